@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
 from pfem.case.operations import COMPARISONS, FUNCTIONS
 from pfem.errors import InputError, suggest
@@ -41,6 +42,7 @@ class Call(NamedTuple):
 
 # A number, a name to look up, or a call.
 Step = float | str | Call
+Operand = TypeVar("Operand")
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,64 @@ class Expression:
 
     text: str
     key: str = field(default="expression", compare=False)
-    steps: tuple[Step, ...] = field(init=False, compare=False, repr=False)
+    steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)  # by default, parsed from the text
     names: frozenset[str] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        steps = _Parser(self).parse()
+        steps = self.steps or _Parser(self).parse()
         object.__setattr__(self, "steps", steps)
         object.__setattr__(self, "names", frozenset(step for step in steps if isinstance(step, str)))
+
+    @classmethod
+    def of_steps(cls, steps: tuple[Step, ...], key: str) -> "Expression":
+        """An expression made from parts of others."""
+        return cls(run_steps(steps, str, _written), key, steps)
 
     @property
     def quoted(self) -> str:
         """The text for a message: on one line, and short."""
         text = " ".join(self.text.split())
         return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'
+
+
+def run_steps(
+    steps: Iterable[Step],
+    operand: Callable[[float | str], Operand],
+    call: Callable[[str | tuple[str, ...], list[Operand]], Operand],
+) -> Operand:
+    """Work through the steps, with `operand` for each number or name and `call` for each operation."""
+    stack: list[Operand] = []
+    for step in steps:
+        if isinstance(step, Call):
+            stack[-step.arguments :] = [call(step.operation, stack[-step.arguments :])]
+        else:
+            stack.append(operand(step))
+    return stack[0]
+
+
+def arguments_of(steps: tuple[Step, ...]) -> list[tuple[Step, ...]]:
+    """The steps that make each argument of the last one. There are none if that is a number or a name."""
+    arguments: list[tuple[Step, ...]] = []
+    end = start = len(steps) - 1
+    for _ in range(steps[-1].arguments if isinstance(steps[-1], Call) else 0):
+        missing = 1
+        while missing:
+            start -= 1
+            step = steps[start]
+            missing += step.arguments - 1 if isinstance(step, Call) else -1
+        arguments.insert(0, steps[start:end])
+        end = start
+    return arguments
+
+
+def _written(operation: str | tuple[str, ...], arguments: list[str]) -> str:
+    if operation in FUNCTIONS:
+        return f"{operation}({', '.join(arguments)})"
+    if len(arguments) == 1:
+        return f"({'-' if operation == 'negate' else 'not '}{arguments[0]})"
+    operators = operation if isinstance(operation, tuple) else (operation,)
+    rest = "".join(f" {operator} {argument}" for operator, argument in zip(operators, arguments[1:], strict=True))
+    return f"({arguments[0]}{rest})"
 
 
 class _Parser:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pfem.case.distributions import Distribution
-from pfem.case.expressions import COORDINATES, Call, Expression
+from pfem.case.expressions import COORDINATES, Call, Expression, Operand, Step, arguments_of, run_steps
+from pfem.case.intervals import Interval, enclose
 from pfem.case.operations import COORDINATE_ROUNDING, Value, apply
 from pfem.errors import InputError, suggest
 
@@ -53,7 +55,7 @@ class Scope:
         found = set(expression.names)
         pending = list(found)
         while pending:
-            if definition := self._definition(pending.pop()):
+            if definition := self.definition(pending.pop()):
                 pending.extend(definition.names - found)
                 found |= definition.names
         return frozenset(found)
@@ -64,16 +66,16 @@ class Scope:
 
     def evaluate(self, expression: Expression, points: ArrayLike | None = None, *, finite: bool = True) -> np.ndarray:
         """Values at points of shape (dim, ...). The result is 0-d if the expression is constant in space."""
-        names = self.depends_on(expression)
-        spatial = sorted(filter(self._is_spatial, names))
+        spatial = sorted(filter(self._is_spatial, self.depends_on(expression)))
         if spatial and points is None:
             raise InputError(
                 f"{expression.key}: {expression.quoted} varies in space, through '{spatial[0]}', "
                 "but one number is needed here. Use only constants."
             )
         places = np.asarray(points if spatial else (), dtype=float)
-        with np.errstate(all="ignore"):
-            result = self._compute(expression, names, places)
+        result = self._compute(
+            expression, lambda name, slack: self._given(name, expression, places, slack), Value, apply
+        ).numbers
         if spatial:
             result = np.broadcast_to(result, np.broadcast_shapes(np.shape(result), places.shape[1:]))
         # An array that the caller gave is copied, so that the result is safe to write to.
@@ -82,26 +84,78 @@ class Scope:
             raise _not_finite(expression, result, places)
         return result
 
-    def _definition(self, name: str) -> Expression | None:
+    def bounds(self, expression: Expression, boxes: Mapping[str, Interval], *, as_sampled: bool = False) -> Interval:
+        """Bounds that enclose the expression while the coordinates or inputs named in `boxes` run over their intervals.
+
+        A random field has no bounds, and keeps its value at each box's sample. So do comparisons, with `as_sampled`.
+
+        >>> box = {"x": Interval(0.0, 1.0)}
+        >>> float(Scope({}, 1).bounds(Expression("where(abs(x - 0.437) < 1e-9, 5, 1)"), box).high)
+        5.0
+        """
+        samples = {name: box.sample.numbers if box.sample else (box.low + box.high) / 2 for name, box in boxes.items()}
+        points = np.array(np.broadcast_arrays(*(samples.get(axis, 0.0) for axis in COORDINATES)))
+
+        def given(name: str, slack: float | None) -> Interval:
+            if name in boxes:
+                low, high = np.asarray(boxes[name].low, dtype=float), np.asarray(boxes[name].high, dtype=float)
+                return Interval(low, high, Value(samples[name], slack if name in COORDINATES else None))
+            return Interval.exactly(self._given(name, expression, points, slack).numbers)
+
+        return self._compute(expression, given, Interval.exactly, partial(enclose, as_sampled=as_sampled))
+
+    def switches(self, expression: Expression) -> list[Expression]:
+        """Each comparison of two sides in the expression, or in the parameters that it uses."""
+        return [
+            Expression.of_steps((*left, *right, Call((operator,), 2)), expression.key)
+            for operation, arguments in self.calls(expression)
+            if isinstance(operation, tuple)
+            for operator, left, right in zip(operation, arguments, arguments[1:], strict=False)
+        ]
+
+    def calls(self, expression: Expression) -> list[tuple[str | tuple[str, ...], list[tuple[Step, ...]]]]:
+        """The operations that can jump, in the expression or its parameters, each with the steps of its arguments."""
+        used = [entry for name in sorted(self.depends_on(expression)) if (entry := self.definition(name))]
+        return [
+            (step.operation, arguments_of(entry.steps[: place + 1]))
+            for entry in (*used, expression)
+            for place, step in enumerate(entry.steps)
+            if isinstance(step, Call) and (isinstance(step.operation, tuple) or step.operation in ("%", "atan2"))
+        ]
+
+    def definition(self, name: str) -> Expression | None:
         entry = self.parameters.get(name)
         return entry if isinstance(entry, Expression) and name not in self.values else None
 
     def _is_spatial(self, name: str) -> bool:
         return name in COORDINATES or callable(self.values.get(name))
 
-    def _compute(self, expression: Expression, names: frozenset[str], points: np.ndarray) -> np.ndarray:
-        definitions = {name: entry for name in names if (entry := self._definition(name))}
+    def _compute(
+        self,
+        expression: Expression,
+        given: Callable[[str, float | None], Operand],
+        number: Callable[[np.float64], Operand],
+        call: Callable[[str | tuple[str, ...], list[Operand]], Operand],
+    ) -> Operand:
+        """Run an expression and the parameters that it uses. `given` takes a name and the rounding of coordinates."""
+        names = self.depends_on(expression)
+        definitions = {name: entry for name in names if (entry := self.definition(name))}
         everything = [*definitions.values(), expression]
         slack = COORDINATE_ROUNDING * self.extent if _tests_equality(everything) else None
-        known = {name: self._given(name, expression, points, slack) for name in names if name not in definitions}
+        known = {name: given(name, slack) for name in names if name not in definitions}
+
+        def operand(step: float | str) -> Operand:
+            return known[step] if isinstance(step, str) else number(np.float64(step))
+
         uses_left = Counter(name for entry in everything for name in entry.names)
-        for name in dependency_order(definitions):
-            known[name] = _run(definitions[name], known)
-            for used in definitions[name].names:
-                uses_left[used] -= 1
-                if not uses_left[used]:
-                    del known[used]
-        return _run(expression, known).numbers
+        with np.errstate(all="ignore"):
+            for name in dependency_order(definitions):
+                known[name] = run_steps(definitions[name].steps, operand, call)
+                for used in definitions[name].names:
+                    uses_left[used] -= 1
+                    if not uses_left[used]:
+                        del known[used]
+            return run_steps(expression.steps, operand, call)
 
     def _given(self, name: str, user: Expression, points: np.ndarray, slack: float | None) -> Value:
         if name in COORDINATES:
@@ -123,16 +177,6 @@ def unknown_name(expression: Expression, name: str, known: Iterable[str]) -> Inp
         f"{expression.key}: {expression.quoted} uses '{name}', which is not defined. "
         f"Declare it under [parameters], or correct it. {suggest(name, [*known, 'pi'])}"
     )
-
-
-def _run(expression: Expression, known: Mapping[str, Value]) -> Value:
-    stack: list[Value] = []
-    for step in expression.steps:
-        if isinstance(step, Call):
-            stack[-step.arguments :] = [apply(step.operation, stack[-step.arguments :])]
-        else:
-            stack.append(known[step] if isinstance(step, str) else Value(np.float64(step)))
-    return stack[0]
 
 
 def _tests_equality(expressions: Iterable[Expression]) -> bool:
