@@ -1,7 +1,7 @@
 """The mesh error of one solution: of its field, and of any functional of it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,18 +14,22 @@ from pfem.accuracy.marking import bulk
 from pfem.accuracy.mesh_part import MeshPart
 from pfem.accuracy.reference import DIRECT, Grading, Reference, factorise
 from pfem.accuracy.saturation import remaining_error
-from pfem.accuracy.singularities import find_singularities
+from pfem.fem.features import resolve_features
 from pfem.fem.functionals import Functional
+from pfem.fem.kernel import Kernel
 from pfem.fem.system import System
 from pfem.mesh.lineage import Lineage
 from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.simplices import as_simplices
 
-_SATURATED = 0.35  # the reference's own error, next to its distance from the mean
-_MOST_ROUNDS = 12
+SATURATED = 0.35  # the most that the reference's own error may be, next to its distance from the mean
 _FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
-_FREE_UNKNOWNS = 600_000  # over all rounds; a larger reference may be solved about three times
+_CURVE_HALVINGS = 2  # each leaves a quarter of the gap between a curved edge and the cut along it
+_MARKED_SHARE = 0.7
+# The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
+# case that error cancels the rest.
+_DATA_LEFT = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,7 @@ class FunctionalError:
     difference: float  # the reference's value less the best one on the mean's mesh
     contributions: ndarray  # η_K = a_K(d, z_ref - z) on the mean's cells, which add up to about the difference
     indicators: ndarray  # |d|_K |z_ref - z|_K and the errors in the cell's data, which cannot cancel
+    adjoint: ndarray | None = None  # z_ref
 
 
 class Round:
@@ -43,16 +48,17 @@ class Round:
     ) -> None:
         """`near` was solved on the same base for nearly the same matrix, and lends its mesh, multigrid and solution."""
         model = system.model
-        found = find_singularities(model if base.fine is model.mesh else replace(model, mesh=base.fine))
-        near = near if near and near.grading.serves(found) else None
+        found = near.grading.singularities_of(model) if near else None
+        near = near if found else None
         self.base = base
-        self.grading: Grading = near.grading if near else Grading.of(system.space, base, found)
+        self.grading: Grading = near.grading if near else Grading.of(model, system.space, base)
+        found = found or self.grading.found
         linear_cycle = cycle.coarse if cycle and self.grading.space.mesh is model.mesh else None
         self.reference: Reference = Reference(
             model, self.grading, found, near.reference.cycle if near else linear_cycle
         )
         kernel = self.reference.kernel
-        lifted = self.grading.transfer @ best
+        self.lifted = lifted = self.grading.transfer @ best
         load, held = kernel.load - kernel.apply(lifted), kernel.surface.values - lifted
         self.solved: LooseSolution = self.reference.solve(load, held, near.solved if near else None)
         self.difference = self.solved.values
@@ -77,21 +83,24 @@ class Round:
         return self.grading.lineage.parents[self.reference.space.node_sites(fixed).cells]
 
     @cached_property
+    def _remaining(self) -> tuple[ndarray, ndarray]:
+        """For each cell, the energy of the reference's own error and the integral of its square."""
+        reference = self.reference
+        noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
+        energy, squares = remaining_error(reference.kernel.model, reference.space, self.values)
+        is_noise = max(self.part.cell_squares.sum(), squares.sum()) <= noise**2 * reference.space.measures.sum()
+        is_counted = ~reference.is_core & (not is_noise)
+        return energy * is_counted, squares * is_counted
+
+    @cached_property
     def doubts(self) -> ndarray:
         """For each cell, the square of the reference's own error there, relative to the whole difference."""
-        reference = self.reference
-        total = self.part.cell_squares.sum()
-        noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
-        if total <= noise**2 * reference.space.measures.sum() or not self.energies.any():
-            return np.zeros(len(self.energies))
-        energy, squares = remaining_error(reference.kernel.model, reference.space, self.values)
-        doubts = energy / self.energies.sum(), squares / total
-        return np.where(reference.is_core, 0, max(doubts, key=lambda own: own[~reference.is_core].sum()))
+        totals = self.energies.sum(), self.part.cell_squares.sum()
+        return max((part / (total or 1) for part, total in zip(self._remaining, totals, strict=True)), key=np.sum)
 
-    def refined(self) -> Lineage:
-        split = as_simplices(self.base.fine)
-        marked = bulk(np.bincount(self.grading.base_cells, self.doubts), 0.8)
-        return self.base.then(split.then(refine_cells(split.fine, split.pass_cells(marked))))
+    def remaining_in(self, adjoint: ndarray) -> ndarray:
+        """For each cell, about the most that the reference's own error there adds to a quantity."""
+        return np.sqrt(self._remaining[0] * self.reference.kernel.top_energies(adjoint).clip(min=0))
 
 
 class MeshError:
@@ -103,42 +112,46 @@ class MeshError:
         `near` is the mesh error of a model on the same space with nearly the same matrix.
         """
         self.system, self.best, self.cycle = system, best, cycle
-        base = near.round.base if near else Lineage.unchanged(system.model.mesh)
+        model, base = system.model, Lineage.unchanged(system.model.mesh)
         while base.fine.n_cells < _FEWEST_CELLS:
             base = base.then(refine_uniformly(base.fine))
+        step, self.unresolved = resolve_features(base.fine, model.on(base.fine).data())
+        self._follows_inputs = step.fine is not base.fine or model.has_moving_jumps
+        if near and (near._follows_inputs or self._follows_inputs):
+            near = None
+        base = near.round.base if near else model.follow_jumps(base.then(step), _CURVE_HALVINGS, moving=True)
         self.round: Round = Round(system, best, base, cycle, near.round if near else None)
-        self.history: list[list[float]] = []
         self._adjoints: dict[str, ndarray] = dict(near._adjoints) if near else {}
-        self._is_ample: bool = near is not None and near._is_ample and _differ_in_constants_only(near.system, system)
+        # A reference that had settled at once, with room to spare, needs no check for nearly the same model.
+        self.is_ample: bool = near is not None and near.is_ample and _differ_in_constants_only(near.system, system)
 
     @property
     def part(self) -> MeshPart:
         return self.round.part
 
-    def settle(self, watch: Callable[[Round], list[float]]) -> bool:
-        """Refine the reference until its own error is small beside the mean's. True if that changed anything.
-
-        `watch` gives the numbers to record in `history` for each reference.
-        """
-        if self._is_ample:
+    def refine(self, indicators: Iterable[ndarray], passes: int) -> bool:
+        """Move to a reference that is finer where each of these, on its cells, is large. False if there is none."""
+        base, cells = self.round.base, self.round.grading.base_cells
+        shares = [np.bincount(cells, own / own.sum()) for own in indicators if own.any()]
+        step = as_simplices(base.fine)
+        predicted = (np.array(shares) / np.bincount(step.parents))[:, step.parents]
+        for _ in range(passes):
+            marked = np.unique(np.concatenate([bulk(own, _MARKED_SHARE) for own in predicted]))
+            finer = refine_cells(step.fine, marked)
+            step, predicted = step.then(finer), (predicted / np.bincount(finer.parents) ** 1.5)[:, finer.parents]
+        if step.fine.n_cells == base.fine.n_cells:
             return False
-        size = before = self.round.reference.space.size
-        budget = max(_FREE_UNKNOWNS, 3.5 * size) - size
-        while (doubt := float(self.round.doubts.sum())) > _SATURATED**2 or self.history:
-            self.history.append(watch(self.round))
-            # Data that are singular at a point hide from the doubts, and each round there adds few unknowns.
-            if doubt <= _SATURATED**2 and not (size < 1.5 * before and _is_creeping(np.array(self.history))):
-                break
-            base = self.round.refined() if len(self.history) <= _MOST_ROUNDS and budget > size else self.round.base
-            if base.fine.n_cells == self.round.base.fine.n_cells:
-                self.part.scale = (1 + min(doubt, 3)) ** 0.5
-                break
-            del self.round
-            self.round = Round(self.system, self.best, base, self.cycle)
-            size, before = self.round.reference.space.size, size
-            budget -= size
-        self._is_ample = 0 < doubt < _SATURATED**2 / 2
-        return bool(self.history)
+        base = self.system.model.follow_jumps(base.then(step), moving=True)
+        del self.round
+        self.round = Round(self.system, self.best, base, self.cycle)
+        return True
+
+    @cached_property
+    def _coarse_kernel(self) -> Kernel | None:
+        """The mean's own cell terms, if they are not those of the reference."""
+        model = self.system.model
+        is_inexact = model.curved or model.conductivity.varies or model.reaction.varies
+        return Kernel(model, self.system.space) if is_inexact else None
 
     @cached_property
     def _factor(self) -> SuperLU:
@@ -172,29 +185,30 @@ class MeshError:
         value = fine(own.values) - lift @ (reference.relief @ own.difference) + (lifted + gain) @ own.solved.residual
         energies, products = kernel.cell_products(gain, [gain, own.difference])
         sizes = np.sqrt(np.bincount(parents, own.energies) * np.bincount(parents, energies.clip(min=0)))
-        sizes += np.abs(np.bincount(self.system.space.node_sites().cells, adjoint * own.missed_load, len(sizes)))
+        from_data = np.bincount(self.system.space.node_sites().cells, adjoint * own.missed_load, len(sizes))
+        if self._coarse_kernel is not None:
+            from_data += self._coarse_kernel.cell_products(self.best, [adjoint])[0]
+            from_data -= np.bincount(parents, kernel.cell_products(own.lifted, [lifted])[0])
+        if self.system.model.curved or self.system.model.has_moving_jumps:
+            # The group that the quantity is taken over may differ too.
+            moved = fine.weights @ own.grading.transfer - coarse.weights if fine.is_integral else 0
+            offset = coarse(self.best) if fine.is_integral and np.isclose(coarse.weights.sum(), 1) else 0
+            from_data += np.bincount(self.system.space.node_sites().cells, moved * (self.best - offset), len(sizes))
+        sizes += np.abs(from_data)
         contributions = np.bincount(parents, products * reference.softening)
         if own.wall_cells is not None:
             # The error of the interpolated wall values, weighted by the adjoint's flow there.
             terms = ((load - kernel.apply(gain)) * own.difference)[reference.fixed]
             from_walls = np.bincount(own.wall_cells, terms, len(sizes))
             contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
-        return FunctionalError(float(value) - coarse(self.best), contributions, sizes)
+        contributions = np.append(contributions, _DATA_LEFT * from_data.sum())
+        return FunctionalError(float(value) - coarse(self.best), contributions, sizes, lifted + gain)
 
     def field_indicators(self) -> ndarray:
         """What each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
         weights = self.round.reference.space.moments(self.round.difference)
         error = self.of("", Functional(weights @ self.round.grading.transfer), Functional(weights))
         return error.indicators + self.part.cell_squares
-
-
-def _is_creeping(history: ndarray) -> bool:
-    """Whether the steps of a watched number shrink so slowly that those to come would add much to those so far."""
-    steps = np.diff(history[-3:], axis=0)
-    before, last = steps[0], steps[-1]  # a first step has to be taken for one that does not shrink
-    # Steps in the ratio last / before add up to last² / (before - last).
-    is_long = last**2 > _SATURATED * np.abs(history[-1] - history[0]) * (np.abs(before) - np.abs(last))
-    return bool((is_long & (before * last > 0) & (np.abs(last) > 0.01 * np.abs(history[-1]))).any())
 
 
 def _differ_in_constants_only(a: System, b: System) -> bool:

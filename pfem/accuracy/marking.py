@@ -39,6 +39,7 @@ def refinements(model: Model, indicators: list[ndarray], reductions: list[float]
         step = refine_cells(lineage.fine, np.unique(np.concatenate([bulk(own, _SHARE) for own in open_goals])))
         if step.fine is lineage.fine:
             return
+        step = model.on(lineage.fine).follow_jumps(step)
         lineage = lineage.then(step)
         yield lineage
         predicted = predicted[:, step.parents] * _inherited_shares(model, step)

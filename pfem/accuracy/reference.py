@@ -1,6 +1,6 @@
 """A richer space than the mean's, one degree higher and graded at singularities, and loose solves in it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,8 @@ from scipy.sparse.linalg import LinearOperator, SuperLU, splu
 
 from pfem import pls
 from pfem.accuracy.conjugate import LooseSolution, solve_loosely
-from pfem.accuracy.singularities import RATIO, Singularities, core_softening
+from pfem.accuracy.layers import Layers, find_layers, grade_layers
+from pfem.accuracy.singularities import RATIO, Singularities, core_softening, find_singularities
 from pfem.fem.kernel import Kernel
 from pfem.fem.model import Model
 from pfem.fem.space import Space
@@ -22,6 +23,8 @@ from pfem.mesh.simplices import as_simplices
 # Up to this many unknowns, a sparse factor costs less than multigrid and its iterations.
 DIRECT = {1: 10_000_000, 2: 40_000, 3: 5_000}
 _STRETCHED = 5  # past this, Jacobi is too slow
+_SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
+_JUNCTION_DEPTH, _CELLS_AT_JUNCTION = 2, 150  # two levels find all of the error at the corner of a room
 _SETTLED = 0.1  # the last steps' size, next to that of the whole correction
 
 
@@ -31,29 +34,46 @@ def factorise(matrix: sp.csr_array) -> SuperLU:
 
 @dataclass(frozen=True, eq=False)
 class Grading:
-    """What the reference's mesh is made of, and the singularities that it was graded for."""
+    """What the reference's mesh is made of, and the layers and singularities that it was graded for."""
 
+    layers: Layers
     found: Singularities
-    base: Lineage  # from the mean's mesh to the one before grading
+    base: Lineage  # from the mean's mesh to the one before any grading
+    layered: Lineage  # from there to the one that is graded towards layers and junctions, on which `found` is
+    layered_cells: ndarray  # for each cell, the one of that mesh that it came from
     lineage: Lineage  # from the mean's mesh
-    base_cells: ndarray  # for each cell, the one that it came from before grading
     space: Space
     transfer: sp.csr_array  # from the mean's space
 
     @classmethod
-    def of(cls, coarse: Space, base: Lineage, found: Singularities) -> "Grading":
-        step = Lineage.unchanged(base.fine)
+    def of(cls, model: Model, coarse: Space, base: Lineage) -> "Grading":
+        layers = find_layers(model.on(base.fine))
+        layered = grade_layers(model.on(base.fine), layers)
+        found = find_singularities(model.on(layered.fine))
+        junctions = found.junctions(layered.fine)
+        if 0 < len(junctions) * _CELLS_AT_JUNCTION < base.fine.n_cells + _SPARE_CELLS:
+            split = as_simplices(layered.fine)
+            depths = _JUNCTION_DEPTH * np.isin(np.arange(len(split.fine.points)), junctions)
+            layered = layered.then(split).then(grade(split.fine, depths, np.empty((0, 2), dtype=int), RATIO))
+            found = find_singularities(model.on(layered.fine))
+        step = Lineage.unchanged(layered.fine)
         if found.depths.any():
-            step = as_simplices(base.fine)
+            step = as_simplices(layered.fine)
             step = step.then(grade(step.fine, _affordable_depths(step, found), found.ends, RATIO))
-        lineage = base.then(step)
+        lineage = base.then(layered).then(step)
         space = Space(lineage.fine, coarse.degree + 1)
-        return cls(found, base, lineage, step.parents, space, space.interpolation(coarse, lineage))
+        return cls(layers, found, base, layered, step.parents, lineage, space, space.interpolation(coarse, lineage))
 
-    def serves(self, found: Singularities) -> bool:
-        """Whether it is as deep as these singularities need."""
-        count = len(self.base.fine.points)
-        return bool((self.found.depths_at_vertices(count) >= found.depths_at_vertices(count)).all())
+    def singularities_of(self, model: Model) -> Singularities | None:
+        """Those of a model with other coefficients, if this grading is as deep as that needs."""
+        found, count = find_singularities(model.on(self.layered.fine)), len(self.layered.fine.points)
+        is_deep = (self.found.depths_at_vertices(count) >= found.depths_at_vertices(count)).all()
+        return found if is_deep and find_layers(model.on(self.base.fine)).within(self.layers) else None
+
+    @property
+    def base_cells(self) -> ndarray:
+        """For each cell, the one that it came from before any grading."""
+        return self.layered.parents[self.layered_cells]
 
     @cached_property
     def linear(self) -> tuple[Space, sp.csr_array]:
@@ -70,7 +90,7 @@ def _affordable_depths(lineage: Lineage, found: Singularities) -> ndarray:
     own = depths[mesh.cells].max(axis=1)
     counts, levels = np.bincount(own), np.arange(own.max() + 1)
     cap = levels[-1]
-    while cap > 1 and counts @ np.minimum(levels, cap) * (2, 6)[mesh.dim - 2] > mesh.n_cells + 200_000:
+    while cap > 1 and counts @ np.minimum(levels, cap) * (2, 6)[mesh.dim - 2] > mesh.n_cells + _SPARE_CELLS:
         cap -= 1
     return np.minimum(depths, cap)
 
@@ -85,14 +105,13 @@ class Reference:
     def __init__(self, model: Model, grading: Grading, found: Singularities, cycle: LinearOperator | None) -> None:
         """`cycle` is multigrid for degree 1 on the grading's mesh, if there is one already."""
         self.grading, self.space = grading, grading.space
-        unchanged = self.space.mesh is model.mesh
-        self.kernel = Kernel(model if unchanged else replace(model, mesh=self.space.mesh), self.space)
+        self.kernel = Kernel(model.on(self.space.mesh), self.space)
         self._given_cycle = cycle
         self.softening = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
         if len(found.ends):
             exponents = found.exponents_at_vertices(len(self.space.mesh.points))[self.space.mesh.cells].min(axis=1)
-            self.is_core = np.isfinite(exponents)
+            self.is_core = exponents < 1
             factors = core_softening(exponents[self.is_core], self.space.degree)
             self.softening[self.is_core] = np.where(factors < 0.98, factors, 1)
         self.relief = self.kernel.cell_matrix(self.space, 1 - self.softening)
@@ -146,9 +165,9 @@ class Reference:
     def _patch(self) -> tuple[ndarray, LinearOperator] | None:
         """The free nodes of the stretched cells, and multigrid for them."""
         # The few slivers that grading cuts from a plump cell do no harm.
-        least = np.full(self.grading.base.fine.n_cells, np.inf)
-        np.minimum.at(least, self.grading.base_cells, self.kernel.stretches())
-        is_stretched = least[self.grading.base_cells] > _STRETCHED
+        least = np.full(self.grading.layered.fine.n_cells, np.inf)
+        np.minimum.at(least, self.grading.layered_cells, self.kernel.stretches())
+        is_stretched = least[self.grading.layered_cells] > _STRETCHED
         nodes = np.setdiff1d(self.space.nodes[is_stretched], self.fixed)
         if not len(nodes):
             return None

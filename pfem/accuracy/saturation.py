@@ -1,15 +1,22 @@
-"""How much error the reference itself still has, and where: from the jumps of its flux between cells."""
+"""How much error the reference itself still has, and where: from its residuals in cells, between them and on walls.
+
+Each residual is scaled as in one dimension, where the error's gradient in a cell is the next Legendre polynomial.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.materials import conduct
+from pfem.fem.materials import conduct, evaluate
 from pfem.fem.model import Model
-from pfem.fem.rough_data import probes
 from pfem.fem.space import Space
+from pfem.fem.surface import side_quadrature
 from pfem.mesh.geometry import Chart, chunks
 from pfem.mesh.quadrature import facet_rule
 from pfem.parallel import spread
+
+_INSET = 0.8  # of the nodes towards the centre, where the residual in a cell is read
 
 
 def remaining_error(model: Model, space: Space, values: ndarray) -> tuple[ndarray, ndarray]:
@@ -53,28 +60,64 @@ def remaining_error(model: Model, space: Space, values: ndarray) -> tuple[ndarra
     energy /= 2
     energy[mesh.facets.ids.ravel()[model.sides_with("value", "influx", "exchange")]] = 0
     shares = energy[mesh.facets.ids]
-    if model.conductivity.varies:
-        shares += _unresolved_energy(model, space, values)[:, None] / n_facets
+    for sides, at_walls in _wall_energies(model, space, values):
+        shares.ravel()[sides] = at_walls
+    # In one dimension each of the two estimates is the whole error, so the larger is taken.
+    missing = (_cell_energies(model, space, values) - shares.sum(axis=1)).clip(min=0)
+    shares[np.arange(mesh.n_cells), compliance.argmin(axis=1)] += missing
     return shares.sum(axis=1), np.einsum("nf,nf->n", shares, compliance) / (2 * (2 * degree + 3) * (2 * degree - 1))
 
 
-def _unresolved_energy(model: Model, space: Space, values: ndarray) -> ndarray:
-    """Where the conductivity is rough inside a cell, so is the gradient, and a polynomial misses that share of it."""
-    mesh, energy = model.mesh, np.empty(model.mesh.n_cells)
-    local, remainder = probes(mesh.kind)
-    slopes = mesh.kind.shape_gradients(space.degree, local)
+def _cell_energies(model: Model, space: Space, values: ndarray) -> ndarray:
+    """From f + div(k grad u) - c u, with the flux interpolated in each cell so that it needs no second derivatives."""
+    mesh, kind, p, energy = model.mesh, model.mesh.kind, space.degree, np.empty(model.mesh.n_cells)
+    local = kind.centre + _INSET * (kind.nodes(p) - kind.centre)
+    shapes, slopes = kind.shape(p, local), np.ascontiguousarray(kind.shape_gradients(p, local))
+    divergence = np.hstack(list(kind.shape_gradients(p, kind.nodes(p)))) / _INSET
 
     def fill(cells: ndarray) -> None:
-        chart = Chart(mesh, cells, local)
-        conductivity = model.conductivity.at(chart)
-        sizes = np.trace(conductivity) if model.conductivity.is_tensor else conductivity
-        roughness = np.square(remainder @ np.log(sizes)).sum(axis=0) / np.trace(remainder)
-        gradient = np.einsum("ai...,a...->i...", chart.inverse, slopes @ values.take(space.nodes[cells].T))
-        density = (gradient * conduct(conductivity, gradient)).sum(axis=0) * model.revolution(chart)
-        energy[cells] = np.minimum(roughness, 1) * density.mean(axis=0) * space.measures[cells]
+        chart, nodal = Chart(mesh, cells, local), values.take(space.nodes[cells].T)
+        conductivity, revolution, inverse = model.conductivity.at(chart), model.revolution(chart), chart.inverse
+        if model.conductivity.is_tensor:
+            metric = np.einsum("ai...,ij...,bj...->ab...", inverse, conductivity, inverse)
+        else:
+            metric = np.einsum("ai...,bi...->ab...", inverse, inverse) * conductivity
+        density = np.abs(chart.determinant) * revolution
+        flux = np.einsum("ab...,b...->a...", metric * density, slopes @ (nodal - nodal[0]))
+        residual = divergence @ flux.reshape(-1, len(cells)) / density
+        stiffness = np.trace(metric) * (2 * p * (p + 1) * (2 * p + 1) / mesh.dim)
+        if not model.source.is_zero:
+            residual += model.source.at(chart)
+        if not model.reaction.is_zero:
+            reaction = model.reaction.at(chart)
+            residual, stiffness = residual - reaction * (shapes @ nodal), stiffness + reaction
+        energy[cells] = (residual**2 * (revolution / stiffness)).mean(axis=0) * space.measures[cells]
 
     spread(fill, chunks(mesh, len(local) * mesh.dim))
     return energy
+
+
+def _wall_energies(model: Model, space: Space, values: ndarray) -> Iterator[tuple[ndarray, ndarray]]:
+    """For the sides with a condition: from the influx that is not met, or the value that is not interpolated."""
+    kind, p = model.mesh.kind, space.degree
+    for condition in model.conditions:
+        value = condition.data.value
+        if value is not None and not model.scope.varies(value):
+            continue
+        for places, facet, chart, nodes, shapes, area in side_quadrature(model, space, condition.sides):
+            normal = np.tensordot(kind.facet_normal(facet), chart.inverse, 1)
+            inside = Chart(model.mesh, chart.cells, chart.local + 1e-9 * (kind.centre - chart.local))
+            flux = conduct(model.conductivity.at(inside), normal / np.linalg.norm(normal, axis=0))
+            stiffness, on_wall = (normal * flux).sum(axis=0) * 2 * (2 * p + 1), shapes @ values[nodes].T
+            if value is not None:
+                density = (evaluate(model.scope, value, chart) - on_wall) ** 2 * stiffness
+            else:
+                nodal = values[space.nodes[chart.cells].T]
+                slopes = kind.shape_gradients(p, chart.local) @ (nodal - nodal[0])
+                influx = (np.einsum("ai...,i...->a...", chart.inverse, flux) * slopes).sum(axis=0)
+                h, supply = condition.exchange(model.scope, chart)
+                density = (influx - supply + h * on_wall) ** 2 / (stiffness + h)
+            yield condition.sides[places], (density * area).sum(axis=0)
 
 
 def _by_facet(array: ndarray, n_facets: int) -> ndarray:

@@ -12,11 +12,14 @@ from numpy import ndarray
 from pfem.accuracy.jumps import find_jumps, hinges_of
 from pfem.fem.materials import conduct
 from pfem.fem.model import Model
+from pfem.mesh.faces import SHARP_ANGLE
 from pfem.mesh.geometry import Chart, chunks, side_charts
+from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import shortest_edge
 from pfem.mesh.topology import entity_keys, number_keys, pair_keys
 
 RATIO = 1 / 3  # by which each level of grading shrinks the cells at a hinge
+_AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
 _SINGULAR = 0.9  # above this λ, one degree more finds the error without grading
 _LEFT_OVER = 0.02  # the share of a singularity's error energy that the reference may keep
 _DEEPEST = {2: 12, 3: 4}
@@ -27,6 +30,16 @@ class Singularities:
     ends: ndarray  # (hinges, 2); both are the same vertex in 2D
     depths: ndarray  # the levels of grading that each needs
     exponents: ndarray  # λ, or 1 where the solution does not go as a power
+
+    def junctions(self, mesh: Mesh) -> ndarray:
+        """The vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
+        ends = self.ends[(self.exponents < _SINGULAR) & (self.ends[:, 0] != self.ends[:, 1])]
+        along = mesh.points[ends[:, 1]] - mesh.points[ends[:, 0]]
+        along /= np.linalg.norm(along, axis=1, keepdims=True)
+        vertices, places, counts = np.unique(ends, return_inverse=True, return_counts=True)
+        turns = np.zeros((len(vertices), mesh.dim))
+        np.add.at(turns, places.reshape(-1, 2), np.stack([along, -along], axis=1))
+        return vertices[(counts > 2) | ((counts == 2) & (np.linalg.norm(turns, axis=1) > 2 * np.sin(SHARP_ANGLE / 2)))]
 
     def depths_at_vertices(self, count: int) -> ndarray:
         depths = np.zeros(count, dtype=np.int8)
@@ -84,7 +97,9 @@ def find_singularities(model: Model) -> Singularities:
     room = np.log(-ring.highest(-wedges.sizes) / (0.01 * shortest_edge(mesh))) / -np.log(RATIO)
     depths = np.minimum(depths, np.minimum(room, _DEEPEST[mesh.dim]).astype(int))
     found = (depths > 0) | ~no_power
-    return Singularities(ends[found], depths[found].clip(min=0), np.where(no_power, 1, exponents)[found])
+    return Singularities(
+        ends[found], depths[found].clip(min=0), np.where(jumping, _AT_JUMP, np.where(no_power, 1, exponents))[found]
+    )
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:

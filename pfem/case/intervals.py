@@ -54,7 +54,7 @@ def enclose(operation: str | tuple[str, ...], arguments: list[Interval], as_samp
     jumps, steep = result.jumps & (not as_sampled), result.steep
     for argument in arguments:
         jumps, steep = jumps | argument.jumps, steep | argument.steep
-    return Interval(low, high, sample, jumps & (low < high), steep & (low < high))
+    return Interval(low, high, sample, jumps, steep & (low < high))
 
 
 def _truth(a: Interval) -> Interval:

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.groups import Role
+from pfem.fem.data import Role
 from pfem.fem.space import Space
 from pfem.mesh.locate import Sites
 

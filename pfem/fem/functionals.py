@@ -26,6 +26,7 @@ class Functional:
     constant: float = 0.0
     site: Sites | None = None  # where it is a value at a point
     lift: ndarray | None = None  # for a flow: minus the adjoint's values at the fixed nodes
+    is_integral: bool = False  # or an average
 
     def __call__(self, values: ndarray) -> float:
         return float(self.weights @ values + self.constant)
@@ -102,4 +103,4 @@ def functional_for(equations: Equations, name: str, values: ndarray, site: Sites
     if spec.kind in ("min", "max"):
         return value_at(space, highest_site(space, values if spec.kind == "max" else -values, role, members))
     weights = (cell_integral if role == "region" else side_integral)(model, space, members)
-    return Functional(weights / weights.sum() if spec.kind == "average" else weights)
+    return Functional(weights / weights.sum() if spec.kind == "average" else weights, is_integral=True)

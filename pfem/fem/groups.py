@@ -1,20 +1,16 @@
 """Finding the regions and boundaries that a case names."""
 
 import unicodedata
-from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.case import Case, Expression, Scope
 from pfem.case.schema import Boundary
 from pfem.errors import InputError, suggest
-from pfem.mesh.geometry import cell_centres, side_centres
+from pfem.fem.data import Role
 from pfem.mesh.mesh import Mesh
 
-Role = Literal["region", "boundary"]
-REST = "rest"
+REST, AXIS = "rest", "axis"
 
 
 def has_condition(boundary: Boundary) -> bool:
@@ -74,45 +70,5 @@ def not_empty(members: ndarray, key: str) -> ndarray:
 
 
 def off_axis(mesh: Mesh, sides: ndarray) -> ndarray:
-    return sides[mesh.points[mesh.side_vertices(sides), 0].max(axis=1, initial=0) > 1e-6 * mesh.bounds[0, 1]]
-
-
-def name_groups(case: Case, mesh: Mesh, scope: Scope) -> Mesh:
-    """The mesh with the case's `where` selections and `rest` among its groups, so that they survive refinement."""
-    regions = dict(mesh.regions)
-    boundaries = {f"boundary:{REST}" if name == REST else name: sides for name, sides in mesh.boundaries.items()}
-    surface = off_axis(mesh, mesh.outer) if case.mesh.axisymmetric else mesh.outer
-    selections = {name: region.where for name, region in case.regions.items() if region.where is not None}
-    centres = cell_centres(mesh) if selections else mesh.points
-    for name, where in selections.items():
-        regions[name] = np.flatnonzero(_select(mesh, scope, name, where, centres, regions, "cell"))
-    for name, boundary in case.boundaries.items():
-        if boundary.where is not None:
-            centres = side_centres(mesh, mesh.outer)
-            boundaries[name] = mesh.outer[
-                _select(mesh, scope, name, boundary.where, centres, boundaries, "outer facet")
-            ]
-    mesh = mesh.with_groups(regions, boundaries)
-    if REST in case.boundaries:
-        for word, boundary in case.boundaries.items():
-            if word != REST and has_condition(boundary):
-                surface = np.setdiff1d(surface, boundaries[find(mesh, word, "boundary", f"boundaries.{word}")])
-        if not len(surface):
-            raise InputError("boundaries.rest: the other conditions claim every outer facet. Remove this table.")
-        mesh = mesh.with_groups(regions, {**boundaries, REST: surface})
-    return mesh
-
-
-def _select(
-    mesh: Mesh, scope: Scope, name: str, where: Expression, centres: ndarray, taken: Mapping[str, ndarray], what: str
-) -> ndarray:
-    if name in taken:
-        raise InputError(f"{where.key}: the mesh already has a group '{name}'. Remove `where`, or choose a new name.")
-    chosen = np.broadcast_to(scope.evaluate(where, mesh.to_world(centres).T) != 0, len(centres))
-    if not chosen.any():
-        span = " to ".join(mesh.place(corner) for corner in mesh.bounds.T)
-        raise InputError(
-            f"{where.key}: '{where.text}' holds at the centre of no {what}. The mesh runs from {span}; "
-            "check the condition and its units."
-        )
-    return chosen
+    """The sides that have an area. Those on the axis of an axisymmetric model have none."""
+    return np.setdiff1d(sides, mesh.marks[AXIS], assume_unique=True) if AXIS in mesh.marks else sides

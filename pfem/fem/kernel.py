@@ -1,7 +1,4 @@
-"""The same equations as `System`, applied cell by cell without a matrix, for spaces too rich to assemble.
-
-It serves the reference, so it integrates rough data with more care than `System` does.
-"""
+"""The same equations as `System`, applied cell by cell without a matrix, for spaces too rich to assemble."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.fem.assembly import assemble_load
 from pfem.fem.model import Model
-from pfem.fem.rough_data import careful_load
 from pfem.fem.space import Space
 from pfem.fem.surface import Surface
 from pfem.fem.triplets import Triplets, merged
@@ -66,9 +63,15 @@ class _Block:
 class Kernel:
     def __init__(self, model: Model, space: Space) -> None:
         self.model, self.space = model, space
-        self.surface = Surface(model, space, careful=True)
-        self.load = self.surface.load + careful_load(model, space)
         self.blocks = spread(self._block, chunks(model.mesh, 2 * space.width))
+
+    @cached_property
+    def surface(self) -> Surface:
+        return Surface(self.model, self.space, matching_means=True)
+
+    @cached_property
+    def load(self) -> ndarray:
+        return self.surface.load + assemble_load(self.model, self.space)
 
     def _block(self, cells: ndarray) -> _Block:
         model, kind, degree = self.model, self.model.mesh.kind, self.space.degree
@@ -114,6 +117,20 @@ class Kernel:
 
         spread(fill, self.blocks)
         return products
+
+    def top_energies(self, u: ndarray) -> ndarray:
+        """For each cell, the energy of what interpolation at one degree less would lose there."""
+        kind, degree, energies = self.model.mesh.kind, self.space.degree, np.empty(self.model.mesh.n_cells)
+        lost = np.eye(self.space.width) - kind.shape(degree - 1, kind.nodes(degree)) @ kind.shape(
+            degree, kind.nodes(degree - 1)
+        )
+
+        def fill(block: _Block) -> None:
+            top = lost @ u.take(block.nodes)
+            energies[block.cells] = np.einsum("bn,bn->n", block.multiply(top), top)
+
+        spread(fill, self.blocks)
+        return energies
 
     @cached_property
     def diagonal(self) -> ndarray:

@@ -8,9 +8,11 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.case import Case, Expression, Scope
+from pfem.case.expressions import Call
 from pfem.case.schema import Conductivity
 from pfem.errors import InputError
 from pfem.fem.groups import find, not_empty
+from pfem.fem.selections import is_moving
 from pfem.mesh.geometry import Chart, chunks
 from pfem.mesh.mesh import Mesh
 
@@ -38,6 +40,22 @@ def require(holds: ndarray, values: ndarray, chart: Chart, own: ndarray | slice,
         raise InputError(f"{key}: is {values[q, cell]:.4g}{place}, but must be {demand}. Check its sign and formula.")
 
 
+def _overlaid(where: Expression, over: Any, under: Any) -> Any:
+    """One entry that is `over` where the condition holds. A region that moves is thus evaluated inside cells."""
+    under = Expression("0") if under is None else under
+    if isinstance(over, Expression) and isinstance(under, Expression):
+        return Expression.of_steps((*where.steps, *over.steps, *under.steps, Call("where", 3)), over.key)
+    size = max(len(entry) for entry in (over, under) if isinstance(entry, tuple))
+
+    def item(entry: Any, i: int, j: int) -> Expression:
+        if np.ndim(entry) == 2:
+            return entry[i][j]
+        diagonal = entry[i] if isinstance(entry, tuple) else entry
+        return diagonal if i == j else Expression("0", diagonal.key)
+
+    return tuple(tuple(_overlaid(where, item(over, i, j), item(under, i, j)) for j in range(size)) for i in range(size))
+
+
 class Coefficient:
     """One key of `[equation]` and `[regions]`: its different entries, and which of them each cell has."""
 
@@ -45,21 +63,31 @@ class Coefficient:
         self.scope, self.key = scope, key
         self.entries: list[Any] = [getattr(case.equation, key)]
         self.owner = np.zeros(mesh.n_cells, dtype=np.int32)
-        words = [""]
+        claims: list[tuple[str, Any]] = [("", None)]
+        claimant = np.zeros(mesh.n_cells, dtype=np.int32)
+        moving: list[tuple[Any, Any]] = []
         for word, region in case.regions.items():
-            cells = not_empty(mesh.regions[find(mesh, word, "region", f"regions.{word}")], f"regions.{word}")
-            entry = getattr(region, key)
+            cells, entry = mesh.regions[find(mesh, word, "region", f"regions.{word}")], getattr(region, key)
+            moves = region.where is not None and is_moving(case, scope, region.where)
+            if not moves:
+                not_empty(cells, f"regions.{word}")
             if entry is None:
                 continue
-            for earlier in np.flatnonzero(np.bincount(self.owner[cells])):
-                if earlier and not self._same(self.entries[earlier], entry):
+            for earlier, given in (claims[number] for number in np.flatnonzero(np.bincount(claimant[cells]))):
+                if earlier and not self._same(given, entry):
                     raise InputError(
-                        f"regions.{word}.{key}: region '{words[earlier]}' shares cells with '{word}' and gives them "
+                        f"regions.{word}.{key}: region '{earlier}' shares cells with '{word}' and gives them "
                         f"another {key}. Put the general value in [equation], or make the regions distinct."
                     )
-            self.owner[cells] = len(self.entries)
-            self.entries.append(entry)
-            words.append(word)
+            claimant[cells] = len(claims)
+            claims.append((word, entry))
+            if moves:
+                moving.append((region.where, entry))
+            else:
+                self.owner[cells] = len(self.entries)
+                self.entries.append(entry)
+        for where, entry in moving:
+            self.entries = [_overlaid(where, entry, under) for under in self.entries]
         self.used = np.flatnonzero(np.bincount(self.owner)).tolist()
         self.expressions = list(expressions_in([self.entries[index] for index in self.used]))
         self.varies = any(map(scope.varies, self.expressions))

@@ -1,6 +1,6 @@
 """A case bound to a mesh."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -12,10 +12,14 @@ from pfem.case import Case, Expression, Scope
 from pfem.case.schema import Boundary, Material
 from pfem.case.scope import Given
 from pfem.errors import InputError
-from pfem.fem.groups import find, has_condition, name_groups, not_empty, off_axis
-from pfem.fem.materials import Coefficient, ConductivityField, evaluate, require
+from pfem.fem.data import Datum
+from pfem.fem.fitting import fit_to_jumps, may_jump
+from pfem.fem.groups import find, has_condition, not_empty, off_axis
+from pfem.fem.materials import Coefficient, ConductivityField, evaluate, expressions_in, require
 from pfem.fem.meshing import build_mesh, degree_for
+from pfem.fem.selections import is_moving, mark_sides, name_groups, selections
 from pfem.mesh.geometry import Chart, side_centres
+from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
 
 
@@ -53,6 +57,7 @@ class Model:
     mesh: Mesh
     scope: Scope
     degree: int
+    curved: frozenset[Expression] = frozenset()  # the data whose jumps the mesh follows only roughly
 
     @classmethod
     def of(cls, case: Case, mesh: Mesh | None = None) -> "Model":
@@ -61,7 +66,62 @@ class Model:
         if case.mesh.axisymmetric:
             _check_axisymmetric(mesh)
         scope = Scope(case.parameters, mesh.extent)
-        return cls(case, name_groups(case, mesh, scope), scope, degree_for(case, mesh.order))
+        model = cls(case, mark_sides(case, mesh, scope), scope, degree_for(case, mesh.order))
+        # The selections come first, since they say where the other data apply.
+        model = model._cut_along([datum for _, datum in selections(case, model.mesh, scope)])
+        model = replace(model, mesh=name_groups(case, model.mesh, scope))
+        if any(scope.calls(expression) for expression in case_data(case)):
+            model = model._cut_along([datum for datum, _ in model.data()])
+            model = replace(model, mesh=name_groups(case, model.mesh, scope, model.curved))
+        if model.mesh.kind != mesh.kind:
+            note = f"The {mesh.kind.name} cells were split into simplices, so that they could be cut along a `where`."
+            model = replace(model, mesh=replace(model.mesh, notes=(*mesh.notes, note)))
+        return model
+
+    def _cut_along(self, data: list[Datum]) -> "Model":
+        fit = fit_to_jumps(
+            self.mesh, [datum for datum in data if not is_moving(self.case, self.scope, datum.expression)]
+        )
+        return replace(self, mesh=fit.lineage.fine, curved=self.curved | fit.curved)
+
+    def data(self) -> Iterator[tuple[Datum, bool]]:
+        """Each coefficient and boundary datum that varies in space, and whether its reciprocal matters as much."""
+        for coefficient in (self.conductivity, self.reaction, self.source):
+            for index in coefficient.used if coefficient.varies else ():
+                entry, cells = coefficient.entries[index], np.flatnonzero(coefficient.owner == index)
+                is_divisor = coefficient is self.conductivity and np.ndim(entry) < 2
+                for expression in filter(self.scope.varies, expressions_in(entry)):
+                    yield Datum(expression, self.scope, self.mesh, "region", cells), is_divisor
+        for condition in self.conditions:
+            for key, expression in vars(condition.data).items():
+                if key != "where" and expression is not None and self.scope.varies(expression):
+                    yield Datum(expression, self.scope, self.mesh, "boundary", condition.sides), key == "resistance"
+
+    @cached_property
+    def has_moving_jumps(self) -> bool:
+        data = case_data(self.case) if self.case.uncertain else ()
+        return any(self.scope.varies(datum) and is_moving(self.case, self.scope, datum) for datum in data)
+
+    def follow_jumps(self, lineage: Lineage, halvings: int = 0, moving: bool = False) -> Lineage:
+        """A refinement of this mesh, cut again along the curved jumps and, if asked, along those that inputs move."""
+        if not self.curved and not (moving and self.has_moving_jumps):
+            return lineage
+        fine = self.on(lineage.fine)
+        data = [datum for _, datum in selections(self.case, fine.mesh, self.scope)] + [
+            datum for datum, _ in fine.data()
+        ]
+        data = [
+            datum
+            for datum in filter(may_jump, data)
+            if datum.expression in self.curved or (moving and is_moving(self.case, self.scope, datum.expression))
+        ]
+        lineage = lineage.then(fit_to_jumps(fine.mesh, data, halvings).lineage)
+        if lineage.fine is self.mesh:
+            return lineage
+        return lineage.with_fine(name_groups(self.case, lineage.fine, self.scope, {one.expression for one in data}))
+
+    def on(self, mesh: Mesh) -> "Model":
+        return self if mesh is self.mesh else replace(self, mesh=mesh)
 
     def with_inputs(self, values: Mapping[str, Given]) -> "Model":
         return replace(self, scope=self.scope.with_values(values))
@@ -98,7 +158,7 @@ class Model:
             name = find(self.mesh, word, "boundary", key)
             sides = not_empty(self.mesh.boundaries[name], key)
             if has_condition(data):
-                condition = Condition(name, key, data, off_axis(self.mesh, sides) if self.axisymmetric else sides)
+                condition = Condition(name, key, data, off_axis(self.mesh, sides))
                 self._check(condition, found)
                 found += [condition] * bool(len(condition.sides))
         return found
@@ -139,6 +199,12 @@ class Model:
         if self.source.varies:
             return 2 * degree + 2 * (self.mesh.dim < 3 or not self.mesh.kind.is_simplex)
         return degree + self.axisymmetric if affine else 2 * degree + 1 + self.axisymmetric
+
+
+def case_data(case: Case) -> Iterator[Expression]:
+    """Every coefficient, boundary datum and `where` of a case."""
+    for table in (case.equation, *case.regions.values(), *case.boundaries.values()):
+        yield from expressions_in(vars(table).values())
 
 
 def _check_axisymmetric(mesh: Mesh) -> None:

@@ -13,19 +13,14 @@ from pfem.fem.space import Space
 from pfem.fem.triplets import Triplets
 from pfem.mesh.geometry import Chart, positions, side_charts, side_measures
 
-_CAREFUL_ORDERS = {1: 1, 2: 199, 3: 17}
-
 
 class Surface:
-    def __init__(self, model: Model, space: Space, careful: bool = False) -> None:
-        """`careful` is for the reference, which must not share the mean's errors in the data.
-
-        It integrates data that vary with many more points, in case they jump inside a facet.
-        """
+    def __init__(self, model: Model, space: Space, matching_means: bool = False) -> None:
+        """`matching_means` is for the reference, which must not share the mean's error in the fixed values."""
         self.model, self.space = model, space
         self.values, self.is_fixed = self._fixed_values()
         self.free = np.flatnonzero(~self.is_fixed)
-        if careful:
+        if matching_means:
             self._match_facet_means()
         self.load = np.zeros(space.size)
         # The inflow through each side with an influx or an exchange is `supply - uptake @ u`.
@@ -34,10 +29,7 @@ class Surface:
         matrix, uptake = Triplets(), Triplets()
         for condition in model.conditions:
             if condition.kind != "value":
-                data = condition.data.influx, condition.data.h, condition.data.resistance, condition.data.ambient
-                varies = careful and any(model.scope.varies(datum) for datum in data if datum)
-                order = _CAREFUL_ORDERS[model.mesh.dim] if varies else None
-                for places, _, chart, nodes, shapes, area in side_quadrature(model, space, condition.sides, order):
+                for places, _, chart, nodes, shapes, area in side_quadrature(model, space, condition.sides):
                     h, supply = condition.exchange(model.scope, chart)
                     rows = np.searchsorted(self.open_sides, condition.sides[places])
                     self.supply[rows] = (supply * area).sum(axis=0)
@@ -69,7 +61,7 @@ class Surface:
         for condition in model.conditions if kind.dim > 1 and is_inside.any() else ():
             value = condition.data.value
             if value is not None and model.scope.varies(value):
-                pieces = side_quadrature(model, self.space, condition.sides, _CAREFUL_ORDERS[kind.dim])
+                pieces = side_quadrature(model, self.space, condition.sides, 2 * degree + 6)
                 for _, facet, chart, nodes, shapes, area in pieces:
                     inside = is_inside[kind.facet_nodes(degree)[facet]]
                     missed = evaluate(model.scope, value, chart) - shapes @ self.values[nodes].T

@@ -18,8 +18,12 @@ class Equations(Protocol):
 
     model: Model
     space: Space
-    surface: Surface
-    load: ndarray
+
+    @property
+    def surface(self) -> Surface: ...
+
+    @property
+    def load(self) -> ndarray: ...
 
     def apply(self, values: ndarray) -> ndarray: ...
 

@@ -1,6 +1,7 @@
 """Meshes of a box, and of boxes laid over one another."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from math import ceil, factorial, prod
 
@@ -12,8 +13,10 @@ from pfem.mesh.cells import HEX, LINE, QUAD, CellType
 from pfem.mesh.geometry import side_centres
 from pfem.mesh.mesh import MAX_CELLS, Mesh
 from pfem.mesh.simplices import triangulate
+from pfem.mesh.slits import open_slit
 
 Box = Sequence[Sequence[float]]
+_PRECISION = 1e-9  # of the extent: what sums of typed lengths may be off by
 
 
 def cells_per_box(kind: CellType) -> int:
@@ -40,14 +43,25 @@ def block_mesh(
 ) -> Mesh:
     """Blocks are (box, region, boundary), later over earlier; one with a boundary name is empty space.
 
+    A flat one that is laid over a solid is a slit.
+
     `admit` sees the number of cells before they are made, and may refuse it.
     """
     boxes = np.array([box for box, _, _ in blocks], dtype=float)
     solids = boxes[[region is not None for _, region, _ in blocks]]
     low, high = solids[:, :, 0].min(axis=0), solids[:, :, 1].max(axis=0)
-    slack = 1e-9 * (high - low).max()
+    slack = _PRECISION * (high - low).max()
     stops = [_distinct(boxes[:, axis].clip(low[axis], high[axis]), slack) for axis in range(kind.dim)]
     counts = [[ceil(min(gap / size, MAX_CELLS + 1) * (1 - 1e-9)) for gap in np.diff(own)] for own in stops]
+    is_flat = np.diff(boxes)[:, :, 0] <= slack
+    sheets = [number for number, (_, region, _) in enumerate(blocks) if region is None and is_flat[number].sum() == 1]
+    for number in sheets if not kind.is_simplex else ():
+        if _is_inside(boxes[number], is_flat[number], low + slack, high - slack):
+            for axis in np.flatnonzero(~is_flat[number]):
+                for gap in range(
+                    *np.searchsorted(stops[axis], boxes[number, axis].clip(low[axis], high[axis]) - slack)
+                ):
+                    counts[axis][gap] = max(counts[axis][gap], 2)
     if prod(map(sum, counts)) > 4 * MAX_CELLS:
         raise InputError(f"mesh.size: {size:g} gives far more than the limit of {MAX_CELLS:,} cells. Make it larger.")
     lines = [
@@ -57,23 +71,44 @@ def block_mesh(
     names = list(dict.fromkeys(region for _, region, _ in blocks if region is not None))
     owner = np.full([len(line) - 1 for line in lines], -1, dtype=np.int32)
     centres = [(line[1:] + line[:-1]) / 2 for line in lines]
-    for box, (_, region, _) in zip(boxes, blocks, strict=True):
+    for number, (box, (_, region, _)) in enumerate(zip(boxes, blocks, strict=True)):
         inside = tuple(slice(*np.searchsorted(own, ends)) for own, ends in zip(centres, box, strict=True))
-        owner[inside] = -1 if region is None else names.index(region)
+        owner[inside] = -1 if region is None else number
     if owner.max(initial=-1) < 0:
         raise InputError("mesh.blocks: later boundary blocks empty every region. List the empty space first.")
     admit(int(np.count_nonzero(owner >= 0)) * cells_per_box(kind))
     mesh = _grid_mesh(lines, owner >= 0, kind)
     owners = np.repeat(owner[owner >= 0], cells_per_box(kind))
+    slits = {number: _covered_sides(mesh, boxes[number], slack, owners < number) for number in sheets}
+    is_named = np.array([[region == name for _, region, _ in blocks] for name in names])
+    mesh = mesh.with_groups({name: np.flatnonzero(row[owners]) for name, row in zip(names, is_named, strict=True)}, {})
+    if opened := list(dict.fromkeys(blocks[number][2] for number, sides in slits.items() if len(sides))):
+        note = f"The flat boundary {' and '.join(map(repr, opened))} lies inside a solid, and is a slit in it."
+        mesh = replace(open_slit(mesh, np.unique(np.concatenate(list(slits.values())))), notes=(note,))
     middles, last = side_centres(mesh, mesh.outer), np.full(len(mesh.outer), -1)
     walls = list(dict.fromkeys(boundary for _, _, boundary in blocks if boundary is not None))
     for box, (_, _, boundary) in zip(boxes, blocks, strict=True):
         if boundary is not None:
-            last[((middles >= box[:, 0] - slack) & (middles <= box[:, 1] + slack)).all(axis=1)] = walls.index(boundary)
-    return mesh.with_groups(
-        {name: np.flatnonzero(owners == i) for i, name in enumerate(names)},
-        {name: mesh.outer[last == i] for i, name in enumerate(walls)},
-    )
+            last[_holds(box, slack, middles)] = walls.index(boundary)
+    return mesh.with_groups(mesh.regions, {name: mesh.outer[last == i] for i, name in enumerate(walls)})
+
+
+def _is_inside(box: ndarray, is_flat: ndarray, low: ndarray, high: ndarray) -> bool:
+    return bool(((box[:, 0] > low) & (box[:, 0] < high))[is_flat].all())
+
+
+def _holds(box: ndarray, slack: float, points: ndarray) -> ndarray:
+    return ((points >= box[:, 0] - slack) & (points <= box[:, 1] + slack)).all(axis=-1)
+
+
+def _covered_sides(mesh: Mesh, box: ndarray, slack: float, is_earlier: ndarray) -> ndarray:
+    """Both sides of the facets in a flat box, where the cells on both were laid before it."""
+    in_box = _holds(box, slack, mesh.points)
+    cells = np.flatnonzero(is_earlier & in_box[mesh.cells].any(axis=1))
+    rows, facets = np.nonzero(in_box[mesh.cells[cells][:, np.array(mesh.kind.facets)]].all(axis=2))
+    sides = cells[rows] * len(mesh.kind.facets) + facets
+    ids = mesh.facets.ids.ravel()[sides]
+    return sides[np.bincount(ids)[ids] == 2]
 
 
 def _distinct(values: ndarray, slack: float) -> ndarray:
@@ -91,7 +126,7 @@ def _grid_mesh(lines: list[ndarray], solid: ndarray, kind: CellType) -> Mesh:
     cells = (origins[:, None, None] + steps.astype(np.int32)).reshape(-1, steps.shape[1])
     points = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, kind.dim)
     if solid.all():
-        return Mesh(kind, points, cells)
+        return Mesh(kind, points, cells, precision=_PRECISION)
     used = np.zeros(len(points), dtype=bool)
     used[cells] = True
-    return Mesh(kind, points[used], (np.cumsum(used, dtype=np.int32) - 1)[cells])
+    return Mesh(kind, points[used], (np.cumsum(used, dtype=np.int32) - 1)[cells], precision=_PRECISION)

@@ -93,6 +93,10 @@ class Lineage:
             result.local[split[batch]] = self.fine.kind.clip(local[best])
         return result
 
+    def with_fine(self, fine: Mesh) -> "Lineage":
+        """For the same fine cells with other groups."""
+        return self if fine is self.fine else replace(self, fine=fine)
+
     def pass_cells(self, cells: ndarray) -> ndarray:
         chosen = np.zeros(self.coarse.n_cells, dtype=bool)
         chosen[cells] = True
@@ -141,6 +145,7 @@ def derive(coarse: Mesh, kind: CellType, cells: ndarray, parents: ndarray, corne
         geometry_degree=degree,
         regions={name: lineage.pass_cells(own) for name, own in coarse.regions.items()},
         boundaries={name: lineage.pass_sides(own) for name, own in coarse.boundaries.items()},
+        marks={name: lineage.pass_sides(own) for name, own in coarse.marks.items()},
     )
     vars(fine)["outer"] = lineage.pass_sides(coarse.outer)  # fills the cache, which saves numbering every facet
     return replace(lineage, fine=fine)

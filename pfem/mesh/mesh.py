@@ -42,6 +42,9 @@ class Mesh:
     region_aliases: Mapping[str, str] = field(default_factory=dict)  # a group's number to its name
     boundary_aliases: Mapping[str, str] = field(default_factory=dict)
     frame: Frame | None = None
+    # Sets of sides that pass through refinement as boundaries do, but that users never see.
+    marks: Mapping[str, ndarray] = field(default_factory=dict)
+    precision: float = 1e-6  # of the coordinates, as a share of the extent; a file may be single precision
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
 
     @property
@@ -97,10 +100,15 @@ class Mesh:
         allowed = 1e-10 * np.abs(spans).max(axis=2).min(axis=1) + 1e-15 * np.abs(self.bounds).max()
         return np.abs(gaps).max(axis=(1, 2)) <= allowed
 
-    def with_groups(self, regions: Mapping[str, ndarray], boundaries: Mapping[str, ndarray]) -> "Mesh":
+    def with_groups(
+        self,
+        regions: Mapping[str, ndarray],
+        boundaries: Mapping[str, ndarray],
+        marks: Mapping[str, ndarray] | None = None,
+    ) -> "Mesh":
         """The same cells under other names, with the topology that has been found so far."""
         renamed = copy(self)
-        vars(renamed).update(regions=regions, boundaries=boundaries)
+        vars(renamed).update(regions=regions, boundaries=boundaries, marks={**self.marks, **(marks or {})})
         return renamed
 
     def geometry(self, cells: ndarray | slice) -> ndarray:

@@ -62,7 +62,7 @@ def refine_cells(mesh: Mesh, marked: ndarray) -> Lineage:
             fresh[order[rank[edges[cut[edges].any(axis=1)]].max(axis=1)]] = True
         fresh &= ~cut
         cut |= fresh
-    cutter = _Cutter(mesh, cut[ids].any(axis=1))
+    cutter = EdgeCutter(mesh, cut[ids].any(axis=1))
     chosen = order[cut[order]]
     cutter.cut(ends[chosen], np.full(len(chosen), 0.5))
     return cutter.finish()
@@ -74,7 +74,7 @@ def grade(mesh: Mesh, depths: ndarray, kept_edges: ndarray, ratio: float) -> Lin
     `kept_edges` (n, 2) are never cut, so cells shrink towards those edges and not along them, and their number grows
     slowly with the depth.
     """
-    cutter = _Cutter(mesh, (depths > 0)[mesh.cells].any(axis=1))
+    cutter = EdgeCutter(mesh, (depths > 0)[mesh.cells].any(axis=1))
     kept = pair_keys(*kept_edges.T)
     for level in range(depths.max()):
         # New vertices lie past the end of this table, and read its last entry.
@@ -92,7 +92,7 @@ def grade(mesh: Mesh, depths: ndarray, kept_edges: ndarray, ratio: float) -> Lin
     return cutter.finish()
 
 
-class _Cutter:
+class EdgeCutter:
     """Cuts edges of a patch of simplices. All cells cut their edges in one order, which keeps the mesh conforming."""
 
     def __init__(self, mesh: Mesh, patch: ndarray) -> None:

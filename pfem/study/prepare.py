@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from pfem.case import Case, Scope
+from pfem.case import Case, Expression, Scope
 from pfem.case.schema import MeshSpec
 from pfem.errors import InputError
 from pfem.fem.checks import check_model
 from pfem.fem.groups import has_condition
 from pfem.fem.meshing import build_mesh
-from pfem.fem.model import Model
+from pfem.fem.model import Model, case_data
 from pfem.fem.space import Space
 from pfem.mesh.mesh import Mesh
 from pfem.parallel import own_threads
@@ -42,15 +43,15 @@ class Workspace:
         """`as_read` is the mesh in the file that all the cases name, if it has been read already."""
         self._as_read = as_read
         self._mesh: tuple[MeshSpec, Mesh] | None = None
-        self._shared: tuple[object, Space] | None = None
+        self._shared: tuple[object, Space, frozenset[Expression]] | None = None
 
     def prepare(self, case: Case, is_checked: bool = False) -> tuple[Model, Space]:
         """Like `prepare`. With `is_checked`, a case that shares the last space is left unchecked."""
         layout = _layout(case)
         with blaming(case), own_threads():
             if self._shared is not None and self._shared[0] == layout:
-                space = self._shared[1]
-                model = Model(case, space.mesh, Scope(case.parameters, space.mesh.extent), space.degree)
+                _, space, curved = self._shared
+                model = Model(case, space.mesh, Scope(case.parameters, space.mesh.extent), space.degree, curved)
                 if not is_checked:
                     check_model(model, space)
                 return model, space
@@ -59,13 +60,19 @@ class Workspace:
                 self._mesh = None
                 self._mesh = case.mesh, build_mesh(case, self._as_read)
         model, space = prepare(case, self._mesh[1])
-        self._shared = layout, space
+        self._shared = layout, space, model.curved
         return model, space
 
 
 def _layout(case: Case) -> object:
     """All that decides the mesh, its groups and the space."""
-    selections, scope = case.selections, Scope(case.parameters, 0)
-    used = {name: case.parameters.get(name) for where in selections if where for name in scope.depends_on(where)}
+    scope = Scope(case.parameters, 0)
+    jumping = [(datum.key, datum) for datum in case_data(case) if scope.varies(datum) and scope.calls(datum)]
+    deciding = [where for where in case.selections if where]
+    deciding += [
+        replace(datum, steps=part) for _, datum in jumping for _, parts in scope.calls(datum) for part in parts
+    ]
+    used = {name: case.parameters.get(name) for part in deciding for name in scope.depends_on(part)}
     claims = [(name, has_condition(boundary)) for name, boundary in case.boundaries.items()]
-    return case.mesh, case.has_tolerance, list(case.regions), claims, selections, used
+    steps = [part.steps for part in deciding]
+    return case.mesh, case.has_tolerance, list(case.regions), claims, case.selections, jumping, steps, used

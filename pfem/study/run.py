@@ -138,7 +138,8 @@ class Run:
             belief.iterations, belief.status, belief.residuals, getattr(belief, "sampling_error", None)
         )
         flows = flows_of(self.system, self.mean)
-        return Result(self.model, self.field(), self.quantities(), len(self.system.free), record, flows)
+        unmet = (self.mesh_bars.error.unresolved,) if self.mesh_bars and self.mesh_bars.error.unresolved else ()
+        return Result(self.model, self.field(), self.quantities(), len(self.system.free), record, flows, unmet=unmet)
 
 
 def flows_of(system: System, values: ndarray) -> Flows:

@@ -53,7 +53,8 @@ def solve_prepared(
             run, levels, unmet = family.run(model) if family else Run.of(model, space, progress), [], []
         if run.model.mesh.kind != model.mesh.kind:
             notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")
-        result = replace(run.result(), levels=tuple(levels), notes=tuple(notes), unmet=tuple(unmet))
+        result = run.result()
+        result = replace(result, levels=tuple(levels), notes=tuple(notes), unmet=(*result.unmet, *unmet))
         if case.uncertain:
             from pfem.study.propagation import propagate
 

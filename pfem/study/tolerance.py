@@ -22,6 +22,10 @@ from pfem.study.run import Run
 _MOST_LEVELS = 100
 # What one level tries for: a little under the tolerance, but no more than predictions from its mesh can be trusted.
 _AIM, _MOST_REDUCTION, _MOST_GROWTH = 0.7, 0.05, 3
+# A tolerance that no mesh can meet is followed up to this many unknowns, so that its answer is still a good one.
+_HOPELESS_UNKNOWNS = 15_000
+# Rounding error grows by this factor or more while refinement shrinks the mesh error by that one.
+_ROUNDING_GROWTH, _MESH_SHRINKAGE = 10, 1000
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,16 @@ class Goal:
     @property
     def is_met(self) -> bool:
         return self.half_width <= self.allowed
+
+    @property
+    def needs_tighter_solver(self) -> bool:
+        return self.solver > min(0.3 * self.half_width, self.allowed / _ROUNDING_GROWTH)
+
+    @property
+    def is_under_rounding(self) -> bool:
+        """Once the solver has gone as far as it can."""
+        is_far = self.mesh > _MESH_SHRINKAGE * self.allowed
+        return self.solver * (_ROUNDING_GROWTH if is_far else 1) >= self.allowed
 
     def shortfall(self, reason: str) -> str:
         what = "the field" if self.name is None else self.name
@@ -73,11 +87,7 @@ def refine_to_tolerance(run: Run) -> tuple[Run, list[Level], list[str]]:
         unmet = [goal for goal in goals_of(run.model.case, field, quantities) if not goal.is_met]
         if run.model.case.uncertain:  # over the inputs, such a tolerance becomes a share of the spread
             unmet = [goal for goal in unmet if not goal.is_share_of_nothing]
-        if (
-            run.belief.status == "converged"
-            and not options
-            and any(goal.solver > 0.3 * goal.half_width for goal in unmet)
-        ):
+        if run.belief.status == "converged" and not options and any(goal.needs_tighter_solver for goal in unmet):
             options = {"rtol": 0, "atol": 0}
             run = Run(run.system, run.best[run.system.free], run.progress, run.cycle, **options)
             continue
@@ -102,6 +112,11 @@ def next_mesh(
     """The refined mesh, or the reason why there is none. The indicators are the run's own, unless others are given."""
     rounding = "rounding error allows no less"
     helped = [goal for goal in unmet if goal.solver < goal.allowed or goal.mesh > goal.solver]
+    if len(run.system.free) > _HOPELESS_UNKNOWNS:
+        zero = [goal for goal in helped if goal.is_share_of_nothing and _is_zero_in_reference(run, goal)]
+        helped = [goal for goal in helped if goal not in zero and not goal.is_under_rounding]
+        if zero and not helped:
+            return "its value cannot be told from zero, and no mesh meets a percentage of that"
     if not helped:
         return rounding if run.belief.status == "converged" else "the solver stopped early; raise solver.maxiter"
     case, mesh = run.model.case, run.model.mesh
@@ -127,6 +142,14 @@ def next_mesh(
             break
         return reason if isinstance(found, str) else found
     return found
+
+
+def _is_zero_in_reference(run: Run, goal: Goal) -> bool:
+    """A mean that is merely wrong, as when it misses a small source, is not zero there."""
+    assert run.mesh_bars is not None and goal.name is not None
+    model, belief = run.model, run.quantity_belief()
+    corrected = belief.means + run.mesh_bars.differences(belief.names)
+    return bool(abs(belief.evaluate(model.case, model.scope, corrected)[goal.name]) <= 0.3 * goal.half_width)
 
 
 def indicators_for(run: Run, goal: Goal) -> ndarray:

@@ -14,9 +14,10 @@ from pfem.case import Distribution, Expression
 from pfem.case.scope import Given
 from pfem.errors import InputError
 from pfem.fem.checks import check_model
-from pfem.fem.groups import REST, name_groups
+from pfem.fem.groups import REST
 from pfem.fem.materials import expressions_in
 from pfem.fem.model import Model
+from pfem.fem.selections import name_groups
 from pfem.fem.space import Space
 from pfem.study.propagation.random_field import MOST_POINTS, RandomField
 

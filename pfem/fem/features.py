@@ -1,0 +1,111 @@
+"""Refining a mesh round the narrow peaks and fronts of its data, which quadrature would otherwise miss."""
+
+from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.fem.data import Datum, whole_box
+from pfem.fem.fitting import SPARE_CELLS
+from pfem.mesh.cells import CellType
+from pfem.mesh.lineage import Lineage
+from pfem.mesh.mesh import Mesh
+from pfem.mesh.refine import refine_cells
+from pfem.mesh.simplices import as_simplices
+
+# As shares of a datum's whole range: a peak that no sample meets is sought if it may be this high, and one that the
+# samples do meet is resolved until a quadratic misses less than that.
+_HIDDEN_SHARE, _ROUGH_SHARE = 1e-3, 0.02
+_HIDDEN_FACTOR = 3  # bounds hide a peak if they pass the samples by this many times the samples' own range
+_LOG_RANGE = 5  # stands for the range of a conductivity or a resistance, which is judged by its logarithm
+_SCREENING_BOXES = {1: 4096, 2: 96, 3: 24}  # along each axis
+_MOST_PASSES = 45
+
+
+@cache
+def probes(kind: CellType) -> tuple[ndarray, ndarray]:
+    """Points inside the cell, and a matrix that leaves of values there what is not quadratic."""
+    local = kind.centre + 0.85 * (kind.nodes(3) - kind.centre)
+    shapes = kind.shape(2, local)
+    return local, np.eye(len(local)) - shapes @ np.linalg.pinv(shapes)
+
+
+class _Search:
+    """One datum, on the members where it may still have a feature."""
+
+    def __init__(self, datum: Datum, is_divisor: bool) -> None:
+        self.datum, self.is_divisor = datum, is_divisor
+        assert datum.shape is not None
+        some = datum.only(slice(None, None, len(datum.members) // 5000 + 1))
+        values = self._scaled(some.at(some.points(probes(datum.shape)[0])))
+        self.least, self.greatest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        self.hidden = np.empty(0, dtype=int)
+
+    def _scaled(self, values: ndarray) -> ndarray:
+        with np.errstate(all="ignore"):
+            return np.log(values) if self.is_divisor else values
+
+    def unresolved(self) -> ndarray:
+        """The cells to halve. A pole is left alone: its flanks are seen from afar, and it may not be integrable."""
+        self.datum = datum = self.datum.only(self.datum.bounds(as_sampled=True).steep)
+        if datum.shape is None or not len(datum.members):
+            self.hidden = datum.cells
+            return datum.cells
+        local, remainder = probes(datum.shape)
+        values = self._scaled(datum.at(datum.points(local)))
+        low, high = values.min(axis=1), values.max(axis=1)
+        self.least, self.greatest = np.fmin.reduce(low, initial=self.least), np.fmax.reduce(high, initial=self.greatest)
+        scale = _LOG_RANGE if self.is_divisor else self.greatest - self.least
+        margins = _HIDDEN_FACTOR * (high - low) + _HIDDEN_SHARE * scale + 1e-12 * np.maximum(-low, high)
+        is_hidden, bounds = self._passes(datum, low - margins, high + margins), datum.bounds()
+        is_rough = (np.abs(values @ remainder).max(axis=1) > _ROUGH_SHARE * scale) & ~bounds.jumps
+        hidden = datum.only(is_hidden)
+        self.hidden = hidden.cells[self._passes(hidden, low[is_hidden] - scale, high[is_hidden] + scale)]
+        return datum.cells[is_hidden | (is_rough & np.isfinite(bounds.high - bounds.low))]
+
+    def _passes(self, datum: Datum, low: ndarray, high: ndarray) -> ndarray:
+        low, high = (np.exp(low), np.exp(high.clip(max=700))) if self.is_divisor else (low, high)
+        ones = np.ones(len(low))
+        return datum.exceeds(ones, high, as_sampled=True) | datum.exceeds(-ones, -low, as_sampled=True)
+
+
+def may_be_steep(datum: Datum) -> bool:
+    """A quick look at the whole box, which clears smooth data whatever the number of cells."""
+    boxes = whole_box(datum.mesh, _SCREENING_BOXES[datum.mesh.dim if datum.mesh.frame is None else 3])
+    if datum.shape is None or not len(datum.members) or not datum.scope.varies(datum.expression):
+        return False
+    sizes = np.ptp(datum.mesh.world_bounds, axis=1)
+    is_fine = datum.mesh.n_cells > 5 * boxes["x"].low.size ** datum.mesh.dim and sizes.max() < 4 * sizes.min()
+    return not is_fine or bool(np.any(datum.scope.bounds(datum.expression, boxes).steep))
+
+
+def resolve_features(mesh: Mesh, data: Iterable[tuple[Datum, bool]]) -> tuple[Lineage, str | None]:
+    """The refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared.
+
+    With each datum comes whether it is a conductivity or a resistance, whose dips count as much as its peaks.
+    """
+    searches = [_Search(datum, is_divisor) for datum, is_divisor in data if may_be_steep(datum)]
+    lineage = Lineage.unchanged(mesh)
+    for _ in range(_MOST_PASSES):
+        marked = np.unique(np.concatenate([np.empty(0, dtype=int), *(search.unresolved() for search in searches)]))
+        if not len(marked) or lineage.fine.n_cells + len(marked) * 3**mesh.dim > SPARE_CELLS + 2 * mesh.n_cells:
+            break
+        split = as_simplices(lineage.fine)
+        step = split.then(refine_cells(split.fine, split.pass_cells(marked)))
+        if step.fine is step.coarse:
+            break
+        lineage = lineage.then(step)
+        for search in searches:
+            search.datum = search.datum.refined(step)
+    else:
+        return lineage, None
+    for search in searches:
+        if len(search.hidden):
+            fine = lineage.fine
+            place = fine.place(fine.points[fine.cells[search.hidden[0]]].mean(axis=0))
+            return lineage, (
+                f"{search.datum.expression.key} may have a feature near {place} that is too thin to resolve, and the "
+                "bars leave it out. Write it with `where`, which the mesh is cut along, or mesh it as a region."
+            )
+    return lineage, None

@@ -1,0 +1,173 @@
+"""Fitting a mesh to the jumps in its data: the edge of a `where`, or a comparison inside a coefficient."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.case import Expression
+from pfem.case.level_sets import level_sets
+from pfem.fem.data import Datum, whole_box
+from pfem.mesh.cut import Cut, cut_cells, find_roots, rounding_of
+from pfem.mesh.lineage import Lineage
+from pfem.mesh.mesh import Mesh
+from pfem.mesh.refine import refine_cells
+from pfem.mesh.simplices import as_simplices
+
+# How far a surface may bend away from a plane across a cell, as a share of the cell. It gives a circle 8 to 16 sides.
+_MOST_BEND = 0.1
+_SMALLEST_SHARE = 1e-3  # of a surface's extent; at its cusps, no cell is small enough to find it flat
+_MOST_PASSES = 60
+SPARE_CELLS = 300_000  # a mesh may grow by this many cells, or double, to follow its data
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    lineage: Lineage
+    curved: frozenset[Expression]  # the data whose jumps the straight cuts follow only roughly
+
+
+@dataclass(frozen=True, eq=False)
+class _Surface:
+    """The zeros of `level`, on the members where `source` may jump."""
+
+    source: Expression
+    level: Datum
+    slack: float  # a vertex that is this near lies on the surface
+    known_extent: float = 0.0  # as coarser meshes showed it
+
+    def refined(self, step: Lineage) -> "_Surface":
+        level = self.level.refined(step)
+        level = level.only(replace(level, expression=self.source).bounds().jumps & level.bounds().holds(0))
+        return replace(self, level=level, known_extent=self.extent)
+
+    @cached_property
+    def _samples(self) -> tuple[ndarray, ndarray, ndarray]:
+        """The level at a lattice of points (members, q), how far it is from linear, and the members' sizes."""
+        shape = self.level.shape
+        assert shape is not None
+        points = self.level.points(shape.nodes(3))
+        values, count = self.level.at(points), len(shape.corners)
+        bends = np.abs(values - values[:, :count] @ shape.shape(1, shape.nodes(3)).T)
+        return values, np.nan_to_num(bends).max(axis=1), np.ptp(points, axis=1).max(axis=1)
+
+    @cached_property
+    def _ranges(self) -> tuple[ndarray, ndarray, ndarray]:
+        """The least and greatest sample on each member, and the level's slope there."""
+        values, _, sizes = self._samples
+        low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        return low, high, (high - low) / sizes
+
+    @cached_property
+    def is_crossed(self) -> ndarray:
+        low, high, slopes = self._ranges
+        is_crossed = np.minimum(-low, high) > self.slack * slopes
+        # A level that jumps can change its sign with no zero. Such a jump is a surface of its own.
+        unsure = np.flatnonzero(is_crossed & self.level.bounds().jumps)
+        is_crossed[unsure] = np.abs(self.level.at(self.roots(unsure))) <= 1e-6 * (high - low)[unsure]
+        return is_crossed
+
+    def roots(self, places: ndarray) -> ndarray:
+        """A point of the surface in each of these members, between its least and its greatest sample."""
+        assert self.level.shape is not None
+        points, values = self.level.only(places).points(self.level.shape.nodes(3)), self._samples[0][places]
+        start, end = (points[np.arange(len(places)), pick(values, axis=1)] for pick in (np.nanargmin, np.nanargmax))
+        low, high, slopes = (column[places] for column in self._ranges)
+        shares = find_roots(
+            lambda share: self.level.at(start + share[:, None] * (end - start)), low, high, 1e-3 * slopes * self.slack
+        )
+        return start + shares[:, None] * (end - start)
+
+    @cached_property
+    def is_hidden(self) -> ndarray:
+        """Whether the surface may pass between the samples."""
+        low, high, slopes = self._ranges
+        gap = np.maximum(low, -high)
+        is_hidden = (gap > self.slack * slopes) & ((gap < self._samples[1] / 4) | self.level.bounds().steep)
+        is_hidden[is_hidden] = self.level.only(is_hidden).exceeds(
+            -np.sign(low[is_hidden]), self.slack * slopes[is_hidden]
+        )
+        return is_hidden
+
+    @cached_property
+    def is_curved(self) -> bool:
+        """Whether a straight cut would miss it. Along a line it cannot."""
+        is_bent = self._samples[1] > self.slack * self._ranges[2]
+        is_spanned = self.level.shape is not None and self.level.shape.dim > 1
+        return is_spanned and bool((is_bent & self.is_crossed).any())
+
+    @cached_property
+    def extent(self) -> float:
+        mesh = self.level.mesh
+        crossed = mesh.points[mesh.cells[self.level.cells[self.is_crossed]]].reshape(-1, mesh.dim)
+        return max(self.known_extent, np.ptp(crossed, axis=0).max() if len(crossed) else 0)
+
+    def too_coarse(self, everywhere: bool) -> ndarray:
+        """The cells that must be halved before they are cut; with `everywhere`, all that a curved surface crosses."""
+        (low, high, _), (_, bends, sizes) = self._ranges, self._samples
+        is_bent = (bends > _MOST_BEND * (high - low)) & (sizes > _SMALLEST_SHARE * self.extent)
+        is_wanted = self.is_crossed & (is_bent | (everywhere and self.is_curved))
+        return self.level.cells[is_wanted | (self.is_hidden & (sizes > 100 * self.slack))]
+
+
+def may_jump(datum: Datum) -> bool:
+    return bool(datum.scope.calls(datum.expression)) and datum.scope.varies(datum.expression)
+
+
+def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], halvings: int = 0) -> Fit:
+    """Cut the mesh wherever the data jump inside a cell. Curved surfaces first get cells small enough to follow them.
+
+    `halvings` asks for that many more halvings along the curved ones, as far as they can be afforded.
+    """
+    surfaces = _as_rounded([surface for datum in data for surface in _surfaces_of(datum)])
+    lineage = Lineage.unchanged(mesh)
+    for _ in range(_MOST_PASSES):
+        surfaces = [surface for surface in surfaces if surface.is_crossed.any() or surface.is_hidden.any()]
+        if not surfaces:
+            return Fit(lineage, frozenset())
+        step = as_simplices(lineage.fine)
+        if step.fine is step.coarse:
+            marked = np.unique(np.concatenate([surface.too_coarse(halvings > 0) for surface in surfaces]))
+            growth = lineage.fine.n_cells + len(marked) * 4**mesh.dim - mesh.n_cells
+            # Without one halving, what the cut misses could not be measured at all.
+            is_owed = halvings > 0 and lineage.fine is mesh
+            if not len(marked) or (growth > SPARE_CELLS + mesh.n_cells and not is_owed):
+                break
+            step, halvings = refine_cells(lineage.fine, marked), halvings - 1
+        lineage, surfaces = lineage.then(step), [surface.refined(step) for surface in surfaces]
+    cuts = [Cut(one.level.at, one.level.cells[one.is_crossed], not one.is_curved) for one in surfaces]
+    rough = [one for one in surfaces if one.is_curved or len(one.too_coarse(False))]
+    return Fit(lineage.then(cut_cells(lineage.fine, cuts)), frozenset(surface.source for surface in rough))
+
+
+def _surfaces_of(datum: Datum) -> list[_Surface]:
+    levels = level_sets(datum.scope, datum.expression, whole_box(datum.mesh)) if may_jump(datum) else []
+    if not levels or datum.shape is None:
+        return []
+    datum = datum.only(datum.bounds().jumps)
+    near = [replace(datum, expression=level) for level in levels if len(datum.members)]
+    near = [level.only(level.bounds().holds(0)) for level in near]
+    return [_Surface(datum.expression, level, rounding_of(datum.mesh)) for level in near if len(level.members)]
+
+
+def _as_rounded(surfaces: list[_Surface]) -> list[_Surface]:
+    """Leave out each surface that the mesh follows to within the rounding of its file, unless it bounds a foil."""
+    kept = []
+    for surface in filter(lambda one: one.is_crossed.any() or one.is_hidden.any(), surfaces):
+        mesh = surface.level.mesh
+        loose = replace(surface, slack=max(mesh.precision * mesh.extent, surface.slack))
+        if loose.is_crossed.any() or loose.is_hidden.any() or _has_twin(surface, surfaces, loose.slack):
+            kept.append(surface)
+    return kept
+
+
+def _has_twin(surface: _Surface, others: list[_Surface], reach: float) -> bool:
+    """Whether another surface runs beside this one, within `reach` but distinct from it."""
+    roots = surface.roots(np.flatnonzero(surface.is_crossed))
+    for other in others if len(roots) else ():
+        distances = np.abs(other.level.at(roots)) / np.median(other._ranges[2])
+        if np.mean((distances > 10 * surface.slack) & (distances < 2 * reach)) > 0.9:
+            return True
+    return False

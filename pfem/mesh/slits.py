@@ -1,0 +1,71 @@
+"""Opening a mesh along inner facets, so that the cells on either side no longer touch."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.mesh.faces import component_labels
+from pfem.mesh.mesh import Mesh
+from pfem.mesh.refine import EdgeCutter
+from pfem.mesh.topology import pair_keys
+
+_OPEN = "slit"
+
+
+def open_slit(mesh: Mesh, sides: ndarray) -> Mesh:
+    """`sides` lists both sides of each facet. Vertices on the rim of the slit stay shared.
+
+    Among quads or hexes, a slit must be at least two facets across, or it has no vertex of its own to part.
+    """
+    mesh = replace(mesh, marks={**mesh.marks, _OPEN: sides})
+    cells, originals = _parted(mesh, sides)
+    if mesh.kind.is_simplex and mesh.dim > 1 and len(ends := _still_joined(mesh, sides, cells)):
+        cutter = EdgeCutter(mesh, np.any(np.isin(mesh.cells, ends), axis=1))
+        cutter.cut(ends, np.full(len(ends), 0.5))
+        mesh = cutter.finish().fine
+        cells, originals = _parted(mesh, mesh.marks[_OPEN])
+    marks = {name: marked for name, marked in mesh.marks.items() if name != _OPEN}
+    return replace(mesh, points=mesh.points[originals], cells=cells, marks=marks)
+
+
+def _parted(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray]:
+    """New cells, in which each fan of cells round a vertex has a vertex of its own, and each vertex's original."""
+    on_slit = np.zeros(len(mesh.points), dtype=bool)
+    on_slit[mesh.side_vertices(sides)] = True
+    near = np.flatnonzero(on_slit[mesh.cells].any(axis=1))
+    count, each = len(mesh.kind.facets), mesh.cells.shape[1]
+    joined = np.setdiff1d((near[:, None] * count + np.arange(count)).ravel(), sides)
+    joined = joined[np.argsort(mesh.facets.ids.ravel()[joined], kind="stable")]
+    first = np.flatnonzero(np.diff(mesh.facets.ids.ravel()[joined]) == 0)
+
+    def corners(own: ndarray) -> ndarray:
+        """Of the cells in `near`, in the order of their vertices' numbers."""
+        cells, facets = mesh.split_sides(own)
+        places = np.searchsorted(near, cells)[:, None] * each + np.array(mesh.kind.facets)[facets]
+        return np.take_along_axis(places, mesh.side_vertices(own).argsort(axis=1), axis=1).ravel()
+
+    fans = component_labels(len(near) * each, np.column_stack([corners(joined[first]), corners(joined[first + 1])]))
+    vertices = mesh.cells[near].ravel()
+    places = np.flatnonzero(on_slit[vertices])
+    _, example, fan_of = np.unique(fans[places], return_index=True, return_inverse=True)
+    numbers = vertices[places[example]]
+    is_copy = np.ones(len(numbers), dtype=bool)
+    is_copy[np.unique(numbers, return_index=True)[1]] = False
+    originals = np.concatenate([np.arange(len(mesh.points)), numbers[is_copy]])
+    numbers[is_copy] = np.arange(len(mesh.points), len(originals))
+    vertices[places] = numbers[fan_of]
+    cells = mesh.cells.copy()
+    cells[near] = vertices.reshape(-1, each)
+    return cells, originals
+
+
+def _still_joined(mesh: Mesh, sides: ndarray, parted: ndarray) -> ndarray:
+    """The edges (n, 2) inside the slit that run from rim to rim, which parting the vertices leaves shared."""
+    assert mesh.kind.facet_type is not None
+    local = np.array(mesh.kind.facet_type.edges)
+    before = mesh.side_vertices(sides)[:, local].reshape(-1, 2)
+    after = replace(mesh, cells=parted).side_vertices(sides)[:, local].reshape(-1, 2)
+    _, first, counts = np.unique(pair_keys(*after.T), return_index=True, return_counts=True)
+    # An edge of the rim has one facet's two sides. In 2D the facet is the edge.
+    return before[first[counts > (2 if mesh.dim == 3 else 1)]]
