@@ -246,3 +246,46 @@ def test_a_full_reduced_basis_keeps_what_matters():
     for shift in (0.03, 1.97):
         shifted = A + shift * sp.eye_array(100)
         np.testing.assert_allclose(basis.start(shifted, b), exact_solution(shifted, b), rtol=1e-5)
+
+
+def second_difference(size):
+    return sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(size, size)).tocsr()
+
+
+def springs(size):
+    """A chain whose stiffnesses are spread over nine decades."""
+    stretch = sp.diags_array([1.0, -1.0], offsets=[0, -1], shape=(size + 1, size))
+    return stretch.T @ sp.diags_array(2.0 ** np.random.default_rng(0).integers(0, 30, size + 1)) @ stretch
+
+
+def gaussian_kernel(size, length):
+    x = np.linspace(0, 1, size)
+    return np.round(2**30 * np.exp(-0.5 * ((x[:, None] - x) / length) ** 2)) + 100 * np.eye(size)
+
+
+ILL_CONDITIONED = {
+    "beam": lambda: second_difference(300) @ second_difference(300),
+    "long beam": lambda: second_difference(1000) @ second_difference(1000),
+    "sixth order": lambda: sla.matrix_power(second_difference(100), 3),
+    "springs": lambda: springs(500),
+    "dense kernel": lambda: gaussian_kernel(300, 0.1),
+    "banded kernel": lambda: sp.csr_array(gaussian_kernel(600, 0.02)),
+}
+
+
+@pytest.mark.parametrize("name", ILL_CONDITIONED)
+def test_a_converged_solve_of_an_ill_conditioned_system_covers_its_error(name):
+    A = ILL_CONDITIONED[name]()
+    for seed in range(4):
+        truth = np.random.default_rng(seed).integers(-1000, 1000, A.shape[0]).astype(float)  # so that b is exact
+        belief = pls.solve(A, A @ truth)
+        restarted = pls.solve(A, A @ truth, x0=belief.mean, rtol=1e-9)
+        assert belief.status == "converged" and restarted.iterations == 0
+        for coverage, width in (score(belief, truth), score(restarted, truth)):
+            assert coverage >= 0.9 and width < 5
+
+
+@pytest.mark.parametrize("name", ["dense kernel", "banded kernel"])
+def test_a_kernel_matrix_is_factorised(name):
+    A = ILL_CONDITIONED[name]()
+    assert pls.solve(A, np.cos(np.arange(A.shape[0]))).iterations <= 3

@@ -10,7 +10,7 @@ import numpy as np
 from pfem.pls._belief import Status
 from pfem.pls._checks import as_vector
 from pfem.pls._observations import Observations
-from pfem.pls._system import System
+from pfem.pls._system import Lanczos, System
 
 _IDLE_ACTIONS = 20
 
@@ -47,6 +47,7 @@ class Iteration:
         self.residuals = [*history, float(np.linalg.norm(self.residual))]
         self.load_norm = float(np.linalg.norm(problem.b))
         self.status: Status = "maxiter"
+        self.lanczos: Lanczos | None = None  # only preconditioned steps tell how good the preconditioner is
 
     def advance(self, step: np.ndarray) -> None:
         """Record a step by which the residual has already been updated."""
@@ -67,6 +68,8 @@ class Iteration:
         """Conjugate gradients: the residual policies under the inverse prior, in O(n) memory."""
         system = self.problem.system
         steps = system.conjugate_steps(self.residual, preconditioned)
+        lanczos = Lanczos()
+        self.lanczos = lanczos if preconditioned else None
         for taken in count():
             if self.has_converged():
                 self.status = "converged"
@@ -76,7 +79,9 @@ class Iteration:
                 yield
             if self.status != "maxiter" or taken == maxiter:
                 return
-            self.advance(next(steps)[0])
+            step = next(steps)
+            lanczos.record(step)
+            self.advance(step.change)
 
     def by_conditioning(self, policy: Policy, seen: Observations, scale: float, maxiter: int | None) -> Iterator[None]:
         """Any policy under any prior. An action that tells nothing new spends one of `maxiter` and is not kept."""

@@ -7,10 +7,20 @@ import numpy as np
 
 from pfem.pls._belief import Belief, Status
 from pfem.pls._checks import EPS
-from pfem.pls._system import System, too_ill_conditioned
+from pfem.pls._system import Lanczos, System, too_ill_conditioned
 
 _GROUPS = 3
 _ROWS_AT_ONCE = 20_000
+# How far the residual must fall before the error counts as found. One that converged under a good preconditioner is
+# spread over all modes. Any other may hide a slow mode under fast ones: the poorer the preconditioner, the deeper.
+_DROP_CONVERGED = 0.3
+_DROP_STOPPED_EARLY = 1e-4
+_DROP_ILL_CONDITIONED = 1e-9
+# Multigrid keeps the condition number of M A under this on diffusion problems whose cells are not flattened.
+_WELL_CONDITIONED = 25
+# A few steps, as after a warm start, understate it. Unless they show it as low as multigrid's usual, more are taken.
+_USUAL_CONDITION = 3
+_STEPS_TO_JUDGE = 15
 
 
 class LookaheadBelief(Belief):
@@ -20,20 +30,37 @@ class LookaheadBelief(Belief):
     """
 
     def __init__(
-        self, system: System, b: np.ndarray, mean: np.ndarray, residuals: Sequence[float], status: Status
+        self,
+        system: System,
+        b: np.ndarray,
+        mean: np.ndarray,
+        residuals: Sequence[float],
+        status: Status,
+        lanczos: Lanczos | None,
     ) -> None:
         super().__init__(mean, residuals, status)
-        self._problem: tuple[System, np.ndarray] | None = (system, b)
+        self._problem: tuple[System, np.ndarray, Lanczos | None] | None = (system, b, lanczos)
 
     def look_ahead(self) -> "LookaheadBelief":
         """Take the steps now, and let go of the matrix and its preconditioner."""
         if self._problem is not None:
-            system, b = self._problem
-            groups, self._steps = _next_steps(system, b, self.mean, self.status == "converged")
+            system, b, lanczos = self._problem
+            condition = lanczos.condition_number(self.iterations) if lanczos else 1.0
+            found = None
+            if system.is_preconditioned and condition <= _WELL_CONDITIONED:
+                drop = _DROP_CONVERGED if lanczos and self.status == "converged" else _DROP_STOPPED_EARLY
+                # A factorisation leaves only rounding, which a residual in working precision would bury in its own.
+                residual = (_precise_residual if system.is_factorised else _residual)(system, b, self.mean)
+                found = _next_steps(system, residual, drop, self.iterations)
+            is_hard = found is None
+            found = found or _next_steps(system, _precise_residual(system, b, self.mean), _DROP_ILL_CONDITIONED, None)
+            assert found is not None
+            groups, self._steps = found
             correction = sum(groups, np.zeros(system.size))
             for group in groups:
                 group *= 0.5
-            self._factor = np.array([correction, *groups, *_rounding_errors(system, self.mean + correction)]).T
+            rounding = _rounding_errors(system, self.mean + correction, is_hard)
+            self._factor = np.array([correction, *groups, *rounding]).T
             self._problem = None
         return self
 
@@ -68,66 +95,95 @@ class LookaheadBelief(Belief):
         return rng.standard_normal((size, rank)) @ self.factor.T + rng.standard_normal((size, unknowns)) * self.floor
 
 
-def _next_steps(system: System, b: np.ndarray, mean: np.ndarray, converged: bool) -> tuple[list[np.ndarray], int]:
-    """Steps of conjugate gradients from the mean until they die out, summed into a few groups; and their number."""
-    # A converged residual is spread over all modes. Any other may hide a slow mode under fast ones, and must fall far.
-    required_drop = (0.3 if converged else 1e-4) if system.is_preconditioned else 1e-9
+def _next_steps(
+    system: System, residual: np.ndarray, required_drop: float, steps_before: int | None
+) -> tuple[list[np.ndarray], int] | None:
+    """Steps of conjugate gradients until they die out, summed into a few groups; and their number.
+
+    `steps_before` is how many steps have suggested that the system is well conditioned, if that is assumed. The result
+    is None if these steps prove otherwise.
+    """
     groups: list[np.ndarray] = []
     sizes: list[float] = []
-    path, energies = [0.0], []
+    path, lanczos = [0.0], Lanczos()
     total = np.zeros(system.size)
-    for count, (step, energy) in enumerate(system.conjugate_steps(b - system.A @ mean), 1):
+    for count, taken in enumerate(system.conjugate_steps(residual), 1):
+        lanczos.record(taken)
+        step = taken.change
         length = float(np.linalg.norm(step))
         total += step
         path.append(path[-1] + length)
-        energies.append(energy)
         groups.append(step)
         sizes.append(length)
         if len(groups) > _GROUPS:
             at = int(np.argmin([left + right for left, right in pairwise(sizes)]))
             groups[at] += groups.pop(at + 1)
             sizes[at] += sizes.pop(at + 1)
-        drop = (energy / energies[0]) ** 0.5
+        drop = (taken.energy / lanczos.energies[0]) ** 0.5
+        if drop <= EPS:
+            break
         # The condition number, by which error can exceed residual, grows as the square of the steps needed.
         small_residual = drop <= required_drop * min(1, (6 / count) ** 2)
         small_steps = path[-1] - path[2 * count // 3] <= 0.25 * np.linalg.norm(total)
-        if (count >= 3 and small_residual and small_steps) or drop <= EPS:
-            break
+        if count >= 3 and small_residual and small_steps:
+            if steps_before is None:
+                break
+            condition = lanczos.condition_number()
+            if condition > _WELL_CONDITIONED:
+                return None
+            if condition <= _USUAL_CONDITION or steps_before + count >= _STEPS_TO_JUDGE:
+                break
         if count > system.step_limit:
             raise too_ill_conditioned()
-    return groups, len(energies)
+    return groups, len(lanczos.energies)
 
 
-def _rounding_errors(system: System, x: np.ndarray) -> list[np.ndarray]:
+def _rounding_errors(system: System, x: np.ndarray, is_hard: bool) -> list[np.ndarray]:
     """The smooth errors that rounding, in the entries of A and in its products, leaves in the solution x."""
     noise = EPS * system.row_scale * np.abs(x)
     if not noise.any():
         return []
     # Equal cells round alike, so their errors add up in full. A row that should sum to zero shows by how much.
-    sums = _row_sums(system)
+    sums = _precise_product(system).astype(float)
     visible = np.abs(sums) <= 64 * EPS * system.row_scale
     measured = np.where(visible, sums * x, 0)
     # Independent errors add up as a root sum of squares. Where a row shows nothing, they may be alike too.
     unknown = noise * (2 * np.linalg.norm(noise) / noise.sum() + ~visible / 4)
-    return [_rough_solution(system, measured), _rough_solution(system, unknown)]
+    # A hard system with entries has had a precise residual, so the steps have found what its products rounded.
+    in_full = is_hard, is_hard and not system.has_entries
+    return [
+        _rough_solution(system, load, system.size if full else 1)
+        for load, full in zip((measured, unknown), in_full, strict=True)
+    ]
 
 
-def _rough_solution(system: System, load: np.ndarray) -> np.ndarray:
+def _rough_solution(system: System, load: np.ndarray, most_steps: int) -> np.ndarray:
     solution, target = np.zeros(system.size), 1e-3 * np.linalg.norm(load)
-    for step, _ in islice(system.conjugate_steps(load), 1 if system.is_preconditioned else system.size):
-        solution += step
+    for step in islice(system.conjugate_steps(load), most_steps):
+        solution += step.change
         if np.linalg.norm(load) <= target:
             break
-    return 1.5 * solution  # one step finds only most of it
+    return solution if most_steps > 1 else 1.5 * solution  # one step finds only most of it
 
 
-def _row_sums(system: System) -> np.ndarray:
+def _residual(system: System, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return b - system.A @ x
+
+
+def _precise_residual(system: System, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return (b - _precise_product(system, x)).astype(float)
+
+
+def _precise_product(system: System, x: np.ndarray | None = None) -> np.ndarray:
+    """A x, or else the sums of A's rows, in extended precision where A has entries."""
     A = system.A
     if not system.has_entries:
-        return A @ np.ones(system.size)
-    sums = np.empty(system.size)
+        return A @ (np.ones(system.size) if x is None else x)
+    sums = np.empty(system.size, dtype=np.longdouble)
     for first in range(0, system.size, _ROWS_AT_ONCE):
         starts = A.indptr[first : first + _ROWS_AT_ONCE + 1]
-        entries = A.data[starts[0] : starts[-1]].astype(np.longdouble)
-        sums[first : first + _ROWS_AT_ONCE] = np.add.reduceat(entries, starts[:-1] - starts[0])
+        terms = A.data[starts[0] : starts[-1]].astype(np.longdouble)
+        if x is not None:
+            terms *= x[A.indices[starts[0] : starts[-1]]]
+        sums[first : first + _ROWS_AT_ONCE] = np.add.reduceat(terms, starts[:-1] - starts[0])
     return sums

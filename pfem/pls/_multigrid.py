@@ -14,7 +14,10 @@ from pfem.pls._checks import as_csr, as_operator, not_positive_definite
 from pfem.pls._coarsening import aggregation, interpolation, smoothing_complements
 from pfem.pls._dense import inverse_root
 
-_COARSEST = 40
+_COARSEST = 40  # unknowns; coarsening further saves nothing
+# Shares of entries that are not zero, above which the finest matrix is factorised.
+_DENSE_FILL = 0.5  # its inverse root is about as cheap to apply as the matrix
+_UNCOARSENED_FILL = 0.02  # without a coarse level, hundreds of sweeps would cost more than the factor
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ class Multigrid(LinearOperator):
     def coarse(self) -> "Multigrid":
         """The cycle on PᵀAP where a prolongation P was given, and otherwise this one."""
         return self if self._coarse is None else self._coarse
+
+    @property
+    def is_factorisation(self) -> bool:
+        """Whether A was so small or so dense that the cycle is its Cholesky factor."""
+        return self._levels[0].inverse_root is not None
 
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
         """One cycle from zero. With `rng`, it is a step of multigrid Monte Carlo (Goodman and Sokal)."""
@@ -111,10 +119,15 @@ def multigrid(A: Any, prolongation: Any = None) -> Multigrid:
 
 def _levels(A: sp.csr_array, first: bool = True) -> list[_Level]:
     _check_diagonal(A)
-    if A.shape[0] <= _COARSEST:
-        return [_Level(A, inverse_root=inverse_root(A.toarray()))]
-    P = aggregation(A) if first else interpolation(A)
-    return [_Level(A)] if P is None else [_Level(A, P), *_levels(_galerkin(A, P), first=False)]
+    size = A.shape[0]
+    fill = A.nnz / size**2 if first and size else 0
+    if size > _COARSEST and fill < _DENSE_FILL:
+        P = aggregation(A) if first else interpolation(A)
+        if P is not None:
+            return [_Level(A, P), *_levels(_galerkin(A, P), first=False)]
+        if fill < _UNCOARSENED_FILL:
+            return [_Level(A)]
+    return [_Level(A, inverse_root=inverse_root(A.toarray()))]
 
 
 def _check_diagonal(A: sp.csr_array) -> None:

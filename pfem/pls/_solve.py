@@ -133,5 +133,5 @@ class _Run:
     def belief(self) -> Belief:
         now, problem = self._iteration, self._iteration.problem
         if self._options.error_model == "lookahead":
-            return LookaheadBelief(problem.system, problem.b, now.mean, now.residuals, now.status)
+            return LookaheadBelief(problem.system, problem.b, now.mean, now.residuals, now.status, now.lanczos)
         return ConditionedBelief(problem, self._seen, self._options.prior_scale, now.mean, now.residuals, now.status)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import eigvalsh_tridiagonal
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.errors import InputError
@@ -13,6 +14,37 @@ from pfem.pls._checks import EPS, as_operator, checked_row_scale, not_positive_d
 from pfem.pls._multigrid import Multigrid, multigrid
 
 Preconditioner = Callable[[np.ndarray], np.ndarray]
+
+
+class ConjugateStep(NamedTuple):
+    change: np.ndarray  # of the solution
+    energy: float  # rᵀM r before the step, with M the preconditioner
+    length: float  # the multiple of the search direction that was taken
+
+
+class Lanczos:
+    """The tridiagonal matrix that conjugate gradients build. Its extreme eigenvalues approach those of M A."""
+
+    def __init__(self) -> None:
+        self.energies: list[float] = []
+        self._lengths: list[float] = []
+
+    def record(self, step: ConjugateStep) -> None:
+        self.energies.append(step.energy)
+        self._lengths.append(step.length)
+
+    def condition_number(self, steps: int | None = None) -> float:
+        """A lower bound on that of M A, from the first so many steps or from all."""
+        energies, inverse = np.array(self.energies[:steps]), 1 / np.array(self._lengths[:steps])
+        if len(energies) < 2:
+            return 1.0
+        inverse /= inverse.max()
+        ratios = energies[1:] / energies[:-1]
+        diagonal, beside = inverse + np.append(0, ratios * inverse[:-1]), np.sqrt(ratios) * inverse[:-1]
+        low, high = (
+            eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(i, i))[0] for i in (0, len(diagonal) - 1)
+        )
+        return float(high / max(low, EPS * high))
 
 
 class System:
@@ -25,12 +57,19 @@ class System:
         # Rounding delays conjugate gradients well past n steps on an ill-conditioned system.
         self.step_limit = 50 * self.size + 1000
         if preconditioner is not None and (isinstance(preconditioner, LinearOperator) or not callable(preconditioner)):
-            preconditioner = as_operator(preconditioner, "preconditioner", self.size)
+            checked = as_operator(preconditioner, "preconditioner", self.size)
+            preconditioner = preconditioner if isinstance(preconditioner, Multigrid) else checked
         self._preconditioner = preconditioner
 
     @cached_property
     def multigrid(self) -> Multigrid:
         return multigrid(self.A)
+
+    @property
+    def is_factorised(self) -> bool:
+        """Whether the preconditioner is the inverse of A, to rounding."""
+        cycle = self.multigrid if self._preconditioner is None and self.has_entries else self._preconditioner
+        return isinstance(cycle, Multigrid) and cycle.is_factorisation
 
     def precondition(self, residual: np.ndarray) -> np.ndarray:
         given = self._preconditioner
@@ -45,8 +84,8 @@ class System:
         """Whether the residual is below the error of computing it. Rows are scaled, so stiff ones hide no soft ones."""
         return bool(np.linalg.norm(residual / self.row_scale) <= 0.01 * EPS * np.linalg.norm(x))
 
-    def conjugate_steps(self, residual: np.ndarray, preconditioned: bool = True) -> Iterator[tuple[np.ndarray, float]]:
-        """Yield each step of conjugate gradients, with rᵀM r before it. `residual` is updated in place."""
+    def conjugate_steps(self, residual: np.ndarray, preconditioned: bool = True) -> Iterator[ConjugateStep]:
+        """Yield each step of conjugate gradients. `residual` is updated in place."""
         direction, previous = np.zeros(self.size), 1.0
         while residual.any():
             action = self.precondition(residual) if preconditioned else residual
@@ -62,13 +101,13 @@ class System:
             length = energy / curvature
             residual -= length * image
             previous = energy
-            yield length * direction, energy
+            yield ConjugateStep(length * direction, energy, length)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """A⁻¹b, to rounding."""
         x, residual = np.zeros(self.size), np.array(b, dtype=float)
-        for count, (step, _) in enumerate(self.conjugate_steps(residual)):
-            x += step
+        for count, step in enumerate(self.conjugate_steps(residual)):
+            x += step.change
             if self.at_rounding_level(residual, x):
                 break
             if count > self.step_limit:
