@@ -7,6 +7,7 @@ import pytest
 from mesh_writing import MESHES, everywhere, grid, same_rows, write_gmsh, write_parts
 from scipy.spatial.transform import Rotation
 
+import pfem
 from pfem.errors import InputError
 from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.describe import describe
@@ -230,3 +231,39 @@ def test_which_regular_polygons_stand_for_circles(sides, curved, tmp_path):
     points = [*np.column_stack([np.cos(angles), np.sin(angles)]), [0, 0]]
     fan = [[i, (i + 1) % sides, sides] for i in range(sides)]
     assert len(faceted_walls(read_mesh(write_gmsh(tmp_path, points, ("a", "triangle", fan))))) == sides * curved
+
+
+def solve_across(path, **boundaries):
+    ends = {"left": {"where": "x < 1e-9", "value": 1}, "right": {"where": "x > 1.9999", "value": 0}}
+    case = {"mesh": {"file": str(path)}, "equation": {"conductivity": 1}, "boundaries": ends | boundaries}
+    return pfem.solve(case | {"accuracy": {"mesh_error": False}})
+
+
+@pytest.mark.parametrize("kind", ["line", *KINDS])
+def test_a_hairline_gap_is_refused_unless_it_has_a_condition(kind, tmp_path):
+    path = write_parts(tmp_path, kind, block(kind, (0, 1)), block(kind, (1.0001, 2), n=3))
+    with pytest.raises(InputError, match=r"unfused.* gap of 0\.0001.*'a', 'b'.*influx = 0"):
+        solve_across(path)
+    assert "2 separate pieces" in " ".join(solve_across(path, rest={"influx": 0}).summary["notes"])
+    path = write_parts(tmp_path, kind, block(kind, (0, 1)), block(kind, (1.001, 2), n=3))
+    assert "2 separate pieces" in " ".join(solve_across(path).summary["notes"])
+
+
+def test_a_sliver_folded_over_its_neighbour_is_mended(tmp_path):
+    points, cells = [[0, 0], [2, 0], [1, 1], [1, 0.1]], [[0, 1, 2], [0, 1, 3]]
+    wall = ("wall", "line", [[0, 3], [3, 1]])
+    found = describe(read_mesh(write_gmsh(tmp_path, points, ("a", "triangle", cells), wall)))
+    assert found["measure"] == pytest.approx(0.9) and found["boundaries"] == pytest.approx({"wall": 2 * 1.01**0.5})
+    assert "mended" in found["notes"][0]
+    middles = [[1, 0], [1.5, 0.5], [0.5, 0.5], [1.5, 0.075], [0.5, 0.075]]  # the wall is a parabola
+    curved = ("a", "triangle6", [[0, 1, 2, 4, 5, 6], [0, 1, 3, 4, 7, 8]])
+    assert describe(read_mesh(write_gmsh(tmp_path, points + middles, curved)))["measure"] == pytest.approx(1 - 0.4 / 3)
+    assert_refused(write_gmsh(tmp_path, [*points[:3], [1, 0.7]], ("a", "triangle", cells)), "tangled")
+
+
+def test_a_mended_sliver_whose_wall_crosses_the_next_edge(tmp_path):
+    points = [[0, 0], [2, 0], [2.1, 0.35], [1, 0.1], [0, 1], [1, 0], [2.05, 0.175], [1.05, 0.175], [1.5, 0.075]]
+    points += [[0.5, 0.075], [1.05, 0.675], [0, 0.5]]
+    cells = [[0, 1, 2, 5, 6, 7], [0, 1, 3, 5, 8, 9], [0, 2, 4, 7, 10, 11]]
+    found = describe(read_mesh(write_gmsh(tmp_path, points, ("a", "triangle6", cells))))
+    assert found["measure"] == pytest.approx(0.35 + 1.05 - 0.4 / 3)

@@ -1,5 +1,7 @@
 """A damaged file gives a clear error, or a mesh that passed every check, and prints nothing."""
 
+import shutil
+
 import meshio
 import numpy as np
 import pytest
@@ -11,16 +13,21 @@ from pfem.mesh.read import read_mesh
 
 SAVED = """control_binary41.msh partitioned41.msh version40.msh two_groups22.msh hybrid_serendipity.msh gmsh_binary.vtk
     gmsh_export.inp elset_shift.inp tet10.bdf hex27.med hex27_sidesets.e rectangle.vol cylinder_tet10.vol.gz"""
+SYNTAX = """shell_edge_s3.inp gen_abbreviated.inp extra_fields.inp network_element.inp nodeset_two_faces_quad8.inp
+    include_twice.inp two_cell_tag_grids.xdmf xdmf_sets.xdmf hyperslab.xdmf ogs_slab.xdmf tri_quad_3d_coords.e
+    cplstn4.bdf valid_quad9_split.msh ghost_cells.vtu string_field.vtk uchar_scalars.vtk medit_ordering.mesh"""
 WRITTEN = "a.vtu a.xdmf a.mesh a.meshb a.vtk"
 # These formats have no closing mark, or end in lists that a mesh can do without.
 OPEN_ENDED = (".inp", ".bdf", ".vtk", ".mesh")
 
 
-@pytest.fixture(params=SAVED.split() + WRITTEN.split())
+@pytest.fixture(params=SAVED.split() + SYNTAX.split() + WRITTEN.split())
 def sound(request, tmp_path, capfd):
     path = tmp_path / request.param
     if request.param in SAVED.split():
         path.write_bytes((MESHES / request.param).read_bytes())
+    elif request.param in SYNTAX.split():
+        shutil.copytree(MESHES / "syntax", tmp_path, dirs_exist_ok=True)
     else:
         points, cells = grid("tet", [(0, 1)] * 3, [1, 1, 2])
         options = {".vtk": {"binary": False}, ".xdmf": {"data_format": "XML"}}.get(path.suffix, {})

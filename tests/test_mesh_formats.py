@@ -1,5 +1,6 @@
 """Each format gives the cells, shape and groups that its writer meant."""
 
+import shutil
 import subprocess
 import sys
 
@@ -298,3 +299,132 @@ def test_reading_gmsh_imports_no_slow_library():
 read_mesh(pathlib.Path({str(MESHES / "tet10_41.msh")!r}))
 print([name for name in ("h5py", "netCDF4") if name in sys.modules])"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+SYNTAX = MESHES / "syntax"
+
+
+@pytest.mark.parametrize(
+    ("name", "measure", "regions", "boundaries", "note"),
+    [
+        ("shell_edge_s3.inp", 4, {"PLATE": 4}, {"NALL": 10, "BOTTOM": 4, "RIGHT": 1}, ""),
+        ("shell_edge_s6.inp", 4, {"PLATE": 4}, {"NALL": 10, "LEFT": 1}, ""),
+        ("nodeset_two_faces_quad8.inp", 1, {"WALL": 1}, {"FACES": 2}, ""),
+        ("gen_abbreviated.inp", 5, {"FOAM": 4}, {"BOTTOM": 5}, ""),
+        ("blanks_in_keyword.inp", 4, {"PLATE": 4, "A": 2, "B": 2, "STEEL": 2}, {"NALL": 10}, ""),
+        ("surface_same_name_wrong.inp", 4, {"PLATE": 4}, {"NALL": 10, "COLD": 1, "TOP": 2, "HOT": 1}, ""),
+        ("extra_fields.inp", 4, {"PLATE": 4}, {"NALL": 10}, ""),
+        ("network_element.inp", 4, {"PLATE": 4}, {"NALL": 10}, "type D are left out"),
+        ("include_nested.inp", 4, {"PLATE": 4}, {"NALL": 10}, ""),
+        ("include_twice.inp", 4, {"PLATE": 4}, {"NALL": 10}, "*STEP, *HEAT TRANSFER, *NODE FILE"),
+        ("two_cell_tag_grids.xdmf", 4, {"materials.1": 1, "2": 3, "0": 1, "heated.1": 3}, {}, ""),
+        ("xdmf_sets.xdmf", 4, {"foam": 3}, {}, ""),
+        ("ogs_slab.xdmf", 4, {}, {}, ""),
+        ("hyperslab.xdmf", 4, {"1": 1, "2": 3}, {}, ""),
+        ("tri_quad_3d_coords.e", 5, {"1": 2, "2": 3}, {"1": 1, "2": 1}, "were split"),
+        ("no_enddata.bdf", 4, {"1": 4}, {}, "cut short"),
+        ("cplstn4.bdf", 4, {"1": 4}, {}, ""),
+        ("valid_quad9_split.msh", 109 / 60, {"1": 109 / 60}, {}, "were split"),
+        ("ghost_cells.vtu", 4, {}, {}, "vtkGhostType"),
+        ("string_field.vtk", 4, {"1": 1, "2": 3}, {}, ""),
+        ("uchar_scalars.vtk", 4, {"1": 1, "2": 3}, {}, "not from flag"),
+        ("medit_ordering.mesh", 0.5, {"1": 0.5}, {}, ""),
+    ],
+)
+def test_the_syntax_rules_of_each_format(name, measure, regions, boundaries, note):
+    found = described(SYNTAX / name)
+    assert found["measure"] == pytest.approx(measure)
+    assert found["regions"] == pytest.approx(regions) and found["boundaries"] == pytest.approx(boundaries)
+    assert note in " ".join(found["notes"]) if note else not found["notes"]
+
+
+def changed(folder, name, old="", new="", more="", encoding="utf-8"):
+    """A copy of one of the files above, with one text replaced and another added."""
+    shutil.copytree(SYNTAX, folder, dirs_exist_ok=True)
+    text = (SYNTAX / name).read_text()
+    assert old in text
+    (folder / name).write_text(text.replace(old, new) + more, encoding=encoding)
+    return folder / name
+
+
+@pytest.mark.parametrize(
+    ("kind", "label", "y"), [("S4", "S3", 0), ("S4R", "E1", 0), ("DS4", "S5", 1), ("CPS4", "S1", 0), ("CPS4", "S3", 1)]
+)
+def test_shells_and_plane_elements_number_their_edges_differently(kind, label, y, tmp_path):
+    mesh = read_mesh(changed(tmp_path, "extra_fields.inp", "CPS4", kind, f"*Surf, na=A, ty=elem\n2,{label}\n"))
+    assert side_centres(mesh, mesh.boundaries["A"]) == pytest.approx(np.array([[3, y]]))
+
+
+@pytest.mark.parametrize(
+    "lines", ["*Els, elset = my set,\n generate\n2, 2\n", "* EL SET, EL=my set\n2\n", '*ELSET, ELSET="my set"\n2,\n']
+)
+def test_ways_to_write_an_abaqus_keyword(lines, tmp_path):
+    assert described(changed(tmp_path, "extra_fields.inp", more=lines))["regions"]["my set"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("*TIE, NAME=T\nA, B\n", "*TIE"),
+        ("*ELSET, ELSET=LOST\n1, 77\n", "does not hold: LOST"),
+        ("*SURFACE, NAME=FREE\nPLATE\n", "'FREE'"),
+        ("*ELSET, ELSET=A\n1\n*SOLID SECTION, ELSET=A, MATERIAL=Plate\n", "other sets, are left out: Plate"),
+        ("*NODE\n9, 9, 9\n*ELEMENT, TYPE=B21\n9, 6, 9\n", "1 line"),
+        ("*NODE\n7, 5, 0\n8, 5, 1\n9, 6, 0\n10, 6, 1\n", "4 of the file's 10 nodes"),
+    ],
+)
+def test_what_an_abaqus_file_loses_is_named(lines, words, tmp_path):
+    assert words in " ".join(described(changed(tmp_path, "extra_fields.inp", more=lines))["notes"])
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("extra_fields.inp", "1,1,2,5,4,0", "1,1,2", "does not have 4 nodes"),
+        ("include_nested.inp", "sub/all.inc", "include_nested.inp", "includes itself"),
+        ("gmsh_format1.msh", "", "", "format 1"),
+        ("medit_ordering.mesh", "0 1 1", "1 1 0", "each node"),
+        ("xdmf_sets.xdmf", ">1<", ">-1<", "the set 'foam'"),
+    ],
+)
+def test_broken_syntax_is_refused_with_its_cause(name, old, new, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        read_mesh(changed(tmp_path, name, old, new))
+
+
+def test_a_name_in_a_code_page_is_refused_and_a_comment_is_not(tmp_path):
+    assert described(changed(tmp_path, "extra_fields.inp", more="** Béton\n", encoding="cp1252"))["measure"] == 4
+    inp = changed(tmp_path, "extra_fields.inp", "PLATE", "Béton", encoding="cp1252")
+    msh = write_gmsh(tmp_path, [[0, 0], [1, 0], [0, 1]], ("Béton", "triangle", [[0, 1, 2]]))
+    msh.write_text(msh.read_text(encoding="utf-8"), encoding="cp1252")
+    for path in (inp, msh):
+        with pytest.raises(InputError, match=r"'B\\xe9ton' is not UTF-8.*Windows-1252"):
+            read_mesh(path)
+
+
+def test_a_medit_ordering_table_moves_the_nodes(tmp_path):
+    path = changed(tmp_path, "medit_ordering.mesh", "1 1 0\n0 1 1\n1 0 1", "0 1 1\n1 0 1\n1 1 0")
+    path.write_text(path.read_text().replace("4 5 6 1", "5 6 4 1"))
+    assert described(path)["measure"] == pytest.approx(0.5) and not described(path)["curved"]
+
+
+def test_a_node_set_takes_no_half_of_a_split_face(tmp_path):
+    nodes = "".join(f"{i}, {x}, {y}, {z}\n" for i, (x, y, z) in enumerate(WEDGE, 1))
+    (tmp_path / "a.inp").write_text(f"*NODE\n{nodes}*ELEMENT, TYPE=C3D6\n1,1,2,3,4,5,6\n*NSET, NSET=A\n1,2,3,5\n")
+    assert described(tmp_path / "a.inp")["boundaries"] == pytest.approx({"A": 6})
+
+
+@pytest.mark.parametrize("file_type", [1, 2])
+def test_strings_bits_and_bytes_written_by_vtk(file_type, tmp_path):
+    found, measure = vtk_grid(9)
+    found.GetCellData().RemoveArray("MaterialIDs")
+    for array, values in ((vtk.vtkStringArray(), ["a b", "", "c" * 70, "d" * 20_000]), (vtk.vtkBitArray(), [1] * 11)):
+        array.SetName(array.GetClassName())
+        for value in values:
+            array.InsertNextValue(value)
+        found.GetFieldData().AddArray(array)
+    tags = numpy_to_vtk(np.array([201], dtype=np.uint8), deep=True)
+    tags.SetName("region")
+    found.GetCellData().SetScalars(tags)
+    path = vtk_write(vtk.vtkUnstructuredGridWriter(), found, tmp_path / "a.vtk", FileType=file_type)
+    assert described(path)["regions"] == pytest.approx({"201": measure})

@@ -8,6 +8,7 @@ from pfem.fem.groups import find_either, off_axis
 from pfem.fem.model import Model
 from pfem.fem.space import Space
 from pfem.fem.surface import Surface
+from pfem.mesh.gaps import check_gaps
 from pfem.mesh.geometry import Chart, chunks
 from pfem.mesh.quadrature import cell_rule
 
@@ -28,6 +29,11 @@ def check_model(model: Model, space: Space) -> None:
             values = coefficient.at(Chart(mesh, cells, local))
             if coefficient is model.reaction:
                 anchored[mesh.cells[cells[values.any(axis=0)], 0]] = True
+    if model.case.mesh.file and space.pieces[0] > 1:
+        try:
+            check_gaps(mesh, space.pieces[1], model.insulated, model.case.mesh.refine)
+        except InputError as error:
+            raise InputError(f"mesh.file: {error}") from None
     _check_anchors(model, space, anchored[: len(mesh.points)])
 
 

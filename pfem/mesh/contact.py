@@ -15,7 +15,8 @@ from pfem.mesh.pieces import connect, piece_labels
 from pfem.mesh.skin import Skin, dot
 from pfem.mesh.topology import number_keys, pair_keys
 
-_FUSE = (
+FACING = -0.8  # the cosine between normals, below which two patches face each other; facets of a curve differ a little
+FUSE = (
     "Fuse the parts and mesh again (in Gmsh, BooleanFragments or Coherence; in Salome, a Partition; in Abaqus, merge "
     "the instances of the assembly)."
 )
@@ -25,7 +26,7 @@ _HANGING = "it has hanging nodes: cells meet without sharing whole facets"
 _CONFORM = "Export a conforming mesh, with transition cells between coarse and fine or between hexes and tets."
 
 
-def _refusal(mesh: Mesh, cause: str, point: ndarray, cells: ndarray, cure: str = _FUSE) -> InputError:
+def _refusal(mesh: Mesh, cause: str, point: ndarray, cells: ndarray, cure: str = FUSE) -> InputError:
     return InputError(f"{cause} near {mesh.place(point)}{regions_of(mesh, cells)}. {cure}")
 
 
@@ -73,9 +74,9 @@ class _Pairs:
         a, b = (own[self.cells[a] != self.cells[b]] for own in (a, b))
         self.a, self.b = a, b = np.append(a, b), np.append(b, a)
         self.slack = np.minimum(skin.slack[a], skin.slack[b])
-        self.facing = dot(skin.normals[:, a], skin.normals[:, b]) < -0.8
+        self.facing = dot(skin.normals[:, a], skin.normals[:, b]) < FACING
 
-    def _refuse(self, cause: str, pairs: ndarray, points: ndarray, cure: str = _FUSE) -> None:
+    def _refuse(self, cause: str, pairs: ndarray, points: ndarray, cure: str = FUSE) -> None:
         if pairs.size:
             cells = self.cells[np.append(self.a[pairs], self.b[pairs])]
             raise _refusal(self.mesh, cause, points[:, 0], cells, cure)
@@ -133,7 +134,7 @@ class _Pairs:
         sides = mesh.outer[skin.owners[[a, b]]]
         matching = np.linalg.norm(centres - skin.centres[:, b], axis=0) <= self.slack[pairs]
         loose = _unfused(mesh, sides, matching)
-        cure = f"{_FUSE} If a slit is meant there, put its faces in a group."
+        cure = f"{FUSE} If a slit is meant there, put its faces in a group."
         self._refuse(_TOUCH, pairs[loose], centres[:, loose], cure)
         sides = np.unique(sides)
         size = f"{('length', 'area')[mesh.dim - 2]} {side_measures(mesh, sides).sum() / 2:.4g}"

@@ -1,6 +1,7 @@
 """What a mesh file holds, before anything is checked: points, blocks of cells of any dimension, and groups."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy import ndarray
@@ -10,7 +11,8 @@ from pfem.mesh.mesh import MAX_CELLS
 from pfem.mesh.shapes import SHAPES, Shape
 
 DAMAGED = "The file is damaged or was cut short; export or copy it again."
-
+FACET_SHAPES = {1: "vertex", 2: "line", 3: "triangle", 4: "quad"}  # by the number of vertices
+_NAMES_IN_A_NOTE = 24
 
 # Exodus and Nastran list the upright edges before those of the top.
 UPRIGHTS_FIRST = {
@@ -22,6 +24,13 @@ UPRIGHTS_FIRST = {
 def check_size(count: int) -> None:
     if count > MAX_CELLS:
         raise InputError(f"it has {count:,} cells, and the limit is {MAX_CELLS:,}. Export a coarser mesh.")
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a note, each once."""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMES_IN_A_NOTE
+    return ", ".join(distinct[:_NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")
 
 
 def unread_cells(what: str) -> InputError:
@@ -66,8 +75,8 @@ class Contents:
     def n_cells(self) -> int:
         return self.blocks[-1].start + len(self.blocks[-1].nodes) if self.blocks else 0
 
-    def add_cells(self, shape_name: str, nodes: ndarray, listed: str | None = None) -> ndarray:
-        """Add cells with nodes as `listed` (see `Shape.places`) or else in VTK's order, and return their numbers."""
+    def add_cells(self, shape_name: str, nodes: ndarray, order: str | None = None) -> ndarray:
+        """Add cells with nodes in this `order` (see `Shape.places`) or else in VTK's, and return their numbers."""
         if (shape_name, nodes.shape[1]) == ("triangle", 7):
             nodes = nodes[:, :6]  # a node at the centre does not change the outline
         shape, start, count = SHAPES[shape_name], self.n_cells, nodes.shape[1]
@@ -76,7 +85,7 @@ class Contents:
         if nodes.size:
             if nodes.min() < 0 or nodes.max() >= len(self.points):
                 raise InputError(f"a cell uses a node that the file does not hold. {DAMAGED}")
-            places = shape.places(listed)[:count] if listed else []
+            places = shape.places(order)[:count] if order else []
             ordered = nodes if places == sorted(places) else nodes[:, places]
             self.blocks.append(Block(shape, ordered.astype(np.int32, copy=False), start))
         return np.arange(start, start + len(nodes))
@@ -92,8 +101,23 @@ class Contents:
                 raise InputError(f"a surface names face {face} of a {block.shape.name}, which has none such. {DAMAGED}")
             rows = cells[(homes == home) & (faces == face)] - block.start
             nodes = block.nodes[rows[:, None], list(map(int, table[face - 1]))]
-            added.append(self.add_cells(("vertex", "line", "triangle", "quad")[nodes.shape[1] - 1], nodes))
+            added.append(self.add_cells(FACET_SHAPES[nodes.shape[1]], nodes))
         return np.concatenate(added)
+
+    def remove_cells(self, cells: ndarray) -> None:
+        """The cells that are left are numbered afresh."""
+        kept = np.ones(self.n_cells, dtype=bool)
+        kept[cells] = False
+        numbers, blocks, self.blocks = np.cumsum(kept) - 1, self.blocks, []
+        for block in blocks:
+            self.add_cells(block.shape.name, block.nodes[kept[block.start : block.start + len(block.nodes)]])
+        groups = [replace(group, members=numbers[group.members[kept[group.members]]]) for group in self.cell_sets]
+        self.cell_sets = [group for group in groups if group.members.size]
+
+    def leave_out(self, what: str, names: Iterable[str]) -> None:
+        """Name, in a note, the things of one kind that the file holds and the mesh will not."""
+        if text := listed(names):
+            self.notes.append(f"These {what} are left out: {text}.")
 
     def add_tags(self, cells: ndarray, tags: ndarray, names: dict[int, str] | None = None) -> None:
         """Make a group of the cells that have each tag."""

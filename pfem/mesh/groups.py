@@ -8,12 +8,14 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import Contents, Group
+from pfem.mesh.contents import FACET_SHAPES, Block, Contents, Group, listed
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.mixed import has_repeats
 from pfem.mesh.shapes import SHAPES
 from pfem.mesh.simplices import triangulate
 from pfem.mesh.topology import entity_keys, number_keys
+
+_MOST_FACET_NODES = 8  # the vertices and midside nodes of a quad
 
 
 @dataclass(eq=False)
@@ -73,11 +75,11 @@ class Spread:
         return _distinct(self.pairs(items)[1])
 
 
-def _facet_rows(contents: Contents, mesh: Mesh, vertex_of: ndarray) -> tuple[ndarray, ndarray]:
+def _facet_rows(blocks: list[Block], mesh: Mesh, vertex_of: ndarray) -> tuple[ndarray, ndarray]:
     """The file's cells of one dimension less, cut as the mesh's facets are: their numbers and their vertices."""
     width, start = len(mesh.kind.facets[0]), 0
     numbers, rows = [np.empty(0, dtype=int)], [np.empty((0, width), dtype=np.int32)]
-    for block in contents.blocks:
+    for block in blocks:
         if block.shape.dim == mesh.dim - 1:
             own, vertices = np.arange(len(block.nodes)), block.vertices
             if block.shape.size > width:
@@ -101,7 +103,7 @@ def sides_among(mesh: Mesh, marked: ndarray) -> ndarray:
 
 def boundaries_of(contents: Contents, mesh: Mesh, vertex_of: ndarray, notes: list[str]) -> Named:
     named = sets_of_dimension(contents, mesh.dim - 1)
-    numbers, rows = _facet_rows(contents, mesh, vertex_of)
+    numbers, rows = _facet_rows(contents.blocks, mesh, vertex_of)
     marked = np.zeros(len(mesh.points) + 1, dtype=bool)  # the last stands for nodes that are no vertex
     marked[rows] = True
     sides = sides_among(mesh, marked)
@@ -117,9 +119,11 @@ def boundaries_of(contents: Contents, mesh: Mesh, vertex_of: ndarray, notes: lis
         if lost.size:
             del named.members[name]
             notes.append(f"The facets of group '{name}' are not sides of cells, so it is not a boundary.")
-    idle = [group.label for group in contents.node_sets if not _add_node_set(group, mesh, vertex_of, named)]
-    if idle:
-        notes.append(f"These node sets hold no whole outer facet and are left out: {_listed(idle)}.")
+    if contents.node_sets:
+        outer = _outer_facet_nodes(contents, mesh, vertex_of)
+        idle = [group.label for group in contents.node_sets if not _add_node_set(group, mesh, vertex_of, outer, named)]
+        if idle:
+            notes.append(f"These node sets hold no whole outer facet and are left out: {listed(idle)}.")
     named.aliases = {number: name for number, name in named.aliases.items() if name in named.members}
     return named
 
@@ -134,13 +138,38 @@ def _partly_stray(name: str, mesh: Mesh, rows: ndarray) -> str:
     )
 
 
-def _add_node_set(group: Group, mesh: Mesh, vertex_of: ndarray, named: Named) -> bool:
+def _outer_facet_nodes(contents: Contents, mesh: Mesh, vertex_of: ndarray) -> tuple[ndarray, ndarray]:
+    """The outer sides, and for each the vertices and midside nodes of the file's facet that it is, or is half of."""
+    outer = mesh.side_vertices(mesh.outer)
+    on_surface = np.zeros(len(mesh.points) + 1, dtype=bool)
+    on_surface[outer] = True
+    on_surface = on_surface[vertex_of]
+    facets, nodes = [], []
+    for block in contents.blocks:
+        if block.shape.dim == mesh.dim:
+            at, supports = on_surface[block.vertices], block.shape.supports[: block.nodes.shape[1]]
+            for facet in block.shape.facets:
+                rows = block.nodes[at[:, facet].all(axis=1)]
+                places = [i for i, ends in enumerate(supports) if len(ends) <= 2 and set(ends) <= set(facet)]
+                facets.append(Block(SHAPES[FACET_SHAPES[len(facet)]], rows[:, facet], 0))
+                nodes.append(rows[:, np.resize(places, _MOST_FACET_NODES)])
+    numbers, rows = _facet_rows(facets, mesh, vertex_of)
+    keys = entity_keys(np.concatenate([rows, outer]) + 1)
+    found, sides = Spread(keys[len(rows) :], mesh.outer).pairs(keys[: len(rows)])
+    return sides, np.concatenate(nodes)[numbers[found]]
+
+
+def _add_node_set(group: Group, mesh: Mesh, vertex_of: ndarray, outer: tuple[ndarray, ndarray], named: Named) -> bool:
     marked = np.zeros(len(mesh.points) + 1, dtype=bool)
     marked[vertex_of[group.members]] = True
     name = group.label
     if name in mesh.regions and marked[mesh.cells[mesh.regions[name]]].all():
         return True  # only the nodes of the region of that name
-    sides = mesh.outer[marked[mesh.side_vertices(mesh.outer)].all(axis=1)]
+    in_set = np.zeros(len(vertex_of), dtype=bool)
+    in_set[group.members] = True
+    if (vertex_of[group.members] >= 0).all():  # a set that was made before the midside nodes were
+        in_set[vertex_of < 0] = True
+    sides = _distinct(outer[0][in_set[outer[1]].all(axis=1)])
     if name in named.members or name in named.aliases:
         facets = named.members.get(named.aliases.get(name, name), sides[:0])
         if np.array_equal(np.unique(mesh.side_vertices(facets)), np.flatnonzero(marked[:-1])):
@@ -159,8 +188,14 @@ def unused_groups_note(contents: Contents, dim: int) -> list[str]:
     for group in contents.cell_sets:
         useful[group.label] += bool((dims[group.members] >= dim - 1).any())
     idle = [name for name, count in useful.items() if not count]
-    return [f"These groups hold neither cells nor facets and are left out: {_listed(idle)}."] if idle else []
+    return [f"These groups hold neither cells nor facets and are left out: {listed(idle)}."] if idle else []
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+def stray_cells_note(contents: Contents, dim: int, is_used: ndarray) -> list[str]:
+    """Beams, shells and the like that reach outside the model, whose nodes are those that `is_used` marks."""
+    counts: Counter[str] = Counter()
+    for block in contents.blocks:
+        if 0 < block.shape.dim < dim:
+            counts[block.shape.name] += int(np.count_nonzero(~is_used[block.vertices].all(axis=1)))
+    strays = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    return [f"Cells of a lower dimension that reach outside the {dim}D model are left out: {strays}."] if strays else []

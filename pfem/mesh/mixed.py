@@ -10,6 +10,10 @@ from pfem.mesh.contents import Block, check_size
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.simplices import triangulate
 
+# The nodes of the two second-order triangles, for a cut from vertex 0 and for one from vertex 1.
+_HALVES_OF_A_QUAD = np.array([[[0, 1, 2, 4, 5, 8], [0, 2, 3, 8, 6, 7]], [[1, 2, 3, 5, 6, 8], [1, 3, 0, 8, 7, 4]]])
+_NEARLY_TANGLED = 0.1  # the least Jacobian over the mean; it is only sampled, so a margin is kept
+
 
 def has_repeats(vertices: ndarray) -> ndarray:
     repeats = np.zeros(len(vertices), dtype=bool)
@@ -82,7 +86,11 @@ def split(
     parts, start = [], 0
     for block in blocks:
         shape = block.shape
-        parents, places = triangulate(block.vertices, shape.facets)
+        curved, corners = _bulges(block, points, rounding), points[block.vertices]
+        ranks = block.vertices
+        if shape.name == "quad" and curved is not None:
+            ranks = _untangling_ranks(block, corners, curved)
+        parents, places = triangulate(ranks, shape.facets)
         if shape.name == kind.name:
             places = np.tile(np.arange(shape.size), (len(parents), 1))
         cells = block.vertices[parents[:, None], places]
@@ -93,7 +101,6 @@ def split(
         # Each edge of a simplex joins two vertices of its cell, so its middle is one of these few points.
         middles = (shape.nodes[: shape.size, None] + shape.nodes[: shape.size]) / 2
         linear, quadratic = shape.weights(shape.size, middles), shape.weights(len(shape.supports), middles)
-        curved, corners = _bulges(block, points, rounding), points[block.vertices]
         bulges, warps = np.zeros((2, len(cells), len(ends), kind.dim))
         for edge, (a, b) in enumerate(ends):
             pair = _nearest_places(block, parents, places[:, a], places[:, b])
@@ -109,6 +116,24 @@ def split(
         bulges += _warps_of_walls(mesh, bulges, warps, materials[parents], rounding)
     bulges[np.linalg.norm(bulges, axis=2) < 1e-6 * rounding] = 0
     return _curve(mesh, np.concatenate([np.zeros((*cells.shape, kind.dim)), bulges], axis=1)), parents
+
+
+def _untangling_ranks(block: Block, corners: ndarray, bulges: ndarray) -> ndarray:
+    """The vertex numbers of curved quads, changed so that each is cut along the diagonal that distorts it less."""
+    triangle = SIMPLICES[2]
+    slopes, straight = triangle.shape_gradients(2, triangle.nodes(4)), triangle.shape(1, triangle.nodes(2))
+    margins = []
+    for halves in _HALVES_OF_A_QUAD:
+        nodes = straight @ corners[:, halves[:, :3]] + bulges[:, halves]
+        along, across = (slope @ nodes for slope in slopes)
+        areas = (along[..., 0] * across[..., 1] - along[..., 1] * across[..., 0]).reshape(len(nodes), -1)
+        margins.append((areas / areas.mean(axis=1, keepdims=True)).min(axis=1))
+    usual, cells = block.vertices.argmin(axis=1) % 2, np.arange(len(corners))
+    kept, other = np.array(margins)[[usual, 1 - usual], cells]
+    turned = (kept < _NEARLY_TANGLED) & (other > kept) & ~has_repeats(block.vertices)
+    ranks = block.vertices.copy()
+    ranks[turned, 1 - usual[turned]] = -1
+    return ranks
 
 
 def _nearest_places(block: Block, cells: ndarray, a: ndarray, b: ndarray) -> tuple[ndarray, ndarray]:

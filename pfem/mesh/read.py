@@ -12,7 +12,15 @@ from pfem.mesh.checks import check_cells
 from pfem.mesh.contact import check_contact
 from pfem.mesh.contents import DAMAGED, Contents, check_size
 from pfem.mesh.coordinates import flatten, rounding_of
-from pfem.mesh.groups import Spread, boundaries_of, materials_of, sets_of_dimension, unused_groups_note
+from pfem.mesh.ears import without_folded_ears
+from pfem.mesh.groups import (
+    Spread,
+    boundaries_of,
+    materials_of,
+    sets_of_dimension,
+    stray_cells_note,
+    unused_groups_note,
+)
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.mixed import join, needs_splitting, split
 from pfem.mesh.ordering import in_space_order
@@ -37,7 +45,21 @@ def read_mesh(path: Path, scale: float = 1.0) -> Mesh:
         with np.errstate(all="ignore"):
             return _build(_load(path), scale)
     except InputError as error:
-        raise InputError(f"{path.name}: {error}") from error
+        raise InputError(f"{path.name}: {_printable(str(error))}") from error
+
+
+def _printable(text: str) -> str:
+    """Bytes of the file that are not UTF-8 are shown as \\xe9."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _check_names(contents: Contents) -> None:
+    for group in (*contents.cell_sets, *contents.node_sets):
+        if _printable(group.name) != group.name:
+            raise InputError(
+                f"the name '{group.name}' is not UTF-8 text. It was saved in Windows-1252 or another code page, and "
+                "the file does not say which. Save the file as UTF-8, or rename the group in plain ASCII letters."
+            )
 
 
 def _load(path: Path) -> Contents:
@@ -62,6 +84,7 @@ def _build(contents: Contents, scale: float) -> Mesh:
     dim = max((block.shape.dim for block in contents.blocks), default=0)
     if not dim:
         raise InputError("it holds no cells. Mesh the model before exporting it, and put its bodies in groups.")
+    _check_names(contents)
     blocks = [block for block in contents.blocks if block.shape.dim == dim]
     count = sum(len(block.nodes) for block in blocks)
     check_size(count)
@@ -99,10 +122,13 @@ def _build(contents: Contents, scale: float) -> Mesh:
     mesh, numbers = in_space_order(mesh)
     vertex_of = np.where(is_vertex, numbers[vertex_of], -1)
 
+    mesh, mended = without_folded_ears(mesh)
+    notes += mended
     check_cells(mesh)
     boundaries = boundaries_of(contents, mesh, vertex_of, notes)
-    notes += unused_groups_note(contents, dim)
+    notes += unused_groups_note(contents, dim) + stray_cells_note(contents, dim, is_node | is_vertex)
     mesh = mesh.with_groups(mesh.regions, boundaries.members)
     notes += check_contact(mesh, rounding)
-    vars(mesh).update(boundary_aliases=boundaries.aliases, notes=tuple(notes))  # `replace` would drop the topology
+    # `replace` would drop the topology.
+    vars(mesh).update(boundary_aliases=boundaries.aliases, notes=tuple(map(_printable, notes)))
     return mesh

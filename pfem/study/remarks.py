@@ -7,6 +7,8 @@ from pfem.study.result import Result
 
 def model_notes(model: Model, space: Space) -> list[str]:
     case, notes = model.case, list(model.mesh.notes)
+    if (pieces := space.pieces[0]) > 1:
+        notes.append(f"The mesh has {pieces:,} separate pieces, and nothing flows between them.")
     if case.solver.error_model == "conditioned":
         notes.append(
             "The bars are those of the conditioned prior. They do not measure the error, and leave out the mesh's."

@@ -10,6 +10,8 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, UPRIGHTS_FIRST, Contents, Group, unread_cells
 from pfem.mesh.formats.hdf5 import MOST_COMPRESSION
+from pfem.mesh.formats.text import decode
+from pfem.mesh.topology import entity_keys
 
 _SHAPES = {
     **dict.fromkeys(("SPH", "CIR", "POI", "NOD"), "vertex"),
@@ -26,6 +28,7 @@ _SIDES = {
     "wedge": "0143 1254 0352 021 345",
     "pyramid": "014 124 234 304 0321",
 }
+_OTHER_SETS = (("els", "elem_els", "element sets"), ("fs", "face_fs", "face sets"), ("es", "edge_es", "edge sets"))
 
 
 class _File:
@@ -52,7 +55,7 @@ class _File:
         names = self.array(f"{prefix}_names") if f"{prefix}_names" in self.variables else np.zeros((len(ids), 1), "S1")
         for place, (number, letters) in enumerate(zip(ids, names, strict=True), start=1):
             if f"{variable}{place}" in self.variables:
-                yield place, letters.tobytes().partition(b"\0")[0].decode(errors="replace").strip(), number
+                yield place, decode(letters.tobytes().partition(b"\0")[0]).strip(), number
 
     def places(self, name: str, count: int) -> ndarray:
         places = self.array(name).astype(np.int64) - 1
@@ -70,23 +73,24 @@ def read(path: Path) -> Contents:
         contents = Contents(np.transpose(axes or file.array("coord")))
         side_sets = list(file.sets("ss", "elem_ss"))
         sides = [file.array(f"side_ss{place}").astype(int) for place, _, _ in side_sets]
-        shells = _add_blocks(file, contents, np.concatenate([np.empty(0, dtype=int), *sides]))
-        for (place, name, number), own in zip(side_sets, sides, strict=True):
-            cells = file.places(f"elem_ss{place}", len(shells))
+        declared = _add_blocks(file, contents)
+        elements = [file.places(f"elem_ss{place}", contents.n_cells) for place, _, _ in side_sets]
+        shells = _shells(contents, declared, *(np.concatenate([np.empty(0, int), *a]) for a in (elements, sides)))
+        for (_, name, number), cells, own in zip(side_sets, elements, sides, strict=True):
             # The first two sides of a shell are the shell itself, and its edges follow.
             whole = shells[cells] & (own <= 2)
             faces = contents.add_faces(cells[~whole], (own - 2 * shells[cells])[~whole], _SIDES)
             contents.cell_sets.append(Group(np.append(cells[whole], faces), name, number))
         for place, name, number in file.sets("ns", "node_ns"):
             contents.node_sets.append(Group(file.places(f"node_ns{place}", len(contents.points)), name, number))
+        for prefix, variable, what in _OTHER_SETS:
+            contents.leave_out(what, (name or str(number) for _, name, number in file.sets(prefix, variable)))
     return contents
 
 
-def _add_blocks(file: _File, contents: Contents, sides: ndarray) -> ndarray:
-    """Returns whether each cell numbers its sides as a shell does."""
-    # A triangle in space is a shell by the standard, but some writers give it the sides 1 to 3.
-    spatial_shells = contents.points.shape[1] == 3 and not (sides.size and sides.min() < 3 and sides.max() <= 3)
-    shells = [np.empty(0, dtype=bool)]
+def _add_blocks(file: _File, contents: Contents) -> list[bool]:
+    """Returns, for each block, whether its type says that it holds shells."""
+    declared = []
     for place, name, number in file.sets("eb", "connect"):
         kind, nodes = str(file.variables[f"connect{place}"].elem_type).upper(), file.array(f"connect{place}") - 1
         if kind[:3] not in _SHAPES:
@@ -95,5 +99,39 @@ def _add_blocks(file: _File, contents: Contents, sides: ndarray) -> ndarray:
         if kind.startswith("SHE"):
             shape = {2: "line", 3: "triangle", 6: "triangle"}.get(nodes.shape[1], shape)
         contents.cell_sets.append(Group(contents.add_cells(shape, nodes, UPRIGHTS_FIRST.get(shape)), name, number))
-        shells.append(np.full(len(nodes), "SHELL" in kind or (shape == "triangle" and spatial_shells)))
-    return np.concatenate(shells)
+        declared += ["SHELL" in kind] * bool(nodes.size)
+    return declared
+
+
+def _shells(contents: Contents, declared: list[bool], cells: ndarray, sides: ndarray) -> ndarray:
+    """Whether each cell numbers its sides as a shell does. `cells` and `sides` are the entries of all side sets.
+
+    By the standard a triangle with three coordinates is a shell, but writers of plane meshes give it the sides 1 to 3.
+    """
+    sizes = [len(block.nodes) for block in contents.blocks]
+    shells = np.repeat(np.array(declared, dtype=bool), sizes)
+    is_triangle, is_quad, is_solid = (
+        np.repeat(np.array([block.shape.name in names for block in contents.blocks], dtype=bool), sizes) & ~shells
+        for names in (("triangle",), ("quad",), ("tet", "hex", "wedge", "pyramid"))
+    )
+    if contents.points.shape[1] < 3:
+        return shells
+    if (sides[is_quad[cells]] > 4).any():
+        return shells | is_triangle | is_quad
+    cells, sides = cells[is_triangle[cells]], sides[is_triangle[cells]]
+    if (sides > 3).any() or is_solid.any() or shells.any():
+        return shells | is_triangle
+    if is_quad.any() or (sides < 3).any() or not sides.size:
+        return shells
+    # Side 3 is a shell's first edge or a plane triangle's last. Side sets lie on the outline, as a rule.
+    triangles = np.concatenate([block.vertices for block in contents.blocks if block.shape.name == "triangle"])
+    _, ids, uses = np.unique(
+        entity_keys(triangles[:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2)), return_inverse=True, return_counts=True
+    )
+    first, _, last = (uses[ids] == 1).reshape(-1, 3)[(np.cumsum(is_triangle) - 1)[cells]].all(axis=0)
+    if first == last:
+        contents.notes.append(
+            "The triangles have three coordinates, so side 3 is taken as their first edge, as for shells. "
+            "If the boundaries are not where they should be, export the mesh in two dimensions."
+        )
+    return shells if last and not first else shells | is_triangle

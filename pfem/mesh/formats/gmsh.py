@@ -10,6 +10,7 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, Contents, Group, Labels, places_by_value, unread_cells
 from pfem.mesh.formats.numbers import Numbers, parse
+from pfem.mesh.formats.text import decode
 from pfem.mesh.shapes import SHAPES
 from pfem.mesh.topology import number_keys
 
@@ -30,6 +31,10 @@ _NODE_ORDERS = {
     "wedge": "0 1 2 3 4 5 01 02 03 12 14 25 34 35 45 0134 0235 1245",
     "pyramid": "0 1 2 3 4 01 03 04 12 14 23 24 34 0123",
 }
+_MESH_SECTIONS = (
+    "MeshFormat", "PhysicalNames", "Entities", "PartitionedEntities", "Nodes", "ParametricNodes", "Elements",
+    "GhostElements", "Parametrizations", "Comments",
+)  # fmt: skip
 _SECTION = re.compile(rb"\$(\w+)[ \t\r]*\n")
 _NAME = re.compile(r'^\s*(\d+)\s+(-?\d+)\s+"(.*)"', re.MULTILINE)
 
@@ -43,7 +48,7 @@ def read(path: Path) -> Contents:
     labels, points = _nodes_2(file) if file.version < 4 else _nodes_4(file)
     contents = Contents(points)
     (_elements_2 if file.version < 4 else _elements_4)(file, Labels(labels, "node"), contents, members)
-    listed = bytes(file.sections.get("PhysicalNames", b"")).decode(errors="replace")
+    listed = decode(bytes(file.sections.get("PhysicalNames", b"")))
     names = {(int(dim), abs(int(tag))): name for dim, tag, name in _NAME.findall(listed)}
     if names and contents.blocks and not members and file.version < 4:
         raise InputError(
@@ -52,6 +57,7 @@ def read(path: Path) -> Contents:
         )
     for key in sorted(members.keys() | names.keys()):
         contents.cell_sets.append(Group(np.concatenate(members[key] or [np.empty(0, int)]), names.get(key, ""), key[1]))
+    contents.leave_out("sections", (f"${name}" for name in file.sections if name not in _MESH_SECTIONS))
     return contents
 
 
@@ -61,6 +67,8 @@ class _File:
         position = 0
         while opening := _SECTION.search(data, position):
             name = opening[1].decode()
+            if name in ("NOD", "NOE"):
+                raise InputError("it is in Gmsh's format 1, which is not read. Open it in Gmsh and export it as 4.1.")
             end = data.find(b"$End" + opening[1], opening.end())
             if end < 0:
                 raise InputError(f"it is truncated: it ends inside ${name}. {DAMAGED}")

@@ -10,6 +10,7 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.contents import Contents, Group, places_by_value, unread_cells
 from pfem.mesh.formats.hdf5 import open_hdf5, whole_array
+from pfem.mesh.formats.text import decode
 
 _NODE_COUNTS = {
     "vertex": {"PO1": 1},
@@ -47,6 +48,7 @@ def read(path: Path) -> Contents:
             tags.append(_family_numbers(block, len(cells)))
         contents.cell_sets = _groups(families.get("ELEME", {}), np.concatenate(tags))
         contents.node_sets = _groups(families.get("NOEUD", {}), _family_numbers(step["NOE"], len(contents.points)))
+        contents.leave_out("fields", file.get("CHA", ()))
     return contents
 
 
@@ -59,6 +61,6 @@ def _groups(families: Any, tags: ndarray) -> list[Group]:
     for family in families.values():
         if "GRO" in family:
             for letters in whole_array(family["GRO/NOM"]).reshape(-1, 80):
-                name = letters.astype(np.uint8).tobytes().partition(b"\0")[0].decode(errors="replace").strip()
+                name = decode(letters.astype(np.uint8).tobytes().partition(b"\0")[0]).strip()
                 parts[name].append(members.get(int(family.attrs["NUM"]), np.empty(0, dtype=int)))
     return [Group(np.concatenate(own), name) for name, own in parts.items()]

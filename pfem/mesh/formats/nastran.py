@@ -9,23 +9,24 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, UPRIGHTS_FIRST, Contents, Labels, places_by_value, unread_cells
+from pfem.mesh.contents import UPRIGHTS_FIRST, Contents, Labels, places_by_value, unread_cells
 from pfem.mesh.formats.numbers import parse
 from pfem.mesh.formats.text import read_with_includes
 
 # The shape of each card, and how many of its fields may be nodes.
 _ELEMENTS = {
     **dict.fromkeys(("CROD", "CBAR", "CBEAM", "CTUBE"), ("line", 2)),
-    **dict.fromkeys(("CTRIA3", "CTRIAR"), ("triangle", 3)),
-    **dict.fromkeys(("CTRIA6", "CTRIAX"), ("triangle", 6)),
-    **dict.fromkeys(("CQUAD4", "CQUADR", "CSHEAR"), ("quad", 4)),
+    **dict.fromkeys(("CTRIA3", "CTRIAR", "CPLSTN3", "CPLSTS3", "CTRAX3"), ("triangle", 3)),
+    **dict.fromkeys(("CTRIA6", "CTRIAX", "CPLSTN6", "CPLSTS6", "CTRAX6"), ("triangle", 6)),
+    **dict.fromkeys(("CQUAD4", "CQUADR", "CSHEAR", "CPLSTN4", "CPLSTS4", "CQUADX4"), ("quad", 4)),
     **dict.fromkeys(("CQUAD", "CQUAD9", "CQUADX"), ("quad", 9)),
     **dict.fromkeys(("CPYRAM", "CPYRA"), ("pyramid", 13)),
-    "CQUAD8": ("quad", 8),
+    **dict.fromkeys(("CQUAD8", "CPLSTN8", "CPLSTS8", "CQUADX8"), ("quad", 8)),
     "CTETRA": ("tet", 10),
     "CPENTA": ("wedge", 15),
     "CHEXA": ("hex", 20),
 }
+_AXISYMMETRIC = ("CTRIAX", "CTRAX", "CQUADX")
 _OTHER_CELLS = ("CHEX", "CTETR", "CPENT", "CPYR", "CQUAD", "CTRIA", "CTRAX", "CPLST")
 _INCLUDE = re.compile(r"^INCLUDE[ \t]+['\"]?([^'\"\n]+)['\"]?", re.IGNORECASE | re.MULTILINE)
 _BARE_EXPONENT = re.compile(r"(?<=[\d.])(?=[-+]\d)")  # 1.5-3 is 1.5E-3
@@ -33,9 +34,7 @@ _BARE_EXPONENT = re.compile(r"(?<=[\d.])(?=[-+]\d)")  # 1.5-3 is 1.5E-3
 
 def read(path: Path) -> Contents:
     text = read_with_includes(path, _INCLUDE).upper()
-    bulk, end, _ = re.split(r"BEGIN +BULK.*", text, maxsplit=1)[-1].partition("\nENDDATA")
-    if not end and re.search("BEGIN +BULK", text):
-        raise InputError(f"it is truncated: it has no ENDDATA. {DAMAGED}")
+    bulk, *end = re.split(r"\n[ \t]*ENDDATA", re.split(r"(?m)^[ \t]*BEGIN +BULK.*", text, maxsplit=1)[-1], maxsplit=1)
     cards = defaultdict(list)
     for name, *fields in _cards(bulk):
         cards[name].append(fields)
@@ -57,6 +56,9 @@ def read(path: Path) -> Contents:
                 contents.add_tags(cells, rows[places, 0])
         elif name.startswith(_OTHER_CELLS):
             raise unread_cells(f"{name} elements")
+    if any(name.startswith(_AXISYMMETRIC) for name in cards):
+        contents.notes.append("The elements are axisymmetric: set axisymmetric = true under [mesh].")
+    contents.leave_out("cards", (name for name in cards if name not in (*_ELEMENTS, "GRID", "GRDSET")))
     if not end:
         contents.notes.append("The file has no ENDDATA, so it may have been cut short. Check its extent and measure.")
     return contents

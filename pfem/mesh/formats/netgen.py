@@ -28,7 +28,7 @@ _KEYWORD = re.compile(r"\n[ \t]*([A-Za-z]\w*)[ \t]*(?=\n)")
 
 def read(path: Path) -> Contents:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(
-        path, "rt", encoding="utf-8-sig", errors="replace"
+        path, "rt", encoding="utf-8-sig", errors="surrogateescape"
     ) as file:
         _, *parts = _KEYWORD.split(re.sub(r"\n#.*", "", f"\n{file.read()}\n"))
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
@@ -54,6 +54,8 @@ def read(path: Path) -> Contents:
         elif keyword == "pointelements" and dim == 1 and (lines := _lines(sections, keyword)):
             rows = np.loadtxt(lines, dtype=int, ndmin=2)
             contents.add_tags(contents.add_cells("vertex", rows[:, :1] - 1), rows[:, 1], names.get(0))
+    if int(sections.get("identifications", "0").split()[0]):
+        contents.leave_out("sections", ["identifications (periodic pairs of nodes)"])
     if "curvedelements" in sections:
         contents.notes.append("Netgen's curving is not read. Call SecondOrder() before saving to keep curved walls.")
     return contents

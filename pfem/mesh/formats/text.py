@@ -1,26 +1,43 @@
-"""Text files, and the files that they include."""
+"""Text in mesh files, and the files that they include."""
 
 import re
+from itertools import count
 from pathlib import Path
 
 from pfem.errors import InputError
 
+_MOST_INCLUDES = 10_000  # a few files that each include the next twice would otherwise fill the memory
+
+
+def decode(data: bytes) -> str:
+    """Bytes that are not UTF-8 are kept as surrogates. They do no harm in a comment, and are refused in a name."""
+    return data.decode("utf-8-sig", errors="surrogateescape")
+
 
 def read_text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
+    return path.read_text(encoding="utf-8-sig", errors="surrogateescape")
 
 
-def read_with_includes(path: Path, include: re.Pattern[str], seen: set[Path] | None = None) -> str:
-    """A file's text, with the files that `include` names (as its first group) in place of those lines."""
-    seen = set() if seen is None else seen
-    if path.resolve() in seen:
-        raise InputError(f"it includes {path.name} more than once. Remove the repeated include.")
-    seen.add(path.resolve())
+def read_with_includes(job: Path, include: re.Pattern[str]) -> str:
+    """A file's text, with the files that `include` names (as its first group) in place of those lines.
 
-    def included(line: re.Match[str]) -> str:
-        other = path.parent / line[1].strip().replace("\\", "/")
-        if not other.is_file():
-            raise InputError(f"it includes {line[1].strip()}, which is missing. Copy that file along with it.")
-        return read_with_includes(other, include, seen)
+    A name is looked for in the folder of the job, and then in that of the file that gives it.
+    """
+    counter = count()
 
-    return include.sub(included, read_text(path))
+    def expanded(path: Path, above: tuple[Path, ...]) -> str:
+        if path.resolve() in above:
+            raise InputError(f"{path.name} includes itself, directly or through other files. Remove that include.")
+        if next(counter) > _MOST_INCLUDES:
+            raise InputError(f"it includes more than {_MOST_INCLUDES:,} files. Export it as one file.")
+
+        def included(line: re.Match[str]) -> str:
+            name = line[1].strip()
+            for folder in (job.parent, path.parent):
+                if (other := folder / name.replace("\\", "/")).is_file():
+                    return expanded(other, (*above, path.resolve()))
+            raise InputError(f"it includes {name}, which is missing. Copy that file along with it.")
+
+        return include.sub(included, read_text(path))
+
+    return expanded(job, ())

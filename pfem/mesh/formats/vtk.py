@@ -11,7 +11,8 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, Contents, check_size
 from pfem.mesh.formats.numbers import Numbers, parse
-from pfem.mesh.formats.vtk_cells import POLYGON, add_tag_array, add_vtk_cells
+from pfem.mesh.formats.text import decode
+from pfem.mesh.formats.vtk_cells import POLYGON, add_tag_array, add_vtk_cells, remove_ghosts
 from pfem.mesh.shapes import SHAPES
 
 _TYPES = {
@@ -23,7 +24,7 @@ _TYPES = {
     "float": ">f4",
     "double": ">f8",
 }
-_WIDTHS = {"VECTORS": 3, "NORMALS": 3, "TENSORS": 9, "TENSORS6": 6, "GLOBAL_IDS": 1, "PEDIGREE_IDS": 1}
+_WIDTHS = {"VECTORS": 3, "NORMALS": 3, "TENSORS": 9, "TENSORS6": 6, "GLOBAL_IDS": 1, "PEDIGREE_IDS": 1, "EDGE_FLAGS": 1}
 _POLYDATA_TYPES = {"VERTICES": 1, "LINES": 4, "POLYGONS": POLYGON, "TRIANGLE_STRIPS": 6}
 _AXES = ("X_COORDINATES", "Y_COORDINATES", "Z_COORDINATES")
 _HEADER = re.compile(rb"# vtk DataFile[^\n]*\n[^\n]*\n\s*(ASCII|BINARY)\s+DATASET\s+(\w+)", re.IGNORECASE)
@@ -42,9 +43,16 @@ class _Stream:
         if not line or not line[1].upper().startswith(only.encode()):
             return []
         self._position = line.end()
-        return line[1].decode(errors="replace").split()
+        return decode(line[1]).split()
 
     def array(self, count: int, type_name: str, where: str) -> ndarray:
+        if type_name.lower() in ("string", "utf8_string", "variant"):
+            self._skip_strings(count, self._binary and type_name.lower() != "variant", where)
+            return np.empty(0)
+        if type_name.lower() == "bit":
+            if self._binary:
+                return np.unpackbits(self.array(-(-count // 8), "unsigned_char", where).astype(np.uint8))[:count]
+            type_name = "unsigned_char"
         if type_name.lower() not in _TYPES:
             raise InputError(f"its array {where} has the type '{type_name}', which is not read. Save it without that.")
         dtype = _TYPES[type_name.lower()]
@@ -58,9 +66,31 @@ class _Stream:
             values, self._position = parse(self._data[self._position : end], native, where), end
             if len(values) != count:
                 raise InputError(f"{where} claims {count} numbers but holds {len(values)}. {DAMAGED}")
+        self._skip_metadata()
+        return values.astype(native)
+
+    def colours(self, count: int, where: str) -> ndarray:
+        """Bytes, which a text file gives as shares of 255."""
+        if self._binary:
+            return self.array(count, "unsigned_char", where)
+        return np.round(255 * self.array(count, "float", where)).astype(np.int64)
+
+    def _skip_strings(self, count: int, with_lengths: bool, where: str) -> None:
+        """A string is a line, or follows its length, whose first two bits say if that takes 8, 4, 2 or 1 bytes."""
+        for _ in range(count):
+            if self._position >= len(self._data):
+                raise InputError(f"{where} claims more than it holds. {DAMAGED}")
+            if with_lengths:
+                width = 8 >> (self._data[self._position] >> 6)
+                header = int.from_bytes(self._data[self._position : self._position + width], "big")
+                self._position += width + header % (1 << 8 * width - 2)
+            else:
+                self._position = self._data.find(b"\n", self._position) + 1 or len(self._data)
+        self._skip_metadata()
+
+    def _skip_metadata(self) -> None:
         if metadata := _METADATA.match(self._data, self._position):
             self._position = metadata.end()
-        return values.astype(native)
 
 
 def read(path: Path) -> Contents:
@@ -98,6 +128,7 @@ def read(path: Path) -> Contents:
     else:
         raise InputError(f"it lacks its cells or their types. {DAMAGED}")
     add_tag_array(contents, np.concatenate(cells), arrays["CELL_DATA"])
+    remove_ghosts(contents, np.concatenate(cells), arrays["CELL_DATA"])
     return contents
 
 
@@ -139,13 +170,19 @@ def _attribute(stream: _Stream, words: list[str], count: int) -> dict[str, ndarr
     if keyword == "FIELD":
         arrays = {}
         for _ in range(int(words[2])):
+            if stream.words(only="NULL_ARRAY"):
+                continue
             name, width, length, type_name = stream.words()
             arrays[unquote(name)] = stream.array(int(width) * int(length), type_name, name)
         return arrays
     if keyword == "SCALARS":
         stream.words(only="LOOKUP_TABLE")
         return {unquote(words[1]): stream.array(count * int([*words, "1"][3]), words[2], words[1])}
-    if keyword in _WIDTHS:
+    if keyword == "COLOR_SCALARS":  # how VTK writes any scalars of the type unsigned char
+        return {unquote(words[1]): stream.colours(count * int(words[2]), words[1])}
+    if keyword == "LOOKUP_TABLE":
+        stream.colours(4 * int(words[2]), words[1])
+    elif keyword in _WIDTHS:
         stream.array(count * _WIDTHS[keyword], words[2], words[1])
     elif keyword == "TEXTURE_COORDINATES":
         stream.array(count * int(words[2]), words[3], words[1])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, Contents, places_by_value, unread_cells
+from pfem.mesh.contents import DAMAGED, Contents, listed, places_by_value, unread_cells
 
 _CODES = {
     "vertex": (1,),
@@ -21,6 +21,8 @@ _CODES = {
 _SHAPES = {code: shape for shape, codes in _CODES.items() for code in codes}
 _NODE_ORDERS = {8: "0 1 3 2", 11: "0 1 3 2 4 5 7 6"}  # pixels and voxels
 _POLYLINE, POLYGON, _LAGRANGE_HEX = 4, 7, 72
+# The bits that mark a cell as no part of the model: duplicate, refined and hidden; before VTK 6.3, any.
+GHOST_ARRAYS = {"vtkGhostType": 1 | 8 | 32, "vtkGhostLevels": 255}
 # The arrays that hold groups, in order of preference, with all but letters left out of their names.
 _TAG_NAMES = (
     "gmshphysical cellentityids region regions regionid material materials materialid materialids matid attribute "
@@ -53,8 +55,17 @@ def _order_uprights(points: ndarray, rows: ndarray) -> None:
         rows[:, [18, 19]] = rows[:, [19, 18]]
 
 
-def add_tag_array(contents: Contents, cells: ndarray, arrays: dict[str, ndarray]) -> None:
-    """Make groups from the one array that is meant to hold them."""
+def remove_ghosts(contents: Contents, cells: ndarray, arrays: dict[str, ndarray]) -> None:
+    """Remove the copies that a piece keeps of its neighbours' cells, and cells that are blanked."""
+    for name, bits in GHOST_ARRAYS.items():
+        if name in arrays and (ghosts := cells[arrays[name].astype(np.int64) & bits != 0]).size:
+            contents.remove_cells(ghosts)
+            contents.notes.append(f"Cells that {name} marks as copies or as hidden are left out: {len(ghosts):,}.")
+            return
+
+
+def add_tag_array(contents: Contents, cells: ndarray, arrays: dict[str, ndarray]) -> str:
+    """Make groups from the one array that is meant to hold them, and return its name if there is one."""
     whole = {
         name: values.ravel()
         for name, values in arrays.items()
@@ -68,7 +79,9 @@ def add_tag_array(contents: Contents, cells: ndarray, arrays: dict[str, ndarray]
     if known or sole:
         name = (known or integers)[0]
         contents.add_tags(cells, whole[name].astype(np.int64))
-        if len(integers) > 1:
-            contents.notes.append(f"Groups are taken from the cell array '{name}'.")
-    elif integers:
+        if others := [other for other in (*known, *integers) if other != name]:
+            contents.notes.append(f"Groups are taken from the cell array '{name}', and not from {listed(others)}.")
+        return name
+    if integers:
         contents.notes.append(f"No groups were taken from {', '.join(integers)}. Name the array 'region' to use it.")
+    return ""

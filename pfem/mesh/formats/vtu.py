@@ -13,7 +13,7 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, Contents
 from pfem.mesh.formats.numbers import Numbers, parse
-from pfem.mesh.formats.vtk_cells import add_tag_array, add_vtk_cells
+from pfem.mesh.formats.vtk_cells import GHOST_ARRAYS, add_tag_array, add_vtk_cells, remove_ghosts
 
 _APPENDED = re.compile(rb"<AppendedData([^>]*)>\s*_")
 _NUMERIC = re.compile(r"(U?Int|Float)\d+")
@@ -83,8 +83,13 @@ def read(path: Path) -> Contents:
         nodes, sizes = file.array(lists.get("connectivity"), int(ends[-1])), np.diff(ends, prepend=0)
         own_places, places = np.split(places, [len(own) // 3])
         cells.append(add_vtk_cells(contents, types, ends - sizes, sizes, own_places[nodes]))
+        found = {name: np.zeros(count, dtype=int) for name in GHOST_ARRAYS}  # a piece without ghosts may have none
         for array in piece.findall("CellData/DataArray"):
             if array.get("NumberOfComponents", "1") == "1" and _NUMERIC.fullmatch(array.get("type", "")):
-                arrays.setdefault(array.get("Name", ""), []).append(file.array(array, count))
-    add_tag_array(contents, np.concatenate(cells), {name: np.concatenate(own) for name, own in arrays.items()})
+                found[array.get("Name", "")] = file.array(array, count)
+        for name, values in found.items():
+            arrays.setdefault(name, []).append(values)
+    joined = {name: np.concatenate(parts) for name, parts in arrays.items()}
+    add_tag_array(contents, np.concatenate(cells), joined)
+    remove_ghosts(contents, np.concatenate(cells), joined)
     return contents

@@ -1,6 +1,8 @@
 """XDMF 2 and 3. The first grid is the mesh; later grids on the same points tag its cells or facets, as in FEniCS."""
 
 import re
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -9,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, Contents, unread_cells
+from pfem.mesh.contents import DAMAGED, Contents, Group, unread_cells
 from pfem.mesh.formats.hdf5 import open_hdf5, whole_array
 from pfem.mesh.formats.numbers import parse
 from pfem.mesh.formats.vtk_cells import add_tag_array, add_vtk_cells
@@ -48,29 +50,53 @@ class _File:
         """The items of an element side by side, one row for each."""
         return np.array([self._item(item) for item in parent.findall("DataItem")])
 
-    def _item(self, item: Element) -> ndarray:
+    def _item(self, item: Element, selection: tuple[slice, ...] = ()) -> ndarray:
+        """The numbers of a DataItem, or those of them that a hyperslab selects, as one row."""
         if reference := item.get("Reference"):
             target = ((item.text or "") if reference == "XML" else reference).strip()
             item = self.root.findall(re.sub("^/Xdmf", ".", target))[0]
         text, storage = (item.text or "").strip(), item.get("Format", "XML")
-        if storage == "XML":
+        kind = _kind_of(item)
+        if kind == "hyperslab":
+            slab, source = item.findall("DataItem")
+            values = self._item(source, _slices(self._item(slab)))
+            if "Dimensions" not in item.attrib:
+                return values
+        elif kind != "uniform":
+            raise InputError(f"it has a DataItem of the type '{kind}', which is not read. Save plain arrays.")
+        elif storage == "XML":
             real = item.get("DataType", item.get("NumberType", "Float")) == "Float"
             values = parse(text, float if real else np.int64, "a DataItem")
         elif storage == "HDF":
-            name, _, inside = text.rpartition(":")
+            address, _, slab_text = text.partition("|")  # XDMF 3 may add |start:stride:count:size
+            name, _, inside = address.rpartition(":")
             if not (self._folder / name).is_file():
                 raise InputError(f"its numbers are in {name}, which is missing. Copy that file along with it.")
             with open_hdf5(self._folder / name) as file:
-                values = whole_array(file[inside]).ravel()
+                if selection and not slab_text and len(selection) == file[inside].ndim:
+                    return whole_array(file[inside], selection).ravel()
+                slab_numbers = parse(" ".join(slab_text.split(":")[:3]), np.int64, "a DataItem")
+                values = whole_array(file[inside], _slices(slab_numbers)).ravel()
         else:
             raise InputError(f"its numbers are stored as '{storage}', which is not read. Save them as HDF or XML.")
-        if values.size != np.prod(parse(item.attrib["Dimensions"], np.int64, "Dimensions")):
+        shape = parse(item.attrib["Dimensions"], np.int64, "Dimensions")
+        if values.size != np.prod(shape):
             raise InputError(f"a DataItem does not hold as many numbers as it claims. {DAMAGED}")
-        return values
+        return values.reshape(shape)[selection].ravel()
 
     def points(self, geometry: Element) -> ndarray:
         layout, values = geometry.get("GeometryType", geometry.get("Type", "XYZ")).upper(), self.array(geometry)
         return values.T if "_" in layout else values.reshape(-1, len(layout))
+
+
+def _kind_of(item: Element) -> str:
+    return (item.get("ItemType") or item.get("Type") or "uniform").lower()
+
+
+def _slices(slab: ndarray) -> tuple[slice, ...]:
+    """From the starts, the strides and the counts along each axis."""
+    axes = slab.astype(np.int64).reshape(3, -1).T.tolist()
+    return tuple(slice(start, start + stride * count, stride) for start, stride, count in axes)
 
 
 def read(path: Path) -> Contents:
@@ -82,6 +108,7 @@ def read(path: Path) -> Contents:
     if not grids or geometry is None:
         raise InputError(f"it has no grid with a Topology and a Geometry. {DAMAGED}")
     contents = Contents(file.points(geometry))
+    sources: list[tuple[str, str]] = []  # for each set of cells, the names of its grid and of its tags
     for grid, topology in grids:
         own = grid.find("Geometry")
         if (
@@ -92,9 +119,61 @@ def read(path: Path) -> Contents:
         ):
             raise InputError("it holds several grids with points of their own. Merge them and save one grid.")
         cells = _without_repeats(contents, len(contents.blocks), _add_topology(file, topology, contents))
-        attributes = grid.findall("Attribute[@Center='Cell']")
-        add_tag_array(contents, cells, {each.get("Name", ""): file.array(each) for each in attributes})
+        tags_name = _add_attributes(file, grid, cells, contents)
+        _add_sets(file, grid, cells, contents)
+        sources += [(grid.get("Name", ""), tags_name)] * (len(contents.cell_sets) - len(sources))
+    _tell_apart(contents, sources)
+    subsets = [grid for grid in file.root.iter("Grid") if grid.get("GridType", "").lower() == "subset"]
+    contents.leave_out("subset grids", (grid.get("Name", "one without a name") for grid in subsets))
     return contents
+
+
+def _add_attributes(file: _File, grid: Element, cells: ndarray, contents: Contents) -> str:
+    """Returns the name of the attribute that gave groups, if one did."""
+    arrays, computed = {}, []
+    for attribute in grid.findall("Attribute"):
+        name, centre = attribute.get("Name", ""), attribute.get("Center", "Node").lower()
+        is_stored = all(_kind_of(item) in ("uniform", "hyperslab") for item in attribute.findall("DataItem"))
+        if centre == "cell" and is_stored:
+            arrays[name] = file.array(attribute)
+        elif centre in ("cell", "face", "edge"):
+            computed.append(name)
+    contents.leave_out("attributes", computed)
+    return add_tag_array(contents, cells, arrays)
+
+
+def _add_sets(file: _File, grid: Element, cells: ndarray, contents: Contents) -> None:
+    others = []
+    for number, element in enumerate(grid.findall("Set"), start=1):
+        name, kind = element.get("Name") or f"set{number}", element.get("SetType", element.get("Type", "")).lower()
+        if kind not in ("cell", "node"):
+            others.append(name)
+            continue
+        members = file.array(element).ravel().astype(np.int64)
+        if ((members < 0) | (members >= len(cells if kind == "cell" else contents.points))).any():
+            raise InputError(f"the set '{name}' refers to a {kind} that the file does not hold. {DAMAGED}")
+        if kind == "cell":
+            contents.cell_sets.append(Group(cells[members], name))
+        else:
+            contents.node_sets.append(Group(members, name))
+    contents.leave_out("sets, which hold neither cells nor nodes,", others)
+
+
+def _tell_apart(contents: Contents, sources: list[tuple[str, str]]) -> None:
+    """A tag that several grids give to different cells of one dimension is prefixed by the name of each grid."""
+    dims = np.repeat([block.shape.dim for block in contents.blocks], [len(block.nodes) for block in contents.blocks])
+    sets, namesakes = contents.cell_sets, defaultdict(list)
+    for place, group in enumerate(sets):
+        if group.members.size:
+            namesakes[group.label, dims[group.members].max()].append(place)
+    for (label, _), places in namesakes.items():
+        if all(np.array_equal(np.sort(sets[place].members), np.sort(sets[places[0]].members)) for place in places[1:]):
+            continue
+        grid_names, tag_names = zip(*(sources[place] for place in places), strict=True)
+        counted = tuple(f"grid{number}" for number in range(1, len(places) + 1))
+        prefixes = next(names for names in (grid_names, tag_names, counted) if len(set(names) - {""}) == len(places))
+        for place, prefix in zip(places, prefixes, strict=True):
+            sets[place] = replace(sets[place], name=f"{prefix}.{label}", number=None)
 
 
 def _add_topology(file: _File, topology: Element, contents: Contents) -> ndarray:
