@@ -14,9 +14,9 @@ from pfem.mesh.describe import describe
 from pfem.mesh.facets_of_curves import faceted_walls
 from pfem.mesh.geometry import cell_centres, cell_measures
 from pfem.mesh.grids import box_mesh
-from pfem.mesh.near_pairs import near_pairs
 from pfem.mesh.pieces import piece_labels
 from pfem.mesh.read import read_mesh
+from pfem.mesh.validate.near_pairs import near_pairs
 
 KINDS = ["triangle", "quad", "tet", "hex"]
 TURN = Rotation.from_rotvec([0.3, 0.5, 0.7]).as_matrix()

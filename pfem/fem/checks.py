@@ -8,9 +8,9 @@ from pfem.fem.groups import find_either, off_axis
 from pfem.fem.model import Model
 from pfem.fem.space import Space
 from pfem.fem.surface import Surface
-from pfem.mesh.gaps import check_gaps
 from pfem.mesh.geometry import Chart, chunks
 from pfem.mesh.quadrature import cell_rule
+from pfem.mesh.validate.gaps import check_gaps
 
 
 def check_model(model: Model, space: Space) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pfem.mesh.checks import jacobians
 from pfem.mesh.coordinates import box_of
 from pfem.mesh.geometry import adjugate, cell_measures, side_measures
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import piece_labels
+from pfem.mesh.validate.checks import jacobians
 
 _POOR = 0.1
 _MEASURES = ("count", "length", "area", "volume")

@@ -6,8 +6,8 @@ from numpy import ndarray
 from pfem.mesh.coordinates import rounding_of
 from pfem.mesh.groups import materials_of, sides_among
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.skin import dot, normals_of
 from pfem.mesh.topology import entity_keys
+from pfem.mesh.validate.boundary_surface import dot, normals_of
 
 # A hexagon or an octagon is taken as meant. A heptagon is what Gmsh makes of a small circle.
 _HEPTAGON = 2 * np.pi / 7

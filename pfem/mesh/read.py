@@ -8,11 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pfem.errors import InputError
-from pfem.mesh.checks import check_cells
-from pfem.mesh.contact import check_contact
 from pfem.mesh.contents import DAMAGED, Contents, check_size
 from pfem.mesh.coordinates import flatten, rounding_of
-from pfem.mesh.ears import without_folded_ears
 from pfem.mesh.groups import (
     Spread,
     boundaries_of,
@@ -24,6 +21,9 @@ from pfem.mesh.groups import (
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.mixed import join, needs_splitting, split
 from pfem.mesh.ordering import in_space_order
+from pfem.mesh.validate.checks import check_cells
+from pfem.mesh.validate.contact import check_contact
+from pfem.mesh.validate.ears import without_folded_ears
 
 _SUFFIXES = {
     "gmsh": ".msh .msh2 .msh4 .gmsh",

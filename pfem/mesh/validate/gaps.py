@@ -6,12 +6,12 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.checks import regions_of
-from pfem.mesh.contact import FACING, FUSE
 from pfem.mesh.geometry import cell_measures, side_centres
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.near_pairs import near_pairs
-from pfem.mesh.skin import Skin, dot
+from pfem.mesh.validate.boundary_surface import Skin, dot
+from pfem.mesh.validate.checks import regions_of
+from pfem.mesh.validate.contact import FACING, FUSE
+from pfem.mesh.validate.near_pairs import near_pairs
 
 # A gap that is meant gets cells of about its size nearby, or at least not a thousand times larger.
 _HAIRLINE = 1e-3

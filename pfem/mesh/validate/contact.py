@@ -4,16 +4,16 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.checks import regions_of
 from pfem.mesh.coordinates import box_of
 from pfem.mesh.geometry import positions, side_centres, side_measures
 from pfem.mesh.groups import materials_of
 from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.near_pairs import near_pairs
 from pfem.mesh.pieces import connect, piece_labels
-from pfem.mesh.skin import Skin, dot
 from pfem.mesh.topology import number_keys, pair_keys
+from pfem.mesh.validate.boundary_surface import Skin, dot
+from pfem.mesh.validate.checks import regions_of
+from pfem.mesh.validate.near_pairs import near_pairs
 
 FACING = -0.8  # the cosine between normals, below which two patches face each other; facets of a curve differ a little
 FUSE = (
