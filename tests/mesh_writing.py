@@ -53,12 +53,12 @@ def same_rows(a, b, gap=0):
 
 def write_parts(folder, kind, *parts, merge=None):
     """Grids as regions a, b, ..., which share the coinciding nodes at which `merge(points)` holds."""
-    points = np.concatenate([own for own, _ in parts])
+    points = np.concatenate([vertices for vertices, _ in parts])
     _, first, same = np.unique(points.round(9), axis=0, return_index=True, return_inverse=True)
     number = np.arange(len(points))
     if merge:
         number = np.where(merge(points), first[same], number)
-    starts = np.cumsum([0] + [len(own) for own, _ in parts])
+    starts = np.cumsum([0] + [len(vertices) for vertices, _ in parts])
     groups = [
         (name, kind, number[start + cells]) for name, start, (_, cells) in zip("abcd", starts, parts, strict=False)
     ]

@@ -2,6 +2,6 @@
 
 from pfem.gp._condition import condition
 from pfem.gp._kernels import KERNELS, Gaussian, Kernel, Matern, kernel_named
-from pfem.gp._posterior import Posterior
+from pfem.gp._posterior import ConditionedProcess
 
-__all__ = ["KERNELS", "Gaussian", "Kernel", "Matern", "Posterior", "condition", "kernel_named"]
+__all__ = ["KERNELS", "ConditionedProcess", "Gaussian", "Kernel", "Matern", "condition", "kernel_named"]

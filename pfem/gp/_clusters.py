@@ -32,9 +32,9 @@ def projected(kernel: Kernel, X: np.ndarray, noise_variance: np.ndarray, actions
     order = np.argsort(actions.indices, kind="stable")
     tiles = []
     for first in range(0, len(X), _TILE):
-        own = order[first : first + _TILE]
-        columns = slice(actions.indices[own[0]], actions.indices[own[-1]] + 1)
-        tiles.append((X[own], columns, actions[own][:, columns].toarray()))
+        members = order[first : first + _TILE]
+        columns = slice(actions.indices[members[0]], actions.indices[members[-1]] + 1)
+        tiles.append((X[members], columns, actions[members][:, columns].toarray()))
     result = np.diag(np.bincount(actions.indices, actions.data**2 * noise_variance))
     for number, (points, rows, left) in enumerate(tiles):
         for other, (others, columns, right) in enumerate(tiles[: number + 1]):

@@ -10,9 +10,9 @@ import numpy as np
 from pfem.errors import InputError, suggest
 from pfem.gp._arrays import as_points, finite, per_point
 from pfem.gp._kernels import Kernel
-from pfem.gp._posterior import Posterior
+from pfem.gp._posterior import ConditionedProcess
 
-_EXACT_POINTS = 20_000
+_EXACT_POINTS = 20_000  # their covariance takes 3.2 GB
 _TILE = 256  # a tile of the kernel matrix stays in the cache
 
 
@@ -26,7 +26,7 @@ def condition(
     policy: Any = "clusters",
     maxiter: int | None = None,
     seed: int = 0,
-) -> Posterior:
+) -> ConditionedProcess:
     """The process with this kernel and prior mean, given values y at the points X, of shape (count, dimension).
 
     `noise` is a standard deviation: one, or one for each point. Without `maxiter` the posterior is exact. With it,
@@ -51,20 +51,20 @@ def condition(
     misfit = per_point(np.atleast_1d(finite(y, "y")), count, "y") - per_point(prior_mean(X), count, "The prior mean")
     if maxiter is None:
         root = _inverse_root(_lower_triangle(kernel, X, noise**2))
-        return Posterior(kernel, prior_mean, X, root @ (misfit @ root), root)
+        return ConditionedProcess(kernel, prior_mean, X, root @ (misfit @ root), root)
     if policy == "clusters":
         if not (isinstance(maxiter, Integral) and 0 <= min(maxiter, count) <= _EXACT_POINTS):
             raise InputError(f"maxiter must be a whole number from 0 to {_EXACT_POINTS}, not {maxiter!r}.")
         if not min(maxiter, count):
-            return Posterior(kernel, prior_mean, X, np.zeros(count), np.empty((count, 0)))
+            return ConditionedProcess(kernel, prior_mean, X, np.zeros(count), np.empty((count, 0)))
         actions = cluster_actions(X, noise**2, maxiter)
         root = _inverse_root(projected(kernel, X, noise**2, actions))
         weights = actions @ (root @ (misfit @ actions @ root))
-        return Posterior(kernel, prior_mean, X, weights, aslinearoperator(actions) @ aslinearoperator(root))
+        return ConditionedProcess(kernel, prior_mean, X, weights, aslinearoperator(actions) @ aslinearoperator(root))
     operator = LinearOperator((count, count), matvec=partial(_product, kernel, X, noise**2), dtype=float)
     # A small residual says nothing about the variance, so only maxiter stops the solver.
     belief = pls.solve(operator, misfit, policy=policy, error_model="conditioned", maxiter=maxiter, rtol=0, seed=seed)
-    return Posterior(kernel, prior_mean, X, belief.mean, belief.downdate)
+    return ConditionedProcess(kernel, prior_mean, X, belief.mean, belief.downdate)
 
 
 def _constant(value: np.ndarray, points: np.ndarray) -> np.ndarray:

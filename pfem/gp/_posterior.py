@@ -11,11 +11,11 @@ from pfem.gp._arrays import as_points, per_point
 from pfem.gp._kernels import Kernel
 
 _NUMBERS_AT_ONCE = 2**21
-_SAMPLED_POINTS = 12_000
+_SAMPLED_POINTS = 12_000  # their covariance takes over 1 GB, and its factor as much
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class ConditionedProcess:
     """Mean m(a) + k(a, X) v and covariance k(a, b) - k(a, X) D Dᵀ k(X, b), of the function without its noise.
 
     D Dᵀ is the inverse of K + noise² when exact, and the part of it that the solver has seen when stopped early.

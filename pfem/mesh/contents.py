@@ -10,6 +10,7 @@ from pfem.errors import InputError
 from pfem.mesh.mesh import MAX_CELLS
 from pfem.mesh.shapes import SHAPES, Shape
 
+_SPARSEST_TABLE = 4  # entries for each number that is looked up; beyond that, a search is cheaper than a table
 DAMAGED = "The file is damaged or was cut short; export or copy it again."
 FACET_SHAPES = {1: "vertex", 2: "line", 3: "triangle", 4: "quad"}  # by the number of vertices
 _NAMES_IN_A_NOTE = 24
@@ -41,7 +42,7 @@ def unread_cells(what: str) -> InputError:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class CellBlock:
     shape: Shape
     nodes: ndarray  # (cells, nodes), places in `Contents.points`
     start: int  # cells are numbered through all blocks
@@ -65,7 +66,7 @@ class Group:
 @dataclass(eq=False)
 class Contents:
     points: ndarray  # (points, 1 to 3)
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[CellBlock] = field(default_factory=list)
     cell_sets: list[Group] = field(default_factory=list)
     node_sets: list[Group] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -87,7 +88,7 @@ class Contents:
                 raise InputError(f"a cell uses a node that the file does not hold. {DAMAGED}")
             places = shape.places(order)[:count] if order else []
             ordered = nodes if places == sorted(places) else nodes[:, places]
-            self.blocks.append(Block(shape, ordered.astype(np.int32, copy=False), start))
+            self.blocks.append(CellBlock(shape, ordered.astype(np.int32, copy=False), start))
         return np.arange(start, start + len(nodes))
 
     def add_faces(self, cells: ndarray, faces: ndarray, tables: dict[str, str]) -> ndarray:
@@ -146,7 +147,7 @@ class Labels:
         known = self._sorted
         if wanted.size == 0:
             return np.zeros(wanted.shape, dtype=np.int32)
-        if known.size and wanted.min() >= known[0] >= 0 and wanted.max() <= known[-1] <= 4 * wanted.size:
+        if known.size and wanted.min() >= known[0] >= 0 and wanted.max() <= known[-1] <= _SPARSEST_TABLE * wanted.size:
             table = np.full(known[-1] + 1, -1, dtype=np.int32)
             table[known] = self._order
             places = table[wanted]

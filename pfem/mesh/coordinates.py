@@ -6,6 +6,14 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.mesh import Frame
 
+_SAMPLED_POINTS = 2000  # enough that short decimals are no coincidence
+_AS_GOOD_AS_ZERO = 1e-12  # of the largest coordinate; such numbers are noise, and show nothing of the digits
+_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 2e-7, 1e-15  # a few units in the last place
+_DECIMALS = range(5, 12)  # fewer are round numbers that were meant, and more cannot be told from doubles
+_WHOLE = 1e-3  # how near a whole number a double comes when shifted by up to 11 decimals
+_GENERATOR_ERROR = 1e-8  # of the extent: mesh generators place nodes by iterations that stop at about 1e-9
+# A mesh is flat within its rounding, held between these shares of its extent: CAD's tolerance, and a visible bend.
+_ALWAYS_FLAT, _NEVER_FLAT = 1e-7, 1e-4
 _NOT_FLAT = {
     1: "it holds only lines, and they do not lie on one straight line. If they are the edges of a 2D or 3D model, mesh "
     "the surface or volume too and put it in a group (in Gmsh, add a Physical Surface or Physical Volume).",
@@ -20,19 +28,18 @@ def box_of(points: ndarray) -> ndarray:
 
 def rounding_of(points: ndarray) -> float:
     """How far a point may be from where it was meant, judging by the digits that the coordinates have."""
-    sample = np.abs(points[:: len(points) // 2000 + 1]).ravel()
-    sample = sample[sample > 1e-12 * sample.max()]
+    sample = np.abs(points[:: len(points) // _SAMPLED_POINTS + 1]).ravel()
+    sample = sample[sample > _AS_GOOD_AS_ZERO * sample.max()]
     box = box_of(points)
     largest = float(np.abs(box).max())
     mantissas = sample / 10 ** np.floor(np.log10(sample))
-    relative = 2e-7 if (sample.astype(np.float32) == sample).all() else 1e-15
-    for digits in range(5, 12):
+    relative = _SINGLE_ROUNDING if (sample.astype(np.float32) == sample).all() else _DOUBLE_ROUNDING
+    for digits in _DECIMALS:
         shifted = mantissas * 10.0**digits
-        if (np.abs(shifted - shifted.round()) < 1e-3).all():
+        if (np.abs(shifted - shifted.round()) < _WHOLE).all():
             relative = max(relative, 2 * 10.0**-digits)
             break
-    # Mesh generators place nodes by iterations that stop at about 1e-9.
-    return max(relative * largest, 1e-8 * float(np.ptp(box, axis=1).max()))
+    return max(relative * largest, _GENERATOR_ERROR * float(np.ptp(box, axis=1).max()))
 
 
 def flatten(points: ndarray, used: ndarray, dim: int, rounding: float) -> tuple[ndarray, Frame | None]:
@@ -41,7 +48,7 @@ def flatten(points: ndarray, used: ndarray, dim: int, rounding: float) -> tuple[
         return points, None
     box = box_of(used)
     widths = np.ptp(box, axis=1)
-    slack = min(max(2 * rounding, 1e-7 * widths.max()), 1e-4 * widths.max())
+    slack = min(max(2 * rounding, _ALWAYS_FLAT * widths.max()), _NEVER_FLAT * widths.max())
     kept = np.sort(np.argsort(-widths, kind="stable")[:dim])
     dropped = np.delete(np.arange(3), kept)
     if (widths[dropped] <= slack).all():

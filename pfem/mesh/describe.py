@@ -12,7 +12,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import piece_labels
 from pfem.mesh.validate.checks import jacobians
 
-_POOR = 0.1
+_POOR = 0.1  # the quality of a triangle about 15 times as long as it is high
 _MEASURES = ("count", "length", "area", "volume")
 
 

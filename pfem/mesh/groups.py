@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import FACET_SHAPES, Block, Contents, Group, listed
+from pfem.mesh.contents import FACET_SHAPES, CellBlock, Contents, Group, listed
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.mixed import has_repeats
 from pfem.mesh.shapes import SHAPES
@@ -19,7 +19,7 @@ _MOST_FACET_NODES = 8  # the vertices and midside nodes of a quad
 
 
 @dataclass(eq=False)
-class Named:
+class NamedGroups:
     members: dict[str, ndarray] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
 
@@ -31,20 +31,20 @@ def _distinct(values: ndarray) -> ndarray:
     return ordered[np.append(True, ordered[1:] != ordered[:-1])]
 
 
-def sets_of_dimension(contents: Contents, dim: int) -> Named:
+def sets_of_dimension(contents: Contents, dim: int) -> NamedGroups:
     """The groups that hold cells of one dimension, with those cells numbered among themselves."""
     sizes = [len(block.nodes) for block in contents.blocks]
     chosen = np.repeat([block.shape.dim == dim for block in contents.blocks], sizes)
     number = np.cumsum(chosen) - 1
     parts, aliases = defaultdict(list), {}
     for group in contents.cell_sets:
-        own = group.members[chosen[group.members]]
-        if own.size:
-            parts[group.label].append(number[own])
+        cells = group.members[chosen[group.members]]
+        if cells.size:
+            parts[group.label].append(number[cells])
             if group.name and group.number is not None:
                 aliases[str(group.number)] = group.name
-    members = {name: _distinct(np.concatenate(own)) for name, own in parts.items()}
-    return Named(members, {number: name for number, name in aliases.items() if number not in members})
+    members = {name: _distinct(np.concatenate(arrays)) for name, arrays in parts.items()}
+    return NamedGroups(members, {number: name for number, name in aliases.items() if number not in members})
 
 
 def materials_of(regions: Mapping[str, ndarray], count: int) -> ndarray:
@@ -57,7 +57,7 @@ def materials_of(regions: Mapping[str, ndarray], count: int) -> ndarray:
     return materials
 
 
-class Spread:
+class MultiMap:
     """A map from each of some items to any number of others, given as pairs."""
 
     def __init__(self, items: ndarray, others: ndarray) -> None:
@@ -75,19 +75,19 @@ class Spread:
         return _distinct(self.pairs(items)[1])
 
 
-def _facet_rows(blocks: list[Block], mesh: Mesh, vertex_of: ndarray) -> tuple[ndarray, ndarray]:
+def _facet_rows(blocks: list[CellBlock], mesh: Mesh, vertex_of: ndarray) -> tuple[ndarray, ndarray]:
     """The file's cells of one dimension less, cut as the mesh's facets are: their numbers and their vertices."""
     width, start = len(mesh.kind.facets[0]), 0
     numbers, rows = [np.empty(0, dtype=int)], [np.empty((0, width), dtype=np.int32)]
     for block in blocks:
         if block.shape.dim == mesh.dim - 1:
-            own, vertices = np.arange(len(block.nodes)), block.vertices
+            facets, vertices = np.arange(len(block.nodes)), block.vertices
             if block.shape.size > width:
-                own, places = triangulate(vertices, SHAPES["quad"].facets)
-                vertices = vertices[own[:, None], places]
+                facets, places = triangulate(vertices, SHAPES["quad"].facets)
+                vertices = vertices[facets[:, None], places]
                 whole = ~has_repeats(vertices)
-                own, vertices = own[whole], vertices[whole]
-            numbers.append(start + own)
+                facets, vertices = facets[whole], vertices[whole]
+            numbers.append(start + facets)
             # A triangle in a mesh of hexes is padded, and matches nothing.
             rows.append(vertex_of[np.pad(vertices, ((0, 0), (0, width - vertices.shape[1])), mode="edge")])
             start += len(block.nodes)
@@ -101,17 +101,17 @@ def sides_among(mesh: Mesh, marked: ndarray) -> ndarray:
     return np.flatnonzero(np.stack(facets, axis=1))
 
 
-def boundaries_of(contents: Contents, mesh: Mesh, vertex_of: ndarray, notes: list[str]) -> Named:
+def boundaries_of(contents: Contents, mesh: Mesh, vertex_of: ndarray, notes: list[str]) -> NamedGroups:
     named = sets_of_dimension(contents, mesh.dim - 1)
     numbers, rows = _facet_rows(contents.blocks, mesh, vertex_of)
     marked = np.zeros(len(mesh.points) + 1, dtype=bool)  # the last stands for nodes that are no vertex
     marked[rows] = True
     sides = sides_among(mesh, marked)
     keys = entity_keys(np.concatenate([rows, mesh.side_vertices(sides)]) + 1)
-    found, matches = Spread(keys[len(rows) :], sides).pairs(keys[: len(rows)])
-    sides_of = Spread(numbers[found], matches)
+    found, matches = MultiMap(keys[len(rows) :], sides).pairs(keys[: len(rows)])
+    sides_of = MultiMap(numbers[found], matches)
     stray = np.flatnonzero(np.bincount(found, minlength=len(rows)) == 0)
-    strays_of = Spread(numbers[stray], stray)
+    strays_of = MultiMap(numbers[stray], stray)
     for name, facets in list(named.members.items()):
         named.members[name], lost = sides_of(facets), strays_of(facets)
         if lost.size and named.members[name].size and name not in mesh.regions:
@@ -151,15 +151,17 @@ def _outer_facet_nodes(contents: Contents, mesh: Mesh, vertex_of: ndarray) -> tu
             for facet in block.shape.facets:
                 rows = block.nodes[at[:, facet].all(axis=1)]
                 places = [i for i, ends in enumerate(supports) if len(ends) <= 2 and set(ends) <= set(facet)]
-                facets.append(Block(SHAPES[FACET_SHAPES[len(facet)]], rows[:, facet], 0))
+                facets.append(CellBlock(SHAPES[FACET_SHAPES[len(facet)]], rows[:, facet], 0))
                 nodes.append(rows[:, np.resize(places, _MOST_FACET_NODES)])
     numbers, rows = _facet_rows(facets, mesh, vertex_of)
     keys = entity_keys(np.concatenate([rows, outer]) + 1)
-    found, sides = Spread(keys[len(rows) :], mesh.outer).pairs(keys[: len(rows)])
+    found, sides = MultiMap(keys[len(rows) :], mesh.outer).pairs(keys[: len(rows)])
     return sides, np.concatenate(nodes)[numbers[found]]
 
 
-def _add_node_set(group: Group, mesh: Mesh, vertex_of: ndarray, outer: tuple[ndarray, ndarray], named: Named) -> bool:
+def _add_node_set(
+    group: Group, mesh: Mesh, vertex_of: ndarray, outer: tuple[ndarray, ndarray], named: NamedGroups
+) -> bool:
     marked = np.zeros(len(mesh.points) + 1, dtype=bool)
     marked[vertex_of[group.members]] = True
     name = group.label

@@ -6,10 +6,14 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import CELL_TYPES, SIMPLICES
-from pfem.mesh.contents import Block, check_size
+from pfem.mesh.contents import CellBlock, check_size
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.simplices import triangulate
 
+# Offsets within the file's rounding count as none, but only up to these shares of a cell, since rounding is guessed.
+_STRAIGHT_EDGE = 2e-3
+_FLAT_FACE = 1e-3
+_ARITHMETIC_NOISE = 1e-6  # of the file's rounding: what interpolating a straight cell leaves
 # The nodes of the two second-order triangles, for a cut from vertex 0 and for one from vertex 1.
 _HALVES_OF_A_QUAD = np.array([[[0, 1, 2, 4, 5, 8], [0, 2, 3, 8, 6, 7]], [[1, 2, 3, 5, 6, 8], [1, 3, 0, 8, 7, 4]]])
 _NEARLY_TANGLED = 0.1  # the least Jacobian over the mean; it is only sampled, so a margin is kept
@@ -22,7 +26,7 @@ def has_repeats(vertices: ndarray) -> ndarray:
     return repeats
 
 
-def needs_splitting(blocks: list[Block]) -> bool:
+def needs_splitting(blocks: list[CellBlock]) -> bool:
     """Some programs write a wedge or a triangle as a hex or a quad with a vertex repeated."""
     names = {block.shape.name for block in blocks}
     if len(names) > 1 or not names <= CELL_TYPES.keys():
@@ -30,7 +34,7 @@ def needs_splitting(blocks: list[Block]) -> bool:
     return names <= {"quad", "hex"} and any(has_repeats(block.vertices).any() for block in blocks)
 
 
-def _bulges(block: Block, points: ndarray, rounding: float) -> ndarray | None:
+def _bulges(block: CellBlock, points: ndarray, rounding: float) -> ndarray | None:
     """How far each node of the full second-order cells is from its place in a straight-sided cell."""
     shape, count = block.shape, block.nodes.shape[1]
     if count == shape.size:
@@ -40,7 +44,7 @@ def _bulges(block: Block, points: ndarray, rounding: float) -> ndarray | None:
     bulges = points[block.nodes] - straight
     for node, support in enumerate(shape.supports[:count]):
         reach = np.linalg.norm(corners[:, support] - straight[:, node, None], axis=2).max(axis=1)
-        bulges[np.linalg.norm(bulges[:, node], axis=1) <= np.minimum(rounding, 2e-3 * reach), node] = 0
+        bulges[np.linalg.norm(bulges[:, node], axis=1) <= np.minimum(rounding, _STRAIGHT_EDGE * reach), node] = 0
     if not bulges.any():
         return None
     return bulges if count == len(shape.supports) else shape.weights(count, shape.nodes) @ bulges
@@ -62,23 +66,23 @@ def _bare_mesh(name: str, points: ndarray, vertex_of: ndarray, cells: ndarray) -
     return Mesh(CELL_TYPES[name], points[used], vertex_of[cells])
 
 
-def join(blocks: list[Block], points: ndarray, vertex_of: ndarray, rounding: float) -> Mesh:
+def join(blocks: list[CellBlock], points: ndarray, vertex_of: ndarray, rounding: float) -> Mesh:
     """The mesh of blocks that have one shape."""
     shape = blocks[0].shape
     cells = blocks[0].vertices if len(blocks) == 1 else np.concatenate([block.vertices for block in blocks])
     mesh = _bare_mesh(shape.name, points, vertex_of, cells)
     bulges = [_bulges(block, points, rounding) for block in blocks]
-    if all(own is None for own in bulges):
+    if all(offsets is None for offsets in bulges):
         return mesh
     filled = [
-        np.zeros((len(block.nodes), len(shape.supports), shape.dim)) if own is None else own
-        for block, own in zip(blocks, bulges, strict=True)
+        np.zeros((len(block.nodes), len(shape.supports), shape.dim)) if offsets is None else offsets
+        for block, offsets in zip(blocks, bulges, strict=True)
     ]
     return _curve(mesh, np.concatenate(filled))
 
 
 def split(
-    blocks: list[Block], points: ndarray, vertex_of: ndarray, rounding: float, materials: ndarray
+    blocks: list[CellBlock], points: ndarray, vertex_of: ndarray, rounding: float, materials: ndarray
 ) -> tuple[Mesh, ndarray]:
     """The mesh of simplices, and the cell that each is part of. `materials` is equal for cells of equal regions."""
     kind = SIMPLICES[blocks[0].shape.dim]
@@ -114,11 +118,11 @@ def split(
     mesh = _bare_mesh(kind.name, points, vertex_of, cells)
     if kind.dim == 3:
         bulges += _warps_of_walls(mesh, bulges, warps, materials[parents], rounding)
-    bulges[np.linalg.norm(bulges, axis=2) < 1e-6 * rounding] = 0
+    bulges[np.linalg.norm(bulges, axis=2) < _ARITHMETIC_NOISE * rounding] = 0
     return _curve(mesh, np.concatenate([np.zeros((*cells.shape, kind.dim)), bulges], axis=1)), parents
 
 
-def _untangling_ranks(block: Block, corners: ndarray, bulges: ndarray) -> ndarray:
+def _untangling_ranks(block: CellBlock, corners: ndarray, bulges: ndarray) -> ndarray:
     """The vertex numbers of curved quads, changed so that each is cut along the diagonal that distorts it less."""
     triangle = SIMPLICES[2]
     slopes, straight = triangle.shape_gradients(2, triangle.nodes(4)), triangle.shape(1, triangle.nodes(2))
@@ -136,11 +140,11 @@ def _untangling_ranks(block: Block, corners: ndarray, bulges: ndarray) -> ndarra
     return ranks
 
 
-def _nearest_places(block: Block, cells: ndarray, a: ndarray, b: ndarray) -> tuple[ndarray, ndarray]:
+def _nearest_places(block: CellBlock, cells: ndarray, a: ndarray, b: ndarray) -> tuple[ndarray, ndarray]:
     """In a collapsed cell a vertex has several places, and what seems a diagonal between `a` and `b` may be an edge."""
     rows = np.flatnonzero(has_repeats(block.vertices)[cells])
     vertices, corners = block.vertices[cells[rows]], np.array(block.shape.corners, dtype=np.int8)
-    at_a, at_b = (vertices == np.take_along_axis(vertices, own[rows, None], axis=1) for own in (a, b))
+    at_a, at_b = (vertices == np.take_along_axis(vertices, places[rows, None], axis=1) for places in (a, b))
     steps = np.where(at_a[:, :, None] & at_b[:, None], np.abs(corners[:, None] - corners).sum(axis=2, dtype=np.int8), 9)
     a, b = a.copy(), b.copy()
     a[rows], b[rows] = np.divmod(steps.reshape(len(rows), len(corners) ** 2).argmin(axis=1), len(corners))
@@ -157,7 +161,7 @@ def _warps_of_walls(mesh: Mesh, bulges: ndarray, warps: ndarray, materials: ndar
     a, b, c = mesh.points[mesh.side_vertices(sides)].swapaxes(0, 1)
     normals, warp = np.cross(b - a, c - a), warps[cells[:, None], edges]
     heights = np.abs(np.einsum("nei,ni->ne", warp + bulges[cells[:, None], edges], normals))
-    slack = np.minimum(rounding, 1e-3 * np.linalg.norm(b - a, axis=1)) * np.linalg.norm(normals, axis=1)
+    slack = np.minimum(rounding, _FLAT_FACE * np.linalg.norm(b - a, axis=1)) * np.linalg.norm(normals, axis=1)
     rows, columns = np.nonzero(heights > slack[:, None])
     if not rows.size:
         return np.zeros(3)

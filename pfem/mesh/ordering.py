@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from pfem.mesh.mesh import Mesh
 
-_BITS = 16
+_BITS = 16  # for each axis; three such fit in one key
 
 
 def in_space_order(mesh: Mesh) -> tuple[Mesh, ndarray]:
@@ -25,7 +25,9 @@ def in_space_order(mesh: Mesh) -> tuple[Mesh, ndarray]:
         points=mesh.points.take(old_vertices, axis=0),
         cells=cells.take(old_cells, axis=0),
         curved_nodes=None if mesh.curved_nodes is None else mesh.curved_nodes.take(old_cells, axis=0),
-        regions={name: np.sort(cell_numbers.take(own)).astype(own.dtype) for name, own in mesh.regions.items()},
+        regions={
+            name: np.sort(cell_numbers.take(members)).astype(members.dtype) for name, members in mesh.regions.items()
+        },
     )
     return ordered, numbers
 

@@ -11,7 +11,7 @@ from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, Contents, check_size
 from pfem.mesh.coordinates import flatten, rounding_of
 from pfem.mesh.groups import (
-    Spread,
+    MultiMap,
     boundaries_of,
     materials_of,
     sets_of_dimension,
@@ -25,6 +25,7 @@ from pfem.mesh.validate.checks import check_cells
 from pfem.mesh.validate.contact import check_contact
 from pfem.mesh.validate.ears import without_folded_ears
 
+_LARGEST_COORDINATE = 1e50  # the square of a volume must not overflow
 _SUFFIXES = {
     "gmsh": ".msh .msh2 .msh4 .gmsh",
     "vtk": ".vtk",
@@ -95,7 +96,7 @@ def _build(contents: Contents, scale: float) -> Mesh:
         is_vertex[block.vertices] = True
         is_node[block.nodes[:, block.shape.size :]] = True
     used = points[is_node | is_vertex]
-    if not np.abs(used).max() * scale < 1e50:
+    if not np.abs(used).max() * scale < _LARGEST_COORDINATE:
         raise InputError(f"some coordinates are not finite numbers of a sensible size. {DAMAGED}")
     rounding = rounding_of(used) * scale
     points, frame = flatten(points * scale, used * scale, dim, rounding)
@@ -108,7 +109,7 @@ def _build(contents: Contents, scale: float) -> Mesh:
         )
     if needs_splitting(blocks):
         mesh, parents = split(blocks, points, vertex_of, rounding, materials_of(regions.members, count))
-        pieces_of = Spread(parents, np.arange(mesh.n_cells))
+        pieces_of = MultiMap(parents, np.arange(mesh.n_cells))
         regions.members = {name: pieces_of(cells) for name, cells in regions.members.items()}
         counts: Counter[str] = Counter()
         for block in blocks:

@@ -11,7 +11,7 @@ from pfem.errors import InputError
 
 Operator = Any  # a CSR array or a LinearOperator
 EPS = float(np.finfo(float).eps)
-_ASYMMETRY = 1e-9
+_ASYMMETRY = 1e-9  # relative; far above the rounding of an assembly, and far below any unsymmetric term
 
 
 def not_positive_definite(name: str = "A") -> InputError:

@@ -9,11 +9,15 @@ import scipy.sparse as sp
 from pyamg import amg_core
 from pyamg.aggregation import standard_aggregation
 
-_STRONG = 0.3
-_KEPT_WEIGHT = 0.3
+_STRONG = 0.3  # of a row's largest coupling; above the quarter that the weak direction of a stretched quad has
+_HIGHEST_BAR = 0.7  # of the largest coupling, so that a row always keeps those that are nearly as large
+_KEPT_WEIGHT = 0.3  # of a row's largest weight; smaller ones would fill the coarse matrices for little gain
+_DAMPING = 0.7  # of the Jacobi step that smooths the aggregates; near the usual 2/3
+_CONTRAST = 10  # between diagonal entries; cells of one material differ by less
+# Smoothing complements a coarse space if so many sweeps leave at most this share of unknowns with most of their error.
 _PROBE_SWEEPS = 6
-_DAMPING = 0.7
-_CONTRAST = 10
+_UNDAMPED_SHARE = 0.01
+_UNDAMPED_ERROR = 0.8
 
 
 def aggregation(A: sp.csr_array) -> sp.csr_array | None:
@@ -61,7 +65,7 @@ def smoothing_complements(A: sp.csr_array, prolongation: sp.csr_array) -> bool:
     error, zero = 1.0 - is_copied, np.zeros(A.shape[0])
     for _ in range(_PROBE_SWEEPS):
         amg_core.gauss_seidel_indexed(A.indptr, A.indices, A.data, error, zero, rows, 0, rows.size, 1)
-        if np.count_nonzero(np.abs(error) > 0.8) <= 0.01 * rows.size:
+        if np.count_nonzero(np.abs(error) > _UNDAMPED_ERROR) <= _UNDAMPED_SHARE * rows.size:
             return True
     return False
 
@@ -72,7 +76,7 @@ def _strong_couplings(A: sp.csr_array) -> sp.csr_array:
     np.putmask(couplings, A.indices == _spread(np.arange(A.shape[0], dtype=np.int32), A), 0)
     largest, opposed = _row_maxima(couplings, A), -np.minimum.reduceat(couplings, A.indptr[:-1])
     # The odd factor keeps the bar off the simple ratios of regular meshes, where rounding would decide.
-    bar = 1.001 * np.minimum(_STRONG * largest + opposed / 2, 0.7 * largest)
+    bar = 1.001 * np.minimum(_STRONG * largest + opposed / 2, _HIGHEST_BAR * largest)
     strong = sp.csr_array((couplings, A.indices.copy(), A.indptr.copy()), shape=A.shape)
     _keep(strong, couplings > _spread(bar, A))
     return strong

@@ -10,10 +10,10 @@ import numpy as np
 from pfem.errors import InputError
 from pfem.pls._belief import Belief, Status
 from pfem.pls._checks import as_vector, real_array
-from pfem.pls._iteration import Iteration, Problem
+from pfem.pls._iteration import Iteration, LinearProblem
 from pfem.pls._observations import Observations
 
-_DRAWS = 200
+_DRAWS = 200  # which gives variances to 10%
 _NUMBERS_AT_ONCE = 2**20
 
 
@@ -22,7 +22,7 @@ class ConditionedBelief(Belief):
 
     def __init__(
         self,
-        problem: Problem,
+        problem: LinearProblem,
         observations: Observations,
         scale: float,
         mean: np.ndarray,

@@ -6,11 +6,13 @@ from typing import Protocol
 import numpy as np
 
 from pfem.pls._dense import inverse_root
-from pfem.pls._system import System, too_ill_conditioned
+from pfem.pls._system import PreconditionedSystem, too_ill_conditioned
 
 # Below this a dense inverse is quicker than loading the compiled sparse one.
 _DENSE_UNKNOWNS = 1200
-_MISSING_VARIANCE = 1e-3
+_MISSING_VARIANCE = 1e-3  # the share that a draw may lack; far under the sampling error
+_POWER_STEPS = 30  # enough to find the slowest mode's rate
+_SLOWEST_RATE = 0.999  # beyond this one draw would take thousands of cycles
 
 
 class Inverse(Protocol):
@@ -21,7 +23,7 @@ class Inverse(Protocol):
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray: ...
 
 
-def inverse_of(system: System, pairs: tuple[np.ndarray, np.ndarray] | None = None) -> Inverse:
+def inverse_of(system: PreconditionedSystem, pairs: tuple[np.ndarray, np.ndarray] | None = None) -> Inverse:
     """`pairs` are the entries that will be asked for, so that one factor serves them all."""
     if system.size <= _DENSE_UNKNOWNS:
         return DenseInverse(system.A.toarray())
@@ -48,7 +50,7 @@ class DenseInverse:
 class SampledInverse:
     """With no factor: products by conjugate gradients, and draws by multigrid Monte Carlo."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: PreconditionedSystem) -> None:
         self._system = system
 
     def solve(self, columns: np.ndarray) -> np.ndarray:
@@ -69,12 +71,12 @@ class SampledInverse:
         """After m noisy cycles from zero, a mode that one cycle shrinks by ρ lacks ρ²ᵐ of its variance."""
         system = self._system
         error = np.random.default_rng(0).standard_normal(system.size) / np.sqrt(system.row_scale)
-        for _ in range(30):
+        for _ in range(_POWER_STEPS):
             image = system.A @ error
             rate = np.sqrt(error @ image)
             if rate < _MISSING_VARIANCE:
                 return 1
             error = (error - system.multigrid.cycle(image)) / rate
-        if rate > 0.999:
+        if rate > _SLOWEST_RATE:
             raise too_ill_conditioned()
         return int(np.ceil(np.log(_MISSING_VARIANCE) / (2 * np.log(rate))))

@@ -10,9 +10,9 @@ import numpy as np
 from pfem.pls._belief import Status
 from pfem.pls._checks import as_vector
 from pfem.pls._observations import Observations
-from pfem.pls._system import Lanczos, System
+from pfem.pls._system import Lanczos, PreconditionedSystem
 
-_IDLE_ACTIONS = 20
+_IDLE_ACTIONS = 20  # in a row that tell nothing new; a policy may repeat itself, but not for ever
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class State:
 Policy = Callable[[State], np.ndarray]
 
 
-class Problem(NamedTuple):
-    system: System
+class LinearProblem(NamedTuple):
+    system: PreconditionedSystem
     b: np.ndarray
     x0: np.ndarray
     rtol: float
@@ -40,7 +40,7 @@ class Problem(NamedTuple):
 class Iteration:
     """The mean, its residual and the history of residual norms. The loops yield after each action."""
 
-    def __init__(self, problem: Problem, start: np.ndarray, history: Iterable[float] = ()) -> None:
+    def __init__(self, problem: LinearProblem, start: np.ndarray, history: Iterable[float] = ()) -> None:
         self.problem = problem
         self.mean = start.copy()
         self.residual = problem.b - problem.system.A @ start if start.any() else problem.b.copy()

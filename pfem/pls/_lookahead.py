@@ -7,9 +7,14 @@ import numpy as np
 
 from pfem.pls._belief import Belief, Status
 from pfem.pls._checks import EPS
-from pfem.pls._system import Lanczos, System, too_ill_conditioned
+from pfem.pls._system import Lanczos, PreconditionedSystem, too_ill_conditioned
 
-_GROUPS = 3
+_GROUPS = 3  # of steps; each costs a column of the factor
+_LEAST_STEPS = 3  # fewer cannot show that the steps are dying out
+_USUAL_STEPS = 6  # a look-ahead that needs more asks for a smaller residual
+_DIED_OUT = 0.25  # the length of the last third of the steps, over that of their sum
+_ZERO_ROW_SUM = 64 * EPS  # of the diagonal: the most that rounding leaves in a row that should sum to zero
+_ROUGH_RTOL = 1e-3  # the size of a rounding error is needed only roughly
 _ROWS_AT_ONCE = 20_000
 # How far the residual must fall before the error counts as found. One that converged under a good preconditioner is
 # spread over all modes. Any other may hide a slow mode under fast ones: the poorer the preconditioner, the deeper.
@@ -31,7 +36,7 @@ class LookaheadBelief(Belief):
 
     def __init__(
         self,
-        system: System,
+        system: PreconditionedSystem,
         b: np.ndarray,
         mean: np.ndarray,
         residuals: Sequence[float],
@@ -39,7 +44,7 @@ class LookaheadBelief(Belief):
         lanczos: Lanczos | None,
     ) -> None:
         super().__init__(mean, residuals, status)
-        self._problem: tuple[System, np.ndarray, Lanczos | None] | None = (system, b, lanczos)
+        self._problem: tuple[PreconditionedSystem, np.ndarray, Lanczos | None] | None = (system, b, lanczos)
 
     def look_ahead(self) -> "LookaheadBelief":
         """Take the steps now, and let go of the matrix and its preconditioner."""
@@ -96,7 +101,7 @@ class LookaheadBelief(Belief):
 
 
 def _next_steps(
-    system: System, residual: np.ndarray, required_drop: float, steps_before: int | None
+    system: PreconditionedSystem, residual: np.ndarray, required_drop: float, steps_before: int | None
 ) -> tuple[list[np.ndarray], int] | None:
     """Steps of conjugate gradients until they die out, summed into a few groups; and their number.
 
@@ -123,9 +128,9 @@ def _next_steps(
         if drop <= EPS:
             break
         # The condition number, by which error can exceed residual, grows as the square of the steps needed.
-        small_residual = drop <= required_drop * min(1, (6 / count) ** 2)
-        small_steps = path[-1] - path[2 * count // 3] <= 0.25 * np.linalg.norm(total)
-        if count >= 3 and small_residual and small_steps:
+        small_residual = drop <= required_drop * min(1, (_USUAL_STEPS / count) ** 2)
+        small_steps = path[-1] - path[2 * count // 3] <= _DIED_OUT * np.linalg.norm(total)
+        if count >= _LEAST_STEPS and small_residual and small_steps:
             if steps_before is None:
                 break
             condition = lanczos.condition_number()
@@ -138,14 +143,14 @@ def _next_steps(
     return groups, len(lanczos.energies)
 
 
-def _rounding_errors(system: System, x: np.ndarray, is_hard: bool) -> list[np.ndarray]:
+def _rounding_errors(system: PreconditionedSystem, x: np.ndarray, is_hard: bool) -> list[np.ndarray]:
     """The smooth errors that rounding, in the entries of A and in its products, leaves in the solution x."""
     noise = EPS * system.row_scale * np.abs(x)
     if not noise.any():
         return []
     # Equal cells round alike, so their errors add up in full. A row that should sum to zero shows by how much.
     sums = _precise_product(system).astype(float)
-    visible = np.abs(sums) <= 64 * EPS * system.row_scale
+    visible = np.abs(sums) <= _ZERO_ROW_SUM * system.row_scale
     measured = np.where(visible, sums * x, 0)
     # Independent errors add up as a root sum of squares. Where a row shows nothing, they may be alike too.
     unknown = noise * (2 * np.linalg.norm(noise) / noise.sum() + ~visible / 4)
@@ -157,8 +162,8 @@ def _rounding_errors(system: System, x: np.ndarray, is_hard: bool) -> list[np.nd
     ]
 
 
-def _rough_solution(system: System, load: np.ndarray, most_steps: int) -> np.ndarray:
-    solution, target = np.zeros(system.size), 1e-3 * np.linalg.norm(load)
+def _rough_solution(system: PreconditionedSystem, load: np.ndarray, most_steps: int) -> np.ndarray:
+    solution, target = np.zeros(system.size), _ROUGH_RTOL * np.linalg.norm(load)
     for step in islice(system.conjugate_steps(load), most_steps):
         solution += step.change
         if np.linalg.norm(load) <= target:
@@ -166,15 +171,15 @@ def _rough_solution(system: System, load: np.ndarray, most_steps: int) -> np.nda
     return solution if most_steps > 1 else 1.5 * solution  # one step finds only most of it
 
 
-def _residual(system: System, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _residual(system: PreconditionedSystem, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     return b - system.A @ x
 
 
-def _precise_residual(system: System, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _precise_residual(system: PreconditionedSystem, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     return (b - _precise_product(system, x)).astype(float)
 
 
-def _precise_product(system: System, x: np.ndarray | None = None) -> np.ndarray:
+def _precise_product(system: PreconditionedSystem, x: np.ndarray | None = None) -> np.ndarray:
     """A x, or else the sums of A's rows, in extended precision where A has entries."""
     A = system.A
     if not system.has_entries:

@@ -83,17 +83,17 @@ class Multigrid(LinearOperator):
         return self
 
 
-class _Sandwich(Multigrid):
+class _CycleBetweenCorrections(Multigrid):
     """For stretched cells: a cycle of A's own, between two corrections from the given coarse space."""
 
     def __init__(self, A: sp.csr_array, prolongation: sp.csr_array, coarse: Multigrid) -> None:
         super().__init__([_Level(A, prolongation)], coarse)
-        self._prolongation, self._own = prolongation, Multigrid(_levels(A, first=False))
+        self._prolongation, self._algebraic = prolongation, Multigrid(_levels(A, first=False))
 
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
         A, P, R = self._levels[0].A, self._prolongation, self._levels[0].restriction
         x = P @ self.coarse.cycle(R @ b, rng)
-        x += self._own.cycle(b - A @ x, rng)
+        x += self._algebraic.cycle(b - A @ x, rng)
         return x + P @ self.coarse.cycle(R @ (b - A @ x), rng)
 
 
@@ -114,7 +114,7 @@ def multigrid(A: Any, prolongation: Any = None) -> Multigrid:
     coarse = _levels(_galerkin(A, P))
     if smoothing_complements(A, P):
         return Multigrid([_Level(A, P), *coarse], Multigrid(coarse))
-    return _Sandwich(A, P, Multigrid(coarse))
+    return _CycleBetweenCorrections(A, P, Multigrid(coarse))
 
 
 def _levels(A: sp.csr_array, first: bool = True) -> list[_Level]:

@@ -6,10 +6,11 @@ import numpy as np
 
 from pfem.pls._checks import not_positive_definite, require_memory
 from pfem.pls._priors import InversePrior, Prior
-from pfem.pls._system import System
+from pfem.pls._system import PreconditionedSystem
 
 _FIRST_BLOCK = 32
-_IN_SPAN = 1e-11
+_IN_SPAN = 1e-11  # what is left of an action after orthogonalising, below which it is mostly rounding
+_CANCELLED = 1e-3  # the share of its energy below which an updated product has lost too many digits
 
 
 class Observations:
@@ -18,7 +19,7 @@ class Observations:
     Rows are only ever appended to preallocated blocks, so a shallow copy is a snapshot.
     """
 
-    def __init__(self, system: System, prior: Prior) -> None:
+    def __init__(self, system: PreconditionedSystem, prior: Prior) -> None:
         self.system, self.prior, self.count = system, prior, 0
         # Under the inverse prior d is u, which needs neither a solve nor a block of its own.
         self._d_is_u = isinstance(prior, InversePrior)
@@ -55,7 +56,7 @@ class Observations:
         length, w = np.linalg.norm(u), A @ u
         known = self.D @ w
         u, w = u - known @ self.U, w - known @ self.W
-        if w @ self._apply_prior(u, w) < 1e-3 * (known @ known):
+        if w @ self._apply_prior(u, w) < _CANCELLED * (known @ known):
             w = A @ u  # the subtraction cancelled too many digits
         again = self.D @ w
         u, w = u - again @ self.U, w - again @ self.W

@@ -7,13 +7,16 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from pfem.pls._iteration import Policy
 from pfem.pls._priors import InversePrior
-from pfem.pls._system import System
+from pfem.pls._system import PreconditionedSystem
 
+# A dense decomposition is quicker than ARPACK up to these sizes, or where over an eighth of the vectors are wanted.
+_DENSE_UNKNOWNS = 200
+_DENSE_UNKNOWNS_OF_OPERATOR = 2000  # its inverse has no preconditioner
 POLICIES = ("pcg", "cg", "random", "coordinate", "eigenvector-asc", "eigenvector-desc")
 RESIDUAL_POLICIES = ("pcg", "cg")
 
 
-def named_policy(name: str, system: System, actions: int, seed: int) -> Policy:
+def named_policy(name: str, system: PreconditionedSystem, actions: int, seed: int) -> Policy:
     """The policy of this name, for a run of at most so many actions."""
     size, rng = system.size, np.random.default_rng(seed)
     vectors = cache(lambda: _eigenvectors(system, min(actions, size), name == "eigenvector-asc", rng))
@@ -30,9 +33,9 @@ def named_policy(name: str, system: System, actions: int, seed: int) -> Policy:
             return lambda state: vectors()[:, state.iteration % size]
 
 
-def _eigenvectors(system: System, count: int, ascending: bool, rng: np.random.Generator) -> np.ndarray:
+def _eigenvectors(system: PreconditionedSystem, count: int, ascending: bool, rng: np.random.Generator) -> np.ndarray:
     size = system.size
-    if size <= max(8 * count, 200 if system.has_entries else 2000):
+    if size <= max(8 * count, _DENSE_UNKNOWNS if system.has_entries else _DENSE_UNKNOWNS_OF_OPERATOR):
         values, vectors = np.linalg.eigh(system.A @ np.eye(size))
         return vectors if ascending else vectors[:, ::-1]
     # ARPACK's test has an absolute floor, so the operator is freed of its units.

@@ -10,10 +10,11 @@ import scipy.sparse as sp
 from pfem.errors import InputError, suggest
 from pfem.pls._checks import Operator, as_csr, as_operator, checked_row_scale
 from pfem.pls._inverse import Inverse, SampledInverse, inverse_of
-from pfem.pls._system import System
+from pfem.pls._system import PreconditionedSystem
 
 PRIORS = ("inverse", "identity", "jacobi")
-_PROBED_UNKNOWNS = 20_000
+_PROBED_UNKNOWNS = 20_000  # reading the entries of an operator takes one product for each
+_JITTER = 1e-11  # of the diagonal; above the rounding of a factorisation, and too small to show in a draw
 
 
 class Prior(ABC):
@@ -51,7 +52,7 @@ class DiagonalPrior(Prior):
 class InversePrior(Prior):
     """A⁻¹. Nothing is factorised until it is needed, and then on the pattern that is asked for."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: PreconditionedSystem) -> None:
         self._system = system
         self._inverse: Inverse | None = None
 
@@ -71,7 +72,9 @@ class InversePrior(Prior):
 
     def _prepared(self, pairs: tuple[np.ndarray, np.ndarray] | None = None) -> Inverse:
         if self._inverse is None:
-            system = self._system if self._system.has_entries else System(_with_entries(self._system.A, "A"))
+            system = (
+                self._system if self._system.has_entries else PreconditionedSystem(_with_entries(self._system.A, "A"))
+            )
             self._inverse = inverse_of(system, pairs)
         return self._inverse
 
@@ -87,8 +90,8 @@ class GivenPrior(Prior):
     @cached_property
     def _definite(self) -> tuple[sp.csr_array, Inverse]:
         """The matrix, nudged so that one of low rank can be factorised too, and its inverse."""
-        matrix = self._matrix + sp.diags_array(1e-11 * self._matrix.diagonal())
-        return matrix, inverse_of(System(matrix, name="prior"))
+        matrix = self._matrix + sp.diags_array(_JITTER * self._matrix.diagonal())
+        return matrix, inverse_of(PreconditionedSystem(matrix, name="prior"))
 
     def apply(self, columns: np.ndarray) -> np.ndarray:
         return self._covariance @ columns
@@ -101,7 +104,7 @@ class GivenPrior(Prior):
         return inverse.draw(size, rng) @ matrix
 
 
-def prior_for(prior: Any, system: System) -> Prior:
+def prior_for(prior: Any, system: PreconditionedSystem) -> Prior:
     if not isinstance(prior, str):
         covariance = as_operator(prior, "prior", system.size)
         checked_row_scale(covariance, "prior")

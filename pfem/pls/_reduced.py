@@ -7,7 +7,7 @@ import numpy as np
 from pfem.errors import InputError
 from pfem.pls._checks import EPS, as_operator, as_vector
 
-_IN_SPAN = 1e-12
+_IN_SPAN = 1e-12  # what is left of a unit vector after orthogonalising, below which it is mostly rounding
 
 
 class ReducedBasis:

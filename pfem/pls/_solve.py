@@ -11,12 +11,12 @@ from pfem.errors import InputError, suggest
 from pfem.pls._belief import Belief
 from pfem.pls._checks import as_vector
 from pfem.pls._conditioned import ConditionedBelief
-from pfem.pls._iteration import Iteration, Policy, Problem
+from pfem.pls._iteration import Iteration, LinearProblem, Policy
 from pfem.pls._lookahead import LookaheadBelief
 from pfem.pls._observations import Observations
 from pfem.pls._policies import POLICIES, RESIDUAL_POLICIES, named_policy
 from pfem.pls._priors import InversePrior, prior_for
-from pfem.pls._system import System
+from pfem.pls._system import PreconditionedSystem
 
 ERROR_MODELS = ("lookahead", "conditioned")
 _UNKNOWNS_WITHOUT_MAXITER = 2000
@@ -106,10 +106,10 @@ def check_policy(policy: str, prior: Any, maxiter: int | None, size: int) -> Non
 
 class _Run:
     def __init__(self, A: Any, b: Any, options: _Options) -> None:
-        system = System(A, options.preconditioner)
+        system = PreconditionedSystem(A, options.preconditioner)
         size, policy, maxiter = system.size, options.policy, options.maxiter
         x0 = np.zeros(size) if options.x0 is None else as_vector(options.x0, size, "x0").copy()
-        problem = Problem(system, as_vector(b, size, "b").copy(), x0, options.rtol, options.atol, options.seed)
+        problem = LinearProblem(system, as_vector(b, size, "b").copy(), x0, options.rtol, options.atol, options.seed)
         prior = prior_for(options.prior, system)
         self._options, self._iteration, self._seen = options, Iteration(problem, x0), Observations(system, prior)
         is_cg = policy in RESIDUAL_POLICIES and isinstance(prior, InversePrior)

@@ -13,6 +13,7 @@ from pfem.errors import InputError
 from pfem.pls._checks import EPS, as_operator, checked_row_scale, not_positive_definite
 from pfem.pls._multigrid import Multigrid, multigrid
 
+_ROUNDING_LEVEL = 0.01 * EPS  # well under the error of one product, so that further steps can gain nothing
 Preconditioner = Callable[[np.ndarray], np.ndarray]
 
 
@@ -47,7 +48,7 @@ class Lanczos:
         return float(high / max(low, EPS * high))
 
 
-class System:
+class PreconditionedSystem:
     def __init__(self, A: Any, preconditioner: Any = None, name: str = "A") -> None:
         self.A = as_operator(A, name)
         self.size: int = self.A.shape[0]
@@ -82,7 +83,7 @@ class System:
 
     def at_rounding_level(self, residual: np.ndarray, x: np.ndarray) -> bool:
         """Whether the residual is below the error of computing it. Rows are scaled, so stiff ones hide no soft ones."""
-        return bool(np.linalg.norm(residual / self.row_scale) <= 0.01 * EPS * np.linalg.norm(x))
+        return bool(np.linalg.norm(residual / self.row_scale) <= _ROUNDING_LEVEL * np.linalg.norm(x))
 
     def conjugate_steps(self, residual: np.ndarray, preconditioned: bool = True) -> Iterator[ConjugateStep]:
         """Yield each step of conjugate gradients. `residual` is updated in place."""

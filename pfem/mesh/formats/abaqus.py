@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, Contents, Group, Labels, listed
-from pfem.mesh.formats.abaqus_parts import Keyword, Part, fields, key_of, keywords, spelled_out
+from pfem.mesh.formats.abaqus_parts import AbaqusPart, Keyword, fields, key_of, keywords, spelled_out
 from pfem.mesh.formats.text import read_with_includes
 
 _INCLUDE = re.compile(
@@ -38,7 +38,7 @@ def read(path: Path) -> Contents:
     placed = {**instances, "": model}  # the assembly's sets come last, since they refer to the others
     nodes = {name: np.concatenate([np.empty((0, 4)), *part.nodes]) for name, part in placed.items()}
     contents = Contents(np.concatenate(list(nodes.values()))[:, 1:])
-    sets, start, is_used = _Sets(contents), 0, np.zeros(len(contents.points), dtype=bool)
+    sets, start, is_used = _AbaqusSets(contents), 0, np.zeros(len(contents.points), dtype=bool)
     for name, part in placed.items():
         labels = Labels(nodes[name][:, 0].astype(np.int64), "node")
         numbers = np.concatenate([np.empty(0, dtype=int), *(elements.rows[:, 0] for elements in part.elements)])
@@ -68,17 +68,17 @@ def read(path: Path) -> Contents:
     return contents
 
 
-def _parts(text: str) -> tuple[Part, dict[str, Part], list[str]]:
+def _parts(text: str) -> tuple[AbaqusPart, dict[str, AbaqusPart], list[str]]:
     """What stands outside any part; the instances, each moved to its place; and the parts that have none."""
-    current = model = Part()
-    parts: dict[str, Part] = {}
-    instances: dict[str, Part] = {}
+    current = model = AbaqusPart()
+    parts: dict[str, AbaqusPart] = {}
+    instances: dict[str, AbaqusPart] = {}
     moves, unclosed, used = {}, 0, set()
     for keyword in keywords(text):
         if keyword.name in ("PART", "ASSEMBLY", "INSTANCE"):
             unclosed += 1
         if keyword.name == "PART":
-            current = parts[key_of(keyword.option("NAME"))] = Part()
+            current = parts[key_of(keyword.option("NAME"))] = AbaqusPart()
         elif keyword.name == "INSTANCE":
             name, source = keyword.option("NAME"), parts.get(key_of(keyword.option("PART")))
             if source is None:
@@ -112,7 +112,7 @@ def _moved(rows: ndarray, move: ndarray) -> ndarray:
 
 
 @dataclass(eq=False)
-class _Set:
+class _AbaqusSet:
     instance: str
     name: str
     of_nodes: bool
@@ -126,20 +126,20 @@ class _Set:
         return self.parts[0]
 
 
-class _Sets:
+class _AbaqusSets:
     """Sets by their kind, instance and name. Letter case does not matter."""
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
         self.labels: dict[str, dict[str, tuple[Labels, int]]] = {}  # by instance and kind, with the first place
         self.is_shell: list[bool] = []  # for each block of elements
-        self._sets: dict[tuple[str, str, str], _Set] = {}
+        self._sets: dict[tuple[str, str, str], _AbaqusSet] = {}
         self._skipped = 0  # numbers in sets that stand for nothing
         self._incomplete: list[str] = []
 
     def _open(self, kind: str, instance: str, name: str, of_nodes: bool, shown: bool = True) -> list[ndarray]:
         return self._sets.setdefault(
-            (kind, key_of(instance), key_of(name)), _Set(instance, name, of_nodes, shown)
+            (kind, key_of(instance), key_of(name)), _AbaqusSet(instance, name, of_nodes, shown)
         ).parts
 
     def _numbered(self, kind: str, instance: str, numbers: ndarray) -> ndarray:
@@ -164,7 +164,7 @@ class _Sets:
                 found.append(known.members)
             else:
                 raise InputError(f"it refers to the {kind.lower()} '{word}' before defining it. Define or remove it.")
-        return np.concatenate(found + [self._numbered(kind, home, np.array(own)) for home, own in numbers.items()])
+        return np.concatenate(found + [self._numbered(kind, home, np.array(given)) for home, given in numbers.items()])
 
     def define(self, instance: str, keyword: Keyword, made: ndarray | None) -> None:
         kind, options, skipped = keyword.name, keyword.options, self._skipped
@@ -200,7 +200,9 @@ class _Sets:
         chosen = np.zeros(self.contents.n_cells, dtype=bool)
         chosen[cells] = True
         blocks = self.contents.blocks
-        return np.concatenate([own.nodes[chosen[own.start : own.start + len(own.nodes)]].ravel() for own in blocks])
+        return np.concatenate(
+            [block.nodes[chosen[block.start : block.start + len(block.nodes)]].ravel() for block in blocks]
+        )
 
     def _define_surface(self, instance: str, keyword: Keyword) -> None:
         name, rows = keyword.option("NAME"), keyword.rows()
@@ -240,7 +242,7 @@ class _Sets:
 
     def publish(self) -> None:
         """A name that several instances use is prefixed by each. A material yields its name to a set."""
-        shown = {key: own for key, own in self._sets.items() if own.shown}
+        shown = {key: group for key, group in self._sets.items() if group.shown}
         uses = Counter(name for _, name in {(home, name) for kind, home, name in shown if kind != "MATERIAL"})
         cell_sets = defaultdict(list)
         for (kind, _, name), group in shown.items():

@@ -107,25 +107,25 @@ def _element_type(name: str) -> tuple[str, int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Elements:
+class ElementRows:
     shape: str
     rows: ndarray  # of a number and nodes
     is_shell: bool
 
 
 @dataclass(eq=False)
-class Part:
+class AbaqusPart:
     """Nodes and elements under the part's own numbers, with the keywords that define its sets."""
 
     nodes: list[ndarray] = field(default_factory=list)  # rows of a number and three coordinates
-    elements: list[Elements] = field(default_factory=list)
+    elements: list[ElementRows] = field(default_factory=list)
     sets: list[tuple[Keyword, ndarray | None]] = field(default_factory=list)  # with the numbers, if it made them
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # keywords
     other_nodes: list[ndarray] = field(default_factory=list)  # the numbers of those that elements use and cells do not
 
-    def copy(self) -> "Part":
-        return Part(**{name: list(items) for name, items in vars(self).items()})
+    def copy(self) -> "AbaqusPart":
+        return AbaqusPart(**{name: list(items) for name, items in vars(self).items()})
 
     def add(self, keyword: Keyword) -> None:
         if keyword.name == "NODE":
@@ -159,7 +159,7 @@ class Part:
             self.other_nodes.append(surplus := np.delete(numbers, places.ravel()))
             if surplus.any() and shape != "line":  # a beam may list one more node, which only turns its section
                 self.notes.append(f"Some {name} elements list more than {count} nodes, and the rest are left out.")
-        self.elements.append(Elements(shape, numbers[places], bool(_SHELL.match(name))))
+        self.elements.append(ElementRows(shape, numbers[places], bool(_SHELL.match(name))))
         return self.elements[-1].rows
 
 

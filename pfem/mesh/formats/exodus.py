@@ -31,7 +31,7 @@ _SIDES = {
 _OTHER_SETS = (("els", "elem_els", "element sets"), ("fs", "face_fs", "face sets"), ("es", "edge_es", "edge sets"))
 
 
-class _File:
+class _ExodusFile:
     def __init__(self, dataset: netCDF4.Dataset, size: int) -> None:
         dataset.set_auto_maskandscale(False)
         dataset.set_auto_chartostring(False)
@@ -68,7 +68,7 @@ def read(path: Path) -> Contents:
     # From disk, netCDF reads zeros past the end of a truncated file; from memory it refuses.
     data = path.read_bytes()
     with netCDF4.Dataset("mesh", memory=data) as dataset:
-        file = _File(dataset, len(data))
+        file = _ExodusFile(dataset, len(data))
         axes = [file.array(f"coord{axis}") for axis in "xyz" if f"coord{axis}" in file.variables]
         contents = Contents(np.transpose(axes or file.array("coord")))
         side_sets = list(file.sets("ss", "elem_ss"))
@@ -76,10 +76,10 @@ def read(path: Path) -> Contents:
         declared = _add_blocks(file, contents)
         elements = [file.places(f"elem_ss{place}", contents.n_cells) for place, _, _ in side_sets]
         shells = _shells(contents, declared, *(np.concatenate([np.empty(0, int), *a]) for a in (elements, sides)))
-        for (_, name, number), cells, own in zip(side_sets, elements, sides, strict=True):
+        for (_, name, number), cells, side_numbers in zip(side_sets, elements, sides, strict=True):
             # The first two sides of a shell are the shell itself, and its edges follow.
-            whole = shells[cells] & (own <= 2)
-            faces = contents.add_faces(cells[~whole], (own - 2 * shells[cells])[~whole], _SIDES)
+            whole = shells[cells] & (side_numbers <= 2)
+            faces = contents.add_faces(cells[~whole], (side_numbers - 2 * shells[cells])[~whole], _SIDES)
             contents.cell_sets.append(Group(np.append(cells[whole], faces), name, number))
         for place, name, number in file.sets("ns", "node_ns"):
             contents.node_sets.append(Group(file.places(f"node_ns{place}", len(contents.points)), name, number))
@@ -88,7 +88,7 @@ def read(path: Path) -> Contents:
     return contents
 
 
-def _add_blocks(file: _File, contents: Contents) -> list[bool]:
+def _add_blocks(file: _ExodusFile, contents: Contents) -> list[bool]:
     """Returns, for each block, whether its type says that it holds shells."""
     declared = []
     for place, name, number in file.sets("eb", "connect"):

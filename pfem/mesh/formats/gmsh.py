@@ -43,7 +43,7 @@ Members = dict[Key, list[ndarray]]
 
 
 def read(path: Path) -> Contents:
-    file = _File(path.read_bytes())
+    file = _GmshFile(path.read_bytes())
     members: Members = defaultdict(list)
     labels, points = _nodes_2(file) if file.version < 4 else _nodes_4(file)
     contents = Contents(points)
@@ -61,7 +61,7 @@ def read(path: Path) -> Contents:
     return contents
 
 
-class _File:
+class _GmshFile:
     def __init__(self, data: bytes) -> None:
         self.sections: dict[str, memoryview] = {}
         position = 0
@@ -109,7 +109,7 @@ def _element_type(code: int) -> tuple[str, int]:
     return _TYPES[code]
 
 
-def _nodes_2(file: _File) -> tuple[ndarray, ndarray]:
+def _nodes_2(file: _GmshFile) -> tuple[ndarray, ndarray]:
     if "ParametricNodes" not in file.sections:
         count, numbers = file.counted("Nodes")
         labels, points = numbers.labelled_rows(count, 3)
@@ -125,7 +125,7 @@ def _nodes_2(file: _File) -> tuple[ndarray, ndarray]:
     return labels, points
 
 
-def _elements_2(file: _File, nodes: Labels, contents: Contents, members: Members) -> None:
+def _elements_2(file: _GmshFile, nodes: Labels, contents: Contents, members: Members) -> None:
     left, numbers = file.counted("Elements", np.int64)
     runs = defaultdict(list)
     while left > 0:
@@ -177,12 +177,12 @@ def _without_copies(vertices: ndarray, tags: ndarray) -> tuple[ndarray | slice, 
     return kept, np.searchsorted(kept, first)[ids]
 
 
-def _block_count(file: _File, numbers: Numbers) -> tuple[int, int]:
+def _block_count(file: _GmshFile, numbers: Numbers) -> tuple[int, int]:
     blocks, total, *_ = numbers.take(2 if file.version == 4 else 4, file.size).tolist()
     return blocks, total
 
 
-def _block_header(file: _File, numbers: Numbers) -> tuple[Key, int, int]:
+def _block_header(file: _GmshFile, numbers: Numbers) -> tuple[Key, int, int]:
     first, second, kind = numbers.take(3, "i4").tolist()
     return (second, first) if file.version == 4 else (first, second), kind, numbers.one(file.size)
 
@@ -192,7 +192,7 @@ def _check_total(numbers: Numbers, claimed: int, found: int) -> None:
         raise InputError(f"{numbers.where} claims {claimed} entries but holds {found}. {DAMAGED}")
 
 
-def _nodes_4(file: _File) -> tuple[ndarray, ndarray]:
+def _nodes_4(file: _GmshFile) -> tuple[ndarray, ndarray]:
     numbers = file.numbers("Nodes")
     blocks, total = _block_count(file, numbers)
     labels, points = [np.empty(0, dtype=np.int64)], [np.empty((0, 3))]
@@ -200,17 +200,17 @@ def _nodes_4(file: _File) -> tuple[ndarray, ndarray]:
         (dim, _), parametric, count = _block_header(file, numbers)
         width = 3 + (dim if parametric else 0)
         if file.version == 4:
-            own, rows = numbers.labelled_rows(count, width)
+            block_labels, rows = numbers.labelled_rows(count, width)
         else:
-            own, rows = numbers.take(count, file.size), numbers.take(count * width, "f8").reshape(count, width)
-        labels.append(own)
+            block_labels, rows = numbers.take(count, file.size), numbers.take(count * width, "f8").reshape(count, width)
+        labels.append(block_labels)
         points.append(rows[:, :3])
     _check_total(numbers, total, sum(map(len, labels)))
     file.finish(numbers)
     return np.concatenate(labels), np.concatenate(points)
 
 
-def _physical_tags(file: _File) -> dict[Key, list[int]]:
+def _physical_tags(file: _GmshFile) -> dict[Key, list[int]]:
     tags = {}
     for name in [name for name in ("Entities", "PartitionedEntities") if name in file.sections]:
         numbers, partitioned = file.numbers(name), name != "Entities"
@@ -223,16 +223,16 @@ def _physical_tags(file: _File) -> dict[Key, list[int]]:
                     parent_dim = int(numbers.take(2, "i4")[0])
                     numbers.take(numbers.one(file.size), "i4")
                 numbers.take(3 if dim == 0 and file.version > 4 else 6, "f8")
-                own = np.abs(numbers.take(numbers.one(file.size), "i4")).tolist()
+                physical = np.abs(numbers.take(numbers.one(file.size), "i4")).tolist()
                 # The cut between two partitions carries the tags of the body that it cuts.
-                tags[dim, tag] = own if parent_dim == dim else []
+                tags[dim, tag] = physical if parent_dim == dim else []
                 if dim:
                     numbers.take(numbers.one(file.size), "i4")
         file.finish(numbers)
     return tags
 
 
-def _elements_4(file: _File, nodes: Labels, contents: Contents, members: Members) -> None:
+def _elements_4(file: _GmshFile, nodes: Labels, contents: Contents, members: Members) -> None:
     physical = _physical_tags(file)
     contents.model_dim = max((dim for dim, _ in physical), default=0)
     numbers = file.numbers("Elements", np.int64)

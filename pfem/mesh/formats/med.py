@@ -63,4 +63,4 @@ def _groups(families: Any, tags: ndarray) -> list[Group]:
             for letters in whole_array(family["GRO/NOM"]).reshape(-1, 80):
                 name = decode(letters.astype(np.uint8).tobytes().partition(b"\0")[0]).strip()
                 parts[name].append(members.get(int(family.attrs["NUM"]), np.empty(0, dtype=int)))
-    return [Group(np.concatenate(own), name) for name, own in parts.items()]
+    return [Group(np.concatenate(arrays), name) for name, arrays in parts.items()]

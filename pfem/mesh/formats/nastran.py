@@ -43,12 +43,12 @@ def read(path: Path) -> Contents:
     if systems.any() or _table(cards["GRDSET"], 1, 2, np.int64, "GRDSET").any():
         raise InputError("its GRID points are given in a local coordinate system. Export them in the basic system.")
     contents, nodes = Contents(_table(grids, 2, 5, float, "GRID")), Labels(labels, "node")
-    for name, own in cards.items():
+    for name, entries in cards.items():
         if name in _ELEMENTS:
             shape, most = _ELEMENTS[name]
-            if shape in ("hex", "wedge") and _table(own, 2 + most, 3 + most, np.int64, name).any():
+            if shape in ("hex", "wedge") and _table(entries, 2 + most, 3 + most, np.int64, name).any():
                 raise unread_cells(f"{name} elements of more than {most} nodes")
-            rows = _table(own, 1, 2 + most, np.int64, name)
+            rows = _table(entries, 1, 2 + most, np.int64, name)
             for count, places in places_by_value(np.count_nonzero(rows[:, 1:], axis=1)):
                 if not rows[places, 1 : 1 + count].all():
                     raise unread_cells(f"{name} elements with only some of their midside nodes")

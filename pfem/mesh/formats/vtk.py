@@ -124,7 +124,7 @@ def read(path: Path) -> Contents:
     if "DIMENSIONS" in lattice:
         cells = [_add_lattice(contents, lattice, header[2].upper().decode())]
     elif lists and len(lists) == len(types):
-        cells = [add_vtk_cells(contents, own, *listed) for own, listed in zip(types, lists, strict=True)]
+        cells = [add_vtk_cells(contents, codes, *listed) for codes, listed in zip(types, lists, strict=True)]
     else:
         raise InputError(f"it lacks its cells or their types. {DAMAGED}")
     add_tag_array(contents, np.concatenate(cells), arrays["CELL_DATA"])

@@ -8,6 +8,7 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, Contents, listed, places_by_value, unread_cells
 
+_FEW_GROUPS = 16  # so few different values are tags even where each cell has another
 _CODES = {
     "vertex": (1,),
     "line": (3, 4, 21, 68),
@@ -75,7 +76,7 @@ def add_tag_array(contents: Contents, cells: ndarray, arrays: dict[str, ndarray]
     known = [plain[name] for name in _TAG_NAMES.split() if name in plain]
     integers = [name for name, values in whole.items() if values.dtype.kind in "iu"]
     # Without a known name, a sole array of integers counts, unless it just numbers the cells.
-    sole = len(integers) == 1 and len(np.unique(whole[integers[0]])) <= max(len(cells) // 2, 16)
+    sole = len(integers) == 1 and len(np.unique(whole[integers[0]])) <= max(len(cells) // 2, _FEW_GROUPS)
     if known or sole:
         name = (known or integers)[0]
         contents.add_tags(cells, whole[name].astype(np.int64))

@@ -19,7 +19,7 @@ _APPENDED = re.compile(rb"<AppendedData([^>]*)>\s*_")
 _NUMERIC = re.compile(r"(U?Int|Float)\d+")
 
 
-class _File:
+class _VtuFile:
     def __init__(self, data: bytes) -> None:
         appended = _APPENDED.search(data)  # raw bytes are not XML, so they are cut off first
         self.root = ElementTree.fromstring(data[: appended.start()] + b"</VTKFile>" if appended else data)
@@ -67,7 +67,7 @@ class _File:
 
 
 def read(path: Path) -> Contents:
-    file = _File(path.read_bytes())
+    file = _VtuFile(path.read_bytes())
     pieces = file.root.findall("UnstructuredGrid/Piece")
     pieces = [piece for piece in pieces if int(piece.attrib["NumberOfCells"])]
     points = [file.array(piece.find("Points/DataArray"), 3 * int(piece.attrib["NumberOfPoints"])) for piece in pieces]
@@ -77,12 +77,12 @@ def read(path: Path) -> Contents:
         contents.points, places = np.unique(contents.points, axis=0, return_inverse=True)
     cells = [np.empty(0, dtype=int)]
     arrays: dict[str, list[ndarray]] = {}
-    for piece, own in zip(pieces, points, strict=True):
+    for piece, coordinates in zip(pieces, points, strict=True):
         count, lists = int(piece.attrib["NumberOfCells"]), {a.get("Name"): a for a in piece.findall("Cells/DataArray")}
         ends, types = file.array(lists.get("offsets"), count), file.array(lists.get("types"), count)
         nodes, sizes = file.array(lists.get("connectivity"), int(ends[-1])), np.diff(ends, prepend=0)
-        own_places, places = np.split(places, [len(own) // 3])
-        cells.append(add_vtk_cells(contents, types, ends - sizes, sizes, own_places[nodes]))
+        piece_places, places = np.split(places, [len(coordinates) // 3])
+        cells.append(add_vtk_cells(contents, types, ends - sizes, sizes, piece_places[nodes]))
         found = {name: np.zeros(count, dtype=int) for name in GHOST_ARRAYS}  # a piece without ghosts may have none
         for array in piece.findall("CellData/DataArray"):
             if array.get("NumberOfComponents", "1") == "1" and _NUMERIC.fullmatch(array.get("type", "")):

@@ -42,7 +42,7 @@ _SHORT_NAMES = {"tri": "triangle", "quad": "quadrilateral", "tet": "tetrahedron"
 _BY_CODE = {code: (vtk_type, size) for code, vtk_type, size in _TOPOLOGIES.values()}
 
 
-class _File:
+class _XdmfFile:
     def __init__(self, path: Path) -> None:
         self.root, self._folder = ElementTree.parse(path).getroot(), path.parent
 
@@ -100,7 +100,7 @@ def _slices(slab: ndarray) -> tuple[slice, ...]:
 
 
 def read(path: Path) -> Contents:
-    file = _File(path)
+    file = _XdmfFile(path)
     for series in file.root.findall(".//Grid[@CollectionType='Temporal']"):
         series[:] = series.findall("Grid")[:1]
     grids = [(grid, topology) for grid in file.root.iter("Grid") for topology in grid.findall("Topology")]
@@ -110,12 +110,12 @@ def read(path: Path) -> Contents:
     contents = Contents(file.points(geometry))
     sources: list[tuple[str, str]] = []  # for each set of cells, the names of its grid and of its tags
     for grid, topology in grids:
-        own = grid.find("Geometry")
+        grid_geometry = grid.find("Geometry")
         if (
-            own is not None
-            and own is not geometry
-            and len(own)
-            and not np.array_equal(file.points(own), contents.points)
+            grid_geometry is not None
+            and grid_geometry is not geometry
+            and len(grid_geometry)
+            and not np.array_equal(file.points(grid_geometry), contents.points)
         ):
             raise InputError("it holds several grids with points of their own. Merge them and save one grid.")
         cells = _without_repeats(contents, len(contents.blocks), _add_topology(file, topology, contents))
@@ -128,7 +128,7 @@ def read(path: Path) -> Contents:
     return contents
 
 
-def _add_attributes(file: _File, grid: Element, cells: ndarray, contents: Contents) -> str:
+def _add_attributes(file: _XdmfFile, grid: Element, cells: ndarray, contents: Contents) -> str:
     """Returns the name of the attribute that gave groups, if one did."""
     arrays, computed = {}, []
     for attribute in grid.findall("Attribute"):
@@ -142,7 +142,7 @@ def _add_attributes(file: _File, grid: Element, cells: ndarray, contents: Conten
     return add_tag_array(contents, cells, arrays)
 
 
-def _add_sets(file: _File, grid: Element, cells: ndarray, contents: Contents) -> None:
+def _add_sets(file: _XdmfFile, grid: Element, cells: ndarray, contents: Contents) -> None:
     others = []
     for number, element in enumerate(grid.findall("Set"), start=1):
         name, kind = element.get("Name") or f"set{number}", element.get("SetType", element.get("Type", "")).lower()
@@ -176,7 +176,7 @@ def _tell_apart(contents: Contents, sources: list[tuple[str, str]]) -> None:
             sets[place] = replace(sets[place], name=f"{prefix}.{label}", number=None)
 
 
-def _add_topology(file: _File, topology: Element, contents: Contents) -> ndarray:
+def _add_topology(file: _XdmfFile, topology: Element, contents: Contents) -> ndarray:
     name = topology.get("TopologyType", topology.get("Type", "")).lower()
     name = re.sub("^[a-z]+", lambda word: _SHORT_NAMES.get(word[0], word[0]), name)
     if name != "mixed" and name not in _TOPOLOGIES:

@@ -6,6 +6,12 @@ from numpy import ndarray
 from pfem.mesh.geometry import Chart
 from pfem.mesh.mesh import Mesh
 
+# Surfaces touch within the rounding of the file or this share of the extent, which is the tolerance of CAD kernels.
+_TOUCH_OF_EXTENT = 1e-7
+# The tolerance stays under these shares of a patch's size and of its cell's depth, so that thin cells do not touch.
+TOUCH_OF_SIZE = 2e-3
+_TOUCH_OF_DEPTH = 0.1
+_EDGE_MARGIN = 1e-3  # of the tolerance: enough that a crossing at the edge between two patches is in one of them
 # Patches as second-order nodes of a facet, by its type and its degree. Both sides of a slit cut a quad alike.
 _PATCHES = {
     ("line", 1): "01",
@@ -30,10 +36,10 @@ def normals_of(corners: ndarray) -> ndarray:
     return normals / np.sqrt(dot(normals, normals))
 
 
-class Skin:
+class BoundarySurface:
     """Arrays have patches on their last axis.
 
-    `owners` are places in `mesh.outer`, and `slack` is the distance within which a patch touches another.
+    `owners` are places in `mesh.outer`, and `tolerance` is the distance within which a patch touches another.
     """
 
     def __init__(self, mesh: Mesh, rounding: float) -> None:
@@ -50,7 +56,7 @@ class Skin:
                 middle = Chart(mesh, cells[places], local.mean(axis=0, keepdims=True))
                 # The gradient of the reference height over the facet points outward, and is one over the cell's depth.
                 parts.append((places, points, np.tensordot(kind.facet_normal(number), middle.inverse, 1)[:, 0]))
-        self.owners, points, outward = (np.concatenate(own, axis=-1) for own in zip(*parts, strict=True))
+        self.owners, points, outward = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
         self.corners, self.cell_centres = points[:, :-1], points[:, -1]
         self.centres = self.corners.mean(axis=1)
         normals = normals_of(self.corners)
@@ -62,7 +68,10 @@ class Skin:
         turned = np.tensordot(np.linalg.qr(np.column_stack([first, second]), mode="complete")[0].T, self.corners, 1)
         self.low, self.high = turned.min(axis=1), turned.max(axis=1)
         self.sizes = (self.high - self.low).max(axis=0)
-        self.slack = np.minimum(max(2 * rounding, 1e-7 * mesh.extent), np.minimum(2e-3 * self.sizes, 0.1 * depths))
+        self.tolerance = np.minimum(
+            max(2 * rounding, _TOUCH_OF_EXTENT * mesh.extent),
+            np.minimum(TOUCH_OF_SIZE * self.sizes, _TOUCH_OF_DEPTH * depths),
+        )
 
     def heights(self, points: ndarray, patches: ndarray) -> ndarray:
         return dot(points - self.centres[:, patches], self.normals[:, patches])
@@ -79,19 +88,19 @@ class Skin:
             inside &= dot(points - corners[:, i], inward) >= -margin * np.sqrt(dot(inward, inward))
         return inside
 
-    def holds(self, points: ndarray, patches: ndarray, slack: ndarray) -> ndarray:
-        return (np.abs(self.heights(points, patches)) <= slack) & self.covers(points, patches, slack)
+    def holds(self, points: ndarray, patches: ndarray, tolerance: ndarray) -> ndarray:
+        return (np.abs(self.heights(points, patches)) <= tolerance) & self.covers(points, patches, tolerance)
 
-    def crossings(self, a: ndarray, b: ndarray, slack: ndarray) -> tuple[ndarray, ndarray]:
+    def crossings(self, a: ndarray, b: ndarray, tolerance: ndarray) -> tuple[ndarray, ndarray]:
         """The pairs in which an edge of patch `a` goes through patch `b`, and the points (dim, n) where."""
         heights = [self.heights(self.corners[:, i, a], b) for i in range(len(self.corners))]
         found = []
         for i in range(len(heights)):
             start, end = heights[i - 1], heights[i]
-            pairs = np.flatnonzero((start * end < 0) & (np.minimum(np.abs(start), np.abs(end)) > slack))
+            pairs = np.flatnonzero((start * end < 0) & (np.minimum(np.abs(start), np.abs(end)) > tolerance))
             share, corners = start[pairs] / (start - end)[pairs], self.corners[:, :, a[pairs]]
             points = corners[:, i - 1] * (1 - share) + corners[:, i] * share
-            hit = self.covers(points, b[pairs], 1e-3 * slack[pairs])
+            hit = self.covers(points, b[pairs], _EDGE_MARGIN * tolerance[pairs])
             found.append((pairs[hit], points[:, hit]))
-        pairs, points = (np.concatenate(own, axis=-1) for own in zip(*found, strict=True))
+        pairs, points = (np.concatenate(arrays, axis=-1) for arrays in zip(*found, strict=True))
         return pairs, points

@@ -10,14 +10,15 @@ from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import adjugate, chunks
 from pfem.mesh.mesh import Mesh
 
-_FLAT = 1e-11
+_FLAT = 1e-11  # a Jacobian over the product of its columns' lengths; below this its sign is rounding
+_EDGE_MISMATCH = 3e-3  # of an edge's length: a little more than the bulge that reading may take for rounding
 
 
 def regions_of(mesh: Mesh, cells: ndarray) -> str:
     """Words for a message: " in region 'a'", or none where the cells have no region."""
     chosen = np.zeros(mesh.n_cells, dtype=bool)
     chosen[cells] = True
-    names = [f"'{name}'" for name, own in mesh.regions.items() if chosen[own].any()]
+    names = [f"'{name}'" for name, members in mesh.regions.items() if chosen[members].any()]
     return f" in region{'s' * (len(names) > 1)} {', '.join(names[:6])}" if names else ""
 
 
@@ -124,7 +125,9 @@ def _check_curved_edges(mesh: Mesh, nodes: ndarray) -> None:
     agreed = middles[np.divmod(mesh.edges.first, ids.shape[1])]
     lengths = np.linalg.norm(np.diff(mesh.points[mesh.edge_ends], axis=1)[:, 0], axis=1)
     if (
-        apart := np.flatnonzero((np.linalg.norm(middles - agreed[ids], axis=2) > 3e-3 * lengths[ids]).any(axis=1))
+        apart := np.flatnonzero(
+            (np.linalg.norm(middles - agreed[ids], axis=2) > _EDGE_MISMATCH * lengths[ids]).any(axis=1)
+        )
     ).size:
         raise InputError(
             f"neighbouring cells curve a shared edge differently {_near_cells(mesh, apart)}, which leaves a gap. "

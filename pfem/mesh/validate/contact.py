@@ -11,10 +11,11 @@ from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import connect, piece_labels
 from pfem.mesh.topology import number_keys, pair_keys
-from pfem.mesh.validate.boundary_surface import Skin, dot
+from pfem.mesh.validate.boundary_surface import TOUCH_OF_SIZE, BoundarySurface, dot
 from pfem.mesh.validate.checks import regions_of
 from pfem.mesh.validate.near_pairs import near_pairs
 
+_HANGING_REACH = 0.1  # of a facet's size: on a curved wall, hanging nodes stand off the facet
 FACING = -0.8  # the cosine between normals, below which two patches face each other; facets of a curve differ a little
 FUSE = (
     "Fuse the parts and mesh again (in Gmsh, BooleanFragments or Coherence; in Salome, a Partition; in Abaqus, merge "
@@ -36,7 +37,7 @@ def check_contact(mesh: Mesh, rounding: float) -> list[str]:
         _check_intervals(mesh, rounding)
         return []
     pieces = _pieces_of_cells(mesh)
-    pairs = _Pairs(mesh, rounding)
+    pairs = _ClosePatches(mesh, rounding)
     pairs.refuse_hanging_nodes()
     pairs.refuse_touching(pieces)
     pairs.refuse_crossings()
@@ -52,29 +53,29 @@ def _check_intervals(mesh: Mesh, rounding: float) -> None:
     ends, cells = ends[order], mesh.cells[order]
     joined = (cells[1:, :, None] == cells[:-1, None]).any(axis=(1, 2))
     lengths, gaps = ends[:, 1] - ends[:, 0], ends[1:, 0] - ends[:-1, 1]
-    slack = np.minimum(2 * rounding, 2e-3 * np.minimum(lengths[1:], lengths[:-1]))
-    for i in np.flatnonzero(~joined & (gaps <= slack))[:1]:
-        raise _refusal(mesh, _OVERLAP if gaps[i] < -slack[i] else _TOUCH, ends[i + 1, :1], order[i : i + 2])
+    tolerance = np.minimum(2 * rounding, TOUCH_OF_SIZE * np.minimum(lengths[1:], lengths[:-1]))
+    for i in np.flatnonzero(~joined & (gaps <= tolerance))[:1]:
+        raise _refusal(mesh, _OVERLAP if gaps[i] < -tolerance[i] else _TOUCH, ends[i + 1, :1], order[i : i + 2])
 
 
 def _pieces_of_cells(mesh: Mesh) -> ndarray:
-    surface = number_keys(mesh.side_vertices(mesh.outer))
-    if connect(surface.ids, surface.count)[0] == 1:  # one skin holds one piece, and is quicker to follow
+    vertices = number_keys(mesh.side_vertices(mesh.outer))
+    if connect(vertices.ids, vertices.count)[0] == 1:  # one connected surface holds one piece, and is quicker to follow
         return np.zeros(mesh.n_cells, dtype=np.int32)
     return piece_labels(mesh)[1][mesh.cells[:, 0]]
 
 
-class _Pairs:
-    """Patches `a` and `b` of the skin that are close, in both orders."""
+class _ClosePatches:
+    """Patches `a` and `b` of the boundary surface that are close, in both orders."""
 
     def __init__(self, mesh: Mesh, rounding: float) -> None:
-        self.mesh, self.skin = mesh, (skin := Skin(mesh, rounding))
-        a, b = near_pairs(skin.low - skin.slack, skin.high + skin.slack, skin.normals)
-        self.cells = mesh.split_sides(mesh.outer)[0][skin.owners]
-        a, b = (own[self.cells[a] != self.cells[b]] for own in (a, b))
+        self.mesh, self.surface = mesh, (surface := BoundarySurface(mesh, rounding))
+        a, b = near_pairs(surface.low - surface.tolerance, surface.high + surface.tolerance, surface.normals)
+        self.cells = mesh.split_sides(mesh.outer)[0][surface.owners]
+        a, b = (patches[self.cells[a] != self.cells[b]] for patches in (a, b))
         self.a, self.b = a, b = np.append(a, b), np.append(b, a)
-        self.slack = np.minimum(skin.slack[a], skin.slack[b])
-        self.facing = dot(skin.normals[:, a], skin.normals[:, b]) < FACING
+        self.tolerance = np.minimum(surface.tolerance[a], surface.tolerance[b])
+        self.facing = dot(surface.normals[:, a], surface.normals[:, b]) < FACING
 
     def _refuse(self, cause: str, pairs: ndarray, points: ndarray, cure: str = FUSE) -> None:
         if pairs.size:
@@ -84,36 +85,36 @@ class _Pairs:
     def _facing_within(self, reach: ndarray) -> ndarray:
         """The pairs in which the centre of `a` is over `b`, and no further from it than this."""
         pairs = np.flatnonzero(self.facing)
-        centres, b = self.skin.centres[:, self.a[pairs]], self.b[pairs]
-        close = np.abs(self.skin.heights(centres, b)) <= reach[pairs]
-        return pairs[close & self.skin.covers(centres, b, self.slack[pairs])]
+        centres, b = self.surface.centres[:, self.a[pairs]], self.b[pairs]
+        close = np.abs(self.surface.heights(centres, b)) <= reach[pairs]
+        return pairs[close & self.surface.covers(centres, b, self.tolerance[pairs])]
 
     def refuse_hanging_nodes(self) -> None:
         """The facets that face a facet use all its vertices only where nodes hang; a slit has vertices of its own."""
-        mesh, skin = self.mesh, self.skin
-        pairs = self._facing_within(0.1 * skin.sizes[self.b])  # on a curved wall, hanging nodes stand off the facet
-        owners = skin.owners[self.b[pairs]]
-        fine, coarse = (mesh.side_vertices(mesh.outer[own]) for own in (skin.owners[self.a[pairs]], owners))
+        mesh, surface = self.mesh, self.surface
+        pairs = self._facing_within(_HANGING_REACH * surface.sizes[self.b])
+        owners = surface.owners[self.b[pairs]]
+        fine, coarse = (mesh.side_vertices(mesh.outer[places]) for places in (surface.owners[self.a[pairs]], owners))
         met = np.zeros((len(mesh.outer), coarse.shape[1]), dtype=bool)
         np.logical_or.at(met, owners, (coarse[:, :, None] == fine[:, None]).any(axis=2))
         hanging = pairs[met[owners].all(axis=1)]
         # The two faces of a sharp rim may be just as close, but there the solid lies between them.
-        hanging = hanging[skin.heights(skin.cell_centres[:, self.a[hanging]], self.b[hanging]) > 0]
-        self._refuse(_HANGING, hanging, skin.centres[:, self.b[hanging]], _CONFORM)
+        hanging = hanging[surface.heights(surface.cell_centres[:, self.a[hanging]], self.b[hanging]) > 0]
+        self._refuse(_HANGING, hanging, surface.centres[:, self.b[hanging]], _CONFORM)
 
     def refuse_crossings(self) -> None:
-        self._refuse(_OVERLAP, *self.skin.crossings(self.a, self.b, self.slack))
+        self._refuse(_OVERLAP, *self.surface.crossings(self.a, self.b, self.tolerance))
 
     def refuse_touching(self, pieces: ndarray) -> None:
-        pairs = self._facing_within(self.slack)
+        pairs = self._facing_within(self.tolerance)
         pairs = pairs[pieces[self.cells[self.a[pairs]]] != pieces[self.cells[self.b[pairs]]]]
-        self._refuse(_TOUCH, pairs, self.skin.centres[:, self.a[pairs]])
+        self._refuse(_TOUCH, pairs, self.surface.centres[:, self.a[pairs]])
 
     def refuse_point_contact(self, pieces: ndarray) -> None:
         pairs = np.flatnonzero(pieces[self.cells[self.a]] != pieces[self.cells[self.b]])
         a, b = self.a[pairs], self.b[pairs]
-        for points in self.skin.corners[:, :, a].swapaxes(0, 1):
-            hit = self.skin.holds(points, b, self.slack[pairs])
+        for points in self.surface.corners[:, :, a].swapaxes(0, 1):
+            hit = self.surface.holds(points, b, self.tolerance[pairs])
             self._refuse(
                 "two parts have coincident points: they touch or overlap without sharing nodes",
                 pairs[hit],
@@ -121,18 +122,18 @@ class _Pairs:
             )
 
     def slits(self) -> list[str]:
-        mesh, skin = self.mesh, self.skin
-        pairs = self._facing_within(self.slack)
+        mesh, surface = self.mesh, self.surface
+        pairs = self._facing_within(self.tolerance)
         if not pairs.size:
             return []
         a, b = self.a[pairs], self.b[pairs]
-        cells, centres = self.cells[[a, b]], skin.centres[:, a]
+        cells, centres = self.cells[[a, b]], surface.centres[:, a]
         # Parts that share some nodes of their interface, but no whole facet, are as good as apart.
         ids = mesh.facets.ids
         bodies = connect(ids, mesh.facets.count)[1][ids[cells, 0]]
         self._refuse(_TOUCH, pairs[bodies[0] != bodies[1]], centres[:, bodies[0] != bodies[1]])
-        sides = mesh.outer[skin.owners[[a, b]]]
-        matching = np.linalg.norm(centres - skin.centres[:, b], axis=0) <= self.slack[pairs]
+        sides = mesh.outer[surface.owners[[a, b]]]
+        matching = np.linalg.norm(centres - surface.centres[:, b], axis=0) <= self.tolerance[pairs]
         loose = _unfused(mesh, sides, matching)
         cure = f"{FUSE} If a slit is meant there, put its faces in a group."
         self._refuse(_TOUCH, pairs[loose], centres[:, loose], cure)

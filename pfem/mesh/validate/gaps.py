@@ -8,7 +8,7 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.geometry import cell_measures, side_centres
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.validate.boundary_surface import Skin, dot
+from pfem.mesh.validate.boundary_surface import BoundarySurface, dot
 from pfem.mesh.validate.checks import regions_of
 from pfem.mesh.validate.contact import FACING, FUSE
 from pfem.mesh.validate.near_pairs import near_pairs
@@ -50,12 +50,12 @@ def _facing_ends(mesh: Mesh, pieces: ndarray, share: float) -> tuple[ndarray, nd
 
 def _facing_facets(mesh: Mesh, pieces: ndarray, share: float) -> tuple[ndarray, ndarray]:
     """Sides (2, n) of different pieces that are closer than this share of the smaller one's size, and how close."""
-    skin = Skin(mesh, 0.0)
-    reach, sides = share * skin.sizes, mesh.outer[skin.owners]
+    surface = BoundarySurface(mesh, 0.0)
+    reach, sides = share * surface.sizes, mesh.outer[surface.owners]
     piece = pieces[mesh.side_vertices(sides)[:, 0]]
-    a, b = near_pairs(skin.low - reach, skin.high + reach, skin.normals)
-    facing = (piece[a] != piece[b]) & (dot(skin.normals[:, a], skin.normals[:, b]) < FACING)
+    a, b = near_pairs(surface.low - reach, surface.high + reach, surface.normals)
+    facing = (piece[a] != piece[b]) & (dot(surface.normals[:, a], surface.normals[:, b]) < FACING)
     a, b = np.append(a[facing], b[facing]), np.append(b[facing], a[facing])
-    widths = np.abs(skin.heights(skin.centres[:, a], b))
-    narrow = (widths < np.minimum(reach[a], reach[b])) & skin.covers(skin.centres[:, a], b, skin.slack[b])
+    widths = np.abs(surface.heights(surface.centres[:, a], b))
+    narrow = (widths < np.minimum(reach[a], reach[b])) & surface.covers(surface.centres[:, a], b, surface.tolerance[b])
     return sides[np.array([a[narrow], b[narrow]])], widths[narrow]

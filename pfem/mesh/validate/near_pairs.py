@@ -5,15 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
-_LEAF = 16
-_BATCH = 200_000
+_LEAF = 16  # patches; among so few, comparing all with all is quicker than halving again
+_BATCH = 200_000  # pairs at once, which bounds the memory
+_STEEP = 0.5  # the cosine of 60°; neighbours on a smooth wall differ by less
+_WORTH_HALVING = 0.97  # the share of pairs that may be left; patches that span a cut are in both halves
 
 
 def near_pairs(low: ndarray, high: ndarray, normals: ndarray) -> tuple[ndarray, ndarray]:
     """Pairs, each once, whose boxes meet and whose normals differ by over 60 degrees. All arrays are (dim, patches)."""
     count, found = low.shape[1], [np.empty(0, dtype=np.int64)]
     for a, b in _candidates(low, high, normals):
-        steep = np.einsum("in,in->n", normals.take(a, axis=1), normals.take(b, axis=1)) < 0.5
+        steep = np.einsum("in,in->n", normals.take(a, axis=1), normals.take(b, axis=1)) < _STEEP
         a, b = a[steep], b[steep]
         for below, above in zip(low, high, strict=True):
             meet = (below[a] <= above[b]) & (below[b] <= above[a])
@@ -27,9 +29,9 @@ def _candidates(low: ndarray, high: ndarray, normals: ndarray) -> Iterator[tuple
     items, sizes = np.arange(low.shape[1]), np.array([low.shape[1]])
     while sizes.size:
         starts = np.cumsum(sizes) - sizes
-        own = normals.take(items, axis=1)
-        spread = np.maximum.reduceat(own, starts, axis=1) - np.minimum.reduceat(own, starts, axis=1)
-        bent = (spread**2).sum(axis=0) > 1
+        directions = normals.take(items, axis=1)
+        spread = np.maximum.reduceat(directions, starts, axis=1) - np.minimum.reduceat(directions, starts, axis=1)
+        bent = (spread**2).sum(axis=0) > 2 - 2 * _STEEP
         items, sizes = items[np.repeat(bent, sizes)], sizes[bent]
         starts = np.cumsum(sizes) - sizes
         below, above = low.take(items, axis=1), high.take(items, axis=1)
@@ -38,7 +40,7 @@ def _candidates(low: ndarray, high: ndarray, normals: ndarray) -> Iterator[tuple
         counts = np.array([np.add.reduceat(half, starts, axis=1, dtype=np.int64) for half in halves])
         work = (counts**2).sum(axis=0)
         axes, parts = work.argmin(axis=0), np.arange(len(sizes))
-        divided = (sizes > _LEAF) & (work[axes, parts] < 0.97 * sizes**2)
+        divided = (sizes > _LEAF) & (work[axes, parts] < _WORTH_HALVING * sizes**2)
         going_on = np.repeat(divided, sizes)
         yield from _all_pairs(items[~going_on], sizes[~divided])
         chosen = np.repeat(axes, sizes) * len(items) + np.arange(len(items))
