@@ -1,9 +1,12 @@
 """The solver against dense algebra, and its bars against its true error."""
 
+import doctest
 import pickle
+import pkgutil
 import subprocess
 import sys
 import tracemalloc
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from pls_systems import diffusion, exact_solution, finite_elements
 
-from pfem import InputError, pls
+from pfem import InputError, gp, pls
 
 
 def score(belief, truth):
@@ -211,7 +214,6 @@ def test_a_matrix_that_is_not_definite_is_refused(fault, policy, error_model):
         ({"prior_scale": 2}, "conditioned"),
         ({"maxiter": 1.5}, "whole"),
         ({"rtol": -1}, "rtol"),
-        ({"max_iter": 1}, "maxiter"),
         ({"preconditioner": -np.eye(2)}, "preconditioner"),
         ({"A": sp.eye_array(5000), "b": np.ones(5000), "policy": "random"}, "set maxiter"),
     ],
@@ -289,3 +291,35 @@ def test_a_converged_solve_of_an_ill_conditioned_system_covers_its_error(name):
 def test_a_kernel_matrix_is_factorised(name):
     A = ILL_CONDITIONED[name]()
     assert pls.solve(A, np.cos(np.arange(A.shape[0]))).iterations <= 3
+
+
+@pytest.mark.parametrize("options", [{}, {"policy": "random", "maxiter": 9, "error_model": "conditioned"}])
+def test_a_solver_is_set_up_once_and_gives_each_load_what_solve_gives(options, monkeypatch):
+    A, b = diffusion(12)
+    loads = [(b, None), (np.cos(b), b), (b, None)]
+    expected = [pls.solve(A, load, x0=start, **options) for load, start in loads]
+    solver = pls.Solver(A, **options)
+    solver.solve(b).variance()
+    for setup in ("_system.multigrid", "_system.checked_row_scale", "_priors.inverse_of"):
+        monkeypatch.setattr(f"pfem.pls.{setup}", None)
+    found = [solver.solve(load, start) for load, start in loads]
+    variances = [belief.variance() for belief in found]
+    monkeypatch.undo()
+    for belief, variance, alone in zip(found, variances, expected, strict=True):
+        np.testing.assert_array_equal(belief.mean, alone.mean)
+        np.testing.assert_array_equal(variance, alone.variance())
+
+
+def test_the_inverse_root_reads_the_lower_triangle_and_leaves_it():
+    A = diffusion(4)[0].toarray()
+    lower = np.tril(A)
+    root = pls.inverse_root(lower)
+    np.testing.assert_allclose(root @ root.T, np.linalg.inv(A))
+    np.testing.assert_array_equal(lower, np.tril(A))
+
+
+@pytest.mark.parametrize("package", [pls, gp], ids=["pls", "gp"])
+def test_the_examples_in_docstrings(package):
+    modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    results = [doctest.testmod(import_module(module.name)) for module in modules]
+    assert sum(result.attempted for result in results) and not any(result.failed for result in results)

@@ -1,20 +1,19 @@
 """Checked points and values."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pfem.errors import InputError
 
 
-def finite(values: Any, name: str) -> np.ndarray:
+def finite(values: ArrayLike, name: str) -> np.ndarray:
     try:
         return np.asarray_chkfinite(values, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of finite numbers. Leave out missing values.") from None
 
 
-def as_points(points: Any, name: str, dimension: int | None = None) -> np.ndarray:
+def as_points(points: ArrayLike, name: str, dimension: int | None = None) -> np.ndarray:
     """Shape (count, dimension). A flat array is one point, or in one dimension a list of them."""
     array = finite(points, name)
     if array.ndim < 2:
@@ -24,7 +23,7 @@ def as_points(points: Any, name: str, dimension: int | None = None) -> np.ndarra
     return array
 
 
-def per_point(values: Any, count: int, name: str) -> np.ndarray:
+def per_point(values: ArrayLike, count: int, name: str) -> np.ndarray:
     """One number for each point, from as many or from one for all."""
     array = finite(values, name)
     if array.shape not in ((), (count,), (count, 1)):

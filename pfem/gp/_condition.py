@@ -3,35 +3,51 @@
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pfem.errors import InputError, suggest
 from pfem.gp._arrays import as_points, finite, per_point
 from pfem.gp._kernels import Kernel
 from pfem.gp._posterior import ConditionedProcess
 
+if TYPE_CHECKING:
+    from pfem.pls import State
+
+_LEAST_PIVOT = 1e-14  # of a point's variance; what the others leave of it would then be mostly rounding
 _EXACT_POINTS = 20_000  # their covariance takes 3.2 GB
 _TILE = 256  # a tile of the kernel matrix stays in the cache
 
 
 def condition(
     kernel: Kernel,
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    noise: Any,
-    mean: Callable[[np.ndarray], Any] | float = 0.0,
-    policy: Any = "clusters",
+    noise: ArrayLike,
+    mean: Callable[[np.ndarray], ArrayLike] | float = 0.0,
+    policy: "str | Callable[[State], np.ndarray]" = "clusters",
     maxiter: int | None = None,
     seed: int = 0,
 ) -> ConditionedProcess:
-    """The process with this kernel and prior mean, given values y at the points X, of shape (count, dimension).
+    """The Gaussian process with this kernel and prior mean, given noisy values at some points.
 
-    `noise` is a standard deviation: one, or one for each point. Without `maxiter` the posterior is exact. With it,
-    that many actions of the policy are taken, and the posterior is wider by what they leave unknown. The policy is
-    one of `pfem.pls`, or "clusters", whose actions do not depend on y and so leave its noise independent of them.
+    Args:
+        kernel: a function from points (m, dimension) and (n, dimension) to their covariances (m, n).
+        X: (count, dimension), the points; or (count,) in one dimension.
+        y: (count,), the values.
+        noise: their standard deviation: one for all, or (count,).
+        mean: the prior mean: a number, or a function from points (m, dimension) to (m,).
+        policy: one of `pfem.pls`, or "clusters", whose actions do not depend on y and so are independent of its noise.
+        maxiter: the number of actions to take. The posterior is wider by what they leave unknown; without, it is exact.
+        seed: for random actions.
+
+    >>> from pfem.gp import Matern
+    >>> process = condition(Matern(length=0.5), [0, 1, 2], [1, 3, 2], noise=1e-3)
+    >>> process.mean([1]).round(3).tolist(), process.std([1, 100]).round(3).tolist()
+    ([3.0], [0.001, 1.0])
     """
     from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
@@ -50,7 +66,7 @@ def condition(
     prior_mean = mean if callable(mean) else partial(_constant, finite(mean, "mean"))
     misfit = per_point(np.atleast_1d(finite(y, "y")), count, "y") - per_point(prior_mean(X), count, "The prior mean")
     if maxiter is None:
-        root = _inverse_root(_lower_triangle(kernel, X, noise**2))
+        root = _precision_root(_lower_triangle(kernel, X, noise**2))
         return ConditionedProcess(kernel, prior_mean, X, root @ (misfit @ root), root)
     if policy == "clusters":
         if not (isinstance(maxiter, Integral) and 0 <= min(maxiter, count) <= _EXACT_POINTS):
@@ -58,7 +74,7 @@ def condition(
         if not min(maxiter, count):
             return ConditionedProcess(kernel, prior_mean, X, np.zeros(count), np.empty((count, 0)))
         actions = cluster_actions(X, noise**2, maxiter)
-        root = _inverse_root(projected(kernel, X, noise**2, actions))
+        root = _precision_root(projected(kernel, X, noise**2, actions))
         weights = actions @ (root @ (misfit @ actions @ root))
         return ConditionedProcess(kernel, prior_mean, X, weights, aslinearoperator(actions) @ aslinearoperator(root))
     operator = LinearOperator((count, count), matvec=partial(_product, kernel, X, noise**2), dtype=float)
@@ -82,17 +98,15 @@ def _lower_triangle(kernel: Kernel, X: np.ndarray, noise_variance: np.ndarray) -
     return lower
 
 
-def _inverse_root(lower: np.ndarray) -> np.ndarray:
-    """D with D Dᵀ the inverse of the symmetric matrix that has this lower triangle, in its memory."""
-    from scipy.linalg.lapack import dpotrf, dtrtri
+def _precision_root(lower: np.ndarray) -> np.ndarray:
+    from pfem.pls import inverse_root
 
-    if not lower.size:
-        return lower
-    diagonal = lower.diagonal().copy()
-    upper, failed = dpotrf(lower.T, overwrite_a=True)
-    if failed or not (upper.diagonal() ** 2 > 1e-14 * diagonal).all():
-        raise InputError("The points are too close for so little noise: their covariance is singular. Raise noise.")
-    return dtrtri(upper, overwrite_c=True)[0]
+    try:
+        return inverse_root(lower, overwrite=True, least_pivot=_LEAST_PIVOT)
+    except InputError:
+        raise InputError(
+            "The points are too close for so little noise: their covariance is singular. Raise noise."
+        ) from None
 
 
 def _product(kernel: Kernel, X: np.ndarray, noise_variance: np.ndarray, vector: np.ndarray) -> np.ndarray:

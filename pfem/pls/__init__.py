@@ -2,13 +2,14 @@
 
 from pfem.pls._belief import Belief
 from pfem.pls._conditioned import ConditionedBelief
+from pfem.pls._dense import inverse_root
 from pfem.pls._iteration import State
 from pfem.pls._lookahead import LookaheadBelief
 from pfem.pls._multigrid import Multigrid, multigrid
 from pfem.pls._policies import POLICIES
 from pfem.pls._priors import PRIORS
 from pfem.pls._reduced import ReducedBasis
-from pfem.pls._solve import ERROR_MODELS, check_policy, iterate, solve
+from pfem.pls._solve import ERROR_MODELS, Solver, check_policy, iterate, solve
 
 __all__ = [
     "ERROR_MODELS",
@@ -19,8 +20,10 @@ __all__ = [
     "LookaheadBelief",
     "Multigrid",
     "ReducedBasis",
+    "Solver",
     "State",
     "check_policy",
+    "inverse_root",
     "iterate",
     "multigrid",
     "solve",

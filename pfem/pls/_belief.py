@@ -11,7 +11,18 @@ Status = Literal["converged", "maxiter", "stagnated"]
 
 
 class Belief(ABC):
-    """A Gaussian over the solution. `residuals[i]` is the residual norm after i actions."""
+    """A Gaussian over the solution.
+
+    Attributes:
+        mean: (n,).
+        residuals: (iterations + 1,), the residual norm before the first action and after each.
+        status: why the solver stopped.
+
+    >>> from pfem import pls
+    >>> belief = pls.solve(np.diag([1, 2, 3]), [1, 1, 1], policy="cg", maxiter=1)
+    >>> belief.variance().shape, belief.covariance.shape, belief.sample(5, rng=0).shape
+    ((3,), (3, 3), (5, 3))
+    """
 
     def __init__(self, mean: np.ndarray, residuals: Sequence[float], status: Status) -> None:
         self.mean = mean

@@ -1,15 +1,17 @@
 """Checked matrices and vectors, at the price of two products and with no copy of a CSR matrix."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import psutil
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.errors import InputError
 
-Operator = Any  # a CSR array or a LinearOperator
+Matrix: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix | LinearOperator  # as users give it
+Operator: TypeAlias = sp.csr_array | LinearOperator  # once checked
 EPS = float(np.finfo(float).eps)
 _ASYMMETRY = 1e-9  # relative; far above the rounding of an assembly, and far below any unsymmetric term
 
@@ -21,7 +23,7 @@ def not_positive_definite(name: str = "A") -> InputError:
     )
 
 
-def real_array(values: Any, name: str) -> np.ndarray:
+def real_array(values: ArrayLike, name: str) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError:
@@ -33,29 +35,28 @@ def real_array(values: Any, name: str) -> np.ndarray:
     return array.astype(float, copy=False)
 
 
-def as_vector(values: Any, size: int, name: str) -> np.ndarray:
+def as_vector(values: ArrayLike, size: int, name: str) -> np.ndarray:
     vector = real_array(values, name)
     if vector.shape not in ((size,), (size, 1)):
         raise InputError(f"{name} has shape {vector.shape}. Give a vector of {size} numbers, one for each unknown.")
     return np.ascontiguousarray(vector.reshape(size))
 
 
-def as_operator(matrix: Any, name: str, size: int | None = None) -> Operator:
+def as_operator(matrix: Matrix, name: str, size: int | None = None) -> Operator:
     """A square real operator: a LinearOperator, or else a CSR array with 32-bit indices."""
-    if not (sp.issparse(matrix) or isinstance(matrix, LinearOperator)):
-        matrix = real_array(matrix, name)
-    shape = matrix.shape
+    given: Operator = matrix if sp.issparse(matrix) or isinstance(matrix, LinearOperator) else real_array(matrix, name)
+    shape = given.shape
     if len(shape) != 2 or shape[0] != shape[1] or size not in (None, shape[0]):
         raise InputError(f"{name} has shape {shape}. Give a square matrix with one row for each unknown.")
-    if np.dtype(matrix.dtype).kind == "c":
-        raise InputError(f"{name} must hold real numbers, not {matrix.dtype}.")
-    if not isinstance(matrix, LinearOperator):
-        return as_csr(matrix)
+    if np.dtype(given.dtype).kind == "c":
+        raise InputError(f"{name} must hold real numbers, not {given.dtype}.")
+    if not isinstance(given, LinearOperator):
+        return as_csr(given)
     # SciPy hands a matvec columns of shape (n, 1) too, which few are written for.
-    return LinearOperator(shape, matvec=lambda vector: matrix.matvec(vector.ravel()), dtype=float)
+    return LinearOperator(shape, matvec=lambda vector: given.matvec(vector.ravel()), dtype=float)
 
 
-def as_csr(matrix: Any) -> sp.csr_array:
+def as_csr(matrix: Matrix) -> sp.csr_array:
     csr = sp.csr_array(matrix, dtype=float)
     if not csr.has_canonical_format:
         csr = csr.copy()

@@ -3,9 +3,9 @@
 import copy
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pfem.errors import InputError
 from pfem.pls._belief import Belief, Status
@@ -18,7 +18,15 @@ _NUMBERS_AT_ONCE = 2**20
 
 
 class ConditionedBelief(Belief):
-    """Σ = τ²Σ₀ - D Dᵀ, never formed."""
+    """Σ = τ²Σ₀ - D Dᵀ, never formed. It shows what the actions have explored, and not how large the error is.
+
+    >>> from pfem import pls
+    >>> belief = pls.solve(np.diag([1, 4]), [1, 1], policy="coordinate", error_model="conditioned", maxiter=1)
+    >>> belief.variance().tolist(), belief.entries([0, 1], [1, 1]).tolist()
+    ([0.0, 0.25], [0.0, 0.25])
+    >>> belief.condition([0, 1]).mean.tolist(), belief.transfer([5, 1]).mean.tolist()
+    ([1.0, 0.25], [5.0, 0.0])
+    """
 
     def __init__(
         self,
@@ -50,7 +58,7 @@ class ConditionedBelief(Belief):
     def variance(self) -> np.ndarray:
         return self._variance.copy()
 
-    def entries(self, rows: Any, cols: Any) -> np.ndarray:
+    def entries(self, rows: ArrayLike, cols: ArrayLike) -> np.ndarray:
         """The covariance of unknowns `rows[...]` and `cols[...]`, pair by pair. Ask for all pairs in one call."""
         rows, cols, size = np.asarray(rows), np.asarray(cols), self.mean.size
         if rows.shape != cols.shape:
@@ -71,8 +79,8 @@ class ConditionedBelief(Belief):
         np.maximum(values, 0, out=values, where=i == j)
         return self._scale**2 * values.reshape(rows.shape)
 
-    def condition(self, actions: Any) -> "ConditionedBelief":
-        """A new belief, after the columns of `actions` too. Those that tell nothing new are left out."""
+    def condition(self, actions: ArrayLike) -> "ConditionedBelief":
+        """A new belief, after the columns of `actions` (n, k) too. Those that tell nothing new are left out."""
         columns, size = real_array(actions, "actions"), self.mean.size
         if columns.ndim not in (1, 2) or len(columns) != size:
             raise InputError(f"actions has shape {columns.shape}. Give one column of {size} numbers for each action.")
@@ -84,8 +92,8 @@ class ConditionedBelief(Belief):
                 iteration.advance(seen.update(iteration.residual))
         return self._after(iteration, seen)
 
-    def transfer(self, b: Any) -> "ConditionedBelief":
-        """The belief that the same prior and actions give for another right-hand side."""
+    def transfer(self, b: ArrayLike) -> "ConditionedBelief":
+        """The belief that the same prior and actions give for another right-hand side (n,)."""
         problem = self._problem._replace(b=as_vector(b, self.mean.size, "b"))
         iteration = Iteration(problem, problem.x0)
         weights = self._seen.U @ iteration.residual

@@ -35,7 +35,7 @@ def inverse_of(system: PreconditionedSystem, pairs: tuple[np.ndarray, np.ndarray
 
 class DenseInverse:
     def __init__(self, A: np.ndarray) -> None:
-        self._root = inverse_root(A)
+        self._root = inverse_root(A, overwrite=True)
 
     def solve(self, columns: np.ndarray) -> np.ndarray:
         return self._root @ (self._root.T @ columns)

@@ -32,6 +32,11 @@ class LookaheadBelief(Belief):
     """Σ = F Fᵀ + diag(floor²). The columns of F are Δ = Σⱼ δⱼ, half of each group of steps δⱼ, and rounding error.
 
     The steps are taken on first use, so that `iterate` pays only for the bars that are read.
+
+    >>> from pfem import pls
+    >>> belief = pls.solve(np.diag([1, 2, 4]), [4, 4, 4], policy="cg", maxiter=1)
+    >>> (belief.mean + belief.correction).round(6).tolist()
+    [4.0, 2.0, 1.0]
     """
 
     def __init__(

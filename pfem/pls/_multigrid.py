@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +9,7 @@ from pyamg import amg_core
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.errors import InputError
-from pfem.pls._checks import as_csr, as_operator, not_positive_definite
+from pfem.pls._checks import Matrix, as_csr, as_operator, not_positive_definite
 from pfem.pls._coarsening import aggregation, interpolation, smoothing_complements
 from pfem.pls._dense import inverse_root
 
@@ -97,24 +96,30 @@ class _CycleBetweenCorrections(Multigrid):
         return x + P @ self.coarse.cycle(R @ (b - A @ x), rng)
 
 
-def multigrid(A: Any, prolongation: Any = None) -> Multigrid:
-    """A V-cycle for the matrix A. Nothing in it is random.
+def multigrid(A: Matrix, prolongation: Matrix | None = None) -> Multigrid:
+    """A V-cycle for A, to pass to `solve` as its preconditioner. Nothing in it is random.
 
-    A sparse `prolongation` (n, m) is the first coarsening. Where cells are stretched, algebraic coarsening joins it.
+    Args:
+        A: (n, n), a symmetric positive definite array or sparse matrix. A small or dense one is factorised instead.
+        prolongation: (n, m), the first coarsening. Where cells are stretched, algebraic coarsening joins it.
+
+    >>> A = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(500, 500))
+    >>> (multigrid(A) @ np.ones(500)).shape
+    (500,)
     """
-    A = as_operator(A, "A")
-    if not sp.issparse(A):
+    matrix = as_operator(A, "A")
+    if not sp.issparse(matrix):
         raise InputError("Multigrid needs the entries of A. Give an array or a sparse matrix, not a LinearOperator.")
     if prolongation is None:
-        return Multigrid(_levels(A))
+        return Multigrid(_levels(matrix))
     P = as_csr(prolongation)
-    if P.shape[0] != A.shape[0]:
-        raise InputError(f"prolongation has {P.shape[0]} rows. Give it {A.shape[0]}, one for each unknown.")
-    _check_diagonal(A)
-    coarse = _levels(_galerkin(A, P))
-    if smoothing_complements(A, P):
-        return Multigrid([_Level(A, P), *coarse], Multigrid(coarse))
-    return _CycleBetweenCorrections(A, P, Multigrid(coarse))
+    if P.shape[0] != matrix.shape[0]:
+        raise InputError(f"prolongation has {P.shape[0]} rows. Give it {matrix.shape[0]}, one for each unknown.")
+    _check_diagonal(matrix)
+    coarse = _levels(_galerkin(matrix, P))
+    if smoothing_complements(matrix, P):
+        return Multigrid([_Level(matrix, P), *coarse], Multigrid(coarse))
+    return _CycleBetweenCorrections(matrix, P, Multigrid(coarse))
 
 
 def _levels(A: sp.csr_array, first: bool = True) -> list[_Level]:
@@ -127,7 +132,7 @@ def _levels(A: sp.csr_array, first: bool = True) -> list[_Level]:
             return [_Level(A, P), *_levels(_galerkin(A, P), first=False)]
         if fill < _UNCOARSENED_FILL:
             return [_Level(A)]
-    return [_Level(A, inverse_root=inverse_root(A.toarray()))]
+    return [_Level(A, inverse_root=inverse_root(A.toarray(), overwrite=True))]
 
 
 def _check_diagonal(A: sp.csr_array) -> None:

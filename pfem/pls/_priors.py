@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from pfem.errors import InputError, suggest
-from pfem.pls._checks import Operator, as_csr, as_operator, checked_row_scale
+from pfem.pls._checks import Matrix, Operator, as_csr, as_operator, checked_row_scale
 from pfem.pls._inverse import Inverse, SampledInverse, inverse_of
 from pfem.pls._system import PreconditionedSystem
 
@@ -104,7 +103,7 @@ class GivenPrior(Prior):
         return inverse.draw(size, rng) @ matrix
 
 
-def prior_for(prior: Any, system: PreconditionedSystem) -> Prior:
+def prior_for(prior: str | Matrix, system: PreconditionedSystem) -> Prior:
     if not isinstance(prior, str):
         covariance = as_operator(prior, "prior", system.size)
         checked_row_scale(covariance, "prior")

@@ -1,17 +1,27 @@
 """Starting points for a family of related systems."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pfem.errors import InputError
-from pfem.pls._checks import EPS, as_operator, as_vector
+from pfem.pls._checks import EPS, Matrix, as_operator, as_vector
 
 _IN_SPAN = 1e-12  # what is left of a unit vector after orthogonalising, below which it is mostly rounding
 
 
 class ReducedBasis:
-    """An orthonormal basis of at most `limit` vectors. When full, it gives up the direction that mattered least."""
+    """An orthonormal basis of at most `limit` vectors. When full, it gives up the direction that mattered least.
+
+    Args:
+        size: n, the number of unknowns.
+        limit: the most vectors to keep.
+
+    >>> basis = ReducedBasis(2)
+    >>> basis.add([1, 1]), basis.add([2, 2])
+    (True, False)
+    >>> basis.start([[2, -1], [-1, 2]], [3, 3]).round(6).tolist()
+    [3.0, 3.0]
+    """
 
     def __init__(self, size: int, limit: int = 40) -> None:
         if limit < 1:
@@ -23,8 +33,8 @@ class ReducedBasis:
     def __len__(self) -> int:
         return self._usage.shape[1]
 
-    def add(self, vector: Any) -> bool:
-        """Add a vector, such as a solution. False if it already lies in the span."""
+    def add(self, vector: ArrayLike) -> bool:
+        """Add a vector (n,), such as a solution. False if it already lies in the span."""
         vector = as_vector(vector, self._rows.shape[1], "vector")
         if not vector.any():
             return False
@@ -52,10 +62,10 @@ class ReducedBasis:
         self._usage = usage
         return True
 
-    def start(self, A: Any, b: Any) -> np.ndarray:
-        """The Galerkin solution of A x = b in the span, to pass to `solve` as `x0`."""
+    def start(self, A: Matrix, b: ArrayLike) -> np.ndarray:
+        """The Galerkin solution (n,) of A x = b in the span, to pass to `solve` as `x0`."""
         rows, size = self._rows[: len(self)], self._rows.shape[1]
-        A, b = as_operator(A, "A", size), as_vector(b, size, "b")
-        values, vectors = np.linalg.eigh(rows @ (A @ rows.T))
+        operator, load = as_operator(A, "A", size), as_vector(b, size, "b")
+        values, vectors = np.linalg.eigh(rows @ (operator @ rows.T))
         kept = values > EPS * values.max(initial=0)
-        return (vectors[:, kept] @ (vectors[:, kept].T @ (rows @ b) / values[kept])) @ rows
+        return (vectors[:, kept] @ (vectors[:, kept].T @ (rows @ load) / values[kept])) @ rows

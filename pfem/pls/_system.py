@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +10,7 @@ from scipy.linalg import eigvalsh_tridiagonal
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.errors import InputError
-from pfem.pls._checks import EPS, as_operator, checked_row_scale, not_positive_definite
+from pfem.pls._checks import EPS, Matrix, Operator, as_operator, checked_row_scale, not_positive_definite
 from pfem.pls._multigrid import Multigrid, multigrid
 
 _ROUNDING_LEVEL = 0.01 * EPS  # well under the error of one product, so that further steps can gain nothing
@@ -49,7 +49,7 @@ class Lanczos:
 
 
 class PreconditionedSystem:
-    def __init__(self, A: Any, preconditioner: Any = None, name: str = "A") -> None:
+    def __init__(self, A: Matrix, preconditioner: Matrix | Preconditioner | None = None, name: str = "A") -> None:
         self.A = as_operator(A, name)
         self.size: int = self.A.shape[0]
         self.has_entries = sp.issparse(self.A)
@@ -60,7 +60,7 @@ class PreconditionedSystem:
         if preconditioner is not None and (isinstance(preconditioner, LinearOperator) or not callable(preconditioner)):
             checked = as_operator(preconditioner, "preconditioner", self.size)
             preconditioner = preconditioner if isinstance(preconditioner, Multigrid) else checked
-        self._preconditioner = preconditioner
+        self._preconditioner: Operator | Preconditioner | None = preconditioner
 
     @cached_property
     def multigrid(self) -> Multigrid:
