@@ -56,6 +56,9 @@ class LookaheadBelief(Belief):
         if self._problem is not None:
             system, b, lanczos = self._problem
             condition = lanczos.condition_number(self.iterations) if lanczos else 1.0
+            if self.status == "converged" and self.iterations < _USUAL_STEPS and system.is_preconditioned:
+                # After a warm start, the slow modes may be gone from the residual and still be in the error.
+                condition = max(condition, system.condition_on_smooth_load)
             found = None
             if system.is_preconditioned and condition <= _WELL_CONDITIONED:
                 drop = _DROP_CONVERGED if lanczos and self.status == "converged" else _DROP_STOPPED_EARLY

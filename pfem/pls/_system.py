@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,14 @@ class PreconditionedSystem:
         """Whether the preconditioner is the inverse of A, to rounding."""
         cycle = self.multigrid if self._preconditioner is None and self.has_entries else self._preconditioner
         return isinstance(cycle, Multigrid) and cycle.is_factorisation
+
+    @cached_property
+    def condition_on_smooth_load(self) -> float:
+        """A lower bound on the condition number of M A, from two steps on the load that tends to excite slow modes."""
+        lanczos = Lanczos()
+        for step in islice(self.conjugate_steps(self.row_scale.copy()), 2):
+            lanczos.record(step)
+        return lanczos.condition_number()
 
     def precondition(self, residual: np.ndarray) -> np.ndarray:
         given = self._preconditioner
