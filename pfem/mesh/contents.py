@@ -1,6 +1,7 @@
 """What a mesh file holds, before anything is checked: points, blocks of cells of any dimension, and groups."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy import ndarray
@@ -9,8 +10,10 @@ from pfem.errors import InputError
 from pfem.mesh.mesh import MAX_CELLS
 from pfem.mesh.shapes import SHAPES, Shape
 
+_SPARSEST_TABLE = 4  # entries for each number that is looked up; beyond that, a search is cheaper than a table
 DAMAGED = "The file is damaged or was cut short; export or copy it again."
-
+FACET_SHAPES = {1: "vertex", 2: "line", 3: "triangle", 4: "quad"}  # by the number of vertices
+_NAMES_IN_A_NOTE = 24
 
 # Exodus and Nastran list the upright edges before those of the top.
 UPRIGHTS_FIRST = {
@@ -24,6 +27,13 @@ def check_size(count: int) -> None:
         raise InputError(f"it has {count:,} cells, and the limit is {MAX_CELLS:,}. Export a coarser mesh.")
 
 
+def listed(names: Iterable[str]) -> str:
+    """Names for a note, each once."""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMES_IN_A_NOTE
+    return ", ".join(distinct[:_NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")
+
+
 def unread_cells(what: str) -> InputError:
     return InputError(
         f"it holds {what}, a kind or order of cell that is not read. Export lines, triangles, quads, tets, hexes, "
@@ -32,7 +42,7 @@ def unread_cells(what: str) -> InputError:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class CellBlock:
     shape: Shape
     nodes: ndarray  # (cells, nodes), places in `Contents.points`
     start: int  # cells are numbered through all blocks
@@ -56,7 +66,7 @@ class Group:
 @dataclass(eq=False)
 class Contents:
     points: ndarray  # (points, 1 to 3)
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[CellBlock] = field(default_factory=list)
     cell_sets: list[Group] = field(default_factory=list)
     node_sets: list[Group] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -66,8 +76,8 @@ class Contents:
     def n_cells(self) -> int:
         return self.blocks[-1].start + len(self.blocks[-1].nodes) if self.blocks else 0
 
-    def add_cells(self, shape_name: str, nodes: ndarray, listed: str | None = None) -> ndarray:
-        """Add cells with nodes as `listed` (see `Shape.places`) or else in VTK's order, and return their numbers."""
+    def add_cells(self, shape_name: str, nodes: ndarray, order: str | None = None) -> ndarray:
+        """Add cells with nodes in this `order` (see `Shape.places`) or else in VTK's, and return their numbers."""
         if (shape_name, nodes.shape[1]) == ("triangle", 7):
             nodes = nodes[:, :6]  # a node at the centre does not change the outline
         shape, start, count = SHAPES[shape_name], self.n_cells, nodes.shape[1]
@@ -76,9 +86,9 @@ class Contents:
         if nodes.size:
             if nodes.min() < 0 or nodes.max() >= len(self.points):
                 raise InputError(f"a cell uses a node that the file does not hold. {DAMAGED}")
-            places = shape.places(listed)[:count] if listed else []
+            places = shape.places(order)[:count] if order else []
             ordered = nodes if places == sorted(places) else nodes[:, places]
-            self.blocks.append(Block(shape, ordered.astype(np.int32, copy=False), start))
+            self.blocks.append(CellBlock(shape, ordered.astype(np.int32, copy=False), start))
         return np.arange(start, start + len(nodes))
 
     def add_faces(self, cells: ndarray, faces: ndarray, tables: dict[str, str]) -> ndarray:
@@ -92,8 +102,23 @@ class Contents:
                 raise InputError(f"a surface names face {face} of a {block.shape.name}, which has none such. {DAMAGED}")
             rows = cells[(homes == home) & (faces == face)] - block.start
             nodes = block.nodes[rows[:, None], list(map(int, table[face - 1]))]
-            added.append(self.add_cells(("vertex", "line", "triangle", "quad")[nodes.shape[1] - 1], nodes))
+            added.append(self.add_cells(FACET_SHAPES[nodes.shape[1]], nodes))
         return np.concatenate(added)
+
+    def remove_cells(self, cells: ndarray) -> None:
+        """The cells that are left are numbered afresh."""
+        kept = np.ones(self.n_cells, dtype=bool)
+        kept[cells] = False
+        numbers, blocks, self.blocks = np.cumsum(kept) - 1, self.blocks, []
+        for block in blocks:
+            self.add_cells(block.shape.name, block.nodes[kept[block.start : block.start + len(block.nodes)]])
+        groups = [replace(group, members=numbers[group.members[kept[group.members]]]) for group in self.cell_sets]
+        self.cell_sets = [group for group in groups if group.members.size]
+
+    def leave_out(self, what: str, names: Iterable[str]) -> None:
+        """Name, in a note, the things of one kind that the file holds and the mesh will not."""
+        if text := listed(names):
+            self.notes.append(f"These {what} are left out: {text}.")
 
     def add_tags(self, cells: ndarray, tags: ndarray, names: dict[int, str] | None = None) -> None:
         """Make a group of the cells that have each tag."""
@@ -122,7 +147,7 @@ class Labels:
         known = self._sorted
         if wanted.size == 0:
             return np.zeros(wanted.shape, dtype=np.int32)
-        if known.size and wanted.min() >= known[0] >= 0 and wanted.max() <= known[-1] <= 4 * wanted.size:
+        if known.size and wanted.min() >= known[0] >= 0 and wanted.max() <= known[-1] <= _SPARSEST_TABLE * wanted.size:
             table = np.full(known[-1] + 1, -1, dtype=np.int32)
             table[known] = self._order
             places = table[wanted]

@@ -10,9 +10,9 @@ import numpy as np
 from pfem.pls._belief import Status
 from pfem.pls._checks import as_vector
 from pfem.pls._observations import Observations
-from pfem.pls._system import System
+from pfem.pls._system import Lanczos, PreconditionedSystem
 
-_IDLE_ACTIONS = 20
+_IDLE_ACTIONS = 20  # in a row that tell nothing new; a policy may repeat itself, but not for ever
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class State:
 Policy = Callable[[State], np.ndarray]
 
 
-class Problem(NamedTuple):
-    system: System
+class LinearProblem(NamedTuple):
+    system: PreconditionedSystem
     b: np.ndarray
     x0: np.ndarray
     rtol: float
@@ -40,13 +40,14 @@ class Problem(NamedTuple):
 class Iteration:
     """The mean, its residual and the history of residual norms. The loops yield after each action."""
 
-    def __init__(self, problem: Problem, start: np.ndarray, history: Iterable[float] = ()) -> None:
+    def __init__(self, problem: LinearProblem, start: np.ndarray, history: Iterable[float] = ()) -> None:
         self.problem = problem
         self.mean = start.copy()
         self.residual = problem.b - problem.system.A @ start if start.any() else problem.b.copy()
         self.residuals = [*history, float(np.linalg.norm(self.residual))]
         self.load_norm = float(np.linalg.norm(problem.b))
         self.status: Status = "maxiter"
+        self.lanczos: Lanczos | None = None  # only preconditioned steps tell how good the preconditioner is
 
     def advance(self, step: np.ndarray) -> None:
         """Record a step by which the residual has already been updated."""
@@ -67,6 +68,8 @@ class Iteration:
         """Conjugate gradients: the residual policies under the inverse prior, in O(n) memory."""
         system = self.problem.system
         steps = system.conjugate_steps(self.residual, preconditioned)
+        lanczos = Lanczos()
+        self.lanczos = lanczos if preconditioned else None
         for taken in count():
             if self.has_converged():
                 self.status = "converged"
@@ -76,7 +79,9 @@ class Iteration:
                 yield
             if self.status != "maxiter" or taken == maxiter:
                 return
-            self.advance(next(steps)[0])
+            step = next(steps)
+            lanczos.record(step)
+            self.advance(step.change)
 
     def by_conditioning(self, policy: Policy, seen: Observations, scale: float, maxiter: int | None) -> Iterator[None]:
         """Any policy under any prior. An action that tells nothing new spends one of `maxiter` and is not kept."""

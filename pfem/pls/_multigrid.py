@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,11 +9,14 @@ from pyamg import amg_core
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.errors import InputError
-from pfem.pls._checks import as_csr, as_operator, not_positive_definite
+from pfem.pls._checks import Matrix, as_csr, as_operator, not_positive_definite
 from pfem.pls._coarsening import aggregation, interpolation, smoothing_complements
 from pfem.pls._dense import inverse_root
 
-_COARSEST = 40
+_COARSEST = 40  # unknowns; coarsening further saves nothing
+# Shares of entries that are not zero, above which the finest matrix is factorised.
+_DENSE_FILL = 0.5  # its inverse root is about as cheap to apply as the matrix
+_UNCOARSENED_FILL = 0.02  # without a coarse level, hundreds of sweeps would cost more than the factor
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class Multigrid(LinearOperator):
         """The cycle on PᵀAP where a prolongation P was given, and otherwise this one."""
         return self if self._coarse is None else self._coarse
 
+    @property
+    def is_factorisation(self) -> bool:
+        """Whether A was so small or so dense that the cycle is its Cholesky factor."""
+        return self._levels[0].inverse_root is not None
+
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
         """One cycle from zero. With `rng`, it is a step of multigrid Monte Carlo (Goodman and Sokal)."""
         level = self._levels[depth]
@@ -75,46 +82,57 @@ class Multigrid(LinearOperator):
         return self
 
 
-class _Sandwich(Multigrid):
+class _CycleBetweenCorrections(Multigrid):
     """For stretched cells: a cycle of A's own, between two corrections from the given coarse space."""
 
     def __init__(self, A: sp.csr_array, prolongation: sp.csr_array, coarse: Multigrid) -> None:
         super().__init__([_Level(A, prolongation)], coarse)
-        self._prolongation, self._own = prolongation, Multigrid(_levels(A, first=False))
+        self._prolongation, self._algebraic = prolongation, Multigrid(_levels(A, first=False))
 
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
         A, P, R = self._levels[0].A, self._prolongation, self._levels[0].restriction
         x = P @ self.coarse.cycle(R @ b, rng)
-        x += self._own.cycle(b - A @ x, rng)
+        x += self._algebraic.cycle(b - A @ x, rng)
         return x + P @ self.coarse.cycle(R @ (b - A @ x), rng)
 
 
-def multigrid(A: Any, prolongation: Any = None) -> Multigrid:
-    """A V-cycle for the matrix A. Nothing in it is random.
+def multigrid(A: Matrix, prolongation: Matrix | None = None) -> Multigrid:
+    """A V-cycle for A, to pass to `solve` as its preconditioner. Nothing in it is random.
 
-    A sparse `prolongation` (n, m) is the first coarsening. Where cells are stretched, algebraic coarsening joins it.
+    Args:
+        A: (n, n), a symmetric positive definite array or sparse matrix. A small or dense one is factorised instead.
+        prolongation: (n, m), the first coarsening. Where cells are stretched, algebraic coarsening joins it.
+
+    >>> A = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(500, 500))
+    >>> (multigrid(A) @ np.ones(500)).shape
+    (500,)
     """
-    A = as_operator(A, "A")
-    if not sp.issparse(A):
+    matrix = as_operator(A, "A")
+    if not sp.issparse(matrix):
         raise InputError("Multigrid needs the entries of A. Give an array or a sparse matrix, not a LinearOperator.")
     if prolongation is None:
-        return Multigrid(_levels(A))
+        return Multigrid(_levels(matrix))
     P = as_csr(prolongation)
-    if P.shape[0] != A.shape[0]:
-        raise InputError(f"prolongation has {P.shape[0]} rows. Give it {A.shape[0]}, one for each unknown.")
-    _check_diagonal(A)
-    coarse = _levels(_galerkin(A, P))
-    if smoothing_complements(A, P):
-        return Multigrid([_Level(A, P), *coarse], Multigrid(coarse))
-    return _Sandwich(A, P, Multigrid(coarse))
+    if P.shape[0] != matrix.shape[0]:
+        raise InputError(f"prolongation has {P.shape[0]} rows. Give it {matrix.shape[0]}, one for each unknown.")
+    _check_diagonal(matrix)
+    coarse = _levels(_galerkin(matrix, P))
+    if smoothing_complements(matrix, P):
+        return Multigrid([_Level(matrix, P), *coarse], Multigrid(coarse))
+    return _CycleBetweenCorrections(matrix, P, Multigrid(coarse))
 
 
 def _levels(A: sp.csr_array, first: bool = True) -> list[_Level]:
     _check_diagonal(A)
-    if A.shape[0] <= _COARSEST:
-        return [_Level(A, inverse_root=inverse_root(A.toarray()))]
-    P = aggregation(A) if first else interpolation(A)
-    return [_Level(A)] if P is None else [_Level(A, P), *_levels(_galerkin(A, P), first=False)]
+    size = A.shape[0]
+    fill = A.nnz / size**2 if first and size else 0
+    if size > _COARSEST and fill < _DENSE_FILL:
+        P = aggregation(A) if first else interpolation(A)
+        if P is not None:
+            return [_Level(A, P), *_levels(_galerkin(A, P), first=False)]
+        if fill < _UNCOARSENED_FILL:
+            return [_Level(A)]
+    return [_Level(A, inverse_root=inverse_root(A.toarray(), overwrite=True))]
 
 
 def _check_diagonal(A: sp.csr_array) -> None:

@@ -10,6 +10,7 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, Contents, Group, Labels, places_by_value, unread_cells
 from pfem.mesh.formats.numbers import Numbers, parse
+from pfem.mesh.formats.text import decode
 from pfem.mesh.shapes import SHAPES
 from pfem.mesh.topology import number_keys
 
@@ -30,6 +31,10 @@ _NODE_ORDERS = {
     "wedge": "0 1 2 3 4 5 01 02 03 12 14 25 34 35 45 0134 0235 1245",
     "pyramid": "0 1 2 3 4 01 03 04 12 14 23 24 34 0123",
 }
+_MESH_SECTIONS = (
+    "MeshFormat", "PhysicalNames", "Entities", "PartitionedEntities", "Nodes", "ParametricNodes", "Elements",
+    "GhostElements", "Parametrizations", "Comments",
+)  # fmt: skip
 _SECTION = re.compile(rb"\$(\w+)[ \t\r]*\n")
 _NAME = re.compile(r'^\s*(\d+)\s+(-?\d+)\s+"(.*)"', re.MULTILINE)
 
@@ -38,12 +43,12 @@ Members = dict[Key, list[ndarray]]
 
 
 def read(path: Path) -> Contents:
-    file = _File(path.read_bytes())
+    file = _GmshFile(path.read_bytes())
     members: Members = defaultdict(list)
     labels, points = _nodes_2(file) if file.version < 4 else _nodes_4(file)
     contents = Contents(points)
     (_elements_2 if file.version < 4 else _elements_4)(file, Labels(labels, "node"), contents, members)
-    listed = bytes(file.sections.get("PhysicalNames", b"")).decode(errors="replace")
+    listed = decode(bytes(file.sections.get("PhysicalNames", b"")))
     names = {(int(dim), abs(int(tag))): name for dim, tag, name in _NAME.findall(listed)}
     if names and contents.blocks and not members and file.version < 4:
         raise InputError(
@@ -52,15 +57,18 @@ def read(path: Path) -> Contents:
         )
     for key in sorted(members.keys() | names.keys()):
         contents.cell_sets.append(Group(np.concatenate(members[key] or [np.empty(0, int)]), names.get(key, ""), key[1]))
+    contents.leave_out("sections", (f"${name}" for name in file.sections if name not in _MESH_SECTIONS))
     return contents
 
 
-class _File:
+class _GmshFile:
     def __init__(self, data: bytes) -> None:
         self.sections: dict[str, memoryview] = {}
         position = 0
         while opening := _SECTION.search(data, position):
             name = opening[1].decode()
+            if name in ("NOD", "NOE"):
+                raise InputError("it is in Gmsh's format 1, which is not read. Open it in Gmsh and export it as 4.1.")
             end = data.find(b"$End" + opening[1], opening.end())
             if end < 0:
                 raise InputError(f"it is truncated: it ends inside ${name}. {DAMAGED}")
@@ -101,7 +109,7 @@ def _element_type(code: int) -> tuple[str, int]:
     return _TYPES[code]
 
 
-def _nodes_2(file: _File) -> tuple[ndarray, ndarray]:
+def _nodes_2(file: _GmshFile) -> tuple[ndarray, ndarray]:
     if "ParametricNodes" not in file.sections:
         count, numbers = file.counted("Nodes")
         labels, points = numbers.labelled_rows(count, 3)
@@ -117,7 +125,7 @@ def _nodes_2(file: _File) -> tuple[ndarray, ndarray]:
     return labels, points
 
 
-def _elements_2(file: _File, nodes: Labels, contents: Contents, members: Members) -> None:
+def _elements_2(file: _GmshFile, nodes: Labels, contents: Contents, members: Members) -> None:
     left, numbers = file.counted("Elements", np.int64)
     runs = defaultdict(list)
     while left > 0:
@@ -169,12 +177,12 @@ def _without_copies(vertices: ndarray, tags: ndarray) -> tuple[ndarray | slice, 
     return kept, np.searchsorted(kept, first)[ids]
 
 
-def _block_count(file: _File, numbers: Numbers) -> tuple[int, int]:
+def _block_count(file: _GmshFile, numbers: Numbers) -> tuple[int, int]:
     blocks, total, *_ = numbers.take(2 if file.version == 4 else 4, file.size).tolist()
     return blocks, total
 
 
-def _block_header(file: _File, numbers: Numbers) -> tuple[Key, int, int]:
+def _block_header(file: _GmshFile, numbers: Numbers) -> tuple[Key, int, int]:
     first, second, kind = numbers.take(3, "i4").tolist()
     return (second, first) if file.version == 4 else (first, second), kind, numbers.one(file.size)
 
@@ -184,7 +192,7 @@ def _check_total(numbers: Numbers, claimed: int, found: int) -> None:
         raise InputError(f"{numbers.where} claims {claimed} entries but holds {found}. {DAMAGED}")
 
 
-def _nodes_4(file: _File) -> tuple[ndarray, ndarray]:
+def _nodes_4(file: _GmshFile) -> tuple[ndarray, ndarray]:
     numbers = file.numbers("Nodes")
     blocks, total = _block_count(file, numbers)
     labels, points = [np.empty(0, dtype=np.int64)], [np.empty((0, 3))]
@@ -192,17 +200,17 @@ def _nodes_4(file: _File) -> tuple[ndarray, ndarray]:
         (dim, _), parametric, count = _block_header(file, numbers)
         width = 3 + (dim if parametric else 0)
         if file.version == 4:
-            own, rows = numbers.labelled_rows(count, width)
+            block_labels, rows = numbers.labelled_rows(count, width)
         else:
-            own, rows = numbers.take(count, file.size), numbers.take(count * width, "f8").reshape(count, width)
-        labels.append(own)
+            block_labels, rows = numbers.take(count, file.size), numbers.take(count * width, "f8").reshape(count, width)
+        labels.append(block_labels)
         points.append(rows[:, :3])
     _check_total(numbers, total, sum(map(len, labels)))
     file.finish(numbers)
     return np.concatenate(labels), np.concatenate(points)
 
 
-def _physical_tags(file: _File) -> dict[Key, list[int]]:
+def _physical_tags(file: _GmshFile) -> dict[Key, list[int]]:
     tags = {}
     for name in [name for name in ("Entities", "PartitionedEntities") if name in file.sections]:
         numbers, partitioned = file.numbers(name), name != "Entities"
@@ -215,16 +223,16 @@ def _physical_tags(file: _File) -> dict[Key, list[int]]:
                     parent_dim = int(numbers.take(2, "i4")[0])
                     numbers.take(numbers.one(file.size), "i4")
                 numbers.take(3 if dim == 0 and file.version > 4 else 6, "f8")
-                own = np.abs(numbers.take(numbers.one(file.size), "i4")).tolist()
+                physical = np.abs(numbers.take(numbers.one(file.size), "i4")).tolist()
                 # The cut between two partitions carries the tags of the body that it cuts.
-                tags[dim, tag] = own if parent_dim == dim else []
+                tags[dim, tag] = physical if parent_dim == dim else []
                 if dim:
                     numbers.take(numbers.one(file.size), "i4")
         file.finish(numbers)
     return tags
 
 
-def _elements_4(file: _File, nodes: Labels, contents: Contents, members: Members) -> None:
+def _elements_4(file: _GmshFile, nodes: Labels, contents: Contents, members: Members) -> None:
     physical = _physical_tags(file)
     contents.model_dim = max((dim for dim, _ in physical), default=0)
     numbers = file.numbers("Elements", np.int64)
