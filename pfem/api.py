@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from pfem.case import Case, load_case
 from pfem.errors import InputError
-from pfem.output.folder import ResultFolder, folder_beside
-from pfem.output.progress import ProgressLine
+from pfem.output.folder import folder_beside
+from pfem.output.progress import ProgressLine, to_stderr
 from pfem.output.summary import summarise
 from pfem.parallel import own_threads
-from pfem.publish.results import write_results
+from pfem.publish.results import save_solve
 from pfem.study.prepare import prepare
 from pfem.study.result import Execution, Result, silent
 from pfem.study.solve import solve_prepared
@@ -35,8 +35,7 @@ class Solution:
 
     def write(self, folder: str | os.PathLike[str], report: bool = False) -> None:
         """Write what `pfem solve` writes, and with `report` what `--report` adds."""
-        with ResultFolder(folder, "solve", self.case.input_files) as results, own_threads():
-            write_results(results.stage, self.result, self.summary, report=report)
+        save_solve(Path(folder), self.result, self.summary, report, to_stderr)
 
 
 def solve(case: CaseLike, jobs: int | None = None, scheduler: str | None = None) -> Solution:
@@ -57,6 +56,7 @@ def sweep(
     out: str | os.PathLike[str] | Literal[False] | None = None,
     fields: bool = True,
     report: bool = False,
+    prune: bool = False,
     progress: bool = True,
 ) -> list[dict[str, Any]]:
     """Solve for every combination of `variations`, or else of the case's `[sweep]`. Gives the rows of `sweep.csv`.
@@ -64,6 +64,7 @@ def sweep(
     The runs are done in `jobs` processes (by default, one for each core), or on the Dask cluster at `scheduler`.
     Results go to `out`, where finished runs are reused. By default that is `CASE.results` beside the case's file.
     Nothing is written for `out=False`, or by default for a case that has no file. `fields=False` writes no VTU files.
+    `prune=True` removes the runs in the folder that are not part of this sweep.
     """
     from pfem.publish.sweeping import Sweep, SweepOptions
 
@@ -72,7 +73,7 @@ def sweep(
     listed = {key: list(own) if isinstance(own, Iterator) else own for key, own in (variations or {}).items()}
     case = load_case(case, {} if variations is None else {"sweep": listed})
     beside = folder_beside(case.path) if case.path and out is None else None
-    options = SweepOptions(Path(out) if out else beside, Execution(jobs, scheduler), fields, report)
+    options = SweepOptions(Path(out) if out else beside, Execution(jobs, scheduler), fields, report, prune)
     if report and options.folder is None:
         raise InputError("report=True needs a folder to write to. Give one as out.")
     with ProgressLine() as line:

@@ -1,17 +1,21 @@
-"""Results are replaced whole, and nothing but pfem's own files is touched."""
+"""Results are replaced whole, and nothing but the files that pfem wrote is touched."""
 
 import errno
 import itertools
 import json
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
 from pfem.errors import InputError
-from pfem.output.folder import MANIFEST, ResultFolder, file_name
+from pfem.output import lock
+from pfem.output.folder import ResultFolder, file_name
+from pfem.output.manifest import MANIFEST
 
 OLD = {"a.txt": "old a", "lines/b.csv": "old b", "gone/c.csv": "old c"}
 NEW = {"a.txt": "new a", "lines/b.csv": "new b", "extra/d.csv": "new d"}
@@ -36,24 +40,52 @@ def test_a_command_replaces_only_its_own_files(tmp_path):
     assert contents(tmp_path) == NEW | {"sweep.csv": "rows", "lines/notes.txt": "mine"}
     assert not (tmp_path / "gone").exists()
     manifest = json.loads((tmp_path / MANIFEST).read_text())
-    assert manifest == {"format": 1, "commands": {"solve": sorted(NEW), "sweep": ["sweep.csv"]}}
+    assert (manifest["format"], manifest["commands"]) == (1, {"solve": sorted(NEW), "sweep": ["sweep.csv"]})
 
 
-def test_a_file_belongs_to_the_command_that_wrote_it_last(tmp_path):
+def test_the_file_of_another_command_is_renamed_and_stays_with_that_command(tmp_path, capsys):
     write(tmp_path, {"a.txt": "solve"})
-    write(tmp_path, {"a.txt": "compare"}, command="compare")
+    write(tmp_path, {"a.txt": "sweep"}, command="sweep")
+    assert contents(tmp_path) == {"a.txt": "sweep", "a.solve.txt": "solve"}
+    assert "written by `pfem solve`, so it is kept as a.solve.txt" in capsys.readouterr().err
     write(tmp_path, {})
-    assert contents(tmp_path) == {"a.txt": "compare"}
+    assert contents(tmp_path) == {"a.txt": "sweep"}
 
 
-def test_keep_retains_a_file_and_adopts_none(tmp_path):
+def test_an_edited_file_is_neither_removed_nor_replaced(tmp_path, capsys):
     write(tmp_path, OLD)
-    (tmp_path / "mine.txt").write_text("mine")
-    with ResultFolder(tmp_path) as folder:
-        assert folder.keep("gone/c.csv") and not folder.keep("mine.txt")
-    assert contents(tmp_path) == {"gone/c.csv": "old c", "mine.txt": "mine"}
+    for name in ("a.txt", "gone/c.csv"):
+        (tmp_path / name).write_text("first")  # as long as it was
+    write(tmp_path, NEW)
+    assert contents(tmp_path) == NEW | {"a.edited.txt": "first", "gone/c.csv": "first"}
+    said = capsys.readouterr().err
+    assert "kept as a.edited.txt" in said and "c.csv was edited, so it stays" in said
+    (tmp_path / "a.txt").write_text("second")
+    write(tmp_path, OLD, command="sweep")
+    write(tmp_path, {}, command="sweep")
     write(tmp_path, {})
-    assert [file.name for file in tmp_path.iterdir()] == ["mine.txt"]
+    assert contents(tmp_path) == {"a.edited.txt": "first", "a.edited-2.txt": "second", "gone/c.edited.csv": "first"}
+
+
+def test_a_copied_folder_does_not_count_as_edited(tmp_path, capsys):
+    write(tmp_path / "first", OLD)
+    copy = shutil.copytree(tmp_path / "first", tmp_path / "copy", copy_function=shutil.copy)
+    write(copy, NEW)
+    assert contents(copy) == NEW and not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("others", "kept"),
+    [({}, {}), ({"sweep": ["sweep.csv"]}, {"lines/b.edited.csv": "old b", "gone/c.csv": "old c"})],
+)
+def test_a_manifest_without_checksums_loses_no_edit(others, kept, tmp_path):
+    write(tmp_path, OLD)
+    (tmp_path / MANIFEST).write_text(json.dumps({"format": 1, "commands": {"solve": list(OLD), **others}}))
+    (tmp_path / "a.txt").write_text("mine")
+    later = (tmp_path / MANIFEST).stat().st_mtime + 10
+    os.utime(tmp_path / "a.txt", (later, later))
+    write(tmp_path, NEW)
+    assert contents(tmp_path) == NEW | {"a.edited.txt": "mine"} | kept
 
 
 @pytest.mark.parametrize("foreign", ["a.txt", "lines", "a.txt/inner"])
@@ -175,6 +207,31 @@ def test_commands_at_the_same_time_lose_nothing(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda name: write(tmp_path, {name: name}, command=name), names))
     assert json.loads((tmp_path / MANIFEST).read_text())["commands"] == {name: [name] for name in names}
+
+
+def test_a_folder_in_use_is_refused_until_its_user_is_killed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(lock, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(lock, "_WAIT_SECONDS", 0.1)
+    script = "from pfem.output.folder import ResultFolder\nwith ResultFolder(input()): input('held\\n')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as holder:
+        print(tmp_path, file=holder.stdin, flush=True)
+        assert holder.stdout.readline() == "held\n"
+        with pytest.raises(InputError, match="another pfem command"):
+            write(tmp_path, NEW)
+        assert "Waiting" in capsys.readouterr().err
+        holder.kill()
+    write(tmp_path, NEW)
+    assert contents(tmp_path) == NEW
+
+
+def test_a_nested_lock_keeps_others_out_to_the_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(lock, "_WAIT_SECONDS", 0)
+    with lock.locked(tmp_path, print), ThreadPoolExecutor(1) as pool:
+        write(tmp_path, OLD)
+        assert "another pfem command" in str(pool.submit(write, tmp_path, NEW).exception())
+    assert contents(tmp_path) == OLD
 
 
 def test_file_names_are_safe_and_distinct(tmp_path):

@@ -145,11 +145,29 @@ def test_a_changed_mesh_file_is_noticed_and_a_moved_project_is_not(tmp_path, sol
     assert pfem.sweep(moved / "a.toml", {"parameters.k": [1]}, jobs=1)[0]["middle.mean"] != before[0]["middle.mean"]
 
 
-def test_old_runs_go_and_the_users_files_stay(rod):
+def test_a_small_sweep_keeps_the_runs_of_a_large_one(rod, solves):
+    runs = rod.with_suffix(".results") / "runs"
+    command(rod, "--vary", "parameters.k=1,2,3")
+    assert "2 kept" in command(rod, "--vary", "parameters.k=2").stdout
+    assert "3 from an earlier sweep" in command(rod, "--vary", "parameters.k=1,2,3").stdout and len(solves) == 3
+    assert "2 removed" in command(rod, "--vary", "parameters.k=2", "--prune").stdout and len(list(runs.iterdir())) == 1
+    assert "1 of the runs" in command(rod, "--vary", "parameters.k=2", "--set", "parameters.q=1").stderr
+
+
+def test_the_reports_of_a_solve_and_a_sweep_both_stay(rod, capsys):
+    out = rod.with_suffix(".results")
+    pfem.solve(rod).write(out, report=True)
+    of_the_solve = (out / "report.html").read_bytes()
+    pfem.sweep(rod, {"parameters.k": [1]}, jobs=1, report=True)
+    assert (out / "report.solve.html").read_bytes() == of_the_solve != (out / "report.html").read_bytes()
+    assert "report.solve.html" in capsys.readouterr().err
+
+
+def test_pruning_leaves_the_users_files(rod):
     rows, out = pfem.sweep(rod, {"parameters.k": [1, 2, 3]}, jobs=1), rod.with_suffix(".results")
     (out / rows[1]["folder"] / "notes.txt").write_text("mine")
     shutil.copytree(out / rows[2]["folder"], out / "runs" / "kept")
-    pfem.sweep(rod, {"parameters.k": [1]}, jobs=1)
+    pfem.sweep(rod, {"parameters.k": [1]}, jobs=1, prune=True)
     assert not (out / rows[2]["folder"]).exists() and (out / "runs" / "kept" / "solution.vtu").exists()
     assert [file.name for file in (out / rows[1]["folder"]).iterdir()] == ["notes.txt"]
 
@@ -163,7 +181,7 @@ def test_a_run_that_breaks_is_recorded_and_tried_again(rod, monkeypatch):
         )
         rows = pfem.sweep(rod, {"parameters.k": [1, 2]}, jobs=1)
     assert [row["status"] for row in rows] == ["failed", "ok"] and "ZeroDivisionError" in rows[0]["message"]
-    assert len(list(rod.parent.rglob("solution.vtu"))) == 1, "the results of the earlier case are still there"
+    assert rows[0]["folder"] is None, "the table points to the results of the earlier case"
     assert [row["middle.mean"] for row in pfem.sweep(rod, {"parameters.k": [1, 2]}, jobs=1)] == pytest.approx([1, 0.5])
 
 

@@ -26,8 +26,9 @@ def compare(case_file: Path, policies: str, maxiter: int | None, out: Path | Non
     model, space = prepare(case)
     with blaming(case), own_threads():
         comparison = Comparison(model, space, policies.replace(",", " ").split(), maxiter)
-    results = ResultFolder(folder, "compare", case.input_files)
+    progress = common.ProgressLine()
+    results = ResultFolder(folder, "compare", case.input_files, progress.say)
     results.check(comparison_names(comparison))
-    with results, common.ProgressLine() as progress, own_threads():
+    with progress, results, own_threads():
         lines = write_comparison(results.stage, comparison, progress)
     common.say([*[case.title] * bool(case.title), *lines, "", f"Results: {folder}. Open compare.html there."])

@@ -29,24 +29,25 @@ def solve(
 
     from pfem.api import Solution
     from pfem.output.folder import ResultFolder
+    from pfem.output.lock import locked
     from pfem.output.summary import describe_model
     from pfem.output.tables import to_json
     from pfem.output.terminal import model_lines, result_lines
-    from pfem.publish.results import result_names
+    from pfem.publish.results import result_names, save_solve
     from pfem.study.prepare import prepare
     from pfem.study.result import Execution
     from pfem.study.solve import solve_prepared
 
     model, space = prepare(case)
-    ResultFolder(folder, "solve", case.input_files).check(result_names(case, report))
-    if case.sweep:
-        click.echo("Note: [sweep] is ignored here. Run it with `pfem sweep`.", err=as_json)
-    if not as_json:
-        common.say(model_lines(describe_model(model, space.measures)))
-    with common.ProgressLine() as progress:
+    with common.ProgressLine() as progress, locked(folder, progress.say):
+        ResultFolder(folder, "solve", case.input_files).check(result_names(case, report))
+        if case.sweep:
+            click.echo("Note: [sweep] is ignored here. Run it with `pfem sweep`.", err=as_json)
+        if not as_json:
+            common.say(model_lines(describe_model(model, space.measures)))
         solution = Solution(solve_prepared(model, space, progress, Execution(jobs, scheduler)))
         progress("writing the results")
-        solution.write(folder, report)
+        save_solve(folder, solution.result, solution.summary, report, progress.say)
     common.say([to_json(solution.summary)] if as_json else [*result_lines(solution.summary), "", f"Results: {folder}"])
     if solution.result.unmet:
         raise SystemExit(common.UNMET)

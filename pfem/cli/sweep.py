@@ -31,6 +31,7 @@ _MOST_ROWS, _MOST_QUANTITIES, _MOST_MESSAGES = 30, 4, 10
 @common.scheduler_option
 @common.report_option
 @click.option("--no-fields", is_flag=True, help="Write no VTU files.")
+@click.option("--prune", is_flag=True, help="Remove the runs in the folder that are not part of this sweep.")
 def sweep(
     case_file: Path,
     variations: tuple[str, ...],
@@ -40,6 +41,7 @@ def sweep(
     scheduler: str | None,
     report: bool,
     no_fields: bool,
+    prune: bool,
 ) -> None:
     """Solve a case for every combination of some keys, and write sweep.csv. Finished runs are not done again."""
     case, folder = (
@@ -52,7 +54,7 @@ def sweep(
 
     try:
         with common.ProgressLine() as progress:
-            options = SweepOptions(folder, Execution(jobs, scheduler), not no_fields, report)
+            options = SweepOptions(folder, Execution(jobs, scheduler), not no_fields, report, prune)
             study = Sweep(case, options, progress, progress.say)
             rows = study.run()
     except KeyboardInterrupt:
@@ -61,7 +63,11 @@ def sweep(
     counts = Counter(row["status"] for row in rows)
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     reused = f" ({study.reused:,} from an earlier sweep)" * bool(study.reused)
-    common.say([*_lines(case, rows), "", f"{len(rows):,} runs: {tally}{reused}", f"Results: {folder / 'sweep.csv'}"])
+    common.say([*_lines(case, rows), "", f"{len(rows):,} runs: {tally}{reused}"])
+    if study.other_runs:
+        fate = "removed" if prune else "kept, and left out of the table. --prune removes them"
+        common.say([f"Runs of other sweeps: {study.other_runs:,} {fate}."])
+    common.say([f"Results: {folder / 'sweep.csv'}"])
     if counts["ok"] < len(rows):
         raise SystemExit(common.UNMET)
 

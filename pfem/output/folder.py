@@ -3,34 +3,33 @@
 Files are written to a staging folder and renamed into place. Before the first rename, the staging folder gets
 a hard link to each file that will be replaced or removed, and a journal of the changes. Renaming the new manifest
 comes last and is what commits. Short of that, the journal is undone: at once, or after a kill by the next run.
+
+A file that the user has edited is never removed. If a result needs its name, or that of another command's file, the
+file is kept under a new name.
 """
 
 import contextlib
 import errno
 import hashlib
+import itertools
 import json
 import os
-import random
 import re
 import shutil
-import time
 import uuid
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-import psutil
-
 from pfem.errors import InputError
+from pfem.output.lock import locked, remove_if_empty, write_errors_explained
+from pfem.output.manifest import MANIFEST, Manifest, WrittenFile, checksum, manifest_data, read_manifest
+from pfem.output.progress import to_stderr
 
-MANIFEST = "pfem-manifest.json"
-_FORMAT = 1
 _STAGING = ".pfem-staging-"
 _JOURNAL = "journal.json"
-_TURN = "committing"
-_PATIENCE_SECONDS = 60
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-_staging_in_use: set[str] = set()  # by this process, which may outlive a clean-up that failed
+_LONGEST_NAME = 120  # bytes, which leaves room for a digest and suffixes under the usual limit of 255
 
 
 def folder_beside(case_file: Path) -> Path:
@@ -39,7 +38,7 @@ def folder_beside(case_file: Path) -> Path:
 
 def file_name(text: str) -> str:
     """A file name for a user's name. One that has to change gets a digest of the original, to stay distinct."""
-    safe = re.sub(r"[^\w .,()+-]", "_", text).strip(" .").encode()[:120].decode(errors="ignore")
+    safe = re.sub(r"[^\w .,()+-]", "_", text).strip(" .").encode()[:_LONGEST_NAME].decode(errors="ignore")
     if _WINDOWS_DEVICE.fullmatch(safe):
         safe = f"_{safe}"
     if safe and safe == text:
@@ -51,24 +50,29 @@ class ResultFolder:
     """The results of one command. Names are relative to the folder, with forward slashes."""
 
     def __init__(
-        self, path: str | os.PathLike[str], command: str = "solve", inputs: Iterable[str | os.PathLike[str]] = ()
+        self,
+        path: str | os.PathLike[str],
+        command: str = "solve",
+        inputs: Iterable[str | os.PathLike[str]] = (),
+        say: Callable[[str], object] = to_stderr,
     ) -> None:
+        """`say` is told of a wait for another command, and of each file that is kept from being replaced or removed."""
         self.path = Path(path)
         self.command = command
         self._inputs = [Path(file) for file in inputs]
+        self._say = say
         self._staged: dict[str, Path] = {}
-        self._kept: set[str] = set()
 
     def __enter__(self) -> Self:
-        self._staged, self._kept = {}, set()
-        with self._explained(), contextlib.ExitStack() as cleanup:
+        self._staged = {}
+        with write_errors_explained(self.path), contextlib.ExitStack() as cleanup:
             self._work = cleanup.enter_context(self._staging())
-            self._manifest = self._read_manifest()
+            self._manifest = read_manifest(self.path, self._is_inside)
             self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with self._explained(), self._cleanup:
+        with write_errors_explained(self.path), self._cleanup:
             if error is None:
                 self._commit()
             elif isinstance(error, OSError):
@@ -76,8 +80,8 @@ class ResultFolder:
 
     def check(self, names: Iterable[str]) -> None:
         """Raise now what writing these names would raise later. Nothing is left behind."""
-        with self._explained(), self._staging():
-            manifest = self._read_manifest()
+        with write_errors_explained(self.path), self._staging():
+            manifest = read_manifest(self.path, self._is_inside)
             for name in names:
                 self._check_target(name, manifest)
 
@@ -91,59 +95,18 @@ class ResultFolder:
         self._staged[name] = staged
         return staged
 
-    def keep(self, name: str) -> bool:
-        """Retain a file that this command wrote earlier. False if there is no such file."""
-        found = name in self._manifest.get(self.command, ()) and (self.path / name).is_file()
-        if found:
-            self._kept.add(name)
-        return found
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                cure = "Free some space"
-            elif isinstance(error, PermissionError):
-                cure = "Close any program that has a result open, check the folder's permissions"
-            else:
-                cure = "Check that the path can be a folder"
-            raise InputError(
-                f"{self.path}: results cannot be written: {error.strerror or error}. "
-                f"{cure}, or choose another folder with --out."
-            ) from error
-
     @contextlib.contextmanager
     def _staging(self) -> Iterator[Path]:
-        with contextlib.ExitStack() as cleanup:
-            for folder in (*reversed(self.path.parents), self.path):
-                if not folder.exists():
-                    cleanup.callback(_remove_if_empty, folder)
-            # The start time tells a process from a later one with the same id.
-            work = self.path / f"{_STAGING}{os.getpid()}-{psutil.Process().create_time():.0f}-{uuid.uuid4().hex[:8]}"
-            _staging_in_use.add(work.name)
-            cleanup.callback(_staging_in_use.remove, work.name)
-            work.mkdir(parents=True)
-            cleanup.callback(self._discard, work)
-            self._wait_for_turn(work)
-            (work / _TURN).unlink()
-            yield work
-
-    def _wait_for_turn(self, work: Path) -> None:
-        """Let one process at a time change the folder, and clear up after any that were killed."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            (work / _TURN).touch()
-            others = [other for other in self.path.glob(f"{_STAGING}*") if other != work and _is_plain_folder(other)]
-            abandoned = [other for other in others if not _has_live_owner(other)]
-            if not any((other / _TURN).exists() for other in others if other not in abandoned):
-                for other in abandoned:
-                    self._discard(other)
-                return
-            (work / _TURN).unlink()
-            time.sleep(random.uniform(0.01, 0.1))
-        raise InputError(f"{self.path}: another pfem run is writing here. Let it end, or choose a folder with --out.")
+        with locked(self.path, self._say):
+            # Under the lock, any other staging folder is that of a command which was killed.
+            for abandoned in filter(_is_plain_folder, list(self.path.glob(f"{_STAGING}*"))):
+                self._discard(abandoned)
+            work = self.path / f"{_STAGING}{uuid.uuid4().hex[:8]}"
+            try:
+                work.mkdir()
+                yield work
+            finally:
+                self._discard(work)
 
     def _discard(self, work: Path) -> None:
         """Remove a staging folder, first undoing a commit that it did not finish."""
@@ -152,7 +115,7 @@ class ResultFolder:
             for name in filter(self._is_inside, journal["added"]):
                 if not (work / "new" / name).exists():
                     (self.path / name).unlink(missing_ok=True)
-                self._prune(name)
+                self._remove_empty_parents(name)
             for name in filter(self._is_inside, journal["saved"]):
                 untouched = (work / "new" / name).exists() and (self.path / name).exists()
                 if (work / "old" / name).exists() and not untouched:
@@ -166,20 +129,56 @@ class ResultFolder:
         for file in written.values():
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
-        self._wait_for_turn(work)
-        manifest = self._read_manifest()
-        for name in written:
-            self._check_target(name, manifest)
-        dropped = manifest.get(self.command, set()) - written.keys() - self._kept
-        stale = [name for name in sorted(dropped) if self._is_plain_file(name) and not self._is_input(name)]
+        manifest, notes = dict(self._manifest), []
+        checksums = {name: checksum(file) for name, file in written.items()}
+        for name in checksums:
+            self._check_target(name, self._manifest)
+        stale, spellings = [], {name.lower(): self.path / name for name in checksums}
+        for name, entry in self._manifest.items():
+            is_replaced = name in checksums
+            if not is_replaced and entry.command != self.command:
+                continue
+            file = self.path / name
+            if not self._is_plain_file(name) or self._is_input(name):
+                del manifest[name]
+                continue
+            # An empty file holds nothing to lose, and nor does one that is replaced by its equal.
+            is_edited = file.stat().st_size > 0 and checksum(file) not in (entry.sha256, checksums.get(name))
+            how = "was edited" if entry.sha256 else "may have been edited"
+            # Where the file system ignores letter case, a result in another spelling takes the file's place too.
+            successor = spellings.get(name.lower())
+            is_in_the_way = is_replaced or (successor is not None and successor.exists() and successor.samefile(file))
+            if is_in_the_way and (is_edited or entry.command != self.command):
+                kept = self._free_name(name, "edited" if is_edited else entry.command)
+                written[kept] = work / "new" / kept
+                _save(file, written[kept])
+                if not is_edited:
+                    manifest[kept] = entry
+                reason = how if is_edited else f"was written by `pfem {entry.command}`"
+                notes.append(f"{file} {reason}, so it is kept as {PurePosixPath(kept).name}.")
+            elif is_edited:
+                notes.append(f"{file} {how}, so it stays. It is not part of these results.")
+            elif not is_replaced:
+                stale.append(name)
+                del manifest[name]
+        manifest |= {name: WrittenFile(self.command, sha256) for name, sha256 in checksums.items()}
+        self._apply(written, stale, manifest)
+        for note in notes:
+            self._say(f"Note: {note}")
+
+    def _free_name(self, name: str, label: str) -> str:
+        """Such as `view.edited.py`, and then `view.edited-2.py`."""
+        path = PurePosixPath(name)
+        labels = itertools.chain([file_name(label)], (f"{file_name(label)}-{count}" for count in itertools.count(2)))
+        names = (str(path.with_stem(f"{path.stem}.{label}")) for label in labels)
+        return next(name for name in names if name not in self._staged and not os.path.lexists(self.path / name))
+
+    def _apply(self, written: dict[str, Path], stale: list[str], manifest: Manifest) -> None:
+        work = self._work
         saved = [name for name in (*written, *stale) if (self.path / name).exists()]
         for name in saved:
             _save(self.path / name, work / "old" / name)
-
-        commands = {command: sorted(names - written.keys()) for command, names in manifest.items()}
-        commands[self.command] = sorted({*written, *self._kept})
-        commands = {command: names for command, names in commands.items() if names}
-        _write_whole(work / MANIFEST, {"format": _FORMAT, "commands": commands})
+        _write_whole(work / MANIFEST, manifest_data(manifest))
         _write_whole(work / _JOURNAL, {"saved": saved, "added": sorted(written.keys() - saved)})
         for name in stale:
             (self.path / name).unlink(missing_ok=True)
@@ -189,26 +188,11 @@ class ResultFolder:
         os.replace(work / MANIFEST, self.path / MANIFEST)
 
         for name in stale:
-            self._prune(name)
-        if not commands:
+            self._remove_empty_parents(name)
+        if not manifest:
             (self.path / MANIFEST).unlink()
 
-    def _read_manifest(self) -> dict[str, set[str]]:
-        file = self.path / MANIFEST
-        try:
-            manifest = json.loads(file.read_bytes())
-            if manifest["format"] == _FORMAT:
-                return {command: set(filter(self._is_inside, names)) for command, names in manifest["commands"].items()}
-        except FileNotFoundError:
-            return {}
-        except (ValueError, TypeError, KeyError, AttributeError):
-            pass
-        raise InputError(
-            f"{file}: is damaged or from another version, so pfem cannot tell which files are its own. "
-            "Move the folder away, or choose another with --out."
-        )
-
-    def _check_target(self, name: str, manifest: dict[str, set[str]]) -> None:
+    def _check_target(self, name: str, manifest: Manifest) -> None:
         target = self.path / name
         if not self._is_inside(name):
             raise InputError(f"{target}: leads outside the results folder. Choose another folder with --out.")
@@ -223,11 +207,11 @@ class ResultFolder:
                 f"{nearest}: is in the way, and pfem did not write it. Move it, or choose another folder with --out."
             )
 
-    def _is_listed(self, name: str, manifest: dict[str, set[str]]) -> bool:
-        if any(name in names for names in manifest.values()):
+    def _is_listed(self, name: str, manifest: Manifest) -> bool:
+        if name in manifest:
             return True
         # Where the file system ignores letter case, the file may be listed in another spelling.
-        spellings = (self.path / other for other in manifest.get(self.command, ()) if other.lower() == name.lower())
+        spellings = (self.path / other for other in manifest if other.lower() == name.lower())
         return any(other.exists() and other.samefile(self.path / name) for other in spellings)
 
     def _is_inside(self, name: str) -> bool:
@@ -243,24 +227,13 @@ class ResultFolder:
         target = self.path / name
         return target.exists() and any(file.exists() and file.samefile(target) for file in self._inputs)
 
-    def _prune(self, name: str) -> None:
+    def _remove_empty_parents(self, name: str) -> None:
         for folder in Path(name).parents[:-1]:
-            _remove_if_empty(self.path / folder)
+            remove_if_empty(self.path / folder)
 
 
 def _is_plain_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
-
-
-def _has_live_owner(work: Path) -> bool:
-    try:
-        pid, started = map(int, work.name.removeprefix(_STAGING).split("-")[:2])
-        if pid == os.getpid():
-            return work.name in _staging_in_use
-        process = psutil.Process(pid)
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except (ValueError, psutil.Error):
-        return False
 
 
 def _save(file: Path, backup: Path) -> None:
@@ -278,8 +251,3 @@ def _write_whole(path: Path, data: dict[str, Any]) -> None:
         file.flush()
         os.fsync(file.fileno())
     os.replace(partial, path)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        folder.rmdir()

@@ -19,6 +19,10 @@ def bar(done: int, total: int, what: str, seconds_each: float | None = None) -> 
     return f"{text}, about {amount} left"
 
 
+def to_stderr(text: str) -> None:
+    click.echo(text, err=True)
+
+
 class ProgressLine:
     """The latest step of long work, on stderr: one changing line on a terminal, and a line now and then in a log."""
 
@@ -49,7 +53,7 @@ class ProgressLine:
     def say(self, text: str) -> None:
         """Text that stays."""
         self._clear()
-        click.echo(text, err=True)
+        to_stderr(text)
 
     def _clear(self) -> None:
         if self._is_shown:

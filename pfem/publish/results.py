@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from pfem.case import Case
-from pfem.output.folder import file_name
+from pfem.output.folder import ResultFolder, file_name
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
+from pfem.parallel import own_threads
 from pfem.study.profiles import profile
 from pfem.study.result import Result
 
@@ -21,6 +22,13 @@ def result_names(case: Case, report: bool = False) -> list[str]:
 
 def _line_file(name: str) -> str:
     return f"lines/{file_name(name)}.csv"
+
+
+def save_solve(
+    folder: Path, result: Result, summary: dict[str, Any], report: bool, say: Callable[[str], object]
+) -> None:
+    with ResultFolder(folder, "solve", result.case.input_files, say) as results, own_threads():
+        write_results(results.stage, result, summary, report=report)
 
 
 def write_results(

@@ -3,13 +3,15 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pfem.case import Case
 from pfem.output.folder import ResultFolder
+from pfem.output.lock import remove_if_empty
 from pfem.output.summary import summarise
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtk_xml import write_pvd
@@ -55,17 +57,19 @@ def _cells(result: Result) -> Row:
 
 
 class SweepFolder:
-    def __init__(self, path: Path, case: Case, fields: bool, report: bool) -> None:
+    def __init__(self, path: Path, case: Case, fields: bool, report: bool, say: Callable[[str], object]) -> None:
         self.path, self._case, self._fields, self._report = path, case, fields, report
         self._inputs = set(case.input_files)
+        self._say = cache(say)  # each note once, though the table is written many times
+        self.outdated: set[Point] = set()  # whose results were made from another case
         # Nothing is written under the last name. It stands for the folders of the runs.
         self._top().check(["sweep.csv", *["sweep.pvd"] * fields, *REPORT_FILES * report, f"{_RUNS}/{_RECORD}"])
 
     def _top(self) -> ResultFolder:
-        return ResultFolder(self.path, _COMMAND, self._inputs)
+        return ResultFolder(self.path, _COMMAND, self._inputs, self._say)
 
     def _run(self, name: str) -> ResultFolder:
-        return ResultFolder(self.path / _RUNS / name, _COMMAND, self._inputs)
+        return ResultFolder(self.path / _RUNS / name, _COMMAND, self._inputs, self._say)
 
     def finished(self, point: Point, case: Case, fingerprint: str) -> Row | None:
         """The cells of a run whose results are all there, and were made from this case."""
@@ -77,8 +81,9 @@ class SweepFolder:
         folder.check([*names, _RECORD])  # undoes a commit that was cut short
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             record = json.loads((folder.path / _RECORD).read_bytes())
-            is_whole = all((folder.path / name).stat().st_size == record["sizes"][name] for name in names)
-            if is_whole and record["fingerprint"] == fingerprint:
+            if record["fingerprint"] != fingerprint:
+                self.outdated.add(point)
+            elif all((folder.path / name).stat().st_size == record["sizes"][name] for name in names):
                 return {**record["row"], "folder": f"{_RUNS}/{point.name}"}
         return None
 
@@ -107,15 +112,22 @@ class SweepFolder:
                 if self._fields:
                     write_view_script(folder.stage("view.py"), "sweep.pvd")
 
-    def remove_all_but(self, points: Iterable[Point]) -> None:
-        """Remove what pfem wrote for other runs. A file of the user's stays, and so does its folder."""
-        kept = {point.name for point in points}
-        for path in list((self.path / _RUNS).glob("*")):
-            if path.name not in kept and RUN_NAME.fullmatch(path.name) and path.is_dir() and not path.is_symlink():
-                with self._run(path.name):
-                    pass
-                with contextlib.suppress(OSError):
-                    path.rmdir()
+    def runs_other_than(self, points: Iterable[Point]) -> list[str]:
+        """The names of the other runs in the folder."""
+        names = {point.name for point in points}
+        folders = (record.parent for record in (self.path / _RUNS).glob(f"*/{_RECORD}"))
+        return [
+            path.name
+            for path in folders
+            if path.name not in names and RUN_NAME.fullmatch(path.name) and not path.is_symlink()
+        ]
+
+    def remove_runs(self, names: Iterable[str]) -> None:
+        """Remove what pfem wrote for these runs. A file that the user wrote or edited stays, and so does its folder."""
+        for name in names:
+            with self._run(name) as folder:
+                pass  # a commit of no files
+            remove_if_empty(folder.path)
 
 
 def table_of(case: Case, points: Sequence[Point], cells: Mapping[Point, Row]) -> dict[int, Row]:

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from pfem.case import Case
 from pfem.errors import InputError
+from pfem.output.lock import locked
 from pfem.output.progress import bar
 from pfem.publish.sweep_folder import Row, SweepFolder, cells_only, render, table_of
 from pfem.study.result import Execution, Progress
@@ -24,6 +26,7 @@ class SweepOptions:
     execution: Execution
     fields: bool = True
     report: bool = False
+    prune: bool = False
 
 
 class Sweep:
@@ -31,20 +34,36 @@ class Sweep:
         self._case, self._options, self._progress, self._warn = case, options, progress, warn
         self._cells: dict[Point, Row] = {}
         self.reused = 0
+        self.other_runs = 0  # found in the folder, and not part of this sweep
 
     def run(self) -> list[Row]:
+        folder = self._options.folder
+        with locked(folder, self._warn) if folder else nullcontext():
+            return self._run()
+
+    def _run(self) -> list[Row]:
         options = self._options
         with Plan(self._case) as self._plan, Workers(options.execution) as self._workers:
             plan, finish = self._plan, partial(render, fields=options.fields) if options.folder else cells_only
-            self._folder = options.folder and SweepFolder(options.folder, self._case, options.fields, options.report)
+            self._folder = options.folder and SweepFolder(
+                options.folder, self._case, options.fields, options.report, self._warn
+            )
             plan.check(finish, self._reuse, self._progress)
             self._announce(plan.mistakes)
+            if self._folder and (outdated := len(self._folder.outdated - plan.mistakes.keys())):
+                self._warn(
+                    f"Note: the case, its files or pfem's version have changed, so {outdated:,} of the runs in "
+                    f"{self._folder.path} will be done again and replaced. Use --out to keep both."
+                )
             self._workers.expect(plan.bytes_each)
             self._cells |= {point: _failed(reason) for point, reason in plan.mistakes.items()}
             self._do_runs()
         self._write(is_final=True)
         if self._folder:
-            self._folder.remove_all_but(point for point, own in self._cells.items() if own.get("folder"))
+            others = self._folder.runs_other_than(point for point, row in self._cells.items() if row.get("folder"))
+            self.other_runs = len(others)
+            if options.prune:
+                self._folder.remove_runs(others)
         return list(table_of(self._case, plan.points, self._cells).values())
 
     def _reuse(self, point: Point, case: Case, fingerprint: str) -> bool:
