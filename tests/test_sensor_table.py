@@ -5,6 +5,7 @@ import pytest
 
 import pfem
 from pfem import InputError
+from pfem.case.csv_table import read_csv_table
 from pfem.case.sensor_table import read_sensor_table
 
 SAME_TABLE = {
@@ -35,7 +36,37 @@ def test_spellings_of_one_table(tmp_path, text):
 def test_names_rows_and_noise(tmp_path):
     table = read(tmp_path, "Run 3\n\nSensor,x,y,value,Std,°C\nTC1,0,0,1,0.5,\n\n,1,1,2,,\n".encode("cp1252"))
     assert (table.names, table.rows, table.noise.tolist()) == (["TC1", "row 6"], [4, 6], [0.5, 0.1])
-    assert len(table.unused) == 1
+    assert table.unused == ["°C"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_names_are_not_garbled(tmp_path, encoding):
+    table = read(tmp_path, "name;x;y;value\nSüd – Tür;0;0;1\nCœur €;1;1;2\n".encode(encoding))
+    assert table.names == ["Süd – Tür", "Cœur €"]
+    assert ["Windows-1252" in note for note in table.notes] == [True] * (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("name", ["#1", "#1a", "#2 north", "Mean 2", "Summit", "####"])
+def test_a_name_that_is_no_comment_and_no_total(tmp_path, name):
+    table = read(tmp_path, f"name,x,y,value\n{name},0,0,1\n\nname,x,y,value\nB,1,1,2\n")
+    assert (table.names, table.notes) == ([name, "B"], [])
+
+
+@pytest.mark.parametrize("row", ["Mean,0,0,1", "#TC1,0,0,1", "//A,0,0,1", "A,,,", "A", "A,?,?,broken", "A;0;0;1"])
+def test_a_skipped_row_is_named(tmp_path, row):
+    table = read(tmp_path, "name,x,y,value\n" + "# a remark\n" * 20 * ("0,0" in row) + f"{row}\nB,1,1,2\n")
+    assert table.names == ["B"] and f"'{row.split(',')[0]}" in table.notes[0]
+
+
+def test_readings_above_the_headings_are_named(tmp_path):
+    table = read(tmp_path, "x,y,value\n0,0,1\nx,y,value,std\n1,1,2,0.1\n")
+    assert table.rows == [4] and "2 (above the headings" in table.notes[0]
+
+
+def test_any_headings_can_be_asked_for(tmp_path):
+    (tmp_path / "k.txt").write_text("# T [K]  k\n 300  1,5\n# 350  9\n 400  2,25\n")
+    table = read_csv_table(tmp_path / "k.txt", ["T", "k"], max_rows=9)
+    assert [[table.number(row, name) for name in "Tk"] for row in table.rows] == [[300, 1.5], [400, 2.25]]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +88,8 @@ def test_other_numbers_settle_an_ambiguous_one(tmp_path, text, value):
         ("x,y,value\n0,0,1\n1,1\n", "row 3: value is missing"),
         ("x,y,value\n0,0,NaN\n", "row 2: value is missing.*NaN"),
         ("x,y,value\n0,0,1\n#N/A,#N/A,#N/A\n", "row 3: x is missing"),
-        ("name,x,y,value\nA,0,0,1\nB,,,\n", "row 3: x is missing"),
+        ("name,x,y,value\nMean,0,0,1\n", "no readings.*Mean"),
+        ("", "no column 'value'"),
         ("name,x,y,value\n#1,0,0,1\n#2,0,0,\n", "row 3: value is missing"),
         ("x,y,value\n####,0,1\n", "row 2: x is missing"),
         ("x,y,value\n0,0,12 V\n", "row 2: value is '12 V'"),
@@ -72,7 +104,7 @@ def test_other_numbers_settle_an_ambiguous_one(tmp_path, text, value):
         ("x,y,T\n0,0,1\n", r"row 1 \(x, y, T\) has no column 'value'"),
         ("x,y,value,Value\n0,0,1,2\n", "2 columns 'value'"),
         ("x,y,value\n", "no readings"),
-        ("x,y,value\n0,0,1\n".encode("utf-16"), "UTF-8"),
+        (b"PK\x03\x04\x14\x00\x06\x00", "workbook"),
         pytest.param("x,y,value\n" + "0,0,1\n" * 10_001, "10,000", id="too many"),
     ],
 )
