@@ -26,6 +26,12 @@ equation = { conductivity = "k", source = 1 }
 boundaries.rest.value = 0
 quantities.u.average = "all"
 """
+QUIET_CLUSTER = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": 50,
+}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 
@@ -109,8 +115,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_numbers(case, monkeyp
     variations = {"parameters.k": range(1, 13)}
     uncertain = pfem.load_case(case, {"parameters.k": {"distribution": "lognormal", "mean": 1, "std": 0.3}})
     local_rows, local_summary = pfem.sweep(case, variations, jobs=1, out=False), pfem.solve(uncertain, jobs=1).summary
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as dask:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **QUIET_CLUSTER) as dask:
         address, submit, hosts, seats = dask.scheduler_address, cluster.Cluster.submit, set(), []
         assert pfem.solve(uncertain, scheduler=address).summary == local_summary
         processes = {nanny.worker_address: nanny.pid for nanny in dask.workers.values()}
@@ -130,6 +135,22 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_numbers(case, monkeyp
     assert [row | {"folder": None} for row in rows] == local_rows
     assert len(seats) > 12 and len(hosts) == len(dict(hosts)) >= 2, "the mesh travels once to each worker"
     assert len(list(case.parent.glob("case.results/runs/*/solution.vtu"))) == 12
+
+
+def test_a_dask_worker_that_finds_a_bare_folder_called_pfem(case, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    (tmp_path / "pfem").mkdir()
+
+    def find_only_the_folder():
+        from importlib.machinery import PathFinder
+        from importlib.util import module_from_spec
+
+        sys.modules["pfem"] = module_from_spec(PathFinder.find_spec("pfem", [str(tmp_path)]))
+
+    with distributed.LocalCluster(n_workers=1, **QUIET_CLUSTER) as dask, dask.get_client() as client:
+        client.run(find_only_the_folder)
+        with pytest.raises(pfem.InputError, match="a folder or a file called pfem"):
+            pfem.sweep(case, {"parameters.k": [1]}, scheduler=dask.scheduler_address)
 
 
 def test_a_scheduler_that_does_not_answer(case, monkeypatch):

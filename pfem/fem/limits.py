@@ -1,9 +1,8 @@
 """Refusing a model that is too large, before any of it is built."""
 
-from pathlib import Path
-
 from pfem.case import Case
 from pfem.errors import InputError
+from pfem.memory import available_memory, fits_in_memory
 from pfem.mesh.cells import CellType
 from pfem.mesh.grids import cells_per_box
 from pfem.mesh.mesh import MAX_CELLS, Mesh
@@ -23,19 +22,6 @@ def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float
         # A curved cell keeps its metric at each quadrature point.
         needed += curved_share * 8 * (kind.dim**2 + 5) * len(cell_rule(kind, 2 * degree + 4 - 2 * kind.is_simplex)[1])
     return needed
-
-
-def fits_in_memory(needed: float) -> bool:
-    return needed < 2e8 or needed < available_memory()
-
-
-def available_memory() -> float:
-    import psutil
-
-    free = float(psutil.virtual_memory().available + psutil.Process().memory_info().rss)
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.is_file() else ""
-    return min(free, float(limit)) if limit.isdigit() else free
 
 
 def check_size(case: Case, kind: CellType, degree: int, n_cells: int, key: str, curved_share: float = 0) -> None:

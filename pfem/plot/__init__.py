@@ -1,5 +1,6 @@
 """Pictures of a solution. Each function draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
+from pfem.plot import _startup as _startup  # before anything else imports matplotlib
 from pfem.plot.bars import budget, sensors, sobol
 from pfem.plot.convergence import refinement, residuals
 from pfem.plot.curves import line

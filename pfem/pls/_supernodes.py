@@ -6,14 +6,15 @@ the factor holds L⁻¹ over T = A₂₁A₁₁⁻¹.
 """
 
 import numpy as np
-from numba import njit
+
+from pfem.pls._compile import compiled
 
 Array = np.ndarray
 Layout = tuple[Array, Array, Array, Array, Array]  # first, owner, row_start, rows, value_start
 _WIDEST = 64
 
 
-@njit(cache=True)
+@compiled
 def elimination_tree(indptr: Array, indices: Array, position: Array, order: Array) -> Array:
     parent, ancestor = position.copy(), position.copy()
     for i in range(order.size):
@@ -29,7 +30,7 @@ def elimination_tree(indptr: Array, indices: Array, position: Array, order: Arra
     return parent
 
 
-@njit(cache=True)
+@compiled
 def postorder(parent: Array) -> Array:
     """New numbers under which every subtree is contiguous."""
     size = parent.size
@@ -49,7 +50,7 @@ def postorder(parent: Array) -> Array:
     return number
 
 
-@njit(cache=True)
+@compiled
 def column_counts(indptr: Array, indices: Array, position: Array, order: Array, parent: Array, limit: int) -> Array:
     """The entries in each column of the factor. Counting stops once their sum is past the limit."""
     counts, visited, total = np.zeros(order.size, np.int64), parent.copy(), 0
@@ -67,7 +68,7 @@ def column_counts(indptr: Array, indices: Array, position: Array, order: Array, 
     return counts
 
 
-@njit(cache=True)
+@compiled
 def partition(parent: Array, counts: Array) -> Array:
     """The first columns of the supernodes: chains of the tree, which may store a few zeros to be wider."""
     first, found, zeros = np.zeros(parent.size + 1, np.int64), 0, 0
@@ -81,7 +82,7 @@ def partition(parent: Array, counts: Array) -> Array:
     return first[: found + 2]
 
 
-@njit(cache=True)
+@compiled
 def row_lists(
     indptr: Array,
     indices: Array,
@@ -106,7 +107,7 @@ def row_lists(
     return rows
 
 
-@njit(cache=True)
+@compiled
 def locate(layout: Layout, rows_wanted: Array, cols_wanted: Array) -> Array:
     """The place of each pair among the values, or -1 outside the pattern."""
     first, owner, row_start, rows, value_start = layout
@@ -126,7 +127,7 @@ def locate(layout: Layout, rows_wanted: Array, cols_wanted: Array) -> Array:
     return places
 
 
-@njit(cache=True)
+@compiled
 def _block(layout: Layout, values: Array, node: int) -> tuple[Array, Array, int]:
     """The values of a supernode, its rows below the pivot block, and its width."""
     first, _, row_start, rows, value_start = layout
@@ -135,7 +136,7 @@ def _block(layout: Layout, values: Array, node: int) -> tuple[Array, Array, int]
     return block, rows[row_start[node] + width : row_start[node + 1]], width
 
 
-@njit(cache=True)
+@compiled
 def _match(layout: Layout, below: Array, start: int, offsets: Array) -> int:
     """Find the supernode that owns the column `below[start]`, and return where its share of `below` ends.
 
@@ -152,7 +153,7 @@ def _match(layout: Layout, below: Array, start: int, offsets: Array) -> int:
     return stop
 
 
-@njit(cache=True)
+@compiled
 def _invert_pivot(block: Array, width: int) -> bool:
     """Replace the lower triangle of A₁₁ by L⁻¹, and the upper by zeros."""
     for i in range(width):
@@ -176,7 +177,7 @@ def _invert_pivot(block: Array, width: int) -> bool:
     return True
 
 
-@njit(cache=True)
+@compiled
 def factorise(layout: Layout, values: Array) -> bool:
     """Turn the lower triangle of A into its factor. False if A is not positive definite."""
     offsets = layout[1].copy()
@@ -198,14 +199,14 @@ def factorise(layout: Layout, values: Array) -> bool:
     return True
 
 
-@njit(cache=True)
+@compiled
 def _add(target: Array, sign: float, values: Array) -> None:
     for a in range(values.shape[0]):
         for b in range(values.shape[1]):
             target[a, b] += sign * values[a, b]
 
 
-@njit(cache=True)
+@compiled
 def select(layout: Layout, factor: Array) -> Array:
     """Z = A⁻¹ on the pattern, by Takahashi's recurrence: Z₂₁ = -Z₂₂T and Z₁₁ = A₁₁⁻¹ - TᵀZ₂₁."""
     values, offsets = np.zeros(factor.size), layout[1].copy()
@@ -227,7 +228,7 @@ def select(layout: Layout, factor: Array) -> Array:
     return values
 
 
-@njit(cache=True)
+@compiled
 def forward(layout: Layout, factor: Array, x: Array) -> None:
     """x ← Gᵀx, where A⁻¹ = G Gᵀ."""
     for node in range(layout[0].size - 1):
@@ -241,7 +242,7 @@ def forward(layout: Layout, factor: Array, x: Array) -> None:
                 x[below[a], column] -= product[width + a, column]
 
 
-@njit(cache=True)
+@compiled
 def backward(layout: Layout, factor: Array, x: Array) -> None:
     """x ← G x."""
     for node in range(layout[0].size - 2, -1, -1):

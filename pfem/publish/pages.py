@@ -2,13 +2,15 @@
 
 import base64
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from pfem.plot.style import encode
 from pfem.version import __version__
+
+if TYPE_CHECKING:  # `pfem.plot` must be the first to load matplotlib
+    from matplotlib.figure import Figure
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -29,7 +31,7 @@ def data_url(content: bytes, kind: str = "png") -> str:
     return f"data:image/{'svg+xml' if kind == 'svg' else kind};base64,{base64.b64encode(content).decode()}"
 
 
-def embedded(figure: Figure) -> str:
+def embedded(figure: "Figure") -> str:
     """Charts stay vectors, and their text stays text. Maps are pixels anyway."""
     kind = "png" if any(ax.images for ax in figure.axes) else "svg"
     return data_url(encode(figure, kind), kind)

@@ -18,6 +18,7 @@ from pfem.output.vtk_xml import write_pvd
 from pfem.publish.results import REPORT_FILES, result_names, write_results
 from pfem.study.result import Result
 from pfem.study.sweep import RUN_NAME, Point
+from pfem.temporary import using_temporary_files
 
 Row = dict[str, Any]
 
@@ -37,7 +38,7 @@ def cells_only(result: Result) -> Rendered:
 
 
 def render(result: Result, fields: bool) -> Rendered:
-    with tempfile.TemporaryDirectory() as folder:
+    with using_temporary_files(), tempfile.TemporaryDirectory() as folder:
         paths: dict[str, Path] = {}
 
         def stage(name: str) -> Path:

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from matplotlib.axes import Axes
+from typing import TYPE_CHECKING, Any
 
 from pfem.case import Case
 from pfem.output.terminal import quantity_text
@@ -14,6 +12,9 @@ from pfem.plot.style import GREY, encode, house_style, literal
 from pfem.plot.sweeps import Rows, quantity_names, sweep, value_text
 from pfem.publish import case_tables
 from pfem.publish.pages import embedded, write_page
+
+if TYPE_CHECKING:  # `pfem.plot` must be the first to load matplotlib
+    from matplotlib.axes import Axes
 
 _MOST_CHARTS, _MOST_RUNS = 12, 2000
 
@@ -56,13 +57,13 @@ def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[
     )
 
 
-def _chart(case: Case, rows: Rows, name: str, ax: Axes) -> None:
+def _chart(case: Case, rows: Rows, name: str, ax: "Axes") -> None:
     sweep(rows, name, ax)
     if name in case.quantities and (unit := case.quantities[name].unit):
         ax.set_ylabel(f"{literal(name, 24)} ({literal(unit, 14)})")
 
 
-def _nothing_to_draw(ax: Axes) -> None:
+def _nothing_to_draw(ax: "Axes") -> None:
     ax.set_axis_off()
     ax.text(0.5, 0.5, "No run gave a value for a quantity, so there is no curve to draw.", ha="center", color=GREY)
 

@@ -13,6 +13,7 @@ from pfem.study.prepare import Workspace
 from pfem.study.result import Execution, Result
 from pfem.study.solve import solve_prepared
 from pfem.study.sweep.blending import BlendingFamily
+from pfem.temporary import TemporaryFolderError, using_temporary_files
 
 # Turns a result into what is sent back. It must be a function that can be pickled.
 Finish = Callable[[Result], Any]
@@ -37,10 +38,12 @@ class SweepDesk:
         try:
             if case.measurements is None:
                 return self._run(case)
-            with tempfile.TemporaryDirectory() as folder:
+            with using_temporary_files(), tempfile.TemporaryDirectory() as folder:
                 file = Path(folder, case.measurements.file.name)
                 file.write_bytes(self._readings)
                 return self._run(replace(case, measurements=replace(case.measurements, file=file)))
+        except TemporaryFolderError:
+            raise
         except InputError as error:
             return Failure(str(error))
         except MemoryError:

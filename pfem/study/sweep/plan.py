@@ -51,7 +51,7 @@ class Plan:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._shelf.file.close()
+        self._shelf.close()
 
     def check(self, finish: Finish, is_finished: IsFinished, progress: Progress) -> None:
         """Put each run that is not finished among the `mistakes` or in a chain. Files are read once, here."""

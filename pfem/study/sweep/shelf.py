@@ -4,8 +4,11 @@ import os
 import pickle
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
+
+from pfem.temporary import using_temporary_files
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +32,16 @@ class Shelved:
 
 class Shelf:
     def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        with using_temporary_files():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def put(self, item: object) -> Shelved:
-        start = self.file.seek(0, os.SEEK_END)
-        return Shelved(self.file, start, self.file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL)))
+        with using_temporary_files():
+            start = self._file.seek(0, os.SEEK_END)
+            size = self._file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+            self._file.flush()
+        return Shelved(self._file, start, size)
+
+    def close(self) -> None:
+        with suppress(OSError):  # closing tries again a write that failed
+            self._file.close()

@@ -62,11 +62,11 @@ class Cluster:
             self._check_versions([worker for worker in threads if worker not in self._checked])
         self._checked &= threads.keys()
         self._hosts = {worker: host for worker, host in self._hosts.items() if worker in threads}
-        if threads:
+        if self._checked:
             self._last_staffed = time.monotonic()
         elif time.monotonic() - self._last_staffed > _VACANT_SECONDS:
             raise InputError(
-                f"--scheduler: '{self._address}' has had no workers for {_VACANT_SECONDS} s. "
+                f"--scheduler: '{self._address}' has had no workers that answer for {_VACANT_SECONDS} s. "
                 f"Start some with `dask worker {self._address}`, and run this again."
             )
         seats = [(worker, thread) for worker in self._checked for thread in range(threads[worker])]
@@ -79,9 +79,10 @@ class Cluster:
         for worker, version in found.items():
             if version == __version__:
                 self._checked.add(worker)
-            elif isinstance(version, str | ImportError):
-                has = f"pfem {version}" if isinstance(version, str) else "no pfem"
-                raise InputError(f"--scheduler: the worker {worker} has {has}. Install pfem {__version__} there.")
+            elif not isinstance(version, OSError):  # else the worker has just gone
+                raise InputError(
+                    f"--scheduler: the worker {worker} has {_pfem_found(version)}. Install pfem {__version__} there."
+                )
 
     def submit(self, seat: Seat, parcel: Parcel, message: bytes) -> Any:
         worker, thread = seat
@@ -107,6 +108,15 @@ class Cluster:
     def close(self) -> None:
         self._client.close()
         _CLIENT_LOG.removeFilter(_has_no_traceback)
+
+
+def _pfem_found(version: object) -> str:
+    """From what a worker gave, or raised, when it was asked for its version."""
+    if isinstance(version, str):
+        return f"pfem {version}"
+    if isinstance(version, AttributeError):
+        return "a folder or a file called pfem on its path, but not the package"
+    return f"no pfem that loads ({type(version).__name__}: {version})"
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Self
 
 from pfem.errors import InputError
-from pfem.fem.limits import available_memory
+from pfem.memory import available_memory
 from pfem.parallel import core_count
 from pfem.study.result import Execution
 from pfem.study.workers.cluster import Cluster
