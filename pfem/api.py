@@ -70,7 +70,9 @@ def sweep(
 
     if variations is not None and not isinstance(variations, Mapping):
         raise InputError("variations must be a dict of keys and their values, such as {'parameters.k': [1, 2, 4]}.")
-    listed = {key: list(own) if isinstance(own, Iterator) else own for key, own in (variations or {}).items()}
+    listed = {
+        key: list(values) if isinstance(values, Iterator) else values for key, values in (variations or {}).items()
+    }
     case = load_case(case, {} if variations is None else {"sweep": listed})
     beside = folder_beside(case.path) if case.path and out is None else None
     options = SweepOptions(Path(out) if out else beside, Execution(jobs, scheduler), fields, report, prune)

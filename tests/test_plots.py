@@ -56,8 +56,11 @@ def wire():
 def test_each_pixel_sees_the_nearest_triangle_that_holds_it():
     corners = np.random.default_rng(0).uniform(-5, 45, (30, 3, 3))
     points = np.indices((30, 40))[::-1].reshape(2, -1).T
-    heights = [np.c_[points, np.ones(1200)] @ np.linalg.solve(np.c_[own[:, :2], [1] * 3], own[:, 2]) for own in corners]
-    heights = np.where([Polygon(own[:, :2]).contains_points(points) for own in corners], heights, -np.inf)
+    heights = [
+        np.c_[points, np.ones(1200)] @ np.linalg.solve(np.c_[triangle[:, :2], [1] * 3], triangle[:, 2])
+        for triangle in corners
+    ]
+    heights = np.where([Polygon(triangle[:, :2]).contains_points(points) for triangle in corners], heights, -np.inf)
     expected = np.where(heights.max(axis=0) > -np.inf, heights.argmax(axis=0), -1)
     assert np.array_equal(nearest_triangles(corners, (30, 40))[0].ravel(), expected)
 
@@ -181,7 +184,7 @@ def test_sobol_indices_and_sensors(tmp_path):
     ax = plot.sobol(solution, "T", axes())  # T = a/4 + 3b/4
     assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "a"]
     assert [bar.get_width() for bar in ax.patches] == pytest.approx([0.9, 0.1] * 2)
-    points = {own.get_label(): own[0].get_xydata() for own in plot.sensors(solution, axes()).containers}
+    points = {bars.get_label(): bars[0].get_xydata() for bars in plot.sensors(solution, axes()).containers}
     assert points["disagrees"] == pytest.approx(np.array([[0.5, 0.9]]), abs=0.01) and len(points["agrees"]) == 16
     solution.write(tmp_path / "out", report=True)
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")

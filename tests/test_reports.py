@@ -47,7 +47,7 @@ for name in ("moved", "sweep", "wire"):
         exec((root / name / "view.py").read_text(), {})
     else:
         runpy.run_path(str(root / name / "view.py"))
-    reader = next(own for own in simple.GetSources().values() if hasattr(own, "FileName"))
+    reader = next(source for source in simple.GetSources().values() if hasattr(source, "FileName"))
     found[name] = {"file": str(reader.FileName), "times": list(simple.GetTimeKeeper().TimestepValues)}
     found[name]["views"] = len(simple.GetViews())
 for file in root.glob("cells/*/solution.vtu"):

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import pfem
 from pfem.cli import main
-from pfem.study.sweep import desk, plan
+from pfem.study.sweep import plan, runner
 
 MESHES = Path(__file__).parents[1] / "meshes"
 ROD = """
@@ -42,13 +42,13 @@ def rod(tmp_path):
 @pytest.fixture
 def solves(monkeypatch):
     """The cases that are solved in this process."""
-    cases, solve = [], desk.solve_prepared
+    cases, solve = [], runner.solve_prepared
 
     def counted(model, *more, **options):
         cases.append(model.case)
         return solve(model, *more, **options)
 
-    monkeypatch.setattr(desk, "solve_prepared", counted)
+    monkeypatch.setattr(runner, "solve_prepared", counted)
     return cases
 
 
@@ -71,7 +71,7 @@ def test_a_grid_with_a_mistake_in_it(rod):
     assert [row["status"] for row in rows] == ["ok", "ok", "failed", "failed", "ok", "ok"]
     assert "conductivity" in rows[2]["message"] and rows[2]["middle.mean"] == rows[2]["middle.std"] == ""
     steps = {
-        float(own.get("timestep")): own.get("file") for own in ElementTree.parse(out / "sweep.pvd").iter("DataSet")
+        float(step.get("timestep")): step.get("file") for step in ElementTree.parse(out / "sweep.pvd").iter("DataSet")
     }
     assert list(steps) == [0, 1, 4, 5]
     for index, expected in zip(steps, [1, 2, 0.25, 0.5], strict=True):
@@ -113,7 +113,7 @@ def test_only_what_is_missing_or_changed_is_run(rod, solves, monkeypatch):
         solves.clear()
         rows = pfem.sweep(case, {"parameters.k": values}, jobs=1, **options)
         assert [row["parameters.k"] for row in rows] == values
-        return sorted(own.tables["parameters"]["k"] for own in solves), rows
+        return sorted(solved_case.tables["parameters"]["k"] for solved_case in solves), rows
 
     out = rod.with_suffix(".results")
     assert solved([1, 2, 2], fields=False)[0] == [1, 2] and not list(out.rglob("*.vtu"))
@@ -174,10 +174,12 @@ def test_pruning_leaves_the_users_files(rod):
 
 def test_a_run_that_breaks_is_recorded_and_tried_again(rod, monkeypatch):
     pfem.sweep(pfem.load_case(rod, {"parameters.q": 1}), {"parameters.k": [1, 2]}, jobs=1)
-    solve = desk.solve_prepared
+    solve = runner.solve_prepared
     with monkeypatch.context() as patch:
         patch.setattr(
-            desk, "solve_prepared", lambda m, *a, **o: 1 / (m.case.tables["parameters"]["k"] - 1) and solve(m, *a, **o)
+            runner,
+            "solve_prepared",
+            lambda m, *a, **o: 1 / (m.case.tables["parameters"]["k"] - 1) and solve(m, *a, **o),
         )
         rows = pfem.sweep(rod, {"parameters.k": [1, 2]}, jobs=1)
     assert [row["status"] for row in rows] == ["failed", "ok"] and "ZeroDivisionError" in rows[0]["message"]
@@ -231,12 +233,16 @@ def test_reused_work_keeps_the_values_and_the_bars(tmp_path):
     values = np.random.default_rng(0).permutation(np.linspace(2, 4, 12))
     rows = pfem.sweep(case, {"parameters.k": values}, jobs=1, out=tmp_path, fields=False)
     summaries = [json.loads((tmp_path / row["folder"] / "summary.json").read_text()) for row in rows]
-    blended = [(row, own) for row, own in zip(rows, summaries, strict=True) if own.get("mesh_error") == "interpolated"]
-    assert len(blended) >= 3
-    for row, summary in blended[1:2]:
+    interpolated = [
+        (row, summary)
+        for row, summary in zip(rows, summaries, strict=True)
+        if summary.get("mesh_error") == "interpolated"
+    ]
+    assert len(interpolated) >= 3
+    for row, summary in interpolated[1:2]:
         alone = pfem.solve(pfem.load_case(case, {"parameters.k": row["parameters.k"]}))
         assert row["iterations"] < alone.summary["solver"]["iterations"]
         assert summary["field"]["std"] == pytest.approx(alone.summary["field"]["std"], rel=0.1)
-        for name, own in alone.quantities.items():
-            assert row[f"{name}.mean"] == pytest.approx(own.mean, rel=1e-8)
-            assert row[f"{name}.std"] == pytest.approx(own.std, rel=0.15)
+        for name, quantity in alone.quantities.items():
+            assert row[f"{name}.mean"] == pytest.approx(quantity.mean, rel=1e-8)
+            assert row[f"{name}.std"] == pytest.approx(quantity.std, rel=0.15)

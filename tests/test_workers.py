@@ -12,11 +12,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from desks import Adder
+from worker_states import Adder
 
 import pfem
+from pfem.parallel import dask, dispatch
+from pfem.parallel.dispatch import LostTask
+from pfem.parallel.pool import WorkerPool
+from pfem.parallel.tasks import Chain
 from pfem.study.result import Execution
-from pfem.study.workers import Chain, Lost, Workers, cluster, dispatch
 
 MESHES = Path(__file__).parents[1] / "meshes"
 CASE = """
@@ -57,14 +60,14 @@ def test_a_task_that_kills_its_workers_is_given_up_and_the_rest_go_on(monkeypatc
     monkeypatch.setattr(dispatch, "_MOST_DEATHS", 2)
     sent = []
 
-    def parcel():
+    def payload():
         sent.append(1)
         return pickle.dumps(Adder)
 
-    chains = [Chain(parcel, tasks) for tasks in ([1, 2, 3], [10, "die", 20], [5, 5], [7])]
-    with Workers(Execution(jobs=2)) as workers:
+    chains = [Chain(payload, tasks) for tasks in ([1, 2, 3], [10, "die", 20], [5, 5], [7])]
+    with WorkerPool(Execution(jobs=2)) as workers:
         outcomes = {(number, place): outcome for number, place, outcome in workers.run(chains)}
-    assert isinstance(outcomes.pop((1, 1)), Lost)
+    assert isinstance(outcomes.pop((1, 1)), LostTask)
     totals, processes, threads = zip(*(outcomes[key] for key in sorted(outcomes)), strict=True)
     assert totals == (1, 3, 6, 10, 20, 5, 10, 7) and set(threads) == {1}
     assert len(sent) <= 4 and not any(map(psutil.pid_exists, processes))
@@ -94,10 +97,12 @@ def test_a_sweep_survives_a_dead_worker_ctrl_c_and_a_kill(case):
             workers = psutil.Process(process.pid).children(recursive=True)
             os.killpg(process.pid, how)
             assert "Traceback" not in process.communicate()[1] and process.returncode == status
-        wait_until(lambda own=workers: all(map(has_ended, own)))
+        wait_until(lambda started=workers: all(map(has_ended, started)))
         assert len(workers) == 2 and kept.items() < stamps(case).items()
         # A run that was caught in its commit does not count.
-        kept = {name: own for name, own in stamps(case).items() if not list(case.parent.glob(f"*/runs/{name}/.pfem*"))}
+        kept = {
+            name: stamp for name, stamp in stamps(case).items() if not list(case.parent.glob(f"*/runs/{name}/.pfem*"))
+        }
     with start(script.name) as process:
         wait_until(lambda: len(stamps(case)) >= len(kept) + 3)
         psutil.Process(process.pid).children()[0].kill()
@@ -115,25 +120,25 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_numbers(case, monkeyp
     variations = {"parameters.k": range(1, 13)}
     uncertain = pfem.load_case(case, {"parameters.k": {"distribution": "lognormal", "mean": 1, "std": 0.3}})
     local_rows, local_summary = pfem.sweep(case, variations, jobs=1, out=False), pfem.solve(uncertain, jobs=1).summary
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **QUIET_CLUSTER) as dask:
-        address, submit, hosts, seats = dask.scheduler_address, cluster.Cluster.submit, set(), []
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **QUIET_CLUSTER) as cluster:
+        address, submit, loaded, slots = cluster.scheduler_address, dask.DaskCluster.submit, set(), []
         assert pfem.solve(uncertain, scheduler=address).summary == local_summary
-        processes = {nanny.worker_address: nanny.pid for nanny in dask.workers.values()}
+        processes = {nanny.worker_address: nanny.pid for nanny in cluster.workers.values()}
 
-        def submit_and_kill(self, seat, parcel, message):
+        def submit_and_kill(self, slot, payload, message):
             # The workers cannot have read what is no longer there.
             case.with_name("plate.msh").unlink(missing_ok=True)
-            future = submit(self, seat, parcel, message)
-            hosts.add((seat[0], self._hosts[seat[0]][1].key))
-            seats.append(seat)
-            if len(seats) == 5:
-                os.kill(processes[seat[0]], signal.SIGKILL)
+            future = submit(self, slot, payload, message)
+            loaded.add((slot[0], self._payloads[slot[0]][1].key))
+            slots.append(slot)
+            if len(slots) == 5:
+                os.kill(processes[slot[0]], signal.SIGKILL)
             return future
 
-        monkeypatch.setattr(cluster.Cluster, "submit", submit_and_kill)
+        monkeypatch.setattr(dask.DaskCluster, "submit", submit_and_kill)
         rows = pfem.sweep(case, variations, scheduler=address)
     assert [row | {"folder": None} for row in rows] == local_rows
-    assert len(seats) > 12 and len(hosts) == len(dict(hosts)) >= 2, "the mesh travels once to each worker"
+    assert len(slots) > 12 and len(loaded) == len(dict(loaded)) >= 2, "the mesh travels once to each worker"
     assert len(list(case.parent.glob("case.results/runs/*/solution.vtu"))) == 12
 
 
@@ -147,15 +152,15 @@ def test_a_dask_worker_that_finds_a_bare_folder_called_pfem(case, tmp_path):
 
         sys.modules["pfem"] = module_from_spec(PathFinder.find_spec("pfem", [str(tmp_path)]))
 
-    with distributed.LocalCluster(n_workers=1, **QUIET_CLUSTER) as dask, dask.get_client() as client:
+    with distributed.LocalCluster(n_workers=1, **QUIET_CLUSTER) as cluster, cluster.get_client() as client:
         client.run(find_only_the_folder)
         with pytest.raises(pfem.InputError, match="a folder or a file called pfem"):
-            pfem.sweep(case, {"parameters.k": [1]}, scheduler=dask.scheduler_address)
+            pfem.sweep(case, {"parameters.k": [1]}, scheduler=cluster.scheduler_address)
 
 
 def test_a_scheduler_that_does_not_answer(case, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(dask, "_CONNECT_SECONDS", 0.3)
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         with pytest.raises(pfem.InputError, match="no Dask scheduler answers"):

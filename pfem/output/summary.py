@@ -99,7 +99,9 @@ def summarise(result: Result) -> dict[str, Any]:
                 "unknowns": level.unknowns,
                 "cells": level.cells,
                 "field": {"std": level.field_std},
-                "quantities": {name: {"mean": own.mean, "std": own.std} for name, own in level.quantities.items()},
+                "quantities": {
+                    name: {"mean": quantity.mean, "std": quantity.std} for name, quantity in level.quantities.items()
+                },
             }
             for level in result.levels
         ]

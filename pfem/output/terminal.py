@@ -43,9 +43,10 @@ def insulation_sentence(summary: Summary) -> str:
 def model_lines(summary: Summary) -> list[str]:
     inside, around = measure_words(summary)
     lines = [summary["title"]] * bool(summary["title"]) + [f"Mesh: {mesh_sentence(summary)}"]
-    regions = [[name, f"{own['measure']:.6g}"] for name, own in summary["regions"].items()]
+    regions = [[name, f"{region['measure']:.6g}"] for name, region in summary["regions"].items()]
     boundaries = [
-        [name, f"{own['measure']:.6g}", CONDITIONS[own["condition"]]] for name, own in summary["boundaries"].items()
+        [name, f"{boundary['measure']:.6g}", CONDITIONS[boundary["condition"]]]
+        for name, boundary in summary["boundaries"].items()
     ]
     for head, rows in ((["region", inside], regions), (["boundary", around, "condition"], boundaries)):
         if rows:
@@ -98,9 +99,9 @@ def quantity_rows(summary: Summary) -> list[list[str]]:
     parts = list(dict.fromkeys(part for entry in entries.values() for part in parts_of(entry)))
     rows = [["quantity", "value ± 95%", *(f"from {part}" for part in parts)]]
     for name, entry in entries.items():
-        own = parts_of(entry)
-        shares = [bar(Z95 * own[part]) if own.get(part) is not None else "" for part in parts]
-        rows.append([name, f"{quantity_text(entry)} {entry.get('unit', '') * bool(own)}".strip(), *shares])
+        stds = parts_of(entry)
+        shares = [bar(Z95 * stds[part]) if stds.get(part) is not None else "" for part in parts]
+        rows.append([name, f"{quantity_text(entry)} {entry.get('unit', '') * bool(stds)}".strip(), *shares])
     return rows
 
 
@@ -133,9 +134,9 @@ def refinement_rows(summary: Summary) -> list[list[str]]:
 def flow_rows(summary: Summary) -> list[list[str]]:
     balance = summary["balance"]
     rows = [
-        [name, "diverges" if own.get("status") else f"{own['inflow']: .6g}"]
-        for name, own in summary["boundaries"].items()
-        if own["condition"]
+        [name, "diverges" if boundary.get("status") else f"{boundary['inflow']: .6g}"]
+        for name, boundary in summary["boundaries"].items()
+        if boundary["condition"]
     ]
     rows += [[f"({name})", f"{balance[name]: .6g}"] for name in ("source", "reaction") if balance[name]]
     return [*rows, ["(imbalance)", f"{balance['imbalance']: .2g}"]]

@@ -16,7 +16,7 @@ from pfem.plot.style import (
     INK,
     RED,
     SKY,
-    Solution,
+    SolutionLike,
     chart,
     legend_beside,
     literal,
@@ -27,7 +27,7 @@ from pfem.plot.style import (
 MOST_ROWS = 30
 
 
-def budget(solution: Solution, ax: Axes | None = None) -> Axes:
+def budget(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     """Each quantity's value, and the 95% half-width from each source of error as a share of it."""
     entries = dict(list(solution.summary["quantities"].items())[:MOST_ROWS])
     if not entries:
@@ -45,9 +45,9 @@ def budget(solution: Solution, ax: Axes | None = None) -> Axes:
             marks.setdefault(part, []).append((Z95 * std / size if std else np.nan, row))
         if tolerance := solution.result.case.quantities[name].tolerance:
             allowed.append((tolerance.absolute(entry["mean"]) / size, row))
-    for part, own in marks.items():
+    for part, points in marks.items():
         colour, marker = part_look(part)
-        ax.plot(*np.transpose(own), marker, color=colour, markersize=5.5, label=part)
+        ax.plot(*np.transpose(points), marker, color=colour, markersize=5.5, label=part)
     if allowed:
         ax.plot(*np.transpose(allowed), "|", color=INK, markersize=11, markeredgewidth=1.5, label="tolerance")
     if marks:
@@ -66,7 +66,7 @@ def answer(name: str, entry: dict[str, Any]) -> str:
     return f"{literal(name, 24)} = {quantity_text(entry)} {literal(entry.get('unit', ''), 14)}".strip()
 
 
-def sobol(solution: Solution, quantity: str | None = None, ax: Axes | None = None) -> Axes:
+def sobol(solution: SolutionLike, quantity: str | None = None, ax: Axes | None = None) -> Axes:
     """The share of a quantity's variance that each uncertain input explains: alone, and with the others."""
     found = sobol_indices(solution.summary)
     if not found:
@@ -77,7 +77,7 @@ def sobol(solution: Solution, quantity: str | None = None, ax: Axes | None = Non
     ranked = sorted(found[quantity].items(), key=lambda item: -item[1]["total"])[:MOST_ROWS]
     ax = chart(ax, f"Sobol indices of {literal(quantity, 24)}", "share of the variance from the inputs")
     for key, colour, height, label in (("total", SKY, 0.7, "total"), ("first", BLUE, 0.36, "alone")):
-        ax.barh(range(len(ranked)), [own[key] for _, own in ranked], height, color=colour, label=label)
+        ax.barh(range(len(ranked)), [indices[key] for _, indices in ranked], height, color=colour, label=label)
     ax.set_xlim(left=0)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     _name_rows(ax, [literal(name, 24) for name, _ in ranked])
@@ -91,14 +91,14 @@ def sobol_indices(summary: dict[str, Any]) -> dict[str, dict[str, dict[str, floa
     return {name: entry["sobol"] for name, entry in summary["quantities"].items() if leading_input(entry)}
 
 
-def sensors(solution: Solution, ax: Axes | None = None, *, centred: bool = False) -> Axes:
+def sensors(solution: SolutionLike, ax: Axes | None = None, *, centred: bool = False) -> Axes:
     """Readings against predictions, each with its 95% bar. `centred` shows what the others expect of each."""
     entries = solution.summary.get("sensors")
     if not entries:
         raise InputError("The case has no [measurements], so there are no sensors to draw.")
     keys = ("row", "reading", "noise", "disagrees", "expected" if centred else "prediction")
-    row, reading, noise, disagrees, prediction = (np.array([own[key] for own in entries], float) for key in keys)
-    std = np.array([own[f"{keys[-1]}_std"] for own in entries])
+    row, reading, noise, disagrees, prediction = (np.array([entry[key] for entry in entries], float) for key in keys)
+    std = np.array([entry[f"{keys[-1]}_std"] for entry in entries])
     if centred:
         ax = chart(ax, "Each against what the others expect", "row of the file", "reading - expected")
         x, y, bars = row, reading - prediction, {"yerr": Z95 * std}
@@ -111,9 +111,9 @@ def sensors(solution: Solution, ax: Axes | None = None, *, centred: bool = False
     size, is_crowded = np.clip(40 / len(x) ** 0.5, 1.5, 4.5), len(x) > 200
     for chosen, colour, label in ((disagrees == 0, BLUE, "agrees"), (disagrees == 1, RED, "disagrees")):
         if chosen.any():
-            own: dict[str, Any] = {key: bar[chosen] for key, bar in bars.items()}
-            own |= {"ecolor": (colour, 0.1 if is_crowded else 0.6), "elinewidth": 1, "rasterized": is_crowded}
-            ax.errorbar(x[chosen], y[chosen], fmt="o", color=colour, markersize=size, label=label, **own)
+            style: dict[str, Any] = {key: bar[chosen] for key, bar in bars.items()}
+            style |= {"ecolor": (colour, 0.1 if is_crowded else 0.6), "elinewidth": 1, "rasterized": is_crowded}
+            ax.errorbar(x[chosen], y[chosen], fmt="o", color=colour, markersize=size, label=label, **style)
     for index in np.flatnonzero(disagrees)[:8]:
         name = literal(entries[index]["name"] or f"row {row[index]:.0f}", 20)
         ax.annotate(name, (x[index], y[index]), (5, 3), textcoords="offset points", color=RED, size="small")

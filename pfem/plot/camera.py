@@ -32,7 +32,7 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...
             continue
         out = np.array([screen[axis, 1], -screen[axis, 0]]) / length
         out *= -np.sign(out @ [1e-3, 1])
-        edges = np.array(list(product(*(own if other != axis else [0] for other, own in enumerate(bounds))))) @ screen
+        edges = np.array(list(product(*(ends if other != axis else [0] for other, ends in enumerate(bounds))))) @ screen
         base = edges[(edges @ out).argmax()] + 0.025 * size * out
         ends = base + np.outer([low, high], screen[axis])
         ax.plot(*ends.T, color=GREY, linewidth=0.8, clip_on=False)

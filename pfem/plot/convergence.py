@@ -6,10 +6,10 @@ from matplotlib.ticker import MaxNLocator
 
 from pfem.errors import InputError
 from pfem.field import Z95
-from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, Solution, chart, legend_beside, literal, whole_decades
+from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, SolutionLike, chart, legend_beside, literal, whole_decades
 
 
-def residuals(solution: Solution, ax: Axes | None = None) -> Axes:
+def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     """The solver's residual at each step, on the last mesh."""
     norms, policy = solution.result.solver.residuals, solution.result.case.solver.policy
     ax = chart(ax, f"Solver ({policy})", "step", "residual norm")
@@ -24,7 +24,7 @@ def residuals(solution: Solution, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def refinement(solution: Solution, ax: Axes | None = None) -> Axes:
+def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     """On each mesh, each bar that has a tolerance, as a multiple of that tolerance."""
     result = solution.result
     if not result.levels:

@@ -7,7 +7,7 @@ from numpy import ndarray
 from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
 from pfem.mesh.locate import Sites
-from pfem.plot.style import BLUE, INK, ORANGE, Solution, axis_names, chart, literal, part_look
+from pfem.plot.style import BLUE, INK, ORANGE, SolutionLike, axis_names, chart, literal, part_look
 from pfem.study.profiles import profile
 
 SAMPLES = 5
@@ -31,7 +31,7 @@ def with_gaps(values: ndarray, inside: ndarray) -> ndarray:
     return filled
 
 
-def band(solution: Solution, ax: Axes | None) -> Axes:
+def band(solution: SolutionLike, ax: Axes | None) -> Axes:
     field, model = solution.result.field, solution.result.model
     x, inside, sites = along_mesh(field.space)
     ax = chart(ax, "Mean", axis_names(model)[0], "u")
@@ -44,7 +44,7 @@ def band(solution: Solution, ax: Axes | None) -> Axes:
     return ax
 
 
-def parts(solution: Solution, ax: Axes | None) -> Axes:
+def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
     field = solution.result.field
     x, inside, sites = along_mesh(field.space)
     ax = chart(ax, "Standard deviation", axis_names(solution.result.model)[0], "std of u")
@@ -53,14 +53,14 @@ def parts(solution: Solution, ax: Axes | None) -> Axes:
     # With measurements, the parts are those from before the readings.
     if len(field.parts) > 1 and not solution.result.case.measurements:
         for name, part in field.parts.items():
-            own = with_gaps(np.sqrt(part.variance(sites)), inside)
-            ax.plot(x, own, "--", color=part_look(name)[0], linewidth=1.1, label=name)
+            std = with_gaps(np.sqrt(part.variance(sites)), inside)
+            ax.plot(x, std, "--", color=part_look(name)[0], linewidth=1.1, label=name)
         ax.legend(frameon=False, fontsize="small", ncols=3, loc="upper center")
     ax.set_ylim(0, 1.25 * np.nanmax(total) or 1)
     return ax
 
 
-def line(solution: Solution, name: str, ax: Axes | None = None, *, centred: bool = False) -> Axes:
+def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: bool = False) -> Axes:
     """The profile of `[lines.NAME]` with its 95% band. `centred` takes the mean away, to show a narrow band."""
     lines = solution.result.case.lines
     if name not in lines:

@@ -115,10 +115,10 @@ class MapFrames:
         }
 
     def frame(self, step: Step) -> dict[str, Any]:
-        errors = {name: self._expand(own) for name, own in {"error": step.error, **step.stds}.items()}
-        values = {name: np.abs(self._at_sites @ own) for name, own in errors.items()}
+        errors = {name: self._expand(nodal) for name, nodal in {"error": step.error, **step.stds}.items()}
+        values = {name: np.abs(self._at_sites @ nodal) for name, nodal in errors.items()}
         values["mean"] = self._at_sites @ step.fields["lookahead"].values
-        return {name: self._png(own, self._colours[name]) for name, own in values.items()}
+        return {name: self._png(magnitudes, self._colours[name]) for name, magnitudes in values.items()}
 
     def _png(self, values: ndarray, colours: ScalarMappable) -> bytes:
         shares = np.asarray(colours.norm(values.clip(*colours.get_clim())))

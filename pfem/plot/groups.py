@@ -14,7 +14,7 @@ from pfem.errors import InputError
 from pfem.fem.model import Model
 from pfem.output.summary import cell_regions
 from pfem.output.terminal import CONDITIONS
-from pfem.plot.style import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, Solution, given_or_new, legend_beside, literal
+from pfem.plot.style import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, SolutionLike, given_or_new, legend_beside, literal
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, view_of
 
@@ -24,7 +24,7 @@ _BOUNDARIES = [BLUE, RED, GREEN, ORANGE, PURPLE, SKY, "#6a3d9a", "#8c564b"]
 
 
 def model(
-    solution: Solution, ax: Axes | None = None, *, plane: Plane | None = None, angles: Angles | None = None
+    solution: SolutionLike, ax: Axes | None = None, *, plane: Plane | None = None, angles: Angles | None = None
 ) -> Axes:
     """The regions and the boundary conditions of a 2D or 3D model, with the options of `mean`."""
     result = solution.result

@@ -12,7 +12,7 @@ from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_trans
 from numpy import ndarray
 
 from pfem.plot import curves
-from pfem.plot.style import MEAN_COLOURS, RED, SKY, STD_COLOURS, Solution, given_or_new
+from pfem.plot.style import MEAN_COLOURS, RED, SKY, STD_COLOURS, SolutionLike, given_or_new
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
 
@@ -21,7 +21,7 @@ _MOST_SENSORS = 300  # more would hide the map
 
 
 def mean(
-    solution: Solution,
+    solution: SolutionLike,
     ax: Axes | None = None,
     *,
     plane: Plane | None = None,
@@ -45,7 +45,7 @@ def mean(
 
 
 def std(
-    solution: Solution,
+    solution: SolutionLike,
     ax: Axes | None = None,
     *,
     plane: Plane | None = None,
@@ -107,9 +107,9 @@ def draw_std(
     colour_bar(ax, view, shown)
     is_marked = view.model.mesh.dim == 2 and 0 < len(sensors) <= _MOST_SENSORS
     if is_marked:
-        points, frame = np.array([own["point"] for own in sensors]), view.model.mesh.frame
+        points, frame = np.array([sensor["point"] for sensor in sensors]), view.model.mesh.frame
         x, y = (points if frame is None else (points - frame.origin) @ frame.axes.T).T
-        fills = [SKY if not own["disagrees"] else RED for own in sensors]
+        fills = [SKY if not sensor["disagrees"] else RED for sensor in sensors]
         ax.scatter(x, y, 16, fills, edgecolors="white", linewidths=0.7, zorder=3, clip_on=view.window is not None)
     view.finish(ax, "Standard deviation" + " and sensors" * is_marked, mesh)
 

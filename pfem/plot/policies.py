@@ -34,14 +34,14 @@ def convergence(rows: Rows, title: str) -> Figure:
 
 def _errors(rows: Rows, policy: str, ax: Axes) -> None:
     chart(ax, policy, "step", "root mean square")
-    own, last = [row for row in rows if row["policy"] == policy], max(row["step"] for row in rows)
+    steps, last = [row for row in rows if row["policy"] == policy], max(row["step"] for row in rows)
     every = np.array([[row[key] for key in _CURVES] for row in rows])
     # A last step that falls to rounding level leaves the chart, so that the others stay legible.
     earlier = every[[row["step"] > 0 for row in rows[1:]] + [False]]
     lowest = max(every.min(), earlier.min(initial=every.max()) / 1000, 1e-16 * rows[0]["true_error"])
     for key, style in _CURVES.items():
-        values = np.clip([row[key] for row in own], 1e-6 * lowest, None)
-        ax.semilogy([row["step"] for row in own], values, marker="o" if last <= 12 else "", markersize=3.5, **style)
+        values = np.clip([row[key] for row in steps], 1e-6 * lowest, None)
+        ax.semilogy([row["step"] for row in steps], values, marker="o" if last <= 12 else "", markersize=3.5, **style)
     ax.set(xlim=(-0.03 * last, 1.03 * last or 1), ylim=(lowest / 1.5, every.max() * 1.5))
     whole_decades(ax.yaxis)
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure, FigureBase
 
 from pfem.plot import bars, convergence, maps
 from pfem.plot.groups import draw_groups, legend_entries
-from pfem.plot.style import PAGE_WIDTH, Solution, literal, sheet
+from pfem.plot.style import PAGE_WIDTH, SolutionLike, literal, sheet
 from pfem.plot.view import WIDE, View
 from pfem.plot.viewpoints import close_up, from_behind, view_of
 
@@ -61,7 +61,7 @@ def pictures(view: View, drawings: Sequence[Drawing]) -> Band:
 class Sheets:
     """The bands that show one solution. The field is evaluated once for all of them."""
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: SolutionLike) -> None:
         self.solution, self.result = solution, solution.result
 
     @cached_property
@@ -93,7 +93,7 @@ class Sheets:
 
     def convergence(self) -> list[Band]:
         charts = [convergence.refinement] * bool(self.result.levels) + [convergence.residuals]
-        return in_pairs([partial(own, self.solution) for own in charts], 2.8)
+        return in_pairs([partial(chart, self.solution) for chart in charts], 2.8)
 
     def overview(self) -> Figure:
         last = convergence.refinement if len(self.result.levels) > 1 else convergence.residuals
@@ -102,7 +102,7 @@ class Sheets:
             for budget in self.budget()
         ]
         answers = self.solution.summary["quantities"].items()
-        if len(answers) > 16 or any(len(bars.answer(*own)) > 40 for own in answers):  # too much for half the page
+        if len(answers) > 16 or any(len(bars.answer(*answer)) > 40 for answer in answers):  # too much for half the page
             evidence = [*self.budget(), *self.convergence()]
         return stack([*self.fields, *evidence], self.result.case.title)
 
@@ -119,6 +119,6 @@ class Sheets:
         return figure
 
 
-def overview(solution: Solution) -> Figure:
+def overview(solution: SolutionLike) -> Figure:
     """The figure of `overview.png`: the mean and the std, the answers with their budget, and the convergence."""
     return Sheets(solution).overview()

@@ -30,7 +30,7 @@ _DPI = 160
 _WIDE_FONTS = {"Noto Sans CJK JP", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "PingFang SC", "Arial Unicode MS"}
 
 
-class Solution(Protocol):
+class SolutionLike(Protocol):
     """What `pfem.solve` returns."""
 
     @property
@@ -41,7 +41,7 @@ class Solution(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
+class SummarisedResult:
     result: Result
     summary: dict[str, Any]
 

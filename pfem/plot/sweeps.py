@@ -31,26 +31,28 @@ def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, ke
     if quantity not in names:
         raise InputError(f"No run of the sweep gave a value for a quantity '{quantity}'. {suggest(quantity, names)}")
     if key is None:
-        key = max(keys, key=lambda own: (_is_numeric(rows, own), len(_distinct(rows, own))))
+        key = max(keys, key=lambda name: (_is_numeric(rows, name), len(_distinct(rows, name))))
     if key not in keys:
         raise InputError(f"The sweep does not vary '{key}'. {suggest(key, keys)}")
     ax = chart(ax, f"{literal(quantity)}, with 95% bars", literal(key), literal(quantity))
-    others = [own for own in keys if own != key and len(_distinct(rows, own)) > 1]
+    others = [name for name in keys if name != key and len(_distinct(rows, name)) > 1]
     curves: dict[str, list[int]] = {}
     for index, row in enumerate(rows):
-        curves.setdefault(", ".join(value_text(row[own]) for own in others), []).append(index)
+        curves.setdefault(", ".join(value_text(row[name]) for name in others), []).append(index)
     x, is_numeric = _places(ax, rows, key), _is_numeric(rows, key)
-    mean, low, high = np.array([[row[f"{quantity}.{own}"] for row in rows] for own in _COLUMNS], dtype=float)
+    mean, low, high = np.array([[row[f"{quantity}.{column}"] for row in rows] for column in _COLUMNS], dtype=float)
     reach = np.array([mean - low, high - mean]).clip(min=0)
     if not is_numeric:
         for index, members in enumerate(curves.values()):
             x[members] += 0.4 * ((index + 0.5) / len(curves) - 0.5)
     for index, (label, members) in enumerate(curves.items()):
-        own = np.array(members)[np.argsort(x[members])]
-        style = _style(index, len(curves), len(own), is_numeric)
+        in_order = np.array(members)[np.argsort(x[members])]
+        style = _style(index, len(curves), len(in_order), is_numeric)
         # A long legend lists only some curves. The colours run in order between them.
         is_listed = others and index in np.linspace(0, len(curves) - 1, _MOST_ENTRIES).round()
-        ax.errorbar(x[own], mean[own], reach[:, own], label=literal(label, 30) if is_listed else None, **style)
+        ax.errorbar(
+            x[in_order], mean[in_order], reach[:, in_order], label=literal(label, 30) if is_listed else None, **style
+        )
     unmet = np.array([row["status"] == "unmet" for row in rows])
     if unmet.any():
         ax.plot(
@@ -60,7 +62,9 @@ def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, ke
         lost, floor = np.unique(x[np.isnan(mean)]), ax.get_xaxis_transform()
         ax.plot(lost, 0 * lost, "x", color=INK, transform=floor, clip_on=False, zorder=3, label="no value")
     if others or unmet.any() or np.isnan(mean).any():
-        legend_beside(ax, title="\n".join(literal(own, 30) for own in others), title_fontsize="small", alignment="left")
+        legend_beside(
+            ax, title="\n".join(literal(name, 30) for name in others), title_fontsize="small", alignment="left"
+        )
     ax.ticklabel_format(axis="y", scilimits=(-3, 6), useMathText=True, useOffset=False)
     return ax
 
@@ -69,7 +73,9 @@ def quantity_names(rows: Rows) -> list[str]:
     """Those that have a value in some run."""
     names = (key.removesuffix(".mean") for key in (rows[0] if rows else ()) if key.endswith(".mean"))
     return [
-        name for name in names if any(all(row.get(f"{name}.{own}") is not None for own in _COLUMNS) for row in rows)
+        name
+        for name in names
+        if any(all(row.get(f"{name}.{column}") is not None for column in _COLUMNS) for row in rows)
     ]
 
 

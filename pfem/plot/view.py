@@ -96,10 +96,10 @@ class View:
     def _samples(self) -> tuple[Sites, ndarray]:
         """Sites, and the one that each pixel shows. Lines need all the pixels, but values do not."""
         seen, grain = self.seen, self.grain
-        own = np.arange(seen.size).reshape(seen.shape)
-        shared = own[grain // 2 :: grain, grain // 2 :: grain].repeat(grain, axis=0).repeat(grain, axis=1)
-        shown = np.where(seen.ravel()[shared] >= 0, shared, own)
-        is_site = ((shown == own) & (seen >= 0)).ravel()
+        pixels = np.arange(seen.size).reshape(seen.shape)
+        shared = pixels[grain // 2 :: grain, grain // 2 :: grain].repeat(grain, axis=0).repeat(grain, axis=1)
+        shown = np.where(seen.ravel()[shared] >= 0, shared, pixels)
+        is_site = ((shown == pixels) & (seen >= 0)).ravel()
         triangles, (rows, columns) = seen.ravel()[is_site], np.divmod(np.flatnonzero(is_site), seen.shape[1])
         weights = barycentric(self._raster[0][triangles, :, :2], np.column_stack([columns, rows]))
         local = np.einsum("nc,ncd->nd", weights, self.triangles.local[triangles])

@@ -80,7 +80,7 @@ def _slice(model: Model, field: Field, plane: Plane) -> View:
     low, high = mesh.bounds[axis]
     # A plane that holds facets takes the cells on one side of it, so at the body's own faces it is moved inside.
     cuts = (triangles.of_slice(mesh, axis, at + nudge * (high - low)) for nudge in (1e-9, -1e-9))
-    cut = max(cuts, key=lambda own: len(own.owners))
+    cut = max(cuts, key=lambda triangles: len(triangles.owners))
     if not len(cut.owners):
         raise InputError(f"The plane {'xyz'[axis]} = {at:g} misses the mesh, which spans [{low:g}, {high:g}] there.")
     rows = np.eye(3)[[*np.delete([0, 1, 2], axis), axis]]

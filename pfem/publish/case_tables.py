@@ -16,7 +16,7 @@ Rows = list[list[str]]
 
 
 def settings_of(table: Material | Boundary | Distribution) -> str:
-    given = ((own.name, getattr(table, own.name)) for own in fields(table) if own.name != "kind")
+    given = ((field.name, getattr(table, field.name)) for field in fields(table) if field.name != "kind")
     return ", ".join(f"{key} = {_as_typed(value)}" for key, value in given if value is not None)
 
 
@@ -30,8 +30,8 @@ def _as_typed(value: Any) -> str:
 
 def parameter_rows(case: Case) -> Rows:
     rows = [
-        [name, f"{own.kind}: {settings_of(own)}" if isinstance(own, Distribution) else own.text]
-        for name, own in case.parameters.items()
+        [name, f"{parameter.kind}: {settings_of(parameter)}" if isinstance(parameter, Distribution) else parameter.text]
+        for name, parameter in case.parameters.items()
     ]
     return [["parameter", "value"], *rows]
 

@@ -61,7 +61,7 @@ def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -
         backdrops = player.backdrops()
         charts = {"convergence": policies.convergence(rows, ""), "spectrum": policies.eigenvalues(spectrum)}
         pictures = {name: embedded(figure) for name, figure in charts.items()}
-    ends, notes = _end_rows([own[-1] for own in frames.values()]), _notes(comparison)
+    ends, notes = _end_rows([steps[-1] for steps in frames.values()]), _notes(comparison)
     write_page(
         stage("compare.html"),
         "compare.html",
@@ -71,7 +71,10 @@ def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -
         curve_units=CURVE_UNITS,
         data={
             "frames": plain(frames),
-            "backdrops": {name: {"url": data_url(own.picture), "holes": own.holes} for name, own in backdrops.items()},
+            "backdrops": {
+                name: {"url": data_url(backdrop.picture), "holes": backdrop.holes}
+                for name, backdrop in backdrops.items()
+            },
             "stretches": player.stretches() if isinstance(player, CurveFrames) else None,
         },
         pictures=pictures,

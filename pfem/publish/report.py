@@ -15,7 +15,7 @@ from pfem.output.digits import bar, with_bar
 from pfem.output.inputs import method_sentence
 from pfem.plot.bars import MOST_ROWS, sobol_indices
 from pfem.plot.sheets import Band, Sheets, in_pairs, stack
-from pfem.plot.style import Solved, encode, house_style
+from pfem.plot.style import SummarisedResult, encode, house_style
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, settings_of
 from pfem.publish.pages import embedded, write_page, write_view_script
@@ -25,7 +25,7 @@ _MOST_CHARTS = 12  # of one kind
 
 
 def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str, Any]) -> None:
-    case, sheets = result.case, Sheets(Solved(result, summary))
+    case, sheets = result.case, Sheets(SummarisedResult(result, summary))
     with house_style():
         stage("overview.png").write_bytes(encode(sheets.overview()))
         pictures = _pictures(sheets)
@@ -76,7 +76,7 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
         "sensors": [plain_and_centred(plot.sensors)] * ("sensors" in solution.summary),
         "convergence": sheets.convergence(),
     }
-    figures = {name: stack(own) for name, own in bands.items() if own} | {"model": sheets.model()}
+    figures = {name: stack(rows) for name, rows in bands.items() if rows} | {"model": sheets.model()}
     return {name: embedded(figure) for name, figure in figures.items() if figure}
 
 
@@ -107,14 +107,17 @@ def _interval_text(low: float, high: float) -> str:
 
 def _region_rows(result: Result, summary: dict[str, Any]) -> Rows:
     mesh = result.model.mesh
-    given = {find(mesh, word, "region", word): settings_of(own) for word, own in result.case.regions.items()}
-    rows = [[name, f"{own['measure']:.6g}", given.get(name, "")] for name, own in summary["regions"].items()]
+    given = {find(mesh, word, "region", word): settings_of(region) for word, region in result.case.regions.items()}
+    rows = [[name, f"{region['measure']:.6g}", given.get(name, "")] for name, region in summary["regions"].items()]
     return [["region", terminal.measure_words(summary)[0], "its own data"], *rows]
 
 
 def _boundary_rows(result: Result, summary: dict[str, Any]) -> Rows:
     given = {condition.name: settings_of(condition.data) for condition in result.model.conditions}
-    rows = [[name, f"{own['measure']:.6g}", given.get(name, "none")] for name, own in summary["boundaries"].items()]
+    rows = [
+        [name, f"{boundary['measure']:.6g}", given.get(name, "none")]
+        for name, boundary in summary["boundaries"].items()
+    ]
     return [["boundary", terminal.measure_words(summary)[1], "condition"], *rows]
 
 
@@ -122,11 +125,11 @@ def _inferred_rows(summary: dict[str, Any]) -> Rows:
     rows = [
         [
             name,
-            with_bar(own["prior_mean"], Z95 * own["prior_std"]),
-            with_bar(own["mean"], Z95 * own["std"]),
-            _interval_text(*own["interval"]),
+            with_bar(parameter["prior_mean"], Z95 * parameter["prior_std"]),
+            with_bar(parameter["mean"], Z95 * parameter["std"]),
+            _interval_text(*parameter["interval"]),
         ]
-        for name, own in summary.get("parameters", {}).items()
+        for name, parameter in summary.get("parameters", {}).items()
     ]
     return [["parameter", "before the readings", "after them", "95% interval"], *rows]
 
@@ -135,14 +138,14 @@ def _sensor_rows(summary: dict[str, Any]) -> Rows:
     """Those that disagree most come first."""
     rows = [
         [
-            own["name"] or f"row {own['row']}",
-            ", ".join(f"{x:g}" for x in own["point"]),
-            with_bar(own["reading"], Z95 * own["noise"]),
-            with_bar(own["prediction"], Z95 * own["prediction_std"]),
-            with_bar(own["expected"], Z95 * own["expected_std"]),
-            f"{own['z']:+.1f}",
-            "disagrees" * own["disagrees"] + ", and was left out" * (not own["used"]),
+            sensor["name"] or f"row {sensor['row']}",
+            ", ".join(f"{x:g}" for x in sensor["point"]),
+            with_bar(sensor["reading"], Z95 * sensor["noise"]),
+            with_bar(sensor["prediction"], Z95 * sensor["prediction_std"]),
+            with_bar(sensor["expected"], Z95 * sensor["expected_std"]),
+            f"{sensor['z']:+.1f}",
+            "disagrees" * sensor["disagrees"] + ", and was left out" * (not sensor["used"]),
         ]
-        for own in sorted(summary.get("sensors", []), key=lambda own: -abs(own["z"]))
+        for sensor in sorted(summary.get("sensors", []), key=lambda sensor: -abs(sensor["z"]))
     ]
     return [["sensor", "at", "reading", "prediction", "the others expect", "z", ""], *rows]

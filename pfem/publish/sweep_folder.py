@@ -49,11 +49,11 @@ def render(result: Result, fields: bool) -> Rendered:
 
 
 def _cells(result: Result) -> Row:
-    causes = [f"{name} diverges: {own.cause}." for name, own in result.quantities.items() if own.cause]
+    causes = [f"{name} diverges: {quantity.cause}." for name, quantity in result.quantities.items() if quantity.cause]
     cells: Row = {"status": "unmet" if result.unmet else "ok", "message": " ".join([*result.unmet, *causes])}
-    for name, own in result.quantities.items():
-        low, high = own.interval or (None, None)
-        cells |= {f"{name}.mean": own.mean, f"{name}.std": own.std, f"{name}.low": low, f"{name}.high": high}
+    for name, quantity in result.quantities.items():
+        low, high = quantity.interval or (None, None)
+        cells |= {f"{name}.mean": quantity.mean, f"{name}.std": quantity.std, f"{name}.low": low, f"{name}.high": high}
     return cells | {"unknowns": result.unknowns, "iterations": result.solver.iterations}
 
 
@@ -136,10 +136,10 @@ def table_of(case: Case, points: Sequence[Point], cells: Mapping[Point, Row]) ->
     columns = [
         "status",
         "message",
-        *(f"{name}.{own}" for name in case.quantities for own in ("mean", "std", "low", "high")),
+        *(f"{name}.{column}" for name in case.quantities for column in ("mean", "std", "low", "high")),
     ]
     last = ["unknowns", "iterations", "folder"]
-    others = dict.fromkeys(key for own in cells.values() for key in own if key not in last)
+    others = dict.fromkeys(key for row in cells.values() for key in row if key not in last)
     columns = [*dict.fromkeys([*columns, *sorted(others)]), *last]
     return {
         index: {**point.settings, **{column: cells[point].get(column) for column in columns}}

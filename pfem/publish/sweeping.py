@@ -11,13 +11,14 @@ from pfem.case import Case
 from pfem.errors import InputError
 from pfem.output.lock import locked
 from pfem.output.progress import bar
+from pfem.parallel.pool import WorkerPool
 from pfem.publish.sweep_folder import Row, SweepFolder, cells_only, render, table_of
 from pfem.study.result import Execution, Progress
 from pfem.study.sweep import Failure, Plan, Point
-from pfem.study.workers import Workers
 
-_TABLE_SECONDS = 10
-_MOST_SHOWN = 10
+_TABLE_SECONDS = 10  # between writes of the table, so that it can be watched
+_TABLE_TIME_SHARE = 0.05  # the most of a sweep's time that those writes may take
+_MOST_SHOWN = 10  # mistakes, so that they fit on a screen
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Sweep:
 
     def _run(self) -> list[Row]:
         options = self._options
-        with Plan(self._case) as self._plan, Workers(options.execution) as self._workers:
+        with Plan(self._case) as self._plan, WorkerPool(options.execution) as self._workers:
             plan, finish = self._plan, partial(render, fields=options.fields) if options.folder else cells_only
             self._folder = options.folder and SweepFolder(
                 options.folder, self._case, options.fields, options.report, self._warn
@@ -69,7 +70,7 @@ class Sweep:
     def _reuse(self, point: Point, case: Case, fingerprint: str) -> bool:
         cells = self._folder.finished(point, case, fingerprint) if self._folder else None
         if cells is None:
-            self._workers.wake_one()
+            self._workers.start_worker(preload="pfem.study.sweep")
         else:
             self._cells[point], self.reused = cells, self.reused + 1
         return cells is not None
@@ -101,7 +102,7 @@ class Sweep:
                 if time.monotonic() >= due:
                     began = time.monotonic()
                     self._write()
-                    due = time.monotonic() + max(_TABLE_SECONDS, 20 * (time.monotonic() - began))
+                    due = time.monotonic() + max(_TABLE_SECONDS, (time.monotonic() - began) / _TABLE_TIME_SHARE)
                 if isinstance(outcome, Failure):
                     self._cells[point], failed = _failed(outcome.reason), failed + 1
                 elif self._folder:

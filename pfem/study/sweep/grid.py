@@ -11,7 +11,8 @@ from typing import Any
 
 from pfem.errors import InputError
 
-MOST_RUNS = 100_000
+MOST_RUNS = 100_000  # each is a folder, and more are likelier a slip than a plan
+_LONGEST_LABEL, _LONGEST_VALUE = 60, 20  # characters in a name, so that paths stay under the limit of Windows
 RUN_NAME = re.compile(r".*-[0-9a-f]{12}")
 
 
@@ -48,6 +49,8 @@ def value_text(value: Any) -> str:
 
 def _name(settings: Mapping[str, Any]) -> str:
     """Readable where it can be, safe on every file system, and distinct by its digest."""
-    label = ",".join(f"{key.rpartition('.')[2]}_{value_text(value)[-20:]}" for key, value in settings.items())
+    label = ",".join(
+        f"{key.rpartition('.')[2]}_{value_text(value)[-_LONGEST_VALUE:]}" for key, value in settings.items()
+    )
     digest = hashlib.sha256(json.dumps(sorted(settings.items()), default=str).encode()).hexdigest()[:12]
-    return f"{re.sub(r'[^A-Za-z0-9.,+-]+', '_', label)[:60].strip('.-_')}-{digest}"
+    return f"{re.sub(r'[^A-Za-z0-9.,+-]+', '_', label)[:_LONGEST_LABEL].strip('.-_')}-{digest}"

@@ -15,19 +15,22 @@ from pfem.fem.checks import check_model
 from pfem.fem.limits import bytes_needed
 from pfem.fem.meshing import read_mesh_of
 from pfem.mesh.mesh import Mesh
+from pfem.parallel.dispatch import LostTask
+from pfem.parallel.pool import WorkerPool
+from pfem.parallel.tasks import Chain
 from pfem.study.family import can_share
 from pfem.study.prepare import Workspace, blaming
 from pfem.study.result import Progress
 from pfem.study.solve import check_study
-from pfem.study.sweep.blending import Setting, in_leaps
-from pfem.study.sweep.desk import Failure, Finish, SweepDesk
 from pfem.study.sweep.grid import Point, points_of
-from pfem.study.sweep.shelf import Shelf, Shelved
-from pfem.study.workers import Chain, Lost, Workers
+from pfem.study.sweep.interpolation import RunConductivities, ends_first
+from pfem.study.sweep.runner import Failure, Finish, SweepRunner
+from pfem.study.sweep.spill import Spilled, SpillFile
 from pfem.version import __version__
 
-_LONGEST_CHAIN = 50
-_WORTH_BLENDING = 10  # runs that differ in conductivity alone
+_LONGEST_CHAIN = 50  # a longer one reuses little more, and keeps the other workers idle at the end
+_FEWEST_CHAINS = 4  # so that even a small sweep has work for several cores
+_WORTH_INTERPOLATING = 10  # runs that differ in conductivity alone
 
 # The files that a run reads: a mesh with its scale, and measurements.
 Sources = tuple[Path | None, float, Path | None]
@@ -45,17 +48,17 @@ class Plan:
         self._chains: list[tuple[list[Point], Chain]] = []
         self.bytes_each = 1.0  # the most that one run needs
         # Without its sweep, so that loading a run takes no longer in a large one.
-        self._case, self._shelf = load_case(case, {"sweep": None}), Shelf()
+        self._case, self._spill = load_case(case, {"sweep": None}), SpillFile()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._shelf.close()
+        self._spill.close()
 
     def check(self, finish: Finish, is_finished: IsFinished, progress: Progress) -> None:
         """Put each run that is not finished among the `mistakes` or in a chain. Files are read once, here."""
-        groups: dict[Sources, dict[MeshSpec, dict[Point, Shelved]]] = defaultdict(lambda: defaultdict(dict))
+        groups: dict[Sources, dict[MeshSpec, dict[Point, Spilled]]] = defaultdict(lambda: defaultdict(dict))
         for number, point in enumerate(self.distinct):
             progress(f"reading the case of run {number + 1:,} of {len(self.distinct):,}")
             try:
@@ -64,9 +67,9 @@ class Plan:
                 self.mistakes[point] = str(error)
                 continue
             sources = case.mesh.file, case.mesh.scale, case.measurements.file if case.measurements else None
-            groups[sources][case.mesh][point] = self._shelf.put(case)
+            groups[sources][case.mesh][point] = self._spill.put(case)
         for (mesh_file, _, readings_file), by_mesh in groups.items():
-            runs = {point: case for own in by_mesh.values() for point, case in own.items()}
+            runs = {point: case for group in by_mesh.values() for point, case in group.items()}
             try:
                 with blaming(self._case):
                     mesh = read_mesh_of(next(iter(by_mesh))) if mesh_file else None
@@ -75,39 +78,39 @@ class Plan:
             except InputError as error:
                 self.mistakes |= dict.fromkeys(runs, str(error))
                 continue
-            parcel, workspace = self._shelf.put(partial(SweepDesk, mesh, readings, finish)), Workspace(mesh)
-            for own in by_mesh.values():
-                shared, alone = self._sorted_out(own, files, workspace, is_finished, progress)
+            payload, workspace = self._spill.put(partial(SweepRunner, mesh, readings, finish)), Workspace(mesh)
+            for group in by_mesh.values():
+                shared, alone = self._sorted_out(group, files, workspace, is_finished, progress)
                 chains = _chained(shared) + [[point] for point in alone]
-                self._chains += [(points, Chain(parcel, [runs[point] for point in points])) for points in chains]
+                self._chains += [(points, Chain(payload, [runs[point] for point in points])) for points in chains]
 
-    def run(self, workers: Workers) -> Iterator[tuple[Point, Any]]:
+    def run(self, workers: WorkerPool) -> Iterator[tuple[Point, Any]]:
         """Each point with what `finish` made of its result, or with a `Failure`, as soon as it is done."""
         for number, place, outcome in workers.run([chain for _, chain in self._chains]):
-            yield self._chains[number][0][place], Failure(outcome.reason) if isinstance(outcome, Lost) else outcome
+            yield self._chains[number][0][place], Failure(outcome.reason) if isinstance(outcome, LostTask) else outcome
 
     def _sorted_out(
         self,
-        runs: dict[Point, Shelved],
+        runs: dict[Point, Spilled],
         files: bytes,
         workspace: Workspace,
         is_finished: IsFinished,
         progress: Progress,
-    ) -> tuple[dict[Point, Setting | None], list[Point]]:
+    ) -> tuple[dict[Point, RunConductivities | None], list[Point]]:
         """The valid runs that are still to do: those that gain from following each other, and the others."""
-        shared: dict[Point, Setting | None] = {}
+        shared: dict[Point, RunConductivities | None] = {}
         alone: list[Point] = []
         last_checked: object = None
-        for point, shelved in runs.items():
+        for point, spilled in runs.items():
             progress(f"checking run {len(self.fingerprints) + 1:,} of {len(self.distinct):,}")
-            case = shelved.load()
+            case = spilled.load()
             self.fingerprints[point] = _digest([__version__.encode(), files, _description(case)]).hex()
             if is_finished(point, case, self.fingerprints[point]):
                 continue
             try:
                 model, space = workspace.prepare(case, is_checked=True)
                 with blaming(case):
-                    setting = Setting.of(model, space)
+                    setting = RunConductivities.of(model, space)
                     # Other positive conductivities cannot make a model invalid.
                     model_key = setting and (space, setting.rest, case.lines)
                     if not model_key or model_key != last_checked:
@@ -125,23 +128,23 @@ class Plan:
         return shared, alone
 
 
-def _chained(settings: dict[Point, Setting | None]) -> list[list[Point]]:
+def _chained(settings: dict[Point, RunConductivities | None]) -> list[list[Point]]:
     """Similar runs side by side, in chains whose make-up does not depend on how many workers there are."""
     points = list(settings)
-    known = [own for own in settings.values() if own]
-    ranks = {rest: rank for rank, rest in enumerate(dict.fromkeys(own.rest for own in known))}
+    known = [setting for setting in settings.values() if setting]
+    ranks = {rest: rank for rank, rest in enumerate(dict.fromkeys(setting.rest for setting in known))}
     # A new load costs little beside a new matrix, unless the mesh error of the load's other runs can be interpolated.
-    by_load = len(known) >= _WORTH_BLENDING * len(ranks)
+    by_load = len(known) >= _WORTH_INTERPOLATING * len(ranks)
 
     def place(point: Point) -> tuple[Any, ...]:
-        own = settings[point]
-        return () if own is None else (ranks[own.rest] * by_load, *own.logs)
+        setting = settings[point]
+        return () if setting is None else (ranks[setting.rest] * by_load, *setting.logs)
 
     points.sort(key=place)
-    length = min(-(-len(points) // 4) or 1, _LONGEST_CHAIN)
+    length = min(-(-len(points) // _FEWEST_CHAINS) or 1, _LONGEST_CHAIN)
     count = -(-len(points) // length)
     chains = [points[len(points) * number // count : len(points) * (number + 1) // count] for number in range(count)]
-    return [[chain[index] for index in in_leaps([settings[point] for point in chain])] for chain in chains]
+    return [[chain[index] for index in ends_first([settings[point] for point in chain])] for chain in chains]
 
 
 def _contents(file: Path | None) -> bytes:

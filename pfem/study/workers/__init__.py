@@ -1,7 +1,7 @@
-"""Doing many runs in this process, in local processes or on a Dask cluster, by one code path."""
+"""The earlier names of what is now in `pfem.parallel`."""
 
-from pfem.study.workers.desk import Chain, Parcel
-from pfem.study.workers.dispatch import Lost
-from pfem.study.workers.workers import Workers
+from pfem.parallel.dispatch import LostTask as Lost
+from pfem.parallel.pool import WorkerPool as Workers
+from pfem.parallel.tasks import Chain
 
-__all__ = ["Chain", "Lost", "Parcel", "Workers"]
+__all__ = ["Chain", "Lost", "Workers"]

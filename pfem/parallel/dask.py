@@ -1,4 +1,4 @@
-"""Seats on a Dask cluster: one for each thread of each worker. No file system is shared."""
+"""Slots on a Dask cluster: one for each thread of each worker. No file system is shared."""
 
 import logging
 import operator
@@ -10,18 +10,18 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from pfem.errors import InputError
-from pfem.study.workers.desk import Host, Parcel, WorkerDied
+from pfem.parallel.tasks import LoadedPayload, Payload, WorkerDied
 from pfem.version import __version__
 
-_CONNECT_SECONDS = 5
-_FETCH_SECONDS = (15, 150, 1500)
-_VACANT_SECONDS = 30  # for the first worker to join, or for the last one to come back
+_CONNECT_SECONDS = 5  # a scheduler that is up answers at once
+_FETCH_SECONDS = (15, 150, 1500)  # successive waits for a result, each after a check that it still exists
+_NO_WORKER_SECONDS = 30  # for the first worker to join, or for the last one to come back
 _CLIENT_LOG = logging.getLogger("distributed.client")
 
-Seat = tuple[str, int]
+Slot = tuple[str, int]
 
 
-class Cluster:
+class DaskCluster:
     def __init__(self, address: str) -> None:
         if not address:  # Dask would start a cluster of its own
             raise InputError(
@@ -40,10 +40,10 @@ class Cluster:
                 "`dask scheduler` prints, such as tcp://10.0.0.5:8786, or leave the option out to use this machine."
             ) from None
         _CLIENT_LOG.addFilter(_has_no_traceback)
-        # The cluster frees a host, with all that its desks hold, when its future goes or this client does.
-        self._hosts: dict[str, tuple[Parcel, Any]] = {}
+        # The cluster frees a payload, with its worker states, when its future goes or this client does.
+        self._payloads: dict[str, tuple[Payload, Any]] = {}
         self._checked: set[str] = set()
-        self._last_staffed = time.monotonic()
+        self._last_had_workers = time.monotonic()
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -56,21 +56,21 @@ class Cluster:
                 f"--scheduler: the connection to '{self._address}' was lost. Start the cluster, and run this again."
             ) from None
 
-    def seats(self) -> list[Seat]:
+    def slots(self) -> list[Slot]:
         with self._connected():
             threads = self._client.nthreads()
             self._check_versions([worker for worker in threads if worker not in self._checked])
         self._checked &= threads.keys()
-        self._hosts = {worker: host for worker, host in self._hosts.items() if worker in threads}
+        self._payloads = {worker: sent for worker, sent in self._payloads.items() if worker in threads}
         if self._checked:
-            self._last_staffed = time.monotonic()
-        elif time.monotonic() - self._last_staffed > _VACANT_SECONDS:
+            self._last_had_workers = time.monotonic()
+        elif time.monotonic() - self._last_had_workers > _NO_WORKER_SECONDS:
             raise InputError(
-                f"--scheduler: '{self._address}' has had no workers that answer for {_VACANT_SECONDS} s. "
+                f"--scheduler: '{self._address}' has had no workers that answer for {_NO_WORKER_SECONDS} s. "
                 f"Start some with `dask worker {self._address}`, and run this again."
             )
-        seats = [(worker, thread) for worker in self._checked for thread in range(threads[worker])]
-        return sorted(seats, key=lambda seat: seat[::-1])
+        slots = [(worker, thread) for worker in self._checked for thread in range(threads[worker])]
+        return sorted(slots, key=lambda slot: slot[::-1])
 
     def _check_versions(self, workers: list[str]) -> None:
         if not workers:
@@ -84,25 +84,27 @@ class Cluster:
                     f"--scheduler: the worker {worker} has {_pfem_found(version)}. Install pfem {__version__} there."
                 )
 
-    def submit(self, seat: Seat, parcel: Parcel, message: bytes) -> Any:
-        worker, thread = seat
-        if worker not in self._hosts or self._hosts[worker][0] is not parcel:
+    def submit(self, slot: Slot, payload: Payload, message: bytes) -> Any:
+        worker, thread = slot
+        if worker not in self._payloads or self._payloads[worker][0] is not payload:
             try:
-                sent = self._client.scatter(Host(parcel()), workers=[worker], hash=False, timeout=_CONNECT_SECONDS)
+                sent = self._client.scatter(
+                    LoadedPayload(payload()), workers=[worker], hash=False, timeout=_CONNECT_SECONDS
+                )
             except (OSError, KeyError, RuntimeError, CancelledError):
                 raise WorkerDied from None
-            self._hosts[worker] = parcel, sent
+            self._payloads[worker] = payload, sent
         with self._connected():
-            host = self._hosts[worker][1]
-            return self._client.submit(operator.call, host, thread, message, workers=[worker], pure=False)
+            loaded = self._payloads[worker][1]
+            return self._client.submit(operator.call, loaded, thread, message, workers=[worker], pure=False)
 
-    def result(self, seat: Seat, future: Any) -> Any:
+    def result(self, slot: Slot, future: Any) -> Any:
         # A large result takes long to fetch, and one that went with its worker would be waited for without end.
         for seconds in _FETCH_SECONDS:
             if future.status in ("finished", "error"):
                 with self._connected(), suppress(CancelledError, TimeoutError, self._distributed.KilledWorker):
                     return future.result(timeout=seconds)
-        self._hosts.pop(seat[0], None)
+        self._payloads.pop(slot[0], None)
         raise WorkerDied
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
-"""A desk for the tests of workers, which must be able to import it."""
+"""A worker state for the tests of workers, which must be able to import it."""
 
 import os
 
+import numpy  # noqa: F401  (loads the BLAS whose threads are counted)
 from threadpoolctl import threadpool_info
 
 

@@ -1,13 +1,17 @@
-"""The program that a local worker runs: requests come on stdin, and answers go to stdout."""
+"""The program that a local worker runs: requests come on stdin, and answers go to stdout.
+
+Its arguments name modules to import while it waits for the first request.
+"""
 
 import os
 import pickle
 import sys
 import threading
 import traceback
+from importlib import import_module
 from queue import SimpleQueue
 
-from pfem.study.workers.desk import Host
+from pfem.parallel.tasks import LoadedPayload
 
 
 def _listen(requests: SimpleQueue) -> None:
@@ -23,14 +27,15 @@ def serve() -> None:
     answers, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[tuple[bytes | None, bytes]]()
     os.dup2(2, 1)  # whatever a library prints must stay out of the answers
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    import pfem.study.solve  # noqa: F401  (so that it loads while the parent checks the runs)
+    for module in sys.argv[1:]:
+        import_module(module)
 
     while True:
-        parcel, message = requests.get()
-        if parcel is not None:
-            host = Host(parcel)
+        payload, message = requests.get()
+        if payload is not None:
+            loaded = LoadedPayload(payload)
         try:
-            answer: tuple[object, Exception | None] = host(0, message), None
+            answer: tuple[object, Exception | None] = loaded(0, message), None
         except Exception as error:
             error.add_note(f"In the worker:\n{traceback.format_exc()}")
             answer = None, error

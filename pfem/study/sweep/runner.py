@@ -12,7 +12,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.study.prepare import Workspace
 from pfem.study.result import Execution, Result
 from pfem.study.solve import solve_prepared
-from pfem.study.sweep.blending import BlendingFamily
+from pfem.study.sweep.interpolation import InterpolatingFamily
 from pfem.temporary import TemporaryFolderError, using_temporary_files
 
 # Turns a result into what is sent back. It must be a function that can be pickled.
@@ -24,11 +24,11 @@ class Failure:
     reason: str
 
 
-class SweepDesk:
+class SweepRunner:
     def __init__(self, mesh: Mesh | None, readings: bytes, finish: Finish) -> None:
         """`mesh` and `readings` are what the cases' mesh file and file of measurements hold."""
         self._workspace, self._readings, self._finish = Workspace(mesh), readings, finish
-        self._family: BlendingFamily | None = None
+        self._family: InterpolatingFamily | None = None
 
     def forget(self) -> None:
         if self._family:
@@ -54,5 +54,5 @@ class SweepDesk:
     def _run(self, case: Case) -> Any:
         model, space = self._workspace.prepare(case, is_checked=True)
         if self._family is None or self._family.space is not space:
-            self._family = BlendingFamily(space)
+            self._family = InterpolatingFamily(space)
         return self._finish(solve_prepared(model, space, execution=Execution(jobs=1), family=self._family))

@@ -12,7 +12,7 @@ from pfem.temporary import using_temporary_files
 
 
 @dataclass(frozen=True, eq=False)
-class Shelved:
+class Spilled:
     """Called, it gives the pickle of the object. Pickled, it arrives as the object."""
 
     file: BinaryIO
@@ -30,17 +30,17 @@ class Shelved:
         return pickle.loads(self())
 
 
-class Shelf:
+class SpillFile:
     def __init__(self) -> None:
         with using_temporary_files():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
-    def put(self, item: object) -> Shelved:
+    def put(self, item: object) -> Spilled:
         with using_temporary_files():
             start = self._file.seek(0, os.SEEK_END)
             size = self._file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
             self._file.flush()
-        return Shelved(self._file, start, size)
+        return Spilled(self._file, start, size)
 
     def close(self) -> None:
         with suppress(OSError):  # closing tries again a write that failed
