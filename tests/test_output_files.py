@@ -34,8 +34,7 @@ def test_vtk_reads_everything_back(count, tmp_path):
     points, cells = strip_of_triangles(count)
     point_data = {ODD: points[:, 1].astype(">f4"), "mean": points[:, 0]}
     cell_data = {"region": np.arange(count), "flux": points[2:], "odd": np.arange(count) % 2 == 1}
-    names = [ODD, "", "two\nlines"]
-    write_vtu(tmp_path / "a.vtu", points, cells, 5, point_data, cell_data, {"names": names}, {ODD: 7})
+    write_vtu(tmp_path / "a.vtu", points, cells, 5, point_data, cell_data, {ODD: 7})
     grid = read_with_vtk(tmp_path / "a.vtu")
     np.testing.assert_array_equal(vtk_to_numpy(grid.GetPoints().GetData()), points)
     np.testing.assert_array_equal(vtk_to_numpy(grid.GetCells().GetConnectivityArray()), cells.ravel())
@@ -44,13 +43,11 @@ def test_vtk_reads_everything_back(count, tmp_path):
         for name, values in data.items():
             np.testing.assert_array_equal(vtk_to_numpy(found.GetArray(name)), values)
     assert grid.GetPointData().GetScalars().GetName() == "mean"
-    strings = grid.GetFieldData().GetAbstractArray("names")
-    assert [strings.GetValue(i) for i in range(strings.GetNumberOfValues())] == names
     assert grid.GetFieldData().GetArray(ODD).GetValue(0) == 7
 
 
 @pytest.mark.parametrize("count", range(1, 13))
-def test_meshio_reads_a_file_without_strings(count, tmp_path):
+def test_meshio_reads_the_file(count, tmp_path):
     points, cells = strip_of_triangles(count)
     data = {f"sample_{i}": points[:, 0] + i for i in range(12)}
     write_vtu(tmp_path / "a.vtu", points, cells, 5, data, {"region": np.arange(count)}, field_numbers={ODD: 7})

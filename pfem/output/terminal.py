@@ -3,11 +3,11 @@
 from typing import Any
 
 from pfem.field import Z95
-from pfem.output.digits import bar, table, with_bar
+from pfem.output.digits import bar, table
+from pfem.output.wording import CONDITIONS, parts_of, quantity_text
 
 Summary = dict[str, Any]
 
-CONDITIONS = {"value": "value", "influx": "influx", "exchange": "h, ambient", None: "-"}
 _CURES = {
     "solver": "raise solver.maxiter or lower solver.rtol",
     "mesh": "give it a tolerance, or raise mesh.degree or mesh.refine",
@@ -84,14 +84,6 @@ def result_lines(summary: Summary) -> list[str]:
     lines += ["", "Flows into the body (of the mean; make one a quantity for its bar)", *table(flow_rows(summary))]
     remarks = [f"Note: {note}" for note in summary["notes"]] + [f"Not met: {unmet}" for unmet in summary["unmet"]]
     return lines + [""] * bool(remarks) + remarks
-
-
-def quantity_text(entry: dict[str, Any]) -> str:
-    return "diverges" if entry["mean"] is None else with_bar(entry["mean"], Z95 * entry["std"])
-
-
-def parts_of(entry: dict[str, Any]) -> dict[str, float]:
-    return {key.removeprefix("std_"): std for key, std in entry.items() if key.startswith("std_")}
 
 
 def quantity_rows(summary: Summary) -> list[list[str]]:

@@ -4,7 +4,7 @@ import base64
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import BinaryIO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -23,18 +23,16 @@ def write_vtu(
     vtk_cell_type: int,
     point_data: Mapping[str, np.ndarray],
     cell_data: Mapping[str, np.ndarray],
-    field_strings: Mapping[str, Sequence[str]] | None = None,
     field_numbers: Mapping[str, int] | None = None,
 ) -> None:
     """Write a grid of one cell type, with `points` (n, 3) and `cells` (m, k) in VTK's node order.
 
-    meshio refuses any file that holds `field_strings`. Both it and VTK read `field_numbers`, which is how meshio
-    itself names the numbers of regions.
+    `field_numbers` names the numbers of regions, as meshio does.
     """
     root = _root("UnstructuredGrid")
     grid = SubElement(root, "UnstructuredGrid")
-    if field_strings or field_numbers:
-        _add_field_data(SubElement(grid, "FieldData"), field_strings or {}, field_numbers or {})
+    if field_numbers:
+        _add_field_data(SubElement(grid, "FieldData"), field_numbers)
     piece = SubElement(grid, "Piece", NumberOfPoints=str(len(points)), NumberOfCells=str(len(cells)))
     blocks: list[tuple[Element, np.ndarray]] = []
 
@@ -97,15 +95,13 @@ def _xml_text(text: str) -> str:
     return re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
-def _add_field_data(parent: Element, strings: Mapping[str, Sequence[str]], numbers: Mapping[str, int]) -> None:
-    def add(tag: str, kind: str, name: str, count: int, data: bytes) -> None:
-        element = SubElement(parent, tag, type=kind, Name=_xml_text(name), NumberOfTuples=str(count), format="binary")
-        element.text = base64.b64encode(_HEADER.type(len(data)).tobytes() + data).decode()
-
-    for name, texts in strings.items():
-        add("Array", "String", name, len(texts), b"".join(_xml_text(text).encode() + b"\0" for text in texts))
+def _add_field_data(parent: Element, numbers: Mapping[str, int]) -> None:
     for name, number in numbers.items():
-        add("DataArray", "Int64", name, 1, np.int64(number).tobytes())
+        data = np.int64(number).tobytes()
+        element = SubElement(
+            parent, "DataArray", type="Int64", Name=_xml_text(name), NumberOfTuples="1", format="binary"
+        )
+        element.text = base64.b64encode(_HEADER.type(len(data)).tobytes() + data).decode()
 
 
 def _write_block(file: BinaryIO, array: np.ndarray) -> None:

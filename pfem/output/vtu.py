@@ -28,7 +28,7 @@ def write_field(path: Path, model: Model, field: Field, more_point_data: dict[st
     numbers, region = region_numbers(model), cell_regions(model)
     cell_data = {"region": region, "flux": flux, "std_cell": np.sqrt(field.cell_variance)}
     points = in_three_dimensions(mesh.to_world(space.points))
-    write_vtu(path, points, cells, _VTK_TYPES[mesh.kind.name][space.degree - 1], point_data, cell_data, None, numbers)
+    write_vtu(path, points, cells, _VTK_TYPES[mesh.kind.name][space.degree - 1], point_data, cell_data, numbers)
 
 
 def in_three_dimensions(vectors: ndarray) -> ndarray:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from pfem.errors import InputError, suggest
 from pfem.field import Z95
 from pfem.output.inputs import leading_input
-from pfem.output.terminal import parts_of, quantity_text
+from pfem.output.wording import parts_of, quantity_text
 from pfem.plot.style import (
     BLUE,
     GREY,

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from pfem.errors import InputError
 from pfem.fem.model import Model
 from pfem.output.summary import cell_regions
-from pfem.output.terminal import CONDITIONS
+from pfem.output.wording import CONDITIONS
 from pfem.plot.style import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, SolutionLike, given_or_new, legend_beside, literal
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, view_of

@@ -13,6 +13,7 @@ from pfem.field import Z95
 from pfem.output import terminal
 from pfem.output.digits import bar, with_bar
 from pfem.output.inputs import method_sentence
+from pfem.output.wording import quantity_text
 from pfem.plot.bars import MOST_ROWS, sobol_indices
 from pfem.plot.sheets import Band, Sheets, in_pairs, stack
 from pfem.plot.style import SummarisedResult, encode, house_style
@@ -85,7 +86,7 @@ def _answer(name: str, entry: dict[str, Any], spec: QuantitySpec) -> dict[str, A
     return {
         "name": name,
         "definition": case_tables.definition(spec),
-        "value": terminal.quantity_text(entry),
+        "value": quantity_text(entry),
         "unit": spec.unit if interval else "",
         "interval": _interval_text(*interval) if interval else "",
         "cause": entry.get("cause"),
