@@ -12,8 +12,8 @@ from pfem.errors import InputError
 if TYPE_CHECKING:
     from pfem.case import Case
 
-_INTERRUPTED = 130
-_MOST_ROWS, _MOST_QUANTITIES, _MOST_MESSAGES = 30, 4, 10
+_INTERRUPTED = 130  # as shells report Ctrl-C
+_MOST_ROWS, _MOST_QUANTITIES, _MOST_MESSAGES = 30, 4, 10  # that fit on a screen
 
 
 @click.command()

@@ -2,18 +2,21 @@
 
 from math import floor, log10
 
+_TENTH_DIGIT = 1e-9
+_PLAIN_FROM, _PLAIN_TO = 1e-4, 1e7  # outside these, an exponent is easier to read than zeros
+
 
 def with_bar(value: float, half_width: float) -> str:
     """`value ± half_width`, with the bar rounded up to two digits, and the value to the same place."""
     if half_width == 0:
         return f"{value:.12g} ± 0"
     size = max(abs(value), half_width)
-    if half_width < 1e-9 * size:
+    if half_width < _TENTH_DIGIT * size:
         # Ten digits are all that anyone reads, so the bar grows to cover the rounding of the rest.
         shown = f"{value:.10g}"
         return f"{shown} ± {_rounded_up(half_width + abs(float(shown) - value)):.1e}"
     half_width = _rounded_up(half_width)
-    exponent = 0 if 1e-4 <= size < 1e7 else floor(log10(size))
+    exponent = 0 if _PLAIN_FROM <= size < _PLAIN_TO else floor(log10(size))
     decimals = 1 - floor(log10(half_width)) + exponent
     numbers = (round(number / 10.0**exponent, decimals) + 0.0 for number in (value, half_width))
     text = " ± ".join(f"{number:.{max(decimals, 0)}f}" for number in numbers)

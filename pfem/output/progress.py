@@ -8,6 +8,8 @@ from typing import Self
 import click
 
 _BAR_WIDTH = 20
+_QUIET_SECONDS = 0.5  # shorter work needs no progress line
+_LOG_SECONDS = 5  # between lines in a log, which keeps them all
 
 
 def bar(done: int, total: int, what: str, seconds_each: float | None = None) -> str:
@@ -29,7 +31,7 @@ class ProgressLine:
     def __init__(self) -> None:
         self._is_terminal = sys.stderr.isatty()
         self._started = time.monotonic()
-        self._due = self._started + (0.5 if self._is_terminal else 5)
+        self._due = self._started + (_QUIET_SECONDS if self._is_terminal else _LOG_SECONDS)
         self._is_shown = False
 
     def __call__(self, text: str) -> None:
@@ -42,7 +44,7 @@ class ProgressLine:
             click.echo("\r" + line[:width].ljust(width), err=True, nl=False)
         else:
             click.echo(line, err=True)
-        self._due, self._is_shown = now + (0 if self._is_terminal else 5), self._is_terminal
+        self._due, self._is_shown = now + (0 if self._is_terminal else _LOG_SECONDS), self._is_terminal
 
     def __enter__(self) -> Self:
         return self

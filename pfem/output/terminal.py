@@ -15,7 +15,8 @@ _CURES = {
     "propagation": "raise propagation.max_runs",
     "discrepancy": "add sensors nearby, or model what is missing",
 }
-_MOST_ROWS = 40
+_MOST_ROWS = 40  # that fit on a screen
+_NEGLIGIBLE = 1e-8  # of a value: nobody needs advice on shrinking a smaller bar
 
 
 def measure_words(summary: Summary) -> tuple[str, str]:
@@ -105,7 +106,7 @@ def budget_lines(summary: Summary) -> list[str]:
         parts = parts_of(entry)
         if entry["mean"] is None:
             lines.append(f"  {name} diverges: {entry['cause']}.")
-        elif entry["std"] > 1e-8 * abs(entry["mean"]) and summary["solver"]["error_model"] == "lookahead":
+        elif entry["std"] > _NEGLIGIBLE * abs(entry["mean"]) and summary["solver"]["error_model"] == "lookahead":
             by_cure.setdefault(max(parts, key=lambda part: parts[part] or 0), []).append(name)
     cures = _CURES | ({"mesh": "give it a tighter tolerance"} if "refinement" in summary else {})
     for part, names in by_cure.items():

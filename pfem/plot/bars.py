@@ -24,7 +24,9 @@ from pfem.plot.style import (
     whole_decades,
 )
 
-MOST_ROWS = 30
+MOST_ROWS = 30  # that fit on a page
+_CROWD = 200  # more sensors overlap, so their bars are drawn faint
+_MOST_NAMED = 8  # more labels would hide the points
 
 
 def budget(solution: SolutionLike, ax: Axes | None = None) -> Axes:
@@ -108,13 +110,13 @@ def sensors(solution: SolutionLike, ax: Axes | None = None, *, centred: bool = F
         ax = chart(ax, "Sensors against predictions", "prediction", "reading")
         x, y, bars = prediction, reading, {"xerr": Z95 * std, "yerr": Z95 * noise}
         ax.axline((x[0], x[0]), slope=1, color=GREY, linewidth=0.8)
-    size, is_crowded = np.clip(40 / len(x) ** 0.5, 1.5, 4.5), len(x) > 200
+    size, is_crowded = np.clip(40 / len(x) ** 0.5, 1.5, 4.5), len(x) > _CROWD
     for chosen, colour, label in ((disagrees == 0, BLUE, "agrees"), (disagrees == 1, RED, "disagrees")):
         if chosen.any():
             style: dict[str, Any] = {key: bar[chosen] for key, bar in bars.items()}
             style |= {"ecolor": (colour, 0.1 if is_crowded else 0.6), "elinewidth": 1, "rasterized": is_crowded}
             ax.errorbar(x[chosen], y[chosen], fmt="o", color=colour, markersize=size, label=label, **style)
-    for index in np.flatnonzero(disagrees)[:8]:
+    for index in np.flatnonzero(disagrees)[:_MOST_NAMED]:
         name = literal(entries[index]["name"] or f"row {row[index]:.0f}", 20)
         ax.annotate(name, (x[index], y[index]), (5, 3), textcoords="offset points", color=RED, size="small")
     if disagrees.any() and not centred:

@@ -11,6 +11,8 @@ from numpy import ndarray
 from pfem.plot.style import GREY
 
 _SHORT = 0.12  # a ruler with no more than this share of the picture has no room for ticks
+_END_ON = 1e-3  # an axis that is foreshortened to this is a point, and gets no ruler
+_SIDEWAYS = 0.3  # labels that lie this far to one side of their ruler are aligned by their near edge
 
 
 def camera(azimuth: float, elevation: float) -> ndarray:
@@ -28,7 +30,7 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...
     size = np.ptp(drawn, axis=0).max()
     for axis, (low, high) in enumerate(bounds):
         length = np.linalg.norm(screen[axis])
-        if length < 1e-3:
+        if length < _END_ON:
             continue
         out = np.array([screen[axis, 1], -screen[axis, 0]]) / length
         out *= -np.sign(out @ [1e-3, 1])
@@ -40,8 +42,8 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...
         room = length * (high - low) / size
         ticks = MaxNLocator(max(int(8 * room), 1), steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(low, high)
         ticks = ticks[np.abs(ticks - (low + high) / 2) <= 0.5001 * (high - low)] if room > _SHORT else []
-        align: dict[str, Any] = {"ha": "right" if out[0] < -0.3 else "left" if out[0] > 0.3 else "center"}
-        align["va"] = "top" if out[1] < -0.3 else "center"
+        align: dict[str, Any] = {"ha": "right" if out[0] < -_SIDEWAYS else "left" if out[0] > _SIDEWAYS else "center"}
+        align["va"] = "top" if out[1] < -_SIDEWAYS else "center"
         for tick in ticks:
             place = base + tick * screen[axis]
             ax.plot(*np.transpose([place, place + 0.012 * size * out]), color=GREY, linewidth=0.8, clip_on=False)

@@ -8,6 +8,10 @@ from pfem.errors import InputError
 from pfem.field import Z95
 from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, SolutionLike, chart, legend_beside, literal, whole_decades
 
+_ROUNDING = 1e-17  # of the largest residual: just under what double precision can show
+_MARKED_STEPS = 40  # more markers would touch
+_TICK_GAP = 0.3  # of the axis, which leaves room for labels of seven digits
+
 
 def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     """The solver's residual at each step, on the last mesh."""
@@ -15,7 +19,12 @@ def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     ax = chart(ax, f"Solver ({policy})", "step", "residual norm")
     if norms.any():
         # An exact zero has no place on this scale, and means no more than rounding level.
-        ax.semilogy(norms.clip(min=1e-17 * norms.max()), "o-" if len(norms) < 40 else "-", color=BLUE, markersize=3.5)
+        ax.semilogy(
+            norms.clip(min=_ROUNDING * norms.max()),
+            "o-" if len(norms) < _MARKED_STEPS else "-",
+            color=BLUE,
+            markersize=3.5,
+        )
         whole_decades(ax.yaxis)
     else:
         ax.text(0.5, 0.5, "no residual from the start", ha="center", color=GREY, transform=ax.transAxes)
@@ -50,7 +59,7 @@ def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     whole_decades(ax.yaxis)
     ticks = unknowns[-1:]
     for count in reversed(unknowns):
-        ticks += [count] * bool(np.log(ticks[-1] / count) > 0.3 * np.log(unknowns[-1] / unknowns[0]))
+        ticks += [count] * bool(np.log(ticks[-1] / count) > _TICK_GAP * np.log(unknowns[-1] / unknowns[0]))
     ax.set_xticks(ticks, [f"{count:,}" for count in ticks])
     ax.set_xticks([], minor=True)
     legend_beside(ax)

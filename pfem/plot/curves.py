@@ -11,7 +11,7 @@ from pfem.plot.style import BLUE, INK, ORANGE, SolutionLike, axis_names, chart, 
 from pfem.study.profiles import profile
 
 SAMPLES = 5
-_MARKED_NODES = 40
+_MARKED_NODES = 40  # more markers would touch
 
 
 def along_mesh(space: Space, count: int = 1200) -> tuple[ndarray, ndarray, Sites]:

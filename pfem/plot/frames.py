@@ -26,8 +26,8 @@ from pfem.pls import ERROR_MODELS
 from pfem.study.compare import Comparison, Step
 
 CURVE_UNITS = 10_000  # across the axes of a 1D frame, each way
-_DECADES = 4
-_SHADES = 96
+_DECADES = 4  # of the colour scale, which all steps share
+_SHADES = 96  # enough to look smooth, and few enough to keep the frames small
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,12 @@ from pfem.plot.style import MEAN_COLOURS, RED, SKY, STD_COLOURS, SolutionLike, g
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
 
-_DECADES = 3
+_DECADES = 3  # of a logarithmic scale, which is as many as its colours tell apart
 _MOST_SENSORS = 300  # more would hide the map
+_CONSTANT = 1e-9  # a field that varies by less than this share shows only the solver's error
+_ROUNDING = 1e-7  # of the largest std: the root of the rounding in a variance
+_HOT_SPOT = 12  # times the median, beyond which a linear scale leaves half of the map blank
+_FLAT = 0.01  # of the scale: a smaller range has no contours worth drawing
 
 
 def mean(
@@ -67,7 +71,7 @@ def mean_scale(samples: Sequence[ndarray]) -> Normalize:
     """A field that is constant but for the solver's error gets one colour."""
     values = np.concatenate(samples)
     low, high, size = values.min(), values.max(), np.abs(values).max()
-    margin = 0.05 * size or 1 if high - low <= 1e-9 * size else 0
+    margin = 0.05 * size or 1 if high - low <= _CONSTANT * size else 0
     return Normalize(low - margin, high + margin)
 
 
@@ -75,8 +79,8 @@ def std_scale(samples: Sequence[ndarray]) -> Normalize:
     """Logarithmic where a few hot spots would otherwise leave the rest blank."""
     values = np.concatenate(samples)
     # On a surface with a fixed value, the std is rounding.
-    low, middle, high = np.quantile(values[values >= 1e-7 * values.max()], [0.05, 0.5, 1])
-    if high > 12 * middle > 0:
+    low, middle, high = np.quantile(values[values >= _ROUNDING * values.max()], [0.05, 0.5, 1])
+    if high > _HOT_SPOT * middle > 0:
         return LogNorm(np.clip(low, min(high / 10**_DECADES, middle / 3), high / 100), high)
     return Normalize(0, high or 1)
 
@@ -85,7 +89,7 @@ def draw_mean(ax: Axes, view: View, values: ndarray, scale: Normalize, mesh: boo
     image = view.image(values)
     shown = view.show(ax, image, cmap=MEAN_COLOURS, norm=scale, interpolation_stage="rgba")
     colour_bar(ax, view, shown)
-    if view.is_flat and len(values) and np.ptp(values) > 0.01 * np.ptp(shown.get_clim()) and min(image.shape) > 2:
+    if view.is_flat and len(values) and np.ptp(values) > _FLAT * np.ptp(shown.get_clim()) and min(image.shape) > 2:
         levels = MaxNLocator(20, steps=[1, 2, 5, 10]).tick_values(*shown.get_clim())
         style: dict[str, Any] = {"colors": "white", "linewidths": 0.5, "alpha": 0.55, "linestyles": "solid"}
         ax.contour(

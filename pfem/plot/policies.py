@@ -20,6 +20,11 @@ _CURVES: dict[str, dict[str, Any]] = {
     "lookahead_std": {"label": "claimed by the look-ahead", "color": ORANGE, "linewidth": 1.4},
     "conditioned_std": {"label": "claimed by the conditioned prior", "color": BLUE, "linestyle": "--"},
 }
+_LAST_DROP = 1000  # the most of a last fall that the chart follows
+_ROUNDING = 1e-16  # of the first error, below which a curve is noise
+_MARKED_STEPS = 12  # more markers would touch in a small chart
+_LARGE_MARKS = 99  # more eigenvalues need small markers to stay apart
+_LINEAR_RANKS = 50  # with more, a linear axis would hide the smallest eigenvalues
 
 
 def convergence(rows: Rows, title: str) -> Figure:
@@ -38,10 +43,12 @@ def _errors(rows: Rows, policy: str, ax: Axes) -> None:
     every = np.array([[row[key] for key in _CURVES] for row in rows])
     # A last step that falls to rounding level leaves the chart, so that the others stay legible.
     earlier = every[[row["step"] > 0 for row in rows[1:]] + [False]]
-    lowest = max(every.min(), earlier.min(initial=every.max()) / 1000, 1e-16 * rows[0]["true_error"])
+    lowest = max(every.min(), earlier.min(initial=every.max()) / _LAST_DROP, _ROUNDING * rows[0]["true_error"])
     for key, style in _CURVES.items():
         values = np.clip([row[key] for row in steps], 1e-6 * lowest, None)
-        ax.semilogy([row["step"] for row in steps], values, marker="o" if last <= 12 else "", markersize=3.5, **style)
+        ax.semilogy(
+            [row["step"] for row in steps], values, marker="o" if last <= _MARKED_STEPS else "", markersize=3.5, **style
+        )
     ax.set(xlim=(-0.03 * last, 1.03 * last or 1), ylim=(lowest / 1.5, every.max() * 1.5))
     whole_decades(ax.yaxis)
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -52,13 +59,20 @@ def eigenvalues(spectrum: Spectrum) -> Figure:
         title = f"The spectrum of A, with a condition number of {spectrum.condition_text}"
         chart(ax, title, "rank, from the smallest", "eigenvalue")
         ranks, values, exact = spectrum.ranks, spectrum.values, spectrum.exact
-        ax.semilogy(ranks[:exact], values[:exact], "o", color=BLUE, markersize=4 if exact < 99 else 2, label="computed")
+        ax.semilogy(
+            ranks[:exact],
+            values[:exact],
+            "o",
+            color=BLUE,
+            markersize=4 if exact < _LARGE_MARKS else 2,
+            label="computed",
+        )
         whole_decades(ax.yaxis)
         if len(ranks) > exact:
             ax.plot(ranks[exact - 1 :], values[exact - 1 :], "--", color=BLUE, label="estimated")
             ax.set_ylim(top=10 ** np.ceil(np.log10(1.2 * values[-1])))
             ax.legend(frameon=False, loc="upper left")
-        if ranks[-1] > 50:
+        if ranks[-1] > _LINEAR_RANKS:
             ax.set_xscale("log")
         else:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-_TRIANGLES_AT_ONCE = 50_000
+_TRIANGLES_AT_ONCE = 50_000  # which bounds the memory for their pixels
 _SLACK = 1e-6  # of a pixel, so that rounding opens no crack between neighbours
+_EDGE_ON = 1e-9  # twice the area in pixels of a triangle that covers nothing
 
 
 def nearest_triangles(corners: ndarray, shape: tuple[int, int]) -> tuple[ndarray, ndarray]:
@@ -37,7 +38,7 @@ def barycentric(corners: ndarray, points: ndarray) -> ndarray:
 def _fragments(corners: ndarray, shape: tuple[int, int]) -> tuple[ndarray, ndarray, ndarray]:
     """Each pair of a triangle and a pixel in it, with the nearness there. Triangles are cut into rows first."""
     normal = normals(corners)
-    facing = np.flatnonzero(np.abs(normal[:, 2]) > 1e-9)
+    facing = np.flatnonzero(np.abs(normal[:, 2]) > _EDGE_ON)
     x, y, z = corners[facing].T
     owner, row = _whole_numbers(y.min(axis=0), y.max(axis=0), shape[0])
     x, y, z = x[:, owner], y[:, owner], z[0, owner]

@@ -18,6 +18,7 @@ from pfem.plot.viewpoints import close_up, from_behind, view_of
 Drawing = Callable[[Axes], object]
 
 _LONG = 5  # from this aspect ratio, a close-up is added
+_HALF_PAGE_ROWS, _HALF_PAGE_CHARACTERS = 16, 40  # the largest budget that fits beside another chart
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ class Sheets:
             for budget in self.budget()
         ]
         answers = self.solution.summary["quantities"].items()
-        if len(answers) > 16 or any(len(bars.answer(*answer)) > 40 for answer in answers):  # too much for half the page
+        if len(answers) > _HALF_PAGE_ROWS or any(
+            len(bars.answer(*answer)) > _HALF_PAGE_CHARACTERS for answer in answers
+        ):
             evidence = [*self.budget(), *self.convergence()]
         return stack([*self.fields, *evidence], self.result.case.title)
 

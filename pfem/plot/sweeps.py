@@ -18,7 +18,10 @@ from pfem.plot.style import INK, MARKERS, SERIES, chart, legend_beside, literal
 Rows = Sequence[Mapping[str, Any]]
 
 _COLUMNS = ("mean", "low", "high")
-_MOST_ENTRIES = 12
+_MOST_ENTRIES = 12  # of a legend that is no taller than its chart
+_LEVEL_CHARACTERS = 45  # of tick labels that fit side by side
+_LOG_SPAN = 30  # values that span this ratio and crowd at the low end get a logarithmic axis
+_MARKED_POINTS = 40  # more markers of full size would touch
 
 
 def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, key: str | None = None) -> Axes:
@@ -99,14 +102,16 @@ def _places(ax: Axes, rows: Rows, key: str) -> np.ndarray:
     if not _is_numeric(rows, key):
         places = {text: place for place, text in enumerate(_distinct(rows, key))}
         labels = [literal(text, 24) for text in places]
-        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(labels) * max(map(len, labels)) > 45 else {}
+        slant: dict[str, Any] = (
+            {"rotation": 30, "ha": "right"} if len(labels) * max(map(len, labels)) > _LEVEL_CHARACTERS else {}
+        )
         step = len(labels) // 25 + 1
         ax.set_xticks(range(0, len(labels), step), labels[::step], **slant)
         ax.set_xlim(-0.5, len(labels) - 0.5)
         return np.array([places[value_text(row[key])] for row in rows], dtype=float)
     x = np.array([row[key] for row in rows], dtype=float)
     values = np.unique(x)
-    if values[0] > 0 and values[-1] >= 30 * values[0] and np.median(values) < values[-1] / 4:
+    if values[0] > 0 and values[-1] >= _LOG_SPAN * values[0] and np.median(values) < values[-1] / 4:
         ax.set_xscale("log")
     elif (x == x.round()).all():
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -118,7 +123,7 @@ def _style(index: int, curves: int, points: int, is_joined: bool) -> dict[str, A
         colour, marker = SERIES[index], MARKERS[index]
     else:
         colour, marker = to_hex(colormaps["viridis"](0.92 * index / (curves - 1))), "o"
-    is_sparse = points <= 40
+    is_sparse = points <= _MARKED_POINTS
     sizes = {"markersize": 5 if is_sparse else 1.5, "capsize": 3 * is_sparse, "linewidth": 1.2, "elinewidth": 1}
     # Hollow, so that curves that agree do not hide each other.
     fill = "none" if 1 < curves <= len(SERIES) else "full"

@@ -26,6 +26,8 @@ from pfem.plot.triangles import Triangles, side_lines
 WIDE = 2.6  # from this aspect ratio, a picture takes the whole width of a page
 _THINNEST = 50  # a shape that is longer than this for its width is stretched, since it would be a hairline
 _LIGHT = np.array([-0.35, 0.65, 0.67])
+_CREASE_COSINE = 0.8  # 37°, which is more than between the facets of a round surface
+_DEPTH_JUMP = 3  # in pixels, which is more than a smooth surface recedes between neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +139,8 @@ class View:
 
         def is_edge(a: Any, b: Any) -> ndarray:
             slant = np.minimum(facing[a][..., 2], facing[b][..., 2])
-            is_crease = np.einsum("...i,...i", facing[a], facing[b]) < 0.8
-            return is_crease | (np.abs(nearness[a] - nearness[b]) * slant > 3)
+            is_crease = np.einsum("...i,...i", facing[a], facing[b]) < _CREASE_COSINE
+            return is_crease | (np.abs(nearness[a] - nearness[b]) * slant > _DEPTH_JUMP)
 
         shade = 0.2 * (1 - (normal @ _LIGHT).clip(min=0))[seen]
         return np.maximum(ink, np.where(_borders(is_edge, seen.shape), 0.75, shade) * (seen >= 0))

@@ -18,7 +18,8 @@ Angles = tuple[float, float]
 Window = tuple[tuple[float, float], tuple[float, float]]
 
 _AZIMUTHS, _ELEVATION = (-55, 35, 125, 215), 24
-_CELLS_LOOKED_AT = 20_000
+_CELLS_LOOKED_AT = 20_000  # a sample that is ample for choosing a view
+_NEARLY_BEST = 0.9  # of the best score: among such views the first is taken, so that noise does not choose
 
 
 def view_of(model: Model, field: Field, plane: Plane | None = None, angles: Angles | None = None) -> View:
@@ -37,7 +38,7 @@ def view_of(model: Model, field: Field, plane: Plane | None = None, angles: Angl
     if angles is None:
         cameras = [camera(azimuth, _ELEVATION) for azimuth in _AZIMUTHS]
         scores = np.array([variety(rows) for rows in cameras])
-        return View(model, surface, cameras[(scores >= 0.9 * scores.max()).argmax()], "on the surface")
+        return View(model, surface, cameras[(scores >= _NEARLY_BEST * scores.max()).argmax()], "on the surface")
     return View(model, surface, camera(*angles), "on the surface")
 
 

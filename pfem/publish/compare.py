@@ -22,7 +22,8 @@ from pfem.study.spectrum import spectrum_of
 
 Stage = Callable[[str], Path]
 
-_MOST_FRAMES, _FEWEST_FILES = 61, 6
+_MOST_FRAMES = 61  # every step of a default run, in a page that can still be mailed
+_FEWEST_FILES = 6  # enough to show a trend, however large the mesh
 _NODES_IN_FILES = 200_000  # for each policy, which is 20 to 60 MB of VTU files
 
 

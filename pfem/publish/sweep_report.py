@@ -16,7 +16,7 @@ from pfem.publish.pages import embedded, write_page
 if TYPE_CHECKING:  # `pfem.plot` must be the first to load matplotlib
     from matplotlib.axes import Axes
 
-_MOST_CHARTS, _MOST_RUNS = 12, 2000
+_MOST_CHARTS, _MOST_RUNS = 12, 2000  # so that the page opens quickly; sweep.csv has them all
 
 
 def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[str], rows: Rows) -> None:
