@@ -1,6 +1,7 @@
 """The shipped cases, the examples in the docs, and the layout that the docs describe."""
 
 import ast
+import doctest
 import re
 import shlex
 import shutil
@@ -9,8 +10,10 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from matplotlib import pyplot
 from published import BENCHMARKS
 
+import pfem
 from pfem.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -35,12 +38,30 @@ def test_a_shipped_case_meets_its_expectations(name, tmp_path):
     assert "value ± 95%" in run("solve", ROOT / "cases" / f"{name}.toml", "--out", tmp_path)
 
 
-@every_page
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    """In order, as a reader would. Commands other than pfem's own, and those that need a cluster, are left out."""
+@pytest.fixture
+def in_a_checkout(tmp_path, monkeypatch):
     for folder in ("cases", "meshes"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.results"))
     monkeypatch.chdir(tmp_path)
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize(
+    "public",
+    [pfem.solve, pfem.sweep, pfem.Solution, *(getattr(pfem.plot, name) for name in pfem.plot.__all__)],
+    ids=lambda public: f"{public.__module__}.{public.__name__}",
+)
+def test_the_example_in_a_docstring_runs(public, in_a_checkout):
+    runner = doctest.DocTestRunner(verbose=False)
+    for examples in doctest.DocTestFinder().find(public, globs={}):
+        runner.run(examples)
+    assert runner.tries and not runner.failures
+
+
+@every_page
+def test_the_examples_run(page, in_a_checkout):
+    """In order, as a reader would. Commands other than pfem's own, and those that need a cluster, are left out."""
     names = {}
     for language, text in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
         if language == "python":

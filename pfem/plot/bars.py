@@ -30,7 +30,18 @@ _MOST_NAMED = 8  # more labels would hide the points
 
 
 def budget(solution: SolutionLike, ax: Axes | None = None) -> Axes:
-    """Each quantity's value, and the 95% half-width from each source of error as a share of it."""
+    """Draw each quantity's value, and the 95% half-width from each source of error as a share of it.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.budget(solution).get_title("left")
+        'Error budget'
+    """
     entries = dict(list(solution.summary["quantities"].items())[:MOST_ROWS])
     if not entries:
         raise InputError("The case has no [quantities], so there is no budget to draw. Add one.")
@@ -69,7 +80,20 @@ def answer(name: str, entry: dict[str, Any]) -> str:
 
 
 def sobol(solution: SolutionLike, quantity: str | None = None, ax: Axes | None = None) -> Axes:
-    """The share of a quantity's variance that each uncertain input explains: alone, and with the others."""
+    """Draw the share of a quantity's variance that each uncertain input explains: alone, and with the others.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        quantity: Its name. By default, the first that the inputs move.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+
+    Example:
+        >>> import pfem
+        >>> h = {"distribution": "uniform", "low": 20, "high": 30}
+        >>> solution = pfem.solve(pfem.load_case("cases/plate.toml", {"parameters.h": h}), jobs=1)
+        >>> pfem.plot.sobol(solution, "hottest").get_title("left")
+        'Sobol indices of hottest'
+    """
     found = sobol_indices(solution.summary)
     if not found:
         raise InputError("No quantity has Sobol indices. They need uncertain inputs, and a quantity that they move.")
@@ -94,7 +118,19 @@ def sobol_indices(summary: dict[str, Any]) -> dict[str, dict[str, dict[str, floa
 
 
 def sensors(solution: SolutionLike, ax: Axes | None = None, *, centred: bool = False) -> Axes:
-    """Readings against predictions, each with its 95% bar. `centred` shows what the others expect of each."""
+    """Draw readings against predictions, each with its 95% bar.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        centred: Draw each reading less what the other sensors expect of it.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate_sensors.toml")
+        >>> pfem.plot.sensors(solution).get_ylabel()
+        'reading'
+    """
     entries = solution.summary.get("sensors")
     if not entries:
         raise InputError("The case has no [measurements], so there are no sensors to draw.")

@@ -14,7 +14,18 @@ _TICK_GAP = 0.3  # of the axis, which leaves room for labels of seven digits
 
 
 def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
-    """The solver's residual at each step, on the last mesh."""
+    """Draw the solver's residual at each step, on the last mesh.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.residuals(solution).get_ylabel()
+        'residual norm'
+    """
     norms, policy = solution.result.solver.residuals, solution.result.case.solver.policy
     ax = chart(ax, f"Solver ({policy})", "step", "residual norm")
     if norms.any():
@@ -34,7 +45,18 @@ def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
 
 
 def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
-    """On each mesh, each bar that has a tolerance, as a multiple of that tolerance."""
+    """Draw each bar that has a tolerance, as a multiple of that tolerance, on each mesh.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/nafems_t4.toml")
+        >>> pfem.plot.refinement(solution).get_xlabel()
+        'unknowns'
+    """
     result = solution.result
     if not result.levels:
         raise InputError("The mesh was not refined, since the case asks for no tolerance. Give a quantity one.")

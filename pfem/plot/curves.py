@@ -61,7 +61,20 @@ def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
 
 
 def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: bool = False) -> Axes:
-    """The profile of `[lines.NAME]` with its 95% band. `centred` takes the mean away, to show a narrow band."""
+    """Draw a profile with its 95% band.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        name: The `NAME` of a `[lines.NAME]` in the case.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        centred: Take the mean away, to show a narrow band.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.line(solution, "through_heater", centred=True).get_ylabel()
+        'u - mean'
+    """
     lines = solution.result.case.lines
     if name not in lines:
         raise InputError(f"The case has no [lines.{name}]. {suggest(name, lines)}")

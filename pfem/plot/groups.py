@@ -26,7 +26,20 @@ _BOUNDARIES = [BLUE, RED, GREEN, ORANGE, PURPLE, SKY, "#6a3d9a", "#8c564b"]
 def model(
     solution: SolutionLike, ax: Axes | None = None, *, plane: Plane | None = None, angles: Angles | None = None
 ) -> Axes:
-    """The regions and the boundary conditions of a 2D or 3D model, with the options of `mean`."""
+    """Draw the regions and the boundary conditions of a 2D or 3D model.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
+        angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.model(solution).get_title("left")
+        'Model'
+    """
     result = solution.result
     if result.model.mesh.dim == 1:
         raise InputError("Regions and boundaries are drawn for 2D and 3D meshes. For this one, see `pfem check`.")

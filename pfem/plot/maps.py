@@ -33,11 +33,21 @@ def mean(
     window: Window | None = None,
     mesh: bool = False,
 ) -> Axes:
-    """The mean. In 1D it comes with its 95% band and samples.
+    """Draw the mean. In 1D it comes with its 95% band and samples.
 
-    In 3D it is shown on the surface, seen from `angles` (azimuth and elevation in degrees), or on a slice:
-    `plane` is `("z", 0.5)`, an axis alone, or `"auto"`. `window` is `[[left, right], [bottom, top]]`, for a close-up.
-    `mesh` draws the cells where they are legible.
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
+        angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
+        window: `[[left, right], [bottom, top]]`, for a close-up.
+        mesh: Draw the cells where they are legible.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.mean(solution, mesh=True).get_title("left")
+        'Mean'
     """
     model, field = solution.result.model, solution.result.field
     if model.mesh.dim == 1:
@@ -57,7 +67,22 @@ def std(
     window: Window | None = None,
     mesh: bool = True,
 ) -> Axes:
-    """The standard deviation, with the options of `mean`. In 1D, that of each part too."""
+    """Draw the standard deviation. In 1D, that of each part is drawn too.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
+        angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
+        window: `[[left, right], [bottom, top]]`, for a close-up.
+        mesh: Draw the cells where they are legible.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.std(solution).get_title("left")
+        'Standard deviation'
+    """
     model, field = solution.result.model, solution.result.field
     if model.mesh.dim == 1:
         return curves.parts(solution, ax)

@@ -123,5 +123,15 @@ class Sheets:
 
 
 def overview(solution: SolutionLike) -> Figure:
-    """The figure of `overview.png`: the mean and the std, the answers with their budget, and the convergence."""
+    """The figure of `overview.png`: the mean and the std, the answers with their budget, and the convergence.
+
+    Args:
+        solution: What `pfem.solve` returns.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.overview(solution).axes[0].get_title("left")
+        'Mean'
+    """
     return Sheets(solution).overview()

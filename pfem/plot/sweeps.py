@@ -25,9 +25,19 @@ _MARKED_POINTS = 40  # more markers of full size would touch
 
 
 def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, key: str | None = None) -> Axes:
-    """A quantity with its 95% bars against one varied `key`, with a curve for each setting of the other keys.
+    """Draw a quantity with its 95% bars against one varied key, with a curve for each setting of the other keys.
 
-    `rows` are what `pfem.sweep` returns. By default the key is the numeric one that takes the most values.
+    Args:
+        rows: What `pfem.sweep` returns.
+        quantity: Its name. By default, the first that has a value.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        key: The key along the x axis. By default, the numeric one that takes the most values.
+
+    Example:
+        >>> import pfem
+        >>> rows = pfem.sweep("cases/plate.toml", {"parameters.h": [10, 25]}, jobs=1, out=False)
+        >>> pfem.plot.sweep(rows, "hottest").get_xlabel()
+        'parameters.h'
     """
     names, keys = quantity_names(rows), list(takewhile(lambda column: column != "status", rows[0])) if rows else []
     quantity = names[0] if quantity is None and names else quantity or ""
