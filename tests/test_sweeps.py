@@ -163,6 +163,13 @@ def test_the_reports_of_a_solve_and_a_sweep_both_stay(rod, capsys):
     assert "report.solve.html" in capsys.readouterr().err
 
 
+def test_an_edited_table_is_kept_with_one_note(rod):
+    command(rod, "--vary", "parameters.k=1")
+    rod.with_suffix(".results").joinpath("sweep.csv").write_text("mine")
+    (note,) = [line for line in command(rod, "--vary", "parameters.k=2").stderr.splitlines() if "Note" in line]
+    assert "sweep.edited.csv" in note and rod.with_suffix(".results").joinpath("sweep.edited.csv").read_text() == "mine"
+
+
 def test_pruning_leaves_the_users_files(rod):
     rows, out = pfem.sweep(rod, {"parameters.k": [1, 2, 3]}, jobs=1), rod.with_suffix(".results")
     (out / rows[1]["folder"] / "notes.txt").write_text("mine")

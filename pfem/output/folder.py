@@ -55,12 +55,16 @@ class ResultFolder:
         command: str = "solve",
         inputs: Iterable[str | os.PathLike[str]] = (),
         say: Callable[[str], object] = to_stderr,
+        is_final: bool = True,
     ) -> None:
-        """`say` is told of a wait for another command, and of each file that is kept from being replaced or removed."""
+        """`say` is told of a wait for another command, and of each file that is kept from being replaced or removed.
+
+        Unless these results are final, nothing is said of an edited file that they leave, since later ones may move it.
+        """
         self.path = Path(path)
         self.command = command
         self._inputs = [Path(file) for file in inputs]
-        self._say = say
+        self._say, self._is_final = say, is_final
         self._staged: dict[str, Path] = {}
 
     def __enter__(self) -> Self:
@@ -157,7 +161,7 @@ class ResultFolder:
                 reason = how if is_edited else f"was written by `pfem {entry.command}`"
                 notes.append(f"{file} {reason}, so it is kept as {PurePosixPath(kept).name}.")
             elif is_edited:
-                notes.append(f"{file} {how}, so it stays. It is not part of these results.")
+                notes += [f"{file} {how}, so it stays. It is not part of these results."] * self._is_final
             elif not is_replaced:
                 stale.append(name)
                 del manifest[name]

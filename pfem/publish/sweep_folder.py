@@ -5,7 +5,6 @@ import json
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +60,13 @@ class SweepFolder:
     def __init__(self, path: Path, case: Case, fields: bool, report: bool, say: Callable[[str], object]) -> None:
         self.path, self._case, self._fields, self._report = path, case, fields, report
         self._inputs = set(case.input_files)
-        self._say = cache(say)  # each note once, though the table is written many times
+        self._say = say
         self.outdated: set[Point] = set()  # whose results were made from another case
         # Nothing is written under the last name. It stands for the folders of the runs.
         self._top().check(["sweep.csv", *["sweep.pvd"] * fields, *REPORT_FILES * report, f"{_RUNS}/{_RECORD}"])
 
-    def _top(self) -> ResultFolder:
-        return ResultFolder(self.path, _COMMAND, self._inputs, self._say)
+    def _top(self, is_final: bool = False) -> ResultFolder:
+        return ResultFolder(self.path, _COMMAND, self._inputs, self._say, is_final)
 
     def _run(self, name: str) -> ResultFolder:
         return ResultFolder(self.path / _RUNS / name, _COMMAND, self._inputs, self._say)
@@ -99,7 +98,7 @@ class SweepFolder:
 
     def write_tables(self, rows: Mapping[int, Row], is_final: bool) -> None:
         """`rows` are those that are known, by their place in the sweep."""
-        with self._top() as folder:
+        with self._top(is_final) as folder:
             if rows:
                 write_csv(folder.stage("sweep.csv"), list(rows.values()))
             steps = [(index, f"{row['folder']}/{_FIELD}") for index, row in rows.items() if row["folder"]]
