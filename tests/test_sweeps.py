@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import pfem
 from pfem.cli import main
-from pfem.study.sweep import desk, plan
+from pfem.study.sweep import plan, runner
 
 MESHES = Path(__file__).parents[1] / "meshes"
 ROD = """
@@ -42,13 +42,13 @@ def rod(tmp_path):
 @pytest.fixture
 def solves(monkeypatch):
     """The cases that are solved in this process."""
-    cases, solve = [], desk.solve_prepared
+    cases, solve = [], runner.solve_prepared
 
     def counted(model, *more, **options):
         cases.append(model.case)
         return solve(model, *more, **options)
 
-    monkeypatch.setattr(desk, "solve_prepared", counted)
+    monkeypatch.setattr(runner, "solve_prepared", counted)
     return cases
 
 
@@ -71,7 +71,7 @@ def test_a_grid_with_a_mistake_in_it(rod):
     assert [row["status"] for row in rows] == ["ok", "ok", "failed", "failed", "ok", "ok"]
     assert "conductivity" in rows[2]["message"] and rows[2]["middle.mean"] == rows[2]["middle.std"] == ""
     steps = {
-        float(own.get("timestep")): own.get("file") for own in ElementTree.parse(out / "sweep.pvd").iter("DataSet")
+        float(step.get("timestep")): step.get("file") for step in ElementTree.parse(out / "sweep.pvd").iter("DataSet")
     }
     assert list(steps) == [0, 1, 4, 5]
     for index, expected in zip(steps, [1, 2, 0.25, 0.5], strict=True):
@@ -113,7 +113,7 @@ def test_only_what_is_missing_or_changed_is_run(rod, solves, monkeypatch):
         solves.clear()
         rows = pfem.sweep(case, {"parameters.k": values}, jobs=1, **options)
         assert [row["parameters.k"] for row in rows] == values
-        return sorted(own.tables["parameters"]["k"] for own in solves), rows
+        return sorted(solved_case.tables["parameters"]["k"] for solved_case in solves), rows
 
     out = rod.with_suffix(".results")
     assert solved([1, 2, 2], fields=False)[0] == [1, 2] and not list(out.rglob("*.vtu"))
@@ -145,25 +145,52 @@ def test_a_changed_mesh_file_is_noticed_and_a_moved_project_is_not(tmp_path, sol
     assert pfem.sweep(moved / "a.toml", {"parameters.k": [1]}, jobs=1)[0]["middle.mean"] != before[0]["middle.mean"]
 
 
-def test_old_runs_go_and_the_users_files_stay(rod):
+def test_a_small_sweep_keeps_the_runs_of_a_large_one(rod, solves):
+    runs = rod.with_suffix(".results") / "runs"
+    command(rod, "--vary", "parameters.k=1,2,3")
+    assert "2 kept" in command(rod, "--vary", "parameters.k=2").stdout
+    assert "3 from an earlier sweep" in command(rod, "--vary", "parameters.k=1,2,3").stdout and len(solves) == 3
+    assert "2 removed" in command(rod, "--vary", "parameters.k=2", "--prune").stdout and len(list(runs.iterdir())) == 1
+    assert "1 of the runs" in command(rod, "--vary", "parameters.k=2", "--set", "parameters.q=1").stderr
+
+
+def test_the_reports_of_a_solve_and_a_sweep_both_stay(rod, capsys):
+    out = rod.with_suffix(".results")
+    pfem.solve(rod).write(out, report=True)
+    of_the_solve = (out / "report.html").read_bytes()
+    pfem.sweep(rod, {"parameters.k": [1]}, jobs=1, report=True)
+    assert (out / "report.solve.html").read_bytes() == of_the_solve != (out / "report.html").read_bytes()
+    assert "report.solve.html" in capsys.readouterr().err
+
+
+def test_an_edited_table_is_kept_with_one_note(rod):
+    command(rod, "--vary", "parameters.k=1")
+    rod.with_suffix(".results").joinpath("sweep.csv").write_text("mine")
+    (note,) = [line for line in command(rod, "--vary", "parameters.k=2").stderr.splitlines() if "Note" in line]
+    assert "sweep.edited.csv" in note and rod.with_suffix(".results").joinpath("sweep.edited.csv").read_text() == "mine"
+
+
+def test_pruning_leaves_the_users_files(rod):
     rows, out = pfem.sweep(rod, {"parameters.k": [1, 2, 3]}, jobs=1), rod.with_suffix(".results")
     (out / rows[1]["folder"] / "notes.txt").write_text("mine")
     shutil.copytree(out / rows[2]["folder"], out / "runs" / "kept")
-    pfem.sweep(rod, {"parameters.k": [1]}, jobs=1)
+    pfem.sweep(rod, {"parameters.k": [1]}, jobs=1, prune=True)
     assert not (out / rows[2]["folder"]).exists() and (out / "runs" / "kept" / "solution.vtu").exists()
     assert [file.name for file in (out / rows[1]["folder"]).iterdir()] == ["notes.txt"]
 
 
 def test_a_run_that_breaks_is_recorded_and_tried_again(rod, monkeypatch):
     pfem.sweep(pfem.load_case(rod, {"parameters.q": 1}), {"parameters.k": [1, 2]}, jobs=1)
-    solve = desk.solve_prepared
+    solve = runner.solve_prepared
     with monkeypatch.context() as patch:
         patch.setattr(
-            desk, "solve_prepared", lambda m, *a, **o: 1 / (m.case.tables["parameters"]["k"] - 1) and solve(m, *a, **o)
+            runner,
+            "solve_prepared",
+            lambda m, *a, **o: 1 / (m.case.tables["parameters"]["k"] - 1) and solve(m, *a, **o),
         )
         rows = pfem.sweep(rod, {"parameters.k": [1, 2]}, jobs=1)
     assert [row["status"] for row in rows] == ["failed", "ok"] and "ZeroDivisionError" in rows[0]["message"]
-    assert len(list(rod.parent.rglob("solution.vtu"))) == 1, "the results of the earlier case are still there"
+    assert rows[0]["folder"] is None, "the table points to the results of the earlier case"
     assert [row["middle.mean"] for row in pfem.sweep(rod, {"parameters.k": [1, 2]}, jobs=1)] == pytest.approx([1, 0.5])
 
 
@@ -213,12 +240,16 @@ def test_reused_work_keeps_the_values_and_the_bars(tmp_path):
     values = np.random.default_rng(0).permutation(np.linspace(2, 4, 12))
     rows = pfem.sweep(case, {"parameters.k": values}, jobs=1, out=tmp_path, fields=False)
     summaries = [json.loads((tmp_path / row["folder"] / "summary.json").read_text()) for row in rows]
-    blended = [(row, own) for row, own in zip(rows, summaries, strict=True) if own.get("mesh_error") == "interpolated"]
-    assert len(blended) >= 3
-    for row, summary in blended[1:2]:
+    interpolated = [
+        (row, summary)
+        for row, summary in zip(rows, summaries, strict=True)
+        if summary.get("mesh_error") == "interpolated"
+    ]
+    assert len(interpolated) >= 3
+    for row, summary in interpolated[1:2]:
         alone = pfem.solve(pfem.load_case(case, {"parameters.k": row["parameters.k"]}))
         assert row["iterations"] < alone.summary["solver"]["iterations"]
         assert summary["field"]["std"] == pytest.approx(alone.summary["field"]["std"], rel=0.1)
-        for name, own in alone.quantities.items():
-            assert row[f"{name}.mean"] == pytest.approx(own.mean, rel=1e-8)
-            assert row[f"{name}.std"] == pytest.approx(own.std, rel=0.15)
+        for name, quantity in alone.quantities.items():
+            assert row[f"{name}.mean"] == pytest.approx(quantity.mean, rel=1e-8)
+            assert row[f"{name}.std"] == pytest.approx(quantity.std, rel=0.15)

@@ -3,11 +3,11 @@
 from typing import Any
 
 from pfem.field import Z95
-from pfem.output.digits import bar, table, with_bar
+from pfem.output.digits import bar, table
+from pfem.output.wording import CONDITIONS, parts_of, quantity_text
 
 Summary = dict[str, Any]
 
-CONDITIONS = {"value": "value", "influx": "influx", "exchange": "h, ambient", None: "-"}
 _CURES = {
     "solver": "raise solver.maxiter or lower solver.rtol",
     "mesh": "give it a tolerance, or raise mesh.degree or mesh.refine",
@@ -15,7 +15,8 @@ _CURES = {
     "propagation": "raise propagation.max_runs",
     "discrepancy": "add sensors nearby, or model what is missing",
 }
-_MOST_ROWS = 40
+_MOST_ROWS = 40  # that fit on a screen
+_NEGLIGIBLE = 1e-8  # of a value: nobody needs advice on shrinking a smaller bar
 
 
 def measure_words(summary: Summary) -> tuple[str, str]:
@@ -43,9 +44,10 @@ def insulation_sentence(summary: Summary) -> str:
 def model_lines(summary: Summary) -> list[str]:
     inside, around = measure_words(summary)
     lines = [summary["title"]] * bool(summary["title"]) + [f"Mesh: {mesh_sentence(summary)}"]
-    regions = [[name, f"{own['measure']:.6g}"] for name, own in summary["regions"].items()]
+    regions = [[name, f"{region['measure']:.6g}"] for name, region in summary["regions"].items()]
     boundaries = [
-        [name, f"{own['measure']:.6g}", CONDITIONS[own["condition"]]] for name, own in summary["boundaries"].items()
+        [name, f"{boundary['measure']:.6g}", CONDITIONS[boundary["condition"]]]
+        for name, boundary in summary["boundaries"].items()
     ]
     for head, rows in ((["region", inside], regions), (["boundary", around, "condition"], boundaries)):
         if rows:
@@ -85,22 +87,14 @@ def result_lines(summary: Summary) -> list[str]:
     return lines + [""] * bool(remarks) + remarks
 
 
-def quantity_text(entry: dict[str, Any]) -> str:
-    return "diverges" if entry["mean"] is None else with_bar(entry["mean"], Z95 * entry["std"])
-
-
-def parts_of(entry: dict[str, Any]) -> dict[str, float]:
-    return {key.removeprefix("std_"): std for key, std in entry.items() if key.startswith("std_")}
-
-
 def quantity_rows(summary: Summary) -> list[list[str]]:
     entries = summary["quantities"]
     parts = list(dict.fromkeys(part for entry in entries.values() for part in parts_of(entry)))
     rows = [["quantity", "value ± 95%", *(f"from {part}" for part in parts)]]
     for name, entry in entries.items():
-        own = parts_of(entry)
-        shares = [bar(Z95 * own[part]) if own.get(part) is not None else "" for part in parts]
-        rows.append([name, f"{quantity_text(entry)} {entry.get('unit', '') * bool(own)}".strip(), *shares])
+        stds = parts_of(entry)
+        shares = [bar(Z95 * stds[part]) if stds.get(part) is not None else "" for part in parts]
+        rows.append([name, f"{quantity_text(entry)} {entry.get('unit', '') * bool(stds)}".strip(), *shares])
     return rows
 
 
@@ -112,7 +106,7 @@ def budget_lines(summary: Summary) -> list[str]:
         parts = parts_of(entry)
         if entry["mean"] is None:
             lines.append(f"  {name} diverges: {entry['cause']}.")
-        elif entry["std"] > 1e-8 * abs(entry["mean"]) and summary["solver"]["error_model"] == "lookahead":
+        elif entry["std"] > _NEGLIGIBLE * abs(entry["mean"]) and summary["solver"]["error_model"] == "lookahead":
             by_cure.setdefault(max(parts, key=lambda part: parts[part] or 0), []).append(name)
     cures = _CURES | ({"mesh": "give it a tighter tolerance"} if "refinement" in summary else {})
     for part, names in by_cure.items():
@@ -133,9 +127,9 @@ def refinement_rows(summary: Summary) -> list[list[str]]:
 def flow_rows(summary: Summary) -> list[list[str]]:
     balance = summary["balance"]
     rows = [
-        [name, "diverges" if own.get("status") else f"{own['inflow']: .6g}"]
-        for name, own in summary["boundaries"].items()
-        if own["condition"]
+        [name, "diverges" if boundary.get("status") else f"{boundary['inflow']: .6g}"]
+        for name, boundary in summary["boundaries"].items()
+        if boundary["condition"]
     ]
     rows += [[f"({name})", f"{balance[name]: .6g}"] for name in ("source", "reaction") if balance[name]]
     return [*rows, ["(imbalance)", f"{balance['imbalance']: .2g}"]]

@@ -6,16 +6,36 @@ from matplotlib.ticker import MaxNLocator
 
 from pfem.errors import InputError
 from pfem.field import Z95
-from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, Solution, chart, legend_beside, literal, whole_decades
+from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, SolutionLike, chart, legend_beside, literal, whole_decades
+
+_ROUNDING = 1e-17  # of the largest residual: just under what double precision can show
+_MARKED_STEPS = 40  # more markers would touch
+_TICK_GAP = 0.3  # of the axis, which leaves room for labels of seven digits
 
 
-def residuals(solution: Solution, ax: Axes | None = None) -> Axes:
-    """The solver's residual at each step, on the last mesh."""
+def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
+    """Draw the solver's residual at each step, on the last mesh.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.residuals(solution).get_ylabel()
+        'residual norm'
+    """
     norms, policy = solution.result.solver.residuals, solution.result.case.solver.policy
     ax = chart(ax, f"Solver ({policy})", "step", "residual norm")
     if norms.any():
         # An exact zero has no place on this scale, and means no more than rounding level.
-        ax.semilogy(norms.clip(min=1e-17 * norms.max()), "o-" if len(norms) < 40 else "-", color=BLUE, markersize=3.5)
+        ax.semilogy(
+            norms.clip(min=_ROUNDING * norms.max()),
+            "o-" if len(norms) < _MARKED_STEPS else "-",
+            color=BLUE,
+            markersize=3.5,
+        )
         whole_decades(ax.yaxis)
     else:
         ax.text(0.5, 0.5, "no residual from the start", ha="center", color=GREY, transform=ax.transAxes)
@@ -24,8 +44,19 @@ def residuals(solution: Solution, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def refinement(solution: Solution, ax: Axes | None = None) -> Axes:
-    """On each mesh, each bar that has a tolerance, as a multiple of that tolerance."""
+def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
+    """Draw each bar that has a tolerance, as a multiple of that tolerance, on each mesh.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/nafems_t4.toml")
+        >>> pfem.plot.refinement(solution).get_xlabel()
+        'unknowns'
+    """
     result = solution.result
     if not result.levels:
         raise InputError("The mesh was not refined, since the case asks for no tolerance. Give a quantity one.")
@@ -50,7 +81,7 @@ def refinement(solution: Solution, ax: Axes | None = None) -> Axes:
     whole_decades(ax.yaxis)
     ticks = unknowns[-1:]
     for count in reversed(unknowns):
-        ticks += [count] * bool(np.log(ticks[-1] / count) > 0.3 * np.log(unknowns[-1] / unknowns[0]))
+        ticks += [count] * bool(np.log(ticks[-1] / count) > _TICK_GAP * np.log(unknowns[-1] / unknowns[0]))
     ax.set_xticks(ticks, [f"{count:,}" for count in ticks])
     ax.set_xticks([], minor=True)
     legend_beside(ax)

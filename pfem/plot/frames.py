@@ -26,8 +26,8 @@ from pfem.pls import ERROR_MODELS
 from pfem.study.compare import Comparison, Step
 
 CURVE_UNITS = 10_000  # across the axes of a 1D frame, each way
-_DECADES = 4
-_SHADES = 96
+_DECADES = 4  # of the colour scale, which all steps share
+_SHADES = 96  # enough to look smooth, and few enough to keep the frames small
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,10 @@ class MapFrames:
         }
 
     def frame(self, step: Step) -> dict[str, Any]:
-        errors = {name: self._expand(own) for name, own in {"error": step.error, **step.stds}.items()}
-        values = {name: np.abs(self._at_sites @ own) for name, own in errors.items()}
+        errors = {name: self._expand(nodal) for name, nodal in {"error": step.error, **step.stds}.items()}
+        values = {name: np.abs(self._at_sites @ nodal) for name, nodal in errors.items()}
         values["mean"] = self._at_sites @ step.fields["lookahead"].values
-        return {name: self._png(own, self._colours[name]) for name, own in values.items()}
+        return {name: self._png(magnitudes, self._colours[name]) for name, magnitudes in values.items()}
 
     def _png(self, values: ndarray, colours: ScalarMappable) -> bytes:
         shares = np.asarray(colours.norm(values.clip(*colours.get_clim())))

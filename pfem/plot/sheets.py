@@ -11,13 +11,14 @@ from matplotlib.figure import Figure, FigureBase
 
 from pfem.plot import bars, convergence, maps
 from pfem.plot.groups import draw_groups, legend_entries
-from pfem.plot.style import PAGE_WIDTH, Solution, literal, sheet
+from pfem.plot.style import PAGE_WIDTH, SolutionLike, literal, sheet
 from pfem.plot.view import WIDE, View
 from pfem.plot.viewpoints import close_up, from_behind, view_of
 
 Drawing = Callable[[Axes], object]
 
 _LONG = 5  # from this aspect ratio, a close-up is added
+_HALF_PAGE_ROWS, _HALF_PAGE_CHARACTERS = 16, 40  # the largest budget that fits beside another chart
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def pictures(view: View, drawings: Sequence[Drawing]) -> Band:
 class Sheets:
     """The bands that show one solution. The field is evaluated once for all of them."""
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: SolutionLike) -> None:
         self.solution, self.result = solution, solution.result
 
     @cached_property
@@ -93,7 +94,7 @@ class Sheets:
 
     def convergence(self) -> list[Band]:
         charts = [convergence.refinement] * bool(self.result.levels) + [convergence.residuals]
-        return in_pairs([partial(own, self.solution) for own in charts], 2.8)
+        return in_pairs([partial(chart, self.solution) for chart in charts], 2.8)
 
     def overview(self) -> Figure:
         last = convergence.refinement if len(self.result.levels) > 1 else convergence.residuals
@@ -102,7 +103,9 @@ class Sheets:
             for budget in self.budget()
         ]
         answers = self.solution.summary["quantities"].items()
-        if len(answers) > 16 or any(len(bars.answer(*own)) > 40 for own in answers):  # too much for half the page
+        if len(answers) > _HALF_PAGE_ROWS or any(
+            len(bars.answer(*answer)) > _HALF_PAGE_CHARACTERS for answer in answers
+        ):
             evidence = [*self.budget(), *self.convergence()]
         return stack([*self.fields, *evidence], self.result.case.title)
 
@@ -119,6 +122,16 @@ class Sheets:
         return figure
 
 
-def overview(solution: Solution) -> Figure:
-    """The figure of `overview.png`: the mean and the std, the answers with their budget, and the convergence."""
+def overview(solution: SolutionLike) -> Figure:
+    """The figure of `overview.png`: the mean and the std, the answers with their budget, and the convergence.
+
+    Args:
+        solution: What `pfem.solve` returns.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.overview(solution).axes[0].get_title("left")
+        'Mean'
+    """
     return Sheets(solution).overview()

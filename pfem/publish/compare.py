@@ -22,7 +22,8 @@ from pfem.study.spectrum import spectrum_of
 
 Stage = Callable[[str], Path]
 
-_MOST_FRAMES, _FEWEST_FILES = 61, 6
+_MOST_FRAMES = 61  # every step of a default run, in a page that can still be mailed
+_FEWEST_FILES = 6  # enough to show a trend, however large the mesh
 _NODES_IN_FILES = 200_000  # for each policy, which is 20 to 60 MB of VTU files
 
 
@@ -61,7 +62,7 @@ def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -
         backdrops = player.backdrops()
         charts = {"convergence": policies.convergence(rows, ""), "spectrum": policies.eigenvalues(spectrum)}
         pictures = {name: embedded(figure) for name, figure in charts.items()}
-    ends, notes = _end_rows([own[-1] for own in frames.values()]), _notes(comparison)
+    ends, notes = _end_rows([steps[-1] for steps in frames.values()]), _notes(comparison)
     write_page(
         stage("compare.html"),
         "compare.html",
@@ -71,7 +72,10 @@ def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -
         curve_units=CURVE_UNITS,
         data={
             "frames": plain(frames),
-            "backdrops": {name: {"url": data_url(own.picture), "holes": own.holes} for name, own in backdrops.items()},
+            "backdrops": {
+                name: {"url": data_url(backdrop.picture), "holes": backdrop.holes}
+                for name, backdrop in backdrops.items()
+            },
             "stretches": player.stretches() if isinstance(player, CurveFrames) else None,
         },
         pictures=pictures,

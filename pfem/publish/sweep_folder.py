@@ -3,19 +3,21 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pfem.case import Case
 from pfem.output.folder import ResultFolder
+from pfem.output.lock import remove_if_empty
 from pfem.output.summary import summarise
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtk_xml import write_pvd
 from pfem.publish.results import REPORT_FILES, result_names, write_results
 from pfem.study.result import Result
 from pfem.study.sweep import RUN_NAME, Point
+from pfem.temporary import using_temporary_files
 
 Row = dict[str, Any]
 
@@ -35,7 +37,7 @@ def cells_only(result: Result) -> Rendered:
 
 
 def render(result: Result, fields: bool) -> Rendered:
-    with tempfile.TemporaryDirectory() as folder:
+    with using_temporary_files(), tempfile.TemporaryDirectory() as folder:
         paths: dict[str, Path] = {}
 
         def stage(name: str) -> Path:
@@ -46,26 +48,28 @@ def render(result: Result, fields: bool) -> Rendered:
 
 
 def _cells(result: Result) -> Row:
-    causes = [f"{name} diverges: {own.cause}." for name, own in result.quantities.items() if own.cause]
+    causes = [f"{name} diverges: {quantity.cause}." for name, quantity in result.quantities.items() if quantity.cause]
     cells: Row = {"status": "unmet" if result.unmet else "ok", "message": " ".join([*result.unmet, *causes])}
-    for name, own in result.quantities.items():
-        low, high = own.interval or (None, None)
-        cells |= {f"{name}.mean": own.mean, f"{name}.std": own.std, f"{name}.low": low, f"{name}.high": high}
+    for name, quantity in result.quantities.items():
+        low, high = quantity.interval or (None, None)
+        cells |= {f"{name}.mean": quantity.mean, f"{name}.std": quantity.std, f"{name}.low": low, f"{name}.high": high}
     return cells | {"unknowns": result.unknowns, "iterations": result.solver.iterations}
 
 
 class SweepFolder:
-    def __init__(self, path: Path, case: Case, fields: bool, report: bool) -> None:
+    def __init__(self, path: Path, case: Case, fields: bool, report: bool, say: Callable[[str], object]) -> None:
         self.path, self._case, self._fields, self._report = path, case, fields, report
         self._inputs = set(case.input_files)
+        self._say = say
+        self.outdated: set[Point] = set()  # whose results were made from another case
         # Nothing is written under the last name. It stands for the folders of the runs.
         self._top().check(["sweep.csv", *["sweep.pvd"] * fields, *REPORT_FILES * report, f"{_RUNS}/{_RECORD}"])
 
-    def _top(self) -> ResultFolder:
-        return ResultFolder(self.path, _COMMAND, self._inputs)
+    def _top(self, is_final: bool = False) -> ResultFolder:
+        return ResultFolder(self.path, _COMMAND, self._inputs, self._say, is_final)
 
     def _run(self, name: str) -> ResultFolder:
-        return ResultFolder(self.path / _RUNS / name, _COMMAND, self._inputs)
+        return ResultFolder(self.path / _RUNS / name, _COMMAND, self._inputs, self._say)
 
     def finished(self, point: Point, case: Case, fingerprint: str) -> Row | None:
         """The cells of a run whose results are all there, and were made from this case."""
@@ -77,8 +81,9 @@ class SweepFolder:
         folder.check([*names, _RECORD])  # undoes a commit that was cut short
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             record = json.loads((folder.path / _RECORD).read_bytes())
-            is_whole = all((folder.path / name).stat().st_size == record["sizes"][name] for name in names)
-            if is_whole and record["fingerprint"] == fingerprint:
+            if record["fingerprint"] != fingerprint:
+                self.outdated.add(point)
+            elif all((folder.path / name).stat().st_size == record["sizes"][name] for name in names):
                 return {**record["row"], "folder": f"{_RUNS}/{point.name}"}
         return None
 
@@ -93,7 +98,7 @@ class SweepFolder:
 
     def write_tables(self, rows: Mapping[int, Row], is_final: bool) -> None:
         """`rows` are those that are known, by their place in the sweep."""
-        with self._top() as folder:
+        with self._top(is_final) as folder:
             if rows:
                 write_csv(folder.stage("sweep.csv"), list(rows.values()))
             steps = [(index, f"{row['folder']}/{_FIELD}") for index, row in rows.items() if row["folder"]]
@@ -107,15 +112,22 @@ class SweepFolder:
                 if self._fields:
                     write_view_script(folder.stage("view.py"), "sweep.pvd")
 
-    def remove_all_but(self, points: Iterable[Point]) -> None:
-        """Remove what pfem wrote for other runs. A file of the user's stays, and so does its folder."""
-        kept = {point.name for point in points}
-        for path in list((self.path / _RUNS).glob("*")):
-            if path.name not in kept and RUN_NAME.fullmatch(path.name) and path.is_dir() and not path.is_symlink():
-                with self._run(path.name):
-                    pass
-                with contextlib.suppress(OSError):
-                    path.rmdir()
+    def runs_other_than(self, points: Iterable[Point]) -> list[str]:
+        """The names of the other runs in the folder."""
+        names = {point.name for point in points}
+        folders = (record.parent for record in (self.path / _RUNS).glob(f"*/{_RECORD}"))
+        return [
+            path.name
+            for path in folders
+            if path.name not in names and RUN_NAME.fullmatch(path.name) and not path.is_symlink()
+        ]
+
+    def remove_runs(self, names: Iterable[str]) -> None:
+        """Remove what pfem wrote for these runs. A file that the user wrote or edited stays, and so does its folder."""
+        for name in names:
+            with self._run(name) as folder:
+                pass  # a commit of no files
+            remove_if_empty(folder.path)
 
 
 def table_of(case: Case, points: Sequence[Point], cells: Mapping[Point, Row]) -> dict[int, Row]:
@@ -123,10 +135,10 @@ def table_of(case: Case, points: Sequence[Point], cells: Mapping[Point, Row]) ->
     columns = [
         "status",
         "message",
-        *(f"{name}.{own}" for name in case.quantities for own in ("mean", "std", "low", "high")),
+        *(f"{name}.{column}" for name in case.quantities for column in ("mean", "std", "low", "high")),
     ]
     last = ["unknowns", "iterations", "folder"]
-    others = dict.fromkeys(key for own in cells.values() for key in own if key not in last)
+    others = dict.fromkeys(key for row in cells.values() for key in row if key not in last)
     columns = [*dict.fromkeys([*columns, *sorted(others)]), *last]
     return {
         index: {**point.settings, **{column: cells[point].get(column) for column in columns}}
