@@ -25,11 +25,11 @@ from pfem.mesh.simplices import as_simplices
 SATURATED = 0.35  # the most that the reference's own error may be, next to its distance from the mean
 _FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
-_CURVE_HALVINGS = 2  # each leaves a quarter of the gap between a curved edge and the cut along it
+_CURVE_HALVINGS = {1: 0, 2: 2, 3: 1}  # each leaves a quarter of the gap between a curved edge and the cut along it
 _MARKED_SHARE = 0.7
 # The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
 # case that error cancels the rest.
-_DATA_LEFT = 0.3
+_DATA_LEFT = {1: 0.1, 2: 0.1, 3: 0.3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Round:
         self, system: System, best: ndarray, base: Lineage, cycle: pls.Multigrid | None, near: "Round | None" = None
     ) -> None:
         """`near` was solved on the same base for nearly the same matrix, and lends its mesh, multigrid and solution."""
-        model = system.model
+        model = system.model.with_moving_jumps_cut()
         found = near.grading.singularities_of(model) if near else None
         near = near if found else None
         self.base = base
@@ -67,7 +67,12 @@ class Round:
         self.gains: dict[str, LooseSolution] = dict(near.gains) if near else {}  # z_ref - z, for each quantity
         fixed = kernel.model.sides_with("value")
         self.part = MeshPart(
-            system.space, model.conductivity.sizes, self.grading.lineage, self.grading.space, self.difference, fixed
+            system.space,
+            system.model.conductivity.sizes,
+            self.grading.lineage,
+            self.grading.space,
+            self.difference,
+            fixed,
         )
 
     @cached_property
@@ -89,6 +94,10 @@ class Round:
         noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
         energy, squares = remaining_error(reference.kernel.model, reference.space, self.values)
         is_noise = max(self.part.cell_squares.sum(), squares.sum()) <= noise**2 * reference.space.measures.sum()
+        # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
+        is_known = self.energies > 0
+        own = reference.space.mean_squares(self.difference) * reference.space.measures
+        squares[is_known] = np.minimum(squares[is_known], (energy * own)[is_known] / self.energies[is_known])
         is_counted = ~reference.is_core & (not is_noise)
         return energy * is_counted, squares * is_counted
 
@@ -112,14 +121,14 @@ class MeshError:
         `near` is the mesh error of a model on the same space with nearly the same matrix.
         """
         self.system, self.best, self.cycle = system, best, cycle
-        model, base = system.model, Lineage.unchanged(system.model.mesh)
+        model, base = system.model.with_moving_jumps_cut(), Lineage.unchanged(system.model.mesh)
         while base.fine.n_cells < _FEWEST_CELLS:
             base = base.then(refine_uniformly(base.fine))
         step, self.unresolved = resolve_features(base.fine, model.on(base.fine).data())
         self._follows_inputs = step.fine is not base.fine or model.has_moving_jumps
         if near and (near._follows_inputs or self._follows_inputs):
             near = None
-        base = near.round.base if near else model.follow_jumps(base.then(step), _CURVE_HALVINGS, moving=True)
+        base = near.round.base if near else model.follow_jumps(base.then(step), _CURVE_HALVINGS[model.mesh.dim])
         self.round: Round = Round(system, best, base, cycle, near.round if near else None)
         self._adjoints: dict[str, ndarray] = dict(near._adjoints) if near else {}
         # A reference that had settled at once, with room to spare, needs no check for nearly the same model.
@@ -141,7 +150,7 @@ class MeshError:
             step, predicted = step.then(finer), (predicted / np.bincount(finer.parents) ** 1.5)[:, finer.parents]
         if step.fine.n_cells == base.fine.n_cells:
             return False
-        base = self.system.model.follow_jumps(base.then(step), moving=True)
+        base = self.system.model.with_moving_jumps_cut().follow_jumps(base.then(step))
         del self.round
         self.round = Round(self.system, self.best, base, self.cycle)
         return True
@@ -189,7 +198,7 @@ class MeshError:
         if self._coarse_kernel is not None:
             from_data += self._coarse_kernel.cell_products(self.best, [adjoint])[0]
             from_data -= np.bincount(parents, kernel.cell_products(own.lifted, [lifted])[0])
-        if self.system.model.curved or self.system.model.has_moving_jumps:
+        if kernel.model.curved:
             # The group that the quantity is taken over may differ too.
             moved = fine.weights @ own.grading.transfer - coarse.weights if fine.is_integral else 0
             offset = coarse(self.best) if fine.is_integral and np.isclose(coarse.weights.sum(), 1) else 0
@@ -201,7 +210,10 @@ class MeshError:
             terms = ((load - kernel.apply(gain)) * own.difference)[reference.fixed]
             from_walls = np.bincount(own.wall_cells, terms, len(sizes))
             contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
-        contributions = np.append(contributions, _DATA_LEFT * from_data.sum())
+        contributions = np.append(
+            contributions,
+            _DATA_LEFT[kernel.model.mesh.dim] * (np.abs(from_data) if kernel.model.curved else from_data).sum(),
+        )
         return FunctionalError(float(value) - coarse(self.best), contributions, sizes, lifted + gain)
 
     def field_indicators(self) -> ndarray:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 from numpy import ndarray
+from scipy.sparse.csgraph import dijkstra
 
 from pfem.accuracy.singularities import RATIO
 from pfem.fem.materials import conduct
@@ -11,61 +13,79 @@ from pfem.fem.model import Model
 from pfem.mesh.faces import smooth_faces
 from pfem.mesh.geometry import Chart, cell_centres, chunks, side_charts, side_measures
 from pfem.mesh.lineage import Lineage
+from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import grade, shortest_edge
 from pfem.mesh.simplices import as_simplices
 
-_LAYERS_IN_A_CELL = 3  # one degree more finds the error in a cell that is no thicker than this many layers
+# One degree more finds the error in a cell if the solution's length scale grows by no more than this across it.
+_MOST_GROWTH = 4
 _DEEPEST = 14
 
 
 @dataclass(frozen=True, eq=False)
 class Layers:
-    sides: ndarray
-    depths: ndarray  # the levels of grading that each side needs
+    """At each vertex: the levels of grading that it needs, and the length over which the solution changes there."""
 
-    def within(self, other: "Layers") -> bool:
-        """Whether a grading for the other, on the same mesh, serves these too."""
-        places = np.searchsorted(other.sides, self.sides)
-        return bool(np.isin(self.sides, other.sides).all() and (other.depths[places] >= self.depths).all())
+    depths: ndarray
+    scales: ndarray
 
 
-def find_layers(model: Model) -> Layers:
-    """A layer is as thick as √(k/c), as the radius of a well, or as the face that has the condition is wide."""
+def find_layers(model: Model) -> Layers | None:
+    """The length scale at a vertex is the thickness of the nearest layer plus the distance to it."""
     mesh = model.mesh
-    walls = model.sides_with("value", "influx", "exchange")
+    sides, thicknesses = _thicknesses(model)
+    if not (thicknesses < mesh.extent / _MOST_GROWTH).any() or thicknesses.min() >= (reach := _largest_cell(mesh) / 3):
+        return None
+    count, ends = len(mesh.points), mesh.edge_ends
+    at_walls = np.full(count, np.inf)
+    np.minimum.at(at_walls, mesh.side_vertices(sides), np.maximum(thicknesses, shortest_edge(mesh))[:, None])
+    starts = np.flatnonzero(np.isfinite(at_walls))
+    lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
+    # One more vertex, joined to each layer by its thickness, makes this a single shortest-path search.
+    links = np.concatenate([ends, np.column_stack([np.full(len(starts), count), starts])])
+    graph = sp.csr_array((np.concatenate([lengths, at_walls[starts]]), tuple(links.T)), shape=(count + 1, count + 1))
+    scales = dijkstra(graph, directed=False, indices=count)[:count].clip(max=mesh.extent)
+    growths = np.ones(count)
+    for near, far in (ends.T, ends.T[::-1]):
+        np.maximum.at(growths, near, scales[far] / scales[near])
+    depths = np.ceil(np.log(growths / _MOST_GROWTH) / -np.log(RATIO)).astype(int).clip(0, _DEEPEST)
+    return Layers(depths, scales) if depths.any() else None
+
+
+def grade_layers(mesh: Mesh, layers: Layers | None) -> Lineage:
+    """Cells shrink towards the layers, and keep their size along them."""
+    if layers is None:
+        return Lineage.unchanged(mesh)
+    split = as_simplices(mesh)
+    ends = split.fine.edge_ends
+    is_along = (layers.depths[ends] > 0).all(axis=1) & (np.ptp(np.log(layers.scales[ends]), axis=1) < -np.log(RATIO))
+    return split.then(grade(split.fine, layers.depths, ends[is_along], RATIO))
+
+
+def _largest_cell(mesh: Mesh) -> float:
+    return max(np.ptp(mesh.points[:, axis].take(mesh.cells.T), axis=0).max() for axis in range(mesh.dim))
+
+
+def _thicknesses(model: Model) -> tuple[ndarray, ndarray]:
+    """Sides, and a layer at each: as thick as √(k/c), as the radius of a well, or as its wall is wide."""
+    mesh, walls = model.mesh, model.sides_with("value", "influx", "exchange")
     sides = np.union1d(walls, _reaction_steps(model))
-    widths = np.full(len(sides), np.inf)
-    widths[np.isin(sides, walls)] = _face_widths(model, walls)
-    ratios, room = np.zeros((2, len(sides)))
+    is_wall, widths, rates = np.isin(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
+    widths[is_wall] = _face_widths(model, walls)
     for places, facet, chart, _ in side_charts(mesh, sides, 1):
         normal = np.tensordot(mesh.kind.facet_normal(facet), chart.inverse, 1)
-        height = 1 / np.linalg.norm(normal, axis=0)[0]
+        normal = normal / np.linalg.norm(normal, axis=0)
         inside = Chart(mesh, chart.cells, 0.99 * chart.local + 0.01 * mesh.kind.centre)
         conductivity = model.conductivity.at(inside)
-        across = (normal * conduct(conductivity, normal)).sum(axis=0)[0] * height**2
-        along = np.trace(conductivity)[0] - across if model.conductivity.is_tensor else across * (mesh.dim - 1)
-        rates = [np.sqrt(along / max(mesh.dim - 1, 1) / across) / widths[places]]
-        rates.append(np.sqrt(model.reaction.at(inside)[0] / across))
+        across = (normal * conduct(conductivity, normal)).sum(axis=0)[0]
+        along = (np.trace(conductivity)[0] - across) / max(mesh.dim - 1, 1) if model.conductivity.is_tensor else across
+        rates[places] = np.maximum(
+            np.sqrt(along / across) / widths[places], np.sqrt(model.reaction.at(inside)[0] / across)
+        )
         if model.axisymmetric:
-            radii = chart.points[0, 0]
-            is_round_axis = np.isin(sides[places], walls) * np.abs(normal[0, 0]) * height
-            rates.append(np.divide(is_round_axis, radii, out=np.zeros(len(radii)), where=radii > 0))
-        ratios[places], room[places] = height * np.max(rates, axis=0), height / shortest_edge(mesh)
-    needed = np.minimum(ratios / _LAYERS_IN_A_CELL, room)
-    depths = np.ceil(np.log(needed.clip(min=1)) / -np.log(RATIO)).astype(int).clip(max=_DEEPEST)
-    return Layers(sides[depths > 0], depths[depths > 0])
-
-
-def grade_layers(model: Model, layers: Layers) -> Lineage:
-    """Cells shrink towards these sides, and keep their size along them."""
-    if not len(layers.sides):
-        return Lineage.unchanged(model.mesh)
-    split = as_simplices(model.mesh)
-    mesh, depths = split.fine, np.zeros(len(model.mesh.points), dtype=int)
-    np.maximum.at(depths, model.mesh.side_vertices(layers.sides), layers.depths[:, None])
-    facets = mesh.side_vertices(split.pass_sides(layers.sides))
-    edges = facets[:, np.array(mesh.kind.facet_type.edges)] if mesh.kind.facet_type else np.empty((0, 2), dtype=int)
-    return split.then(grade(mesh, depths, edges.reshape(-1, 2), RATIO))
+            curvatures = is_wall[places] * np.abs(normal[0, 0]) / chart.points[0, 0].clip(min=shortest_edge(mesh))
+            rates[places] = np.maximum(rates[places], curvatures)
+    return sides[rates > 0], 1 / rates[rates > 0]
 
 
 def _face_widths(model: Model, walls: ndarray) -> ndarray:

@@ -36,7 +36,7 @@ def factorise(matrix: sp.csr_array) -> SuperLU:
 class Grading:
     """What the reference's mesh is made of, and the layers and singularities that it was graded for."""
 
-    layers: Layers
+    layers: Layers | None
     found: Singularities
     base: Lineage  # from the mean's mesh to the one before any grading
     layered: Lineage  # from there to the one that is graded towards layers and junctions, on which `found` is
@@ -48,7 +48,7 @@ class Grading:
     @classmethod
     def of(cls, model: Model, coarse: Space, base: Lineage) -> "Grading":
         layers = find_layers(model.on(base.fine))
-        layered = grade_layers(model.on(base.fine), layers)
+        layered = grade_layers(base.fine, layers)
         found = find_singularities(model.on(layered.fine))
         junctions = found.junctions(layered.fine)
         if 0 < len(junctions) * _CELLS_AT_JUNCTION < base.fine.n_cells + _SPARE_CELLS:
@@ -68,7 +68,9 @@ class Grading:
         """Those of a model with other coefficients, if this grading is as deep as that needs."""
         found, count = find_singularities(model.on(self.layered.fine)), len(self.layered.fine.points)
         is_deep = (self.found.depths_at_vertices(count) >= found.depths_at_vertices(count)).all()
-        return found if is_deep and find_layers(model.on(self.base.fine)).within(self.layers) else None
+        layers = find_layers(model.on(self.base.fine))
+        is_thin = layers is None or (self.layers is not None and (self.layers.depths >= layers.depths).all())
+        return found if is_deep and is_thin else None
 
     @property
     def base_cells(self) -> ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.accuracy.jumps import find_jumps, hinges_of
+from pfem.fem.fitting import is_near_curve
 from pfem.fem.materials import conduct
 from pfem.fem.model import Model
 from pfem.mesh.faces import SHARP_ANGLE
@@ -120,7 +121,6 @@ def _suspects(model: Model) -> ndarray:
     """A mask of the vertices on walls and on material interfaces."""
     mesh, conductivity = model.mesh, model.conductivity
     suspects = np.zeros(len(mesh.points), dtype=bool)
-    suspects[mesh.side_vertices(np.concatenate([mesh.outer, model.sides_with("value")]))] = True
     marks = [conductivity.owner.astype(float)] if len(conductivity.used) > 1 else []
     if conductivity.varies:
         marks.append(np.log(conductivity.sizes))
@@ -128,6 +128,12 @@ def _suspects(model: Model) -> ndarray:
         one = np.empty(len(mesh.points))
         one[mesh.cells] = mark[:, None]
         suspects[mesh.cells[np.abs(one[mesh.cells] - mark[:, None]) > 0.1]] = True
+    # The cut along a curved edge has corners that the edge itself has not.
+    for datum in model.curved_data() if suspects.any() else ():
+        if datum.role == "region":
+            near = datum.only(suspects[mesh.cells[datum.members]].any(axis=1))
+            suspects[mesh.cells[near.members[is_near_curve(near)]]] = False
+    suspects[mesh.side_vertices(np.concatenate([mesh.outer, model.sides_with("value")]))] = True
     return suspects
 
 

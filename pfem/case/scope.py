@@ -64,8 +64,13 @@ class Scope:
         """Whether the expression changes from place to place."""
         return any(map(self._is_spatial, self.depends_on(expression)))
 
-    def evaluate(self, expression: Expression, points: ArrayLike | None = None, *, finite: bool = True) -> np.ndarray:
-        """Values at points of shape (dim, ...). The result is 0-d if the expression is constant in space."""
+    def evaluate(
+        self, expression: Expression, points: ArrayLike | None = None, *, finite: bool = True, as_first: bool = False
+    ) -> np.ndarray:
+        """Values at points of shape (dim, ...). The result is 0-d if the expression is constant in space.
+
+        With `as_first`, each comparison keeps along the points' first axis the truth that it has at the first of them.
+        """
         spatial = sorted(filter(self._is_spatial, self.depends_on(expression)))
         if spatial and points is None:
             raise InputError(
@@ -74,7 +79,10 @@ class Scope:
             )
         places = np.asarray(points if spatial else (), dtype=float)
         result = self._compute(
-            expression, lambda name, slack: self._given(name, expression, places, slack), Value, apply
+            expression,
+            lambda name, slack: self._given(name, expression, places, slack),
+            Value,
+            _apply_as_first if as_first else apply,
         ).numbers
         if spatial:
             result = np.broadcast_to(result, np.broadcast_shapes(np.shape(result), places.shape[1:]))
@@ -177,6 +185,11 @@ def unknown_name(expression: Expression, name: str, known: Iterable[str]) -> Inp
         f"{expression.key}: {expression.quoted} uses '{name}', which is not defined. "
         f"Declare it under [parameters], or correct it. {suggest(name, [*known, 'pi'])}"
     )
+
+
+def _apply_as_first(operation: str | tuple[str, ...], arguments: list[Value]) -> Value:
+    result = apply(operation, arguments)
+    return Value(result.numbers[:1]) if isinstance(operation, tuple) and np.ndim(result.numbers) else result
 
 
 def _tests_equality(expressions: Iterable[Expression]) -> bool:

@@ -13,13 +13,14 @@ from pfem.fem.data import Datum, whole_box
 from pfem.mesh.cut import Cut, cut_cells, find_roots, rounding_of
 from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.refine import refine_cells
+from pfem.mesh.refine import halve_edges, refine_cells
 from pfem.mesh.simplices import as_simplices
 
 # How far a surface may bend away from a plane across a cell, as a share of the cell. It gives a circle 8 to 16 sides.
-_MOST_BEND = 0.1
+_MOST_BEND = {1: 0.1, 2: 0.1, 3: 0.17}
+_SNAP_SHARE = 0.25
 _SMALLEST_SHARE = 1e-3  # of a surface's extent; at its cusps, no cell is small enough to find it flat
-_MOST_PASSES = 60
+_MOST_PASSES = 100
 SPARE_CELLS = 300_000  # a mesh may grow by this many cells, or double, to follow its data
 
 
@@ -104,12 +105,37 @@ class _Surface:
         crossed = mesh.points[mesh.cells[self.level.cells[self.is_crossed]]].reshape(-1, mesh.dim)
         return max(self.known_extent, np.ptp(crossed, axis=0).max() if len(crossed) else 0)
 
-    def too_coarse(self, everywhere: bool) -> ndarray:
-        """The cells that must be halved before they are cut; with `everywhere`, all that a curved surface crosses."""
+    @cached_property
+    def too_coarse(self) -> ndarray:
+        """The cells that must be smaller before they are cut."""
         (low, high, _), (_, bends, sizes) = self._ranges, self._samples
-        is_bent = (bends > _MOST_BEND * (high - low)) & (sizes > _SMALLEST_SHARE * self.extent)
-        is_wanted = self.is_crossed & (is_bent | (everywhere and self.is_curved))
-        return self.level.cells[is_wanted | (self.is_hidden & (sizes > 100 * self.slack))]
+        is_bent = self.is_crossed & (sizes > _SMALLEST_SHARE * self.extent)
+        is_bent &= bends > _MOST_BEND[self.level.mesh.dim] * (high - low)
+        if self.level.shape is not None and self.level.shape.dim > 1:
+            # A sliver that lies along the surface sees little of the level's slope.
+            steps = 1e-3 * sizes[is_bent, None, None] * np.eye(self.level.mesh.dim)
+            centres = self.level.only(is_bent).points(self.level.shape.centre[None])
+            rises = 500 * np.linalg.norm(self.level.at(centres + steps) - self.level.at(centres - steps), axis=1)
+            is_bent[is_bent] = bends[is_bent] > _MOST_BEND[self.level.mesh.dim] * rises
+        return self.level.cells[is_bent | (self.is_hidden & (sizes > 100 * self.slack))]
+
+    def chords(self) -> ndarray:
+        """The edges (n, 2) whose ends lie on the surface, and whose middles do not."""
+        level, mesh = self.level.only(self.is_crossed | self._is_touched), self.level.mesh
+        assert level.shape is not None
+        edges = np.array(level.shape.edges)
+        values = level.at(
+            level.points(np.concatenate([level.shape.vertices, level.shape.vertices[edges].mean(axis=1)]))
+        )
+        slopes = np.ptp(values, axis=1, keepdims=True) / self._samples[2][self.is_crossed | self._is_touched, None]
+        middles = np.abs(values[:, -len(edges) :])
+        is_chord = (middles > 2 * np.abs(values[:, edges]).max(axis=2)) & (middles > self.slack * slopes)
+        vertices = mesh.cells[level.members] if level.role == "region" else mesh.side_vertices(level.members)
+        return vertices[:, edges][is_chord]
+
+    @property
+    def _is_touched(self) -> ndarray:
+        return np.maximum(self._ranges[0], -self._ranges[1]) < self._samples[1]
 
 
 def may_jump(datum: Datum) -> bool:
@@ -119,27 +145,44 @@ def may_jump(datum: Datum) -> bool:
 def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], halvings: int = 0) -> Fit:
     """Cut the mesh wherever the data jump inside a cell. Curved surfaces first get cells small enough to follow them.
 
-    `halvings` asks for that many more halvings along the curved ones, as far as they can be afforded.
+    Each of the `halvings` then halves the facets of a curved cut and cuts again, which quarters what it misses.
     """
     surfaces = _as_rounded([surface for datum in data for surface in _surfaces_of(datum)])
     lineage = Lineage.unchanged(mesh)
+
+    def advance(step: Lineage) -> None:
+        nonlocal lineage, surfaces
+        if step.fine is not step.coarse:
+            lineage, surfaces = lineage.then(step), [surface.refined(step) for surface in surfaces]
+
+    def cut(snap: float) -> Lineage:
+        cuts = [Cut(one.level.at, one.level.cells[one.is_crossed], snap * one.is_curved) for one in surfaces]
+        return cut_cells(lineage.fine, cuts)
+
     for _ in range(_MOST_PASSES):
         surfaces = [surface for surface in surfaces if surface.is_crossed.any() or surface.is_hidden.any()]
         if not surfaces:
             return Fit(lineage, frozenset())
-        step = as_simplices(lineage.fine)
-        if step.fine is step.coarse:
-            marked = np.unique(np.concatenate([surface.too_coarse(halvings > 0) for surface in surfaces]))
-            growth = lineage.fine.n_cells + len(marked) * 4**mesh.dim - mesh.n_cells
-            # Without one halving, what the cut misses could not be measured at all.
-            is_owed = halvings > 0 and lineage.fine is mesh
-            if not len(marked) or (growth > SPARE_CELLS + mesh.n_cells and not is_owed):
-                break
-            step, halvings = refine_cells(lineage.fine, marked), halvings - 1
-        lineage, surfaces = lineage.then(step), [surface.refined(step) for surface in surfaces]
-    cuts = [Cut(one.level.at, one.level.cells[one.is_crossed], not one.is_curved) for one in surfaces]
-    rough = [one for one in surfaces if one.is_curved or len(one.too_coarse(False))]
-    return Fit(lineage.then(cut_cells(lineage.fine, cuts)), frozenset(surface.source for surface in rough))
+        advance(as_simplices(lineage.fine))
+        marked = np.unique(np.concatenate([surface.too_coarse for surface in surfaces]))
+        if not len(marked) or lineage.fine.n_cells > SPARE_CELLS + 2 * mesh.n_cells:
+            break
+        advance(refine_cells(lineage.fine, marked, long_share=0.8))
+    rough = frozenset(one.source for one in surfaces if one.is_curved or len(one.too_coarse))
+    step = cut(_SNAP_SHARE)
+    for halving in range(1, halvings + 1 if rough else 0):
+        surfaces = [surface for surface in surfaces if surface.is_curved]
+        advance(step)
+        ends = np.concatenate([np.empty((0, 2), dtype=int), *(surface.chords() for surface in surfaces)])
+        advance(halve_edges(lineage.fine, np.unique(np.sort(ends, axis=1), axis=0)))
+        step = cut(_SNAP_SHARE / 4**halving)
+    return Fit(lineage.then(step), rough)
+
+
+def is_near_curve(datum: Datum) -> ndarray:
+    """For each member, whether a curved jump passes through it."""
+    curves = [one.level.members[one.is_crossed] for one in _surfaces_of(datum) if one.is_curved]
+    return np.isin(datum.members, np.concatenate([datum.members[:0], *curves]))
 
 
 def _surfaces_of(datum: Datum) -> list[_Surface]:

@@ -59,8 +59,9 @@ def _overlaid(where: Expression, over: Any, under: Any) -> Any:
 class Coefficient:
     """One key of `[equation]` and `[regions]`: its different entries, and which of them each cell has."""
 
-    def __init__(self, case: Case, mesh: Mesh, scope: Scope, key: str) -> None:
-        self.scope, self.key = scope, key
+    def __init__(self, case: Case, mesh: Mesh, scope: Scope, key: str, curved: frozenset[Expression]) -> None:
+        """The mesh is cut along the jumps of the `curved` expressions, but only roughly."""
+        self.scope, self.key, self.curved = scope, key, curved
         self.entries: list[Any] = [getattr(case.equation, key)]
         self.owner = np.zeros(mesh.n_cells, dtype=np.int32)
         claims: list[tuple[str, Any]] = [("", None)]
@@ -107,6 +108,16 @@ class Coefficient:
             if self.entries[index] is not None:
                 yield self.entries[index], slice(None) if len(present) == 1 else np.flatnonzero(owners == index)
 
+    def _evaluate(self, expression: Expression, chart: Chart, own: ndarray | slice) -> ndarray:
+        """Each cell lies wholly on its centre's side of a curved jump, as it does of a region's edge."""
+        if expression not in self.curved:
+            return evaluate(self.scope, expression, chart, own)
+        with_centre = Chart(chart.mesh, chart.cells[own], np.concatenate([chart.mesh.kind.centre[None], chart.local]))
+        values = self.scope.evaluate(
+            expression, chart.mesh.to_world(with_centre.points.T).T, finite=False, as_first=True
+        )
+        return values[1:] if np.isfinite(values).all() else evaluate(self.scope, expression, chart, own)
+
     def _blank(self, chart: Chart, *leading: int) -> ndarray:
         return np.zeros((*leading, len(chart.local) if self.varies else 1, len(chart.cells)))
 
@@ -114,15 +125,15 @@ class Coefficient:
         """Values (q, cells), with q = 1 unless they vary inside cells."""
         result = self._blank(chart)
         for entry, own in self._pieces(chart):
-            result[:, own] = values = evaluate(self.scope, entry, chart, own)
+            result[:, own] = values = self._evaluate(entry, chart, own)
             if self.key == "reaction":
                 require(values >= 0, values, chart, own, entry.key, "zero or positive")
         return result
 
 
 class ConductivityField(Coefficient):
-    def __init__(self, case: Case, mesh: Mesh, scope: Scope) -> None:
-        super().__init__(case, mesh, scope, "conductivity")
+    def __init__(self, case: Case, mesh: Mesh, scope: Scope, curved: frozenset[Expression]) -> None:
+        super().__init__(case, mesh, scope, "conductivity", curved)
         self.mesh = mesh
         if self.entries[0] is None and 0 in self.used:
             bare = [name for name, cells in mesh.regions.items() if not self.owner[cells].all()]
@@ -139,7 +150,7 @@ class ConductivityField(Coefficient):
         result = self._blank(chart, *(dim, dim) * self.is_tensor)
         for entry, own in self._pieces(chart):
             if isinstance(entry, Expression):
-                values = evaluate(self.scope, entry, chart, own)
+                values = self._evaluate(entry, chart, own)
                 require(values > 0, values, chart, own, entry.key, "positive")
                 result[..., own] = np.multiply.outer(np.eye(dim), values) if self.is_tensor else values
             else:
@@ -161,7 +172,7 @@ class ConductivityField(Coefficient):
         size = len(entry)  # type: ignore[arg-type]
         if size != mesh.dim and not (size == 3 and mesh.frame):
             raise InputError(f"{key}: has {size} rows, but the mesh is {mesh.dim}D. Give it {mesh.dim}, or one number.")
-        values = np.array(np.broadcast_arrays(*(evaluate(self.scope, part, chart, own) for part in parts)))
+        values = np.array(np.broadcast_arrays(*(self._evaluate(part, chart, own) for part in parts)))
         if len(parts) == size:
             tensor = np.eye(size)[:, :, None, None] * values
         else:

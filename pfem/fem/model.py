@@ -102,20 +102,23 @@ class Model:
         data = case_data(self.case) if self.case.uncertain else ()
         return any(self.scope.varies(datum) and is_moving(self.case, self.scope, datum) for datum in data)
 
-    def follow_jumps(self, lineage: Lineage, halvings: int = 0, moving: bool = False) -> Lineage:
-        """A refinement of this mesh, cut again along the curved jumps and, if asked, along those that inputs move."""
-        if not self.curved and not (moving and self.has_moving_jumps):
-            return lineage
-        fine = self.on(lineage.fine)
-        data = [datum for _, datum in selections(self.case, fine.mesh, self.scope)] + [
-            datum for datum, _ in fine.data()
-        ]
-        data = [
-            datum
-            for datum in filter(may_jump, data)
-            if datum.expression in self.curved or (moving and is_moving(self.case, self.scope, datum.expression))
-        ]
-        lineage = lineage.then(fit_to_jumps(fine.mesh, data, halvings).lineage)
+    def _all_data(self) -> list[Datum]:
+        return [datum for _, datum in selections(self.case, self.mesh, self.scope)] + [one for one, _ in self.data()]
+
+    def curved_data(self) -> list[Datum]:
+        return [datum for datum in self._all_data() if datum.expression in self.curved] if self.curved else []
+
+    def with_moving_jumps_cut(self) -> "Model":
+        """For the reference, which serves one value of the inputs. `follow_jumps` then cuts along those too."""
+        if not self.has_moving_jumps:
+            return self
+        jumping = [datum.expression for datum in filter(may_jump, self._all_data())]
+        return replace(self, curved=self.curved | {one for one in jumping if is_moving(self.case, self.scope, one)})
+
+    def follow_jumps(self, lineage: Lineage, halvings: int = 0) -> Lineage:
+        """A refinement of this mesh, cut again along the jumps that it follows only roughly."""
+        data = self.on(lineage.fine).curved_data()
+        lineage = lineage.then(fit_to_jumps(lineage.fine, data, halvings).lineage)
         if lineage.fine is self.mesh:
             return lineage
         return lineage.with_fine(name_groups(self.case, lineage.fine, self.scope, {one.expression for one in data}))
@@ -140,15 +143,15 @@ class Model:
 
     @cached_property
     def conductivity(self) -> ConductivityField:
-        return ConductivityField(self.case, self.mesh, self.scope)
+        return ConductivityField(self.case, self.mesh, self.scope, self.curved)
 
     @cached_property
     def reaction(self) -> Coefficient:
-        return Coefficient(self.case, self.mesh, self.scope, "reaction")
+        return Coefficient(self.case, self.mesh, self.scope, "reaction", self.curved)
 
     @cached_property
     def source(self) -> Coefficient:
-        return Coefficient(self.case, self.mesh, self.scope, "source")
+        return Coefficient(self.case, self.mesh, self.scope, "source", self.curved)
 
     @cached_property
     def conditions(self) -> list[Condition]:

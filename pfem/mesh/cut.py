@@ -13,16 +13,15 @@ from pfem.mesh.refine import EdgeCutter
 from pfem.mesh.topology import pair_keys
 
 _MOST_ROOT_STEPS = 60
-# A vertex that lies this near to a curved surface, next to the gap that a straight cut leaves anyway, is taken to lie
-# on it. That avoids the thinnest slivers.
-_SNAP_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Cut:
     level: Callable[[ndarray], ndarray]  # from points (..., dim) to values (...), which are zero on the surface
     cells: ndarray  # those to cut
-    is_exact: bool  # whether the cut can follow the surface exactly, as it can a plane
+    # A vertex that is this near to a curved surface, as a share of the gap that a straight cut leaves anyway, is taken
+    # to lie on it. That avoids the thinnest slivers.
+    snap: float = 0.0
 
 
 def rounding_of(mesh: Mesh) -> float:
@@ -60,8 +59,8 @@ def _crossings(cutter: EdgeCutter, cut: Cut) -> tuple[ndarray, ndarray]:
     lengths = np.linalg.norm(np.diff(cutter.points[ends], axis=1)[:, 0], axis=1)
     slack = rounding_of(mesh) * np.ptp(values[ends], axis=1) / lengths
     fractions = find_roots(along, values[ends[:, 0]], values[ends[:, 1]], 1e-3 * slack)
-    if not cut.is_exact:
-        slack += _SNAP_SHARE * np.abs(along(np.full(len(ends), 0.5)) - values[ends].mean(axis=1))
+    if cut.snap:
+        slack += cut.snap * np.abs(along(np.full(len(ends), 0.5)) - values[ends].mean(axis=1))
     is_on = np.zeros(len(values), dtype=bool)
     is_on[ends[np.abs(values[ends]) <= slack[:, None]]] = True
     is_clear = np.minimum(fractions, 1 - fractions) * lengths > rounding_of(mesh)

@@ -40,8 +40,19 @@ def shortest_edge(mesh: Mesh) -> float:
     return 1e-11 * float(np.abs(mesh.bounds).max())
 
 
-def refine_cells(mesh: Mesh, marked: ndarray) -> Lineage:
-    """Halve the long edges of the marked simplices, and whichever others keep their neighbours well shaped."""
+def halve_edges(mesh: Mesh, ends: ndarray) -> Lineage:
+    """Halve these edges (n, 2) of simplices, and no others."""
+    cutter = EdgeCutter(mesh, np.any(np.isin(mesh.cells, ends), axis=1))
+    lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
+    cutter.cut(ends[np.argsort(lengths, kind="stable")], np.full(len(ends), 0.5))
+    return cutter.finish()
+
+
+def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> Lineage:
+    """Halve the long edges of the marked simplices, and whichever others keep their neighbours well shaped.
+
+    An edge is long if it is more than this share of its cell's longest.
+    """
     ends, ids = mesh.edge_ends, mesh.edges.ids
     lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
     order = np.argsort(lengths, kind="stable")
@@ -49,7 +60,7 @@ def refine_cells(mesh: Mesh, marked: ndarray) -> Lineage:
     rank[order] = np.arange(len(order))
     own = lengths[ids[marked]]
     cut = np.zeros(len(order), dtype=bool)
-    cut[ids[marked][(own > 0.45 * own.max(axis=1, keepdims=True)) & (own > shortest_edge(mesh))]] = True
+    cut[ids[marked][(own > long_share * own.max(axis=1, keepdims=True)) & (own > shortest_edge(mesh))]] = True
     # Whatever has an edge cut, cell or face, has its longest edge cut first.
     spans = {tuple(range(mesh.dim + 1)), *combinations(range(mesh.dim + 1), 3)}
     groups = [[i for i, edge in enumerate(mesh.kind.edges) if set(edge) <= set(span)] for span in spans]

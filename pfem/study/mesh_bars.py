@@ -25,6 +25,7 @@ _FREE_UNKNOWNS = 600_000  # over all rounds; a larger reference may be solved ab
 # A quantity needs no finer reference if the residual, weighted by the adjoint, is this share of its error. The test is
 # stricter while another round is cheap.
 _SURE_WHEN_SMALL, _SURE, _SMALL_UNKNOWNS = 0.12, 0.25, 30_000
+_ROUNDING = 1e-9
 _SMALL_STEP = 0.1  # of its standard deviation, for each of the last two rounds
 
 
@@ -47,7 +48,7 @@ class MeshBars:
         budget = max(_FREE_UNKNOWNS, 3.5 * size) - size
         while True:
             history.append(self.differences(self.names))
-            stds = np.sqrt(self.covariance(self.names).diagonal())
+            stds = np.sqrt(self.covariance(self.names).diagonal()) + self._roundings
             remaining = [self._remaining(name) for name in self.names]
             ratios = np.array([ratio for ratio, _ in remaining])
             is_open = _is_open(np.array(history), stds, ratios, _SURE_WHEN_SMALL if size < _SMALL_UNKNOWNS else _SURE)
@@ -78,8 +79,14 @@ class MeshBars:
         if estimate.adjoint is None:
             return 0.0, np.empty(0)
         indicators = own.remaining_in(estimate.adjoint)
-        rounding = 1e-11 * (np.abs(self._fine(own, name).weights) @ np.abs(own.values))
-        return indicators.sum() / (estimate.indicators.sum() + rounding or 1), indicators
+        return indicators.sum() / (estimate.indicators.sum() + self._roundings[self.names.index(name)] or 1), indicators
+
+    @cached_property
+    def _roundings(self) -> ndarray:
+        """For each quantity, a change so small that it may come from rounding alone."""
+        best = self.error.best
+        weights = (functional_for(self.error.system, name, best).weights for name in self.names)
+        return np.array([_ROUNDING * np.abs(own).sum() * (np.ptp(best) + 1e-3 * np.abs(best).max()) for own in weights])
 
     def _find_divergence(self, history: ndarray) -> None:
         """A quantity diverges if it never settled, and its last increments did not shrink."""

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -29,7 +30,7 @@ class Run:
         progress: Progress = silent,
         cycle: pls.Multigrid | None = None,
         near: MeshError | None = None,
-        **options: object,
+        **options: Any,
     ) -> None:
         """`start`, `cycle` and `near` come from an earlier run. `options` override the case's `[solver]`."""
         self._near = near
