@@ -10,10 +10,11 @@ import pytest
 from pfem import InputError
 from pfem.mesh.cells import CELL_TYPES, TET, TRIANGLE
 from pfem.mesh.geometry import cell_measures, positions, side_measures
+from pfem.mesh.grading import grade
 from pfem.mesh.grids import block_mesh, box_mesh
 from pfem.mesh.locate import Locator, Sites
 from pfem.mesh.quadrature import cell_rule
-from pfem.mesh.refine import grade, refine_cells, refine_uniformly
+from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.simplices import as_simplices
 
 every_kind = pytest.mark.parametrize("kind", CELL_TYPES.values(), ids=CELL_TYPES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
-_MOST_STEPS = 2000
+MOST_STEPS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ def solve_loosely(
     residual: ndarray,
     settled: float,
     guess: tuple[ndarray, int] | None = None,
+    most_steps: int = MOST_STEPS,
 ) -> LooseSolution:
     """Improve x and its residual in place, until the last third of the steps adds only `settled` of the whole.
 
@@ -37,7 +38,7 @@ def solve_loosely(
         x += length * guess[0]
         residual -= length * image
     direction, previous = np.zeros(x.size), 1.0
-    for count in range(1, _MOST_STEPS):
+    for count in range(1, most_steps + 1):
         preconditioned = precondition(residual)
         product = float(residual @ preconditioned)
         if product <= 0:

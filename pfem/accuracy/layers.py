@@ -12,9 +12,10 @@ from pfem.fem.materials import conduct
 from pfem.fem.model import Model
 from pfem.mesh.faces import smooth_faces
 from pfem.mesh.geometry import Chart, cell_centres, chunks, side_charts, side_measures
+from pfem.mesh.grading import grade
 from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.refine import grade, shortest_edge
+from pfem.mesh.refine import shortest_edge
 from pfem.mesh.simplices import as_simplices
 
 # One degree more finds the error in a cell if the solution's length scale grows by no more than this across it.

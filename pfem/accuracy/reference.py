@@ -9,23 +9,31 @@ from numpy import ndarray
 from scipy.sparse.linalg import LinearOperator, SuperLU, splu
 
 from pfem import pls
-from pfem.accuracy.conjugate import LooseSolution, solve_loosely
+from pfem.accuracy.conjugate import MOST_STEPS, LooseSolution, solve_loosely
 from pfem.accuracy.layers import Layers, find_layers, grade_layers
 from pfem.accuracy.singularities import RATIO, Singularities, core_softening, find_singularities
 from pfem.fem.kernel import Kernel
 from pfem.fem.model import Model
 from pfem.fem.space import Space
 from pfem.fem.system import restrict
+from pfem.mesh.grading import grade
 from pfem.mesh.lineage import Lineage
-from pfem.mesh.refine import grade
 from pfem.mesh.simplices import as_simplices
 
 # Up to this many unknowns, a sparse factor costs less than multigrid and its iterations.
 DIRECT = {1: 10_000_000, 2: 40_000, 3: 5_000}
+_LARGEST_FACTOR = {1: 50_000_000, 2: 1_500_000, 3: 150_000}  # unknowns, for a few GB
 _STRETCHED = 5  # past this, Jacobi is too slow
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _JUNCTION_DEPTH, _CELLS_AT_JUNCTION = 2, 150  # two levels find all of the error at the corner of a room
 _SETTLED = 0.1  # the last steps' size, next to that of the whole correction
+
+
+def _steps_worth_a_factor(space: Space) -> int:
+    """Stretched cells can stall the iteration. After this many steps it has cost as much as a factor would."""
+    if space.size > _LARGEST_FACTOR[space.mesh.dim]:
+        return MOST_STEPS
+    return 30 if space.mesh.dim < 3 else 30 + space.size // 400
 
 
 def factorise(matrix: sp.csr_array) -> SuperLU:
@@ -133,12 +141,15 @@ class Reference:
         x[self.fixed], residual[self.fixed] = held[self.fixed], 0
         if x.any():
             residual -= self._apply(x)
-        if self.space.size > DIRECT[self.space.mesh.dim]:
+        if self.space.size > DIRECT[self.space.mesh.dim] and "_factor" not in vars(self):
             guess = (near.values * ~self.kernel.surface.is_fixed, near.steps) if near else None
-            return solve_loosely(self._apply, self._precondition, x, residual, slack * _SETTLED, guess)
+            limit = _steps_worth_a_factor(self.space)
+            solved = solve_loosely(self._apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
+            if solved.steps < limit or limit == MOST_STEPS:
+                return solved
         free = self.kernel.surface.free
         if len(free):
-            x[free] = self._factor.solve(residual[free])
+            x[free] += self._factor.solve(residual[free])
         return LooseSolution(x, np.zeros(self.space.size), 0)
 
     @cached_property

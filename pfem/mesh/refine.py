@@ -1,6 +1,5 @@
-"""Uniform, local and graded refinement."""
+"""Uniform and local refinement."""
 
-from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -79,30 +78,6 @@ def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> Linea
     return cutter.finish()
 
 
-def grade(mesh: Mesh, depths: ndarray, kept_edges: ndarray, ratio: float) -> Lineage:
-    """Shrink the simplices around each vertex by `ratio`, `depths[vertex]` times over.
-
-    `kept_edges` (n, 2) are never cut, so cells shrink towards those edges and not along them, and their number grows
-    slowly with the depth.
-    """
-    cutter = EdgeCutter(mesh, (depths > 0)[mesh.cells].any(axis=1))
-    kept = pair_keys(*kept_edges.T)
-    for level in range(depths.max()):
-        # New vertices lie past the end of this table, and read its last entry.
-        is_centre = partial(np.append(depths > level, False).take, mode="clip")
-        cutter.set_aside(~is_centre(cutter.cells).any(axis=1))
-        # An edge that joins two centres is halved first, so that each half can shrink to its own.
-        for wanted, fraction in ((2, 0.5), (1, ratio)):
-            ends = cutter.cells[:, np.array(mesh.kind.edges)].reshape(-1, 2)
-            ends = ends[is_centre(ends).sum(axis=1) == wanted]
-            keys, first = np.unique(pair_keys(*ends.T), return_index=True)
-            ends = ends[first[~np.isin(keys, kept)]]
-            ends = np.where(is_centre(ends[:, :1]), ends, ends[:, ::-1])
-            lengths = np.linalg.norm(cutter.points[ends[:, 0]] - cutter.points[ends[:, 1]], axis=1)
-            cutter.cut(ends[np.argsort(lengths, kind="stable")], np.full(len(ends), fraction))
-    return cutter.finish()
-
-
 class EdgeCutter:
     """Cuts edges of a patch of simplices. All cells cut their edges in one order, which keeps the mesh conforming."""
 
@@ -111,11 +86,6 @@ class EdgeCutter:
         self.whole, self.parents = np.flatnonzero(~patch), np.flatnonzero(patch)
         self.cells = mesh.cells[patch]
         self.corners = np.tile(mesh.kind.vertices, (len(self.cells), 1, 1))
-        self.finished: list[tuple[ndarray, ndarray, ndarray]] = []
-
-    def set_aside(self, done: ndarray) -> None:
-        self.finished.append((self.cells[done], self.parents[done], self.corners[done]))
-        self.cells, self.parents, self.corners = self.cells[~done], self.parents[~done], self.corners[~done]
 
     def cut(self, ends: ndarray, fractions: ndarray) -> None:
         """Cut each edge at a fraction of the way from its first end, the last listed first."""
@@ -149,8 +119,7 @@ class EdgeCutter:
         mesh = self.mesh
         if len(self.points) == len(mesh.points):
             return Lineage.unchanged(mesh)
-        self.set_aside(np.ones(len(self.cells), dtype=bool))
-        cells, parents, corners = map(np.concatenate, zip(*self.finished, strict=True))
+        cells, parents, corners = self.cells, self.parents, self.corners
         order = np.argsort(parents, kind="stable")
         cells = np.concatenate([mesh.cells[self.whole], cells[order]])
         parents = np.concatenate([self.whole, parents[order]])
