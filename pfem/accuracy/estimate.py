@@ -25,7 +25,7 @@ from pfem.mesh.simplices import as_simplices
 SATURATED = 0.35  # the most that the reference's own error may be, next to its distance from the mean
 _FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
-_CURVE_HALVINGS = {1: 0, 2: 2, 3: 1}  # each leaves a quarter of the gap between a curved edge and the cut along it
+_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
 _MARKED_SHARE = 0.7
 # The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
 # case that error cancels the rest.
@@ -128,7 +128,7 @@ class MeshError:
         self._follows_inputs = step.fine is not base.fine or model.has_moving_jumps
         if near and (near._follows_inputs or self._follows_inputs):
             near = None
-        base = near.round.base if near else model.follow_jumps(base.then(step), _CURVE_HALVINGS[model.mesh.dim])
+        base = near.round.base if near else model.follow_jumps(base.then(step), _CLOSER[model.mesh.dim])
         self.round: Round = Round(system, best, base, cycle, near.round if near else None)
         self._adjoints: dict[str, ndarray] = dict(near._adjoints) if near else {}
         # A reference that had settled at once, with room to spare, needs no check for nearly the same model.

@@ -15,11 +15,12 @@ from pfem.mesh.geometry import Chart, cell_centres, chunks, side_charts, side_me
 from pfem.mesh.grading import grade
 from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.refine import shortest_edge
+from pfem.mesh.refine import shortest_edge, split_edges
 from pfem.mesh.simplices import as_simplices
 
 # One degree more finds the error in a cell if the solution's length scale grows by no more than this across it.
 _MOST_GROWTH = 4
+_LEAST_LOG_GROWTH = 0.1  # across a cell; under it, a layer is resolved and the error has another cause
 _DEEPEST = 14
 
 
@@ -32,10 +33,22 @@ class Layers:
 
 
 def find_layers(model: Model) -> Layers | None:
-    """The length scale at a vertex is the thickness of the nearest layer plus the distance to it."""
+    """None if the cells are fine enough for every layer."""
+    scales = length_scales(model)
+    if scales is None:
+        return None
+    ends, growths = model.mesh.edge_ends, np.ones(len(scales))
+    for near, far in (ends.T, ends.T[::-1]):
+        np.maximum.at(growths, near, scales[far] / scales[near])
+    depths = np.ceil(np.log(growths / _MOST_GROWTH) / -np.log(RATIO)).astype(int).clip(0, _DEEPEST)
+    return Layers(depths, scales) if depths.any() else None
+
+
+def length_scales(model: Model) -> ndarray | None:
+    """At each vertex, the thickness of the nearest layer plus the distance to it. None if no layer is thin."""
     mesh = model.mesh
     sides, thicknesses = _thicknesses(model)
-    if not (thicknesses < mesh.extent / _MOST_GROWTH).any() or thicknesses.min() >= (reach := _largest_cell(mesh) / 3):
+    if not (thicknesses < mesh.extent / _MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
         return None
     count, ends = len(mesh.points), mesh.edge_ends
     at_walls = np.full(count, np.inf)
@@ -45,12 +58,24 @@ def find_layers(model: Model) -> Layers | None:
     # One more vertex, joined to each layer by its thickness, makes this a single shortest-path search.
     links = np.concatenate([ends, np.column_stack([np.full(len(starts), count), starts])])
     graph = sp.csr_array((np.concatenate([lengths, at_walls[starts]]), tuple(links.T)), shape=(count + 1, count + 1))
-    scales = dijkstra(graph, directed=False, indices=count)[:count].clip(max=mesh.extent)
-    growths = np.ones(count)
-    for near, far in (ends.T, ends.T[::-1]):
-        np.maximum.at(growths, near, scales[far] / scales[near])
-    depths = np.ceil(np.log(growths / _MOST_GROWTH) / -np.log(RATIO)).astype(int).clip(0, _DEEPEST)
-    return Layers(depths, scales) if depths.any() else None
+    return dijkstra(graph, directed=False, indices=count)[:count].clip(max=mesh.extent)
+
+
+def refine_across_layers(model: Model, marked: ndarray) -> Lineage | None:
+    """Thinner cells in the layers, of the same size along them. None unless most marked cells are thick for a layer."""
+    scales, mesh = length_scales(model), model.mesh
+    if scales is None:
+        return None
+    growths = np.ptp(np.log(scales[mesh.cells[marked]]), axis=1)
+    if np.median(growths) < _LEAST_LOG_GROWTH:
+        return None
+    if layers := find_layers(model):
+        return grade_layers(mesh, layers)
+    split = as_simplices(mesh)
+    at_ends = np.log(scales[split.fine.edge_ends])
+    is_across = np.ptp(at_ends, axis=1) > np.median(growths) / 2
+    is_near = at_ends.min(axis=1) <= np.log(scales[mesh.cells[marked]].max())
+    return split.then(split_edges(split.fine, split.fine.edge_ends[is_across & is_near]))
 
 
 def grade_layers(mesh: Mesh, layers: Layers | None) -> Lineage:

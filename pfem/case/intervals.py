@@ -185,7 +185,7 @@ def _hypot(*sides: Interval) -> Interval:
 
 def _extreme(function: Callable[[Any, Any], Any], *choices: Interval) -> Interval:
     low, high = reduce(function, [one.low for one in choices]), reduce(function, [one.high for one in choices])
-    rivals = sum(1 * ((one.low < high) if function is np.minimum else (one.high > low)) for one in choices)
+    rivals = sum(1 * ((one.low <= high) if function is np.minimum else (one.high >= low)) for one in choices)
     return Interval(low, high, steep=rivals > 1)
 
 

@@ -13,14 +13,16 @@ from pfem.fem.data import Datum, whole_box
 from pfem.mesh.cut import Cut, cut_cells, find_roots, rounding_of
 from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.refine import halve_edges, refine_cells
+from pfem.mesh.refine import refine_cells, split_edges
 from pfem.mesh.simplices import as_simplices
+from pfem.mesh.topology import pair_keys
 
 # How far a surface may bend away from a plane across a cell, as a share of the cell. It gives a circle 8 to 16 sides.
 _MOST_BEND = {1: 0.1, 2: 0.1, 3: 0.17}
-_SNAP_SHARE = 0.25
+_SNAP_SHARE = 0.1
 _SMALLEST_SHARE = 1e-3  # of a surface's extent; at its cusps, no cell is small enough to find it flat
 _MOST_PASSES = 100
+_MOST_HALVINGS = {2: 6, 3: 2}
 SPARE_CELLS = 300_000  # a mesh may grow by this many cells, or double, to follow its data
 
 
@@ -119,8 +121,9 @@ class _Surface:
             is_bent[is_bent] = bends[is_bent] > _MOST_BEND[self.level.mesh.dim] * rises
         return self.level.cells[is_bent | (self.is_hidden & (sizes > 100 * self.slack))]
 
-    def chords(self) -> ndarray:
-        """The edges (n, 2) whose ends lie on the surface, and whose middles do not."""
+    @cached_property
+    def chords(self) -> tuple[ndarray, ndarray, ndarray]:
+        """The edges (n, 2) that pass through the surface and come back; where they lie deepest, and the level there."""
         level, mesh = self.level.only(self.is_crossed | self._is_touched), self.level.mesh
         assert level.shape is not None
         edges = np.array(level.shape.edges)
@@ -128,10 +131,15 @@ class _Surface:
             level.points(np.concatenate([level.shape.vertices, level.shape.vertices[edges].mean(axis=1)]))
         )
         slopes = np.ptp(values, axis=1, keepdims=True) / self._samples[2][self.is_crossed | self._is_touched, None]
-        middles = np.abs(values[:, -len(edges) :])
-        is_chord = (middles > 2 * np.abs(values[:, edges]).max(axis=2)) & (middles > self.slack * slopes)
+        # Along each edge the level is taken for a parabola, turned so that it has a summit.
+        bends = values[:, -len(edges) :] - values[:, edges].mean(axis=2)
+        start, end = np.moveaxis(values[:, edges] * np.sign(bends)[..., None], 2, 0)
+        with np.errstate(all="ignore"):
+            places = (0.5 + (end - start) / (8 * np.abs(bends))).clip(0, 1)
+        summits = start + (end - start) * places + 4 * np.abs(bends) * places * (1 - places)
+        is_chord = (summits > 2 * np.maximum(start, end)) & (summits > self.slack * slopes)
         vertices = mesh.cells[level.members] if level.role == "region" else mesh.side_vertices(level.members)
-        return vertices[:, edges][is_chord]
+        return vertices[:, edges][is_chord], places[is_chord], summits[is_chord]
 
     @property
     def _is_touched(self) -> ndarray:
@@ -142,10 +150,10 @@ def may_jump(datum: Datum) -> bool:
     return bool(datum.scope.calls(datum.expression)) and datum.scope.varies(datum.expression)
 
 
-def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], halvings: int = 0) -> Fit:
+def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
     """Cut the mesh wherever the data jump inside a cell. Curved surfaces first get cells small enough to follow them.
 
-    Each of the `halvings` then halves the facets of a curved cut and cuts again, which quarters what it misses.
+    The facets of a curved cut are then halved and cut again, until they lie `closer` times as near to the surface.
     """
     surfaces = _as_rounded([surface for datum in data for surface in _surfaces_of(datum)])
     lineage = Lineage.unchanged(mesh)
@@ -169,14 +177,22 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], halvings: int = 0) -> Fit:
             break
         advance(refine_cells(lineage.fine, marked, long_share=0.8))
     rough = frozenset(one.source for one in surfaces if one.is_curved or len(one.too_coarse))
-    step = cut(_SNAP_SHARE)
-    for halving in range(1, halvings + 1 if rough else 0):
-        surfaces = [surface for surface in surfaces if surface.is_curved]
-        advance(step)
-        ends = np.concatenate([np.empty((0, 2), dtype=int), *(surface.chords() for surface in surfaces)])
-        advance(halve_edges(lineage.fine, np.unique(np.sort(ends, axis=1), axis=0)))
-        step = cut(_SNAP_SHARE / 4**halving)
-    return Fit(lineage.then(step), rough)
+    step = cut(_SNAP_SHARE / closer**2)
+    if closer == 1 or not any(surface.is_curved for surface in surfaces):
+        return Fit(lineage.then(step), rough)
+    surfaces = [surface for surface in surfaces if surface.is_curved]
+    advance(step)
+    gaps = [surface.chords[2] for surface in surfaces]
+    limits = [gap @ gap / (gap.sum() or 1) / closer for gap in gaps]
+    for _ in range(_MOST_HALVINGS[mesh.dim]):
+        ends, places, depths = map(np.concatenate, zip(*(surface.chords for surface in surfaces), strict=True))
+        deep = np.flatnonzero(depths > np.repeat(limits, [len(surface.chords[0]) for surface in surfaces]))
+        deep = deep[np.unique(pair_keys(*ends[deep].T), return_index=True)[1]]
+        if not len(deep):
+            break
+        advance(split_edges(lineage.fine, ends[deep], places[deep]))
+        advance(cut(_SNAP_SHARE / closer**2))
+    return Fit(lineage, rough)
 
 
 def is_near_curve(datum: Datum) -> ndarray:

@@ -115,10 +115,10 @@ class Model:
         jumping = [datum.expression for datum in filter(may_jump, self._all_data())]
         return replace(self, curved=self.curved | {one for one in jumping if is_moving(self.case, self.scope, one)})
 
-    def follow_jumps(self, lineage: Lineage, halvings: int = 0) -> Lineage:
+    def follow_jumps(self, lineage: Lineage, closer: float = 1) -> Lineage:
         """A refinement of this mesh, cut again along the jumps that it follows only roughly."""
         data = self.on(lineage.fine).curved_data()
-        lineage = lineage.then(fit_to_jumps(lineage.fine, data, halvings).lineage)
+        lineage = lineage.then(fit_to_jumps(lineage.fine, data, closer).lineage)
         if lineage.fine is self.mesh:
             return lineage
         return lineage.with_fine(name_groups(self.case, lineage.fine, self.scope, {one.expression for one in data}))

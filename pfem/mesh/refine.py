@@ -39,11 +39,12 @@ def shortest_edge(mesh: Mesh) -> float:
     return 1e-11 * float(np.abs(mesh.bounds).max())
 
 
-def halve_edges(mesh: Mesh, ends: ndarray) -> Lineage:
-    """Halve these edges (n, 2) of simplices, and no others."""
+def split_edges(mesh: Mesh, ends: ndarray, fractions: ndarray | float = 0.5) -> Lineage:
+    """Split these edges (n, 2) of simplices, and no others, at a fraction of the way from their first ends."""
     cutter = EdgeCutter(mesh, np.any(np.isin(mesh.cells, ends), axis=1))
     lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
-    cutter.cut(ends[np.argsort(lengths, kind="stable")], np.full(len(ends), 0.5))
+    order = np.argsort(lengths, kind="stable")
+    cutter.cut(ends[order], np.broadcast_to(fractions, len(ends))[order])
     return cutter.finish()
 
 

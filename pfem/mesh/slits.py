@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from pfem.mesh.faces import component_labels
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.refine import halve_edges
+from pfem.mesh.refine import split_edges
 from pfem.mesh.topology import pair_keys
 
 _OPEN = "slit"
@@ -21,7 +21,7 @@ def open_slit(mesh: Mesh, sides: ndarray) -> Mesh:
     mesh = replace(mesh, marks={**mesh.marks, _OPEN: sides})
     cells, originals = _parted(mesh, sides)
     if mesh.kind.is_simplex and mesh.dim > 1 and len(ends := _still_joined(mesh, sides, cells)):
-        mesh = halve_edges(mesh, ends).fine
+        mesh = split_edges(mesh, ends).fine
         cells, originals = _parted(mesh, mesh.marks[_OPEN])
     marks = {name: marked for name, marked in mesh.marks.items() if name != _OPEN}
     return replace(mesh, points=mesh.points[originals], cells=cells, marks=marks)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pfem.accuracy.marking import refinements
+from pfem.accuracy.layers import refine_across_layers
+from pfem.accuracy.marking import bulk, refinements
 from pfem.case import Case
 from pfem.fem.limits import bytes_needed, fits_in_memory
 from pfem.fem.space import Space
@@ -24,6 +25,7 @@ _MOST_LEVELS = 100
 _AIM, _MOST_REDUCTION, _MOST_GROWTH = 0.7, 0.05, 3
 # A tolerance that no mesh can meet is followed up to this many unknowns, so that its answer is still a good one.
 _HOPELESS_UNKNOWNS = 15_000
+_LAYERED_UNKNOWNS = 200_000  # a trial that may be thrown away stays under this
 # Rounding error grows by this factor or more while refinement shrinks the mesh error by that one.
 _ROUNDING_GROWTH, _MESH_SHRINKAGE = 10, 1000
 
@@ -82,6 +84,7 @@ def refine_to_tolerance(run: Run) -> tuple[Run, list[Level], list[str]]:
     """The last run, the convergence table, and a sentence for each tolerance that was not met."""
     levels: list[Level] = []
     options: dict[str, Any] = {}
+    may_layer = True
     while True:
         field, quantities = run.field(), run.quantities()
         unmet = [goal for goal in goals_of(run.model.case, field, quantities) if not goal.is_met]
@@ -99,11 +102,31 @@ def refine_to_tolerance(run: Run) -> tuple[Run, list[Level], list[str]]:
         if isinstance(step, str):
             return run, levels, [goal.shortfall(step) for goal in unmet]
         lineage, space = step
+        # A layer costs far fewer cells if they shrink only across it. That is tried for as long as it pays.
+        if may_layer and (layered := _across_layers(run, unmet, options)):
+            run = layered
+            continue
+        may_layer = False
         run.progress(f"refining to {space.mesh.n_cells:,} cells, level {len(levels)}")
         start, model, progress = space.interpolation(run.space, lineage) @ run.best, run.model, run.progress
         del run, field
         system = System(replace(model, mesh=space.mesh), space)
         run = Run(system, start[system.free], progress, None, **options)
+
+
+def _across_layers(run: Run, unmet: list[Goal], options: dict[str, Any]) -> Run | None:
+    worst = max(unmet, key=lambda goal: goal.mesh / (goal.allowed or 1e-300))
+    lineage = refine_across_layers(run.model, bulk(indicators_for(run, worst), 0.7))
+    if lineage is None:
+        return None
+    lineage = run.model.follow_jumps(lineage)
+    model, space = run.model.on(lineage.fine), Space(lineage.fine, run.space.degree)
+    if count_unknowns(model, space) > model.case.accuracy.max_unknowns or space.size > _LAYERED_UNKNOWNS:
+        return None
+    system = System(model, space)
+    finer = Run(system, (space.interpolation(run.space, lineage) @ run.best)[system.free], run.progress, **options)
+    goals = {goal.name: goal for goal in goals_of(model.case, finer.field(), finer.quantities())}
+    return finer if worst.name in goals and goals[worst.name].mesh < worst.mesh / 2 else None
 
 
 def next_mesh(
