@@ -77,7 +77,7 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
         model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
         field=field,
         quantities=posterior_quantities(field, forward, result.quantities, rng),
-        flows=mean_flows(posterior),
+        flows=mean_flows(posterior, forward),
         notes=(*result.notes, *notes),
         details={**result.details, **details},
     )

@@ -64,10 +64,10 @@ class Fit:
         seen = np.column_stack([residuals, residuals @ closest]) / _IN_READINGS
         nodes = np.random.default_rng(0).permutation(forward.space.size)[:_WATCHED_NODES]
         field = np.array([own.values[nodes] for own in design])
-        flows = np.array([own.flows for own in design])
-        least = 1e-7 * np.abs(flows).max()
+        inflows = np.array([own.inflows for own in design])
+        least = 1e-7 * max(np.abs(inflows).max(initial=0), *(np.abs(own.flows).max() for own in design))
         watched = [_in_spreads(field, 1e-7 * np.abs(field).max())]
-        watched += [_in_spreads(flows[:, [index]], least) for index in range(len(forward.inflows))]
+        watched += [_in_spreads(inflows[:, [index]], least) for index in range(len(forward.inflows))]
         outputs = np.hstack([seen, *watched])
         outputs -= outputs.mean(axis=0)
         self.surrogate = Surrogate(np.array([own.coordinates for own in design]), outputs)

@@ -3,19 +3,17 @@
 from numpy import ndarray
 
 from pfem.fem.flux import cell_flux
-from pfem.study.measurements.forward import Forward, Solve, flow_vector
+from pfem.study.measurements.forward import Forward, Solve
 from pfem.study.measurements.posterior import Posterior
 from pfem.study.result import Flows
 from pfem.study.run import flows_of
 
 
-def mean_flows(posterior: Posterior) -> Flows:
+def mean_flows(posterior: Posterior, forward: Forward) -> Flows:
     run, response = posterior.inference.mode.run, posterior.inference.flow_response
     flows = flows_of(run.system, run.mean + posterior.solver_correction)
-    means = flow_vector(flows)
-    means += response[-len(means) :] @ posterior.latent_mean[: response.shape[1]]
-    *inflows, surface, source, reaction = means.tolist()
-    return Flows(dict(zip(flows.boundaries, inflows, strict=True)), surface, source, reaction, flows.infinite)
+    means = forward.flow_layout.pack(flows) + response @ posterior.latent_mean[: response.shape[1]]
+    return forward.flow_layout.unpack(means, flows)
 
 
 def mean_flux(posterior: Posterior, forward: Forward) -> ndarray:

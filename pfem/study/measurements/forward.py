@@ -12,8 +12,9 @@ from pfem.errors import InputError
 from pfem.fem.functionals import functional_for
 from pfem.fem.model import Model
 from pfem.study.family import Family
+from pfem.study.flow_layout import FlowLayout
 from pfem.study.measurements.sensors import Sensors
-from pfem.study.result import Flows, Progress
+from pfem.study.result import Progress
 from pfem.study.run import Run, flows_of
 
 
@@ -73,11 +74,8 @@ class Solve:
     coordinates: ndarray
     values: ndarray  # at the nodes
     readings: ndarray
-    flows: ndarray  # the `inflow` quantities, then what `flow_vector` holds
-
-
-def flow_vector(flows: Flows) -> ndarray:
-    return np.array([*flows.boundaries.values(), flows.surface, flows.source, flows.reaction])
+    inflows: ndarray  # the `inflow` quantities
+    flows: ndarray  # by `FlowLayout`
 
 
 class Forward:
@@ -87,6 +85,7 @@ class Forward:
         self.model, self.space, self.progress, self.count = run.model, run.space, progress, 0
         self.parameters, self.sensors = Parameters(run.model.case), Sensors.of(run.model, run.space)
         self.inflows = [name for name in run.names if run.model.case.quantities[name].kind == "inflow"]
+        self.flow_layout = FlowLayout.of(run.model.mesh)
         self._rows, self._family = run.space.evaluation(self.sensors.sites), Family(run.space)
 
     def model_at(self, values: ndarray) -> Model:
@@ -100,9 +99,9 @@ class Forward:
         self.progress(f"fitting the parameters to the readings: run {self.count}")
         model = self.model_at_scores(scores)
         run = self._family.run(replace(model, case=replace(model.case, solver=SolverSpec())))
-        inflows = [functional_for(run.system, name, run.best)(run.best) for name in self.inflows]
-        flows = np.concatenate([inflows, flow_vector(flows_of(run.system, run.best))])
-        return Solve(scores, self.parameters.coordinates(scores), run.best, self._rows @ run.best, flows)
+        inflows = np.array([functional_for(run.system, name, run.best)(run.best) for name in self.inflows])
+        flows = self.flow_layout.pack(flows_of(run.system, run.best))
+        return Solve(scores, self.parameters.coordinates(scores), run.best, self._rows @ run.best, inflows, flows)
 
     def attempt(self, scores: ndarray) -> Solve | None:
         """None where the model has no meaning, as with a conductivity below zero far out in a normal's tail."""

@@ -9,11 +9,11 @@ from pfem.errors import InputError
 from pfem.study.measurements.discrepancy import WallDepth
 from pfem.study.measurements.evidence import Evidence
 from pfem.study.measurements.explore import DRAWS, SEARCHING_DRAWS, Fit, Target, explore, first_design_size
-from pfem.study.measurements.forward import Forward, Solve, flow_vector
+from pfem.study.measurements.forward import Forward, Solve
 from pfem.study.measurements.likelihood import Likelihood, Shapes
 from pfem.study.measurements.mixture import Mixture
 from pfem.study.measurements.mode import Mode, find_mode, linearise
-from pfem.study.run import Run, flows_of
+from pfem.study.run import Run
 
 _BETTER = 3.0  # in the log posterior: a solve that beats the mode by this much lies in another one
 _MOST_MODES = 3
@@ -28,7 +28,8 @@ class Inference:
     likelihood: Likelihood  # exact, where the mode's may be by groups
     coordinates: ndarray  # (draws, parameters)
     response: ndarray  # (nodes, columns): the surrogate's terms, then the shapes of its error
-    flow_response: ndarray
+    inflow_response: ndarray  # (`inflow` quantities, columns)
+    flow_response: ndarray  # (entries of the `FlowLayout`, columns)
     given_parameters: ndarray  # (draws, latent): the latent's mean for each draw of the parameters
     spread: ndarray  # (latent, errors): a root of its covariance about that mean
     owners: list[str]  # the part that each error belongs to
@@ -46,12 +47,13 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
         assert mode.solve is not None
         features, weights = fit.surrogate.features(coordinates), fit.weights
         response = np.array([own.values - mode.solve.values for own in fit.design]).T @ weights
+        inflow_response = np.array([own.inflows - mode.solve.inflows for own in fit.design]).T @ weights
         flow_response = np.array([own.flows - mode.solve.flows for own in fit.design]).T @ weights
     else:
         mode = linearise(run, evidence, np.empty((len(sensors), 0)))
         likelihood, coordinates, features = _exact(mode), np.empty((DRAWS, 0)), np.empty((DRAWS, 0))
         response = np.empty((run.space.size, 0))
-        flow_response = np.empty((len(forward.inflows) + len(flow_vector(flows_of(run.system, run.mean))), 0))
+        inflow_response, flow_response = np.empty((len(forward.inflows), 0)), np.empty((len(forward.flow_layout), 0))
     probe, terms = likelihood.probe, features.shape[1]
     columns = likelihood.whiten(np.hstack([probe.rows @ response, probe.shared]))
     errors = Shapes(columns[:, terms:])
@@ -59,7 +61,9 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
     spread = np.pad(errors.spread(), ((terms, 0), (0, 0)))
     owners = ["propagation"] * (response.shape[1] - terms) + probe.owners
     latent = np.hstack([features, means])
-    return Inference(mode, likelihood, coordinates, response, flow_response, latent, spread, owners, fit)
+    return Inference(
+        mode, likelihood, coordinates, response, inflow_response, flow_response, latent, spread, owners, fit
+    )
 
 
 def _exact(mode: Mode) -> Likelihood:

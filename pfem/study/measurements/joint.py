@@ -39,7 +39,7 @@ class Joint:
         numbers = np.array([run.names.index(name) for name in sums], dtype=int)
         rows = run.functionals[0][numbers]
         response, shared = rows @ inference.response, self._shared_errors(rows)
-        for name, own in zip(inflows, inference.flow_response, strict=False):
+        for name, own in zip(inflows, inference.inflow_response, strict=True):
             response[sums.index(name)] = own
         columns = np.vstack([np.hstack([response, shared]), posterior.columns(probe)])
         cross, among, self.local_variances = self._local_errors(rows, probe)

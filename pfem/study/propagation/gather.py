@@ -1,5 +1,6 @@
 """From the record of the runs to the field, the quantities and the flows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,11 +64,9 @@ def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Qu
     return Quantity(float(statistics.mean[index]), parts, percentiles=(float(low), float(high)), details=details)
 
 
-def flows_of_mean(frozen: Frozen, record: Record, estimator: Estimator, nominal: Flows) -> Flows:
-    *inflows, surface, source, reaction = estimator.mean_weights @ np.array(record.digests)[:, record.flows]
-    through = dict(zip(frozen.run.model.mesh.boundaries, map(float, inflows), strict=True))
-    boundaries = {name: through[name] for name in nominal.boundaries}
-    return Flows(boundaries, surface, source, reaction, {**record.infinite_flows, **nominal.infinite})
+def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows:
+    means = estimator.mean_weights @ np.array(record.digests)[:, record.flows]
+    return replace(record.flow_layout.unpack(means, nominal), infinite={**record.infinite_flows, **nominal.infinite})
 
 
 def field_of(frozen: Frozen, record: Record, estimator: Estimator) -> tuple[UncertainField, dict[str, Any]]:

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.field import Quantity
+from pfem.study.flow_layout import FlowLayout
 from pfem.study.propagation.inputs import Draw
 from pfem.study.propagation.runner import Batches
 
@@ -61,7 +62,8 @@ class Record:
         entries = rng.choice([-1.0, 1.0], space.size) * np.sqrt(self.volumes / self.volumes.sum())
         self._sketch = sp.csr_array((entries, (rng.permutation(space.size) % _SKETCH, np.arange(space.size))))
         self.quantities = slice(0, len(expected))
-        self.flows = slice(len(expected), len(expected) + len(batches.model.mesh.boundaries) + 3)
+        self.flow_layout = FlowLayout.of(batches.model.mesh)
+        self.flows = slice(len(expected), len(expected) + len(self.flow_layout))
         self.sketch = slice(self.flows.stop, None)
 
     def __enter__(self) -> Self:

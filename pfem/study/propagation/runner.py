@@ -18,6 +18,7 @@ from pfem.field import FactorPart, Part, Quantity
 from pfem.field.quantity import with_formulas
 from pfem.mesh.locate import Sites
 from pfem.study.family import Family
+from pfem.study.flow_layout import FlowLayout
 from pfem.study.propagation.inputs import REACH, Draw, Inputs
 from pfem.study.result import Progress
 from pfem.study.run import Run, flows_of
@@ -30,7 +31,7 @@ _SITES_AT_ONCE = 50_000
 @dataclass(frozen=True, eq=False)
 class Solved:
     quantities: ndarray  # in the case's order
-    flows: ndarray  # through each boundary of the mesh and the whole surface, then the source and the reaction
+    flows: ndarray  # by `FlowLayout`
     values: ndarray
     flux: ndarray  # empty where the conductivity is certain, so that the mean's flux is the mean flux
     has_stagnated: bool
@@ -105,11 +106,10 @@ class Runner:
         model = run.model
         known = with_formulas(model.case, model.scope, dict(zip(run.names, run.means, strict=True)))
         flows = flows_of(run.system, run.mean)
-        inflows = [flows.boundaries.get(name, 0) for name in self.model.mesh.boundaries]
         has_own_flux = self._has_uncertain_conductivity or run.space is not self.space
         return Solved(
             np.array([known[name] for name in model.case.quantities], dtype=float),
-            np.array([*inflows, flows.surface, flows.source, flows.reaction]),
+            FlowLayout.of(self.model.mesh).pack(flows),
             run.mean,
             (cell_flux(model, run.space, run.mean).ravel() if has_own_flux else np.empty(0)).astype(np.float32),
             run.belief.status == "stagnated",

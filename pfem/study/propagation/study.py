@@ -39,7 +39,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
             workers.close()
             quantities = quantities_of(frozen, record, estimator)
             field, of_field = field_of(frozen, record, estimator)
-            flows = flows_of_mean(frozen, record, estimator, nominal.flows)
+            flows = flows_of_mean(record, estimator, nominal.flows)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(frozen.obstacle) for goal in goals if not goal.is_met]
     unmet += _unsettled(frozen, field, quantities)
