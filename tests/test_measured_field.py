@@ -22,7 +22,7 @@ def test_a_linear_model_gives_gaussian_process_regression(tmp_path):
     readings = noisy(2 + 0.2 * np.sin(7 * points[:, 0]), noise)
     case = rod({"a": normal(1, 2)}, 1, 0) | {"boundaries": {"rest": {"h": 1, "ambient": "a"}}}
     quantities = {"at": {"point": [0.5]}, "mean": {"average": "all"}, "gap": {"formula": "at - mean"}}
-    quantities |= {"top": {"max": "all"}, "flow": {"inflow": "xmin"}}
+    quantities |= {"top": {"max": "all"}}
     solution = measured(tmp_path, case, points, readings, noise, FIXED, quantities=quantities)
 
     def kernel(a, b):
@@ -45,7 +45,6 @@ def test_a_linear_model_gives_gaussian_process_regression(tmp_path):
         assert found[name].std == pytest.approx(std, rel=0.02)
     tops = np.random.default_rng(0).multivariate_normal(mean, covariance, 4000, method="eigh").max(axis=1)
     assert (found["top"].mean, found["top"].std) == pytest.approx((tops.mean(), tops.std()), abs=0.08 * tops.std())
-    assert abs(found["flow"].mean) + found["flow"].std < 1e-8, "the discrepancy does not enter flows"
     z = inverse @ (readings - 1) / np.sqrt(inverse.diagonal())
     np.testing.assert_allclose([own["z"] for own in solution.summary["sensors"]], z, atol=1e-4)
 

@@ -9,9 +9,10 @@ from pfem.fem.model import Model
 from pfem.fem.space import Space
 from pfem.field import Field
 from pfem.study.measurements.findings import findings
-from pfem.study.measurements.flows import mean_flows, mean_flux
+from pfem.study.measurements.flows import mean_flows, mean_flux, with_missed
 from pfem.study.measurements.forward import Forward
 from pfem.study.measurements.inference import infer
+from pfem.study.measurements.missed_flows import infer_missed_flows
 from pfem.study.measurements.posterior import Posterior, PosteriorField
 from pfem.study.measurements.quantities import posterior_quantities
 from pfem.study.measurements.sensors import Sensors
@@ -71,13 +72,15 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
     missed = posterior.errors.doubt or posterior.errors.discrepancy
     before = Field(run.space, result.field.values, result.field.parts | ({"discrepancy": missed} if missed else {}))
     field = PosteriorField(before, posterior, mean_flux(posterior, forward))
+    flows = mean_flows(posterior, forward)
+    in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
     details, notes = findings(field, forward)
     return replace(
         result,
         model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
         field=field,
-        quantities=posterior_quantities(field, forward, result.quantities, rng),
-        flows=mean_flows(posterior, forward),
+        quantities=posterior_quantities(field, forward, in_flows, result.quantities, rng),
+        flows=with_missed(flows, in_flows),
         notes=(*result.notes, *notes),
         details={**result.details, **details},
     )

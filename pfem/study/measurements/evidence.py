@@ -31,6 +31,14 @@ class Linearised:
     field_range: float  # 0 for a constant field
 
 
+def size_prior(problem: Linearised, noise: ndarray, used: ndarray) -> tuple[float, float]:
+    """(least, scale): the size s of what the model misses is over `least`, with the density exp(-s / scale) / s."""
+    noise = noise[used]
+    size = max(problem.field_range, (np.abs(problem.residual[used]) - 3 * noise).max()) or noise.min()
+    scale = _LIKELY_SHARE * size
+    return min((noise**-2.0).sum() ** -0.5 / 3, scale / 10), scale
+
+
 class Evidence:
     def __init__(self, sensors: Sensors, spec: Discrepancy | None, depth: WallDepth | None) -> None:
         self.sensors, self.spec, self.depth = sensors, spec, depth
@@ -57,10 +65,7 @@ class Evidence:
             return None
         length, std = spec.length, spec.std
         if length is None or std is None:
-            noise = self.sensors.table.noise[used]
-            size = max(problem.field_range, (np.abs(problem.residual[used]) - 3 * noise).max()) or noise.min()
-            scale = _LIKELY_SHARE * size
-            least = min((noise**-2.0).sum() ** -0.5 / 3, scale / 10)
+            least, scale = size_prior(problem, self.sensors.table.noise, used)
             count = int(np.log(30 * scale / least) / np.log(_STD_RATIO)) + 2
             stds = np.array([std]) if std else np.geomspace(least, 30 * scale, count)
             table = self._log_evidence(problem, used, stds)

@@ -1,10 +1,14 @@
-"""The posterior means of the flows and the flux. The discrepancy does not enter them."""
+"""The posterior means of the flows and the flux."""
+
+from dataclasses import replace
 
 from numpy import ndarray
 
 from pfem.fem.flux import cell_flux
 from pfem.study.measurements.forward import Forward, Solve
+from pfem.study.measurements.missed_flows import MissedFlows
 from pfem.study.measurements.posterior import Posterior
+from pfem.study.measurements.sensitivities import WHOLE_SURFACE
 from pfem.study.result import Flows
 from pfem.study.run import flows_of
 
@@ -14,6 +18,16 @@ def mean_flows(posterior: Posterior, forward: Forward) -> Flows:
     flows = flows_of(run.system, run.mean + posterior.solver_correction)
     means = forward.flow_layout.pack(flows) + response @ posterior.latent_mean[: response.shape[1]]
     return forward.flow_layout.unpack(means, flows)
+
+
+def with_missed(flows: Flows, missed: MissedFlows | None) -> Flows:
+    """The source takes up whatever more leaves through the surface, so that the flows still balance."""
+    if missed is None:
+        return flows
+    gains = dict(zip(missed.boundaries, missed.means.tolist(), strict=True))
+    boundaries = {name: flow + gains[name] for name, flow in flows.boundaries.items()}
+    surface = gains[WHOLE_SURFACE]
+    return replace(flows, boundaries=boundaries, surface=flows.surface + surface, source=flows.source - surface)
 
 
 def mean_flux(posterior: Posterior, forward: Forward) -> ndarray:

@@ -7,6 +7,7 @@ from numpy import ndarray
 from pfem.field import WeightPart
 from pfem.study.measurements.errors import Probe
 from pfem.study.measurements.functionals import integral_rule, joined, sites_of, thinned
+from pfem.study.measurements.missed_flows import MissedFlows
 from pfem.study.measurements.posterior import PosteriorField
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
@@ -20,7 +21,9 @@ class Joint:
     that no reading can show. `places` gives each quantity's functionals.
     """
 
-    def __init__(self, field: PosteriorField, inflows: list[str], rng: np.random.Generator) -> None:
+    def __init__(
+        self, field: PosteriorField, inflows: list[str], missed: MissedFlows | None, rng: np.random.Generator
+    ) -> None:
         self._posterior = posterior = field.posterior
         inference, run = posterior.inference, posterior.inference.mode.run
         kinds = {name: run.model.case.quantities[name].kind for name in run.names}
@@ -49,6 +52,14 @@ class Joint:
         self.means += columns @ posterior.latent_mean + cross @ posterior.weights
         left = self.local.diagonal().clip(min=0) / among.diagonal().clip(min=1e-300)
         self.unseen = self._unseen(np.vstack([shared, probe.shared]), left)
+        if missed is not None:
+            places = np.array([sums.index(name) for name in inflows], dtype=int)
+            groups = [str(run.model.case.quantities[name].group) for name in inflows]
+            entries = np.array([missed.boundaries.index(group) for group in groups], dtype=int)
+            self.means[places] += missed.means[entries]
+            self.slopes[places] += missed.slopes[entries]
+            self.local[np.ix_(places, places)] += missed.covariance[np.ix_(entries, entries)]
+            self.local_variances["discrepancy"][places] += missed.covariance.diagonal()[entries].clip(min=0)
 
     def _shared_errors(self, rows: sp.csr_array) -> ndarray:
         run = self._posterior.inference.mode.run

@@ -9,18 +9,23 @@ from pfem.field import Quantity
 from pfem.field.quantity import inputs_of, square_root, with_formulas
 from pfem.study.measurements.forward import Forward
 from pfem.study.measurements.joint import Joint
+from pfem.study.measurements.missed_flows import MissedFlows
 from pfem.study.measurements.particles import central_interval
 from pfem.study.measurements.posterior import PosteriorField
 
 
 def posterior_quantities(
-    field: PosteriorField, forward: Forward, before: Mapping[str, Quantity], rng: np.random.Generator
+    field: PosteriorField,
+    forward: Forward,
+    missed: MissedFlows | None,
+    before: Mapping[str, Quantity],
+    rng: np.random.Generator,
 ) -> dict[str, Quantity]:
     """The parts of each are the posterior's. `before` are the quantities without the readings."""
     if not before:
         return {}
     inference, run = field.posterior.inference, field.posterior.inference.mode.run
-    case, joint = run.model.case, Joint(field, forward.inflows, rng)
+    case, joint = run.model.case, Joint(field, forward.inflows, missed, rng)
     values = forward.parameters.values(inference.coordinates)
     scope = run.model.scope.with_values(dict(zip(forward.parameters.names, values.T, strict=True)))
     moves = inference.given_parameters - field.posterior.latent_mean
@@ -61,8 +66,6 @@ def posterior_quantities(
         squares = {part: _finite_mean(own[name] ** 2) for part, own in spreads.items()}
         scale = draws.var() / max(sum(squares.values()), 1e-300)
         parts = {part: (scale * square) ** 0.5 for part, square in squares.items()}
-        if not parts.get("discrepancy"):
-            parts.pop("discrepancy", None)  # it does not enter flows
         parts["solver"] = float(np.hypot(parts["solver"], np.finfo(float).eps * draws.mean()))
         details = {**prior.details, "prior_mean": prior.mean, "prior_std": prior.std}
         low, high = central_interval(draws, draws.mean(), draws.std()).tolist()
