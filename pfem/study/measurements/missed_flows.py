@@ -31,7 +31,7 @@ _SIZE_RATIO = 1.8  # between the sizes that are tried; the evidence is never sha
 _VISIBLE = 0.1  # of the field's range: a datum that moves the readings less, per relative change, is doubted less
 _UNRESOLVED = 1e-3  # of a response's size: the sensitivities are not exact, and must not be fitted as if they were
 _SHIFT_ERROR = 0.02  # of a flow's correction, for the mesh error of the sensitivities
-_ABSENT = 0.8  # the prior chance that a cause is too small to see, so that one cause is likelier than two at once
+_ABSENT = 0.5  # the prior chance that a cause is too small to see; more would hide one cause behind the other
 _NEGLIGIBLE_WEIGHT = 1e-6  # a hypothesis this much less likely than the best one moves no bar
 
 
@@ -86,16 +86,53 @@ def infer_missed_flows(posterior: Posterior, forward: Forward, boundaries: Itera
     columns = averages @ posterior.columns(posterior.sensors)
     residual = averages @ problem.residual - columns @ posterior.latent_mean
     chosen = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT * weights.max())
-    gain, squares = np.zeros((len(boundaries), count)), np.zeros((len(boundaries), len(boundaries)))
-    for index, weight in zip(chosen, weights[chosen] / weights[chosen].sum(), strict=True):
-        prior = covariance(*hypotheses[index])
-        cross = whiten @ prior[:count, count:]
-        regression = cho_solve((_root(whiten, prior[:count, :count]), True), cross).T
-        shift = regression @ (whiten @ residual)
-        gain += weight * regression @ whiten
-        squares += weight * (prior[count:, count:] - regression @ cross + np.outer(shift, shift))
+
+    def averaged(misfit: ndarray, slopes: ndarray) -> tuple[ndarray, ndarray]:
+        """The flows' gain on the misfit, and their covariance, with further standard normal causes of these slopes."""
+        gain, squares = np.zeros((len(boundaries), count)), np.zeros((len(boundaries), len(boundaries)))
+        for index, weight in zip(chosen, weights[chosen] / weights[chosen].sum(), strict=True):
+            prior = covariance(*hypotheses[index])
+            root = _root(whiten, prior[:count, :count], slopes[:count])
+            prior += slopes @ slopes.T
+            cross = whiten @ prior[:count, count:]
+            regression = cho_solve((root, True), cross).T
+            shift = regression @ (whiten @ misfit)
+            gain += weight * regression @ whiten
+            squares += weight * (prior[count:, count:] - regression @ cross + np.outer(shift, shift))
+        return gain, squares - np.outer(gain @ misfit, gain @ misfit)
+
+    gain, flow_covariance = averaged(residual, np.empty((count + len(boundaries), 0)))
     means = gain @ residual
-    return MissedFlows(boundaries, means, -gain @ columns, squares - (1 - _SHIFT_ERROR**2) * np.outer(means, means))
+    if len(forward.parameters) and forward.inflows:
+        # The parameters were fitted beside the field's discrepancy. Beside these causes they may come out otherwise,
+        # so the bars are widened to hold that answer too.
+        scores, slopes = _parameter_slopes(posterior, forward, columns, boundaries)
+        misfit = residual + slopes[:count] @ scores.mean(axis=0)
+        refitted_gain, refitted = averaged(misfit, slopes)
+        gap = refitted_gain @ misfit - slopes[count:] @ scores.mean(axis=0) - means
+        moves = (scores - scores.mean(axis=0)) @ (slopes[count:] - gain @ slopes[:count]).T
+        lacking = refitted + np.outer(gap, gap) - flow_covariance - moves.T @ moves / len(moves)
+        asked = slice(len(set(groups)))
+        values, vectors = np.linalg.eigh(lacking[asked, asked])
+        flow_covariance[asked, asked] += vectors * values.clip(min=0) @ vectors.T
+    return MissedFlows(boundaries, means, -gain @ columns, flow_covariance + _SHIFT_ERROR**2 * np.outer(means, means))
+
+
+def _parameter_slopes(
+    posterior: Posterior, forward: Forward, columns: ndarray, boundaries: list[str]
+) -> tuple[ndarray, ndarray]:
+    """Draws of the parameters' normal scores, and the slopes in them of the readings and of the `inflow` quantities."""
+    inference = posterior.inference
+    assert inference.fit is not None
+    scores, features = (
+        forward.parameters.scores(inference.coordinates),
+        inference.fit.surrogate.features(inference.coordinates),
+    )
+    per_score = np.linalg.lstsq(scores - scores.mean(axis=0), features - features.mean(axis=0))[0].T
+    flows = np.zeros((len(boundaries), len(per_score)))
+    for name, response in zip(forward.inflows, inference.inflow_response, strict=True):
+        flows[boundaries.index(str(forward.model.case.quantities[name].group))] = response[: len(per_score)]
+    return scores, np.vstack([columns[:, : len(per_score)], flows]) @ per_score
 
 
 def _group_averages(points: ndarray, noise: ndarray, used: ndarray) -> sp.csr_array:
@@ -130,7 +167,8 @@ def _unit_covariances(
     return sources, factor @ factor.T
 
 
-def _root(whiten: ndarray, covariance: ndarray) -> ndarray:
+def _root(whiten: ndarray, missed: ndarray, slopes: ndarray | None = None) -> ndarray:
     """The Cholesky factor of the whitened readings' covariance, given that of what the model misses in them."""
-    white = whiten @ (covariance + np.diag(_UNRESOLVED**2 * covariance.diagonal())) @ whiten.T
+    covariance = missed + np.diag(_UNRESOLVED**2 * missed.diagonal()) + (0 if slopes is None else slopes @ slopes.T)
+    white = whiten @ covariance @ whiten.T
     return np.linalg.cholesky(white + np.eye(len(white)) * (1 + 1e-14 * white.trace()))
