@@ -1,9 +1,9 @@
 """A fitted expansion, and the statistics that its coefficients give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -117,14 +117,23 @@ class Expansion:
             for variable, has in zip(self.variables, present.T, strict=True)
         }
 
-    def __call__(self, /, **inputs: Any) -> np.ndarray:
+    def __call__(self, /, **inputs: ArrayLike) -> np.ndarray:
         """The expansion at these inputs. Arrays broadcast, and their shape comes before that of the output."""
+        points = self._points(inputs)
+        return self._at(points.reshape(-1, len(self.variables))).reshape(points.shape[:-1] + self.error.shape)
+
+    def error_growth(self, /, **inputs: ArrayLike) -> np.ndarray:
+        """How many times `error` the expansion may be off by at these inputs: the root mean square of its terms."""
+        points = self._points(inputs)
+        batches = np.array_split(points.reshape(-1, len(self.variables)), points[..., 0].size // _POINTS_AT_ONCE + 1)
+        squares = [(design_matrix(self.variables, self.terms, batch) ** 2).mean(axis=1) for batch in batches]
+        return np.sqrt(np.concatenate(squares)).reshape(points.shape[:-1])
+
+    def _points(self, inputs: Mapping[str, ArrayLike]) -> np.ndarray:
         names = [variable.name for variable in self.variables]
         if set(inputs) != set(names):
             raise InputError(f"Give exactly the inputs {', '.join(names)}, not {', '.join(inputs) or 'none'}.")
-        columns = np.broadcast_arrays(*(np.asarray(inputs[name], dtype=float) for name in names))
-        values = self._at(np.column_stack([column.ravel() for column in columns]))
-        return values.reshape(columns[0].shape + self.error.shape)
+        return np.stack(np.broadcast_arrays(*(np.asarray(inputs[name], dtype=float) for name in names)), axis=-1)
 
     def sample(self, size: int, rng: np.random.Generator | int | None = None) -> np.ndarray:
         """The expansion at `size` random draws of the inputs, along the first axis."""

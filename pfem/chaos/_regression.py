@@ -71,8 +71,22 @@ class _Regression:
         influence = fit.U @ fit.to_coefficients[0]
         error, mean_error = np.sqrt(fit.amplification @ squares), np.sqrt(influence**2 @ squares)
         variance = np.maximum((values**2).sum(axis=0), np.finfo(float).tiny)
-        scatter = np.sqrt(np.einsum("nj,nj->j", values**2 / variance, squares))
+        scatter = _std_error(fit, coefficients, squares)
         return coefficients, np.array([error, mean_error, np.hypot(scatter, error**2 / (2 * np.sqrt(variance)))])
+
+
+def _std_error(fit: _Fit, coefficients: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The jackknife error of the standard deviation, from the squared leave-one-out errors (runs, outputs).
+
+    The runs' influences on it have a norm of 1 where they cover the variance. A larger norm says that much of it lies
+    in a tail beyond them. The fit is then an extrapolation, whose errors add up and do not average out.
+    """
+    directions = coefficients[1:] / np.maximum(np.linalg.norm(coefficients[1:], axis=0), np.finfo(float).tiny)
+    influences = fit.U @ (fit.to_coefficients[1:].T @ directions)
+    shifts = np.abs(influences) * np.sqrt(squares)
+    independent, aligned = np.linalg.norm(shifts, axis=0), shifts.sum(axis=0)
+    extrapolated = (1 - 1 / np.maximum(np.linalg.norm(influences, axis=0), 1)) ** 2
+    return independent + extrapolated * (aligned - independent)
 
 
 def regress(variables: Sequence[Variable], runs: Runs, order: int | None, seed: int) -> Expansion:

@@ -1,15 +1,17 @@
 """Numbers derived from the field, each with its error bar."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.case import Case, Scope, dependency_order
+from pfem.field.probability import is_condition, wilson_interval
 
 Z95 = 1.96
+_CONDITION_DRAWS = 4096  # of the errors, which finds a threshold up to 3.5 standard deviations away
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,13 @@ class Quantity:
     cause: str | None = None
     percentiles: tuple[float, float] | None = None  # the central 95%, where the belief is not Gaussian
     details: Mapping[str, Any] = field(default_factory=dict)  # further entries for the summary
+
+    @classmethod
+    def of_probability(cls, mean: float, parts: Mapping[str, float], details: Mapping[str, Any]) -> "Quantity":
+        """`parts` are the errors of the probability itself, and not the spread of an outcome that is 1 or 0."""
+        mean = min(max(mean, 0.0), 1.0)
+        ends = wilson_interval(mean, Z95 * float(np.linalg.norm(list(parts.values()))))
+        return cls(mean, parts, percentiles=ends, details={**details, "probability": True})
 
     @property
     def status(self) -> str:
@@ -53,17 +62,24 @@ class QuantityBelief:
         """Every quantity of the case. Formulas keep the correlations of what they use."""
         centre = self.evaluate(case, scope, self.means)
         stds: dict[str, dict[str, float]] = {name: {} for name in centre}
+        conditions = [name for name in case.quantities if is_condition(case, name)]
         for part, covariance in self.covariances.items():
             # One standard deviation each way along each independent direction: exact for a linear formula,
             # and not blind at a kink or a minimum, where a derivative would be.
             root = square_root(covariance)
             moved = self.evaluate(case, scope, self.means[:, None] + np.hstack([root, -root]))
             for name, values in moved.items():
-                shifts = np.broadcast_to(values - centre[name], 2 * len(root))
-                # Where one step leaves the formula's domain, the opposite one stands for it.
-                shifts = np.where(np.isfinite(shifts), shifts, np.roll(shifts, len(root)))
-                rounding = np.finfo(float).eps * centre[name] if part == "solver" else 0
-                stds[name][part] = float(np.hypot(np.linalg.norm(shifts) / 2**0.5, rounding))
+                with np.errstate(invalid="ignore", over="ignore"):  # a formula may divide by zero
+                    shifts = np.broadcast_to(values - centre[name], 2 * len(root))
+                    # Where one step leaves the formula's domain, the opposite one stands for it.
+                    shifts = np.where(np.isfinite(shifts), shifts, np.roll(shifts, len(root)))
+                    rounding = np.finfo(float).eps * centre[name] if part == "solver" else 0
+                    stds[name][part] = float(np.hypot(np.linalg.norm(shifts) / 2**0.5, rounding))
+            if conditions:
+                errors = root @ np.random.default_rng(0).standard_normal((len(root), _CONDITION_DRAWS))
+                drawn = self.evaluate(case, scope, self.means[:, None] + errors)
+                for name in conditions:
+                    stds[name][part] = float(np.mean(drawn[name] != centre[name]) ** 0.5)
             for name, variance in zip(self.names, covariance.diagonal(), strict=True):
                 stds[name][part] = float(np.sqrt(max(variance, 0)))
         found = {}
@@ -72,6 +88,8 @@ class QuantityBelief:
             if cause is None and not np.isfinite([float(centre[name]), *stds[name].values()]).all():
                 cause = "its formula has no finite value for these results"
             found[name] = Quantity(None, cause=cause) if cause else Quantity(float(centre[name]), stds[name])
+            if name in conditions and (ends := found[name].interval):
+                found[name] = replace(found[name], percentiles=(max(ends[0], 0.0), min(ends[1], 1.0)))
         return found
 
 

@@ -15,6 +15,7 @@ def method_sentence(summary: Summary) -> str:
     how = (
         f"{own['method']} of order {own['order']}" if "order" in own else f"sampling in {own['replicates']} replicates"
     )
+    how += f" over {own['strata']} branches" if "strata" in own and "order" not in own else ""
     ending = "settled to 0.1% of the spread" if own["settled"] else "see std_propagation for its error"
     return f"{how}, {own['runs']:,} runs ({ending}), and {own['check_runs']:,} more for the numerical error"
 
@@ -23,6 +24,7 @@ def leading_input(entry: dict[str, Any]) -> str | None:
     """The one with the largest total Sobol index, of a quantity or the field. None if it does not vary."""
     totals = {name: own["total"] for name, own in entry.get("sobol", {}).items() if own["total"]}
     is_noise = "std_inputs" in entry and entry["std_inputs"] <= min(3 * entry["std_solver"], 1e-8 * abs(entry["mean"]))
+    is_noise &= not entry.get("probability")
     return max(totals, key=totals.__getitem__) if totals and not is_noise else None
 
 

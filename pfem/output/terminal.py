@@ -92,7 +92,8 @@ def quantity_rows(summary: Summary) -> list[list[str]]:
     parts = list(dict.fromkeys(part for entry in entries.values() for part in parts_of(entry)))
     rows = [["quantity", "value ± 95%", *(f"from {part}" for part in parts)]]
     for name, entry in entries.items():
-        stds = parts_of(entry)
+        # The spread that a probability sums up is no part of its error.
+        stds = {part: std for part, std in parts_of(entry).items() if std or not entry.get("probability")}
         shares = [bar(Z95 * stds[part]) if stds.get(part) is not None else "" for part in parts]
         rows.append([name, f"{quantity_text(entry)} {entry.get('unit', '') * bool(stds)}".strip(), *shares])
     return rows
@@ -101,18 +102,28 @@ def quantity_rows(summary: Summary) -> list[list[str]]:
 def budget_lines(summary: Summary) -> list[str]:
     """What would shrink each bar, and why a quantity has none."""
     by_cure: dict[str, list[str]] = {}
+    cures = _CURES | ({"mesh": "give it a tighter tolerance"} if "refinement" in summary else {})
     lines = []
     for name, entry in summary["quantities"].items():
         parts = parts_of(entry)
         if entry["mean"] is None:
             lines.append(f"  {name} diverges: {entry['cause']}.")
+        elif entry.get("probability"):
+            lines.append(_probability_line(name, entry, cures))
         elif entry["std"] > _NEGLIGIBLE * abs(entry["mean"]) and summary["solver"]["error_model"] == "lookahead":
             by_cure.setdefault(max(parts, key=lambda part: parts[part] or 0), []).append(name)
-    cures = _CURES | ({"mesh": "give it a tighter tolerance"} if "refinement" in summary else {})
     for part, names in by_cure.items():
         which = "every bar" if len(names) == len(summary["quantities"]) > 1 else f"the bar of {', '.join(names)}"
         lines.append(f"  Most of {which} is from the {part}. To shrink one, {cures[part]}.")
     return lines
+
+
+def _probability_line(name: str, entry: dict[str, Any], cures: dict[str, str]) -> str:
+    parts, (low, high) = parts_of(entry), entry["interval"]
+    part = max(parts, key=parts.__getitem__)
+    cure = {"mesh": "give the quantities that it compares a tighter tolerance"}.get(part, cures[part])
+    cure = entry.get("cure", cure) if part == "propagation" else cure
+    return f"  {name} is a probability, between {low:.4g} and {high:.4g}. To narrow that, {cure}."
 
 
 def refinement_rows(summary: Summary) -> list[list[str]]:

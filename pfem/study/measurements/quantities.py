@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy import ndarray
 
-from pfem.field import Quantity
+from pfem.field import Z95, Quantity
+from pfem.field.probability import is_condition
 from pfem.field.quantity import inputs_of, square_root, with_formulas
 from pfem.study.measurements.forward import Forward
 from pfem.study.measurements.joint import Joint
@@ -36,7 +37,11 @@ def posterior_quantities(
         found = {}
         for name, place in joint.places.items():
             found[name] = (np.min if case.quantities[name].kind == "min" else np.max)(functionals[place], axis=0)
-        return {name: np.broadcast_to(own, len(moves)) for name, own in with_formulas(case, scope, found).items()}
+        # Unlike infinities, gaps can be subtracted without a warning.
+        found = {
+            name: np.where(np.isfinite(own), own, np.nan) for name, own in with_formulas(case, scope, found).items()
+        }
+        return {name: np.broadcast_to(own, len(moves)) for name, own in found.items()}
 
     base, local = joint.means[:, None] + joint.slopes @ moves.T, square_root(joint.local) @ local
     given_parameters, total = evaluate(base), base + local
@@ -68,6 +73,12 @@ def posterior_quantities(
         parts = {part: (scale * square) ** 0.5 for part, square in squares.items()}
         parts["solver"] = float(np.hypot(parts["solver"], np.finfo(float).eps * draws.mean()))
         details = {**prior.details, "prior_mean": prior.mean, "prior_std": prior.std}
+        if is_condition(case, name):
+            # The posterior's spread is what a probability sums up. Its error is that of counting draws.
+            errors = {part: abs(_finite_mean(spreads[part][name])) * (part in joint.unseen) for part in parts}
+            errors["propagation"] = float(np.sqrt(draws.var() / len(draws)) or 3 / (Z95 * len(draws)))
+            found[name] = Quantity.of_probability(float(draws.mean()), errors, details)
+            continue
         low, high = central_interval(draws, draws.mean(), draws.std()).tolist()
         found[name] = Quantity(float(draws.mean()), parts, percentiles=(low, high), details=details)
     return found

@@ -11,9 +11,17 @@ from pfem import chaos
 from pfem.case import Case
 from pfem.study.propagation.numerical import NumericalError
 from pfem.study.propagation.sampling import moments
-from pfem.study.propagation.statistics import LEVELS, Statistics, interval, sobol_by_owner, weighted_percentiles
+from pfem.study.propagation.statistics import (
+    LEVELS,
+    WIDE_RANGE,
+    Statistics,
+    sobol_by_owner,
+    weighted_percentiles,
+    widened,
+)
 
 _POOR_FIT = 0.1  # of the spread
+_SMALL_END = 0.1  # of the end of an interval that is nearer to zero: a smaller error of the fit leaves it right
 _ENOUGH_RUNS = 200
 
 
@@ -65,7 +73,8 @@ class Expanded:
         # What the fit misses is due to the inputs too.
         mean, variance = fitted.mean.copy(), fitted.variance + fitted.error**2
         error, percentiles = np.maximum(fitted.mean_error, fitted.std_error), fitted.percentiles(LEVELS, draws)
-        percentiles[0], percentiles[2] = interval(percentiles, fitted.error)
+        percentiles[0], percentiles[2] = widened(percentiles, fitted.error)
+        _keep_signs(percentiles, values, fitted, draws)
         poor = np.flatnonzero(fitted.error > _POOR_FIT * fitted.std)
         if poor.size and fitted.method == "regression" and fitted.runs >= _ENOUGH_RUNS:
             # Polynomials overshoot at a jump. The runs are weighted Sobol points, and may say more by themselves.
@@ -80,6 +89,23 @@ class Expanded:
             variance / np.maximum(np.maximum(fitted.variance, variance), 1e-300)
         )
         return Statistics(mean, variance, deviations, error, percentiles, sobol, unexplained)
+
+
+def _keep_signs(percentiles: ndarray, values: ndarray, fitted: chaos.Expansion, draws: int) -> None:
+    """Mend the percentiles of outputs of one sign and a wide range, where a polynomial's error dwarfs the small end."""
+    signs = (values >= 0).all(axis=0).astype(int) - (values <= 0).all(axis=0)
+    near, _, far = np.sort(signs * percentiles, axis=0)
+    doubtful = np.flatnonzero((far > WIDE_RANGE * near) & (fitted.error > _SMALL_END * np.abs(near)))
+    if not doubtful.size:
+        return
+    sizes = np.abs(values[:, doubtful])
+    mended, least = np.sort(signs[doubtful] * percentiles[:, doubtful], axis=0), sizes.min(axis=0)
+    mended = np.where(mended < 0, least, mended)
+    logs = fitted.refit(np.log(np.where(least > 0, sizes, 1)))
+    by_logs = logs.percentiles(LEVELS, draws)
+    by_logs[0], by_logs[2] = widened(by_logs, logs.error)
+    mended = np.where((least > 0) & (logs.error < _POOR_FIT * logs.std), np.exp(by_logs), mended)
+    percentiles[:, doubtful] = np.sort(signs[doubtful] * mended, axis=0)
 
 
 def _balanced_blocks(weights: ndarray) -> tuple[ndarray, ndarray]:

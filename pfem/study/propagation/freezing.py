@@ -7,6 +7,7 @@ from pfem.field import Field, Quantity
 from pfem.study.propagation.inputs import Inputs, with_values
 from pfem.study.propagation.numerical import NumericalError, measure
 from pfem.study.propagation.runner import Batches
+from pfem.study.propagation.strata import Strata
 from pfem.study.propagation.truncation import Truncation, resolve_fields
 from pfem.study.result import Level, Progress, Result
 from pfem.study.run import Run
@@ -40,10 +41,10 @@ def goals_over_inputs(
     return goals_of(case, field, sized, (1 - doubt) * field_spread)
 
 
-def freeze(run: Run, nominal: Result, workers: Workers, progress: Progress) -> Frozen:
+def freeze(run: Run, strata: Strata | None, nominal: Result, workers: Workers, progress: Progress) -> Frozen:
     """Each mesh is judged at fresh draws, and not at those that it was refined for."""
     case, levels, check_runs = run.model.case, nominal.levels, 0
-    inputs, solver, is_refined = Inputs.of(run.model, run.space), case.solver, False
+    inputs, solver, is_refined = replace(Inputs.of(run.model, run.space), strata=strata), case.solver, False
     round_number = 0
     while True:
         round_number += 1

@@ -6,56 +6,102 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pfem.chaos import SobolIndices
+from pfem.chaos import Expansion, SobolIndices
+from pfem.fem.model import Model
 from pfem.field import Quantity
+from pfem.field.probability import is_condition
 from pfem.study.propagation.expanding import Expanded, unforeseen
+from pfem.study.propagation.formulas import (
+    Composition,
+    FormulaDraws,
+    kinked_formulas,
+    nonpolynomial_formulas,
+    unseen_chance,
+)
 from pfem.study.propagation.freezing import Frozen
-from pfem.study.propagation.kinks import Composition, kinked_formulas, unseen_chance
 from pfem.study.propagation.parts import NodalPart, UncertainField, leading_directions
 from pfem.study.propagation.record import Record
+from pfem.study.propagation.sampling import Sampled, moments
 from pfem.study.propagation.statistics import Estimator, Statistics, interval
 from pfem.study.result import Flows
 
 _QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11
+_DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
 _MODE_NUMBERS = 20_000_000
 
 
 def quantities_of(frozen: Frozen, record: Record, estimator: Estimator) -> dict[str, Quantity]:
-    model, values = frozen.run.model, np.array(record.digests)[:, record.quantities]
-    found = {name: frozen.error.quantity(name) for name in model.case.quantities}
+    case, values = frozen.run.model.case, np.array(record.digests)[:, record.quantities]
+    found = {name: frozen.error.quantity(name) for name in case.quantities}
     if not found:
         return found
-    numerical, statistics = dict(found), estimator.statistics(values, _QUANTITY_DRAWS)
+    statistics = estimator.statistics(values, _QUANTITY_DRAWS)
     lost, errors = frozen.truncation.lost[: len(found)] ** 0.5, frozen.truncation.error[: len(found)]
     expansion = estimator.expansion.refit(values) if isinstance(estimator, Expanded) else None
-    kinked = kinked_formulas(model)
     if expansion is not None:
         lost = errors = unforeseen(expansion, frozen.error)
     else:
-        errors = np.hypot(errors, np.isin(list(found), kinked) * unseen_chance(values))
-    for index, (name, own) in enumerate(numerical.items()):
-        if own.mean is not None and name in record.not_finite:
+        errors = np.hypot(errors, np.isin(list(found), kinked_formulas(case)) * unseen_chance(values))
+    for index, (name, rough) in enumerate(found.items()):
+        if rough.mean is not None and name in record.not_finite:
             found[name] = Quantity(None, cause=f"with {record.not_finite[name]}, its formula has no finite value")
-        elif own.mean is not None:
-            found[name] = _quantity(
-                statistics, index, {**own.parts, "inputs": lost[index], "propagation": errors[index]}
-            )
-    if kinked and expansion is not None:
-        composition = Composition(model, expansion)
-        for name in kinked:
-            if found[name].mean is not None and (composed := composition.statistics(name, found)):
-                parts = {**numerical[name].parts, "inputs": 0.0, "propagation": 0.0}
-                parts = {part: max(std, composed[1].get(part, 0)) for part, std in parts.items()}
-                found[name] = _quantity(composed[0], 0, parts)
+        elif rough.mean is not None:
+            parts = {**rough.parts, "inputs": lost[index], "propagation": errors[index]}
+            found[name] = _quantity(statistics, index, parts)
+    if expansion is not None:
+        return found | _composed(frozen.run.model, expansion, found)
+    assert isinstance(estimator, Sampled)
+    inputs = {name: np.array([draw.values[name] for draw in record.draws]) for name in record.draws[0].values}
+    solved = {
+        name: row for (name, spec), row in zip(case.quantities.items(), values.T, strict=True) if not spec.formula
+    }
+    draws = FormulaDraws(frozen.run.model, inputs, solved, estimator.mean_weights)
+    of_means = moments(values, estimator.replicates, estimator.weights, of_mean_alone=True)[2]
+    for index, (name, quantity) in enumerate(found.items()):
+        if quantity.mean is not None and is_condition(case, name):
+            error = np.linalg.norm([of_means[index], errors[index]])
+            found[name] = _probability(quantity, draws.shifts(name, found) | {"propagation": float(error)})
     return found
+
+
+def _composed(model: Model, expansion: Expansion, fitted: dict[str, Quantity]) -> dict[str, Quantity]:
+    """The formulas that their own polynomials cannot be trusted with, from those of what they are made of."""
+    case, found = model.case, dict[str, Quantity]()
+    kinked, names = kinked_formulas(case), nonpolynomial_formulas(case)
+    composition = Composition(model, expansion) if names else None
+    for name in names:
+        direct = fitted[name]
+        if direct.mean is None or composition is None or not (composed := composition.statistics(name, fitted)):
+            continue
+        statistics, shifts = composed
+        parts = {part: max(std, shifts.get(part, 0)) for part, std in direct.parts.items()}
+        quantity = _quantity(statistics, 0, parts | {"inputs": 0.0, "propagation": shifts["propagation"]})
+        if is_condition(case, name):
+            found[name] = _probability(quantity, shifts | {"propagation": quantity.parts["propagation"]})
+            if shifts["propagation"] > statistics.error[0] and (expansion.settled or case.propagation.order):
+                cure = f"set propagation.order above {expansion.order}"
+                found[name] = replace(found[name], details={**found[name].details, "cure": cure})
+            continue
+        gap = max(abs(statistics.mean[0] - direct.mean), abs(quantity.parts["inputs"] - direct.parts["inputs"]))
+        errors = quantity.parts["propagation"], direct.parts["propagation"]
+        if name in kinked or gap > _DISAGREEMENT * np.hypot(*errors) or _DISAGREEMENT * errors[0] < errors[1]:
+            found[name] = quantity
+    return found
+
+
+def _probability(quantity: Quantity, errors: dict[str, float]) -> Quantity:
+    """The inputs' spread is what a probability sums up, so it is no part of its error."""
+    assert quantity.mean is not None
+    parts = {part: errors.get(part, 0.0) for part in quantity.parts}
+    return Quantity.of_probability(quantity.mean, parts, quantity.details)
 
 
 def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Quantity:
     """`parts` already holds what these statistics leave out of the inputs' part and of the propagation's."""
     parts["inputs"] = float(np.sqrt(parts["inputs"] ** 2 + statistics.variance[index]))
     parts["propagation"] = float(np.hypot(parts["propagation"], statistics.error[index]))
-    others = float(np.linalg.norm([std for part, std in parts.items() if part != "inputs"]))
-    low, high = interval(statistics.percentiles[:, index], others)
+    variances = {part: std**2 for part, std in parts.items()}
+    low, high = interval(statistics.percentiles[:, index], statistics.mean[index], variances)
     sobol = {
         name: {"first": float(own.first[index]), "total": float(own.total[index])}
         for name, own in statistics.sobol.items()

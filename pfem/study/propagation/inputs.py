@@ -19,9 +19,9 @@ from pfem.fem.materials import expressions_in
 from pfem.fem.model import Model
 from pfem.fem.selections import name_groups
 from pfem.fem.space import Space
+from pfem.study.propagation.features import REACH
 from pfem.study.propagation.random_field import MOST_POINTS, RandomField
-
-REACH = 4.7  # standard deviations of a normal, past which the case's coefficients need not be valid
+from pfem.study.propagation.strata import Strata
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Draw:
 class Inputs:
     scalars: Mapping[str, Distribution]
     fields: Mapping[str, RandomField]
+    strata: Strata | None = None  # of the scalars
 
     @classmethod
     def of(cls, model: Model, space: Space) -> "Inputs":
@@ -64,20 +65,45 @@ class Inputs:
         ranked = [(rank, name) for name, own in self.fields.items() for rank in range(own.n_scores)]
         return [*self.scalars, *(name for _, name in sorted(ranked))]
 
-    def scores(self, count: int, seed: tuple[int, ...], boldness: float) -> tuple[ndarray, ndarray]:
-        """Scores (count, owners) from scrambled Sobol points, and the weights that make them standard normal.
+    @property
+    def fewest_draws(self) -> int:
+        """That visit every stratum. It is a power of two."""
+        return 2 << (self.strata.count - 1).bit_length() if self.strata else 1
+
+    def scores(
+        self, count: int, seed: tuple[int, ...], inflation: float, replicate: int | None = None
+    ) -> tuple[ndarray, ndarray]:
+        """Scores (count, owners), and the weights that make them standard normal. More draws start with the same ones.
+
+        Where there are strata, every other draw goes to them in turn, and the draws in each share its probability.
+        """
+        if (strata := self.strata) is None:
+            return self._inflated_scores(count, seed, inflation)
+        scores, weights = np.empty((count, len(self.owners))), np.ones(count)
+        scores[::2], weights[::2] = self._inflated_scores(count // 2, seed, inflation)
+        for stratum in range(strata.count):
+            rows = np.arange(1 + 2 * stratum, count, 2 * strata.count)
+            drawn = sobol_scores(1 + len(self.owners), count, (*seed, 1 + stratum))[: len(rows)]
+            scores[rows] = drawn[:, 1:]
+            scores[rows[:, None], strata.columns] = strata.draw(stratum, ndtr(drawn[:, 0]))
+        labels = strata.of(scores)
+        probabilities = strata.probabilities.mean(axis=0) if replicate is None else strata.probabilities[replicate]
+        return scores, weights * probabilities[labels] / np.bincount(labels, weights)[labels]
+
+    def _inflated_scores(self, count: int, seed: tuple[int, ...], inflation: float) -> tuple[ndarray, ndarray]:
+        """From scrambled Sobol points, with weights of about one.
 
         Each input's leading score reaches further than a normal's, since much of a variance may lie in a tail.
         """
         scores, laws = sobol_scores(len(self.owners), count, seed), list(self.scalars.values())
         leading = scores[:, : len(self.scalars) + len(self.fields)]
-        widening = np.sqrt(1 + boldness / leading.shape[1])
+        widening = np.sqrt(1 + inflation / leading.shape[1])
         for column, law in zip(leading.T, laws, strict=False):
             if law.kind == "normal":
                 tail = ndtr(-REACH / widening)
                 column[:] = ndtri(tail + (1 - 2 * tail) * ndtr(column))
         leading *= widening
-        return scores, np.exp(-(1 - widening**-2) * (leading**2).sum(axis=1) / 2)
+        return scores, widening ** leading.shape[1] * np.exp(-(1 - widening**-2) * (leading**2).sum(axis=1) / 2)
 
     def draws(self, scores: ndarray, seed: tuple[int, ...], first: int = 0) -> list[Draw]:
         """`first` is the place of these scores in their sequence."""

@@ -44,20 +44,20 @@ class NumericalError:
         return Quantity(float(mean), {part: float(np.sqrt(self.weights @ own)) for part, own in squares.items()})
 
 
-def check_count(max_runs: int) -> int:
-    return int(np.clip(1 << max_runs.bit_length() - 2, 2, _FIRST_CHECKS))
+def check_count(inputs: Inputs, max_runs: int) -> int:
+    return max(int(np.clip(1 << max_runs.bit_length() - 2, 2, _FIRST_CHECKS)), inputs.fewest_draws)
 
 
 def spread_draws(inputs: Inputs, count: int, seed: tuple[int, ...]) -> tuple[list[Draw], ndarray]:
     """Draws and their weights, which add up to one."""
-    scores, weights = inputs.scores(count, seed, boldness=2)
+    scores, weights = inputs.scores(count, seed, inflation=2)
     return inputs.draws(scores, seed), weights / weights.sum()
 
 
 def measure(batches: Batches, round_number: int) -> NumericalError:
     """The runs are doubled while a few of them make up most of a bar."""
     plan, space = batches.model.case.propagation, batches.space
-    count = check_count(plan.max_runs)
+    count = check_count(batches.inputs, plan.max_runs)
     checks: list[Checked] = []
     while True:
         draws, weights = spread_draws(batches.inputs, count, (plan.seed, 0, round_number))

@@ -67,13 +67,12 @@ class UncertainField(Field):
         self.percentiles, self.sobol = percentiles, sobol
 
     def interval_at(self, sites: Sites) -> tuple[ndarray, ndarray]:
-        others = sum(part.variance(sites) for name, part in self.parts.items() if name != "inputs")
-        return interval((self.space.evaluation(sites) @ self.percentiles.T).T, np.sqrt(others))
+        variances = {name: part.variance(sites) for name, part in self.parts.items()}
+        return interval((self.space.evaluation(sites) @ self.percentiles.T).T, self.mean_at(sites), variances)
 
     def node_arrays(self) -> dict[str, ndarray]:
-        others = sum(own for name, own in self.node_variances.items() if name != "inputs")
         arrays = super().node_arrays()
-        arrays["interval_low"], arrays["interval_high"] = interval(self.percentiles, np.sqrt(others))
+        arrays["interval_low"], arrays["interval_high"] = interval(self.percentiles, self.values, self.node_variances)
         for name, indices in self.sobol.items():
             arrays[f"sobol_first_{name}"], arrays[f"sobol_total_{name}"] = indices
         return arrays

@@ -51,6 +51,7 @@ class Record:
     def __init__(self, batches: Batches, expected: Mapping[str, Quantity]) -> None:
         """`expected` stands in for a formula where it has no finite value."""
         self.batches, space = batches, batches.space
+        self.draws: list[Draw] = []
         self.digests: list[ndarray] = []
         self.fields, self.fluxes = Spool(np.float64), Spool(np.float32)
         self.not_finite: dict[str, Draw] = {}
@@ -88,4 +89,5 @@ class Record:
                 self.not_finite.setdefault(self._names[index], draw)
                 digests[place][index] = self._expected[index]
             self.digests.append(digests[place])
+        self.draws += draws
         return self.digests[first:]

@@ -19,7 +19,8 @@ from pfem.field.quantity import with_formulas
 from pfem.mesh.locate import Sites
 from pfem.study.family import Family
 from pfem.study.flow_layout import FlowLayout
-from pfem.study.propagation.inputs import REACH, Draw, Inputs
+from pfem.study.propagation.features import REACH
+from pfem.study.propagation.inputs import Draw, Inputs
 from pfem.study.result import Progress
 from pfem.study.run import Run, flows_of
 from pfem.study.tolerance import goals_of, indicators_for
@@ -152,7 +153,7 @@ class Batches:
 
     def __init__(self, model: Model, space: Space, inputs: Inputs, workers: Workers, progress: Progress) -> None:
         self.model, self.space, self.inputs, self.workers, self.progress = model, space, inputs, workers, progress
-        self._parcel = partial(pickle.dumps, partial(Runner, replace(model), inputs))
+        self._parcel = partial(pickle.dumps, partial(Runner, replace(model), replace(inputs, strata=None)))
 
     def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, Solved]]:
         """Each draw's place and outcome, in no fixed order."""

@@ -11,6 +11,7 @@ from pfem.chaos import Expansion, SobolIndices
 from pfem.field import Z95
 
 LEVELS = (2.5, 50, 97.5)
+WIDE_RANGE = 3  # the ratio of the ends of an interval, beyond which values are judged by their logarithms
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,24 @@ class Estimator(Protocol):
         """Of values (runs, outputs). `draws` is how many of them a surrogate may spend on percentiles."""
 
 
-def interval(percentiles: ndarray, other_std: ndarray | float) -> tuple[ndarray, ndarray]:
+def interval(percentiles: ndarray, mean: ndarray, variances: Mapping[str, Any]) -> tuple[ndarray, ndarray]:
+    """The central 95%, from the percentiles over the inputs and the variance of each part.
+
+    Where values of one sign span a wide range, their errors are in proportion to them, and cannot change that sign.
+    """
+    numerical = sum(variance for part, variance in variances.items() if part not in ("inputs", "propagation"))
+    others, size = np.sqrt(numerical + variances["propagation"]), np.sqrt(mean**2 + variances["inputs"])
+    sign = np.where(percentiles[1] + mean < 0, -1, 1)
+    near, median, far = np.sort(sign * percentiles, axis=0)
+    keeps_sign = (near >= 0) & (np.maximum(far, size) > WIDE_RANGE * near) & (2 * Z95 * np.sqrt(numerical) < size)
+    with np.errstate(all="ignore"):
+        inner = np.where(near > 0, median * np.exp(-np.hypot(np.log(median / near), Z95 * others / size)), 0)
+        outer = median + np.hypot(far - median, Z95 * others * np.minimum(far / size, 1))
+    low, high = np.where(keeps_sign, np.sort([sign * inner, sign * outer], axis=0), widened(percentiles, others))
+    return low, high
+
+
+def widened(percentiles: ndarray, other_std: ndarray | float) -> tuple[ndarray, ndarray]:
     """The central 95% once independent normal errors are added. It is exact where either of the two dominates."""
     low, median, high = percentiles
     return median - np.hypot(median - low, Z95 * other_std), median + np.hypot(high - median, Z95 * other_std)

@@ -7,21 +7,25 @@ import numpy as np
 
 from pfem.chaos import Expansion
 from pfem.fem.limits import bytes_needed
+from pfem.fem.model import Model
 from pfem.field import Field, Quantity
 from pfem.study.propagation.checks import is_sampled
 from pfem.study.propagation.expanding import Expanded, expand, unforeseen
+from pfem.study.propagation.features import conditions_on_fields, features_of
+from pfem.study.propagation.formulas import kinked_formulas
 from pfem.study.propagation.freezing import Frozen, freeze, goals_over_inputs
 from pfem.study.propagation.gather import field_of, flows_of_mean, quantities_of
 from pfem.study.propagation.inputs import Draw, moving_groups
-from pfem.study.propagation.kinks import kinked_formulas
 from pfem.study.propagation.record import Record
 from pfem.study.propagation.sampling import sample
 from pfem.study.propagation.statistics import Estimator
+from pfem.study.propagation.strata import Strata, notable, strata_of
 from pfem.study.result import Execution, Progress, Result
 from pfem.study.run import Run
 from pfem.study.workers import Workers
 
 _ACCEPTABLE, _FORESEEN = 0.05, 0.01  # of the spread
+_NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
 _QUICK_NODES, _PATIENCE_SECONDS = 5000, 1.5  # a model this small may be done before the workers would have started
 
 
@@ -29,21 +33,24 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
     """The run at the nominal inputs on the frozen mesh, and the result over all inputs."""
     model, case = run.model, run.model.case
     needed = bytes_needed(case, model.mesh, model.degree)
+    progress("looking for the branches of conditions on the inputs")
+    strata, sampled = _branches(model)
     with Workers(execution, _PATIENCE_SECONDS * (run.space.size < _QUICK_NODES)) as workers:
         workers.expect(needed)
-        frozen = freeze(run, nominal, workers, progress)
+        frozen = freeze(run, strata, nominal, workers, progress)
         if frozen.run is not run:
             run, nominal = frozen.run, replace(frozen.run.result(), notes=nominal.notes)
         with Record(frozen.batches, {name: frozen.error.quantity(name) for name in case.quantities}) as record:
-            estimator = _estimator(frozen, record)
+            estimator = _estimator(frozen, record, sampled)
             workers.close()
             quantities = quantities_of(frozen, record, estimator)
             field, of_field = field_of(frozen, record, estimator)
             flows = flows_of_mean(record, estimator, nominal.flows)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(frozen.obstacle) for goal in goals if not goal.is_met]
-    unmet += _unsettled(frozen, field, quantities)
+    unmet += _unsettled(frozen, field, quantities) + _unreached(model, field)
     details = estimator.details | {"check_runs": frozen.check_runs, "inputs": _inputs(frozen), "field": of_field}
+    details |= {"strata": strata.count} if strata else {}
     return run, replace(
         nominal,
         field=field,
@@ -57,14 +64,24 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
     )
 
 
-def _estimator(frozen: Frozen, record: Record) -> Estimator:
+def _branches(model: Model) -> tuple[Strata | None, bool]:
+    """The strata that the runs must visit, and whether the method is sampling."""
+    case, features = model.case, notable(features_of(model, of_formulas=False))
+    strata, is_free = strata_of(model, features), case.propagation.method == "auto" and case.propagation.order is None
+    if not (is_sampled(case) or (is_free and strata and strata.is_abrupt)):
+        return strata, False
+    # With no expansion to draw from, the runs themselves must visit the branches of the formulas.
+    of_formulas = notable(features_of(model, of_formulas=True))
+    return strata_of(model, features + of_formulas) if of_formulas else strata, True
+
+
+def _estimator(frozen: Frozen, record: Record, sampled: bool) -> Estimator:
     model, error = frozen.run.model, frozen.error
-    sampled = is_sampled(model.case)
-    composed, watched = [] if sampled else kinked_formulas(model), []
+    composed, watched = [] if sampled else kinked_formulas(model.case), []
     for index, name in enumerate(model.case.quantities):
         own = error.quantity(name)
         # What varies by no more than the solver's noise would never settle.
-        if own.mean is not None and name not in composed and not 0 < own.parts["inputs"] < 3 * own.parts["solver"]:
+        if own.mean is not None and name not in composed and not 0 < own.parts["inputs"] < _NOISE * own.parts["solver"]:
             watched.append(index)
     if sampled:
         return sample(record, [*watched, record.sketch])
@@ -83,17 +100,35 @@ def _unsettled(frozen: Frozen, field: Field, quantities: dict[str, Quantity]) ->
     stds = {name.removeprefix("std_"): std for name, std in field.rms_stds().items()}
     subjects = {"the field": Quantity(float(np.abs(field.values).max()), stds)} | quantities
     cure = "Raise propagation.max_runs"
-    if frozen.run.model.case.propagation.order is not None:
+    plan, strata = frozen.run.model.case.propagation, frozen.batches.inputs.strata
+    if plan.order is not None:
         cure = "Raise propagation.order, or remove it"
+    if strata and strata.is_abrupt and (plan.order is not None or plan.method in ("quadrature", "regression")):
+        cure = "No polynomial follows a jump or a narrow peak, so remove propagation.method and propagation.order"
     shares = []
     for name, own in subjects.items():
-        if own.mean is not None and own.parts["inputs"]:
-            error, spread = own.parts["propagation"], own.parts["inputs"]
-            if error > max(_ACCEPTABLE * spread, 3 * own.parts["solver"], 1e-9 * abs(own.mean)):
-                shares.append(f"{error / spread:.1%} for {name}")
+        if own.mean is None:
+            continue
+        error, spread = own.parts["propagation"], own.parts["inputs"]
+        if own.details.get("probability"):
+            spread = max(own.mean * (1 - own.mean), 0) ** 0.5
+        if spread and error > max(_ACCEPTABLE * spread, _NOISE * own.parts["solver"], 1e-9 * abs(own.mean)):
+            shares.append(f"{error / spread:.1%} for {name}")
     if not shares:
         return []
     return [f"The propagation error is over {_ACCEPTABLE:.0%} of the spread: {', '.join(shares)}. {cure}."]
+
+
+def _unreached(model: Model, field: Field) -> list[str]:
+    """A random field has no strata, so a rare condition on one can escape all the runs."""
+    stds = field.rms_stds()
+    if stds["std_inputs"] > _NOISE * stds["std_solver"]:
+        return []
+    return [
+        f"{key} has a condition on a random field that may switch, but did so in no run, so its effect is in no bar. "
+        "Raise propagation.max_runs."
+        for key in conditions_on_fields(model)
+    ]
 
 
 def _inputs(frozen: Frozen) -> dict[str, Any]:

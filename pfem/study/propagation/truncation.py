@@ -29,7 +29,7 @@ def resolve_fields(batches: Batches) -> tuple[Batches, Truncation]:
     while True:
         fields = batches.inputs.fields
         draws, weights = spread_draws(
-            batches.inputs, check_count(case.propagation.max_runs), (case.propagation.seed, 3)
+            batches.inputs, check_count(batches.inputs, case.propagation.max_runs), (case.propagation.seed, 3)
         )
         pairs, outputs = (
             [replace(draw, step=step) for draw in draws for step in (1, 2)],
