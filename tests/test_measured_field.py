@@ -46,7 +46,7 @@ def test_a_linear_model_gives_gaussian_process_regression(tmp_path):
     tops = np.random.default_rng(0).multivariate_normal(mean, covariance, 4000, method="eigh").max(axis=1)
     assert (found["top"].mean, found["top"].std) == pytest.approx((tops.mean(), tops.std()), abs=0.08 * tops.std())
     z = inverse @ (readings - 1) / np.sqrt(inverse.diagonal())
-    np.testing.assert_allclose([own["z"] for own in solution.summary["sensors"]], z, atol=1e-4)
+    np.testing.assert_allclose([sensor["z"] for sensor in solution.summary["sensors"]], z, atol=1e-4)
 
 
 @pytest.mark.parametrize("error_model", ["lookahead", "conditioned"])
@@ -70,8 +70,10 @@ def test_readings_that_tell_nothing_change_nothing(tmp_path):
     case, grid = block(2, 4, 1) | {"quantities": quantities}, scatter(20, 2)
     before, after = pfem.solve(case), measured(tmp_path, case, grid[:3], np.zeros(3), 1e5)
     np.testing.assert_allclose(after.field.std(grid), before.field.std(grid), rtol=1e-6)
-    for name, own in before.quantities.items():
-        assert (after.quantities[name].mean, after.quantities[name].std) == pytest.approx((own.mean, own.std), rel=1e-5)
+    for name, quantity in before.quantities.items():
+        assert (after.quantities[name].mean, after.quantities[name].std) == pytest.approx(
+            (quantity.mean, quantity.std), rel=1e-5
+        )
     close = np.vstack([grid[:4], grid[:4] + 0.03]).clip(0, 1)
     covariance = after.field.covariance(close, close)
     np.testing.assert_allclose(np.cov(after.field.sample(close, 3000, 0).T), covariance, atol=0.1 * covariance.max())
@@ -85,7 +87,7 @@ def test_missing_physics_is_corrected_with_honest_bars(tmp_path, dim, cells, cou
     solution = measured(tmp_path, block(dim, cells, k=k), points, noisy(hot_spot(points), 0.01), 0.01, True)
     coverage, width = score(solution.field, hot_spot, dim)
     assert coverage >= 0.85 and width <= 3
-    assert all(own["used"] for own in solution.summary["sensors"])
+    assert all(sensor["used"] for sensor in solution.summary["sensors"])
     assert solution.field.std([[0, 0.37, 0.61][:dim]]) < 1e-12
 
 
@@ -93,7 +95,9 @@ def test_a_wrong_model_without_the_discrepancy_is_pointed_out(tmp_path):
     points = scatter(25, 1)
     summary = measured(tmp_path, block(1, 8), points, noisy(hot_spot(points), 0.01), 0.01).summary
     assert any("bars are too narrow" in note for note in summary["notes"])
-    assert all(own["used"] for own in summary["sensors"]) and any(own["disagrees"] for own in summary["sensors"])
+    assert all(sensor["used"] for sensor in summary["sensors"]) and any(
+        sensor["disagrees"] for sensor in summary["sensors"]
+    )
 
 
 def test_the_bars_allow_that_a_sensor_left_out_was_right(tmp_path):

@@ -110,7 +110,7 @@ def test_faulty_sensors_are_named_and_left_out(tmp_path, discrepancy):
     sound = measured(tmp_path, case, points[2:], readings[2:], 0.01, discrepancy).summary["parameters"]["k"]
     readings[:2] = -999, readings[1] + 0.2
     summary = measured(tmp_path, case, points, readings, 0.01, discrepancy).summary
-    assert [own["row"] for own in summary["sensors"] if own["disagrees"] and not own["used"]] == [2, 3]
+    assert [sensor["row"] for sensor in summary["sensors"] if sensor["disagrees"] and not sensor["used"]] == [2, 3]
     assert summary["parameters"]["k"]["mean"] == pytest.approx(sound["mean"], abs=0.1 * sound["std"])
     assert summary["parameters"]["k"]["std"] == pytest.approx(sound["std"], rel=0.15)
     assert "2 sensors disagree" in "\n".join(result_lines(summary))

@@ -47,8 +47,8 @@ class _Projection:
 
     @property
     def weights(self) -> np.ndarray:
-        own = reduce(np.kron, [transform[0] for transform in self.fine.transforms])
-        return np.pad(own, (self.fine.runs.start, 0))
+        weights = reduce(np.kron, [transform[0] for transform in self.fine.transforms])
+        return np.pad(weights, (self.fine.runs.start, 0))
 
     mean_weights = weights
 

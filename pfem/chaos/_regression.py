@@ -56,8 +56,8 @@ class _Regression:
 
     @property
     def mean_weights(self) -> np.ndarray:
-        own = np.pad(self.root * (self.fit.U @ self.fit.to_coefficients[0]), (self.runs - len(self.root), 0))
-        return own + (1 - own.sum()) * self.weights
+        fitted = np.pad(self.root * (self.fit.U @ self.fit.to_coefficients[0]), (self.runs - len(self.root), 0))
+        return fitted + (1 - fitted.sum()) * self.weights
 
     def apply(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fit, root, values = self.fit, self.root, values[-len(self.root) :]

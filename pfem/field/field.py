@@ -83,11 +83,13 @@ class Field:
     def rms_stds(self) -> dict[str, float]:
         """The root mean square over the mesh of `std`, and of each `std_PART`."""
         weights = self.space.measures / self.space.measures.sum()
-        variances = {"std": self.cell_variance} | {f"std_{name}": own for name, own in self.cell_variances.items()}
-        return {name: float(np.sqrt(weights @ own)) for name, own in variances.items()}
+        variances = {"std": self.cell_variance} | {
+            f"std_{name}": variance for name, variance in self.cell_variances.items()
+        }
+        return {name: float(np.sqrt(weights @ variance)) for name, variance in variances.items()}
 
     def node_arrays(self) -> dict[str, ndarray]:
         """What a result file holds at the nodes."""
         variance = self.node_variance
-        parts = {f"std_{name}": np.sqrt(own) for name, own in self.node_variances.items()}
+        parts = {f"std_{name}": np.sqrt(of_part) for name, of_part in self.node_variances.items()}
         return {"mean": self.values, "variance": variance, "std": np.sqrt(variance), **parts}

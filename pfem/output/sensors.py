@@ -42,8 +42,9 @@ def sensor_lines(summary: dict[str, Any]) -> list[str]:
         lines.append(
             f"  Columns that were not read: {', '.join(map(_printable, about['unused_columns'][:_MOST_NAMED]))}"
         )
-    if own := about["discrepancy"]:
-        lines.append(f"  What the model may miss: ± {Z95 * own['std']:.2g} (95%), over lengths of {own['length']:.2g}")
+    if discrepancy := about["discrepancy"]:
+        half_width, length = Z95 * discrepancy["std"], discrepancy["length"]
+        lines.append(f"  What the model may miss: ± {half_width:.2g} (95%), over lengths of {length:.2g}")
     return lines + _parameter_lines(summary["parameters"], about) + _disagreement_lines(summary["sensors"], about)
 
 
@@ -51,11 +52,11 @@ def _parameter_lines(parameters: dict[str, Any], about: dict[str, Any]) -> list[
     if not parameters:
         return []
     rows = [["parameter", "value ± 95%", "95% interval", "before the readings"]]
-    for name, own in parameters.items():
-        digits = int(np.clip(3 + np.log10(np.abs(own["interval"]).max() / own["std"]), 3, 12))
-        interval = " to ".join(f"{end:.{digits}g}" for end in own["interval"])
-        before = with_bar(own["prior_mean"], Z95 * own["prior_std"])
-        rows.append([name, with_bar(own["mean"], Z95 * own["std"]), interval, before])
+    for name, entry in parameters.items():
+        digits = int(np.clip(3 + np.log10(np.abs(entry["interval"]).max() / entry["std"]), 3, 12))
+        interval = " to ".join(f"{end:.{digits}g}" for end in entry["interval"])
+        before = with_bar(entry["prior_mean"], Z95 * entry["prior_std"])
+        rows.append([name, with_bar(entry["mean"], Z95 * entry["std"]), interval, before])
     lines = ["", *table(rows)]
     pairs = [(parameters[a]["correlations"][b], a, b) for a, b in combinations(parameters, 2)]
     pairs = sorted((pair for pair in pairs if abs(pair[0]) > _NOTABLE_CORRELATION), key=lambda pair: -abs(pair[0]))
@@ -71,26 +72,29 @@ def _parameter_lines(parameters: dict[str, Any], about: dict[str, Any]) -> list[
 def _disagreement_lines(sensors: list[dict[str, Any]], about: dict[str, Any]) -> list[str]:
     odd = sorted((sensor for sensor in sensors if sensor["disagrees"]), key=lambda sensor: -abs(sensor["z"]))
     if not odd:
-        return ["", f"  No sensor disagrees with the rest (largest |z| {max(abs(own['z']) for own in sensors):.1f})."]
+        return [
+            "",
+            f"  No sensor disagrees with the rest (largest |z| {max(abs(sensor['z']) for sensor in sensors):.1f}).",
+        ]
     rows = [["sensor", "row", "at", "reading", "the rest expect", "z", ""]]
-    for own in odd[:_MOST_NAMED]:
-        place = f"({', '.join(f'{x:.6g}' for x in own['point'])})"
-        expected = with_bar(own["expected"], Z95 * own["expected_std"])
-        fate = "" if own["used"] else "left out"
+    for sensor in odd[:_MOST_NAMED]:
+        place = f"({', '.join(f'{x:.6g}' for x in sensor['point'])})"
+        expected = with_bar(sensor["expected"], Z95 * sensor["expected_std"])
+        fate = "" if sensor["used"] else "left out"
         rows.append(
             [
-                _printable(own["name"]),
-                str(own["row"]),
+                _printable(sensor["name"]),
+                str(sensor["row"]),
                 place,
-                f"{own['reading']:.8g}",
+                f"{sensor['reading']:.8g}",
                 expected,
-                f"{own['z']:+.3g}",
+                f"{sensor['z']:+.3g}",
                 fate,
             ]
         )
     head = "  1 sensor disagrees" if len(odd) == 1 else f"  {len(odd):,} sensors disagree"
     more = [f"  and {len(odd) - _MOST_NAMED:,} more, listed in the summary"] * (len(odd) > _MOST_NAMED)
-    if not all(own["used"] for own in odd):
+    if not all(sensor["used"] for sensor in odd):
         more += ["  A sensor is left out when it is far off and no neighbour confirms it. Check it, or delete its row."]
         more += ["  Until then, the bars around it allow for a small feature that it alone has seen."] * about[
             "in_doubt"

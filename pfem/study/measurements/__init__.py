@@ -65,7 +65,7 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
                 result, forward = replace(prior, notes=result.notes), Forward(run, progress)
                 inference = infer(run, forward, rng)
         # What the prior fell short of does not touch the answer.
-        remarks = [f"Before the readings, and with no effect on the answer: {own}" for own in result.unmet]
+        remarks = [f"Before the readings, and with no effect on the answer: {shortfall}" for shortfall in result.unmet]
         result = replace(result, unmet=tuple(unmet), notes=(*result.notes, *remarks[:1]))
     progress("conditioning the field on the readings")
     posterior = Posterior(inference)

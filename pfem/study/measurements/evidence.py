@@ -82,17 +82,22 @@ class Evidence:
         """(lengths, stds), with the parameters and the shared errors integrated out."""
         assert self.spec is not None and self.depth is not None
         sensors, depths = self.sensors, self.depth.at(self.sensors.sites)
-        members = [own for group in self.groups if (own := group[used[group]]).size]
-        roots = [inverse_root(covariance_of_readings(problem.probe[own], sensors.table.noise[own])) for own in members]
+        members = [numbers for group in self.groups if (numbers := group[used[group]]).size]
+        roots = [
+            inverse_root(covariance_of_readings(problem.probe[numbers], sensors.table.noise[numbers]))
+            for numbers in members
+        ]
         data, count = np.column_stack([problem.columns, problem.misfit]), problem.columns.shape[1]
         table = np.empty((len(self._lengths), len(stds)))
         for row, length in zip(table, self._lengths, strict=True):
             kernel, spectra, turned = gp.kernel_named(self.spec.kernel, float(length)), [], []
-            for own, root in zip(members, roots, strict=True):
-                scaled = root * self.depth.ramp(depths[own], length)
-                values, vectors = np.linalg.eigh(scaled @ kernel(sensors.points[own], sensors.points[own]) @ scaled.T)
+            for numbers, root in zip(members, roots, strict=True):
+                scaled = root * self.depth.ramp(depths[numbers], length)
+                values, vectors = np.linalg.eigh(
+                    scaled @ kernel(sensors.points[numbers], sensors.points[numbers]) @ scaled.T
+                )
                 spectra.append(values.clip(min=1e-15 * values[-1]))
-                turned.append(vectors.T @ (root @ data[own]))
+                turned.append(vectors.T @ (root @ data[numbers]))
             spreads = np.sqrt(1 + np.outer(stds**2, np.concatenate(spectra)))
             stacked, prior = np.vstack(turned), np.eye(count, count + 1)
             for index, spread in enumerate(spreads):

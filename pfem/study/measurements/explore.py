@@ -42,7 +42,7 @@ class Target:
 
     def residuals(self, solves: list[Solve]) -> ndarray:
         """(sensors, solves), whitened but for the shared errors."""
-        return self.likelihood.whiten(np.array([self.readings + self.offset - own.readings for own in solves]).T)
+        return self.likelihood.whiten(np.array([self.readings + self.offset - solve.readings for solve in solves]).T)
 
     def costs(self, solves: list[Solve]) -> ndarray:
         """Minus the log posterior of the normal scores."""
@@ -50,7 +50,7 @@ class Target:
 
 
 def _costs(white: ndarray, solves: list[Solve]) -> ndarray:
-    return ((white**2).sum(axis=0) + [own.scores @ own.scores for own in solves]) / 2
+    return ((white**2).sum(axis=0) + [solve.scores @ solve.scores for solve in solves]) / 2
 
 
 class Fit:
@@ -63,14 +63,14 @@ class Fit:
         # A small error counts for more along a large misfit.
         seen = np.column_stack([residuals, residuals @ closest]) / _IN_READINGS
         nodes = np.random.default_rng(0).permutation(forward.space.size)[:_WATCHED_NODES]
-        field = np.array([own.values[nodes] for own in design])
-        inflows = np.array([own.inflows for own in design])
-        least = 1e-7 * max(np.abs(inflows).max(initial=0), *(np.abs(own.flows).max() for own in design))
+        field = np.array([solve.values[nodes] for solve in design])
+        inflows = np.array([solve.inflows for solve in design])
+        least = 1e-7 * max(np.abs(inflows).max(initial=0), *(np.abs(solve.flows).max() for solve in design))
         watched = [_in_spreads(field, 1e-7 * np.abs(field).max())]
         watched += [_in_spreads(inflows[:, [index]], least) for index in range(len(forward.inflows))]
         outputs = np.hstack([seen, *watched])
         outputs -= outputs.mean(axis=0)
-        self.surrogate = Surrogate(np.array([own.coordinates for own in design]), outputs)
+        self.surrogate = Surrogate(np.array([solve.coordinates for solve in design]), outputs)
         misses = self.surrogate.misses / len(design) ** 0.5
         turn, sizes, _ = np.linalg.svd(misses @ outputs, full_matrices=False)
         self.error = float(np.linalg.norm(sizes))  # 1 is what is allowed
@@ -119,8 +119,8 @@ def explore(
     errors: list[float] = []
     for number in range(_MOST_ROUNDS):
         if solves:
-            is_near = region.distance(np.array([own.coordinates for own in solves])) < dim**0.5 + _NEAR
-            solves = [own for own, near in zip(solves, is_near, strict=True) if near][-most:]
+            is_near = region.distance(np.array([solve.coordinates for solve in solves])) < dim**0.5 + _NEAR
+            solves = [solve for solve, near in zip(solves, is_near, strict=True) if near][-most:]
         count = max(min(wanted - len(solves), last_run - forward.count), least - len(solves), least // 2 * bool(number))
         solves = solves + _solves_among(forward, points, count, solves)
         fit = Fit(forward, target, solves)
@@ -144,8 +144,8 @@ def _solves_among(forward: Forward, points: ndarray, count: int, earlier: list[S
     """At some of the points: a half as they come, and a half as far as can be from the other solves."""
     axes, pool = Mixture.gaussian(points), points[: max(300, 4 * count)]
     white, gaps = axes.whiten(pool), np.full(len(pool), np.inf)
-    for own in earlier:
-        gaps = np.minimum(gaps, np.linalg.norm(white - axes.whiten(own.coordinates), axis=1))
+    for solve in earlier:
+        gaps = np.minimum(gaps, np.linalg.norm(white - axes.whiten(solve.coordinates), axis=1))
     solves: list[Solve] = []
     for number in range(count):
         index = int(np.argmax(gaps if number % 2 else gaps > 0))

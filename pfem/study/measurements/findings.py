@@ -52,14 +52,14 @@ def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str
     correlations = np.atleast_2d(np.corrcoef(draws)) if names else np.empty((0, 0))
     return {
         name: {
-            "mean": own.mean(),
-            "std": own.std(),
-            "interval": np.clip(central_interval(own, own.mean(), own.std()), *prior.support()),
+            "mean": values.mean(),
+            "std": values.std(),
+            "interval": np.clip(central_interval(values, values.mean(), values.std()), *prior.support()),
             "prior_mean": prior.mean(),
             "prior_std": prior.std(),
             "correlations": {other: value for other, value in zip(names, row, strict=True) if other != name},
         }
-        for name, own, prior, row in zip(names, draws, parameters.priors, correlations, strict=True)
+        for name, values, prior, row in zip(names, draws, parameters.priors, correlations, strict=True)
     }
 
 
@@ -104,12 +104,15 @@ def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) ->
 
 def _widening(mode: Mode, count: int) -> ndarray:
     """Each parameter's std over what it would be with no solver or mesh error, in the linearised model."""
-    own, columns = mode.likelihood, mode.problem.columns
+    likelihood, columns = mode.likelihood, mode.problem.columns
     bare = Errors(
-        {"solver": WeightPart(mode.run.space, np.empty((mode.run.space.size, 0)))}, own.probe.errors.discrepancy
+        {"solver": WeightPart(mode.run.space, np.empty((mode.run.space.size, 0)))}, likelihood.probe.errors.discrepancy
     )
-    exact = Likelihood(bare.at(own.probe.sites), own.noise, own.used, own.groups)
-    wide, narrow = Shapes(own.whiten(columns)).spread()[:count], Shapes(exact.whiten(columns[:, :count])).spread()
+    exact = Likelihood(bare.at(likelihood.probe.sites), likelihood.noise, likelihood.used, likelihood.groups)
+    wide, narrow = (
+        Shapes(likelihood.whiten(columns)).spread()[:count],
+        Shapes(exact.whiten(columns[:, :count])).spread(),
+    )
     return np.linalg.norm(wide, axis=1) / np.linalg.norm(narrow, axis=1)
 
 

@@ -19,7 +19,9 @@ _SUMMITS = 12
 
 def joined(sites: list[Sites], dim: int) -> Sites:
     cells, local = [np.empty(0, dtype=int)], [np.empty((0, dim))]
-    return Sites(np.concatenate(cells + [own.cells for own in sites]), np.vstack(local + [own.local for own in sites]))
+    return Sites(
+        np.concatenate(cells + [part.cells for part in sites]), np.vstack(local + [part.local for part in sites])
+    )
 
 
 def sites_of(field: PosteriorField, model: Model, name: str, most: int, rng: np.random.Generator) -> Sites:
@@ -82,5 +84,5 @@ def thinned(points: ndarray, weights: ndarray, most: int) -> tuple[ndarray, ndar
         return points, weights
     groups = neighbourhoods(points, -(-2 * len(points) // most))
     shares = np.abs(weights) + 1e-300
-    centres = [np.average(points[own], axis=0, weights=shares[own]) for own in groups]
-    return np.array(centres), np.array([weights[own].sum() for own in groups])
+    centres = [np.average(points[group], axis=0, weights=shares[group]) for group in groups]
+    return np.array(centres), np.array([weights[group].sum() for group in groups])

@@ -46,9 +46,9 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
         mode, likelihood, fit, coordinates = _infer_parameters(forward, evidence, rng)
         assert mode.solve is not None
         features, weights = fit.surrogate.features(coordinates), fit.weights
-        response = np.array([own.values - mode.solve.values for own in fit.design]).T @ weights
-        inflow_response = np.array([own.inflows - mode.solve.inflows for own in fit.design]).T @ weights
-        flow_response = np.array([own.flows - mode.solve.flows for own in fit.design]).T @ weights
+        response = np.array([solve.values - mode.solve.values for solve in fit.design]).T @ weights
+        inflow_response = np.array([solve.inflows - mode.solve.inflows for solve in fit.design]).T @ weights
+        flow_response = np.array([solve.flows - mode.solve.flows for solve in fit.design]).T @ weights
     else:
         mode = linearise(run, evidence, np.empty((len(sensors), 0)))
         likelihood, coordinates, features = _exact(mode), np.empty((DRAWS, 0)), np.empty((DRAWS, 0))
@@ -67,8 +67,12 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
 
 
 def _exact(mode: Mode) -> Likelihood:
-    own = mode.likelihood
-    return own if len(own.groups) == 1 else Likelihood(own.probe, own.noise, own.used, [np.arange(len(own.used))])
+    grouped = mode.likelihood
+    return (
+        grouped
+        if len(grouped.groups) == 1
+        else Likelihood(grouped.probe, grouped.noise, grouped.used, [np.arange(len(grouped.used))])
+    )
 
 
 def _infer_parameters(
@@ -79,7 +83,7 @@ def _infer_parameters(
     scores = rng.standard_normal((SEARCHING_DRAWS, dim))
     survey = [forward.solve(np.zeros(dim)), *filter(None, map(forward.attempt, _latin(dim, rng)))]
     # By absolute misfit, which one wild reading cannot sway.
-    start = min(survey, key=lambda own: np.abs((table.readings - own.readings) / table.noise).sum())
+    start = min(survey, key=lambda solve: np.abs((table.readings - solve.readings) / table.noise).sum())
     for _ in range(_MOST_MODES):
         mode = find_mode(forward, evidence, start)
         centre: Solve | None = mode.solve

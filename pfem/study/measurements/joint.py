@@ -35,15 +35,15 @@ class Joint:
         }
         most = max(_CANDIDATES // max(sum(kind in ("min", "max") for kind in kinds.values()), 1), 40)
         sites = {name: sites_of(field, run.model, name, most, rng) for name in run.names if name not in sums}
-        counts = dict.fromkeys(sums, 1) | {name: len(own) for name, own in sites.items()}
+        counts = dict.fromkeys(sums, 1) | {name: len(candidates) for name, candidates in sites.items()}
         ends = np.cumsum(list(counts.values()), dtype=int)
         self.places = {name: slice(end - count, end) for (name, count), end in zip(counts.items(), ends, strict=True)}
         probe = posterior.errors.at(joined(list(sites.values()), run.model.mesh.dim))
         numbers = np.array([run.names.index(name) for name in sums], dtype=int)
         rows = run.functionals[0][numbers]
         response, shared = rows @ inference.response, self._shared_errors(rows)
-        for name, own in zip(inflows, inference.inflow_response, strict=True):
-            response[sums.index(name)] = own
+        for name, row in zip(inflows, inference.inflow_response, strict=True):
+            response[sums.index(name)] = row
         columns = np.vstack([np.hstack([response, shared]), posterior.columns(probe)])
         cross, among, self.local_variances = self._local_errors(rows, probe)
         explained = posterior.likelihood.whiten(cross.T)
@@ -79,7 +79,7 @@ class Joint:
         sensors, errors, count = self._posterior.sensors, self._posterior.errors, len(self._sums)
         cross = np.pad(probe.local_covariance(sensors), ((count, 0), (0, 0)))
         among = np.pad(probe.local_covariance(probe), (count, 0))
-        variances = {name: np.pad(own, (count, 0)) for name, own in probe.local_variances().items()}
+        variances = {name: np.pad(variance, (count, 0)) for name, variance in probe.local_variances().items()}
         if errors.conditioned is not None:
             cross[:count] += rows @ sensors.conditioned_columns
             among[:, :count] += errors.conditioned.covariance_of(sp.vstack([rows, probe.rows], format="csr"), rows)
@@ -97,8 +97,8 @@ class Joint:
                 ):
                     target += weights @ part.kernel(points, others) * ramp
                 for other, (others, other_weights) in clouds.items():
-                    among[other, index] += (own := weights @ part.kernel(points, others) @ other_weights)
-                    variances["discrepancy"][index] += own * (other == index)
+                    among[other, index] += (covariance := weights @ part.kernel(points, others) @ other_weights)
+                    variances["discrepancy"][index] += covariance * (other == index)
         among[:count, count:] = among[count:, :count].T
         return cross, among, variances
 
@@ -112,8 +112,8 @@ class Joint:
         is_sum, owners = firsts < len(self._sums), np.array(posterior.sensors.owners, dtype=str)
         found = {}
         for part, covariance in run.quantity_belief().covariances.items():
-            own = shared[firsts][:, owners == part]
-            rest = covariance - own @ own.T
+            of_part = shared[firsts][:, owners == part]
+            rest = covariance - of_part @ of_part.T
             beyond = (rest.diagonal() - self.local_variances.get(part, 0 * left)[firsts]).clip(min=0)
             if part == "solver":
                 # What the solver's bar of an extreme adds, the search among its sites has found.
@@ -125,5 +125,5 @@ class Joint:
             open_share = (
                 posterior.inference.given_parameters[:, size].var() + (posterior.inference.spread[size] ** 2).sum()
             )
-            found[part] += _REFERENCE_DOUBT * max(1 - open_share, 0) * own @ own.T * np.outer(is_sum, is_sum)
+            found[part] += _REFERENCE_DOUBT * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
         return found

@@ -45,14 +45,14 @@ class Likelihood:
     def __init__(self, probe: Probe, noise: ndarray, used: ndarray, groups: list[ndarray]) -> None:
         self.probe, self.noise, self.used, self.groups = probe, noise, used, groups
         self.members = [group[used[group]] for group in groups]
-        self.roots = [inverse_root(covariance_of_readings(probe[own], noise[own])) for own in self.members]
+        self.roots = [inverse_root(covariance_of_readings(probe[members], noise[members])) for members in self.members]
 
     def whiten(self, array: ndarray, transposed: bool = False) -> ndarray:
         columns = array[:, None] if array.ndim == 1 else array
         result = np.zeros(columns.shape)
-        for own, root in zip(self.members, self.roots, strict=True):
-            if len(own) and columns.size:
-                result[own] = dtrmm(1.0, root.T, columns[own], trans_a=not transposed)
+        for members, root in zip(self.members, self.roots, strict=True):
+            if len(members) and columns.size:
+                result[members] = dtrmm(1.0, root.T, columns[members], trans_a=not transposed)
         return result.reshape(array.shape)
 
     def solve(self, array: ndarray) -> ndarray:
@@ -66,18 +66,18 @@ class Likelihood:
         white, shapes = self.whiten(misfit), Shapes(self.whiten(columns))
         pulled = self.whiten(shapes.basis, transposed=True)
         precision = np.zeros(len(misfit))
-        for own, root in zip(self.members, self.roots, strict=True):
-            precision[own] = np.einsum("ij,ij->j", root, root)
+        for members, root in zip(self.members, self.roots, strict=True):
+            precision[members] = np.einsum("ij,ij->j", root, root)
         precision = (precision - (pulled**2).sum(axis=1)).clip(min=0) + pulled**2 @ shapes.kept**2
         variances = 1 / np.where(self.used, precision, 1)
         gaps = self.whiten(shapes.discount(shapes.discount(white)), transposed=True) * variances
         coefficients, spread = shapes.estimate(white), shapes.spread()
-        for group, own, root in zip(self.groups, self.members, self.roots, strict=True):
+        for group, members, root in zip(self.groups, self.members, self.roots, strict=True):
             if (left := group[~self.used[group]]).size:
-                explained = self.probe[left].local_covariance(self.probe[own]) @ root.T
+                explained = self.probe[left].local_covariance(self.probe[members]) @ root.T
                 gain = explained @ root
-                slopes = columns[left] - gain @ columns[own]
-                gaps[left] = misfit[left] - gain @ misfit[own] - slopes @ coefficients
+                slopes = columns[left] - gain @ columns[members]
+                gaps[left] = misfit[left] - gain @ misfit[members] - slopes @ coefficients
                 local = sum(self.probe[left].local_variances().values()) - (explained**2).sum(axis=1)
                 variances[left] = local.clip(min=0) + self.noise[left] ** 2 + ((slopes @ spread) ** 2).sum(axis=1)
         return gaps, np.sqrt(variances)

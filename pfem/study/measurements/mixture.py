@@ -46,9 +46,9 @@ class Mixture:
             for _ in range(_PASSES // 2):
                 terms = trial._terms(fitted)
                 trial = cls(fitted, np.exp(terms - _log_sum(terms)))
-            if (own := trial._score(held)) < score + _WORTHWHILE:
+            if (trial_score := trial._score(held)) < score + _WORTHWHILE:
                 break
-            best, score = trial, own
+            best, score = trial, trial_score
         return best
 
     def _score(self, points: ndarray) -> float:

@@ -25,9 +25,11 @@ class Nearby:
         self._probe, self._noise, used = likelihood.probe, likelihood.noise, np.flatnonzero(likelihood.used)
         sites = self._probe.sites
         points = positions(self._probe.errors.space.mesh, sites.cells, sites.local)
-        self._clusters = [used[own] for own in neighbourhoods(points[used], -(-len(used) // _CLUSTERS))]
-        self._centres = KDTree([points[own].mean(axis=0) for own in self._clusters])
-        weights = np.concatenate([(self._noise[own].min() / self._noise[own]) ** 2 for own in self._clusters])
+        self._clusters = [used[group] for group in neighbourhoods(points[used], -(-len(used) // _CLUSTERS))]
+        self._centres = KDTree([points[cluster].mean(axis=0) for cluster in self._clusters])
+        weights = np.concatenate(
+            [(self._noise[cluster].min() / self._noise[cluster]) ** 2 for cluster in self._clusters]
+        )
         starts = np.cumsum([0, *map(len, self._clusters)])
         self._sums = sp.csr_array((weights, np.concatenate(self._clusters), starts), (len(starts) - 1, len(points)))
         self._with_sums = self._sums @ covariance_of_readings(self._probe, self._noise)

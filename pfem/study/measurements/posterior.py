@@ -113,10 +113,10 @@ class Posterior(Part):
 
     def sample(self, sites: Sites, size: int, rng: np.random.Generator) -> ndarray:
         """Draws of the prior's local errors, each corrected by readings that are simulated with it."""
-        inference, own = self.inference, self.sensors.sites
+        inference, sensors = self.inference, self.sensors.sites
         latent = rng.choice(inference.given_parameters, size) - self.latent_mean
         latent += rng.standard_normal((size, inference.spread.shape[1])) @ inference.spread.T
-        both = Sites(np.concatenate([sites.cells, own.cells]), np.concatenate([sites.local, own.local]))
+        both = Sites(np.concatenate([sites.cells, sensors.cells]), np.concatenate([sites.local, sensors.local]))
         draws, simulated = np.split(self.errors.sample_local(both, size, rng), [len(sites)], axis=1)
         simulated += self.likelihood.noise * rng.standard_normal(simulated.shape)
         weights = self.likelihood.solve(simulated.T) + self.pull @ latent.T

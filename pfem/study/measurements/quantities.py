@@ -39,19 +39,22 @@ def posterior_quantities(
             found[name] = (np.min if case.quantities[name].kind == "min" else np.max)(functionals[place], axis=0)
         # Unlike infinities, gaps can be subtracted without a warning.
         found = {
-            name: np.where(np.isfinite(own), own, np.nan) for name, own in with_formulas(case, scope, found).items()
+            name: np.where(np.isfinite(drawn), drawn, np.nan)
+            for name, drawn in with_formulas(case, scope, found).items()
         }
-        return {name: np.broadcast_to(own, len(moves)) for name, own in found.items()}
+        return {name: np.broadcast_to(drawn, len(moves)) for name, drawn in found.items()}
 
     base, local = joint.means[:, None] + joint.slopes @ moves.T, square_root(joint.local) @ local
     given_parameters, total = evaluate(base), base + local
     spreads = (
-        {"inputs": {name: own - _finite_mean(own) for name, own in given_parameters.items()}} if values.size else {}
+        {"inputs": {name: drawn - _finite_mean(drawn) for name, drawn in given_parameters.items()}}
+        if values.size
+        else {}
     )
     all_local = np.sum(list(joint.local_variances.values()), axis=0).clip(min=1e-300)
     for part in dict.fromkeys([*joint.unseen, *inference.owners, *joint.local_variances]):
-        own = np.array([owner == part for owner in inference.owners], dtype=bool)
-        shift = joint.slopes @ inference.spread[:, own] @ shared[own]
+        is_of_part = np.array([owner == part for owner in inference.owners], dtype=bool)
+        shift = joint.slopes @ inference.spread[:, is_of_part] @ shared[is_of_part]
         if part in joint.unseen:
             draws = square_root(joint.unseen[part]) @ unseen.pop()
             for name, row in zip(run.names, draws, strict=True):
@@ -68,7 +71,7 @@ def posterior_quantities(
         if cause:
             found[name] = Quantity(None, cause=cause)
             continue
-        squares = {part: _finite_mean(own[name] ** 2) for part, own in spreads.items()}
+        squares = {part: _finite_mean(shifts[name] ** 2) for part, shifts in spreads.items()}
         scale = draws.var() / max(sum(squares.values()), 1e-300)
         parts = {part: (scale * square) ** 0.5 for part, square in squares.items()}
         parts["solver"] = float(np.hypot(parts["solver"], np.finfo(float).eps * draws.mean()))

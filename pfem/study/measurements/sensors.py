@@ -61,6 +61,6 @@ def neighbourhoods(points: ndarray, most: int) -> list[ndarray]:
         if len(group) <= most:
             groups.append(group)
         else:
-            own = points[group]
-            pending += np.array_split(group[np.argsort(own[:, np.ptp(own, axis=0).argmax()], kind="stable")], 2)
+            places = points[group]
+            pending += np.array_split(group[np.argsort(places[:, np.ptp(places, axis=0).argmax()], kind="stable")], 2)
     return groups

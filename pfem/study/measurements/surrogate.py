@@ -24,7 +24,10 @@ class Surrogate:
         numbers = {tuple(term): number for number, term in enumerate(self._powers.tolist())}
         # For each term and axis, the earlier term with one power less.
         self._lowered = np.array(
-            [[numbers.get(tuple(own), 0) for own in (term - np.eye(dim, dtype=int)).tolist()] for term in self._powers]
+            [
+                [numbers.get(tuple(lower), 0) for lower in (term - np.eye(dim, dtype=int)).tolist()]
+                for term in self._powers
+            ]
         )
         monomials = self.monomials(design)
         basis, triangle = np.linalg.qr(monomials)

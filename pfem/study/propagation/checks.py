@@ -24,7 +24,7 @@ def is_sampled(case: Case) -> bool:
     if plan.method != "auto" or plan.order is not None:
         return plan.method == "sampling"
     too_many = count > _MOST_EXPANDED or plan.max_runs < 2 * (count + 1)
-    return too_many or any(own.is_field for own in case.uncertain.values())
+    return too_many or any(law.is_field for law in case.uncertain.values())
 
 
 def check_inputs(model: Model, space: Space) -> None:
@@ -43,7 +43,7 @@ class _Accepted(Exception):
 
 
 def _check_method(case: Case) -> None:
-    plan, fields = case.propagation, [name for name, own in case.uncertain.items() if own.is_field]
+    plan, fields = case.propagation, [name for name, law in case.uncertain.items() if law.is_field]
     if len(case.uncertain) > MOST_INPUTS:
         raise InputError(f"parameters: over {MOST_INPUTS:,} are uncertain. Use a random field, or fix the lesser ones.")
     if plan.order is not None and (fields or plan.method == "sampling"):
@@ -74,7 +74,7 @@ def _check_extremes(model: Model, space: Space) -> None:
     selecting = {name for where in moving_groups(model) for name in model.scope.depends_on(where)}
     for direction, sign in product(directions, (-1, 1)):
         scores = zip(uncertain.items(), sign * _ONE_IN_A_MILLION * direction, strict=True)
-        draw = Draw({name: float(own.from_normal(score)) for (name, own), score in scores if score})
+        draw = Draw({name: float(law.from_normal(score)) for (name, law), score in scores if score})
         try:
             if selecting.isdisjoint(draw.values) or any(uncertain[name].is_field for name in draw.values):
                 check_model(model.with_inputs(draw.values), space)

@@ -31,7 +31,7 @@ def expand(
     watch: Sequence[Any] | None = None,
     confirm: Callable[[chaos.Expansion], bool] | None = None,
 ) -> chaos.Expansion:
-    inputs = {name: own.frozen() for name, own in case.uncertain.items()}
+    inputs = {name: law.frozen() for name, law in case.uncertain.items()}
     return chaos.expand(None, inputs, evaluate=evaluate, watch=watch, confirm=confirm, **vars(case.propagation))
 
 
@@ -43,8 +43,8 @@ def unforeseen(expansion: chaos.Expansion, checks: NumericalError) -> ndarray:
     fitted = expansion(**{name: [draw.values[name] for draw in checks.draws] for name in checks.draws[0].values})
     excess = np.zeros(len(checks.runs[0]))
     for index, name in enumerate(checks.runs[0]):
-        if (own := checks.quantity(name)).mean is not None:
-            admitted = 3 * (expansion.error[index] + own.parts["solver"]) + 1e-9 * abs(own.mean)
+        if (checked := checks.quantity(name)).mean is not None:
+            admitted = 3 * (expansion.error[index] + checked.parts["solver"]) + 1e-9 * abs(checked.mean)
             excess[index] = checks.weights @ (fitted[:, index] - checks.values(name)) ** 2 - admitted**2
     return np.sqrt(excess.clip(min=0))
 
@@ -55,13 +55,13 @@ class Expanded:
 
     @property
     def details(self) -> dict[str, Any]:
-        own = self.expansion
+        expansion = self.expansion
         return {
-            "method": own.method,
-            "runs": own.runs,
-            "settled": own.settled,
-            "order": own.order,
-            "terms": len(own.terms),
+            "method": expansion.method,
+            "runs": expansion.runs,
+            "settled": expansion.settled,
+            "order": expansion.order,
+            "terms": len(expansion.terms),
         }
 
     @property
@@ -83,7 +83,7 @@ class Expanded:
             runs, blocks = _balanced_blocks(weights)
             sampled = moments(values[np.ix_(runs, poor)], blocks, weights[runs])
             better = sampled[2] < error[poor]
-            mean[poor[better]], variance[poor[better]], error[poor[better]] = (own[better] for own in sampled)
+            mean[poor[better]], variance[poor[better]], error[poor[better]] = (moment[better] for moment in sampled)
         sobol, unexplained = sobol_by_owner(fitted, [variable.name for variable in fitted.variables])
         deviations = fitted.coefficients[1:] * np.sqrt(
             variance / np.maximum(np.maximum(fitted.variance, variance), 1e-300)

@@ -35,9 +35,11 @@ def goals_over_inputs(
 ) -> list[Goal]:
     """A relative tolerance is a share of the mean, or of the spread where that is larger, less `doubt` spreads."""
     sized = dict(quantities)
-    for name, own in quantities.items():
-        if own.mean is not None:
-            sized[name] = replace(own, mean=max(abs(own.mean), own.parts["inputs"]) - doubt * own.parts["inputs"])
+    for name, quantity in quantities.items():
+        if quantity.mean is not None:
+            sized[name] = replace(
+                quantity, mean=max(abs(quantity.mean), quantity.parts["inputs"]) - doubt * quantity.parts["inputs"]
+            )
     return goals_of(case, field, sized, (1 - doubt) * field_spread)
 
 
@@ -54,7 +56,7 @@ def freeze(run: Run, strata: Strata | None, nominal: Result, workers: Workers, p
         check_runs += truncation.runs + len(error.draws)
         quantities, field = {name: error.quantity(name) for name in case.quantities}, error.field
         if is_refined:
-            bars = {name: _numerical_only(own) for name, own in quantities.items()}
+            bars = {name: _numerical_only(quantity) for name, quantity in quantities.items()}
             levels += (Level(len(run.system.free), model.mesh.n_cells, field.rms_stds()["std"], bars),)
         goals = goals_over_inputs(case, field, quantities, error.field_spread, _DOUBT)
         unmet = [

@@ -103,8 +103,8 @@ def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Qu
     variances = {part: std**2 for part, std in parts.items()}
     low, high = interval(statistics.percentiles[:, index], statistics.mean[index], variances)
     sobol = {
-        name: {"first": float(own.first[index]), "total": float(own.total[index])}
-        for name, own in statistics.sobol.items()
+        name: {"first": float(indices.first[index]), "total": float(indices.total[index])}
+        for name, indices in statistics.sobol.items()
     }
     details = {"sobol": sobol, "sobol_unexplained": float(statistics.unexplained[index])}
     return Quantity(float(statistics.mean[index]), parts, percentiles=(float(low), float(high)), details=details)
@@ -124,11 +124,16 @@ def field_of(frozen: Frozen, record: Record, estimator: Estimator) -> tuple[Unce
     sobol = {name: SobolIndices(*np.empty((2, space.size))) for name in sketch.sobol}
     for part, values in record.fields.blocks():
         frozen.batches.progress(f"gathering the statistics of the field: {100 * part.start // space.size}%")
-        own = estimator.statistics(values, _FIELD_DRAWS)
-        mean[part], variance[part], error[part], unexplained[part] = own.mean, own.variance, own.error, own.unexplained
-        modes[part], percentiles[:, part] = own.deviations.T @ directions, own.percentiles
+        block = estimator.statistics(values, _FIELD_DRAWS)
+        mean[part], variance[part], error[part], unexplained[part] = (
+            block.mean,
+            block.variance,
+            block.error,
+            block.unexplained,
+        )
+        modes[part], percentiles[:, part] = block.deviations.T @ directions, block.percentiles
         for name, indices in sobol.items():
-            indices.first[part], indices.total[part] = own.sobol[name]
+            indices.first[part], indices.total[part] = block.sobol[name]
     parts = frozen.error.field.parts | {
         "inputs": NodalPart(space, modes, variance + frozen.truncation.lost[-space.size :]),
         "propagation": _as_one_mode(frozen, np.hypot(error, frozen.truncation.error[-space.size :])),
@@ -138,7 +143,9 @@ def field_of(frozen: Frozen, record: Record, estimator: Estimator) -> tuple[Unce
         flux = np.concatenate([estimator.mean_weights @ block for _, block in record.fluxes.blocks()])
         field.flux = flux.reshape(space.mesh.n_cells, -1)
     shares = record.volumes * variance / (record.volumes @ variance or 1)
-    overall = {name: {"first": shares @ own.first, "total": shares @ own.total} for name, own in sobol.items()}
+    overall = {
+        name: {"first": shares @ indices.first, "total": shares @ indices.total} for name, indices in sobol.items()
+    }
     return field, {"sobol": overall, "sobol_unexplained": shares @ unexplained}
 
 

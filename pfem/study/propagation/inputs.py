@@ -57,12 +57,12 @@ class Inputs:
                         f"parameters.{name}.length: is so short beside the mesh that drawing the field takes a grid of "
                         f"over {MOST_POINTS:,} points. Check its units, or use the material's effective value."
                     )
-        return cls({name: own for name, own in uncertain.items() if name not in fields}, fields)
+        return cls({name: law for name, law in uncertain.items() if name not in fields}, fields)
 
     @property
     def owners(self) -> list[str]:
         """The input that each score of a draw belongs to. Those that matter most come first."""
-        ranked = [(rank, name) for name, own in self.fields.items() for rank in range(own.n_scores)]
+        ranked = [(rank, name) for name, random_field in self.fields.items() for rank in range(random_field.n_scores)]
         return [*self.scalars, *(name for _, name in sorted(ranked))]
 
     @property
@@ -108,10 +108,10 @@ class Inputs:
     def draws(self, scores: ndarray, seed: tuple[int, ...], first: int = 0) -> list[Draw]:
         """`first` is the place of these scores in their sequence."""
         owners = np.array(self.owners)
-        values = {name: own.from_normal(scores[:, index]) for index, (name, own) in enumerate(self.scalars.items())}
+        values = {name: law.from_normal(scores[:, index]) for index, (name, law) in enumerate(self.scalars.items())}
         return [
             Draw(
-                {name: float(own[index]) for name, own in values.items()},
+                {name: float(column[index]) for name, column in values.items()},
                 {name: row[owners == name] for name in self.fields},
                 (*seed, first + index),
             )
@@ -140,10 +140,12 @@ def with_values(model: Model, space: Space, values: Mapping[str, Given]) -> tupl
     case, mesh = model.case, model.mesh
 
     def selections(tables: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: own if own.where in moving else replace(own, where=None) for name, own in tables.items()}
+        return {name: table if table.where in moving else replace(table, where=None) for name, table in tables.items()}
 
     def others(groups: Mapping[str, ndarray], tables: Mapping[str, Any]) -> dict[str, ndarray]:
-        return {name: own for name, own in groups.items() if name not in tables or tables[name].where not in moving}
+        return {
+            name: members for name, members in groups.items() if name not in tables or tables[name].where not in moving
+        }
 
     boundaries = {name: sides for name, sides in others(mesh.boundaries, case.boundaries).items() if name != REST}
     bare = mesh.with_groups(others(mesh.regions, case.regions), boundaries)
@@ -166,8 +168,8 @@ def _realisation(model: Model, distribution: Distribution, normal: Callable[[nda
     reach = REACH if distribution.kind == "normal" else np.inf
 
     def at(points: ndarray) -> ndarray:
-        own = points if frame is None else ((points.T - frame.origin) @ frame.axes.T).T
-        return distribution.from_normal(normal(own).clip(-reach, reach))
+        in_mesh_axes = points if frame is None else ((points.T - frame.origin) @ frame.axes.T).T
+        return distribution.from_normal(normal(in_mesh_axes).clip(-reach, reach))
 
     return at
 
@@ -179,14 +181,18 @@ def _box_of_use(model: Model, name: str) -> ndarray:
         return any(name in model.scope.depends_on(expression) for expression in expressions_in(entry))
 
     places = [
-        mesh.geometry(np.flatnonzero(own.owner == index))
-        for own in (model.conductivity, model.reaction, model.source)
-        for index in own.used
-        if uses(own.entries[index])
+        mesh.geometry(np.flatnonzero(coefficient.owner == index))
+        for coefficient in (model.conductivity, model.reaction, model.source)
+        for index in coefficient.used
+        if uses(coefficient.entries[index])
     ]
-    places += [mesh.points[mesh.side_vertices(own.sides)] for own in model.conditions if uses(vars(own.data).values())]
+    places += [
+        mesh.points[mesh.side_vertices(condition.sides)]
+        for condition in model.conditions
+        if uses(vars(condition.data).values())
+    ]
     if not places or moving_groups(model):
         return mesh.bounds
-    points = np.concatenate([own.reshape(-1, mesh.dim) for own in places])
+    points = np.concatenate([place.reshape(-1, mesh.dim) for place in places])
     low, high = points.min(axis=0), points.max(axis=0)
     return np.column_stack([low, np.where(high - low > 1e-6 * mesh.extent, high, low)])

@@ -41,7 +41,9 @@ class NumericalError:
         mean = values[0] + self.weights @ (values - values[0])
         squares = {part: [run[name].parts[part] ** 2 for run in self.runs] for part in self.field.parts}
         squares["inputs"] = list((values - mean) ** 2)
-        return Quantity(float(mean), {part: float(np.sqrt(self.weights @ own)) for part, own in squares.items()})
+        return Quantity(
+            float(mean), {part: float(np.sqrt(self.weights @ of_runs)) for part, of_runs in squares.items()}
+        )
 
 
 def check_count(inputs: Inputs, max_runs: int) -> int:
@@ -61,24 +63,24 @@ def measure(batches: Batches, round_number: int) -> NumericalError:
     checks: list[Checked] = []
     while True:
         draws, weights = spread_draws(batches.inputs, count, (plan.seed, 0, round_number))
-        checks += [own for _, own in sorted(batches.checked(draws[len(checks) :]), key=lambda pair: pair[0])]
+        checks += [check for _, check in sorted(batches.checked(draws[len(checks) :]), key=lambda pair: pair[0])]
         if 2 * count > min(_MOST_CHECKS, plan.max_runs // 2) or _is_steady(space, checks, weights):
             break
         count *= 2
-    parts = {name: _averaged(space, name, [own.parts[name] for own in checks], weights) for name in checks[0].parts}
-    values = np.array([own.values for own in checks])
+    parts = {name: _averaged(space, name, [check.parts[name] for check in checks], weights) for name in checks[0].parts}
+    values = np.array([check.values for check in checks])
     field, spread = Field(space, weights @ values, parts), np.sqrt(weights @ (values - weights @ values) ** 2)
-    goals = [name for name in checks[0].indicators if all(name in own.indicators for own in checks)]
-    indicators = {name: weights @ [own.indicators[name] for own in checks] for name in goals}
+    goals = [name for name in checks[0].indicators if all(name in check.indicators for check in checks)]
+    indicators = {name: weights @ [check.indicators[name] for check in checks] for name in goals}
     rms_spread = float(np.sqrt(np.average(space.mean_squares(spread), weights=space.measures)))
-    return NumericalError(draws, weights, [own.quantities for own in checks], field, rms_spread, indicators)
+    return NumericalError(draws, weights, [check.quantities for check in checks], field, rms_spread, indicators)
 
 
 def _is_steady(space: Space, checks: list[Checked], weights: ndarray) -> bool:
     shares, bars = space.measures / space.measures.sum(), []
-    for own in checks:
-        of_field = sum(shares @ part.cell_variance for part in own.parts.values()) ** 0.5, np.abs(own.values).max()
-        bars.append([of_field, *((quantity.std, quantity.mean) for quantity in own.quantities.values())])
+    for check in checks:
+        of_field = sum(shares @ part.cell_variance for part in check.parts.values()) ** 0.5, np.abs(check.values).max()
+        bars.append([of_field, *((quantity.std, quantity.mean) for quantity in check.quantities.values())])
     stds, sizes = np.array(bars, dtype=float).T
     # Rounding error is erratic, and matters to nobody.
     squares = stds[stds.max(axis=1) > 1e-8 * np.abs(sizes).max(axis=1)] ** 2
@@ -87,8 +89,8 @@ def _is_steady(space: Space, checks: list[Checked], weights: ndarray) -> bool:
 
 
 def _averaged(space: Space, name: str, parts: list[PartAtNodes], weights: ndarray) -> Part:
-    errors = np.array([weight**0.5 * own.error for weight, own in zip(weights, parts, strict=True)])
+    errors = np.array([weight**0.5 * part.error for weight, part in zip(weights, parts, strict=True)])
     directions = np.linalg.eigh(errors @ errors.T)[1][:, -_MODES:]
-    variance = weights @ [own.variance for own in parts]
-    cells = weights @ [own.cell_variance for own in parts]
+    variance = weights @ [part.variance for part in parts]
+    cells = weights @ [part.cell_variance for part in parts]
     return RicherPart(space, space_for(name, space), errors.T @ directions, variance, cells)

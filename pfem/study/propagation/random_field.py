@@ -111,7 +111,7 @@ class RandomField:
         waves = [np.arange(len(cosines)) for cosines in self._cosines]
         extents = np.ptp(self.box, axis=1) + self.spacing
         squares = reduce(
-            np.add.outer, [(wave * extents.max() / own) ** 2 for wave, own in zip(waves, extents, strict=True)]
+            np.add.outer, [(wave * extents.max() / extent) ** 2 for wave, extent in zip(waves, extents, strict=True)]
         )
         # Solving damps a wave by its number squared.
         damped = np.diag(1 / (1 + squares.ravel()))

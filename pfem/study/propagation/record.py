@@ -57,7 +57,7 @@ class Record:
         self.not_finite: dict[str, Draw] = {}
         self.infinite_flows: dict[str, str] = {}
         self.has_stagnated = False
-        self._names, self._expected = list(expected), np.array([own.mean or 0.0 for own in expected.values()])
+        self._names, self._expected = list(expected), np.array([quantity.mean or 0.0 for quantity in expected.values()])
         self.volumes = np.bincount(space.nodes.ravel(), np.repeat(space.measures, space.width))
         rng = np.random.default_rng(0)
         entries = rng.choice([-1.0, 1.0], space.size) * np.sqrt(self.volumes / self.volumes.sum())

@@ -89,12 +89,12 @@ class Runner:
     def _within_reach(self, draw: Draw) -> Draw | None:
         """A Gauss node may lie further out than a valid case has to hold. Its weight is next to nothing."""
         laws = {name: self.inputs.scalars[name] for name in draw.values}
-        normal = {name: own for name, own in laws.items() if own.kind == "normal"}
-        scores = np.array([ndtri(own.frozen().cdf(draw.values[name])) for name, own in normal.items()]).clip(-9, 9)
+        normal = {name: law for name, law in laws.items() if law.kind == "normal"}
+        scores = np.array([ndtri(law.frozen().cdf(draw.values[name])) for name, law in normal.items()]).clip(-9, 9)
         if np.linalg.norm(scores) <= REACH + 0.01:
             return None
         scores *= REACH / np.linalg.norm(scores)
-        moved = {name: float(own.from_normal(score)) for (name, own), score in zip(normal.items(), scores, strict=True)}
+        moved = {name: float(law.from_normal(score)) for (name, law), score in zip(normal.items(), scores, strict=True)}
         return replace(draw, values={**draw.values, **moved})
 
     @cached_property
@@ -107,12 +107,12 @@ class Runner:
         model = run.model
         known = with_formulas(model.case, model.scope, dict(zip(run.names, run.means, strict=True)))
         flows = flows_of(run.system, run.mean)
-        has_own_flux = self._has_uncertain_conductivity or run.space is not self.space
+        is_flux_needed = self._has_uncertain_conductivity or run.space is not self.space
         return Solved(
             np.array([known[name] for name in model.case.quantities], dtype=float),
             FlowLayout.of(self.model.mesh).pack(flows),
             run.mean,
-            (cell_flux(model, run.space, run.mean).ravel() if has_own_flux else np.empty(0)).astype(np.float32),
+            (cell_flux(model, run.space, run.mean).ravel() if is_flux_needed else np.empty(0)).astype(np.float32),
             run.belief.status == "stagnated",
             flows.infinite,
         )
@@ -122,9 +122,9 @@ class Runner:
             run.mesh_bars.settle()
         field, quantities, indicators = run.field(), run.quantities(), {}
         for goal in goals_of(run.model.case, field, quantities):
-            own = indicators_for(run, goal)
-            indicators[goal.name] = goal.mesh**2 * own / (own.sum() or 1)
-        parts = {name: self._at_nodes(name, own) for name, own in field.parts.items()}
+            of_cells = indicators_for(run, goal)
+            indicators[goal.name] = goal.mesh**2 * of_cells / (of_cells.sum() or 1)
+        parts = {name: self._at_nodes(name, part) for name, part in field.parts.items()}
         return Checked(quantities, run.mean, parts, indicators)
 
     def _at_nodes(self, name: str, part: Part) -> PartAtNodes:
@@ -137,7 +137,7 @@ class Runner:
         for start in range(0, len(sites), _SITES_AT_ONCE):
             batch = slice(start, start + _SITES_AT_ONCE)
             factors = part.factors(sites[batch])
-            error[batch], variance[batch] = factors[0][:, 0], sum((own * own).sum(axis=1) for own in factors)
+            error[batch], variance[batch] = factors[0][:, 0], sum((factor * factor).sum(axis=1) for factor in factors)
         return PartAtNodes(error, variance, part.cell_variance())
 
 

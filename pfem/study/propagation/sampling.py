@@ -31,7 +31,7 @@ def moments(
     averaging = averaging / averaging.sum(axis=1, keepdims=True)
     mean = values[0] + averaging.mean(axis=0) @ (values - values[0])
     means, variances = averaging @ (values - mean), averaging @ (values - mean) ** 2
-    of_mean, of_variance = (own.std(axis=0, ddof=1) / count**0.5 for own in (means, variances))
+    of_mean, of_variance = (moment.std(axis=0, ddof=1) / count**0.5 for moment in (means, variances))
     variance = variances.mean(axis=0) + of_mean**2
     of_std = of_variance / np.maximum(2 * np.sqrt(variance), np.finfo(float).tiny)
     student = stats.t.ppf(0.975, count - 1) / Z95  # so that 1.96 of these errors make Student's interval
@@ -140,6 +140,6 @@ def _fit_for_indices(
     if count == 1 or len(scores) < len(owners) + 3:
         return owners, None
     laws, points = {str(index): stats.norm() for index in range(len(owners))}, scores[:, : len(owners)].copy()
-    for index, own in enumerate(inputs.scalars.values()):
-        laws[str(index)], points[:, index] = own.frozen(), own.from_normal(points[:, index])
+    for index, law in enumerate(inputs.scalars.values()):
+        laws[str(index)], points[:, index] = law.frozen(), law.from_normal(points[:, index])
     return owners, chaos.fit(laws, points, record.digests[: len(points)], weights, watch)

@@ -75,8 +75,8 @@ def sobol_by_owner(expansion: Expansion, owners: Sequence[str]) -> tuple[dict[st
     varies = expansion.variance > (1e-14 * expansion.mean) ** 2
     whole, indices = np.where(varies, expansion.variance, np.inf), {}
     for name in dict.fromkeys(owners):
-        own = np.array(owners) == name
-        has = present[:, own].any(axis=1)
-        alone = has & ~present[:, ~own].any(axis=1)
+        is_member = np.array(owners) == name
+        has = present[:, is_member].any(axis=1)
+        alone = has & ~present[:, ~is_member].any(axis=1)
         indices[name] = SobolIndices(alone @ squares / whole, has @ squares / whole)
     return indices, expansion.error**2 / (whole + expansion.error**2)

@@ -79,9 +79,13 @@ def _estimator(frozen: Frozen, record: Record, sampled: bool) -> Estimator:
     model, error = frozen.run.model, frozen.error
     composed, watched = [] if sampled else kinked_formulas(model.case), []
     for index, name in enumerate(model.case.quantities):
-        own = error.quantity(name)
+        rough = error.quantity(name)
         # What varies by no more than the solver's noise would never settle.
-        if own.mean is not None and name not in composed and not 0 < own.parts["inputs"] < _NOISE * own.parts["solver"]:
+        if (
+            rough.mean is not None
+            and name not in composed
+            and not 0 < rough.parts["inputs"] < _NOISE * rough.parts["solver"]
+        ):
             watched.append(index)
     if sampled:
         return sample(record, [*watched, record.sketch])
@@ -106,13 +110,13 @@ def _unsettled(frozen: Frozen, field: Field, quantities: dict[str, Quantity]) ->
     if strata and strata.is_abrupt and (plan.order is not None or plan.method in ("quadrature", "regression")):
         cure = "No polynomial follows a jump or a narrow peak, so remove propagation.method and propagation.order"
     shares = []
-    for name, own in subjects.items():
-        if own.mean is None:
+    for name, quantity in subjects.items():
+        if quantity.mean is None:
             continue
-        error, spread = own.parts["propagation"], own.parts["inputs"]
-        if own.details.get("probability"):
-            spread = max(own.mean * (1 - own.mean), 0) ** 0.5
-        if spread and error > max(_ACCEPTABLE * spread, _NOISE * own.parts["solver"], 1e-9 * abs(own.mean)):
+        error, spread = quantity.parts["propagation"], quantity.parts["inputs"]
+        if quantity.details.get("probability"):
+            spread = max(quantity.mean * (1 - quantity.mean), 0) ** 0.5
+        if spread and error > max(_ACCEPTABLE * spread, _NOISE * quantity.parts["solver"], 1e-9 * abs(quantity.mean)):
             shares.append(f"{error / spread:.1%} for {name}")
     if not shares:
         return []
@@ -133,11 +137,11 @@ def _unreached(model: Model, field: Field) -> list[str]:
 
 def _inputs(frozen: Frozen) -> dict[str, Any]:
     fields, entries = frozen.batches.inputs.fields, {}
-    for name, own in frozen.run.model.case.uncertain.items():
-        entries[name] = {"distribution": own.kind, "mean": own.nominal, "std": float(own.frozen().std())}
+    for name, law in frozen.run.model.case.uncertain.items():
+        entries[name] = {"distribution": law.kind, "mean": law.nominal, "std": float(law.frozen().std())}
         if name in fields:
             grid = {"grid_spacing": fields[name].spacing, "lost_variance": fields[name].lost_variance()}
-            entries[name] |= {"kernel": own.kernel, "length": own.length, **grid}
+            entries[name] |= {"kernel": law.kernel, "length": law.length, **grid}
     return entries
 
 
@@ -152,6 +156,6 @@ def _notes(frozen: Frozen) -> list[str]:
     return notes + [
         f"The length of the random field {name} is below the size of most cells, about {size:.2g}. The mesh cannot "
         "follow it, and may overstate its effect. Refine the mesh."
-        for name, own in model.case.uncertain.items()
-        if own.length is not None and own.length < size
+        for name, law in model.case.uncertain.items()
+        if law.length is not None and law.length < size
     ]

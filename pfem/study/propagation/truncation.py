@@ -38,7 +38,7 @@ def resolve_fields(batches: Batches) -> tuple[Batches, Truncation]:
         for place, solved in batches.solved(pairs, "measuring what the grid of the random field loses"):
             outputs[place] = np.nan_to_num(np.concatenate([solved.quantities, solved.values]), posinf=0, neginf=0)
         # Halving the spacing wins back a known share of the lost variance, and the effect goes with that variance.
-        losses = [(own.lost_variance(), own.lost_variance(2)) for own in fields.values()]
+        losses = [(field.lost_variance(), field.lost_variance(2)) for field in fields.values()]
         ratio = max(fine / max(coarse - fine, 1e-16) for fine, coarse in losses)
         values, effects = outputs[::2], np.clip(ratio, 1 / 3, 3) * (outputs[::2] - outputs[1::2])
         mean, shift = weights @ values, weights @ effects
@@ -46,7 +46,7 @@ def resolve_fields(batches: Batches) -> tuple[Batches, Truncation]:
         widening = (weights @ ((values - mean) * effects)) ** 2 / np.where(variance > 0, variance, 1)
         squares, runs = np.maximum(shift**2, widening) + lost * (weights @ weights), runs + len(pairs)
         excess = squares - _HARMLESS**2 * variance - (1e-8 * mean) ** 2
-        finer = {name: refined for name, own in fields.items() if (refined := own.refined())}
+        finer = {name: refined for name, field in fields.items() if (refined := field.refined())}
         if not finer or (excess[-space.size :].sum() <= 0 and (excess[: -space.size] <= 0).all()):
             return batches, Truncation(lost, np.sqrt(squares), runs)
         inputs = replace(batches.inputs, fields={**fields, **finer})
