@@ -24,7 +24,7 @@ class SobolIndices(NamedTuple):
     total: np.ndarray
 
 
-class Fit(Protocol):
+class CoefficientFit(Protocol):
     """How the outputs of the runs become coefficients."""
 
     @property
@@ -54,7 +54,7 @@ class Expansion:
     """
 
     variables: Sequence[Variable] = field(repr=False)
-    fit: Fit = field(repr=False)
+    fit: CoefficientFit = field(repr=False)
     coefficients: np.ndarray = field(repr=False)
     error: np.ndarray = field(repr=False)
     mean_error: np.ndarray = field(repr=False)
@@ -64,7 +64,11 @@ class Expansion:
 
     @classmethod
     def of(
-        cls, variables: Sequence[Variable], fit: Fit, outputs: Sequence[np.ndarray] | np.ndarray, shape: tuple[int, ...]
+        cls,
+        variables: Sequence[Variable],
+        fit: CoefficientFit,
+        outputs: Sequence[np.ndarray] | np.ndarray,
+        shape: tuple[int, ...],
     ) -> "Expansion":
         """From the flat outputs of all runs."""
         coefficients, errors = np.empty((len(fit.terms), outputs[0].size)), np.empty((3, outputs[0].size))

@@ -21,7 +21,7 @@ _MOST_TERMS, _MOST_SAMPLE_TERMS = 1500, 300
 _MOST_ENTRIES = 30_000_000  # of the design matrix
 
 
-class _Fit(NamedTuple):
+class _LeastSquares(NamedTuple):
     """With the weighted design U diag(σ) Vᵀ, the coefficients are V diag(f / σ) Uᵀ y for filter factors f."""
 
     score: float
@@ -41,7 +41,7 @@ class _Fit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Regression:
-    fit: _Fit
+    fit: _LeastSquares
     root: np.ndarray  # of the weights of the last runs, which are those that are fitted
     runs: int
     method = "regression"
@@ -75,7 +75,7 @@ class _Regression:
         return coefficients, np.array([error, mean_error, np.hypot(scatter, error**2 / (2 * np.sqrt(variance)))])
 
 
-def _std_error(fit: _Fit, coefficients: np.ndarray, squares: np.ndarray) -> np.ndarray:
+def _std_error(fit: _LeastSquares, coefficients: np.ndarray, squares: np.ndarray) -> np.ndarray:
     """The jackknife error of the standard deviation, from the squared leave-one-out errors (runs, outputs).
 
     The runs' influences on it have a norm of 1 where they cover the variance. A larger norm says that much of it lies
@@ -168,7 +168,7 @@ class _Selection:
         self._values = np.hstack(sketches)
         self._starts = np.cumsum([0, *(sketch.shape[1] for sketch in sketches[:-1])])
 
-    def fit(self, terms: np.ndarray | None) -> _Fit:
+    def fit(self, terms: np.ndarray | None) -> _LeastSquares:
         assert terms is not None
         design = self.root[:, None] * design_matrix(self._variables, terms, self._points)
         U, sigma, Vt = np.linalg.svd(design, full_matrices=False)
@@ -178,14 +178,14 @@ class _Selection:
             filters = sigma**2 / (sigma**2 + epsilon)
             leverage = U_squared @ filters
             amplification = np.maximum(1, 1 - leverage + U_squared @ (filters / sigma) ** 2)
-            trial = _Fit(0, terms, U, filters, Vt.T, leverage, amplification)
+            trial = _LeastSquares(0, terms, U, filters, Vt.T, leverage, amplification)
             squares = np.add.reduceat(amplification @ trial.left_out(projected, self._values) ** 2, self._starts)
             # A low power keeps a group that is all noise from outvoting the rest.
             trials.append(trial._replace(score=float((squares**0.25).sum())))
         best = min(trials, key=lambda trial: trial.score)
         return best._replace(to_coefficients=Vt.T * (best.filters / sigma))
 
-    def best(self, costs: np.ndarray, most: int = _MOST_TERMS) -> _Fit:
+    def best(self, costs: np.ndarray, most: int = _MOST_TERMS) -> _LeastSquares:
         """Raise the order while that helps, in two families: all interactions, and only low ones."""
         most = min(most, _MOST_ENTRIES // len(self._points))
         limit = min(max(int(0.6 * len(self._points)), len(costs) + 1), max(most, len(costs) + 1))
@@ -203,7 +203,7 @@ class _Selection:
                     best = fit if fit.score + 1e-6 < 0.98 * best.score else best
         return best
 
-    def costs(self, fit: _Fit) -> np.ndarray:
+    def costs(self, fit: _LeastSquares) -> np.ndarray:
         """The price of a degree in each input: higher for those that matter little to every group."""
         squares = np.add.reduceat((fit.to_coefficients @ (fit.U.T @ self._values)) ** 2, self._starts, axis=1)
         shares = ((fit.terms > 0).T @ squares).max(axis=1) + 1e-12

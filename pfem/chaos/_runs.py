@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pfem.chaos._expansion import Expansion, Fit
+from pfem.chaos._expansion import CoefficientFit, Expansion
 from pfem.chaos._variable import Variable
 from pfem.errors import InputError
 
@@ -65,7 +65,7 @@ class Runs:
             raise InputError(f"watch must be a list of groups of indices below {every.size}, none of them empty.")
         return groups
 
-    def expansion(self, variables: Sequence[Variable], fit: Fit) -> Expansion:
+    def expansion(self, variables: Sequence[Variable], fit: CoefficientFit) -> Expansion:
         """It has settled if every group has its moments within 0.1% of its spread, and a fit good for percentiles."""
         found = Expansion.of(variables, fit, self.outputs, self.shape)
         moment_error = np.maximum(found.mean_error, found.std_error).ravel()

@@ -13,7 +13,7 @@ from pfem.study.measurements.flows import mean_flows, mean_flux, with_missed
 from pfem.study.measurements.forward import Forward
 from pfem.study.measurements.inference import infer
 from pfem.study.measurements.missed_flows import infer_missed_flows
-from pfem.study.measurements.posterior import Posterior, PosteriorField
+from pfem.study.measurements.posterior import PosteriorField, PosteriorProcess
 from pfem.study.measurements.quantities import posterior_quantities
 from pfem.study.measurements.sensors import Sensors
 from pfem.study.propagation import propagate
@@ -68,8 +68,8 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
         remarks = [f"Before the readings, and with no effect on the answer: {shortfall}" for shortfall in result.unmet]
         result = replace(result, unmet=tuple(unmet), notes=(*result.notes, *remarks[:1]))
     progress("conditioning the field on the readings")
-    posterior = Posterior(inference)
-    missed = posterior.errors.doubt or posterior.errors.discrepancy
+    posterior = PosteriorProcess(inference)
+    missed = posterior.errors.outlier_variance or posterior.errors.discrepancy
     before = Field(run.space, result.field.values, result.field.parts | ({"discrepancy": missed} if missed else {}))
     field = PosteriorField(before, posterior, mean_flux(posterior, forward))
     flows = mean_flows(posterior, forward)

@@ -11,7 +11,7 @@ from numpy import ndarray
 from pfem.field import ConditionedPart, FactorPart, Part
 from pfem.mesh.locate import Sites
 from pfem.study.measurements.discrepancy import DiscrepancyPart
-from pfem.study.measurements.doubt import Doubt
+from pfem.study.measurements.outlier_variance import OutlierVariance
 from pfem.study.measurements.roughness import rough_draws, roughened, row_norms
 
 
@@ -23,9 +23,12 @@ class Errors:
     """
 
     def __init__(
-        self, numerical: Mapping[str, Part], discrepancy: DiscrepancyPart | None = None, doubt: Doubt | None = None
+        self,
+        numerical: Mapping[str, Part],
+        discrepancy: DiscrepancyPart | None = None,
+        outlier_variance: OutlierVariance | None = None,
     ) -> None:
-        self.numerical, self.discrepancy, self.doubt = numerical, discrepancy, doubt
+        self.numerical, self.discrepancy, self.outlier_variance = numerical, discrepancy, outlier_variance
         self.space = numerical["solver"].space
         self.factored = {name: part for name, part in numerical.items() if isinstance(part, FactorPart)}
         self.conditioned = next((part for part in numerical.values() if isinstance(part, ConditionedPart)), None)
@@ -39,8 +42,8 @@ class Errors:
                     owners += [name] * factor.shape[1]
                 else:
                     scattered[name] = factor
-        if self.doubt is not None:
-            shared.append(self.doubt.shape(sites)[:, None])
+        if self.outlier_variance is not None:
+            shared.append(self.outlier_variance.shape(sites)[:, None])
             owners.append("discrepancy")
         return Probe(self, sites, np.hstack(shared), owners, scattered)
 

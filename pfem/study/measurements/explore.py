@@ -11,10 +11,10 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.study.measurements.forward import Forward, Solve
-from pfem.study.measurements.likelihood import Likelihood, Shapes, triangle
+from pfem.study.measurements.likelihood import Likelihood, LowRankGaussian, triangle
 from pfem.study.measurements.mixture import Mixture
 from pfem.study.measurements.particles import draw
-from pfem.study.measurements.ridge import Ridge
+from pfem.study.measurements.ridge import RidgeReparametrisation
 from pfem.study.measurements.surrogate import Surrogate
 
 DRAWS = 8192
@@ -36,7 +36,7 @@ class Target:
     """The likelihood of a solve. `offset` is what the case's solver leaves undone at the sensors."""
 
     likelihood: Likelihood
-    shared: Shapes
+    shared: LowRankGaussian
     readings: ndarray
     offset: ndarray
 
@@ -46,19 +46,19 @@ class Target:
 
     def costs(self, solves: list[Solve]) -> ndarray:
         """Minus the log posterior of the normal scores."""
-        return _costs(self.shared.discount(self.residuals(solves)), solves)
+        return _costs(self.shared.marginalise(self.residuals(solves)), solves)
 
 
 def _costs(white: ndarray, solves: list[Solve]) -> ndarray:
     return ((white**2).sum(axis=0) + [solve.scores @ solve.scores for solve in solves]) / 2
 
 
-class Fit:
+class SurrogateFit:
     """A surrogate through the solves of `design`, and the posterior that it gives."""
 
     def __init__(self, forward: Forward, target: Target, design: list[Solve]) -> None:
         self.design, self._parameters = design, forward.parameters
-        residuals = triangle(target.shared.discount(target.residuals(design))).T
+        residuals = triangle(target.shared.marginalise(target.residuals(design))).T
         closest = residuals[np.linalg.norm(residuals, axis=1).argmin()]
         # A small error counts for more along a large misfit.
         seen = np.column_stack([residuals, residuals @ closest]) / _IN_READINGS
@@ -78,7 +78,7 @@ class Fit:
         shapes = misses.T @ turn[:, sizes >= min(0.1, sizes[0])][:, :_MOST_MISSES]
         # Combinations of the solves that give, for any output, the surrogate's terms and then the shapes of its error.
         self.weights = np.hstack([self.surrogate.basis, shapes])
-        white = Shapes(residuals.T @ shapes).discount(residuals.T)
+        white = LowRankGaussian(residuals.T @ shapes).marginalise(residuals.T)
         self._to_residual = self.surrogate.to_features @ triangle(white @ self.surrogate.basis).T
         self.least_cost = float(_costs(white, design).min())  # with the surrogate's error forgiven
 
@@ -88,7 +88,7 @@ class Fit:
 
     def draw(self, earlier: ndarray, region: Mixture, size: int, rng: np.random.Generator) -> ndarray:
         """From the posterior, no further from the earlier draws, which `region` fits, than the surrogate is trusted."""
-        ridge = Ridge(self.surrogate, self._to_residual, earlier)
+        ridge = RidgeReparametrisation(self.surrogate, self._to_residual, earlier)
         is_bent = len(region.weights) > 1 and ridge.holds(earlier)
         start = Mixture.fit(ridge.straighten(earlier), rng) if is_bent else region
 
@@ -109,7 +109,7 @@ def _in_spreads(outputs: ndarray, least: float) -> ndarray:
 
 def explore(
     forward: Forward, target: Target, points: ndarray, solves: list[Solve], rng: np.random.Generator
-) -> tuple[Fit, ndarray]:
+) -> tuple[SurrogateFit, ndarray]:
     """The last fit and draws of the coordinates. `points` cover where to look, and `solves` are at hand."""
     dim = points.shape[1]
     least = first_design_size(dim)
@@ -123,7 +123,7 @@ def explore(
             solves = [solve for solve, near in zip(solves, is_near, strict=True) if near][-most:]
         count = max(min(wanted - len(solves), last_run - forward.count), least - len(solves), least // 2 * bool(number))
         solves = solves + _solves_among(forward, points, count, solves)
-        fit = Fit(forward, target, solves)
+        fit = SurrogateFit(forward, target, solves)
         earlier, points = Mixture.gaussian(points), fit.draw(points, region, SEARCHING_DRAWS, rng)
         region = Mixture.fit(points, rng)
         change = np.mean(Mixture.gaussian(points).log_density(points) - earlier.log_density(points))

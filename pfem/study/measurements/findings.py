@@ -12,7 +12,7 @@ from pfem.field import WeightPart
 from pfem.study.measurements.errors import Errors
 from pfem.study.measurements.forward import Forward, Parameters
 from pfem.study.measurements.inference import Inference
-from pfem.study.measurements.likelihood import Likelihood, Shapes
+from pfem.study.measurements.likelihood import Likelihood, LowRankGaussian
 from pfem.study.measurements.mode import Mode
 from pfem.study.measurements.particles import central_interval
 from pfem.study.measurements.posterior import PosteriorField
@@ -30,7 +30,7 @@ def findings(field: PosteriorField, forward: Forward) -> tuple[dict[str, Any], l
     parameters, part = forward.parameters, field.posterior.errors.discrepancy
     entries, notes = _sensor_entries(field, sensors)
     about: dict[str, Any] = {"file": spec.file.name, "unused_columns": sensors.table.unused, "discrepancy": None}
-    about["in_doubt"] = field.posterior.errors.doubt is not None
+    about["in_doubt"] = field.posterior.errors.outlier_variance is not None
     if part is not None and spec.discrepancy is not None:
         about["discrepancy"] = {"kernel": spec.discrepancy.kernel, "std": part.kernel.std, "length": part.kernel.length}
         if spec.discrepancy.std is None and part.kernel.std > inference.mode.problem.field_range > 0:
@@ -67,8 +67,8 @@ def _identifiability(inference: Inference, names: list[str], scores: ndarray) ->
     """A parameter is loose if priors are what bound it, and tied too if knowing the others would fix it."""
     count = len(names)
     columns = inference.likelihood.whiten(inference.mode.problem.columns)
-    slopes = Shapes(columns[:, count:]).discount(columns[:, :count])
-    root = Shapes(slopes).spread()
+    slopes = LowRankGaussian(columns[:, count:]).marginalise(columns[:, :count])
+    root = LowRankGaussian(slopes).spread()
     covariance = root @ root.T
     # The posterior covariance Σ is Σ (prior precision) Σ + Σ (the readings') Σ.
     from_prior = covariance @ covariance
@@ -79,8 +79,8 @@ def _identifiability(inference: Inference, names: list[str], scores: ndarray) ->
     labels = connected_components(links, directed=False)[1]
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels[is_tied])]
     tied = [[names[index] for index in group] for group in groups if len(group) > 1]
-    is_untold = is_loose & (scores.std(axis=0) > 0.7) & ~np.isin(names, list(chain(*tied)))
-    return {"indistinguishable": tied, "undetermined": [names[index] for index in np.flatnonzero(is_untold)]}
+    is_undetermined = is_loose & (scores.std(axis=0) > 0.7) & ~np.isin(names, list(chain(*tied)))
+    return {"indistinguishable": tied, "undetermined": [names[index] for index in np.flatnonzero(is_undetermined)]}
 
 
 def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) -> list[str]:
@@ -110,8 +110,8 @@ def _widening(mode: Mode, count: int) -> ndarray:
     )
     exact = Likelihood(bare.at(likelihood.probe.sites), likelihood.noise, likelihood.used, likelihood.groups)
     wide, narrow = (
-        Shapes(likelihood.whiten(columns)).spread()[:count],
-        Shapes(exact.whiten(columns[:, :count])).spread(),
+        LowRankGaussian(likelihood.whiten(columns)).spread()[:count],
+        LowRankGaussian(exact.whiten(columns[:, :count])).spread(),
     )
     return np.linalg.norm(wide, axis=1) / np.linalg.norm(narrow, axis=1)
 
@@ -137,7 +137,7 @@ def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[dict[
         "disagrees": ~used | (np.abs(z) > max(-ndtri(_FALSE_ALARMS / 2 / len(z)), 3)),
         "used": used,
     }
-    white = Shapes(likelihood.whiten(problem.columns)).discount(likelihood.whiten(problem.misfit))
+    white = LowRankGaussian(likelihood.whiten(problem.columns)).marginalise(likelihood.whiten(problem.misfit))
     scatter, notes = float(np.sqrt(white @ white / used.sum())), []
     if scatter > _WIDER and chdtrc(used.sum(), white @ white) < 1e-4:
         cure = (

@@ -7,13 +7,13 @@ from numpy import ndarray
 from pfem.fem.flux import cell_flux
 from pfem.study.measurements.forward import Forward, Solve
 from pfem.study.measurements.missed_flows import MissedFlows
-from pfem.study.measurements.posterior import Posterior
+from pfem.study.measurements.posterior import PosteriorProcess
 from pfem.study.measurements.sensitivities import WHOLE_SURFACE
 from pfem.study.result import Flows
 from pfem.study.run import flows_of
 
 
-def mean_flows(posterior: Posterior, forward: Forward) -> Flows:
+def mean_flows(posterior: PosteriorProcess, forward: Forward) -> Flows:
     run, response = posterior.inference.mode.run, posterior.inference.flow_response
     flows = flows_of(run.system, run.mean + posterior.solver_correction)
     means = forward.flow_layout.pack(flows) + response @ posterior.latent_mean[: response.shape[1]]
@@ -30,7 +30,7 @@ def with_missed(flows: Flows, missed: MissedFlows | None) -> Flows:
     return replace(flows, boundaries=boundaries, surface=flows.surface + surface, source=flows.source - surface)
 
 
-def mean_flux(posterior: Posterior, forward: Forward) -> ndarray:
+def mean_flux(posterior: PosteriorProcess, forward: Forward) -> ndarray:
     fit, mode = posterior.inference.fit, posterior.inference.mode
     flux = cell_flux(mode.run.model, forward.space, mode.run.mean + posterior.solver_correction)
     if fit is None or mode.solve is None:

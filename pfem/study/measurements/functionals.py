@@ -14,7 +14,7 @@ from pfem.study.measurements.posterior import PosteriorField
 from pfem.study.measurements.sensors import neighbourhoods
 
 _FINE_POINTS = 4000
-_SUMMITS = 12
+_PARAMETER_DRAWS = 12
 
 
 def joined(sites: list[Sites], dim: int) -> Sites:
@@ -31,10 +31,10 @@ def sites_of(field: PosteriorField, model: Model, name: str, most: int, rng: np.
         return point_site(space, spec, name)
     role, members = find_either(model.mesh, str(spec.group), name)
     sign, terms = 1 if spec.kind == "max" else -1, inference.response.shape[1]
-    # The summit moves with the parameters, also between the nodes.
-    moves = (inference.given_parameters[: _SUMMITS * bool(terms)] - field.posterior.latent_mean)[:, :terms]
+    # The extreme moves with the parameters, also between the nodes.
+    moves = (inference.given_parameters[: _PARAMETER_DRAWS * bool(terms)] - field.posterior.latent_mean)[:, :terms]
     shifts = (inference.response @ move for move in np.vstack([np.zeros(terms), moves]))
-    summits = [highest_site(space, sign * (field.values + shift), role, members) for shift in shifts]
+    extremes = [highest_site(space, sign * (field.values + shift), role, members) for shift in shifts]
     nodes = np.unique(space.nodes[members] if role == "region" else space.side_nodes(members))
     sites, means, variances = space.node_sites(nodes), field.values[nodes], field.node_variance[nodes]
     if len(nodes) < _FINE_POINTS:
@@ -43,11 +43,11 @@ def sites_of(field: PosteriorField, model: Model, name: str, most: int, rng: np.
         sites = joined([sites, between], model.mesh.dim)
         means, variances = np.append(means, field.mean_at(between)), np.append(variances, field.variance_at(between))
     means, stds = sign * means, np.sqrt(variances)
-    hopes = (means - (means - stds).max()) / (stds + 1e-300 + 1e-15 * np.abs(means))
+    z_scores = (means - (means - stds).max()) / (stds + 1e-300 + 1e-15 * np.abs(means))
     # Drawn by their chance of reaching the top, since the best few would all lie side by side.
-    chances = rng.gumbel(size=len(hopes)) - hopes.clip(-1e3, 0) ** 2 / 2
+    chances = rng.gumbel(size=len(z_scores)) - z_scores.clip(-1e3, 0) ** 2 / 2
     chosen = np.union1d(np.argsort(-chances)[:most], np.argsort(-means)[: most // 10 + 1])
-    return joined([*summits, sites[chosen]], model.mesh.dim)
+    return joined([*extremes, sites[chosen]], model.mesh.dim)
 
 
 def quadrature(model: Model, role: Role, members: ndarray) -> tuple[Sites, ndarray]:

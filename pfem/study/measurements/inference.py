@@ -8,16 +8,16 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.study.measurements.discrepancy import WallDepth
 from pfem.study.measurements.evidence import Evidence
-from pfem.study.measurements.explore import DRAWS, SEARCHING_DRAWS, Fit, Target, explore, first_design_size
+from pfem.study.measurements.explore import DRAWS, SEARCHING_DRAWS, SurrogateFit, Target, explore, first_design_size
 from pfem.study.measurements.forward import Forward, Solve
-from pfem.study.measurements.likelihood import Likelihood, Shapes
+from pfem.study.measurements.likelihood import Likelihood, LowRankGaussian
 from pfem.study.measurements.mixture import Mixture
 from pfem.study.measurements.mode import Mode, find_mode, linearise
 from pfem.study.run import Run
 
 _BETTER = 3.0  # in the log posterior: a solve that beats the mode by this much lies in another one
 _MOST_MODES = 3
-_HOPELESS = 1e12  # in the log posterior, whose differences rounding then hides
+_MOST_COST = 1e12  # in the log posterior, whose differences rounding then hides
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Inference:
     given_parameters: ndarray  # (draws, latent): the latent's mean for each draw of the parameters
     spread: ndarray  # (latent, errors): a root of its covariance about that mean
     owners: list[str]  # the part that each error belongs to
-    fit: Fit | None
+    fit: SurrogateFit | None
 
 
 def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
@@ -41,7 +41,7 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
     assert spec is not None
     forward.progress("weighing the readings")
     evidence = Evidence(sensors, spec.discrepancy, WallDepth(run.model) if spec.discrepancy else None)
-    fit: Fit | None = None
+    fit: SurrogateFit | None = None
     if len(forward.parameters):
         mode, likelihood, fit, coordinates = _infer_parameters(forward, evidence, rng)
         assert mode.solve is not None
@@ -56,7 +56,7 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
         inflow_response, flow_response = np.empty((len(forward.inflows), 0)), np.empty((len(forward.flow_layout), 0))
     probe, terms = likelihood.probe, features.shape[1]
     columns = likelihood.whiten(np.hstack([probe.rows @ response, probe.shared]))
-    errors = Shapes(columns[:, terms:])
+    errors = LowRankGaussian(columns[:, terms:])
     means = errors.estimate(likelihood.whiten(mode.problem.residual)) - features @ errors.estimate(columns[:, :terms]).T
     spread = np.pad(errors.spread(), ((terms, 0), (0, 0)))
     owners = ["propagation"] * (response.shape[1] - terms) + probe.owners
@@ -77,7 +77,7 @@ def _exact(mode: Mode) -> Likelihood:
 
 def _infer_parameters(
     forward: Forward, evidence: Evidence, rng: np.random.Generator
-) -> tuple[Mode, Likelihood, Fit, ndarray]:
+) -> tuple[Mode, Likelihood, SurrogateFit, ndarray]:
     parameters, table = forward.parameters, evidence.sensors.table
     dim = len(parameters)
     scores = rng.standard_normal((SEARCHING_DRAWS, dim))
@@ -90,9 +90,9 @@ def _infer_parameters(
         assert centre is not None
         likelihood = _exact(mode)
         offset = centre.readings - likelihood.probe.rows @ mode.run.mean
-        target = Target(likelihood, Shapes(likelihood.whiten(likelihood.probe.shared)), table.readings, offset)
+        target = Target(likelihood, LowRankGaussian(likelihood.whiten(likelihood.probe.shared)), table.readings, offset)
         cost, is_found = target.costs([centre])[0], False
-        if cost > _HOPELESS:
+        if cost > _MOST_COST:
             times = (2 * cost / len(table.noise)) ** 0.5
             raise InputError(
                 f"measurements: at its best fit the model is {times:.0e} times the noise away from the readings. "
@@ -104,7 +104,7 @@ def _infer_parameters(
             is_found = is_near or fit.least_cost < cost + _BETTER
         if not is_found:
             # The mode is too far out in the prior, or too narrow, for a search from the prior to find.
-            spread = Shapes(likelihood.whiten(mode.problem.columns)).spread()[:dim]
+            spread = LowRankGaussian(likelihood.whiten(mode.problem.columns)).spread()[:dim]
             near = centre.scores + rng.standard_normal((SEARCHING_DRAWS, spread.shape[1])) @ spread.T
             fit, coordinates = explore(forward, target, parameters.coordinates(near), [centre], rng)
         costs = target.costs(fit.design)

@@ -11,7 +11,7 @@ from pfem.study.measurements.missed_flows import MissedFlows
 from pfem.study.measurements.posterior import PosteriorField
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
-_REFERENCE_DOUBT = 0.35**2  # the share of a mesh error's variance that the reference itself may be off by
+_REFERENCE_SHARE = 0.35**2  # the share of a mesh error's variance that the reference itself may be off by
 
 
 class Joint:
@@ -68,10 +68,10 @@ class Joint:
         ]
         if run.mesh_bars:
             columns.append(run.mesh_bars.differences(self._sums)[:, None])
-        if (doubt := self._posterior.errors.doubt) is not None:
+        if (outlier_variance := self._posterior.errors.outlier_variance) is not None:
             columns.append(np.zeros((len(self._sums), 1)))
             for index, (sites, weights) in self._rules.items():
-                columns[-1][index] = weights @ doubt.shape(sites)
+                columns[-1][index] = weights @ outlier_variance.shape(sites)
         return np.hstack(columns)
 
     def _local_errors(self, rows: sp.csr_array, probe: Probe) -> tuple[ndarray, ndarray, dict[str, ndarray]]:
@@ -125,5 +125,5 @@ class Joint:
             open_share = (
                 posterior.inference.given_parameters[:, size].var() + (posterior.inference.spread[size] ** 2).sum()
             )
-            found[part] += _REFERENCE_DOUBT * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
+            found[part] += _REFERENCE_SHARE * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
         return found

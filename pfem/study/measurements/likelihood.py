@@ -63,14 +63,14 @@ class Likelihood:
 
         The misfit is `columns` times standard normal numbers, plus the local errors and the noise.
         """
-        white, shapes = self.whiten(misfit), Shapes(self.whiten(columns))
+        white, shapes = self.whiten(misfit), LowRankGaussian(self.whiten(columns))
         pulled = self.whiten(shapes.basis, transposed=True)
         precision = np.zeros(len(misfit))
         for members, root in zip(self.members, self.roots, strict=True):
             precision[members] = np.einsum("ij,ij->j", root, root)
         precision = (precision - (pulled**2).sum(axis=1)).clip(min=0) + pulled**2 @ shapes.kept**2
         variances = 1 / np.where(self.used, precision, 1)
-        gaps = self.whiten(shapes.discount(shapes.discount(white)), transposed=True) * variances
+        gaps = self.whiten(shapes.marginalise(shapes.marginalise(white)), transposed=True) * variances
         coefficients, spread = shapes.estimate(white), shapes.spread()
         for group, members, root in zip(self.groups, self.members, self.roots, strict=True):
             if (left := group[~self.used[group]]).size:
@@ -83,7 +83,7 @@ class Likelihood:
         return gaps, np.sqrt(variances)
 
 
-class Shapes:
+class LowRankGaussian:
     """Whitened readings H ξ + ε, with ξ and ε standard normal."""
 
     def __init__(self, columns: ndarray) -> None:
@@ -91,7 +91,7 @@ class Shapes:
         self.basis, self.sizes, self.turn = np.linalg.svd(columns, full_matrices=False)
         self.kept = 1 / np.hypot(1, self.sizes)
 
-    def discount(self, white: ndarray) -> ndarray:
+    def marginalise(self, white: ndarray) -> ndarray:
         """(I + H Hᵀ)^(-1/2) times a vector or columns: whitened once ξ is integrated out."""
         along = self.basis.T @ white
         across = white - self.basis @ along

@@ -19,8 +19,8 @@ from pfem import gp
 from pfem.study.measurements.evidence import size_prior
 from pfem.study.measurements.forward import Forward
 from pfem.study.measurements.functionals import joined
-from pfem.study.measurements.likelihood import Shapes, covariance_of_readings, inverse_root
-from pfem.study.measurements.posterior import Posterior
+from pfem.study.measurements.likelihood import LowRankGaussian, covariance_of_readings, inverse_root
+from pfem.study.measurements.posterior import PosteriorProcess
 from pfem.study.measurements.sensitivities import WHOLE_SURFACE, Sensitivities, sensitivities
 from pfem.study.measurements.sensors import neighbourhoods
 
@@ -45,7 +45,7 @@ class MissedFlows:
     covariance: ndarray
 
 
-def infer_missed_flows(posterior: Posterior, forward: Forward, boundaries: Iterable[str]) -> MissedFlows:
+def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, boundaries: Iterable[str]) -> MissedFlows:
     """For these boundaries, those of the `inflow` quantities, and the whole surface."""
     groups = [str(forward.model.case.quantities[name].group) for name in forward.inflows]
     boundaries = list(dict.fromkeys([*groups, *boundaries, WHOLE_SURFACE]))
@@ -75,7 +75,7 @@ def infer_missed_flows(posterior: Posterior, forward: Forward, boundaries: Itera
         return source_size**2 * source + data_size**2 * data
 
     # The evidence has the parameters and the shared errors integrated out.
-    marginal = Shapes(whiten @ (averages @ problem.columns)).discount(whiten)
+    marginal = LowRankGaussian(whiten @ (averages @ problem.columns)).marginalise(whiten)
     misfit, logs = marginal @ (averages @ problem.misfit), []
     for hypothesis in hypotheses:
         root = _root(marginal, covariance(*hypothesis)[:count, :count])
@@ -119,7 +119,7 @@ def infer_missed_flows(posterior: Posterior, forward: Forward, boundaries: Itera
 
 
 def _parameter_slopes(
-    posterior: Posterior, forward: Forward, columns: ndarray, boundaries: list[str]
+    posterior: PosteriorProcess, forward: Forward, columns: ndarray, boundaries: list[str]
 ) -> tuple[ndarray, ndarray]:
     """Draws of the parameters' normal scores, and the slopes in them of the readings and of the `inflow` quantities."""
     inference = posterior.inference

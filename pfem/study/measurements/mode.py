@@ -11,7 +11,7 @@ from pfem.study.family import Family
 from pfem.study.measurements.errors import Errors
 from pfem.study.measurements.evidence import Evidence, Linearised
 from pfem.study.measurements.forward import Forward, Solve
-from pfem.study.measurements.likelihood import Likelihood, Shapes
+from pfem.study.measurements.likelihood import Likelihood, LowRankGaussian
 from pfem.study.measurements.outliers import trusted_likelihood
 from pfem.study.run import Run
 
@@ -45,10 +45,12 @@ def find_mode(forward: Forward, evidence: Evidence, start: Solve) -> Mode:
     for _ in range(_MOST_ROUNDS):
         run = family.run(forward.model_at_scores(start.scores))
         mode = linearise(run, evidence, slopes, start)
-        shared = Shapes(mode.likelihood.whiten(mode.problem.probe.shared))
+        shared = LowRankGaussian(mode.likelihood.whiten(mode.problem.probe.shared))
 
-        def whiten(array: ndarray, shared: Shapes = shared, likelihood: Likelihood = mode.likelihood) -> ndarray:
-            return shared.discount(likelihood.whiten(array))
+        def whiten(
+            array: ndarray, shared: LowRankGaussian = shared, likelihood: Likelihood = mode.likelihood
+        ) -> ndarray:
+            return shared.marginalise(likelihood.whiten(array))
 
         found, slopes, gain = _descend(forward, whiten, readings, start, slopes)
         # After so short a move, the linear model that the covariance was fitted with still holds.

@@ -6,14 +6,15 @@ import numpy as np
 from numpy import ndarray
 from scipy.spatial import KDTree
 
-from pfem.study.measurements.doubt import Doubt
 from pfem.study.measurements.errors import Errors
 from pfem.study.measurements.evidence import Evidence, Linearised
-from pfem.study.measurements.likelihood import Likelihood, Shapes
+from pfem.study.measurements.likelihood import Likelihood, LowRankGaussian
+from pfem.study.measurements.outlier_variance import OutlierVariance
 
 _SUSPECT, _FAULT = 2.0, 5.0  # z-scores
-_ECHO = 0.15  # of a sensor's misfit: a neighbour that shows as much confirms it
+_CONFIRMING = 0.15  # of a sensor's misfit: a neighbour that shows as much confirms it
 _FEWEST_SPARE = 4  # sensors beyond one for each parameter; fewer cannot outvote one
+_CLEARLY_OFF = 2.5  # standard deviations, which a sound neighbour passes in one direction under 1% of the time
 _MOST_SHARE = 0.2
 _MOST_PASSES = 5
 
@@ -47,32 +48,32 @@ def trusted_likelihood(evidence: Evidence, problem: Linearised, parameters: int)
             trial = fitted(current.used & ~np.isin(np.arange(count), suspects))
             z = scores(trial)
             scatter = max(float(np.median(z[trial.used])) / 0.675, 1)
-            is_fault = (z > _FAULT * scatter) & ~_is_echoed(trial, problem, near)
+            is_fault = (z > _FAULT * scatter) & ~_is_confirmed(trial, problem, near)
             if is_fault[suspects].all():
                 break
             suspects = suspects[is_fault[suspects]]
         if not suspects.size:
             break
         current = trial
-    return _with_doubt(current, problem)
+    return _with_outlier_variance(current, problem)
 
 
-def _with_doubt(likelihood: Likelihood, problem: Linearised) -> Likelihood:
+def _with_outlier_variance(likelihood: Likelihood, problem: Linearised) -> Likelihood:
     """Where a discrepancy is allowed, a reading that is off by less than the field's range may be a real feature."""
     errors, sites, used = likelihood.probe.errors, likelihood.probe.sites, likelihood.used
     if errors.discrepancy is not None and not used.all():
         gaps = likelihood.against_the_rest(problem.misfit, problem.columns)[0]
-        doubted = ~used & (np.abs(gaps) < problem.field_range)
-        if doubted.any():
-            doubt = Doubt(errors.discrepancy, sites[used], sites[doubted], gaps[doubted])
-            likelihood.probe = Errors(errors.numerical, errors.discrepancy, doubt).at(sites)
+        left_out = ~used & (np.abs(gaps) < problem.field_range)
+        if left_out.any():
+            outlier_variance = OutlierVariance(errors.discrepancy, sites[used], sites[left_out], gaps[left_out])
+            likelihood.probe = Errors(errors.numerical, errors.discrepancy, outlier_variance).at(sites)
     return likelihood
 
 
-def _is_echoed(likelihood: Likelihood, problem: Linearised, near: ndarray) -> ndarray:
+def _is_confirmed(likelihood: Likelihood, problem: Linearised, near: ndarray) -> ndarray:
     """Whether a neighbour is clearly off the model in the same direction, as it is around a real hot spot."""
-    coefficients = Shapes(likelihood.whiten(problem.columns)).estimate(likelihood.whiten(problem.misfit))
+    coefficients = LowRankGaussian(likelihood.whiten(problem.columns)).estimate(likelihood.whiten(problem.misfit))
     off = problem.misfit - problem.columns @ coefficients
-    doubt = np.sqrt(likelihood.noise**2 + sum(problem.probe.local_variances().values()))
-    echoes = off[near] * np.sign(off)[:, None] * likelihood.used[near]
-    return ((echoes > _ECHO * np.abs(off)[:, None]) & (echoes > 2.5 * doubt[near])).any(axis=1)
+    stds = np.sqrt(likelihood.noise**2 + sum(problem.probe.local_variances().values()))
+    alike = off[near] * np.sign(off)[:, None] * likelihood.used[near]
+    return ((alike > _CONFIRMING * np.abs(off)[:, None]) & (alike > _CLEARLY_OFF * stds[near])).any(axis=1)

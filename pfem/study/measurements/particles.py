@@ -21,15 +21,15 @@ def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, r
         return np.array([start.log_density(points, width), log_density(points)])
 
     points = start.sample(size, rng, width)
-    logs, heat = ends(points), 0.0
+    logs, exponent = ends(points), 0.0
     for stage in range(_MOST_STAGES):
         inside = np.isfinite(logs[1])
         points, logs = points[inside], logs[:, inside]
         ratios = logs[1] - logs[0] - (logs[1] - logs[0]).max()
-        rise = 1 - heat
+        rise = 1 - exponent
         while stage < _MOST_STAGES - 1 and _effective_share(rise * ratios) < 0.4:
             rise /= 1.3
-        heat = 1.0 if rise == 1 - heat else heat + rise
+        exponent = 1.0 if rise == 1 - exponent else exponent + rise
         cumulative = np.exp(rise * ratios).cumsum()
         chosen = np.searchsorted(cumulative, (np.arange(size) + rng.random()) / size * cumulative[-1])
         points, logs = points[chosen], logs[:, chosen]
@@ -43,13 +43,13 @@ def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, r
                 trials = mixture.sample(size, rng, width)
                 odds = mixture.log_density(points, width) - mixture.log_density(trials, width)
             found = ends(trials)
-            odds += (1 - heat) * (found[0] - logs[0]) + heat * (found[1] - logs[1])
+            odds += (1 - exponent) * (found[0] - logs[0]) + exponent * (found[1] - logs[1])
             taken = odds > -rng.exponential(size=size)
             points[taken], logs[:, taken] = trials[taken], found[:, taken]
             is_new |= taken & (move % 3 != 1)
-            if move >= 1 and is_new.mean() > (0.9 if heat == 1 else 0.6):
+            if move >= 1 and is_new.mean() > (0.9 if exponent == 1 else 0.6):
                 break
-        if heat == 1:
+        if exponent == 1:
             break
     return rng.permutation(points)
 

@@ -21,7 +21,7 @@ _EXACT_WORK = 3e10  # sites times the square of the sensors
 _CELL_WORK = 3e7  # cells times sensors
 
 
-class Posterior(Part):
+class PosteriorProcess(Part):
     """With G(x) the columns of the latent t, and c(x) the covariance of the local errors with the readings':
 
     u(x) = mean + G(x) t + c(x) C⁻¹ (residual - G(sensors) t) + the local errors, conditioned.
@@ -129,7 +129,7 @@ class Posterior(Part):
 class PosteriorField(Field):
     """The mean and the variance are the posterior's. The `parts` are those of `prior`, before the readings."""
 
-    def __init__(self, prior: Field, posterior: Posterior, flux: ndarray) -> None:
+    def __init__(self, prior: Field, posterior: PosteriorProcess, flux: ndarray) -> None:
         values, self._node_variance = posterior.moments(prior.space.node_sites())
         super().__init__(prior.space, values, prior.parts)
         self.prior, self.posterior, self.flux = prior, posterior, flux

@@ -9,7 +9,7 @@ _THIN = 0.1  # a direction's width, next to the posterior's length
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 15, 1e-3  # the tolerance is in widths of the ridge
 
 
-class Ridge:
+class RidgeReparametrisation:
     """The directions that the readings fix sharply are replaced by the misfits that fix them. The others stay."""
 
     def __init__(self, surrogate: Surrogate, to_residual: ndarray, points: ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Uncertain inputs: freeze a mesh, run it at many inputs, and report their spread beside the numerical error."""
+"""Uncertain inputs: choose one mesh, run it at many inputs, and report their spread beside the numerical error."""
 
 from pfem.study.propagation.checks import check_inputs
 from pfem.study.propagation.study import propagate

@@ -35,7 +35,7 @@ def expand(
     return chaos.expand(None, inputs, evaluate=evaluate, watch=watch, confirm=confirm, **vars(case.propagation))
 
 
-def unforeseen(expansion: chaos.Expansion, checks: NumericalError) -> ndarray:
+def validation_error(expansion: chaos.Expansion, checks: NumericalError) -> ndarray:
     """For each quantity, the misfit at the runs that measured the numerical error, beyond what the fit admits to.
 
     Those runs lie elsewhere than the fit's, and further out.

@@ -10,7 +10,7 @@ from pfem.chaos import Expansion, SobolIndices
 from pfem.fem.model import Model
 from pfem.field import Quantity
 from pfem.field.probability import is_condition
-from pfem.study.propagation.expanding import Expanded, unforeseen
+from pfem.study.propagation.expanding import Expanded, validation_error
 from pfem.study.propagation.formulas import (
     Composition,
     FormulaDraws,
@@ -18,10 +18,10 @@ from pfem.study.propagation.formulas import (
     nonpolynomial_formulas,
     unseen_chance,
 )
-from pfem.study.propagation.freezing import Frozen
 from pfem.study.propagation.parts import NodalPart, UncertainField, leading_directions
 from pfem.study.propagation.record import Record
 from pfem.study.propagation.sampling import Sampled, moments
+from pfem.study.propagation.shared_mesh import SharedMesh
 from pfem.study.propagation.statistics import Estimator, Statistics, interval
 from pfem.study.result import Flows
 
@@ -30,16 +30,16 @@ _DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial ha
 _MODE_NUMBERS = 20_000_000
 
 
-def quantities_of(frozen: Frozen, record: Record, estimator: Estimator) -> dict[str, Quantity]:
-    case, values = frozen.run.model.case, np.array(record.digests)[:, record.quantities]
-    found = {name: frozen.error.quantity(name) for name in case.quantities}
+def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> dict[str, Quantity]:
+    case, values = shared.run.model.case, np.array(record.outputs)[:, record.quantities]
+    found = {name: shared.error.quantity(name) for name in case.quantities}
     if not found:
         return found
     statistics = estimator.statistics(values, _QUANTITY_DRAWS)
-    lost, errors = frozen.truncation.lost[: len(found)] ** 0.5, frozen.truncation.error[: len(found)]
+    lost, errors = shared.truncation.lost[: len(found)] ** 0.5, shared.truncation.error[: len(found)]
     expansion = estimator.expansion.refit(values) if isinstance(estimator, Expanded) else None
     if expansion is not None:
-        lost = errors = unforeseen(expansion, frozen.error)
+        lost = errors = validation_error(expansion, shared.error)
     else:
         errors = np.hypot(errors, np.isin(list(found), kinked_formulas(case)) * unseen_chance(values))
     for index, (name, rough) in enumerate(found.items()):
@@ -49,13 +49,13 @@ def quantities_of(frozen: Frozen, record: Record, estimator: Estimator) -> dict[
             parts = {**rough.parts, "inputs": lost[index], "propagation": errors[index]}
             found[name] = _quantity(statistics, index, parts)
     if expansion is not None:
-        return found | _composed(frozen.run.model, expansion, found)
+        return found | _composed(shared.run.model, expansion, found)
     assert isinstance(estimator, Sampled)
     inputs = {name: np.array([draw.values[name] for draw in record.draws]) for name in record.draws[0].values}
     solved = {
         name: row for (name, spec), row in zip(case.quantities.items(), values.T, strict=True) if not spec.formula
     }
-    draws = FormulaDraws(frozen.run.model, inputs, solved, estimator.mean_weights)
+    draws = FormulaDraws(shared.run.model, inputs, solved, estimator.mean_weights)
     of_means = moments(values, estimator.replicates, estimator.weights, of_mean_alone=True)[2]
     for index, (name, quantity) in enumerate(found.items()):
         if quantity.mean is not None and is_condition(case, name):
@@ -111,32 +111,32 @@ def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Qu
 
 
 def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows:
-    means = estimator.mean_weights @ np.array(record.digests)[:, record.flows]
+    means = estimator.mean_weights @ np.array(record.outputs)[:, record.flows]
     return replace(record.flow_layout.unpack(means, nominal), infinite={**record.infinite_flows, **nominal.infinite})
 
 
-def field_of(frozen: Frozen, record: Record, estimator: Estimator) -> tuple[UncertainField, dict[str, Any]]:
+def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, dict[str, Any]]:
     """Also the Sobol indices of the whole field, which are shares of its variance summed over the mesh."""
-    space, sketch = frozen.run.space, estimator.statistics(np.array(record.digests)[:, record.sketch], 2)
+    space, sketch = shared.run.space, estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
     directions = leading_directions(sketch.deviations, max(_MODE_NUMBERS // space.size, 16))
     mean, variance, error, unexplained = np.empty((4, space.size))
     modes, percentiles = np.empty((space.size, directions.shape[1])), np.empty((3, space.size))
     sobol = {name: SobolIndices(*np.empty((2, space.size))) for name in sketch.sobol}
     for part, values in record.fields.blocks():
-        frozen.batches.progress(f"gathering the statistics of the field: {100 * part.start // space.size}%")
-        block = estimator.statistics(values, _FIELD_DRAWS)
+        shared.batches.progress(f"gathering the statistics of the field: {100 * part.start // space.size}%")
+        of_nodes = estimator.statistics(values, _FIELD_DRAWS)
         mean[part], variance[part], error[part], unexplained[part] = (
-            block.mean,
-            block.variance,
-            block.error,
-            block.unexplained,
+            of_nodes.mean,
+            of_nodes.variance,
+            of_nodes.error,
+            of_nodes.unexplained,
         )
-        modes[part], percentiles[:, part] = block.deviations.T @ directions, block.percentiles
+        modes[part], percentiles[:, part] = of_nodes.deviations.T @ directions, of_nodes.percentiles
         for name, indices in sobol.items():
-            indices.first[part], indices.total[part] = block.sobol[name]
-    parts = frozen.error.field.parts | {
-        "inputs": NodalPart(space, modes, variance + frozen.truncation.lost[-space.size :]),
-        "propagation": _as_one_mode(frozen, np.hypot(error, frozen.truncation.error[-space.size :])),
+            indices.first[part], indices.total[part] = of_nodes.sobol[name]
+    parts = shared.error.field.parts | {
+        "inputs": NodalPart(space, modes, variance + shared.truncation.lost[-space.size :]),
+        "propagation": _as_one_mode(shared, np.hypot(error, shared.truncation.error[-space.size :])),
     }
     field = UncertainField(space, mean, parts, percentiles, sobol)
     if record.fluxes.columns:
@@ -149,6 +149,6 @@ def field_of(frozen: Frozen, record: Record, estimator: Estimator) -> tuple[Unce
     return field, {"sobol": overall, "sobol_unexplained": shares @ unexplained}
 
 
-def _as_one_mode(frozen: Frozen, std: ndarray) -> NodalPart:
+def _as_one_mode(shared: SharedMesh, std: ndarray) -> NodalPart:
     """All nodes have their statistics from the same runs, so their errors do not average out."""
-    return NodalPart(frozen.run.space, std[:, None], std**2)
+    return NodalPart(shared.run.space, std[:, None], std**2)

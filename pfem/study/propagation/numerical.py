@@ -9,7 +9,7 @@ from pfem.fem.space import Space
 from pfem.field import Field, Part, Quantity
 from pfem.study.propagation.inputs import Draw, Inputs
 from pfem.study.propagation.parts import RicherPart
-from pfem.study.propagation.runner import Batches, Checked, PartAtNodes, space_for
+from pfem.study.propagation.runner import Batches, PartAtNodes, RunErrors, space_for
 from pfem.study.tolerance import Goal
 
 _FIRST_CHECKS, _MOST_CHECKS = 16, 64
@@ -60,7 +60,7 @@ def measure(batches: Batches, round_number: int) -> NumericalError:
     """The runs are doubled while a few of them make up most of a bar."""
     plan, space = batches.model.case.propagation, batches.space
     count = check_count(batches.inputs, plan.max_runs)
-    checks: list[Checked] = []
+    checks: list[RunErrors] = []
     while True:
         draws, weights = spread_draws(batches.inputs, count, (plan.seed, 0, round_number))
         checks += [check for _, check in sorted(batches.checked(draws[len(checks) :]), key=lambda pair: pair[0])]
@@ -76,7 +76,7 @@ def measure(batches: Batches, round_number: int) -> NumericalError:
     return NumericalError(draws, weights, [check.quantities for check in checks], field, rms_spread, indicators)
 
 
-def _is_steady(space: Space, checks: list[Checked], weights: ndarray) -> bool:
+def _is_steady(space: Space, checks: list[RunErrors], weights: ndarray) -> bool:
     shares, bars = space.measures / space.measures.sum(), []
     for check in checks:
         of_field = sum(shares @ part.cell_variance for part in check.parts.values()) ** 0.5, np.abs(check.values).max()

@@ -18,7 +18,7 @@ _SKETCH = 128
 _NUMBERS_AT_ONCE = 2**21
 
 
-class Spool:
+class SpillFile:
     """A matrix that is written by rows and read by columns. The file has no name, so even a kill leaves nothing."""
 
     def __init__(self, kind: type) -> None:
@@ -46,14 +46,14 @@ class Spool:
 
 
 class Record:
-    """A run's digest holds its quantities, its flows, and random sums of its field that stand for the whole of it."""
+    """A run's outputs are its quantities, its flows, and random sums of its field that stand for the whole of it."""
 
     def __init__(self, batches: Batches, expected: Mapping[str, Quantity]) -> None:
         """`expected` stands in for a formula where it has no finite value."""
         self.batches, space = batches, batches.space
         self.draws: list[Draw] = []
-        self.digests: list[ndarray] = []
-        self.fields, self.fluxes = Spool(np.float64), Spool(np.float32)
+        self.outputs: list[ndarray] = []
+        self.fields, self.fluxes = SpillFile(np.float64), SpillFile(np.float32)
         self.not_finite: dict[str, Draw] = {}
         self.infinite_flows: dict[str, str] = {}
         self.has_stagnated = False
@@ -75,19 +75,19 @@ class Record:
         self.fluxes.file.close()
 
     def add(self, draws: Sequence[Draw]) -> list[ndarray]:
-        """Run these draws, and give their digests."""
-        first, digests = len(self.digests), {}
+        """Run these draws, and give their outputs."""
+        first, outputs = len(self.outputs), {}
         activity = f"propagating the inputs, after {first} runs" if first else "propagating the inputs"
         for place, solved in self.batches.solved(draws, activity):
             self.fields.put(first + place, solved.values)
             self.fluxes.put(first + place, solved.flux)
             self.has_stagnated |= solved.has_stagnated
             self.infinite_flows |= solved.infinite_flows
-            digests[place] = np.concatenate([solved.quantities, solved.flows, self._sketch @ solved.values])
+            outputs[place] = np.concatenate([solved.quantities, solved.flows, self._sketch @ solved.values])
         for place, draw in enumerate(draws):
-            for index in np.flatnonzero(~np.isfinite(digests[place][self.quantities])):
+            for index in np.flatnonzero(~np.isfinite(outputs[place][self.quantities])):
                 self.not_finite.setdefault(self._names[index], draw)
-                digests[place][index] = self._expected[index]
-            self.digests.append(digests[place])
+                outputs[place][index] = self._expected[index]
+            self.outputs.append(outputs[place])
         self.draws += draws
-        return self.digests[first:]
+        return self.outputs[first:]

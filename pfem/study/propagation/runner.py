@@ -1,4 +1,4 @@
-"""Runs at many draws of the inputs, on one frozen mesh."""
+"""Runs at many draws of the inputs, on one shared mesh."""
 
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ _SITES_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
+class RunOutputs:
     quantities: ndarray  # in the case's order
     flows: ndarray  # by `FlowLayout`
     values: ndarray
@@ -47,7 +47,7 @@ class PartAtNodes:
 
 
 @dataclass(frozen=True, eq=False)
-class Checked:
+class RunErrors:
     quantities: dict[str, Quantity]
     values: ndarray
     parts: dict[str, PartAtNodes]
@@ -60,7 +60,7 @@ def space_for(part: str, space: Space) -> Space:
 
 
 class Runner:
-    """The desk of a worker. A task is a batch of draws, and whether to measure their numerical error."""
+    """The state of a worker. A task is a batch of draws, and whether to measure their numerical error."""
 
     def __init__(self, model: Model, inputs: Inputs) -> None:
         self.model, self.inputs = model, inputs
@@ -71,11 +71,11 @@ class Runner:
     def forget(self) -> None:
         self.family.forget()
 
-    def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[Solved | Checked]:
+    def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[RunOutputs | RunErrors]:
         draws, is_check = task
         return [self._outcome(draw, is_check) for draw in draws]
 
-    def _outcome(self, draw: Draw, is_check: bool) -> Solved | Checked:
+    def _outcome(self, draw: Draw, is_check: bool) -> RunOutputs | RunErrors:
         try:
             model, space = self.inputs.model_at(self.model, self.space, draw)
             run = self.family.run(model) if space is self.space else Run.of(model, space)
@@ -103,12 +103,12 @@ class Runner:
         used = {name for entry in model.conductivity.expressions for name in model.scope.depends_on(entry)}
         return not used.isdisjoint(model.case.uncertain)
 
-    def _solved(self, run: Run) -> Solved:
+    def _solved(self, run: Run) -> RunOutputs:
         model = run.model
         known = with_formulas(model.case, model.scope, dict(zip(run.names, run.means, strict=True)))
         flows = flows_of(run.system, run.mean)
         is_flux_needed = self._has_uncertain_conductivity or run.space is not self.space
-        return Solved(
+        return RunOutputs(
             np.array([known[name] for name in model.case.quantities], dtype=float),
             FlowLayout.of(self.model.mesh).pack(flows),
             run.mean,
@@ -117,7 +117,7 @@ class Runner:
             flows.infinite,
         )
 
-    def _checked(self, run: Run) -> Checked:
+    def _checked(self, run: Run) -> RunErrors:
         if run.mesh_bars:
             run.mesh_bars.settle()
         field, quantities, indicators = run.field(), run.quantities(), {}
@@ -125,7 +125,7 @@ class Runner:
             of_cells = indicators_for(run, goal)
             indicators[goal.name] = goal.mesh**2 * of_cells / (of_cells.sum() or 1)
         parts = {name: self._at_nodes(name, part) for name, part in field.parts.items()}
-        return Checked(quantities, run.mean, parts, indicators)
+        return RunErrors(quantities, run.mean, parts, indicators)
 
     def _at_nodes(self, name: str, part: Part) -> PartAtNodes:
         if name not in self._sites:
@@ -153,17 +153,17 @@ class Batches:
 
     def __init__(self, model: Model, space: Space, inputs: Inputs, workers: Workers, progress: Progress) -> None:
         self.model, self.space, self.inputs, self.workers, self.progress = model, space, inputs, workers, progress
-        self._parcel = partial(pickle.dumps, partial(Runner, replace(model), replace(inputs, strata=None)))
+        self._payload = partial(pickle.dumps, partial(Runner, replace(model), replace(inputs, strata=None)))
 
-    def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, Solved]]:
+    def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, RunOutputs]]:
         """Each draw's place and outcome, in no fixed order."""
         return self._run(draws, False, max(min(len(draws) // 8, 16, 4_000_000 // self.space.size), 1), activity)
 
-    def checked(self, draws: Sequence[Draw]) -> Iterator[tuple[int, Checked]]:
+    def checked(self, draws: Sequence[Draw]) -> Iterator[tuple[int, RunErrors]]:
         return self._run(draws, True, 2, "measuring the numerical error over the inputs")
 
     def _run(self, draws: Sequence[Draw], is_check: bool, size: int, activity: str) -> Iterator[tuple[int, Any]]:
-        chains = [Chain(self._parcel, [(draws[at : at + size], is_check)]) for at in range(0, len(draws), size)]
+        chains = [Chain(self._payload, [(draws[at : at + size], is_check)]) for at in range(0, len(draws), size)]
         done = 0
         self.progress(f"{activity}: 0 of {len(draws)} runs")
         for number, _, outcomes in self.workers.run(chains):

@@ -108,7 +108,7 @@ class Sampled:
 
 
 def sample(record: Record, watch: Sequence[Any]) -> Sampled:
-    """Double the points until each watched group of the digest has settled, or the runs are spent."""
+    """Double the points until each watched group of the outputs has settled, or the runs are spent."""
     inputs, plan = record.batches.inputs, record.batches.model.case.propagation
     most = max(1 << max(plan.max_runs // _FEWEST_REPLICATES, 1).bit_length() - 1, inputs.fewest_draws)
     seeds = [(plan.seed, 1, number) for number in range(max(plan.max_runs // most, 2))]
@@ -124,7 +124,7 @@ def sample(record: Record, watch: Sequence[Any]) -> Sampled:
             draws += inputs.draws(drawn[done:], seed, done)
             scores = np.vstack([scores, drawn[done:]])[:_MOST_FITTED]
         record.add(draws)
-        mean, variance, error = moments(np.array(record.digests), replicates, weights)
+        mean, variance, error = moments(np.array(record.outputs), replicates, weights)
         allowed = _SETTLED**2 * variance + (1e-10 * mean) ** 2
         done, settled = count, all(np.sum(error[group] ** 2) <= np.sum(allowed[group]) for group in watch)
     return Sampled(replicates, weights, settled, *_fit_for_indices(record, scores, weights[: len(scores)], watch))
@@ -142,4 +142,4 @@ def _fit_for_indices(
     laws, points = {str(index): stats.norm() for index in range(len(owners))}, scores[:, : len(owners)].copy()
     for index, law in enumerate(inputs.scalars.values()):
         laws[str(index)], points[:, index] = law.frozen(), law.from_normal(points[:, index])
-    return owners, chaos.fit(laws, points, record.digests[: len(points)], weights, watch)
+    return owners, chaos.fit(laws, points, record.outputs[: len(points)], weights, watch)

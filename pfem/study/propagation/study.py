@@ -10,46 +10,46 @@ from pfem.fem.limits import bytes_needed
 from pfem.fem.model import Model
 from pfem.field import Field, Quantity
 from pfem.study.propagation.checks import is_sampled
-from pfem.study.propagation.expanding import Expanded, expand, unforeseen
+from pfem.study.propagation.expanding import Expanded, expand, validation_error
 from pfem.study.propagation.features import conditions_on_fields, features_of
 from pfem.study.propagation.formulas import kinked_formulas
-from pfem.study.propagation.freezing import Frozen, freeze, goals_over_inputs
 from pfem.study.propagation.gather import field_of, flows_of_mean, quantities_of
 from pfem.study.propagation.inputs import Draw, moving_groups
 from pfem.study.propagation.record import Record
 from pfem.study.propagation.sampling import sample
+from pfem.study.propagation.shared_mesh import SharedMesh, choose_mesh, goals_over_inputs
 from pfem.study.propagation.statistics import Estimator
 from pfem.study.propagation.strata import Strata, notable, strata_of
 from pfem.study.result import Execution, Progress, Result
 from pfem.study.run import Run
 from pfem.study.workers import Workers
 
-_ACCEPTABLE, _FORESEEN = 0.05, 0.01  # of the spread
+_ACCEPTABLE, _VALIDATED = 0.05, 0.01  # of the spread
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
 _QUICK_NODES, _PATIENCE_SECONDS = 5000, 1.5  # a model this small may be done before the workers would have started
 
 
 def propagate(run: Run, nominal: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
-    """The run at the nominal inputs on the frozen mesh, and the result over all inputs."""
+    """The run at the nominal inputs on the shared mesh, and the result over all inputs."""
     model, case = run.model, run.model.case
     needed = bytes_needed(case, model.mesh, model.degree)
     progress("looking for the branches of conditions on the inputs")
     strata, sampled = _branches(model)
     with Workers(execution, _PATIENCE_SECONDS * (run.space.size < _QUICK_NODES)) as workers:
         workers.expect(needed)
-        frozen = freeze(run, strata, nominal, workers, progress)
-        if frozen.run is not run:
-            run, nominal = frozen.run, replace(frozen.run.result(), notes=nominal.notes)
-        with Record(frozen.batches, {name: frozen.error.quantity(name) for name in case.quantities}) as record:
-            estimator = _estimator(frozen, record, sampled)
+        shared = choose_mesh(run, strata, nominal, workers, progress)
+        if shared.run is not run:
+            run, nominal = shared.run, replace(shared.run.result(), notes=nominal.notes)
+        with Record(shared.batches, {name: shared.error.quantity(name) for name in case.quantities}) as record:
+            estimator = _estimator(shared, record, sampled)
             workers.close()
-            quantities = quantities_of(frozen, record, estimator)
-            field, of_field = field_of(frozen, record, estimator)
+            quantities = quantities_of(shared, record, estimator)
+            field, of_field = field_of(shared, record, estimator)
             flows = flows_of_mean(record, estimator, nominal.flows)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
-    unmet = [goal.shortfall(frozen.obstacle) for goal in goals if not goal.is_met]
-    unmet += _unsettled(frozen, field, quantities) + _unreached(model, field)
-    details = estimator.details | {"check_runs": frozen.check_runs, "inputs": _inputs(frozen), "field": of_field}
+    unmet = [goal.shortfall(shared.obstacle) for goal in goals if not goal.is_met]
+    unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
+    details = estimator.details | {"check_runs": shared.check_runs, "inputs": _inputs(shared), "field": of_field}
     details |= {"strata": strata.count} if strata else {}
     return run, replace(
         nominal,
@@ -57,8 +57,8 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
         quantities=quantities,
         solver=replace(nominal.solver, status="stagnated") if record.has_stagnated else nominal.solver,
         flows=flows,
-        levels=frozen.levels,
-        notes=(*nominal.notes, *_notes(frozen)),
+        levels=shared.levels,
+        notes=(*nominal.notes, *_notes(shared)),
         unmet=tuple(unmet),
         details={**nominal.details, "propagation": details},
     )
@@ -75,8 +75,8 @@ def _branches(model: Model) -> tuple[Strata | None, bool]:
     return strata_of(model, features + of_formulas) if of_formulas else strata, True
 
 
-def _estimator(frozen: Frozen, record: Record, sampled: bool) -> Estimator:
-    model, error = frozen.run.model, frozen.error
+def _estimator(shared: SharedMesh, record: Record, sampled: bool) -> Estimator:
+    model, error = shared.run.model, shared.error
     composed, watched = [] if sampled else kinked_formulas(model.case), []
     for index, name in enumerate(model.case.quantities):
         rough = error.quantity(name)
@@ -91,8 +91,8 @@ def _estimator(frozen: Frozen, record: Record, sampled: bool) -> Estimator:
         return sample(record, [*watched, record.sketch])
 
     def confirm(expansion: Expansion) -> bool:
-        missed = unforeseen(expansion, error)
-        return all(missed[index] <= _FORESEEN * expansion.std[index] for index in watched)
+        missed = validation_error(expansion, error)
+        return all(missed[index] <= _VALIDATED * expansion.std[index] for index in watched)
 
     def evaluate(batch: list[dict[str, float]]) -> list[np.ndarray]:
         return record.add(list(map(Draw, batch)))
@@ -100,11 +100,11 @@ def _estimator(frozen: Frozen, record: Record, sampled: bool) -> Estimator:
     return Expanded(expand(model.case, evaluate, [*watched, record.sketch], confirm))
 
 
-def _unsettled(frozen: Frozen, field: Field, quantities: dict[str, Quantity]) -> list[str]:
+def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]) -> list[str]:
     stds = {name.removeprefix("std_"): std for name, std in field.rms_stds().items()}
     subjects = {"the field": Quantity(float(np.abs(field.values).max()), stds)} | quantities
     cure = "Raise propagation.max_runs"
-    plan, strata = frozen.run.model.case.propagation, frozen.batches.inputs.strata
+    plan, strata = shared.run.model.case.propagation, shared.batches.inputs.strata
     if plan.order is not None:
         cure = "Raise propagation.order, or remove it"
     if strata and strata.is_abrupt and (plan.order is not None or plan.method in ("quadrature", "regression")):
@@ -135,9 +135,9 @@ def _unreached(model: Model, field: Field) -> list[str]:
     ]
 
 
-def _inputs(frozen: Frozen) -> dict[str, Any]:
-    fields, entries = frozen.batches.inputs.fields, {}
-    for name, law in frozen.run.model.case.uncertain.items():
+def _inputs(shared: SharedMesh) -> dict[str, Any]:
+    fields, entries = shared.batches.inputs.fields, {}
+    for name, law in shared.run.model.case.uncertain.items():
         entries[name] = {"distribution": law.kind, "mean": law.nominal, "std": float(law.frozen().std())}
         if name in fields:
             grid = {"grid_spacing": fields[name].spacing, "lost_variance": fields[name].lost_variance()}
@@ -145,14 +145,14 @@ def _inputs(frozen: Frozen) -> dict[str, Any]:
     return entries
 
 
-def _notes(frozen: Frozen) -> list[str]:
-    model = frozen.run.model
+def _notes(shared: SharedMesh) -> list[str]:
+    model = shared.run.model
     notes = [
         f"{where.key} depends on uncertain inputs. It takes whole cells or facets, so its edge moves in steps of the "
         "mesh, and the bars are for that stepped shape."
         for where in moving_groups(model)
     ]
-    size = float(np.median(frozen.run.space.measures)) ** (1 / model.mesh.dim)
+    size = float(np.median(shared.run.space.measures)) ** (1 / model.mesh.dim)
     return notes + [
         f"The length of the random field {name} is below the size of most cells, about {size:.2g}. The mesh cannot "
         "follow it, and may overstate its effect. Refine the mesh."

@@ -16,11 +16,11 @@ from pfem.study.workers import Workers
 
 _MOST_ROUNDS = 20
 # The means that relative tolerances are shares of are still rough here, so a goal needs some room.
-_ROOM, _DOUBT = 0.9, 0.3
+_ROOM, _MEAN_ERROR = 0.9, 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Frozen:
+class SharedMesh:
     run: Run  # at the nominal inputs
     batches: Batches
     error: NumericalError
@@ -31,19 +31,19 @@ class Frozen:
 
 
 def goals_over_inputs(
-    case: Case, field: Field, quantities: dict[str, Quantity], field_spread: float, doubt: float = 0
+    case: Case, field: Field, quantities: dict[str, Quantity], field_spread: float, mean_error: float = 0
 ) -> list[Goal]:
-    """A relative tolerance is a share of the mean, or of the spread where that is larger, less `doubt` spreads."""
+    """A relative tolerance is a share of the mean, or of the spread where that is larger, less `mean_error` spreads."""
     sized = dict(quantities)
     for name, quantity in quantities.items():
         if quantity.mean is not None:
             sized[name] = replace(
-                quantity, mean=max(abs(quantity.mean), quantity.parts["inputs"]) - doubt * quantity.parts["inputs"]
+                quantity, mean=max(abs(quantity.mean), quantity.parts["inputs"]) - mean_error * quantity.parts["inputs"]
             )
-    return goals_of(case, field, sized, (1 - doubt) * field_spread)
+    return goals_of(case, field, sized, (1 - mean_error) * field_spread)
 
 
-def freeze(run: Run, strata: Strata | None, nominal: Result, workers: Workers, progress: Progress) -> Frozen:
+def choose_mesh(run: Run, strata: Strata | None, nominal: Result, workers: Workers, progress: Progress) -> SharedMesh:
     """Each mesh is judged at fresh draws, and not at those that it was refined for."""
     case, levels, check_runs = run.model.case, nominal.levels, 0
     inputs, solver, is_refined = replace(Inputs.of(run.model, run.space), strata=strata), case.solver, False
@@ -58,7 +58,7 @@ def freeze(run: Run, strata: Strata | None, nominal: Result, workers: Workers, p
         if is_refined:
             bars = {name: _numerical_only(quantity) for name, quantity in quantities.items()}
             levels += (Level(len(run.system.free), model.mesh.n_cells, field.rms_stds()["std"], bars),)
-        goals = goals_over_inputs(case, field, quantities, error.field_spread, _DOUBT)
+        goals = goals_over_inputs(case, field, quantities, error.field_spread, _MEAN_ERROR)
         unmet = [
             replace(goal, allowed=_ROOM * goal.allowed) for goal in goals if goal.half_width > _ROOM * goal.allowed
         ]
@@ -68,7 +68,7 @@ def freeze(run: Run, strata: Strata | None, nominal: Result, workers: Workers, p
         is_last = not unmet or round_number >= _MOST_ROUNDS
         step = "refinement no longer shrinks it" if is_last else next_mesh(run, unmet, error.indicators_of)
         if isinstance(step, str):
-            return Frozen(run, batches, error, truncation, levels, check_runs, step)
+            return SharedMesh(run, batches, error, truncation, levels, check_runs, step)
         space, is_refined = step[1], True
         progress(f"refining to {space.mesh.n_cells:,} cells, for the error away from the nominal inputs")
         run = Run.of(*with_values(replace(run.model, mesh=space.mesh), space, {}), progress)

@@ -9,22 +9,22 @@ from pfem.mesh.locate import Sites
 from pfem.study.measurements.discrepancy import DiscrepancyPart
 
 _SHARE = 0.6  # of the sensor's gap to the others, as a standard deviation
-_REACH = 5.0  # a place is in doubt while it is at most so many times further from that sensor than from a used one
+_REACH = 5.0  # a place is widened while it is at most so many times further from that sensor than from a used one
 
 
-class Doubt(Part):
+class OutlierVariance(Part):
     """The discrepancy, plus one shape: a bump at each such sensor, which is zero at those that are used."""
 
-    def __init__(self, discrepancy: DiscrepancyPart, used: Sites, doubted: Sites, gaps: ndarray) -> None:
+    def __init__(self, discrepancy: DiscrepancyPart, used: Sites, left_out: Sites, gaps: ndarray) -> None:
         self.space, self.discrepancy = discrepancy.space, discrepancy
-        self._used, self._doubted = KDTree(discrepancy.points(used)), KDTree(discrepancy.points(doubted))
-        self._heights, self._depths = _SHARE * gaps, discrepancy.depth.at(doubted)
+        self._used, self._left_out = KDTree(discrepancy.points(used)), KDTree(discrepancy.points(left_out))
+        self._heights, self._depths = _SHARE * gaps, discrepancy.depth.at(left_out)
         neighbours = min(2 * self.space.mesh.dim, len(used))
-        self._radii = self._used.query(self._doubted.data, [neighbours])[0][:, 0]
+        self._radii = self._used.query(self._left_out.data, [neighbours])[0][:, 0]
 
     def shape(self, sites: Sites) -> ndarray:
         points = self.discrepancy.points(sites)
-        (away, which), clear = self._doubted.query(points), self._used.query(points)[0]
+        (away, which), clear = self._left_out.query(points), self._used.query(points)[0]
         tiny = 1e-12 * self.space.mesh.extent
         bump = (1 - (away + tiny) / (_REACH * clear + tiny)).clip(min=0)
         bump *= np.exp(-((away / (self._radii[which] + tiny)) ** 2).clip(max=300))
