@@ -15,8 +15,8 @@ from pfem.chaos._variable import MAX_DEGREE, Variable
 from pfem.errors import InputError, suggest
 
 METHODS = ("auto", "quadrature", "regression")
-_GRID_INPUTS = 2
-_PILOT_SCORES = np.array([-2.5, -1.5, -0.6, 0.3, 1.1, 2.2])
+_GRID_INPUTS = 2  # with more, a tensor grid costs more runs than regression
+_PILOT_SCORES = np.array([-2.5, -1.5, -0.6, 0.3, 1.1, 2.2])  # uneven, so that symmetry hides nothing
 
 
 def expand(

@@ -12,7 +12,7 @@ from pfem.chaos._runs import Runs
 from pfem.chaos._variable import MAX_DEGREE, REACH, Variable
 from pfem.errors import InputError
 
-_NODE_COUNTS = (3, 4, 5, 6, 7, 9, 12, 16, 21, 28, MAX_DEGREE + 1)
+_NODE_COUNTS = (3, 4, 5, 6, 7, 9, 12, 16, 21, 28, MAX_DEGREE + 1)  # each grid is a third finer
 
 
 class _Grid(NamedTuple):

@@ -12,10 +12,10 @@ from pfem.chaos._variable import Variable
 from pfem.errors import InputError
 
 Evaluate = Callable[[list[dict[str, float]]], Sequence[Any]]
-_SETTLED = 1e-3
-_FITTED = 0.03
-_NOISE = 1e-10
-_WATCHED_SINGLY = 64
+_SETTLED = 1e-3  # of the spread: the error allowed in the mean and the standard deviation
+_FITTED = 0.03  # of the spread: the error allowed in the fit, which percentiles inherit
+_NOISE = 1e-10  # of the mean: a smaller error is rounding
+_WATCHED_SINGLY = 64  # more outputs are taken for a field
 
 
 class Runs:

@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from pfem.errors import InputError
 
-MAX_DEGREE = 40
+MAX_DEGREE = 40  # the recurrence from these scores is accurate up to it
 # Unless asked, no run lies further out than this many standard deviations of a normal: a tail of 1e-6.
 REACH = 4.7
 _SCORES = np.linspace(-8, 8, 1601)

@@ -6,7 +6,7 @@ from pfem.output.digits import table
 
 Summary = dict[str, Any]
 
-_MOST_COLUMNS = 8
+_MOST_COLUMNS = 8  # of inputs, which fit a wide terminal
 _ROUGH = 0.05  # of the variance
 
 

@@ -24,8 +24,8 @@ _ARRAYS = (
     "used",
     "row",
 )
-_MOST_NAMED = 20
-_NOTABLE_CORRELATION = 0.5
+_MOST_NAMED = 20  # the summary has the rest
+_NOTABLE_CORRELATION = 0.5  # knowing one of the two then removes a quarter of the variance of the other
 
 
 def write_sensors(path: Path, summary: dict[str, Any]) -> None:

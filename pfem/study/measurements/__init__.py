@@ -23,8 +23,8 @@ from pfem.study.tolerance import refine_to_tolerance
 
 __all__ = ["check_measurements", "condition"]
 
-MAX_PARAMETERS = 30
-_CONDITIONED_NUMBERS = 50_000_000
+MAX_PARAMETERS = 30  # beyond them, the surrogate needs too many solves
+_CONDITIONED_NUMBERS = 50_000_000  # 400 MB
 
 
 def check_measurements(model: Model, space: Space) -> None:

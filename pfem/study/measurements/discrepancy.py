@@ -17,7 +17,7 @@ from pfem.mesh.geometry import positions
 from pfem.mesh.locate import Sites
 
 _FEW_CELLS = 5000  # so coarse a mesh may have no vertex off its walls
-_EXACT_DRAWS, _WAVES = 3000, 2048
+_EXACT_DRAWS, _WAVES = 3000, 2048  # at more points than these, waves are cheaper than a Cholesky factor
 
 
 class WallDepth:

@@ -16,7 +16,7 @@ from pfem.study.measurements.likelihood import covariance_of_readings, inverse_r
 from pfem.study.measurements.sensors import Sensors, neighbourhoods
 
 _GROUP = 300  # sensors whose covariance is taken exactly while searching
-_LENGTH_RATIO, _STD_RATIO = 1.5, 1.6
+_LENGTH_RATIO, _STD_RATIO = 1.5, 1.6  # between the values that are tried; the evidence is smooth on that scale
 _LIKELY_SHARE = 0.3  # of the field's range: a larger discrepancy needs the readings to show it
 
 

@@ -17,18 +17,30 @@ from pfem.study.measurements.particles import draw
 from pfem.study.measurements.ridge import RidgeReparametrisation
 from pfem.study.measurements.surrogate import Surrogate
 
-DRAWS = 8192
-SEARCHING_DRAWS = 2000
+DRAWS = 8192  # of the final posterior, which gives a mean to about 1% of its spread
+SEARCHING_DRAWS = 2000  # of each round, which only has to place the next solves
 # The surrogate's error that is allowed: in standard deviations of all the readings together, and in the posterior
 # spread of the field and of each flow.
 _IN_READINGS, _IN_SPREAD = 0.1, 0.03
-_NEAR, _TRUSTED = 2.5, 6.0  # standard deviations beyond the bulk of the draws
-_MOST_ROUNDS, _MOST_MISSES, _WATCHED_NODES = 60, 40, 300
-_STORED_NUMBERS = 100_000_000
+_NEAR = 2.5  # standard deviations beyond the bulk of the draws: a solve further out would bend the surrogate
+_TRUSTED = 6.0  # likewise: how far the surrogate is extrapolated, and so how far one round can move the draws
+_MOST_ROUNDS = 60  # a last resort: the runs or the progress usually end first
+_MOST_ERROR_MODES = 40  # of the surrogate's error, each of which is inferred like a parameter
+_LEAST_ERROR_MODE = 0.1  # of the allowed error: a smaller mode adds under 1% to its variance
+_WATCHED_NODES = 300  # a random few stand for the whole field
+_STORED_NUMBERS = 100_000_000  # node values of all solves together, or 800 MB
+_SOLVER_NOISE = 1e-7  # of an output's size: a smaller spread is the solver's, and no surrogate can fit it
+_FEWEST_SOLVES, _SOLVES_PER_PARAMETER = 10, 4  # enough for the linear terms and some curvature, with solves to spare
+# The posterior has moved if its Gaussian fit diverges from the last round's by more than this (Kullback-Leibler).
+# That is a shift of about one standard deviation; the share of each parameter allows for the noise of the draws.
+_MOVED, _MOVED_PER_PARAMETER = 0.4, 0.03
+_PATIENCE, _PROGRESS = 3, 0.7  # so many rounds must shrink the error to this share, or the response is too rough
+_GROWTH = 1.6  # of the solves in each round, which keeps both the rounds and the surplus solves few
+_FEWEST_CANDIDATES, _CANDIDATES_PER_SOLVE = 300, 4  # draws to choose among: with more, the furthest are outliers
 
 
 def first_design_size(parameters: int) -> int:
-    return max(10, 4 * parameters)
+    return max(_FEWEST_SOLVES, _SOLVES_PER_PARAMETER * parameters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +77,8 @@ class SurrogateFit:
         nodes = np.random.default_rng(0).permutation(forward.space.size)[:_WATCHED_NODES]
         field = np.array([solve.values[nodes] for solve in design])
         inflows = np.array([solve.inflows for solve in design])
-        least = 1e-7 * max(np.abs(inflows).max(initial=0), *(np.abs(solve.flows).max() for solve in design))
-        watched = [_in_spreads(field, 1e-7 * np.abs(field).max())]
+        least = _SOLVER_NOISE * max(np.abs(inflows).max(initial=0), *(np.abs(solve.flows).max() for solve in design))
+        watched = [_in_spreads(field, _SOLVER_NOISE * np.abs(field).max())]
         watched += [_in_spreads(inflows[:, [index]], least) for index in range(len(forward.inflows))]
         outputs = np.hstack([seen, *watched])
         outputs -= outputs.mean(axis=0)
@@ -75,7 +87,7 @@ class SurrogateFit:
         turn, sizes, _ = np.linalg.svd(misses @ outputs, full_matrices=False)
         self.error = float(np.linalg.norm(sizes))  # 1 is what is allowed
         self.error_in_readings = float(np.linalg.norm(misses @ residuals))
-        shapes = misses.T @ turn[:, sizes >= min(0.1, sizes[0])][:, :_MOST_MISSES]
+        shapes = misses.T @ turn[:, sizes >= min(_LEAST_ERROR_MODE, sizes[0])][:, :_MOST_ERROR_MODES]
         # Combinations of the solves that give, for any output, the surrogate's terms and then the shapes of its error.
         self.weights = np.hstack([self.surrogate.basis, shapes])
         white = LowRankGaussian(residuals.T @ shapes).marginalise(residuals.T)
@@ -128,21 +140,21 @@ def explore(
         region = Mixture.fit(points, rng)
         change = np.mean(Mixture.gaussian(points).log_density(points) - earlier.log_density(points))
         # The last solves must come from the posterior itself.
-        if not number or change > 0.4 + 0.03 * dim:
+        if not number or change > _MOVED + _MOVED_PER_PARAMETER * dim:
             errors = []
             if forward.count < last_run:
                 continue
         errors.append(fit.error)
-        is_stuck = len(errors) > 3 and errors[-1] > 0.7 * min(errors[:-3])
+        is_stuck = len(errors) > _PATIENCE and errors[-1] > _PROGRESS * min(errors[:-_PATIENCE])
         if fit.error <= 1 or is_stuck or forward.count >= last_run or len(solves) >= most:
             break
-        wanted = min(int(1.6 * len(solves)), most)
+        wanted = min(int(_GROWTH * len(solves)), most)
     return fit, fit.draw(points, region, DRAWS, rng)
 
 
 def _solves_among(forward: Forward, points: ndarray, count: int, earlier: list[Solve]) -> list[Solve]:
     """At some of the points: a half as they come, and a half as far as can be from the other solves."""
-    axes, pool = Mixture.gaussian(points), points[: max(300, 4 * count)]
+    axes, pool = Mixture.gaussian(points), points[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_SOLVE * count)]
     white, gaps = axes.whiten(pool), np.full(len(pool), np.inf)
     for solve in earlier:
         gaps = np.minimum(gaps, np.linalg.norm(white - axes.whiten(solve.coordinates), axis=1))

@@ -20,7 +20,13 @@ from pfem.study.measurements.sensors import Sensors
 
 _FALSE_ALARMS = 0.01  # the chance that any of a table's sound sensors is named
 _FAR_OUT = 3.0  # normal scores
-_WIDER = 1.2
+_WIDER = 1.2  # a bar or a scatter that grows less than this is not worth a note
+_PRIOR_SHARE = 0.5  # of a posterior variance: with more, the prior bounds the parameter more than the readings do
+_TIED = 4  # the ratio of variances by which knowing the other parameters must help: it halves the bar
+_LINKED = 0.3  # the correlation at which two loose parameters are named together
+_UNDETERMINED = 0.7  # of the prior's spread, at which the readings have not even halved the variance
+_ROUGH_SURROGATE = 0.5  # standard deviations of the readings, at which its error widens bars by a tenth
+_BY_CHANCE = 1e-4  # a scatter that is less likely than this is pointed out
 
 
 def findings(field: PosteriorField, forward: Forward) -> tuple[dict[str, Any], list[str]]:
@@ -72,14 +78,14 @@ def _identifiability(inference: Inference, names: list[str], scores: ndarray) ->
     covariance = root @ root.T
     # The posterior covariance Σ is Σ (prior precision) Σ + Σ (the readings') Σ.
     from_prior = covariance @ covariance
-    is_loose = from_prior.diagonal() > 0.5 * covariance.diagonal()
-    is_tied = is_loose & (covariance.diagonal() * (1 + (slopes**2).sum(axis=0)) > 4)
+    is_loose = from_prior.diagonal() > _PRIOR_SHARE * covariance.diagonal()
+    is_tied = is_loose & (covariance.diagonal() * (1 + (slopes**2).sum(axis=0)) > _TIED)
     stds = np.sqrt(from_prior.diagonal())
-    links = (np.abs(from_prior) > 0.3 * np.outer(stds, stds)) & np.outer(is_tied, is_loose)
+    links = (np.abs(from_prior) > _LINKED * np.outer(stds, stds)) & np.outer(is_tied, is_loose)
     labels = connected_components(links, directed=False)[1]
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels[is_tied])]
     tied = [[names[index] for index in group] for group in groups if len(group) > 1]
-    is_undetermined = is_loose & (scores.std(axis=0) > 0.7) & ~np.isin(names, list(chain(*tied)))
+    is_undetermined = is_loose & (scores.std(axis=0) > _UNDETERMINED) & ~np.isin(names, list(chain(*tied)))
     return {"indistinguishable": tied, "undetermined": [names[index] for index in np.flatnonzero(is_undetermined)]}
 
 
@@ -90,7 +96,7 @@ def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) ->
             f"The readings push {', '.join(far)} to the edge of what the prior allows, so the answer may be biased. "
             "Widen the distribution, or check the model and the units."
         )
-    if fit is not None and fit.error_in_readings > 0.5:
+    if fit is not None and fit.error_in_readings > _ROUGH_SURROGATE:
         notes.append(
             "The readings vary too roughly with the parameters for the runs that were made, and the bars are wider "
             "for it. Narrow the priors, or raise propagation.max_runs."
@@ -139,7 +145,7 @@ def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[dict[
     }
     white = LowRankGaussian(likelihood.whiten(problem.columns)).marginalise(likelihood.whiten(problem.misfit))
     scatter, notes = float(np.sqrt(white @ white / used.sum())), []
-    if scatter > _WIDER and chdtrc(used.sum(), white @ white) < 1e-4:
+    if scatter > _WIDER and chdtrc(used.sum(), white @ white) < _BY_CHANCE:
         cure = (
             "allow a fitted discrepancy" if likelihood.probe.errors.discrepancy is None else "check the boundary values"
         )

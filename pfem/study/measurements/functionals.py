@@ -13,8 +13,8 @@ from pfem.mesh.quadrature import cell_rule
 from pfem.study.measurements.posterior import PosteriorField
 from pfem.study.measurements.sensors import neighbourhoods
 
-_FINE_POINTS = 4000
-_PARAMETER_DRAWS = 12
+_FINE_POINTS = 4000  # the discrepancy may vary inside a cell, so few cells get many points
+_PARAMETER_DRAWS = 12  # at which the place of an extreme is sought
 
 
 def joined(sites: list[Sites], dim: int) -> Sites:

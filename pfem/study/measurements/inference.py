@@ -16,7 +16,9 @@ from pfem.study.measurements.mode import Mode, find_mode, linearise
 from pfem.study.run import Run
 
 _BETTER = 3.0  # in the log posterior: a solve that beats the mode by this much lies in another one
-_MOST_MODES = 3
+_MOST_MODES = 3  # each costs a whole search
+_WITHIN_REACH = 3.0  # standard deviations: draws find a mode this far out in the prior, or beyond their own bulk
+_SURVEYED = 2.3  # normal scores, which hold the central 98% of each prior
 _MOST_COST = 1e12  # in the log posterior, whose differences rounding then hides
 
 
@@ -98,9 +100,9 @@ def _infer_parameters(
                 f"measurements: at its best fit the model is {times:.0e} times the noise away from the readings. "
                 "Check the readings, their units and the noise, or allow a fitted discrepancy."
             )
-        if np.abs(centre.scores).max() < 3:
+        if np.abs(centre.scores).max() < _WITHIN_REACH:
             fit, coordinates = explore(forward, target, parameters.coordinates(scores), survey, rng)
-            is_near = Mixture.gaussian(coordinates).distance(centre.coordinates[None])[0] < dim**0.5 + 3
+            is_near = Mixture.gaussian(coordinates).distance(centre.coordinates[None])[0] < dim**0.5 + _WITHIN_REACH
             is_found = is_near or fit.least_cost < cost + _BETTER
         if not is_found:
             # The mode is too far out in the prior, or too narrow, for a search from the prior to find.
@@ -116,5 +118,5 @@ def _infer_parameters(
 
 def _latin(dim: int, rng: np.random.Generator) -> ndarray:
     """Normal scores that cover each parameter's range evenly."""
-    levels = np.linspace(-2.3, 2.3, first_design_size(dim))
+    levels = np.linspace(-_SURVEYED, _SURVEYED, first_design_size(dim))
     return rng.permuted(np.tile(levels, (dim, 1)), axis=1).T

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-_COUNTS = (3, 9, 27, 60)
+_COUNTS = (3, 9, 27, 60)  # of components, tried in turn
 _WORTHWHILE = 0.05  # gain in the mean log density of points that were not fitted
-_MOST_POINTS, _PASSES = 4000, 8
+_MOST_POINTS, _PASSES = 4000, 8  # a proposal need not be a converged fit
 
 
 class Mixture:

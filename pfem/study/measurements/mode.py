@@ -15,8 +15,12 @@ from pfem.study.measurements.likelihood import Likelihood, LowRankGaussian
 from pfem.study.measurements.outliers import trusted_likelihood
 from pfem.study.run import Run
 
-_MOST_ROUNDS, _MOST_STEPS = 6, 20
+_MOST_ROUNDS, _MOST_STEPS = 6, 20  # the draws that follow mend a mode that is not quite reached
 _FARTHEST = 30.0  # normal scores beyond it have no probability in floating point
+_SMALL_FALL = 0.05  # in the log posterior: a step of a third of a standard deviation, which ends the descent
+_LONGEST_STEP = 3.0  # normal scores, over which the linear model is trusted at most
+# The covariance is not fitted again after a fall under one standard deviation, or a modest one in so short a move.
+_SETTLED_FALL, _MODEST_FALL, _SHORT_MOVE = 0.5, 20, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +58,7 @@ def find_mode(forward: Forward, evidence: Evidence, start: Solve) -> Mode:
 
         found, slopes, gain = _descend(forward, whiten, readings, start, slopes)
         # After so short a move, the linear model that the covariance was fitted with still holds.
-        if gain < 0.5 or (gain < 20 and np.abs(found.scores - start.scores).max() < 0.02):
+        if gain < _SETTLED_FALL or (gain < _MODEST_FALL and np.abs(found.scores - start.scores).max() < _SHORT_MOVE):
             break
         start = found
     if np.abs(found.scores).max() > _FARTHEST - 2:
@@ -74,12 +78,12 @@ def _descend(
     def residual(solve: Solve) -> ndarray:
         return np.concatenate([whiten(readings - solve.readings), -solve.scores])
 
-    now, radius = residual(at), 3.0
+    now, radius = residual(at), _LONGEST_STEP
     first = now @ now / 2
     for _ in range(_MOST_STEPS):
         basis, sizes, turn = np.linalg.svd(np.vstack([whiten(slopes), np.eye(len(at.scores))]), full_matrices=False)
         along = basis.T @ now
-        if along @ along < 0.05:
+        if along @ along < _SMALL_FALL:
             break
         while radius > 1e-9:
             dampings = np.append(0, np.geomspace(0.1, max(np.linalg.norm(sizes * along) / radius, 1), 100))
@@ -89,11 +93,11 @@ def _descend(
             if trial is not None and (fall := (now @ now - (then := residual(trial)) @ then) / 2) > 0:
                 break
             radius = float(np.linalg.norm(step)) / 4
-            if np.linalg.norm(sizes * (turn @ step)) < 0.05:
+            if np.linalg.norm(sizes * (turn @ step)) < _SMALL_FALL:
                 radius = 0
         else:
             break
-        at, now, slopes, radius = trial, then, forward.slopes(trial), min(2 * radius, 3.0)
-        if fall < 0.05:
+        at, now, slopes, radius = trial, then, forward.slopes(trial), min(2 * radius, _LONGEST_STEP)
+        if fall < _SMALL_FALL:
             break
     return at, slopes, float(first - now @ now / 2)

@@ -15,8 +15,9 @@ _SUSPECT, _FAULT = 2.0, 5.0  # z-scores
 _CONFIRMING = 0.15  # of a sensor's misfit: a neighbour that shows as much confirms it
 _FEWEST_SPARE = 4  # sensors beyond one for each parameter; fewer cannot outvote one
 _CLEARLY_OFF = 2.5  # standard deviations, which a sound neighbour passes in one direction under 1% of the time
-_MOST_SHARE = 0.2
-_MOST_PASSES = 5
+_MOST_SHARE = 0.2  # of the sensors: if more are off, the model is at fault
+_MOST_PASSES = 5  # each may uncover faults that larger ones hid
+_MEDIAN_SCORE = 0.675  # of |z|, for a standard normal
 
 
 def trusted_likelihood(evidence: Evidence, problem: Linearised, parameters: int) -> Likelihood:
@@ -47,7 +48,7 @@ def trusted_likelihood(evidence: Evidence, problem: Linearised, parameters: int)
         while suspects.size:
             trial = fitted(current.used & ~np.isin(np.arange(count), suspects))
             z = scores(trial)
-            scatter = max(float(np.median(z[trial.used])) / 0.675, 1)
+            scatter = max(float(np.median(z[trial.used])) / _MEDIAN_SCORE, 1)
             is_fault = (z > _FAULT * scatter) & ~_is_confirmed(trial, problem, near)
             if is_fault[suspects].all():
                 break

@@ -8,8 +8,10 @@ from numpy import ndarray
 from pfem.field import Z95
 from pfem.study.measurements.mixture import Mixture
 
-_MOST_STAGES, _MOST_MOVES = 200, 12
+_MOST_STAGES, _MOST_MOVES = 200, 12  # of tempering, and in each stage; both usually end far sooner
 _DRAWN_ERROR = 0.1  # of the std
+_EFFECTIVE_SHARE = 0.4  # of the draws, which each stage of tempering must leave effective
+_RENEWED, _RENEWED_AT_LAST = 0.6, 0.9  # the share of draws that must have jumped, so that few are copies
 
 
 def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, rng: np.random.Generator) -> ndarray:
@@ -27,7 +29,7 @@ def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, r
         points, logs = points[inside], logs[:, inside]
         ratios = logs[1] - logs[0] - (logs[1] - logs[0]).max()
         rise = 1 - exponent
-        while stage < _MOST_STAGES - 1 and _effective_share(rise * ratios) < 0.4:
+        while stage < _MOST_STAGES - 1 and _effective_share(rise * ratios) < _EFFECTIVE_SHARE:
             rise /= 1.3
         exponent = 1.0 if rise == 1 - exponent else exponent + rise
         cumulative = np.exp(rise * ratios).cumsum()
@@ -47,7 +49,7 @@ def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, r
             taken = odds > -rng.exponential(size=size)
             points[taken], logs[:, taken] = trials[taken], found[:, taken]
             is_new |= taken & (move % 3 != 1)
-            if move >= 1 and is_new.mean() > (0.9 if exponent == 1 else 0.6):
+            if move >= 1 and is_new.mean() > (_RENEWED_AT_LAST if exponent == 1 else _RENEWED):
                 break
         if exponent == 1:
             break

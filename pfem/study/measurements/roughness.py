@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-_ROUGH_SHARE, _DECAY = 0.1, 5.0
-_WAVES = 8
+_ROUGH_SHARE, _DECAY = 0.1, 5.0  # the reference is off by about a third, which is a tenth in variance
+_WAVES = 8  # for each draw; the covariance is right for any number
 
 
 def row_norms(factor: sp.csr_array) -> ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.linalg import solve_triangular
 
-_MOST_DEGREE, _MOST_TERMS = 14, 400
+_MOST_DEGREE, _MOST_TERMS = 14, 400  # beyond them, monomials are too ill-conditioned and too slow
 _DECAY = 0.4  # the guessed size of a term next to the one before it, over one standard deviation of the prior
 
 

@@ -14,7 +14,7 @@ from pfem.study.propagation.expanding import expand
 from pfem.study.propagation.inputs import Draw, Inputs, moving_groups, with_values
 from pfem.study.propagation.runner import invalid_at
 
-MOST_INPUTS = 1000
+MOST_INPUTS = 1000  # far more than the default runs can tell apart
 _ONE_IN_A_MILLION = 4.753  # standard deviations of a normal
 _MOST_EXPANDED = 50  # inputs, for `auto`
 

@@ -22,7 +22,7 @@ from pfem.study.propagation.statistics import (
 
 _POOR_FIT = 0.1  # of the spread
 _SMALL_END = 0.1  # of the end of an interval that is nearer to zero: a smaller error of the fit leaves it right
-_ENOUGH_RUNS = 200
+_ENOUGH_RUNS = 200  # with fewer, the percentiles of the runs themselves do not reach the tails
 
 
 def expand(

@@ -21,6 +21,7 @@ from pfem.study.propagation.strata import Proposal, notable
 
 _KINKED = ("abs", "min", "max", "where", "and", "or", "not", "%", "atan2")
 _POLYNOMIAL = ("+", "-", "*", "negate")
+# Their scatter gives the error, and these points a probability of 1% to a few percent.
 _REPLICATES, _FIRST_POINTS = 8, 1024
 _WORK_PER_RUN = 50_000  # draws times their cost in terms, for each run that `max_runs` allows: 1,000 take a second
 _MOST_NUMBERS = 50_000_000  # draws times inputs and quantities, which are all kept

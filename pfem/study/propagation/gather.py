@@ -25,9 +25,9 @@ from pfem.study.propagation.shared_mesh import SharedMesh
 from pfem.study.propagation.statistics import Estimator, Statistics, interval
 from pfem.study.result import Flows
 
-_QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11
+_QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11  # of an expansion, for percentiles; the field's are paid at every node
 _DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
-_MODE_NUMBERS = 20_000_000
+_MODE_NUMBERS = 20_000_000  # of the field's covariance, or 160 MB
 
 
 def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> dict[str, Quantity]:

@@ -12,9 +12,9 @@ from pfem.study.propagation.parts import RicherPart
 from pfem.study.propagation.runner import Batches, PartAtNodes, RunErrors, space_for
 from pfem.study.tolerance import Goal
 
-_FIRST_CHECKS, _MOST_CHECKS = 16, 64
+_FIRST_CHECKS, _MOST_CHECKS = 16, 64  # each costs several runs, and a bar need only be good to a fifth
 _STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much
-_MODES = 12
+_MODES = 12  # of the numerical error, whose correlation is kept; the rest keeps only its variance
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from scipy.ndimage import map_coordinates
 from pfem.case import Distribution
 from pfem.gp import kernel_named
 
-MOST_POINTS = 2**23
+MOST_POINTS = 2**23  # of a grid, whose transform then takes a few hundred megabytes
 _NEGLIGIBLE = 1e-3  # of the variance, or as a correlation
 _MODES = {0: 1, 1: 32, 2: 6, 3: 3}  # of the broad features along each axis, by the number of axes
 

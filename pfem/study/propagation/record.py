@@ -14,7 +14,7 @@ from pfem.study.flow_layout import FlowLayout
 from pfem.study.propagation.inputs import Draw
 from pfem.study.propagation.runner import Batches
 
-_SKETCH = 128
+_SKETCH = 128  # random sums, which hold as many of the field's modes
 _NUMBERS_AT_ONCE = 2**21
 
 

@@ -14,8 +14,9 @@ from pfem.field import Z95
 from pfem.study.propagation.record import Record
 from pfem.study.propagation.statistics import Statistics, sobol_by_owner, weighted_percentiles
 
-_FEWEST_REPLICATES, _FIRST_POINTS = 8, 16
+_FEWEST_REPLICATES, _FIRST_POINTS = 8, 16  # with fewer replicates, Student's factor grows fast
 _SETTLED = 1e-3  # of the spread
+_FEWEST_FOR_PERCENTILES = 40  # runs, of which one lies beyond each end of the interval
 _TAIL_RUNS = 3  # times the root of their number, as in Pareto smoothing: the runs through which a tail is fitted
 _FEWEST_IN_TAIL = 4  # fewer runs give no slope worth having
 _STEEPEST_TAIL = 3.0  # the log of a lognormal whose spread is 90 times its mean; no sample can tell heavier ones apart
@@ -97,7 +98,7 @@ class Sampled:
             sobol, unexplained = {}, varies
         percentiles = weighted_percentiles(values, self.mean_weights)
         # A handful of runs does not reach into the tails.
-        if len(values) < 40:
+        if len(values) < _FEWEST_FOR_PERCENTILES:
             reach = stats.t.ppf(0.975, len(values) - 1) * np.sqrt(variance)
             percentiles[0], percentiles[2] = (
                 np.minimum(percentiles[0], mean - reach),

@@ -14,9 +14,10 @@ from pfem.study.run import Run
 from pfem.study.tolerance import Goal, goals_of, next_mesh
 from pfem.study.workers import Workers
 
-_MOST_ROUNDS = 20
+_MOST_ROUNDS = 20  # a last resort: the limit on unknowns usually ends the refinement first
 # The means that relative tolerances are shares of are still rough here, so a goal needs some room.
 _ROOM, _MEAN_ERROR = 0.9, 0.3
+_SOLVER_SHARE = 0.3  # of a bar: beyond it, solving further is cheaper than refining
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,11 @@ def choose_mesh(run: Run, strata: Strata | None, nominal: Result, workers: Worke
         unmet = [
             replace(goal, allowed=_ROOM * goal.allowed) for goal in goals if goal.half_width > _ROOM * goal.allowed
         ]
-        if solver.rtol and solver.maxiter is None and any(goal.solver > 0.3 * goal.half_width for goal in unmet):
+        if (
+            solver.rtol
+            and solver.maxiter is None
+            and any(goal.solver > _SOLVER_SHARE * goal.half_width for goal in unmet)
+        ):
             solver, is_refined = replace(solver, rtol=0, atol=0), False
             continue
         is_last = not unmet or round_number >= _MOST_ROUNDS
