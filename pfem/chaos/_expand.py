@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from pfem.chaos import _quadrature
 from pfem.chaos._expansion import Expansion
 from pfem.chaos._regression import fit_samples, regress
-from pfem.chaos._runs import Evaluate, Runs
-from pfem.chaos._variable import MAX_DEGREE, Variable
+from pfem.chaos._runs import Evaluate, OutputGroup, Runs
+from pfem.chaos._variable import MAX_DEGREE, ContinuousDistribution, Variable
 from pfem.errors import InputError, suggest
 
 METHODS = ("auto", "quadrature", "regression")
@@ -20,8 +20,8 @@ _PILOT_SCORES = np.array([-2.5, -1.5, -0.6, 0.3, 1.1, 2.2])  # uneven, so that s
 
 
 def expand(
-    f: Callable[..., Any] | None,
-    inputs: Mapping[str, Any],
+    f: Callable[..., ArrayLike] | None,
+    inputs: Mapping[str, ContinuousDistribution],
     *,
     method: str = "auto",
     order: int | None = None,
@@ -29,16 +29,33 @@ def expand(
     max_runs: int = 1000,
     seed: int = 0,
     evaluate: Evaluate | None = None,
-    watch: Sequence[Any] | None = None,
+    watch: Sequence[OutputGroup] | None = None,
     confirm: Callable[[Expansion], bool] | None = None,
 ) -> Expansion:
-    """The polynomial chaos expansion of `f(**inputs)`, for independent frozen `scipy.stats` distributions.
+    """The polynomial chaos expansion of `f(**inputs)`.
 
-    `order` fixes the total degree, and `nodes` the Gauss points for each input. Without them, runs are added until
-    mean and std have settled to 0.1% of the spread, or `max_runs` is spent. That is judged for each group of flat
-    output indices in `watch`: by default each output if there are up to 64, and else all together.
-    `evaluate` takes a batch of input dicts and returns their outputs in order, in place of a loop over `f`.
-    `confirm` is a further test, such as against other runs, that an expansion must pass to count as settled.
+    Without `order` or `nodes`, runs are added until mean and std have settled to 0.1% of the spread.
+
+    Args:
+        f: Takes a number for each input, and returns a number or an array whose shape never changes.
+        inputs: Independent, frozen, continuous `scipy.stats` distributions, by name.
+        method: "quadrature", "regression", or "auto" to choose by the number of inputs.
+        order: The total degree.
+        nodes: The Gauss points for each input.
+        max_runs: The most calls of `f`.
+        seed: For the points of regression.
+        evaluate: Takes a list of input dicts and returns their outputs in order, in place of a loop over `f`.
+        watch: Groups of flat output indices that must each settle. By default each output is a group if there are up
+            to 64, and else all are one.
+        confirm: A further test, such as against other runs, that an expansion must pass to count as settled.
+
+    Returns:
+        An expansion whose statistics have the shape of what `f` returns.
+
+    >>> from scipy import stats
+    >>> found = expand(lambda a, b: [a + b, a * b], {"a": stats.norm(1, 3), "b": stats.norm(2, 4)})
+    >>> found.mean.round(6).tolist(), found.std.round(6).tolist()
+    ([3.0, 2.0], [5.0, 14.0])
     """
     _check(inputs, method, order, nodes, max_runs, seed)
     if evaluate is None:
@@ -65,15 +82,28 @@ def expand(
 
 
 def fit(
-    inputs: Mapping[str, Any],
+    inputs: Mapping[str, ContinuousDistribution],
     points: ArrayLike,
-    outputs: Any,
+    outputs: Sequence[ArrayLike] | np.ndarray,
     weights: ArrayLike = 1,
-    watch: Sequence[Any] | None = None,
+    watch: Sequence[OutputGroup] | None = None,
 ) -> Expansion:
-    """The expansion of runs that are already made: `points` (runs, inputs) are draws of the inputs, in their order.
+    """The expansion of runs that are already made, by regression.
 
-    `weights` are for points that were drawn from another distribution.
+    Args:
+        inputs: Independent, frozen, continuous `scipy.stats` distributions, by name.
+        points: Draws (runs, inputs) of the inputs, in their order.
+        outputs: What each run gave, as (runs, ...).
+        weights: One for each run, where the points were drawn from another distribution.
+        watch: Groups of flat output indices that choose the terms, as for `expand`.
+
+    Returns:
+        An expansion whose statistics have the shape of one run's output.
+
+    >>> from scipy import stats
+    >>> points = np.random.default_rng(0).normal(size=(30, 1))
+    >>> float(fit({"a": stats.norm()}, points, points[:, 0] ** 2).variance.round(6))
+    2.0
     """
     _check(inputs, "regression", None, None, 3, 0)
     draws = np.asarray(points, dtype=float)
@@ -87,7 +117,7 @@ def fit(
     return fit_samples(variables, runs, draws, np.ones(len(draws)) * np.asarray(weights))
 
 
-def _check(inputs: Any, method: str, order: int | None, nodes: int | None, max_runs: int, seed: int) -> None:
+def _check(inputs: object, method: str, order: int | None, nodes: int | None, max_runs: int, seed: int) -> None:
     if not isinstance(inputs, Mapping) or not inputs:
         raise InputError("inputs must name at least one distribution, as in {'a': scipy.stats.norm(10, 2)}.")
     if method not in METHODS:

@@ -51,6 +51,14 @@ class Expansion:
 
     Statistics have the shape of what f returns. `error` is the root mean square of f less the expansion. `mean_error`
     and `std_error` are the standard errors of `mean` and `std`, and `settled` says that they are 0.1% of the spread.
+
+    >>> from scipy import stats
+    >>> from pfem.chaos import expand
+    >>> found = expand(lambda a, b: 3 * a + 4 * b, {"a": stats.norm(), "b": stats.norm()})
+    >>> float(found.sobol["a"].first.round(6)), found(a=[0, 1], b=1).round(6).tolist()
+    (0.36, [4.0, 7.0])
+    >>> found.percentiles([2.5, 97.5]).round(1).tolist(), found.sample(100, rng=0).shape
+    ([-9.8, 9.8], (100,))
     """
 
     variables: Sequence[Variable] = field(repr=False)
@@ -79,7 +87,7 @@ class Expansion:
         return cls(variables, fit, coefficients, error, mean_error, std_error, len(outputs))
 
     def refit(self, outputs: ArrayLike) -> "Expansion":
-        """The expansion in the same terms of other outputs of the same runs, which lie along the first axis."""
+        """The expansion, in the same terms, of other `outputs` (runs, ...) of the same runs."""
         values = np.asarray(outputs, dtype=float)
         if values.shape[:1] != (self.runs,):
             raise InputError(f"outputs has shape {values.shape}. Give one row for each of the {self.runs} runs.")
@@ -140,13 +148,13 @@ class Expansion:
         return np.stack(np.broadcast_arrays(*(np.asarray(inputs[name], dtype=float) for name in names)), axis=-1)
 
     def sample(self, size: int, rng: np.random.Generator | int | None = None) -> np.ndarray:
-        """The expansion at `size` random draws of the inputs, along the first axis."""
+        """The expansion at `size` random draws of the inputs, as (size, ...). `rng` is a generator or a seed."""
         scores = np.random.default_rng(rng).standard_normal((len(self.variables), size))
         columns = [variable.at_score(row) for variable, row in zip(self.variables, scores, strict=True)]
         return self._at(np.column_stack(columns)).reshape(size, *self.error.shape)
 
     def percentiles(self, levels: Sequence[float], draws: int = 2**14) -> np.ndarray:
-        """The percentiles (0 to 100) of each output, along the first axis, from this many evenly spread draws."""
+        """Each output's percentiles at `levels` (0 to 100), as (levels, ...), from this many evenly spread `draws`."""
         from scipy.stats import qmc
 
         uniform = qmc.Sobol(len(self.variables), rng=0).random_base2((draws - 1).bit_length())

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pfem.chaos._expansion import CoefficientFit, Expansion
 from pfem.chaos._variable import Variable
 from pfem.errors import InputError
 
-Evaluate = Callable[[list[dict[str, float]]], Sequence[Any]]
+Evaluate = Callable[[list[dict[str, float]]], Sequence[ArrayLike] | np.ndarray]
+OutputGroup = int | slice | Sequence[int] | np.ndarray  # indices into the flattened output
 _SETTLED = 1e-3  # of the spread: the error allowed in the mean and the standard deviation
 _FITTED = 0.03  # of the spread: the error allowed in the fit, which percentiles inherit
 _NOISE = 1e-10  # of the mean: a smaller error is rounding
@@ -24,7 +25,7 @@ class Runs:
         evaluate: Evaluate,
         names: Sequence[str],
         budget: int,
-        watch: Sequence[Any] | None,
+        watch: Sequence[OutputGroup] | None,
         confirm: Callable[[Expansion], bool] | None = None,
     ) -> None:
         self._confirm = confirm
@@ -78,7 +79,7 @@ class Runs:
                 return found
         return replace(found, settled=self._confirm is None or self._confirm(found))
 
-    def _checked(self, output: Any, inputs: dict[str, float]) -> np.ndarray:
+    def _checked(self, output: ArrayLike, inputs: dict[str, float]) -> np.ndarray:
         values = np.asarray(output)
         if values.dtype.kind not in "fiub" or values.size == 0 or not np.isfinite(values).all():
             raise InputError(f"The function gave no finite real numbers at {inputs}. Narrow the inputs, or mend it.")

@@ -1,8 +1,9 @@
 """One input, standardised, with the polynomials that are orthonormal under its distribution."""
 
-from typing import Any, Literal
+from typing import Literal, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import eigh_tridiagonal
 from scipy.special import ndtr, ndtri
 
@@ -16,13 +17,29 @@ _SCORES = np.linspace(-8, 8, 1601)
 Scale = Literal["linear", "log", "score"]
 
 
+class ContinuousDistribution(Protocol):
+    """What is used of a frozen distribution of `scipy.stats`, such as `stats.norm(10, 2)`."""
+
+    def cdf(self, values: ArrayLike, /) -> np.ndarray: ...
+
+    def sf(self, values: ArrayLike, /) -> np.ndarray: ...
+
+    def pdf(self, values: ArrayLike, /) -> np.ndarray: ...
+
+    def ppf(self, probabilities: ArrayLike, /) -> np.ndarray: ...
+
+    def isf(self, probabilities: ArrayLike, /) -> np.ndarray: ...
+
+    def support(self) -> tuple[float, float]: ...
+
+
 class Variable:
     """Polynomials are in the value itself, its logarithm, or its normal score Φ⁻¹(F(value)).
 
     Unbounded inputs take the score: polynomials in a value with a long tail, such as a lognormal, need not converge.
     """
 
-    def __init__(self, name: str, distribution: Any, logarithmic: bool = False) -> None:
+    def __init__(self, name: str, distribution: ContinuousDistribution, logarithmic: bool = False) -> None:
         if not all(hasattr(distribution, method) for method in ("ppf", "isf", "cdf", "sf", "pdf", "support")):
             raise InputError(f"Input '{name}' must be a continuous distribution, such as scipy.stats.norm(10, 2).")
         low, high = distribution.ppf(0.25), distribution.ppf(0.75)

@@ -15,7 +15,27 @@ from pfem.parallel import spread
 
 
 class Field:
-    """Points are arrays (n, dim), anywhere in the mesh or on its boundary. A point outside raises `InputError`."""
+    """A Gaussian process over a mesh: a finite element function, plus independent errors of mean zero.
+
+    Points are arrays (n, dim), anywhere in the mesh or on its boundary. A point outside raises `InputError`. Each
+    method whose name ends in `_at` takes points that are already located.
+
+    Args:
+        space: The functions that the mean is one of.
+        values: The mean at the nodes, as (nodes,).
+        parts: The errors by name, such as "solver" and "mesh".
+
+    Two linear cells miss the parabola 4 x (1 - x) by 0.25 between their nodes, and the field knows it:
+
+    >>> import pfem
+    >>> rod = {"mesh": {"box": [[0, 1]], "cells": [2], "degree": 1}, "equation": {"conductivity": 1, "source": 8}}
+    >>> field = pfem.solve(rod | {"boundaries": {"rest": {"value": 0}}}).field
+    >>> field.mean([[0.25], [0.5]]).round(6).tolist()
+    [0.5, 1.0]
+    >>> low, high = field.interval([[0.25]])
+    >>> bool(low[0] < 0.75 < high[0]), field.sample([[0.25], [0.5]], size=10, rng=0).shape
+    (True, (10, 2))
+    """
 
     flux: ndarray | None = None  # the mean flux at the cell centres, where that is not the flux of the mean
 
@@ -23,23 +43,27 @@ class Field:
         self.space, self.values, self.parts = space, values, dict(parts)
 
     def mean(self, points: ArrayLike) -> ndarray:
+        """The mean (n,) at `points` (n, dim)."""
         return self.mean_at(self._sites(points))
 
     def variance(self, points: ArrayLike) -> ndarray:
+        """The variance (n,) at `points` (n, dim), of all parts together."""
         return self.variance_at(self._sites(points))
 
     def std(self, points: ArrayLike) -> ndarray:
+        """The standard deviation (n,) at `points` (n, dim)."""
         return np.sqrt(self.variance(points))
 
     def interval(self, points: ArrayLike) -> tuple[ndarray, ndarray]:
+        """The lower and the upper end, each (n,), of the central 95% at `points` (n, dim)."""
         return self.interval_at(self._sites(points))
 
     def covariance(self, a: ArrayLike, b: ArrayLike) -> ndarray:
-        """(len(a), len(b))"""
+        """The covariance (n, m) of the values at the points `a` (n, dim) with those at `b` (m, dim)."""
         return self.covariance_at(self._sites(a), self._sites(b))
 
     def sample(self, points: ArrayLike, size: int, rng: np.random.Generator | int | None = None) -> ndarray:
-        """Draws, as the rows of a (size, n) array."""
+        """Joint draws (size, n) at `points` (n, dim). `rng` is a generator or a seed."""
         return self.sample_at(self._sites(points), size, np.random.default_rng(rng))
 
     def _sites(self, points: ArrayLike) -> Sites:

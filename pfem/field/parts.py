@@ -23,20 +23,23 @@ class Part(ABC):
     space: Space
 
     @abstractmethod
-    def variance(self, sites: Sites) -> ndarray: ...
+    def variance(self, sites: Sites) -> ndarray:
+        """The variance (sites,) at located points."""
 
     @abstractmethod
-    def covariance(self, a: Sites, b: Sites) -> ndarray: ...
+    def covariance(self, a: Sites, b: Sites) -> ndarray:
+        """The covariance (len(a), len(b)) between two sets of located points."""
 
     @abstractmethod
     def sample(self, sites: Sites, size: int, rng: np.random.Generator) -> ndarray:
-        """(size, sites)"""
+        """Joint draws (size, sites) at located points."""
 
     def node_variance(self) -> ndarray:
+        """The variance (nodes,) at the nodes of `space`."""
         return self.variance(self.space.node_sites())
 
     def cell_variance(self) -> ndarray:
-        """The mean of the variance over each cell."""
+        """The mean of the variance over each cell, as (cells,)."""
         local, weights = cell_rule(self.space.mesh.kind, 2 * self.space.degree)
         cells = np.arange(self.space.mesh.n_cells)
         at_points = [self.variance(Sites(cells, np.tile(point, (len(cells), 1)))) for point in local]
@@ -70,6 +73,7 @@ class FactorPart(Part):
 
 
 def gram(left: list[Factor], right: list[Factor]) -> ndarray:
+    """The covariance (n, m) of two sums of the same terms, from their factors (n, rank) and (m, rank)."""
     total = np.zeros((left[0].shape[0], right[0].shape[0]))
     for a, b in zip(left, right, strict=True):
         product = a @ b.T
@@ -78,7 +82,19 @@ def gram(left: list[Factor], right: list[Factor]) -> ndarray:
 
 
 class WeightPart(FactorPart):
-    """Node values with covariance `factor @ factor.T + diag(floor²)`."""
+    """Node values with covariance `factor @ factor.T + diag(floor²)`.
+
+    Args:
+        space: The functions that the node values define.
+        factor: Correlated errors, as (nodes, rank).
+        floor: The standard deviations (nodes,) of independent errors.
+
+    >>> import pfem
+    >>> rod = {"mesh": {"box": [[0, 1]], "cells": [1], "degree": 1}, "equation": {"conductivity": 1}}
+    >>> space = pfem.solve(rod | {"boundaries": {"xmin": {"value": 0}}}).field.space
+    >>> WeightPart(space, np.array([[3.0], [0.0]]), floor=np.array([4.0, 1.0])).node_variance().tolist()
+    [25.0, 1.0]
+    """
 
     def __init__(self, space: Space, factor: ndarray, floor: ndarray | None = None) -> None:
         self.space, self.factor, self.floor = space, factor, floor
@@ -101,7 +117,13 @@ class WeightPart(FactorPart):
 
 
 class ConditionedPart(Part):
-    """The solver's conditioned prior on the free nodes."""
+    """The solver's conditioned prior on the free nodes.
+
+    Args:
+        space: The functions that the node values define.
+        free: The numbers (unknowns,) of the nodes that hold no fixed value.
+        belief: What `pfem.pls.solve` gave for those unknowns.
+    """
 
     def __init__(self, space: Space, free: ndarray, belief: ConditionedBelief) -> None:
         self.space, self.free, self.belief = space, free, belief

@@ -28,7 +28,11 @@ def is_condition(case: Case, name: str) -> bool:
 
 
 def wilson_interval(probability: float, half_width: float) -> tuple[float, float]:
-    """The 95% interval of a probability, from the half-width that a normal error would give. It lies within [0, 1]."""
+    """The 95% interval of a probability, from the half-width that a normal error would give. It lies within [0, 1].
+
+    >>> [round(end, 4) for end in wilson_interval(0.001, 0.002)]
+    [0.0002, 0.0058]
+    """
     variance = probability * (1 - probability)
     if variance <= 0:
         return max(probability - half_width, 0.0), min(probability + half_width, 1.0)

@@ -16,7 +16,14 @@ _CONDITION_DRAWS = 4096  # of the errors, which finds a threshold up to 3.5 stan
 
 @dataclass(frozen=True)
 class Quantity:
-    """`mean`, `std` and `interval` are None when the quantity diverges, and `cause` then says why."""
+    """A number with its error bar. `std` is the root sum of squares of the `parts`, and `interval` the central 95%.
+
+    `mean`, `std` and `interval` are None when the quantity diverges, and `cause` then says why.
+
+    >>> flow = Quantity(20.0, {"solver": 0.3, "mesh": 0.4})
+    >>> flow.std, flow.interval, flow.status
+    (0.5, (19.02, 20.98), 'estimate')
+    """
 
     mean: float | None
     parts: Mapping[str, float] = field(default_factory=dict)  # standard deviations of independent sources of error
@@ -48,14 +55,25 @@ class Quantity:
 
 @dataclass(frozen=True, eq=False)
 class QuantityBelief:
-    """The joint Gaussian belief about the quantities that are not formulas, in the order of `names`."""
+    """The joint Gaussian belief about the quantities that are not formulas, in the order of `names`.
+
+    >>> import pfem
+    >>> quantities = {"a": {"point": [0]}, "b": {"point": [1]}, "gap": {"formula": "b - a"}}
+    >>> rod = {"mesh": {"box": [[0, 1]], "cells": [1]}, "equation": {"conductivity": 1}, "quantities": quantities}
+    >>> case = pfem.load_case(rod | {"boundaries": {"xmin": {"value": 0}}})
+    >>> belief = QuantityBelief(["a", "b"], np.array([1.0, 4.0]), {"mesh": np.array([[1, 0.5], [0.5, 1]])}, {})
+    >>> gap = belief.quantities(case, Scope({}, 1))["gap"]
+    >>> gap.mean, round(gap.std, 6)
+    (3.0, 1.0)
+    """
 
     names: list[str]
-    means: ndarray
-    covariances: Mapping[str, ndarray]  # one matrix for each part
+    means: ndarray  # (names,)
+    covariances: Mapping[str, ndarray]  # (names, names), for each part
     diverging: Mapping[str, str]  # name to cause
 
     def evaluate(self, case: Case, scope: Scope, values: ndarray) -> dict[str, ndarray]:
+        """Every quantity of the case, from `values` (names,) or draws (names, draws) of those in `names`."""
         return with_formulas(case, scope, dict(zip(self.names, values, strict=True)))
 
     def quantities(self, case: Case, scope: Scope) -> dict[str, Quantity]:
@@ -93,7 +111,7 @@ class QuantityBelief:
         return found
 
 
-def with_formulas(case: Case, scope: Scope, values: Mapping[str, Any]) -> dict[str, ndarray]:
+def with_formulas(case: Case, scope: Scope, values: Mapping[str, ndarray]) -> dict[str, ndarray]:
     """The values (numbers, or arrays of draws) of the other quantities, and those of the formulas over them."""
     formulas = {name: spec.formula for name, spec in case.quantities.items() if spec.formula is not None}
     known = dict(values)
@@ -115,7 +133,12 @@ def inputs_of(case: Case, name: str) -> list[str]:
 
 
 def square_root(covariance: ndarray) -> ndarray:
-    """L with L Lᵀ equal to the covariance, however different the units of its rows."""
+    """L with L Lᵀ equal to the covariance, however different the units of its rows. Both are (n, n).
+
+    >>> root = square_root(np.array([[4.0, 2.0], [2.0, 1.0]]))
+    >>> (root @ root.T).round(6).tolist()
+    [[4.0, 2.0], [2.0, 1.0]]
+    """
     scale = np.sqrt(covariance.diagonal().clip(min=0))
     safe = np.where(scale > 0, scale, 1)
     values, vectors = np.linalg.eigh(covariance / safe / safe[:, None])
