@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.accuracy.estimate import SATURATED
 from pfem.field import WeightPart
 from pfem.study.measurements.errors import Probe
 from pfem.study.measurements.functionals import integral_rule, joined, sites_of, thinned
@@ -11,7 +12,7 @@ from pfem.study.measurements.missed_flows import MissedFlows
 from pfem.study.measurements.posterior import PosteriorField
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
-_REFERENCE_SHARE = 0.35**2  # the share of a mesh error's variance that the reference itself may be off by
+_REFERENCE_SHARE = SATURATED**2  # the share of a mesh error's variance that the reference itself may be off by
 
 
 class Joint:
