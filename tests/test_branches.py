@@ -121,3 +121,9 @@ def test_a_formula_that_divides_by_zero(tmp_path, formula, study):
         solution = pfem.solve(tables, jobs=1)
     assert solution.quantities["T"].mean == pytest.approx(1, rel=0.05) and result_lines(solution.summary)
     assert solution.quantities["F"].status == ("estimate" if "and" in formula else "diverges")
+
+
+def test_a_branch_beside_a_random_field():
+    inputs = {"a": U, "f": normal(8, 1) | {"kernel": "gaussian", "length": 1}}
+    found = pfem.solve(rod(inputs, source="f", value="999 * (0.41 < a < 0.42)", max_runs=32), jobs=1).quantities["T"]
+    assert found.mean == pytest.approx(10.99, abs=3 * found.parts["propagation"]) and found.parts["propagation"] < 1

@@ -168,7 +168,8 @@ def _realisation(model: Model, distribution: Distribution, normal: Callable[[nda
     reach = REACH if distribution.kind == "normal" else np.inf
 
     def at(points: ndarray) -> ndarray:
-        in_mesh_axes = points if frame is None else ((points.T - frame.origin) @ frame.axes.T).T
+        # Bounds on an expression give all three coordinates, whatever the mesh has.
+        in_mesh_axes = points[: model.mesh.dim] if frame is None else ((points.T - frame.origin) @ frame.axes.T).T
         return distribution.from_normal(normal(in_mesh_axes).clip(-reach, reach))
 
     return at

@@ -26,6 +26,7 @@ _WIDENING = 2.0  # of the normal scores, which reaches the rare branches of sums
 _WIDENED_INPUTS = 10  # more are widened less, or their weights would all be next to zero
 # How far a number gets from its median, in widths of its central 80%. A normal gets to 2 within `REACH`.
 _UNUSUAL, _OUTLYING, _NARROW = 3, 20, 3000
+_INTERIOR = 3  # normal scores: an extreme within them is a peak, and not the end of a tail that polynomials can follow
 _HEIGHTS = (1e-4, 1e-2, 0.1, 0.5)  # of a peak, which bound its branches
 
 
@@ -97,7 +98,7 @@ class _States:
     is_abrupt: bool  # whether polynomials cannot follow it
 
     @classmethod
-    def of(cls, feature: Feature, columns: list[int], values: ndarray, weights: ndarray) -> "_States":
+    def of(cls, feature: Feature, columns: list[int], scores: ndarray, values: ndarray, weights: ndarray) -> "_States":
         if feature.kind != "value":
             # An edge that moves through the body changes the solution gradually.
             moves = weights @ (values == 0.5) > weights.sum() / 2
@@ -106,7 +107,8 @@ class _States:
         furthest, usual = np.abs(values - median).max(), high - low + 1e-12 * abs(median)
         steps = np.unique(np.maximum(furthest * np.array(_HEIGHTS), _UNUSUAL * usual))
         edges = median + np.concatenate([-steps[::-1], steps]) if furthest > _OUTLYING * usual else np.empty(0)
-        return cls(feature, columns, edges, furthest > _NARROW * usual)
+        is_peak = np.abs(scores[np.abs(values - median).argmax(), columns]).max() < _INTERIOR
+        return cls(feature, columns, edges, furthest > (_OUTLYING if is_peak else _NARROW) * usual)
 
     def at(self, scores: ndarray) -> ndarray:
         return np.searchsorted(self.edges, self.feature.at(scores[:, self.columns]))
@@ -137,7 +139,7 @@ class Strata:
         for feature in features:
             columns = proposal.columns(feature)
             values = feature.at(self._scores[:, columns])
-            states = _States.of(feature, columns, values, self._weights)
+            states = _States.of(feature, columns, self._scores, values, self._weights)
             chances = np.bincount(np.searchsorted(states.edges, values), self._weights, len(states.edges) + 1)
             if np.count_nonzero(chances) > 1:
                 self._states.append(states)
