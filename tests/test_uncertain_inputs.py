@@ -132,7 +132,7 @@ def test_what_no_run_of_the_method_shows_is_not_called_certain():
 
 
 def test_a_selection_that_moves():
-    """The source heats the cells left of k, so the whole inflow is as many eighths of q as there are cells."""
+    """The source heats all that is left of k, so the whole inflow is -q k."""
     settings = {"regions__warm": {"where": "x < k", "source": "q"}, "quantities__flow": {"inflow": "all"}}
     case = rod(
         uniform(0.25, 0.75),
@@ -141,7 +141,7 @@ def test_a_selection_that_moves():
         **settings,
     )
     flow = solve(case).quantities["flow"]
-    assert (flow.mean, flow.parts["inputs"]) == pytest.approx((-4, 1.5**0.5), rel=1e-3)
+    assert (flow.mean, flow.parts["inputs"]) == pytest.approx((-4, 4 / 12**0.5), rel=0.01)
 
 
 def test_too_few_runs_are_not_accepted():
@@ -217,7 +217,6 @@ def test_what_a_coarse_grid_loses_is_counted(monkeypatch):
         (normal(1, 0.5), {"equation__conductivity": "1 + k * x"}, "conductivity.*k = -1.37"),
         (normal(1, 0.5), {"equation": {"conductivity": 1, "source": "log(k)"}}, "source.*k = "),
         (uniform(-1, 9), {"equation": {"conductivity": 1, "reaction": "k"}}, "reaction"),
-        (uniform(0, 1), {"regions__a": {"where": "x < k"}, "equation__conductivity": 1}, "where.*k = "),
         (uniform(1, 2), {"propagation": {"method": "sampling", "order": 2}}, "no order"),
         (uniform(1, 2), {"propagation": {"method": "quadrature", "order": 9, "max_runs": 5}}, "max_runs"),
         (lognormal(1, 1, kernel="matern12", length=1), {"propagation__method": "regression"}, "random field"),

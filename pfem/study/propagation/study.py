@@ -147,10 +147,15 @@ def _inputs(shared: SharedMesh) -> dict[str, Any]:
 
 def _notes(shared: SharedMesh) -> list[str]:
     model = shared.run.model
+    # A region's coefficients are evaluated inside cells, but what is summed over it is not.
+    stepped = [table.where for table in model.case.boundaries.values()]
+    groups = {spec.group for spec in model.case.quantities.values()}
+    stepped += [table.where for name, table in model.case.regions.items() if name in groups]
     notes = [
         f"{where.key} depends on uncertain inputs. It takes whole cells or facets, so its edge moves in steps of the "
         "mesh, and the bars are for that stepped shape."
         for where in moving_groups(model)
+        if where in stepped
     ]
     size = float(np.median(shared.run.space.measures)) ** (1 / model.mesh.dim)
     return notes + [
