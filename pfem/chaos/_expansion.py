@@ -1,9 +1,9 @@
 """A fitted expansion, and the statistics that its coefficients give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +24,7 @@ class SobolIndices(NamedTuple):
     total: np.ndarray
 
 
-class Fit(Protocol):
+class CoefficientFit(Protocol):
     """How the outputs of the runs become coefficients."""
 
     @property
@@ -51,10 +51,18 @@ class Expansion:
 
     Statistics have the shape of what f returns. `error` is the root mean square of f less the expansion. `mean_error`
     and `std_error` are the standard errors of `mean` and `std`, and `settled` says that they are 0.1% of the spread.
+
+    >>> from scipy import stats
+    >>> from pfem.chaos import expand
+    >>> found = expand(lambda a, b: 3 * a + 4 * b, {"a": stats.norm(), "b": stats.norm()})
+    >>> float(found.sobol["a"].first.round(6)), found(a=[0, 1], b=1).round(6).tolist()
+    (0.36, [4.0, 7.0])
+    >>> found.percentiles([2.5, 97.5]).round(1).tolist(), found.sample(100, rng=0).shape
+    ([-9.8, 9.8], (100,))
     """
 
     variables: Sequence[Variable] = field(repr=False)
-    fit: Fit = field(repr=False)
+    fit: CoefficientFit = field(repr=False)
     coefficients: np.ndarray = field(repr=False)
     error: np.ndarray = field(repr=False)
     mean_error: np.ndarray = field(repr=False)
@@ -64,7 +72,11 @@ class Expansion:
 
     @classmethod
     def of(
-        cls, variables: Sequence[Variable], fit: Fit, outputs: Sequence[np.ndarray] | np.ndarray, shape: tuple[int, ...]
+        cls,
+        variables: Sequence[Variable],
+        fit: CoefficientFit,
+        outputs: Sequence[np.ndarray] | np.ndarray,
+        shape: tuple[int, ...],
     ) -> "Expansion":
         """From the flat outputs of all runs."""
         coefficients, errors = np.empty((len(fit.terms), outputs[0].size)), np.empty((3, outputs[0].size))
@@ -75,7 +87,7 @@ class Expansion:
         return cls(variables, fit, coefficients, error, mean_error, std_error, len(outputs))
 
     def refit(self, outputs: ArrayLike) -> "Expansion":
-        """The expansion in the same terms of other outputs of the same runs, which lie along the first axis."""
+        """The expansion, in the same terms, of other `outputs` (runs, ...) of the same runs."""
         values = np.asarray(outputs, dtype=float)
         if values.shape[:1] != (self.runs,):
             raise InputError(f"outputs has shape {values.shape}. Give one row for each of the {self.runs} runs.")
@@ -117,23 +129,32 @@ class Expansion:
             for variable, has in zip(self.variables, present.T, strict=True)
         }
 
-    def __call__(self, /, **inputs: Any) -> np.ndarray:
+    def __call__(self, /, **inputs: ArrayLike) -> np.ndarray:
         """The expansion at these inputs. Arrays broadcast, and their shape comes before that of the output."""
+        points = self._points(inputs)
+        return self._at(points.reshape(-1, len(self.variables))).reshape(points.shape[:-1] + self.error.shape)
+
+    def error_growth(self, /, **inputs: ArrayLike) -> np.ndarray:
+        """How many times `error` the expansion may be off by at these inputs: the root mean square of its terms."""
+        points = self._points(inputs)
+        batches = np.array_split(points.reshape(-1, len(self.variables)), points[..., 0].size // _POINTS_AT_ONCE + 1)
+        squares = [(design_matrix(self.variables, self.terms, batch) ** 2).mean(axis=1) for batch in batches]
+        return np.sqrt(np.concatenate(squares)).reshape(points.shape[:-1])
+
+    def _points(self, inputs: Mapping[str, ArrayLike]) -> np.ndarray:
         names = [variable.name for variable in self.variables]
         if set(inputs) != set(names):
             raise InputError(f"Give exactly the inputs {', '.join(names)}, not {', '.join(inputs) or 'none'}.")
-        columns = np.broadcast_arrays(*(np.asarray(inputs[name], dtype=float) for name in names))
-        values = self._at(np.column_stack([column.ravel() for column in columns]))
-        return values.reshape(columns[0].shape + self.error.shape)
+        return np.stack(np.broadcast_arrays(*(np.asarray(inputs[name], dtype=float) for name in names)), axis=-1)
 
     def sample(self, size: int, rng: np.random.Generator | int | None = None) -> np.ndarray:
-        """The expansion at `size` random draws of the inputs, along the first axis."""
+        """The expansion at `size` random draws of the inputs, as (size, ...). `rng` is a generator or a seed."""
         scores = np.random.default_rng(rng).standard_normal((len(self.variables), size))
         columns = [variable.at_score(row) for variable, row in zip(self.variables, scores, strict=True)]
         return self._at(np.column_stack(columns)).reshape(size, *self.error.shape)
 
     def percentiles(self, levels: Sequence[float], draws: int = 2**14) -> np.ndarray:
-        """The percentiles (0 to 100) of each output, along the first axis, from this many evenly spread draws."""
+        """Each output's percentiles at `levels` (0 to 100), as (levels, ...), from this many evenly spread `draws`."""
         from scipy.stats import qmc
 
         uniform = qmc.Sobol(len(self.variables), rng=0).random_base2((draws - 1).bit_length())

@@ -12,7 +12,7 @@ from pfem.chaos._runs import Runs
 from pfem.chaos._variable import MAX_DEGREE, REACH, Variable
 from pfem.errors import InputError
 
-_NODE_COUNTS = (3, 4, 5, 6, 7, 9, 12, 16, 21, 28, MAX_DEGREE + 1)
+_NODE_COUNTS = (3, 4, 5, 6, 7, 9, 12, 16, 21, 28, MAX_DEGREE + 1)  # each grid is a third finer
 
 
 class _Grid(NamedTuple):
@@ -47,8 +47,8 @@ class _Projection:
 
     @property
     def weights(self) -> np.ndarray:
-        own = reduce(np.kron, [transform[0] for transform in self.fine.transforms])
-        return np.pad(own, (self.fine.runs.start, 0))
+        weights = reduce(np.kron, [transform[0] for transform in self.fine.transforms])
+        return np.pad(weights, (self.fine.runs.start, 0))
 
     mean_weights = weights
 

@@ -15,13 +15,13 @@ from pfem.chaos._terms import design_matrix, terms_up_to
 from pfem.chaos._variable import MAX_DEGREE, REACH, Variable
 from pfem.errors import InputError
 
-_FILTERS = (0.0, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
-_SKETCH_COLUMNS = 16
-_MOST_TERMS, _MOST_SAMPLE_TERMS = 1500, 300
+_FILTERS = (0.0, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)  # Tikhonov parameters that are tried
+_SKETCH_COLUMNS = 16  # random sums that stand for a group of outputs while terms are chosen
+_MOST_TERMS, _MOST_SAMPLE_TERMS = 1500, 300  # an SVD takes seconds; a fit for Sobol indices alone needs fewer
 _MOST_ENTRIES = 30_000_000  # of the design matrix
 
 
-class _Fit(NamedTuple):
+class _LeastSquares(NamedTuple):
     """With the weighted design U diag(σ) Vᵀ, the coefficients are V diag(f / σ) Uᵀ y for filter factors f."""
 
     score: float
@@ -41,7 +41,7 @@ class _Fit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Regression:
-    fit: _Fit
+    fit: _LeastSquares
     root: np.ndarray  # of the weights of the last runs, which are those that are fitted
     runs: int
     method = "regression"
@@ -56,8 +56,8 @@ class _Regression:
 
     @property
     def mean_weights(self) -> np.ndarray:
-        own = np.pad(self.root * (self.fit.U @ self.fit.to_coefficients[0]), (self.runs - len(self.root), 0))
-        return own + (1 - own.sum()) * self.weights
+        fitted = np.pad(self.root * (self.fit.U @ self.fit.to_coefficients[0]), (self.runs - len(self.root), 0))
+        return fitted + (1 - fitted.sum()) * self.weights
 
     def apply(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fit, root, values = self.fit, self.root, values[-len(self.root) :]
@@ -71,8 +71,22 @@ class _Regression:
         influence = fit.U @ fit.to_coefficients[0]
         error, mean_error = np.sqrt(fit.amplification @ squares), np.sqrt(influence**2 @ squares)
         variance = np.maximum((values**2).sum(axis=0), np.finfo(float).tiny)
-        scatter = np.sqrt(np.einsum("nj,nj->j", values**2 / variance, squares))
+        scatter = _std_error(fit, coefficients, squares)
         return coefficients, np.array([error, mean_error, np.hypot(scatter, error**2 / (2 * np.sqrt(variance)))])
+
+
+def _std_error(fit: _LeastSquares, coefficients: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The jackknife error of the standard deviation, from the squared leave-one-out errors (runs, outputs).
+
+    The runs' influences on it have a norm of 1 where they cover the variance. A larger norm says that much of it lies
+    in a tail beyond them. The fit is then an extrapolation, whose errors add up and do not average out.
+    """
+    directions = coefficients[1:] / np.maximum(np.linalg.norm(coefficients[1:], axis=0), np.finfo(float).tiny)
+    influences = fit.U @ (fit.to_coefficients[1:].T @ directions)
+    shifts = np.abs(influences) * np.sqrt(squares)
+    independent, aligned = np.linalg.norm(shifts, axis=0), shifts.sum(axis=0)
+    extrapolated = (1 - 1 / np.maximum(np.linalg.norm(influences, axis=0), 1)) ** 2
+    return independent + extrapolated * (aligned - independent)
 
 
 def regress(variables: Sequence[Variable], runs: Runs, order: int | None, seed: int) -> Expansion:
@@ -154,7 +168,7 @@ class _Selection:
         self._values = np.hstack(sketches)
         self._starts = np.cumsum([0, *(sketch.shape[1] for sketch in sketches[:-1])])
 
-    def fit(self, terms: np.ndarray | None) -> _Fit:
+    def fit(self, terms: np.ndarray | None) -> _LeastSquares:
         assert terms is not None
         design = self.root[:, None] * design_matrix(self._variables, terms, self._points)
         U, sigma, Vt = np.linalg.svd(design, full_matrices=False)
@@ -164,14 +178,14 @@ class _Selection:
             filters = sigma**2 / (sigma**2 + epsilon)
             leverage = U_squared @ filters
             amplification = np.maximum(1, 1 - leverage + U_squared @ (filters / sigma) ** 2)
-            trial = _Fit(0, terms, U, filters, Vt.T, leverage, amplification)
+            trial = _LeastSquares(0, terms, U, filters, Vt.T, leverage, amplification)
             squares = np.add.reduceat(amplification @ trial.left_out(projected, self._values) ** 2, self._starts)
             # A low power keeps a group that is all noise from outvoting the rest.
             trials.append(trial._replace(score=float((squares**0.25).sum())))
         best = min(trials, key=lambda trial: trial.score)
         return best._replace(to_coefficients=Vt.T * (best.filters / sigma))
 
-    def best(self, costs: np.ndarray, most: int = _MOST_TERMS) -> _Fit:
+    def best(self, costs: np.ndarray, most: int = _MOST_TERMS) -> _LeastSquares:
         """Raise the order while that helps, in two families: all interactions, and only low ones."""
         most = min(most, _MOST_ENTRIES // len(self._points))
         limit = min(max(int(0.6 * len(self._points)), len(costs) + 1), max(most, len(costs) + 1))
@@ -189,7 +203,7 @@ class _Selection:
                     best = fit if fit.score + 1e-6 < 0.98 * best.score else best
         return best
 
-    def costs(self, fit: _Fit) -> np.ndarray:
+    def costs(self, fit: _LeastSquares) -> np.ndarray:
         """The price of a degree in each input: higher for those that matter little to every group."""
         squares = np.add.reduceat((fit.to_coefficients @ (fit.U.T @ self._values)) ** 2, self._starts, axis=1)
         shares = ((fit.terms > 0).T @ squares).max(axis=1) + 1e-12

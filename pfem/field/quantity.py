@@ -1,26 +1,42 @@
 """Numbers derived from the field, each with its error bar."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.case import Case, Scope, dependency_order
+from pfem.field.probability import is_condition, wilson_interval
 
 Z95 = 1.96
+_CONDITION_DRAWS = 4096  # of the errors, which finds a threshold up to 3.5 standard deviations away
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """`mean`, `std` and `interval` are None when the quantity diverges, and `cause` then says why."""
+    """A number with its error bar. `std` is the root sum of squares of the `parts`, and `interval` the central 95%.
+
+    `mean`, `std` and `interval` are None when the quantity diverges, and `cause` then says why.
+
+    >>> flow = Quantity(20.0, {"solver": 0.3, "mesh": 0.4})
+    >>> flow.std, flow.interval, flow.status
+    (0.5, (19.02, 20.98), 'estimate')
+    """
 
     mean: float | None
     parts: Mapping[str, float] = field(default_factory=dict)  # standard deviations of independent sources of error
     cause: str | None = None
     percentiles: tuple[float, float] | None = None  # the central 95%, where the belief is not Gaussian
     details: Mapping[str, Any] = field(default_factory=dict)  # further entries for the summary
+
+    @classmethod
+    def of_probability(cls, mean: float, parts: Mapping[str, float], details: Mapping[str, Any]) -> "Quantity":
+        """`parts` are the errors of the probability itself, and not the spread of an outcome that is 1 or 0."""
+        mean = min(max(mean, 0.0), 1.0)
+        ends = wilson_interval(mean, Z95 * float(np.linalg.norm(list(parts.values()))))
+        return cls(mean, parts, percentiles=ends, details={**details, "probability": True})
 
     @property
     def status(self) -> str:
@@ -39,31 +55,49 @@ class Quantity:
 
 @dataclass(frozen=True, eq=False)
 class QuantityBelief:
-    """The joint Gaussian belief about the quantities that are not formulas, in the order of `names`."""
+    """The joint Gaussian belief about the quantities that are not formulas, in the order of `names`.
+
+    >>> import pfem
+    >>> quantities = {"a": {"point": [0]}, "b": {"point": [1]}, "gap": {"formula": "b - a"}}
+    >>> rod = {"mesh": {"box": [[0, 1]], "cells": [1]}, "equation": {"conductivity": 1}, "quantities": quantities}
+    >>> case = pfem.load_case(rod | {"boundaries": {"xmin": {"value": 0}}})
+    >>> belief = QuantityBelief(["a", "b"], np.array([1.0, 4.0]), {"mesh": np.array([[1, 0.5], [0.5, 1]])}, {})
+    >>> gap = belief.quantities(case, Scope({}, 1))["gap"]
+    >>> gap.mean, round(gap.std, 6)
+    (3.0, 1.0)
+    """
 
     names: list[str]
-    means: ndarray
-    covariances: Mapping[str, ndarray]  # one matrix for each part
+    means: ndarray  # (names,)
+    covariances: Mapping[str, ndarray]  # (names, names), for each part
     diverging: Mapping[str, str]  # name to cause
 
     def evaluate(self, case: Case, scope: Scope, values: ndarray) -> dict[str, ndarray]:
+        """Every quantity of the case, from `values` (names,) or draws (names, draws) of those in `names`."""
         return with_formulas(case, scope, dict(zip(self.names, values, strict=True)))
 
     def quantities(self, case: Case, scope: Scope) -> dict[str, Quantity]:
         """Every quantity of the case. Formulas keep the correlations of what they use."""
         centre = self.evaluate(case, scope, self.means)
         stds: dict[str, dict[str, float]] = {name: {} for name in centre}
+        conditions = [name for name in case.quantities if is_condition(case, name)]
         for part, covariance in self.covariances.items():
             # One standard deviation each way along each independent direction: exact for a linear formula,
             # and not blind at a kink or a minimum, where a derivative would be.
             root = square_root(covariance)
             moved = self.evaluate(case, scope, self.means[:, None] + np.hstack([root, -root]))
             for name, values in moved.items():
-                shifts = np.broadcast_to(values - centre[name], 2 * len(root))
-                # Where one step leaves the formula's domain, the opposite one stands for it.
-                shifts = np.where(np.isfinite(shifts), shifts, np.roll(shifts, len(root)))
-                rounding = np.finfo(float).eps * centre[name] if part == "solver" else 0
-                stds[name][part] = float(np.hypot(np.linalg.norm(shifts) / 2**0.5, rounding))
+                with np.errstate(invalid="ignore", over="ignore"):  # a formula may divide by zero
+                    shifts = np.broadcast_to(values - centre[name], 2 * len(root))
+                    # Where one step leaves the formula's domain, the opposite one stands for it.
+                    shifts = np.where(np.isfinite(shifts), shifts, np.roll(shifts, len(root)))
+                    rounding = np.finfo(float).eps * centre[name] if part == "solver" else 0
+                    stds[name][part] = float(np.hypot(np.linalg.norm(shifts) / 2**0.5, rounding))
+            if conditions:
+                errors = root @ np.random.default_rng(0).standard_normal((len(root), _CONDITION_DRAWS))
+                drawn = self.evaluate(case, scope, self.means[:, None] + errors)
+                for name in conditions:
+                    stds[name][part] = float(np.mean(drawn[name] != centre[name]) ** 0.5)
             for name, variance in zip(self.names, covariance.diagonal(), strict=True):
                 stds[name][part] = float(np.sqrt(max(variance, 0)))
         found = {}
@@ -72,10 +106,12 @@ class QuantityBelief:
             if cause is None and not np.isfinite([float(centre[name]), *stds[name].values()]).all():
                 cause = "its formula has no finite value for these results"
             found[name] = Quantity(None, cause=cause) if cause else Quantity(float(centre[name]), stds[name])
+            if name in conditions and (ends := found[name].interval):
+                found[name] = replace(found[name], percentiles=(max(ends[0], 0.0), min(ends[1], 1.0)))
         return found
 
 
-def with_formulas(case: Case, scope: Scope, values: Mapping[str, Any]) -> dict[str, ndarray]:
+def with_formulas(case: Case, scope: Scope, values: Mapping[str, ndarray]) -> dict[str, ndarray]:
     """The values (numbers, or arrays of draws) of the other quantities, and those of the formulas over them."""
     formulas = {name: spec.formula for name, spec in case.quantities.items() if spec.formula is not None}
     known = dict(values)
@@ -97,7 +133,12 @@ def inputs_of(case: Case, name: str) -> list[str]:
 
 
 def square_root(covariance: ndarray) -> ndarray:
-    """L with L Lᵀ equal to the covariance, however different the units of its rows."""
+    """L with L Lᵀ equal to the covariance, however different the units of its rows. Both are (n, n).
+
+    >>> root = square_root(np.array([[4.0, 2.0], [2.0, 1.0]]))
+    >>> (root @ root.T).round(6).tolist()
+    [[4.0, 2.0], [2.0, 1.0]]
+    """
     scale = np.sqrt(covariance.diagonal().clip(min=0))
     safe = np.where(scale > 0, scale, 1)
     values, vectors = np.linalg.eigh(covariance / safe / safe[:, None])

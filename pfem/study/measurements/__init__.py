@@ -9,10 +9,11 @@ from pfem.fem.model import Model
 from pfem.fem.space import Space
 from pfem.field import Field
 from pfem.study.measurements.findings import findings
-from pfem.study.measurements.flows import mean_flows, mean_flux
+from pfem.study.measurements.flows import mean_flows, mean_flux, with_missed
 from pfem.study.measurements.forward import Forward
 from pfem.study.measurements.inference import infer
-from pfem.study.measurements.posterior import Posterior, PosteriorField
+from pfem.study.measurements.missed_flows import infer_missed_flows
+from pfem.study.measurements.posterior import PosteriorField, PosteriorProcess
 from pfem.study.measurements.quantities import posterior_quantities
 from pfem.study.measurements.sensors import Sensors
 from pfem.study.propagation import propagate
@@ -22,8 +23,8 @@ from pfem.study.tolerance import refine_to_tolerance
 
 __all__ = ["check_measurements", "condition"]
 
-MAX_PARAMETERS = 30
-_CONDITIONED_NUMBERS = 50_000_000
+MAX_PARAMETERS = 30  # beyond them, the surrogate needs too many solves
+_CONDITIONED_NUMBERS = 50_000_000  # 400 MB
 
 
 def check_measurements(model: Model, space: Space) -> None:
@@ -64,20 +65,22 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
                 result, forward = replace(prior, notes=result.notes), Forward(run, progress)
                 inference = infer(run, forward, rng)
         # What the prior fell short of does not touch the answer.
-        remarks = [f"Before the readings, and with no effect on the answer: {own}" for own in result.unmet]
+        remarks = [f"Before the readings, and with no effect on the answer: {shortfall}" for shortfall in result.unmet]
         result = replace(result, unmet=tuple(unmet), notes=(*result.notes, *remarks[:1]))
     progress("conditioning the field on the readings")
-    posterior = Posterior(inference)
-    missed = posterior.errors.doubt or posterior.errors.discrepancy
+    posterior = PosteriorProcess(inference)
+    missed = posterior.errors.outlier_variance or posterior.errors.discrepancy
     before = Field(run.space, result.field.values, result.field.parts | ({"discrepancy": missed} if missed else {}))
     field = PosteriorField(before, posterior, mean_flux(posterior, forward))
+    flows = mean_flows(posterior, forward)
+    in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
     details, notes = findings(field, forward)
     return replace(
         result,
         model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
         field=field,
-        quantities=posterior_quantities(field, forward, result.quantities, rng),
-        flows=mean_flows(posterior),
+        quantities=posterior_quantities(field, forward, in_flows, result.quantities, rng),
+        flows=with_missed(flows, in_flows),
         notes=(*result.notes, *notes),
         details={**result.details, **details},
     )

@@ -16,7 +16,7 @@ from pfem.study.measurements.likelihood import covariance_of_readings, inverse_r
 from pfem.study.measurements.sensors import Sensors, neighbourhoods
 
 _GROUP = 300  # sensors whose covariance is taken exactly while searching
-_LENGTH_RATIO, _STD_RATIO = 1.5, 1.6
+_LENGTH_RATIO, _STD_RATIO = 1.5, 1.6  # between the values that are tried; the evidence is smooth on that scale
 _LIKELY_SHARE = 0.3  # of the field's range: a larger discrepancy needs the readings to show it
 
 
@@ -29,6 +29,14 @@ class Linearised:
     residual: ndarray  # the readings less the model, where it was linearised
     probe: Probe  # of the numerical errors alone
     field_range: float  # 0 for a constant field
+
+
+def size_prior(problem: Linearised, noise: ndarray, used: ndarray) -> tuple[float, float]:
+    """(least, scale): the size s of what the model misses is over `least`, with the density exp(-s / scale) / s."""
+    noise = noise[used]
+    size = max(problem.field_range, (np.abs(problem.residual[used]) - 3 * noise).max()) or noise.min()
+    scale = _LIKELY_SHARE * size
+    return min((noise**-2.0).sum() ** -0.5 / 3, scale / 10), scale
 
 
 class Evidence:
@@ -57,10 +65,7 @@ class Evidence:
             return None
         length, std = spec.length, spec.std
         if length is None or std is None:
-            noise = self.sensors.table.noise[used]
-            size = max(problem.field_range, (np.abs(problem.residual[used]) - 3 * noise).max()) or noise.min()
-            scale = _LIKELY_SHARE * size
-            least = min((noise**-2.0).sum() ** -0.5 / 3, scale / 10)
+            least, scale = size_prior(problem, self.sensors.table.noise, used)
             count = int(np.log(30 * scale / least) / np.log(_STD_RATIO)) + 2
             stds = np.array([std]) if std else np.geomspace(least, 30 * scale, count)
             table = self._log_evidence(problem, used, stds)
@@ -77,17 +82,22 @@ class Evidence:
         """(lengths, stds), with the parameters and the shared errors integrated out."""
         assert self.spec is not None and self.depth is not None
         sensors, depths = self.sensors, self.depth.at(self.sensors.sites)
-        members = [own for group in self.groups if (own := group[used[group]]).size]
-        roots = [inverse_root(covariance_of_readings(problem.probe[own], sensors.table.noise[own])) for own in members]
+        members = [numbers for group in self.groups if (numbers := group[used[group]]).size]
+        roots = [
+            inverse_root(covariance_of_readings(problem.probe[numbers], sensors.table.noise[numbers]))
+            for numbers in members
+        ]
         data, count = np.column_stack([problem.columns, problem.misfit]), problem.columns.shape[1]
         table = np.empty((len(self._lengths), len(stds)))
         for row, length in zip(table, self._lengths, strict=True):
             kernel, spectra, turned = gp.kernel_named(self.spec.kernel, float(length)), [], []
-            for own, root in zip(members, roots, strict=True):
-                scaled = root * self.depth.ramp(depths[own], length)
-                values, vectors = np.linalg.eigh(scaled @ kernel(sensors.points[own], sensors.points[own]) @ scaled.T)
+            for numbers, root in zip(members, roots, strict=True):
+                scaled = root * self.depth.ramp(depths[numbers], length)
+                values, vectors = np.linalg.eigh(
+                    scaled @ kernel(sensors.points[numbers], sensors.points[numbers]) @ scaled.T
+                )
                 spectra.append(values.clip(min=1e-15 * values[-1]))
-                turned.append(vectors.T @ (root @ data[own]))
+                turned.append(vectors.T @ (root @ data[numbers]))
             spreads = np.sqrt(1 + np.outer(stds**2, np.concatenate(spectra)))
             stacked, prior = np.vstack(turned), np.eye(count, count + 1)
             for index, spread in enumerate(spreads):

@@ -12,7 +12,7 @@ from pfem.field import WeightPart
 from pfem.study.measurements.errors import Errors
 from pfem.study.measurements.forward import Forward, Parameters
 from pfem.study.measurements.inference import Inference
-from pfem.study.measurements.likelihood import Likelihood, Shapes
+from pfem.study.measurements.likelihood import Likelihood, LowRankGaussian
 from pfem.study.measurements.mode import Mode
 from pfem.study.measurements.particles import central_interval
 from pfem.study.measurements.posterior import PosteriorField
@@ -20,7 +20,13 @@ from pfem.study.measurements.sensors import Sensors
 
 _FALSE_ALARMS = 0.01  # the chance that any of a table's sound sensors is named
 _FAR_OUT = 3.0  # normal scores
-_WIDER = 1.2
+_WIDER = 1.2  # a bar or a scatter that grows less than this is not worth a note
+_PRIOR_SHARE = 0.5  # of a posterior variance: with more, the prior bounds the parameter more than the readings do
+_TIED = 4  # the ratio of variances by which knowing the other parameters must help: it halves the bar
+_LINKED = 0.3  # the correlation at which two loose parameters are named together
+_UNDETERMINED = 0.7  # of the prior's spread, at which the readings have not even halved the variance
+_ROUGH_SURROGATE = 0.5  # standard deviations of the readings, at which its error widens bars by a tenth
+_BY_CHANCE = 1e-4  # a scatter that is less likely than this is pointed out
 
 
 def findings(field: PosteriorField, forward: Forward) -> tuple[dict[str, Any], list[str]]:
@@ -30,7 +36,7 @@ def findings(field: PosteriorField, forward: Forward) -> tuple[dict[str, Any], l
     parameters, part = forward.parameters, field.posterior.errors.discrepancy
     entries, notes = _sensor_entries(field, sensors)
     about: dict[str, Any] = {"file": spec.file.name, "unused_columns": sensors.table.unused, "discrepancy": None}
-    about["in_doubt"] = field.posterior.errors.doubt is not None
+    about["in_doubt"] = field.posterior.errors.outlier_variance is not None
     if part is not None and spec.discrepancy is not None:
         about["discrepancy"] = {"kernel": spec.discrepancy.kernel, "std": part.kernel.std, "length": part.kernel.length}
         if spec.discrepancy.std is None and part.kernel.std > inference.mode.problem.field_range > 0:
@@ -52,14 +58,14 @@ def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str
     correlations = np.atleast_2d(np.corrcoef(draws)) if names else np.empty((0, 0))
     return {
         name: {
-            "mean": own.mean(),
-            "std": own.std(),
-            "interval": np.clip(central_interval(own, own.mean(), own.std()), *prior.support()),
+            "mean": values.mean(),
+            "std": values.std(),
+            "interval": np.clip(central_interval(values, values.mean(), values.std()), *prior.support()),
             "prior_mean": prior.mean(),
             "prior_std": prior.std(),
             "correlations": {other: value for other, value in zip(names, row, strict=True) if other != name},
         }
-        for name, own, prior, row in zip(names, draws, parameters.priors, correlations, strict=True)
+        for name, values, prior, row in zip(names, draws, parameters.priors, correlations, strict=True)
     }
 
 
@@ -67,20 +73,20 @@ def _identifiability(inference: Inference, names: list[str], scores: ndarray) ->
     """A parameter is loose if priors are what bound it, and tied too if knowing the others would fix it."""
     count = len(names)
     columns = inference.likelihood.whiten(inference.mode.problem.columns)
-    slopes = Shapes(columns[:, count:]).discount(columns[:, :count])
-    root = Shapes(slopes).spread()
+    slopes = LowRankGaussian(columns[:, count:]).marginalise(columns[:, :count])
+    root = LowRankGaussian(slopes).spread()
     covariance = root @ root.T
     # The posterior covariance Σ is Σ (prior precision) Σ + Σ (the readings') Σ.
     from_prior = covariance @ covariance
-    is_loose = from_prior.diagonal() > 0.5 * covariance.diagonal()
-    is_tied = is_loose & (covariance.diagonal() * (1 + (slopes**2).sum(axis=0)) > 4)
+    is_loose = from_prior.diagonal() > _PRIOR_SHARE * covariance.diagonal()
+    is_tied = is_loose & (covariance.diagonal() * (1 + (slopes**2).sum(axis=0)) > _TIED)
     stds = np.sqrt(from_prior.diagonal())
-    links = (np.abs(from_prior) > 0.3 * np.outer(stds, stds)) & np.outer(is_tied, is_loose)
+    links = (np.abs(from_prior) > _LINKED * np.outer(stds, stds)) & np.outer(is_tied, is_loose)
     labels = connected_components(links, directed=False)[1]
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels[is_tied])]
     tied = [[names[index] for index in group] for group in groups if len(group) > 1]
-    is_untold = is_loose & (scores.std(axis=0) > 0.7) & ~np.isin(names, list(chain(*tied)))
-    return {"indistinguishable": tied, "undetermined": [names[index] for index in np.flatnonzero(is_untold)]}
+    is_undetermined = is_loose & (scores.std(axis=0) > _UNDETERMINED) & ~np.isin(names, list(chain(*tied)))
+    return {"indistinguishable": tied, "undetermined": [names[index] for index in np.flatnonzero(is_undetermined)]}
 
 
 def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) -> list[str]:
@@ -90,7 +96,7 @@ def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) ->
             f"The readings push {', '.join(far)} to the edge of what the prior allows, so the answer may be biased. "
             "Widen the distribution, or check the model and the units."
         )
-    if fit is not None and fit.error_in_readings > 0.5:
+    if fit is not None and fit.error_in_readings > _ROUGH_SURROGATE:
         notes.append(
             "The readings vary too roughly with the parameters for the runs that were made, and the bars are wider "
             "for it. Narrow the priors, or raise propagation.max_runs."
@@ -104,12 +110,15 @@ def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) ->
 
 def _widening(mode: Mode, count: int) -> ndarray:
     """Each parameter's std over what it would be with no solver or mesh error, in the linearised model."""
-    own, columns = mode.likelihood, mode.problem.columns
+    likelihood, columns = mode.likelihood, mode.problem.columns
     bare = Errors(
-        {"solver": WeightPart(mode.run.space, np.empty((mode.run.space.size, 0)))}, own.probe.errors.discrepancy
+        {"solver": WeightPart(mode.run.space, np.empty((mode.run.space.size, 0)))}, likelihood.probe.errors.discrepancy
     )
-    exact = Likelihood(bare.at(own.probe.sites), own.noise, own.used, own.groups)
-    wide, narrow = Shapes(own.whiten(columns)).spread()[:count], Shapes(exact.whiten(columns[:, :count])).spread()
+    exact = Likelihood(bare.at(likelihood.probe.sites), likelihood.noise, likelihood.used, likelihood.groups)
+    wide, narrow = (
+        LowRankGaussian(likelihood.whiten(columns)).spread()[:count],
+        LowRankGaussian(exact.whiten(columns[:, :count])).spread(),
+    )
     return np.linalg.norm(wide, axis=1) / np.linalg.norm(narrow, axis=1)
 
 
@@ -134,9 +143,9 @@ def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[dict[
         "disagrees": ~used | (np.abs(z) > max(-ndtri(_FALSE_ALARMS / 2 / len(z)), 3)),
         "used": used,
     }
-    white = Shapes(likelihood.whiten(problem.columns)).discount(likelihood.whiten(problem.misfit))
+    white = LowRankGaussian(likelihood.whiten(problem.columns)).marginalise(likelihood.whiten(problem.misfit))
     scatter, notes = float(np.sqrt(white @ white / used.sum())), []
-    if scatter > _WIDER and chdtrc(used.sum(), white @ white) < 1e-4:
+    if scatter > _WIDER and chdtrc(used.sum(), white @ white) < _BY_CHANCE:
         cure = (
             "allow a fitted discrepancy" if likelihood.probe.errors.discrepancy is None else "check the boundary values"
         )

@@ -4,13 +4,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.accuracy.estimate import SATURATED
 from pfem.field import WeightPart
 from pfem.study.measurements.errors import Probe
 from pfem.study.measurements.functionals import integral_rule, joined, sites_of, thinned
+from pfem.study.measurements.missed_flows import MissedFlows
 from pfem.study.measurements.posterior import PosteriorField
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
-_REFERENCE_DOUBT = 0.35**2  # the share of a mesh error's variance that the reference itself may be off by
+_REFERENCE_SHARE = SATURATED**2  # the share of a mesh error's variance that the reference itself may be off by
 
 
 class Joint:
@@ -20,7 +22,9 @@ class Joint:
     that no reading can show. `places` gives each quantity's functionals.
     """
 
-    def __init__(self, field: PosteriorField, inflows: list[str], rng: np.random.Generator) -> None:
+    def __init__(
+        self, field: PosteriorField, inflows: list[str], missed: MissedFlows | None, rng: np.random.Generator
+    ) -> None:
         self._posterior = posterior = field.posterior
         inference, run = posterior.inference, posterior.inference.mode.run
         kinds = {name: run.model.case.quantities[name].kind for name in run.names}
@@ -32,15 +36,15 @@ class Joint:
         }
         most = max(_CANDIDATES // max(sum(kind in ("min", "max") for kind in kinds.values()), 1), 40)
         sites = {name: sites_of(field, run.model, name, most, rng) for name in run.names if name not in sums}
-        counts = dict.fromkeys(sums, 1) | {name: len(own) for name, own in sites.items()}
+        counts = dict.fromkeys(sums, 1) | {name: len(candidates) for name, candidates in sites.items()}
         ends = np.cumsum(list(counts.values()), dtype=int)
         self.places = {name: slice(end - count, end) for (name, count), end in zip(counts.items(), ends, strict=True)}
         probe = posterior.errors.at(joined(list(sites.values()), run.model.mesh.dim))
         numbers = np.array([run.names.index(name) for name in sums], dtype=int)
         rows = run.functionals[0][numbers]
         response, shared = rows @ inference.response, self._shared_errors(rows)
-        for name, own in zip(inflows, inference.flow_response, strict=False):
-            response[sums.index(name)] = own
+        for name, row in zip(inflows, inference.inflow_response, strict=True):
+            response[sums.index(name)] = row
         columns = np.vstack([np.hstack([response, shared]), posterior.columns(probe)])
         cross, among, self.local_variances = self._local_errors(rows, probe)
         explained = posterior.likelihood.whiten(cross.T)
@@ -49,6 +53,14 @@ class Joint:
         self.means += columns @ posterior.latent_mean + cross @ posterior.weights
         left = self.local.diagonal().clip(min=0) / among.diagonal().clip(min=1e-300)
         self.unseen = self._unseen(np.vstack([shared, probe.shared]), left)
+        if missed is not None:
+            places = np.array([sums.index(name) for name in inflows], dtype=int)
+            groups = [str(run.model.case.quantities[name].group) for name in inflows]
+            entries = np.array([missed.boundaries.index(group) for group in groups], dtype=int)
+            self.means[places] += missed.means[entries]
+            self.slopes[places] += missed.slopes[entries]
+            self.local[np.ix_(places, places)] += missed.covariance[np.ix_(entries, entries)]
+            self.local_variances["discrepancy"][places] += missed.covariance.diagonal()[entries].clip(min=0)
 
     def _shared_errors(self, rows: sp.csr_array) -> ndarray:
         run = self._posterior.inference.mode.run
@@ -57,10 +69,10 @@ class Joint:
         ]
         if run.mesh_bars:
             columns.append(run.mesh_bars.differences(self._sums)[:, None])
-        if (doubt := self._posterior.errors.doubt) is not None:
+        if (outlier_variance := self._posterior.errors.outlier_variance) is not None:
             columns.append(np.zeros((len(self._sums), 1)))
             for index, (sites, weights) in self._rules.items():
-                columns[-1][index] = weights @ doubt.shape(sites)
+                columns[-1][index] = weights @ outlier_variance.shape(sites)
         return np.hstack(columns)
 
     def _local_errors(self, rows: sp.csr_array, probe: Probe) -> tuple[ndarray, ndarray, dict[str, ndarray]]:
@@ -68,7 +80,7 @@ class Joint:
         sensors, errors, count = self._posterior.sensors, self._posterior.errors, len(self._sums)
         cross = np.pad(probe.local_covariance(sensors), ((count, 0), (0, 0)))
         among = np.pad(probe.local_covariance(probe), (count, 0))
-        variances = {name: np.pad(own, (count, 0)) for name, own in probe.local_variances().items()}
+        variances = {name: np.pad(variance, (count, 0)) for name, variance in probe.local_variances().items()}
         if errors.conditioned is not None:
             cross[:count] += rows @ sensors.conditioned_columns
             among[:, :count] += errors.conditioned.covariance_of(sp.vstack([rows, probe.rows], format="csr"), rows)
@@ -86,8 +98,8 @@ class Joint:
                 ):
                     target += weights @ part.kernel(points, others) * ramp
                 for other, (others, other_weights) in clouds.items():
-                    among[other, index] += (own := weights @ part.kernel(points, others) @ other_weights)
-                    variances["discrepancy"][index] += own * (other == index)
+                    among[other, index] += (covariance := weights @ part.kernel(points, others) @ other_weights)
+                    variances["discrepancy"][index] += covariance * (other == index)
         among[:count, count:] = among[count:, :count].T
         return cross, among, variances
 
@@ -101,8 +113,8 @@ class Joint:
         is_sum, owners = firsts < len(self._sums), np.array(posterior.sensors.owners, dtype=str)
         found = {}
         for part, covariance in run.quantity_belief().covariances.items():
-            own = shared[firsts][:, owners == part]
-            rest = covariance - own @ own.T
+            of_part = shared[firsts][:, owners == part]
+            rest = covariance - of_part @ of_part.T
             beyond = (rest.diagonal() - self.local_variances.get(part, 0 * left)[firsts]).clip(min=0)
             if part == "solver":
                 # What the solver's bar of an extreme adds, the search among its sites has found.
@@ -114,5 +126,5 @@ class Joint:
             open_share = (
                 posterior.inference.given_parameters[:, size].var() + (posterior.inference.spread[size] ** 2).sum()
             )
-            found[part] += _REFERENCE_DOUBT * max(1 - open_share, 0) * own @ own.T * np.outer(is_sum, is_sum)
+            found[part] += _REFERENCE_SHARE * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
         return found

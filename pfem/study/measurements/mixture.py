@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-_COUNTS = (3, 9, 27, 60)
+_COUNTS = (3, 9, 27, 60)  # of components, tried in turn
 _WORTHWHILE = 0.05  # gain in the mean log density of points that were not fitted
-_MOST_POINTS, _PASSES = 4000, 8
+_MOST_POINTS, _PASSES = 4000, 8  # a proposal need not be a converged fit
 
 
 class Mixture:
@@ -46,9 +46,9 @@ class Mixture:
             for _ in range(_PASSES // 2):
                 terms = trial._terms(fitted)
                 trial = cls(fitted, np.exp(terms - _log_sum(terms)))
-            if (own := trial._score(held)) < score + _WORTHWHILE:
+            if (trial_score := trial._score(held)) < score + _WORTHWHILE:
                 break
-            best, score = trial, own
+            best, score = trial, trial_score
         return best
 
     def _score(self, points: ndarray) -> float:

@@ -21,7 +21,7 @@ _EXACT_WORK = 3e10  # sites times the square of the sensors
 _CELL_WORK = 3e7  # cells times sensors
 
 
-class Posterior(Part):
+class PosteriorProcess(Part):
     """With G(x) the columns of the latent t, and c(x) the covariance of the local errors with the readings':
 
     u(x) = mean + G(x) t + c(x) C⁻¹ (residual - G(sensors) t) + the local errors, conditioned.
@@ -113,10 +113,10 @@ class Posterior(Part):
 
     def sample(self, sites: Sites, size: int, rng: np.random.Generator) -> ndarray:
         """Draws of the prior's local errors, each corrected by readings that are simulated with it."""
-        inference, own = self.inference, self.sensors.sites
+        inference, sensors = self.inference, self.sensors.sites
         latent = rng.choice(inference.given_parameters, size) - self.latent_mean
         latent += rng.standard_normal((size, inference.spread.shape[1])) @ inference.spread.T
-        both = Sites(np.concatenate([sites.cells, own.cells]), np.concatenate([sites.local, own.local]))
+        both = Sites(np.concatenate([sites.cells, sensors.cells]), np.concatenate([sites.local, sensors.local]))
         draws, simulated = np.split(self.errors.sample_local(both, size, rng), [len(sites)], axis=1)
         simulated += self.likelihood.noise * rng.standard_normal(simulated.shape)
         weights = self.likelihood.solve(simulated.T) + self.pull @ latent.T
@@ -129,7 +129,7 @@ class Posterior(Part):
 class PosteriorField(Field):
     """The mean and the variance are the posterior's. The `parts` are those of `prior`, before the readings."""
 
-    def __init__(self, prior: Field, posterior: Posterior, flux: ndarray) -> None:
+    def __init__(self, prior: Field, posterior: PosteriorProcess, flux: ndarray) -> None:
         values, self._node_variance = posterior.moments(prior.space.node_sites())
         super().__init__(prior.space, values, prior.parts)
         self.prior, self.posterior, self.flux = prior, posterior, flux

@@ -5,22 +5,28 @@ from collections.abc import Mapping
 import numpy as np
 from numpy import ndarray
 
-from pfem.field import Quantity
+from pfem.field import Z95, Quantity
+from pfem.field.probability import is_condition
 from pfem.field.quantity import inputs_of, square_root, with_formulas
 from pfem.study.measurements.forward import Forward
 from pfem.study.measurements.joint import Joint
+from pfem.study.measurements.missed_flows import MissedFlows
 from pfem.study.measurements.particles import central_interval
 from pfem.study.measurements.posterior import PosteriorField
 
 
 def posterior_quantities(
-    field: PosteriorField, forward: Forward, before: Mapping[str, Quantity], rng: np.random.Generator
+    field: PosteriorField,
+    forward: Forward,
+    missed: MissedFlows | None,
+    before: Mapping[str, Quantity],
+    rng: np.random.Generator,
 ) -> dict[str, Quantity]:
     """The parts of each are the posterior's. `before` are the quantities without the readings."""
     if not before:
         return {}
     inference, run = field.posterior.inference, field.posterior.inference.mode.run
-    case, joint = run.model.case, Joint(field, forward.inflows, rng)
+    case, joint = run.model.case, Joint(field, forward.inflows, missed, rng)
     values = forward.parameters.values(inference.coordinates)
     scope = run.model.scope.with_values(dict(zip(forward.parameters.names, values.T, strict=True)))
     moves = inference.given_parameters - field.posterior.latent_mean
@@ -31,17 +37,24 @@ def posterior_quantities(
         found = {}
         for name, place in joint.places.items():
             found[name] = (np.min if case.quantities[name].kind == "min" else np.max)(functionals[place], axis=0)
-        return {name: np.broadcast_to(own, len(moves)) for name, own in with_formulas(case, scope, found).items()}
+        # Unlike infinities, gaps can be subtracted without a warning.
+        found = {
+            name: np.where(np.isfinite(drawn), drawn, np.nan)
+            for name, drawn in with_formulas(case, scope, found).items()
+        }
+        return {name: np.broadcast_to(drawn, len(moves)) for name, drawn in found.items()}
 
     base, local = joint.means[:, None] + joint.slopes @ moves.T, square_root(joint.local) @ local
     given_parameters, total = evaluate(base), base + local
     spreads = (
-        {"inputs": {name: own - _finite_mean(own) for name, own in given_parameters.items()}} if values.size else {}
+        {"inputs": {name: drawn - _finite_mean(drawn) for name, drawn in given_parameters.items()}}
+        if values.size
+        else {}
     )
     all_local = np.sum(list(joint.local_variances.values()), axis=0).clip(min=1e-300)
     for part in dict.fromkeys([*joint.unseen, *inference.owners, *joint.local_variances]):
-        own = np.array([owner == part for owner in inference.owners], dtype=bool)
-        shift = joint.slopes @ inference.spread[:, own] @ shared[own]
+        is_of_part = np.array([owner == part for owner in inference.owners], dtype=bool)
+        shift = joint.slopes @ inference.spread[:, is_of_part] @ shared[is_of_part]
         if part in joint.unseen:
             draws = square_root(joint.unseen[part]) @ unseen.pop()
             for name, row in zip(run.names, draws, strict=True):
@@ -58,13 +71,17 @@ def posterior_quantities(
         if cause:
             found[name] = Quantity(None, cause=cause)
             continue
-        squares = {part: _finite_mean(own[name] ** 2) for part, own in spreads.items()}
+        squares = {part: _finite_mean(shifts[name] ** 2) for part, shifts in spreads.items()}
         scale = draws.var() / max(sum(squares.values()), 1e-300)
         parts = {part: (scale * square) ** 0.5 for part, square in squares.items()}
-        if not parts.get("discrepancy"):
-            parts.pop("discrepancy", None)  # it does not enter flows
         parts["solver"] = float(np.hypot(parts["solver"], np.finfo(float).eps * draws.mean()))
         details = {**prior.details, "prior_mean": prior.mean, "prior_std": prior.std}
+        if is_condition(case, name):
+            # The posterior's spread is what a probability sums up. Its error is that of counting draws.
+            errors = {part: abs(_finite_mean(spreads[part][name])) * (part in joint.unseen) for part in parts}
+            errors["propagation"] = float(np.sqrt(draws.var() / len(draws)) or 3 / (Z95 * len(draws)))
+            found[name] = Quantity.of_probability(float(draws.mean()), errors, details)
+            continue
         low, high = central_interval(draws, draws.mean(), draws.std()).tolist()
         found[name] = Quantity(float(draws.mean()), parts, percentiles=(low, high), details=details)
     return found

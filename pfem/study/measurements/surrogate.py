@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.linalg import solve_triangular
 
-_MOST_DEGREE, _MOST_TERMS = 14, 400
+_MOST_DEGREE, _MOST_TERMS = 14, 400  # beyond them, monomials are too ill-conditioned and too slow
 _DECAY = 0.4  # the guessed size of a term next to the one before it, over one standard deviation of the prior
 
 
@@ -24,7 +24,10 @@ class Surrogate:
         numbers = {tuple(term): number for number, term in enumerate(self._powers.tolist())}
         # For each term and axis, the earlier term with one power less.
         self._lowered = np.array(
-            [[numbers.get(tuple(own), 0) for own in (term - np.eye(dim, dtype=int)).tolist()] for term in self._powers]
+            [
+                [numbers.get(tuple(lower), 0) for lower in (term - np.eye(dim, dtype=int)).tolist()]
+                for term in self._powers
+            ]
         )
         monomials = self.monomials(design)
         basis, triangle = np.linalg.qr(monomials)

@@ -19,9 +19,9 @@ from pfem.fem.materials import expressions_in
 from pfem.fem.model import Model
 from pfem.fem.selections import name_groups
 from pfem.fem.space import Space
+from pfem.study.propagation.features import REACH
 from pfem.study.propagation.random_field import MOST_POINTS, RandomField
-
-REACH = 4.7  # standard deviations of a normal, past which the case's coefficients need not be valid
+from pfem.study.propagation.strata import Strata
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Draw:
 class Inputs:
     scalars: Mapping[str, Distribution]
     fields: Mapping[str, RandomField]
+    strata: Strata | None = None  # of the scalars
 
     @classmethod
     def of(cls, model: Model, space: Space) -> "Inputs":
@@ -56,36 +57,61 @@ class Inputs:
                         f"parameters.{name}.length: is so short beside the mesh that drawing the field takes a grid of "
                         f"over {MOST_POINTS:,} points. Check its units, or use the material's effective value."
                     )
-        return cls({name: own for name, own in uncertain.items() if name not in fields}, fields)
+        return cls({name: law for name, law in uncertain.items() if name not in fields}, fields)
 
     @property
     def owners(self) -> list[str]:
         """The input that each score of a draw belongs to. Those that matter most come first."""
-        ranked = [(rank, name) for name, own in self.fields.items() for rank in range(own.n_scores)]
+        ranked = [(rank, name) for name, random_field in self.fields.items() for rank in range(random_field.n_scores)]
         return [*self.scalars, *(name for _, name in sorted(ranked))]
 
-    def scores(self, count: int, seed: tuple[int, ...], boldness: float) -> tuple[ndarray, ndarray]:
-        """Scores (count, owners) from scrambled Sobol points, and the weights that make them standard normal.
+    @property
+    def fewest_draws(self) -> int:
+        """That visit every stratum. It is a power of two."""
+        return 2 << (self.strata.count - 1).bit_length() if self.strata else 1
+
+    def scores(
+        self, count: int, seed: tuple[int, ...], inflation: float, replicate: int | None = None
+    ) -> tuple[ndarray, ndarray]:
+        """Scores (count, owners), and the weights that make them standard normal. More draws start with the same ones.
+
+        Where there are strata, every other draw goes to them in turn, and the draws in each share its probability.
+        """
+        if (strata := self.strata) is None:
+            return self._inflated_scores(count, seed, inflation)
+        scores, weights = np.empty((count, len(self.owners))), np.ones(count)
+        scores[::2], weights[::2] = self._inflated_scores(count // 2, seed, inflation)
+        for stratum in range(strata.count):
+            rows = np.arange(1 + 2 * stratum, count, 2 * strata.count)
+            drawn = sobol_scores(1 + len(self.owners), count, (*seed, 1 + stratum))[: len(rows)]
+            scores[rows] = drawn[:, 1:]
+            scores[rows[:, None], strata.columns] = strata.draw(stratum, ndtr(drawn[:, 0]))
+        labels = strata.of(scores)
+        probabilities = strata.probabilities.mean(axis=0) if replicate is None else strata.probabilities[replicate]
+        return scores, weights * probabilities[labels] / np.bincount(labels, weights)[labels]
+
+    def _inflated_scores(self, count: int, seed: tuple[int, ...], inflation: float) -> tuple[ndarray, ndarray]:
+        """From scrambled Sobol points, with weights of about one.
 
         Each input's leading score reaches further than a normal's, since much of a variance may lie in a tail.
         """
         scores, laws = sobol_scores(len(self.owners), count, seed), list(self.scalars.values())
         leading = scores[:, : len(self.scalars) + len(self.fields)]
-        widening = np.sqrt(1 + boldness / leading.shape[1])
+        widening = np.sqrt(1 + inflation / leading.shape[1])
         for column, law in zip(leading.T, laws, strict=False):
             if law.kind == "normal":
                 tail = ndtr(-REACH / widening)
                 column[:] = ndtri(tail + (1 - 2 * tail) * ndtr(column))
         leading *= widening
-        return scores, np.exp(-(1 - widening**-2) * (leading**2).sum(axis=1) / 2)
+        return scores, widening ** leading.shape[1] * np.exp(-(1 - widening**-2) * (leading**2).sum(axis=1) / 2)
 
     def draws(self, scores: ndarray, seed: tuple[int, ...], first: int = 0) -> list[Draw]:
         """`first` is the place of these scores in their sequence."""
         owners = np.array(self.owners)
-        values = {name: own.from_normal(scores[:, index]) for index, (name, own) in enumerate(self.scalars.items())}
+        values = {name: law.from_normal(scores[:, index]) for index, (name, law) in enumerate(self.scalars.items())}
         return [
             Draw(
-                {name: float(own[index]) for name, own in values.items()},
+                {name: float(column[index]) for name, column in values.items()},
                 {name: row[owners == name] for name in self.fields},
                 (*seed, first + index),
             )
@@ -114,10 +140,12 @@ def with_values(model: Model, space: Space, values: Mapping[str, Given]) -> tupl
     case, mesh = model.case, model.mesh
 
     def selections(tables: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: own if own.where in moving else replace(own, where=None) for name, own in tables.items()}
+        return {name: table if table.where in moving else replace(table, where=None) for name, table in tables.items()}
 
     def others(groups: Mapping[str, ndarray], tables: Mapping[str, Any]) -> dict[str, ndarray]:
-        return {name: own for name, own in groups.items() if name not in tables or tables[name].where not in moving}
+        return {
+            name: members for name, members in groups.items() if name not in tables or tables[name].where not in moving
+        }
 
     boundaries = {name: sides for name, sides in others(mesh.boundaries, case.boundaries).items() if name != REST}
     bare = mesh.with_groups(others(mesh.regions, case.regions), boundaries)
@@ -140,8 +168,9 @@ def _realisation(model: Model, distribution: Distribution, normal: Callable[[nda
     reach = REACH if distribution.kind == "normal" else np.inf
 
     def at(points: ndarray) -> ndarray:
-        own = points if frame is None else ((points.T - frame.origin) @ frame.axes.T).T
-        return distribution.from_normal(normal(own).clip(-reach, reach))
+        # Bounds on an expression give all three coordinates, whatever the mesh has.
+        in_mesh_axes = points[: model.mesh.dim] if frame is None else ((points.T - frame.origin) @ frame.axes.T).T
+        return distribution.from_normal(normal(in_mesh_axes).clip(-reach, reach))
 
     return at
 
@@ -153,14 +182,18 @@ def _box_of_use(model: Model, name: str) -> ndarray:
         return any(name in model.scope.depends_on(expression) for expression in expressions_in(entry))
 
     places = [
-        mesh.geometry(np.flatnonzero(own.owner == index))
-        for own in (model.conductivity, model.reaction, model.source)
-        for index in own.used
-        if uses(own.entries[index])
+        mesh.geometry(np.flatnonzero(coefficient.owner == index))
+        for coefficient in (model.conductivity, model.reaction, model.source)
+        for index in coefficient.used
+        if uses(coefficient.entries[index])
     ]
-    places += [mesh.points[mesh.side_vertices(own.sides)] for own in model.conditions if uses(vars(own.data).values())]
+    places += [
+        mesh.points[mesh.side_vertices(condition.sides)]
+        for condition in model.conditions
+        if uses(vars(condition.data).values())
+    ]
     if not places or moving_groups(model):
         return mesh.bounds
-    points = np.concatenate([own.reshape(-1, mesh.dim) for own in places])
+    points = np.concatenate([place.reshape(-1, mesh.dim) for place in places])
     low, high = points.min(axis=0), points.max(axis=0)
     return np.column_stack([low, np.where(high - low > 1e-6 * mesh.extent, high, low)])

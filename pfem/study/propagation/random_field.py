@@ -18,7 +18,7 @@ from scipy.ndimage import map_coordinates
 from pfem.case import Distribution
 from pfem.gp import kernel_named
 
-MOST_POINTS = 2**23
+MOST_POINTS = 2**23  # of a grid, whose transform then takes a few hundred megabytes
 _NEGLIGIBLE = 1e-3  # of the variance, or as a correlation
 _MODES = {0: 1, 1: 32, 2: 6, 3: 3}  # of the broad features along each axis, by the number of axes
 
@@ -111,7 +111,7 @@ class RandomField:
         waves = [np.arange(len(cosines)) for cosines in self._cosines]
         extents = np.ptp(self.box, axis=1) + self.spacing
         squares = reduce(
-            np.add.outer, [(wave * extents.max() / own) ** 2 for wave, own in zip(waves, extents, strict=True)]
+            np.add.outer, [(wave * extents.max() / extent) ** 2 for wave, extent in zip(waves, extents, strict=True)]
         )
         # Solving damps a wave by its number squared.
         damped = np.diag(1 / (1 + squares.ravel()))

@@ -10,14 +10,15 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.field import Quantity
+from pfem.study.flow_layout import FlowLayout
 from pfem.study.propagation.inputs import Draw
 from pfem.study.propagation.runner import Batches
 
-_SKETCH = 128
+_SKETCH = 128  # random sums, which hold as many of the field's modes
 _NUMBERS_AT_ONCE = 2**21
 
 
-class Spool:
+class SpillFile:
     """A matrix that is written by rows and read by columns. The file has no name, so even a kill leaves nothing."""
 
     def __init__(self, kind: type) -> None:
@@ -45,23 +46,25 @@ class Spool:
 
 
 class Record:
-    """A run's digest holds its quantities, its flows, and random sums of its field that stand for the whole of it."""
+    """A run's outputs are its quantities, its flows, and random sums of its field that stand for the whole of it."""
 
     def __init__(self, batches: Batches, expected: Mapping[str, Quantity]) -> None:
         """`expected` stands in for a formula where it has no finite value."""
         self.batches, space = batches, batches.space
-        self.digests: list[ndarray] = []
-        self.fields, self.fluxes = Spool(np.float64), Spool(np.float32)
+        self.draws: list[Draw] = []
+        self.outputs: list[ndarray] = []
+        self.fields, self.fluxes = SpillFile(np.float64), SpillFile(np.float32)
         self.not_finite: dict[str, Draw] = {}
         self.infinite_flows: dict[str, str] = {}
         self.has_stagnated = False
-        self._names, self._expected = list(expected), np.array([own.mean or 0.0 for own in expected.values()])
+        self._names, self._expected = list(expected), np.array([quantity.mean or 0.0 for quantity in expected.values()])
         self.volumes = np.bincount(space.nodes.ravel(), np.repeat(space.measures, space.width))
         rng = np.random.default_rng(0)
         entries = rng.choice([-1.0, 1.0], space.size) * np.sqrt(self.volumes / self.volumes.sum())
         self._sketch = sp.csr_array((entries, (rng.permutation(space.size) % _SKETCH, np.arange(space.size))))
         self.quantities = slice(0, len(expected))
-        self.flows = slice(len(expected), len(expected) + len(batches.model.mesh.boundaries) + 3)
+        self.flow_layout = FlowLayout.of(batches.model.mesh)
+        self.flows = slice(len(expected), len(expected) + len(self.flow_layout))
         self.sketch = slice(self.flows.stop, None)
 
     def __enter__(self) -> Self:
@@ -72,18 +75,19 @@ class Record:
         self.fluxes.file.close()
 
     def add(self, draws: Sequence[Draw]) -> list[ndarray]:
-        """Run these draws, and give their digests."""
-        first, digests = len(self.digests), {}
+        """Run these draws, and give their outputs."""
+        first, outputs = len(self.outputs), {}
         activity = f"propagating the inputs, after {first} runs" if first else "propagating the inputs"
         for place, solved in self.batches.solved(draws, activity):
             self.fields.put(first + place, solved.values)
             self.fluxes.put(first + place, solved.flux)
             self.has_stagnated |= solved.has_stagnated
             self.infinite_flows |= solved.infinite_flows
-            digests[place] = np.concatenate([solved.quantities, solved.flows, self._sketch @ solved.values])
+            outputs[place] = np.concatenate([solved.quantities, solved.flows, self._sketch @ solved.values])
         for place, draw in enumerate(draws):
-            for index in np.flatnonzero(~np.isfinite(digests[place][self.quantities])):
+            for index in np.flatnonzero(~np.isfinite(outputs[place][self.quantities])):
                 self.not_finite.setdefault(self._names[index], draw)
-                digests[place][index] = self._expected[index]
-            self.digests.append(digests[place])
-        return self.digests[first:]
+                outputs[place][index] = self._expected[index]
+            self.outputs.append(outputs[place])
+        self.draws += draws
+        return self.outputs[first:]

@@ -1,4 +1,4 @@
-"""Runs at many draws of the inputs, on one frozen mesh."""
+"""Runs at many draws of the inputs, on one shared mesh."""
 
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,9 @@ from pfem.field import FactorPart, Part, Quantity
 from pfem.field.quantity import with_formulas
 from pfem.mesh.locate import Sites
 from pfem.study.family import Family
-from pfem.study.propagation.inputs import REACH, Draw, Inputs
+from pfem.study.flow_layout import FlowLayout
+from pfem.study.propagation.features import REACH
+from pfem.study.propagation.inputs import Draw, Inputs
 from pfem.study.result import Progress
 from pfem.study.run import Run, flows_of
 from pfem.study.tolerance import goals_of, indicators_for
@@ -28,9 +30,9 @@ _SITES_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
+class RunOutputs:
     quantities: ndarray  # in the case's order
-    flows: ndarray  # through each boundary of the mesh and the whole surface, then the source and the reaction
+    flows: ndarray  # by `FlowLayout`
     values: ndarray
     flux: ndarray  # empty where the conductivity is certain, so that the mean's flux is the mean flux
     has_stagnated: bool
@@ -45,7 +47,7 @@ class PartAtNodes:
 
 
 @dataclass(frozen=True, eq=False)
-class Checked:
+class RunErrors:
     quantities: dict[str, Quantity]
     values: ndarray
     parts: dict[str, PartAtNodes]
@@ -58,7 +60,7 @@ def space_for(part: str, space: Space) -> Space:
 
 
 class Runner:
-    """The desk of a worker. A task is a batch of draws, and whether to measure their numerical error."""
+    """The state of a worker. A task is a batch of draws, and whether to measure their numerical error."""
 
     def __init__(self, model: Model, inputs: Inputs) -> None:
         self.model, self.inputs = model, inputs
@@ -69,11 +71,11 @@ class Runner:
     def forget(self) -> None:
         self.family.forget()
 
-    def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[Solved | Checked]:
+    def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[RunOutputs | RunErrors]:
         draws, is_check = task
         return [self._outcome(draw, is_check) for draw in draws]
 
-    def _outcome(self, draw: Draw, is_check: bool) -> Solved | Checked:
+    def _outcome(self, draw: Draw, is_check: bool) -> RunOutputs | RunErrors:
         try:
             model, space = self.inputs.model_at(self.model, self.space, draw)
             run = self.family.run(model) if space is self.space else Run.of(model, space)
@@ -87,12 +89,12 @@ class Runner:
     def _within_reach(self, draw: Draw) -> Draw | None:
         """A Gauss node may lie further out than a valid case has to hold. Its weight is next to nothing."""
         laws = {name: self.inputs.scalars[name] for name in draw.values}
-        normal = {name: own for name, own in laws.items() if own.kind == "normal"}
-        scores = np.array([ndtri(own.frozen().cdf(draw.values[name])) for name, own in normal.items()]).clip(-9, 9)
+        normal = {name: law for name, law in laws.items() if law.kind == "normal"}
+        scores = np.array([ndtri(law.frozen().cdf(draw.values[name])) for name, law in normal.items()]).clip(-9, 9)
         if np.linalg.norm(scores) <= REACH + 0.01:
             return None
         scores *= REACH / np.linalg.norm(scores)
-        moved = {name: float(own.from_normal(score)) for (name, own), score in zip(normal.items(), scores, strict=True)}
+        moved = {name: float(law.from_normal(score)) for (name, law), score in zip(normal.items(), scores, strict=True)}
         return replace(draw, values={**draw.values, **moved})
 
     @cached_property
@@ -101,30 +103,29 @@ class Runner:
         used = {name for entry in model.conductivity.expressions for name in model.scope.depends_on(entry)}
         return not used.isdisjoint(model.case.uncertain)
 
-    def _solved(self, run: Run) -> Solved:
+    def _solved(self, run: Run) -> RunOutputs:
         model = run.model
         known = with_formulas(model.case, model.scope, dict(zip(run.names, run.means, strict=True)))
         flows = flows_of(run.system, run.mean)
-        inflows = [flows.boundaries.get(name, 0) for name in self.model.mesh.boundaries]
-        has_own_flux = self._has_uncertain_conductivity or run.space is not self.space
-        return Solved(
+        is_flux_needed = self._has_uncertain_conductivity or run.space is not self.space
+        return RunOutputs(
             np.array([known[name] for name in model.case.quantities], dtype=float),
-            np.array([*inflows, flows.surface, flows.source, flows.reaction]),
+            FlowLayout.of(self.model.mesh).pack(flows),
             run.mean,
-            (cell_flux(model, run.space, run.mean).ravel() if has_own_flux else np.empty(0)).astype(np.float32),
+            (cell_flux(model, run.space, run.mean).ravel() if is_flux_needed else np.empty(0)).astype(np.float32),
             run.belief.status == "stagnated",
             flows.infinite,
         )
 
-    def _checked(self, run: Run) -> Checked:
+    def _checked(self, run: Run) -> RunErrors:
         if run.mesh_bars:
             run.mesh_bars.settle()
         field, quantities, indicators = run.field(), run.quantities(), {}
         for goal in goals_of(run.model.case, field, quantities):
-            own = indicators_for(run, goal)
-            indicators[goal.name] = goal.mesh**2 * own / (own.sum() or 1)
-        parts = {name: self._at_nodes(name, own) for name, own in field.parts.items()}
-        return Checked(quantities, run.mean, parts, indicators)
+            of_cells = indicators_for(run, goal)
+            indicators[goal.name] = goal.mesh**2 * of_cells / (of_cells.sum() or 1)
+        parts = {name: self._at_nodes(name, part) for name, part in field.parts.items()}
+        return RunErrors(quantities, run.mean, parts, indicators)
 
     def _at_nodes(self, name: str, part: Part) -> PartAtNodes:
         if name not in self._sites:
@@ -136,7 +137,7 @@ class Runner:
         for start in range(0, len(sites), _SITES_AT_ONCE):
             batch = slice(start, start + _SITES_AT_ONCE)
             factors = part.factors(sites[batch])
-            error[batch], variance[batch] = factors[0][:, 0], sum((own * own).sum(axis=1) for own in factors)
+            error[batch], variance[batch] = factors[0][:, 0], sum((factor * factor).sum(axis=1) for factor in factors)
         return PartAtNodes(error, variance, part.cell_variance())
 
 
@@ -152,17 +153,17 @@ class Batches:
 
     def __init__(self, model: Model, space: Space, inputs: Inputs, workers: Workers, progress: Progress) -> None:
         self.model, self.space, self.inputs, self.workers, self.progress = model, space, inputs, workers, progress
-        self._parcel = partial(pickle.dumps, partial(Runner, replace(model), inputs))
+        self._payload = partial(pickle.dumps, partial(Runner, replace(model), replace(inputs, strata=None)))
 
-    def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, Solved]]:
+    def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, RunOutputs]]:
         """Each draw's place and outcome, in no fixed order."""
         return self._run(draws, False, max(min(len(draws) // 8, 16, 4_000_000 // self.space.size), 1), activity)
 
-    def checked(self, draws: Sequence[Draw]) -> Iterator[tuple[int, Checked]]:
+    def checked(self, draws: Sequence[Draw]) -> Iterator[tuple[int, RunErrors]]:
         return self._run(draws, True, 2, "measuring the numerical error over the inputs")
 
     def _run(self, draws: Sequence[Draw], is_check: bool, size: int, activity: str) -> Iterator[tuple[int, Any]]:
-        chains = [Chain(self._parcel, [(draws[at : at + size], is_check)]) for at in range(0, len(draws), size)]
+        chains = [Chain(self._payload, [(draws[at : at + size], is_check)]) for at in range(0, len(draws), size)]
         done = 0
         self.progress(f"{activity}: 0 of {len(draws)} runs")
         for number, _, outcomes in self.workers.run(chains):
