@@ -194,14 +194,24 @@ def built_up_section(dice):
     mesh = {"blocks": blocks, "size": max(sides) * dice.between(0.1 * (dim - 1), 0.5)}
     mesh["cell_type"] = dice.pick(*CELL_TYPES[dim])
     equation = {"conductivity": k}
-    return {"mesh": mesh, "equation": equation, "regions": regions, "boundaries": boundaries, "quantities": quantities}, None
+    return {
+        "mesh": mesh,
+        "equation": equation,
+        "regions": regions,
+        "boundaries": boundaries,
+        "quantities": quantities,
+    }, None
 
 
 @family
 def heated_patch(dice):
     """A small electrode or heater on the face of a long plate, which may conduct far better one way."""
     size, k = dice.decades(-3, 2), dice.decades(-2, 2)
-    length, ratio, turn = size * dice.decades(0, 2.5), dice.pick(1, dice.decades(-3, 0)), dice.pick(0, dice.between(0, 3))
+    length, ratio, turn = (
+        size * dice.decades(0, 2.5),
+        dice.pick(1, dice.decades(-3, 0)),
+        dice.pick(0, dice.between(0, 3)),
+    )
     axes = np.array([[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]])
     tensor = k * axes.T @ np.diag([1, ratio]) @ axes
     start, width = length * dice.between(0.2, 0.6), size * 0.3 * dice.decades(-2, 0)

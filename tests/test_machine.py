@@ -106,3 +106,11 @@ def test_a_temporary_folder_that_fills_keeps_the_finished_runs(tmp_path, monkeyp
     with pytest.raises(pfem.InputError, match="TMPDIR"):
         pfem.sweep(ROD, {"parameters.k": [1, 2, 3]}, jobs=1, out=tmp_path)
     assert len((tmp_path / "sweep.csv").read_bytes().splitlines()) == 2
+
+
+def test_a_full_temporary_folder_stops_propagation(monkeypatch):
+    if not Path("/dev/full").exists():
+        pytest.skip("needs a device that is always full")
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: open("/dev/full", "rb+"))  # noqa: SIM115
+    with pytest.raises(pfem.InputError, match="TMPDIR"):
+        pfem.solve(ROD | {"parameters": {"k": {"distribution": "uniform", "low": 1, "high": 2}}}, jobs=1)

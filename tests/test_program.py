@@ -180,3 +180,9 @@ def test_a_disk_that_fills_leaves_the_earlier_results(slab):
         text=True,
     )
     assert done.returncode == 2 and "Traceback" not in done.stderr and results_of(slab) == earlier
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_formula_that_divides_by_zero_diverges_without_a_warning(slab):
+    done = run("solve", slab, *settings('quantities.ratio.formula="far / (far - far)"'))
+    assert done.exit_code == 0 and "ratio diverges" in done.stdout

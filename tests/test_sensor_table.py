@@ -134,6 +134,11 @@ def test_a_sensor_outside_the_mesh(tmp_path, row, place):
         pfem.solve(square(tmp_path, f"x,y,z,value\n1,1,0,0\n{row}\n"))
 
 
+def test_a_skipped_row_reaches_the_summary(tmp_path):
+    summary = pfem.solve(square(tmp_path, "name,x,y,value\nA,1,1,0\nMean,1,0,0\n")).summary
+    assert any("row 3" in note and "Mean" in note for note in summary["notes"])
+
+
 def test_a_column_of_zeros_for_z_changes_nothing(tmp_path):
     flat = pfem.solve(square(tmp_path, "x,y,value\n1,1,0.3\n")).field.values
     np.testing.assert_array_equal(pfem.solve(square(tmp_path, "x,y,z,value\n1,1,0,0.3\n")).field.values, flat)

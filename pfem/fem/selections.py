@@ -94,6 +94,7 @@ def name_groups(case: Case, mesh: Mesh, scope: Scope, only: Collection[Expressio
 def is_moving(case: Case, scope: Scope, expression: Expression) -> bool:
     """Whether an uncertain input decides where the expression jumps. No one mesh can then be cut along it."""
     parts = [replace(expression, steps=steps) for _, arguments in scope.calls(expression) for steps in arguments]
+    parts += [expression] * (expression in case.selections)
     return any(not scope.depends_on(part).isdisjoint(case.uncertain) for part in parts)
 
 

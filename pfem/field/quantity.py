@@ -118,7 +118,8 @@ def with_formulas(case: Case, scope: Scope, values: Mapping[str, ndarray]) -> di
     for name in dependency_order(formulas):
         used = {other: known[other] for other in formulas[name].names if other in known}
         known[name] = scope.with_values(used).evaluate(formulas[name], finite=False)
-    return known
+    # NaN stands for any value that is not finite, since arithmetic on it raises no warning.
+    return known | {name: np.where(np.isfinite(known[name]), known[name], np.nan) for name in formulas}
 
 
 def inputs_of(case: Case, name: str) -> list[str]:

@@ -16,9 +16,6 @@ from pfem.mesh.locate import Sites
 from pfem.study.result import Progress
 
 _ADJOINT_UNKNOWNS = 20_000_000  # over all quantities; past it, plain points make do with the field's own bar
-import os
-
-DEBUG = os.environ.get("DBG")
 _GROWING_ROUNDS = 6
 _MOST_ROUNDS = 14
 _FREE_UNKNOWNS = 600_000  # over all rounds; a larger reference may be solved about three times
@@ -53,8 +50,6 @@ class MeshBars:
             ratios = np.array([ratio for ratio, _ in remaining])
             is_open = _is_open(np.array(history), stds, ratios, _SURE_WHEN_SMALL if size < _SMALL_UNKNOWNS else _SURE)
             doubt = float(error.round.doubts.sum())
-            if DEBUG:
-                print(size, round(doubt**0.5, 3), ratios.round(3), history[-1], stds, is_open)
             wanted = [indicators for (_, indicators), is_wanted in zip(remaining, is_open, strict=True) if is_wanted]
             wanted += [error.round.doubts] * (doubt > SATURATED**2)
             if not any(indicators.any() for indicators in wanted):

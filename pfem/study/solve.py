@@ -42,9 +42,9 @@ def solve_prepared(
     check_study(model, space)
     case, execution = model.case, execution or Execution()
     if execution.scheduler is not None and case.uncertain:
-        from pfem.study.workers import Workers
+        from pfem.parallel.pool import WorkerPool
 
-        Workers(execution).close()  # a scheduler that does not answer is refused before the first solve
+        WorkerPool(execution).close()  # a scheduler that does not answer is refused before the first solve
     with blaming(case), own_threads():
         notes = model_notes(model, space)
         if case.has_tolerance:

@@ -10,11 +10,12 @@ from numpy import ndarray
 from pfem.accuracy.layers import refine_across_layers
 from pfem.accuracy.marking import bulk, refinements
 from pfem.case import Case
-from pfem.fem.limits import bytes_needed, fits_in_memory
+from pfem.fem.limits import bytes_needed
 from pfem.fem.space import Space
 from pfem.fem.system import System, count_unknowns
 from pfem.field import Z95, Field, Quantity
 from pfem.field.quantity import inputs_of
+from pfem.memory import fits_in_memory
 from pfem.mesh.lineage import Lineage
 from pfem.mesh.refine import shortest_edge
 from pfem.study.result import Level

@@ -50,7 +50,7 @@ def findings(field: PosteriorField, forward: Forward) -> tuple[dict[str, Any], l
         about |= _identifiability(inference, parameters.names, scores)
         notes += _parameter_notes(inference, parameters.names, scores)
     found = _parameter_entries(parameters, inference.coordinates)
-    return {"measurements": about, "parameters": found, "sensors": entries}, notes
+    return {"measurements": about, "parameters": found, "sensors": entries}, [*sensors.table.notes, *notes]
 
 
 def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str, Any]:

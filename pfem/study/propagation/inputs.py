@@ -14,10 +14,9 @@ from pfem.case import Distribution, Expression
 from pfem.case.scope import Given
 from pfem.errors import InputError
 from pfem.fem.checks import check_model
-from pfem.fem.groups import REST
 from pfem.fem.materials import expressions_in
 from pfem.fem.model import Model
-from pfem.fem.selections import name_groups
+from pfem.fem.selections import is_moving, name_groups
 from pfem.fem.space import Space
 from pfem.study.propagation.features import REACH
 from pfem.study.propagation.random_field import MOST_POINTS, RandomField
@@ -137,21 +136,8 @@ def with_values(model: Model, space: Space, values: Mapping[str, Given]) -> tupl
     model, moving = model.with_inputs(values), moving_groups(model)
     if not moving:
         return model, space
-    case, mesh = model.case, model.mesh
-
-    def selections(tables: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: table if table.where in moving else replace(table, where=None) for name, table in tables.items()}
-
-    def others(groups: Mapping[str, ndarray], tables: Mapping[str, Any]) -> dict[str, ndarray]:
-        return {
-            name: members for name, members in groups.items() if name not in tables or tables[name].where not in moving
-        }
-
-    boundaries = {name: sides for name, sides in others(mesh.boundaries, case.boundaries).items() if name != REST}
-    bare = mesh.with_groups(others(mesh.regions, case.regions), boundaries)
-    selecting = replace(case, regions=selections(case.regions), boundaries=selections(case.boundaries))
     space = copy(space)
-    space.mesh = name_groups(selecting, bare, model.scope)
+    space.mesh = name_groups(model.case, model.mesh, model.scope, moving)
     model = replace(model, mesh=space.mesh)
     check_model(model, space)
     return model, space
@@ -160,7 +146,7 @@ def with_values(model: Model, space: Space, values: Mapping[str, Given]) -> tupl
 def moving_groups(model: Model) -> list[Expression]:
     """Each `where` that depends on an uncertain input."""
     case = model.case
-    return [where for where in case.selections if where and model.scope.depends_on(where) & case.uncertain.keys()]
+    return [where for where in case.selections if where and is_moving(case, model.scope, where)]
 
 
 def _realisation(model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray]) -> Given:

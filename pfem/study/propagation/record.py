@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from pfem.field import Quantity
 from pfem.study.flow_layout import FlowLayout
 from pfem.study.propagation.inputs import Draw
 from pfem.study.propagation.runner import Batches
+from pfem.temporary import using_temporary_files
 
 _SKETCH = 128  # random sums, which hold as many of the field's modes
 _NUMBERS_AT_ONCE = 2**21
@@ -23,7 +25,8 @@ class SpillFile:
 
     def __init__(self, kind: type) -> None:
         self._kind, self.rows, self.columns = np.dtype(kind), 0, 0
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        with using_temporary_files():
+            self.file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def put(self, row: int, values: ndarray) -> None:
         self.rows, self.columns = max(self.rows, row + 1), values.size
@@ -71,8 +74,9 @@ class Record:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.fields.file.close()
-        self.fluxes.file.close()
+        for spool in (self.fields, self.fluxes):
+            with suppress(OSError):  # closing tries again a write that failed
+                spool.file.close()
 
     def add(self, draws: Sequence[Draw]) -> list[ndarray]:
         """Run these draws, and give their outputs."""

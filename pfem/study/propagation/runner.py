@@ -17,6 +17,9 @@ from pfem.fem.space import Space
 from pfem.field import FactorPart, Part, Quantity
 from pfem.field.quantity import with_formulas
 from pfem.mesh.locate import Sites
+from pfem.parallel.dispatch import LostTask
+from pfem.parallel.pool import WorkerPool
+from pfem.parallel.tasks import Chain
 from pfem.study.family import Family
 from pfem.study.flow_layout import FlowLayout
 from pfem.study.propagation.features import REACH
@@ -24,7 +27,6 @@ from pfem.study.propagation.inputs import Draw, Inputs
 from pfem.study.result import Progress
 from pfem.study.run import Run, flows_of
 from pfem.study.tolerance import goals_of, indicators_for
-from pfem.study.workers import Chain, Lost, Workers
 
 _SITES_AT_ONCE = 50_000
 
@@ -151,7 +153,7 @@ def invalid_at(draw: Draw, error: InputError) -> InputError:
 class Batches:
     """Hands draws to the workers in batches whose make-up depends on the draws alone."""
 
-    def __init__(self, model: Model, space: Space, inputs: Inputs, workers: Workers, progress: Progress) -> None:
+    def __init__(self, model: Model, space: Space, inputs: Inputs, workers: WorkerPool, progress: Progress) -> None:
         self.model, self.space, self.inputs, self.workers, self.progress = model, space, inputs, workers, progress
         self._payload = partial(pickle.dumps, partial(Runner, replace(model), replace(inputs, strata=None)))
 
@@ -167,7 +169,7 @@ class Batches:
         done = 0
         self.progress(f"{activity}: 0 of {len(draws)} runs")
         for number, _, outcomes in self.workers.run(chains):
-            if isinstance(outcomes, Lost):
+            if isinstance(outcomes, LostTask):
                 raise InputError(f"propagation: a run could not be finished: {outcomes.reason}")
             done += len(outcomes)
             self.progress(f"{activity}: {done} of {len(draws)} runs")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from pfem.case import Case
 from pfem.field import Field, Quantity
+from pfem.parallel.pool import WorkerPool
 from pfem.study.propagation.inputs import Inputs, with_values
 from pfem.study.propagation.numerical import NumericalError, measure
 from pfem.study.propagation.runner import Batches
@@ -12,7 +13,6 @@ from pfem.study.propagation.truncation import Truncation, resolve_fields
 from pfem.study.result import Level, Progress, Result
 from pfem.study.run import Run
 from pfem.study.tolerance import Goal, goals_of, next_mesh
-from pfem.study.workers import Workers
 
 _MOST_ROUNDS = 20  # a last resort: the limit on unknowns usually ends the refinement first
 # The means that relative tolerances are shares of are still rough here, so a goal needs some room.
@@ -44,7 +44,9 @@ def goals_over_inputs(
     return goals_of(case, field, sized, (1 - mean_error) * field_spread)
 
 
-def choose_mesh(run: Run, strata: Strata | None, nominal: Result, workers: Workers, progress: Progress) -> SharedMesh:
+def choose_mesh(
+    run: Run, strata: Strata | None, nominal: Result, workers: WorkerPool, progress: Progress
+) -> SharedMesh:
     """Each mesh is judged at fresh draws, and not at those that it was refined for."""
     case, levels, check_runs = run.model.case, nominal.levels, 0
     inputs, solver, is_refined = replace(Inputs.of(run.model, run.space), strata=strata), case.solver, False

@@ -9,6 +9,7 @@ from pfem.chaos import Expansion
 from pfem.fem.limits import bytes_needed
 from pfem.fem.model import Model
 from pfem.field import Field, Quantity
+from pfem.parallel.pool import WorkerPool
 from pfem.study.propagation.checks import is_sampled
 from pfem.study.propagation.expanding import Expanded, expand, validation_error
 from pfem.study.propagation.features import conditions_on_fields, features_of
@@ -22,7 +23,6 @@ from pfem.study.propagation.statistics import Estimator
 from pfem.study.propagation.strata import Strata, notable, strata_of
 from pfem.study.result import Execution, Progress, Result
 from pfem.study.run import Run
-from pfem.study.workers import Workers
 
 _ACCEPTABLE, _VALIDATED = 0.05, 0.01  # of the spread
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
@@ -35,7 +35,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
     needed = bytes_needed(case, model.mesh, model.degree)
     progress("looking for the branches of conditions on the inputs")
     strata, sampled = _branches(model)
-    with Workers(execution, _PATIENCE_SECONDS * (run.space.size < _QUICK_NODES)) as workers:
+    with WorkerPool(execution, _PATIENCE_SECONDS * (run.space.size < _QUICK_NODES)) as workers:
         workers.expect(needed)
         shared = choose_mesh(run, strata, nominal, workers, progress)
         if shared.run is not run:
