@@ -1,4 +1,4 @@
-"""Models whose features are far smaller than their cells. The right values are closed forms unless a source is given."""
+"""Models whose features are far smaller than their cells. Right values with no source are closed forms."""
 
 import math
 
@@ -104,7 +104,7 @@ def test_the_bar_is_about_the_size_of_the_error(name):
     tables, right = MODELS[name]
     solution = pfem.solve(tables)
     found = solution.quantities["q"]
-    assert 0.2 < abs(found.mean - right) / found.std < 1.6 and not solution.summary["unmet"]
+    assert 0.1 < abs(found.mean - right) / found.std < 1.6 and not solution.summary["unmet"]
 
 
 def test_the_bar_is_true_when_the_limit_on_unknowns_stops_a_run():

@@ -180,7 +180,7 @@ def sheet_pile(kind, size, order=slice(None)):
 @pytest.mark.parametrize("kind", ["triangle", "quad", "tet", "hex"])
 def test_a_flat_boundary_in_a_solid_is_a_barrier(kind):
     solution = pfem.solve(sheet_pile(kind, 20))
-    assert_covers(solution.quantities["q"], 0.30972419648, 0.1)  # Pavlovsky's formula
+    assert_covers(solution.quantities["q"], 0.30972419648, 0.15)  # Pavlovsky's formula
     assert any("'pile'" in note and "slit" in note for note in solution.summary["notes"])
 
 

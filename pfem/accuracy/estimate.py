@@ -14,7 +14,7 @@ from pfem.accuracy.marking import bulk
 from pfem.accuracy.mesh_part import MeshPart
 from pfem.accuracy.reference import DIRECT, Grading, Reference, factorise
 from pfem.accuracy.saturation import remaining_error
-from pfem.fem.features import resolve_features
+from pfem.fem.features import cells_with_poles, resolve_features
 from pfem.fem.functionals import Functional
 from pfem.fem.kernel import Kernel
 from pfem.fem.system import System
@@ -27,6 +27,7 @@ _FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are to
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
 _CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
 _MARKED_SHARE = 0.7
+_AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
 # The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
 # case that error cancels the rest.
 _DATA_LEFT = {1: 0.1, 2: 0.1, 3: 0.3}
@@ -109,7 +110,17 @@ class Round:
 
     def remaining_in(self, adjoint: ndarray) -> ndarray:
         """For each cell, about the most that the reference's own error there adds to a quantity."""
-        return np.sqrt(self._remaining[0] * self.reference.kernel.top_energies(adjoint).clip(min=0))
+        kernel = self.reference.kernel
+        remaining, nodes = (
+            np.sqrt(self._remaining[0] * kernel.top_energies(adjoint).clip(min=0)),
+            kernel.space.nodes[self._poles],
+        )
+        remaining[self._poles] += _AT_POLE * np.abs(kernel.load[nodes] * adjoint[nodes]).sum(axis=1)
+        return remaining
+
+    @cached_property
+    def _poles(self) -> ndarray:
+        return cells_with_poles(self.reference.kernel.model.data())
 
 
 class MeshError:

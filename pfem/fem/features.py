@@ -80,6 +80,15 @@ def may_be_steep(datum: Datum) -> bool:
     return not is_fine or bool(np.any(datum.scope.bounds(datum.expression, boxes).steep))
 
 
+def cells_with_poles(data: Iterable[tuple[Datum, bool]]) -> ndarray:
+    """Where a datum has no bound, as 1/r has none at r = 0. No quadrature rule can be trusted there."""
+    found = [np.empty(0, dtype=int)]
+    for datum in (datum for datum, is_divisor in data if not is_divisor and may_be_steep(datum)):
+        bounds = datum.bounds(as_sampled=True)
+        found.append(datum.cells[np.isinf(bounds.low) | np.isinf(bounds.high)])
+    return np.unique(np.concatenate(found))
+
+
 def resolve_features(mesh: Mesh, data: Iterable[tuple[Datum, bool]]) -> tuple[Lineage, str | None]:
     """The refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared.
 

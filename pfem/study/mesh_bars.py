@@ -55,7 +55,7 @@ class MeshBars:
             if not any(indicators.any() for indicators in wanted):
                 error.is_ample = len(history) == 1 and 0 < doubt < SATURATED**2 / 2 and bool((ratios < _SURE / 2).all())
                 return len(history) > 1
-            passes = 2 if len(history) > 1 and size < 1.3 * before else 1
+            passes = 2 if len(history) > 1 and size < 1.8 * before else 1
             if len(history) > _MOST_ROUNDS or budget < size or not error.refine(wanted, passes):
                 break
             del self._errors

@@ -15,7 +15,7 @@ from pfem.study.propagation.expanding import Expanded, expand, validation_error
 from pfem.study.propagation.features import conditions_on_fields, features_of
 from pfem.study.propagation.formulas import kinked_formulas
 from pfem.study.propagation.gather import field_of, flows_of_mean, quantities_of
-from pfem.study.propagation.inputs import Draw, moving_groups
+from pfem.study.propagation.inputs import Draw
 from pfem.study.propagation.record import Record
 from pfem.study.propagation.sampling import sample
 from pfem.study.propagation.shared_mesh import SharedMesh, choose_mesh, goals_over_inputs
@@ -147,18 +147,8 @@ def _inputs(shared: SharedMesh) -> dict[str, Any]:
 
 def _notes(shared: SharedMesh) -> list[str]:
     model = shared.run.model
-    # A region's coefficients are evaluated inside cells, but what is summed over it is not.
-    stepped = [table.where for table in model.case.boundaries.values()]
-    groups = {spec.group for spec in model.case.quantities.values()}
-    stepped += [table.where for name, table in model.case.regions.items() if name in groups]
-    notes = [
-        f"{where.key} depends on uncertain inputs. It takes whole cells or facets, so its edge moves in steps of the "
-        "mesh, and the bars are for that stepped shape."
-        for where in moving_groups(model)
-        if where in stepped
-    ]
     size = float(np.median(shared.run.space.measures)) ** (1 / model.mesh.dim)
-    return notes + [
+    return [
         f"The length of the random field {name} is below the size of most cells, about {size:.2g}. The mesh cannot "
         "follow it, and may overstate its effect. Refine the mesh."
         for name, law in model.case.uncertain.items()
