@@ -6,16 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from pfem.analysis.solve import solve_prepared
 from pfem.case import Case, load_case
 from pfem.errors import InputError
+from pfem.model.prepare import prepare
 from pfem.output.folder import folder_beside
 from pfem.output.progress import ProgressLine, to_stderr
 from pfem.output.summary import summarise
-from pfem.parallel import own_threads
+from pfem.parallel import limited_threads
 from pfem.publish.results import save_solve
-from pfem.study.prepare import prepare
 from pfem.study.result import Execution, Result, silent
-from pfem.study.solve import solve_prepared
 
 CaseLike = Case | str | os.PathLike[str] | Mapping[str, Any]
 
@@ -46,7 +46,7 @@ class Solution:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The dict that `summary.json` holds."""
-        with own_threads():
+        with limited_threads():
             return summarise(self.result)
 
     def write(self, folder: str | os.PathLike[str], report: bool = False) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import pfem
+from pfem.expressions import Scope
 
 CELL_TYPES = {1: ["line"], 2: ["triangle", "quad"], 3: ["tet", "hex"]}
 FAMILIES = []
@@ -160,7 +161,7 @@ def small_source(dice):
     places = {"near": centre + radius * dice.between(0.3, 1.3) * direction, "far": centre * 0.4, "peak": centre}
     case["quantities"] = {name: {"point": list(at)} for name, at in places.items()} | {"peak": {"max": "all"}}
     parameters = pfem.load_case(case).parameters
-    scope = pfem.case.Scope(parameters, 1)
+    scope = Scope(parameters, 1)
     return case, {name: float(scope.evaluate(parameters["u"], at)) for name, at in places.items()}
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 import pfem
-from pfem.case import Scope
-from pfem.fem.checks import check_model
-from pfem.fem.meshing import build_mesh
-from pfem.fem.model import Model
+from pfem.analysis.solve import solve_prepared
+from pfem.expressions import Scope
 from pfem.fem.space import Space
 from pfem.mesh.geometry import positions
-from pfem.study.solve import solve_prepared
+from pfem.model.checks import check_model
+from pfem.model.meshing import build_mesh
+from pfem.model.model import Model
 
 UNIT, CENTRED = [0, 1], [-1, 1]
 FIXED = {"rest": {"value": "u"}}

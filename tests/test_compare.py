@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from viewers import chromium, open_page, pixels, pvpython
 
 from pfem import pls
+from pfem.analysis.spectrum import spectrum_of
 from pfem.cli import main
-from pfem.study.spectrum import spectrum_of
 
 CASES = Path(__file__).parents[1] / "cases"
 IN_PARAVIEW = """

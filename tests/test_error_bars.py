@@ -8,7 +8,7 @@ from problems import CENTRED, PROBLEMS, UNIT, Problem, box, score, wave
 from published import BENCHMARKS, errors_in_stds
 from random_problems import exact_quantities, random_problem
 
-from pfem.accuracy import reference
+from pfem.estimate import reference
 
 
 def assert_true_bar(result):

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pfem.case import Distribution, Expression, Scope
 from pfem.errors import InputError
+from pfem.expressions import Distribution, Expression, Scope
 
 pytestmark = pytest.mark.filterwarnings("error")
 

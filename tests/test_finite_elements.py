@@ -10,7 +10,7 @@ from random_problems import random_problem
 from skfem.helpers import dot, grad, mul
 
 import pfem
-from pfem.fem.kernel import Kernel
+from pfem.fem.operator import Kernel
 from pfem.fem.system import System
 
 DIMENSIONS = {"line": 1, "triangle": 2, "quad": 2, "tet": 3, "hex": 3}

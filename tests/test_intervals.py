@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from pfem.case import Expression, Scope
-from pfem.case.intervals import Interval
+from pfem.expressions import Expression, Scope
+from pfem.expressions.intervals import Interval
 
 UNARY = "sin cos tan asin acos atan sinh cosh tanh exp log log10 sqrt abs -".split()  # noqa: SIM905
 BINARY = [

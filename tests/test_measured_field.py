@@ -10,7 +10,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridReader
 
 import pfem
-from pfem.study.measurements import discrepancy, posterior
+from pfem.calibration import discrepancy, posterior
 
 CASES = Path(__file__).parents[1] / "cases"
 FIXED = {"kernel": "matern52", "std": 0.2, "length": 0.3}

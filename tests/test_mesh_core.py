@@ -12,7 +12,7 @@ from pfem.mesh.cells import CELL_TYPES, TET, TRIANGLE
 from pfem.mesh.geometry import cell_measures, positions, side_measures
 from pfem.mesh.grading import grade
 from pfem.mesh.grids import block_mesh, box_mesh
-from pfem.mesh.locate import Locator, Sites
+from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.simplices import as_simplices
@@ -37,7 +37,9 @@ def bent(mesh):
 
 def random_sites(mesh, count=300):
     rng = np.random.default_rng(1)
-    return Sites(rng.integers(mesh.n_cells, size=count), mesh.kind.clip(rng.uniform(-0.2, 1.2, (count, mesh.dim))))
+    return LocatedPoints(
+        rng.integers(mesh.n_cells, size=count), mesh.kind.clip(rng.uniform(-0.2, 1.2, (count, mesh.dim)))
+    )
 
 
 @every_kind
@@ -65,17 +67,17 @@ def test_neighbours_agree_on_node_numbers(kind, degree):
 
 
 def locally(mesh):
-    lineage = as_simplices(mesh)
+    refinement = as_simplices(mesh)
     for _ in range(3):
-        lineage = lineage.then(refine_cells(lineage.fine, np.arange(0, lineage.fine.n_cells, 23)))
-    return lineage
+        refinement = refinement.then(refine_cells(refinement.fine, np.arange(0, refinement.fine.n_cells, 23)))
+    return refinement
 
 
 def graded(mesh):
-    lineage = as_simplices(mesh)
+    refinement = as_simplices(mesh)
     depths = np.zeros(len(mesh.points), dtype=int)
-    depths[lineage.fine.cells[0]] = 3
-    return lineage.then(grade(lineage.fine, depths, lineage.fine.cells[:1, :2], 0.3))
+    depths[refinement.fine.cells[0]] = 3
+    return refinement.then(grade(refinement.fine, depths, refinement.fine.cells[:1, :2], 0.3))
 
 
 @every_kind
@@ -83,15 +85,15 @@ def graded(mesh):
 @pytest.mark.parametrize("refine", [refine_uniformly, as_simplices, locally, graded])
 def test_refinement_conforms_and_keeps_groups_and_shape(kind, shape, refine):
     coarse = shape(shuffled_box(kind))
-    lineage = refine(coarse)
-    fine = lineage.fine
+    refinement = refine(coarse)
+    fine = refinement.fine
     np.testing.assert_array_equal(fine.outer, replace(fine).outer)
-    np.testing.assert_allclose(np.bincount(lineage.parents, cell_measures(fine)), cell_measures(coarse))
+    np.testing.assert_allclose(np.bincount(refinement.parents, cell_measures(fine)), cell_measures(coarse))
     for name, sides in coarse.boundaries.items():
         assert side_measures(fine, fine.boundaries[name]).sum() == pytest.approx(side_measures(coarse, sides).sum())
     sites = random_sites(coarse)
-    below = lineage.descend(sites)
-    above = lineage.ascend(below)
+    below = refinement.to_fine(sites)
+    above = refinement.to_coarse(below)
     points = positions(coarse, sites.cells, sites.local)
     np.testing.assert_allclose(positions(fine, below.cells, below.local), points, atol=1e-10)
     np.testing.assert_allclose(positions(coarse, above.cells, above.local), points, atol=1e-10)

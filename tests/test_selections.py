@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import pfem
-from pfem.case import Expression, Scope
-from pfem.case.intervals import Interval
-from pfem.case.level_sets import level_sets
-from pfem.fem.meshing import build_mesh
-from pfem.fem.model import Model
+from pfem.expressions import Expression, Scope
+from pfem.expressions.intervals import Interval
+from pfem.expressions.level_sets import level_sets
 from pfem.mesh.geometry import cell_measures, side_measures
-from pfem.mesh.lineage import Lineage
+from pfem.mesh.refinement_map import RefinementMap
+from pfem.model.meshing import build_mesh
+from pfem.model.model import Model
 
 KINDS = {"line": 1, "triangle": 2, "quad": 2, "tet": 3, "hex": 3}
 ENDS = {"xmin": {"value": 1}, "xmax": {"value": 0}}
@@ -96,7 +96,7 @@ def test_a_file_in_single_precision_follows_the_edge_but_hides_no_foil():
 @pytest.mark.parametrize("radius", [0.3, 0.02, 1e-5])
 def test_the_reference_is_cut_much_nearer_to_a_circle(radius):
     model = selected(f"hypot(x - 0.47, y - 0.52) < {radius}")
-    finer = model.follow_jumps(Lineage.unchanged(model.mesh), 12).fine
+    finer = model.follow_jumps(RefinementMap.unchanged(model.mesh), 12).fine
     missed = [abs(measure(mesh) / (math.pi * radius**2) - 1) for mesh in (model.mesh, finer)]
     assert model.curved and missed[0] < 0.05 and missed[1] < missed[0] / 5
 

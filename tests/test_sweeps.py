@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import pfem
 from pfem.cli import main
-from pfem.study.sweep import plan, runner
+from pfem.sweeps import plan, runner
 
 MESHES = Path(__file__).parents[1] / "meshes"
 ROD = """

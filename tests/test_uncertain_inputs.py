@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 
 import pfem
-from pfem.case import Distribution
+from pfem.expressions import Distribution
 from pfem.output.terminal import result_lines
-from pfem.study.propagation import random_field
-from pfem.study.propagation.inputs import sobol_scores
-from pfem.study.propagation.random_field import RandomField
+from pfem.propagation import random_field
+from pfem.propagation.inputs import sobol_scores
+from pfem.propagation.random_field import RandomField
 
 
 def normal(mean, std, **more):

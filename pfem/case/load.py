@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pfem.case.distributions import Distribution
-from pfem.case.expressions import Expression
 from pfem.case.overrides import read_sweep, with_overrides
 from pfem.case.read_mesh import known_dimension, read_mesh
 from pfem.case.read_methods import read_accuracy, read_measurements, read_propagation, read_solver
@@ -14,10 +12,12 @@ from pfem.case.read_parameters import read_parameters
 from pfem.case.read_physics import read_boundaries, read_material, read_regions
 from pfem.case.read_quantities import read_line, read_quantities
 from pfem.case.schema import Case
-from pfem.case.scope import Scope
 from pfem.case.table import Table
 from pfem.case.toml_file import read_toml
 from pfem.errors import InputError
+from pfem.expressions.distributions import Distribution
+from pfem.expressions.scope import Scope
+from pfem.expressions.syntax import Expression
 
 MAX_SAMPLES = 1000
 

@@ -1,9 +1,9 @@
 """`[parameters]`: numbers, named expressions and uncertain inputs."""
 
-from pfem.case.distributions import Distribution
-from pfem.case.expressions import NAME, RESERVED, Expression
-from pfem.case.scope import dependency_order
 from pfem.case.table import Entry, Table
+from pfem.expressions.distributions import Distribution
+from pfem.expressions.scope import dependency_order
+from pfem.expressions.syntax import NAME, RESERVED, Expression
 
 KERNELS = ("matern12", "matern32", "matern52", "gaussian")
 _LEAST_KEPT_PROBABILITY = 1e-9

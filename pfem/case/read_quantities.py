@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from pfem.case.distributions import Distribution
-from pfem.case.expressions import COORDINATES, Expression
 from pfem.case.schema import Line, QuantitySpec
-from pfem.case.scope import Scope, dependency_order, unknown_name
 from pfem.case.table import Entry, Table
 from pfem.errors import InputError
+from pfem.expressions.distributions import Distribution
+from pfem.expressions.scope import Scope, dependency_order, unknown_name
+from pfem.expressions.syntax import COORDINATES, Expression
 
 MAX_LINE_POINTS = 1_000_000
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pfem.case.distributions import Distribution
-from pfem.case.expressions import Expression
+from pfem.expressions.distributions import Distribution
+from pfem.expressions.syntax import Expression
 
 Box = tuple[tuple[float, float], ...]
 # A scalar, a diagonal, or the rows of a symmetric matrix.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pfem.case.distributions import Distribution
-from pfem.case.expressions import Expression
 from pfem.case.schema import Conductivity
-from pfem.case.scope import Scope
 from pfem.case.table import Entry
+from pfem.expressions.distributions import Distribution
+from pfem.expressions.scope import Scope
+from pfem.expressions.syntax import Expression
 
 _ONE_IN_A_MILLION = 4.753424  # standard deviations of a normal
 _RADII = np.linspace(0, _ONE_IN_A_MILLION, 17)[1:]

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pfem.case.expressions import COORDINATES, NUMBER, Expression
 from pfem.case.keys import join_key
 from pfem.case.schema import Tolerance
-from pfem.case.scope import Scope, unknown_name
 from pfem.errors import InputError, suggest
+from pfem.expressions.scope import Scope, unknown_name
+from pfem.expressions.syntax import COORDINATES, NUMBER, Expression
 
 # TOML reads the "\b" of "meshes\bar.msh" as a control character, which no one means in a path.
 _WINDOWS_PATH = str.maketrans({"\\": "/", "\b": "/b", "\t": "/t", "\n": "/n", "\f": "/f", "\r": "/r"})

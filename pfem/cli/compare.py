@@ -17,18 +17,18 @@ def compare(case_file: Path, policies: str, maxiter: int | None, out: Path | Non
     """Run the solver's policies side by side, and write compare.html."""
     case, folder = common.read_case(case_file, settings), common.results_folder(case_file, out)
 
+    from pfem.analysis.compare import Comparison
+    from pfem.model.prepare import blaming, prepare
     from pfem.output.folder import ResultFolder
-    from pfem.parallel import own_threads
+    from pfem.parallel import limited_threads
     from pfem.publish.compare import comparison_names, write_comparison
-    from pfem.study.compare import Comparison
-    from pfem.study.prepare import blaming, prepare
 
     model, space = prepare(case)
-    with blaming(case), own_threads():
+    with blaming(case), limited_threads():
         comparison = Comparison(model, space, policies.replace(",", " ").split(), maxiter)
     progress = common.ProgressLine()
     results = ResultFolder(folder, "compare", case.input_files, progress.say)
     results.check(comparison_names(comparison))
-    with progress, results, own_threads():
+    with progress, results, limited_threads():
         lines = write_comparison(results.stage, comparison, progress)
     common.say([*[case.title] * bool(case.title), *lines, "", f"Results: {folder}. Open compare.html there."])

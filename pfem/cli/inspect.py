@@ -14,12 +14,12 @@ def check(case_file: Path, settings: tuple[str, ...]) -> None:
     """Check a case and describe its model, without solving."""
     case = common.read_case(case_file, settings)
 
+    from pfem.analysis.remarks import model_notes
+    from pfem.analysis.solve import check_study
     from pfem.fem.system import count_unknowns
+    from pfem.model.prepare import prepare
     from pfem.output.summary import describe_model
     from pfem.output.terminal import model_lines
-    from pfem.study.prepare import prepare
-    from pfem.study.remarks import model_notes
-    from pfem.study.solve import check_study
 
     model, space = prepare(case)
     check_study(model, space)

@@ -27,16 +27,16 @@ def solve(
     """Solve a case, and write solution.vtu and summary.json."""
     case, folder = common.read_case(case_file, settings), common.results_folder(case_file, out)
 
+    from pfem.analysis.solve import solve_prepared
     from pfem.api import Solution
+    from pfem.model.prepare import prepare
     from pfem.output.folder import ResultFolder
     from pfem.output.lock import locked
     from pfem.output.summary import describe_model
     from pfem.output.tables import to_json
     from pfem.output.terminal import model_lines, result_lines
     from pfem.publish.results import result_names, save_solve
-    from pfem.study.prepare import prepare
     from pfem.study.result import Execution
-    from pfem.study.solve import solve_prepared
 
     model, space = prepare(case)
     with common.ProgressLine() as progress, locked(folder, progress.say):

@@ -91,7 +91,7 @@ def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...]
 def _lines(case: "Case", rows: list[dict[str, Any]]) -> list[str]:
     from pfem.output.digits import table
     from pfem.output.wording import quantity_text
-    from pfem.study.sweep import Point, value_text
+    from pfem.sweeps import Point, value_text
 
     names = list(case.quantities)[:_MOST_QUANTITIES]
     shown = [[*case.sweep, "status", *(f"{name} ± 95%" for name in names)]]

@@ -9,13 +9,13 @@ from numpy import ndarray
 from skfem.element import ElementH1
 from skfem.mapping import Mapping
 
-from pfem.fem.materials import conduct
-from pfem.fem.model import Model
+from pfem.fem.coefficients import conduct
 from pfem.fem.space import Space
 from pfem.fem.triplets import Triplets, merged
-from pfem.mesh.geometry import Chart, chunks
+from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel import spread
+from pfem.model.model import Model
+from pfem.parallel import thread_map
 
 _MESHES = {
     "line": skfem.MeshLine1,
@@ -41,29 +41,36 @@ class _Lagrange(ElementH1):
 class _ChartMapping(Mapping):
     """A chart with its last two axes in scikit-fem's order. The memory keeps cells innermost."""
 
-    def __init__(self, chart: Chart) -> None:
-        self.chart = chart
+    def __init__(self, cell_points: CellPoints) -> None:
+        self.cell_points = cell_points
 
     def _spread(self, array: ndarray) -> ndarray:
-        return np.broadcast_to(array, (*array.shape[:-2], len(self.chart.local), array.shape[-1])).swapaxes(-1, -2)
+        return np.broadcast_to(array, (*array.shape[:-2], len(self.cell_points.local), array.shape[-1])).swapaxes(
+            -1, -2
+        )
 
     def invDF(self, X: ndarray, tind: None = None) -> ndarray:
-        return self._spread(self.chart.inverse)
+        return self._spread(self.cell_points.inverse)
 
     def detDF(self, X: ndarray, tind: None = None) -> ndarray:
-        return self._spread(self.chart.determinant)
+        return self._spread(self.cell_points.determinant)
 
 
 class _ChunkBasis(skfem.CellBasis):
     """A basis on some cells that takes its numbering from pfem, so that no chunk searches for facets or edges."""
 
-    def __init__(self, space: Space, chart: Chart, weights: ndarray) -> None:
-        element = _Lagrange(space, chart.local)
+    def __init__(self, space: Space, cell_points: CellPoints, weights: ndarray) -> None:
+        element = _Lagrange(space, cell_points.local)
         cells = _Numbered(
-            element.refdom, len(chart.cells), np.ascontiguousarray(space.nodes[chart.cells].T), space.size
+            element.refdom,
+            len(cell_points.cells),
+            np.ascontiguousarray(space.cell_dofs[cell_points.cells].T),
+            space.size,
         )
-        quadrature = chart.local.T, weights
-        super().__init__(cells, element, _ChartMapping(chart), quadrature=quadrature, dofs=cells, disable_doflocs=True)
+        quadrature = cell_points.local.T, weights
+        super().__init__(
+            cells, element, _ChartMapping(cell_points), quadrature=quadrature, dofs=cells, disable_doflocs=True
+        )
 
     def default_parameters(self) -> dict[str, Any]:
         return {}
@@ -78,10 +85,10 @@ class _Numbered:
 
 def _matrix_terms(model: Model, space: Space, cells: ndarray) -> Any:
     local, weights = cell_rule(model.mesh.kind, model.matrix_order(space.degree, model.mesh.affine[cells[0]]))
-    chart = Chart(model.mesh, cells, local)
-    basis = _ChunkBasis(space, chart, weights)
-    conductivity = model.conductivity.at(chart) * model.revolution(chart)
-    reaction = None if model.reaction.is_zero else (model.reaction.at(chart) * model.revolution(chart)).T
+    cell_points = CellPoints(model.mesh, cells, local)
+    basis = _ChunkBasis(space, cell_points, weights)
+    conductivity = model.conductivity.at(cell_points) * model.revolution(cell_points)
+    reaction = None if model.reaction.is_zero else (model.reaction.at(cell_points) * model.revolution(cell_points)).T
     fluxes = {id(u): conduct(conductivity, u.grad.swapaxes(1, 2)).swapaxes(1, 2) for (u,) in basis.basis}
 
     def form(u: Any, v: Any, _: Any) -> ndarray:
@@ -94,9 +101,9 @@ def _matrix_terms(model: Model, space: Space, cells: ndarray) -> Any:
 
 def _load_terms(model: Model, space: Space, cells: ndarray) -> Any:
     local, weights = cell_rule(model.mesh.kind, model.load_order(space.degree, model.mesh.affine[cells[0]]))
-    chart = Chart(model.mesh, cells, local)
-    source = (model.source.at(chart) * model.revolution(chart)).T
-    return skfem.LinearForm(lambda v, _: source * np.asarray(v)).elemental(_ChunkBasis(space, chart, weights))
+    cell_points = CellPoints(model.mesh, cells, local)
+    source = (model.source.at(cell_points) * model.revolution(cell_points)).T
+    return skfem.LinearForm(lambda v, _: source * np.asarray(v)).elemental(_ChunkBasis(space, cell_points, weights))
 
 
 def assemble_matrix(model: Model, space: Space, region: ndarray | None = None) -> sp.csr_array:
@@ -107,7 +114,7 @@ def assemble_matrix(model: Model, space: Space, region: ndarray | None = None) -
         return merged(terms.indices[0], terms.indices[1], terms.data)
 
     triplets = Triplets()
-    for part in spread(entries, chunks(model.mesh, space.width**2 // 5 + 4, region)):
+    for part in thread_map(entries, chunks(model.mesh, space.dofs_per_cell**2 // 5 + 4, region)):
         triplets.add(*part)
     return triplets.summed(space.size, space.size)
 
@@ -116,6 +123,8 @@ def assemble_load(model: Model, space: Space) -> ndarray:
     """∫ f v"""
     load = np.zeros(space.size)
     if not model.source.is_zero:
-        for terms in spread(lambda cells: _load_terms(model, space, cells), chunks(model.mesh, space.width + 4)):
+        for terms in thread_map(
+            lambda cells: _load_terms(model, space, cells), chunks(model.mesh, space.dofs_per_cell + 4)
+        ):
             np.add.at(load, terms.indices[0], terms.data)
     return load

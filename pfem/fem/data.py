@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 from numpy import ndarray
 
-from pfem.case import Expression, Scope
-from pfem.case.intervals import Interval
-from pfem.case.operations import Value
+from pfem.expressions import Expression, Scope
+from pfem.expressions.intervals import Interval
+from pfem.expressions.operations import Value
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import positions
-from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
-from pfem.parallel import spread
+from pfem.mesh.refinement_map import RefinementMap
+from pfem.parallel import thread_map
 
 Role = Literal["region", "boundary"]
 _AT_ONCE = 30_000
@@ -44,7 +44,7 @@ class Datum:
     def only(self, chosen: ndarray | slice) -> "Datum":
         return replace(self, members=self.members[chosen])
 
-    def refined(self, step: Lineage) -> "Datum":
+    def refined(self, step: RefinementMap) -> "Datum":
         passed = step.pass_cells if self.role == "region" else step.pass_sides
         return self if step.fine is self.mesh else replace(self, mesh=step.fine, members=passed(self.members))
 
@@ -71,7 +71,7 @@ class Datum:
             return np.broadcast_arrays(found.low, found.high, found.jumps, found.steep, boxes["x"].low)[:4]
 
         low, high, jumps, steep = map(
-            np.concatenate, zip(*spread(piece, range(0, max(len(self.members), 1), _AT_ONCE)), strict=True)
+            np.concatenate, zip(*thread_map(piece, range(0, max(len(self.members), 1), _AT_ONCE)), strict=True)
         )
         return Interval(low, high, jumps=jumps, steep=steep)
 

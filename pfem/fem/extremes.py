@@ -7,15 +7,15 @@ from numpy import ndarray
 
 from pfem.fem.data import Role
 from pfem.fem.space import Space
-from pfem.mesh.locate import Sites
+from pfem.mesh.locate import LocatedPoints
 
 _MOST_CANDIDATES = 400
 
 
-def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) -> Sites:
+def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) -> LocatedPoints:
     """The place among these cells or sides where the function is highest."""
     mesh, kind = space.mesh, space.mesh.kind
-    nodal = values[(space.nodes[members] if role == "region" else space.side_nodes(members)).T]
+    nodal = values[(space.cell_dofs[members] if role == "region" else space.side_nodes(members)).T]
     top = nodal.max(axis=0)
     # Between its nodes, a polynomial of low degree overshoots them by less than their range.
     hope = top + (top - nodal.min(axis=0)) * (space.degree > 1)
@@ -27,17 +27,17 @@ def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) ->
         cells, facets = mesh.split_sides(chosen)
         corners = kind.vertices[np.array(kind.facets)[facets]]
         if kind.facet_type is None:
-            return Sites(cells[:1], corners[0])
+            return LocatedPoints(cells[:1], corners[0])
         patch = kind.facet_type
     moves = np.array(list(product((0, -1, 1), repeat=patch.dim)))
     trials, step = np.tile(patch.nodes(4), (len(cells), 1, 1)), 0.2
     # At degree 1 the summit is a vertex, which the first trials include.
     while step > (1e-7 if space.degree > 1 else 0.15):
         local = patch.shape(1, trials) @ corners
-        found = np.einsum("ntb,nb->nt", kind.shape(space.degree, local), values[space.nodes[cells]])
+        found = np.einsum("ntb,nb->nt", kind.shape(space.degree, local), values[space.cell_dofs[cells]])
         # The better ones go on each time, down to the few that may share the summit.
         keep = np.argsort(-found.max(axis=1), kind="stable")[: max(len(cells) * 3 // 4, 8)]
         best = found[keep].argmax(axis=1)
         cells, corners, summit = cells[keep], corners[keep], local[keep[0], best[0]]
         trials, step = patch.clip(trials[keep, best][:, None] + step * moves), step * 0.7
-    return Sites(cells[:1], summit[None])
+    return LocatedPoints(cells[:1], summit[None])

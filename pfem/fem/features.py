@@ -9,9 +9,9 @@ from numpy import ndarray
 from pfem.fem.data import Datum, whole_box
 from pfem.fem.fitting import SPARE_CELLS
 from pfem.mesh.cells import CellType
-from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import refine_cells
+from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
 # As shares of a datum's whole range: a peak that no sample meets is sought if it may be this high, and one that the
@@ -89,32 +89,32 @@ def cells_with_poles(data: Iterable[tuple[Datum, bool]]) -> ndarray:
     return np.unique(np.concatenate(found))
 
 
-def resolve_features(mesh: Mesh, data: Iterable[tuple[Datum, bool]]) -> tuple[Lineage, str | None]:
+def resolve_features(mesh: Mesh, data: Iterable[tuple[Datum, bool]]) -> tuple[RefinementMap, str | None]:
     """The refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared.
 
     With each datum comes whether it is a conductivity or a resistance, whose dips count as much as its peaks.
     """
     searches = [_Search(datum, is_divisor) for datum, is_divisor in data if may_be_steep(datum)]
-    lineage = Lineage.unchanged(mesh)
+    refinement = RefinementMap.unchanged(mesh)
     for _ in range(_MOST_PASSES):
         marked = np.unique(np.concatenate([np.empty(0, dtype=int), *(search.unresolved() for search in searches)]))
-        if not len(marked) or lineage.fine.n_cells + len(marked) * 3**mesh.dim > SPARE_CELLS + 2 * mesh.n_cells:
+        if not len(marked) or refinement.fine.n_cells + len(marked) * 3**mesh.dim > SPARE_CELLS + 2 * mesh.n_cells:
             break
-        split = as_simplices(lineage.fine)
+        split = as_simplices(refinement.fine)
         step = split.then(refine_cells(split.fine, split.pass_cells(marked)))
         if step.fine is step.coarse:
             break
-        lineage = lineage.then(step)
+        refinement = refinement.then(step)
         for search in searches:
             search.datum = search.datum.refined(step)
     else:
-        return lineage, None
+        return refinement, None
     for search in searches:
         if len(search.hidden):
-            fine = lineage.fine
+            fine = refinement.fine
             place = fine.place(fine.points[fine.cells[search.hidden[0]]].mean(axis=0))
-            return lineage, (
+            return refinement, (
                 f"{search.datum.expression.key} may have a feature near {place} that is too thin to resolve, and the "
                 "bars leave it out. Write it with `where`, which the mesh is cut along, or mesh it as a region."
             )
-    return lineage, None
+    return refinement, None

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from pfem.case import Expression
-from pfem.case.level_sets import level_sets
+from pfem.expressions import Expression
+from pfem.expressions.level_sets import level_sets
 from pfem.fem.data import Datum, whole_box
 from pfem.mesh.cut import Cut, cut_cells, find_roots, rounding_of
-from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import refine_cells, split_edges
+from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.mesh.topology import pair_keys
 
@@ -28,7 +28,7 @@ SPARE_CELLS = 300_000  # a mesh may grow by this many cells, or double, to follo
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    lineage: Lineage
+    refinement: RefinementMap
     curved: frozenset[Expression]  # the data whose jumps the straight cuts follow only roughly
 
 
@@ -41,7 +41,7 @@ class _Surface:
     slack: float  # a vertex that is this near lies on the surface
     known_extent: float = 0.0  # as coarser meshes showed it
 
-    def refined(self, step: Lineage) -> "_Surface":
+    def refined(self, step: RefinementMap) -> "_Surface":
         level = self.level.refined(step)
         level = level.only(replace(level, expression=self.source).bounds().jumps & level.bounds().holds(0))
         return replace(self, level=level, known_extent=self.extent)
@@ -156,30 +156,30 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
     The facets of a curved cut are then halved and cut again, until they lie `closer` times as near to the surface.
     """
     surfaces = _as_rounded([surface for datum in data for surface in _surfaces_of(datum)])
-    lineage = Lineage.unchanged(mesh)
+    refinement = RefinementMap.unchanged(mesh)
 
-    def advance(step: Lineage) -> None:
-        nonlocal lineage, surfaces
+    def advance(step: RefinementMap) -> None:
+        nonlocal refinement, surfaces
         if step.fine is not step.coarse:
-            lineage, surfaces = lineage.then(step), [surface.refined(step) for surface in surfaces]
+            refinement, surfaces = refinement.then(step), [surface.refined(step) for surface in surfaces]
 
-    def cut(snap: float) -> Lineage:
+    def cut(snap: float) -> RefinementMap:
         cuts = [Cut(one.level.at, one.level.cells[one.is_crossed], snap * one.is_curved) for one in surfaces]
-        return cut_cells(lineage.fine, cuts)
+        return cut_cells(refinement.fine, cuts)
 
     for _ in range(_MOST_PASSES):
         surfaces = [surface for surface in surfaces if surface.is_crossed.any() or surface.is_hidden.any()]
         if not surfaces:
-            return Fit(lineage, frozenset())
-        advance(as_simplices(lineage.fine))
+            return Fit(refinement, frozenset())
+        advance(as_simplices(refinement.fine))
         marked = np.unique(np.concatenate([surface.too_coarse for surface in surfaces]))
-        if not len(marked) or lineage.fine.n_cells > SPARE_CELLS + 2 * mesh.n_cells:
+        if not len(marked) or refinement.fine.n_cells > SPARE_CELLS + 2 * mesh.n_cells:
             break
-        advance(refine_cells(lineage.fine, marked, long_share=0.8))
+        advance(refine_cells(refinement.fine, marked, long_share=0.8))
     rough = frozenset(one.source for one in surfaces if one.is_curved or len(one.too_coarse))
     step = cut(_SNAP_SHARE / closer**2)
     if closer == 1 or not any(surface.is_curved for surface in surfaces):
-        return Fit(lineage.then(step), rough)
+        return Fit(refinement.then(step), rough)
     surfaces = [surface for surface in surfaces if surface.is_curved]
     advance(step)
     gaps = [surface.chords[2] for surface in surfaces]
@@ -190,9 +190,9 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
         deep = deep[np.unique(pair_keys(*ends[deep].T), return_index=True)[1]]
         if not len(deep):
             break
-        advance(split_edges(lineage.fine, ends[deep], places[deep]))
+        advance(split_edges(refinement.fine, ends[deep], places[deep]))
         advance(cut(_SNAP_SHARE / closer**2))
-    return Fit(lineage, rough)
+    return Fit(refinement, rough)
 
 
 def is_near_curve(datum: Datum) -> ndarray:

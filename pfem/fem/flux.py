@@ -3,11 +3,11 @@
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.materials import conduct
-from pfem.fem.model import Model
+from pfem.fem.coefficients import conduct
 from pfem.fem.space import Space
-from pfem.mesh.geometry import Chart, chunks
-from pfem.parallel import spread
+from pfem.mesh.geometry import CellPoints, chunks
+from pfem.model.model import Model
+from pfem.parallel import thread_map
 
 
 def cell_flux(model: Model, space: Space, values: ndarray) -> ndarray:
@@ -16,9 +16,9 @@ def cell_flux(model: Model, space: Space, values: ndarray) -> ndarray:
     flux, slopes = np.empty((mesh.n_cells, mesh.dim)), mesh.kind.shape_gradients(space.degree, centre)
 
     def fill(cells: ndarray) -> None:
-        chart = Chart(mesh, cells, centre)
-        gradient = np.einsum("ai...,a...->i...", chart.inverse, slopes @ values[space.nodes[cells].T])
-        flux[cells] = -conduct(model.conductivity.at(chart), gradient)[:, 0].T
+        cell_points = CellPoints(mesh, cells, centre)
+        gradient = np.einsum("ai...,a...->i...", cell_points.inverse, slopes @ values[space.cell_dofs[cells].T])
+        flux[cells] = -conduct(model.conductivity.at(cell_points), gradient)[:, 0].T
 
-    spread(fill, chunks(mesh, space.width + 4))
+    thread_map(fill, chunks(mesh, space.dofs_per_cell + 4))
     return flux

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
-from pfem.case import Case, Expression, Scope
+from pfem.case import Case
 from pfem.errors import InputError
+from pfem.expressions import Expression, Scope
 from pfem.fem.data import Datum
 from pfem.fem.groups import AXIS, REST, find, has_condition, off_axis
 from pfem.mesh.faces import connected_sides, smooth_faces

@@ -7,13 +7,13 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.mesh.facets_of_curves import faceted_walls
-from pfem.mesh.geometry import Chart, cell_measures, chunks
-from pfem.mesh.lineage import Lineage
-from pfem.mesh.locate import Locator, Sites
+from pfem.mesh.geometry import CellPoints, cell_measures, chunks
+from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import piece_labels
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel import spread
+from pfem.mesh.refinement_map import RefinementMap
+from pfem.parallel import thread_map
 
 
 class Space:
@@ -21,11 +21,11 @@ class Space:
 
     def __init__(self, mesh: Mesh, degree: int) -> None:
         self.mesh, self.degree = mesh, degree
-        self.nodes, self.size = mesh.node_numbers(degree)
+        self.cell_dofs, self.size = mesh.node_numbers(degree)
 
     @property
-    def width(self) -> int:
-        return self.nodes.shape[1]
+    def dofs_per_cell(self) -> int:
+        return self.cell_dofs.shape[1]
 
     @cached_property
     def locator(self) -> Locator:
@@ -48,26 +48,28 @@ class Space:
         if self.degree == 1:
             return self.mesh.points
         points = np.empty((self.size, self.mesh.dim))
-        for cells in chunks(self.mesh, self.width):
-            points[self.nodes[cells]] = Chart(self.mesh, cells, self.mesh.kind.nodes(self.degree)).points.T
+        for cells in chunks(self.mesh, self.dofs_per_cell):
+            points[self.cell_dofs[cells]] = CellPoints(
+                self.mesh, cells, self.mesh.kind.nodes(self.degree)
+            ).coordinates.T
         return points
 
     @cached_property
     def _homes(self) -> tuple[ndarray, ndarray]:
         """For each node, one cell that has it, and its place there."""
         flat = np.empty(self.size, dtype=np.int32)
-        flat[self.nodes.ravel()] = np.arange(self.nodes.size, dtype=np.int32)
-        return np.divmod(flat, np.int32(self.width))
+        flat[self.cell_dofs.ravel()] = np.arange(self.cell_dofs.size, dtype=np.int32)
+        return np.divmod(flat, np.int32(self.dofs_per_cell))
 
-    def node_sites(self, nodes: ndarray | slice = slice(None)) -> Sites:
+    def node_sites(self, nodes: ndarray | slice = slice(None)) -> LocatedPoints:
         cells, places = self._homes
-        return Sites(cells[nodes], self.mesh.kind.nodes(self.degree).take(places[nodes], axis=0))
+        return LocatedPoints(cells[nodes], self.mesh.kind.nodes(self.degree).take(places[nodes], axis=0))
 
     def side_nodes(self, sides: ndarray) -> ndarray:
         cells, facets = self.mesh.split_sides(sides)
-        return self.nodes[cells[:, None], self.mesh.kind.facet_nodes(self.degree)[facets]]
+        return self.cell_dofs[cells[:, None], self.mesh.kind.facet_nodes(self.degree)[facets]]
 
-    def evaluation(self, sites: Sites) -> sp.csr_array:
+    def evaluation(self, sites: LocatedPoints) -> sp.csr_array:
         """The matrix that takes a function to its values at the sites."""
         return self._rows(sites.cells, self.mesh.kind.shape(self.degree, sites.local))
 
@@ -75,19 +77,19 @@ class Space:
         # Exact zeros keep a fixed wall free of its neighbours' uncertainty.
         kept = np.abs(weights) > 1e-13
         starts = np.zeros(len(cells) + 1, dtype=np.int32)
-        starts[1:] = np.cumsum(kept.ravel(), dtype=np.int32)[self.width - 1 :: self.width]
-        return sp.csr_array((weights[kept], self.nodes.take(cells, axis=0)[kept], starts), (len(cells), self.size))
+        starts[1:] = np.cumsum(kept.ravel(), dtype=np.int32)[self.dofs_per_cell - 1 :: self.dofs_per_cell]
+        return sp.csr_array((weights[kept], self.cell_dofs.take(cells, axis=0)[kept], starts), (len(cells), self.size))
 
-    def interpolation(self, coarse: "Space", lineage: Lineage | None = None) -> sp.csr_array:
+    def interpolation(self, coarse: "Space", refinement: RefinementMap | None = None) -> sp.csr_array:
         """The matrix that takes a function of `coarse` to its values at these nodes."""
         cells, places = self._homes
         kind = coarse.mesh.kind
         weights = kind.shape(coarse.degree, self.mesh.kind.nodes(self.degree)).take(places, axis=0)
-        if lineage is not None and len(lineage.corners):
-            in_pieces = np.flatnonzero(cells >= lineage.n_whole)
+        if refinement is not None and len(refinement.corners):
+            in_pieces = np.flatnonzero(cells >= refinement.n_whole)
             for part in np.array_split(in_pieces, len(in_pieces) // 50_000 + 1):
-                weights[part] = kind.shape(coarse.degree, lineage.ascend(self.node_sites(part)).local)
-            cells = lineage.parents[cells]
+                weights[part] = kind.shape(coarse.degree, refinement.to_coarse(self.node_sites(part)).local)
+            cells = refinement.parents[cells]
         return coarse._rows(cells, weights)
 
     @cached_property
@@ -103,15 +105,15 @@ class Space:
         result, root = np.zeros(self.mesh.n_cells), self._mass_root
 
         def add(start: int) -> None:
-            nodes = self.nodes[start : start + 16384].T.astype(np.intp, order="C")
+            nodes = self.cell_dofs[start : start + 16384].T.astype(np.intp, order="C")
             for column in columns:
                 scaled = root @ column.take(nodes)
                 result[start : start + 16384] += np.einsum("qn,qn->n", scaled, scaled)
 
-        spread(add, range(0, self.mesh.n_cells, 16384))
+        thread_map(add, range(0, self.mesh.n_cells, 16384))
         return result
 
     def moments(self, values: ndarray) -> ndarray:
         """∫ u φ for each shape function φ, taking each cell's Jacobian as constant."""
-        terms = values[self.nodes] @ (self._mass_root.T @ self._mass_root) * self.measures[:, None]
-        return np.bincount(self.nodes.ravel(), terms.ravel(), self.size)
+        terms = values[self.cell_dofs] @ (self._mass_root.T @ self._mass_root) * self.measures[:, None]
+        return np.bincount(self.cell_dofs.ravel(), terms.ravel(), self.size)

@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.assembly import assemble_load, assemble_matrix
-from pfem.fem.model import Model
+from pfem.fem.boundary import Surface
 from pfem.fem.space import Space
-from pfem.fem.surface import Surface
+from pfem.model.model import Model
 
 
 class Equations(Protocol):

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from pfem.fem.space import Space
 from pfem.field.parts import Part
 from pfem.field.quantity import Z95
-from pfem.mesh.locate import Sites
-from pfem.parallel import spread
+from pfem.mesh.locate import LocatedPoints
+from pfem.parallel import thread_map
 
 
 class Field:
@@ -66,30 +66,30 @@ class Field:
         """Joint draws (size, n) at `points` (n, dim). `rng` is a generator or a seed."""
         return self.sample_at(self._sites(points), size, np.random.default_rng(rng))
 
-    def _sites(self, points: ArrayLike) -> Sites:
+    def _sites(self, points: ArrayLike) -> LocatedPoints:
         return self.space.locator.locate(points)
 
-    def mean_at(self, sites: Sites) -> ndarray:
+    def mean_at(self, sites: LocatedPoints) -> ndarray:
         return self.space.evaluation(sites) @ self.values
 
-    def variance_at(self, sites: Sites) -> ndarray:
+    def variance_at(self, sites: LocatedPoints) -> ndarray:
         return np.sum([part.variance(sites) for part in self.parts.values()], axis=0)
 
-    def interval_at(self, sites: Sites) -> tuple[ndarray, ndarray]:
+    def interval_at(self, sites: LocatedPoints) -> tuple[ndarray, ndarray]:
         """The ends of the central 95%."""
         mean, half_width = self.mean_at(sites), Z95 * np.sqrt(self.variance_at(sites))
         return mean - half_width, mean + half_width
 
-    def covariance_at(self, a: Sites, b: Sites) -> ndarray:
+    def covariance_at(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
         return np.sum([part.covariance(a, b) for part in self.parts.values()], axis=0)
 
-    def sample_at(self, sites: Sites, size: int, rng: np.random.Generator) -> ndarray:
+    def sample_at(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         return self.mean_at(sites) + sum(part.sample(sites, size, rng) for part in self.parts.values())
 
     @cached_property
     def node_variances(self) -> dict[str, ndarray]:
         """Each part's variance at the nodes."""
-        return dict(zip(self.parts, spread(lambda part: part.node_variance(), self.parts.values()), strict=True))
+        return dict(zip(self.parts, thread_map(lambda part: part.node_variance(), self.parts.values()), strict=True))
 
     @cached_property
     def cell_variances(self) -> dict[str, ndarray]:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.space import Space
-from pfem.mesh.locate import Sites
+from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.pls import ConditionedBelief
 
@@ -23,15 +23,15 @@ class Part(ABC):
     space: Space
 
     @abstractmethod
-    def variance(self, sites: Sites) -> ndarray:
+    def variance(self, sites: LocatedPoints) -> ndarray:
         """The variance (sites,) at located points."""
 
     @abstractmethod
-    def covariance(self, a: Sites, b: Sites) -> ndarray:
+    def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
         """The covariance (len(a), len(b)) between two sets of located points."""
 
     @abstractmethod
-    def sample(self, sites: Sites, size: int, rng: np.random.Generator) -> ndarray:
+    def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         """Joint draws (size, sites) at located points."""
 
     def node_variance(self) -> ndarray:
@@ -42,7 +42,7 @@ class Part(ABC):
         """The mean of the variance over each cell, as (cells,)."""
         local, weights = cell_rule(self.space.mesh.kind, 2 * self.space.degree)
         cells = np.arange(self.space.mesh.n_cells)
-        at_points = [self.variance(Sites(cells, np.tile(point, (len(cells), 1)))) for point in local]
+        at_points = [self.variance(LocatedPoints(cells, np.tile(point, (len(cells), 1)))) for point in local]
         return np.average(at_points, axis=0, weights=weights)
 
 
@@ -50,10 +50,10 @@ class FactorPart(Part):
     """A sum of terms F(x) ξ, each with its own standard normal vector ξ."""
 
     @abstractmethod
-    def factors(self, sites: Sites) -> list[Factor]:
+    def factors(self, sites: LocatedPoints) -> list[Factor]:
         """Each term's F, as (sites, rank)."""
 
-    def variance(self, sites: Sites) -> ndarray:
+    def variance(self, sites: LocatedPoints) -> ndarray:
         result = np.zeros(len(sites))
         for start in range(0, len(sites), _SITES_AT_ONCE):
             batch = slice(start, start + _SITES_AT_ONCE)
@@ -61,10 +61,10 @@ class FactorPart(Part):
                 result[batch] += (factor * factor).sum(axis=1)
         return result
 
-    def covariance(self, a: Sites, b: Sites) -> ndarray:
+    def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
         return gram(self.factors(a), self.factors(b))
 
-    def sample(self, sites: Sites, size: int, rng: np.random.Generator) -> ndarray:
+    def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         draws = np.zeros((size, len(sites)))
         for factor in self.factors(sites):
             used = factor[:, np.unique(factor.indices)] if isinstance(factor, sp.csr_array) else factor
@@ -99,7 +99,7 @@ class WeightPart(FactorPart):
     def __init__(self, space: Space, factor: ndarray, floor: ndarray | None = None) -> None:
         self.space, self.factor, self.floor = space, factor, floor
 
-    def factors(self, sites: Sites) -> list[Factor]:
+    def factors(self, sites: LocatedPoints) -> list[Factor]:
         return self.factors_of(self.space.evaluation(sites))
 
     def factors_of(self, functionals: sp.csr_array) -> list[Factor]:
@@ -134,16 +134,16 @@ class ConditionedPart(Part):
         space = self.space
         unknown = np.full(space.size, -1, dtype=np.int32)
         unknown[self.free] = np.arange(len(self.free))
-        first, second = np.triu_indices(space.width)
-        rows, columns = unknown[space.nodes[:, first]], unknown[space.nodes[:, second]]
+        first, second = np.triu_indices(space.dofs_per_cell)
+        rows, columns = unknown[space.cell_dofs[:, first]], unknown[space.cell_dofs[:, second]]
         both_free = (rows >= 0) & (columns >= 0)
         upper = np.zeros(rows.shape)
         upper[both_free] = self.belief.entries(rows[both_free], columns[both_free])
-        blocks = np.empty((space.mesh.n_cells, space.width, space.width))
+        blocks = np.empty((space.mesh.n_cells, space.dofs_per_cell, space.dofs_per_cell))
         blocks[:, first, second] = blocks[:, second, first] = upper
         return blocks
 
-    def variance(self, sites: Sites) -> ndarray:
+    def variance(self, sites: LocatedPoints) -> ndarray:
         result = np.empty(len(sites))
         for start in range(0, len(sites), _SITES_AT_ONCE // 10):
             batch = slice(start, start + _SITES_AT_ONCE // 10)
@@ -151,7 +151,7 @@ class ConditionedPart(Part):
             result[batch] = np.einsum("na,nab,nb->n", shapes, self._cell_blocks[sites.cells[batch]], shapes)
         return result.clip(min=0)
 
-    def covariance(self, a: Sites, b: Sites) -> ndarray:
+    def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
         return self.covariance_of(self.space.evaluation(a), self.space.evaluation(b))
 
     def covariance_of(self, a: sp.csr_array, b: sp.csr_array) -> ndarray:
@@ -161,7 +161,7 @@ class ConditionedPart(Part):
             result[:, start : start + step] = a @ (self.belief.covariance @ b[start : start + step].toarray().T)
         return result
 
-    def sample(self, sites: Sites, size: int, rng: np.random.Generator) -> ndarray:
+    def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         rows, step = self.space.evaluation(sites)[:, self.free], max(2**23 // self.space.size, 1)
         draws = np.empty((size, len(sites)))
         for start in range(0, size, step):

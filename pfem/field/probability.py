@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pfem.case import Case, Expression, Scope
-from pfem.case.expressions import Call, Step, arguments_of
+from pfem.case import Case
+from pfem.expressions import Expression, Scope
+from pfem.expressions.syntax import Call, Step, arguments_of
 
 
 def is_condition(case: Case, name: str) -> bool:

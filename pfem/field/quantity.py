@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pfem.case import Case, Scope, dependency_order
+from pfem.case import Case
+from pfem.expressions import Scope, dependency_order
 from pfem.field.probability import is_condition, wilson_interval
 
 Z95 = 1.96

@@ -7,9 +7,9 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.geometry import positions
-from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import EdgeCutter
+from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.topology import pair_keys
 
 _MOST_ROOT_STEPS = 60
@@ -29,7 +29,7 @@ def rounding_of(mesh: Mesh) -> float:
     return 1e-12 * float(np.abs(mesh.bounds).max())
 
 
-def cut_cells(mesh: Mesh, cuts: Sequence[Cut]) -> Lineage:
+def cut_cells(mesh: Mesh, cuts: Sequence[Cut]) -> RefinementMap:
     """Each edge that a surface crosses gets a vertex there. A surface may cross an edge only once."""
     touched = np.zeros(len(mesh.points), dtype=bool)
     for cut in cuts:

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 from scipy.sparse.csgraph import connected_components
 
-from pfem.mesh.geometry import side_charts
+from pfem.mesh.geometry import side_points
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.topology import entity_keys
 
@@ -15,8 +15,8 @@ SHARP_ANGLE = np.radians(40)  # between normals; a circle of ten facets or more 
 def side_normals(mesh: Mesh, sides: ndarray) -> ndarray:
     """Outward unit normals (sides, dim), at the centres."""
     normals = np.empty((len(sides), mesh.dim))
-    for places, facet, chart, _ in side_charts(mesh, sides, 1):
-        normals[places] = chart.area_vectors(facet)[:, 0].T
+    for places, facet, cell_points, _ in side_points(mesh, sides, 1):
+        normals[places] = cell_points.area_vectors(facet)[:, 0].T
     return normals / np.linalg.norm(normals, axis=1, keepdims=True)
 
 

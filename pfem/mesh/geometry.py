@@ -36,7 +36,7 @@ def _node_weights(mesh: Mesh, local: ndarray) -> ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Chart:
+class CellPoints:
     """Some cells seen at the same reference points (q, dim). On affine cells, derivatives have q = 1."""
 
     mesh: Mesh
@@ -48,7 +48,7 @@ class Chart:
         return np.ascontiguousarray(self.mesh.geometry(self.cells).T)
 
     @cached_property
-    def points(self) -> ndarray:
+    def coordinates(self) -> ndarray:
         """(dim, q, cells)"""
         weights = _node_weights(self.mesh, self.local)
         anchor = self._nodes[:, [weights.any(axis=0).argmax()]]
@@ -101,27 +101,29 @@ def cell_measures(mesh: Mesh, axisymmetric: bool = False) -> ndarray:
     for cells in chunks(mesh, 8):
         order = 1 if mesh.affine[cells[0]] else determinant_order(mesh) + axisymmetric * mesh.geometry_degree
         local, weights = cell_rule(mesh.kind, order)
-        chart = Chart(mesh, cells, local)
-        density = np.abs(chart.determinant) * (2 * np.pi * chart.points[0] if axisymmetric else 1)
+        cell_points = CellPoints(mesh, cells, local)
+        density = np.abs(cell_points.determinant) * (2 * np.pi * cell_points.coordinates[0] if axisymmetric else 1)
         measures[cells] = (weights[:, None] * density).sum(axis=0)
     return measures
 
 
-def side_charts(mesh: Mesh, sides: ndarray, order: int) -> Iterator[tuple[ndarray, int, Chart, ndarray]]:
+def side_points(mesh: Mesh, sides: ndarray, order: int) -> Iterator[tuple[ndarray, int, CellPoints, ndarray]]:
     """For each local facet: places in `sides`, the facet, the chart of its quadrature points, and their weights."""
     cells, facets = mesh.split_sides(sides)
     for facet in np.unique(facets).tolist():
         places = np.flatnonzero(facets == facet)
         local, weights = facet_rule(mesh.kind, facet, order)
-        yield places, facet, Chart(mesh, cells[places], local), weights[:, None]
+        yield places, facet, CellPoints(mesh, cells[places], local), weights[:, None]
 
 
 def side_measures(mesh: Mesh, sides: ndarray, axisymmetric: bool = False) -> ndarray:
     """Each of the two sides of an inner facet gets half, so that sums count it once."""
     measures = np.empty(len(sides))
-    for places, facet, chart, weights in side_charts(mesh, sides, 1 if mesh.affine.all() else 6):
-        density = np.linalg.norm(chart.area_vectors(facet), axis=0)
-        measures[places] = (weights * density * (2 * np.pi * chart.points[0] if axisymmetric else 1)).sum(axis=0)
+    for places, facet, cell_points, weights in side_points(mesh, sides, 1 if mesh.affine.all() else 6):
+        density = np.linalg.norm(cell_points.area_vectors(facet), axis=0)
+        measures[places] = (weights * density * (2 * np.pi * cell_points.coordinates[0] if axisymmetric else 1)).sum(
+            axis=0
+        )
     return measures * side_shares(mesh, sides)
 
 
@@ -145,7 +147,7 @@ def side_centres(mesh: Mesh, sides: ndarray) -> ndarray:
 def cell_centres(mesh: Mesh) -> ndarray:
     centres = np.empty((mesh.n_cells, mesh.dim))
     for cells in chunks(mesh, 8):
-        centres[cells] = Chart(mesh, cells, mesh.kind.centre[None]).points[:, 0].T
+        centres[cells] = CellPoints(mesh, cells, mesh.kind.centre[None]).coordinates[:, 0].T
     return centres
 
 

@@ -5,13 +5,13 @@ from itertools import permutations
 import numpy as np
 from numpy import ndarray
 
-from pfem.mesh.lineage import Lineage
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import EdgeCutter
+from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.topology import pair_keys
 
 
-def grade(mesh: Mesh, depths: ndarray, kept_edges: ndarray, ratio: float) -> Lineage:
+def grade(mesh: Mesh, depths: ndarray, kept_edges: ndarray, ratio: float) -> RefinementMap:
     """Shrink the simplices around each vertex by `ratio`, `depths[vertex]` times over.
 
     `kept_edges` (n, 2) are never cut, so cells shrink towards those edges and not along them. Each level adds the same

@@ -22,7 +22,7 @@ _PAIRS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Sites:
+class LocatedPoints:
     """Points, each given as a cell and reference coordinates (n, dim) in it. Cell -1 is outside the mesh."""
 
     cells: ndarray
@@ -31,8 +31,8 @@ class Sites:
     def __len__(self) -> int:
         return len(self.cells)
 
-    def __getitem__(self, chosen: ndarray | slice) -> "Sites":
-        return Sites(self.cells[chosen], self.local[chosen])
+    def __getitem__(self, chosen: ndarray | slice) -> "LocatedPoints":
+        return LocatedPoints(self.cells[chosen], self.local[chosen])
 
 
 class Locator:
@@ -40,7 +40,7 @@ class Locator:
         self.mesh = mesh
         self.slack = 1e-6 * mesh.extent  # files may be single precision
 
-    def locate(self, points: ArrayLike) -> Sites:
+    def locate(self, points: ArrayLike) -> LocatedPoints:
         """Like `find`, but a point outside the mesh is an error."""
         sites = self.find(points)
         outside = np.flatnonzero(sites.cells < 0)
@@ -56,9 +56,9 @@ class Locator:
             )
         return sites
 
-    def find(self, given: ArrayLike) -> Sites:
+    def find(self, given: ArrayLike) -> LocatedPoints:
         points, off_plane = self._own_axes(given)
-        sites = Sites(np.full(len(points), -1), np.zeros(points.shape))
+        sites = LocatedPoints(np.full(len(points), -1), np.zeros(points.shape))
         misses = np.full(len(points), np.inf)
         if len(points) > _FEW_POINTS:
             for ranks in ([1], [2, 3, 4], list(range(5, 17))):
@@ -126,7 +126,7 @@ class Locator:
                 found = tree.query_ball_point(points[batch], radius)
                 yield np.repeat(batch, list(map(len, found))), cells[np.fromiter(chain.from_iterable(found), int)]
 
-    def _try(self, points: ndarray, which: ndarray, cells: ndarray, sites: Sites, misses: ndarray) -> None:
+    def _try(self, points: ndarray, which: ndarray, cells: ndarray, sites: LocatedPoints, misses: ndarray) -> None:
         """Keep the best cell for each point. A miss is 0 inside a cell, and up to 1 within the slack."""
         mesh = self.mesh
         local = mesh.kind.clip(reference_coordinates(mesh, cells, points[which]))

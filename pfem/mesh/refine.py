@@ -6,8 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import TET, TRIANGLE
-from pfem.mesh.lineage import Lineage, derive
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.refinement_map import RefinementMap, derive
 from pfem.mesh.topology import pair_keys
 
 _TRIANGLE_CHILDREN = [[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]]
@@ -16,7 +16,7 @@ _TET_TIPS = [[0, 4, 6, 7], [4, 1, 5, 8], [6, 5, 2, 9], [7, 8, 9, 3]]
 _TET_CORES = {(4, 9): (5, 6, 7, 8), (5, 7): (4, 6, 9, 8), (6, 8): (4, 5, 9, 7)}
 
 
-def refine_uniformly(mesh: Mesh) -> Lineage:
+def refine_uniformly(mesh: Mesh) -> RefinementMap:
     kind, nodes = mesh.kind, mesh.kind.nodes(2)
     if kind == TET:
         patterns = np.array(
@@ -39,7 +39,7 @@ def shortest_edge(mesh: Mesh) -> float:
     return 1e-11 * float(np.abs(mesh.bounds).max())
 
 
-def split_edges(mesh: Mesh, ends: ndarray, fractions: ndarray | float = 0.5) -> Lineage:
+def split_edges(mesh: Mesh, ends: ndarray, fractions: ndarray | float = 0.5) -> RefinementMap:
     """Split these edges (n, 2) of simplices, and no others, at a fraction of the way from their first ends."""
     cutter = EdgeCutter(mesh, np.any(np.isin(mesh.cells, ends), axis=1))
     lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
@@ -48,7 +48,7 @@ def split_edges(mesh: Mesh, ends: ndarray, fractions: ndarray | float = 0.5) -> 
     return cutter.finish()
 
 
-def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> Lineage:
+def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> RefinementMap:
     """Halve the long edges of the marked simplices, and whichever others keep their neighbours well shaped.
 
     An edge is long if it is more than this share of its cell's longest.
@@ -116,10 +116,10 @@ class EdgeCutter:
                 cells[half, replaced], corners[half, replaced] = first_new + edge, middle
         self.cells, self.parents, self.corners = map(np.concatenate, zip(*done, strict=True))
 
-    def finish(self) -> Lineage:
+    def finish(self) -> RefinementMap:
         mesh = self.mesh
         if len(self.points) == len(mesh.points):
-            return Lineage.unchanged(mesh)
+            return RefinementMap.unchanged(mesh)
         cells, parents, corners = self.cells, self.parents, self.corners
         order = np.argsort(parents, kind="stable")
         cells = np.concatenate([mesh.cells[self.whole], cells[order]])

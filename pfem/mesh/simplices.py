@@ -4,8 +4,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import SIMPLICES, Entities
-from pfem.mesh.lineage import Lineage, derive
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.refinement_map import RefinementMap, derive
 
 
 def triangulate(cells: ndarray, facets: Entities) -> tuple[ndarray, ndarray]:
@@ -27,9 +27,9 @@ def triangulate(cells: ndarray, facets: Entities) -> tuple[ndarray, ndarray]:
     return np.concatenate(parents)[order], np.concatenate(places)[order]
 
 
-def as_simplices(mesh: Mesh) -> Lineage:
+def as_simplices(mesh: Mesh) -> RefinementMap:
     if mesh.kind.is_simplex:
-        return Lineage.unchanged(mesh)
+        return RefinementMap.unchanged(mesh)
     parents, places = triangulate(mesh.cells, mesh.kind.facets)
     # The lowest degree that keeps every facet's shape.
     degree = 1 if mesh.affine.all() else mesh.geometry_degree * (mesh.dim - 1)

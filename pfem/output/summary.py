@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from pfem.fem.groups import off_axis
-from pfem.fem.model import Model
 from pfem.field import Quantity
 from pfem.mesh.geometry import cell_measures, side_measures
+from pfem.model.model import Model
 from pfem.output.tables import plain
 from pfem.study.result import Result
 from pfem.version import __version__

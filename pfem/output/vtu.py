@@ -6,13 +6,13 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.fem.flux import cell_flux
-from pfem.fem.model import Model
 from pfem.fem.space import Space
 from pfem.field import Field
-from pfem.mesh.geometry import Chart, chunks
+from pfem.mesh.geometry import CellPoints, chunks
+from pfem.model.model import Model
 from pfem.output.summary import cell_regions, region_numbers
 from pfem.output.vtk_xml import write_vtu
-from pfem.parallel import spread
+from pfem.parallel import thread_map
 
 _VTK_TYPES = {"line": (3, 21), "triangle": (5, 22), "quad": (9, 28), "tet": (10, 24), "hex": (12, 29)}
 
@@ -38,13 +38,13 @@ def in_three_dimensions(vectors: ndarray) -> ndarray:
 def _positive_cells(space: Space) -> ndarray:
     """The cells turned the way that VTK wants them."""
     mesh, kind = space.mesh, space.mesh.kind
-    nodes, lattice = space.nodes.copy(), kind.nodes(space.degree)
+    nodes, lattice = space.cell_dofs.copy(), kind.nodes(space.degree)
     mirrored = 1 - lattice if mesh.dim == 1 else lattice[:, [1, 0, 2][: mesh.dim]]
     mirror = (mirrored[:, None] == lattice).all(axis=2).argmax(axis=1)
 
     def turn(cells: ndarray) -> None:
-        turned = cells[Chart(mesh, cells, kind.centre[None]).determinant[0] < 0]
+        turned = cells[CellPoints(mesh, cells, kind.centre[None]).determinant[0] < 0]
         nodes[turned] = nodes[turned][:, mirror]
 
-    spread(turn, chunks(mesh, space.width + 4))
+    thread_map(turn, chunks(mesh, space.dofs_per_cell + 4))
     return nodes

@@ -1,5 +1,5 @@
 """Threads for the arrays of one solve (`threads`), and processes or a Dask cluster for many solves (`pool`)."""
 
-from pfem.parallel.threads import own_threads, spread
+from pfem.parallel.threads import limited_threads, thread_map
 
-__all__ = ["own_threads", "spread"]
+__all__ = ["limited_threads", "thread_map"]

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pfem.parallel.threads import own_threads
+from pfem.parallel.threads import limited_threads
 
 
 class WorkerState(Protocol):
@@ -42,7 +42,7 @@ class LoadedPayload:
 
     def __call__(self, thread: Hashable, message: bytes) -> Any:
         task, is_first, threads = pickle.loads(message)
-        with own_threads(threads):
+        with limited_threads(threads):
             if thread not in self._states:
                 self._states[thread] = pickle.loads(self._payload)()
             if is_first:

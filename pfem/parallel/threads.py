@@ -21,7 +21,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def spread(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+def thread_map(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """`work` on each item, in order."""
     pending = list(items)
     count = min(_threads.get() or core_count(), _MOST_THREADS, len(pending))
@@ -37,8 +37,8 @@ def _libraries() -> ThreadpoolController:
 
 
 @contextmanager
-def own_threads(count: int | None = None) -> Iterator[None]:
-    """Keep BLAS to one thread, since its idle threads spin against ours, and `spread` to `count`."""
+def limited_threads(count: int | None = None) -> Iterator[None]:
+    """Keep BLAS to one thread, since its idle threads spin against ours, and `thread_map` to `count`."""
     token = _threads.set(count or _threads.get())
     try:
         with _libraries().limit(limits=1):

@@ -4,17 +4,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy import ndarray
 
+from pfem.analysis.profiles import profile
 from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
-from pfem.mesh.locate import Sites
+from pfem.mesh.locate import LocatedPoints
 from pfem.plot.style import BLUE, INK, ORANGE, SolutionLike, axis_names, chart, literal, part_look
-from pfem.study.profiles import profile
 
 SAMPLES = 5
 _MARKED_NODES = 40  # more markers would touch
 
 
-def along_mesh(space: Space, count: int = 1200) -> tuple[ndarray, ndarray, Sites]:
+def along_mesh(space: Space, count: int = 1200) -> tuple[ndarray, ndarray, LocatedPoints]:
     """Places along a 1D mesh that follow its grading, which of them are inside it, and their sites."""
     vertices = np.sort(space.mesh.points[:, 0])
     step = max(count // len(vertices) // 2, 1)

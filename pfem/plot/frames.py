@@ -16,6 +16,7 @@ from numpy import ndarray
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
+from pfem.analysis.compare import Comparison, Step
 from pfem.field import Z95, Field, WeightPart
 from pfem.plot.curves import SAMPLES, along_mesh, with_gaps
 from pfem.plot.maps import colour_bar, mean_scale
@@ -23,7 +24,6 @@ from pfem.plot.sheets import Band, pictures, stack
 from pfem.plot.style import BLUE, INK, MEAN_COLOURS, ORANGE, STD_COLOURS, axis_names, chart, encode, legend_beside
 from pfem.plot.viewpoints import view_of
 from pfem.pls import ERROR_MODELS
-from pfem.study.compare import Comparison, Step
 
 CURVE_UNITS = 10_000  # across the axes of a 1D frame, each way
 _DECADES = 4  # of the colour scale, which all steps share

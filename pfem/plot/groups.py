@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from pfem.errors import InputError
-from pfem.fem.model import Model
+from pfem.model.model import Model
 from pfem.output.summary import cell_regions
 from pfem.output.wording import CONDITIONS
 from pfem.plot.style import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, SolutionLike, given_or_new, legend_beside, literal

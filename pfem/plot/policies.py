@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pfem.analysis.spectrum import Spectrum
 from pfem.plot.sheets import Band, stack
 from pfem.plot.style import BLUE, INK, ORANGE, chart, whole_decades
-from pfem.study.spectrum import Spectrum
 
 Rows = Sequence[Mapping[str, Any]]
 

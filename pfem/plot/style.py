@@ -17,7 +17,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, NullLocator
 
 from pfem.errors import InputError
-from pfem.fem.model import Model
+from pfem.model.model import Model
 from pfem.study.result import Result
 
 MEAN_COLOURS, STD_COLOURS = "viridis", "magma_r"

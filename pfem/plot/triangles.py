@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import CellType
-from pfem.mesh.geometry import Chart
+from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 
 _PIECES = 100_000  # how many to divide curved cells into, all together
@@ -72,7 +72,9 @@ def side_lines(mesh: Mesh, sides: ndarray) -> ndarray:
     cells, facets = mesh.split_sides(sides)
     lines = np.full((len(sides), len(along) + 1, 2), np.nan)
     for facet in np.unique(facets):
-        lines[facets == facet, :-1] = Chart(mesh, cells[facets == facet], _on_facet(mesh.kind, facet, along)).points.T
+        lines[facets == facet, :-1] = CellPoints(
+            mesh, cells[facets == facet], _on_facet(mesh.kind, facet, along)
+        ).coordinates.T
     return lines.reshape(-1, 2)
 
 
@@ -101,6 +103,6 @@ def _on_facet(kind: CellType, facet: int, nodes: ndarray) -> ndarray:
 def _placed(mesh: Mesh, cells: ndarray, nodes: ndarray, simplices: ndarray) -> tuple[ndarray, ndarray, ndarray]:
     """The simplices in each of the cells: their owners, and their corners there and in space."""
     shape = (-1, simplices.shape[1], mesh.dim)
-    points = Chart(mesh, cells, nodes).points.T[:, simplices]
+    points = CellPoints(mesh, cells, nodes).coordinates.T[:, simplices]
     local = np.broadcast_to(nodes[simplices], points.shape)
     return np.repeat(cells, len(simplices)), local.reshape(shape), points.reshape(shape)

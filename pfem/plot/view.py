@@ -15,8 +15,8 @@ from matplotlib.image import AxesImage
 from numpy import ndarray
 from scipy.ndimage import binary_closing, maximum_filter
 
-from pfem.fem.model import Model
-from pfem.mesh.locate import Sites
+from pfem.mesh.locate import LocatedPoints
+from pfem.model.model import Model
 from pfem.output.summary import cell_regions
 from pfem.plot.camera import draw_axes
 from pfem.plot.raster import barycentric, nearest_triangles, normals
@@ -95,8 +95,8 @@ class View:
         return self._raster[1]
 
     @cached_property
-    def _samples(self) -> tuple[Sites, ndarray]:
-        """Sites, and the one that each pixel shows. Lines need all the pixels, but values do not."""
+    def _samples(self) -> tuple[LocatedPoints, ndarray]:
+        """LocatedPoints, and the one that each pixel shows. Lines need all the pixels, but values do not."""
         seen, grain = self.seen, self.grain
         pixels = np.arange(seen.size).reshape(seen.shape)
         shared = pixels[grain // 2 :: grain, grain // 2 :: grain].repeat(grain, axis=0).repeat(grain, axis=1)
@@ -105,10 +105,12 @@ class View:
         triangles, (rows, columns) = seen.ravel()[is_site], np.divmod(np.flatnonzero(is_site), seen.shape[1])
         weights = barycentric(self._raster[0][triangles, :, :2], np.column_stack([columns, rows]))
         local = np.einsum("nc,ncd->nd", weights, self.triangles.local[triangles])
-        return Sites(self.triangles.owners[triangles], local), np.where(seen >= 0, is_site.cumsum()[shown] - 1, -1)
+        return LocatedPoints(self.triangles.owners[triangles], local), np.where(
+            seen >= 0, is_site.cumsum()[shown] - 1, -1
+        )
 
     @property
-    def sites(self) -> Sites:
+    def sites(self) -> LocatedPoints:
         return self._samples[0]
 
     def image(self, values: ndarray) -> ndarray:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.fem.model import Model
 from pfem.field import Field
-from pfem.mesh.geometry import Chart
+from pfem.mesh.geometry import CellPoints
+from pfem.model.model import Model
 from pfem.plot import triangles
 from pfem.plot.camera import camera
 from pfem.plot.view import View
@@ -75,9 +75,9 @@ def _slice(model: Model, field: Field, plane: Plane) -> View:
     mesh, cells = model.mesh, np.arange(model.mesh.n_cells)
     if len(cells) > _CELLS_LOOKED_AT:
         cells = np.random.default_rng(0).choice(cells, _CELLS_LOOKED_AT)
-    chart = Chart(mesh, cells, mesh.kind.centre[None])
-    axis = _quietest_axis(field, chart) if name == "auto" else "xyz".index(name)
-    at = _middle_of_error(field, chart, axis) if at is None else at
+    cell_points = CellPoints(mesh, cells, mesh.kind.centre[None])
+    axis = _quietest_axis(field, cell_points) if name == "auto" else "xyz".index(name)
+    at = _middle_of_error(field, cell_points, axis) if at is None else at
     low, high = mesh.bounds[axis]
     # A plane that holds facets takes the cells on one side of it, so at the body's own faces it is moved inside.
     cuts = (triangles.of_slice(mesh, axis, at + nudge * (high - low)) for nudge in (1e-9, -1e-9))
@@ -88,19 +88,22 @@ def _slice(model: Model, field: Field, plane: Plane) -> View:
     return View(model, cut, rows, f"at {'xyz'[axis]} = {at:.8g}")
 
 
-def _quietest_axis(field: Field, chart: Chart) -> int:
+def _quietest_axis(field: Field, cell_points: CellPoints) -> int:
     """The one along which the mean changes least, so that a slice across it shows the most. A tie goes to z."""
     space = field.space
-    slopes = space.mesh.kind.shape_gradients(space.degree, chart.local) @ field.values[space.nodes[chart.cells].T]
-    gradient = np.einsum("ai...,a...->i...", chart.inverse, slopes)[:, 0]
-    change = np.abs(gradient) @ space.measures[chart.cells] * np.ptp(space.mesh.bounds, axis=1)
+    slopes = (
+        space.mesh.kind.shape_gradients(space.degree, cell_points.local)
+        @ field.values[space.cell_dofs[cell_points.cells].T]
+    )
+    gradient = np.einsum("ai...,a...->i...", cell_points.inverse, slopes)[:, 0]
+    change = np.abs(gradient) @ space.measures[cell_points.cells] * np.ptp(space.mesh.bounds, axis=1)
     return int(np.flatnonzero(change <= change.min() + 0.02 * change.max())[-1])
 
 
-def _middle_of_error(field: Field, chart: Chart, axis: int) -> float:
+def _middle_of_error(field: Field, cell_points: CellPoints, axis: int) -> float:
     """A round number in the cell that has half of the variance on each side."""
-    heights = chart.points[axis, 0]
-    weights = (field.cell_variance * field.space.measures)[chart.cells] + 1e-300
+    heights = cell_points.coordinates[axis, 0]
+    weights = (field.cell_variance * field.space.measures)[cell_points.cells] + 1e-300
     middle = np.quantile(heights, 0.5, weights=weights, method="inverted_cdf")
-    size = np.ptp(chart.mesh.geometry(chart.cells[heights == middle][:1])[..., axis])
+    size = np.ptp(cell_points.mesh.geometry(cell_points.cells[heights == middle][:1])[..., axis])
     return round(float(middle), -int(np.floor(np.log10(size / 2)))) + 0.0

@@ -7,9 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pfem.case import Case, Expression
-from pfem.case.distributions import Distribution
+from pfem.case import Case
 from pfem.case.schema import Boundary, Material, QuantitySpec, Tolerance
+from pfem.expressions import Expression
+from pfem.expressions.distributions import Distribution
 from pfem.output.tables import plain
 
 Rows = list[list[str]]

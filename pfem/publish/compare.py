@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pfem.analysis.compare import Comparison, Step
+from pfem.analysis.spectrum import spectrum_of
 from pfem.output.digits import table
 from pfem.output.tables import plain, write_csv
 from pfem.output.vtk_xml import write_pvd
@@ -16,9 +18,7 @@ from pfem.plot.style import encode, house_style
 from pfem.pls import ERROR_MODELS
 from pfem.publish import case_tables
 from pfem.publish.pages import data_url, embedded, write_page
-from pfem.study.compare import Comparison, Step
 from pfem.study.result import Progress
-from pfem.study.spectrum import spectrum_of
 
 Stage = Callable[[str], Path]
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pfem.analysis.profiles import profile
 from pfem.case import Case
 from pfem.output.folder import ResultFolder, file_name
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
-from pfem.parallel import own_threads
-from pfem.study.profiles import profile
+from pfem.parallel import limited_threads
 from pfem.study.result import Result
 
 REPORT_FILES = ["overview.png", "report.html", "view.py"]
@@ -27,7 +27,7 @@ def _line_file(name: str) -> str:
 def save_solve(
     folder: Path, result: Result, summary: dict[str, Any], report: bool, say: Callable[[str], object]
 ) -> None:
-    with ResultFolder(folder, "solve", result.case.input_files, say) as results, own_threads():
+    with ResultFolder(folder, "solve", result.case.input_files, say) as results, limited_threads():
         write_results(results.stage, result, summary, report=report)
 
 

@@ -16,7 +16,7 @@ from pfem.output.tables import write_csv, write_json
 from pfem.output.vtk_xml import write_pvd
 from pfem.publish.results import REPORT_FILES, result_names, write_results
 from pfem.study.result import Result
-from pfem.study.sweep import RUN_NAME, Point
+from pfem.sweeps import RUN_NAME, Point
 from pfem.temporary import using_temporary_files
 
 Row = dict[str, Any]

@@ -14,7 +14,7 @@ from pfem.output.progress import bar
 from pfem.parallel.pool import WorkerPool
 from pfem.publish.sweep_folder import Row, SweepFolder, cells_only, render, table_of
 from pfem.study.result import Execution, Progress
-from pfem.study.sweep import Failure, Plan, Point
+from pfem.sweeps import Failure, Plan, Point
 
 _TABLE_SECONDS = 10  # between writes of the table, so that it can be watched
 _TABLE_TIME_SHARE = 0.05  # the most of a sweep's time that those writes may take
@@ -70,7 +70,7 @@ class Sweep:
     def _reuse(self, point: Point, case: Case, fingerprint: str) -> bool:
         cells = self._folder.finished(point, case, fingerprint) if self._folder else None
         if cells is None:
-            self._workers.start_worker(preload="pfem.study.sweep")
+            self._workers.start_worker(preload="pfem.sweeps")
         else:
             self._cells[point], self.reused = cells, self.reused + 1
         return cells is not None

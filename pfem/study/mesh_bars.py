@@ -7,12 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.accuracy.estimate import SATURATED, FunctionalError, MeshError, Round
-from pfem.fem.functionals import Functional, functional_for, point_site
+from pfem.estimate.dwr import SATURATED, FunctionalError, MeshError, Round
+from pfem.fem.quantities import Functional, functional_for, point_site
 from pfem.field.parts import gram
 from pfem.field.quantity import inputs_of
 from pfem.mesh.geometry import positions
-from pfem.mesh.locate import Sites
+from pfem.mesh.locate import LocatedPoints
 from pfem.study.result import Progress
 
 _ADJOINT_UNKNOWNS = 20_000_000  # over all quantities; past it, plain points make do with the field's own bar
@@ -103,13 +103,13 @@ class MeshBars:
     def _fine(self, own: Round, name: str) -> Functional:
         spec, site = self.case.quantities[name], None
         if spec.kind == "point":
-            site = own.grading.lineage.descend(point_site(self.error.system.space, spec, name))
+            site = own.grading.refinement.to_fine(point_site(self.error.system.space, spec, name))
         return functional_for(own.reference.kernel, name, own.values, site)
 
     @cached_property
-    def _errors(self) -> dict[str, tuple[FunctionalError, Sites | None]]:
+    def _errors(self) -> dict[str, tuple[FunctionalError, LocatedPoints | None]]:
         error, own = self.error, self.error.round
-        found: dict[str, tuple[FunctionalError, Sites | None]] = {}
+        found: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}
         goals = {
             used for name, spec in self.case.quantities.items() if spec.tolerance for used in inputs_of(self.case, name)
         }
@@ -141,9 +141,9 @@ class MeshBars:
 
     def covariance(self, names: list[str]) -> ndarray:
         """Among these quantities. Those without a finite value get zeros, which are never shown."""
-        part, lineage = self.error.part, self.error.round.grading.lineage
+        part, refinement = self.error.part, self.error.round.grading.refinement
         differences, errors = np.zeros((len(names), 1)), self._errors
-        local = [sp.csr_array((1, len(lineage.coarse.points))) for _ in names]
+        local = [sp.csr_array((1, len(refinement.coarse.points))) for _ in names]
         contributions = {}
         for index, name in enumerate(names):
             if name in errors:
@@ -152,7 +152,7 @@ class MeshBars:
                 if estimate.contributions.size:
                     contributions[index] = estimate.contributions
                 if site is not None:
-                    local[index] = part.local_factor(lineage.ascend(site), part.fine.evaluation(site))
+                    local[index] = part.local_factor(refinement.to_coarse(site), part.fine.evaluation(site))
         covariance = differences * differences.T
         if contributions:
             rows = np.array(list(contributions.values()))

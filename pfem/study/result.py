@@ -8,8 +8,8 @@ from typing import Any
 from numpy import ndarray
 
 from pfem.case import Case
-from pfem.fem.model import Model
 from pfem.field import Field, Quantity
+from pfem.model.model import Model
 
 Progress = Callable[[str], object]
 

@@ -9,15 +9,15 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
-from pfem.accuracy.estimate import MeshError
-from pfem.accuracy.jumps import find_jumps
 from pfem.errors import InputError
-from pfem.fem.functionals import Functional, cell_integral, flow_sides, functional_for, has_flow
-from pfem.fem.model import Model
+from pfem.estimate.dwr import MeshError
+from pfem.fem.jumps import find_jumps
+from pfem.fem.quantities import Functional, cell_integral, flow_sides, functional_for, has_flow
 from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.field import ConditionedPart, Field, Part, Quantity, QuantityBelief, WeightPart
 from pfem.field.parts import gram
+from pfem.model.model import Model
 from pfem.study.mesh_bars import MeshBars
 from pfem.study.result import Flows, Progress, Result, SolverRecord, silent
 

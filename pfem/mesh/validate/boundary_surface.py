@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from pfem.mesh.geometry import Chart
+from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 
 # Surfaces touch within the rounding of the file or this share of the extent, which is the tolerance of CAD kernels.
@@ -52,8 +52,8 @@ class BoundarySurface:
         for number, facet in enumerate(kind.facets):
             places = np.flatnonzero(facets == number)
             for local in weights @ kind.vertices[list(facet)]:
-                points = Chart(mesh, cells[places], np.vstack([local, kind.centre])).points
-                middle = Chart(mesh, cells[places], local.mean(axis=0, keepdims=True))
+                points = CellPoints(mesh, cells[places], np.vstack([local, kind.centre])).coordinates
+                middle = CellPoints(mesh, cells[places], local.mean(axis=0, keepdims=True))
                 # The gradient of the reference height over the facet points outward, and is one over the cell's depth.
                 parts.append((places, points, np.tensordot(kind.facet_normal(number), middle.inverse, 1)[:, 0]))
         self.owners, points, outward = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))

@@ -1,0 +1,1 @@
+"""All that one command computes: a whole solve with its inputs and readings, or a comparison of policies."""

@@ -1,0 +1,86 @@
+"""`[measurements]`: the parameters, the field and the quantities, given the readings of sensors."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pfem.calibration.findings import findings
+from pfem.calibration.flows import mean_flows, mean_flux, with_missed
+from pfem.calibration.forward import Forward
+from pfem.calibration.inference import infer
+from pfem.calibration.missed_flows import infer_missed_flows
+from pfem.calibration.posterior import PosteriorField, PosteriorProcess
+from pfem.calibration.quantities import posterior_quantities
+from pfem.calibration.sensors import Sensors
+from pfem.errors import InputError
+from pfem.fem.space import Space
+from pfem.field import Field
+from pfem.model.model import Model
+from pfem.propagation import propagate
+from pfem.study.adapt import refine_to_tolerance
+from pfem.study.result import Execution, Progress, Result
+from pfem.study.run import Run
+
+__all__ = ["check_measurements", "condition"]
+
+MAX_PARAMETERS = 30  # beyond them, the surrogate needs too many solves
+_CONDITIONED_NUMBERS = 50_000_000  # 400 MB
+
+
+def check_measurements(model: Model, space: Space) -> None:
+    case, count = model.case, len(Sensors.of(model, space))
+    for name, given in case.uncertain.items():
+        if given.is_field:
+            raise InputError(
+                f"parameters.{name}: is a random field, which cannot be combined with [measurements]. Remove its "
+                "kernel and length, or give each region an uncertain parameter of its own."
+            )
+    if len(case.uncertain) > MAX_PARAMETERS:
+        raise InputError(
+            f"parameters: {len(case.uncertain)} are uncertain, and [measurements] can fit {MAX_PARAMETERS}. "
+            "Give numbers to those that matter least."
+        )
+    if case.solver.error_model == "conditioned" and count * space.size > _CONDITIONED_NUMBERS:
+        raise InputError(
+            f'solver.error_model: "conditioned" needs a number for each of {count:,} sensors at each of '
+            f"{space.size:,} nodes, and the limit is {_CONDITIONED_NUMBERS:,}. Use the default error model."
+        )
+
+
+def condition(run: Run, result: Result, execution: Execution, progress: Progress) -> Result:
+    """`run` is the one at the parameters' prior means, and `result` the belief before the readings."""
+    case = run.model.case
+    rng = np.random.default_rng(case.propagation.seed)
+    forward = Forward(run, progress)
+    inference = infer(run, forward, rng)
+    if case.uncertain:
+        unmet: list[str] = []
+        if case.has_tolerance:
+            # The readings may lead to parameters at which the mesh is worse than it was on average over the prior.
+            refined, levels, unmet = refine_to_tolerance(inference.mode.run)
+            if refined.space is not run.space:
+                run = Run.of(replace(run.model, mesh=refined.model.mesh), refined.space, progress)
+                nominal = replace(run.result(), levels=(*result.levels, *levels[1:]), unmet=tuple(unmet))
+                run, prior = propagate(run, nominal, execution, progress)
+                result, forward = replace(prior, notes=result.notes), Forward(run, progress)
+                inference = infer(run, forward, rng)
+        # What the prior fell short of does not touch the answer.
+        remarks = [f"Before the readings, and with no effect on the answer: {shortfall}" for shortfall in result.unmet]
+        result = replace(result, unmet=tuple(unmet), notes=(*result.notes, *remarks[:1]))
+    progress("conditioning the field on the readings")
+    posterior = PosteriorProcess(inference)
+    missed = posterior.errors.outlier_variance or posterior.errors.discrepancy
+    before = Field(run.space, result.field.values, result.field.parts | ({"discrepancy": missed} if missed else {}))
+    field = PosteriorField(before, posterior, mean_flux(posterior, forward))
+    flows = mean_flows(posterior, forward)
+    in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
+    details, notes = findings(field, forward)
+    return replace(
+        result,
+        model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
+        field=field,
+        quantities=posterior_quantities(field, forward, in_flows, result.quantities, rng),
+        flows=with_missed(flows, in_flows),
+        notes=(*result.notes, *notes),
+        details={**result.details, **details},
+    )

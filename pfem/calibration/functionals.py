@@ -1,0 +1,93 @@
+"""The quantities as linear functionals of the posterior field: an extreme as the values wherever it may lie."""
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.calibration.posterior import PosteriorField
+from pfem.calibration.sensors import neighbourhoods
+from pfem.fem.extremes import highest_site
+from pfem.fem.groups import Role, find_either
+from pfem.fem.quantities import point_site
+from pfem.mesh.geometry import CellPoints, side_points, side_shares
+from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.quadrature import cell_rule
+from pfem.model.model import Model
+
+_FINE_POINTS = 4000  # the discrepancy may vary inside a cell, so few cells get many points
+_PARAMETER_DRAWS = 12  # at which the place of an extreme is sought
+
+
+def joined(sites: list[LocatedPoints], dim: int) -> LocatedPoints:
+    cells, local = [np.empty(0, dtype=int)], [np.empty((0, dim))]
+    return LocatedPoints(
+        np.concatenate(cells + [part.cells for part in sites]), np.vstack(local + [part.local for part in sites])
+    )
+
+
+def sites_of(field: PosteriorField, model: Model, name: str, most: int, rng: np.random.Generator) -> LocatedPoints:
+    """A point's site, or about `most` places where an extreme may lie, of which the likeliest comes first."""
+    spec, space, inference = model.case.quantities[name], field.space, field.posterior.inference
+    if spec.kind == "point":
+        return point_site(space, spec, name)
+    role, members = find_either(model.mesh, str(spec.group), name)
+    sign, terms = 1 if spec.kind == "max" else -1, inference.response.shape[1]
+    # The extreme moves with the parameters, also between the nodes.
+    moves = (inference.given_parameters[: _PARAMETER_DRAWS * bool(terms)] - field.posterior.latent_mean)[:, :terms]
+    shifts = (inference.response @ move for move in np.vstack([np.zeros(terms), moves]))
+    extremes = [highest_site(space, sign * (field.values + shift), role, members) for shift in shifts]
+    nodes = np.unique(space.cell_dofs[members] if role == "region" else space.side_nodes(members))
+    sites, means, variances = space.node_sites(nodes), field.values[nodes], field.node_variance[nodes]
+    if len(nodes) < _FINE_POINTS:
+        between = quadrature(model, role, members)[0]
+        between = between[rng.permutation(len(between))[:_FINE_POINTS]]
+        sites = joined([sites, between], model.mesh.dim)
+        means, variances = np.append(means, field.mean_at(between)), np.append(variances, field.variance_at(between))
+    means, stds = sign * means, np.sqrt(variances)
+    z_scores = (means - (means - stds).max()) / (stds + 1e-300 + 1e-15 * np.abs(means))
+    # Drawn by their chance of reaching the top, since the best few would all lie side by side.
+    chances = rng.gumbel(size=len(z_scores)) - z_scores.clip(-1e3, 0) ** 2 / 2
+    chosen = np.union1d(np.argsort(-chances)[:most], np.argsort(-means)[: most // 10 + 1])
+    return joined([*extremes, sites[chosen]], model.mesh.dim)
+
+
+def quadrature(model: Model, role: Role, members: ndarray) -> tuple[LocatedPoints, ndarray]:
+    """LocatedPoints and weights over cells or sides, with thousands of points even where there are few of those."""
+    mesh = model.mesh
+    along = (_FINE_POINTS / len(members)) ** (1 / max(mesh.dim - (role != "region"), 1))
+    order, sites, weights = 2 * int(min(along, 60)) + 1, [], []
+    if role == "region":
+        local, rule = cell_rule(mesh.kind, order)
+        cell_points = CellPoints(mesh, members, local)
+        pieces = [(cell_points, rule[:, None] * np.abs(cell_points.determinant))]
+    else:
+        shares = side_shares(mesh, members)
+        pieces = [
+            (cell_points, rule * np.linalg.norm(cell_points.area_vectors(facet), axis=0) * shares[places])
+            for places, facet, cell_points, rule in side_points(mesh, members, order)
+        ]
+    for cell_points, measure in pieces:
+        sites.append(
+            LocatedPoints(
+                np.tile(cell_points.cells, len(cell_points.local)),
+                np.repeat(cell_points.local, len(cell_points.cells), axis=0),
+            )
+        )
+        weights.append((measure * model.revolution(cell_points)).ravel())
+    return joined(sites, mesh.dim), np.concatenate(weights)
+
+
+def integral_rule(model: Model, name: str) -> tuple[LocatedPoints, ndarray]:
+    """The sites and the weights of an `integral` or an `average`."""
+    spec = model.case.quantities[name]
+    sites, weights = quadrature(model, *find_either(model.mesh, str(spec.group), name))
+    return sites, weights / (weights.sum() if spec.kind == "average" else 1)
+
+
+def thinned(points: ndarray, weights: ndarray, most: int) -> tuple[ndarray, ndarray]:
+    """A rule of at most so many points, each for a compact group of the given ones."""
+    if len(points) <= most:
+        return points, weights
+    groups = neighbourhoods(points, -(-2 * len(points) // most))
+    shares = np.abs(weights) + 1e-300
+    centres = [np.average(points[group], axis=0, weights=shares[group]) for group in groups]
+    return np.array(centres), np.array([weights[group].sum() for group in groups])

@@ -1,0 +1,130 @@
+"""The joint posterior of the functionals that the quantities are made from."""
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem.calibration.errors import Probe
+from pfem.calibration.functionals import integral_rule, joined, sites_of, thinned
+from pfem.calibration.missed_flows import MissedFlows
+from pfem.calibration.posterior import PosteriorField
+from pfem.estimate.dwr import SATURATED
+from pfem.field import WeightPart
+
+_CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
+_REFERENCE_SHARE = SATURATED**2  # the share of a mesh error's variance that the reference itself may be off by
+
+
+class Joint:
+    """The functionals are `means + slopes @ (latent - its mean)`, plus two independent Gaussian terms.
+
+    One is what is left of the local errors, with the covariance `local`. The other, `unseen`, is the numerical error
+    that no reading can show. `places` gives each quantity's functionals.
+    """
+
+    def __init__(
+        self, field: PosteriorField, inflows: list[str], missed: MissedFlows | None, rng: np.random.Generator
+    ) -> None:
+        self._posterior = posterior = field.posterior
+        inference, run = posterior.inference, posterior.inference.mode.run
+        kinds = {name: run.model.case.quantities[name].kind for name in run.names}
+        self._sums = sums = [name for name in run.names if kinds[name] in ("inflow", "average", "integral")]
+        self._rules = {
+            index: integral_rule(run.model, name)
+            for index, name in enumerate(sums)
+            if kinds[name] != "inflow" and posterior.errors.discrepancy
+        }
+        most = max(_CANDIDATES // max(sum(kind in ("min", "max") for kind in kinds.values()), 1), 40)
+        sites = {name: sites_of(field, run.model, name, most, rng) for name in run.names if name not in sums}
+        counts = dict.fromkeys(sums, 1) | {name: len(candidates) for name, candidates in sites.items()}
+        ends = np.cumsum(list(counts.values()), dtype=int)
+        self.places = {name: slice(end - count, end) for (name, count), end in zip(counts.items(), ends, strict=True)}
+        probe = posterior.errors.at(joined(list(sites.values()), run.model.mesh.dim))
+        numbers = np.array([run.names.index(name) for name in sums], dtype=int)
+        rows = run.functionals[0][numbers]
+        response, shared = rows @ inference.response, self._shared_errors(rows)
+        for name, row in zip(inflows, inference.inflow_response, strict=True):
+            response[sums.index(name)] = row
+        columns = np.vstack([np.hstack([response, shared]), posterior.columns(probe)])
+        cross, among, self.local_variances = self._local_errors(rows, probe)
+        explained = posterior.likelihood.whiten(cross.T)
+        self.local, self.slopes = among - explained.T @ explained, columns - cross @ posterior.pull
+        self.means = np.concatenate([run.means[numbers], probe.rows @ run.mean])
+        self.means += columns @ posterior.latent_mean + cross @ posterior.weights
+        left = self.local.diagonal().clip(min=0) / among.diagonal().clip(min=1e-300)
+        self.unseen = self._unseen(np.vstack([shared, probe.shared]), left)
+        if missed is not None:
+            places = np.array([sums.index(name) for name in inflows], dtype=int)
+            groups = [str(run.model.case.quantities[name].group) for name in inflows]
+            entries = np.array([missed.boundaries.index(group) for group in groups], dtype=int)
+            self.means[places] += missed.means[entries]
+            self.slopes[places] += missed.slopes[entries]
+            self.local[np.ix_(places, places)] += missed.covariance[np.ix_(entries, entries)]
+            self.local_variances["discrepancy"][places] += missed.covariance.diagonal()[entries].clip(min=0)
+
+    def _shared_errors(self, rows: sp.csr_array) -> ndarray:
+        run = self._posterior.inference.mode.run
+        columns = [
+            rows @ run.solver_part.factor if isinstance(run.solver_part, WeightPart) else np.empty((len(self._sums), 0))
+        ]
+        if run.mesh_bars:
+            columns.append(run.mesh_bars.differences(self._sums)[:, None])
+        if (outlier_variance := self._posterior.errors.outlier_variance) is not None:
+            columns.append(np.zeros((len(self._sums), 1)))
+            for index, (sites, weights) in self._rules.items():
+                columns[-1][index] = weights @ outlier_variance.shape(sites)
+        return np.hstack(columns)
+
+    def _local_errors(self, rows: sp.csr_array, probe: Probe) -> tuple[ndarray, ndarray, dict[str, ndarray]]:
+        """The functionals' covariance with the readings and among themselves, and each part's variance."""
+        sensors, errors, count = self._posterior.sensors, self._posterior.errors, len(self._sums)
+        cross = np.pad(probe.local_covariance(sensors), ((count, 0), (0, 0)))
+        among = np.pad(probe.local_covariance(probe), (count, 0))
+        variances = {name: np.pad(variance, (count, 0)) for name, variance in probe.local_variances().items()}
+        if errors.conditioned is not None:
+            cross[:count] += rows @ sensors.conditioned_columns
+            among[:, :count] += errors.conditioned.covariance_of(sp.vstack([rows, probe.rows], format="csr"), rows)
+            variances["solver"][:count] = among.diagonal()[:count]
+        if (part := errors.discrepancy) is not None:
+            most = max(_CLOUD_POINTS // (len(self._rules) + 1), 200)
+            clouds = {
+                index: thinned(part.points(sites), weights * part.ramp(sites), most)
+                for index, (sites, weights) in self._rules.items()
+            }
+            for index, (points, weights) in clouds.items():
+                for target, (others, ramp) in (
+                    (cross[index], sensors.discrepancy),
+                    (among[count:, index], probe.discrepancy),
+                ):
+                    target += weights @ part.kernel(points, others) * ramp
+                for other, (others, other_weights) in clouds.items():
+                    among[other, index] += (covariance := weights @ part.kernel(points, others) @ other_weights)
+                    variances["discrepancy"][index] += covariance * (other == index)
+        among[:count, count:] = among[count:, :count].T
+        return cross, among, variances
+
+    def _unseen(self, shared: ndarray, left: ndarray) -> dict[str, ndarray]:
+        """For each numerical part, a covariance among the quantities: what their own bars hold beyond the field's.
+
+        `left` is the share of each functional's local variance that the readings leave.
+        """
+        posterior, run = self._posterior, self._posterior.inference.mode.run
+        firsts = np.array([self.places[name].start for name in run.names], dtype=int)
+        is_sum, owners = firsts < len(self._sums), np.array(posterior.sensors.owners, dtype=str)
+        found = {}
+        for part, covariance in run.quantity_belief().covariances.items():
+            of_part = shared[firsts][:, owners == part]
+            rest = covariance - of_part @ of_part.T
+            beyond = (rest.diagonal() - self.local_variances.get(part, 0 * left)[firsts]).clip(min=0)
+            if part == "solver":
+                # What the solver's bar of an extreme adds, the search among its sites has found.
+                found[part] = np.diag(beyond * is_sum)
+                continue
+            found[part] = rest * np.outer(is_sum, is_sum) + np.diag(beyond * left[firsts] * ~is_sum)
+            # Readings that fix the size of the mesh error at points do not fix it as well in a flow or an integral.
+            size = posterior.sensors.owners.index(part) - len(owners)
+            open_share = (
+                posterior.inference.given_parameters[:, size].var() + (posterior.inference.spread[size] ** 2).sum()
+            )
+            found[part] += _REFERENCE_SHARE * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
+        return found

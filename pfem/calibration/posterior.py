@@ -1,0 +1,176 @@
+"""The field, given the readings."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.calibration.errors import Probe
+from pfem.calibration.inference import Inference
+from pfem.calibration.likelihood import triangle
+from pfem.calibration.nearby import Nearby
+from pfem.calibration.particles import central_interval
+from pfem.field import Field, Part
+from pfem.mesh.geometry import positions
+from pfem.mesh.locate import LocatedPoints
+from pfem.parallel import thread_map
+
+_NUMBERS_AT_ONCE = 2**20
+_EXACT_WORK = 3e10  # sites times the square of the sensors
+_CELL_WORK = 3e7  # cells times sensors
+
+
+class PosteriorProcess(Part):
+    """With G(x) the columns of the latent t, and c(x) the covariance of the local errors with the readings':
+
+    u(x) = mean + G(x) t + c(x) C⁻¹ (residual - G(sensors) t) + the local errors, conditioned.
+    """
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference, self.likelihood = inference, inference.likelihood
+        self.sensors, self.errors = self.likelihood.probe, self.likelihood.probe.errors
+        self.space = self.errors.space
+        self.latent_mean = inference.given_parameters.mean(axis=0)
+        gaps = (inference.given_parameters - self.latent_mean) / len(inference.given_parameters) ** 0.5
+        self._latent_root = np.hstack([triangle(gaps).T, inference.spread])
+        at_sensors = self.columns(self.sensors)
+        self.pull = self.likelihood.solve(at_sensors)
+        self.weights = self.likelihood.solve(inference.mode.problem.residual - at_sensors @ self.latent_mean)
+
+    def columns(self, probe: Probe) -> ndarray:
+        return np.hstack([probe.rows @ self.inference.response, probe.shared])
+
+    def _batches(self, count: int) -> Iterator[slice]:
+        step = int(np.clip(_NUMBERS_AT_ONCE // len(self.weights), 200, 20_000))
+        return (slice(first, first + step) for first in range(0, max(count, 1), step))
+
+    def mean(self, sites: LocatedPoints) -> ndarray:
+        return np.concatenate(
+            thread_map(lambda batch: self._mean(*self._probe(sites[batch])), self._batches(len(sites)))
+        )
+
+    def _probe(self, sites: LocatedPoints) -> tuple[Probe, ndarray]:
+        """The errors at the sites, and c(x)."""
+        probe = self.errors.at(sites)
+        return probe, probe.local_covariance(self.sensors)
+
+    def _mean(self, probe: Probe, cross: ndarray) -> ndarray:
+        return probe.rows @ self.inference.mode.run.mean + self.columns(probe) @ self.latent_mean + cross @ self.weights
+
+    def _slopes(self, probe: Probe, cross: ndarray) -> ndarray:
+        """How the field moves with the latent, once the local errors have answered for it at the sensors."""
+        return self.columns(probe) - cross @ self.pull
+
+    @cached_property
+    def solver_correction(self) -> ndarray:
+        """What the readings show of the solver's error, at the nodes."""
+        factor = getattr(self.inference.mode.run.solver_part, "factor", np.empty((self.space.size, 0)))
+        return factor @ self.latent_mean[self.inference.response.shape[1] :][: factor.shape[1]]
+
+    @cached_property
+    def _nearby(self) -> Nearby:
+        return Nearby(self.likelihood)
+
+    def variance(self, sites: LocatedPoints) -> ndarray:
+        return self.moments(sites)[1]
+
+    def moments(self, sites: LocatedPoints) -> ndarray:
+        """(2, sites): the mean and the variance."""
+        jobs: list[tuple[ndarray | slice, int | None]] = [(batch, None) for batch in self._batches(len(sites))]
+        if len(sites) * len(self.weights) ** 2 > _EXACT_WORK and Nearby.saves_work(self.likelihood):
+            jobs = list(self._nearby.tiles(positions(self.space.mesh, sites.cells, sites.local)))
+        result = np.empty((2, len(sites)))
+
+        def fill(job: tuple[ndarray | slice, int | None]) -> None:
+            chosen, tile = job
+            probe, cross = self._probe(sites[chosen])
+            factor = self._slopes(probe, cross) @ self._latent_root
+            explained = self.likelihood.whiten(cross.T) if tile is None else self._nearby.whiten(cross, tile)
+            local = sum(probe.local_variances().values())
+            # The subtraction cannot tell a variance below its own rounding.
+            left = np.maximum(local - np.einsum("ij,ij->j", explained, explained), 1e-14 * local)
+            result[:, chosen] = self._mean(probe, cross), left + np.einsum("ij,ij->i", factor, factor)
+
+        thread_map(fill, jobs)
+        return result
+
+    def percentiles(self, sites: LocatedPoints) -> ndarray:
+        """(2, sites): the ends of the central 95%, from the mean. The parameters may make them lopsided."""
+        moves, variances = self.inference.given_parameters - self.latent_mean, self.variance(sites)
+        others, ends = np.random.default_rng(0).standard_normal(len(moves)), np.empty((2, len(sites)))
+        for first in range(0, len(sites), 200):
+            batch = slice(first, first + 200)
+            draws = self._slopes(*self._probe(sites[batch])) @ moves.T
+            draws += np.outer(np.sqrt((variances[batch] - draws.var(axis=1)).clip(min=0)), others)
+            ends[:, batch] = central_interval(draws, 0, np.sqrt(variances[batch]))
+        return ends
+
+    def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
+        (left, left_cross), (right, right_cross) = self._probe(a), self._probe(b)
+        left_factor = self._slopes(left, left_cross) @ self._latent_root
+        right_factor = self._slopes(right, right_cross) @ self._latent_root
+        explained = self.likelihood.whiten(left_cross.T).T @ self.likelihood.whiten(right_cross.T)
+        return left.local_covariance(right) - explained + left_factor @ right_factor.T
+
+    def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
+        """Draws of the prior's local errors, each corrected by readings that are simulated with it."""
+        inference, sensors = self.inference, self.sensors.sites
+        latent = rng.choice(inference.given_parameters, size) - self.latent_mean
+        latent += rng.standard_normal((size, inference.spread.shape[1])) @ inference.spread.T
+        both = LocatedPoints(np.concatenate([sites.cells, sensors.cells]), np.concatenate([sites.local, sensors.local]))
+        draws, simulated = np.split(self.errors.sample_local(both, size, rng), [len(sites)], axis=1)
+        simulated += self.likelihood.noise * rng.standard_normal(simulated.shape)
+        weights = self.likelihood.solve(simulated.T) + self.pull @ latent.T
+        for batch in self._batches(len(sites)):
+            probe, cross = self._probe(sites[batch])
+            draws[:, batch] += (self.columns(probe) @ latent.T - cross @ weights).T
+        return draws
+
+
+class PosteriorField(Field):
+    """The mean and the variance are the posterior's. The `parts` are those of `prior`, before the readings."""
+
+    def __init__(self, prior: Field, posterior: PosteriorProcess, flux: ndarray) -> None:
+        values, self._node_variance = posterior.moments(prior.space.node_sites())
+        super().__init__(prior.space, values, prior.parts)
+        self.prior, self.posterior, self.flux = prior, posterior, flux
+
+    def mean_at(self, sites: LocatedPoints) -> ndarray:
+        return self.posterior.mean(sites)
+
+    def variance_at(self, sites: LocatedPoints) -> ndarray:
+        return self.posterior.variance(sites)
+
+    def interval_at(self, sites: LocatedPoints) -> tuple[ndarray, ndarray]:
+        low, high = self.mean_at(sites) + self.posterior.percentiles(sites)
+        return low, high
+
+    def covariance_at(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
+        return self.posterior.covariance(a, b)
+
+    def sample_at(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
+        return self.mean_at(sites) + self.posterior.sample(sites, size, rng)
+
+    @property
+    def node_variance(self) -> ndarray:
+        return self._node_variance
+
+    @cached_property
+    def cell_variance(self) -> ndarray:
+        nodes = self.space.cell_dofs
+        if nodes.size * max(len(self.posterior.weights), 100) <= _CELL_WORK:
+            return self.posterior.cell_variance()
+        # Among so many cells only the mesh error differs much between the nodes, and that is taken in full.
+        variance, mesh = self.node_variance[nodes].mean(axis=1), self.posterior.errors.numerical.get("mesh")
+        if mesh is not None:
+            variance += (mesh.cell_variance() - mesh.node_variance()[nodes].mean(axis=1)).clip(min=0)
+        return variance
+
+    def rms_stds(self) -> dict[str, float]:
+        stds = super().rms_stds()
+        return stds | {"prior_std": float(np.linalg.norm([stds[f"std_{name}"] for name in self.parts]))}
+
+    def node_arrays(self) -> dict[str, ndarray]:
+        prior_std = np.sqrt(np.sum(list(self.node_variances.values()), axis=0))
+        return super().node_arrays() | {"prior_mean": self.prior.values, "prior_std": prior_std}

@@ -1,0 +1,92 @@
+"""The mesh's part of the field's covariance."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem.fem.space import Space
+from pfem.field.parts import Factor, FactorPart
+from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.refinement_map import RefinementMap
+
+_LOCAL_SHARE = 0.25
+
+
+class MeshPart(FactorPart):
+    """d(x) ξ₀ + s(x) Z(x), where d is the reference less the best solution on the mean's mesh.
+
+    The second term keeps the bar open where d crosses zero: s² is a quarter of the mean of d² over the nearby cells,
+    and Z has unit variance and is correlated across about one cell. That mean is weighted by conductivity, since
+    where materials meet, the better conductor sets the error.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        conductivities: ndarray,
+        refinement: RefinementMap,
+        fine: Space,
+        difference: ndarray,
+        fixed_sides: ndarray,
+    ) -> None:
+        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value."""
+        self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
+        self.conductivities, self.difference = conductivities, difference
+        self.scale = 1.0  # widens the whole part
+
+    @cached_property
+    def cell_squares(self) -> ndarray:
+        """∫ d² over each cell of the mean's mesh."""
+        return np.bincount(self.refinement.parents, self.fine.mean_squares(self.difference) * self.fine.measures)
+
+    @cached_property
+    def _local_variance(self) -> ndarray:
+        """s² at the vertices."""
+        cells = self.space.mesh.cells
+        squares, measures = (
+            sum(np.bincount(column, own, len(self.space.mesh.points)) for column in cells.T)
+            for own in (self.conductivities * self.cell_squares, self.conductivities * self.space.measures)
+        )
+        return _LOCAL_SHARE * np.divide(squares, measures)
+
+    @cached_property
+    def _is_uncertain(self) -> ndarray:
+        """1 at the fine nodes, but 0 on walls whose value the mean already has exactly."""
+        nodes = self.fine.side_nodes(self.fixed_sides)
+        parents = self.refinement.parents[self.fine.mesh.split_sides(self.fixed_sides)[0]]
+        nearby = self._local_variance[self.space.mesh.cells[parents]].max(axis=1, initial=0)
+        mask = np.ones(self.fine.size)
+        mask[nodes[np.abs(self.difference[nodes]).max(axis=1, initial=0) ** 2 <= 1e-8 * nearby]] = 0
+        return mask
+
+    def factors(self, sites: LocatedPoints) -> list[Factor]:
+        rows = self.fine.evaluation(self.refinement.to_fine(sites))
+        return [self.scale * (rows @ self.difference)[:, None], self.local_factor(sites, rows)]
+
+    def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
+        """The second term, at sites whose evaluation in the fine space is `rows`."""
+        hats = Space(self.space.mesh, 1).evaluation(sites)
+        variance = (hats @ self._local_variance).clip(min=0) / ((hats * hats).sum(axis=1))
+        amplitude = self.scale * np.sqrt(variance) * (rows @ self._is_uncertain).clip(0, 1)
+        hats.data *= np.repeat(amplitude, np.diff(hats.indptr))
+        return hats
+
+    def local_indicators(self, site: LocatedPoints) -> ndarray:
+        """s at one site of the fine mesh, shared among the cells that cause it."""
+        factor = self.local_factor(self.refinement.to_coarse(site), self.fine.evaluation(site))
+        shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.cell_squares
+        return shares * (np.linalg.norm(factor.data) / (shares.sum() or 1))
+
+    def node_variance(self) -> ndarray:
+        count = len(self.space.mesh.points)
+        at_vertices = self.difference[:count] ** 2 + self._local_variance * self._is_uncertain[:count]
+        if self.space.size == count:
+            return self.scale**2 * at_vertices
+        return np.concatenate([self.scale**2 * at_vertices, self.variance(self.space.node_sites(slice(count, None)))])
+
+    def cell_variance(self) -> ndarray:
+        cells = self.space.mesh.cells
+        local = sum(self._local_variance.take(column) for column in cells.T) / cells.shape[1]
+        return self.scale**2 * (self.cell_squares / self.space.measures + local)

@@ -1,0 +1,154 @@
+"""From the record of the runs to the field, the quantities and the flows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.chaos import Expansion, SobolIndices
+from pfem.field import Quantity
+from pfem.field.probability import is_condition
+from pfem.model.model import Model
+from pfem.propagation.expanding import Expanded, validation_error
+from pfem.propagation.formulas import (
+    Composition,
+    FormulaDraws,
+    kinked_formulas,
+    nonpolynomial_formulas,
+    unseen_chance,
+)
+from pfem.propagation.parts import NodalPart, UncertainField, leading_directions
+from pfem.propagation.record import Record
+from pfem.propagation.sampling import Sampled, moments
+from pfem.propagation.shared_mesh import SharedMesh
+from pfem.propagation.statistics import Estimator, Statistics, interval
+from pfem.study.result import Flows
+
+_QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11  # of an expansion, for percentiles; the field's are paid at every node
+_DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
+_MODE_NUMBERS = 20_000_000  # of the field's covariance, or 160 MB
+
+
+def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> dict[str, Quantity]:
+    case, values = shared.run.model.case, np.array(record.outputs)[:, record.quantities]
+    found = {name: shared.error.quantity(name) for name in case.quantities}
+    if not found:
+        return found
+    statistics = estimator.statistics(values, _QUANTITY_DRAWS)
+    lost, errors = shared.truncation.lost[: len(found)] ** 0.5, shared.truncation.error[: len(found)]
+    expansion = estimator.expansion.refit(values) if isinstance(estimator, Expanded) else None
+    if expansion is not None:
+        lost = errors = validation_error(expansion, shared.error)
+    else:
+        errors = np.hypot(errors, np.isin(list(found), kinked_formulas(case)) * unseen_chance(values))
+    for index, (name, rough) in enumerate(found.items()):
+        if rough.mean is not None and name in record.not_finite:
+            found[name] = Quantity(None, cause=f"with {record.not_finite[name]}, its formula has no finite value")
+        elif rough.mean is not None:
+            parts = {**rough.parts, "inputs": lost[index], "propagation": errors[index]}
+            found[name] = _quantity(statistics, index, parts)
+    if expansion is not None:
+        return found | _composed(shared.run.model, expansion, found)
+    assert isinstance(estimator, Sampled)
+    inputs = {name: np.array([draw.values[name] for draw in record.draws]) for name in record.draws[0].values}
+    solved = {
+        name: row for (name, spec), row in zip(case.quantities.items(), values.T, strict=True) if not spec.formula
+    }
+    draws = FormulaDraws(shared.run.model, inputs, solved, estimator.mean_weights)
+    of_means = moments(values, estimator.replicates, estimator.weights, of_mean_alone=True)[2]
+    for index, (name, quantity) in enumerate(found.items()):
+        if quantity.mean is not None and is_condition(case, name):
+            error = np.linalg.norm([of_means[index], errors[index]])
+            found[name] = _probability(quantity, draws.shifts(name, found) | {"propagation": float(error)})
+    return found
+
+
+def _composed(model: Model, expansion: Expansion, fitted: dict[str, Quantity]) -> dict[str, Quantity]:
+    """The formulas that their own polynomials cannot be trusted with, from those of what they are made of."""
+    case, found = model.case, dict[str, Quantity]()
+    kinked, names = kinked_formulas(case), nonpolynomial_formulas(case)
+    composition = Composition(model, expansion) if names else None
+    for name in names:
+        direct = fitted[name]
+        if direct.mean is None or composition is None or not (composed := composition.statistics(name, fitted)):
+            continue
+        statistics, shifts = composed
+        parts = {part: max(std, shifts.get(part, 0)) for part, std in direct.parts.items()}
+        quantity = _quantity(statistics, 0, parts | {"inputs": 0.0, "propagation": shifts["propagation"]})
+        if is_condition(case, name):
+            found[name] = _probability(quantity, shifts | {"propagation": quantity.parts["propagation"]})
+            if shifts["propagation"] > statistics.error[0] and (expansion.settled or case.propagation.order):
+                cure = f"set propagation.order above {expansion.order}"
+                found[name] = replace(found[name], details={**found[name].details, "cure": cure})
+            continue
+        gap = max(abs(statistics.mean[0] - direct.mean), abs(quantity.parts["inputs"] - direct.parts["inputs"]))
+        errors = quantity.parts["propagation"], direct.parts["propagation"]
+        if name in kinked or gap > _DISAGREEMENT * np.hypot(*errors) or _DISAGREEMENT * errors[0] < errors[1]:
+            found[name] = quantity
+    return found
+
+
+def _probability(quantity: Quantity, errors: dict[str, float]) -> Quantity:
+    """The inputs' spread is what a probability sums up, so it is no part of its error."""
+    assert quantity.mean is not None
+    parts = {part: errors.get(part, 0.0) for part in quantity.parts}
+    return Quantity.of_probability(quantity.mean, parts, quantity.details)
+
+
+def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Quantity:
+    """`parts` already holds what these statistics leave out of the inputs' part and of the propagation's."""
+    parts["inputs"] = float(np.sqrt(parts["inputs"] ** 2 + statistics.variance[index]))
+    parts["propagation"] = float(np.hypot(parts["propagation"], statistics.error[index]))
+    variances = {part: std**2 for part, std in parts.items()}
+    low, high = interval(statistics.percentiles[:, index], statistics.mean[index], variances)
+    sobol = {
+        name: {"first": float(indices.first[index]), "total": float(indices.total[index])}
+        for name, indices in statistics.sobol.items()
+    }
+    details = {"sobol": sobol, "sobol_unexplained": float(statistics.unexplained[index])}
+    return Quantity(float(statistics.mean[index]), parts, percentiles=(float(low), float(high)), details=details)
+
+
+def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows:
+    means = estimator.mean_weights @ np.array(record.outputs)[:, record.flows]
+    return replace(record.flow_layout.unpack(means, nominal), infinite={**record.infinite_flows, **nominal.infinite})
+
+
+def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, dict[str, Any]]:
+    """Also the Sobol indices of the whole field, which are shares of its variance summed over the mesh."""
+    space, sketch = shared.run.space, estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
+    directions = leading_directions(sketch.deviations, max(_MODE_NUMBERS // space.size, 16))
+    mean, variance, error, unexplained = np.empty((4, space.size))
+    modes, percentiles = np.empty((space.size, directions.shape[1])), np.empty((3, space.size))
+    sobol = {name: SobolIndices(*np.empty((2, space.size))) for name in sketch.sobol}
+    for part, values in record.fields.blocks():
+        shared.batches.progress(f"gathering the statistics of the field: {100 * part.start // space.size}%")
+        of_nodes = estimator.statistics(values, _FIELD_DRAWS)
+        mean[part], variance[part], error[part], unexplained[part] = (
+            of_nodes.mean,
+            of_nodes.variance,
+            of_nodes.error,
+            of_nodes.unexplained,
+        )
+        modes[part], percentiles[:, part] = of_nodes.deviations.T @ directions, of_nodes.percentiles
+        for name, indices in sobol.items():
+            indices.first[part], indices.total[part] = of_nodes.sobol[name]
+    parts = shared.error.field.parts | {
+        "inputs": NodalPart(space, modes, variance + shared.truncation.lost[-space.size :]),
+        "propagation": _as_one_mode(shared, np.hypot(error, shared.truncation.error[-space.size :])),
+    }
+    field = UncertainField(space, mean, parts, percentiles, sobol)
+    if record.fluxes.columns:
+        flux = np.concatenate([estimator.mean_weights @ block for _, block in record.fluxes.blocks()])
+        field.flux = flux.reshape(space.mesh.n_cells, -1)
+    shares = record.volumes * variance / (record.volumes @ variance or 1)
+    overall = {
+        name: {"first": shares @ indices.first, "total": shares @ indices.total} for name, indices in sobol.items()
+    }
+    return field, {"sobol": overall, "sobol_unexplained": shares @ unexplained}
+
+
+def _as_one_mode(shared: SharedMesh, std: ndarray) -> NodalPart:
+    """All nodes have their statistics from the same runs, so their errors do not average out."""
+    return NodalPart(shared.run.space, std[:, None], std**2)

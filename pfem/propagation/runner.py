@@ -1,0 +1,176 @@
+"""Runs at many draws of the inputs, on one shared mesh."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from scipy.special import ndtri
+
+from pfem.errors import InputError
+from pfem.fem.flux import cell_flux
+from pfem.fem.space import Space
+from pfem.field import FactorPart, Part, Quantity
+from pfem.field.quantity import with_formulas
+from pfem.mesh.locate import LocatedPoints
+from pfem.model.model import Model
+from pfem.parallel.dispatch import LostTask
+from pfem.parallel.pool import WorkerPool
+from pfem.parallel.tasks import Chain
+from pfem.propagation.features import REACH
+from pfem.propagation.inputs import Draw, Inputs
+from pfem.study.adapt import goals_of, indicators_for
+from pfem.study.flow_layout import FlowLayout
+from pfem.study.result import Progress
+from pfem.study.reuse import Family
+from pfem.study.run import Run, flows_of
+
+_SITES_AT_ONCE = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class RunOutputs:
+    quantities: ndarray  # in the case's order
+    flows: ndarray  # by `FlowLayout`
+    values: ndarray
+    flux: ndarray  # empty where the conductivity is certain, so that the mean's flux is the mean flux
+    has_stagnated: bool
+    infinite_flows: Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class PartAtNodes:
+    error: ndarray  # the estimate of the error itself, which is the smooth term of the part
+    variance: ndarray
+    cell_variance: ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class RunErrors:
+    quantities: dict[str, Quantity]
+    values: ndarray
+    parts: dict[str, PartAtNodes]
+    indicators: dict[str | None, ndarray]  # for each tolerance, what the cells add to the square of its bar
+
+
+def space_for(part: str, space: Space) -> Space:
+    """Mesh error lies between the nodes, and so needs a degree more."""
+    return Space(space.mesh, space.degree + 1) if part == "mesh" else space
+
+
+class Runner:
+    """The state of a worker. A task is a batch of draws, and whether to measure their numerical error."""
+
+    def __init__(self, model: Model, inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
+        self.space = Space(model.mesh, model.degree)
+        self.family = Family(self.space)
+        self._sites: dict[str, LocatedPoints] = {}
+
+    def forget(self) -> None:
+        self.family.forget()
+
+    def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[RunOutputs | RunErrors]:
+        draws, is_check = task
+        return [self._outcome(draw, is_check) for draw in draws]
+
+    def _outcome(self, draw: Draw, is_check: bool) -> RunOutputs | RunErrors:
+        try:
+            model, space = self.inputs.model_at(self.model, self.space, draw)
+            run = self.family.run(model) if space is self.space else Run.of(model, space)
+            return self._checked(run) if is_check else self._solved(run)
+        except InputError as error:
+            nearer = self._within_reach(draw)
+            if nearer is None:
+                raise invalid_at(draw, error) from None
+        return self._outcome(nearer, is_check)
+
+    def _within_reach(self, draw: Draw) -> Draw | None:
+        """A Gauss node may lie further out than a valid case has to hold. Its weight is next to nothing."""
+        laws = {name: self.inputs.scalars[name] for name in draw.values}
+        normal = {name: law for name, law in laws.items() if law.kind == "normal"}
+        scores = np.array([ndtri(law.frozen().cdf(draw.values[name])) for name, law in normal.items()]).clip(-9, 9)
+        if np.linalg.norm(scores) <= REACH + 0.01:
+            return None
+        scores *= REACH / np.linalg.norm(scores)
+        moved = {name: float(law.from_normal(score)) for (name, law), score in zip(normal.items(), scores, strict=True)}
+        return replace(draw, values={**draw.values, **moved})
+
+    @cached_property
+    def _has_uncertain_conductivity(self) -> bool:
+        model = self.model
+        used = {name for entry in model.conductivity.expressions for name in model.scope.depends_on(entry)}
+        return not used.isdisjoint(model.case.uncertain)
+
+    def _solved(self, run: Run) -> RunOutputs:
+        model = run.model
+        known = with_formulas(model.case, model.scope, dict(zip(run.names, run.means, strict=True)))
+        flows = flows_of(run.system, run.mean)
+        is_flux_needed = self._has_uncertain_conductivity or run.space is not self.space
+        return RunOutputs(
+            np.array([known[name] for name in model.case.quantities], dtype=float),
+            FlowLayout.of(self.model.mesh).pack(flows),
+            run.mean,
+            (cell_flux(model, run.space, run.mean).ravel() if is_flux_needed else np.empty(0)).astype(np.float32),
+            run.belief.status == "stagnated",
+            flows.infinite,
+        )
+
+    def _checked(self, run: Run) -> RunErrors:
+        if run.mesh_bars:
+            run.mesh_bars.settle()
+        field, quantities, indicators = run.field(), run.quantities(), {}
+        for goal in goals_of(run.model.case, field, quantities):
+            of_cells = indicators_for(run, goal)
+            indicators[goal.name] = goal.mesh**2 * of_cells / (of_cells.sum() or 1)
+        parts = {name: self._at_nodes(name, part) for name, part in field.parts.items()}
+        return RunErrors(quantities, run.mean, parts, indicators)
+
+    def _at_nodes(self, name: str, part: Part) -> PartAtNodes:
+        if name not in self._sites:
+            self._sites[name] = space_for(name, self.space).node_sites()
+        sites = self._sites[name]
+        if not isinstance(part, FactorPart):
+            return PartAtNodes(np.zeros(len(sites)), part.variance(sites), part.cell_variance())
+        error, variance = np.zeros((2, len(sites)))
+        for start in range(0, len(sites), _SITES_AT_ONCE):
+            batch = slice(start, start + _SITES_AT_ONCE)
+            factors = part.factors(sites[batch])
+            error[batch], variance[batch] = factors[0][:, 0], sum((factor * factor).sum(axis=1) for factor in factors)
+        return PartAtNodes(error, variance, part.cell_variance())
+
+
+def invalid_at(draw: Draw, error: InputError) -> InputError:
+    return InputError(
+        f"{error} That happens with {draw}. If the input cannot really be so, bound it with low and high, "
+        "or use a lognormal distribution."
+    )
+
+
+class Batches:
+    """Hands draws to the workers in batches whose make-up depends on the draws alone."""
+
+    def __init__(self, model: Model, space: Space, inputs: Inputs, workers: WorkerPool, progress: Progress) -> None:
+        self.model, self.space, self.inputs, self.workers, self.progress = model, space, inputs, workers, progress
+        self._payload = partial(pickle.dumps, partial(Runner, replace(model), replace(inputs, strata=None)))
+
+    def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, RunOutputs]]:
+        """Each draw's place and outcome, in no fixed order."""
+        return self._run(draws, False, max(min(len(draws) // 8, 16, 4_000_000 // self.space.size), 1), activity)
+
+    def checked(self, draws: Sequence[Draw]) -> Iterator[tuple[int, RunErrors]]:
+        return self._run(draws, True, 2, "measuring the numerical error over the inputs")
+
+    def _run(self, draws: Sequence[Draw], is_check: bool, size: int, activity: str) -> Iterator[tuple[int, Any]]:
+        chains = [Chain(self._payload, [(draws[at : at + size], is_check)]) for at in range(0, len(draws), size)]
+        done = 0
+        self.progress(f"{activity}: 0 of {len(draws)} runs")
+        for number, _, outcomes in self.workers.run(chains):
+            if isinstance(outcomes, LostTask):
+                raise InputError(f"propagation: a run could not be finished: {outcomes.reason}")
+            done += len(outcomes)
+            self.progress(f"{activity}: {done} of {len(draws)} runs")
+            yield from enumerate(outcomes, number * size)

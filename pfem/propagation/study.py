@@ -1,0 +1,156 @@
+"""The steps of a propagation, in order."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pfem.chaos import Expansion
+from pfem.field import Field, Quantity
+from pfem.model.limits import bytes_needed
+from pfem.model.model import Model
+from pfem.parallel.pool import WorkerPool
+from pfem.propagation.checks import is_sampled
+from pfem.propagation.expanding import Expanded, expand, validation_error
+from pfem.propagation.features import conditions_on_fields, features_of
+from pfem.propagation.formulas import kinked_formulas
+from pfem.propagation.gather import field_of, flows_of_mean, quantities_of
+from pfem.propagation.inputs import Draw
+from pfem.propagation.record import Record
+from pfem.propagation.sampling import sample
+from pfem.propagation.shared_mesh import SharedMesh, choose_mesh, goals_over_inputs
+from pfem.propagation.statistics import Estimator
+from pfem.propagation.strata import Strata, notable, strata_of
+from pfem.study.result import Execution, Progress, Result
+from pfem.study.run import Run
+
+_ACCEPTABLE, _VALIDATED = 0.05, 0.01  # of the spread
+_NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
+_QUICK_NODES, _PATIENCE_SECONDS = 5000, 1.5  # a model this small may be done before the workers would have started
+
+
+def propagate(run: Run, nominal: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+    """The run at the nominal inputs on the shared mesh, and the result over all inputs."""
+    model, case = run.model, run.model.case
+    needed = bytes_needed(case, model.mesh, model.degree)
+    progress("looking for the branches of conditions on the inputs")
+    strata, sampled = _branches(model)
+    with WorkerPool(execution, _PATIENCE_SECONDS * (run.space.size < _QUICK_NODES)) as workers:
+        workers.expect(needed)
+        shared = choose_mesh(run, strata, nominal, workers, progress)
+        if shared.run is not run:
+            run, nominal = shared.run, replace(shared.run.result(), notes=nominal.notes)
+        with Record(shared.batches, {name: shared.error.quantity(name) for name in case.quantities}) as record:
+            estimator = _estimator(shared, record, sampled)
+            workers.close()
+            quantities = quantities_of(shared, record, estimator)
+            field, of_field = field_of(shared, record, estimator)
+            flows = flows_of_mean(record, estimator, nominal.flows)
+    goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
+    unmet = [goal.shortfall(shared.obstacle) for goal in goals if not goal.is_met]
+    unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
+    details = estimator.details | {"check_runs": shared.check_runs, "inputs": _inputs(shared), "field": of_field}
+    details |= {"strata": strata.count} if strata else {}
+    return run, replace(
+        nominal,
+        field=field,
+        quantities=quantities,
+        solver=replace(nominal.solver, status="stagnated") if record.has_stagnated else nominal.solver,
+        flows=flows,
+        levels=shared.levels,
+        notes=(*nominal.notes, *_notes(shared)),
+        unmet=tuple(unmet),
+        details={**nominal.details, "propagation": details},
+    )
+
+
+def _branches(model: Model) -> tuple[Strata | None, bool]:
+    """The strata that the runs must visit, and whether the method is sampling."""
+    case, features = model.case, notable(features_of(model, of_formulas=False))
+    strata, is_free = strata_of(model, features), case.propagation.method == "auto" and case.propagation.order is None
+    if not (is_sampled(case) or (is_free and strata and strata.is_abrupt)):
+        return strata, False
+    # With no expansion to draw from, the runs themselves must visit the branches of the formulas.
+    of_formulas = notable(features_of(model, of_formulas=True))
+    return strata_of(model, features + of_formulas) if of_formulas else strata, True
+
+
+def _estimator(shared: SharedMesh, record: Record, sampled: bool) -> Estimator:
+    model, error = shared.run.model, shared.error
+    composed, watched = [] if sampled else kinked_formulas(model.case), []
+    for index, name in enumerate(model.case.quantities):
+        rough = error.quantity(name)
+        # What varies by no more than the solver's noise would never settle.
+        if (
+            rough.mean is not None
+            and name not in composed
+            and not 0 < rough.parts["inputs"] < _NOISE * rough.parts["solver"]
+        ):
+            watched.append(index)
+    if sampled:
+        return sample(record, [*watched, record.sketch])
+
+    def confirm(expansion: Expansion) -> bool:
+        missed = validation_error(expansion, error)
+        return all(missed[index] <= _VALIDATED * expansion.std[index] for index in watched)
+
+    def evaluate(batch: list[dict[str, float]]) -> list[np.ndarray]:
+        return record.add(list(map(Draw, batch)))
+
+    return Expanded(expand(model.case, evaluate, [*watched, record.sketch], confirm))
+
+
+def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]) -> list[str]:
+    stds = {name.removeprefix("std_"): std for name, std in field.rms_stds().items()}
+    subjects = {"the field": Quantity(float(np.abs(field.values).max()), stds)} | quantities
+    cure = "Raise propagation.max_runs"
+    plan, strata = shared.run.model.case.propagation, shared.batches.inputs.strata
+    if plan.order is not None:
+        cure = "Raise propagation.order, or remove it"
+    if strata and strata.is_abrupt and (plan.order is not None or plan.method in ("quadrature", "regression")):
+        cure = "No polynomial follows a jump or a narrow peak, so remove propagation.method and propagation.order"
+    shares = []
+    for name, quantity in subjects.items():
+        if quantity.mean is None:
+            continue
+        error, spread = quantity.parts["propagation"], quantity.parts["inputs"]
+        if quantity.details.get("probability"):
+            spread = max(quantity.mean * (1 - quantity.mean), 0) ** 0.5
+        if spread and error > max(_ACCEPTABLE * spread, _NOISE * quantity.parts["solver"], 1e-9 * abs(quantity.mean)):
+            shares.append(f"{error / spread:.1%} for {name}")
+    if not shares:
+        return []
+    return [f"The propagation error is over {_ACCEPTABLE:.0%} of the spread: {', '.join(shares)}. {cure}."]
+
+
+def _unreached(model: Model, field: Field) -> list[str]:
+    """A random field has no strata, so a rare condition on one can escape all the runs."""
+    stds = field.rms_stds()
+    if stds["std_inputs"] > _NOISE * stds["std_solver"]:
+        return []
+    return [
+        f"{key} has a condition on a random field that may switch, but did so in no run, so its effect is in no bar. "
+        "Raise propagation.max_runs."
+        for key in conditions_on_fields(model)
+    ]
+
+
+def _inputs(shared: SharedMesh) -> dict[str, Any]:
+    fields, entries = shared.batches.inputs.fields, {}
+    for name, law in shared.run.model.case.uncertain.items():
+        entries[name] = {"distribution": law.kind, "mean": law.nominal, "std": float(law.frozen().std())}
+        if name in fields:
+            grid = {"grid_spacing": fields[name].spacing, "lost_variance": fields[name].lost_variance()}
+            entries[name] |= {"kernel": law.kernel, "length": law.length, **grid}
+    return entries
+
+
+def _notes(shared: SharedMesh) -> list[str]:
+    model = shared.run.model
+    size = float(np.median(shared.run.space.measures)) ** (1 / model.mesh.dim)
+    return [
+        f"The length of the random field {name} is below the size of most cells, about {size:.2g}. The mesh cannot "
+        "follow it, and may overstate its effect. Refine the mesh."
+        for name, law in model.case.uncertain.items()
+        if law.length is not None and law.length < size
+    ]

@@ -1,0 +1,178 @@
+"""The runs of a sweep: which are finished already, which cannot work, and in what chains the rest are done."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from pfem.analysis.solve import check_study
+from pfem.case import Case, load_case
+from pfem.case.schema import MeshSpec
+from pfem.errors import InputError
+from pfem.mesh.mesh import Mesh
+from pfem.model.checks import check_model
+from pfem.model.limits import bytes_needed
+from pfem.model.meshing import read_mesh_of
+from pfem.model.prepare import Workspace, blaming
+from pfem.parallel.dispatch import LostTask
+from pfem.parallel.pool import WorkerPool
+from pfem.parallel.tasks import Chain
+from pfem.study.result import Progress
+from pfem.study.reuse import can_share
+from pfem.sweeps.grid import Point, points_of
+from pfem.sweeps.interpolation import RunConductivities, ends_first
+from pfem.sweeps.runner import Failure, Finish, SweepRunner
+from pfem.sweeps.spill import Spilled, SpillFile
+from pfem.version import __version__
+
+_LONGEST_CHAIN = 50  # a longer one reuses little more, and keeps the other workers idle at the end
+_FEWEST_CHAINS = 4  # so that even a small sweep has work for several cores
+_WORTH_INTERPOLATING = 10  # runs that differ in conductivity alone
+
+# The files that a run reads: a mesh with its scale, and measurements.
+Sources = tuple[Path | None, float, Path | None]
+# Whether a run with this case and fingerprint has its results already.
+IsFinished = Callable[[Point, Case, str], bool]
+
+
+class Plan:
+    def __init__(self, case: Case) -> None:
+        with blaming(case):
+            self.points = points_of(case.sweep)
+        self.distinct = list(dict.fromkeys(self.points))
+        self.mistakes: dict[Point, str] = {}
+        self.fingerprints: dict[Point, str] = {}
+        self._chains: list[tuple[list[Point], Chain]] = []
+        self.bytes_each = 1.0  # the most that one run needs
+        # Without its sweep, so that loading a run takes no longer in a large one.
+        self._case, self._spill = load_case(case, {"sweep": None}), SpillFile()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spill.close()
+
+    def check(self, finish: Finish, is_finished: IsFinished, progress: Progress) -> None:
+        """Put each run that is not finished among the `mistakes` or in a chain. Files are read once, here."""
+        groups: dict[Sources, dict[MeshSpec, dict[Point, Spilled]]] = defaultdict(lambda: defaultdict(dict))
+        for number, point in enumerate(self.distinct):
+            progress(f"reading the case of run {number + 1:,} of {len(self.distinct):,}")
+            try:
+                case = load_case(self._case, point.settings)
+            except InputError as error:
+                self.mistakes[point] = str(error)
+                continue
+            sources = case.mesh.file, case.mesh.scale, case.measurements.file if case.measurements else None
+            groups[sources][case.mesh][point] = self._spill.put(case)
+        for (mesh_file, _, readings_file), by_mesh in groups.items():
+            runs = {point: case for group in by_mesh.values() for point, case in group.items()}
+            try:
+                with blaming(self._case):
+                    mesh = read_mesh_of(next(iter(by_mesh))) if mesh_file else None
+                    readings = _contents(readings_file)
+                    files = _digest([_contents(mesh_file), readings, *_mesh_contents(mesh)])
+            except InputError as error:
+                self.mistakes |= dict.fromkeys(runs, str(error))
+                continue
+            payload, workspace = self._spill.put(partial(SweepRunner, mesh, readings, finish)), Workspace(mesh)
+            for group in by_mesh.values():
+                shared, alone = self._sorted_out(group, files, workspace, is_finished, progress)
+                chains = _chained(shared) + [[point] for point in alone]
+                self._chains += [(points, Chain(payload, [runs[point] for point in points])) for points in chains]
+
+    def run(self, workers: WorkerPool) -> Iterator[tuple[Point, Any]]:
+        """Each point with what `finish` made of its result, or with a `Failure`, as soon as it is done."""
+        for number, place, outcome in workers.run([chain for _, chain in self._chains]):
+            yield self._chains[number][0][place], Failure(outcome.reason) if isinstance(outcome, LostTask) else outcome
+
+    def _sorted_out(
+        self,
+        runs: dict[Point, Spilled],
+        files: bytes,
+        workspace: Workspace,
+        is_finished: IsFinished,
+        progress: Progress,
+    ) -> tuple[dict[Point, RunConductivities | None], list[Point]]:
+        """The valid runs that are still to do: those that gain from following each other, and the others."""
+        shared: dict[Point, RunConductivities | None] = {}
+        alone: list[Point] = []
+        last_checked: object = None
+        for point, spilled in runs.items():
+            progress(f"checking run {len(self.fingerprints) + 1:,} of {len(self.distinct):,}")
+            case = spilled.load()
+            self.fingerprints[point] = _digest([__version__.encode(), files, _description(case)]).hex()
+            if is_finished(point, case, self.fingerprints[point]):
+                continue
+            try:
+                model, space = workspace.prepare(case, is_checked=True)
+                with blaming(case):
+                    setting = RunConductivities.of(model, space)
+                    # Other positive conductivities cannot make a model invalid.
+                    model_key = setting and (space, setting.rest, case.lines)
+                    if not model_key or model_key != last_checked:
+                        check_model(model, space)
+                last_checked = model_key
+                check_study(model, space)
+            except InputError as error:
+                self.mistakes[point] = str(error)
+                continue
+            self.bytes_each = max(self.bytes_each, bytes_needed(case, model.mesh, model.degree))
+            if can_share(case, space) and not (case.has_tolerance or case.uncertain or case.measurements):
+                shared[point] = setting
+            else:
+                alone.append(point)
+        return shared, alone
+
+
+def _chained(settings: dict[Point, RunConductivities | None]) -> list[list[Point]]:
+    """Similar runs side by side, in chains whose make-up does not depend on how many workers there are."""
+    points = list(settings)
+    known = [setting for setting in settings.values() if setting]
+    ranks = {rest: rank for rank, rest in enumerate(dict.fromkeys(setting.rest for setting in known))}
+    # A new load costs little beside a new matrix, unless the mesh error of the load's other runs can be interpolated.
+    by_load = len(known) >= _WORTH_INTERPOLATING * len(ranks)
+
+    def place(point: Point) -> tuple[Any, ...]:
+        setting = settings[point]
+        return () if setting is None else (ranks[setting.rest] * by_load, *setting.logs)
+
+    points.sort(key=place)
+    length = min(-(-len(points) // _FEWEST_CHAINS) or 1, _LONGEST_CHAIN)
+    count = -(-len(points) // length)
+    chains = [points[len(points) * number // count : len(points) * (number + 1) // count] for number in range(count)]
+    return [[chain[index] for index in ends_first([settings[point] for point in chain])] for chain in chains]
+
+
+def _contents(file: Path | None) -> bytes:
+    try:
+        return file.read_bytes() if file else b""
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _mesh_contents(mesh: Mesh | None) -> list[bytes]:
+    """A mesh file may point to others, as XDMF and Abaqus do, so what was read counts too."""
+    if mesh is None:
+        return []
+    groups = [*mesh.regions.items(), *mesh.boundaries.items()]
+    arrays = [mesh.geometry(slice(None)), mesh.cells, *(members for _, members in groups)]
+    arrays += [mesh.frame.origin, mesh.frame.axes] if mesh.frame else []
+    names = [[name for name, _ in groups], dict(mesh.region_aliases), dict(mesh.boundary_aliases), mesh.order]
+    return [json.dumps(names).encode(), *(array.tobytes() for array in arrays)]
+
+
+def _description(case: Case) -> bytes:
+    """Files count by their names and contents, so a project that is moved keeps its results."""
+    tables: dict[str, Any] = {**case.tables, "title": case.title}
+    for key in ("mesh", "measurements"):
+        if "file" in tables.get(key, {}):
+            tables[key] = {**tables[key], "file": Path(tables[key]["file"]).name}
+    return json.dumps(sorted(tables.items()), default=str).encode()
+
+
+def _digest(pieces: Iterable[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).digest()
