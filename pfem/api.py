@@ -90,8 +90,8 @@ def solve(case: CaseLike, jobs: int | None = None, scheduler: str | None = None)
         >>> round(pfem.solve(rod).quantities["middle"].mean, 6)
         1.0
     """
-    model, space = prepare(case if isinstance(case, Case) else load_case(case))
-    return Solution(solve_prepared(model, space, execution=Execution(jobs, scheduler)))
+    model = prepare(case if isinstance(case, Case) else load_case(case))
+    return Solution(solve_prepared(model, execution=Execution(jobs, scheduler)))
 
 
 def sweep(

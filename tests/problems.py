@@ -7,7 +7,6 @@ import numpy as np
 import pfem
 from pfem.analysis.solve import solve_prepared
 from pfem.expressions import Scope
-from pfem.fem.space import Space
 from pfem.mesh.geometry import positions
 from pfem.model.checks import check_model
 from pfem.model.meshing import build_mesh
@@ -44,9 +43,8 @@ class Problem:
         case = self.case(**overrides)
         mesh = build_mesh(case)
         model = Model.of(case, self.warp(mesh) if self.warp else mesh)
-        space = Space(model.mesh, model.degree)
-        check_model(model, space)
-        return solve_prepared(model, space)
+        check_model(model)
+        return solve_prepared(model)
 
 
 def errors_and_stds(result, count=3000):

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import ndtr
 
 import pfem
-from pfem.field.probability import wilson_interval
+from pfem.field.quantity import wilson_interval
 from pfem.output.terminal import result_lines
 
 

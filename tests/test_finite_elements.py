@@ -10,8 +10,7 @@ from random_problems import random_problem
 from skfem.helpers import dot, grad, mul
 
 import pfem
-from pfem.fem.operator import Kernel
-from pfem.fem.system import System
+from pfem.fem.system import MatrixFreeSystem, System
 
 DIMENSIONS = {"line": 1, "triangle": 2, "quad": 2, "tet": 3, "hex": 3}
 every_cell = pytest.mark.parametrize("cell_type", DIMENSIONS)
@@ -59,17 +58,19 @@ def test_the_mean_is_what_a_plain_scikit_fem_script_gives(cell_type, shape, degr
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_matrix_free_kernel_equals_the_assembled_system(seed):
+def test_the_matrix_free_system_equals_the_assembled_system(seed):
     walls = {"xmin": {"h": 3, "ambient": 1}}
     result = mean_only(
         replace(random_problem(seed), boundaries=walls, quantities={}, warp=curved if seed % 3 else None)
     )
-    system, kernel = (kind(result.model, result.field.space) for kind in (System, Kernel))
+    system, matrix_free = (kind(result.model.problem, result.field.space) for kind in (System, MatrixFreeSystem))
     values = np.random.default_rng(seed).normal(size=system.space.size)
     scale = 1e-12 * abs(system.matrix).max()
-    np.testing.assert_allclose(kernel.apply(values), system.apply(values), atol=scale)
-    np.testing.assert_allclose(kernel.diagonal, system.matrix.diagonal(), atol=scale)
-    matrix = kernel.cell_matrix(system.space, np.ones(result.model.mesh.n_cells)) + kernel.surface.matrix
+    np.testing.assert_allclose(matrix_free.apply(values), system.apply(values), atol=scale)
+    np.testing.assert_allclose(
+        matrix_free.operator.diagonal + matrix_free.boundary.matrix.diagonal(), system.matrix.diagonal(), atol=scale
+    )
+    matrix = matrix_free.operator.matrix(system.space, np.ones(result.model.mesh.n_cells)) + matrix_free.boundary.matrix
     assert abs(matrix - system.matrix).max() < scale
 
 
@@ -115,5 +116,5 @@ def test_a_pipe_wall_loses_the_textbook_flow():
 @pytest.mark.parametrize("seed", range(8))
 def test_flows_balance(seed):
     flows = mean_only(random_problem(seed)).flows
-    scale = sum(map(abs, [*flows.boundaries.values(), flows.source]))
-    assert abs(sum(flows.boundaries.values()) + flows.source + flows.reaction) < 1e-7 * scale
+    scale = sum(map(abs, [*flows.boundaries.values(), *flows.terms.values()]))
+    assert abs(sum(flows.boundaries.values()) + sum(flows.terms.values())) < 1e-7 * scale

@@ -58,7 +58,7 @@ def test_quadrature_is_exact_and_positive(kind, order):
 @pytest.mark.parametrize("degree", [2, 3])
 def test_neighbours_agree_on_node_numbers(kind, degree):
     mesh = shuffled_box(kind)
-    numbers, count = mesh.node_numbers(degree)
+    numbers, count = mesh.topology.number_nodes(degree)
     where = kind.shape(1, kind.nodes(degree)) @ mesh.points[mesh.cells]
     table = np.empty((count, kind.dim))
     table[numbers] = where
@@ -87,7 +87,7 @@ def test_refinement_conforms_and_keeps_groups_and_shape(kind, shape, refine):
     coarse = shape(shuffled_box(kind))
     refinement = refine(coarse)
     fine = refinement.fine
-    np.testing.assert_array_equal(fine.outer, replace(fine).outer)
+    np.testing.assert_array_equal(fine.outer, replace(fine, topology=None).outer)
     np.testing.assert_allclose(np.bincount(refinement.parents, cell_measures(fine)), cell_measures(coarse))
     for name, sides in coarse.boundaries.items():
         assert side_measures(fine, fine.boundaries[name]).sum() == pytest.approx(side_measures(coarse, sides).sum())

@@ -10,6 +10,7 @@ import pfem
 from pfem.expressions import Expression, Scope
 from pfem.expressions.intervals import Interval
 from pfem.expressions.level_sets import level_sets
+from pfem.fem.conforming import follow_jumps
 from pfem.mesh.geometry import cell_measures, side_measures
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.model.meshing import build_mesh
@@ -62,8 +63,8 @@ def test_a_comparison_becomes_planes(text, zeros):
 )
 def test_a_layer_has_its_own_measure(kind, where, size):
     model = selected(where, kind, cells=3)
-    assert measure(model.mesh) == pytest.approx(size, rel=1e-7) and not model.curved
-    np.testing.assert_array_equal(model.mesh.outer, replace(model.mesh).outer)
+    assert measure(model.mesh) == pytest.approx(size, rel=1e-7) and not model.problem.curved
+    np.testing.assert_array_equal(model.mesh.outer, replace(model.mesh, topology=None).outer)
 
 
 @pytest.mark.parametrize(
@@ -96,9 +97,9 @@ def test_a_file_in_single_precision_follows_the_edge_but_hides_no_foil():
 @pytest.mark.parametrize("radius", [0.3, 0.02, 1e-5])
 def test_the_reference_is_cut_much_nearer_to_a_circle(radius):
     model = selected(f"hypot(x - 0.47, y - 0.52) < {radius}")
-    finer = model.follow_jumps(RefinementMap.unchanged(model.mesh), 12).fine
+    finer = follow_jumps(model.problem, RefinementMap.unchanged(model.mesh), 12).fine
     missed = [abs(measure(mesh) / (math.pi * radius**2) - 1) for mesh in (model.mesh, finer)]
-    assert model.curved and missed[0] < 0.05 and missed[1] < missed[0] / 5
+    assert model.problem.curved and missed[0] < 0.05 and missed[1] < missed[0] / 5
 
 
 @pytest.mark.parametrize(

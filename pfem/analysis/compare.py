@@ -11,8 +11,7 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.errors import InputError, suggest
-from pfem.fem.space import Space
-from pfem.fem.system import System
+from pfem.fem.system import System, count_unknowns
 from pfem.field import Z95, ConditionedPart, Field, WeightPart
 from pfem.model.model import Model
 
@@ -29,7 +28,7 @@ class Step:
     is_last: bool
     residual: float
     error: ndarray
-    doubt: ndarray  # the std of the converged solution itself, which is rounding
+    rounding: ndarray  # the std of the converged solution itself, which is rounding
     stds: dict[str, ndarray]
     fields: dict[str, Field]
 
@@ -38,24 +37,24 @@ class Step:
         row = {"policy": self.policy, "step": self.number, "residual": self.residual, "true_error": _rms(self.error)}
         row |= {f"{name}_std": _rms(std) for name, std in self.stds.items()}
         for name, std in self.stds.items():
-            row[f"{name}_coverage"] = np.mean(np.abs(self.error) <= Z95 * np.hypot(std, self.doubt))
+            row[f"{name}_coverage"] = np.mean(np.abs(self.error) <= Z95 * np.hypot(std, self.rounding))
         return row
 
 
 class Comparison:
     """On the mesh as given, with uncertain inputs at their means. The prior, the seed and rtol are the case's."""
 
-    def __init__(self, model: Model, space: Space, policies: Sequence[str], maxiter: int | None = None) -> None:
+    def __init__(self, model: Model, policies: Sequence[str], maxiter: int | None = None) -> None:
         for policy in policies:
             if policy not in pls.POLICIES:
                 raise InputError(f"There is no policy '{policy}'. {suggest(policy, pls.POLICIES)}")
-        unknowns = space.size - len(np.unique(space.side_nodes(model.sides_with("value"))))
+        unknowns = count_unknowns(model.problem, model.space)
         if unknowns > MOST_UNKNOWNS:
             raise InputError(
                 f"policies are compared on up to {MOST_UNKNOWNS:,} unknowns, and this mesh has {unknowns:,}. "
                 "Use a coarser one, or a lower mesh.degree."
             )
-        self.model, self.space, self.system = model, space, System(model, space)
+        self.model, self.space, self.system = model, model.space, System(model.problem, model.space)
         if not self.system.b.any():
             cause = "every unknown is zero, where the solver starts" if unknowns else "every node has a fixed value"
             cure = "Add a source or a boundary value other than zero" if unknowns else "Use more cells"
@@ -93,24 +92,24 @@ class Comparison:
                 variance = (variance - belief.downdate[:, -1] ** 2).clip(min=0)
             tolerances = {key: self._options[key] for key in ("rtol", "atol")}
             ahead = pls.solve(A, b, x0=belief.mean, maxiter=0, preconditioner=self.cycle, **tolerances)
-            mean, expand = self._at_nodes(belief.mean), self.system.expand
+            mean, expand = self._at_nodes(belief.mean), self.system.dofs.expand
             parts = {
                 "lookahead": WeightPart(self.space, expand(ahead.factor), expand(ahead.floor)),
-                "conditioned": ConditionedPart(self.space, self.system.free, belief),
+                "conditioned": ConditionedPart(self.space, self.system.dofs.free, belief),
             }
             yield Step(
                 policy,
                 belief.iterations,
                 following is None,
                 float(belief.residuals[-1] / np.linalg.norm(b)),
-                (self.truth - mean)[self.system.free],
+                (self.truth - mean)[self.system.dofs.free],
                 np.sqrt(self._converged.variance()),
                 {"lookahead": np.sqrt(ahead.variance()), "conditioned": np.sqrt(variance)},
                 {name: Field(self.space, mean, {"solver": part}) for name, part in parts.items()},
             )
 
     def _at_nodes(self, unknowns: ndarray) -> ndarray:
-        return self.system.surface.values + self.system.expand(unknowns)
+        return self.system.dofs.complete(unknowns)
 
 
 def _rms(values: ndarray) -> float:

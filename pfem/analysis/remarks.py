@@ -1,13 +1,12 @@
 """What a run has to say besides its numbers."""
 
-from pfem.fem.space import Space
 from pfem.model.model import Model
 from pfem.study.result import Result
 
 
-def model_notes(model: Model, space: Space) -> list[str]:
+def model_notes(model: Model) -> list[str]:
     case, notes = model.case, list(model.mesh.notes)
-    if (pieces := space.pieces[0]) > 1:
+    if (pieces := model.space.pieces[0]) > 1:
         notes.append(f"The mesh has {pieces:,} separate pieces, and nothing flows between them.")
     if case.solver.error_model == "conditioned":
         notes.append(
@@ -15,10 +14,11 @@ def model_notes(model: Model, space: Space) -> list[str]:
         )
     elif not case.accuracy.mesh_error:
         notes.append("The bars leave out the mesh error, which is usually far larger than the solver's.")
-    if case.mesh.file and len(space.faceted_walls):
+    if case.mesh.file and len(model.space.faceted_walls):
         notes.append(
-            f"Flat facets seem to follow a curved wall, as at {model.mesh.place(space.faceted_walls[0])}. The bars are "
-            "for the shape as meshed, and refinement keeps that shape. Second-order cells would follow the curve."
+            f"Flat facets seem to follow a curved wall, as at {model.mesh.place(model.space.faceted_walls[0])}. "
+            "The bars are for the shape as meshed, and refinement keeps that shape. "
+            "Second-order cells would follow the curve."
         )
     return notes
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from pfem.analysis.remarks import model_notes, unmet_expectations
-from pfem.fem.space import Space
 from pfem.fem.system import count_unknowns
 from pfem.model.model import Model
 from pfem.model.prepare import blaming
@@ -11,50 +10,48 @@ from pfem.parallel import limited_threads
 from pfem.pls import check_policy
 from pfem.study.adapt import refine_to_tolerance
 from pfem.study.result import Execution, Progress, Result, silent
-from pfem.study.reuse import Family
-from pfem.study.run import Run
+from pfem.study.reuse import WarmStartCache
+from pfem.study.run import confirm, result_of, solve_model
 
 
-def check_study(model: Model, space: Space) -> None:
+def check_study(model: Model) -> None:
     """The checks that need no solve. The modules for uncertain inputs and sensors are slow to import."""
     with blaming(model.case), limited_threads():
-        solver = model.case.solver
+        solver = model.solver
         if solver.policy != "pcg":
-            check_policy(solver.policy, solver.prior, solver.maxiter, count_unknowns(model, space))
+            check_policy(solver.policy, solver.prior, solver.maxiter, count_unknowns(model.problem, model.space))
         if model.case.measurements:
             from pfem.calibration import check_measurements
 
-            check_measurements(model, space)
+            check_measurements(model)
         if model.case.uncertain:
             from pfem.propagation import check_inputs
 
-            check_inputs(model, space)
+            check_inputs(model)
 
 
 def solve_prepared(
-    model: Model,
-    space: Space,
-    progress: Progress = silent,
-    execution: Execution | None = None,
-    family: Family | None = None,
+    model: Model, progress: Progress = silent, execution: Execution | None = None, cache: WarmStartCache | None = None
 ) -> Result:
-    """Refine, propagate, condition. `family` holds what earlier runs on this space have left."""
-    check_study(model, space)
+    """Refine, propagate, condition. `cache` holds what earlier runs on this space have left."""
+    check_study(model)
     case, execution = model.case, execution or Execution()
     if execution.scheduler is not None and case.uncertain:
         from pfem.parallel.pool import WorkerPool
 
         WorkerPool(execution).close()  # a scheduler that does not answer is refused before the first solve
     with blaming(case), limited_threads():
-        notes = model_notes(model, space)
+        notes = model_notes(model)
         if case.has_tolerance:
-            run, levels, unmet = refine_to_tolerance(Run.of(model, space, progress))
+            refined = refine_to_tolerance(solve_model(model, progress), progress)
+            run, levels, unmet = refined.last.run, refined.levels, refined.shortfalls
         else:
-            run, levels, unmet = family.run(model) if family else Run.of(model, space, progress), [], []
+            run = cache.confirm(cache.solve(model)) if cache else confirm(solve_model(model, progress), progress)
+            levels, unmet = (), ()
         if run.model.mesh.kind != model.mesh.kind:
             notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")
-        result = run.result()
-        result = replace(result, levels=tuple(levels), notes=tuple(notes), unmet=(*result.unmet, *unmet))
+        result = result_of(run)
+        result = replace(result, levels=levels, notes=tuple(notes), unmet=(*result.unmet, *unmet))
         if case.uncertain:
             from pfem.propagation import propagate
 

@@ -13,13 +13,12 @@ from pfem.calibration.posterior import PosteriorField, PosteriorProcess
 from pfem.calibration.quantities import posterior_quantities
 from pfem.calibration.sensors import Sensors
 from pfem.errors import InputError
-from pfem.fem.space import Space
 from pfem.field import Field
 from pfem.model.model import Model
 from pfem.propagation import propagate
 from pfem.study.adapt import refine_to_tolerance
 from pfem.study.result import Execution, Progress, Result
-from pfem.study.run import Run
+from pfem.study.run import Run, confirm, result_of, solve_model
 
 __all__ = ["check_measurements", "condition"]
 
@@ -27,8 +26,8 @@ MAX_PARAMETERS = 30  # beyond them, the surrogate needs too many solves
 _CONDITIONED_NUMBERS = 50_000_000  # 400 MB
 
 
-def check_measurements(model: Model, space: Space) -> None:
-    case, count = model.case, len(Sensors.of(model, space))
+def check_measurements(model: Model) -> None:
+    case, count = model.case, len(Sensors.of(model))
     for name, given in case.uncertain.items():
         if given.is_field:
             raise InputError(
@@ -40,10 +39,10 @@ def check_measurements(model: Model, space: Space) -> None:
             f"parameters: {len(case.uncertain)} are uncertain, and [measurements] can fit {MAX_PARAMETERS}. "
             "Give numbers to those that matter least."
         )
-    if case.solver.error_model == "conditioned" and count * space.size > _CONDITIONED_NUMBERS:
+    if case.solver.error_model == "conditioned" and count * model.space.size > _CONDITIONED_NUMBERS:
         raise InputError(
             f'solver.error_model: "conditioned" needs a number for each of {count:,} sensors at each of '
-            f"{space.size:,} nodes, and the limit is {_CONDITIONED_NUMBERS:,}. Use the default error model."
+            f"{model.space.size:,} nodes, and the limit is {_CONDITIONED_NUMBERS:,}. Use the default error model."
         )
 
 
@@ -57,10 +56,11 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
         unmet: list[str] = []
         if case.has_tolerance:
             # The readings may lead to parameters at which the mesh is worse than it was on average over the prior.
-            refined, levels, unmet = refine_to_tolerance(inference.mode.run)
-            if refined.space is not run.space:
-                run = Run.of(replace(run.model, mesh=refined.model.mesh), refined.space, progress)
-                nominal = replace(run.result(), levels=(*result.levels, *levels[1:]), unmet=tuple(unmet))
+            refined = refine_to_tolerance(inference.mode.run, progress)
+            unmet, mesh = list(refined.shortfalls), refined.last.run.model.mesh
+            if mesh is not run.model.mesh:
+                run = confirm(solve_model(run.model.on(mesh), progress), progress)
+                nominal = replace(result_of(run), levels=(*result.levels, *refined.levels[1:]), unmet=tuple(unmet))
                 run, prior = propagate(run, nominal, execution, progress)
                 result, forward = replace(prior, notes=result.notes), Forward(run, progress)
                 inference = infer(run, forward, rng)
@@ -70,9 +70,11 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
     progress("conditioning the field on the readings")
     posterior = PosteriorProcess(inference)
     missed = posterior.errors.outlier_variance or posterior.errors.discrepancy
-    before = Field(run.space, result.field.values, result.field.parts | ({"discrepancy": missed} if missed else {}))
+    before = Field(
+        run.model.space, result.field.values, result.field.parts | ({"discrepancy": missed} if missed else {})
+    )
     field = PosteriorField(before, posterior, mean_flux(posterior, forward))
-    flows = mean_flows(posterior, forward)
+    flows = mean_flows(posterior)
     in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
     details, notes = findings(field, forward)
     return replace(

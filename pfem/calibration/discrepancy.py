@@ -1,16 +1,18 @@
 """What the model misses: a Gaussian process that is zero where a boundary holds a value."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy import ndarray
 from scipy.linalg.lapack import dpstrf
 from scipy.special import chdtri, fdtri
 
 from pfem import gp, pls
+from pfem.expressions import Expression
 from pfem.fem.assembly import assemble_matrix
+from pfem.fem.coefficients import Coefficient
+from pfem.fem.constraints import submatrix
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.fem.system import restrict
+from pfem.fem.terms import Diffusion
 from pfem.field import Part
 from pfem.mesh.geometry import positions
 from pfem.mesh.locate import LocatedPoints
@@ -27,7 +29,7 @@ class WallDepth:
     """
 
     def __init__(self, model: Model) -> None:
-        mesh, walls = model.mesh, model.sides_with("value")
+        mesh, walls = model.mesh, model.problem.fixed_sides
         self.space = space = Space(mesh, 2 if mesh.n_cells < _FEW_CELLS else 1)
         self.values, self.deepest = np.ones(space.size), 1.0
         self.has_walls = bool(len(walls))
@@ -38,11 +40,10 @@ class WallDepth:
         fixed = np.unique(space.side_nodes(walls))
         is_walled = np.isin(labels, labels[fixed])
         free = np.setdiff1d(np.flatnonzero(is_walled), fixed)
-        unit = model.with_unit_conductivity()
-        unit = replace(unit, case=replace(unit.case, mesh=replace(model.case.mesh, axisymmetric=False)))
+        unit = Problem(mesh, (Diffusion(Coefficient(Expression("1"))),))
         torsion = np.zeros(space.size)
         if len(free):
-            matrix = restrict(assemble_matrix(unit, space), free, free)
+            matrix = submatrix(assemble_matrix(unit, space), free, free)
             torsion[free] = pls.solve(matrix, space.moments(self.values)[free], rtol=1e-6).mean
             self.deepest = float(np.sqrt(torsion.max() / 2))
         self.values = np.where(is_walled, torsion / (2 * self.deepest), self.deepest)

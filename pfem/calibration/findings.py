@@ -103,7 +103,7 @@ def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) ->
         )
     widths = dict(zip(names, _widening(inference.mode, len(names)), strict=True))
     if wider := [f"{name} {width:.2g} times" for name, width in widths.items() if width > _WIDER]:
-        cure = "Refine the mesh" if inference.mode.run.belief.status == "converged" else "Let the solver converge"
+        cure = "Refine the mesh" if inference.mode.run.mean.belief.status == "converged" else "Let the solver converge"
         notes.append(f"Solver and mesh error widen the bar of {', '.join(wider)}. {cure} to narrow it.")
     return notes
 
@@ -112,7 +112,8 @@ def _widening(mode: Mode, count: int) -> ndarray:
     """Each parameter's std over what it would be with no solver or mesh error, in the linearised model."""
     likelihood, columns = mode.likelihood, mode.problem.columns
     bare = Errors(
-        {"solver": WeightPart(mode.run.space, np.empty((mode.run.space.size, 0)))}, likelihood.probe.errors.discrepancy
+        {"solver": WeightPart(mode.run.model.space, np.empty((mode.run.model.space.size, 0)))},
+        likelihood.probe.errors.discrepancy,
     )
     exact = Likelihood(bare.at(likelihood.probe.sites), likelihood.noise, likelihood.used, likelihood.groups)
     wide, narrow = (

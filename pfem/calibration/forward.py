@@ -10,12 +10,12 @@ from pfem.calibration.sensors import Sensors
 from pfem.case import Case
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
-from pfem.fem.quantities import functional_for
+from pfem.fem.flows import flows_of
+from pfem.fem.quantities import Inflow
 from pfem.model.model import Model
-from pfem.study.flow_layout import FlowLayout
 from pfem.study.result import Progress
-from pfem.study.reuse import Family
-from pfem.study.run import Run, flows_of
+from pfem.study.reuse import WarmStartCache
+from pfem.study.run import Run
 
 
 class Parameters:
@@ -75,18 +75,18 @@ class Solve:
     values: ndarray  # at the nodes
     readings: ndarray
     inflows: ndarray  # the `inflow` quantities
-    flows: ndarray  # by `FlowLayout`
+    flows: ndarray  # packed
 
 
 class Forward:
     """Solves to convergence whatever the case's `[solver]`, since an iterate is no smooth function of a parameter."""
 
     def __init__(self, run: Run, progress: Progress) -> None:
-        self.model, self.space, self.progress, self.count = run.model, run.space, progress, 0
-        self.parameters, self.sensors = Parameters(run.model.case), Sensors.of(run.model, run.space)
-        self.inflows = [name for name in run.names if run.model.case.quantities[name].kind == "inflow"]
-        self.flow_layout = FlowLayout.of(run.model.mesh)
-        self._rows, self._family = run.space.evaluation(self.sensors.sites), Family(run.space)
+        self.model, self.space, self.progress, self.count = run.model, run.model.space, progress, 0
+        self.parameters, self.sensors = Parameters(run.model.case), Sensors.of(run.model)
+        self.inflows = {name: one for name, one in run.model.quantities.items() if isinstance(one, Inflow)}
+        self.nominal_flows = flows_of(run.mean.system, run.mean.values)
+        self._rows, self._cache = run.model.space.evaluation(self.sensors.sites), WarmStartCache(run.model.space)
 
     def model_at(self, values: ndarray) -> Model:
         return self.model.with_inputs(dict(zip(self.parameters.names, map(float, values), strict=True)))
@@ -97,11 +97,10 @@ class Forward:
     def solve(self, scores: ndarray) -> Solve:
         self.count += 1
         self.progress(f"fitting the parameters to the readings: run {self.count}")
-        model = self.model_at_scores(scores)
-        run = self._family.run(replace(model, case=replace(model.case, solver=SolverSpec())))
-        inflows = np.array([functional_for(run.system, name, run.best)(run.best) for name in self.inflows])
-        flows = self.flow_layout.pack(flows_of(run.system, run.best))
-        return Solve(scores, self.parameters.coordinates(scores), run.best, self._rows @ run.best, inflows, flows)
+        mean = self._cache.solve(replace(self.model_at_scores(scores), solver=SolverSpec())).mean
+        inflows = np.array([inflow.linearise(mean.system, mean.best)(mean.best) for inflow in self.inflows.values()])
+        flows = flows_of(mean.system, mean.best).packed()
+        return Solve(scores, self.parameters.coordinates(scores), mean.best, self._rows @ mean.best, inflows, flows)
 
     def attempt(self, scores: ndarray) -> Solve | None:
         """None where the model has no meaning, as with a conductivity below zero far out in a normal's tail."""

@@ -5,12 +5,11 @@ from numpy import ndarray
 
 from pfem.calibration.posterior import PosteriorField
 from pfem.calibration.sensors import neighbourhoods
-from pfem.fem.extremes import highest_site
-from pfem.fem.groups import Role, find_either
-from pfem.fem.quantities import point_site
-from pfem.mesh.geometry import CellPoints, side_points, side_shares
+from pfem.fem.data import Role
+from pfem.fem.integrate import over_cells, over_sides
+from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInterest
+from pfem.mesh.geometry import side_shares
 from pfem.mesh.locate import LocatedPoints
-from pfem.mesh.quadrature import cell_rule
 from pfem.model.model import Model
 
 _FINE_POINTS = 4000  # the discrepancy may vary inside a cell, so few cells get many points
@@ -24,17 +23,24 @@ def joined(sites: list[LocatedPoints], dim: int) -> LocatedPoints:
     )
 
 
-def sites_of(field: PosteriorField, model: Model, name: str, most: int, rng: np.random.Generator) -> LocatedPoints:
+def sites_of(
+    field: PosteriorField, model: Model, quantity: QuantityOfInterest, most: int, rng: np.random.Generator
+) -> LocatedPoints:
     """A point's site, or about `most` places where an extreme may lie, of which the likeliest comes first."""
-    spec, space, inference = model.case.quantities[name], field.space, field.posterior.inference
-    if spec.kind == "point":
-        return point_site(space, spec, name)
-    role, members = find_either(model.mesh, str(spec.group), name)
-    sign, terms = 1 if spec.kind == "max" else -1, inference.response.shape[1]
+    space, inference = field.space, field.posterior.inference
+    if isinstance(quantity, PointValue):
+        return quantity.site(space)
+    assert isinstance(quantity, Extreme)
+    role, members, sign, terms = (
+        quantity.group.role,
+        quantity.group.members(model.mesh),
+        quantity.sign,
+        inference.response.shape[1],
+    )
     # The extreme moves with the parameters, also between the nodes.
     moves = (inference.given_parameters[: _PARAMETER_DRAWS * bool(terms)] - field.posterior.latent_mean)[:, :terms]
     shifts = (inference.response @ move for move in np.vstack([np.zeros(terms), moves]))
-    extremes = [highest_site(space, sign * (field.values + shift), role, members) for shift in shifts]
+    extremes = [quantity.site(space, model.mesh, field.values + shift) for shift in shifts]
     nodes = np.unique(space.cell_dofs[members] if role == "region" else space.side_nodes(members))
     sites, means, variances = space.node_sites(nodes), field.values[nodes], field.node_variance[nodes]
     if len(nodes) < _FINE_POINTS:
@@ -54,33 +60,22 @@ def quadrature(model: Model, role: Role, members: ndarray) -> tuple[LocatedPoint
     """LocatedPoints and weights over cells or sides, with thousands of points even where there are few of those."""
     mesh = model.mesh
     along = (_FINE_POINTS / len(members)) ** (1 / max(mesh.dim - (role != "region"), 1))
-    order, sites, weights = 2 * int(min(along, 60)) + 1, [], []
-    if role == "region":
-        local, rule = cell_rule(mesh.kind, order)
-        cell_points = CellPoints(mesh, members, local)
-        pieces = [(cell_points, rule[:, None] * np.abs(cell_points.determinant))]
-    else:
-        shares = side_shares(mesh, members)
-        pieces = [
-            (cell_points, rule * np.linalg.norm(cell_points.area_vectors(facet), axis=0) * shares[places])
-            for places, facet, cell_points, rule in side_points(mesh, members, order)
-        ]
-    for cell_points, measure in pieces:
-        sites.append(
-            LocatedPoints(
-                np.tile(cell_points.cells, len(cell_points.local)),
-                np.repeat(cell_points.local, len(cell_points.cells), axis=0),
-            )
-        )
-        weights.append((measure * model.revolution(cell_points)).ravel())
+    order, problem = 2 * int(min(along, 60)) + 1, model.problem
+    chunks = (
+        over_cells(problem, lambda _: order, 1, members) if role == "region" else over_sides(problem, members, order)
+    )
+    shares, sites, weights = side_shares(mesh, members) if role == "boundary" else None, [], []
+    for chunk in chunks:
+        cells, local = chunk.points.cells, chunk.points.local
+        sites.append(LocatedPoints(np.tile(cells, len(local)), np.repeat(local, len(cells), axis=0)))
+        weights.append((chunk.measures * (1 if shares is None else shares[chunk.places])).ravel())
     return joined(sites, mesh.dim), np.concatenate(weights)
 
 
-def integral_rule(model: Model, name: str) -> tuple[LocatedPoints, ndarray]:
+def integral_rule(model: Model, integral: Integral) -> tuple[LocatedPoints, ndarray]:
     """The sites and the weights of an `integral` or an `average`."""
-    spec = model.case.quantities[name]
-    sites, weights = quadrature(model, *find_either(model.mesh, str(spec.group), name))
-    return sites, weights / (weights.sum() if spec.kind == "average" else 1)
+    sites, weights = quadrature(model, integral.group.role, integral.group.members(model.mesh))
+    return sites, weights / (weights.sum() if integral.is_average else 1)
 
 
 def thinned(points: ndarray, weights: ndarray, most: int) -> tuple[ndarray, ndarray]:

@@ -24,14 +24,14 @@ _MOST_COST = 1e12  # in the log posterior, whose differences rounding then hides
 
 @dataclass(frozen=True, eq=False)
 class Inference:
-    """The model's field is `mode.run.mean + [response, shared errors] @ latent`, and its flows likewise."""
+    """The model's field is `mode.run.mean.values + [response, shared errors] @ latent`, and its flows likewise."""
 
     mode: Mode
     likelihood: Likelihood  # exact, where the mode's may be by groups
     coordinates: ndarray  # (draws, parameters)
     response: ndarray  # (nodes, columns): the surrogate's terms, then the shapes of its error
     inflow_response: ndarray  # (`inflow` quantities, columns)
-    flow_response: ndarray  # (entries of the `FlowLayout`, columns)
+    flow_response: ndarray  # (packed flows, columns)
     given_parameters: ndarray  # (draws, latent): the latent's mean for each draw of the parameters
     spread: ndarray  # (latent, errors): a root of its covariance about that mean
     owners: list[str]  # the part that each error belongs to
@@ -54,8 +54,11 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
     else:
         mode = linearise(run, evidence, np.empty((len(sensors), 0)))
         likelihood, coordinates, features = _exact(mode), np.empty((DRAWS, 0)), np.empty((DRAWS, 0))
-        response = np.empty((run.space.size, 0))
-        inflow_response, flow_response = np.empty((len(forward.inflows), 0)), np.empty((len(forward.flow_layout), 0))
+        response = np.empty((run.model.space.size, 0))
+        inflow_response, flow_response = (
+            np.empty((len(forward.inflows), 0)),
+            np.empty((len(forward.nominal_flows.packed()), 0)),
+        )
     probe, terms = likelihood.probe, features.shape[1]
     columns = likelihood.whiten(np.hstack([probe.rows @ response, probe.shared]))
     errors = LowRankGaussian(columns[:, terms:])
@@ -91,7 +94,7 @@ def _infer_parameters(
         centre: Solve | None = mode.solve
         assert centre is not None
         likelihood = _exact(mode)
-        offset = centre.readings - likelihood.probe.rows @ mode.run.mean
+        offset = centre.readings - likelihood.probe.rows @ mode.run.mean.values
         target = Target(likelihood, LowRankGaussian(likelihood.whiten(likelihood.probe.shared)), table.readings, offset)
         cost, is_found = target.costs([centre])[0], False
         if cost > _MOST_COST:

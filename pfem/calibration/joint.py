@@ -1,5 +1,7 @@
 """The joint posterior of the functionals that the quantities are made from."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
@@ -8,7 +10,8 @@ from pfem.calibration.errors import Probe
 from pfem.calibration.functionals import integral_rule, joined, sites_of, thinned
 from pfem.calibration.missed_flows import MissedFlows
 from pfem.calibration.posterior import PosteriorField
-from pfem.estimate.dwr import SATURATED
+from pfem.estimate.settling import SATURATED
+from pfem.fem.quantities import Extreme, Inflow, Integral
 from pfem.field import WeightPart
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
@@ -23,25 +26,27 @@ class Joint:
     """
 
     def __init__(
-        self, field: PosteriorField, inflows: list[str], missed: MissedFlows | None, rng: np.random.Generator
+        self, field: PosteriorField, inflows: Mapping[str, Inflow], missed: MissedFlows | None, rng: np.random.Generator
     ) -> None:
         self._posterior = posterior = field.posterior
         inference, run = posterior.inference, posterior.inference.mode.run
-        kinds = {name: run.model.case.quantities[name].kind for name in run.names}
-        self._sums = sums = [name for name in run.names if kinds[name] in ("inflow", "average", "integral")]
+        quantities = run.model.quantities
+        self._sums = sums = [name for name, one in quantities.items() if isinstance(one, Inflow | Integral)]
         self._rules = {
-            index: integral_rule(run.model, name)
-            for index, name in enumerate(sums)
-            if kinds[name] != "inflow" and posterior.errors.discrepancy
+            index: integral_rule(run.model, one)
+            for index, one in enumerate(quantities[name] for name in sums)
+            if isinstance(one, Integral) and posterior.errors.discrepancy
         }
-        most = max(_CANDIDATES // max(sum(kind in ("min", "max") for kind in kinds.values()), 1), 40)
-        sites = {name: sites_of(field, run.model, name, most, rng) for name in run.names if name not in sums}
+        most = max(_CANDIDATES // max(sum(isinstance(one, Extreme) for one in quantities.values()), 1), 40)
+        sites = {
+            name: sites_of(field, run.model, one, most, rng) for name, one in quantities.items() if name not in sums
+        }
         counts = dict.fromkeys(sums, 1) | {name: len(candidates) for name, candidates in sites.items()}
         ends = np.cumsum(list(counts.values()), dtype=int)
         self.places = {name: slice(end - count, end) for (name, count), end in zip(counts.items(), ends, strict=True)}
         probe = posterior.errors.at(joined(list(sites.values()), run.model.mesh.dim))
-        numbers = np.array([run.names.index(name) for name in sums], dtype=int)
-        rows = run.functionals[0][numbers]
+        numbers = np.array([list(run.model.quantities).index(name) for name in sums], dtype=int)
+        rows = run.mean.functionals[0][numbers]
         response, shared = rows @ inference.response, self._shared_errors(rows)
         for name, row in zip(inflows, inference.inflow_response, strict=True):
             response[sums.index(name)] = row
@@ -49,14 +54,14 @@ class Joint:
         cross, among, self.local_variances = self._local_errors(rows, probe)
         explained = posterior.likelihood.whiten(cross.T)
         self.local, self.slopes = among - explained.T @ explained, columns - cross @ posterior.pull
-        self.means = np.concatenate([run.means[numbers], probe.rows @ run.mean])
+        self.means = np.concatenate([run.mean.means[numbers], probe.rows @ run.mean.values])
         self.means += columns @ posterior.latent_mean + cross @ posterior.weights
         left = self.local.diagonal().clip(min=0) / among.diagonal().clip(min=1e-300)
         self.unseen = self._unseen(np.vstack([shared, probe.shared]), left)
         if missed is not None:
             places = np.array([sums.index(name) for name in inflows], dtype=int)
-            groups = [str(run.model.case.quantities[name].group) for name in inflows]
-            entries = np.array([missed.boundaries.index(group) for group in groups], dtype=int)
+            groups = [inflow.group for inflow in inflows.values()]
+            entries = np.array([missed.groups.index(group) for group in groups], dtype=int)
             self.means[places] += missed.means[entries]
             self.slopes[places] += missed.slopes[entries]
             self.local[np.ix_(places, places)] += missed.covariance[np.ix_(entries, entries)]
@@ -65,10 +70,10 @@ class Joint:
     def _shared_errors(self, rows: sp.csr_array) -> ndarray:
         run = self._posterior.inference.mode.run
         columns = [
-            rows @ run.solver_part.factor if isinstance(run.solver_part, WeightPart) else np.empty((len(self._sums), 0))
+            rows @ run.mean.field.factor if isinstance(run.mean.field, WeightPart) else np.empty((len(self._sums), 0))
         ]
-        if run.mesh_bars:
-            columns.append(run.mesh_bars.differences(self._sums)[:, None])
+        if run.mesh_error:
+            columns.append(run.mesh_error.corrections[np.isin(list(run.model.quantities), self._sums), None])
         if (outlier_variance := self._posterior.errors.outlier_variance) is not None:
             columns.append(np.zeros((len(self._sums), 1)))
             for index, (sites, weights) in self._rules.items():
@@ -109,10 +114,10 @@ class Joint:
         `left` is the share of each functional's local variance that the readings leave.
         """
         posterior, run = self._posterior, self._posterior.inference.mode.run
-        firsts = np.array([self.places[name].start for name in run.names], dtype=int)
+        firsts = np.array([self.places[name].start for name in list(run.model.quantities)], dtype=int)
         is_sum, owners = firsts < len(self._sums), np.array(posterior.sensors.owners, dtype=str)
         found = {}
-        for part, covariance in run.quantity_belief().covariances.items():
+        for part, covariance in run.quantity_belief.covariances.items():
             of_part = shared[firsts][:, owners == part]
             rest = covariance - of_part @ of_part.T
             beyond = (rest.diagonal() - self.local_variances.get(part, 0 * left)[firsts]).clip(min=0)

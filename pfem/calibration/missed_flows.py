@@ -23,6 +23,7 @@ from pfem.calibration.likelihood import LowRankGaussian, covariance_of_readings,
 from pfem.calibration.posterior import PosteriorProcess
 from pfem.calibration.sensitivities import WHOLE_SURFACE, Sensitivities, sensitivities
 from pfem.calibration.sensors import neighbourhoods
+from pfem.fem.quantities import Group
 
 _MOST_READINGS = 200  # each costs a solve, so more sensors are averaged in small groups
 _GAUGES = 12  # places all over the body, at which the size of an unknown source's field is defined
@@ -39,23 +40,23 @@ _NEGLIGIBLE_WEIGHT = 1e-6  # a hypothesis this much less likely than the best on
 class MissedFlows:
     """Each flow gains `means + slopes @ (latent - its mean)`, and an independent error with this covariance."""
 
-    boundaries: list[str]  # as the case or the mesh names them
+    groups: list[Group]
     means: ndarray
     slopes: ndarray
     covariance: ndarray
 
 
-def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, boundaries: Iterable[str]) -> MissedFlows:
+def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Iterable[str]) -> MissedFlows:
     """For these boundaries, those of the `inflow` quantities, and the whole surface."""
-    groups = [str(forward.model.case.quantities[name].group) for name in forward.inflows]
-    boundaries = list(dict.fromkeys([*groups, *boundaries, WHOLE_SURFACE]))
+    groups = [inflow.group for inflow in forward.inflows.values()]
+    boundaries = list(dict.fromkeys([*groups, *(Group("boundary", (name,)) for name in names), WHOLE_SURFACE]))
     mode, likelihood, sensors = posterior.inference.mode, posterior.likelihood, forward.sensors
     problem, space = mode.problem, forward.space
     averages = _group_averages(sensors.points, likelihood.noise, likelihood.used)
     count = averages.shape[0]
     gauges = space.node_sites(np.random.default_rng(0).permutation(space.size)[:_GAUGES])
     outputs = sp.block_diag([averages, sp.eye_array(len(gauges))], format="csr")
-    found = sensitivities(mode.run.model, joined([sensors.sites, gauges], space.mesh.dim), outputs, boundaries)
+    found = sensitivities(mode.run.model.problem, joined([sensors.sites, gauges], space.mesh.dim), outputs, boundaries)
     # Whitened, the readings' noise and local numerical errors are standard normal.
     whiten = inverse_root(averages @ (averages @ covariance_of_readings(problem.probe, likelihood.noise)).T)
     parameters = averages @ problem.columns[:, : len(forward.parameters)]
@@ -119,7 +120,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, boundaries
 
 
 def _parameter_slopes(
-    posterior: PosteriorProcess, forward: Forward, columns: ndarray, boundaries: list[str]
+    posterior: PosteriorProcess, forward: Forward, columns: ndarray, boundaries: list[Group]
 ) -> tuple[ndarray, ndarray]:
     """Draws of the parameters' normal scores, and the slopes in them of the readings and of the `inflow` quantities."""
     inference = posterior.inference
@@ -130,8 +131,8 @@ def _parameter_slopes(
     )
     per_score = np.linalg.lstsq(scores - scores.mean(axis=0), features - features.mean(axis=0))[0].T
     flows = np.zeros((len(boundaries), len(per_score)))
-    for name, response in zip(forward.inflows, inference.inflow_response, strict=True):
-        flows[boundaries.index(str(forward.model.case.quantities[name].group))] = response[: len(per_score)]
+    for inflow, response in zip(forward.inflows.values(), inference.inflow_response, strict=True):
+        flows[boundaries.index(inflow.group)] = response[: len(per_score)]
     return scores, np.vstack([columns[:, : len(per_score)], flows]) @ per_score
 
 

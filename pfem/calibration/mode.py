@@ -12,7 +12,7 @@ from pfem.calibration.forward import Forward, Solve
 from pfem.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.calibration.outliers import trusted_likelihood
 from pfem.errors import InputError
-from pfem.study.reuse import Family
+from pfem.study.reuse import WarmStartCache
 from pfem.study.run import Run
 
 _MOST_ROUNDS, _MOST_STEPS = 6, 20  # the draws that follow mend a mode that is not quite reached
@@ -33,21 +33,19 @@ class Mode:
 
 def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None = None) -> Mode:
     sensors = evidence.sensors
-    if run.mesh_bars:
-        run.mesh_bars.settle()
-    probe = Errors(run.field().parts).at(sensors.sites)
-    residual = sensors.table.readings - probe.rows @ run.mean
+    probe = Errors(run.field.parts).at(sensors.sites)
+    residual = sensors.table.readings - probe.rows @ run.mean.values
     misfit = residual + (0 if solve is None else slopes @ solve.scores)
-    field_range = float(np.ptp(run.best) * (np.ptp(run.best) > 1e-8 * np.abs(run.best).max()))
+    field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
     problem = Linearised(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
     return Mode(run, problem, trusted_likelihood(evidence, problem, slopes.shape[1]), solve)
 
 
 def find_mode(forward: Forward, evidence: Evidence, start: Solve) -> Mode:
     """Fit the errors' covariance and the parameters in turn."""
-    family, slopes, readings = Family(forward.space), forward.slopes(start), evidence.sensors.table.readings
+    cache, slopes, readings = WarmStartCache(forward.space), forward.slopes(start), evidence.sensors.table.readings
     for _ in range(_MOST_ROUNDS):
-        run = family.run(forward.model_at_scores(start.scores))
+        run = cache.confirm(cache.solve(forward.model_at_scores(start.scores)))
         mode = linearise(run, evidence, slopes, start)
         shared = LowRankGaussian(mode.likelihood.whiten(mode.problem.probe.shared))
 

@@ -56,7 +56,11 @@ class PosteriorProcess(Part):
         return probe, probe.local_covariance(self.sensors)
 
     def _mean(self, probe: Probe, cross: ndarray) -> ndarray:
-        return probe.rows @ self.inference.mode.run.mean + self.columns(probe) @ self.latent_mean + cross @ self.weights
+        return (
+            probe.rows @ self.inference.mode.run.mean.values
+            + self.columns(probe) @ self.latent_mean
+            + cross @ self.weights
+        )
 
     def _slopes(self, probe: Probe, cross: ndarray) -> ndarray:
         """How the field moves with the latent, once the local errors have answered for it at the sensors."""
@@ -65,7 +69,7 @@ class PosteriorProcess(Part):
     @cached_property
     def solver_correction(self) -> ndarray:
         """What the readings show of the solver's error, at the nodes."""
-        factor = getattr(self.inference.mode.run.solver_part, "factor", np.empty((self.space.size, 0)))
+        factor = getattr(self.inference.mode.run.mean.field, "factor", np.empty((self.space.size, 0)))
         return factor @ self.latent_mean[self.inference.response.shape[1] :][: factor.shape[1]]
 
     @cached_property

@@ -11,8 +11,8 @@ from pfem.calibration.missed_flows import MissedFlows
 from pfem.calibration.particles import central_interval
 from pfem.calibration.posterior import PosteriorField
 from pfem.field import Z95, Quantity
-from pfem.field.probability import is_condition
-from pfem.field.quantity import inputs_of, square_root, with_formulas
+from pfem.field.quantity import square_root
+from pfem.model.formulas import inputs_of, is_condition, with_formulas
 
 
 def posterior_quantities(
@@ -30,13 +30,15 @@ def posterior_quantities(
     values = forward.parameters.values(inference.coordinates)
     scope = run.model.scope.with_values(dict(zip(forward.parameters.names, values.T, strict=True)))
     moves = inference.given_parameters - field.posterior.latent_mean
-    counts = [len(inference.owners), len(joint.local)] + [len(run.names)] * len(joint.unseen)
+    counts = [len(inference.owners), len(joint.local)] + [len(list(run.model.quantities))] * len(joint.unseen)
     shared, local, *unseen = np.split(_independent_draws(moves, sum(counts), rng), np.cumsum(counts)[:-1])
 
     def evaluate(functionals: ndarray) -> dict[str, ndarray]:
         found = {}
         for name, place in joint.places.items():
-            found[name] = (np.min if case.quantities[name].kind == "min" else np.max)(functionals[place], axis=0)
+            found[name] = (np.min if getattr(run.model.quantities[name], "sign", 1) < 0 else np.max)(
+                functionals[place], axis=0
+            )
         # Unlike infinities, gaps can be subtracted without a warning.
         found = {
             name: np.where(np.isfinite(drawn), drawn, np.nan)
@@ -57,12 +59,12 @@ def posterior_quantities(
         shift = joint.slopes @ inference.spread[:, is_of_part] @ shared[is_of_part]
         if part in joint.unseen:
             draws = square_root(joint.unseen[part]) @ unseen.pop()
-            for name, row in zip(run.names, draws, strict=True):
+            for name, row in zip(list(run.model.quantities), draws, strict=True):
                 shift[joint.places[name]] += row
         total += shift
         shift += np.sqrt(joint.local_variances.get(part, 0) / all_local)[:, None] * local
         spreads[part] = {name: moved - given_parameters[name] for name, moved in evaluate(base + shift).items()}
-    diverging, draws_of, found = run.quantity_belief().diverging, evaluate(total), {}
+    diverging, draws_of, found = run.quantity_belief.diverging, evaluate(total), {}
     for name, prior in before.items():
         draws = draws_of[name][np.isfinite(draws_of[name])]
         cause = next((diverging[used] for used in inputs_of(case, name) if used in diverging), None)

@@ -1,25 +1,25 @@
 """How readings and flows answer to a source that the model lacks, and to errors in its data. By adjoint solves."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
-from scipy.sparse.linalg import splu
 
 from pfem import pls
 from pfem.calibration.sensors import neighbourhoods
+from pfem.estimate.reference import factorise
 from pfem.fem.assembly import assemble_matrix
-from pfem.fem.boundary import side_quadrature
-from pfem.fem.quantities import Functional, cell_integral, flow_sides, inflow
+from pfem.fem.integrate import Quadrature, load_vector, over_sides, side_order
+from pfem.fem.problem import Problem, Wall
+from pfem.fem.quantities import Functional, Group, inflow, integral_weights
 from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refine import refine_uniformly
-from pfem.model.model import Condition, Model
 
-WHOLE_SURFACE = ""  # in place of a boundary's name: all sides that have a condition
+WHOLE_SURFACE = Group("boundary", ("",))  # no mesh has such a group: it stands for all sides that have a condition
 _FEWEST_CELLS = 300  # a mesh that holds the model's field may be too coarse for what the model misses
 _MOST_QUADRATIC_CELLS = 8000  # on more cells, degree 1 is accurate enough and far cheaper
 _MOST_FACTORED_IN_3D = 20_000  # unknowns; beyond them multigrid beats a factorisation
@@ -36,33 +36,33 @@ class Sensitivities:
     to_data: ndarray  # (outputs, data): the change per relative change in each material, source and wall condition
 
 
-def sensitivities(model: Model, sites: LocatedPoints, averages: sp.csr_array, boundaries: list[str]) -> Sensitivities:
-    """Of `averages @ u(sites)`, and of the inflow through each of the named boundaries."""
-    while model.mesh.n_cells < _FEWEST_CELLS:
-        refinement = refine_uniformly(model.mesh)
-        model, sites = replace(model, mesh=refinement.fine), refinement.to_fine(sites)
-    space = Space(model.mesh, 2 if model.mesh.n_cells <= _MOST_QUADRATIC_CELLS else 1)
-    system = System(model, space)
+def sensitivities(
+    problem: Problem, sites: LocatedPoints, averages: sp.csr_array, boundaries: list[Group]
+) -> Sensitivities:
+    """Of `averages @ u(sites)`, and of the inflow through each of the boundaries."""
+    while problem.mesh.n_cells < _FEWEST_CELLS:
+        refinement = refine_uniformly(problem.mesh)
+        problem, sites = problem.on(refinement.fine), refinement.to_fine(sites)
+    space = Space(problem.mesh, 2 if problem.mesh.n_cells <= _MOST_QUADRATIC_CELLS else 1)
+    system = System(problem, space)
     solve = _solver(system)
-    field = system.surface.values + solve(system.b)
-    volumes = cell_integral(model, space, np.arange(model.mesh.n_cells))
+    field = system.dofs.offsets + solve(system.b)
+    volumes = integral_weights(problem, space, Group("region"))
     patches = neighbourhoods(space.points, -(-2 * space.size // _MOST_PATCHES))
     starts, nodes = np.cumsum([0, *map(len, patches)]), np.concatenate(patches)
     source_loads = sp.csr_array((volumes[nodes], nodes, starts), (len(patches), space.size))
-    body_loads = list(_body_loads(system, field))
-    walls = [condition for condition in model.conditions if condition.kind != "value"]
+    body_loads, walls = list(_body_loads(system, field)), [wall for wall in problem.walls if wall.terms]
     wall_loads = [_wall_load(system, field, wall) for wall in walls]
     data_loads = sp.vstack([sp.csr_array(load[None]) for load in body_loads + wall_loads], format="csr")
 
     def responses(functional: Functional) -> ndarray:
-        adjoint = solve(functional.weights[system.free]) - (0 if functional.lift is None else functional.lift)
+        adjoint = solve(system.dofs.restrict(functional.weights)) - (0 if functional.lift is None else functional.lift)
         return np.concatenate([source_loads @ adjoint, data_loads @ adjoint])
 
     values = averages @ space.evaluation(sites)
     rows = [responses(Functional(values[[index]].toarray()[0])) for index in range(values.shape[0])]
-    for name in boundaries:
-        is_whole = name == WHOLE_SURFACE
-        sides = model.sides_with("value", "influx", "exchange") if is_whole else flow_sides(model, name, name)
+    for group in boundaries:
+        sides = problem.wall_sides if group == WHOLE_SURFACE else group.members(problem.mesh)
         rows.append(responses(inflow(system, sides)))
         # A wall's own condition is also a factor of the flow through it.
         for place, wall in enumerate(walls, len(patches) + len(body_loads)):
@@ -72,33 +72,35 @@ def sensitivities(model: Model, sites: LocatedPoints, averages: sp.csr_array, bo
 
 
 def _solver(system: System) -> Callable[[ndarray], ndarray]:
-    """From a load at the free nodes to a function that is zero at the fixed ones."""
-    if system.model.mesh.dim < 3 or len(system.free) <= _MOST_FACTORED_IN_3D:
-        factors = splu(system.A.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        return lambda load: system.expand(factors.solve(load))
-    cycle = pls.multigrid(system.A, system.linear_embedding())
-    return lambda load: system.expand(pls.solve(system.A, load, preconditioner=cycle, rtol=1e-6).mean)
+    """From a load on the unknowns to a function that is zero at the fixed nodes."""
+    if system.space.mesh.dim < 3 or system.dofs.count <= _MOST_FACTORED_IN_3D:
+        factors = factorise(system.A)
+        return lambda load: system.dofs.expand(factors.solve(load))
+    solver = pls.Solver(system.A, preconditioner=pls.multigrid(system.A, system.linear_embedding()), rtol=1e-6)
+    return lambda load: system.dofs.expand(solver.solve(load).mean)
 
 
 def _body_loads(system: System, field: ndarray) -> Iterator[ndarray]:
     """The load that a relative change in each material, and in each source, amounts to."""
-    model, space = system.model, system.space
+    problem, space = system.problem, system.space
 
-    def regions(owner: ndarray) -> list[ndarray]:
-        labels = owner if len(np.unique(owner)) <= _MOST_MATERIALS else 0 * owner
+    def regions(labels: ndarray) -> list[ndarray]:
+        labels = labels if labels.max() < _MOST_MATERIALS else 0 * labels
         return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
-    for cells in regions(model.conductivity.owner):
-        yield -(assemble_matrix(model, space, cells) @ field)
-    for cells in regions(model.source.owner):
-        if model.source.entries[model.source.owner[cells[0]]] is not None or len(cells) == model.mesh.n_cells:
-            yield system.source_load * np.isin(np.arange(space.size), space.cell_dofs[cells])
+    for cells in regions(problem.materials("diffusion")):
+        yield -(assemble_matrix(problem, space, cells) @ field)
+    for cells in regions(problem.materials("load")):
+        if any(one.formulas[one.choices[cells[0]]] is not None for one in problem.coefficients_in("load")):
+            yield (system.load - system.boundary.load) * np.isin(np.arange(space.size), space.cell_dofs[cells])
 
 
-def _wall_load(system: System, field: ndarray, condition: Condition) -> ndarray:
-    """What enters at each node through the sides of one `influx` or exchange condition."""
-    model, load = system.model, np.zeros(system.space.size)
-    for _, _, cell_points, nodes, shapes, area in side_quadrature(model, system.space, condition.sides):
-        h, supply = condition.exchange(model.scope, cell_points)
-        np.add.at(load, nodes, ((supply - h * (shapes @ field[nodes].T)) * area).T @ shapes)
-    return load
+def _wall_load(system: System, field: ndarray, wall: Wall) -> ndarray:
+    """What enters at each node through the sides of one wall that has terms."""
+    problem, space = system.problem, system.space
+
+    def influx(chunk: Quadrature) -> ndarray:
+        integrand = problem.integrand(chunk.points, wall.terms)
+        return integrand.load - integrand.mass * chunk.values(space, field)
+
+    return load_vector(space, over_sides(problem, wall.sides, side_order(space)), influx)

@@ -20,15 +20,15 @@ class Sensors:
     points: ndarray  # in the mesh's own axes
 
     @classmethod
-    def of(cls, model: Model, space: Space) -> "Sensors":
+    def of(cls, model: Model) -> "Sensors":
         spec = model.case.measurements
         assert spec is not None
         try:
             table = read_sensor_table(spec.file, model.mesh.dim, spec.noise)
-            sites = _place(table, space)
+            sites = _place(table, model.space)
         except InputError as error:
             raise InputError(f"measurements.file: {spec.file.name}: {error}") from None
-        return cls(table, sites, positions(space.mesh, sites.cells, sites.local))
+        return cls(table, sites, positions(model.mesh, sites.cells, sites.local))
 
     def __len__(self) -> int:
         return len(self.sites)

@@ -23,9 +23,9 @@ def compare(case_file: Path, policies: str, maxiter: int | None, out: Path | Non
     from pfem.parallel import limited_threads
     from pfem.publish.compare import comparison_names, write_comparison
 
-    model, space = prepare(case)
+    model = prepare(case)
     with blaming(case), limited_threads():
-        comparison = Comparison(model, space, policies.replace(",", " ").split(), maxiter)
+        comparison = Comparison(model, policies.replace(",", " ").split(), maxiter)
     progress = common.ProgressLine()
     results = ResultFolder(folder, "compare", case.input_files, progress.say)
     results.check(comparison_names(comparison))

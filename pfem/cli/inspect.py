@@ -21,10 +21,10 @@ def check(case_file: Path, settings: tuple[str, ...]) -> None:
     from pfem.output.summary import describe_model
     from pfem.output.terminal import model_lines
 
-    model, space = prepare(case)
-    check_study(model, space)
-    notes = [f"Note: {note}" for note in model_notes(model, space)]
-    verdict = f"The case is valid, with {count_unknowns(model, space):,} unknowns."
+    model = prepare(case)
+    check_study(model)
+    notes = [f"Note: {note}" for note in model_notes(model)]
+    verdict = f"The case is valid, with {count_unknowns(model.problem, model.space):,} unknowns."
     common.say([*model_lines(describe_model(model)), *notes, "", verdict])
 
 

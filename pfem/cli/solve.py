@@ -38,14 +38,14 @@ def solve(
     from pfem.publish.results import result_names, save_solve
     from pfem.study.result import Execution
 
-    model, space = prepare(case)
+    model = prepare(case)
     with common.ProgressLine() as progress, locked(folder, progress.say):
         ResultFolder(folder, "solve", case.input_files).check(result_names(case, report))
         if case.sweep:
             click.echo("Note: [sweep] is ignored here. Run it with `pfem sweep`.", err=as_json)
         if not as_json:
-            common.say(model_lines(describe_model(model, space.measures)))
-        solution = Solution(solve_prepared(model, space, progress, Execution(jobs, scheduler)))
+            common.say(model_lines(describe_model(model, model.space.measures)))
+        solution = Solution(solve_prepared(model, progress, Execution(jobs, scheduler)))
         progress("writing the results")
         save_solve(folder, solution.result, solution.summary, report, progress.say)
     common.say([to_json(solution.summary)] if as_json else [*result_lines(solution.summary), "", f"Results: {folder}"])

@@ -1,32 +1,28 @@
-"""The mesh error of one solution: of its field, and of any functional of it."""
+"""The reference solution, and from it the error in any functional, by the dual-weighted residual method."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
-from scipy.sparse.linalg import SuperLU, cg
+from scipy.sparse.linalg import SuperLU
 
 from pfem import pls
-from pfem.estimate.loose_solve import LooseSolution
-from pfem.estimate.marking import dorfler_mark
+from pfem.estimate.loose_solve import LooseSolution, solve_to
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.reference import DIRECT, Grading, Reference, factorise
 from pfem.estimate.saturation import remaining_error
-from pfem.fem.features import cells_with_poles, resolve_features
-from pfem.fem.operator import Kernel
+from pfem.fem.conforming import for_one_draw
+from pfem.fem.features import cells_with_poles
+from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.quantities import Functional
 from pfem.fem.system import System
-from pfem.mesh.refine import refine_cells, refine_uniformly
+from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
-from pfem.mesh.simplices import as_simplices
 
-SATURATED = 0.35  # the most that the reference's own error may be, next to its distance from the mean
-_FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
-_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
-_MARKED_SHARE = 0.7
+_ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
+_ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
 _AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
 # The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
 # case that error cancels the rest.
@@ -41,205 +37,168 @@ class FunctionalError:
     adjoint: ndarray | None = None  # z_ref
 
 
-class Round:
-    """One reference, solved."""
+@dataclass(frozen=True, eq=False)
+class CoarseSolution:
+    """The best solution known on the mean's mesh, with the means to solve adjoints there."""
 
-    def __init__(
-        self,
-        system: System,
-        best: ndarray,
-        base: RefinementMap,
-        cycle: pls.Multigrid | None,
-        near: "Round | None" = None,
-    ) -> None:
-        """`near` was solved on the same base for nearly the same matrix, and lends its mesh, multigrid and solution."""
-        model = system.model.with_moving_jumps_cut()
-        found = near.grading.singularities_of(model) if near else None
-        near = near if found else None
-        self.base = base
-        self.grading: Grading = near.grading if near else Grading.of(model, system.space, base)
-        found = found or self.grading.found
-        linear_cycle = cycle.coarse if cycle and self.grading.space.mesh is model.mesh else None
-        self.reference: Reference = Reference(
-            model, self.grading, found, near.reference.cycle if near else linear_cycle
-        )
-        kernel = self.reference.kernel
-        self.lifted = lifted = self.grading.transfer @ best
-        load, held = kernel.load - kernel.apply(lifted), kernel.surface.values - lifted
-        self.solved: LooseSolution = self.reference.solve(load, held, near.solved if near else None)
-        self.difference = self.solved.values
-        self.values = lifted + self.difference
-        self.missed_load = kernel.load @ self.grading.transfer - system.load  # by the mean's quadrature
-        self.gains: dict[str, LooseSolution] = dict(near.gains) if near else {}  # z_ref - z, for each quantity
-        fixed = kernel.model.sides_with("value")
-        self.part = MeshPart(
-            system.space,
-            system.model.conductivity.sizes,
-            self.grading.refinement,
-            self.grading.space,
-            self.difference,
-            fixed,
-        )
-
-    @cached_property
-    def energies(self) -> ndarray:
-        return self.reference.kernel.cell_products(self.difference, [self.difference])[0].clip(min=0)
-
-    @cached_property
-    def wall_cells(self) -> ndarray | None:
-        """For each fixed node, a cell of the mean's mesh. None if the mean has every fixed value exactly."""
-        fixed = self.reference.fixed
-        if (np.abs(self.difference[fixed]) <= 1e-14 * np.abs(self.values[fixed])).all():
-            return None
-        return self.grading.refinement.parents[self.reference.space.node_sites(fixed).cells]
-
-    @cached_property
-    def _remaining(self) -> tuple[ndarray, ndarray]:
-        """For each cell, the energy of the reference's own error and the integral of its square."""
-        reference = self.reference
-        noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
-        energy, squares = remaining_error(reference.kernel.model, reference.space, self.values)
-        is_noise = max(self.part.cell_squares.sum(), squares.sum()) <= noise**2 * reference.space.measures.sum()
-        # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
-        is_known = self.energies > 0
-        own = reference.space.mean_squares(self.difference) * reference.space.measures
-        squares[is_known] = np.minimum(squares[is_known], (energy * own)[is_known] / self.energies[is_known])
-        is_counted = ~reference.is_core & (not is_noise)
-        return energy * is_counted, squares * is_counted
-
-    @cached_property
-    def doubts(self) -> ndarray:
-        """For each cell, the square of the reference's own error there, relative to the whole difference."""
-        totals = self.energies.sum(), self.part.cell_squares.sum()
-        return max((part / (total or 1) for part, total in zip(self._remaining, totals, strict=True)), key=np.sum)
-
-    def remaining_in(self, adjoint: ndarray) -> ndarray:
-        """For each cell, about the most that the reference's own error there adds to a quantity."""
-        kernel = self.reference.kernel
-        remaining, nodes = (
-            np.sqrt(self._remaining[0] * kernel.top_energies(adjoint).clip(min=0)),
-            kernel.space.cell_dofs[self._poles],
-        )
-        remaining[self._poles] += _AT_POLE * np.abs(kernel.load[nodes] * adjoint[nodes]).sum(axis=1)
-        return remaining
-
-    @cached_property
-    def _poles(self) -> ndarray:
-        return cells_with_poles(self.reference.kernel.model.data())
-
-
-class MeshError:
-    def __init__(
-        self, system: System, best: ndarray, cycle: pls.Multigrid | None, near: "MeshError | None" = None
-    ) -> None:
-        """`best` is the best solution known on the mean's mesh, and `cycle` the system's multigrid.
-
-        `near` is the mesh error of a model on the same space with nearly the same matrix.
-        """
-        self.system, self.best, self.cycle = system, best, cycle
-        model, base = system.model.with_moving_jumps_cut(), RefinementMap.unchanged(system.model.mesh)
-        while base.fine.n_cells < _FEWEST_CELLS:
-            base = base.then(refine_uniformly(base.fine))
-        step, self.unresolved = resolve_features(base.fine, model.on(base.fine).data())
-        self._follows_inputs = step.fine is not base.fine or model.has_moving_jumps
-        if near and (near._follows_inputs or self._follows_inputs):
-            near = None
-        base = near.round.base if near else model.follow_jumps(base.then(step), _CLOSER[model.mesh.dim])
-        self.round: Round = Round(system, best, base, cycle, near.round if near else None)
-        self._adjoints: dict[str, ndarray] = dict(near._adjoints) if near else {}
-        # A reference that had settled at once, with room to spare, needs no check for nearly the same model.
-        self.is_ample: bool = near is not None and near.is_ample and _differ_in_constants_only(near.system, system)
-
-    @property
-    def part(self) -> MeshPart:
-        return self.round.part
-
-    def refine(self, indicators: Iterable[ndarray], passes: int) -> bool:
-        """Move to a reference that is finer where each of these, on its cells, is large. False if there is none."""
-        base, cells = self.round.base, self.round.grading.base_cells
-        shares = [np.bincount(cells, own / own.sum()) for own in indicators if own.any()]
-        step = as_simplices(base.fine)
-        predicted = (np.array(shares) / np.bincount(step.parents))[:, step.parents]
-        for _ in range(passes):
-            marked = np.unique(np.concatenate([dorfler_mark(own, _MARKED_SHARE) for own in predicted]))
-            finer = refine_cells(step.fine, marked)
-            step, predicted = step.then(finer), (predicted / np.bincount(finer.parents) ** 1.5)[:, finer.parents]
-        if step.fine.n_cells == base.fine.n_cells:
-            return False
-        base = self.system.model.with_moving_jumps_cut().follow_jumps(base.then(step))
-        del self.round
-        self.round = Round(self.system, self.best, base, self.cycle)
-        return True
-
-    @cached_property
-    def _coarse_kernel(self) -> Kernel | None:
-        """The mean's own cell terms, if they are not those of the reference."""
-        model = self.system.model
-        is_inexact = model.curved or model.conductivity.varies or model.reaction.varies
-        return Kernel(model, self.system.space) if is_inexact else None
+    system: System
+    values: ndarray
+    cycle: pls.Multigrid | None
+    adjoints: dict[str, ndarray] = field(default_factory=dict)  # the last of each name, to start the next from
 
     @cached_property
     def _factor(self) -> SuperLU:
         return factorise(self.system.A)
 
-    def _coarse_adjoint(self, name: str, functional: Functional) -> ndarray:
+    @cached_property
+    def operator(self) -> MatrixFreeOperator | None:
+        """The mean's own cell terms, if they are not those of the reference."""
+        problem = self.system.problem
+        return (
+            MatrixFreeOperator(problem, self.system.space)
+            if problem.curved or problem.varies("diffusion", "mass")
+            else None
+        )
+
+    def adjoint(self, name: str, functional: Functional) -> ndarray:
         system = self.system
-        load = functional.weights[system.free]
+        load = system.dofs.restrict(functional.weights)
         if not load.any():
             unknowns = load
         elif len(load) <= DIRECT[system.space.mesh.dim]:
             unknowns = self._factor.solve(load)
         else:
-            unknowns = cg(system.A, load, self._adjoints.get(name), rtol=1e-5, M=self.cycle, maxiter=500)[0]
-        self._adjoints[name] = unknowns
-        return system.expand(unknowns) - (0 if functional.lift is None else functional.lift)
+            assert self.cycle is not None
+            unknowns = solve_to(system.A, self.cycle.cycle, load, self.adjoints.get(name), _ADJOINT_RTOL)
+        self.adjoints[name] = unknowns
+        return system.dofs.expand(unknowns) - (0 if functional.lift is None else functional.lift)
 
-    def of(self, name: str, coarse: Functional, fine: Functional) -> FunctionalError:
-        """The error in a quantity, given as a functional on the mean's space and on the reference's."""
-        own, reference, kernel = self.round, self.round.reference, self.round.reference.kernel
-        adjoint = self._coarse_adjoint(name, coarse)
-        lifted = own.grading.transfer @ adjoint
+
+class ReferenceSolution:
+    """`values` is the reference, and `difference` is d: those less the coarse solution."""
+
+    def __init__(self, coarse: CoarseSolution, base: RefinementMap, near: "ReferenceSolution | None" = None) -> None:
+        """`near` was solved on the same base for nearly the same matrix, and lends its mesh, multigrid and solution."""
+        system, problem = coarse.system, for_one_draw(coarse.system.problem)
+        corners = near.grading.corners_of(problem) if near else None
+        near = near if corners else None
+        self.coarse, self.base = coarse, base
+        self.grading: Grading = near.grading if near else Grading.of(problem, system.space, base)
+        linear_cycle = coarse.cycle.coarse if coarse.cycle and self.grading.space.mesh is problem.mesh else None
+        self.reference: Reference = Reference(
+            problem, self.grading, corners or self.grading.corners, near.reference.cycle if near else linear_cycle
+        )
+        self.system, self.space = self.reference.system, self.grading.space
+        self._lifted = self.grading.transfer @ coarse.values
+        residual, held = self.system.load - self.system.apply(self._lifted), self.system.dofs.offsets - self._lifted
+        self._solved: LooseSolution = self.reference.solve(residual, held, near._solved if near else None)
+        self.difference = self._solved.values
+        self.values = self._lifted + self.difference
+        self._missed_load = self.system.load @ self.grading.transfer - system.load  # by the mean's quadrature
+        self._corrections: dict[str, LooseSolution] = dict(near._corrections) if near else {}  # z_ref - z, by name
+        self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
+        self.part = MeshPart(
+            system.space,
+            system.problem.conductivities,
+            self.grading.refinement,
+            self.space,
+            self.difference,
+            self.system.problem.fixed_sides,
+        )
+
+    @cached_property
+    def _energies(self) -> ndarray:
+        return self.system.operator.cell_products(self.difference, [self.difference])[0].clip(min=0)
+
+    @cached_property
+    def _wall_cells(self) -> ndarray | None:
+        """For each fixed node, a cell of the mean's mesh. None if the mean has every fixed value exactly."""
+        fixed = self.system.dofs.fixed
+        if (np.abs(self.difference[fixed]) <= 1e-14 * np.abs(self.values[fixed])).all():
+            return None
+        return self.grading.refinement.parents[self.space.node_sites(fixed).cells]
+
+    @cached_property
+    def _remaining(self) -> tuple[ndarray, ndarray]:
+        """For each cell, the energy of the reference's own error and the integral of its square."""
+        space, is_known = self.space, self._energies > 0
+        noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
+        energy, squares = remaining_error(self.system.problem, space, self.values)
+        is_noise = max(self.part.cell_squares.sum(), squares.sum()) <= noise**2 * space.measures.sum()
+        # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
+        scaled = energy * space.mean_squares(self.difference) * space.measures
+        squares[is_known] = np.minimum(squares[is_known], scaled[is_known] / self._energies[is_known])
+        is_counted = ~self.reference.is_core & (not is_noise)
+        return energy * is_counted, squares * is_counted
+
+    @cached_property
+    def saturation(self) -> ndarray:
+        """For each cell, the square of the reference's own error there, relative to the whole difference."""
+        totals = self._energies.sum(), self.part.cell_squares.sum()
+        return max((part / (total or 1) for part, total in zip(self._remaining, totals, strict=True)), key=np.sum)
+
+    @cached_property
+    def _poles(self) -> ndarray:
+        return cells_with_poles(self.system.problem.data())
+
+    def remaining_in(self, adjoint: ndarray) -> ndarray:
+        """For each cell, about the most that the reference's own error there adds to a quantity."""
+        remaining = np.sqrt(self._remaining[0] * self.system.operator.top_energies(adjoint).clip(min=0))
+        nodes = self.space.cell_dofs[self._poles]
+        remaining[self._poles] += _AT_POLE * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
+        return remaining
+
+    def error_in(
+        self, name: str, coarse: Functional, fine: Functional, moved: ndarray | float = 0.0
+    ) -> FunctionalError:
+        """The error in a quantity, given as a functional on the mean's space and on the reference's.
+
+        `moved` is what `QuantityOfInterest.moved_weights` gives.
+        """
+        system, reference, parents = self.system, self.reference, self.grading.refinement.parents
+        adjoint = self.coarse.adjoint(name, coarse)
+        lifted = self.grading.transfer @ adjoint
         # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         lift = np.zeros(len(lifted)) if fine.lift is None else fine.lift
-        load = fine.weights - kernel.apply(lifted + lift)
-        solved = reference.solve(load, -lift - lifted, own.gains.get(name), slack=3)
-        if name in own.gains or len(own.gains) * len(load) < _KEPT_UNKNOWNS:
-            own.gains[name] = solved
-        gain, parents = solved.values, own.grading.refinement.parents
+        load = fine.weights - system.apply(lifted + lift)
+        solved = reference.solve(load, -lift - lifted, self._corrections.get(name), _ADJOINT_SLACK)
+        if name in self._corrections or len(self._corrections) * len(load) < _KEPT_UNKNOWNS:
+            self._corrections[name] = solved
+        correction = solved.values
         # The adjoint times the residual makes up for the looseness of the solve.
-        value = fine(own.values) - lift @ (reference.relief @ own.difference) + (lifted + gain) @ own.solved.residual
-        energies, products = kernel.cell_products(gain, [gain, own.difference])
-        sizes = np.sqrt(np.bincount(parents, own.energies) * np.bincount(parents, energies.clip(min=0)))
-        from_data = np.bincount(self.system.space.node_sites().cells, adjoint * own.missed_load, len(sizes))
-        if self._coarse_kernel is not None:
-            from_data += self._coarse_kernel.cell_products(self.best, [adjoint])[0]
-            from_data -= np.bincount(parents, kernel.cell_products(own.lifted, [lifted])[0])
-        if kernel.model.curved:
-            # The group that the quantity is taken over may differ too.
-            moved = fine.weights @ own.grading.transfer - coarse.weights if fine.is_integral else 0
-            offset = coarse(self.best) if fine.is_integral and np.isclose(coarse.weights.sum(), 1) else 0
-            from_data += np.bincount(self.system.space.node_sites().cells, moved * (self.best - offset), len(sizes))
-        sizes += np.abs(from_data)
-        contributions = np.bincount(parents, products * reference.softening)
-        if own.wall_cells is not None:
-            # The error of the interpolated wall values, weighted by the adjoint's flow there.
-            terms = ((load - kernel.apply(gain)) * own.difference)[reference.fixed]
-            from_walls = np.bincount(own.wall_cells, terms, len(sizes))
-            contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
-        contributions = np.append(
-            contributions,
-            _DATA_LEFT[kernel.model.mesh.dim] * (np.abs(from_data) if kernel.model.curved else from_data).sum(),
+        value = (
+            fine(self.values)
+            - lift @ (reference.softening @ self.difference)
+            + (lifted + correction) @ self._solved.residual
         )
-        return FunctionalError(float(value) - coarse(self.best), contributions, sizes, lifted + gain)
+        energies, products = system.operator.cell_products(correction, [correction, self.difference])
+        from_data = self._data_errors(adjoint, lifted, moved)
+        sizes = np.sqrt(np.bincount(parents, self._energies) * np.bincount(parents, energies.clip(min=0))) + np.abs(
+            from_data
+        )
+        contributions = np.bincount(parents, products * reference.stiffness_factors)
+        if self._wall_cells is not None:
+            # The error of the interpolated wall values, weighted by the adjoint's flow there.
+            terms = ((load - system.apply(correction)) * self.difference)[system.dofs.fixed]
+            from_walls = np.bincount(self._wall_cells, terms, len(sizes))
+            contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
+        left = _DATA_LEFT[self.space.mesh.dim] * (np.abs(from_data) if system.problem.curved else from_data).sum()
+        difference = float(value) - coarse(self.coarse.values)
+        return FunctionalError(difference, np.append(contributions, left), sizes, lifted + correction)
+
+    def _data_errors(self, adjoint: ndarray, lifted: ndarray, moved: ndarray | float) -> ndarray:
+        """For each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
+        space = self.coarse.system.space
+        errors = np.bincount(space.node_sites().cells, adjoint * self._missed_load + moved, space.mesh.n_cells)
+        if self.coarse.operator is not None:
+            errors += self.coarse.operator.cell_products(self.coarse.values, [adjoint])[0]
+            errors -= np.bincount(
+                self.grading.refinement.parents, self.system.operator.cell_products(self._lifted, [lifted])[0]
+            )
+        return errors
 
     def field_indicators(self) -> ndarray:
         """What each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
-        weights = self.round.reference.space.moments(self.round.difference)
-        error = self.of("", Functional(weights @ self.round.grading.transfer), Functional(weights))
+        weights = self.space.moments(self.difference)
+        error = self.error_in("", Functional(weights @ self.grading.transfer), Functional(weights))
         return error.indicators + self.part.cell_squares
-
-
-def _differ_in_constants_only(a: System, b: System) -> bool:
-    """Whether the loads are the same and no coefficient varies inside cells, so that no new feature can appear."""
-    varies = any(own.model.conductivity.varies or own.model.reaction.varies for own in (a, b))
-    return not varies and np.array_equal(a.load, b.load) and np.array_equal(a.surface.values, b.surface.values)

@@ -7,8 +7,9 @@ import scipy.sparse as sp
 from numpy import ndarray
 from scipy.sparse.csgraph import dijkstra
 
-from pfem.estimate.singularities import RATIO
+from pfem.estimate.corners import RATIO
 from pfem.fem.coefficients import conduct
+from pfem.fem.problem import Problem
 from pfem.mesh.faces import smooth_faces
 from pfem.mesh.geometry import CellPoints, cell_centres, chunks, side_measures, side_points
 from pfem.mesh.grading import grade
@@ -16,7 +17,6 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import shortest_edge, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
-from pfem.model.model import Model
 
 # One degree more finds the error in a cell if the solution's length scale grows by no more than this across it.
 _MOST_GROWTH = 4
@@ -32,22 +32,22 @@ class Layers:
     scales: ndarray
 
 
-def find_layers(model: Model) -> Layers | None:
+def find_layers(problem: Problem) -> Layers | None:
     """None if the cells are fine enough for every layer."""
-    scales = length_scales(model)
+    scales = length_scales(problem)
     if scales is None:
         return None
-    ends, growths = model.mesh.edge_ends, np.ones(len(scales))
+    ends, growths = problem.mesh.edge_ends, np.ones(len(scales))
     for near, far in (ends.T, ends.T[::-1]):
         np.maximum.at(growths, near, scales[far] / scales[near])
     depths = np.ceil(np.log(growths / _MOST_GROWTH) / -np.log(RATIO)).astype(int).clip(0, _DEEPEST)
     return Layers(depths, scales) if depths.any() else None
 
 
-def length_scales(model: Model) -> ndarray | None:
+def length_scales(problem: Problem) -> ndarray | None:
     """At each vertex, the thickness of the nearest layer plus the distance to it. None if no layer is thin."""
-    mesh = model.mesh
-    sides, thicknesses = _thicknesses(model)
+    mesh = problem.mesh
+    sides, thicknesses = _thicknesses(problem)
     if not (thicknesses < mesh.extent / _MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
         return None
     count, ends = len(mesh.points), mesh.edge_ends
@@ -61,15 +61,15 @@ def length_scales(model: Model) -> ndarray | None:
     return dijkstra(graph, directed=False, indices=count)[:count].clip(max=mesh.extent)
 
 
-def refine_across_layers(model: Model, marked: ndarray) -> RefinementMap | None:
+def refine_across_layers(problem: Problem, marked: ndarray) -> RefinementMap | None:
     """Thinner cells in the layers, of the same size along them. None unless most marked cells are thick for a layer."""
-    scales, mesh = length_scales(model), model.mesh
+    scales, mesh = length_scales(problem), problem.mesh
     if scales is None:
         return None
     growths = np.ptp(np.log(scales[mesh.cells[marked]]), axis=1)
     if np.median(growths) < _LEAST_LOG_GROWTH:
         return None
-    if layers := find_layers(model):
+    if layers := find_layers(problem):
         return grade_layers(mesh, layers)
     split = as_simplices(mesh)
     at_ends = np.log(scales[split.fine.edge_ends])
@@ -92,23 +92,23 @@ def _largest_cell(mesh: Mesh) -> float:
     return max(np.ptp(mesh.points[:, axis].take(mesh.cells.T), axis=0).max() for axis in range(mesh.dim))
 
 
-def _thicknesses(model: Model) -> tuple[ndarray, ndarray]:
+def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
     """Sides, and a layer at each: as thick as √(k/c), as the radius of a well, or as its wall is wide."""
-    mesh, walls = model.mesh, model.sides_with("value", "influx", "exchange")
-    sides = np.union1d(walls, _reaction_steps(model))
+    mesh, walls = problem.mesh, problem.wall_sides
+    sides = np.union1d(walls, _reaction_steps(problem))
     is_wall, widths, rates = np.isin(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
-    widths[is_wall] = _face_widths(model, walls)
+    widths[is_wall] = _face_widths(problem, walls)
     for places, facet, cell_points, _ in side_points(mesh, sides, 1):
         normal = np.tensordot(mesh.kind.facet_normal(facet), cell_points.inverse, 1)
         normal = normal / np.linalg.norm(normal, axis=0)
         inside = CellPoints(mesh, cell_points.cells, 0.99 * cell_points.local + 0.01 * mesh.kind.centre)
-        conductivity = model.conductivity.at(inside)
+        conductivity = problem.integrand(inside).diffusion
         across = (normal * conduct(conductivity, normal)).sum(axis=0)[0]
-        along = (np.trace(conductivity)[0] - across) / max(mesh.dim - 1, 1) if model.conductivity.is_tensor else across
+        along = (np.trace(conductivity)[0] - across) / max(mesh.dim - 1, 1) if conductivity.ndim == 4 else across
         rates[places] = np.maximum(
-            np.sqrt(along / across) / widths[places], np.sqrt(model.reaction.at(inside)[0] / across)
+            np.sqrt(along / across) / widths[places], np.sqrt(problem.integrand(inside).mass[0] / across)
         )
-        if model.axisymmetric:
+        if problem.axisymmetric:
             curvatures = (
                 is_wall[places] * np.abs(normal[0, 0]) / cell_points.coordinates[0, 0].clip(min=shortest_edge(mesh))
             )
@@ -116,14 +116,14 @@ def _thicknesses(model: Model) -> tuple[ndarray, ndarray]:
     return sides[rates > 0], 1 / rates[rates > 0]
 
 
-def _face_widths(model: Model, walls: ndarray) -> ndarray:
+def _face_widths(problem: Problem, walls: ndarray) -> ndarray:
     """For each of these sides, the width of the smooth face that it shares with others of its condition."""
-    mesh, widths = model.mesh, np.full(len(walls), np.inf)
+    mesh, widths = problem.mesh, np.full(len(walls), np.inf)
     if mesh.dim == 1:
         return widths
     faces = smooth_faces(mesh)
-    for condition in model.conditions:
-        sides = np.intersect1d(condition.sides, mesh.outer, assume_unique=True)
+    for wall in problem.walls:
+        sides = np.intersect1d(wall.sides, mesh.outer, assume_unique=True)
         labels = np.unique(faces[np.searchsorted(mesh.outer, sides)], return_inverse=True)[1]
         sizes = np.bincount(labels, side_measures(mesh, sides))
         if mesh.dim == 3:
@@ -136,17 +136,20 @@ def _face_widths(model: Model, walls: ndarray) -> ndarray:
     return widths
 
 
-def _reaction_steps(model: Model) -> ndarray:
+def _reaction_steps(problem: Problem) -> ndarray:
     """Both sides of each facet where a cell with a strong reaction meets one with other data."""
-    mesh = model.mesh
-    if model.reaction.is_zero:
+    mesh = problem.mesh
+    if not problem.has("mass"):
         return np.empty(0, dtype=int)
     reactions, sources = np.empty((2, mesh.n_cells))
     for cells in chunks(mesh, 8):
         cell_points = CellPoints(mesh, cells, mesh.kind.centre[None])
-        reactions[cells], sources[cells] = model.reaction.at(cell_points)[0], model.source.at(cell_points)[0]
+        reactions[cells], sources[cells] = (
+            problem.integrand(cell_points).mass[0],
+            problem.integrand(cell_points).load[0],
+        )
     sizes = 2 * np.linalg.norm(mesh.points[mesh.cells[:, 0]] - cell_centres(mesh), axis=1)
-    is_strong = reactions * sizes**2 > model.conductivity.sizes
+    is_strong = reactions * sizes**2 > problem.conductivities
     if not is_strong.any():
         return np.empty(0, dtype=int)
     ids, is_step = mesh.facets.ids, np.zeros(mesh.facets.count, dtype=bool)
@@ -154,6 +157,6 @@ def _reaction_steps(model: Model) -> ndarray:
     for values in (reactions, sources):
         # A smooth datum changes by less than this from cell to cell.
         is_step[ids[np.abs(values[neighbours] - values[:, None]) > 0.3 * np.abs(values).max()]] = True
-    for owner in (model.reaction.owner, model.source.owner):
-        is_step[ids[owner[neighbours] != owner[:, None]]] = True
+    materials = problem.materials("mass", "load")
+    is_step[ids[materials[neighbours] != materials[:, None]]] = True
     return np.flatnonzero(is_step[ids] & is_strong[:, None])

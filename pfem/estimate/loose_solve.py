@@ -1,12 +1,18 @@
 """Conjugate gradients to about one digit, which is all that an error bar needs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+import scipy.sparse as sp
 from numpy import ndarray
 
-MOST_STEPS = 2000
+from pfem.errors import InputError
+from pfem.pls import conjugate_steps
+
+MOST_STEPS = 2000  # a last resort, for a system too large to factorise
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,22 +43,28 @@ def solve_loosely(
         known, fewest = length * float(residual @ guess[0]), max(guess[1] // 4, 1)
         x += length * guess[0]
         residual -= length * image
-    direction, previous = np.zeros(x.size), 1.0
-    for count in range(1, most_steps + 1):
-        preconditioned = precondition(residual)
-        product = float(residual @ preconditioned)
-        if product <= 0:
-            break
-        direction *= product / previous
-        direction += preconditioned
-        image = apply(direction)
-        length, previous = product / float(direction @ image), product
-        x += np.multiply(direction, length, out=preconditioned)
-        residual -= np.multiply(image, length, out=image)
-        energies.append(length * product)
-        sizes.append(float(preconditioned @ preconditioned))
-        last, share = max(count // 3, 1), (settled if count >= 3 else settled / 2) ** 2
-        is_small = sum(energies[-last:]) <= share * (known + sum(energies)) and sum(sizes[-last:]) <= share * (x @ x)
-        if count >= fewest and is_small:
-            break
+    count = 0
+    with suppress(InputError):  # a residual at the level of rounding can make the iteration break down
+        for count, step in enumerate(islice(conjugate_steps(apply, precondition, residual), most_steps), 1):
+            x += step.change
+            energies.append(step.length * step.energy)
+            sizes.append(float(step.change @ step.change))
+            last, share = max(count // 3, 1), (settled if count >= 3 else settled / 2) ** 2
+            is_small = sum(energies[-last:]) <= share * (known + sum(energies)) and sum(sizes[-last:]) <= share * (
+                x @ x
+            )
+            if count >= fewest and is_small:
+                break
     return LooseSolution(x, residual, max(count, guess[1] if guess else 0))
+
+
+def solve_to(
+    A: sp.csr_array, precondition: Callable[[ndarray], ndarray], load: ndarray, start: ndarray | None, rtol: float
+) -> ndarray:
+    """A⁻¹ load, until the residual is this share of the load."""
+    x = np.zeros(len(load)) if start is None else start.copy()
+    residual, target = load - A @ x if x.any() else load.copy(), rtol * np.linalg.norm(load)
+    steps = islice(conjugate_steps(A.__matmul__, precondition, residual), MOST_STEPS)
+    while np.linalg.norm(residual) > target and (step := next(steps, None)):
+        x += step.change
+    return x

@@ -1,60 +1,66 @@
 """Choosing the cells to refine."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.estimate.singularities import find_singularities
+from pfem.estimate.corners import find_corners
+from pfem.fem.conforming import follow_jumps
+from pfem.fem.problem import Problem
 from pfem.mesh.geometry import cell_measures
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
-from pfem.model.model import Model
 
-_SHARE = 0.4
-_MOST_PASSES = 20
+_SHARE = 0.4  # small, since a pass costs little, and many small passes follow a singularity best
+_MOST_PASSES = 20  # predictions drift, so a solve must follow
 
 
 def dorfler_mark(indicators: ndarray, share: float) -> ndarray:
-    """The fewest cells whose indicators make up this share of the total, largest first."""
+    """The fewest cells whose indicators make up this share of the total, largest first.
+
+    >>> dorfler_mark(np.array([1.0, 6.0, 3.0]), 0.7).tolist()
+    [1, 2]
+    """
     order = np.argsort(-indicators, kind="stable")
     totals = np.cumsum(indicators[order])
     return order[: np.searchsorted(totals, share * totals[-1]) + 1]
 
 
-def refinements(model: Model, indicators: list[ndarray], reductions: list[float]) -> Iterator[RefinementMap]:
+def refinements(
+    problem: Problem, degree: int, indicators: list[ndarray], reductions: list[float]
+) -> Iterator[RefinementMap]:
     """Ever finer meshes, until each goal's indicators are predicted to have shrunk by its reduction.
 
     A pass costs far less than a solve, and a singularity needs many.
     """
-    refinement = as_simplices(model.mesh)
+    refinement = as_simplices(problem.mesh)
     counts = np.bincount(refinement.parents)
-    predicted = np.array([(own / (own.sum() * counts))[refinement.parents] for own in indicators])
+    predicted = np.array([(sizes / (sizes.sum() * counts))[refinement.parents] for sizes in indicators])
     for _ in range(_MOST_PASSES):
         open_goals = predicted[predicted.sum(axis=1) > reductions]
         if not len(open_goals):
             return
         step = refine_cells(
-            refinement.fine, np.unique(np.concatenate([dorfler_mark(own, _SHARE) for own in open_goals]))
+            refinement.fine, np.unique(np.concatenate([dorfler_mark(row, _SHARE) for row in open_goals]))
         )
         if step.fine is refinement.fine:
             return
-        step = model.on(refinement.fine).follow_jumps(step)
+        step = follow_jumps(problem.on(refinement.fine), step)
         refinement = refinement.then(step)
         yield refinement
-        predicted = predicted[:, step.parents] * _inherited_shares(model, step)
+        predicted = predicted[:, step.parents] * _inherited_shares(problem, degree, step)
 
 
-def _inherited_shares(model: Model, step: RefinementMap) -> ndarray:
+def _inherited_shares(problem: Problem, degree: int, step: RefinementMap) -> ndarray:
     """The share of its parent's error that each cell keeps: it falls as h^2p, but only as h^2λ at a singularity."""
     mesh, parents = step.fine, step.parents
     measures = cell_measures(mesh)
     fractions = measures / np.bincount(parents, measures)[parents]
-    found = find_singularities(replace(model, mesh=mesh))
+    found = find_corners(problem.on(mesh), degree)
     exponents = found.exponents_at_vertices(len(mesh.points))[mesh.cells].min(axis=1)
-    is_core = exponents < model.degree
+    is_core = exponents < degree
     core_fractions = np.bincount(parents, fractions * is_core)[parents]
-    rates = 2 * np.minimum(exponents, model.degree) / mesh.dim
+    rates = 2 * np.minimum(exponents, degree) / mesh.dim
     return fractions ** (1 + rates) / np.where(is_core, core_fractions, 1)

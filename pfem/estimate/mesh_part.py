@@ -1,5 +1,6 @@
 """The mesh's part of the field's covariance."""
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from pfem.field.parts import Factor, FactorPart
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
 
-_LOCAL_SHARE = 0.25
+_LOCAL_SHARE = 0.25  # enough to cover where d crosses zero, and it widens the whole bar by only a tenth
 
 
 class MeshPart(FactorPart):
@@ -34,7 +35,12 @@ class MeshPart(FactorPart):
         """`difference` is d in the space `fine`, whose `fixed_sides` hold a value."""
         self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
         self.conductivities, self.difference = conductivities, difference
-        self.scale = 1.0  # widens the whole part
+        self.scale = 1.0
+
+    def widened(self, scale: float) -> "MeshPart":
+        wider = copy(self)
+        wider.scale = scale
+        return wider
 
     @cached_property
     def cell_squares(self) -> ndarray:
@@ -46,8 +52,8 @@ class MeshPart(FactorPart):
         """s² at the vertices."""
         cells = self.space.mesh.cells
         squares, measures = (
-            sum(np.bincount(column, own, len(self.space.mesh.points)) for column in cells.T)
-            for own in (self.conductivities * self.cell_squares, self.conductivities * self.space.measures)
+            sum(np.bincount(column, weights, len(self.space.mesh.points)) for column in cells.T)
+            for weights in (self.conductivities * self.cell_squares, self.conductivities * self.space.measures)
         )
         return _LOCAL_SHARE * np.divide(squares, measures)
 

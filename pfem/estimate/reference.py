@@ -9,20 +9,21 @@ from numpy import ndarray
 from scipy.sparse.linalg import LinearOperator, SuperLU, splu
 
 from pfem import pls
+from pfem.estimate.corners import RATIO, Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers
 from pfem.estimate.loose_solve import MOST_STEPS, LooseSolution, solve_loosely
-from pfem.estimate.singularities import RATIO, Singularities, core_softening, find_singularities
-from pfem.fem.operator import Kernel
+from pfem.fem.constraints import submatrix
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.fem.system import restrict
+from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.grading import grade
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
-from pfem.model.model import Model
 
 # Up to this many unknowns, a sparse factor costs less than multigrid and its iterations.
 DIRECT = {1: 10_000_000, 2: 40_000, 3: 5_000}
 _LARGEST_FACTOR = {1: 50_000_000, 2: 1_500_000, 3: 150_000}  # unknowns, for a few GB
+_NO_SOFTER = 0.98  # a core that would be softened less is left as it is, which saves its matrix
 _STRETCHED = 5  # past this, Jacobi is too slow
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _JUNCTION_DEPTH, _CELLS_AT_JUNCTION = 2, 150  # two levels find all of the error at the corner of a room
@@ -45,42 +46,45 @@ class Grading:
     """What the reference's mesh is made of, and the layers and singularities that it was graded for."""
 
     layers: Layers | None
-    found: Singularities
+    corners: Corners
     base: RefinementMap  # from the mean's mesh to the one before any grading
-    layered: RefinementMap  # from there to the one that is graded towards layers and junctions, on which `found` is
+    layered: RefinementMap  # from there to the one that is graded towards layers and junctions, on which `corners` is
     layered_cells: ndarray  # for each cell, the one of that mesh that it came from
     refinement: RefinementMap  # from the mean's mesh
     space: Space
     transfer: sp.csr_array  # from the mean's space
 
     @classmethod
-    def of(cls, model: Model, coarse: Space, base: RefinementMap) -> "Grading":
-        layers = find_layers(model.on(base.fine))
+    def of(cls, problem: Problem, coarse: Space, base: RefinementMap) -> "Grading":
+        layers = find_layers(problem.on(base.fine))
         layered = grade_layers(base.fine, layers)
-        found = find_singularities(model.on(layered.fine))
-        junctions = found.junctions(layered.fine)
+        corners = find_corners(problem.on(layered.fine), coarse.degree)
+        junctions = corners.junctions(layered.fine)
         if 0 < len(junctions) * _CELLS_AT_JUNCTION < base.fine.n_cells + _SPARE_CELLS:
             split = as_simplices(layered.fine)
             depths = _JUNCTION_DEPTH * np.isin(np.arange(len(split.fine.points)), junctions)
             layered = layered.then(split).then(grade(split.fine, depths, np.empty((0, 2), dtype=int), RATIO))
-            found = find_singularities(model.on(layered.fine))
+            corners = find_corners(problem.on(layered.fine), coarse.degree)
         step = RefinementMap.unchanged(layered.fine)
-        if found.depths.any():
+        if corners.depths.any():
             step = as_simplices(layered.fine)
-            step = step.then(grade(step.fine, _affordable_depths(step, found), found.ends, RATIO))
+            step = step.then(grade(step.fine, _affordable_depths(step, corners), corners.ends, RATIO))
         refinement = base.then(layered).then(step)
         space = Space(refinement.fine, coarse.degree + 1)
         return cls(
-            layers, found, base, layered, step.parents, refinement, space, space.interpolation(coarse, refinement)
+            layers, corners, base, layered, step.parents, refinement, space, space.interpolation(coarse, refinement)
         )
 
-    def singularities_of(self, model: Model) -> Singularities | None:
+    def corners_of(self, problem: Problem) -> Corners | None:
         """Those of a model with other coefficients, if this grading is as deep as that needs."""
-        found, count = find_singularities(model.on(self.layered.fine)), len(self.layered.fine.points)
-        is_deep = (self.found.depths_at_vertices(count) >= found.depths_at_vertices(count)).all()
-        layers = find_layers(model.on(self.base.fine))
+        corners, count = (
+            find_corners(problem.on(self.layered.fine), self.space.degree - 1),
+            len(self.layered.fine.points),
+        )
+        is_deep = (self.corners.depths_at_vertices(count) >= corners.depths_at_vertices(count)).all()
+        layers = find_layers(problem.on(self.base.fine))
         is_thin = layers is None or (self.layers is not None and (self.layers.depths >= layers.depths).all())
-        return found if is_deep and is_thin else None
+        return corners if is_deep and is_thin else None
 
     @property
     def base_cells(self) -> ndarray:
@@ -95,12 +99,12 @@ class Grading:
         return space, self.transfer if same else self.space.interpolation(space)
 
 
-def _affordable_depths(refinement: RefinementMap, found: Singularities) -> ndarray:
+def _affordable_depths(refinement: RefinementMap, corners: Corners) -> ndarray:
     """The depth at each vertex, capped so that a mesh that is singular nearly everywhere grows a few times at most."""
     mesh = refinement.fine
-    depths = found.depths_at_vertices(len(mesh.points))
-    own = depths[mesh.cells].max(axis=1)
-    counts, levels = np.bincount(own), np.arange(own.max() + 1)
+    depths = corners.depths_at_vertices(len(mesh.points))
+    of_cells = depths[mesh.cells].max(axis=1)
+    counts, levels = np.bincount(of_cells), np.arange(of_cells.max() + 1)
     cap = levels[-1]
     while cap > 1 and counts @ np.minimum(levels, cap) * (2, 6)[mesh.dim - 2] > mesh.n_cells + _SPARE_CELLS:
         cap -= 1
@@ -114,79 +118,78 @@ class Reference:
     leaves an exact mean exact.
     """
 
-    def __init__(self, model: Model, grading: Grading, found: Singularities, cycle: LinearOperator | None) -> None:
+    def __init__(self, problem: Problem, grading: Grading, corners: Corners, cycle: LinearOperator | None) -> None:
         """`cycle` is multigrid for degree 1 on the grading's mesh, if there is one already."""
         self.grading, self.space = grading, grading.space
-        self.kernel = Kernel(model.on(self.space.mesh), self.space)
+        self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
         self._given_cycle = cycle
-        self.softening = np.ones(self.space.mesh.n_cells)
+        self.stiffness_factors = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
-        if len(found.ends):
-            exponents = found.exponents_at_vertices(len(self.space.mesh.points))[self.space.mesh.cells].min(axis=1)
+        if len(corners.ends):
+            exponents = corners.exponents_at_vertices(len(self.space.mesh.points))[self.space.mesh.cells].min(axis=1)
             self.is_core = exponents < 1
             factors = core_softening(exponents[self.is_core], self.space.degree)
-            self.softening[self.is_core] = np.where(factors < 0.98, factors, 1)
-        self.relief = self.kernel.cell_matrix(self.space, 1 - self.softening)
-        self.fixed = np.flatnonzero(self.kernel.surface.is_fixed)
-        self._free_vertices = np.flatnonzero(~self.kernel.surface.is_fixed[: len(self.space.mesh.points)])
+            self.stiffness_factors[self.is_core] = np.where(factors < _NO_SOFTER, factors, 1)
+        self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
+        self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
 
     def _apply(self, correction: ndarray) -> ndarray:
-        product = self.kernel.apply(correction)
-        if self.relief.nnz:
-            product -= self.relief @ correction
-        product[self.fixed] = 0
+        product = self.system.apply(correction)
+        if self.softening.nnz:
+            product -= self.softening @ correction
+        product[self.system.dofs.fixed] = 0
         return product
 
     def solve(self, load: ndarray, held: ndarray, near: LooseSolution | None, slack: float = 1.0) -> LooseSolution:
         """The correction that equals `held` at the fixed nodes. `near` is that of a nearby problem."""
         x, residual = np.zeros(self.space.size), load.copy()
-        x[self.fixed], residual[self.fixed] = held[self.fixed], 0
+        x[self.system.dofs.fixed], residual[self.system.dofs.fixed] = held[self.system.dofs.fixed], 0
         if x.any():
             residual -= self._apply(x)
         if self.space.size > DIRECT[self.space.mesh.dim] and "_factor" not in vars(self):
-            guess = (near.values * ~self.kernel.surface.is_fixed, near.steps) if near else None
+            guess = (near.values * ~self.system.dofs.is_fixed, near.steps) if near else None
             limit = _steps_worth_a_factor(self.space)
             solved = solve_loosely(self._apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
             if solved.steps < limit or limit == MOST_STEPS:
                 return solved
-        free = self.kernel.surface.free
-        if len(free):
-            x[free] += self._factor.solve(residual[free])
+        if (dofs := self.system.dofs).count:
+            x += dofs.expand(self._factor.solve(dofs.restrict(residual)))
         return LooseSolution(x, np.zeros(self.space.size), 0)
 
     @cached_property
     def _factor(self) -> SuperLU:
-        surface = self.kernel.surface
-        matrix = self.kernel.cell_matrix(self.space, self.softening) + surface.matrix
-        return factorise(restrict(matrix, surface.free, surface.free))
+        matrix = self.system.operator.matrix(self.space, self.stiffness_factors) + self.system.boundary.matrix
+        return factorise(self.system.dofs.reduce(matrix))
 
     @cached_property
     def cycle(self) -> LinearOperator | None:
         """Multigrid for degree 1 on this mesh."""
-        surface, (linear, embedding) = self.kernel.surface, self.grading.linear
-        if self._given_cycle is not None or not len(self._free_vertices):
+        boundary, (linear, embedding) = self.system.boundary, self.grading.linear
+        if self._given_cycle is not None or not self._linear_dofs.count:
             return self._given_cycle
-        matrix = self.kernel.cell_matrix(linear, self.softening)
-        if surface.matrix.nnz:
-            matrix = matrix + embedding.T @ (surface.matrix @ embedding)
+        matrix = self.system.operator.matrix(linear, self.stiffness_factors)
+        if boundary.matrix.nnz:
+            matrix = matrix + embedding.T @ (boundary.matrix @ embedding)
         matrix.eliminate_zeros()
-        return pls.multigrid(restrict(sp.csr_array(matrix), self._free_vertices, self._free_vertices))
+        return pls.multigrid(self._linear_dofs.reduce(sp.csr_array(matrix)))
 
     @cached_property
     def _smoothing(self) -> ndarray:
-        return ~self.kernel.surface.is_fixed / (self.kernel.diagonal - self.relief.diagonal())
+        return ~self.system.dofs.is_fixed / (
+            self.system.operator.diagonal + self.system.boundary.matrix.diagonal() - self.softening.diagonal()
+        )
 
     @cached_property
     def _patch(self) -> tuple[ndarray, LinearOperator] | None:
         """The free nodes of the stretched cells, and multigrid for them."""
         # The few slivers that grading cuts from a plump cell do no harm.
         least = np.full(self.grading.layered.fine.n_cells, np.inf)
-        np.minimum.at(least, self.grading.layered_cells, self.kernel.stretches())
+        np.minimum.at(least, self.grading.layered_cells, self.system.operator.stretches())
         is_stretched = least[self.grading.layered_cells] > _STRETCHED
-        nodes = np.setdiff1d(self.space.cell_dofs[is_stretched], self.fixed)
+        nodes = np.setdiff1d(self.space.cell_dofs[is_stretched], self.system.dofs.fixed)
         if not len(nodes):
             return None
-        matrix = restrict(self.kernel.cell_matrix(self.space, self.softening * is_stretched), nodes, nodes)
+        matrix = submatrix(self.system.operator.matrix(self.space, self.stiffness_factors * is_stretched), nodes, nodes)
         matrix.setdiag(1 / self._smoothing[nodes])
         return nodes, pls.multigrid(matrix)
 
@@ -197,8 +200,6 @@ class Reference:
             nodes, cycle = self._patch
             result[nodes] = cycle @ residual[nodes]
         if self.cycle is not None:
-            embedding, free = self.grading.linear[1], self._free_vertices
-            coarse = np.zeros(embedding.shape[1])
-            coarse[free] = self.cycle @ (residual @ embedding)[free]
-            result += embedding @ coarse
+            embedding, dofs = self.grading.linear[1], self._linear_dofs
+            result += embedding @ dofs.expand(self.cycle @ dofs.restrict(residual @ embedding))
         return result

@@ -1,21 +1,25 @@
-"""The integrals over cells, assembled by scikit-fem in chunks that stay in cache."""
+"""The cell matrices of the weak form, by scikit-fem. Nothing here knows a term.
 
+The form is first pulled back to the reference cell, where it is ∫ metric ∇̂u·∇̂v + mass u v. scikit-fem integrates that
+on copies of the reference cell, so its mesh classes never see the real mesh, whose groups they would lose.
+"""
+
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import skfem
 from numpy import ndarray
-from skfem.element import ElementH1
-from skfem.mapping import Mapping
 
-from pfem.fem.coefficients import conduct
+from pfem.fem.integrate import Quadrature, map_chunks, over_cells
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.triplets import Triplets, merged
-from pfem.mesh.geometry import CellPoints, chunks
+from pfem.mesh.cells import CellType
+from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import cell_rule
-from pfem.model.model import Model
-from pfem.parallel import thread_map
 
 _MESHES = {
     "line": skfem.MeshLine1,
@@ -24,107 +28,137 @@ _MESHES = {
     "tet": skfem.MeshTet1,
     "hex": skfem.MeshHex1,
 }
+_CANCELLED = 8 * np.finfo(float).eps  # an entry this small beside its terms is a zero, as between perpendicular edges
 
 
-class _Lagrange(ElementH1):
-    """pfem's shape functions, in its node order, tabulated at one quadrature rule."""
+@dataclass(frozen=True, eq=False)
+class CellForm:
+    """The weak form on some cells, in reference coordinates. An axis q or cells has length 1 where nothing varies."""
 
-    def __init__(self, space: Space, local: ndarray) -> None:
-        kind = space.mesh.kind
-        self.refdom = _MESHES[kind.name].elem.refdom
-        self.values, self.gradients = kind.shape(space.degree, local), kind.shape_gradients(space.degree, local)
+    cells: ndarray
+    order: int  # of the quadrature rule
+    metric: ndarray  # (dim, dim, q, cells)
+    scale: ndarray  # (q, cells), a factor of the metric
+    mass: ndarray | None  # (q, cells)
 
-    def lbasis(self, X: ndarray, i: int) -> tuple[ndarray, ndarray]:
-        return self.values[:, i], self.gradients[:, :, i]
+    @classmethod
+    def of(
+        cls, points: CellPoints, order: int, diffusion: ndarray, mass: ndarray | None, revolution: ndarray
+    ) -> "CellForm":
+        volume, inverse, scale = np.abs(points.determinant), points.inverse, revolution
+        if diffusion.ndim == 4:
+            metric = np.einsum("ai...,ij...,bj...->ab...", inverse, diffusion, inverse) * volume
+        elif len(diffusion) > 1:
+            metric, scale = np.einsum("ai...,bi...->ab...", inverse, inverse) * volume, revolution * diffusion
+        else:
+            metric = np.einsum("ai...,bi...->ab...", inverse, inverse) * (volume * diffusion)
+        return cls(points.cells, order, metric, scale, None if mass is None else mass * volume * revolution)
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it is constant inside each cell."""
+        return self.metric.shape[2] == 1 and self.scale.size == 1 and (self.mass is None or len(self.mass) == 1)
 
-class _ChartMapping(Mapping):
-    """A chart with its last two axes in scikit-fem's order. The memory keeps cells innermost."""
-
-    def __init__(self, cell_points: CellPoints) -> None:
-        self.cell_points = cell_points
-
-    def _spread(self, array: ndarray) -> ndarray:
-        return np.broadcast_to(array, (*array.shape[:-2], len(self.cell_points.local), array.shape[-1])).swapaxes(
-            -1, -2
-        )
-
-    def invDF(self, X: ndarray, tind: None = None) -> ndarray:
-        return self._spread(self.cell_points.inverse)
-
-    def detDF(self, X: ndarray, tind: None = None) -> ndarray:
-        return self._spread(self.cell_points.determinant)
-
-
-class _ChunkBasis(skfem.CellBasis):
-    """A basis on some cells that takes its numbering from pfem, so that no chunk searches for facets or edges."""
-
-    def __init__(self, space: Space, cell_points: CellPoints, weights: ndarray) -> None:
-        element = _Lagrange(space, cell_points.local)
-        cells = _Numbered(
-            element.refdom,
-            len(cell_points.cells),
-            np.ascontiguousarray(space.cell_dofs[cell_points.cells].T),
-            space.size,
-        )
-        quadrature = cell_points.local.T, weights
-        super().__init__(
-            cells, element, _ChartMapping(cell_points), quadrature=quadrature, dofs=cells, disable_doflocs=True
-        )
-
-    def default_parameters(self) -> dict[str, Any]:
-        return {}
+    def scaled(self, factors: ndarray) -> "CellForm":
+        """Each cell's form times its factor. Those whose factor is zero are left out."""
+        kept = np.flatnonzero(factors)
+        scale = self.scale if self.scale.shape[1] == 1 else self.scale[:, kept]
+        mass = None if self.mass is None else self.mass[:, kept] * factors[kept]
+        return CellForm(self.cells[kept], self.order, self.metric[..., kept] * factors[kept], scale, mass)
 
 
-class _Numbered:
-    """What a scikit-fem basis reads from its mesh and from its degrees of freedom."""
-
-    def __init__(self, refdom: Any, nelements: int, element_dofs: ndarray, size: int) -> None:
-        self.refdom, self.nelements, self.element_dofs, self.N = refdom, nelements, element_dofs, size
-
-
-def _matrix_terms(model: Model, space: Space, cells: ndarray) -> Any:
-    local, weights = cell_rule(model.mesh.kind, model.matrix_order(space.degree, model.mesh.affine[cells[0]]))
-    cell_points = CellPoints(model.mesh, cells, local)
-    basis = _ChunkBasis(space, cell_points, weights)
-    conductivity = model.conductivity.at(cell_points) * model.revolution(cell_points)
-    reaction = None if model.reaction.is_zero else (model.reaction.at(cell_points) * model.revolution(cell_points)).T
-    fluxes = {id(u): conduct(conductivity, u.grad.swapaxes(1, 2)).swapaxes(1, 2) for (u,) in basis.basis}
-
-    def form(u: Any, v: Any, _: Any) -> ndarray:
-        diffusion = np.einsum("i...,i...->...", fluxes[id(u)], v.grad)
-        return diffusion if reaction is None else diffusion + reaction * np.asarray(u) * np.asarray(v)
-
-    basis.dx = np.asfortranarray(basis.dx)
-    return skfem.BilinearForm(form).elemental(basis)
+def cell_form(chunk: Quadrature, degree: int) -> CellForm:
+    problem, points = chunk.problem, chunk.points
+    integrand, order = (
+        problem.integrand(points),
+        problem.matrix_order(degree, bool(problem.mesh.affine[points.cells[0]])),
+    )
+    mass = integrand.mass if problem.has("mass") else None
+    return CellForm.of(points, order, integrand.diffusion, mass, problem.revolution(points))
 
 
-def _load_terms(model: Model, space: Space, cells: ndarray) -> Any:
-    local, weights = cell_rule(model.mesh.kind, model.load_order(space.degree, model.mesh.affine[cells[0]]))
-    cell_points = CellPoints(model.mesh, cells, local)
-    source = (model.source.at(cell_points) * model.revolution(cell_points)).T
-    return skfem.LinearForm(lambda v, _: source * np.asarray(v)).elemental(_ChunkBasis(space, cell_points, weights))
+def matrix_chunks(problem: Problem, space: Space, width: int, cells: ndarray | None = None) -> list[Quadrature]:
+    return over_cells(problem, lambda affine: problem.matrix_order(space.degree, affine), width, cells)
 
 
-def assemble_matrix(model: Model, space: Space, region: ndarray | None = None) -> sp.csr_array:
-    """∫ k ∇u·∇v + c u v, over all cells or those of a region."""
+def assemble_matrix(problem: Problem, space: Space, cells: ndarray | None = None) -> sp.csr_array:
+    """The matrix of the cell terms, over all cells or some."""
+    chunks = matrix_chunks(problem, space, assembly_width(space), cells)
+    return summed(space, map_chunks(lambda chunk: matrix_entries(cell_form(chunk, space.degree), space), chunks))
 
-    def entries(cells: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-        terms = _matrix_terms(model, space, cells)
-        return merged(terms.indices[0], terms.indices[1], terms.data)
 
+def assembly_width(space: Space) -> int:
+    return space.dofs_per_cell**2 // 5 + 4
+
+
+def summed(space: Space, entries: list[tuple[ndarray, ndarray, ndarray]]) -> sp.csr_array:
     triplets = Triplets()
-    for part in thread_map(entries, chunks(model.mesh, space.dofs_per_cell**2 // 5 + 4, region)):
-        triplets.add(*part)
+    while entries:
+        triplets.add(*entries.pop(0))
     return triplets.summed(space.size, space.size)
 
 
-def assemble_load(model: Model, space: Space) -> ndarray:
-    """∫ f v"""
-    load = np.zeros(space.size)
-    if not model.source.is_zero:
-        for terms in thread_map(
-            lambda cells: _load_terms(model, space, cells), chunks(model.mesh, space.dofs_per_cell + 4)
-        ):
-            np.add.at(load, terms.indices[0], terms.data)
-    return load
+def matrix_entries(form: CellForm, space: Space) -> tuple[ndarray, ndarray, ndarray]:
+    """Rows, columns and values, each pair of nodes once."""
+    kind, dofs = space.mesh.kind, space.cell_dofs[form.cells].T
+    if form.is_uniform:
+        # The form is linear in its metric and its mass, so a few matrices serve every cell.
+        weights = form.metric.reshape(kind.dim**2, -1) * form.scale
+        weights = weights if form.mass is None else np.vstack([weights, form.mass])
+        units = _unit_matrices(kind, space.degree, form.order)[:, : len(weights)]
+        values = units @ weights
+        values[np.abs(values) <= _CANCELLED * (np.abs(units) @ np.abs(weights))] = 0
+    else:
+        values = _cell_matrices(kind, space.degree, form)
+    rows, columns = np.indices((len(dofs), len(dofs))).reshape(2, -1)
+    return merged(dofs[rows], dofs[columns], values)
+
+
+@cache
+def _unit_matrices(kind: CellType, degree: int, order: int) -> ndarray:
+    """(nodes², dim² + 1): for a 1 in each entry of the metric in turn, and then for a mass of 1."""
+    units = np.eye(kind.dim**2 + 1)
+    metric = units[:-1].reshape(kind.dim, kind.dim, 1, -1)
+    metric = (metric + metric.swapaxes(0, 1)) / 2
+    matrices = _cell_matrices(kind, degree, CellForm(units[0], order, metric, np.ones((1, 1)), units[-1:]))
+    return np.where(np.abs(matrices) > 100 * _CANCELLED * np.abs(matrices).max(axis=0), matrices, 0)
+
+
+def _cell_matrices(kind: CellType, degree: int, form: CellForm) -> ndarray:
+    """(nodes², cells)"""
+    (local, weights), count = cell_rule(kind, form.order), len(form.cells)
+    mesh_type = _MESHES[kind.name]
+    refdom = mesh_type.elem.refdom
+    copies = mesh_type(refdom.p, np.repeat(refdom.t, count, axis=1), sort_t=False, validate=False)
+    shapes, gradients = (
+        kind.shape(degree, local).T[..., None],
+        kind.shape_gradients(degree, local).transpose(2, 0, 1)[..., None],
+    )
+    metric, mass = form.metric * form.scale, 0 if form.mass is None else form.mass
+    tests = _Tabulated(refdom, shapes, gradients, count)
+    trials = _Tabulated(refdom, shapes * mass, np.einsum("ab...,kb...->ka...", metric, gradients), count)
+    bases = [
+        skfem.CellBasis(copies, element, quadrature=(local.T, weights), disable_doflocs=True)
+        for element in (trials, tests)
+    ]
+    bases[0].dx = np.asfortranarray(bases[0].dx)
+
+    def integrand(u: Any, v: Any, _: Any) -> ndarray:
+        diffusion = np.einsum("a...,a...->...", u.grad, v.grad)
+        return diffusion if form.mass is None else diffusion + np.asarray(u) * np.asarray(v)
+
+    return skfem.BilinearForm(integrand).elemental(*bases).data.reshape(-1, count)
+
+
+class _Tabulated(skfem.Element):
+    """Functions given by their values (nodes, q, cells) and gradients (nodes, dim, q, cells) in each cell."""
+
+    def __init__(self, refdom: Any, values: ndarray, gradients: ndarray, count: int) -> None:
+        self.refdom, self.interior_dofs = refdom, len(values)
+        # scikit-fem wants q last. The memory keeps cells innermost, which makes its loops long.
+        self._tables = [
+            np.broadcast_to(table, (*table.shape[:-1], count)).swapaxes(-1, -2) for table in (values, gradients)
+        ]
+
+    def gbasis(self, mapping: Any, X: ndarray, i: int, tind: None = None) -> tuple[skfem.DiscreteField]:
+        return (skfem.DiscreteField(self._tables[0][i], self._tables[1][i]),)

@@ -31,6 +31,7 @@ class Datum:
     mesh: Mesh
     role: Role
     members: ndarray
+    is_divisor: bool = False  # as a conductivity or a resistance is, whose dips count as much as its peaks
 
     @property
     def cells(self) -> ndarray:
@@ -40,6 +41,11 @@ class Datum:
     def shape(self) -> CellType | None:
         """The reference cell of a member, or None for the end of a line."""
         return self.mesh.kind if self.role == "region" else self.mesh.kind.facet_type
+
+    def vertices(self) -> ndarray:
+        """(members, vertices, dim)"""
+        mesh = self.mesh
+        return mesh.points[mesh.cells[self.members] if self.role == "region" else mesh.side_vertices(self.members)]
 
     def only(self, chosen: ndarray | slice) -> "Datum":
         return replace(self, members=self.members[chosen])

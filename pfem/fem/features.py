@@ -34,8 +34,8 @@ def probes(kind: CellType) -> tuple[ndarray, ndarray]:
 class _Search:
     """One datum, on the members where it may still have a feature."""
 
-    def __init__(self, datum: Datum, is_divisor: bool) -> None:
-        self.datum, self.is_divisor = datum, is_divisor
+    def __init__(self, datum: Datum) -> None:
+        self.datum, self.is_divisor = datum, datum.is_divisor
         assert datum.shape is not None
         some = datum.only(slice(None, None, len(datum.members) // 5000 + 1))
         values = self._scaled(some.at(some.points(probes(datum.shape)[0])))
@@ -80,21 +80,18 @@ def may_be_steep(datum: Datum) -> bool:
     return not is_fine or bool(np.any(datum.scope.bounds(datum.expression, boxes).steep))
 
 
-def cells_with_poles(data: Iterable[tuple[Datum, bool]]) -> ndarray:
+def cells_with_poles(data: Iterable[Datum]) -> ndarray:
     """Where a datum has no bound, as 1/r has none at r = 0. No quadrature rule can be trusted there."""
     found = [np.empty(0, dtype=int)]
-    for datum in (datum for datum, is_divisor in data if not is_divisor and may_be_steep(datum)):
+    for datum in (datum for datum in data if not datum.is_divisor and may_be_steep(datum)):
         bounds = datum.bounds(as_sampled=True)
         found.append(datum.cells[np.isinf(bounds.low) | np.isinf(bounds.high)])
     return np.unique(np.concatenate(found))
 
 
-def resolve_features(mesh: Mesh, data: Iterable[tuple[Datum, bool]]) -> tuple[RefinementMap, str | None]:
-    """The refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared.
-
-    With each datum comes whether it is a conductivity or a resistance, whose dips count as much as its peaks.
-    """
-    searches = [_Search(datum, is_divisor) for datum, is_divisor in data if may_be_steep(datum)]
+def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, str | None]:
+    """The refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared."""
+    searches = [_Search(datum) for datum in data if may_be_steep(datum)]
     refinement = RefinementMap.unchanged(mesh)
     for _ in range(_MOST_PASSES):
         marked = np.unique(np.concatenate([np.empty(0, dtype=int), *(search.unresolved() for search in searches)]))

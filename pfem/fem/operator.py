@@ -1,172 +1,142 @@
-"""The same equations as `System`, applied cell by cell without a matrix, for spaces too rich to assemble."""
+"""The cell terms applied without a matrix, for spaces that are too rich to assemble."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.fem.assembly import assemble_load
-from pfem.fem.boundary import Surface
+from pfem.fem.assembly import CellForm, cell_form, matrix_chunks, matrix_entries, summed
+from pfem.fem.integrate import Quadrature, map_chunks
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.fem.triplets import Triplets, merged
-from pfem.mesh.geometry import CellPoints, adjugate, chunks
+from pfem.mesh.cells import CellType
+from pfem.mesh.geometry import adjugate
 from pfem.mesh.quadrature import cell_rule
-from pfem.model.model import Model
 from pfem.parallel import thread_map
 
 _LANES = 2  # fixed, so that sums are taken in one order on every machine
 
 
 @dataclass(frozen=True, eq=False)
-class _Block:
-    """Cells with one quadrature rule. The form is Σ_q density · ∇̂uᵀ metric ∇̂v + mass · u v, in reference gradients."""
+class _Tables:
+    """The shape functions at a rule's points, as trial functions and, times the weights, as test functions."""
 
-    cells: ndarray
-    nodes: ndarray  # (width, cells)
-    local: ndarray
-    gradients: ndarray  # (dim, q, width)
-    shapes: ndarray  # (q, width)
-    metric: ndarray  # (dim, dim, 1 or q, cells)
-    density: ndarray  # (q, 1 or cells)
-    mass: ndarray | None  # (q, cells)
+    shapes: ndarray  # (q, nodes)
+    gradients: ndarray  # (dim, q, nodes)
+    weighted_shapes: ndarray
+    weighted_gradients: ndarray
 
-    def subset(self, places: ndarray) -> "_Block":
-        density = self.density if self.density.shape[1] == 1 else self.density[:, places]
-        mass = None if self.mass is None else self.mass[:, places]
-        tables = self.local, self.gradients, self.shapes
-        return _Block(self.cells[places], self.nodes[:, places], *tables, self.metric[..., places], density, mass)
+
+@cache
+def _tables(kind: CellType, degree: int, order: int) -> _Tables:
+    local, weights = cell_rule(kind, order)
+    shapes, gradients = kind.shape(degree, local), np.ascontiguousarray(kind.shape_gradients(degree, local))
+    return _Tables(shapes, gradients, shapes * weights[:, None], gradients * weights[:, None])
+
+
+@dataclass(frozen=True, eq=False)
+class _Chunk:
+    form: CellForm
+    dofs: ndarray  # (nodes, cells)
+    tables: _Tables
 
     def multiply(self, values: ndarray) -> ndarray:
-        """The cell matrices times values (width, cells)."""
-        dim, q, width = self.gradients.shape
-        slopes = (self.gradients.reshape(-1, width) @ values).reshape(dim, q, -1)
-        fluxes = np.einsum("ab...,b...->a...", self.metric, slopes)
-        if self.density.shape[1] == 1:
-            tests = self.gradients * self.density
-        else:
-            tests, fluxes = self.gradients, fluxes * self.density
-        result = tests.reshape(-1, width).T @ fluxes.reshape(dim * q, -1)
-        return result if self.mass is None else result + self.shapes.T @ (self.mass * (self.shapes @ values))
-
-    def entries(self, gradients: ndarray, shapes: ndarray, rows: ndarray, columns: ndarray) -> ndarray:
-        """These entries (entries, cells) of the cell matrices, for the shape functions given."""
-        pairs = gradients[:, None, :, rows] * gradients[None, :, :, columns]
-        if self.metric.shape[2] == 1 and self.density.shape[1] == 1:
-            result = np.tensordot((pairs * self.density).sum(axis=2), self.metric[:, :, 0], ((0, 1), (0, 1)))
-        else:
-            result = np.tensordot(pairs, self.metric * self.density, ((0, 1, 2), (0, 1, 2)))
-        return result if self.mass is None else result + (shapes[:, rows] * shapes[:, columns]).T @ self.mass
-
-
-class Kernel:
-    def __init__(self, model: Model, space: Space) -> None:
-        self.model, self.space = model, space
-        self.blocks = thread_map(self._block, chunks(model.mesh, 2 * space.dofs_per_cell))
-
-    @cached_property
-    def surface(self) -> Surface:
-        return Surface(self.model, self.space, matching_means=True)
-
-    @cached_property
-    def load(self) -> ndarray:
-        return self.surface.load + assemble_load(self.model, self.space)
-
-    def _block(self, cells: ndarray) -> _Block:
-        model, kind, degree = self.model, self.model.mesh.kind, self.space.degree
-        local, weights = cell_rule(kind, model.matrix_order(degree, model.mesh.affine[cells[0]]))
-        cell_points = CellPoints(model.mesh, cells, local)
-        volume, conductivity, inverse = (
-            np.abs(cell_points.determinant),
-            model.conductivity.at(cell_points),
-            cell_points.inverse,
+        """The cell matrices times values (nodes, cells)."""
+        form, tables = self.form, self.tables
+        dim, q, width = tables.gradients.shape
+        slopes = (tables.gradients.reshape(-1, width) @ values).reshape(dim, q, -1)
+        fluxes = np.einsum("ab...,b...->a...", form.metric, slopes)
+        if form.scale.size > 1 or form.scale[0, 0] != 1:
+            fluxes *= form.scale
+        result = tables.weighted_gradients.reshape(-1, width).T @ fluxes.reshape(dim * q, -1)
+        return (
+            result if form.mass is None else result + tables.weighted_shapes.T @ (form.mass * (tables.shapes @ values))
         )
-        density = weights[:, None] * model.revolution(cell_points)
-        mass = None if model.reaction.is_zero else model.reaction.at(cell_points) * volume * density
-        if model.conductivity.is_tensor:
-            metric = np.einsum("ai...,ij...,bj...->ab...", inverse, conductivity, inverse) * volume
-        elif model.conductivity.varies:
-            metric, density = np.einsum("ai...,bi...->ab...", inverse, inverse) * volume, density * conductivity
-        else:
-            metric = np.einsum("ai...,bi...->ab...", inverse, inverse) * (volume * conductivity)
-        nodes = self.space.cell_dofs[cells].T.astype(np.intp, order="C")
-        tables = np.ascontiguousarray(kind.shape_gradients(degree, local)), kind.shape(degree, local)
-        return _Block(cells, nodes, local, *tables, metric, density, mass)
+
+    def diagonal(self) -> ndarray:
+        form, tables = self.form, self.tables
+        pairs, metric = tables.weighted_gradients[:, None] * tables.gradients, form.metric * form.scale
+        pairs = pairs if metric.shape[2] > 1 else pairs.sum(axis=2, keepdims=True)
+        result = np.tensordot(pairs, metric, ((0, 1, 2), (0, 1, 2)))
+        if form.mass is None:
+            return result
+        squares = tables.weighted_shapes * tables.shapes
+        return result + (squares if len(form.mass) > 1 else squares.sum(axis=0, keepdims=True)).T @ form.mass
+
+
+class MatrixFreeOperator:
+    def __init__(self, problem: Problem, space: Space) -> None:
+        self.space, self._n_cells = space, problem.mesh.n_cells
+        self._chunks = map_chunks(self._prepare, matrix_chunks(problem, space, 2 * space.dofs_per_cell))
+
+    def _prepare(self, chunk: Quadrature) -> _Chunk:
+        form, space = cell_form(chunk, self.space.degree), self.space
+        dofs = space.cell_dofs[form.cells].T.astype(np.intp, order="C")
+        return _Chunk(form, dofs, _tables(space.mesh.kind, space.degree, form.order))
 
     def apply(self, values: ndarray) -> ndarray:
-        def lane(blocks: list[_Block]) -> ndarray:
+        def lane(chunks: list[_Chunk]) -> ndarray:
             total = np.zeros(self.space.size)
-            for block in blocks:
-                np.add.at(total, block.nodes.ravel(), block.multiply(values.take(block.nodes)).ravel())
+            for chunk in chunks:
+                np.add.at(total, chunk.dofs.ravel(), chunk.multiply(values.take(chunk.dofs)).ravel())
             return total
 
-        size = -(-len(self.blocks) // _LANES)
-        result, *others = thread_map(lane, (self.blocks[i : i + size] for i in range(0, len(self.blocks), size)))
+        size = -(-len(self._chunks) // _LANES)
+        result, *others = thread_map(lane, (self._chunks[i : i + size] for i in range(0, len(self._chunks), size)))
         for other in others:
             result += other
-        if self.surface.matrix.nnz:
-            result += self.surface.matrix @ values
         return result
 
     def cell_products(self, u: ndarray, others: list[ndarray]) -> ndarray:
         """The energy product of a function with each of some others, as (others, cells)."""
-        products = np.empty((len(others), self.model.mesh.n_cells))
+        products = np.empty((len(others), self._n_cells))
 
-        def fill(block: _Block) -> None:
-            own = u.take(block.nodes)
-            image = block.multiply(own)
+        def fill(chunk: _Chunk) -> None:
+            nodal = u.take(chunk.dofs)
+            image = chunk.multiply(nodal)
             for row, v in zip(products, others, strict=True):
-                row[block.cells] = np.einsum("bn,bn->n", image, own if v is u else v.take(block.nodes))
+                row[chunk.form.cells] = np.einsum("bn,bn->n", image, nodal if v is u else v.take(chunk.dofs))
 
-        thread_map(fill, self.blocks)
+        thread_map(fill, self._chunks)
         return products
 
     def top_energies(self, u: ndarray) -> ndarray:
         """For each cell, the energy of what interpolation at one degree less would lose there."""
-        kind, degree, energies = self.model.mesh.kind, self.space.degree, np.empty(self.model.mesh.n_cells)
-        lost = np.eye(self.space.dofs_per_cell) - kind.shape(degree - 1, kind.nodes(degree)) @ kind.shape(
-            degree, kind.nodes(degree - 1)
-        )
+        kind, degree, energies = self.space.mesh.kind, self.space.degree, np.empty(self._n_cells)
+        kept = kind.shape(degree - 1, kind.nodes(degree)) @ kind.shape(degree, kind.nodes(degree - 1))
+        lost = np.eye(len(kept)) - kept
 
-        def fill(block: _Block) -> None:
-            top = lost @ u.take(block.nodes)
-            energies[block.cells] = np.einsum("bn,bn->n", block.multiply(top), top)
+        def fill(chunk: _Chunk) -> None:
+            top = lost @ u.take(chunk.dofs)
+            energies[chunk.form.cells] = np.einsum("bn,bn->n", chunk.multiply(top), top)
 
-        thread_map(fill, self.blocks)
+        thread_map(fill, self._chunks)
         return energies
 
     @cached_property
     def diagonal(self) -> ndarray:
-        result, each = self.surface.matrix.diagonal(), np.arange(self.space.dofs_per_cell)
-        for block in self.blocks:
-            np.add.at(result, block.nodes.ravel(), block.entries(block.gradients, block.shapes, each, each).ravel())
+        result = np.zeros(self.space.size)
+        for chunk in self._chunks:
+            np.add.at(result, chunk.dofs.ravel(), chunk.diagonal().ravel())
         return result
 
     def stretches(self) -> ndarray:
         """For each cell, about half its length over its thickness, once the material is made isotropic."""
-        ratios = np.empty(self.model.mesh.n_cells)
+        ratios = np.empty(self._n_cells)
 
-        def fill(block: _Block) -> None:
-            metric = block.metric[:, :, 0] / np.trace(block.metric[:, :, 0])
+        def fill(chunk: _Chunk) -> None:
+            metric = chunk.form.metric[:, :, 0] / np.trace(chunk.form.metric[:, :, 0])
             scaled, determinant = adjugate(metric)
-            ratios[block.cells] = np.sqrt(np.trace(scaled) / determinant.clip(min=1e-300)) / len(metric)
+            ratios[chunk.form.cells] = np.sqrt(np.trace(scaled).clip(min=1e-16) / determinant.clip(min=1e-300)) / len(
+                metric
+            )
 
-        thread_map(fill, self.blocks)
+        thread_map(fill, self._chunks)
         return ratios
 
-    def cell_matrix(self, space: Space, scales: ndarray) -> sp.csr_array:
-        """The cell terms, each times its scale, assembled on this space or one of lower degree on the same mesh."""
-        kind, triplets = self.model.mesh.kind, Triplets()
-        rows, columns = np.indices((space.dofs_per_cell, space.dofs_per_cell)).reshape(2, -1)
-
-        def entries(block: _Block) -> tuple[ndarray, ndarray, ndarray]:
-            places = np.flatnonzero(scales[block.cells])
-            own = block if places.size == block.cells.size else block.subset(places)
-            tables = kind.shape_gradients(space.degree, own.local), kind.shape(space.degree, own.local)
-            nodes = space.cell_dofs[own.cells].T
-            return merged(nodes[rows], nodes[columns], own.entries(*tables, rows, columns) * scales[own.cells])
-
-        for part in thread_map(entries, (block for block in self.blocks if scales[block.cells].any())):
-            triplets.add(*part)
-        return triplets.summed(space.size, space.size)
+    def matrix(self, space: Space, factors: ndarray) -> sp.csr_array:
+        """The cell terms, each times its factor, assembled on this space or one of lower degree on the same mesh."""
+        forms = (chunk.form for chunk in self._chunks if factors[chunk.form.cells].any())
+        return summed(space, thread_map(lambda form: matrix_entries(form.scaled(factors[form.cells]), space), forms))

@@ -1,106 +1,111 @@
-"""The groups that a case makes itself: those chosen by `where`, and `rest`."""
+"""The groups that a problem makes itself: those chosen by a condition, and the rest of the surface."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.case import Case
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
-from pfem.fem.data import Datum
-from pfem.fem.groups import AXIS, REST, find, has_condition, off_axis
+from pfem.fem.data import Datum, Role
 from pfem.mesh.faces import connected_sides, smooth_faces
 from pfem.mesh.geometry import cell_centres, side_centres
 from pfem.mesh.mesh import Mesh
 
-
-def mark_sides(case: Case, mesh: Mesh, scope: Scope) -> Mesh:
-    """Note what must be decided once, on the mesh as given: the sides on the axis, and those closed to each `where`."""
-    marks, boundaries = {}, {f"boundary:{REST}" if name == REST else name: s for name, s in mesh.boundaries.items()}
-    if case.mesh.axisymmetric:
-        radii = mesh.points[mesh.side_vertices(mesh.outer), 0]
-        marks[AXIS] = mesh.outer[radii.max(axis=1) <= mesh.precision * mesh.bounds[0, 1]]
-    for tables, taken in ((case.regions, mesh.regions), (case.boundaries, boundaries)):
-        for name, table in tables.items():
-            if table.where is not None and name in taken:
-                raise InputError(
-                    f"{table.where.key}: the mesh already has a group '{name}'. Remove `where`, or choose a new name."
-                )
-    for name, boundary in case.boundaries.items():
-        if boundary.where is not None:
-            marks[_closed_to(name)] = _spill(Datum(boundary.where, scope, mesh, "boundary", mesh.outer))
-    return mesh.with_groups(mesh.regions, boundaries, marks)
+REST, _AXIS = "rest", "axis"
 
 
-def _closed_to(name: str) -> str:
-    return f"closed to {name}"
+@dataclass(frozen=True)
+class Selection:
+    name: str
+    role: Role
+    where: Expression
+
+    @property
+    def mark(self) -> str:
+        """The name of the sides that a boundary may not spill onto."""
+        return f"closed to {self.name}"
+
+
+@dataclass(frozen=True)
+class Selections:
+    chosen: tuple[Selection, ...] = ()
+    claimed: tuple[str, ...] | None = None  # the boundaries that are no part of the one called `rest`, if there is one
+
+    def marked(self, mesh: Mesh, scope: Scope) -> Mesh:
+        """With what must be decided once, on the mesh as given: the sides that are closed to each boundary."""
+        marks = {
+            selection.mark: _spill(Datum(selection.where, scope, mesh, "boundary", mesh.outer))
+            for selection in self.chosen
+            if selection.role == "boundary"
+        }
+        return mesh.with_groups(mesh.regions, mesh.boundaries, marks)
+
+    def data(self, mesh: Mesh, scope: Scope) -> Iterator[Datum]:
+        """Each condition, over the cells or sides that it chooses from."""
+        for selection in self.chosen:
+            if selection.role == "region":
+                members = np.arange(mesh.n_cells)
+            else:
+                members = np.setdiff1d(mesh.outer, mesh.marks[selection.mark], assume_unique=True)
+            yield Datum(selection.where, scope, mesh, selection.role, members)
+
+    def applied(
+        self, mesh: Mesh, scope: Scope, moving: Collection[Expression], only: Collection[Expression] | None = None
+    ) -> Mesh:
+        """The mesh with these groups, or with `only` some of them chosen anew. They then survive refinement.
+
+        A cell or facet belongs to a selection if its centre does, which is the set as written once the mesh is cut
+        along it. A `moving` region is not cut along, and may lie between the centres or, when chosen anew, be empty.
+        """
+        if only is not None and not any(selection.where in only for selection in self.chosen):
+            return mesh
+        groups = {"region": dict(mesh.regions), "boundary": dict(mesh.boundaries)}
+        centres = cell_centres(mesh) if any(selection.role == "region" for selection in self.chosen) else mesh.points
+        for selection, datum in zip(self.chosen, self.data(mesh, scope), strict=True):
+            if only is None or selection.where in only:
+                places = centres if datum.role == "region" else side_centres(mesh, datum.members)
+                groups[datum.role][selection.name] = members = datum.members[_holds(datum, places)]
+                may_lie_between = datum.role == "region" and selection.where in moving
+                if not len(members) and not (may_lie_between and (only is not None or datum.bounds().jumps.any())):
+                    raise _empty(datum)
+        if self.claimed is not None:
+            claimed = np.concatenate([mesh.outer[:0], *(groups["boundary"][name] for name in self.claimed)])
+            groups["boundary"][REST] = rest = np.setdiff1d(off_axis(mesh, mesh.outer), claimed)
+            if not len(rest):
+                raise InputError("boundaries.rest: the other conditions claim every outer facet. Remove this table.")
+        return mesh.with_groups(groups["region"], groups["boundary"])
+
+
+def with_axis(mesh: Mesh) -> Mesh:
+    """With the sides on x = 0 marked. Refinement would otherwise bring a wall's facets within rounding of it."""
+    radii = mesh.points[mesh.side_vertices(mesh.outer), 0].max(axis=1)
+    on_axis = mesh.outer[radii <= mesh.precision * mesh.bounds[0, 1]]
+    return mesh.with_groups(mesh.regions, mesh.boundaries, {_AXIS: on_axis})
+
+
+def off_axis(mesh: Mesh, sides: ndarray) -> ndarray:
+    """The sides that have an area. Those on the axis of an axisymmetric model have none."""
+    return np.setdiff1d(sides, mesh.marks[_AXIS], assume_unique=True) if _AXIS in mesh.marks else sides
 
 
 def _spill(where: Datum) -> ndarray:
     """The sides that a selection reaches only round a sharp corner, on a face where it holds no facet's centre."""
     mesh, sides = where.mesh, where.members
-    is_held = _holds(where.scope, where.expression, mesh, side_centres(mesh, sides))
+    is_held = _holds(where, side_centres(mesh, sides))
     is_reached = where.bounds().jumps & ~is_held
     if mesh.dim == 1 or not is_reached.any() or not is_held.any():
         return sides[:0]
     faces = smooth_faces(mesh)
     is_reached &= ~np.isin(faces, faces[is_held])
-    pieces = connected_sides(mesh, sides[is_reached | is_held])
-    return sides[is_reached][np.isin(pieces[is_reached[is_reached | is_held]], pieces[is_held[is_reached | is_held]])]
+    pieces = np.full(len(sides), -1)
+    pieces[is_reached | is_held] = connected_sides(mesh, sides[is_reached | is_held])
+    return sides[is_reached & np.isin(pieces, pieces[is_held])]
 
 
-def selections(case: Case, mesh: Mesh, scope: Scope) -> Iterator[tuple[str, Datum]]:
-    """Each `where` by the name of its group, over the cells or sides that it chooses from."""
-    for name, region in case.regions.items():
-        if region.where is not None:
-            yield name, Datum(region.where, scope, mesh, "region", np.arange(mesh.n_cells))
-    for name, boundary in case.boundaries.items():
-        if boundary.where is not None:
-            sides = np.setdiff1d(mesh.outer, mesh.marks[_closed_to(name)], assume_unique=True)
-            yield name, Datum(boundary.where, scope, mesh, "boundary", sides)
-
-
-def name_groups(case: Case, mesh: Mesh, scope: Scope, only: Collection[Expression] | None = None) -> Mesh:
-    """The mesh with the selections, or `only` these, and `rest` among its groups, so that they survive refinement.
-
-    A cell or facet belongs to a selection if its centre does. That is the set as written once the mesh is cut along it.
-    """
-    groups = {"region": dict(mesh.regions), "boundary": dict(mesh.boundaries)}
-    chosen = [
-        (name, datum) for name, datum in selections(case, mesh, scope) if only is None or datum.expression in only
-    ]
-    if only is not None and not chosen:
-        return mesh
-    centres = cell_centres(mesh) if any(datum.role == "region" for _, datum in chosen) else mesh.points
-    for name, datum in chosen:
-        places = centres if datum.role == "region" else side_centres(mesh, datum.members)
-        groups[datum.role][name] = datum.members[_holds(scope, datum.expression, mesh, places)]
-        is_between_centres = datum.role == "region" and is_moving(case, scope, datum.expression)
-        if not len(groups[datum.role][name]) and not (is_between_centres and datum.bounds().jumps.any()):
-            raise _empty(datum)
-    mesh = mesh.with_groups(groups["region"], groups["boundary"])
-    if REST not in case.boundaries:
-        return mesh
-    rest = off_axis(mesh, mesh.outer)
-    for word, boundary in case.boundaries.items():
-        if word != REST and has_condition(boundary):
-            rest = np.setdiff1d(rest, mesh.boundaries[find(mesh, word, "boundary", f"boundaries.{word}")])
-    if not len(rest):
-        raise InputError("boundaries.rest: the other conditions claim every outer facet. Remove this table.")
-    return mesh.with_groups(mesh.regions, {**mesh.boundaries, REST: rest})
-
-
-def is_moving(case: Case, scope: Scope, expression: Expression) -> bool:
-    """Whether an uncertain input decides where the expression jumps. No one mesh can then be cut along it."""
-    parts = [replace(expression, steps=steps) for _, arguments in scope.calls(expression) for steps in arguments]
-    parts += [expression] * (expression in case.selections)
-    return any(not scope.depends_on(part).isdisjoint(case.uncertain) for part in parts)
-
-
-def _holds(scope: Scope, where: Expression, mesh: Mesh, points: ndarray) -> ndarray:
-    return np.broadcast_to(scope.evaluate(where, mesh.to_world(points).T) != 0, len(points))
+def _holds(where: Datum, points: ndarray) -> ndarray:
+    return np.broadcast_to(where.scope.evaluate(where.expression, where.mesh.to_world(points).T) != 0, len(points))
 
 
 def _empty(where: Datum) -> InputError:

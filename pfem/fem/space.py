@@ -21,7 +21,7 @@ class Space:
 
     def __init__(self, mesh: Mesh, degree: int) -> None:
         self.mesh, self.degree = mesh, degree
-        self.cell_dofs, self.size = mesh.node_numbers(degree)
+        self.cell_dofs, self.size = mesh.topology.number_nodes(degree)
 
     @property
     def dofs_per_cell(self) -> int:
@@ -72,6 +72,12 @@ class Space:
     def evaluation(self, sites: LocatedPoints) -> sp.csr_array:
         """The matrix that takes a function to its values at the sites."""
         return self._rows(sites.cells, self.mesh.kind.shape(self.degree, sites.local))
+
+    def gradients(self, values: ndarray, points: CellPoints) -> ndarray:
+        """(dim, q, cells), in the mesh's axes."""
+        nodal = values.take(self.cell_dofs[points.cells].T)
+        slopes = self.mesh.kind.shape_gradients(self.degree, points.local) @ (nodal - nodal[0])
+        return np.einsum("ai...,a...->i...", points.inverse, slopes)
 
     def _rows(self, cells: ndarray, weights: ndarray) -> sp.csr_array:
         # Exact zeros keep a fixed wall free of its neighbours' uncertainty.

@@ -1,78 +1,123 @@
-"""The linear system that is solved for the mean."""
+"""A problem on a space: the equations A u = b, assembled or matrix-free."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.fem.assembly import assemble_load, assemble_matrix
-from pfem.fem.boundary import Surface
+from pfem.fem.assembly import assemble_matrix
+from pfem.fem.boundary import BoundaryTerms, dof_map, with_facet_means
+from pfem.fem.constraints import DofMap, submatrix
+from pfem.fem.integrate import load_vector, over_cells
+from pfem.fem.operator import MatrixFreeOperator
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.model.model import Model
+from pfem.fem.terms import Term
 
 
-class Equations(Protocol):
-    """A u = b over all nodes, however A is held. The rows of fixed nodes are not imposed: they give the flows."""
+class Discretisation(ABC):
+    """A u = b over all nodes. The constraints are not imposed on the rows, whose residuals then give the flows.
 
-    model: Model
-    space: Space
+    Each part is made when it is first asked for, so a load costs no matrix, and a matrix no load.
+    """
 
-    @property
-    def surface(self) -> Surface: ...
+    def __init__(self, problem: Problem, space: Space) -> None:
+        self.problem, self.space = problem, space
 
-    @property
-    def load(self) -> ndarray: ...
+    @abstractmethod
+    def apply(self, values: ndarray) -> ndarray:
+        """A u"""
 
-    def apply(self, values: ndarray) -> ndarray: ...
+    @cached_property
+    def dofs(self) -> DofMap:
+        return dof_map(self.problem, self.space)
+
+    @cached_property
+    def boundary(self) -> BoundaryTerms:
+        return BoundaryTerms(self.problem, self.space)
+
+    @cached_property
+    def cell_loads(self) -> dict[Term, ndarray]:
+        """The load of each cell term that has one."""
+        return {
+            term: term_load(self.problem, self.space, term)
+            for term in self.problem.cell_terms
+            if "load" in term.densities
+        }
+
+    @cached_property
+    def load(self) -> ndarray:
+        return sum(self.cell_loads.values(), self.boundary.load)
 
 
-class System:
+class System(Discretisation):
+    """Assembled. `A x = b` is the system for the unknowns, which is symmetric and positive definite."""
+
     def __init__(
-        self, model: Model, space: Space, cell_matrix: sp.csr_array | None = None, source_load: ndarray | None = None
+        self,
+        problem: Problem,
+        space: Space,
+        cell_matrix: sp.csr_array | None = None,
+        cell_loads: dict[Term, ndarray] | None = None,
     ) -> None:
-        """The last two are what `assemble_matrix` and `assemble_load` would give, where that is already known."""
-        self.model, self.space = model, space
-        self.surface = Surface(model, space)
-        self.source_load = assemble_load(model, space) if source_load is None else source_load
-        self.load = self.source_load + self.surface.load
-        self.matrix = assemble_matrix(model, space) if cell_matrix is None else cell_matrix
-        if self.surface.matrix.nnz:
-            self.matrix = self.matrix + self.surface.matrix
+        """The last two are given where they are known already."""
+        super().__init__(problem, space)
+        self._cell_matrix = cell_matrix
+        if cell_loads is not None:
+            self.cell_loads = cell_loads
+
+    @cached_property
+    def matrix(self) -> sp.csr_array:
+        of_cells, self._cell_matrix = self._cell_matrix, None
+        of_cells = assemble_matrix(self.problem, self.space) if of_cells is None else of_cells
+        return of_cells + self.boundary.matrix if self.boundary.matrix.nnz else of_cells
 
     def apply(self, values: ndarray) -> ndarray:
         return self.matrix @ values
 
-    @property
-    def free(self) -> ndarray:
-        return self.surface.free
-
     @cached_property
     def A(self) -> sp.csr_array:
-        return restrict(self.matrix, self.free, self.free)
+        return self.dofs.reduce(self.matrix)
 
     @cached_property
     def b(self) -> ndarray:
-        return (self.load - self.matrix @ self.surface.values)[self.free]
-
-    def expand(self, unknowns: ndarray) -> ndarray:
-        """Unknowns (free, ...) as functions that are zero at the fixed nodes."""
-        functions = np.zeros((self.space.size, *unknowns.shape[1:]))
-        functions[self.free] = unknowns
-        return functions
+        return self.dofs.restrict(self.load - self.matrix @ self.dofs.offsets)
 
     def linear_embedding(self) -> sp.csr_array | None:
-        """The degree 1 unknowns inside those of degree 2: the first coarsening for multigrid."""
-        free_vertices = self.free[self.free < len(self.model.mesh.points)]
-        if self.space.degree == 1 or not len(free_vertices):
+        """The unknowns of degree 1 inside those of a higher degree: the first coarsening for multigrid."""
+        linear = self.dofs.on_first(len(self.space.mesh.points))
+        if self.space.degree == 1 or not linear.count:
             return None
-        return restrict(self.space.interpolation(Space(self.model.mesh, 1)), self.free, free_vertices)
+        return submatrix(self.space.interpolation(Space(self.space.mesh, 1)), self.dofs.free, linear.free)
 
 
-def count_unknowns(model: Model, space: Space) -> int:
-    return space.size - len(np.unique(space.side_nodes(model.sides_with("value"))))
+class MatrixFreeSystem(Discretisation):
+    """For the reference, whose matrix would cost more than all the rest of a run."""
+
+    @cached_property
+    def operator(self) -> MatrixFreeOperator:
+        return MatrixFreeOperator(self.problem, self.space)
+
+    @cached_property
+    def dofs(self) -> DofMap:
+        return with_facet_means(dof_map(self.problem, self.space), self.problem, self.space)
+
+    def apply(self, values: ndarray) -> ndarray:
+        result = self.operator.apply(values)
+        if self.boundary.matrix.nnz:
+            result += self.boundary.matrix @ values
+        return result
 
 
-def restrict(matrix: sp.csr_array, rows: ndarray, columns: ndarray) -> sp.csr_array:
-    return matrix if matrix.shape == (len(rows), len(columns)) else matrix[rows][:, columns]
+def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None = None) -> ndarray:
+    """∫ load v for one cell term."""
+    chunks = over_cells(
+        problem, lambda affine: problem.load_order(space.degree, affine), space.dofs_per_cell + 4, cells
+    )
+    return load_vector(space, chunks, lambda chunk: problem.integrand(chunk.points, (term,)).load)
+
+
+def count_unknowns(problem: Problem, space: Space) -> int:
+    return space.size - len(np.unique(space.side_nodes(problem.fixed_sides)))

@@ -2,6 +2,6 @@
 
 from pfem.field.field import Field
 from pfem.field.parts import ConditionedPart, FactorPart, Part, WeightPart
-from pfem.field.quantity import Z95, Quantity, QuantityBelief
+from pfem.field.quantity import Z95, Quantity
 
-__all__ = ["Z95", "ConditionedPart", "FactorPart", "Field", "Part", "Quantity", "QuantityBelief", "WeightPart"]
+__all__ = ["Z95", "ConditionedPart", "FactorPart", "Field", "Part", "Quantity", "WeightPart"]

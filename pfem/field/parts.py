@@ -49,6 +49,8 @@ class Part(ABC):
 class FactorPart(Part):
     """A sum of terms F(x) ξ, each with its own standard normal vector ξ."""
 
+    CORRECTION = 0  # in a numerical part, the column of the first term that estimates the error itself, with its sign
+
     @abstractmethod
     def factors(self, sites: LocatedPoints) -> list[Factor]:
         """Each term's F, as (sites, rank)."""

@@ -1,15 +1,15 @@
 """The one mesh type: cells of one kind, straight or curved, with named groups."""
 
+import operator
 from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import CellType
-from pfem.mesh.topology import Numbering, number_entities, number_nodes
+from pfem.mesh.topology import Numbering, Topology
 
 MAX_CELLS = 50_000_000
 
@@ -20,6 +20,30 @@ class Frame:
 
     origin: ndarray  # (3,)
     axes: ndarray  # (dim, 3), orthonormal
+
+
+class Placement:
+    """Where the cells of a mesh lie."""
+
+    def __init__(self, kind: CellType, degree: int, points: ndarray, cells: ndarray, curved: ndarray | None) -> None:
+        self._kind, self._degree, self.arrays = kind, degree, (points, cells, curved)
+
+    @cached_property
+    def bounds(self) -> ndarray:
+        points, _, curved = self.arrays
+        nodes = points if curved is None else curved
+        return np.array([[nodes[..., axis].min(), nodes[..., axis].max()] for axis in range(self._kind.dim)])
+
+    @cached_property
+    def affine(self) -> ndarray:
+        kind, (points, cells, curved) = self._kind, self.arrays
+        if kind.is_simplex and curved is None:
+            return np.ones(len(cells), dtype=bool)
+        nodes = points.take(cells, axis=0) if curved is None else curved
+        spans = nodes[:, kind.axis_ends] - nodes[:, :1]
+        gaps = nodes - nodes[:, :1] - kind.nodes(self._degree) @ spans
+        allowed = 1e-10 * np.abs(spans).max(axis=2).min(axis=1) + 1e-15 * np.abs(self.bounds).max()
+        return np.abs(gaps).max(axis=(1, 2)) <= allowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +70,16 @@ class Mesh:
     marks: Mapping[str, ndarray] = field(default_factory=dict)
     precision: float = 1e-6  # of the coordinates, as a share of the extent; a file may be single precision
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
+    # What is derived from the cells and the points. A copy shares these, unless it has other cells or points.
+    topology: Topology = field(default=None, repr=False)  # type: ignore[assignment]
+    placement: Placement = field(default=None, repr=False)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.topology is None or self.topology.cells is not self.cells:
+            object.__setattr__(self, "topology", Topology(self.kind, self.cells))
+        arrays = self.points, self.cells, self.curved_nodes
+        if self.placement is None or any(map(operator.is_not, arrays, self.placement.arrays)):
+            object.__setattr__(self, "placement", Placement(self.kind, self.geometry_degree, *arrays))
 
     @property
     def dim(self) -> int:
@@ -55,11 +89,10 @@ class Mesh:
     def n_cells(self) -> int:
         return len(self.cells)
 
-    @cached_property
+    @property
     def bounds(self) -> ndarray:
         """(dim, 2), in the mesh's own axes."""
-        nodes = self.points if self.curved_nodes is None else self.curved_nodes
-        return np.array([[nodes[..., axis].min(), nodes[..., axis].max()] for axis in range(self.dim)])
+        return self.placement.bounds
 
     @property
     def world_bounds(self) -> ndarray:
@@ -70,35 +103,27 @@ class Mesh:
     def extent(self) -> float:
         return float(np.ptp(self.bounds, axis=1).max())
 
-    @cached_property
+    @property
     def edges(self) -> Numbering:
-        return number_entities(self.cells, self.kind.edges)
+        return self.topology.edges
 
-    @cached_property
+    @property
     def edge_ends(self) -> ndarray:
-        cell, edge = np.divmod(self.edges.first, len(self.kind.edges))
-        return self.cells[cell[:, None], np.array(self.kind.edges)[edge]]
+        return self.topology.edge_ends
 
-    @cached_property
+    @property
     def facets(self) -> Numbering:
-        return self.edges if self.dim == 2 else number_entities(self.cells, self.kind.facets)
+        return self.topology.facets
 
-    @cached_property
+    @property
     def outer(self) -> ndarray:
         """The sides that have no cell behind them."""
-        ids = self.facets.ids.ravel()
-        return np.sort(self.facets.first[np.bincount(ids) == 1])
+        return self.topology.outer
 
-    @cached_property
+    @property
     def affine(self) -> ndarray:
         """For each cell, whether its Jacobian is constant."""
-        if self.kind.is_simplex and self.curved_nodes is None:
-            return np.ones(self.n_cells, dtype=bool)
-        nodes = self.geometry(slice(None))
-        spans = nodes[:, self.kind.axis_ends] - nodes[:, :1]
-        gaps = nodes - nodes[:, :1] - self.kind.nodes(self.geometry_degree) @ spans
-        allowed = 1e-10 * np.abs(spans).max(axis=2).min(axis=1) + 1e-15 * np.abs(self.bounds).max()
-        return np.abs(gaps).max(axis=(1, 2)) <= allowed
+        return self.placement.affine
 
     def with_groups(
         self,
@@ -106,23 +131,12 @@ class Mesh:
         boundaries: Mapping[str, ndarray],
         marks: Mapping[str, ndarray] | None = None,
     ) -> "Mesh":
-        """The same cells under other names, with the topology that has been found so far."""
-        renamed = copy(self)
-        vars(renamed).update(regions=regions, boundaries=boundaries, marks={**self.marks, **(marks or {})})
-        return renamed
+        """The same cells under other names. The marks are added to those that it has."""
+        return replace(self, regions=regions, boundaries=boundaries, marks={**self.marks, **(marks or {})})
 
     def geometry(self, cells: ndarray | slice) -> ndarray:
         """The positions (cells, nodes, dim) that the shape functions of `geometry_degree` interpolate."""
         return self.points.take(self.cells[cells], axis=0) if self.curved_nodes is None else self.curved_nodes[cells]
-
-    def node_numbers(self, degree: int) -> tuple[ndarray, int]:
-        """The Lagrange nodes of each cell, and how many there are."""
-        if degree == 1:
-            return self.cells, len(self.points)
-        shared = {self.kind.edges: self.edges} if self.dim > 1 else {}
-        if self.dim == 3 and self.kind.facets[0] in self.kind.node_supports(degree):
-            shared[self.kind.facets] = self.facets
-        return number_nodes(self.kind, self.cells, degree, shared)
 
     def split_sides(self, sides: ndarray) -> tuple[ndarray, ndarray]:
         """The cell of each side, and which of its facets it is."""

@@ -131,5 +131,5 @@ def _build(contents: Contents, scale: float) -> Mesh:
     mesh = mesh.with_groups(mesh.regions, boundaries.members)
     notes += check_contact(mesh, rounding)
     # `replace` would drop the topology.
-    vars(mesh).update(boundary_aliases=boundaries.aliases, notes=tuple(map(_printable, notes)))
+    mesh = replace(mesh, boundary_aliases=boundaries.aliases, notes=tuple(map(_printable, notes)))
     return mesh

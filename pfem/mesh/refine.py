@@ -30,7 +30,7 @@ def refine_uniformly(mesh: Mesh) -> RefinementMap:
         places = np.broadcast_to(pattern, (mesh.n_cells, *np.shape(pattern)))
     parents = np.repeat(np.arange(mesh.n_cells), places.shape[1])
     places = places.reshape(len(parents), -1)
-    cells = mesh.node_numbers(2)[0][parents[:, None], places]
+    cells = mesh.topology.number_nodes(2)[0][parents[:, None], places]
     return derive(mesh, kind, cells, parents, nodes[places], mesh.geometry_degree)
 
 

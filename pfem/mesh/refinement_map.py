@@ -10,6 +10,7 @@ from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import adjugate, positions, reference_coordinates
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.topology import Topology
 
 _PAIRS = 200_000
 
@@ -148,6 +149,6 @@ def derive(
         regions={name: refinement.pass_cells(own) for name, own in coarse.regions.items()},
         boundaries={name: refinement.pass_sides(own) for name, own in coarse.boundaries.items()},
         marks={name: refinement.pass_sides(own) for name, own in coarse.marks.items()},
+        topology=Topology(kind, bare.cells, refinement.pass_sides(coarse.outer)),
     )
-    vars(fine)["outer"] = refinement.pass_sides(coarse.outer)  # fills the cache, which saves numbering every facet
     return replace(refinement, fine=fine)

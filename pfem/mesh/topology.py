@@ -1,6 +1,9 @@
 """Numbering the edges, facets and nodes that cells share."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import combinations, permutations
+from math import comb
 
 import numpy as np
 from numpy import ndarray
@@ -73,25 +76,70 @@ def number_entities(cells: ndarray, entities: Entities) -> Numbering:
     return number_keys(keys)
 
 
-def number_nodes(kind: CellType, cells: ndarray, degree: int, shared: dict[Entities, Numbering]) -> tuple[ndarray, int]:
-    """Numbers for the Lagrange nodes of each cell, up to degree 3, and their count. Vertices keep their own."""
-    supports = kind.node_supports(degree)
-    weights = kind.shape(1, kind.nodes(degree))
-    nodes = np.empty((len(cells), len(supports)), dtype=np.int32)
-    nodes[:, : cells.shape[1]] = cells
-    count = int(cells.max()) + 1
-    for entities, numbering in shared.items():
-        each = supports.count(entities[0])
-        for column, support in enumerate(supports):
-            if support in entities:
-                number = count + each * numbering.ids[:, entities.index(support)]
-                if each > 1:
-                    # Each such node is nearest to one vertex, whose rank all neighbours agree on.
-                    nearest = cells[:, weights[column].argmax()]
-                    for vertex in support:
-                        number += cells[:, vertex] < nearest
-                nodes[:, column] = number
-        count += each * numbering.count
-    inner = [column for column, support in enumerate(supports) if len(support) == cells.shape[1]]
-    nodes[:, inner] = count + np.arange(len(cells) * len(inner), dtype=np.int32).reshape(len(cells), len(inner))
-    return nodes, count + len(cells) * len(inner)
+class Topology:
+    """How the cells of a mesh join up. Meshes that differ only in their groups or their coordinates share one."""
+
+    def __init__(self, kind: CellType, cells: ndarray, outer: ndarray | None = None) -> None:
+        """`outer` is given where it is known, which saves numbering every facet."""
+        self.kind, self.cells = kind, cells
+        if outer is not None:
+            self.outer = outer
+
+    @cached_property
+    def edges(self) -> Numbering:
+        return number_entities(self.cells, self.kind.edges)
+
+    @cached_property
+    def edge_ends(self) -> ndarray:
+        cell, edge = np.divmod(self.edges.first, len(self.kind.edges))
+        return self.cells[cell[:, None], np.array(self.kind.edges)[edge]]
+
+    @cached_property
+    def facets(self) -> Numbering:
+        return self.edges if self.kind.dim == 2 else number_entities(self.cells, self.kind.facets)
+
+    @cached_property
+    def outer(self) -> ndarray:
+        """The sides that have no cell behind them."""
+        return np.sort(self.facets.first[np.bincount(self.facets.ids.ravel()) == 1])
+
+    def number_nodes(self, degree: int) -> tuple[ndarray, int]:
+        """Numbers (cells, nodes) for the Lagrange nodes of any degree, and their count. Vertices keep their own."""
+        kind, cells, supports = self.kind, self.cells, self.kind.node_supports(degree)
+        count = int(cells.max()) + 1
+        if degree == 1:
+            return cells, count
+        nodes = np.empty((len(cells), len(supports)), dtype=np.int32)
+        nodes[:, : cells.shape[1]] = cells
+        for entities in (kind.edges, kind.facets)[: kind.dim - 1]:
+            if each := supports.count(entities[0]):
+                numbering = self.edges if entities is kind.edges else self.facets
+                for place, entity in enumerate(entities):
+                    first = supports.index(entity)
+                    ranks = _node_ranks(kind, degree, entity)[_order_codes(cells[:, entity])] if each > 1 else 0
+                    nodes[:, first : first + each] = count + each * numbering.ids[:, place, None] + ranks
+                count += each * numbering.count
+        inner = [column for column, support in enumerate(supports) if len(support) == cells.shape[1]]
+        nodes[:, inner] = count + np.arange(len(cells) * len(inner), dtype=np.int32).reshape(len(cells), len(inner))
+        return nodes, count + len(cells) * len(inner)
+
+
+def _order_codes(vertices: ndarray) -> ndarray:
+    """For each row, a small number that tells the order of its entries."""
+    pairs = combinations(range(vertices.shape[1]), 2)
+    return np.sum([(vertices[:, a] > vertices[:, b]).view(np.uint8) << bit for bit, (a, b) in enumerate(pairs)], axis=0)
+
+
+@cache
+def _node_ranks(kind: CellType, degree: int, entity: tuple[int, ...]) -> ndarray:
+    """For each order code of an edge's or a face's vertices, a rank for each node inside it.
+
+    The nodes are sorted by their weights on the vertices, taken from the lowest-numbered up, which all cells agree on.
+    """
+    inside = [node for node, support in enumerate(kind.node_supports(degree)) if support == entity]
+    weights = kind.shape(1, kind.nodes(degree)[inside])[:, entity].round(9)
+    ranks = np.zeros((2 ** comb(len(entity), 2), len(inside)), dtype=np.int32)
+    for numbers in map(np.array, permutations(range(len(entity)))):
+        order = np.lexsort(-weights[:, np.argsort(numbers)].T[::-1])
+        ranks[_order_codes(numbers[None])[0], order] = np.arange(len(inside))
+    return ranks

@@ -1,46 +1,132 @@
 """What can be found wrong with a model before anything is solved."""
 
-import numpy as np
+from dataclasses import fields
+from functools import partial
+from typing import Any
 
+import numpy as np
+from numpy import ndarray
+
+from pfem.case.schema import Material
 from pfem.errors import InputError
-from pfem.fem.boundary import Surface
-from pfem.fem.groups import find_either, off_axis
-from pfem.fem.quantities import flow_sides, point_site
-from pfem.fem.space import Space
-from pfem.mesh.geometry import CellPoints, chunks
-from pfem.mesh.quadrature import cell_rule
+from pfem.fem.boundary import BoundaryTerms, dof_map
+from pfem.fem.coefficients import expressions_in
+from pfem.fem.integrate import Quadrature, map_chunks, over_cells
+from pfem.fem.selections import off_axis
+from pfem.fem.terms import DENSITIES, Density
+from pfem.mesh.geometry import side_centres
 from pfem.mesh.validate.gaps import check_gaps
+from pfem.model.bind import has_condition
+from pfem.model.groups import find, not_empty
 from pfem.model.model import Model
 
 
-def check_model(model: Model, space: Space) -> None:
-    surface = Surface(model, space)
-    _check_quantities(model, space)
-    anchored = surface.is_fixed | (surface.matrix.diagonal() > 0)
-    mesh = model.mesh
-    for coefficient in (model.conductivity, model.reaction, model.source):
-        if coefficient.is_zero and coefficient is not model.conductivity:
-            continue
-        order = model.load_order if coefficient is model.source else model.matrix_order
-        everywhere = coefficient.varies or coefficient is model.reaction
-        examples = np.array([np.argmax(coefficient.owner == index) for index in coefficient.used])
-        for cells in chunks(mesh, 8, None if everywhere else examples):
-            local, _ = cell_rule(mesh.kind, order(space.degree, mesh.affine[cells[0]]))
-            values = coefficient.at(CellPoints(mesh, cells, local))
-            if coefficient is model.reaction:
-                anchored[mesh.cells[cells[values.any(axis=0)], 0]] = True
+def check_model(model: Model) -> None:
+    problem, space = model.problem, model.space
+    _check_boundaries(model)
+    is_anchored = dof_map(problem, space).is_fixed | (BoundaryTerms(problem, space).matrix.diagonal() > 0)
+    _check_quantities(model)
+    _check_regions(model)
+    is_anchored[model.mesh.cells[_check_cell_terms(model), 0]] = True
     if model.case.mesh.file and space.pieces[0] > 1:
         try:
-            check_gaps(mesh, space.pieces[1], model.insulated, model.case.mesh.refine)
+            check_gaps(model.mesh, space.pieces[1], problem.insulated, model.case.mesh.refine)
         except InputError as error:
             raise InputError(f"mesh.file: {error}") from None
-    _check_anchors(model, space, anchored[: len(mesh.points)])
+    _check_anchors(model, is_anchored[: len(model.mesh.points)])
 
 
-def _check_anchors(model: Model, space: Space, anchored: np.ndarray) -> None:
-    mesh = model.mesh
-    count, labels = space.pieces
-    loose = np.flatnonzero(~np.isin(labels, labels[anchored]))
+def _check_boundaries(model: Model) -> None:
+    mesh, walls = model.mesh, {wall.name: wall for wall in model.problem.walls}
+    earlier: dict[str, ndarray] = {}
+    for word, boundary in model.case.boundaries.items():
+        key = f"boundaries.{word}"
+        name = find(mesh, word, "boundary", key)
+        sides = off_axis(mesh, not_empty(mesh.boundaries[name], key))
+        if not has_condition(boundary):
+            continue
+        if not len(sides):
+            if boundary.influx is None or model.scope.varies(boundary.influx) or model.scope.evaluate(boundary.influx):
+                raise InputError(
+                    f"{key}: lies on the axis, which has no area and is not a boundary. Remove this table."
+                )
+            continue
+        if walls[name].terms and (inner := np.setdiff1d(sides, mesh.outer, assume_unique=True)).size:
+            raise InputError(
+                f"{key}: has facets inside the mesh, as at {mesh.place(side_centres(mesh, inner[:1])[0])}, where only "
+                "a `value` can be given. Use a group of outer facets, or a thin region with a source."
+            )
+        for other, claimed in earlier.items():
+            if (shared := np.intersect1d(sides, claimed, assume_unique=True)).size:
+                raise InputError(
+                    f"{key}: shares facets with {other}, as at {mesh.place(side_centres(mesh, shared[:1])[0])}, "
+                    "and a facet takes one condition. Narrow one of them, or use [boundaries.rest] for what is left."
+                )
+        earlier[key] = sides
+
+
+def _check_regions(model: Model) -> None:
+    """No two give one cell different values of a key, and every cell has a conductivity."""
+    case, mesh, cells = model.case, model.mesh, {}
+    for word, region in case.regions.items():
+        cells[word] = mesh.regions[find(mesh, word, "region", f"regions.{word}")]
+        if region.where not in model.problem.moving:
+            not_empty(cells[word], f"regions.{word}")
+
+    def meaning(formula: Any) -> list[Any]:
+        scope = model.scope
+        return [part if scope.depends_on(part) else float(scope.evaluate(part)) for part in expressions_in(formula)]
+
+    for key in (member.name for member in fields(Material) if member.name != "where"):
+        given = [
+            (word, getattr(region, key)) for word, region in case.regions.items() if getattr(region, key) is not None
+        ]
+        claimants = np.zeros(mesh.n_cells if given else 0, dtype=np.int32)
+        for number, (word, formula) in enumerate(given, 1):
+            for other, earlier in (
+                given[claim - 1] for claim in np.flatnonzero(np.bincount(claimants[cells[word]])) if claim
+            ):
+                if meaning(earlier) != meaning(formula):
+                    raise InputError(
+                        f"regions.{word}.{key}: region '{other}' shares cells with '{word}' and gives them "
+                        f"another {key}. Put the general value in [equation], or make the regions distinct."
+                    )
+            claimants[cells[word]] = number
+        if key == "conductivity" and case.equation.conductivity is None:
+            _check_conducting(model, claimants > 0 if given else np.zeros(mesh.n_cells, dtype=bool))
+
+
+def _check_conducting(model: Model, conducts: ndarray) -> None:
+    if not conducts.all():
+        bare = [name for name, cells in model.mesh.regions.items() if not conducts[cells].all()]
+        which = f" (in region {', '.join(map(repr, bare[:5]))})" if bare else ""
+        raise InputError(
+            f"equation.conductivity: {np.count_nonzero(~conducts):,} cells{which} have no conductivity, and "
+            "it has no default. Give one in [equation], or in [regions.NAME]."
+        )
+
+
+def _check_cell_terms(model: Model) -> ndarray:
+    """Evaluate each density, which refuses values of the wrong sign. Gives the cells whose mass fixes the level."""
+    problem, anchors = model.problem, [np.empty(0, dtype=int)]
+
+    def evaluate(density: Density, chunk: Quadrature) -> ndarray:
+        values = getattr(problem.integrand(chunk.points), density)
+        return chunk.points.cells[values.any(axis=0)] if density == "mass" else anchors[0]
+
+    for density in filter(problem.has, DENSITIES):
+        order, cells = problem.load_order if density == "load" else problem.matrix_order, None
+        if not problem.varies(density) and density != "mass":
+            labels = problem.materials(density)
+            cells = np.empty(labels.max() + 1, dtype=int)
+            cells[labels] = np.arange(len(labels))
+        anchors += map_chunks(partial(evaluate, density), over_cells(problem, partial(order, model.degree), 8, cells))
+    return np.concatenate(anchors)
+
+
+def _check_anchors(model: Model, is_anchored: ndarray) -> None:
+    mesh, (count, labels) = model.mesh, model.space.pieces
+    loose = np.flatnonzero(~np.isin(labels, labels[is_anchored]))
     if loose.size:
         names = [
             name for name, cells in mesh.regions.items() if (labels[mesh.cells[cells, 0]] == labels[loose[0]]).any()
@@ -53,21 +139,12 @@ def _check_anchors(model: Model, space: Space, anchored: np.ndarray) -> None:
         )
 
 
-def _check_quantities(model: Model, space: Space) -> None:
-    for name, spec in model.case.quantities.items():
-        key = f"quantities.{name}.{spec.kind}"
-        if spec.kind == "point":
-            point_site(space, spec, key)
-        elif spec.kind == "inflow":
-            flow_sides(model, str(spec.group), key)
-        elif spec.kind != "formula":
-            role, members = find_either(model.mesh, str(spec.group), key)
-            on_axis = model.axisymmetric and role == "boundary" and not len(off_axis(model.mesh, members))
-            if on_axis and spec.kind == "average":
-                raise InputError(f"{key}: '{spec.group}' lies on the axis and has no area. Use a point, min or max.")
+def _check_quantities(model: Model) -> None:
+    for quantity in model.quantities.values():
+        quantity.check(model.problem, model.space)
     for name, line in model.case.lines.items():
         try:
-            sites = space.locator.find(np.linspace(line.start, line.end, line.points))
+            sites = model.space.locator.find(np.linspace(line.start, line.end, line.points))
         except InputError as error:
             raise InputError(f"lines.{name}: {error}") from None
         if (sites.cells < 0).all():

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pfem.fem.groups import off_axis
+from pfem.fem.selections import off_axis
 from pfem.field import Quantity
 from pfem.mesh.geometry import cell_measures, side_measures
 from pfem.model.model import Model
@@ -37,7 +37,7 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
     def area(sides: np.ndarray) -> float:
         return float(side_measures(mesh, sides, revolved).sum())
 
-    kinds = {condition.name: condition.kind for condition in model.conditions}
+    kinds = {wall.name: wall.kind for wall in model.problem.walls}
     return {
         "title": model.case.title,
         "mesh": {
@@ -49,7 +49,7 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
             "bounds": mesh.world_bounds.tolist(),
             "measure": float(measures.sum()),
             "surface": area(mesh.outer),
-            "insulated": area(off_axis(mesh, model.insulated) if revolved else model.insulated),
+            "insulated": area(off_axis(mesh, model.problem.insulated)),
         },
         "regions": {
             name: {"measure": float(measures[mesh.regions[name]].sum()), "number": number}
@@ -82,8 +82,7 @@ def summarise(result: Result) -> dict[str, Any]:
             summary["boundaries"][name]["status"] = "diverges"
     summary["balance"] = {
         "boundaries": flows.surface,
-        "source": flows.source,
-        "reaction": flows.reaction,
+        **flows.terms,
         "imbalance": flows.imbalance,
     }
     summary["field"] = {"min": result.field.values.min(), "max": result.field.values.max()}
@@ -105,6 +104,8 @@ def summarise(result: Result) -> dict[str, Any]:
             }
             for level in result.levels
         ]
+    if result.is_mesh_error_interpolated:
+        summary["mesh_error"] = "interpolated"
     return plain(summary | dict(result.details) | {"notes": result.notes, "unmet": result.unmet})
 
 

@@ -142,5 +142,9 @@ def flow_rows(summary: Summary) -> list[list[str]]:
         for name, boundary in summary["boundaries"].items()
         if boundary["condition"]
     ]
-    rows += [[f"({name})", f"{balance[name]: .6g}"] for name in ("source", "reaction") if balance[name]]
+    rows += [
+        [f"({name})", f"{balance[name]: .6g}"]
+        for name in balance
+        if name not in ("boundaries", "imbalance") and balance[name]
+    ]
     return [*rows, ["(imbalance)", f"{balance['imbalance']: .2g}"]]

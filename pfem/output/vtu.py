@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.flux import cell_flux
+from pfem.fem.flows import cell_flux
 from pfem.fem.space import Space
 from pfem.field import Field
 from pfem.mesh.geometry import CellPoints, chunks
@@ -23,7 +23,10 @@ def write_field(path: Path, model: Model, field: Field, more_point_data: dict[st
     if model.case.samples:
         draws = field.sample_at(space.node_sites(), model.case.samples, np.random.default_rng(model.case.solver.seed))
         point_data |= {f"sample_{index:03d}": draw for index, draw in enumerate(draws)}
-    flux, cells = cell_flux(model, space, field.values) if field.flux is None else field.flux, _positive_cells(space)
+    flux, cells = (
+        cell_flux(model.problem, space, field.values) if field.flux is None else field.flux,
+        _positive_cells(space),
+    )
     flux = in_three_dimensions(flux) if mesh.frame is None else flux @ mesh.frame.axes
     numbers, region = region_numbers(model), cell_regions(model)
     cell_data = {"region": region, "flux": flux, "std_cell": np.sqrt(field.cell_variance)}

@@ -97,7 +97,7 @@ class MapFrames:
 
     def __init__(self, comparison: Comparison, first: Step) -> None:
         space, truth = comparison.space, comparison.truth
-        self._expand = comparison.system.expand
+        self._expand = comparison.system.dofs.expand
         field = Field(space, truth, {"solver": WeightPart(space, self._expand(first.error)[:, None])})
         self._view = view_of(comparison.model, field, "auto" if space.mesh.dim == 3 else None)
         coarse = replace(self._view, pixels=300)

@@ -1,4 +1,4 @@
-"""The model as it was read: its regions, and the boundaries that have a condition."""
+"""The model as it was read: its regions, and the boundaries that have a wall."""
 
 from itertools import cycle, islice
 
@@ -53,12 +53,12 @@ def draw_groups(ax: Axes, view: View) -> None:
     model, sides = view.model, view.triangles.sides
     fills = [_NO_REGION, *islice(cycle(_REGIONS), len(model.mesh.regions))]
     shown = cell_regions(model)[view.triangles.owners]
-    for condition, colour in zip(model.conditions, cycle(_BOUNDARIES)):
+    for wall, colour in zip(model.problem.walls, cycle(_BOUNDARIES)):
         if sides is not None:
-            shown[np.isin(sides, condition.sides)] = len(fills)
+            shown[np.isin(sides, wall.sides)] = len(fills)
             fills.append(colour)
         elif model.mesh.dim == 2:
-            view.trace(ax, condition.sides, color=colour, linewidth=3, zorder=3)
+            view.trace(ax, wall.sides, color=colour, linewidth=3, zorder=3)
     view.show(ax, (255 * to_rgba_array([*fills, ("white", 0)])).astype(np.uint8)[view.labels(shown)])
     view.finish(ax, "Model")
 
@@ -71,7 +71,7 @@ def legend_entries(model: Model) -> list[Artist]:
         for name, count, colour in zip(model.mesh.regions, counts, _REGIONS, strict=False)
         if count
     ]
-    for condition, colour in zip(model.conditions, _BOUNDARIES, strict=False):
-        label = f"{literal(condition.name, 28)} ({CONDITIONS[condition.kind]})"
+    for wall, colour in zip(model.problem.walls, _BOUNDARIES, strict=False):
+        label = f"{literal(wall.name, 28)} ({CONDITIONS[wall.kind]})"
         entries.append(Line2D([], [], color=colour, linewidth=4, label=label))
     return entries

@@ -10,6 +10,7 @@ from pfem.pls._policies import POLICIES
 from pfem.pls._priors import PRIORS
 from pfem.pls._reduced import ReducedBasis
 from pfem.pls._solve import ERROR_MODELS, Solver, check_policy, iterate, solve
+from pfem.pls._system import conjugate_steps
 
 __all__ = [
     "ERROR_MODELS",
@@ -23,6 +24,7 @@ __all__ = [
     "Solver",
     "State",
     "check_policy",
+    "conjugate_steps",
     "inverse_root",
     "iterate",
     "multigrid",

@@ -24,6 +24,39 @@ class ConjugateStep(NamedTuple):
     length: float  # the multiple of the search direction that was taken
 
 
+def conjugate_steps(
+    apply: Preconditioner, precondition: Preconditioner, residual: np.ndarray, subject: str = "A"
+) -> Iterator[ConjugateStep]:
+    """Each step of preconditioned conjugate gradients. The caller adds up the changes, and decides when to stop.
+
+    Args:
+        apply: x ↦ A x, for vectors (n,).
+        precondition: r ↦ M r, with M near A⁻¹.
+        residual: (n,), which is updated in place.
+        subject: what to blame if M is not positive definite.
+
+    >>> steps = conjugate_steps(lambda x: np.array([1, 4]) * x, np.asarray, np.array([4.0, 4.0]))
+    >>> (next(steps).change + next(steps).change).round(6).tolist()
+    [4.0, 1.0]
+    """
+    direction, previous = np.zeros(residual.size), 1.0
+    while residual.any():
+        action = precondition(residual)
+        energy = float(action @ residual)
+        if not 0 < energy < np.inf:
+            raise not_positive_definite(subject)
+        direction *= energy / previous
+        direction += action
+        image = apply(direction)
+        curvature = float(direction @ image)
+        if not curvature > 0:
+            raise not_positive_definite()
+        length = energy / curvature
+        residual -= length * image
+        previous = energy
+        yield ConjugateStep(length * direction, energy, length)
+
+
 class Lanczos:
     """The tridiagonal matrix that conjugate gradients build. Its extreme eigenvalues approach those of M A."""
 
@@ -96,22 +129,9 @@ class PreconditionedSystem:
 
     def conjugate_steps(self, residual: np.ndarray, preconditioned: bool = True) -> Iterator[ConjugateStep]:
         """Yield each step of conjugate gradients. `residual` is updated in place."""
-        direction, previous = np.zeros(self.size), 1.0
-        while residual.any():
-            action = self.precondition(residual) if preconditioned else residual
-            energy = float(action @ residual)
-            if not 0 < energy < np.inf:
-                raise not_positive_definite("A" if self._preconditioner is None else "A or its preconditioner")
-            direction *= energy / previous
-            direction += action
-            image = self.A @ direction
-            curvature = float(direction @ image)
-            if not curvature > 0:
-                raise not_positive_definite()
-            length = energy / curvature
-            residual -= length * image
-            previous = energy
-            yield ConjugateStep(length * direction, energy, length)
+        precondition = self.precondition if preconditioned else np.asarray
+        subject = "A" if self._preconditioner is None else "A or its preconditioner"
+        return conjugate_steps(self.A.__matmul__, precondition, residual, subject)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """A⁻¹b, to rounding."""

@@ -7,11 +7,10 @@ import numpy as np
 
 from pfem.case import Case
 from pfem.errors import InputError
-from pfem.fem.space import Space
 from pfem.model.checks import check_model
 from pfem.model.model import Model
 from pfem.propagation.expanding import expand
-from pfem.propagation.inputs import Draw, Inputs, moving_groups, with_values
+from pfem.propagation.inputs import Draw, Inputs, moving_groups
 from pfem.propagation.runner import invalid_at
 
 MOST_INPUTS = 1000  # far more than the default runs can tell apart
@@ -27,15 +26,15 @@ def is_sampled(case: Case) -> bool:
     return too_many or any(law.is_field for law in case.uncertain.values())
 
 
-def check_inputs(model: Model, space: Space) -> None:
+def check_inputs(model: Model) -> None:
     _check_method(model.case)
     if model.case.measurements and (moving := moving_groups(model)):
         raise InputError(
             f"{moving[0].key}: moves with an uncertain input, in steps of the mesh, which [measurements] cannot fit. "
             "Put the condition in the coefficient, as in where(x < a, 5, 1)."
         )
-    Inputs.of(model, space)
-    _check_extremes(model, space)
+    Inputs.of(model)
+    _check_extremes(model)
 
 
 class _Accepted(Exception):
@@ -66,19 +65,15 @@ def _check_method(case: Case) -> None:
         raise InputError(f"propagation: {error}") from None
 
 
-def _check_extremes(model: Model, space: Space) -> None:
+def _check_extremes(model: Model) -> None:
     """Each input far out in each tail, then all of them at once. A field stands at that value everywhere."""
     uncertain = model.case.uncertain
     axes = np.eye(len(uncertain))[:_MOST_EXPANDED]
     directions = [*axes, *[np.full(len(uncertain), len(uncertain) ** -0.5)] * (len(uncertain) > 1)]
-    selecting = {name for where in moving_groups(model) for name in model.scope.depends_on(where)}
     for direction, sign in product(directions, (-1, 1)):
         scores = zip(uncertain.items(), sign * _ONE_IN_A_MILLION * direction, strict=True)
         draw = Draw({name: float(law.from_normal(score)) for (name, law), score in scores if score})
         try:
-            if selecting.isdisjoint(draw.values) or any(uncertain[name].is_field for name in draw.values):
-                check_model(model.with_inputs(draw.values), space)
-            else:
-                with_values(model, space, draw.values)
+            check_model(model.with_inputs(draw.values))
         except InputError as error:
             raise invalid_at(draw, error) from None

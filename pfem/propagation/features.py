@@ -11,7 +11,6 @@ from numpy import ndarray
 from pfem.expressions import Distribution, Expression, Scope
 from pfem.expressions.intervals import Interval
 from pfem.expressions.syntax import COORDINATES, Call, Step, arguments_of
-from pfem.fem.coefficients import expressions_in
 from pfem.model.model import Model
 
 REACH = 4.7  # standard deviations of a normal, past which the case's coefficients need not be valid
@@ -94,16 +93,11 @@ def conditions_on_fields(model: Model) -> list[str]:
 
 def _uses(model: Model) -> Iterator[tuple[Expression, ndarray]]:
     """Each expression of the model, with the vertices around the places where it counts."""
-    mesh, case = model.mesh, model.case
-    moves = any(where and model.scope.depends_on(where) & case.uncertain.keys() for where in case.selections)
-    for coefficient in (model.conductivity, model.reaction, model.source):
-        for index, entry in enumerate(coefficient.entries):
-            points = mesh.points if moves else mesh.points[mesh.cells[coefficient.owner == index]]
-            yield from ((expression, points) for expression in expressions_in(entry) if points.size)
-    for condition in model.conditions:
-        points = mesh.points if moves else mesh.points[mesh.side_vertices(condition.sides)]
-        yield from ((expression, points) for expression in expressions_in(vars(condition.data).values()))
-    yield from ((where, mesh.points) for where in case.selections if where)
+    mesh, problem = model.mesh, model.problem
+    moves = any(selection.where in problem.moving for selection in problem.selections.chosen)
+    for datum in problem.data(varying=False):
+        yield datum.expression, mesh.points if moves else datum.vertices()
+    yield from ((selection.where, mesh.points) for selection in problem.selections.chosen)
 
 
 def parts_of(expression: Expression, scope: Scope) -> Iterator[tuple[tuple[Step, ...], Kind]]:

@@ -12,8 +12,7 @@ from pfem.chaos import Expansion, SobolIndices
 from pfem.expressions import Scope
 from pfem.expressions.syntax import Call
 from pfem.field import Z95, Quantity
-from pfem.field.probability import is_condition
-from pfem.field.quantity import inputs_of, with_formulas
+from pfem.model.formulas import inputs_of, is_condition, with_formulas
 from pfem.model.model import Model
 from pfem.propagation.features import features_of
 from pfem.propagation.sampling import moments

@@ -7,8 +7,9 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.chaos import Expansion, SobolIndices
+from pfem.fem.flows import Flows
 from pfem.field import Quantity
-from pfem.field.probability import is_condition
+from pfem.model.formulas import is_condition
 from pfem.model.model import Model
 from pfem.propagation.expanding import Expanded, validation_error
 from pfem.propagation.formulas import (
@@ -23,7 +24,6 @@ from pfem.propagation.record import Record
 from pfem.propagation.sampling import Sampled, moments
 from pfem.propagation.shared_mesh import SharedMesh
 from pfem.propagation.statistics import Estimator, Statistics, interval
-from pfem.study.result import Flows
 
 _QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11  # of an expansion, for percentiles; the field's are paid at every node
 _DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
@@ -112,12 +112,12 @@ def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Qu
 
 def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows:
     means = estimator.mean_weights @ np.array(record.outputs)[:, record.flows]
-    return replace(record.flow_layout.unpack(means, nominal), infinite={**record.infinite_flows, **nominal.infinite})
+    return replace(nominal.unpacked(means), infinite={**record.infinite_flows, **nominal.infinite})
 
 
 def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, dict[str, Any]]:
     """Also the Sobol indices of the whole field, which are shares of its variance summed over the mesh."""
-    space, sketch = shared.run.space, estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
+    space, sketch = shared.run.model.space, estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
     directions = leading_directions(sketch.deviations, max(_MODE_NUMBERS // space.size, 16))
     mean, variance, error, unexplained = np.empty((4, space.size))
     modes, percentiles = np.empty((space.size, directions.shape[1])), np.empty((3, space.size))
@@ -151,4 +151,4 @@ def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[
 
 def _as_one_mode(shared: SharedMesh, std: ndarray) -> NodalPart:
     """All nodes have their statistics from the same runs, so their errors do not average out."""
-    return NodalPart(shared.run.space, std[:, None], std**2)
+    return NodalPart(shared.run.model.space, std[:, None], std**2)

@@ -1,9 +1,7 @@
 """The uncertain inputs of a model, draws of them, and the model at a draw."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy import ndarray
@@ -13,9 +11,6 @@ from scipy.stats import qmc
 from pfem.errors import InputError
 from pfem.expressions import Distribution, Expression
 from pfem.expressions.scope import Given
-from pfem.fem.coefficients import expressions_in
-from pfem.fem.selections import is_moving, name_groups
-from pfem.fem.space import Space
 from pfem.model.checks import check_model
 from pfem.model.model import Model
 from pfem.propagation.features import REACH
@@ -44,12 +39,12 @@ class Inputs:
     strata: Strata | None = None  # of the scalars
 
     @classmethod
-    def of(cls, model: Model, space: Space) -> "Inputs":
+    def of(cls, model: Model) -> "Inputs":
         uncertain, fields = model.case.uncertain, {}
         for name, distribution in uncertain.items():
             if distribution.is_field:
                 # A grid that costs about as much as a solve.
-                points = min(max(16 * space.size, 2**16), MOST_POINTS // 2)
+                points = min(max(16 * model.space.size, 2**16), MOST_POINTS // 2)
                 fields[name] = RandomField.over(distribution, _box_of_use(model, name), points)
                 if fields[name].size > MOST_POINTS:
                     raise InputError(
@@ -117,13 +112,12 @@ class Inputs:
             for index, row in enumerate(scores)
         ]
 
-    def model_at(self, model: Model, space: Space, draw: Draw) -> tuple[Model, Space]:
-        """The space is the same one, unless the inputs move a `where`."""
+    def model_at(self, model: Model, draw: Draw) -> Model:
         values: dict[str, Given] = dict(draw.values)
         for number, (name, scores) in enumerate(draw.fields.items()):
             normal = self.fields[name].draw(scores, np.random.default_rng([*draw.seed, number, 1]), draw.step)
             values[name] = _realisation(model, self.fields[name].distribution, normal)
-        return with_values(model, space, values)
+        return with_values(model, values)
 
 
 def sobol_scores(columns: int, count: int, seed: tuple[int, ...]) -> ndarray:
@@ -132,21 +126,17 @@ def sobol_scores(columns: int, count: int, seed: tuple[int, ...]) -> ndarray:
     return ndtri(points + 2.0**-31)
 
 
-def with_values(model: Model, space: Space, values: Mapping[str, Given]) -> tuple[Model, Space]:
-    model, moving = model.with_inputs(values), moving_groups(model)
-    if not moving:
-        return model, space
-    space = copy(space)
-    space.mesh = name_groups(model.case, model.mesh, model.scope, moving)
-    model = replace(model, mesh=space.mesh)
-    check_model(model, space)
-    return model, space
+def with_values(model: Model, values: Mapping[str, Given]) -> Model:
+    """Where the inputs choose other groups, the model is checked again."""
+    moved = model.with_inputs(values)
+    if moved.mesh is not model.mesh:
+        check_model(moved)
+    return moved
 
 
 def moving_groups(model: Model) -> list[Expression]:
     """Each `where` that depends on an uncertain input."""
-    case = model.case
-    return [where for where in case.selections if where and is_moving(case, model.scope, where)]
+    return [selection.where for selection in model.problem.selections.chosen if selection.where in model.problem.moving]
 
 
 def _realisation(model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray]) -> Given:
@@ -164,19 +154,10 @@ def _realisation(model: Model, distribution: Distribution, normal: Callable[[nda
 def _box_of_use(model: Model, name: str) -> ndarray:
     mesh = model.mesh
 
-    def uses(entry: Any) -> bool:
-        return any(name in model.scope.depends_on(expression) for expression in expressions_in(entry))
-
     places = [
-        mesh.geometry(np.flatnonzero(coefficient.owner == index))
-        for coefficient in (model.conductivity, model.reaction, model.source)
-        for index in coefficient.used
-        if uses(coefficient.entries[index])
-    ]
-    places += [
-        mesh.points[mesh.side_vertices(condition.sides)]
-        for condition in model.conditions
-        if uses(vars(condition.data).values())
+        mesh.geometry(datum.members) if datum.role == "region" else datum.vertices()
+        for datum in model.problem.data(varying=False)
+        if name in model.scope.depends_on(datum.expression)
     ]
     if not places or moving_groups(model):
         return mesh.bounds

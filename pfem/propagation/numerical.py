@@ -10,7 +10,7 @@ from pfem.field import Field, Part, Quantity
 from pfem.propagation.inputs import Draw, Inputs
 from pfem.propagation.parts import RicherPart
 from pfem.propagation.runner import Batches, PartAtNodes, RunErrors, space_for
-from pfem.study.adapt import Goal
+from pfem.study.goals import Goal
 
 _FIRST_CHECKS, _MOST_CHECKS = 16, 64  # each costs several runs, and a bar need only be good to a fifth
 _STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much

@@ -10,10 +10,10 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.fem.flows import Flows
 from pfem.field import Quantity
 from pfem.propagation.inputs import Draw
 from pfem.propagation.runner import Batches
-from pfem.study.flow_layout import FlowLayout
 from pfem.temporary import using_temporary_files
 
 _SKETCH = 128  # random sums, which hold as many of the field's modes
@@ -51,7 +51,7 @@ class SpillFile:
 class Record:
     """A run's outputs are its quantities, its flows, and random sums of its field that stand for the whole of it."""
 
-    def __init__(self, batches: Batches, expected: Mapping[str, Quantity]) -> None:
+    def __init__(self, batches: Batches, expected: Mapping[str, Quantity], nominal: Flows) -> None:
         """`expected` stands in for a formula where it has no finite value."""
         self.batches, space = batches, batches.space
         self.draws: list[Draw] = []
@@ -66,8 +66,7 @@ class Record:
         entries = rng.choice([-1.0, 1.0], space.size) * np.sqrt(self.volumes / self.volumes.sum())
         self._sketch = sp.csr_array((entries, (rng.permutation(space.size) % _SKETCH, np.arange(space.size))))
         self.quantities = slice(0, len(expected))
-        self.flow_layout = FlowLayout.of(batches.model.mesh)
-        self.flows = slice(len(expected), len(expected) + len(self.flow_layout))
+        self.flows = slice(len(expected), len(expected) + len(nominal.packed()))
         self.sketch = slice(self.flows.stop, None)
 
     def __enter__(self) -> Self:

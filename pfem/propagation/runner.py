@@ -11,22 +11,21 @@ from numpy import ndarray
 from scipy.special import ndtri
 
 from pfem.errors import InputError
-from pfem.fem.flux import cell_flux
+from pfem.fem.flows import cell_flux, flows_of
 from pfem.fem.space import Space
 from pfem.field import FactorPart, Part, Quantity
-from pfem.field.quantity import with_formulas
 from pfem.mesh.locate import LocatedPoints
+from pfem.model.formulas import with_formulas
 from pfem.model.model import Model
 from pfem.parallel.dispatch import LostTask
 from pfem.parallel.pool import WorkerPool
 from pfem.parallel.tasks import Chain
 from pfem.propagation.features import REACH
 from pfem.propagation.inputs import Draw, Inputs
-from pfem.study.adapt import goals_of, indicators_for
-from pfem.study.flow_layout import FlowLayout
+from pfem.study.goals import goals_of_run, indicators_for
 from pfem.study.result import Progress
-from pfem.study.reuse import Family
-from pfem.study.run import Run, flows_of
+from pfem.study.reuse import WarmStartCache
+from pfem.study.run import Run
 
 _SITES_AT_ONCE = 50_000
 
@@ -34,7 +33,7 @@ _SITES_AT_ONCE = 50_000
 @dataclass(frozen=True, eq=False)
 class RunOutputs:
     quantities: ndarray  # in the case's order
-    flows: ndarray  # by `FlowLayout`
+    flows: ndarray  # packed
     values: ndarray
     flux: ndarray  # empty where the conductivity is certain, so that the mean's flux is the mean flux
     has_stagnated: bool
@@ -66,12 +65,11 @@ class Runner:
 
     def __init__(self, model: Model, inputs: Inputs) -> None:
         self.model, self.inputs = model, inputs
-        self.space = Space(model.mesh, model.degree)
-        self.family = Family(self.space)
+        self.space, self.cache = model.space, WarmStartCache(model.space)
         self._sites: dict[str, LocatedPoints] = {}
 
     def forget(self) -> None:
-        self.family.forget()
+        self.cache.forget()
 
     def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[RunOutputs | RunErrors]:
         draws, is_check = task
@@ -79,9 +77,8 @@ class Runner:
 
     def _outcome(self, draw: Draw, is_check: bool) -> RunOutputs | RunErrors:
         try:
-            model, space = self.inputs.model_at(self.model, self.space, draw)
-            run = self.family.run(model) if space is self.space else Run.of(model, space)
-            return self._checked(run) if is_check else self._solved(run)
+            run = self.cache.solve(self.inputs.model_at(self.model, draw))
+            return self._checked(self.cache.confirm(run)) if is_check else self._solved(run)
         except InputError as error:
             nearer = self._within_reach(draw)
             if nearer is None:
@@ -102,32 +99,37 @@ class Runner:
     @cached_property
     def _has_uncertain_conductivity(self) -> bool:
         model = self.model
-        used = {name for entry in model.conductivity.expressions for name in model.scope.depends_on(entry)}
+        used = {
+            name
+            for coefficient in model.problem.coefficients_in("diffusion")
+            for entry in coefficient.expressions
+            for name in model.scope.depends_on(entry)
+        }
         return not used.isdisjoint(model.case.uncertain)
 
     def _solved(self, run: Run) -> RunOutputs:
         model = run.model
-        known = with_formulas(model.case, model.scope, dict(zip(run.names, run.means, strict=True)))
-        flows = flows_of(run.system, run.mean)
-        is_flux_needed = self._has_uncertain_conductivity or run.space is not self.space
+        known = with_formulas(model.case, model.scope, dict(zip(model.quantities, run.mean.means, strict=True)))
+        flows = flows_of(run.mean.system, run.mean.values)
+        is_flux_needed = self._has_uncertain_conductivity
         return RunOutputs(
             np.array([known[name] for name in model.case.quantities], dtype=float),
-            FlowLayout.of(self.model.mesh).pack(flows),
-            run.mean,
-            (cell_flux(model, run.space, run.mean).ravel() if is_flux_needed else np.empty(0)).astype(np.float32),
-            run.belief.status == "stagnated",
+            flows.packed(),
+            run.mean.values,
+            (
+                cell_flux(model.problem, run.model.space, run.mean.values).ravel() if is_flux_needed else np.empty(0)
+            ).astype(np.float32),
+            run.mean.belief.status == "stagnated",
             flows.infinite,
         )
 
     def _checked(self, run: Run) -> RunErrors:
-        if run.mesh_bars:
-            run.mesh_bars.settle()
-        field, quantities, indicators = run.field(), run.quantities(), {}
-        for goal in goals_of(run.model.case, field, quantities):
+        field, quantities, indicators = run.field, run.quantities, {}
+        for goal in goals_of_run(run):
             of_cells = indicators_for(run, goal)
             indicators[goal.name] = goal.mesh**2 * of_cells / (of_cells.sum() or 1)
         parts = {name: self._at_nodes(name, part) for name, part in field.parts.items()}
-        return RunErrors(quantities, run.mean, parts, indicators)
+        return RunErrors(quantities, run.mean.values, parts, indicators)
 
     def _at_nodes(self, name: str, part: Part) -> PartAtNodes:
         if name not in self._sites:
@@ -139,7 +141,10 @@ class Runner:
         for start in range(0, len(sites), _SITES_AT_ONCE):
             batch = slice(start, start + _SITES_AT_ONCE)
             factors = part.factors(sites[batch])
-            error[batch], variance[batch] = factors[0][:, 0], sum((factor * factor).sum(axis=1) for factor in factors)
+            error[batch], variance[batch] = (
+                factors[0][:, part.CORRECTION],
+                sum((factor * factor).sum(axis=1) for factor in factors),
+            )
         return PartAtNodes(error, variance, part.cell_variance())
 
 
@@ -153,9 +158,9 @@ def invalid_at(draw: Draw, error: InputError) -> InputError:
 class Batches:
     """Hands draws to the workers in batches whose make-up depends on the draws alone."""
 
-    def __init__(self, model: Model, space: Space, inputs: Inputs, workers: WorkerPool, progress: Progress) -> None:
-        self.model, self.space, self.inputs, self.workers, self.progress = model, space, inputs, workers, progress
-        self._payload = partial(pickle.dumps, partial(Runner, replace(model), replace(inputs, strata=None)))
+    def __init__(self, model: Model, inputs: Inputs, workers: WorkerPool, progress: Progress) -> None:
+        self.model, self.space, self.inputs, self.workers, self.progress = model, model.space, inputs, workers, progress
+        self._payload = partial(pickle.dumps, partial(Runner, model.on(model.mesh), replace(inputs, strata=None)))
 
     def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, RunOutputs]]:
         """Each draw's place and outcome, in no fixed order."""

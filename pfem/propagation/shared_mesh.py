@@ -1,84 +1,94 @@
 """Settling on the one mesh that all runs share. It must meet the tolerances over the inputs, not just at the means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+from numpy import ndarray
 
 from pfem.case import Case
 from pfem.field import Field, Quantity
 from pfem.parallel.pool import WorkerPool
-from pfem.propagation.inputs import Inputs, with_values
+from pfem.propagation.inputs import Inputs
 from pfem.propagation.numerical import NumericalError, measure
 from pfem.propagation.runner import Batches
 from pfem.propagation.strata import Strata
 from pfem.propagation.truncation import Truncation, resolve_fields
-from pfem.study.adapt import Goal, goals_of, next_mesh
-from pfem.study.result import Level, Progress, Result
+from pfem.study.adapt import Refined, refine_until_met
+from pfem.study.goals import Goal, goals_of
+from pfem.study.result import Level, Progress
 from pfem.study.run import Run
 
-_MOST_ROUNDS = 20  # a last resort: the limit on unknowns usually ends the refinement first
 # The means that relative tolerances are shares of are still rough here, so a goal needs some room.
 _ROOM, _MEAN_ERROR = 0.9, 0.3
-_SOLVER_SHARE = 0.3  # of a bar: beyond it, solving further is cheaper than refining
 
 
 @dataclass(frozen=True, eq=False)
 class SharedMesh:
+    """The bars on one mesh, over the inputs."""
+
     run: Run  # at the nominal inputs
     batches: Batches
     error: NumericalError
     truncation: Truncation
-    levels: tuple[Level, ...]
-    check_runs: int
-    obstacle: str  # why the mesh was refined no further
+    check_runs: int  # on this mesh and those before it
+
+    @cached_property
+    def _quantities(self) -> dict[str, Quantity]:
+        return {name: self.error.quantity(name) for name in self.run.model.case.quantities}
+
+    @cached_property
+    def goals(self) -> list[Goal]:
+        goals = goals_over_inputs(
+            self.run.model.case, self.error.field, self._quantities, self.error.field_spread, _MEAN_ERROR
+        )
+        return [replace(goal, allowed=_ROOM * goal.allowed) for goal in goals]
+
+    @property
+    def unmet(self) -> list[Goal]:
+        return [goal for goal in self.goals if not goal.is_met]
+
+    @property
+    def level(self) -> Level:
+        bars = {name: _numerical_only(quantity) for name, quantity in self._quantities.items()}
+        return Level(
+            self.run.mean.system.dofs.count, self.run.model.mesh.n_cells, self.error.field.rms_stds()["std"], bars
+        )
+
+    def indicators(self, goal: Goal) -> ndarray:
+        return self.error.indicators_of(goal)
+
+    def confirmed(self) -> "SharedMesh":
+        return self
 
 
 def goals_over_inputs(
-    case: Case, field: Field, quantities: dict[str, Quantity], field_spread: float, mean_error: float = 0
+    case: Case, field: Field, quantities: Mapping[str, Quantity], field_spread: float, mean_error: float = 0
 ) -> list[Goal]:
     """A relative tolerance is a share of the mean, or of the spread where that is larger, less `mean_error` spreads."""
     sized = dict(quantities)
     for name, quantity in quantities.items():
         if quantity.mean is not None:
-            sized[name] = replace(
-                quantity, mean=max(abs(quantity.mean), quantity.parts["inputs"]) - mean_error * quantity.parts["inputs"]
-            )
+            spread = quantity.parts["inputs"]
+            sized[name] = replace(quantity, mean=max(abs(quantity.mean), spread) - mean_error * spread)
     return goals_of(case, field, sized, (1 - mean_error) * field_spread)
 
 
-def choose_mesh(
-    run: Run, strata: Strata | None, nominal: Result, workers: WorkerPool, progress: Progress
-) -> SharedMesh:
+def choose_mesh(run: Run, strata: Strata | None, workers: WorkerPool, progress: Progress) -> Refined[SharedMesh]:
     """Each mesh is judged at fresh draws, and not at those that it was refined for."""
-    case, levels, check_runs = run.model.case, nominal.levels, 0
-    inputs, solver, is_refined = replace(Inputs.of(run.model, run.space), strata=strata), case.solver, False
-    round_number = 0
-    while True:
-        round_number += 1
-        model = replace(run.model, case=replace(case, solver=solver))
-        batches, truncation = resolve_fields(Batches(model, run.space, inputs, workers, progress))
-        error, inputs = measure(batches, round_number), batches.inputs
+    inputs, rounds, check_runs = replace(Inputs.of(run.model), strata=strata), 0, 0
+
+    def assess(nominal: Run) -> SharedMesh:
+        nonlocal inputs, rounds, check_runs
+        rounds += 1
+        batches, truncation = resolve_fields(Batches(nominal.model, inputs, workers, progress))
+        error, inputs = measure(batches, rounds), batches.inputs
         check_runs += truncation.runs + len(error.draws)
-        quantities, field = {name: error.quantity(name) for name in case.quantities}, error.field
-        if is_refined:
-            bars = {name: _numerical_only(quantity) for name, quantity in quantities.items()}
-            levels += (Level(len(run.system.free), model.mesh.n_cells, field.rms_stds()["std"], bars),)
-        goals = goals_over_inputs(case, field, quantities, error.field_spread, _MEAN_ERROR)
-        unmet = [
-            replace(goal, allowed=_ROOM * goal.allowed) for goal in goals if goal.half_width > _ROOM * goal.allowed
-        ]
-        if (
-            solver.rtol
-            and solver.maxiter is None
-            and any(goal.solver > _SOLVER_SHARE * goal.half_width for goal in unmet)
-        ):
-            solver, is_refined = replace(solver, rtol=0, atol=0), False
-            continue
-        is_last = not unmet or round_number >= _MOST_ROUNDS
-        step = "refinement no longer shrinks it" if is_last else next_mesh(run, unmet, error.indicators_of)
-        if isinstance(step, str):
-            return SharedMesh(run, batches, error, truncation, levels, check_runs, step)
-        space, is_refined = step[1], True
-        progress(f"refining to {space.mesh.n_cells:,} cells, for the error away from the nominal inputs")
-        run = Run.of(*with_values(replace(run.model, mesh=space.mesh), space, {}), progress)
+        return SharedMesh(nominal, batches, error, truncation, check_runs)
+
+    # The nominal run may have needed a tighter solver than the runs over the inputs do.
+    mean = replace(run.mean, model=replace(run.model, solver=run.model.case.solver))
+    return refine_until_met(replace(run, mean=mean) if run.model.solver != mean.model.solver else run, assess, progress)
 
 
 def _numerical_only(quantity: Quantity) -> Quantity:

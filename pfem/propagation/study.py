@@ -22,7 +22,7 @@ from pfem.propagation.shared_mesh import SharedMesh, choose_mesh, goals_over_inp
 from pfem.propagation.statistics import Estimator
 from pfem.propagation.strata import Strata, notable, strata_of
 from pfem.study.result import Execution, Progress, Result
-from pfem.study.run import Run
+from pfem.study.run import Run, confirm, result_of
 
 _ACCEPTABLE, _VALIDATED = 0.05, 0.01  # of the spread
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
@@ -35,19 +35,23 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
     needed = bytes_needed(case, model.mesh, model.degree)
     progress("looking for the branches of conditions on the inputs")
     strata, sampled = _branches(model)
-    with WorkerPool(execution, _PATIENCE_SECONDS * (run.space.size < _QUICK_NODES)) as workers:
+    with WorkerPool(execution, _PATIENCE_SECONDS * (run.model.space.size < _QUICK_NODES)) as workers:
         workers.expect(needed)
-        shared = choose_mesh(run, strata, nominal, workers, progress)
-        if shared.run is not run:
-            run, nominal = shared.run, replace(shared.run.result(), notes=nominal.notes)
-        with Record(shared.batches, {name: shared.error.quantity(name) for name in case.quantities}) as record:
+        refined = choose_mesh(run, strata, workers, progress)
+        shared, levels = refined.last, (*nominal.levels, *refined.levels[1:])
+        if shared.run.model.space is not model.space:
+            run = confirm(shared.run, progress)
+            nominal = replace(result_of(run), notes=nominal.notes)
+        with Record(
+            shared.batches, {name: shared.error.quantity(name) for name in case.quantities}, nominal.flows
+        ) as record:
             estimator = _estimator(shared, record, sampled)
             workers.close()
             quantities = quantities_of(shared, record, estimator)
             field, of_field = field_of(shared, record, estimator)
             flows = flows_of_mean(record, estimator, nominal.flows)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
-    unmet = [goal.shortfall(shared.obstacle) for goal in goals if not goal.is_met]
+    unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
     unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
     details = estimator.details | {"check_runs": shared.check_runs, "inputs": _inputs(shared), "field": of_field}
     details |= {"strata": strata.count} if strata else {}
@@ -57,7 +61,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
         quantities=quantities,
         solver=replace(nominal.solver, status="stagnated") if record.has_stagnated else nominal.solver,
         flows=flows,
-        levels=shared.levels,
+        levels=levels,
         notes=(*nominal.notes, *_notes(shared)),
         unmet=tuple(unmet),
         details={**nominal.details, "propagation": details},
@@ -90,14 +94,14 @@ def _estimator(shared: SharedMesh, record: Record, sampled: bool) -> Estimator:
     if sampled:
         return sample(record, [*watched, record.sketch])
 
-    def confirm(expansion: Expansion) -> bool:
+    def is_validated(expansion: Expansion) -> bool:
         missed = validation_error(expansion, error)
         return all(missed[index] <= _VALIDATED * expansion.std[index] for index in watched)
 
     def evaluate(batch: list[dict[str, float]]) -> list[np.ndarray]:
         return record.add(list(map(Draw, batch)))
 
-    return Expanded(expand(model.case, evaluate, [*watched, record.sketch], confirm))
+    return Expanded(expand(model.case, evaluate, [*watched, record.sketch], is_validated))
 
 
 def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]) -> list[str]:
@@ -147,7 +151,7 @@ def _inputs(shared: SharedMesh) -> dict[str, Any]:
 
 def _notes(shared: SharedMesh) -> list[str]:
     model = shared.run.model
-    size = float(np.median(shared.run.space.measures)) ** (1 / model.mesh.dim)
+    size = float(np.median(shared.run.model.space.measures)) ** (1 / model.mesh.dim)
     return [
         f"The length of the random field {name} is below the size of most cells, about {size:.2g}. The mesh cannot "
         "follow it, and may overstate its effect. Refine the mesh."

@@ -50,4 +50,4 @@ def resolve_fields(batches: Batches) -> tuple[Batches, Truncation]:
         if not finer or (excess[-space.size :].sum() <= 0 and (excess[: -space.size] <= 0).all()):
             return batches, Truncation(lost, np.sqrt(squares), runs)
         inputs = replace(batches.inputs, fields={**fields, **finer})
-        batches = Batches(batches.model, space, inputs, batches.workers, batches.progress)
+        batches = Batches(batches.model, inputs, batches.workers, batches.progress)

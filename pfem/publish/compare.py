@@ -93,7 +93,7 @@ def _some_steps(last: int, count: int) -> set[int]:
 
 
 def _write_step(stage: Stage, comparison: Comparison, step: Step) -> str:
-    name, expand = f"steps/{step.policy}/step_{step.number:04d}.vtu", comparison.system.expand
+    name, expand = f"steps/{step.policy}/step_{step.number:04d}.vtu", comparison.system.dofs.expand
     arrays = {"error": expand(step.error)} | {f"{model}_std": expand(std) for model, std in step.stds.items()}
     write_field(stage(name), comparison.model, step.fields[comparison.model.case.solver.error_model], arrays)
     return name
@@ -108,7 +108,7 @@ def _end_rows(ends: list[dict[str, Any]]) -> list[list[str]]:
 
 
 def _notes(comparison: Comparison) -> list[str]:
-    case, unknowns = comparison.model.case, len(comparison.system.free)
+    case, unknowns = comparison.model.case, len(comparison.system.dofs.free)
     notes = [
         f"{unknowns:,} unknowns, the {case.solver.prior} prior, and at most {comparison.maxiter:,} steps.",
         "Errors are the solver's alone: root mean squares over the unknowns, against a converged solve on this mesh.",

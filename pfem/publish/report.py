@@ -8,8 +8,9 @@ from typing import Any
 
 from pfem import plot
 from pfem.case.schema import QuantitySpec
-from pfem.fem.groups import find
 from pfem.field import Z95
+from pfem.model.bind import has_condition
+from pfem.model.groups import find
 from pfem.output import terminal
 from pfem.output.digits import bar, with_bar
 from pfem.output.inputs import method_sentence
@@ -114,7 +115,11 @@ def _region_rows(result: Result, summary: dict[str, Any]) -> Rows:
 
 
 def _boundary_rows(result: Result, summary: dict[str, Any]) -> Rows:
-    given = {condition.name: settings_of(condition.data) for condition in result.model.conditions}
+    given = {
+        find(result.model.mesh, word, "boundary", word): settings_of(table)
+        for word, table in result.case.boundaries.items()
+        if has_condition(table)
+    }
     rows = [
         [name, f"{boundary['measure']:.6g}", given.get(name, "none")]
         for name, boundary in summary["boundaries"].items()

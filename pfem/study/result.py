@@ -8,6 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from pfem.case import Case
+from pfem.fem.flows import Flows
 from pfem.field import Field, Quantity
 from pfem.model.model import Model
 
@@ -35,21 +36,6 @@ class SolverRecord:
 
 
 @dataclass(frozen=True)
-class Flows:
-    """The inflows of the mean, which add up to zero once the solver has converged."""
-
-    boundaries: Mapping[str, float]  # every boundary that has one, by the mesh's name
-    surface: float  # through all boundaries together
-    source: float
-    reaction: float
-    infinite: Mapping[str, str]  # boundary to cause, where the true flow is infinite
-
-    @property
-    def imbalance(self) -> float:
-        return self.surface + self.source + self.reaction
-
-
-@dataclass(frozen=True)
 class Level:
     """One row of the convergence table."""
 
@@ -70,6 +56,7 @@ class Result:
     levels: tuple[Level, ...] = ()
     notes: tuple[str, ...] = ()
     unmet: tuple[str, ...] = ()  # what was asked for and not reached, one sentence each
+    is_mesh_error_interpolated: bool = False  # between other runs of a sweep
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # further entries for the summary
 
     @property

@@ -1,8 +1,9 @@
-"""One solve of one model on one mesh, with its error bars."""
+"""One solve of one model on one mesh, and its errors."""
 
-from dataclasses import asdict
+from collections.abc import Mapping, MutableMapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,89 +11,75 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.errors import InputError
-from pfem.estimate.dwr import MeshError
+from pfem.estimate.dwr import CoarseSolution
+from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
+from pfem.estimate.settling import settle
+from pfem.fem.flows import flows_of
 from pfem.fem.jumps import find_jumps
-from pfem.fem.quantities import Functional, cell_integral, flow_sides, functional_for, has_flow
-from pfem.fem.space import Space
+from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
-from pfem.field import ConditionedPart, Field, Part, Quantity, QuantityBelief, WeightPart
+from pfem.field import ConditionedPart, Field, Part, Quantity, WeightPart
 from pfem.field.parts import gram
+from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
-from pfem.study.mesh_bars import MeshBars
-from pfem.study.result import Flows, Progress, Result, SolverRecord, silent
+from pfem.study.result import Progress, Result, SolverRecord, silent
 
 
-class Run:
-    def __init__(
-        self,
-        system: System,
-        start: ndarray | None = None,
-        progress: Progress = silent,
-        cycle: pls.Multigrid | None = None,
-        near: MeshError | None = None,
-        **options: Any,
-    ) -> None:
-        """`start`, `cycle` and `near` come from an earlier run. `options` override the case's `[solver]`."""
-        self._near = near
-        self.system, self.model, self.space, self.progress = system, system.model, system.space, progress
-        self.cycle = cycle or (pls.multigrid(system.A, system.linear_embedding()) if len(system.free) else None)
-
-        def report(iteration: int, residual: float) -> None:
-            progress(f"solving {len(system.free):,} unknowns: step {iteration}, residual {residual:.1e}")
-
-        options = asdict(self.model.case.solver) | options
-        try:
-            self.belief = pls.solve(system.A, system.b, x0=start, preconditioner=self.cycle, callback=report, **options)
-        except InputError as error:
-            raise InputError(f"solver: {error}") from None
-        self.mean = system.surface.values + system.expand(self.belief.mean)
-        self.best = self.mean
-        self.solver_part: WeightPart | ConditionedPart
-        if isinstance(self.belief, pls.LookaheadBelief):
-            # A fixed value is rounded too.
-            floor = system.expand(self.belief.floor) + np.finfo(float).eps * np.abs(system.surface.values)
-            self.solver_part = WeightPart(self.space, system.expand(self.belief.factor), floor)
-            self.best = self.mean + self.solver_part.factor[:, 0]
-        else:
-            self.solver_part = ConditionedPart(self.space, system.free, self.belief)
-        self.names = [name for name, spec in self.model.case.quantities.items() if spec.formula is None]
-
-    @classmethod
-    def of(cls, model: Model, space: Space | None = None, progress: Progress = silent) -> "Run":
-        progress(f"assembling {model.mesh.n_cells:,} cells")
-        return cls(System(model, space or Space(model.mesh, model.degree)), progress=progress)
-
-    @cached_property
-    def mesh_bars(self) -> MeshBars | None:
-        if not self.model.case.accuracy.mesh_error:
-            return None
-        self.progress("measuring the mesh error")
-        names = [name for name in self.names if name not in self._infinite]
-        error, self._near = MeshError(self.system, self.best, self.cycle, self._near), None
-        return MeshBars(error, names, self.progress)
+class ErrorSource(Protocol):
+    """One named part of the numerical error, in the field and in the quantities other than formulas."""
 
     @property
-    def latest_mesh_error(self) -> MeshError | None:
-        """This run's, if it has been measured, and otherwise the one that it was given."""
-        return self.mesh_bars.error if vars(self).get("mesh_bars") and self.mesh_bars else self._near
+    def field(self) -> Part: ...
+
+    @property
+    def covariance(self) -> ndarray:
+        """(quantities, quantities)"""
+
+    @property
+    def diverging(self) -> Mapping[str, str]:
+        """The quantities that it shows to have no finite value, each with the cause."""
+
+
+@dataclass(frozen=True, eq=False)
+class MeanSolution:
+    """What the linear solver gives. It is also the source of the solver's part of the error."""
+
+    model: Model
+    system: System
+    cycle: pls.Multigrid | None
+    belief: pls.LookaheadBelief | pls.ConditionedBelief
+    known: (
+        MutableMapping[QuantityOfInterest, Functional] | None
+    )  # those that depend on the space alone, shared among runs
 
     @cached_property
-    def _infinite(self) -> dict[str, str]:
-        jumps, specs = find_jumps(self.model), self.model.case.quantities
-        flows = {
-            name: flow_sides(self.model, str(spec.group), name) for name, spec in specs.items() if spec.kind == "inflow"
-        }
-        return {name: cause for name, sides in flows.items() if (cause := jumps.cause(sides))}
+    def values(self) -> ndarray:
+        return self.system.dofs.complete(self.belief.mean)
 
-    def functional(self, name: str) -> Functional:
-        return functional_for(self.system, name, self.mean)
+    @cached_property
+    def best(self) -> ndarray:
+        """The values with the solver's look-ahead added, so that its error is not counted as the mesh's too."""
+        if not isinstance(self.belief, pls.LookaheadBelief):
+            return self.values
+        return self.values + self.system.dofs.expand(self.belief.correction)
+
+    @cached_property
+    def field(self) -> WeightPart | ConditionedPart:
+        dofs, space = self.system.dofs, self.model.space
+        if not isinstance(self.belief, pls.LookaheadBelief):
+            return ConditionedPart(space, dofs.free, self.belief)
+        # A fixed value is rounded too.
+        floor = dofs.expand(self.belief.floor) + np.finfo(float).eps * np.abs(dofs.offsets)
+        return WeightPart(space, dofs.expand(self.belief.factor), floor)
 
     @cached_property
     def functionals(self) -> tuple[sp.csr_array, ndarray]:
-        """The quantities in `names`, linearised at the mean, as `rows @ u + constants`."""
-        rows, constants = [sp.csr_array((0, self.space.size))], []
-        for name in self.names:
-            functional = self.functional(name)
+        """The quantities, linearised at the mean, as `rows @ u + constants`."""
+        rows, constants = [sp.csr_array((0, self.model.space.size))], []
+        for quantity in self.model.quantities.values():
+            functional = (self.known or {}).get(quantity) or quantity.linearise(self.system, self.values)
+            if quantity.is_linear and not quantity.uses_equations and self.known is not None:
+                self.known[quantity] = functional
             rows.append(sp.csr_array(functional.weights[None]))
             constants.append(functional.constant)
         return sp.vstack(rows, format="csr"), np.array(constants)
@@ -100,65 +87,124 @@ class Run:
     @cached_property
     def means(self) -> ndarray:
         rows, constants = self.functionals
-        return rows @ self.mean + constants
+        return rows @ self.values + constants
 
     @cached_property
-    def _solver_covariance(self) -> ndarray:
+    def covariance(self) -> ndarray:
         rows, constants = self.functionals
-        if isinstance(self.solver_part, ConditionedPart):
-            return self.solver_part.covariance_of(rows, rows)
-        smooth, rough = self.solver_part.factors_of(rows)
-        for index, name in enumerate(self.names):
-            if self.model.case.quantities[name].kind in ("min", "max"):
+        if isinstance(self.field, ConditionedPart):
+            return self.field.covariance_of(rows, rows)
+        smooth, rough = self.field.factors_of(rows)
+        for index, quantity in enumerate(self.model.quantities.values()):
+            if not quantity.is_linear:
                 # The look-ahead may move an extreme to another place.
-                smooth[index, 0] = functional_for(self.system, name, self.best)(self.best) - self.means[index]
-        rounding = 2 * np.finfo(float).eps * (abs(rows) @ np.abs(self.mean) + np.abs(constants))
+                smooth[index, self.field.CORRECTION] = (
+                    quantity.linearise(self.system, self.best)(self.best) - self.means[index]
+                )
+        rounding = 2 * np.finfo(float).eps * (abs(rows) @ np.abs(self.values) + np.abs(constants))
         return gram([smooth, rough], [smooth, rough]) + np.diag(rounding**2)
 
+    @cached_property
+    def diverging(self) -> dict[str, str]:
+        problem, jumps = self.model.problem, find_jumps(self.model.problem)
+        causes = {name: quantity.divergence(problem, jumps) for name, quantity in self.model.quantities.items()}
+        return {name: cause for name, cause in causes.items() if cause}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A mean, and the parts of its error that have been measured so far besides the solver's."""
+
+    mean: MeanSolution
+    measured: Mapping[str, ErrorSource]
+
+    @property
+    def model(self) -> Model:
+        return self.mean.model
+
+    @property
+    def errors(self) -> dict[str, ErrorSource]:
+        return {"solver": self.mean, **self.measured}
+
+    @property
+    def mesh_error(self) -> MeshError | None:
+        error = self.measured.get("mesh")
+        return error if isinstance(error, MeshError) else None
+
+    @cached_property
     def field(self) -> Field:
-        parts: dict[str, Part] = {"solver": self.solver_part}
-        if self.mesh_bars:
-            parts["mesh"] = self.mesh_bars.error.part
-        return Field(self.space, self.mean, parts)
+        return Field(self.model.space, self.mean.values, {name: error.field for name, error in self.errors.items()})
 
+    @cached_property
     def quantity_belief(self) -> QuantityBelief:
-        covariances, diverging = {"solver": self._solver_covariance}, self._infinite
-        if self.mesh_bars:
-            covariances["mesh"] = self.mesh_bars.covariance(self.names)
-            diverging = diverging | self.mesh_bars.diverging
-        return QuantityBelief(self.names, self.means, covariances, diverging)
+        covariances = {name: error.covariance for name, error in self.errors.items()}
+        diverging = {name: cause for error in self.errors.values() for name, cause in error.diverging.items()}
+        return QuantityBelief(list(self.model.quantities), self.mean.means, covariances, diverging)
 
+    @cached_property
     def quantities(self) -> dict[str, Quantity]:
-        return self.quantity_belief().quantities(self.model.case, self.model.scope)
-
-    def result(self) -> Result:
-        if self.mesh_bars:
-            self.mesh_bars.settle()
-        belief = self.belief
-        record = SolverRecord(
-            belief.iterations, belief.status, belief.residuals, getattr(belief, "sampling_error", None)
-        )
-        flows = flows_of(self.system, self.mean)
-        unmet = (self.mesh_bars.error.unresolved,) if self.mesh_bars and self.mesh_bars.error.unresolved else ()
-        return Result(self.model, self.field(), self.quantities(), len(self.system.free), record, flows, unmet=unmet)
+        return self.quantity_belief.quantities(self.model.case, self.model.scope)
 
 
-def flows_of(system: System, values: ndarray) -> Flows:
-    model, jumps = system.model, find_jumps(system.model)
-    residual = system.apply(values) - system.load
+def solve_model(
+    model: Model,
+    progress: Progress = silent,
+    *,
+    system: System | None = None,
+    start: ndarray | None = None,
+    cycle: pls.Multigrid | None = None,
+    known: MutableMapping[QuantityOfInterest, Functional] | None = None,
+) -> Run:
+    """The mean with the solver's error alone. The keywords are what earlier runs have left; `start` is at all nodes."""
+    if system is None:
+        progress(f"assembling {model.mesh.n_cells:,} cells")
+        system = System(model.problem, model.space)
+    count = system.dofs.count
+    cycle = cycle or (pls.multigrid(system.A, system.linear_embedding()) if count else None)
 
-    def through(sides: ndarray) -> float:
-        lift, weights, constant = system.surface.flow_terms(sides)
-        return float(lift @ residual + Functional(weights, constant)(values))
+    def report(iteration: int, residual: float) -> None:
+        progress(f"solving {count:,} unknowns: step {iteration}, residual {residual:.1e}")
 
-    groups = {name: sides for name, sides in model.mesh.boundaries.items() if has_flow(model, sides).all()}
-    reaction = 0.0
-    if not model.reaction.is_zero:
-        reaction = -float(cell_integral(model, system.space, np.arange(model.mesh.n_cells), model.reaction) @ values)
-    return Flows(
-        {name: through(sides) for name, sides in groups.items()},
-        through(model.sides_with("value", "influx", "exchange")),
-        float(system.source_load.sum()),
-        reaction,
-        {name: cause for name, sides in groups.items() if (cause := jumps.cause(sides))},
+    try:
+        solver = pls.Solver(system.A, preconditioner=cycle, callback=report, **asdict(model.solver))
+        belief = solver.solve(system.b, None if start is None else system.dofs.unknowns_of(start))
+    except InputError as error:
+        raise InputError(f"solver: {error}") from None
+    return Run(MeanSolution(model, system, cycle, belief, known), {})
+
+
+def measure(run: Run, progress: Progress = silent, near: MeshError | None = None) -> Run:
+    """With a first estimate of the other parts of its error. That steers refinement, but `confirm` makes it a bar."""
+    mean, case = run.mean, run.model.case
+    if run.measured or not case.accuracy.mesh_error:
+        return run
+    progress("measuring the mesh error")
+    finite = {name: None if name in mean.diverging else quantity for name, quantity in run.model.quantities.items()}
+    goals = {used for name, spec in case.quantities.items() if spec.tolerance for used in inputs_of(case, name)}
+    coarse = CoarseSolution(mean.system, mean.best, mean.cycle)
+    return Run(mean, {"mesh": estimate_mesh_error(coarse, finite, goals, near, progress)})
+
+
+def confirm(run: Run, progress: Progress = silent) -> Run:
+    """With every part of its error, from a reference that has settled."""
+    run = measure(run, progress)
+    if run.mesh_error is None or run.mesh_error.is_settled:
+        return run
+    return replace(run, measured={**run.measured, "mesh": settle(run.mesh_error)})
+
+
+def result_of(run: Run, progress: Progress = silent) -> Result:
+    run = confirm(run, progress)
+    mean, belief = run.mean, run.mean.belief
+    record = SolverRecord(belief.iterations, belief.status, belief.residuals, getattr(belief, "sampling_error", None))
+    unmet = (run.mesh_error.unresolved,) if run.mesh_error and run.mesh_error.unresolved else ()
+    return Result(
+        run.model,
+        run.field,
+        run.quantities,
+        mean.system.dofs.count,
+        record,
+        flows_of(mean.system, mean.values),
+        unmet=unmet,
+        is_mesh_error_interpolated="mesh" in run.measured and run.mesh_error is None,
     )

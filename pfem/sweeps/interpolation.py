@@ -4,24 +4,21 @@ Measuring it costs several times as much as a solve from a reduced basis, and it
 Variances are interpolated, not errors, so an error that changes sign between the two runs is still covered.
 """
 
-import hashlib
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.coefficients import expressions_in
-from pfem.fem.space import Space
-from pfem.field import Field, Part, QuantityBelief
+from pfem.estimate.mesh_error import MeshError
+from pfem.fem.affine import at_centres
+from pfem.field import Part
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
-from pfem.study.mesh_bars import MeshBars
-from pfem.study.result import Result
-from pfem.study.reuse import Family, FamilyRun, can_share, region_conductivities
+from pfem.study.reuse import WarmStartCache, can_share, meaning_of
+from pfem.study.run import Run
 
 _MOST_LOG_RATIO = np.log(1.6)  # the most that any conductivity may differ between the two runs
 _AGREEMENT = 2.0  # the most that any of their bars may
@@ -33,22 +30,24 @@ _REMEMBERED = 3  # measured runs: the ends of this span, and the start of the on
 
 @dataclass(frozen=True, eq=False)
 class RunConductivities:
-    rest: bytes  # stands for all of the case that the mesh error depends on, but for the conductivities
-    logs: ndarray  # of the regions' conductivities
+    rest: object  # all of the model that the mesh error depends on, but for the conductivities
+    logs: ndarray  # of the materials' conductivities
 
     @classmethod
-    def of(cls, model: Model, space: Space) -> "RunConductivities | None":
+    def of(cls, model: Model) -> "RunConductivities | None":
         """None for a run that always measures its mesh error."""
-        case, values = model.case, region_conductivities(model)
+        case, problem = model.case, model.problem
         is_one_solve = not (case.has_tolerance or case.uncertain or case.measurements)
-        if values is None or not (is_one_solve and case.accuracy.mesh_error and can_share(case, space)):
+        is_plain = not any(one.varies or one.is_tensor for one in problem.coefficients_in("diffusion"))
+        if not (is_plain and is_one_solve and case.accuracy.mesh_error and can_share(model)):
             return None
-        materials = [replace(material, conductivity=None) for material in (case.equation, *case.regions.values())]
-        entries = expressions_in(vars(table).values() for table in (*materials, *case.boundaries.values()))
-        used = sorted({name for entry in entries for name in model.scope.depends_on(entry)})
-        conducting = [(name, region.conductivity is None) for name, region in case.regions.items()]
-        rest = materials, conducting, case.boundaries, case.quantities, [case.parameters.get(name) for name in used]
-        return cls(hashlib.sha256(repr(rest).encode()).digest(), np.log(values))
+        diffusing = [term for term in problem.terms if term.densities == ("diffusion",)]
+        others = meaning_of(problem, [*(term for term in problem.terms if term not in diffusing), *problem.constraints])
+        regions = tuple(name for term in diffusing for one in term.coefficients for name, _ in one.regions)
+        examples = np.unique(problem.materials("diffusion"), return_index=True)[1]
+        return cls(
+            (others, regions, tuple(model.quantities.items())), np.log(at_centres(problem, examples).diffusion[0])
+        )
 
     def is_near(self, other: "RunConductivities") -> bool:
         return self.rest == other.rest and bool(np.abs(self.logs - other.logs).max() <= _MOST_LOG_RATIO)
@@ -75,12 +74,12 @@ class _Measured:
     bars: ndarray  # of the quantities and the field, where they are above the noise of an exact result
 
     @classmethod
-    def of(cls, setting: RunConductivities, run: FamilyRun, bars: MeshBars) -> "_Measured":
-        cells, covariance = bars.error.part.cell_variance(), bars.covariance(run.names)
-        stds = np.sqrt([*covariance.diagonal(), np.average(cells, weights=run.space.measures)])
-        noise = _NOISE * np.abs([*run.means, np.ptp(run.mean)])
-        noise[:-1] += _NOISE_STDS * np.sqrt(run.quantity_belief().covariances["solver"].diagonal())
-        return cls(setting, bars.error.part, cells, covariance, np.maximum(stds, noise))
+    def of(cls, setting: RunConductivities, run: Run, error: MeshError) -> "_Measured":
+        cells, mean = error.field.cell_variance(), run.mean
+        stds = np.sqrt([*error.covariance.diagonal(), np.average(cells, weights=run.model.space.measures)])
+        noise = _NOISE * np.abs([*mean.means, np.ptp(mean.values)])
+        noise[:-1] += _NOISE_STDS * np.sqrt(mean.covariance.diagonal())
+        return cls(setting, error.field, cells, error.covariance, np.maximum(stds, noise))
 
     def agrees_with(self, other: "_Measured") -> bool:
         return bool((np.maximum(self.bars, other.bars) <= _AGREEMENT * np.minimum(self.bars, other.bars)).all())
@@ -109,51 +108,26 @@ class _InterpolatedPart(Part):
         return np.add(*(weight * measured.cell_variance for weight, measured in self._weighted))
 
 
-class _InterpolatedRun(FamilyRun):
-    weighted: _Weighted
-    mesh_bars: Any = None
-
-    def field(self) -> Field:
-        return Field(self.space, self.mean, super().field().parts | {"mesh": _InterpolatedPart(self.weighted)})
-
-    def quantity_belief(self) -> QuantityBelief:
-        belief, mesh = (
-            super().quantity_belief(),
-            np.add(*(weight * measured.covariance for weight, measured in self.weighted)),
-        )
-        return replace(belief, covariances={**belief.covariances, "mesh": mesh})
-
-    def result(self) -> Result:
-        return replace(super().result(), details={"mesh_error": "interpolated"})
+class _InterpolatedError:
+    def __init__(self, weighted: _Weighted) -> None:
+        self.field, self.diverging = _InterpolatedPart(weighted), dict[str, str]()
+        self.covariance = np.add(*(weight * measured.covariance for weight, measured in weighted))
 
 
-class InterpolatingFamily(Family):
-    """The result of each run must have been taken before the next run."""
-
+class InterpolatingCache(WarmStartCache):
     def forget(self) -> None:
         super().forget()
         self._measured: deque[_Measured] = deque(maxlen=_REMEMBERED)
-        self._measuring: tuple[RunConductivities, FamilyRun] | None = None
 
-    def run(self, model: Model, kind: type[FamilyRun] = FamilyRun) -> FamilyRun:
-        self._note_measurement()
-        setting = RunConductivities.of(model, self.space)
+    def confirm(self, run: Run) -> Run:
+        setting = RunConductivities.of(run.model)
         if setting and (weighted := self._neighbours(setting)):
-            run = super().run(model, _InterpolatedRun)
-            assert isinstance(run, _InterpolatedRun)
-            run.weighted = weighted
-            return run
-        run = super().run(model, kind)
-        self._measuring = (setting, run) if setting else None
+            return Run(run.mean, {"mesh": _InterpolatedError(weighted)})
+        run = super().confirm(run)
+        # A reference that has not settled is too erratic to stand for another.
+        if setting and (error := run.mesh_error) and error.widening == 1 and not error.leftovers:
+            self._measured.append(_Measured.of(setting, run, error))
         return run
-
-    def _note_measurement(self) -> None:
-        if self._measuring is not None:
-            (setting, run), self._measuring = self._measuring, None
-            bars = run.mesh_bars
-            # A reference that has not settled is too erratic to stand for another.
-            if bars and bars.error.part.scale == 1:
-                self._measured.append(_Measured.of(setting, run, bars))
 
     def _neighbours(self, setting: RunConductivities) -> _Weighted | None:
         for a, b in combinations(

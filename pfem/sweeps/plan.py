@@ -108,20 +108,20 @@ class Plan:
             if is_finished(point, case, self.fingerprints[point]):
                 continue
             try:
-                model, space = workspace.prepare(case, is_checked=True)
+                model = workspace.prepare(case)
                 with blaming(case):
-                    setting = RunConductivities.of(model, space)
+                    setting = RunConductivities.of(model)
                     # Other positive conductivities cannot make a model invalid.
-                    model_key = setting and (space, setting.rest, case.lines)
+                    model_key = setting and (model.space, setting.rest, case.lines)
                     if not model_key or model_key != last_checked:
-                        check_model(model, space)
+                        check_model(model)
                 last_checked = model_key
-                check_study(model, space)
+                check_study(model)
             except InputError as error:
                 self.mistakes[point] = str(error)
                 continue
             self.bytes_each = max(self.bytes_each, bytes_needed(case, model.mesh, model.degree))
-            if can_share(case, space) and not (case.has_tolerance or case.uncertain or case.measurements):
+            if can_share(model) and not (case.has_tolerance or case.uncertain or case.measurements):
                 shared[point] = setting
             else:
                 alone.append(point)

@@ -12,7 +12,7 @@ from pfem.errors import InputError
 from pfem.mesh.mesh import Mesh
 from pfem.model.prepare import Workspace
 from pfem.study.result import Execution, Result
-from pfem.sweeps.interpolation import InterpolatingFamily
+from pfem.sweeps.interpolation import InterpolatingCache
 from pfem.temporary import TemporaryFolderError, using_temporary_files
 
 # Turns a result into what is sent back. It must be a function that can be pickled.
@@ -28,11 +28,11 @@ class SweepRunner:
     def __init__(self, mesh: Mesh | None, readings: bytes, finish: Finish) -> None:
         """`mesh` and `readings` are what the cases' mesh file and file of measurements hold."""
         self._workspace, self._readings, self._finish = Workspace(mesh), readings, finish
-        self._family: InterpolatingFamily | None = None
+        self._cache: InterpolatingCache | None = None
 
     def forget(self) -> None:
-        if self._family:
-            self._family.forget()
+        if self._cache:
+            self._cache.forget()
 
     def __call__(self, case: Case) -> Any:
         try:
@@ -52,7 +52,7 @@ class SweepRunner:
             return Failure(f"{type(error).__name__}: {error}")
 
     def _run(self, case: Case) -> Any:
-        model, space = self._workspace.prepare(case, is_checked=True)
-        if self._family is None or self._family.space is not space:
-            self._family = InterpolatingFamily(space)
-        return self._finish(solve_prepared(model, space, execution=Execution(jobs=1), family=self._family))
+        model = self._workspace.prepare(case)
+        if self._cache is None or self._cache.space is not model.space:
+            self._cache = InterpolatingCache(model.space)
+        return self._finish(solve_prepared(model, execution=Execution(jobs=1), cache=self._cache))

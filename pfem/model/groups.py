@@ -2,19 +2,12 @@
 
 import unicodedata
 
-import numpy as np
 from numpy import ndarray
 
-from pfem.case.schema import Boundary
 from pfem.errors import InputError, suggest
 from pfem.fem.data import Role
+from pfem.fem.quantities import Group
 from pfem.mesh.mesh import Mesh
-
-REST, AXIS = "rest", "axis"
-
-
-def has_condition(boundary: Boundary) -> bool:
-    return any(datum is not None for datum in (boundary.value, boundary.influx, boundary.h, boundary.resistance))
 
 
 def lookup(mesh: Mesh, word: str, role: Role) -> str | None:
@@ -46,19 +39,19 @@ def find(mesh: Mesh, word: str, role: Role, key: str) -> str:
     raise InputError(f"{key}: the mesh has no {role} '{word}'. {hint}{cure}")
 
 
-def find_either(mesh: Mesh, word: str, key: str) -> tuple[Role, ndarray]:
-    """The cells or sides that a quantity is taken over."""
+def find_either(mesh: Mesh, word: str, key: str) -> Group:
+    """What a quantity is taken over."""
     if word == "all":
-        return "region", np.arange(mesh.n_cells)
+        return Group("region")
     region, boundary = lookup(mesh, word, "region"), lookup(mesh, word, "boundary")
     if region is not None and boundary is not None and (region == word) == (boundary == word):
         raise InputError(
             f"{key}: '{word}' is both a region and a boundary. Write 'region:{word}' or 'boundary:{word}'."
         )
     if boundary is not None and (region is None or boundary == word):
-        return "boundary", not_empty(mesh.boundaries[boundary], key)
+        return Group("boundary", (boundary,))
     if region is not None:
-        return "region", not_empty(mesh.regions[region], key)
+        return Group("region", (region,))
     known = ["all", *mesh.regions, *mesh.boundaries]
     raise InputError(f"{key}: the mesh has no region or boundary '{word}'. {suggest(word, known)}")
 
@@ -67,8 +60,3 @@ def not_empty(members: ndarray, key: str) -> ndarray:
     if not len(members):
         raise InputError(f"{key}: this group is empty. Check how the mesh defines it, or what was laid over it.")
     return members
-
-
-def off_axis(mesh: Mesh, sides: ndarray) -> ndarray:
-    """The sides that have an area. Those on the axis of an axisymmetric model have none."""
-    return np.setdiff1d(sides, mesh.marks[AXIS], assume_unique=True) if AXIS in mesh.marks else sides

@@ -1,7 +1,7 @@
 """Where the model itself makes the solution singular, and how strongly.
 
-Near a hinge (a vertex in 2D, an edge in 3D) the solution goes as r^λ, and λ² is the lowest eigenvalue of
--(k g')' = λ² k g around it. The cells at the hinge are wedges of that ring, which gives λ without any solve.
+Near a corner (a vertex in 2D, an edge in 3D) the solution goes as r^λ, and λ² is the lowest eigenvalue of
+-(k g')' = λ² k g around it. The cells at the corner are wedges of that ring, which gives λ without any solve.
 """
 
 from dataclasses import dataclass
@@ -10,25 +10,32 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.fem.coefficients import conduct
+from pfem.fem.conforming import curved_data
 from pfem.fem.fitting import is_near_curve
-from pfem.fem.jumps import find_jumps, hinges_of
+from pfem.fem.jumps import corners_of, find_jumps
+from pfem.fem.problem import Problem
 from pfem.mesh.faces import SHARP_ANGLE
 from pfem.mesh.geometry import CellPoints, chunks, side_points
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import shortest_edge
 from pfem.mesh.topology import entity_keys, number_keys, pair_keys
-from pfem.model.model import Model
 
-RATIO = 1 / 3  # by which each level of grading shrinks the cells at a hinge
+RATIO = 1 / 3  # by which each level of grading shrinks the cells at a corner
 _AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
 _SINGULAR = 0.9  # above this λ, one degree more finds the error without grading
 _LEFT_OVER = 0.02  # the share of a singularity's error energy that the reference may keep
-_DEEPEST = {2: 12, 3: 4}
+_DEEPEST = {2: 12, 3: 4}  # levels; the softened core stands for the rest, and in 3D each level is a row of cells
+_STRONG_FILM = 0.3  # a cell's Biot number, above which an exchange bends the solution as a fixed value would
+_NEARLY_LINEAR = 1.1  # up to this λ, a step in the data adds a logarithm that grading must resolve
+_DEPTH_AT_JUMP = 6  # where the fixed value jumps there is no λ; these levels leave a thousandth of the cell
+_SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
+_SUSPECT_STEP, _LEAST_STEP = 0.1, 0.05  # in the logarithm of the conductivity, between cells; less leaves λ near 1
+_FLAT_INTERFACE = 0.2  # radians: an interface that turns by less than this has λ over 0.9 at any contrast
 
 
 @dataclass(frozen=True, eq=False)
-class Singularities:
-    ends: ndarray  # (hinges, 2); both are the same vertex in 2D
+class Corners:
+    ends: ndarray  # (corners, 2); both are the same vertex in 2D
     depths: ndarray  # the levels of grading that each needs
     exponents: ndarray  # λ, or 1 where the solution does not go as a power
 
@@ -48,7 +55,7 @@ class Singularities:
         return depths
 
     def exponents_at_vertices(self, count: int) -> ndarray:
-        """The least exponent at each vertex, and infinity away from the hinges."""
+        """The least exponent at each vertex, and infinity away from the corners."""
         exponents = np.full(count, np.inf)
         np.minimum.at(exponents, self.ends.ravel(), np.repeat(self.exponents, 2))
         return exponents
@@ -56,7 +63,7 @@ class Singularities:
 
 @dataclass(frozen=True, eq=False)
 class _Wedges:
-    """One row for each cell at each hinge. Angles and conductances are those that make the material isotropic."""
+    """One row for each cell at each corner. Angles and conductances are those that make the material isotropic."""
 
     ends: ndarray
     sides: ndarray  # (wedges, 2)
@@ -65,40 +72,43 @@ class _Wedges:
     sizes: ndarray
 
 
-def find_singularities(model: Model) -> Singularities:
-    mesh = model.mesh
+def find_corners(problem: Problem, degree: int) -> Corners:
+    """The depths are for a mean of this degree."""
+    mesh = problem.mesh
     if mesh.dim == 1:
-        return Singularities(np.empty((0, 2), int), np.empty(0, int), np.empty(0))
-    wedges = _wedges(model, _suspects(model))
-    ring = _Rings(model, wedges)
-    owner, transfer, is_open = _side_conditions(model, wedges.sides)
-    is_fixed = np.isin(wedges.sides, model.sides_with("value"))
+        return Corners(np.empty((0, 2), int), np.empty(0, int), np.empty(0))
+    wedges = _wedges(problem, _suspects(problem))
+    ring = _Rings(problem, wedges)
+    owner, transfer, is_open = _side_conditions(problem, wedges.sides)
+    is_fixed = np.isin(wedges.sides, problem.fixed_sides)
     exponents = ring.exponents(is_fixed)
-    depths = _depths(exponents, model.degree)
+    depths = _depths(exponents, degree)
 
     # Next to cells that are large beside k/h, an exchange acts as a fixed value, down to that length.
     biot = transfer * (wedges.sizes / wedges.conductances)[:, None]
     to_film = np.ceil(np.log1p(ring.highest(biot.max(axis=1))) / -np.log(RATIO)).astype(int)
-    as_fixed = ring.exponents(is_fixed | (biot > 0.3)) if (biot > 0.3).any() else exponents
-    depths = np.maximum(depths, np.minimum(_depths(as_fixed, model.degree), to_film + 1))
+    as_fixed = ring.exponents(is_fixed | (biot > _STRONG_FILM)) if (biot > _STRONG_FILM).any() else exponents
+    depths = np.maximum(depths, np.minimum(_depths(as_fixed, degree), to_film + 1))
     # Where the influx jumps along a wall, or meets a value at a right angle, the solution goes as r log r.
     on_wall = np.isin(wedges.sides, mesh.outer) | is_fixed
     changes = ring.highest(np.where(on_wall, owner, -1).max(axis=1)) + ring.highest(
         np.where(on_wall, -owner, -np.inf).max(axis=1)
     )
-    steps = (changes > 0) & (ring.highest(is_open.sum(axis=1)) > 0) & (np.minimum(exponents, as_fixed) < 1.1)
+    steps = (changes > 0) & (ring.highest(is_open.sum(axis=1)) > 0) & (np.minimum(exponents, as_fixed) < _NEARLY_LINEAR)
     depths = np.where(steps, np.maximum(depths, to_film + 1), depths)
 
-    ends = wedges.ends[ring.hinges.first]
-    jumping = np.isin(pair_keys(*ends.T), pair_keys(*find_jumps(model).ends.T))
-    depths[jumping] = np.maximum(depths[jumping], 6)
+    ends = wedges.ends[ring.corners.first]
+    jumping = np.isin(pair_keys(*ends.T), pair_keys(*find_jumps(problem).ends.T))
+    depths[jumping] = np.maximum(depths[jumping], _DEPTH_AT_JUMP)
     no_power = (
-        jumping | (exponents > _SINGULAR) | (model.axisymmetric & (mesh.points[ends[:, 0], 0] <= 1e-6 * mesh.extent))
+        jumping
+        | (exponents > _SINGULAR)
+        | (problem.axisymmetric & (mesh.points[ends[:, 0], 0] <= mesh.precision * mesh.bounds[0, 1]))
     )
-    room = np.log(-ring.highest(-wedges.sizes) / (0.01 * shortest_edge(mesh))) / -np.log(RATIO)
+    room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(RATIO)
     depths = np.minimum(depths, np.minimum(room, _DEEPEST[mesh.dim]).astype(int))
     found = (depths > 0) | ~no_power
-    return Singularities(
+    return Corners(
         ends[found], depths[found].clip(min=0), np.where(jumping, _AT_JUMP, np.where(no_power, 1, exponents))[found]
     )
 
@@ -117,37 +127,37 @@ def core_softening(exponents: ndarray, degree: int) -> ndarray:
     return np.minimum(exponents * np.linalg.inv(energy).sum(axis=(1, 2)), 1)
 
 
-def _suspects(model: Model) -> ndarray:
+def _suspects(problem: Problem) -> ndarray:
     """A mask of the vertices on walls and on material interfaces."""
-    mesh, conductivity = model.mesh, model.conductivity
+    mesh, materials = problem.mesh, problem.materials("diffusion")
     suspects = np.zeros(len(mesh.points), dtype=bool)
-    marks = [conductivity.owner.astype(float)] if len(conductivity.used) > 1 else []
-    if conductivity.varies:
-        marks.append(np.log(conductivity.sizes))
+    marks = [materials.astype(float)] if materials.any() else []
+    if problem.varies("diffusion"):
+        marks.append(np.log(problem.conductivities))
     for mark in marks:
         one = np.empty(len(mesh.points))
         one[mesh.cells] = mark[:, None]
-        suspects[mesh.cells[np.abs(one[mesh.cells] - mark[:, None]) > 0.1]] = True
+        suspects[mesh.cells[np.abs(one[mesh.cells] - mark[:, None]) > _SUSPECT_STEP]] = True
     # The cut along a curved edge has corners that the edge itself has not.
-    for datum in model.curved_data() if suspects.any() else ():
+    for datum in curved_data(problem) if suspects.any() else ():
         if datum.role == "region":
             near = datum.only(suspects[mesh.cells[datum.members]].any(axis=1))
             suspects[mesh.cells[near.members[is_near_curve(near)]]] = False
-    suspects[mesh.side_vertices(np.concatenate([mesh.outer, model.sides_with("value")]))] = True
+    suspects[mesh.side_vertices(np.concatenate([mesh.outer, problem.fixed_sides]))] = True
     return suspects
 
 
-def _wedges(model: Model, suspects: ndarray) -> _Wedges:
-    mesh, kind, rows = model.mesh, model.mesh.kind, []
+def _wedges(problem: Problem, suspects: ndarray) -> _Wedges:
+    mesh, kind, rows = problem.mesh, problem.mesh.kind, []
     marked = suspects[mesh.cells]
-    for ends, facets in zip(*hinges_of(kind), strict=True):
-        # Just inside the cell, so that a conductivity which jumps at the hinge is read on the right side.
+    for ends, facets in zip(*corners_of(kind), strict=True):
+        # Just inside the cell, so that a conductivity which jumps at the corner is read on the right side.
         local = 0.999 * kind.vertices[ends].mean(axis=0) + 0.001 * kind.centre
         for cells in chunks(mesh, 4, np.flatnonzero(marked[:, ends[0]] & marked[:, ends[1]])):
             cell_points = CellPoints(mesh, cells, local[None])
             a, b = (np.tensordot(kind.facet_normal(facet), cell_points.inverse, 1) for facet in facets)
             lengths = np.linalg.norm([a, b], axis=1)
-            a, b, k = a / lengths[0], b / lengths[1], model.conductivity.at(cell_points)
+            a, b, k = a / lengths[0], b / lengths[1], problem.integrand(cell_points).diffusion
             aa, ab, bb = ((u * conduct(k, v)).sum(axis=0)[0] for u, v in ((a, a), (a, b), (b, b)))
             angles = np.arccos(np.clip(-ab / np.sqrt(aa * bb), -1 + 1e-12, 1 - 1e-12))
             sines = np.sqrt(np.maximum(1 - (a * b).sum(axis=0)[0] ** 2, 2e-12))
@@ -157,65 +167,66 @@ def _wedges(model: Model, suspects: ndarray) -> _Wedges:
     return _Wedges(*map(np.concatenate, zip(*rows, strict=True)))
 
 
-def _side_conditions(model: Model, sides: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+def _side_conditions(problem: Problem, sides: ndarray) -> tuple[ndarray, ndarray, ndarray]:
     """For each side: which condition it has (0 for none), its h, and whether anything passes but for a value."""
     owner, transfer, is_open = np.zeros(sides.shape), np.zeros(sides.shape), np.zeros(sides.shape, dtype=bool)
-    for number, condition in enumerate(model.conditions, 1):
-        slot = np.searchsorted(condition.sides, sides).clip(max=len(condition.sides) - 1)
-        own = condition.sides[slot] == sides
-        owner[own] = number
-        if condition.kind != "value":
-            data = np.empty((2, len(condition.sides)))
-            for places, _, cell_points, _ in side_points(model.mesh, condition.sides, 1):
-                data[0, places], data[1, places] = (datum[0] for datum in condition.exchange(model.scope, cell_points))
-            transfer[own], is_open[own] = data[0, slot[own]], data[:, slot[own]].any(axis=0)
+    for number, wall in enumerate(problem.walls, 1):
+        slot = np.searchsorted(wall.sides, sides).clip(max=len(wall.sides) - 1)
+        is_on = wall.sides[slot] == sides
+        owner[is_on] = number
+        if wall.terms:
+            data = np.empty((2, len(wall.sides)))
+            for places, _, points, _ in side_points(problem.mesh, wall.sides, 1):
+                integrand = problem.integrand(points, wall.terms)
+                data[0, places], data[1, places] = integrand.mass[0], integrand.load[0]
+            transfer[is_on], is_open[is_on] = data[0, slot[is_on]], data[:, slot[is_on]].any(axis=0)
     return owner, transfer, is_open
 
 
 class _Rings:
-    """The wedges at each hinge, joined at the facets between them, which are called rays here."""
+    """The wedges at each corner, joined at the facets between them, which are called rays here."""
 
-    def __init__(self, model: Model, wedges: _Wedges) -> None:
+    def __init__(self, problem: Problem, wedges: _Wedges) -> None:
         self.wedges = wedges
-        self.hinges = number_keys(pair_keys(*wedges.ends.T))
-        facets = number_keys(entity_keys(model.mesh.side_vertices(wedges.sides.ravel()))).ids.reshape(-1, 2)
-        self.rays = number_keys(self.hinges.ids[:, None].astype(np.int64) << 32 | facets)
-        self.ray_hinges = self.hinges.ids[self.rays.first // 2]
+        self.corners = number_keys(pair_keys(*wedges.ends.T))
+        facets = number_keys(entity_keys(problem.mesh.side_vertices(wedges.sides.ravel()))).ids.reshape(-1, 2)
+        self.rays = number_keys(self.corners.ids[:, None].astype(np.int64) << 32 | facets)
+        self.ray_corners = self.corners.ids[self.rays.first // 2]
 
     def highest(self, values: ndarray) -> ndarray:
-        result = np.full(self.hinges.count, -np.inf)
-        np.maximum.at(result, self.hinges.ids, values.astype(float))
+        result = np.full(self.corners.count, -np.inf)
+        np.maximum.at(result, self.corners.ids, values.astype(float))
         return result
 
     def exponents(self, fixed_sides: ndarray) -> ndarray:
-        hinge, rays, k, angles = self.hinges.ids, self.rays.ids, self.wedges.conductances, self.wedges.angles
+        corner, rays, k, angles = self.corners.ids, self.rays.ids, self.wedges.conductances, self.wedges.angles
         is_fixed = np.zeros(self.rays.count, dtype=bool)
         is_fixed[rays[fixed_sides]] = True
         is_end = np.bincount(rays.ravel()) == 1
         is_step = np.zeros(self.rays.count, dtype=bool)
-        is_step[rays[np.abs(np.log(k[:, None] / k[self.rays.first // 2][rays])) > 0.05]] = True
+        is_step[rays[np.abs(np.log(k[:, None] / k[self.rays.first // 2][rays])) > _LEAST_STEP]] = True
         ends, fixed, fixed_ends, steps = (
-            np.bincount(self.ray_hinges, own) for own in (is_end, is_fixed, is_fixed & is_end, is_step)
+            np.bincount(self.ray_corners, mask) for mask in (is_end, is_fixed, is_fixed & is_end, is_step)
         )
-        total = np.bincount(hinge, angles)
+        total = np.bincount(corner, angles)
         result = np.where(ends == 2, np.where(fixed == 1, 0.5, 1) * np.pi / total, 1)
         is_plain = (steps == 0) & (ends <= 2) & (fixed == fixed_ends)
-        higher = np.bincount(hinge, angles * (k > 0.97 * self.highest(k)[hinge]))
-        is_flat_interface = (steps == 2) & (ends == 0) & (fixed == 0) & (np.abs(higher - np.pi) < 0.2)
-        counts = np.where(is_plain | is_flat_interface, 0, np.bincount(self.ray_hinges))
+        higher = np.bincount(corner, angles * (k > np.exp(-0.6 * _LEAST_STEP) * self.highest(k)[corner]))
+        is_flat_interface = (steps == 2) & (ends == 0) & (fixed == 0) & (np.abs(higher - np.pi) < _FLAT_INTERFACE)
+        counts = np.where(is_plain | is_flat_interface, 0, np.bincount(self.ray_corners))
         for count in np.unique(counts[counts > 1]):
             chosen = np.flatnonzero(counts == count)
             for batch in np.array_split(chosen, len(chosen) * count**2 // 1_000_000 + 1):
                 result[batch] = self._lowest_modes(batch, count, is_fixed)
         return result
 
-    def _lowest_modes(self, hinges: ndarray, count: int, is_fixed: ndarray) -> ndarray:
-        own = np.flatnonzero(np.isin(self.hinges.ids, hinges))
-        first_ray = np.searchsorted(self.ray_hinges, hinges)
-        ring = np.searchsorted(hinges, self.hinges.ids[own])
-        rays = self.rays.ids[own] - first_ray[ring, None]
-        k, angles = self.wedges.conductances[own, None, None], self.wedges.angles[own, None, None]
-        stiffness, mass = np.zeros((2, len(hinges), count, count))
+    def _lowest_modes(self, corners: ndarray, count: int, is_fixed: ndarray) -> ndarray:
+        wedges = np.flatnonzero(np.isin(self.corners.ids, corners))
+        first_ray = np.searchsorted(self.ray_corners, corners)
+        ring = np.searchsorted(corners, self.corners.ids[wedges])
+        rays = self.rays.ids[wedges] - first_ray[ring, None]
+        k, angles = self.wedges.conductances[wedges, None, None], self.wedges.angles[wedges, None, None]
+        stiffness, mass = np.zeros((2, len(corners), count, count))
         places = ring[:, None, None], rays[:, :, None], rays[:, None]
         np.add.at(stiffness, places, k / angles * np.array([[1, -1], [-1, 1]]))
         # Halfway between the lumped and the consistent mass, where their errors cancel.

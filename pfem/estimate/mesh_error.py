@@ -1,0 +1,140 @@
+"""The mesh error of one solution, in its field and in its quantities."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from dataclasses import field as member
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem.estimate.dwr import CoarseSolution, FunctionalError, ReferenceSolution
+from pfem.estimate.mesh_part import MeshPart
+from pfem.fem.conforming import follow_jumps, for_one_draw
+from pfem.fem.features import resolve_features
+from pfem.fem.quantities import Functional, QuantityOfInterest
+from pfem.fem.system import System
+from pfem.field.parts import gram
+from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.refine import refine_uniformly
+from pfem.mesh.refinement_map import RefinementMap
+
+_ADJOINT_UNKNOWNS = 20_000_000  # over all quantities; past it, plain points make do with the field's own bar
+_FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
+_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
+
+
+@dataclass(frozen=True, eq=False)
+class MeshError:
+    """A quantity's variance is (Q(reference) - Q(best))² + Σ η_K², plus the field's local term at a point.
+
+    Arrays run over `quantities`. One that is None has no finite value, and gets zeros, which are never shown.
+    """
+
+    solution: ReferenceSolution
+    quantities: Mapping[str, QuantityOfInterest | None]
+    goals: Collection[str]  # the quantities that refinement will be steered by
+    progress: Callable[[str], object]
+    follows_inputs: bool  # whether the reference's mesh was made for these values of the data
+    unresolved: str | None  # a sentence, if the data have a feature that the reference could not find
+    is_settled: bool = False
+    is_ample: bool = False  # it settled at once and with room to spare, so nearly the same problem needs no check
+    widening: float = 1.0  # of all bars, where the reference's field did not settle
+    leftovers: Mapping[str, float] = member(default_factory=dict)  # in the quantities that did not
+    diverging: Mapping[str, str] = member(default_factory=dict)
+
+    @cached_property
+    def field(self) -> MeshPart:
+        return self.solution.part.widened(self.widening)
+
+    @cached_property
+    def errors(self) -> dict[str, tuple[FunctionalError, LocatedPoints | None]]:
+        """For each quantity that is finite, with its place if it is a value at a point."""
+        known = self.solution.quantity_errors
+        for name, quantity in self.quantities.items():
+            if quantity is not None and name not in known:
+                known[name] = self._error_in(name, quantity)
+        return known
+
+    def _error_in(self, name: str, quantity: QuantityOfInterest) -> tuple[FunctionalError, LocatedPoints | None]:
+        self.progress(f"measuring the mesh error of {name}")
+        solution, best, transfer = self.solution, self.solution.coarse.values, self.solution.grading.transfer
+        coarse = quantity.linearise(solution.coarse.system, best)
+        fine = quantity.refined(coarse, solution.grading.refinement).linearise(solution.system, solution.values)
+        if fine.site is None:
+            moved = (
+                quantity.moved_weights(coarse, fine.weights @ transfer, best) if solution.system.problem.curved else 0
+            )
+            return solution.error_in(name, coarse, fine, moved), None
+        if len(self.quantities) * solution.space.size > _ADJOINT_UNKNOWNS and name not in self.goals:
+            return FunctionalError(fine(solution.values) - coarse(best), np.empty(0), np.empty(0)), fine.site
+        # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
+        there = solution.error_in(name, Functional(fine.weights @ transfer), fine)
+        shift = float(fine.weights @ (solution.values - solution.difference)) - coarse(best)
+        return replace(there, difference=there.difference + shift), fine.site
+
+    @property
+    def corrections(self) -> ndarray:
+        """The estimate of each quantity's error, which is the part of it that goes with the field's d(x)."""
+        errors = self.errors
+        return self.widening * np.array(
+            [errors[name][0].difference if name in errors else 0 for name in self.quantities]
+        )
+
+    @cached_property
+    def covariance(self) -> ndarray:
+        part, refinement = self.field, self.solution.grading.refinement
+        local = [sp.csr_array((1, len(refinement.coarse.points))) for _ in self.quantities]
+        contributions = {}
+        for index, name in enumerate(self.quantities):
+            error, site = self.errors.get(name, (None, None))
+            if error is not None and error.contributions.size:
+                contributions[index] = self.widening * error.contributions
+            if site is not None:
+                local[index] = part.local_factor(refinement.to_coarse(site), part.fine.evaluation(site))
+        covariance = np.outer(self.corrections, self.corrections)
+        covariance += np.diag([self.leftovers.get(name, 0.0) ** 2 for name in self.quantities])
+        if contributions:
+            rows = np.array(list(contributions.values()))
+            covariance[np.ix_(list(contributions), list(contributions))] += rows @ rows.T
+        return covariance + gram(*[[sp.vstack(local, format="csr")]] * 2) if local else covariance
+
+    def indicators(self, name: str | None) -> ndarray:
+        """What each cell adds to the error in a quantity, or in the field."""
+        if name is None:
+            return self.solution.field_indicators()
+        error, site = self.errors[name]
+        return error.indicators + (0 if site is None else self.field.local_indicators(site))
+
+
+def estimate_mesh_error(
+    coarse: CoarseSolution,
+    quantities: Mapping[str, QuantityOfInterest | None],
+    goals: Collection[str] = (),
+    near: MeshError | None = None,
+    progress: Callable[[str], object] = str,
+) -> MeshError:
+    """From a first reference, which `settle` must check before the bars are trusted.
+
+    `near` is the mesh error of a problem on the same space with nearly the same matrix.
+    """
+    problem = for_one_draw(coarse.system.problem)
+    base = RefinementMap.unchanged(problem.mesh)
+    while base.fine.n_cells < _FEWEST_CELLS:
+        base = base.then(refine_uniformly(base.fine))
+    step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
+    follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
+    if near is None or near.follows_inputs or follows_inputs or near.solution.base.coarse is not problem.mesh:
+        solution = ReferenceSolution(coarse, follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim]))
+        return MeshError(solution, quantities, goals, progress, follows_inputs, unresolved)
+    coarse.adjoints.update(near.solution.coarse.adjoints)
+    solution = ReferenceSolution(coarse, near.solution.base, near.solution)
+    is_ample = near.is_ample and _differ_in_constants_only(near.solution.coarse.system, coarse.system)
+    return MeshError(solution, quantities, goals, progress, False, unresolved, is_settled=is_ample, is_ample=is_ample)
+
+
+def _differ_in_constants_only(a: System, b: System) -> bool:
+    """Whether the loads are the same and no coefficient varies inside cells, so that no new feature can appear."""
+    varies = any(system.problem.varies("diffusion", "mass") for system in (a, b))
+    return not varies and np.array_equal(a.load, b.load) and np.array_equal(a.dofs.offsets, b.dofs.offsets)

@@ -1,0 +1,93 @@
+"""The flux of a solution, and the balance of all that enters the body."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.fem.assembly import matrix_chunks
+from pfem.fem.coefficients import conduct
+from pfem.fem.integrate import load_vector
+from pfem.fem.jumps import find_jumps
+from pfem.fem.problem import Problem
+from pfem.fem.space import Space
+from pfem.fem.system import Discretisation
+from pfem.fem.terms import Term
+from pfem.mesh.geometry import CellPoints, chunks
+from pfem.parallel import thread_map
+
+
+@dataclass(frozen=True)
+class Flows:
+    """The inflows of a solution, which add up to zero once the solver has converged."""
+
+    boundaries: Mapping[str, float]  # every boundary that has one, by the mesh's name
+    surface: float  # through all boundaries together
+    terms: Mapping[str, float]  # what each kind of cell term adds, such as the source and the reaction
+    infinite: Mapping[str, str]  # boundary to cause, where the true flow is infinite
+
+    @property
+    def imbalance(self) -> float:
+        return self.surface + sum(self.terms.values())
+
+    def packed(self) -> ndarray:
+        """As one vector, so that the flows of many runs can be averaged or fitted."""
+        return np.array([*self.boundaries.values(), self.surface, *self.terms.values()])
+
+    def unpacked(self, vector: ndarray) -> "Flows":
+        """Flows like these, with the values of a vector."""
+        values = iter(vector.tolist())
+        boundaries, surface = {name: next(values) for name in self.boundaries}, next(values)
+        return replace(self, boundaries=boundaries, surface=surface, terms={name: next(values) for name in self.terms})
+
+
+def has_flow(problem: Problem, sides: ndarray) -> ndarray:
+    """For each side, whether a flow into the body passes there: it is outer, or holds a value."""
+    return np.isin(sides, problem.mesh.outer) | np.isin(sides, problem.fixed_sides)
+
+
+def flows_of(system: Discretisation, values: ndarray) -> Flows:
+    """They come from the residual and not from the gradient. Only the residual balances, and it is more accurate."""
+    problem, jumps = system.problem, find_jumps(system.problem)
+    residual = system.apply(values) - system.load
+
+    def through(sides: ndarray) -> float:
+        lift, weights, constant = system.boundary.flow_terms(sides)
+        return float(lift @ residual + (weights @ values + constant))
+
+    groups = {name: sides for name, sides in problem.mesh.boundaries.items() if has_flow(problem, sides).all()}
+    adding = [term for term in problem.terms if term.boundary is None and term.densities != ("diffusion",)]
+    terms = dict.fromkeys((term.name for term in adding), 0.0)
+    for term in adding:
+        terms[term.name] += _added_by(term, system, values) if term in problem.cell_terms else 0
+    return Flows(
+        {name: through(sides) for name, sides in groups.items()},
+        through(problem.wall_sides),
+        terms,
+        {name: cause for name, sides in groups.items() if (cause := jumps.cause(sides))},
+    )
+
+
+def _added_by(term: Term, system: Discretisation, values: ndarray) -> float:
+    """∫ load - mass u"""
+    problem, space = system.problem, system.space
+    total = float(system.cell_loads[term].sum()) if "load" in term.densities else 0.0
+    if "mass" not in term.densities:
+        return total
+    quadratures = matrix_chunks(problem, space, space.dofs_per_cell)
+    return total - float(
+        load_vector(space, quadratures, lambda chunk: problem.integrand(chunk.points, (term,)).mass) @ values
+    )
+
+
+def cell_flux(problem: Problem, space: Space, values: ndarray) -> ndarray:
+    """-k grad u at the cell centres, as (cells, dim) in the mesh's axes."""
+    mesh, flux = problem.mesh, np.empty((problem.mesh.n_cells, problem.mesh.dim))
+
+    def fill(cells: ndarray) -> None:
+        points = CellPoints(mesh, cells, mesh.kind.centre[None])
+        flux[cells] = -conduct(problem.integrand(points).diffusion, space.gradients(values, points))[:, 0].T
+
+    thread_map(fill, chunks(mesh, space.dofs_per_cell + 4))
+    return flux

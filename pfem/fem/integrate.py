@@ -1,0 +1,105 @@
+"""Integrals over cells and sides, in chunks that stay in cache."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.fem.problem import Problem
+from pfem.fem.space import Space
+from pfem.mesh.geometry import CellPoints, chunks, side_points
+from pfem.mesh.quadrature import cell_rule
+from pfem.parallel import thread_map
+
+Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True, eq=False)
+class Quadrature:
+    """One rule on some cells, or on one local facet of each of them."""
+
+    problem: Problem
+    points: CellPoints
+    weights: ndarray  # (q, 1), on the reference cell or facet
+    facet: int | None = None
+    places: ndarray | None = None  # of these sides, among those that were asked for
+
+    @cached_property
+    def measures(self) -> ndarray:
+        """(q, cells): the volume or area that each point stands for, over the whole revolution if there is one."""
+        if self.facet is None:
+            sizes = np.abs(self.points.determinant)
+        else:
+            sizes = np.linalg.norm(self.points.area_vectors(self.facet), axis=0)
+        return self.weights * sizes * self.problem.revolution(self.points)
+
+    @cached_property
+    def normals(self) -> ndarray:
+        """(dim, q, cells): outward, and as long as the reciprocal of the cell's height over the facet."""
+        assert self.facet is not None
+        return np.tensordot(self.points.mesh.kind.facet_normal(self.facet), self.points.inverse, 1)
+
+    def inside(self, depth: float) -> CellPoints:
+        """The points, moved this share of the way to the cell's centre, so that a jump is read on the cell's side."""
+        local = self.points.local
+        return replace(self.points, local=local + depth * (self.points.mesh.kind.centre - local))
+
+    def _columns(self, space: Space) -> ndarray | slice:
+        return slice(None) if self.facet is None else space.mesh.kind.facet_nodes(space.degree)[self.facet]
+
+    def dofs(self, space: Space) -> ndarray:
+        """(cells, k): the nodes whose shape functions are not zero here."""
+        return space.cell_dofs[self.points.cells][:, self._columns(space)]
+
+    def shapes(self, space: Space) -> ndarray:
+        """(q, k)"""
+        return space.mesh.kind.shape(space.degree, self.points.local)[:, self._columns(space)]
+
+    def values(self, space: Space, function: ndarray) -> ndarray:
+        """(q, cells)"""
+        return self.shapes(space) @ function[self.dofs(space)].T
+
+    def moments(self, space: Space, density: ndarray | float) -> ndarray:
+        """(cells, k): ∫ density φ for each shape function."""
+        return (density * self.measures).T @ self.shapes(space)
+
+
+def over_cells(
+    problem: Problem, order: Callable[[bool], int], width: int, cells: ndarray | None = None
+) -> list[Quadrature]:
+    """`order` gives the rule's order for affine cells and for others. Chunks are sized for `width` numbers a cell."""
+    mesh, found = problem.mesh, []
+    for chunk in chunks(mesh, width, cells):
+        local, weights = cell_rule(mesh.kind, order(bool(mesh.affine[chunk[0]])))
+        found.append(Quadrature(problem, CellPoints(mesh, chunk, local), weights[:, None]))
+    return found
+
+
+def over_sides(problem: Problem, sides: ndarray, order: int) -> list[Quadrature]:
+    pieces = side_points(problem.mesh, sides, order)
+    return [Quadrature(problem, points, weights, facet, places) for places, facet, points, weights in pieces]
+
+
+def side_order(space: Space) -> int:
+    """Exact for the product of two shape functions and a quadratic."""
+    return 2 * space.degree + 2
+
+
+def map_chunks(work: Callable[[Quadrature], Outcome], quadratures: Iterable[Quadrature]) -> list[Outcome]:
+    """On all threads. Each chunk is copied, so that its geometry is let go of when its work is done."""
+    return thread_map(lambda chunk: work(replace(chunk, points=replace(chunk.points))), quadratures)
+
+
+def load_vector(
+    space: Space, quadratures: Iterable[Quadrature], density: Callable[[Quadrature], ndarray | float]
+) -> ndarray:
+    """∫ density φ for each shape function φ of the space."""
+    total = np.zeros(space.size)
+    for dofs, moments in map_chunks(
+        lambda chunk: (chunk.dofs(space), chunk.moments(space, density(chunk))), quadratures
+    ):
+        np.add.at(total, dofs.ravel(), moments.ravel())
+    return total

@@ -1,0 +1,229 @@
+"""A boundary value problem on a mesh. It knows nothing of case files."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.expressions import Expression, Scope
+from pfem.expressions.scope import Given
+from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
+from pfem.fem.constraints import FixedValue
+from pfem.fem.data import Datum
+from pfem.fem.selections import Selections, off_axis
+from pfem.fem.terms import Density, Term
+from pfem.mesh.geometry import CellPoints, chunks
+from pfem.mesh.mesh import Mesh
+
+
+@dataclass(frozen=True, eq=False)
+class Wall:
+    """A boundary with what holds on it: a constraint, or else some terms."""
+
+    name: str
+    sides: ndarray
+    terms: tuple[Term, ...]
+    constraint: FixedValue | None
+
+    @property
+    def kind(self) -> str:
+        return (self.constraint or self.terms[-1]).name
+
+    @property
+    def coefficients(self) -> tuple[Coefficient, ...]:
+        holders = (self.constraint,) if self.constraint else self.terms
+        return tuple(coefficient for holder in holders for coefficient in holder.coefficients)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Find the u that meets the constraints, and for which the terms balance against every test function.
+
+    Terms and constraints refer to the mesh's groups by name, so `on` moves a problem to a refined mesh.
+
+    >>> from pfem.fem.system import System
+    >>> from pfem.fem.space import Space
+    >>> from pfem.fem.terms import Diffusion, Source
+    >>> from pfem.mesh.cells import LINE
+    >>> from pfem.mesh.grids import box_mesh
+    >>> zero, one = Coefficient(Expression("0")), Coefficient(Expression("1"))
+    >>> rod = Problem(box_mesh([[0, 1]], [2], LINE), (Diffusion(one), Source(one)), (FixedValue("xmin", zero),))
+    >>> system = System(rod, Space(rod.mesh, 1))
+    >>> system.dofs.complete(np.linalg.solve(system.A.toarray(), system.b)).round(6).tolist()
+    [0.0, 0.375, 0.5]
+    """
+
+    mesh: Mesh
+    terms: tuple[Term, ...]
+    constraints: tuple[FixedValue, ...] = ()
+    scope: Scope = field(default_factory=lambda: Scope({}, 1))
+    axisymmetric: bool = False  # x is the radius, and integrals are for the whole revolution
+    selections: Selections = field(default_factory=Selections)
+    curved: frozenset[Expression] = frozenset()  # the data whose jumps the mesh follows only roughly
+    moving: frozenset[Expression] = frozenset()  # those whose jumps move with uncertain inputs, and are not cut along
+
+    def on(self, mesh: Mesh) -> "Problem":
+        return self if mesh is self.mesh else replace(self, mesh=mesh)
+
+    def with_values(self, values: Mapping[str, Given]) -> "Problem":
+        """With other values of some inputs, and with the groups that those choose."""
+        scope = self.scope.with_values(values)
+        return replace(self, scope=scope, mesh=self.selections.applied(self.mesh, scope, self.moving, self.moving))
+
+    @cached_property
+    def _on_mesh(self) -> dict[int, CoefficientOnMesh]:
+        holders: tuple[Term | FixedValue, ...] = (*self.terms, *self.constraints)
+        return {
+            id(coefficient): CoefficientOnMesh(
+                coefficient, self.mesh, self.scope, frozenset() if holder.boundary else self.curved
+            )
+            for holder in holders
+            for coefficient in holder.coefficients
+        }
+
+    def values_of(self, coefficient: Coefficient) -> CoefficientOnMesh:
+        """For a coefficient of one of this problem's terms or constraints."""
+        return self._on_mesh[id(coefficient)]
+
+    @cached_property
+    def cell_terms(self) -> tuple[Term, ...]:
+        """Those that lie on the cells, but for any whose coefficients are all zero."""
+        return tuple(
+            term
+            for term in self.terms
+            if term.boundary is None
+            and ("diffusion" in term.densities or not all(self.values_of(one).is_zero for one in term.coefficients))
+        )
+
+    def coefficients_in(self, *densities: Density) -> list[CoefficientOnMesh]:
+        """Those of the cell terms that add to any of these densities."""
+        terms = (term for term in self.cell_terms if any(density in term.densities for density in densities))
+        return [self.values_of(coefficient) for term in terms for coefficient in term.coefficients]
+
+    def has(self, density: Density) -> bool:
+        return any(density in term.densities for term in self.cell_terms)
+
+    def varies(self, *densities: Density) -> bool:
+        """Whether any of these densities changes inside cells."""
+        return any(coefficient.varies for coefficient in self.coefficients_in(*densities))
+
+    def materials(self, *densities: Density) -> ndarray:
+        """A label from 0 up for each cell, which is equal where these densities have the same formulas."""
+        labels = np.zeros(self.mesh.n_cells, dtype=np.int32)
+        for coefficient in self.coefficients_in(*densities):
+            if len(coefficient.used) > 1:
+                pairs = labels * len(coefficient.formulas) + coefficient.choices
+                labels = (np.cumsum(np.bincount(pairs) > 0, dtype=np.int32) - 1)[pairs]
+        return labels
+
+    def integrand(self, points: CellPoints, terms: tuple[Term, ...] | None = None) -> "Integrand":
+        """Of all cell terms, unless others are given."""
+        return Integrand(self, self.cell_terms if terms is None else terms, points)
+
+    @cached_property
+    def conductivities(self) -> ndarray:
+        """For each cell, the diffusion at its centre, or the trace of a tensor."""
+        sizes = np.empty(self.mesh.n_cells)
+        for cells in chunks(self.mesh, 8):
+            values = self.integrand(CellPoints(self.mesh, cells, self.mesh.kind.centre[None])).diffusion
+            sizes[cells] = (np.trace(values) if values.ndim == 4 else values)[0]
+        return sizes
+
+    @cached_property
+    def walls(self) -> list[Wall]:
+        """The boundaries that have a condition and an area, in the order of the mesh's groups."""
+        constraints, found = {constraint.boundary: constraint for constraint in self.constraints}, []
+        for name, sides in self.mesh.boundaries.items():
+            terms = tuple(term for term in self.terms if term.boundary == name)
+            if (terms or name in constraints) and len(sides := off_axis(self.mesh, sides)):
+                found.append(Wall(name, sides, terms, constraints.get(name)))
+        return found
+
+    @cached_property
+    def fixed_sides(self) -> ndarray:
+        return _sides_of([wall for wall in self.walls if wall.constraint])
+
+    @cached_property
+    def wall_sides(self) -> ndarray:
+        """All sides that have a condition."""
+        return _sides_of(self.walls)
+
+    @cached_property
+    def insulated(self) -> ndarray:
+        """The outer sides that no condition claims, those on the axis included."""
+        return np.setdiff1d(self.mesh.outer, self.wall_sides, assume_unique=True)
+
+    def data(self, varying: bool = True) -> Iterator[Datum]:
+        """Each expression of each coefficient, with the cells or sides that use it; by default, those that vary."""
+        for coefficient in (one for term in self.terms if term.boundary is None for one in term.coefficients):
+            values = self.values_of(coefficient)
+            for number in values.used if values.varies or not varying else ():
+                cells, formula = np.flatnonzero(values.choices == number), values.formulas[number]
+                is_divisor = _is_divisor(coefficient) and np.ndim(formula) < 2  # type: ignore[arg-type]
+                for expression in expressions_in(formula):
+                    if not varying or self.scope.varies(expression):
+                        yield Datum(expression, self.scope, self.mesh, "region", cells, is_divisor)
+        for wall in self.walls:
+            for coefficient in wall.coefficients:
+                for expression in expressions_in(coefficient.formulas):
+                    if not varying or self.scope.varies(expression):
+                        yield Datum(expression, self.scope, self.mesh, "boundary", wall.sides, _is_divisor(coefficient))
+
+    def revolution(self, points: CellPoints) -> ndarray:
+        """The factor (q, cells) that turns a measure in the plane into that of the body."""
+        return 2 * np.pi * np.abs(points.coordinates[0]) if self.axisymmetric else np.ones((1, 1))
+
+    def matrix_order(self, degree: int, affine: bool) -> int:
+        """The lowest quadrature order that is exact for constant coefficients on affine cells, or two more."""
+        gradients_only = self.mesh.kind.is_simplex and not self.has("mass")
+        inexact = not affine or self.varies("diffusion", "mass")
+        return 2 * (degree - gradients_only + inexact) + self.axisymmetric
+
+    def load_order(self, degree: int, affine: bool) -> int:
+        if self.varies("load"):
+            return 2 * degree + 2 * (self.mesh.dim < 3 or not self.mesh.kind.is_simplex)
+        return degree + self.axisymmetric if affine else 2 * degree + 1 + self.axisymmetric
+
+
+class Integrand:
+    """The densities of some terms, added up at some points. Each is (q, cells), and either axis may have length 1."""
+
+    def __init__(self, problem: Problem, terms: tuple[Term, ...], points: CellPoints) -> None:
+        self._problem, self._terms, self._points = problem, terms, points
+        self._known: dict[int, ndarray] = {}
+
+    def _values(self, coefficient: Coefficient) -> ndarray:
+        if id(coefficient) not in self._known:
+            self._known[id(coefficient)] = self._problem.values_of(coefficient).at(self._points)
+        return self._known[id(coefficient)]
+
+    def _total(self, density: Density) -> ndarray:
+        parts = [getattr(term, density)(self._values) for term in self._terms if density in term.densities]
+        if any(part.ndim == 4 for part in parts):
+            parts = [
+                part if part.ndim == 4 else np.multiply.outer(np.eye(self._points.mesh.dim), part) for part in parts
+            ]
+        return sum(parts[1:], parts[0]) if parts else np.zeros((1, len(self._points.cells)))
+
+    @cached_property
+    def diffusion(self) -> ndarray:
+        """Or (dim, dim, q, cells), if any cell has a tensor."""
+        return self._total("diffusion")
+
+    @cached_property
+    def mass(self) -> ndarray:
+        return self._total("mass")
+
+    @cached_property
+    def load(self) -> ndarray:
+        return self._total("load")
+
+
+def _is_divisor(coefficient: Coefficient) -> bool:
+    return coefficient.sign is not None and not coefficient.sign.allows_zero
+
+
+def _sides_of(walls: list[Wall]) -> ndarray:
+    return np.sort(np.concatenate([np.empty(0, dtype=int), *(wall.sides for wall in walls)]))
