@@ -9,7 +9,7 @@ import numpy as np
 import pfem
 from pfem.output.digits import with_bar
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from problems import PROBLEMS, score
 from published import BENCHMARKS, CASES, errors_in_stds
 from random_problems import exact_quantities, random_problem

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import splu
 
 from pfem import pls
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from pls_systems import finite_elements
 
 MESHES = {

@@ -90,7 +90,7 @@ def test_the_readme_lists_every_page():
 
 def test_imports_go_one_way():
     table = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    order = ["version", "errors", "memory", "temporary", "parallel"]
+    order = ["version", "errors", "choices", "memory", "temporary"]
     order += [*re.findall(r"^\| `(\w+)` \|", table, re.M), "__main__", "__init__"]
     for path in ROOT.glob("pfem/**/*.py"):
         allowed = order[: order.index(Path(path.relative_to(ROOT).parts[1]).stem) + 1]
@@ -98,3 +98,12 @@ def test_imports_go_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("pfem"):
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 assert set(used) <= set(allowed), f"{path.relative_to(ROOT)} imports {node.module}"
+
+
+def test_no_two_classes_share_a_name():
+    names = [
+        name
+        for path in ROOT.glob("pfem/**/*.py")
+        for name in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.M)
+    ]
+    assert len(names) > 100 and {name for name in names if names.count(name) > 1} == set()

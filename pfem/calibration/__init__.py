@@ -76,7 +76,7 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
     field = PosteriorField(before, posterior, mean_flux(posterior, forward))
     flows = mean_flows(posterior)
     in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
-    details, notes = findings(field, forward)
+    record, notes = findings(field, forward)
     return replace(
         result,
         model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
@@ -84,5 +84,5 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
         quantities=posterior_quantities(field, forward, in_flows, result.quantities, rng),
         flows=with_missed(flows, in_flows),
         notes=(*result.notes, *notes),
-        details={**result.details, **details},
+        calibration=record,
     )

@@ -1,7 +1,7 @@
 """What the summary says of the parameters and the sensors."""
 
 from itertools import chain
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy import ndarray
@@ -17,6 +17,7 @@ from pfem.calibration.particles import central_interval
 from pfem.calibration.posterior import PosteriorField
 from pfem.calibration.sensors import Sensors
 from pfem.field import WeightPart
+from pfem.study.records import CalibrationRecord, MeasurementsRecord, ParameterRecord, SensorRecord
 
 _FALSE_ALARMS = 0.01  # the chance that any of a table's sound sensors is named
 _FAR_OUT = 3.0  # normal scores
@@ -29,14 +30,16 @@ _ROUGH_SURROGATE = 0.5  # standard deviations of the readings, at which its erro
 _BY_CHANCE = 1e-4  # a scatter that is less likely than this is pointed out
 
 
-def findings(field: PosteriorField, forward: Forward) -> tuple[dict[str, Any], list[str]]:
+def findings(field: PosteriorField, forward: Forward) -> tuple[CalibrationRecord, list[str]]:
     """Entries for the summary, and notes."""
     inference, spec, sensors = field.posterior.inference, forward.model.case.measurements, forward.sensors
     assert spec is not None
     parameters, part = forward.parameters, field.posterior.errors.discrepancy
     entries, notes = _sensor_entries(field, sensors)
-    about: dict[str, Any] = {"file": spec.file.name, "unused_columns": sensors.table.unused, "discrepancy": None}
-    about["in_doubt"] = field.posterior.errors.outlier_variance is not None
+    is_in_doubt = field.posterior.errors.outlier_variance is not None
+    about = MeasurementsRecord(
+        file=spec.file.name, unused_columns=sensors.table.unused, discrepancy=None, in_doubt=is_in_doubt
+    )
     if part is not None and spec.discrepancy is not None:
         about["discrepancy"] = {"kernel": spec.discrepancy.kernel, "std": part.kernel.std, "length": part.kernel.length}
         if spec.discrepancy.std is None and part.kernel.std > inference.mode.problem.field_range > 0:
@@ -46,14 +49,14 @@ def findings(field: PosteriorField, forward: Forward) -> tuple[dict[str, Any], l
             )
     if inference.fit is not None:
         scores = parameters.scores(inference.coordinates)
-        about |= {"runs": forward.count, "surrogate_error": inference.fit.error_in_readings}
-        about |= _identifiability(inference, parameters.names, scores)
+        about["runs"], about["surrogate_error"] = forward.count, inference.fit.error_in_readings
+        about["indistinguishable"], about["undetermined"] = _identifiability(inference, parameters.names, scores)
         notes += _parameter_notes(inference, parameters.names, scores)
     found = _parameter_entries(parameters, inference.coordinates)
     return {"measurements": about, "parameters": found, "sensors": entries}, [*sensors.table.notes, *notes]
 
 
-def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str, Any]:
+def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str, ParameterRecord]:
     names, draws = parameters.names, parameters.values(coordinates).T
     correlations = np.atleast_2d(np.corrcoef(draws)) if names else np.empty((0, 0))
     return {
@@ -69,7 +72,7 @@ def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str
     }
 
 
-def _identifiability(inference: Inference, names: list[str], scores: ndarray) -> dict[str, Any]:
+def _identifiability(inference: Inference, names: list[str], scores: ndarray) -> tuple[list[list[str]], list[str]]:
     """A parameter is loose if priors are what bound it, and tied too if knowing the others would fix it."""
     count = len(names)
     columns = inference.likelihood.whiten(inference.mode.problem.columns)
@@ -86,7 +89,7 @@ def _identifiability(inference: Inference, names: list[str], scores: ndarray) ->
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels[is_tied])]
     tied = [[names[index] for index in group] for group in groups if len(group) > 1]
     is_undetermined = is_loose & (scores.std(axis=0) > _UNDETERMINED) & ~np.isin(names, list(chain(*tied)))
-    return {"indistinguishable": tied, "undetermined": [names[index] for index in np.flatnonzero(is_undetermined)]}
+    return tied, [names[index] for index in np.flatnonzero(is_undetermined)]
 
 
 def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) -> list[str]:
@@ -123,7 +126,7 @@ def _widening(mode: Mode, count: int) -> ndarray:
     return np.linalg.norm(wide, axis=1) / np.linalg.norm(narrow, axis=1)
 
 
-def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[dict[str, Any]], list[str]]:
+def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[SensorRecord], list[str]]:
     table, likelihood, problem = sensors.table, field.posterior.likelihood, field.posterior.inference.mode.problem
     gaps, stds = likelihood.against_the_rest(problem.misfit, problem.columns)
     z, used = gaps / stds, likelihood.used
@@ -154,4 +157,6 @@ def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[dict[
             f"The readings are {scatter:.2g} times as far from the model as their noise and its errors allow, so the "
             f"bars are too narrow. Check the noise and the model, or {cure}."
         )
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)], notes
+    return [
+        cast(SensorRecord, dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
+    ], notes

@@ -1,6 +1,7 @@
 """The quantities, given the readings: statistics of joint draws, which are exact for the linear ones."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray
@@ -77,15 +78,17 @@ def posterior_quantities(
         scale = draws.var() / max(sum(squares.values()), 1e-300)
         parts = {part: (scale * square) ** 0.5 for part, square in squares.items()}
         parts["solver"] = float(np.hypot(parts["solver"], np.finfo(float).eps * draws.mean()))
-        details = {**prior.details, "prior_mean": prior.mean, "prior_std": prior.std}
+        posterior = Quantity(
+            float(draws.mean()), parts, sobol=prior.sobol, sobol_unexplained=prior.sobol_unexplained, prior=prior
+        )
         if is_condition(case, name):
             # The posterior's spread is what a probability sums up. Its error is that of counting draws.
             errors = {part: abs(_finite_mean(spreads[part][name])) * (part in joint.unseen) for part in parts}
             errors["propagation"] = float(np.sqrt(draws.var() / len(draws)) or 3 / (Z95 * len(draws)))
-            found[name] = Quantity.of_probability(float(draws.mean()), errors, details)
+            found[name] = posterior.as_probability(float(draws.mean()), errors)
             continue
         low, high = central_interval(draws, draws.mean(), draws.std()).tolist()
-        found[name] = Quantity(float(draws.mean()), parts, percentiles=(low, high), details=details)
+        found[name] = replace(posterior, percentiles=(low, high))
     return found
 
 

@@ -1,53 +1,38 @@
 """Which keys a case may hold, and their one spelling."""
 
 import datetime
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from pfem.case.entry import INDEXED, NAMED, join_key
+from pfem.case.schema import Case
 from pfem.errors import InputError, suggest
 
-NAMED = "*"  # stands for names that the user chooses
-INDEXED = "#"  # stands for positions in a list of tables
 _MAX_NESTING = 20
 
 # None is a value; anything else is a table.
 Layout = dict[str, Any] | None
 
 
-def _values(names: str) -> dict[str, Any]:
-    return dict.fromkeys(names.split())
+def _layout_of(schema: type) -> dict[str, Any]:
+    layout: dict[str, Any] = {}
+    for member in fields(schema):
+        if member.metadata:
+            inner = member.metadata["holds"] and _layout_of(member.metadata["holds"])
+            layout[member.metadata["spelt"] or member.name] = (
+                {member.metadata["under"]: inner} if member.metadata["under"] else inner
+            )
+    return layout
 
 
-LAYOUT: dict[str, Any] = {
-    "title": None,
-    "parameters": {NAMED: _values("distribution low high mean std kernel length")},
-    "mesh": {
-        **_values("file scale box cells size cell_type refine degree axisymmetric"),
-        "blocks": {INDEXED: _values("box region boundary")},
-    },
-    "equation": _values("conductivity reaction source"),
-    "regions": {NAMED: _values("conductivity reaction source where")},
-    "boundaries": {NAMED: _values("value influx h resistance ambient where")},
-    "solver": _values("policy prior error_model prior_scale maxiter rtol atol seed"),
-    "accuracy": _values("mesh_error tolerance max_unknowns"),
-    "quantities": {NAMED: _values("point inflow average integral min max formula tolerance expect unit")},
-    "sweep": None,
-    "propagation": _values("method order max_runs seed"),
-    "measurements": {**_values("file noise"), "discrepancy": _values("kernel std length")},
-    "lines": {NAMED: _values("from to points")},
-    "output": _values("samples"),
-}
+LAYOUT = _layout_of(Case)
 
 _PART = r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^."'\s](?:[^."']*[^."'\s])?))\s*"""
-
-
-def join_key(*parts: str) -> str:
-    return ".".join(p if re.fullmatch(r"[\w-]+", p) else json.dumps(p, ensure_ascii=False) for p in parts)
 
 
 def split_key(key: str) -> list[str]:

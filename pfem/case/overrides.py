@@ -5,7 +5,8 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pfem.case.keys import clean_copy, join_key, split_key
+from pfem.case.entry import join_key
+from pfem.case.keys import clean_copy, split_key
 from pfem.errors import InputError, suggest
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""

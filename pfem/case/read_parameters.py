@@ -1,11 +1,11 @@
 """`[parameters]`: numbers, named expressions and uncertain inputs."""
 
-from pfem.case.table import Entry, Table
+from pfem.case.data_schema import ParameterSpec
+from pfem.case.entry import Table
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.scope import dependency_order
 from pfem.expressions.syntax import NAME, RESERVED, Expression
 
-KERNELS = ("matern12", "matern32", "matern52", "gaussian")
 _LEAST_KEPT_PROBABILITY = 1e-9
 
 
@@ -26,22 +26,19 @@ def read_parameters(table: Table, parameters: dict[str, Expression | Distributio
 
 
 def _read_distribution(table: Table) -> Distribution:
-    kind = table["distribution"].choice(("uniform", "normal", "lognormal"))
+    spec = table.read(ParameterSpec)
+    kind = spec.distribution
     if kind == "uniform":
         table.refuse("mean", "std", "kernel", "length", because="a uniform distribution takes only low and high")
-        keys = {"low": table["low"].number(), "high": table["high"].number()}
-    elif kind == "normal":
-        keys = {"mean": table["mean"].number(), "std": table["std"].positive()}
-        keys |= table.read(low=Entry.number, high=Entry.number)
-    else:
+    elif kind == "lognormal":
         table.refuse("low", "high", because="a lognormal distribution cannot be truncated")
-        keys = {"mean": table["mean"].positive(), "std": table["std"].positive()}
-    if "low" in keys and "high" in keys and keys["low"] >= keys["high"]:
-        table["high"].expected(f"greater than low ({keys['low']:g})")
-    kernel = None
+        table["mean"].positive()
+    table.require(*(("low", "high") if kind == "uniform" else ("mean", "std")))
+    if spec.low is not None and spec.high is not None and spec.low >= spec.high:
+        table["high"].expected(f"greater than low ({spec.low:g})")
     if "kernel" in table or "length" in table:
-        kernel, keys["length"] = table["kernel"].choice(KERNELS), table["length"].positive()
-    distribution = Distribution(kind, kernel=kernel, **keys)
+        table.require("kernel", "length")
+    distribution = Distribution(kind, spec.low, spec.high, spec.mean, spec.std, spec.kernel, spec.length)
     if kind == "normal" and distribution.kept_probability < _LEAST_KEPT_PROBABILITY:
         table.fail("low and high leave almost none of the distribution. Move them around the mean, or use a uniform.")
     return distribution

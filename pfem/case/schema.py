@@ -1,148 +1,158 @@
-"""A case after checking: typed and frozen. Field names follow the keys of the case file."""
+"""A case after checking: typed and frozen. The schemas are the one list of its keys, each with the way that it is read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pfem.expressions.distributions import Distribution
-from pfem.expressions.syntax import Expression
+from pfem.case.data_schema import ParameterSpec
+from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
+from pfem.case.mesh_schema import MeshSpec
+from pfem.case.signs import read_conductivity
+from pfem.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
+from pfem.expressions import Distribution, Expression
+from pfem.expressions.syntax import Formula
 
-Box = tuple[tuple[float, float], ...]
-# A scalar, a diagonal, or the rows of a symmetric matrix.
-Conductivity = Expression | tuple[Expression, ...] | tuple[tuple[Expression, ...], ...]
-
-
-@dataclass(frozen=True)
-class Block:
-    box: Box
-    region: str | None = None
-    boundary: str | None = None
-
-
-@dataclass(frozen=True)
-class MeshSpec:
-    file: Path | None = None
-    scale: float = 1.0
-    box: Box | None = None
-    cells: tuple[int, ...] | None = None
-    blocks: tuple[Block, ...] = ()
-    size: float | None = None
-    cell_type: Literal["line", "triangle", "quad", "tet", "hex"] | None = None  # None only for a file
-    refine: int = 0
-    degree: int | None = None
-    axisymmetric: bool = False
+MAX_SAMPLES, MAX_LINE_POINTS, MAX_ORDER, MAX_RUNS = 1000, 1_000_000, 40, 1_000_000
 
 
 @dataclass(frozen=True)
 class Material:
-    """`[equation]` or one of `[regions]`. None means not given here."""
+    """`[equation]`. None means not given here."""
 
-    conductivity: Conductivity | None = None
-    reaction: Expression | None = None
-    source: Expression | None = None
-    where: Expression | None = None
+    conductivity: Formula | None = key(read_conductivity)
+    reaction: Expression | None = key(Entry.expression)
+    source: Expression | None = key(Entry.expression)
+
+
+@dataclass(frozen=True)
+class Region(Material):
+    where: Expression | None = key(Entry.expression)
 
 
 @dataclass(frozen=True)
 class Boundary:
     """At most one of value, influx, h and resistance. With none, the table only names some facets."""
 
-    value: Expression | None = None
-    influx: Expression | None = None
-    h: Expression | None = None
-    resistance: Expression | None = None
-    ambient: Expression | None = None
-    where: Expression | None = None
+    value: Expression | None = key(Entry.expression)
+    influx: Expression | None = key(Entry.expression)
+    h: Expression | None = key(Entry.expression)
+    resistance: Expression | None = key(Entry.expression)
+    ambient: Expression | None = key(Entry.expression)
+    where: Expression | None = key(Entry.expression)
 
 
 @dataclass(frozen=True)
 class SolverSpec:
-    policy: str = "pcg"
-    prior: str = "inverse"
-    error_model: str = "lookahead"
-    prior_scale: float = 1.0
-    maxiter: int | None = None
-    rtol: float = 1e-10
-    atol: float = 0.0
-    seed: int = 0
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    amount: float  # a fraction when relative: "0.1%" is 0.001
-    relative: bool = False
-
-    def absolute(self, scale: float) -> float:
-        return self.amount * abs(scale) if self.relative else self.amount
+    policy: str = key(choice(POLICIES), POLICIES[0])
+    prior: str = key(choice(PRIORS), PRIORS[0])
+    error_model: str = key(choice(ERROR_MODELS), ERROR_MODELS[0])
+    prior_scale: float = key(Entry.positive, 1.0)
+    maxiter: int | None = key(integer(0))
+    rtol: float = key(Entry.not_negative, RTOL)
+    atol: float = key(Entry.not_negative, 0.0)
+    seed: int = key(integer(0), 0)
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    mesh_error: bool = True  # already false under the conditioned error model
-    tolerance: Tolerance | None = None
-    max_unknowns: int = 2_000_000
+    mesh_error: bool = key(Entry.boolean, True)  # already false under the conditioned error model
+    tolerance: Tolerance | None = key(Entry.tolerance)
+    max_unknowns: int = key(integer(1), 2_000_000)
 
 
 @dataclass(frozen=True)
 class QuantitySpec:
-    kind: Literal["point", "inflow", "average", "integral", "min", "max", "formula"]
-    point: tuple[float, ...] | None = None
-    group: str | None = None
-    formula: Expression | None = None
-    tolerance: Tolerance | None = None
-    expect: tuple[float, float] | None = None
-    unit: str = ""
+    """Exactly one of the keys in `KINDS` is given."""
+
+    KINDS = ("point", "inflow", "average", "integral", "min", "max", "formula")
+    point: tuple[float, ...] | None = key(Entry.point)
+    inflow: str | None = key(Entry.name)
+    average: str | None = key(Entry.name)
+    integral: str | None = key(Entry.name)
+    min: str | None = key(Entry.name)
+    max: str | None = key(Entry.name)
+    formula: Expression | None = key(Entry.unchecked_expression)
+    tolerance: Tolerance | None = key(Entry.tolerance)
+    expect: tuple[float, float] | None = key(Entry.interval)
+    unit: str = key(Entry.text, "")
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in self.KINDS if getattr(self, kind) is not None)
+
+    @property
+    def group(self) -> str | None:
+        return None if self.kind in ("point", "formula") else getattr(self, self.kind)
 
 
 @dataclass(frozen=True)
 class Propagation:
-    method: str = "auto"
-    order: int | None = None
-    max_runs: int = 1000
-    seed: int = 0
+    method: str = key(choice(("auto", "quadrature", "regression", "sampling")), "auto")
+    order: int | None = key(integer(1, MAX_ORDER))
+    max_runs: int = key(integer(2, MAX_RUNS), 1000)
+    seed: int = key(integer(0), 0)
 
 
 @dataclass(frozen=True)
 class Discrepancy:
     """None means fitted to the readings."""
 
-    kernel: str = "matern32"
-    std: float | None = None
-    length: float | None = None
+    kernel: str = key(choice(KERNELS), "matern32")
+    std: float | None = key(Entry.positive)
+    length: float | None = key(Entry.positive)
+
+
+def _read_discrepancy(entry: Entry) -> Discrepancy | None:
+    if isinstance(entry.value, dict):
+        return entry.table().read(Discrepancy)
+    return Discrepancy() if entry.boolean() else None
 
 
 @dataclass(frozen=True)
 class Measurements:
-    file: Path
-    noise: float | None = None
-    discrepancy: Discrepancy | None = Discrepancy()
+    file: Path = key(Entry.file, given)
+    noise: float | None = key(Entry.positive)
+    discrepancy: Discrepancy | None = key(_read_discrepancy, Discrepancy(), holds=Discrepancy)
 
 
 @dataclass(frozen=True)
 class Line:
-    start: tuple[float, ...]
-    end: tuple[float, ...]
-    points: int = 200
+    start: tuple[float, ...] = key(Entry.point, given, spelt="from")
+    end: tuple[float, ...] = key(Entry.point, given, spelt="to")
+    points: int = key(integer(2, MAX_LINE_POINTS), 200)
 
 
 @dataclass(frozen=True)
+class Output:
+    samples: int = key(integer(0, MAX_SAMPLES), 0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Case:
-    title: str
-    parameters: Mapping[str, Expression | Distribution]
-    mesh: MeshSpec
-    equation: Material
-    regions: Mapping[str, Material]
-    boundaries: Mapping[str, Boundary]
-    solver: SolverSpec
-    accuracy: Accuracy
-    quantities: Mapping[str, QuantitySpec]
-    sweep: Mapping[str, tuple[Any, ...]]
-    propagation: Propagation
-    measurements: Measurements | None
-    lines: Mapping[str, Line]
-    samples: int
-    tables: Mapping[str, Any]  # the TOML tables after overrides, with absolute paths: enough to load the case again
+    """What `load_case` gives. Its fields follow the tables of the case file.
+
+    >>> from pfem.case import load_case
+    >>> case = load_case({"mesh": {"box": [[0, 2]], "cells": 4}, "equation": {"conductivity": "1 + x"}})
+    >>> case.mesh.cells, case.equation.conductivity.text, case.solver.policy
+    ((4,), '1 + x', 'pcg')
+    """
+
+    title: str = key(Entry.text, given)
+    parameters: Mapping[str, Expression | Distribution] = sections(ParameterSpec)
+    mesh: MeshSpec = section(MeshSpec)
+    equation: Material = section(Material)
+    regions: Mapping[str, Region] = sections(Region)
+    boundaries: Mapping[str, Boundary] = sections(Boundary)
+    solver: SolverSpec = section(SolverSpec)
+    accuracy: Accuracy = section(Accuracy)
+    quantities: Mapping[str, QuantitySpec] = sections(QuantitySpec)
+    sweep: Mapping[str, tuple[Any, ...]] = key(Entry.table, given)
+    propagation: Propagation = section(Propagation)
+    measurements: Measurements | None = section(Measurements)
+    lines: Mapping[str, Line] = sections(Line)
+    output: Output = section(Output)
+    written: Mapping[str, Any]  # the TOML tables after overrides, with absolute paths: enough to load the case again
     path: Path | None = None
     text: str | None = None
 
@@ -157,7 +167,7 @@ class Case:
     @property
     def selections(self) -> list[Expression | None]:
         """The `where` of each region, then of each boundary."""
-        return [own.where for own in self.regions.values()] + [own.where for own in self.boundaries.values()]
+        return [region.where for region in self.regions.values()] + [wall.where for wall in self.boundaries.values()]
 
     @property
     def input_files(self) -> list[Path]:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pfem.case.schema import Conductivity
-from pfem.case.table import Entry
+from pfem.case.entry import Entry
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.scope import Scope
-from pfem.expressions.syntax import Expression
+from pfem.expressions.syntax import Expression, Formula
 
 _ONE_IN_A_MILLION = 4.753424  # standard deviations of a normal
 _RADII = np.linspace(0, _ONE_IN_A_MILLION, 17)[1:]
@@ -16,7 +15,23 @@ _RADII = np.linspace(0, _ONE_IN_A_MILLION, 17)[1:]
 Matrix = Sequence[Sequence[Expression]]
 
 
-def check_conductivity(conductivity: Conductivity, entry: Entry) -> None:
+def read_conductivity(entry: Entry) -> Formula:
+    conductivity = _read_tensor(entry) if isinstance(entry.value, list) else entry.expression()
+    _check_conductivity(conductivity, entry)
+    return conductivity
+
+
+def _read_tensor(entry: Entry) -> Formula:
+    dimension = entry.context.dimension
+    form = f"a number, a list with one entry for each axis{f' ({dimension})' if dimension else ''}, or a square matrix"
+    rows = entry.items(form, dimension or 1, dimension or 3)
+    if not any(isinstance(row.value, list) for row in rows):
+        return tuple(row.expression() for row in rows)
+    size = len(rows)
+    return tuple(tuple(item.expression() for item in row.items(f"a row of {size}", size, size)) for row in rows)
+
+
+def _check_conductivity(conductivity: Formula, entry: Entry) -> None:
     rows = conductivity if isinstance(conductivity, tuple) else (conductivity,)
     diagonal = [row for row in rows if isinstance(row, Expression)]
     matrices: list[Matrix] = [[[item]] for item in diagonal] or [[row for row in rows if isinstance(row, tuple)]]

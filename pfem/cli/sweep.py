@@ -75,7 +75,8 @@ def sweep(
 def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...]) -> "Case":
     """The case with `--vary` as its sweep. Without that, `--set` fixes a key of `[sweep]`."""
     from pfem.case import load_case, parse_setting, parse_variation
-    from pfem.case.keys import join_key, split_key
+    from pfem.case.entry import join_key
+    from pfem.case.keys import split_key
 
     fixed = {join_key(*split_key(parse_setting(setting)[0])) for setting in settings}
     if not variations:

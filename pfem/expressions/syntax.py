@@ -71,6 +71,10 @@ class Expression:
         return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'
 
 
+# A scalar, a diagonal, or the rows of a symmetric matrix.
+Formula = Expression | tuple[Expression, ...] | tuple[tuple[Expression, ...], ...]
+
+
 def run_steps(
     steps: Iterable[Step],
     operand: Callable[[float | str], Operand],

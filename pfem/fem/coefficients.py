@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
-from pfem.expressions.syntax import Call
+from pfem.expressions.syntax import Call, Formula
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 
-# A scalar, a diagonal, or the rows of a symmetric matrix.
-Formula: TypeAlias = Expression | tuple[Expression, ...] | tuple[tuple[Expression, ...], ...]
 _ASYMMETRY = 1e-9  # of a tensor's largest entry: what rounding in the user's own formulas may leave
 
 

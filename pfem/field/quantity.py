@@ -1,13 +1,20 @@
 """Numbers derived from the field, each with its error bar."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TypedDict
 
 import numpy as np
 from numpy import ndarray
 
 Z95 = 1.96
+
+
+class SobolShares(TypedDict):
+    """Of the variance from the inputs: the share of one input alone, and with all its interactions."""
+
+    first: float
+    total: float
 
 
 @dataclass(frozen=True)
@@ -25,14 +32,17 @@ class Quantity:
     parts: Mapping[str, float] = field(default_factory=dict)  # standard deviations of independent sources of error
     cause: str | None = None
     percentiles: tuple[float, float] | None = None  # the central 95%, where the belief is not Gaussian
-    details: Mapping[str, Any] = field(default_factory=dict)  # further entries for the summary
+    sobol: Mapping[str, SobolShares] | None = None  # for each uncertain input
+    sobol_unexplained: float | None = None  # the share of the inputs' variance that those know nothing of
+    prior: "Quantity | None" = None  # before the readings of sensors
+    is_probability: bool = False
+    cure: str | None = None  # what would shrink a probability's error, where more runs would not
 
-    @classmethod
-    def of_probability(cls, mean: float, parts: Mapping[str, float], details: Mapping[str, Any]) -> "Quantity":
+    def as_probability(self, mean: float, parts: Mapping[str, float]) -> "Quantity":
         """`parts` are the errors of the probability itself, and not the spread of an outcome that is 1 or 0."""
         mean = min(max(mean, 0.0), 1.0)
         ends = wilson_interval(mean, Z95 * float(np.linalg.norm(list(parts.values()))))
-        return cls(mean, parts, percentiles=ends, details={**details, "probability": True})
+        return replace(self, mean=mean, parts=parts, percentiles=ends, is_probability=True)
 
     @property
     def status(self) -> str:

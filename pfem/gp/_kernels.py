@@ -7,12 +7,12 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pfem.choices import KERNELS
 from pfem.errors import InputError, suggest
 from pfem.gp._arrays import as_points
 
 Kernel = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _SMOOTHNESS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
-KERNELS = (*_SMOOTHNESS, "gaussian")
 # exp is many times slower where it underflows, and is nothing long before.
 _FAR = 300.0
 

@@ -50,7 +50,9 @@ class CellType:
     def facet_nodes(self, degree: int) -> ndarray:
         """For each facet, the nodes that lie on it."""
         supports = self.node_supports(degree)
-        return np.array([[i for i, own in enumerate(supports) if set(own) <= set(facet)] for facet in self.facets])
+        return np.array(
+            [[i for i, support in enumerate(supports) if set(support) <= set(facet)] for facet in self.facets]
+        )
 
     def shape(self, degree: int, local: ndarray) -> ndarray:
         """Shape functions (..., nodes) at reference points (..., dim)."""
@@ -112,7 +114,7 @@ def _lattice(kind: CellType, degree: int) -> tuple[ndarray, Entities]:
     touched = [set(np.flatnonzero(row > 1e-9).tolist()) for row in kind.shape(1, points)]
     whole = tuple(range(len(kind.corners)))
     entities = [*kind.node_supports(1), *kind.edges, *kind.facets, whole]
-    homes = np.array([[set(entity) for entity in entities].index(own) for own in touched])
+    homes = np.array([[set(entity) for entity in entities].index(vertices) for vertices in touched])
     order = np.argsort(homes, kind="stable")
     return points[order], tuple(entities[home] for home in homes[order])
 

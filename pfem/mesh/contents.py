@@ -53,7 +53,7 @@ class CellBlock:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class FileGroup:
     members: ndarray
     name: str = ""
     number: int | None = None
@@ -67,8 +67,8 @@ class Group:
 class Contents:
     points: ndarray  # (points, 1 to 3)
     blocks: list[CellBlock] = field(default_factory=list)
-    cell_sets: list[Group] = field(default_factory=list)
-    node_sets: list[Group] = field(default_factory=list)
+    cell_sets: list[FileGroup] = field(default_factory=list)
+    node_sets: list[FileGroup] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     model_dim: int = 0  # of the geometry that was meshed, where the file says
 
@@ -123,7 +123,7 @@ class Contents:
     def add_tags(self, cells: ndarray, tags: ndarray, names: dict[int, str] | None = None) -> None:
         """Make a group of the cells that have each tag."""
         for tag, places in places_by_value(tags):
-            self.cell_sets.append(Group(cells[places], (names or {}).get(tag, ""), tag))
+            self.cell_sets.append(FileGroup(cells[places], (names or {}).get(tag, ""), tag))
 
 
 def places_by_value(values: ndarray) -> list[tuple[int, ndarray]]:

@@ -33,7 +33,7 @@ def faceted_walls(mesh: Mesh) -> ndarray:
 
     middles, along = hinges.mean(axis=1), hinges[:, -1] - hinges[:, 0]
     along /= np.maximum(np.sqrt(dot(along, along)), 1e-300)
-    arms = np.array([centres[:, own] - middles for own in (a, b)]).swapaxes(0, 1)
+    arms = np.array([centres[:, facet] - middles for facet in (a, b)]).swapaxes(0, 1)
     arms -= along[:, None] * dot(arms, along[:, None])
     lengths = np.sqrt(dot(arms, arms))
     arms /= lengths

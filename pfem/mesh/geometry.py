@@ -159,9 +159,9 @@ def reference_coordinates(mesh: Mesh, cells: ndarray, points: ndarray, guess: nd
     local = np.tile(kind.centre, (len(cells), 1)) if guess is None else guess.copy()
     active = np.arange(len(cells))
     for _ in range(20):
-        here, own = local[active], nodes[active]
-        gaps = targets[active] - np.einsum("nb,nbi->ni", kind.shape(degree, here), own)
-        scaled, determinant = adjugate(np.einsum("anb,nbi->ian", kind.shape_gradients(degree, here), own))
+        here, of_active = local[active], nodes[active]
+        gaps = targets[active] - np.einsum("nb,nbi->ni", kind.shape(degree, here), of_active)
+        scaled, determinant = adjugate(np.einsum("anb,nbi->ian", kind.shape_gradients(degree, here), of_active))
         step = np.einsum("ain,ni->na", scaled, gaps) / np.where(determinant == 0, np.inf, determinant)[:, None]
         # A curved cell's map may fold outside the cell, so the search stays close.
         local[active] = np.clip(here + step, -0.25, 1.25)

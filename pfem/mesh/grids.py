@@ -52,7 +52,9 @@ def block_mesh(
     low, high = solids[:, :, 0].min(axis=0), solids[:, :, 1].max(axis=0)
     slack = _PRECISION * (high - low).max()
     stops = [_distinct(boxes[:, axis].clip(low[axis], high[axis]), slack) for axis in range(kind.dim)]
-    counts = [[ceil(min(gap / size, MAX_CELLS + 1) * (1 - 1e-9)) for gap in np.diff(own)] for own in stops]
+    counts = [
+        [ceil(min(gap / size, MAX_CELLS + 1) * (1 - 1e-9)) for gap in np.diff(ends_of_gaps)] for ends_of_gaps in stops
+    ]
     is_flat = np.diff(boxes)[:, :, 0] <= slack
     sheets = [number for number, (_, region, _) in enumerate(blocks) if region is None and is_flat[number].sum() == 1]
     for number in sheets if not kind.is_simplex else ():
@@ -65,14 +67,19 @@ def block_mesh(
     if prod(map(sum, counts)) > 4 * MAX_CELLS:
         raise InputError(f"mesh.size: {size:g} gives far more than the limit of {MAX_CELLS:,} cells. Make it larger.")
     lines = [
-        np.concatenate([own[:1], *(np.linspace(a, b, n + 1)[1:] for (a, b), n in zip(pairwise(own), ns, strict=True))])
-        for own, ns in zip(stops, counts, strict=True)
+        np.concatenate(
+            [
+                ends_of_gaps[:1],
+                *(np.linspace(a, b, n + 1)[1:] for (a, b), n in zip(pairwise(ends_of_gaps), ns, strict=True)),
+            ]
+        )
+        for ends_of_gaps, ns in zip(stops, counts, strict=True)
     ]
     names = list(dict.fromkeys(region for _, region, _ in blocks if region is not None))
     owner = np.full([len(line) - 1 for line in lines], -1, dtype=np.int32)
     centres = [(line[1:] + line[:-1]) / 2 for line in lines]
     for number, (box, (_, region, _)) in enumerate(zip(boxes, blocks, strict=True)):
-        inside = tuple(slice(*np.searchsorted(own, ends)) for own, ends in zip(centres, box, strict=True))
+        inside = tuple(slice(*np.searchsorted(middles, ends)) for middles, ends in zip(centres, box, strict=True))
         owner[inside] = -1 if region is None else number
     if owner.max(initial=-1) < 0:
         raise InputError("mesh.blocks: later boundary blocks empty every region. List the empty space first.")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import FACET_SHAPES, CellBlock, Contents, Group, listed
+from pfem.mesh.contents import FACET_SHAPES, CellBlock, Contents, FileGroup, listed
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.mixed import has_repeats
 from pfem.mesh.shapes import SHAPES
@@ -160,7 +160,7 @@ def _outer_facet_nodes(contents: Contents, mesh: Mesh, vertex_of: ndarray) -> tu
 
 
 def _add_node_set(
-    group: Group, mesh: Mesh, vertex_of: ndarray, outer: tuple[ndarray, ndarray], named: NamedGroups
+    group: FileGroup, mesh: Mesh, vertex_of: ndarray, outer: tuple[ndarray, ndarray], named: NamedGroups
 ) -> bool:
     marked = np.zeros(len(mesh.points) + 1, dtype=bool)
     marked[vertex_of[group.members]] = True

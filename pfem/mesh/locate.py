@@ -57,7 +57,7 @@ class Locator:
         return sites
 
     def find(self, given: ArrayLike) -> LocatedPoints:
-        points, off_plane = self._own_axes(given)
+        points, off_plane = self._mesh_axes(given)
         sites = LocatedPoints(np.full(len(points), -1), np.zeros(points.shape))
         misses = np.full(len(points), np.inf)
         if len(points) > _FEW_POINTS:
@@ -70,7 +70,7 @@ class Locator:
         sites.cells[(misses > 1) | (off_plane > self.slack)] = -1
         return sites
 
-    def _own_axes(self, given: ArrayLike) -> tuple[ndarray, ndarray]:
+    def _mesh_axes(self, given: ArrayLike) -> tuple[ndarray, ndarray]:
         """Points in the mesh's axes, and how far each lies off its line or plane."""
         dim, frame = self.mesh.dim, self.mesh.frame
         try:
@@ -86,8 +86,8 @@ class Locator:
                 raise InputError("the mesh lies at an angle to the axes, so give each point 3 coordinates.")
             return points, np.zeros(len(points))
         origin, axes = (np.zeros(3), np.eye(3)[:dim]) if frame is None else (frame.origin, frame.axes)
-        own = (points - origin) @ axes.T
-        return own, np.linalg.norm(points - origin - own @ axes, axis=1)
+        projected = (points - origin) @ axes.T
+        return projected, np.linalg.norm(points - origin - projected @ axes, axis=1)
 
     @cached_property
     def _balls(self) -> tuple[ndarray, ndarray]:

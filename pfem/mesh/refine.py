@@ -58,9 +58,11 @@ def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> Refin
     order = np.argsort(lengths, kind="stable")
     rank = np.empty(len(order), dtype=np.int32)
     rank[order] = np.arange(len(order))
-    own = lengths[ids[marked]]
+    of_marked = lengths[ids[marked]]
     cut = np.zeros(len(order), dtype=bool)
-    cut[ids[marked][(own > long_share * own.max(axis=1, keepdims=True)) & (own > shortest_edge(mesh))]] = True
+    cut[
+        ids[marked][(of_marked > long_share * of_marked.max(axis=1, keepdims=True)) & (of_marked > shortest_edge(mesh))]
+    ] = True
     # Whatever has an edge cut, cell or face, has its longest edge cut first.
     spans = {tuple(range(mesh.dim + 1)), *combinations(range(mesh.dim + 1), 3)}
     groups = [[i for i, edge in enumerate(mesh.kind.edges) if set(edge) <= set(span)] for span in spans]
@@ -101,9 +103,9 @@ class EdgeCutter:
         self.points = np.concatenate([self.points, start + fractions[:, None] * (self.points[ends[:, 1]] - start)])
         cells, parents, corners, done = self.cells, self.parents, self.corners, []
         while len(cells):
-            own = pair_keys(cells[:, local[:, 0]], cells[:, local[:, 1]])
-            slot = np.searchsorted(keys, own).clip(max=len(keys) - 1)
-            listed = np.where(keys[slot] == own, by_key[slot], -1)
+            of_cells = pair_keys(cells[:, local[:, 0]], cells[:, local[:, 1]])
+            slot = np.searchsorted(keys, of_cells).clip(max=len(keys) - 1)
+            listed = np.where(keys[slot] == of_cells, by_key[slot], -1)
             edge = listed.max(axis=1)
             go = edge >= 0
             done.append((cells[~go], parents[~go], corners[~go]))

@@ -146,9 +146,9 @@ def derive(
         cells=bare.cells,
         curved_nodes=curved,
         geometry_degree=degree,
-        regions={name: refinement.pass_cells(own) for name, own in coarse.regions.items()},
-        boundaries={name: refinement.pass_sides(own) for name, own in coarse.boundaries.items()},
-        marks={name: refinement.pass_sides(own) for name, own in coarse.marks.items()},
+        regions={name: refinement.pass_cells(members) for name, members in coarse.regions.items()},
+        boundaries={name: refinement.pass_sides(members) for name, members in coarse.boundaries.items()},
+        marks={name: refinement.pass_sides(members) for name, members in coarse.marks.items()},
         topology=Topology(kind, bare.cells, refinement.pass_sides(coarse.outer)),
     )
     return replace(refinement, fine=fine)

@@ -11,18 +11,18 @@ from pfem.mesh.refinement_map import RefinementMap, derive
 def triangulate(cells: ndarray, facets: Entities) -> tuple[ndarray, ndarray]:
     """Simplices for convex cells with these facets: the cell that each is part of, and its vertices' places there.
 
-    A cell is coned from its lowest-numbered vertex, and a quadrilateral face is cut from its own lowest, so the two
+    A cell is coned from its lowest-numbered vertex, and a quadrilateral face is cut from its coned lowest, so the two
     cells at a face cut it alike.
     """
     apex = cells.argmin(axis=1)
     parents, places = [], []
     for facet in map(np.array, facets):
-        own = np.flatnonzero(~np.isin(apex, facet))
-        turns = cells[own[:, None], facet].argmin(axis=1)
+        coned = np.flatnonzero(~np.isin(apex, facet))
+        turns = cells[coned[:, None], facet].argmin(axis=1)
         ring = facet[(turns[:, None] + np.arange(len(facet))) % len(facet)]
         for base in (ring[:, :3], ring[:, [0, 2, 3]]) if len(facet) == 4 else (ring,):
-            parents.append(own)
-            places.append(np.column_stack([apex[own], base]))
+            parents.append(coned)
+            places.append(np.column_stack([apex[coned], base]))
     order = np.argsort(np.concatenate(parents), kind="stable")
     return np.concatenate(parents)[order], np.concatenate(places)[order]
 

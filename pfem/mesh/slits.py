@@ -16,7 +16,7 @@ _OPEN = "slit"
 def open_slit(mesh: Mesh, sides: ndarray) -> Mesh:
     """`sides` lists both sides of each facet. Vertices on the rim of the slit stay shared.
 
-    Among quads or hexes, a slit must be at least two facets across, or it has no vertex of its own to part.
+    Among quads or hexes, a slit must be at least two facets across, or it has no vertex of its of_sides to part.
     """
     mesh = replace(mesh, marks={**mesh.marks, _OPEN: sides})
     cells, originals = _parted(mesh, sides)
@@ -37,11 +37,11 @@ def _parted(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray]:
     joined = joined[np.argsort(mesh.facets.ids.ravel()[joined], kind="stable")]
     first = np.flatnonzero(np.diff(mesh.facets.ids.ravel()[joined]) == 0)
 
-    def corners(own: ndarray) -> ndarray:
+    def corners(of_sides: ndarray) -> ndarray:
         """Of the cells in `near`, in the order of their vertices' numbers."""
-        cells, facets = mesh.split_sides(own)
+        cells, facets = mesh.split_sides(of_sides)
         places = np.searchsorted(near, cells)[:, None] * each + np.array(mesh.kind.facets)[facets]
-        return np.take_along_axis(places, mesh.side_vertices(own).argsort(axis=1), axis=1).ravel()
+        return np.take_along_axis(places, mesh.side_vertices(of_sides).argsort(axis=1), axis=1).ravel()
 
     fans = component_labels(len(near) * each, np.column_stack([corners(joined[first]), corners(joined[first + 1])]))
     vertices = mesh.cells[near].ravel()

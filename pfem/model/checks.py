@@ -77,7 +77,7 @@ def _check_regions(model: Model) -> None:
         scope = model.scope
         return [part if scope.depends_on(part) else float(scope.evaluate(part)) for part in expressions_in(formula)]
 
-    for key in (member.name for member in fields(Material) if member.name != "where"):
+    for key in (member.name for member in fields(Material)):
         given = [
             (word, getattr(region, key)) for word, region in case.regions.items() if getattr(region, key) is not None
         ]

@@ -16,7 +16,7 @@ def bytes_needed(case: Case, mesh: Mesh, degree: int) -> float:
 def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float) -> float:
     """At the peak of a run. The factors are rounded up from whole runs of every cell type and degree."""
     nodes, reference_nodes = (order**kind.dim / cells_per_box(kind) for order in (degree, degree + 1))
-    needed = (600 + 8 * case.samples) * nodes + 20 * len(kind.nodes(degree)) ** 2
+    needed = (600 + 8 * case.output.samples) * nodes + 20 * len(kind.nodes(degree)) ** 2
     if case.accuracy.mesh_error:
         needed += 320 * reference_nodes + 20 * len(kind.nodes(degree + 1))
         # A curved cell keeps its metric at each quadrature point.

@@ -3,7 +3,7 @@
 from math import prod
 
 from pfem.case import Case
-from pfem.case.schema import MeshSpec
+from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box

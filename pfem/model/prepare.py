@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pfem.case import Case
-from pfem.case.schema import MeshSpec
+from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.expressions import Scope
 from pfem.mesh.mesh import Mesh

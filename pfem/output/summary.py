@@ -106,11 +106,19 @@ def summarise(result: Result) -> dict[str, Any]:
         ]
     if result.is_mesh_error_interpolated:
         summary["mesh_error"] = "interpolated"
-    return plain(summary | dict(result.details) | {"notes": result.notes, "unmet": result.unmet})
+    summary |= {"propagation": result.propagation} if result.propagation else {}
+    return plain(summary | dict(result.calibration or {}) | {"notes": result.notes, "unmet": result.unmet})
 
 
 def _entry(quantity: Quantity) -> dict[str, Any]:
     entry = {"mean": quantity.mean, "std": quantity.std}
     entry |= {f"std_{part}": std for part, std in quantity.parts.items()}
-    cause = {"cause": quantity.cause} if quantity.cause else {}
-    return {**entry, "interval": quantity.interval, "status": quantity.status, **cause, **quantity.details}
+    optional: dict[str, Any] = {
+        "cause": quantity.cause,
+        "sobol": quantity.sobol,
+        "sobol_unexplained": quantity.sobol_unexplained,
+    }
+    optional |= {"probability": quantity.is_probability or None, "cure": quantity.cure}
+    prior = {"prior_mean": quantity.prior.mean, "prior_std": quantity.prior.std} if quantity.prior else {}
+    given = {key: value for key, value in optional.items() if value is not None}
+    return {**entry, "interval": quantity.interval, "status": quantity.status, **given, **prior}

@@ -20,8 +20,10 @@ _VTK_TYPES = {"line": (3, 21), "triangle": (5, 22), "quad": (9, 28), "tet": (10,
 def write_field(path: Path, model: Model, field: Field, more_point_data: dict[str, ndarray] | None = None) -> None:
     space, mesh = field.space, model.mesh
     point_data = field.node_arrays() | (more_point_data or {})
-    if model.case.samples:
-        draws = field.sample_at(space.node_sites(), model.case.samples, np.random.default_rng(model.case.solver.seed))
+    if model.case.output.samples:
+        draws = field.sample_at(
+            space.node_sites(), model.case.output.samples, np.random.default_rng(model.case.solver.seed)
+        )
         point_data |= {f"sample_{index:03d}": draw for index, draw in enumerate(draws)}
     flux, cells = (
         cell_flux(model.problem, space, field.values) if field.flux is None else field.flux,

@@ -1,15 +1,14 @@
 """A probabilistic linear solver: a Gaussian belief about the solution of a symmetric positive definite system."""
 
+from pfem.choices import ERROR_MODELS, POLICIES, PRIORS
 from pfem.pls._belief import Belief
 from pfem.pls._conditioned import ConditionedBelief
 from pfem.pls._dense import inverse_root
 from pfem.pls._iteration import State
 from pfem.pls._lookahead import LookaheadBelief
 from pfem.pls._multigrid import Multigrid, multigrid
-from pfem.pls._policies import POLICIES
-from pfem.pls._priors import PRIORS
 from pfem.pls._reduced import ReducedBasis
-from pfem.pls._solve import ERROR_MODELS, Solver, check_policy, iterate, solve
+from pfem.pls._solve import Solver, check_policy, iterate, solve
 from pfem.pls._system import conjugate_steps
 
 __all__ = [

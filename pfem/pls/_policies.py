@@ -12,7 +12,6 @@ from pfem.pls._system import PreconditionedSystem
 # A dense decomposition is quicker than ARPACK up to these sizes, or where over an eighth of the vectors are wanted.
 _DENSE_UNKNOWNS = 200
 _DENSE_UNKNOWNS_OF_OPERATOR = 2000  # its inverse has no preconditioner
-POLICIES = ("pcg", "cg", "random", "coordinate", "eigenvector-asc", "eigenvector-desc")
 RESIDUAL_POLICIES = ("pcg", "cg")
 
 

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from pfem.choices import PRIORS
 from pfem.errors import InputError, suggest
 from pfem.pls._checks import Matrix, Operator, as_csr, as_operator, checked_row_scale
 from pfem.pls._inverse import Inverse, SampledInverse, inverse_of
 from pfem.pls._system import PreconditionedSystem
 
-PRIORS = ("inverse", "identity", "jacobi")
 _PROBED_UNKNOWNS = 20_000  # reading the entries of an operator takes one product for each
 _JITTER = 1e-11  # of the diagonal; above the rounding of a factorisation, and too small to show in a draw
 

@@ -7,17 +7,17 @@ from typing import Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pfem.choices import ERROR_MODELS, POLICIES, RTOL
 from pfem.errors import InputError, suggest
 from pfem.pls._checks import Matrix, as_vector
 from pfem.pls._conditioned import ConditionedBelief
 from pfem.pls._iteration import Iteration, LinearProblem, Policy
 from pfem.pls._lookahead import LookaheadBelief
 from pfem.pls._observations import Observations
-from pfem.pls._policies import POLICIES, RESIDUAL_POLICIES, named_policy
+from pfem.pls._policies import RESIDUAL_POLICIES, named_policy
 from pfem.pls._priors import InversePrior, prior_for
 from pfem.pls._system import PreconditionedSystem, Preconditioner
 
-ERROR_MODELS = ("lookahead", "conditioned")
 _UNKNOWNS_WITHOUT_MAXITER = 2000  # n kept actions cost O(n³), which takes seconds at this size
 
 Callback = Callable[[int, float], object]
@@ -54,7 +54,7 @@ class Solver:
         error_model: str = "lookahead",
         prior_scale: float = 1.0,
         maxiter: int | None = None,
-        rtol: float = 1e-10,
+        rtol: float = RTOL,
         atol: float = 0.0,
         seed: int = 0,
         preconditioner: Matrix | Preconditioner | None = None,
@@ -142,7 +142,7 @@ def solve(
     error_model: str = "lookahead",
     prior_scale: float = 1.0,
     maxiter: int | None = None,
-    rtol: float = 1e-10,
+    rtol: float = RTOL,
     atol: float = 0.0,
     seed: int = 0,
     preconditioner: Matrix | Preconditioner | None = None,
@@ -206,7 +206,7 @@ def iterate(
     error_model: str = "lookahead",
     prior_scale: float = 1.0,
     maxiter: int | None = None,
-    rtol: float = 1e-10,
+    rtol: float = RTOL,
     atol: float = 0.0,
     seed: int = 0,
     preconditioner: Matrix | Preconditioner | None = None,

@@ -19,6 +19,7 @@ from pfem.propagation.statistics import (
     weighted_percentiles,
     widened,
 )
+from pfem.study.records import MethodRecord
 
 _POOR_FIT = 0.1  # of the spread
 _SMALL_END = 0.1  # of the end of an interval that is nearer to zero: a smaller error of the fit leaves it right
@@ -54,7 +55,7 @@ class Expanded:
     expansion: chaos.Expansion
 
     @property
-    def details(self) -> dict[str, Any]:
+    def method(self) -> MethodRecord:
         expansion = self.expansion
         return {
             "method": expansion.method,

@@ -1,7 +1,6 @@
 """From the record of the runs to the field, the quantities and the flows."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -9,6 +8,7 @@ from numpy import ndarray
 from pfem.chaos import Expansion, SobolIndices
 from pfem.fem.flows import Flows
 from pfem.field import Quantity
+from pfem.field.quantity import SobolShares
 from pfem.model.formulas import is_condition
 from pfem.model.model import Model
 from pfem.propagation.expanding import Expanded, validation_error
@@ -24,6 +24,7 @@ from pfem.propagation.record import Record
 from pfem.propagation.sampling import Sampled, moments
 from pfem.propagation.shared_mesh import SharedMesh
 from pfem.propagation.statistics import Estimator, Statistics, interval
+from pfem.study.records import FieldSobol
 
 _QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11  # of an expansion, for percentiles; the field's are paid at every node
 _DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
@@ -80,7 +81,7 @@ def _composed(model: Model, expansion: Expansion, fitted: dict[str, Quantity]) -
             found[name] = _probability(quantity, shifts | {"propagation": quantity.parts["propagation"]})
             if shifts["propagation"] > statistics.error[0] and (expansion.settled or case.propagation.order):
                 cure = f"set propagation.order above {expansion.order}"
-                found[name] = replace(found[name], details={**found[name].details, "cure": cure})
+                found[name] = replace(found[name], cure=cure)
             continue
         gap = max(abs(statistics.mean[0] - direct.mean), abs(quantity.parts["inputs"] - direct.parts["inputs"]))
         errors = quantity.parts["propagation"], direct.parts["propagation"]
@@ -93,7 +94,7 @@ def _probability(quantity: Quantity, errors: dict[str, float]) -> Quantity:
     """The inputs' spread is what a probability sums up, so it is no part of its error."""
     assert quantity.mean is not None
     parts = {part: errors.get(part, 0.0) for part in quantity.parts}
-    return Quantity.of_probability(quantity.mean, parts, quantity.details)
+    return quantity.as_probability(quantity.mean, parts)
 
 
 def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Quantity:
@@ -103,11 +104,15 @@ def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Qu
     variances = {part: std**2 for part, std in parts.items()}
     low, high = interval(statistics.percentiles[:, index], statistics.mean[index], variances)
     sobol = {
-        name: {"first": float(indices.first[index]), "total": float(indices.total[index])}
+        name: SobolShares(first=float(indices.first[index]), total=float(indices.total[index]))
         for name, indices in statistics.sobol.items()
     }
-    details = {"sobol": sobol, "sobol_unexplained": float(statistics.unexplained[index])}
-    return Quantity(float(statistics.mean[index]), parts, percentiles=(float(low), float(high)), details=details)
+    mean, ends, unexplained = (
+        float(statistics.mean[index]),
+        (float(low), float(high)),
+        float(statistics.unexplained[index]),
+    )
+    return Quantity(mean, parts, percentiles=ends, sobol=sobol, sobol_unexplained=unexplained)
 
 
 def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows:
@@ -115,7 +120,7 @@ def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows
     return replace(nominal.unpacked(means), infinite={**record.infinite_flows, **nominal.infinite})
 
 
-def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, dict[str, Any]]:
+def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, FieldSobol]:
     """Also the Sobol indices of the whole field, which are shares of its variance summed over the mesh."""
     space, sketch = shared.run.model.space, estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
     directions = leading_directions(sketch.deviations, max(_MODE_NUMBERS // space.size, 16))
@@ -144,9 +149,9 @@ def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[
         field.flux = flux.reshape(space.mesh.n_cells, -1)
     shares = record.volumes * variance / (record.volumes @ variance or 1)
     overall = {
-        name: {"first": shares @ indices.first, "total": shares @ indices.total} for name, indices in sobol.items()
+        name: SobolShares(first=shares @ indices.first, total=shares @ indices.total) for name, indices in sobol.items()
     }
-    return field, {"sobol": overall, "sobol_unexplained": shares @ unexplained}
+    return field, {"sobol": overall, "sobol_unexplained": float(shares @ unexplained)}
 
 
 def _as_one_mode(shared: SharedMesh, std: ndarray) -> NodalPart:

@@ -20,7 +20,7 @@ _SKETCH = 128  # random sums, which hold as many of the field's modes
 _NUMBERS_AT_ONCE = 2**21
 
 
-class SpillFile:
+class FieldStore:
     """A matrix that is written by rows and read by columns. The file has no name, so even a kill leaves nothing."""
 
     def __init__(self, kind: type) -> None:
@@ -56,7 +56,7 @@ class Record:
         self.batches, space = batches, batches.space
         self.draws: list[Draw] = []
         self.outputs: list[ndarray] = []
-        self.fields, self.fluxes = SpillFile(np.float64), SpillFile(np.float32)
+        self.fields, self.fluxes = FieldStore(np.float64), FieldStore(np.float32)
         self.not_finite: dict[str, Draw] = {}
         self.infinite_flows: dict[str, str] = {}
         self.has_stagnated = False

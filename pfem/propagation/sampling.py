@@ -13,6 +13,7 @@ from pfem import chaos
 from pfem.field import Z95
 from pfem.propagation.record import Record
 from pfem.propagation.statistics import Statistics, sobol_by_owner, weighted_percentiles
+from pfem.study.records import MethodRecord
 
 _FEWEST_REPLICATES, _FIRST_POINTS = 8, 16  # with fewer replicates, Student's factor grows fast
 _SETTLED = 1e-3  # of the spread
@@ -78,7 +79,7 @@ class Sampled:
     fit: chaos.Expansion | None
 
     @property
-    def details(self) -> dict[str, Any]:
+    def method(self) -> MethodRecord:
         runs, count = len(self.replicates), int(self.replicates.max()) + 1
         return {"method": "sampling", "runs": runs, "settled": self.settled, "replicates": count}
 

@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from pfem.chaos import Expansion, SobolIndices
 from pfem.field import Z95
+from pfem.study.records import MethodRecord
 
 LEVELS = (2.5, 50, 97.5)
 WIDE_RANGE = 3  # the ratio of the ends of an interval, beyond which values are judged by their logarithms
@@ -31,7 +32,7 @@ class Estimator(Protocol):
     """Made by running a design. It serves any outputs of those runs."""
 
     @property
-    def details(self) -> dict[str, Any]:
+    def method(self) -> MethodRecord:
         """For the summary."""
 
     @property

@@ -1,7 +1,6 @@
 """The steps of a propagation, in order."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from pfem.propagation.sampling import sample
 from pfem.propagation.shared_mesh import SharedMesh, choose_mesh, goals_over_inputs
 from pfem.propagation.statistics import Estimator
 from pfem.propagation.strata import Strata, notable, strata_of
+from pfem.study.records import InputRecord, PropagationRecord
 from pfem.study.result import Execution, Progress, Result
 from pfem.study.run import Run, confirm, result_of
 
@@ -53,8 +53,11 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
     unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
-    details = estimator.details | {"check_runs": shared.check_runs, "inputs": _inputs(shared), "field": of_field}
-    details |= {"strata": strata.count} if strata else {}
+    summary = PropagationRecord(
+        **estimator.method, check_runs=shared.check_runs, inputs=_inputs(shared), field=of_field
+    )
+    if strata:
+        summary["strata"] = strata.count
     return run, replace(
         nominal,
         field=field,
@@ -64,7 +67,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
         levels=levels,
         notes=(*nominal.notes, *_notes(shared)),
         unmet=tuple(unmet),
-        details={**nominal.details, "propagation": details},
+        propagation=summary,
     )
 
 
@@ -118,7 +121,7 @@ def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]
         if quantity.mean is None:
             continue
         error, spread = quantity.parts["propagation"], quantity.parts["inputs"]
-        if quantity.details.get("probability"):
+        if quantity.is_probability:
             spread = max(quantity.mean * (1 - quantity.mean), 0) ** 0.5
         if spread and error > max(_ACCEPTABLE * spread, _NOISE * quantity.parts["solver"], 1e-9 * abs(quantity.mean)):
             shares.append(f"{error / spread:.1%} for {name}")
@@ -139,13 +142,19 @@ def _unreached(model: Model, field: Field) -> list[str]:
     ]
 
 
-def _inputs(shared: SharedMesh) -> dict[str, Any]:
-    fields, entries = shared.batches.inputs.fields, {}
+def _inputs(shared: SharedMesh) -> dict[str, InputRecord]:
+    fields, entries = shared.batches.inputs.fields, dict[str, InputRecord]()
     for name, law in shared.run.model.case.uncertain.items():
         entries[name] = {"distribution": law.kind, "mean": law.nominal, "std": float(law.frozen().std())}
         if name in fields:
-            grid = {"grid_spacing": fields[name].spacing, "lost_variance": fields[name].lost_variance()}
-            entries[name] |= {"kernel": law.kernel, "length": law.length, **grid}
+            entries[name].update(
+                {
+                    "kernel": law.kernel,
+                    "length": law.length,
+                    "grid_spacing": fields[name].spacing,
+                    "lost_variance": fields[name].lost_variance(),
+                }
+            )
     return entries
 
 

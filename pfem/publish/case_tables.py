@@ -55,7 +55,7 @@ def tolerance_text(tolerance: Tolerance | None) -> str:
 
 def source_of(case: Case) -> dict[str, Any]:
     """The text of the case, what this run changed in it, and the names of its files. No path is given away."""
-    used = dict(_dotted(case.tables))
+    used = dict(_dotted(case.written))
     typed = dict(_dotted(tomllib.loads(case.text))) if case.text else {}
     for key in ("mesh.file", "measurements.file"):
         if key in used:
@@ -94,7 +94,7 @@ def omissions(case: Case) -> list[str]:
     else:
         found.append("Doubt in the inputs. Every coefficient and boundary value is taken as exact.")
     if case.measurements and case.measurements.discrepancy:
-        found.append("Physics that the model lacks, beyond what the sensors reveal. Flows have no allowance for it.")
+        found.append("Physics that the model lacks, beyond what the sensors reveal.")
     else:
         found.append("Physics that the model lacks. The bars are about the steady, linear equation as it is given.")
     if case.measurements:

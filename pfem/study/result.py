@@ -1,9 +1,7 @@
 """What a study hands to the writers."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from numpy import ndarray
 
@@ -11,6 +9,7 @@ from pfem.case import Case
 from pfem.fem.flows import Flows
 from pfem.field import Field, Quantity
 from pfem.model.model import Model
+from pfem.study.records import CalibrationRecord, PropagationRecord
 
 Progress = Callable[[str], object]
 
@@ -57,7 +56,8 @@ class Result:
     notes: tuple[str, ...] = ()
     unmet: tuple[str, ...] = ()  # what was asked for and not reached, one sentence each
     is_mesh_error_interpolated: bool = False  # between other runs of a sweep
-    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # further entries for the summary
+    propagation: PropagationRecord | None = None
+    calibration: CalibrationRecord | None = None
 
     @property
     def case(self) -> Case:

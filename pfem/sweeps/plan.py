@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pfem.analysis.solve import check_study
 from pfem.case import Case, load_case
-from pfem.case.schema import MeshSpec
+from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.mesh.mesh import Mesh
 from pfem.model.checks import check_model
@@ -167,7 +167,7 @@ def _mesh_contents(mesh: Mesh | None) -> list[bytes]:
 
 def _description(case: Case) -> bytes:
     """Files count by their names and contents, so a project that is moved keeps its results."""
-    tables: dict[str, Any] = {**case.tables, "title": case.title}
+    tables: dict[str, Any] = {**case.written, "title": case.title}
     for key in ("mesh", "measurements"):
         if "file" in tables.get(key, {}):
             tables[key] = {**tables[key], "file": Path(tables[key]["file"]).name}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, Contents, Group, Labels, listed
+from pfem.mesh.contents import DAMAGED, Contents, FileGroup, Labels, listed
 from pfem.mesh.formats.abaqus_parts import AbaqusPart, Keyword, fields, key_of, keywords, spelled_out
 from pfem.mesh.formats.text import read_with_includes
 
@@ -254,7 +254,7 @@ class _AbaqusSets:
             namesakes = cell_sets[name]
             if kind != "MATERIAL" or not namesakes:
                 target = self.contents.node_sets if group.of_nodes else self.contents.cell_sets
-                target.append(Group(group.members, label))
+                target.append(FileGroup(group.members, label))
             elif not np.array_equal(np.unique(np.concatenate(namesakes)), group.members):
                 hidden.append(label)
         self.contents.leave_out("materials, whose names are those of other sets,", hidden)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, UPRIGHTS_FIRST, Contents, Group, unread_cells
+from pfem.mesh.contents import DAMAGED, UPRIGHTS_FIRST, Contents, FileGroup, unread_cells
 from pfem.mesh.formats.hdf5 import MOST_COMPRESSION
 from pfem.mesh.formats.text import decode
 from pfem.mesh.topology import entity_keys
@@ -80,9 +80,9 @@ def read(path: Path) -> Contents:
             # The first two sides of a shell are the shell itself, and its edges follow.
             whole = shells[cells] & (side_numbers <= 2)
             faces = contents.add_faces(cells[~whole], (side_numbers - 2 * shells[cells])[~whole], _SIDES)
-            contents.cell_sets.append(Group(np.append(cells[whole], faces), name, number))
+            contents.cell_sets.append(FileGroup(np.append(cells[whole], faces), name, number))
         for place, name, number in file.sets("ns", "node_ns"):
-            contents.node_sets.append(Group(file.places(f"node_ns{place}", len(contents.points)), name, number))
+            contents.node_sets.append(FileGroup(file.places(f"node_ns{place}", len(contents.points)), name, number))
         for prefix, variable, what in _OTHER_SETS:
             contents.leave_out(what, (name or str(number) for _, name, number in file.sets(prefix, variable)))
     return contents
@@ -98,7 +98,7 @@ def _add_blocks(file: _ExodusFile, contents: Contents) -> list[bool]:
         shape = _SHAPES[kind[:3]]
         if kind.startswith("SHE"):
             shape = {2: "line", 3: "triangle", 6: "triangle"}.get(nodes.shape[1], shape)
-        contents.cell_sets.append(Group(contents.add_cells(shape, nodes, UPRIGHTS_FIRST.get(shape)), name, number))
+        contents.cell_sets.append(FileGroup(contents.add_cells(shape, nodes, UPRIGHTS_FIRST.get(shape)), name, number))
         declared += ["SHELL" in kind] * bool(nodes.size)
     return declared
 

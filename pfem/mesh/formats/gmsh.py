@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, Contents, Group, Labels, places_by_value, unread_cells
+from pfem.mesh.contents import DAMAGED, Contents, FileGroup, Labels, places_by_value, unread_cells
 from pfem.mesh.formats.numbers import Numbers, parse
 from pfem.mesh.formats.text import decode
 from pfem.mesh.shapes import SHAPES
@@ -56,7 +56,9 @@ def read(path: Path) -> Contents:
             "Export it again without SaveAll ('Save all elements'), or in format 4.1."
         )
     for key in sorted(members.keys() | names.keys()):
-        contents.cell_sets.append(Group(np.concatenate(members[key] or [np.empty(0, int)]), names.get(key, ""), key[1]))
+        contents.cell_sets.append(
+            FileGroup(np.concatenate(members[key] or [np.empty(0, int)]), names.get(key, ""), key[1])
+        )
     contents.leave_out("sections", (f"${name}" for name in file.sections if name not in _MESH_SECTIONS))
     return contents
 

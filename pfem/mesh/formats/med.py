@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import Contents, Group, places_by_value, unread_cells
+from pfem.mesh.contents import Contents, FileGroup, places_by_value, unread_cells
 from pfem.mesh.formats.hdf5 import open_hdf5, whole_array
 from pfem.mesh.formats.text import decode
 
@@ -56,11 +56,11 @@ def _family_numbers(block: Any, count: int) -> ndarray:
     return whole_array(block["FAM"]).reshape(count) if "FAM" in block else np.zeros(count, dtype=int)
 
 
-def _groups(families: Any, tags: ndarray) -> list[Group]:
+def _groups(families: Any, tags: ndarray) -> list[FileGroup]:
     members, parts = dict(places_by_value(tags)), defaultdict(list)
     for family in families.values():
         if "GRO" in family:
             for letters in whole_array(family["GRO/NOM"]).reshape(-1, 80):
                 name = decode(letters.astype(np.uint8).tobytes().partition(b"\0")[0]).strip()
                 parts[name].append(members.get(int(family.attrs["NUM"]), np.empty(0, dtype=int)))
-    return [Group(np.concatenate(arrays), name) for name, arrays in parts.items()]
+    return [FileGroup(np.concatenate(arrays), name) for name, arrays in parts.items()]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, Contents, Group, unread_cells
+from pfem.mesh.contents import DAMAGED, Contents, FileGroup, unread_cells
 from pfem.mesh.formats.hdf5 import open_hdf5, whole_array
 from pfem.mesh.formats.numbers import parse
 from pfem.mesh.formats.vtk_cells import add_tag_array, add_vtk_cells
@@ -153,9 +153,9 @@ def _add_sets(file: _XdmfFile, grid: Element, cells: ndarray, contents: Contents
         if ((members < 0) | (members >= len(cells if kind == "cell" else contents.points))).any():
             raise InputError(f"the set '{name}' refers to a {kind} that the file does not hold. {DAMAGED}")
         if kind == "cell":
-            contents.cell_sets.append(Group(cells[members], name))
+            contents.cell_sets.append(FileGroup(cells[members], name))
         else:
-            contents.node_sets.append(Group(members, name))
+            contents.node_sets.append(FileGroup(members, name))
     contents.leave_out("sets, which hold neither cells nor nodes,", others)
 
 

@@ -21,7 +21,7 @@ from pfem.parallel.pool import WorkerPool
 from pfem.parallel.tasks import Chain
 from pfem.study.result import Execution
 
-MESHES = Path(__file__).parents[1] / "meshes"
+MESHES = Path(__file__).parents[2] / "meshes"
 CASE = """
 parameters.k = 1
 mesh.file = "plate.msh"

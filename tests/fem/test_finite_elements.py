@@ -92,8 +92,8 @@ def test_every_kind_of_quantity_is_exact_for_a_linear_solution(cell_type, degree
     y = dim > 1
     expected = [1.74 + 0.37 * y, -10, 2 + y / 2, 3 + y / 2, 3, 3 + y, -10 / (2 + y / 2)]
     found = replace(problem, warp=jittered).solve().quantities.values()
-    assert [own.mean for own in found] == pytest.approx(expected, rel=1e-8)
-    assert all(0 < own.std < 1e-6 for own in found)
+    assert [entry.mean for entry in found] == pytest.approx(expected, rel=1e-8)
+    assert all(0 < entry.std < 1e-6 for entry in found)
 
 
 def test_an_extreme_between_nodes():

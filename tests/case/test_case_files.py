@@ -18,7 +18,7 @@ from pfem.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-REFERENCE = Path(__file__).parents[1] / "docs" / "case-reference.md"
+REFERENCE = Path(__file__).parents[2] / "docs" / "case-reference.md"
 PLATE = """title = "Wärme"
 [parameters]
 L = 2
@@ -82,9 +82,9 @@ def test_every_table_is_read(tmp_path):
     assert case.measurements.discrepancy == Discrepancy(length=0.5)
     assert case.lines == {"across": Line((0, 0.5), (2, 0.5), 200)}
     assert case.sweep == {"parameters.k": (1, 2), "parameters.L": (3,), 'boundaries."hot side".value': (4,)}
-    assert (case.propagation.max_runs, case.samples) == (100, 3)
+    assert (case.propagation.max_runs, case.output.samples) == (100, 3)
     assert pickle.loads(pickle.dumps(case)) == load_case(case) == case
-    assert load_case(case.tables).measurements.file == tmp_path / "readings.csv"
+    assert load_case(case.written).measurements.file == tmp_path / "readings.csv"
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_every_table_is_read(tmp_path):
 )
 def test_a_file_as_people_save_it_gives_the_clean_case(old, new, tmp_path):
     clean, saved = load(tmp_path, PLATE), load(tmp_path, PLATE.replace(old, new))
-    assert dataclasses.replace(saved, tables=clean.tables, text=clean.text) == clean
+    assert dataclasses.replace(saved, written=clean.written, text=clean.text) == clean
 
 
 @pytest.mark.parametrize(
@@ -241,7 +241,7 @@ def test_overrides_change_a_copy_and_take_numpy_values():
     assert case.mesh.blocks[0].box == ((0, 3), (0, 4)) and case.boundaries["a.b"].influx.text == "1"
     assert case.equation.source is None and case.accuracy.mesh_error is False
     assert load_case(case, {"parameters.L": 5}).quantities["middle"].point == (2.5, 0.5)
-    assert tables == before and case.tables["parameters"]["L"] == 4
+    assert tables == before and case.written["parameters"]["L"] == 4
 
 
 def test_settings_and_variations():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pfem
 
-CASES = Path(__file__).parents[1] / "cases"
+CASES = Path(__file__).parents[2] / "cases"
 
 # Quantity: (converged value, its uncertainty, published value). The converged ones come from series, or from
 # high-order solves on graded meshes by another program.
@@ -41,10 +41,10 @@ def without_goals(name, **overrides):
     case = pfem.load_case(CASES / f"{name}.toml")
     quantities = {
         quantity: {key: value for key, value in table.items() if key not in ("tolerance", "expect")}
-        for quantity, table in case.tables["quantities"].items()
+        for quantity, table in case.written["quantities"].items()
     }
     changes = {key.replace("__", "."): value for key, value in overrides.items()}
-    return pfem.load_case({**case.tables, "quantities": quantities}, changes)
+    return pfem.load_case({**case.written, "quantities": quantities}, changes)
 
 
 def errors_in_stds(name, degree, refine):

@@ -81,7 +81,7 @@ FLOWS = {"bottom": {"inflow": "ymin"}, "whole": {"inflow": "all"}, "twice": {"fo
 )
 def test_the_flow_beside_a_jump_in_the_value_diverges(walls, dim):
     found = Problem(box(*[UNIT] * dim, cells=3), "0", boundaries=walls, quantities=FLOWS).solve().quantities
-    assert [own.status for own in found.values()] == ["diverges", "estimate", "diverges"]
+    assert [entry.status for entry in found.values()] == ["diverges", "estimate", "diverges"]
     assert found["bottom"].std is None and "jumps from" in found["bottom"].cause
 
 

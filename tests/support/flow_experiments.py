@@ -46,4 +46,4 @@ def experiment(folder, dim, fault, seed, wall="value", layered=False, fitted=Fal
     points = rng.uniform(0.03, 0.97, ((10, 30, 60)[dim - 1], dim))
     readings = truth.field.mean(points) + 0.02 * rng.normal(size=len(points))
     found = measured(folder, case(False), points, readings, 0.02, True).quantities["Q"]
-    return found, truth.quantities["Q"].mean, found.details["prior_mean"]
+    return found, truth.quantities["Q"].mean, found.prior.mean

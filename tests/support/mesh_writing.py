@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.grids import box_mesh
 
-MESHES = Path(__file__).parent / "meshes"
+MESHES = Path(__file__).parents[1] / "meshes"
 GMSH_TYPES = {
     "line": (1, 1),
     "triangle": (2, 2),

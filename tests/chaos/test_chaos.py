@@ -1,9 +1,5 @@
 """Polynomial chaos against closed forms and chaospy."""
 
-import doctest
-import pkgutil
-from importlib import import_module
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -173,9 +169,3 @@ def test_a_fit_to_runs_that_are_already_made():
     points = np.random.default_rng(0).standard_normal((100, 2))
     expansion = chaos.fit(dict.fromkeys("ab", stats.norm()), points, points[:, 0] * (2 + points[:, 1]))
     np.testing.assert_allclose([expansion.variance, *expansion.sobol["b"]], [5, 0, 0.2], atol=1e-9)
-
-
-def test_the_examples_in_the_docstrings_run():
-    modules = pkgutil.iter_modules(import_module("pfem.chaos").__path__, "pfem.chaos.")
-    results = [doctest.testmod(import_module(module.name)) for module in modules]
-    assert sum(result.attempted for result in results) and not any(result.failed for result in results)

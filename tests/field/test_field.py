@@ -1,9 +1,5 @@
 """The pushforward: means, variances, covariances and samples at any points."""
 
-import doctest
-import pkgutil
-from importlib import import_module
-
 import numpy as np
 import pytest
 from problems import PROBLEMS, UNIT, Problem, box
@@ -71,9 +67,3 @@ def test_a_formula_keeps_correlations():
 def test_a_point_that_is_not_in_the_mesh_is_refused(points):
     with pytest.raises(pfem.InputError):
         PROBLEMS["re-entrant corner"].solve().field.mean(points)
-
-
-def test_the_examples_in_the_docstrings_run():
-    modules = pkgutil.iter_modules(import_module("pfem.field").__path__, "pfem.field.")
-    results = [doctest.testmod(import_module(module.name)) for module in modules]
-    assert sum(result.attempted for result in results) and not any(result.failed for result in results)

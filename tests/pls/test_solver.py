@@ -1,12 +1,9 @@
 """The solver against dense algebra, and its bars against its true error."""
 
-import doctest
 import pickle
-import pkgutil
 import subprocess
 import sys
 import tracemalloc
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -14,7 +11,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from pls_systems import diffusion, exact_solution, finite_elements
 
-from pfem import InputError, gp, pls
+from pfem import InputError, pls
 
 
 def score(belief, truth):
@@ -316,10 +313,3 @@ def test_the_inverse_root_reads_the_lower_triangle_and_leaves_it():
     root = pls.inverse_root(lower)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(A))
     np.testing.assert_array_equal(lower, np.tril(A))
-
-
-@pytest.mark.parametrize("package", [pls, gp], ids=["pls", "gp"])
-def test_the_examples_in_docstrings(package):
-    modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    results = [doctest.testmod(import_module(module.name)) for module in modules]
-    assert sum(result.attempted for result in results) and not any(result.failed for result in results)

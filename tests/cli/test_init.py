@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import pfem
 from pfem.cli import main
 
-EXAMPLES = sorted(path.stem for path in (Path(__file__).parents[1] / "cases").glob("*.toml"))
+EXAMPLES = sorted(path.stem for path in (Path(__file__).parents[2] / "cases").glob("*.toml"))
 
 
 def run(folder, *words):

@@ -14,7 +14,7 @@ from pfem import plot
 from pfem.plot.camera import camera
 from pfem.plot.raster import nearest_triangles
 
-MESHES = Path(__file__).parent / "meshes"
+MESHES = Path(__file__).parents[1] / "meshes"
 SLOPES = np.array([1.0, 2.0, 3.0])
 
 
@@ -108,7 +108,7 @@ def test_the_surface_shows_the_faces_nearest_to_the_eye():
 
 
 def test_a_std_map_of_a_window_is_the_fields_std():
-    solution = pfem.solve(Path(__file__).parents[1] / "cases/plate.toml")
+    solution = pfem.solve(Path(__file__).parents[2] / "cases/plate.toml")
     ax = plot.std(solution, axes(), window=[[0.2, 0.3], [0.05, 0.1]])
     places, values, _ = shown(ax)
     assert ax.get_xlim() == (0.2, 0.3)

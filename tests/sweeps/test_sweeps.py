@@ -14,7 +14,7 @@ import pfem
 from pfem.cli import main
 from pfem.sweeps import plan, runner
 
-MESHES = Path(__file__).parents[1] / "meshes"
+MESHES = Path(__file__).parents[2] / "meshes"
 ROD = """
 [parameters]
 k = 1
@@ -113,7 +113,7 @@ def test_only_what_is_missing_or_changed_is_run(rod, solves, monkeypatch):
         solves.clear()
         rows = pfem.sweep(case, {"parameters.k": values}, jobs=1, **options)
         assert [row["parameters.k"] for row in rows] == values
-        return sorted(solved_case.tables["parameters"]["k"] for solved_case in solves), rows
+        return sorted(solved_case.written["parameters"]["k"] for solved_case in solves), rows
 
     out = rod.with_suffix(".results")
     assert solved([1, 2, 2], fields=False)[0] == [1, 2] and not list(out.rglob("*.vtu"))
@@ -186,7 +186,7 @@ def test_a_run_that_breaks_is_recorded_and_tried_again(rod, monkeypatch):
         patch.setattr(
             runner,
             "solve_prepared",
-            lambda m, *a, **o: 1 / (m.case.tables["parameters"]["k"] - 1) and solve(m, *a, **o),
+            lambda m, *a, **o: 1 / (m.case.written["parameters"]["k"] - 1) and solve(m, *a, **o),
         )
         rows = pfem.sweep(rod, {"parameters.k": [1, 2]}, jobs=1)
     assert [row["status"] for row in rows] == ["failed", "ok"] and "ZeroDivisionError" in rows[0]["message"]

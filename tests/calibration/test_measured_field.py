@@ -12,7 +12,7 @@ from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridReader
 import pfem
 from pfem.calibration import discrepancy, posterior
 
-CASES = Path(__file__).parents[1] / "cases"
+CASES = Path(__file__).parents[2] / "cases"
 FIXED = {"kernel": "matern52", "std": 0.2, "length": 0.3}
 
 

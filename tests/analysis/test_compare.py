@@ -13,7 +13,7 @@ from pfem import pls
 from pfem.analysis.spectrum import spectrum_of
 from pfem.cli import main
 
-CASES = Path(__file__).parents[1] / "cases"
+CASES = Path(__file__).parents[2] / "cases"
 IN_PARAVIEW = """
 import json, sys
 from paraview import simple

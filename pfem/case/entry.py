@@ -3,12 +3,12 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from pfem.case.keys import join_key
-from pfem.case.schema import Tolerance
 from pfem.errors import InputError, suggest
 from pfem.expressions.scope import Scope, unknown_name
 from pfem.expressions.syntax import COORDINATES, NUMBER, Expression
@@ -17,11 +17,73 @@ from pfem.expressions.syntax import COORDINATES, NUMBER, Expression
 _WINDOWS_PATH = str.maketrans({"\\": "/", "\b": "/b", "\t": "/t", "\n": "/n", "\f": "/f", "\r": "/r"})
 
 
-class Entry:
-    """A value of the case with its key. Numbers may be expressions over the constants of `scope`."""
+Box = tuple[tuple[float, float], ...]
+Spec = TypeVar("Spec")
+NAMED = "*"  # stands for names that the user chooses
+INDEXED = "#"  # stands for positions in a list of tables
+given: Any = MISSING  # the default of a key that has none
 
-    def __init__(self, value: Any, parts: tuple[str, ...], scope: Scope) -> None:
-        self.value, self.parts, self.scope = value, parts, scope
+
+def join_key(*parts: str) -> str:
+    return ".".join(p if re.fullmatch(r"[\w-]+", p) else json.dumps(p, ensure_ascii=False) for p in parts)
+
+
+def key(
+    read: Callable[["Entry"], Any], default: Any = None, spelt: str = "", holds: type | None = None, under: str = ""
+) -> Any:
+    """A field that is a key of the case. If it is a table, or tables `under` names, it `holds` their schema."""
+    return field(default=default, metadata={"read": read, "spelt": spelt, "holds": holds, "under": under})
+
+
+def section(schema: type) -> Any:
+    return key(lambda entry: entry.table().read(schema), given, holds=schema)
+
+
+def sections(schema: type) -> Any:
+    return key(
+        lambda entry: {name: table.read(schema) for name, table in entry.table().named_tables()},
+        given,
+        "",
+        schema,
+        NAMED,
+    )
+
+
+def tables_in_order(schema: type) -> Any:
+    return key(lambda entry: tuple(table.read(schema) for table in entry.tables()), (), "", schema, INDEXED)
+
+
+def choice(choices: Collection[str]) -> Callable[["Entry"], str]:
+    return lambda entry: entry.choice(choices)
+
+
+def integer(least: int, most: float = math.inf) -> Callable[["Entry"], int]:
+    return lambda entry: entry.integer(least, most)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    amount: float  # a fraction when relative: "0.1%" is 0.001
+    relative: bool = False
+
+    def absolute(self, scale: float) -> float:
+        return self.amount * abs(scale) if self.relative else self.amount
+
+
+@dataclass
+class Context:
+    """What the values of a case are read against. It grows as the case is read."""
+
+    scope: Scope
+    folder: Path
+    dimension: int | None = None  # unknown for a mesh file
+
+
+class Entry:
+    """A value of the case with its key. Numbers may be expressions over the constants of the scope."""
+
+    def __init__(self, value: Any, parts: tuple[str, ...], context: Context) -> None:
+        self.value, self.parts, self.context, self.scope = value, parts, context, context.scope
 
     @property
     def key(self) -> str:
@@ -37,12 +99,15 @@ class Entry:
     def table(self) -> "Table":
         if not isinstance(self.value, dict):
             self.expected(f"a table, such as [{self.key}] with its keys on the lines below")
-        return Table(self.value, self.parts, self.scope)
+        return Table(self.value, self.parts, self.context)
+
+    def tables(self) -> list["Table"]:
+        return [item.table() for item in self.items(f"a list of tables, each starting with [[{self.key}]]")]
 
     def items(self, what: str, least: int = 1, most: float = math.inf) -> list["Entry"]:
         if not isinstance(self.value, list) or not least <= len(self.value) <= most:
             self.expected(what)
-        return [Entry(value, (*self.parts, str(index)), self.scope) for index, value in enumerate(self.value)]
+        return [Entry(value, (*self.parts, str(index)), self.context) for index, value in enumerate(self.value)]
 
     def unchecked_expression(self) -> Expression:
         """An expression whose names are not looked up yet."""
@@ -81,6 +146,9 @@ class Entry:
             self.expected(f"at least {least:g}")
         return number
 
+    def not_negative(self) -> float:
+        return self.number(least=0)
+
     def positive(self) -> float:
         number = self.number()
         if number <= 0:
@@ -116,7 +184,22 @@ class Entry:
             self.fail(f"'{self.value}' is not known. {suggest(word, choices)}")
         return word
 
-    def point(self, dimension: int | None) -> tuple[float, ...]:
+    def axes(self) -> list["Entry"]:
+        axes = self.items("[low, high] for each of 1 to 3 axes, such as [[0, 1], [0, 2]]", 1, 3)
+        return axes if any(isinstance(axis.value, list) for axis in axes) else [self]
+
+    def box(self) -> Box:
+        return tuple(axis.interval() for axis in self.axes())
+
+    def counts(self) -> tuple[int, ...]:
+        dimension = self.context.dimension or 1
+        if not isinstance(self.value, list):
+            return (self.integer(1),) * dimension
+        counts = self.items(f"one count for each axis of mesh.box, such as {[8] * dimension}", dimension, dimension)
+        return tuple(count.integer(1) for count in counts)
+
+    def point(self) -> tuple[float, ...]:
+        dimension = self.context.dimension
         axes = self.items("a list of 1 to 3 coordinates with decimal points, such as [0.5, 0.2]", 1, 3)
         point = tuple(axis.number() for axis in axes)
         if dimension and (len(point) < dimension or any(point[dimension:])):
@@ -131,10 +214,11 @@ class Entry:
 
     def tolerance(self) -> Tolerance:
         if isinstance(self.value, str) and self.value.rstrip().endswith("%"):
-            return Tolerance(Entry(self.value.rstrip()[:-1], self.parts, self.scope).positive() / 100, relative=True)
+            return Tolerance(Entry(self.value.rstrip()[:-1], self.parts, self.context).positive() / 100, relative=True)
         return Tolerance(self.positive())
 
-    def file(self, folder: Path) -> Path:
+    def file(self) -> Path:
+        folder = self.context.folder
         path = folder / self.name()
         if not os.path.isfile(path):
             path = folder / os.path.expanduser(self.name().strip(" ").translate(_WINDOWS_PATH))
@@ -150,14 +234,14 @@ class Table(Entry):
         return name in self.value
 
     def __getitem__(self, name: str) -> Entry:
-        entry = Entry(self.value.get(name), (*self.parts, name), self.scope)
+        entry = Entry(self.value.get(name), (*self.parts, name), self.context)
         if name not in self:
             entry.fail(f"is missing. Add `{name} = ...` to [{self.key}].")
         return entry
 
     def section(self, name: str) -> "Table":
         """The table of that name, or an empty one."""
-        return Entry(self.value.get(name, {}), (*self.parts, name), self.scope).table()
+        return Entry(self.value.get(name, {}), (*self.parts, name), self.context).table()
 
     def named_tables(self) -> Iterator[tuple[str, "Table"]]:
         for name, value in self.value.items():
@@ -167,9 +251,19 @@ class Table(Entry):
                 self[name].fail(f"needs a table with a name. Write [{self.key}.NAME], with its keys below.")
             yield name, self.section(name)
 
-    def read(self, **readers: Callable[[Entry], Any]) -> dict[str, Any]:
-        """Those of the keys that are present, so that the schema's defaults stand for the others."""
-        return {name: reader(self[name]) for name, reader in readers.items() if name in self}
+    def read(self, schema: type[Spec], **known: Any) -> Spec:
+        """The keys of a schema, but for those that are `known` already. Its defaults stand for those left out."""
+        for member in fields(schema):  # type: ignore[arg-type]
+            name, metadata = member.metadata.get("spelt") or member.name, member.metadata
+            if member.name not in known and metadata and (name in self or member.default is given):
+                known[member.name] = metadata["read"](
+                    self.section(name) if metadata["holds"] and name not in self else self[name]
+                )
+        return schema(**known)
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            self[name]
 
     def at_most_one(self, *names: str) -> str | None:
         given = [name for name in names if name in self]

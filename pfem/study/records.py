@@ -1,0 +1,85 @@
+"""What propagation and calibration report besides the field and the quantities. The keys are those of the summary."""
+
+from typing import NotRequired, TypedDict
+
+from numpy import ndarray
+
+from pfem.field.quantity import SobolShares
+
+
+class MethodRecord(TypedDict):
+    method: str
+    runs: int
+    settled: bool
+    order: NotRequired[int]
+    terms: NotRequired[int]
+    replicates: NotRequired[int]
+
+
+class InputRecord(TypedDict):
+    distribution: str
+    mean: float
+    std: float
+    kernel: NotRequired[str | None]
+    length: NotRequired[float | None]
+    grid_spacing: NotRequired[ndarray | float]
+    lost_variance: NotRequired[float]
+
+
+class FieldSobol(TypedDict):
+    sobol: dict[str, SobolShares]
+    sobol_unexplained: float
+
+
+class PropagationRecord(MethodRecord):
+    check_runs: int
+    inputs: dict[str, InputRecord]
+    field: FieldSobol
+    strata: NotRequired[int]
+
+
+class DiscrepancyRecord(TypedDict):
+    kernel: str
+    std: float
+    length: float
+
+
+class MeasurementsRecord(TypedDict):
+    file: str
+    unused_columns: tuple[str, ...] | list[str]
+    discrepancy: DiscrepancyRecord | None
+    in_doubt: bool
+    runs: NotRequired[int]
+    surrogate_error: NotRequired[float]
+    indistinguishable: NotRequired[list[list[str]]]
+    undetermined: NotRequired[list[str]]
+
+
+class ParameterRecord(TypedDict):
+    mean: float
+    std: float
+    interval: ndarray
+    prior_mean: float
+    prior_std: float
+    correlations: dict[str, float]
+
+
+class SensorRecord(TypedDict):
+    name: str
+    row: int
+    point: ndarray
+    reading: float
+    noise: float
+    prediction: float
+    prediction_std: float
+    expected: float
+    expected_std: float
+    z: float
+    disagrees: bool
+    used: bool
+
+
+class CalibrationRecord(TypedDict):
+    measurements: MeasurementsRecord
+    parameters: dict[str, ParameterRecord]
+    sensors: list[SensorRecord]

@@ -1,0 +1,91 @@
+"""The parts of the error estimate, each against its own closed form."""
+
+import numpy as np
+import pytest
+from problems import CENTRED, PROBLEMS, UNIT, Problem, box, cross_point, ell, wave
+
+from pfem.estimate.corners import core_softening, find_corners
+from pfem.estimate.dwr import CoarseSolution
+from pfem.estimate.layers import find_layers, grade_layers
+from pfem.estimate.loose_solve import solve_loosely
+from pfem.estimate.marking import dorfler_mark
+from pfem.estimate.mesh_error import estimate_mesh_error
+from pfem.estimate.saturation import remaining_error
+from pfem.estimate.settling import settle
+from pfem.model.prepare import prepare
+from pfem.study.run import solve_model
+
+
+def exponent_at_origin(problem):
+    model = prepare(problem.case())
+    corners = find_corners(model.problem, 1)
+    at_origin = ~model.mesh.points[corners.ends][..., :2].any(axis=(1, 2))
+    return corners.exponents[at_origin]
+
+
+@pytest.mark.parametrize(
+    ("problem", "exponent"),
+    [
+        (Problem(ell(0.25), "0"), 2 / 3),
+        (Problem(ell(0.5, UNIT), "0"), 2 / 3),
+        (PROBLEMS["insulated corner"], 1 / 3),
+        (PROBLEMS["crack, quads"], 1 / 2),
+        (cross_point(100, box(CENTRED, CENTRED, cells=8)), 4 / np.pi * np.arctan(0.1)),
+    ],
+)
+def test_singular_exponents(problem, exponent):
+    found = exponent_at_origin(problem)
+    assert len(found) and found == pytest.approx(exponent, rel=0.01)
+
+
+def test_a_smooth_problem_has_no_corner_and_no_layer():
+    problem = prepare(wave(box(UNIT, UNIT, cells=6)).case()).problem
+    assert not len(find_corners(problem, 2).ends) and find_layers(problem) is None
+
+
+def test_a_core_is_softened_only_as_far_as_its_exponent_is_no_power_of_the_space():
+    factors = core_softening(np.array([1.0, 2.0, 0.5, 0.01]), 2)
+    assert factors[:2] == pytest.approx(1) and 0.8 < factors[2] < 1 and factors[3] < 0.1
+
+
+def test_grading_reaches_the_thickness_of_a_reaction_layer():
+    problem = prepare(
+        Problem(box(UNIT, UNIT, cells=4), "1", {"reaction": 1e8}, {}, {"xmin": {"value": 1}}).case()
+    ).problem
+    fine = grade_layers(problem.mesh, find_layers(problem)).fine
+    assert 1e-4 < fine.points[fine.points[:, 0] > 0, 0].min() < 5e-4 and fine.n_cells < 150
+
+
+def test_dorfler_marking_takes_the_fewest_cells():
+    indicators = np.random.default_rng(0).exponential(size=200)
+    marked = dorfler_mark(indicators, 0.6)
+    assert indicators[marked[:-1]].sum() < 0.6 * indicators.sum() <= indicators[marked].sum()
+    assert indicators[marked].min() >= np.delete(indicators, marked).max()
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_the_residual_estimate_is_the_true_energy_in_one_dimension(degree):
+    """For u = x^(p + 1), the error's gradient in each cell is a Legendre polynomial."""
+    source = f"-{degree * (degree + 1)} * x^{degree - 1}"
+    mean = solve_model(
+        prepare(Problem(box(UNIT, cells=20, degree=degree), f"x^{degree + 1}", {"source": source}).case())
+    ).mean
+    exact = {1: 1 / 3, 2: 1 / 20}[degree] * 20.0 ** (-2 * degree)
+    assert 0.6 < remaining_error(mean.model.problem, mean.model.space, mean.values)[0].sum() / exact < 1.4
+
+
+def test_contributions_add_up_to_the_error_and_settling_leaves_its_input_alone():
+    problem = Problem(box(UNIT, UNIT, cells=8), "0", {"source": 1}, quantities={"J": {"integral": "all"}})
+    mean = solve_model(prepare(problem.case())).mean
+    first = estimate_mesh_error(CoarseSolution(mean.system, mean.best, mean.cycle), mean.model.quantities)
+    error, before = first.errors["J"][0], first.covariance.copy()
+    assert error.contributions.sum() == pytest.approx(error.difference, rel=1e-6)
+    assert mean.means[0] + error.difference == pytest.approx(0.0351442537, rel=1e-3)  # the series for a square
+    assert settle(first).is_settled and not first.is_settled and (first.covariance == before).all()
+
+
+def test_a_loose_solve_finds_one_digit():
+    rng = np.random.default_rng(0)
+    diagonal, load = np.geomspace(1, 300, 500), rng.normal(size=500)
+    solved = solve_loosely(diagonal.__mul__, np.copy, np.zeros(500), load.copy(), 0.1)
+    assert 1e-4 < np.linalg.norm(solved.values - load / diagonal) / np.linalg.norm(load / diagonal) < 0.1
