@@ -68,6 +68,9 @@ class Mesh:
     frame: Frame | None = None
     # Sets of sides that pass through refinement as boundaries do, but that users never see.
     marks: Mapping[str, ndarray] = field(default_factory=dict)
+    # Named data, (cells, ...) and (vertices, ...). Refinement copies the first and interpolates the second.
+    cell_arrays: Mapping[str, ndarray] = field(default_factory=dict)
+    point_arrays: Mapping[str, ndarray] = field(default_factory=dict)
     precision: float = 1e-6  # of the coordinates, as a share of the extent; a file may be single precision
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
     # What is derived from the cells and the points. A copy shares these, unless it has other cells or points.

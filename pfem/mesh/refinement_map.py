@@ -103,6 +103,16 @@ class RefinementMap:
         chosen[cells] = True
         return np.flatnonzero(chosen[self.parents])
 
+    def pass_point_array(self, values: ndarray) -> ndarray:
+        """Values (vertices, ...) at the coarse vertices, interpolated to the fine ones."""
+        result, pieces = np.empty((len(self.fine.points), *values.shape[1:])), slice(self.n_whole, None)
+        at_parents = values[self.coarse.cells[self.parents[pieces]]]
+        result[self.fine.cells[pieces]] = np.einsum(
+            "nvb,nb...->nv...", self.coarse.kind.shape(1, self.corners), at_parents
+        )
+        result[: len(values)] = values
+        return result
+
     def pass_sides(self, sides: ndarray) -> ndarray:
         """The fine sides that lie on these coarse ones."""
         old, new = self.coarse.kind, self.fine.kind
@@ -149,6 +159,8 @@ def derive(
         regions={name: refinement.pass_cells(members) for name, members in coarse.regions.items()},
         boundaries={name: refinement.pass_sides(members) for name, members in coarse.boundaries.items()},
         marks={name: refinement.pass_sides(members) for name, members in coarse.marks.items()},
+        cell_arrays={name: values[parents] for name, values in coarse.cell_arrays.items()},
+        point_arrays={name: refinement.pass_point_array(values) for name, values in coarse.point_arrays.items()},
         topology=Topology(kind, bare.cells, refinement.pass_sides(coarse.outer)),
     )
     return replace(refinement, fine=fine)

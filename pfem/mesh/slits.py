@@ -24,7 +24,8 @@ def open_slit(mesh: Mesh, sides: ndarray) -> Mesh:
         mesh = split_edges(mesh, ends).fine
         cells, originals = _parted(mesh, mesh.marks[_OPEN])
     marks = {name: marked for name, marked in mesh.marks.items() if name != _OPEN}
-    return replace(mesh, points=mesh.points[originals], cells=cells, marks=marks)
+    point_arrays = {name: values[originals] for name, values in mesh.point_arrays.items()}
+    return replace(mesh, points=mesh.points[originals], cells=cells, marks=marks, point_arrays=point_arrays)
 
 
 def _parted(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray]:

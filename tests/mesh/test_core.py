@@ -128,3 +128,13 @@ def test_later_blocks_lie_over_earlier_ones():
     measures = cell_measures(mesh)
     assert [measures[cells].sum() for cells in mesh.regions.values()] == pytest.approx([0.3, 0.35])
     assert side_measures(mesh, mesh.boundaries["room"]).sum() == pytest.approx(1.2)
+
+
+@every_kind
+@pytest.mark.parametrize("refine", [refine_uniformly, locally, graded])
+def test_arrays_pass_through_refinement(kind, refine):
+    coarse = shuffled_box(kind)
+    coarse = replace(coarse, point_arrays={"place": coarse.points}, cell_arrays={"number": np.arange(coarse.n_cells)})
+    refinement = refine(coarse)
+    np.testing.assert_allclose(refinement.fine.point_arrays["place"], refinement.fine.points, atol=1e-12)
+    np.testing.assert_array_equal(refinement.fine.cell_arrays["number"], refinement.parents)
