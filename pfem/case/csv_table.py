@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 from bs4.dammit import UnicodeDammit
+from numpy import ndarray
 
 from pfem.case.written_numbers import decimal_marks, is_number, to_number
 from pfem.errors import InputError
 
-MAX_BYTES = 20_000_000
+MAX_BYTES, _MAX_GRID_BYTES = 20_000_000, 1_000_000_000
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _MOST_TITLE_ROWS, _MOST_TITLE_CHARACTERS = 1000, 100_000  # far more than any logger writes above its headings
 _MOST_QUOTED = 10  # skipped rows whose text a note shows
@@ -47,6 +49,7 @@ class CsvTable:
     rows: list[TableRow]  # of data, each with a cell for every heading
     notes: list[str]  # what was skipped or assumed
     decimal_marks: dict[str, str]
+    delimiter: str
 
     def find_column(self, names: Sequence[str]) -> int | None:
         """The place of the first of these that is a heading."""
@@ -66,7 +69,45 @@ class CsvTable:
 
 def read_csv_table(path: Path, required: Sequence[str], optional: Sequence[str] = (), *, max_rows: int) -> CsvTable:
     """Read a table that has columns of numbers with these headings. Messages leave the file's name to the caller."""
-    text, is_windows_1252 = _read_text(path)
+    return _parse(*_read_text(path, MAX_BYTES), required, optional, max_rows)
+
+
+def read_numbers(path: Path, names: Sequence[str], *, max_rows: int) -> tuple[ndarray, ndarray, list[str]]:
+    """The same for a table that may be long: its numbers (rows, names), each row's place in the file, and notes."""
+    text, is_windows_1252 = _read_text(path, _MAX_GRID_BYTES)
+    end_of_top = text.find("\n", _MOST_TITLE_CHARACTERS) + 1 or len(text)
+    table = _parse(text[:end_of_top], is_windows_1252, names, (), max_rows)
+    rest = _plain_rows(text[end_of_top:], table, names)
+    if rest is None:
+        table, rest = _parse(text, is_windows_1252, names, (), max_rows), np.empty((0, len(names)))
+    if not table.rows:
+        missing = f"there are no numbers under the headings in row {table.headings.number}. Add some rows."
+        raise InputError(" Note: ".join([missing, *table.notes]))
+    top = [[table.number(row, name) for name in names] for row in table.rows]
+    places = np.r_[[row.number for row in table.rows], text.count("\n", 0, end_of_top) + 1 + np.arange(len(rest))]
+    return np.concatenate([top, rest]), places, table.notes
+
+
+def _plain_rows(text: str, top: CsvTable, names: Sequence[str]) -> ndarray | None:
+    """The rows below the top of a table, all at once. None unless they hold only numbers, one for each heading."""
+    mark = "," if top.decimal_marks == {",": ","} and top.delimiter != "," else "."
+    data = text.rstrip().encode()
+    if not data or data.translate(None, f"0123456789eE+- \r\n{mark}{top.delimiter}".encode()):
+        return None
+    if top.decimal_marks.get(mark) != mark:
+        return None
+    try:
+        delimiter = None if top.delimiter == " " else top.delimiter
+        rows = np.loadtxt(io.BytesIO(data.replace(mark.encode(), b".")), delimiter=delimiter, ndmin=2)
+    except ValueError:
+        return None
+    is_whole = rows.shape[1] == len(top.headings.cells) and np.isfinite(rows).all()
+    return rows[:, [top.columns[name] for name in names]] if is_whole else None
+
+
+def _parse(
+    text: str, is_windows_1252: bool, required: Sequence[str], optional: Sequence[str], max_rows: int
+) -> CsvTable:
     delimiter, headings = _find_headings(text, required, optional)
     keys = list(map(_key, headings.cells))
     columns = {name: keys.index(_key(name)) for name in (*required, *optional) if _key(name) in keys}
@@ -101,14 +142,14 @@ def read_csv_table(path: Path, required: Sequence[str], optional: Sequence[str] 
     if is_windows_1252:
         notes.append("it is not UTF-8, and was read as Windows-1252. If a name looks wrong, save it as CSV UTF-8.")
     marks = decimal_marks([row.cells[column] for row in rows for column in columns.values()], delimiter)
-    return CsvTable(headings, columns, rows, notes, marks)
+    return CsvTable(headings, columns, rows, notes, marks, delimiter)
 
 
-def _read_text(path: Path) -> tuple[str, bool]:
+def _read_text(path: Path, max_bytes: int) -> tuple[str, bool]:
     """The text, and whether it was taken to be Windows-1252."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"is over {MAX_BYTES // 10**6} MB, the limit. Give fewer rows.")
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"is over {max_bytes // 10**6} MB, the limit. Give fewer rows.")
         # Latin-1 takes the five bytes that Windows-1252 lacks.
         decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252", "latin-1"])
     except OSError as error:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from pfem.errors import InputError, suggest
 from pfem.expressions.scope import Scope, unknown_name
 from pfem.expressions.syntax import COORDINATES, NUMBER, Expression
+from pfem.expressions.tables import LookupTable
 
 # TOML reads the "\b" of "meshes\bar.msh" as a control character, which no one means in a path.
 _WINDOWS_PATH = str.maketrans({"\\": "/", "\b": "/b", "\t": "/t", "\n": "/n", "\f": "/f", "\r": "/r"})
@@ -77,6 +78,7 @@ class Context:
     scope: Scope
     folder: Path
     dimension: int | None = None  # unknown for a mesh file
+    functions: dict[str, LookupTable] = field(default_factory=dict)
 
 
 class Entry:
@@ -117,7 +119,7 @@ class Entry:
         if isinstance(value, str):
             value = value.strip()
             if not NUMBER.fullmatch(value.removeprefix("-")):
-                return Expression(value, self.key)
+                return Expression.calling(value, self.key, self.context.functions)
             value = float(value)
         if not abs(value) < 1e308:
             self.fail(f"must be a finite number, not {value if isinstance(value, float) else 'one so large'}.")
@@ -128,6 +130,8 @@ class Entry:
         expression = self.unchecked_expression()
         for name in sorted(expression.names):
             if name not in self.scope.parameters and name not in COORDINATES:
+                if name in self.context.functions:
+                    self.fail(f"'{name}' is a table, which needs its arguments. Write them as in {name}(x).")
                 raise unknown_name(expression, name, [*self.scope.parameters, *COORDINATES])
         if not expression.names:
             self.scope.evaluate(expression)

@@ -54,12 +54,13 @@ def load_case(
 def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> Case:
     parameters: dict[str, Expression | Distribution] = {}
     root = Table(tables, (), Context(Scope(parameters, extent=0), path.parent if path else Path.cwd()))
-    read_parameters(root.section("parameters"), parameters)
+    table_specs = read_parameters(root.section("parameters"), root.section("tables"), parameters)
     mesh, solver = read_mesh(root.section("mesh")), read_solver(root.section("solver"))
     case = root.read(
         Case,
         title=root["title"].text() if "title" in root else path.stem if path else "",
         parameters=parameters,
+        tables=table_specs,
         mesh=mesh,
         regions=read_regions(root.section("regions")),
         boundaries=read_boundaries(root.section("boundaries")),
@@ -77,4 +78,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> C
         tables["mesh"]["file"] = str(mesh.file)
     if case.measurements:
         tables["measurements"]["file"] = str(case.measurements.file)
+    for name, table in case.tables.items():
+        if table.file:
+            tables["tables"][name]["file"] = str(table.file)
     return case

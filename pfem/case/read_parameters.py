@@ -1,7 +1,8 @@
 """`[parameters]`: numbers, named expressions and uncertain inputs."""
 
-from pfem.case.data_schema import ParameterSpec
+from pfem.case.data_schema import ParameterSpec, TableSpec
 from pfem.case.entry import Table
+from pfem.case.read_tables import calls_table, read_tables
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.scope import dependency_order
 from pfem.expressions.syntax import NAME, RESERVED, Expression
@@ -9,8 +10,10 @@ from pfem.expressions.syntax import NAME, RESERVED, Expression
 _LEAST_KEPT_PROBABILITY = 1e-9
 
 
-def read_parameters(table: Table, parameters: dict[str, Expression | Distribution]) -> None:
-    """Fill `parameters`, which the table's scope looks names up in."""
+def read_parameters(
+    table: Table, tables: Table, parameters: dict[str, Expression | Distribution]
+) -> dict[str, TableSpec]:
+    """Fill `parameters`, which the scope looks names up in. They and the `tables` may use each other."""
     for name in table.value:
         if name in RESERVED or name.lower() in ("and", "or", "not"):
             table[name].fail(f"'{name}' already has a meaning in expressions. Choose another name.")
@@ -18,11 +21,18 @@ def read_parameters(table: Table, parameters: dict[str, Expression | Distributio
             table[name].fail("cannot be used in an expression. Use letters, digits and _, starting with a letter.")
     uncertain = [name for name, value in table.value.items() if isinstance(value, dict)]
     # The keys of a distribution may use the other parameters, so its name is declared before it is read.
+    waiting = [name for name, value in table.value.items() if calls_table(value, tables)]
     for name in table.value:
-        parameters[name] = Distribution("unread") if name in uncertain else table[name].unchecked_expression()
-    dependency_order({name: table[name].expression() for name in table.value if name not in uncertain})
+        is_later = name in uncertain or name in waiting
+        parameters[name] = Distribution("unread") if is_later else table[name].unchecked_expression()
+    dependency_order({name: table[name].expression() for name in table.value if name not in (*uncertain, *waiting)})
+    table_specs = read_tables(tables)
+    parameters.update({name: table[name].unchecked_expression() for name in waiting})
+    if waiting:
+        dependency_order({name: table[name].expression() for name in table.value if name not in uncertain})
     for name in uncertain:
         parameters[name] = _read_distribution(table.section(name))
+    return table_specs
 
 
 def _read_distribution(table: Table) -> Distribution:

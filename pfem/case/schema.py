@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pfem.case.data_schema import ParameterSpec
+from pfem.case.data_schema import ParameterSpec, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
 from pfem.case.signs import read_conductivity
@@ -140,6 +140,7 @@ class Case:
 
     title: str = key(Entry.text, given)
     parameters: Mapping[str, Expression | Distribution] = sections(ParameterSpec)
+    tables: Mapping[str, TableSpec] = sections(TableSpec)
     mesh: MeshSpec = section(MeshSpec)
     equation: Material = section(Material)
     regions: Mapping[str, Region] = sections(Region)
@@ -172,4 +173,4 @@ class Case:
     @property
     def input_files(self) -> list[Path]:
         files = (self.path, self.mesh.file, self.measurements.file if self.measurements else None)
-        return [file for file in files if file is not None]
+        return [file for file in (*files, *(table.file for table in self.tables.values())) if file is not None]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pfem.expressions.functions import Function, Operation
 from pfem.expressions.operations import Value, apply
 
 # A few Gauss points follow exp, sin or tanh over this much of their argument, and a root, logarithm or reciprocal
@@ -36,10 +37,10 @@ class Interval:
         return (self.low <= number) & (number <= self.high)
 
 
-def enclose(operation: str | tuple[str, ...], arguments: list[Interval], as_sampled: bool = False) -> Interval:
+def enclose(operation: Operation, arguments: list[Interval], as_sampled: bool = False) -> Interval:
     """The bounds of one operation. With `as_sampled`, comparisons keep all over a box their truth at its sample."""
     sample = apply(operation, [argument.sample or Value((argument.low + argument.high) / 2) for argument in arguments])
-    if isinstance(operation, tuple) or operation in _LOGIC:
+    if isinstance(operation, tuple) or (isinstance(operation, str) and operation in _LOGIC):
         if as_sampled:
             return Interval.exactly(sample.numbers)
         if isinstance(operation, tuple):
@@ -49,7 +50,10 @@ def enclose(operation: str | tuple[str, ...], arguments: list[Interval], as_samp
         return Interval(1.0 * truth.low, 1.0 * truth.high, sample, jumps=truth.low != truth.high)
     if operation == "where":
         return replace(_choose(_truth(arguments[0]), *arguments[1:]), sample=sample)
-    result = _ARITHMETIC[operation](*arguments)
+    if isinstance(operation, Function):
+        result = operation.enclose(arguments, sample.numbers, as_sampled)
+    else:
+        result = _ARITHMETIC[operation](*arguments)
     low, high = np.where(np.isnan(result.low), -np.inf, result.low), np.fmin(result.high, np.inf)
     jumps, steep = result.jumps & (not as_sampled), result.steep
     for argument in arguments:

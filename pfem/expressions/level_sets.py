@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from pfem.expressions.functions import Operation
 from pfem.expressions.intervals import Interval
 from pfem.expressions.scope import Scope
 from pfem.expressions.syntax import Call, Expression, Step, arguments_of
+from pfem.expressions.tables import LookupTable
 
 Steps = tuple[Step, ...]
 _MOST_SURFACES = 5000  # from one comparison; past this, its two sides are taken as they stand
@@ -28,13 +30,19 @@ _INVERSES: dict[str, Callable[[np.float64], np.float64]] = {
 def level_sets(scope: Scope, expression: Expression, box: Mapping[str, Interval]) -> list[Expression]:
     """Functions of the coordinates. Inside the box, the expression jumps only where one of them is zero.
 
+    The kinks of a table count as jumps. Detail that is too fine to cut along is left out.
+
     >>> foil = Expression("where(abs(x - 0.5) < 0.25, 1, 2)")
     >>> [level.text for level in level_sets(Scope({}, 1), foil, {"x": Interval(0, 1)})]
     ['(x - 0.25)', '(x - 0.75)']
     """
     solver, found = _Solver(scope, box, expression.key), []
     for operation, arguments in scope.calls(expression):
-        if isinstance(operation, tuple):
+        if any(scope.has_fine_detail(Expression(expression.text, steps=steps)) for steps in arguments):
+            continue
+        if isinstance(operation, LookupTable):
+            equations = _lines_of(operation, arguments, scope, box)
+        elif isinstance(operation, tuple):
             sides = zip(operation, arguments, arguments[1:], strict=False)
             equations = [(left, right) for operator, left, right in sides if operator not in ("==", "!=")]
         elif operation == "%":
@@ -45,6 +53,18 @@ def level_sets(scope: Scope, expression: Expression, box: Mapping[str, Interval]
             with np.errstate(all="ignore"):
                 found += solver.simplest(left, right)
     return sorted(set(found), key=lambda level: level.text)
+
+
+def _lines_of(
+    table: LookupTable, arguments: list[Steps], scope: Scope, box: Mapping[str, Interval]
+) -> list[tuple[Steps, Steps]]:
+    in_space = [scope.follows_coordinates(steps) for steps in arguments]
+    equations: list[tuple[Steps, Steps]] = []
+    for steps, lines, varies in zip(arguments, table.breaks, in_space, strict=True):
+        if varies and not table.has_fine_detail(in_space):
+            span = scope.bounds(Expression(table.name, steps=steps), box)
+            equations += [(steps, (line,)) for line in lines[(span.low <= lines) & (lines <= span.high)].tolist()]
+    return equations
 
 
 class _Solver:
@@ -126,10 +146,10 @@ class _Solver:
             combined = [(*before, *branch) for before in combined for branch in choice or ()][:_MOST_SURFACES]
         return [(*branch, last) for branch in combined]
 
-    def _solve(
-        self, operation: str | tuple[str, ...], parts: list[Steps], value: float
-    ) -> list[tuple[Steps, Steps]] | None:
+    def _solve(self, operation: Operation, parts: list[Steps], value: float) -> list[tuple[Steps, Steps]] | None:
         """The equations that `operation(parts) = value` comes to."""
+        if isinstance(operation, LookupTable) and operation.is_stepped:
+            return []  # it passes a value only where it jumps
         if operation == "*" and value == 0:
             return [(part, (0.0,)) for part in parts]
         if operation in ("min", "max", "where"):
@@ -145,7 +165,7 @@ class _Solver:
         return None if roots is None else [(parts[unknown[0]], (float(root),)) for root in roots]
 
     def _roots(
-        self, operation: str | tuple[str, ...], part: Steps, is_first: bool, other: np.float64, value: np.float64
+        self, operation: Operation, part: Steps, is_first: bool, other: np.float64, value: np.float64
     ) -> list[np.float64] | None:
         """The values of the one part that varies. Those that do not exist come out as nan."""
         if isinstance(operation, str) and operation in _INVERSES:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pfem.expressions.functions import Function, Operation
+
 COORDINATE_ROUNDING = 1e-6  # of the mesh's extent
 _RELATIVE_ROUNDING = 1e-9
 _FLOAT_ROUNDING = 8 * np.finfo(float).eps
@@ -71,10 +73,12 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-def apply(operation: str | tuple[str, ...], arguments: list[Value]) -> Value:
+def apply(operation: Operation, arguments: list[Value]) -> Value:
     if isinstance(operation, tuple):
         return Value(reduce(_both, map(_compare, operation, arguments, arguments[1:])))
     numbers = [argument.numbers for argument in arguments]
+    if isinstance(operation, Function):
+        return Value(operation(*numbers))
     if operation in _LOGIC:
         return Value(_LOGIC[operation](*numbers))
     if operation == "where":

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from pfem.errors import InputError, suggest
 from pfem.expressions.distributions import Distribution
+from pfem.expressions.functions import Function, Operation
 from pfem.expressions.intervals import Interval, enclose
 from pfem.expressions.operations import COORDINATE_ROUNDING, Value, apply
 from pfem.expressions.syntax import COORDINATES, Call, Expression, Operand, Step, arguments_of, run_steps
+from pfem.expressions.tables import LookupTable
 
 # A number, samples of one, or a random field's realisation from points (dim, ...) to values (...).
 Given = float | np.ndarray | Callable[[np.ndarray], np.ndarray]
@@ -121,15 +123,38 @@ class Scope:
             for operator, left, right in zip(operation, arguments, arguments[1:], strict=False)
         ]
 
-    def calls(self, expression: Expression) -> list[tuple[str | tuple[str, ...], list[tuple[Step, ...]]]]:
-        """The operations that can jump, in the expression or its parameters, each with the steps of its arguments."""
+    def calls(self, expression: Expression) -> list[tuple[Operation, list[tuple[Step, ...]]]]:
+        """The operations that can jump, and the tables, each with the steps of its arguments."""
+        return self.operations(expression, lambda one: isinstance(one, tuple | LookupTable) or one in ("%", "atan2"))
+
+    def operations(
+        self, expression: Expression, is_wanted: Callable[[Operation], bool] = bool
+    ) -> list[tuple[Operation, list[tuple[Step, ...]]]]:
+        """Those in the expression or its parameters, each with the steps of its arguments."""
         used = [entry for name in sorted(self.depends_on(expression)) if (entry := self.definition(name))]
         return [
             (step.operation, arguments_of(entry.steps[: place + 1]))
             for entry in (*used, expression)
             for place, step in enumerate(entry.steps)
-            if isinstance(step, Call) and (isinstance(step.operation, tuple) or step.operation in ("%", "atan2"))
+            if isinstance(step, Call) and is_wanted(step.operation)
         ]
+
+    def functions(self, expression: Expression) -> list[Function]:
+        """The tables and Python functions that the expression calls, directly or through parameters."""
+        used = [entry for name in sorted(self.depends_on(expression)) if (entry := self.definition(name))]
+        return [function for entry in (*used, expression) for function in entry.functions]
+
+    def has_fine_detail(self, expression: Expression) -> bool:
+        """Whether it calls a function of the place that may change in more places than a mesh can be cut along."""
+        calls = self.operations(expression, lambda one: isinstance(one, Function)) if self.functions(expression) else []
+        return any(
+            function.has_fine_detail([self.follows_coordinates(steps) for steps in arguments])
+            for function, arguments in calls
+            if isinstance(function, Function)
+        )
+
+    def follows_coordinates(self, steps: tuple[Step, ...]) -> bool:
+        return not self.depends_on(Expression("part", steps=steps)).isdisjoint(COORDINATES)
 
     def definition(self, name: str) -> Expression | None:
         entry = self.parameters.get(name)
@@ -143,7 +168,7 @@ class Scope:
         expression: Expression,
         given: Callable[[str, float | None], Operand],
         number: Callable[[np.float64], Operand],
-        call: Callable[[str | tuple[str, ...], list[Operand]], Operand],
+        call: Callable[[Operation, list[Operand]], Operand],
     ) -> Operand:
         """Run an expression and the parameters that it uses. `given` takes a name and the rounding of coordinates."""
         names = self.depends_on(expression)
@@ -187,9 +212,10 @@ def unknown_name(expression: Expression, name: str, known: Iterable[str]) -> Inp
     )
 
 
-def _apply_as_first(operation: str | tuple[str, ...], arguments: list[Value]) -> Value:
+def _apply_as_first(operation: Operation, arguments: list[Value]) -> Value:
     result = apply(operation, arguments)
-    return Value(result.numbers[:1]) if isinstance(operation, tuple) and np.ndim(result.numbers) else result
+    is_stepped = isinstance(operation, tuple) or (isinstance(operation, LookupTable) and operation.is_stepped)
+    return Value(result.numbers[:1]) if is_stepped and np.ndim(result.numbers) else result
 
 
 def _tests_equality(expressions: Iterable[Expression]) -> bool:

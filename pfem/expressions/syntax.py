@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn, TypeVar
 
 from pfem.errors import InputError, suggest
+from pfem.expressions.functions import Function, Operation
 from pfem.expressions.operations import COMPARISONS, FUNCTIONS
+from pfem.expressions.tables import LookupTable
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 200
@@ -36,7 +38,7 @@ _CURES = {"=": "Compare with ==.", "&": "Write 'and'.", "|": "Write 'or'.", "!":
 class Call(NamedTuple):
     """Replace the last `arguments` values by a result. A tuple of operators is a chain of comparisons."""
 
-    operation: str | tuple[str, ...]
+    operation: Operation
     arguments: int
 
 
@@ -47,17 +49,28 @@ Operand = TypeVar("Operand")
 
 @dataclass(frozen=True)
 class Expression:
-    """A checked expression. `key` is its place in the case, and `names` are the names that it uses directly."""
+    """A checked expression. `key` is its place in the case, and `names` are the names that it uses directly.
+
+    Its steps hold the tables and Python functions that it calls, so two are equal only if those are.
+    """
 
     text: str
     key: str = field(default="expression", compare=False)
     steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)  # by default, parsed from the text
     names: frozenset[str] = field(init=False, compare=False, repr=False)
+    functions: tuple[Function, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        steps = self.steps or _Parser(self).parse()
+        steps = self.steps or _Parser(self.text, self.key, {}).parse()
+        called = (step.operation for step in steps if isinstance(step, Call))
+        object.__setattr__(self, "functions", tuple(one for one in called if isinstance(one, Function)))
         object.__setattr__(self, "steps", steps)
         object.__setattr__(self, "names", frozenset(step for step in steps if isinstance(step, str)))
+
+    @classmethod
+    def calling(cls, text: str, key: str, tables: Mapping[str, LookupTable]) -> "Expression":
+        """An expression that may call these tables."""
+        return cls(text, key, _Parser(text, key, tables).parse())
 
     @classmethod
     def of_steps(cls, steps: tuple[Step, ...], key: str) -> "Expression":
@@ -66,9 +79,13 @@ class Expression:
 
     @property
     def quoted(self) -> str:
-        """The text for a message: on one line, and short."""
-        text = " ".join(self.text.split())
-        return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'
+        return _quoted(self.text)
+
+
+def _quoted(text: str) -> str:
+    """The text for a message: on one line, and short."""
+    text = " ".join(text.split())
+    return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'
 
 
 # A scalar, a diagonal, or the rows of a symmetric matrix.
@@ -78,7 +95,7 @@ Formula = Expression | tuple[Expression, ...] | tuple[tuple[Expression, ...], ..
 def run_steps(
     steps: Iterable[Step],
     operand: Callable[[float | str], Operand],
-    call: Callable[[str | tuple[str, ...], list[Operand]], Operand],
+    call: Callable[[Operation, list[Operand]], Operand],
 ) -> Operand:
     """Work through the steps, with `operand` for each number or name and `call` for each operation."""
     stack: list[Operand] = []
@@ -105,7 +122,9 @@ def arguments_of(steps: tuple[Step, ...]) -> list[tuple[Step, ...]]:
     return arguments
 
 
-def _written(operation: str | tuple[str, ...], arguments: list[str]) -> str:
+def _written(operation: Operation, arguments: list[str]) -> str:
+    if isinstance(operation, Function):
+        return f"{operation.name}({', '.join(arguments)})"
     if operation in FUNCTIONS:
         return f"{operation}({', '.join(arguments)})"
     if len(arguments) == 1:
@@ -116,14 +135,13 @@ def _written(operation: str | tuple[str, ...], arguments: list[str]) -> str:
 
 
 class _Parser:
-    def __init__(self, expression: Expression) -> None:
-        self.expression = expression
-        if len(expression.text) > MAX_LENGTH:
+    def __init__(self, text: str, key: str, tables: Mapping[str, LookupTable]) -> None:
+        self.text, self.key, self.tables = text, key, tables
+        if len(text) > MAX_LENGTH:
             raise InputError(
-                f"{expression.key}: the expression is longer than {MAX_LENGTH:,} characters. "
-                "Split it into named [parameters]."
+                f"{key}: the expression is longer than {MAX_LENGTH:,} characters. Split it into named [parameters]."
             )
-        self.matches = list(_TOKEN.finditer(expression.text))
+        self.matches = list(_TOKEN.finditer(text))
         words = (match[0] for match in self.matches)
         self.tokens = [w.lower() if w.lower() in ("and", "or", "not") else _SPELLINGS.get(w, w) for w in words] + [""]
         self.position = 0
@@ -185,20 +203,22 @@ class _Parser:
 
     def call(self, typed: str, depth: int) -> None:
         name = typed.lower()
-        if name not in FUNCTIONS:
-            self.fail(f"calls '{typed}', which is not a function; a product needs *. {suggest(name, FUNCTIONS)}")
+        table = self.tables.get(typed)
+        if table is None and name not in FUNCTIONS:
+            known = [*FUNCTIONS, *self.tables]
+            self.fail(f"calls '{typed}', which is not a function or a table; a product needs *. {suggest(name, known)}")
         count = 0
         while count == 0 or self.token == ",":
             self.take()
             self.operators_above(0, depth)
             count += 1
         self.close()
-        least, most = FUNCTIONS[name]
+        least, most = FUNCTIONS[name] if table is None else (len(table.axes),) * 2
         if not least <= count <= most:
             wanted = f"{least}" if least == most else f"{least} or more"
             cure = " Write decimals with a point, not a comma." if count > most else ""
-            self.fail(f"gives {name} {count} argument{'s' * (count > 1)}, but it takes {wanted}.{cure}")
-        self.steps.append(Call(name, count))
+            self.fail(f"gives {typed} {count} argument{'s' * (count > 1)}, but it takes {wanted}.{cure}")
+        self.steps.append(Call(table or name, count))
 
     def close(self) -> None:
         if not self.token:
@@ -211,7 +231,7 @@ class _Parser:
         token = self.token
         if not token:
             self.fail("ends where a number or a name should follow. Complete it.")
-        if token == "," and re.search(r"[0-9],[0-9]", self.expression.text):
+        if token == "," and re.search(r"[0-9],[0-9]", self.text):
             cure = "Write numbers with a decimal point and no comma, as in 1234.5."
         elif NAME.fullmatch(token) or NUMBER.fullmatch(token) or token in "(°":
             cure = "Write products with *, and numbers without units or separators."
@@ -220,4 +240,4 @@ class _Parser:
         self.fail(f"has an unexpected {token[:30]!r} at character {self.matches[self.position].start() + 1}. {cure}")
 
     def fail(self, problem: str) -> NoReturn:
-        raise InputError(f"{self.expression.key}: {self.expression.quoted} {problem}")
+        raise InputError(f"{self.key}: {_quoted(self.text)} {problem}")

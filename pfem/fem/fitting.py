@@ -43,7 +43,7 @@ class _Surface:
 
     def refined(self, step: RefinementMap) -> "_Surface":
         level = self.level.refined(step)
-        level = level.only(replace(level, expression=self.source).bounds().jumps & level.bounds().holds(0))
+        level = level.only(_may_break(replace(level, expression=self.source)) & level.bounds().holds(0))
         return replace(self, level=level, known_extent=self.extent)
 
     @cached_property
@@ -150,6 +150,12 @@ def may_jump(datum: Datum) -> bool:
     return bool(datum.scope.calls(datum.expression)) and datum.scope.varies(datum.expression)
 
 
+def _may_break(datum: Datum) -> ndarray:
+    """For each member, whether the datum may jump in it, or pass a point of a table."""
+    bounds = datum.bounds()
+    return bounds.jumps | bounds.steep if datum.scope.functions(datum.expression) else bounds.jumps
+
+
 def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
     """Cut the mesh wherever the data jump inside a cell. Curved surfaces first get cells small enough to follow them.
 
@@ -205,7 +211,7 @@ def _surfaces_of(datum: Datum) -> list[_Surface]:
     levels = level_sets(datum.scope, datum.expression, whole_box(datum.mesh)) if may_jump(datum) else []
     if not levels or datum.shape is None:
         return []
-    datum = datum.only(datum.bounds().jumps)
+    datum = datum.only(_may_break(datum))
     near = [replace(datum, expression=level) for level in levels if len(datum.members)]
     near = [level.only(level.bounds().holds(0)) for level in near]
     return [_Surface(datum.expression, level, rounding_of(datum.mesh)) for level in near if len(level.members)]

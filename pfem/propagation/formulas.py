@@ -10,6 +10,7 @@ from numpy import ndarray
 from pfem.case import Case
 from pfem.chaos import Expansion, SobolIndices
 from pfem.expressions import Scope
+from pfem.expressions.functions import Operation
 from pfem.expressions.syntax import Call
 from pfem.field import Z95, Quantity
 from pfem.model.formulas import inputs_of, is_condition, with_formulas
@@ -31,7 +32,7 @@ _UNDEFINED = 1e-4  # so rare a failure of a formula is put down to the expansion
 _LEAST_STEP = 0.03  # of a quantity's spread: a smaller step would carry too few draws across a threshold to count
 
 
-def _formulas_with(case: Case, is_wanted: Callable[[str | tuple[str, ...]], bool]) -> list[str]:
+def _formulas_with(case: Case, is_wanted: Callable[[Operation], bool]) -> list[str]:
     formulas = {name: spec.formula for name, spec in case.quantities.items() if spec.formula is not None}
     scope = Scope({**case.parameters, **formulas}, 0)
     found = []
@@ -43,7 +44,7 @@ def _formulas_with(case: Case, is_wanted: Callable[[str | tuple[str, ...]], bool
 
 
 def kinked_formulas(case: Case) -> list[str]:
-    return _formulas_with(case, lambda operation: isinstance(operation, tuple) or operation in _KINKED)
+    return _formulas_with(case, lambda operation: not isinstance(operation, str) or operation in _KINKED)
 
 
 def nonpolynomial_formulas(case: Case) -> list[str]:

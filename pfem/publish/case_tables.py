@@ -1,6 +1,7 @@
 """A case in words and tables, for a report. The first row of a table is its heading."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
@@ -57,7 +58,7 @@ def source_of(case: Case) -> dict[str, Any]:
     """The text of the case, what this run changed in it, and the names of its files. No path is given away."""
     used = dict(_dotted(case.written))
     typed = dict(_dotted(tomllib.loads(case.text))) if case.text else {}
-    for key in ("mesh.file", "measurements.file"):
+    for key in ("mesh.file", "measurements.file", *(key for key in used if re.fullmatch(r"tables\..*\.file", key))):
         if key in used:
             is_as_typed = case.path and (case.path.parent / str(typed.get(key))).resolve() == Path(used[key]).resolve()
             used[key] = typed[key] if is_as_typed else Path(used[key]).name

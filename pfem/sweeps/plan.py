@@ -171,6 +171,8 @@ def _description(case: Case) -> bytes:
     for key in ("mesh", "measurements"):
         if "file" in tables.get(key, {}):
             tables[key] = {**tables[key], "file": Path(tables[key]["file"]).name}
+    if case.tables:
+        tables["tables"] = {name: table.function and table.function.identity for name, table in case.tables.items()}
     return json.dumps(sorted(tables.items()), default=str).encode()
 
 

@@ -180,5 +180,5 @@ def test_far_tails_keep_their_digits():
 
 
 def test_a_mean_needs_no_scipy_stats():
-    code = "import sys, pfem.case as c; c.Distribution('normal', 0, 2, 1, 1).nominal; print(*sys.modules)"
+    code = "import sys, pfem.expressions as c; c.Distribution('normal', 0, 2, 1, 1).nominal; print(*sys.modules)"
     assert "scipy.stats" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
