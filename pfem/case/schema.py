@@ -1,4 +1,4 @@
-"""A case after checking: typed and frozen. The schemas are the one list of its keys, each with the way that it is read."""
+"""A case after checking: typed and frozen. The schemas are the one list of its keys, and say how each is read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

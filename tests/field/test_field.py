@@ -26,8 +26,8 @@ def test_the_conditioned_variance_between_nodes(cell_type):
     problem = Problem(box(UNIT, UNIT, cells=20, cell_type=cell_type, degree=2), "0", {"source": 1})
     result = problem.solve(solver__error_model="conditioned", solver__maxiter=0, solver__prior_scale=3)
     space, points = result.field.space, np.random.default_rng(0).uniform(size=(50, 2))
-    system = System(result.model, space)
-    rows = space.evaluation(space.locator.locate(points)).toarray()[:, system.free]
+    system = System(result.model.problem, space)
+    rows = space.evaluation(space.locator.locate(points)).toarray()[:, system.dofs.free]
     expected = 9 * np.diag(rows @ np.linalg.solve(system.A.toarray(), rows.T))
     np.testing.assert_allclose(result.field.variance(points), expected, rtol=1e-8)
 

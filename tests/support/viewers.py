@@ -53,7 +53,7 @@ def pixels(png):
 def pvpython(script, *arguments):
     """Run a script in ParaView, and give the JSON on the last line that it prints."""
     command = [*programs("xvfb-run", "pvpython"), script, *arguments]
-    command.insert(1, "-a")
+    command[1:1] = ["-a", "-s", "-screen 0 1280x1024x24 -noreset"]  # a reset can drop ParaView's connection
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL)
     assert done.returncode == 0 and "ERR|" not in done.stderr, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
