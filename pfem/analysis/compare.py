@@ -95,7 +95,7 @@ class Comparison:
             mean, expand = self._at_nodes(belief.mean), self.system.dofs.expand
             parts = {
                 "lookahead": WeightPart(self.space, expand(ahead.factor), expand(ahead.floor)),
-                "conditioned": ConditionedPart(self.space, self.system.dofs.free, belief),
+                "conditioned": ConditionedPart(self.space, self.system.dofs.copies, belief),
             }
             yield Step(
                 policy,

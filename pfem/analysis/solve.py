@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from pfem.analysis.answers import with_details
 from pfem.analysis.remarks import model_notes, unmet_expectations
 from pfem.fem.system import count_unknowns
 from pfem.model.model import Model
@@ -60,4 +61,4 @@ def solve_prepared(
             from pfem.calibration import condition
 
             result = condition(run, result, execution, progress)
-        return replace(result, unmet=(*result.unmet, *unmet_expectations(result)))
+        return replace(result, quantities=with_details(result), unmet=(*result.unmet, *unmet_expectations(result)))

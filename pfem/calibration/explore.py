@@ -76,10 +76,10 @@ class SurrogateFit:
         seen = np.column_stack([residuals, residuals @ closest]) / _IN_READINGS
         nodes = np.random.default_rng(0).permutation(forward.space.size)[:_WATCHED_NODES]
         field = np.array([solve.values[nodes] for solve in design])
-        inflows = np.array([solve.inflows for solve in design])
-        least = _SOLVER_NOISE * max(np.abs(inflows).max(initial=0), *(np.abs(solve.flows).max() for solve in design))
+        responses = np.array([solve.responses for solve in design])
+        least = _SOLVER_NOISE * max(np.abs(responses).max(initial=0), *(np.abs(solve.flows).max() for solve in design))
         watched = [_in_spreads(field, _SOLVER_NOISE * np.abs(field).max())]
-        watched += [_in_spreads(inflows[:, [index]], least) for index in range(len(forward.inflows))]
+        watched += [_in_spreads(responses[:, [index]], least) for index in range(len(forward.responding))]
         outputs = np.hstack([seen, *watched])
         outputs -= outputs.mean(axis=0)
         self.surrogate = Surrogate(np.array([solve.coordinates for solve in design]), outputs)

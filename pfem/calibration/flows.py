@@ -9,7 +9,7 @@ from pfem.calibration.missed_flows import MissedFlows
 from pfem.calibration.posterior import PosteriorProcess
 from pfem.calibration.sensitivities import WHOLE_SURFACE
 from pfem.fem.flows import Flows, cell_flux, flows_of
-from pfem.fem.quantities import Group
+from pfem.fem.selections import Group
 from pfem.fem.terms import Source
 
 

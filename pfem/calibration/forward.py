@@ -11,7 +11,7 @@ from pfem.case import Case
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
 from pfem.fem.flows import flows_of
-from pfem.fem.quantities import Inflow
+from pfem.fem.quantities import Flow, Inflow
 from pfem.model.model import Model
 from pfem.study.result import Progress
 from pfem.study.reuse import WarmStartCache
@@ -74,7 +74,7 @@ class Solve:
     coordinates: ndarray
     values: ndarray  # at the nodes
     readings: ndarray
-    inflows: ndarray  # the `inflow` quantities
+    responses: ndarray  # the quantities that depend on the data, and not only on the field
     flows: ndarray  # packed
 
 
@@ -84,7 +84,8 @@ class Forward:
     def __init__(self, run: Run, progress: Progress) -> None:
         self.model, self.space, self.progress, self.count = run.model, run.model.space, progress, 0
         self.parameters, self.sensors = Parameters(run.model.case), Sensors.of(run.model)
-        self.inflows = {name: one for name, one in run.model.quantities.items() if isinstance(one, Inflow)}
+        self.responding = {name: one for name, one in run.model.quantities.items() if one.uses_equations}
+        self.inflows = {name: one for name, one in self.responding.items() if isinstance(one, Inflow | Flow)}
         self.nominal_flows = flows_of(run.mean.system, run.mean.values)
         self._rows, self._cache = run.model.space.evaluation(self.sensors.sites), WarmStartCache(run.model.space)
 
@@ -98,9 +99,9 @@ class Forward:
         self.count += 1
         self.progress(f"fitting the parameters to the readings: run {self.count}")
         mean = self._cache.solve(replace(self.model_at_scores(scores), solver=SolverSpec())).mean
-        inflows = np.array([inflow.linearise(mean.system, mean.best)(mean.best) for inflow in self.inflows.values()])
+        responses = np.array([mean.functional_of(one, mean.best)(mean.best) for one in self.responding.values()])
         flows = flows_of(mean.system, mean.best).packed()
-        return Solve(scores, self.parameters.coordinates(scores), mean.best, self._rows @ mean.best, inflows, flows)
+        return Solve(scores, self.parameters.coordinates(scores), mean.best, self._rows @ mean.best, responses, flows)
 
     def attempt(self, scores: ndarray) -> Solve | None:
         """None where the model has no meaning, as with a conductivity below zero far out in a normal's tail."""

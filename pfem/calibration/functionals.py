@@ -11,6 +11,7 @@ from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInteres
 from pfem.mesh.geometry import side_shares
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
+from pfem.study.run import MeanSolution
 
 _FINE_POINTS = 4000  # the discrepancy may vary inside a cell, so few cells get many points
 _PARAMETER_DRAWS = 12  # at which the place of an extreme is sought
@@ -72,10 +73,15 @@ def quadrature(model: Model, role: Role, members: ndarray) -> tuple[LocatedPoint
     return joined(sites, mesh.dim), np.concatenate(weights)
 
 
-def integral_rule(model: Model, integral: Integral) -> tuple[LocatedPoints, ndarray]:
-    """The sites and the weights of an `integral` or an `average`."""
-    sites, weights = quadrature(model, integral.group.role, integral.group.members(model.mesh))
-    return sites, weights / (weights.sum() if integral.is_average else 1)
+def rule_for(mean: MeanSolution, quantity: QuantityOfInterest) -> tuple[LocatedPoints, ndarray]:
+    """Sites and weights that give the change in a quantity when a function is added to the field."""
+    model = mean.model
+    if isinstance(quantity, Integral) and quantity.of is None:
+        sites, weights = quadrature(model, quantity.group.role, quantity.group.members(model.mesh))
+        return sites, weights / (weights.sum() if quantity.is_average else 1)
+    weights = mean.functional_of(quantity, mean.values).weights
+    nodes = np.union1d(np.flatnonzero(weights), 0)
+    return model.space.node_sites(nodes), weights[nodes]
 
 
 def thinned(points: ndarray, weights: ndarray, most: int) -> tuple[ndarray, ndarray]:

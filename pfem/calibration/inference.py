@@ -30,7 +30,7 @@ class Inference:
     likelihood: Likelihood  # exact, where the mode's may be by groups
     coordinates: ndarray  # (draws, parameters)
     response: ndarray  # (nodes, columns): the surrogate's terms, then the shapes of its error
-    inflow_response: ndarray  # (`inflow` quantities, columns)
+    quantity_response: ndarray  # (`inflow` quantities, columns)
     flow_response: ndarray  # (packed flows, columns)
     given_parameters: ndarray  # (draws, latent): the latent's mean for each draw of the parameters
     spread: ndarray  # (latent, errors): a root of its covariance about that mean
@@ -49,14 +49,14 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
         assert mode.solve is not None
         features, weights = fit.surrogate.features(coordinates), fit.weights
         response = np.array([solve.values - mode.solve.values for solve in fit.design]).T @ weights
-        inflow_response = np.array([solve.inflows - mode.solve.inflows for solve in fit.design]).T @ weights
+        quantity_response = np.array([solve.responses - mode.solve.responses for solve in fit.design]).T @ weights
         flow_response = np.array([solve.flows - mode.solve.flows for solve in fit.design]).T @ weights
     else:
         mode = linearise(run, evidence, np.empty((len(sensors), 0)))
         likelihood, coordinates, features = _exact(mode), np.empty((DRAWS, 0)), np.empty((DRAWS, 0))
         response = np.empty((run.model.space.size, 0))
-        inflow_response, flow_response = (
-            np.empty((len(forward.inflows), 0)),
+        quantity_response, flow_response = (
+            np.empty((len(forward.responding), 0)),
             np.empty((len(forward.nominal_flows.packed()), 0)),
         )
     probe, terms = likelihood.probe, features.shape[1]
@@ -67,7 +67,7 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
     owners = ["propagation"] * (response.shape[1] - terms) + probe.owners
     latent = np.hstack([features, means])
     return Inference(
-        mode, likelihood, coordinates, response, inflow_response, flow_response, latent, spread, owners, fit
+        mode, likelihood, coordinates, response, quantity_response, flow_response, latent, spread, owners, fit
     )
 
 

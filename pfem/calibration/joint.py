@@ -1,17 +1,16 @@
 """The joint posterior of the functionals that the quantities are made from."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.calibration.errors import Probe
-from pfem.calibration.functionals import integral_rule, joined, sites_of, thinned
-from pfem.calibration.missed_flows import MissedFlows
+from pfem.calibration.forward import Forward
+from pfem.calibration.functionals import joined, rule_for, sites_of, thinned
+from pfem.calibration.missed_flows import MissedFlows, crossed
 from pfem.calibration.posterior import PosteriorField
 from pfem.estimate.settling import SATURATED
-from pfem.fem.quantities import Extreme, Inflow, Integral
+from pfem.fem.quantities import Extreme, Integral
 from pfem.field import WeightPart
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
@@ -26,16 +25,18 @@ class Joint:
     """
 
     def __init__(
-        self, field: PosteriorField, inflows: Mapping[str, Inflow], missed: MissedFlows | None, rng: np.random.Generator
+        self, field: PosteriorField, forward: Forward, missed: MissedFlows | None, rng: np.random.Generator
     ) -> None:
         self._posterior = posterior = field.posterior
         inference, run = posterior.inference, posterior.inference.mode.run
         quantities = run.model.quantities
-        self._sums = sums = [name for name, one in quantities.items() if isinstance(one, Inflow | Integral)]
+        self._sums = sums = [
+            name for name, one in quantities.items() if one.uses_equations or isinstance(one, Integral)
+        ]
         self._rules = {
-            index: integral_rule(run.model, one)
+            index: rule_for(run.mean, one)
             for index, one in enumerate(quantities[name] for name in sums)
-            if isinstance(one, Integral) and posterior.errors.discrepancy
+            if (one.of or isinstance(one, Integral)) and posterior.errors.discrepancy
         }
         most = max(_CANDIDATES // max(sum(isinstance(one, Extreme) for one in quantities.values()), 1), 40)
         sites = {
@@ -48,7 +49,7 @@ class Joint:
         numbers = np.array([list(run.model.quantities).index(name) for name in sums], dtype=int)
         rows = run.mean.functionals[0][numbers]
         response, shared = rows @ inference.response, self._shared_errors(rows)
-        for name, row in zip(inflows, inference.inflow_response, strict=True):
+        for name, row in zip(forward.responding, inference.quantity_response, strict=True):
             response[sums.index(name)] = row
         columns = np.vstack([np.hstack([response, shared]), posterior.columns(probe)])
         cross, among, self.local_variances = self._local_errors(rows, probe)
@@ -59,9 +60,8 @@ class Joint:
         left = self.local.diagonal().clip(min=0) / among.diagonal().clip(min=1e-300)
         self.unseen = self._unseen(np.vstack([shared, probe.shared]), left)
         if missed is not None:
-            places = np.array([sums.index(name) for name in inflows], dtype=int)
-            groups = [inflow.group for inflow in inflows.values()]
-            entries = np.array([missed.groups.index(group) for group in groups], dtype=int)
+            places = np.array([sums.index(name) for name in forward.inflows], dtype=int)
+            entries = np.array([missed.groups.index(crossed(one)) for one in forward.inflows.values()], dtype=int)
             self.means[places] += missed.means[entries]
             self.slopes[places] += missed.slopes[entries]
             self.local[np.ix_(places, places)] += missed.covariance[np.ix_(entries, entries)]

@@ -23,7 +23,8 @@ from pfem.calibration.likelihood import LowRankGaussian, covariance_of_readings,
 from pfem.calibration.posterior import PosteriorProcess
 from pfem.calibration.sensitivities import WHOLE_SURFACE, Sensitivities, sensitivities
 from pfem.calibration.sensors import neighbourhoods
-from pfem.fem.quantities import Group
+from pfem.fem.quantities import Flow, Inflow
+from pfem.fem.selections import Group
 
 _MOST_READINGS = 200  # each costs a solve, so more sensors are averaged in small groups
 _GAUGES = 12  # places all over the body, at which the size of an unknown source's field is defined
@@ -40,15 +41,20 @@ _NEGLIGIBLE_WEIGHT = 1e-6  # a hypothesis this much less likely than the best on
 class MissedFlows:
     """Each flow gains `means + slopes @ (latent - its mean)`, and an independent error with this covariance."""
 
-    groups: list[Group]
+    groups: list[Group | Flow]
     means: ndarray
     slopes: ndarray
     covariance: ndarray
 
 
+def crossed(flow: Inflow | Flow) -> Group | Flow:
+    """What a flow passes through, which is equal for two that are the same."""
+    return flow.group if isinstance(flow, Inflow) else flow
+
+
 def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Iterable[str]) -> MissedFlows:
     """For these boundaries, those of the `inflow` quantities, and the whole surface."""
-    groups = [inflow.group for inflow in forward.inflows.values()]
+    groups = [crossed(flow) for flow in forward.inflows.values()]
     boundaries = list(dict.fromkeys([*groups, *(Group("boundary", (name,)) for name in names), WHOLE_SURFACE]))
     mode, likelihood, sensors = posterior.inference.mode, posterior.likelihood, forward.sensors
     problem, space = mode.problem, forward.space
@@ -120,7 +126,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
 
 
 def _parameter_slopes(
-    posterior: PosteriorProcess, forward: Forward, columns: ndarray, boundaries: list[Group]
+    posterior: PosteriorProcess, forward: Forward, columns: ndarray, boundaries: list[Group | Flow]
 ) -> tuple[ndarray, ndarray]:
     """Draws of the parameters' normal scores, and the slopes in them of the readings and of the `inflow` quantities."""
     inference = posterior.inference
@@ -131,8 +137,9 @@ def _parameter_slopes(
     )
     per_score = np.linalg.lstsq(scores - scores.mean(axis=0), features - features.mean(axis=0))[0].T
     flows = np.zeros((len(boundaries), len(per_score)))
-    for inflow, response in zip(forward.inflows.values(), inference.inflow_response, strict=True):
-        flows[boundaries.index(inflow.group)] = response[: len(per_score)]
+    for name, response in zip(forward.responding, inference.quantity_response, strict=True):
+        if name in forward.inflows:
+            flows[boundaries.index(crossed(forward.inflows[name]))] = response[: len(per_score)]
     return scores, np.vstack([columns[:, : len(per_score)], flows]) @ per_score
 
 

@@ -27,7 +27,7 @@ def posterior_quantities(
     if not before:
         return {}
     inference, run = field.posterior.inference, field.posterior.inference.mode.run
-    case, joint = run.model.case, Joint(field, forward.inflows, missed, rng)
+    case, joint = run.model.case, Joint(field, forward, missed, rng)
     values = forward.parameters.values(inference.coordinates)
     scope = run.model.scope.with_values(dict(zip(forward.parameters.names, values.T, strict=True)))
     moves = inference.given_parameters - field.posterior.latent_mean

@@ -11,9 +11,11 @@ from pfem import pls
 from pfem.calibration.sensors import neighbourhoods
 from pfem.estimate.reference import factorise
 from pfem.fem.assembly import assemble_matrix
+from pfem.fem.flows import has_flow
 from pfem.fem.integrate import Quadrature, load_vector, over_sides, side_order
 from pfem.fem.problem import Problem, Wall
-from pfem.fem.quantities import Functional, Group, inflow, integral_weights
+from pfem.fem.quantities import Flow, Functional, inflow, integral_weights
+from pfem.fem.selections import Group
 from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.mesh.locate import LocatedPoints
@@ -37,7 +39,7 @@ class Sensitivities:
 
 
 def sensitivities(
-    problem: Problem, sites: LocatedPoints, averages: sp.csr_array, boundaries: list[Group]
+    problem: Problem, sites: LocatedPoints, averages: sp.csr_array, boundaries: list[Group | Flow]
 ) -> Sensitivities:
     """Of `averages @ u(sites)`, and of the inflow through each of the boundaries."""
     while problem.mesh.n_cells < _FEWEST_CELLS:
@@ -62,7 +64,16 @@ def sensitivities(
     values = averages @ space.evaluation(sites)
     rows = [responses(Functional(values[[index]].toarray()[0])) for index in range(values.shape[0])]
     for group in boundaries:
-        sides = problem.wall_sides if group == WHOLE_SURFACE else group.members(problem.mesh)
+        if isinstance(group, Flow):
+            rows.append(responses(flow := group.linearise(system, field)))
+            for place, wall in enumerate(walls, len(patches) + len(body_loads)):
+                rows[-1][place] += flow(field) * (group.interfaces == (wall.name,) and wall.has_jump)
+            continue
+        sides = (
+            problem.wall_sides[has_flow(problem, problem.wall_sides)]
+            if group == WHOLE_SURFACE
+            else group.members(problem.mesh)
+        )
         rows.append(responses(inflow(system, sides)))
         # A wall's own condition is also a factor of the flow through it.
         for place, wall in enumerate(walls, len(patches) + len(body_loads)):
@@ -98,9 +109,11 @@ def _body_loads(system: System, field: ndarray) -> Iterator[ndarray]:
 def _wall_load(system: System, field: ndarray, wall: Wall) -> ndarray:
     """What enters at each node through the sides of one wall that has terms."""
     problem, space = system.problem, system.space
+    across = field[space.nodes_across(problem.link(wall.name), wall.sides)] if wall.has_jump else None
 
     def influx(chunk: Quadrature) -> ndarray:
         integrand = problem.integrand(chunk.points, wall.terms)
-        return integrand.load - integrand.mass * chunk.values(space, field)
+        beyond = 0 if across is None else chunk.shapes(space) @ across[chunk.places].T
+        return integrand.load - integrand.mass * (chunk.values(space, field) - beyond)
 
     return load_vector(space, over_sides(problem, wall.sides, side_order(space)), influx)

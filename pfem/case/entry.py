@@ -126,15 +126,24 @@ class Entry:
         # One spelling for each number, so that 2, 2.0 and "2" are equal.
         return Expression(repr(float(value)).removesuffix(".0"), self.key)
 
-    def expression(self) -> Expression:
+    def expression(self, variables: Collection[str] = ()) -> Expression:
+        """It may use the coordinates, the parameters and these variables."""
         expression = self.unchecked_expression()
         for name in sorted(expression.names):
-            if name not in self.scope.parameters and name not in COORDINATES:
+            if name not in self.scope.parameters and name not in (*COORDINATES, *variables):
                 if name in self.context.functions:
                     self.fail(f"'{name}' is a table, which needs its arguments. Write them as in {name}(x).")
-                raise unknown_name(expression, name, [*self.scope.parameters, *COORDINATES])
+                raise unknown_name(expression, name, [*self.scope.parameters, *COORDINATES, *variables])
         if not expression.names:
             self.scope.evaluate(expression)
+        return expression
+
+    def uniform_expression(self) -> Expression:
+        """One that is the same everywhere, though it may be uncertain."""
+        expression = self.expression()
+        for name in sorted(self.scope.depends_on(expression)):
+            if name in COORDINATES or getattr(self.scope.parameters.get(name), "is_field", False):
+                self.fail(f"is one number, but {expression.quoted} varies in space, through '{name}'. Remove that.")
         return expression
 
     def certain_expression(self) -> Expression:
@@ -181,6 +190,17 @@ class Entry:
         if not self.text().strip():
             self.expected("a name")
         return self.text()
+
+    def names(self) -> tuple[str, ...]:
+        """One name, or a list of different ones."""
+        names = (
+            [item.name() for item in self.items("a name or a list of names")]
+            if isinstance(self.value, list)
+            else [self.name()]
+        )
+        if twice := [name for place, name in enumerate(names) if name in names[:place]]:
+            self.fail(f"lists '{twice[0]}' twice. Keep one.")
+        return tuple(names)
 
     def choice(self, choices: Collection[str]) -> str:
         word = self.text().strip().lower().replace("_", "-")

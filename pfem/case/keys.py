@@ -14,6 +14,18 @@ from pfem.case.schema import Case
 from pfem.errors import InputError, suggest
 
 _MAX_NESTING = 20
+# What other programs and fields call a key. These come before the tables that have a key of that very name.
+_OTHER_WORDS = {
+    **dict.fromkeys(("points", "wells", "point_sources", "charges", "source"), ("sources",)),
+    **dict.fromkeys(("contacts", "joints", "interface"), ("interfaces",)),
+    **dict.fromkeys(("flux", "heat_flux", "neumann"), ("influx", "inflow")),
+    **dict.fromkeys(("flow", "power", "charge", "heat", "rate", "strength"), ("inflow", "power", "rate")),
+    **dict.fromkeys(("temperature", "head", "potential", "voltage", "dirichlet"), ("value",)),
+    **dict.fromkeys(("h", "conductance"), ("h", "conductance")),
+    **dict.fromkeys(("rotation", "dip"), ("angle",)),
+    **dict.fromkeys(("derivative", "sensitivities"), ("sensitivity",)),
+    "inflow": ("rate", "power"),
+}
 
 # None is a value; anything else is a table.
 Layout = dict[str, Any] | None
@@ -83,6 +95,8 @@ def _child(layout: Layout, typed: str, path: list[str]) -> tuple[str, Layout]:
     name = re.sub(r"[- ]", "_", typed.strip().lower())
     if name in layout:
         return name, layout[name]
+    if meant := [key for key in _OTHER_WORDS.get(name, ()) if key in layout]:
+        raise InputError(f"{join_key(*path, typed)}: unknown key. Did you mean {' or '.join(map(repr, meant))}?")
     homes = [f"[{'.'.join(home)}]" if home else "the top of the file" for home in _tables_with(name, LAYOUT, ())]
     cure = f"It belongs in {' or '.join(homes)}." if homes else suggest(typed, layout)
     raise InputError(f"{join_key(*path, typed)}: unknown key. {cure}")

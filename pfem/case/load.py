@@ -10,7 +10,7 @@ from pfem.case.overrides import read_sweep, with_overrides
 from pfem.case.read_mesh import read_mesh
 from pfem.case.read_methods import read_accuracy, read_solver
 from pfem.case.read_parameters import read_parameters
-from pfem.case.read_physics import read_boundaries, read_regions
+from pfem.case.read_physics import read_boundaries, read_interface, read_regions
 from pfem.case.read_quantities import read_line, read_quantities
 from pfem.case.schema import Case, Measurements
 from pfem.case.toml_file import read_toml
@@ -65,8 +65,9 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> C
         regions=read_regions(root.section("regions")),
         boundaries=read_boundaries(root.section("boundaries")),
         solver=solver,
-        accuracy=read_accuracy(root.section("accuracy"), solver, root.section("quantities")),
-        quantities=read_quantities(root.section("quantities")),
+        accuracy=read_accuracy(root.section("accuracy"), solver, root.section("quantities"), root.section("matrices")),
+        interfaces={name: read_interface(table) for name, table in root.section("interfaces").named_tables()},
+        quantities=read_quantities(root.section("quantities"), root.section("matrices")),
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         measurements=root.section("measurements").read(Measurements) if "measurements" in root else None,
         lines={name: read_line(table) for name, table in root.section("lines").named_tables()},

@@ -13,7 +13,7 @@ def read_solver(table: Table) -> SolverSpec:
     return solver
 
 
-def read_accuracy(table: Table, solver: SolverSpec, quantities: Table) -> Accuracy:
+def read_accuracy(table: Table, solver: SolverSpec, *answers: Table) -> Accuracy:
     accuracy, obstacle = table.read(Accuracy), None
     if solver.error_model == "conditioned":
         obstacle = 'solver.error_model = "conditioned", whose variance is not a measure of error'
@@ -21,7 +21,7 @@ def read_accuracy(table: Table, solver: SolverSpec, quantities: Table) -> Accura
             table["mesh_error"].fail(f"cannot be true with {obstacle}. Remove one of the two.")
     elif not accuracy.mesh_error:
         obstacle = "accuracy.mesh_error = false, which leaves out the error that refining reduces"
-    for holder in (table, *(quantity for _, quantity in quantities.named_tables())):
+    for holder in (table, *(quantity for tables in answers for _, quantity in tables.named_tables())):
         if obstacle and "tolerance" in holder:
             holder["tolerance"].fail(f"cannot be checked with {obstacle}. Remove one of the two.")
     return replace(accuracy, mesh_error=obstacle is None)

@@ -1,8 +1,8 @@
-"""`[regions]` and `[boundaries]`."""
+"""`[regions]`, `[boundaries]` and `[interfaces]`."""
 
 from pfem.case.entry import Table
 from pfem.case.read_mesh import RESERVED_GROUPS
-from pfem.case.schema import Boundary, Region
+from pfem.case.schema import Boundary, InterfaceSpec, Region
 from pfem.case.signs import check_exchange
 
 
@@ -28,13 +28,36 @@ def read_boundaries(boundaries: Table) -> dict[str, Boundary]:
 def _read_boundary(name: str, table: Table) -> Boundary:
     if name == "rest":
         table.refuse("where", because="'rest' is every outer facet that no other condition claims")
-    condition = table.at_most_one("value", "influx", "h", "resistance")
-    exchanges = condition in ("h", "resistance")
+    is_floating = "floating" in table and table["floating"].boolean()
+    if is_floating:
+        because = "a floating boundary takes one unknown value, and may have only a net `inflow`"
+        table.refuse("value", "influx", "h", "resistance", "periodic", because=because)
+    for alone in ("value", "periodic"):
+        for other in ("value", "influx", "inflow", "h", "resistance"):
+            table.at_most_one(*dict.fromkeys((alone, other)))
+    if "periodic" not in table:
+        table.refuse("offset", because="needs `periodic` beside it")
+    table.at_most_one("influx", "inflow")
+    condition = table.at_most_one("h", "resistance")
+    exchanges = condition is not None
     if exchanges and "ambient" not in table:
         table.fail(f"has {condition} but no ambient. Add ambient, the value of the surroundings.")
     if not exchanges and "ambient" in table:
         table["ambient"].fail("needs h or resistance beside it. Add one, or use value to fix the boundary.")
     boundary = table.read(Boundary)
-    if condition and exchanges:
+    if condition:
         check_exchange(getattr(boundary, condition), table[condition], may_be_zero=condition == "h")
     return boundary
+
+
+def read_interface(table: Table) -> InterfaceSpec:
+    table.at_most_one("between", "where")
+    table.at_most_one("between", "towards")
+    film, interface = table.at_most_one("resistance", "conductance"), table.read(InterfaceSpec)
+    if interface.between is not None and len(interface.between) != 2:
+        table["between"].expected('two regions, such as ["die", "sink"]')
+    if interface.towards is not None and not any(interface.towards):
+        table["towards"].expected("a direction, such as [1, 0]")
+    if film:
+        check_exchange(getattr(interface, film), table[film], may_be_zero=True)
+    return interface

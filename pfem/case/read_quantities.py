@@ -1,27 +1,57 @@
-"""`[quantities]` and `[lines]`: what is reported."""
+"""`[quantities]`, `[matrices]` and `[lines]`: what is reported."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from itertools import product
 
+from pfem.case.derivatives import with_derivatives
 from pfem.case.entry import Table
-from pfem.case.schema import Line, QuantitySpec
+from pfem.case.schema import Line, MatrixSpec, QuantitySpec
 from pfem.errors import InputError
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.scope import Scope, dependency_order, unknown_name
 from pfem.expressions.syntax import COORDINATES, Expression
 
+MAX_TERMINALS = 40  # every entry is a quantity, whose joint error is a dense matrix
 
-def read_quantities(tables: Table) -> dict[str, QuantitySpec]:
+
+def read_quantities(tables: Table, matrices: Table) -> dict[str, QuantitySpec]:
     quantities = {name: _read_quantity(table) for name, table in tables.named_tables()}
+    for name, table in matrices.named_tables():
+        _add_entries(name, table, quantities)
     formulas = {name: quantity.formula for name, quantity in quantities.items() if quantity.formula}
     for formula in formulas.values():
         _check_formula(formula, quantities, tables.scope)
     dependency_order(formulas)
-    return quantities
+    return with_derivatives(quantities, tables)
 
 
 def _read_quantity(table: Table) -> QuantitySpec:
-    table.exactly_one(*QuantitySpec.KINDS)
-    return table.read(QuantitySpec)
+    if table.exactly_one(*QuantitySpec.KINDS) in ("inflow", "flow", "energy", "formula"):
+        table.refuse("of", because="goes only with point, average, integral, min or max")
+    quantity = table.read(QuantitySpec)
+    return (
+        replace(quantity, of=None) if quantity.of == Expression("u") and "u" not in table.scope.parameters else quantity
+    )
+
+
+def entry_name(matrix: str, row: str, column: str) -> str:
+    return f"{matrix}_{row}_{column}"
+
+
+def _add_entries(name: str, table: Table, quantities: dict[str, QuantitySpec]) -> None:
+    """A matrix is symmetric, so each entry under the diagonal is a formula that repeats the one above."""
+    listed, matrix = table.exactly_one("terminals", "sources"), table.read(MatrixSpec)
+    if len(matrix.names) > MAX_TERMINALS:
+        table[listed].fail(f"has {len(matrix.names)} names, and the limit is {MAX_TERMINALS}. Join some, or split it.")
+    for (i, row), (j, column) in product(enumerate(matrix.names), repeat=2):
+        if (entry := entry_name(name, row, column)) in quantities:
+            table.fail(f"its entry '{entry}' has the name of another quantity. Rename one of them.")
+        mirror = Expression.of_steps((entry_name(name, column, row),), table.key) if i > j else None
+        tolerance = None if mirror else matrix.tolerance
+        quantities[entry] = QuantitySpec(
+            entry=(name, row, column), formula=mirror, tolerance=tolerance, unit=matrix.unit
+        )
 
 
 def _check_formula(formula: Expression, quantities: Collection[str], scope: Scope) -> None:

@@ -11,18 +11,25 @@ from pfem.case.mesh_schema import MeshSpec
 from pfem.case.signs import read_conductivity
 from pfem.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
 from pfem.expressions import Distribution, Expression
-from pfem.expressions.syntax import Formula
+from pfem.expressions.syntax import FIELD_NAMES, Formula
 
 MAX_SAMPLES, MAX_LINE_POINTS, MAX_ORDER, MAX_RUNS = 1000, 1_000_000, 40, 1_000_000
 
 
 @dataclass(frozen=True)
 class Material:
-    """`[equation]`. None means not given here."""
+    """None means not given here."""
 
     conductivity: Formula | None = key(read_conductivity)
     reaction: Expression | None = key(Entry.expression)
     source: Expression | None = key(Entry.expression)
+    power: Expression | None = key(Entry.uniform_expression)
+    angle: Expression | None = key(Entry.expression)
+
+
+@dataclass(frozen=True)
+class Equation(Material):
+    average: Expression | None = key(Entry.uniform_expression)
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,34 @@ class Region(Material):
 
 @dataclass(frozen=True)
 class Boundary:
-    """At most one of value, influx, h and resistance. With none, the table only names some facets."""
+    """With no condition, the table only names some facets."""
 
     value: Expression | None = key(Entry.expression)
     influx: Expression | None = key(Entry.expression)
     h: Expression | None = key(Entry.expression)
     resistance: Expression | None = key(Entry.expression)
     ambient: Expression | None = key(Entry.expression)
+    inflow: Expression | None = key(Entry.uniform_expression)
+    floating: bool | None = key(Entry.boolean)
+    periodic: str | None = key(Entry.name)
+    offset: Expression | None = key(Entry.uniform_expression)
     where: Expression | None = key(Entry.expression)
+
+
+@dataclass(frozen=True)
+class InterfaceSpec:
+    between: tuple[str, ...] | None = key(Entry.names)
+    where: Expression | None = key(Entry.certain_expression)
+    towards: tuple[float, ...] | None = key(Entry.point)
+    resistance: Expression | None = key(Entry.expression)
+    conductance: Expression | None = key(Entry.expression)
+    source: Expression | None = key(Entry.expression)
+
+
+@dataclass(frozen=True)
+class SourceSpec:
+    point: tuple[float, ...] = key(Entry.point, given)
+    rate: Expression = key(Entry.uniform_expression, given)
 
 
 @dataclass(frozen=True)
@@ -63,27 +90,47 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class QuantitySpec:
-    """Exactly one of the keys in `KINDS` is given."""
+    """Exactly one of the keys in `KINDS` is given, unless the case asks for it by another table or key."""
 
-    KINDS = ("point", "inflow", "average", "integral", "min", "max", "formula")
+    KINDS = ("point", "inflow", "flow", "average", "integral", "min", "max", "energy", "formula")
     point: tuple[float, ...] | None = key(Entry.point)
-    inflow: str | None = key(Entry.name)
-    average: str | None = key(Entry.name)
-    integral: str | None = key(Entry.name)
-    min: str | None = key(Entry.name)
-    max: str | None = key(Entry.name)
+    inflow: tuple[str, ...] | None = key(Entry.names)
+    flow: tuple[str, ...] | None = key(Entry.names)
+    average: tuple[str, ...] | None = key(Entry.names)
+    integral: tuple[str, ...] | None = key(Entry.names)
+    min: tuple[str, ...] | None = key(Entry.names)
+    max: tuple[str, ...] | None = key(Entry.names)
+    energy: tuple[str, ...] | None = key(Entry.names)
     formula: Expression | None = key(Entry.unchecked_expression)
+    of: Expression | None = key(lambda entry: entry.expression(FIELD_NAMES))
+    sensitivity: tuple[str, ...] = key(Entry.names, ())
     tolerance: Tolerance | None = key(Entry.tolerance)
     expect: tuple[float, float] | None = key(Entry.interval)
     unit: str = key(Entry.text, "")
+    entry: tuple[str, str, str] | None = None  # of a matrix: its name, the row and the column
+    derivative: tuple[str, str] | None = None  # of a quantity, by a parameter
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in self.KINDS if getattr(self, kind) is not None)
+        return next(kind for kind in ("entry", "derivative", *self.KINDS) if getattr(self, kind) is not None)
 
     @property
-    def group(self) -> str | None:
-        return None if self.kind in ("point", "formula") else getattr(self, self.kind)
+    def groups(self) -> tuple[str, ...]:
+        return () if self.kind in ("point", "formula", "entry", "derivative") else getattr(self, self.kind)
+
+
+@dataclass(frozen=True)
+class MatrixSpec:
+    """Exactly one of terminals and sources is given."""
+
+    terminals: tuple[str, ...] = key(Entry.names, ())
+    sources: tuple[str, ...] = key(Entry.names, ())
+    tolerance: Tolerance | None = key(Entry.tolerance)
+    unit: str = key(Entry.text, "")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.terminals or self.sources
 
 
 @dataclass(frozen=True)
@@ -142,9 +189,12 @@ class Case:
     parameters: Mapping[str, Expression | Distribution] = sections(ParameterSpec)
     tables: Mapping[str, TableSpec] = sections(TableSpec)
     mesh: MeshSpec = section(MeshSpec)
-    equation: Material = section(Material)
+    equation: Equation = section(Equation)
     regions: Mapping[str, Region] = sections(Region)
     boundaries: Mapping[str, Boundary] = sections(Boundary)
+    interfaces: Mapping[str, InterfaceSpec] = sections(InterfaceSpec)
+    sources: Mapping[str, SourceSpec] = sections(SourceSpec)
+    matrices: Mapping[str, MatrixSpec] = sections(MatrixSpec)
     solver: SolverSpec = section(SolverSpec)
     accuracy: Accuracy = section(Accuracy)
     quantities: Mapping[str, QuantitySpec] = sections(QuantitySpec)

@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from pfem.fem.coefficients import conduct
 from pfem.fem.conforming import curved_data
+from pfem.fem.constraints import Tie
 from pfem.fem.fitting import is_near_curve
 from pfem.fem.jumps import corners_of, find_jumps
 from pfem.fem.problem import Problem
@@ -28,6 +29,8 @@ _DEEPEST = {2: 12, 3: 4}  # levels; the softened core stands for the rest, and i
 _STRONG_FILM = 0.3  # a cell's Biot number, above which an exchange bends the solution as a fixed value would
 _NEARLY_LINEAR = 1.1  # up to this λ, a step in the data adds a logarithm that grading must resolve
 _DEPTH_AT_JUMP = 6  # where the fixed value jumps there is no λ; these levels leave a thousandth of the cell
+_DEPTH_AT_SOURCE = 10  # these reach about as near to a point source as a point can be told from it
+_UNBOUNDED = 0.98  # a corner with a higher λ is within 4 degrees of flat, as between the cells of a curved wall
 _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
 _SUSPECT_STEP, _LEAST_STEP = 0.1, 0.05  # in the logarithm of the conductivity, between cells; less leaves λ near 1
 _FLAT_INTERFACE = 0.2  # radians: an interface that turns by less than this has λ over 0.9 at any contrast
@@ -80,7 +83,7 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     wedges = _wedges(problem, _suspects(problem))
     ring = _Rings(problem, wedges)
     owner, transfer, is_open = _side_conditions(problem, wedges.sides)
-    is_fixed = np.isin(wedges.sides, problem.fixed_sides)
+    is_fixed = np.isin(wedges.sides, problem.equipotential_sides)
     exponents = ring.exponents(is_fixed)
     depths = _depths(exponents, degree)
 
@@ -90,7 +93,7 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     as_fixed = ring.exponents(is_fixed | (biot > _STRONG_FILM)) if (biot > _STRONG_FILM).any() else exponents
     depths = np.maximum(depths, np.minimum(_depths(as_fixed, degree), to_film + 1))
     # Where the influx jumps along a wall, or meets a value at a right angle, the solution goes as r log r.
-    on_wall = np.isin(wedges.sides, mesh.outer) | is_fixed
+    on_wall = np.isin(wedges.sides, np.setdiff1d(mesh.outer, problem.tied_sides)) | is_fixed
     changes = ring.highest(np.where(on_wall, owner, -1).max(axis=1)) + ring.highest(
         np.where(on_wall, -owner, -np.inf).max(axis=1)
     )
@@ -98,7 +101,7 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     depths = np.where(steps, np.maximum(depths, to_film + 1), depths)
 
     ends = wedges.ends[ring.corners.first]
-    jumping = np.isin(pair_keys(*ends.T), pair_keys(*find_jumps(problem).ends.T))
+    jumping = ring.jumping
     depths[jumping] = np.maximum(depths[jumping], _DEPTH_AT_JUMP)
     no_power = (
         jumping
@@ -108,9 +111,29 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(RATIO)
     depths = np.minimum(depths, np.minimum(room, _DEEPEST[mesh.dim]).astype(int))
     found = (depths > 0) | ~no_power
-    return Corners(
-        ends[found], depths[found].clip(min=0), np.where(jumping, _AT_JUMP, np.where(no_power, 1, exponents))[found]
+    ends, rings = ring.places(found)
+    exponents = np.where(jumping, _AT_JUMP, np.where(no_power, 1, exponents))
+    sources = problem.source_vertices
+    sizes = np.array(
+        [np.ptp(mesh.points[mesh.cells[(mesh.cells == one).any(axis=1)]], axis=1).max() for one in sources]
     )
+    room = np.log(sizes / shortest_edge(mesh)) / -np.log(RATIO)
+    return Corners(
+        np.concatenate([ends, np.column_stack([sources, sources])]),
+        np.concatenate([depths[rings].clip(min=0), room.clip(0, _DEPTH_AT_SOURCE).astype(int)]),
+        np.concatenate([exponents[rings], np.full(len(sources), _AT_JUMP)]),
+    )
+
+
+def unbounded_gradients(problem: Problem) -> tuple[ndarray, ndarray]:
+    """The ends (n, 2) of the corners where the gradient is infinite, and λ at each. It is 0 where the value jumps."""
+    if problem.mesh.dim == 1:
+        return np.empty((0, 2), int), np.empty(0)
+    wedges = _wedges(problem, _suspects(problem))
+    ring = _Rings(problem, wedges)
+    exponents = np.where(ring.jumping, 0, ring.exponents(np.isin(wedges.sides, problem.equipotential_sides)))
+    ends, rings = ring.places(exponents < _UNBOUNDED)
+    return ends, exponents[rings]
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:
@@ -143,7 +166,7 @@ def _suspects(problem: Problem) -> ndarray:
         if datum.role == "region":
             near = datum.only(suspects[mesh.cells[datum.members]].any(axis=1))
             suspects[mesh.cells[near.members[is_near_curve(near)]]] = False
-    suspects[mesh.side_vertices(np.concatenate([mesh.outer, problem.fixed_sides]))] = True
+    suspects[mesh.side_vertices(np.concatenate([mesh.outer, problem.equipotential_sides]))] = True
     return suspects
 
 
@@ -173,8 +196,8 @@ def _side_conditions(problem: Problem, sides: ndarray) -> tuple[ndarray, ndarray
     for number, wall in enumerate(problem.walls, 1):
         slot = np.searchsorted(wall.sides, sides).clip(max=len(wall.sides) - 1)
         is_on = wall.sides[slot] == sides
-        owner[is_on] = number
-        if wall.terms:
+        owner[is_on] = 0 if isinstance(wall.constraint, Tie) else number
+        if wall.terms and not wall.constraint:
             data = np.empty((2, len(wall.sides)))
             for places, _, points, _ in side_points(problem.mesh, wall.sides, 1):
                 integrand = problem.integrand(points, wall.terms)
@@ -187,11 +210,24 @@ class _Rings:
     """The wedges at each corner, joined at the facets between them, which are called rays here."""
 
     def __init__(self, problem: Problem, wedges: _Wedges) -> None:
-        self.wedges = wedges
-        self.corners = number_keys(pair_keys(*wedges.ends.T))
-        facets = number_keys(entity_keys(problem.mesh.side_vertices(wedges.sides.ravel()))).ids.reshape(-1, 2)
+        self.problem, self.wedges = problem, wedges
+        self._numbers = numbers = problem.mesh.joined_vertices(problem.tied_links)
+        self.corners = number_keys(pair_keys(*numbers[wedges.ends].T))
+        facets = number_keys(entity_keys(numbers[problem.mesh.side_vertices(wedges.sides.ravel())])).ids.reshape(-1, 2)
         self.rays = number_keys(self.corners.ids[:, None].astype(np.int64) << 32 | facets)
         self.ray_corners = self.corners.ids[self.rays.first // 2]
+
+    @property
+    def jumping(self) -> ndarray:
+        """For each corner, whether the fixed value jumps there."""
+        corners, jumps = self.wedges.ends[self.corners.first], find_jumps(self.problem).ends
+        return np.isin(pair_keys(*self._numbers[corners].T), pair_keys(*self._numbers[jumps].T))
+
+    def places(self, chosen: ndarray) -> tuple[ndarray, ndarray]:
+        """The ends of the chosen corners, once on each side of a tie, and the corner that each is."""
+        wedges = np.flatnonzero(chosen[self.corners.ids])
+        wedges = wedges[np.unique(pair_keys(*self.wedges.ends[wedges].T), return_index=True)[1]]
+        return self.wedges.ends[wedges], self.corners.ids[wedges]
 
     def highest(self, values: ndarray) -> ndarray:
         result = np.full(self.corners.count, -np.inf)

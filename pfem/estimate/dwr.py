@@ -1,7 +1,9 @@
 """The reference solution, and from it the error in any functional, by the dual-weighted residual method."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from weakref import proxy
 
 import numpy as np
 from numpy import ndarray
@@ -13,15 +15,17 @@ from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.reference import DIRECT, Grading, Reference, factorise
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.conforming import for_one_draw
+from pfem.fem.derived import Adjoint, Adjoints
 from pfem.fem.features import cells_with_poles
 from pfem.fem.operator import MatrixFreeOperator
-from pfem.fem.quantities import Functional
+from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
 
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
 _ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
+_TIGHT_RTOL, _CYCLE_SLACK = 1e-9, 10  # the second is how far one cycle of multigrid may understate an error's energy
 _ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
 _AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
 # The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
@@ -34,7 +38,7 @@ class FunctionalError:
     difference: float  # the reference's value less the best one on the mean's mesh
     contributions: ndarray  # η_K = a_K(d, z_ref - z) on the mean's cells, which add up to about the difference
     indicators: ndarray  # |d|_K |z_ref - z|_K and the errors in the cell's data, which cannot cancel
-    adjoint: ndarray | None = None  # z_ref
+    remaining: Callable[[], ndarray] | None = None  # on the reference's cells, the most that its own error there adds
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +48,7 @@ class CoarseSolution:
     system: System
     values: ndarray
     cycle: pls.Multigrid | None
-    adjoints: dict[str, ndarray] = field(default_factory=dict)  # the last of each name, to start the next from
+    starts: dict[Hashable, ndarray] = field(default_factory=dict)  # the last adjoint under each key
 
     @cached_property
     def _factor(self) -> SuperLU:
@@ -60,7 +64,22 @@ class CoarseSolution:
             else None
         )
 
-    def adjoint(self, name: str, functional: Functional) -> ndarray:
+    @cached_property
+    def adjoints(self) -> Adjoints:
+        """Solved tightly, for the numbers that are made of them."""
+
+        @cache
+        def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
+            functional = quantity.linearise(system, values)
+            adjoint = Adjoint(system, quantity, functional, solver.adjoint(quantity, functional, _TIGHT_RTOL))
+            residual = system.dofs.restrict(adjoint.residual)
+            left = _CYCLE_SLACK * abs(float(residual @ (solver.cycle @ residual))) if solver.cycle else 0.0
+            return replace(adjoint, energy_left=left)
+
+        system, values, solver = self.system, self.values, proxy(self)
+        return Adjoints(system, values, adjoint_of)
+
+    def adjoint(self, key: Hashable, functional: Functional, rtol: float = _ADJOINT_RTOL) -> ndarray:
         system = self.system
         load = system.dofs.restrict(functional.weights)
         if not load.any():
@@ -69,8 +88,8 @@ class CoarseSolution:
             unknowns = self._factor.solve(load)
         else:
             assert self.cycle is not None
-            unknowns = solve_to(system.A, self.cycle.cycle, load, self.adjoints.get(name), _ADJOINT_RTOL)
-        self.adjoints[name] = unknowns
+            unknowns = solve_to(system.A, self.cycle.cycle, load, self.starts.get(key), rtol)
+        self.starts[key] = unknowns
         return system.dofs.expand(unknowns) - (0 if functional.lift is None else functional.lift)
 
 
@@ -95,7 +114,7 @@ class ReferenceSolution:
         self.difference = self._solved.values
         self.values = self._lifted + self.difference
         self._missed_load = self.system.load @ self.grading.transfer - system.load  # by the mean's quadrature
-        self._corrections: dict[str, LooseSolution] = dict(near._corrections) if near else {}  # z_ref - z, by name
+        self._corrections: dict[Hashable, LooseSolution] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
         self.part = MeshPart(
             system.space,
@@ -148,34 +167,55 @@ class ReferenceSolution:
         remaining[self._poles] += _AT_POLE * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
         return remaining
 
+    def tight_difference(self, slack: float) -> ndarray:
+        """d, with its solve carried further."""
+        if not self._solved.steps:
+            return self.difference
+        return self.difference + self.reference.solve(self._solved.residual, 0 * self.values, None, slack).values
+
+    def adjoint_correction(
+        self, key: Hashable, lifted: ndarray, fine: Functional, slack: float = _ADJOINT_SLACK
+    ) -> tuple[ndarray, ndarray]:
+        """z_ref - z, where z is `lifted` from the mean's space, and the load that it answers."""
+        # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
+        test = lifted if fine.lift is None else lifted + fine.lift
+        load = fine.weights - self.system.apply(test)
+        solved = self.reference.solve(load, -test, self._corrections.get(key), slack)
+        if key in self._corrections or len(self._corrections) * len(load) < _KEPT_UNKNOWNS:
+            self._corrections[key] = solved
+        return solved.values, load
+
+    def sizes_of(self, first: ndarray, second: ndarray) -> ndarray:
+        """For each of the mean's cells, the product of two functions' energy norms, from their energies here."""
+        parents, first, second = self.grading.refinement.parents, first.clip(min=0), second.clip(min=0)
+        sizes = np.sqrt(np.bincount(parents, first) * np.bincount(parents, second))
+        if (problem := self.coarse.system.problem).sources:
+            # The energy is infinite at a point source, but lies where the other function has next to none.
+            at_source = np.isin(problem.mesh.cells, problem.source_vertices).any(axis=1)
+            sizes[at_source] = np.bincount(parents, np.sqrt(first * second))[at_source]
+        return sizes
+
     def error_in(
-        self, name: str, coarse: Functional, fine: Functional, moved: ndarray | float = 0.0
+        self, key: Hashable, coarse: Functional, fine: Functional, moved: ndarray | float = 0.0
     ) -> FunctionalError:
         """The error in a quantity, given as a functional on the mean's space and on the reference's.
 
         `moved` is what `QuantityOfInterest.moved_weights` gives.
         """
         system, reference, parents = self.system, self.reference, self.grading.refinement.parents
-        adjoint = self.coarse.adjoint(name, coarse)
+        adjoint = self.coarse.adjoint(key, coarse)
         lifted = self.grading.transfer @ adjoint
-        # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         lift = np.zeros(len(lifted)) if fine.lift is None else fine.lift
-        load = fine.weights - system.apply(lifted + lift)
-        solved = reference.solve(load, -lift - lifted, self._corrections.get(name), _ADJOINT_SLACK)
-        if name in self._corrections or len(self._corrections) * len(load) < _KEPT_UNKNOWNS:
-            self._corrections[name] = solved
-        correction = solved.values
+        correction, load = self.adjoint_correction(key, lifted, fine)
         # The adjoint times the residual makes up for the looseness of the solve.
         value = (
             fine(self.values)
             - lift @ (reference.softening @ self.difference)
-            + (lifted + correction) @ self._solved.residual
+            + (lifted + correction + lift) @ self._solved.residual
         )
         energies, products = system.operator.cell_products(correction, [correction, self.difference])
         from_data = self._data_errors(adjoint, lifted, moved)
-        sizes = np.sqrt(np.bincount(parents, self._energies) * np.bincount(parents, energies.clip(min=0))) + np.abs(
-            from_data
-        )
+        sizes = self.sizes_of(self._energies, energies) + np.abs(from_data)
         contributions = np.bincount(parents, products * reference.stiffness_factors)
         if self._wall_cells is not None:
             # The error of the interpolated wall values, weighted by the adjoint's flow there.
@@ -184,7 +224,8 @@ class ReferenceSolution:
             contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
         left = _DATA_LEFT[self.space.mesh.dim] * (np.abs(from_data) if system.problem.curved else from_data).sum()
         difference = float(value) - coarse(self.coarse.values)
-        return FunctionalError(difference, np.append(contributions, left), sizes, lifted + correction)
+        remaining = partial(ReferenceSolution.remaining_in, proxy(self), lifted + correction)
+        return FunctionalError(difference, np.append(contributions, left), sizes, remaining)
 
     def _data_errors(self, adjoint: ndarray, lifted: ndarray, moved: ndarray | float) -> ndarray:
         """For each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""

@@ -94,7 +94,7 @@ def _largest_cell(mesh: Mesh) -> float:
 
 def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
     """Sides, and a layer at each: as thick as √(k/c), as the radius of a well, or as its wall is wide."""
-    mesh, walls = problem.mesh, problem.wall_sides
+    mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
     is_wall, widths, rates = np.isin(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
     widths[is_wall] = _face_widths(problem, walls)
@@ -123,7 +123,7 @@ def _face_widths(problem: Problem, walls: ndarray) -> ndarray:
         return widths
     faces = smooth_faces(mesh)
     for wall in problem.walls:
-        sides = np.intersect1d(wall.sides, mesh.outer, assume_unique=True)
+        sides = wall.sides[np.isin(wall.sides, mesh.outer) & np.isin(wall.sides, walls)]
         labels = np.unique(faces[np.searchsorted(mesh.outer, sides)], return_inverse=True)[1]
         sizes = np.bincount(labels, side_measures(mesh, sides))
         if mesh.dim == 3:
@@ -159,4 +159,5 @@ def _reaction_steps(problem: Problem) -> ndarray:
         is_step[ids[np.abs(values[neighbours] - values[:, None]) > 0.3 * np.abs(values).max()]] = True
     materials = problem.materials("mass", "load")
     is_step[ids[materials[neighbours] != materials[:, None]]] = True
+    is_step[ids.ravel()[problem.tied_sides]] = True
     return np.flatnonzero(is_step[ids] & is_strong[:, None])

@@ -1,7 +1,7 @@
 """The mesh error of one solution, in its field and in its quantities."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from dataclasses import field as member
 from functools import cached_property
 
@@ -11,16 +11,16 @@ from numpy import ndarray
 
 from pfem.estimate.dwr import CoarseSolution, FunctionalError, ReferenceSolution
 from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.quantity_errors import errors_in
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.fem.features import resolve_features
-from pfem.fem.quantities import Functional, QuantityOfInterest
+from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field.parts import gram
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refine import refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 
-_ADJOINT_UNKNOWNS = 20_000_000  # over all quantities; past it, plain points make do with the field's own bar
 _FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
 _CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
 
@@ -50,29 +50,11 @@ class MeshError:
 
     @cached_property
     def errors(self) -> dict[str, tuple[FunctionalError, LocatedPoints | None]]:
-        """For each quantity that is finite, with its place if it is a value at a point."""
-        known = self.solution.quantity_errors
-        for name, quantity in self.quantities.items():
-            if quantity is not None and name not in known:
-                known[name] = self._error_in(name, quantity)
-        return known
-
-    def _error_in(self, name: str, quantity: QuantityOfInterest) -> tuple[FunctionalError, LocatedPoints | None]:
-        self.progress(f"measuring the mesh error of {name}")
-        solution, best, transfer = self.solution, self.solution.coarse.values, self.solution.grading.transfer
-        coarse = quantity.linearise(solution.coarse.system, best)
-        fine = quantity.refined(coarse, solution.grading.refinement).linearise(solution.system, solution.values)
-        if fine.site is None:
-            moved = (
-                quantity.moved_weights(coarse, fine.weights @ transfer, best) if solution.system.problem.curved else 0
-            )
-            return solution.error_in(name, coarse, fine, moved), None
-        if len(self.quantities) * solution.space.size > _ADJOINT_UNKNOWNS and name not in self.goals:
-            return FunctionalError(fine(solution.values) - coarse(best), np.empty(0), np.empty(0)), fine.site
-        # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
-        there = solution.error_in(name, Functional(fine.weights @ transfer), fine)
-        shift = float(fine.weights @ (solution.values - solution.difference)) - coarse(best)
-        return replace(there, difference=there.difference + shift), fine.site
+        """For each quantity that is finite, with its place if it is the value of u at a point."""
+        if not self.solution.quantity_errors:
+            finite = {name: quantity for name, quantity in self.quantities.items() if quantity is not None}
+            self.solution.quantity_errors = errors_in(self.solution, finite, self.goals, self.progress)
+        return self.solution.quantity_errors
 
     @property
     def corrections(self) -> ndarray:
@@ -128,7 +110,7 @@ def estimate_mesh_error(
     if near is None or near.follows_inputs or follows_inputs or near.solution.base.coarse is not problem.mesh:
         solution = ReferenceSolution(coarse, follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim]))
         return MeshError(solution, quantities, goals, progress, follows_inputs, unresolved)
-    coarse.adjoints.update(near.solution.coarse.adjoints)
+    coarse.starts.update(near.solution.coarse.starts)
     solution = ReferenceSolution(coarse, near.solution.base, near.solution)
     is_ample = near.is_ample and _differ_in_constants_only(near.solution.coarse.system, coarse.system)
     return MeshError(solution, quantities, goals, progress, False, unresolved, is_settled=is_ample, is_ample=is_ample)

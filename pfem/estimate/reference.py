@@ -137,22 +137,21 @@ class Reference:
         product = self.system.apply(correction)
         if self.softening.nnz:
             product -= self.softening @ correction
-        product[self.system.dofs.fixed] = 0
-        return product
+        return self.system.dofs.fold(product)
 
     def solve(self, load: ndarray, held: ndarray, near: LooseSolution | None, slack: float = 1.0) -> LooseSolution:
-        """The correction that equals `held` at the fixed nodes. `near` is that of a nearby problem."""
-        x, residual = np.zeros(self.space.size), load.copy()
-        x[self.system.dofs.fixed], residual[self.system.dofs.fixed] = held[self.system.dofs.fixed], 0
+        """The correction that meets the constraints as `held` does. `near` is that of a nearby problem."""
+        dofs = self.system.dofs
+        x, residual = held - dofs.expand(dofs.unknowns_of(held)), dofs.fold(load.copy())
         if x.any():
             residual -= self._apply(x)
         if self.space.size > DIRECT[self.space.mesh.dim] and "_factor" not in vars(self):
-            guess = (near.values * ~self.system.dofs.is_fixed, near.steps) if near else None
+            guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             limit = _steps_worth_a_factor(self.space)
             solved = solve_loosely(self._apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
             if solved.steps < limit or limit == MOST_STEPS:
                 return solved
-        if (dofs := self.system.dofs).count:
+        if dofs.count:
             x += dofs.expand(self._factor.solve(dofs.restrict(residual)))
         return LooseSolution(x, np.zeros(self.space.size), 0)
 
@@ -175,9 +174,20 @@ class Reference:
 
     @cached_property
     def _smoothing(self) -> ndarray:
-        return ~self.system.dofs.is_fixed / (
-            self.system.operator.diagonal + self.system.boundary.matrix.diagonal() - self.softening.diagonal()
-        )
+        dofs = self.system.dofs
+        diagonal = dofs.gather(self.system.diagonal - self.softening.diagonal())
+        return np.divide(~dofs.is_fixed, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
+
+    @cached_property
+    def _contact_pairs(self) -> tuple[ndarray, ndarray]:
+        """Twin nodes (2, n) of the contacts, and Jacobi for moving both at once, which a good contact hides from it."""
+        problem, is_moved = self.system.problem, self._smoothing > 0
+        twins = [
+            self.space.twin_nodes(problem.link(wall.name)).reshape(2, -1) for wall in problem.walls if wall.has_jump
+        ]
+        pairs = np.unique(np.hstack([np.empty((2, 0), dtype=int), *twins]), axis=1)
+        pairs = pairs[:, is_moved[pairs].all(axis=0)]
+        return pairs, 1 / self.system.operator.diagonal[pairs].sum(axis=0)
 
     @cached_property
     def _patch(self) -> tuple[ndarray, LinearOperator] | None:
@@ -186,10 +196,16 @@ class Reference:
         least = np.full(self.grading.layered.fine.n_cells, np.inf)
         np.minimum.at(least, self.grading.layered_cells, self.system.operator.stretches())
         is_stretched = least[self.grading.layered_cells] > _STRETCHED
-        nodes = np.setdiff1d(self.space.cell_dofs[is_stretched], self.system.dofs.fixed)
-        if not len(nodes):
+        dofs = self.system.dofs
+        places = np.flatnonzero(
+            dofs.gather(np.bincount(self.space.cell_dofs[is_stretched].ravel(), minlength=self.space.size))[dofs.free]
+        )
+        if not len(places):
             return None
-        matrix = submatrix(self.system.operator.matrix(self.space, self.stiffness_factors * is_stretched), nodes, nodes)
+        matrix = (
+            self.system.operator.matrix(self.space, self.stiffness_factors * is_stretched) + self.system.boundary.matrix
+        )
+        matrix, nodes = submatrix(dofs.reduce(matrix), places, places), dofs.free[places]
         matrix.setdiag(1 / self._smoothing[nodes])
         return nodes, pls.multigrid(matrix)
 
@@ -199,7 +215,9 @@ class Reference:
         if self._patch is not None:
             nodes, cycle = self._patch
             result[nodes] = cycle @ residual[nodes]
+        pairs, smoothing = self._contact_pairs
+        np.add.at(result, pairs, smoothing * residual[pairs].sum(axis=0))
         if self.cycle is not None:
             embedding, dofs = self.grading.linear[1], self._linear_dofs
             result += embedding @ dofs.expand(self.cycle @ dofs.restrict(residual @ embedding))
-        return result
+        return self.system.dofs.unfold(result)

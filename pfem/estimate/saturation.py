@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.fem.coefficients import conduct
+from pfem.fem.constraints import FixedValue, Tie
 from pfem.fem.integrate import over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -20,8 +21,11 @@ _JUST_INSIDE = 1e-9  # of the way to the centre, so that a conductivity that jum
 _INSET = 0.8  # of the nodes towards the centre, where the residual in a cell is read
 
 
-def remaining_error(problem: Problem, space: Space, values: ndarray) -> tuple[ndarray, ndarray]:
-    """For each cell, estimates of the error's energy and of the integral of its square."""
+def remaining_error(problem: Problem, space: Space, values: ndarray, has_data: bool = True) -> tuple[ndarray, ndarray]:
+    """For each cell, estimates of the error's energy and of the integral of its square.
+
+    For a function that answers other data than the problem's, only the residuals between cells count.
+    """
     mesh, kind, degree = problem.mesh, problem.mesh.kind, space.degree
     n_facets, corners = len(kind.facets), np.array(kind.facets)
     # One Gauss point near each vertex of each facet, just inside the cell. Both cells at a facet can order them alike.
@@ -30,7 +34,9 @@ def remaining_error(problem: Problem, space: Space, values: ndarray) -> tuple[nd
     local = (points + _JUST_INSIDE * (kind.centre - points)).reshape(-1, kind.dim)
     normals = np.array([kind.facet_normal(facet) for facet in range(n_facets)])
     slopes = kind.shape_gradients(degree, local).reshape(kind.dim, n_facets, -1, space.dofs_per_cell)
-    each = corners.shape[1]
+    each, ids, numbers = corners.shape[1], mesh.facets.ids.copy(), mesh.joined_vertices(problem.tied_links)
+    for before, beyond in (mesh.twin_sides[link.name] for link in problem.tied_links):
+        ids.ravel()[beyond] = ids.ravel()[before]
 
     def outflows(cells: ndarray) -> tuple[ndarray, ndarray, ndarray, ndarray, ndarray]:
         cell_points = CellPoints(mesh, cells, local)
@@ -42,9 +48,9 @@ def remaining_error(problem: Problem, space: Space, values: ndarray) -> tuple[nd
         directions = np.einsum("aifqn,ifqn->afqn", inverse, flux) * volume
         nodal = values.take(space.cell_dofs[cells].T)
         flows = np.einsum("afqn,afqn->fqn", directions, np.tensordot(slopes, nodal - nodal[0], 1))
-        vertices = mesh.cells[cells].T
+        vertices = numbers[mesh.cells[cells].T]
         ranks = sum(vertices[corners[:, [other]]] < vertices[nearest] for other in range(each))
-        slots = mesh.facets.ids[cells].T[:, None].astype(np.intp) * each + ranks
+        slots = ids[cells].T[:, None].astype(np.intp) * each + ranks
         stiffness = np.einsum("fa,afqn->fn", normals, directions) / directions.shape[2]
         return cells, slots, flows, stiffness, (volume / stiffness[:, None]).mean(axis=1)
 
@@ -53,19 +59,23 @@ def remaining_error(problem: Problem, space: Space, values: ndarray) -> tuple[nd
     for start in range(0, len(pieces), 16):
         for cells, slots, flows, stiffness, of_cells in thread_map(outflows, pieces[start : start + 16]):
             np.add.at(jumps, slots.ravel(), flows.ravel())
-            np.add.at(stiffnesses, mesh.facets.ids[cells].T.ravel(), stiffness.ravel())
+            np.add.at(stiffnesses, ids[cells].T.ravel(), stiffness.ravel())
             compliance[cells] = of_cells.T
     # In 1D, with error gradients that end in ±a on two cells, the jump is 2a and the energy a² h / (2p + 1) on each.
     jumps = jumps.reshape(-1, each)
-    energy = np.einsum("fq,fq->f", jumps, jumps) / (each * stiffnesses * 2 * (2 * degree + 1))
+    energy = np.einsum("fq,fq->f", jumps, jumps) / (
+        each * np.where(stiffnesses > 0, stiffnesses, 1) * 2 * (2 * degree + 1)
+    )
     energy /= 2
-    energy[mesh.facets.ids.ravel()[problem.wall_sides]] = 0
-    shares = energy[mesh.facets.ids]
-    for sides, at_walls in _wall_energies(problem, space, values):
-        shares.ravel()[sides] = at_walls
-    # In one dimension each of the two estimates is the whole error, so the larger is taken.
-    missing = (_cell_energies(problem, space, values) - shares.sum(axis=1)).clip(min=0)
-    shares[np.arange(mesh.n_cells), compliance.argmin(axis=1)] += missing
+    for wall in problem.walls:
+        energy[ids.ravel()[wall.sides]] *= isinstance(wall.constraint, Tie) and not wall.terms
+    shares = energy[ids]
+    if has_data:
+        for sides, at_walls in _wall_energies(problem, space, values):
+            shares.ravel()[sides] = at_walls
+        # In one dimension each of the two estimates is the whole error, so the larger is taken.
+        missing = (_cell_energies(problem, space, values) - shares.sum(axis=1)).clip(min=0)
+        shares[np.arange(mesh.n_cells), compliance.argmin(axis=1)] += missing
     return shares.sum(axis=1), np.einsum("nf,nf->n", shares, compliance) / (2 * (2 * degree + 3) * (2 * degree - 1))
 
 
@@ -105,8 +115,11 @@ def _cell_energies(problem: Problem, space: Space, values: ndarray) -> ndarray:
 def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[tuple[ndarray, ndarray]]:
     """For the sides with a condition: from the influx that is not met, or the value that is not interpolated."""
     for wall in problem.walls:
-        value = problem.values_of(wall.constraint.value) if wall.constraint else None
-        for chunk in over_sides(problem, wall.sides, side_order(space)) if value is None or value.varies else ():
+        value = problem.values_of(wall.constraint.value) if isinstance(wall.constraint, FixedValue) else None
+        if wall.constraint and not (value and value.varies):
+            continue
+        across = values[space.nodes_across(problem.link(wall.name), wall.sides)] if wall.has_jump else None
+        for chunk in over_sides(problem, wall.sides, side_order(space)):
             flux = conduct(
                 problem.integrand(chunk.inside(_JUST_INSIDE)).diffusion,
                 chunk.normals / np.linalg.norm(chunk.normals, axis=0),
@@ -115,6 +128,8 @@ def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[
                 (chunk.normals * flux).sum(axis=0) * 2 * (2 * space.degree + 1),
                 chunk.values(space, values),
             )
+            if across is not None:
+                on_wall -= chunk.shapes(space) @ across[chunk.places].T
             if value is not None:
                 density = (value.at(chunk.points) - on_wall) ** 2 * stiffness
             else:

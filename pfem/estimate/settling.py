@@ -9,6 +9,8 @@ from pfem.estimate.dwr import ReferenceSolution
 from pfem.estimate.marking import dorfler_mark
 from pfem.estimate.mesh_error import MeshError
 from pfem.fem.conforming import follow_jumps, for_one_draw
+from pfem.fem.derived import Derived
+from pfem.fem.quantities import QuantityOfInterest
 from pfem.mesh.geometry import positions
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
@@ -77,13 +79,19 @@ def settle(error: MeshError) -> MeshError:
 def _roundings(error: MeshError) -> ndarray:
     """For each quantity, a change so small that it may come from rounding alone."""
     system, best = error.solution.coarse.system, error.solution.coarse.values
-    sizes = [np.abs(one.linearise(system, best).weights).sum() if one else 0 for one in error.quantities.values()]
-    return _ROUNDING * np.array(sizes) * (np.ptp(best) + 1e-3 * np.abs(best).max())
+
+    def size(quantity: QuantityOfInterest) -> float:
+        if isinstance(quantity, Derived):
+            value, noise = quantity.evaluate(error.solution.coarse.adjoints)
+            return abs(value) + noise / _ROUNDING
+        return np.abs(quantity.linearise(system, best).weights).sum() * (np.ptp(best) + 1e-3 * np.abs(best).max())
+
+    return _ROUNDING * np.array([size(one) if one else 0 for one in error.quantities.values()])
 
 
 def _remaining(error: MeshError, name: str) -> ndarray:
-    adjoint = error.errors[name][0].adjoint if name in error.errors else None
-    return np.zeros(1) if adjoint is None else error.solution.remaining_in(adjoint)
+    remaining = error.errors[name][0].remaining if name in error.errors else None
+    return np.zeros(1) if remaining is None else remaining()
 
 
 def _finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: int) -> RefinementMap | None:

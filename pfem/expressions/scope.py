@@ -18,6 +18,11 @@ from pfem.expressions.tables import LookupTable
 
 # A number, samples of one, or a random field's realisation from points (dim, ...) to values (...).
 Given = float | np.ndarray | Callable[[np.ndarray], np.ndarray]
+STEP = 1e-4  # of a parameter, for central differences; their error is then near 1e-8, and rounding's is less
+
+
+def step_for(value: float) -> float:
+    return STEP * (abs(value) or STEP)
 
 
 def dependency_order(definitions: Mapping[str, Expression]) -> list[str]:

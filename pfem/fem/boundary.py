@@ -1,118 +1,88 @@
-"""The conditions of a problem on a space: the constraints on its nodes, the boundary terms, and the flows."""
-
-from functools import cached_property
+"""The terms on the walls of a problem, and the flow through any of its sides."""
 
 import numpy as np
-import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.expressions import Expression
 from pfem.fem.coefficients import conduct
-from pfem.fem.constraints import DofMap
 from pfem.fem.integrate import over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.triplets import Triplets
-from pfem.mesh.geometry import positions, side_measures
-
-
-def dof_map(problem: Problem, space: Space) -> DofMap:
-    mesh, on_facets = problem.mesh, problem.mesh.kind.facet_nodes(space.degree)
-    totals, counts = np.zeros(space.size), np.zeros(space.size, dtype=np.int16)
-    for wall in problem.walls:
-        if wall.constraint is not None:
-            nodes, first = np.unique(space.side_nodes(wall.sides), return_index=True)
-            cells, facets = mesh.split_sides(wall.sides[first // on_facets.shape[1]])
-            points = positions(
-                mesh, cells, mesh.kind.nodes(space.degree)[on_facets[facets, first % on_facets.shape[1]]]
-            )
-            assert isinstance(wall.constraint.value.default, Expression)
-            totals[nodes] += problem.scope.evaluate(wall.constraint.value.default, mesh.to_world(points).T)
-            counts[nodes] += 1
-    return DofMap(counts > 0, totals / np.maximum(counts, 1))
-
-
-def with_facet_means(dofs: DofMap, problem: Problem, space: Space) -> DofMap:
-    """With the nodes inside each fixed facet shifted, so that the value has its true mean there.
-
-    Cubic interpolation integrates no better than quadratic, and a reference must not share the mean's error.
-    """
-    kind, offsets = problem.mesh.kind, dofs.offsets.copy()
-    is_inside = np.array([len(support) == len(kind.facets[0]) for support in kind.node_supports(space.degree)])
-    for wall in problem.walls if kind.dim > 1 and is_inside.any() else ():
-        if wall.constraint is not None and (value := problem.values_of(wall.constraint.value)).varies:
-            for chunk in over_sides(problem, wall.sides, side_order(space) + 4):
-                inside = is_inside[kind.facet_nodes(space.degree)[chunk.facet]]
-                missed = ((value.at(chunk.points) - chunk.values(space, offsets)) * chunk.measures).sum(axis=0)
-                shifts = missed / chunk.moments(space, 1)[:, inside].sum(axis=1)
-                offsets[chunk.dofs(space)[:, inside]] += shifts[:, None]
-    return DofMap(dofs.is_fixed, offsets)
+from pfem.mesh.geometry import side_measures
+from pfem.mesh.links import lowest_joined
 
 
 class BoundaryTerms:
     """`matrix` and `load` add to those of the cells. Each side with such terms has the inflow `supply - uptake @ u`."""
 
     def __init__(self, problem: Problem, space: Space) -> None:
-        self._problem, self._space = problem, space
-        self._sides = np.setdiff1d(problem.wall_sides, problem.fixed_sides, assume_unique=True)
+        self._problem, self._space, self._sides = problem, space, problem.wall_sides
         self.load, self._supply = np.zeros(space.size), np.zeros(len(self._sides))
         matrix, uptake = Triplets(), Triplets()
         for wall in problem.walls:
+            across = space.nodes_across(problem.link(wall.name), wall.sides) if wall.has_jump else None
             for chunk in over_sides(problem, wall.sides, side_order(space)) if wall.terms else ():
-                integrand, dofs, shapes = (
-                    problem.integrand(chunk.points, wall.terms),
-                    chunk.dofs(space),
-                    chunk.shapes(space),
-                )
-                rows, loads = (
-                    np.searchsorted(self._sides, wall.sides[chunk.places]),
-                    chunk.moments(space, integrand.load),
-                )
+                integrand, dofs = problem.integrand(chunk.points, wall.terms), chunk.dofs(space)
+                rows, shapes = np.searchsorted(self._sides, wall.sides[chunk.places]), chunk.shapes(space)
+                loads, masses = chunk.moments(space, integrand.load), chunk.moments(space, integrand.mass)
                 self._supply[rows] = loads.sum(axis=1)
                 np.add.at(self.load, dofs, loads)
-                uptake.add(rows[:, None], dofs, chunk.moments(space, integrand.mass))
                 products = np.tensordot(integrand.mass * chunk.measures, shapes[:, :, None] * shapes[:, None], (0, 0))
-                matrix.add(dofs[:, :, None], dofs[:, None], products)
+                for columns, sign in [(dofs, 1)] + ([] if across is None else [(across[chunk.places], -1)]):
+                    uptake.add(rows[:, None], columns, sign * masses)
+                    matrix.add(dofs[:, :, None], columns[:, None], sign * products)
         self.matrix = matrix.summed(space.size, space.size)
         self._uptake = uptake.summed(len(self._sides), space.size)
 
-    @cached_property
-    def _fixed_flows(self) -> tuple[sp.csr_array, sp.csr_array]:
-        """Matrices such that the inflows of the sides with a value are `shares @ residual + shifts @ u`.
+    def flow_terms(self, sides: ndarray, factors: ndarray | float = 1.0) -> tuple[ndarray, ndarray, float]:
+        """(lift, weights, constant): the inflows of the sides, times their factors, add up to
+        `lift @ (A u - b) + weights @ u + constant`."""
+        of_sides, is_wall = np.zeros(len(self._sides)), np.isin(sides, self._sides)
+        of_sides[np.searchsorted(self._sides, sides[is_wall])] = np.broadcast_to(factors, len(sides))[is_wall]
+        lift, weights = self._held_flows(of_sides)
+        return lift, weights - of_sides @ self._uptake, float(of_sides @ self._supply)
 
-        The residual at a node is the inflow there. Each side at that node takes what the gradient says passes through
-        it, and a part of the remainder by its area. That is exact for a linear u, and adds up to the residual.
-        """
-        problem, space, sides = self._problem, self._space, self._problem.fixed_sides
-        weights = Triplets()
-        areas = side_measures(problem.mesh, sides, problem.axisymmetric)[:, None]
-        weights.add(np.arange(len(sides))[:, None], space.side_nodes(sides), areas)
-        shares = weights.summed(len(sides), space.size)
-        shares.data /= np.bincount(shares.indices, shares.data)[shares.indices]
-        by_side, by_node = Triplets(), Triplets()
-        for chunk in over_sides(problem, sides, side_order(space)):
-            points, of_cells = chunk.points, space.cell_dofs[chunk.points.cells]
-            flux = conduct(problem.integrand(points).diffusion, chunk.normals / np.linalg.norm(chunk.normals, axis=0))
-            directions = np.einsum("ai...,i...->a...", points.inverse, flux) * chunk.measures
-            tested = (
-                space.mesh.kind.shape_gradients(space.degree, points.local)[:, :, None]
-                * chunk.shapes(space)[:, :, None]
-            )
-            passing = np.tensordot(directions, tested, ((0, 1), (0, 1)))
-            by_side.add(np.arange(len(sides))[chunk.places, None], of_cells, passing.sum(axis=1))
-            by_node.add(chunk.dofs(space)[:, :, None], of_cells[:, None], passing)
-        shifts = by_side.summed(len(sides), space.size) - shares @ by_node.summed(space.size, space.size)
-        return shares, shifts
-
-    def flow_terms(self, sides: ndarray) -> tuple[ndarray, ndarray, float]:
-        """(lift, weights, constant): the inflow through the sides is `lift @ (A u - b) + weights @ u + constant`."""
-        chosen, space, fixed = np.isin(self._sides, sides), self._space, self._problem.fixed_sides
-        lift, weights, part = np.zeros(space.size), -(chosen @ self._uptake), np.isin(fixed, sides)
-        if part.any():
-            nodes = space.side_nodes(fixed[part])
-            if np.isin(space.side_nodes(fixed[~part]), nodes).any():
-                shares, shifts = self._fixed_flows
-                lift, weights = part @ shares, weights + part @ shifts
+    def _held_flows(self, of_sides: ndarray) -> tuple[ndarray, ndarray]:
+        """The lift and the weights for what passes to keep the constraints. The residual at a node is that inflow."""
+        problem, space = self._problem, self._space
+        sides, pairs = [problem.equipotential_sides], [np.empty((0, 2), dtype=int)]
+        factors = [of_sides[np.searchsorted(self._sides, sides[0])]]
+        for link in problem.tied_links:
+            # What enters through a side leaves through its twin. A link that adds nothing is as if it were not there.
+            twins = problem.mesh.twin_sides[link.name]
+            halves = np.subtract(*of_sides[np.searchsorted(self._sides, twins)]) / 2
+            if halves.any():
+                sides, factors = [*sides, *twins], [*factors, halves, -halves]
             else:
-                lift[nodes] = 1
-        return lift, weights, float(self._supply[chosen].sum())
+                pairs.append(space.twin_nodes(link).reshape(2, -1).T)
+        held, factor, lift = np.concatenate(sides), np.concatenate(factors), np.zeros(space.size)
+        if not factor.any():
+            return lift, lift
+        leaders = lowest_joined(space.size, np.concatenate(pairs))
+        nodes = leaders[space.side_nodes(held)]
+        lift[nodes] = factor[:, None]
+        if (lift[nodes] == factor[:, None]).all():
+            return lift[leaders], np.zeros(space.size)
+        # Where sides of different factors share a node, each takes what the gradient says passes through it, and a
+        # part of the remainder by its area. That is exact for a linear u, and adds up to the residual.
+        areas = np.repeat(side_measures(problem.mesh, held, problem.axisymmetric), nodes.shape[1])
+        totals, weighted = (
+            np.bincount(nodes.ravel(), areas * one, space.size) for one in (1, factor.repeat(nodes.shape[1]))
+        )
+        lift = np.divide(weighted, totals, out=lift, where=totals > 0)
+        excess = factor[:, None] - lift[nodes]
+        is_mixed = (np.abs(excess) > 1e-14).any(axis=1)
+        return lift[leaders], self._gradient_flows(held[is_mixed], excess[is_mixed])
+
+    def _gradient_flows(self, sides: ndarray, tests: ndarray) -> ndarray:
+        """The weights of ∫ v k ∇u·n, where v has the values (sides, k) at the nodes of each side."""
+        problem, space, weights = self._problem, self._space, np.zeros(self._space.size)
+        for chunk in over_sides(problem, sides, side_order(space)):
+            points, normals = chunk.points, chunk.normals / np.linalg.norm(chunk.normals, axis=0)
+            directions = np.einsum(
+                "ai...,i...->a...", points.inverse, conduct(problem.integrand(points).diffusion, normals)
+            )
+            directions = directions * chunk.measures * (chunk.shapes(space) @ tests[chunk.places].T)
+            slopes = space.mesh.kind.shape_gradients(space.degree, points.local)
+            np.add.at(weights, space.cell_dofs[points.cells], np.tensordot(directions, slopes, ((0, 1), (0, 1))))
+        return weights

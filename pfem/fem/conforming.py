@@ -4,6 +4,13 @@ from dataclasses import replace
 
 from pfem.fem.data import Datum
 from pfem.fem.fitting import fit_to_jumps, may_jump
+from pfem.fem.joints import (
+    cut_along_interfaces,
+    with_early_links,
+    with_interfaces,
+    with_periodic_links,
+    with_source_vertices,
+)
 from pfem.fem.problem import Problem
 from pfem.mesh.refinement_map import RefinementMap
 
@@ -11,10 +18,12 @@ from pfem.mesh.refinement_map import RefinementMap
 def conforming(problem: Problem) -> Problem:
     """The problem with its groups chosen, on a mesh that is cut along all jumps that do not move."""
     selections, scope, moving = problem.selections, problem.scope, problem.moving
-    problem = problem.on(selections.marked(problem.mesh, scope))
+    problem = with_early_links(problem.on(selections.marked(problem.mesh, scope)))
+    problem = with_source_vertices(cut_along_interfaces(problem))
     # The selections come first, since they say where the other data apply.
     problem = _cut_along(problem, list(selections.data(problem.mesh, scope)))
     problem = problem.on(selections.applied(problem.mesh, scope, moving))
+    problem = with_interfaces(with_periodic_links(problem))
     cut = _cut_along(problem, list(problem.data()))
     return cut if cut.mesh is problem.mesh else cut.on(selections.applied(cut.mesh, scope, moving, cut.curved))
 

@@ -1,5 +1,6 @@
 """Where a function is largest, between the nodes too."""
 
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
@@ -7,9 +8,13 @@ from numpy import ndarray
 
 from pfem.fem.data import Role
 from pfem.fem.space import Space
+from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.mesh import Mesh
 
 _MOST_CANDIDATES = 400
+_CLIMBED, _CLIMBS = 4, 7  # the cells that are searched for the summit of an expression, and the lattices in each
+Heights = Callable[[CellPoints, int | None], ndarray]  # (q, cells), at points that may lie on one facet of each cell
 
 
 def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) -> LocatedPoints:
@@ -41,3 +46,36 @@ def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) ->
         cells, corners, summit = cells[keep], corners[keep], local[keep[0], best[0]]
         trials, step = patch.clip(trials[keep, best][:, None] + step * moves), step * 0.7
     return LocatedPoints(cells[:1], summit[None])
+
+
+def lattices(mesh: Mesh, role: Role, members: ndarray, degree: int) -> Iterator[tuple[CellPoints, int | None]]:
+    """The nodes of this degree on some cells or sides, in chunks."""
+    nodes = mesh.kind.nodes(degree)
+    if role == "region":
+        yield from ((CellPoints(mesh, cells, nodes), None) for cells in chunks(mesh, 4 * len(nodes), members))
+        return
+    cells, facets = mesh.split_sides(members)
+    for facet in np.unique(facets).tolist():
+        yield CellPoints(mesh, cells[facets == facet], nodes[mesh.kind.facet_nodes(degree)[facet]]), facet
+
+
+def highest_point(
+    heights: Heights, mesh: Mesh, role: Role, members: ndarray, degree: int
+) -> tuple[CellPoints, int | None]:
+    """The same for any function, which need not be continuous. It gives one point, and the facet that it lies on."""
+    starts = []
+    for points, facet in lattices(mesh, role, members, degree + 1):
+        found = heights(points, facet)
+        for place in np.argsort(-found.max(axis=0), kind="stable")[:_CLIMBED]:
+            best = found[:, place].argmax()
+            starts.append((found[best, place], points.cells[[place]], points.local[best], points.local, facet))
+    summits = []
+    for height, cell, summit, lattice, facet in sorted(starts, key=lambda start: -start[0])[:_CLIMBED]:
+        # Each lattice is the first one shrunk towards the summit so far, and so stays on the cell or the facet.
+        for climb in range(1, _CLIMBS + 1):
+            trials = summit + (lattice - summit) * 0.45**climb
+            found = heights(CellPoints(mesh, cell, trials), facet)[:, 0]
+            if found.max() > height:
+                height, summit = found.max(), trials[found.argmax()]
+        summits.append((height, CellPoints(mesh, cell, summit[None]), facet))
+    return max(summits, key=lambda one: one[0])[1:]

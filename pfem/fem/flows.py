@@ -13,7 +13,7 @@ from pfem.fem.jumps import find_jumps
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
-from pfem.fem.terms import Term
+from pfem.fem.terms import Source, Term
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.parallel import thread_map
 
@@ -44,7 +44,7 @@ class Flows:
 
 def has_flow(problem: Problem, sides: ndarray) -> ndarray:
     """For each side, whether a flow into the body passes there: it is outer, or holds a value."""
-    return np.isin(sides, problem.mesh.outer) | np.isin(sides, problem.fixed_sides)
+    return np.isin(sides, problem.mesh.exterior) | np.isin(sides, problem.equipotential_sides)
 
 
 def flows_of(system: Discretisation, values: ndarray) -> Flows:
@@ -61,9 +61,12 @@ def flows_of(system: Discretisation, values: ndarray) -> Flows:
     terms = dict.fromkeys((term.name for term in adding), 0.0)
     for term in adding:
         terms[term.name] += _added_by(term, system, values) if term in problem.cell_terms else 0
+    inner = problem.wall_sides[~has_flow(problem, problem.wall_sides)]
+    if len(inner) or problem.sources:
+        terms[Source.name] = terms.get(Source.name, 0.0) + through(inner) + float(problem.source_rates.sum())
     return Flows(
         {name: through(sides) for name, sides in groups.items()},
-        through(problem.wall_sides),
+        through(np.setdiff1d(problem.wall_sides, inner, assume_unique=True)),
         terms,
         {name: cause for name, sides in groups.items() if (cause := jumps.cause(sides))},
     )

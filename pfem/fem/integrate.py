@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.mesh.geometry import CellPoints, chunks, side_points
+from pfem.mesh.geometry import CellPoints, chunks, determinant_order, side_points
 from pfem.mesh.quadrature import cell_rule
 from pfem.parallel import thread_map
 
@@ -103,3 +103,12 @@ def load_vector(
     ):
         np.add.at(total, dofs.ravel(), moments.ravel())
     return total
+
+
+def volume_weights(problem: Problem, space: Space, cells: ndarray | None = None) -> ndarray:
+    """The weights of ∫ u, over all cells or some."""
+
+    def order(affine: bool) -> int:
+        return space.degree + problem.axisymmetric + (0 if affine else determinant_order(problem.mesh))
+
+    return load_vector(space, over_cells(problem, order, space.dofs_per_cell, cells), lambda _: 1.0)

@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from pfem.expressions import Expression
 from pfem.fem.coefficients import expressions_in
+from pfem.fem.constraints import FixedValue
 from pfem.fem.problem import Problem
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import positions, side_centres
@@ -52,7 +53,7 @@ def find_jumps(problem: Problem) -> ValueJumps:
     fixed = [
         (wall.sides, value)
         for wall in problem.walls
-        if wall.constraint
+        if isinstance(wall.constraint, FixedValue)
         for value in expressions_in(wall.constraint.value.formulas)
     ]
     if mesh.dim == 1 or (len(fixed) < 2 and not any(problem.scope.varies(value) for _, value in fixed)):
@@ -62,6 +63,7 @@ def find_jumps(problem: Problem) -> ValueJumps:
         sides, ends, points, inward = _rims(mesh, sides)
         rows.append((sides, ends, points, *(_limit(problem, value, points, reach * inward) for reach in _REACHES)))
     sides, ends, points, values, from_afar = map(np.concatenate, zip(*rows, strict=True))
+    ends = mesh.joined_vertices(link for link in problem.tied_links if not any(link.shift))[ends]
     corners, gaps = number_keys(pair_keys(*ends.T)), []
     for limits in (values, from_afar):
         gaps.append(np.zeros(corners.count))

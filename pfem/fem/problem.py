@@ -10,30 +10,36 @@ from numpy import ndarray
 from pfem.expressions import Expression, Scope
 from pfem.expressions.scope import Given
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
-from pfem.fem.constraints import FixedValue
+from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
-from pfem.fem.selections import Selections, off_axis
-from pfem.fem.terms import Density, Term
-from pfem.mesh.geometry import CellPoints, chunks
+from pfem.fem.selections import Group, Selections, off_axis
+from pfem.fem.terms import Density, PointSource, Term
+from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
+from pfem.mesh.links import Link
+from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh
 
 
 @dataclass(frozen=True, eq=False)
 class Wall:
-    """A boundary with what holds on it: a constraint, or else some terms."""
+    """A boundary with what holds on it: a constraint, some terms, or both."""
 
     name: str
     sides: ndarray
     terms: tuple[Term, ...]
-    constraint: FixedValue | None
+    constraint: Constraint | None
 
     @property
     def kind(self) -> str:
         return (self.constraint or self.terms[-1]).name
 
     @property
+    def has_jump(self) -> bool:
+        return any(term.acts_on_jump for term in self.terms)
+
+    @property
     def coefficients(self) -> tuple[Coefficient, ...]:
-        holders = (self.constraint,) if self.constraint else self.terms
+        holders: tuple[Term | Constraint, ...] = (self.constraint, *self.terms) if self.constraint else self.terms
         return tuple(coefficient for holder in holders for coefficient in holder.coefficients)
 
 
@@ -57,12 +63,15 @@ class Problem:
 
     mesh: Mesh
     terms: tuple[Term, ...]
-    constraints: tuple[FixedValue, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
     scope: Scope = field(default_factory=lambda: Scope({}, 1))
     axisymmetric: bool = False  # x is the radius, and integrals are for the whole revolution
     selections: Selections = field(default_factory=Selections)
     curved: frozenset[Expression] = frozenset()  # the data whose jumps the mesh follows only roughly
     moving: frozenset[Expression] = frozenset()  # those whose jumps move with uncertain inputs, and are not cut along
+    sources: tuple[PointSource, ...] = ()
+    average: Expression | None = None  # of u, where nothing else fixes its level
+    weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
 
     def on(self, mesh: Mesh) -> "Problem":
         return self if mesh is self.mesh else replace(self, mesh=mesh)
@@ -74,7 +83,7 @@ class Problem:
 
     @cached_property
     def _on_mesh(self) -> dict[int, CoefficientOnMesh]:
-        holders: tuple[Term | FixedValue, ...] = (*self.terms, *self.constraints)
+        holders: tuple[Term | Constraint, ...] = (*self.terms, *self.constraints)
         return {
             id(coefficient): CoefficientOnMesh(
                 coefficient, self.mesh, self.scope, frozenset() if holder.boundary else self.curved
@@ -86,6 +95,42 @@ class Problem:
     def values_of(self, coefficient: Coefficient) -> CoefficientOnMesh:
         """For a coefficient of one of this problem's terms or constraints."""
         return self._on_mesh[id(coefficient)]
+
+    @cached_property
+    def _measures(self) -> dict[int, ndarray]:
+        return {}
+
+    def measures_for(self, total: Coefficient) -> ndarray:
+        """For each formula of a term's coefficient, the measure of the cells or the sides that it is for."""
+        if id(total) not in self._measures:
+            values, mesh = self.values_of(total), self.mesh
+            name = next(term.boundary for term in self.terms if any(one is total for one in term.coefficients))
+            if name is None:
+                measures = np.bincount(values.choices, cell_measures(mesh, self.axisymmetric))
+            else:
+                measures = side_measures(mesh, sides := mesh.boundaries[name], self.axisymmetric)
+                measures = (measures / side_shares(mesh, sides)).sum(keepdims=True)
+            self._measures[id(total)] = measures
+        return self._measures[id(total)]
+
+    def link(self, name: str) -> Link:
+        return next(link for link in self.mesh.links if link.name == name)
+
+    @cached_property
+    def tied_links(self) -> list[Link]:
+        """Those across which u is continuous, but for an offset."""
+        return [self.link(tie.boundary) for tie in self.constraints if isinstance(tie, Tie)]
+
+    @cached_property
+    def source_vertices(self) -> ndarray:
+        if not self.sources:
+            return np.empty(0, dtype=int)
+        sites = Locator(self.mesh).locate([source.point for source in self.sources])
+        return self.mesh.cells[sites.cells, self.mesh.kind.shape(1, sites.local).argmax(axis=1)]
+
+    @cached_property
+    def source_rates(self) -> ndarray:
+        return np.array([float(self.scope.evaluate(source.rate)) for source in self.sources])
 
     @cached_property
     def cell_terms(self) -> tuple[Term, ...]:
@@ -135,6 +180,7 @@ class Problem:
     def walls(self) -> list[Wall]:
         """The boundaries that have a condition and an area, in the order of the mesh's groups."""
         constraints, found = {constraint.boundary: constraint for constraint in self.constraints}, []
+        constraints |= {tie.other: tie for tie in self.constraints if isinstance(tie, Tie) and tie.other}
         for name, sides in self.mesh.boundaries.items():
             terms = tuple(term for term in self.terms if term.boundary == name)
             if (terms or name in constraints) and len(sides := off_axis(self.mesh, sides)):
@@ -143,7 +189,16 @@ class Problem:
 
     @cached_property
     def fixed_sides(self) -> ndarray:
-        return _sides_of([wall for wall in self.walls if wall.constraint])
+        return _sides_of([wall for wall in self.walls if isinstance(wall.constraint, FixedValue)])
+
+    @cached_property
+    def equipotential_sides(self) -> ndarray:
+        """Those that are fixed or floating, both of which dictate the shape of u along them."""
+        return _sides_of([wall for wall in self.walls if isinstance(wall.constraint, FixedValue | Floating)])
+
+    @cached_property
+    def tied_sides(self) -> ndarray:
+        return _sides_of([wall for wall in self.walls if isinstance(wall.constraint, Tie)])
 
     @cached_property
     def wall_sides(self) -> ndarray:
@@ -171,6 +226,9 @@ class Problem:
                     if not varying or self.scope.varies(expression):
                         yield Datum(expression, self.scope, self.mesh, "boundary", wall.sides, _is_divisor(coefficient))
 
+        for weight, group in self.weights:
+            yield Datum(weight, self.scope, self.mesh, group.role, group.members(self.mesh))
+
     def revolution(self, points: CellPoints) -> ndarray:
         """The factor (q, cells) that turns a measure in the plane into that of the body."""
         return 2 * np.pi * np.abs(points.coordinates[0]) if self.axisymmetric else np.ones((1, 1))
@@ -194,13 +252,17 @@ class Integrand:
         self._problem, self._terms, self._points = problem, terms, points
         self._known: dict[int, ndarray] = {}
 
-    def _values(self, coefficient: Coefficient) -> ndarray:
+    def __call__(self, coefficient: Coefficient) -> ndarray:
         if id(coefficient) not in self._known:
             self._known[id(coefficient)] = self._problem.values_of(coefficient).at(self._points)
         return self._known[id(coefficient)]
 
+    def spread(self, total: Coefficient) -> ndarray:
+        choices = self._problem.values_of(total).choices[self._points.cells]
+        return self(total) / self._problem.measures_for(total)[choices]
+
     def _total(self, density: Density) -> ndarray:
-        parts = [getattr(term, density)(self._values) for term in self._terms if density in term.densities]
+        parts = [getattr(term, density)(self) for term in self._terms if density in term.densities]
         if any(part.ndim == 4 for part in parts):
             parts = [
                 part if part.ndim == 4 else np.multiply.outer(np.eye(self._points.mesh.dim), part) for part in parts

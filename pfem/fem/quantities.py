@@ -2,25 +2,27 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.fem.data import Role
-from pfem.fem.extremes import highest_site
+from pfem.expressions import Expression
+from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
-from pfem.fem.integrate import load_vector, over_cells, over_sides, side_order
+from pfem.fem.integrate import Quadrature, load_vector, map_chunks, over_cells, over_sides, side_order, volume_weights
 from pfem.fem.jumps import ValueJumps
+from pfem.fem.observables import Observed
 from pfem.fem.problem import Problem
-from pfem.fem.selections import off_axis
+from pfem.fem.selections import Group, off_axis
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
-from pfem.mesh.geometry import determinant_order, side_centres, side_shares
+from pfem.mesh.geometry import CellPoints, determinant_order, side_centres, side_shares
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap
+
+_ON_A_FACET = 1e-7  # a shape function that is smaller at a point is zero there
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,33 +33,25 @@ class Functional:
     constant: float = 0.0
     site: LocatedPoints | None = None  # where it is a value at a point
     lift: ndarray | None = None  # for a flow: minus the adjoint's values at the fixed nodes
+    observed: Observed | None = None  # at that site, unless it is the value of u
 
     def __call__(self, values: ndarray) -> float:
         return float(self.weights @ values + self.constant)
 
 
 @dataclass(frozen=True)
-class Group:
-    """Regions or boundaries of a mesh, by its own names. With no name, it is all cells or all outer sides."""
-
-    role: Role
-    names: tuple[str, ...] = ()
-
-    def members(self, mesh: Mesh) -> ndarray:
-        if not self.names:
-            return np.arange(mesh.n_cells) if self.role == "region" else mesh.outer
-        groups = [(mesh.regions if self.role == "region" else mesh.boundaries)[name] for name in self.names]
-        return groups[0] if len(groups) == 1 else np.unique(np.concatenate(groups))
-
-    def __str__(self) -> str:
-        return "' and '".join(self.names) or "all"
-
-
-@dataclass(frozen=True)
 class QuantityOfInterest(ABC):
     key: str = field(compare=False)  # its place in the case, for messages
-    is_linear: ClassVar[bool] = True
-    uses_equations: ClassVar[bool] = False  # or only the space and the groups
+    of: Expression | None = field(default=None, kw_only=True)  # None stands for u
+
+    @property
+    def is_linear(self) -> bool:
+        return self.of is None
+
+    @property
+    def uses_equations(self) -> bool:
+        """Whether it depends on the problem's data, or else only on the space and the groups."""
+        return self.of is not None
 
     @abstractmethod
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
@@ -92,10 +86,22 @@ class PointValue(QuantityOfInterest):
             raise InputError(f"{self.key}: {error}") from None
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        return value_at(system.space, self.site(system.space))
+        site = self.site(system.space)
+        if self.of is None:
+            return value_at(system.space, site)
+        points = CellPoints(system.problem.mesh, site.cells, site.local)
+        return _observed_at(Observed(self.of, system.problem, system.space, values, points))
 
     def check(self, problem: Problem, space: Space) -> None:
-        self.site(space)
+        shares = space.evaluation(self.site(space))
+        nodes = shares.indices[np.abs(shares.data) > _ON_A_FACET]
+        for wall in (wall for wall in problem.walls if wall.has_jump):
+            here, across = space.side_nodes(wall.sides), space.nodes_across(problem.link(wall.name), wall.sides)
+            if np.isin(nodes, here).all() and np.isin(nodes, here[here != across]).any():
+                raise InputError(
+                    f"{self.key}: lies on the interface '{wall.name}', where u has two values. Move it a little "
+                    "into the region that you mean."
+                )
 
     def refined(self, coarse: Functional, refinement: RefinementMap) -> "PointValue":
         assert coarse.site is not None
@@ -118,8 +124,31 @@ class Integral(OverGroup):
     is_average: bool = False
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        weights = integral_weights(system.problem, system.space, self.group)
-        return Functional(weights / weights.sum() if self.is_average else weights)
+        problem, space, of = system.problem, system.space, self.of
+        if of is None:
+            weights = integral_weights(problem, space, self.group)
+            return Functional(weights / weights.sum() if self.is_average else weights)
+        mesh, members = problem.mesh, self.group.members(problem.mesh)
+        order = 2 * space.degree + problem.axisymmetric + problem.scope.varies(of)
+        if self.group.role == "boundary":
+            chunks, shares = over_sides(problem, members, order + 2), side_shares(mesh, members)
+        else:
+            width = 4 * space.dofs_per_cell
+            chunks = over_cells(
+                problem, lambda affine: order + (0 if affine else determinant_order(mesh)), width, members
+            )
+
+        def integrate(chunk: Quadrature) -> tuple[ndarray, ndarray, float, float]:
+            observed = Observed(of, problem, space, values, chunk.points, chunk.facet)
+            measures = chunk.measures * (1 if chunk.facet is None else shares[chunk.places])
+            return chunk.points.cells, observed.weights(measures), (measures * observed.values).sum(), measures.sum()
+
+        weights, total, measure = np.zeros(space.size), 0.0, 0.0
+        for cells, of_cells, part, size in map_chunks(integrate, chunks):
+            np.add.at(weights, space.cell_dofs[cells], of_cells)
+            total, measure = total + part, measure + size
+        scale = measure if self.is_average else 1
+        return Functional(weights / scale, (total - float(weights @ values)) / scale)
 
     def check(self, problem: Problem, space: Space) -> None:
         super().check(problem, space)
@@ -136,18 +165,41 @@ class Extreme(OverGroup):
     """It is linearised as the value at the place where it lies."""
 
     sign: int  # 1 for a maximum, and -1 for a minimum
-    is_linear = False
+
+    @property
+    def is_linear(self) -> bool:
+        return False
 
     def site(self, space: Space, mesh: Mesh, values: ndarray) -> LocatedPoints:
         return highest_site(space, self.sign * values, self.group.role, self.group.members(mesh))
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        return value_at(system.space, self.site(system.space, system.problem.mesh, values))
+        problem, space, of = system.problem, system.space, self.of
+        if of is None:
+            return value_at(space, self.site(space, problem.mesh, values))
+
+        def heights(points: CellPoints, facet: int | None) -> ndarray:
+            return self.sign * Observed(of, problem, space, values, points, facet).values
+
+        summit = highest_point(heights, problem.mesh, self.group.role, self.group.members(problem.mesh), space.degree)
+        return _observed_at(Observed(of, problem, space, values, *summit))
+
+    def cell_heights(self, system: Discretisation, values: ndarray) -> ndarray:
+        """For each cell, about the highest of sign × `of` in it, or minus infinity outside the group."""
+        problem, space, mesh = system.problem, system.space, system.problem.mesh
+        heights = np.full(mesh.n_cells, -np.inf)
+        assert self.of is not None
+        for points, facet in lattices(mesh, self.group.role, self.group.members(mesh), space.degree + 1):
+            found = self.sign * Observed(self.of, problem, space, values, points, facet).values
+            np.maximum.at(heights, points.cells, found.max(axis=0))
+        return heights
 
 
 @dataclass(frozen=True)
 class Inflow(OverGroup):
-    uses_equations = True
+    @property
+    def uses_equations(self) -> bool:
+        return True
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         return inflow(system, self.group.members(system.problem.mesh))
@@ -159,19 +211,52 @@ class Inflow(OverGroup):
             raise InputError(
                 f"{self.key}: '{self.group}' has facets inside the mesh, as at "
                 f"{mesh.place(side_centres(mesh, inner[:1])[0])}, where nothing enters the body. Name an outer "
-                "boundary, or an inner one that has a `value`."
+                "boundary, or use `flow` with an [interfaces] table."
             )
 
     def divergence(self, problem: Problem, jumps: ValueJumps) -> str | None:
         return jumps.cause(self.group.members(problem.mesh))
 
 
+@dataclass(frozen=True)
+class Flow(QuantityOfInterest):
+    """Across interfaces. With a source on one, that is the mean of the flows at its two faces."""
+
+    interfaces: tuple[str, ...]
+
+    @property
+    def uses_equations(self) -> bool:
+        return True
+
+    def linearise(self, system: Discretisation, values: ndarray) -> Functional:
+        sides = np.hstack([system.problem.mesh.twin_sides[name] for name in self.interfaces])
+        return inflow(system, sides.ravel(), np.repeat([-0.5, 0.5], sides.shape[1]))
+
+    def check(self, problem: Problem, space: Space) -> None:
+        for one in problem.selections.interfaces:
+            if one.name in self.interfaces and not one.between and one.towards is None:
+                raise InputError(
+                    f"{self.key}: the interface '{one.name}' has no direction. Give it one, as in `towards = [1, 0]`."
+                )
+
+    def divergence(self, problem: Problem, jumps: ValueJumps) -> str | None:
+        ends = problem.mesh.side_vertices(Group("boundary", self.interfaces).members(problem.mesh))
+        return jumps.cause(jumps.sides[np.isin(jumps.ends, ends).all(axis=1)][:1])
+
+
+def _observed_at(observed: Observed) -> Functional:
+    space, points, weights = observed.space, observed.points, np.zeros(observed.space.size)
+    weights[space.cell_dofs[points.cells]] = observed.weights(1.0)
+    constant = float(observed.values[0, 0] - weights @ observed.nodal)
+    return Functional(weights, constant, LocatedPoints(points.cells, points.local), observed=observed)
+
+
 def value_at(space: Space, site: LocatedPoints) -> Functional:
     return Functional(space.evaluation(site).toarray()[0], site=site)
 
 
-def inflow(system: Discretisation, sides: ndarray) -> Functional:
-    lift, weights, constant = system.boundary.flow_terms(sides)
+def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.0) -> Functional:
+    lift, weights, constant = system.boundary.flow_terms(sides, factors)
     if not lift.any():
         return Functional(weights, constant)
     return Functional(weights + system.apply(lift), constant - float(lift @ system.load), lift=lift)
@@ -183,8 +268,4 @@ def integral_weights(problem: Problem, space: Space, group: Group) -> ndarray:
     if group.role == "boundary":
         shares = side_shares(mesh, members)
         return load_vector(space, over_sides(problem, members, side_order(space)), lambda chunk: shares[chunk.places])
-
-    def order(affine: bool) -> int:
-        return space.degree + problem.axisymmetric + (0 if affine else determinant_order(mesh))
-
-    return load_vector(space, over_cells(problem, order, space.dofs_per_cell, members), lambda _: 1.0)
+    return volume_weights(problem, space, members)

@@ -17,6 +17,23 @@ REST, _AXIS = "rest", "axis"
 
 
 @dataclass(frozen=True)
+class Group:
+    """Regions or boundaries of a mesh, by its own names. With no name, it is all cells or all outer sides."""
+
+    role: Role
+    names: tuple[str, ...] = ()
+
+    def members(self, mesh: Mesh) -> ndarray:
+        if not self.names:
+            return np.arange(mesh.n_cells) if self.role == "region" else mesh.exterior
+        groups = [(mesh.regions if self.role == "region" else mesh.boundaries)[name] for name in self.names]
+        return groups[0] if len(groups) == 1 else np.unique(np.concatenate(groups))
+
+    def __str__(self) -> str:
+        return "' and '".join(self.names) or "all"
+
+
+@dataclass(frozen=True)
 class Selection:
     name: str
     role: Role
@@ -29,9 +46,21 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class Interface:
+    """An inner surface: between two regions, where a condition holds, or else the mesh's group of that name."""
+
+    name: str
+    key: str
+    between: tuple[str, ...] = ()
+    where: Expression | None = None
+    towards: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
 class Selections:
     chosen: tuple[Selection, ...] = ()
     claimed: tuple[str, ...] | None = None  # the boundaries that are no part of the one called `rest`, if there is one
+    interfaces: tuple[Interface, ...] = ()
 
     def marked(self, mesh: Mesh, scope: Scope) -> Mesh:
         """With what must be decided once, on the mesh as given: the sides that are closed to each boundary."""
@@ -48,7 +77,7 @@ class Selections:
             if selection.role == "region":
                 members = np.arange(mesh.n_cells)
             else:
-                members = np.setdiff1d(mesh.outer, mesh.marks[selection.mark], assume_unique=True)
+                members = np.setdiff1d(mesh.exterior, mesh.marks[selection.mark], assume_unique=True)
             yield Datum(selection.where, scope, mesh, selection.role, members)
 
     def applied(
@@ -72,7 +101,7 @@ class Selections:
                     raise _empty(datum)
         if self.claimed is not None:
             claimed = np.concatenate([mesh.outer[:0], *(groups["boundary"][name] for name in self.claimed)])
-            groups["boundary"][REST] = rest = np.setdiff1d(off_axis(mesh, mesh.outer), claimed)
+            groups["boundary"][REST] = rest = np.setdiff1d(off_axis(mesh, mesh.exterior), claimed)
             if not len(rest):
                 raise InputError("boundaries.rest: the other conditions claim every outer facet. Remove this table.")
         return mesh.with_groups(groups["region"], groups["boundary"])

@@ -7,7 +7,8 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.mesh.facets_of_curves import faceted_walls
-from pfem.mesh.geometry import CellPoints, cell_measures, chunks
+from pfem.mesh.geometry import CellPoints, cell_measures, chunks, positions
+from pfem.mesh.links import Link, nearest_rows
 from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import piece_labels
@@ -68,6 +69,23 @@ class Space:
     def side_nodes(self, sides: ndarray) -> ndarray:
         cells, facets = self.mesh.split_sides(sides)
         return self.cell_dofs[cells[:, None], self.mesh.kind.facet_nodes(self.degree)[facets]]
+
+    def twin_nodes(self, link: Link) -> ndarray:
+        """(2, sides, k): the nodes of a link's first sides, each above its twin."""
+        mesh, (first, second) = self.mesh, self.mesh.twin_sides[link.name]
+        local = mesh.kind.nodes(self.degree)[mesh.kind.facet_nodes(self.degree)]
+        here, there = (
+            positions(mesh, cells, local[facets]) for cells, facets in map(mesh.split_sides, (first, second))
+        )
+        places = nearest_rows(here + link.shift, there)
+        return np.array([self.side_nodes(first), np.take_along_axis(self.side_nodes(second), places, axis=1)])
+
+    def nodes_across(self, link: Link, sides: ndarray) -> ndarray:
+        """For some sides of either face of a link, the twins of their `side_nodes`."""
+        pairs, twins = self.twin_nodes(link), self.mesh.twin_sides[link.name]
+        back = np.take_along_axis(pairs[0], (self.side_nodes(twins[1])[:, :, None] == pairs[1][:, None]).argmax(2), 1)
+        order = np.argsort(twins.ravel())
+        return np.concatenate([pairs[1], back])[order[np.searchsorted(twins.ravel(), sides, sorter=order)]]
 
     def evaluation(self, sites: LocatedPoints) -> sp.csr_array:
         """The matrix that takes a function to its values at the sites."""

@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.assembly import assemble_matrix
-from pfem.fem.boundary import BoundaryTerms, dof_map, with_facet_means
-from pfem.fem.constraints import DofMap, submatrix
+from pfem.fem.boundary import BoundaryTerms
+from pfem.fem.constraints import DofMap
+from pfem.fem.dofs import dof_map, with_facet_means
 from pfem.fem.integrate import load_vector, over_cells
 from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.problem import Problem
@@ -30,6 +31,11 @@ class Discretisation(ABC):
     def apply(self, values: ndarray) -> ndarray:
         """A u"""
 
+    @property
+    @abstractmethod
+    def diagonal(self) -> ndarray:
+        """That of A."""
+
     @cached_property
     def dofs(self) -> DofMap:
         return dof_map(self.problem, self.space)
@@ -49,7 +55,9 @@ class Discretisation(ABC):
 
     @cached_property
     def load(self) -> ndarray:
-        return sum(self.cell_loads.values(), self.boundary.load)
+        problem = self.problem
+        at_points = np.bincount(problem.source_vertices, problem.source_rates, self.space.size)
+        return sum(self.cell_loads.values(), self.boundary.load + at_points)
 
 
 class System(Discretisation):
@@ -78,6 +86,10 @@ class System(Discretisation):
         return self.matrix @ values
 
     @cached_property
+    def diagonal(self) -> ndarray:
+        return self.matrix.diagonal()
+
+    @cached_property
     def A(self) -> sp.csr_array:
         return self.dofs.reduce(self.matrix)
 
@@ -90,7 +102,7 @@ class System(Discretisation):
         linear = self.dofs.on_first(len(self.space.mesh.points))
         if self.space.degree == 1 or not linear.count:
             return None
-        return submatrix(self.space.interpolation(Space(self.space.mesh, 1)), self.dofs.free, linear.free)
+        return self.dofs.embedding(self.space.interpolation(Space(self.space.mesh, 1)), linear)
 
 
 class MatrixFreeSystem(Discretisation):
@@ -103,6 +115,10 @@ class MatrixFreeSystem(Discretisation):
     @cached_property
     def dofs(self) -> DofMap:
         return with_facet_means(dof_map(self.problem, self.space), self.problem, self.space)
+
+    @cached_property
+    def diagonal(self) -> ndarray:
+        return self.operator.diagonal + self.boundary.matrix.diagonal()
 
     def apply(self, values: ndarray) -> ndarray:
         result = self.operator.apply(values)
@@ -120,4 +136,4 @@ def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None 
 
 
 def count_unknowns(problem: Problem, space: Space) -> int:
-    return space.size - len(np.unique(space.side_nodes(problem.fixed_sides)))
+    return dof_map(problem, space).count

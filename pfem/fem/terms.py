@@ -6,18 +6,26 @@ A term lies on all cells or on one boundary. Nothing else in pfem knows a term b
 estimate and the reuse of matrices all work from the densities.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Protocol
 
+import numpy as np
 from numpy import ndarray
 
+from pfem.expressions import Expression
 from pfem.fem.coefficients import Coefficient
 
 Density = Literal["diffusion", "mass", "load"]
 DENSITIES: tuple[Density, ...] = ("diffusion", "mass", "load")
-# Gives a coefficient's values (q, cells) at the points where a density is wanted.
-Values = Callable[[Coefficient], ndarray]
+
+
+class Values(Protocol):
+    """Gives coefficients (q, cells) at the points where a density is wanted."""
+
+    def __call__(self, coefficient: Coefficient) -> ndarray: ...
+
+    def spread(self, total: Coefficient) -> ndarray:
+        """Divided by the measure of the region or the boundary that each formula is for."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Term:
     """
 
     name: ClassVar[str]  # in the balance of flows, or as the kind of a boundary's condition
+    acts_on_jump: ClassVar[bool] = False  # its mass multiplies u less the u across an interface
     boundary: str | None = field(default=None, kw_only=True)
 
     @property
@@ -50,13 +59,19 @@ class Term:
 
 @dataclass(frozen=True)
 class Diffusion(Term):
-    """-div(k grad u)"""
+    """-div(k grad u), where a tensor k in 2D may be turned anticlockwise by an angle in degrees."""
 
     conductivity: Coefficient
+    angle: Coefficient | None = None
     name = "diffusion"
 
     def diffusion(self, at: Values) -> ndarray:
-        return at(self.conductivity)
+        conductivity = at(self.conductivity)
+        if self.angle is None or conductivity.ndim < 4:
+            return conductivity
+        angle = np.radians(at(self.angle))
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        return np.einsum("ai...,ij...,bj...->ab...", turn, conductivity, turn)
 
 
 @dataclass(frozen=True)
@@ -75,10 +90,11 @@ class Source(Term):
     """f"""
 
     strength: Coefficient
+    is_total: bool = False
     name = "source"
 
     def load(self, at: Values) -> ndarray:
-        return at(self.strength)
+        return at.spread(self.strength) if self.is_total else at(self.strength)
 
 
 @dataclass(frozen=True)
@@ -86,10 +102,11 @@ class Influx(Term):
     """k grad u · n = g, the Neumann condition"""
 
     influx: Coefficient
+    is_total: bool = False
     name = "influx"
 
     def load(self, at: Values) -> ndarray:
-        return at(self.influx)
+        return at.spread(self.influx) if self.is_total else at(self.influx)
 
 
 @dataclass(frozen=True)
@@ -106,3 +123,36 @@ class Exchange(Term):
 
     def load(self, at: Values) -> ndarray:
         return self.mass(at) * at(self.ambient)
+
+
+@dataclass(frozen=True)
+class Contact(Term):
+    """The flux across an interface is the jump in u times a conductance, or over a resistance."""
+
+    film: Coefficient
+    is_resistance: bool = False
+    name = "contact"
+    acts_on_jump = True
+
+    def mass(self, at: Values) -> ndarray:
+        return 1 / at(self.film) if self.is_resistance else at(self.film)
+
+
+@dataclass(frozen=True)
+class SurfaceSource(Term):
+    """On an interface, each of whose faces takes half."""
+
+    strength: Coefficient
+    name = "source"
+
+    def load(self, at: Values) -> ndarray:
+        return at(self.strength) / 2
+
+
+@dataclass(frozen=True)
+class PointSource:
+    """It has no density, and adds its rate to the load of the vertex that the mesh is given there."""
+
+    point: tuple[float, ...]
+    rate: Expression
+    key: str = field(default="source", compare=False)

@@ -123,19 +123,19 @@ class ConditionedPart(Part):
 
     Args:
         space: The functions that the node values define.
-        free: The numbers (unknowns,) of the nodes that hold no fixed value.
+        copies: The matrix (nodes, unknowns) that gives each node that is not fixed the value of its unknown.
         belief: What `pfem.pls.solve` gave for those unknowns.
     """
 
-    def __init__(self, space: Space, free: ndarray, belief: ConditionedBelief) -> None:
-        self.space, self.free, self.belief = space, free, belief
+    def __init__(self, space: Space, copies: sp.csr_array, belief: ConditionedBelief) -> None:
+        self.space, self.copies, self.belief = space, copies, belief
 
     @cached_property
     def _cell_blocks(self) -> ndarray:
         """The covariance of each pair of nodes in each cell."""
         space = self.space
         unknown = np.full(space.size, -1, dtype=np.int32)
-        unknown[self.free] = np.arange(len(self.free))
+        unknown[np.diff(self.copies.indptr) > 0] = self.copies.indices
         first, second = np.triu_indices(space.dofs_per_cell)
         rows, columns = unknown[space.cell_dofs[:, first]], unknown[space.cell_dofs[:, second]]
         both_free = (rows >= 0) & (columns >= 0)
@@ -157,14 +157,14 @@ class ConditionedPart(Part):
         return self.covariance_of(self.space.evaluation(a), self.space.evaluation(b))
 
     def covariance_of(self, a: sp.csr_array, b: sp.csr_array) -> ndarray:
-        a, b = a[:, self.free], b[:, self.free]
+        a, b = a @ self.copies, b @ self.copies
         result, step = np.zeros((a.shape[0], b.shape[0])), max(2**23 // self.space.size, 1)
-        for start in range(0, b.shape[0] if len(self.free) else 0, step):
+        for start in range(0, b.shape[0] if a.shape[1] else 0, step):
             result[:, start : start + step] = a @ (self.belief.covariance @ b[start : start + step].toarray().T)
         return result
 
     def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
-        rows, step = self.space.evaluation(sites)[:, self.free], max(2**23 // self.space.size, 1)
+        rows, step = self.space.evaluation(sites) @ self.copies, max(2**23 // self.space.size, 1)
         draws = np.empty((size, len(sites)))
         for start in range(0, size, step):
             errors = self.belief.sample(min(step, size - start), rng) - self.belief.mean

@@ -37,6 +37,8 @@ class Quantity:
     prior: "Quantity | None" = None  # before the readings of sensors
     is_probability: bool = False
     cure: str | None = None  # what would shrink a probability's error, where more runs would not
+    location: tuple[float, ...] | None = None  # of an extreme, in the mean field
+    sensitivity: Mapping[str, "Quantity"] = field(default_factory=dict)  # its derivative by each parameter asked for
 
     def as_probability(self, mean: float, parts: Mapping[str, float]) -> "Quantity":
         """`parts` are the errors of the probability itself, and not the spread of an outcome that is 1 or 0."""

@@ -128,7 +128,7 @@ def side_measures(mesh: Mesh, sides: ndarray, axisymmetric: bool = False) -> nda
 
 
 def side_shares(mesh: Mesh, sides: ndarray) -> ndarray:
-    return np.where(np.isin(sides, mesh.outer, kind="sort"), 1.0, 0.5)
+    return np.where(np.isin(sides, mesh.exterior, kind="sort"), 1.0, 0.5)
 
 
 def positions(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:

@@ -17,12 +17,16 @@ def grade(mesh: Mesh, depths: ndarray, kept_edges: ndarray, ratio: float) -> Ref
     `kept_edges` (n, 2) are never cut, so cells shrink towards those edges and not along them. Each level adds the same
     number of cells.
     """
+    classes, given = mesh.vertex_classes, depths
+    depths = np.zeros_like(given)
+    np.maximum.at(depths, classes, given)
+    depths = depths[classes]
     cutter = EdgeCutter(mesh, (depths > 0)[mesh.cells].any(axis=1))
     # Any other edge that joins two graded vertices is halved, so that each half can shrink to its own.
     ends = cutter.cells[:, np.array(mesh.kind.edges)].reshape(-1, 2)
     ends = ends[(depths[ends] > 0).all(axis=1)]
-    keys, first = np.unique(pair_keys(*ends.T), return_index=True)
-    ends = ends[first[~np.isin(keys, pair_keys(*kept_edges.T))]]
+    keys, first = np.unique(pair_keys(*classes[ends].T), return_index=True)
+    ends = ends[first[~np.isin(keys, pair_keys(*classes[kept_edges].T))]]
     lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
     cutter.cut(ends[np.argsort(lengths, kind="stable")], np.full(len(ends), 0.5))
     _slice(cutter, np.pad(depths.astype(np.int64), (0, len(cutter.points) - len(depths))), ratio)
@@ -36,7 +40,7 @@ def _slice(cutter: EdgeCutter, depths: ndarray, ratio: float) -> None:
     order of the vertices' numbers, agrees with that of its neighbours.
     """
     is_graded, count = depths[cutter.cells] > 0, len(depths)
-    order = np.argsort(cutter.cells + count * ~is_graded, axis=1)
+    order = np.argsort(cutter.classes[cutter.cells] + count * ~is_graded, axis=1)
     cells = np.take_along_axis(cutter.cells, order, axis=1).astype(np.int64)
     corners, sizes = np.take_along_axis(cutter.corners, order[..., None], axis=1), is_graded.sum(axis=1)
     width = cells.shape[1]

@@ -1,7 +1,7 @@
 """The one mesh type: cells of one kind, straight or curved, with named groups."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import CellType
+from pfem.mesh.links import Link, lowest_joined, match_facets, nearest_rows
 from pfem.mesh.topology import Numbering, Topology
 
 MAX_CELLS = 50_000_000
@@ -68,6 +69,7 @@ class Mesh:
     frame: Frame | None = None
     # Sets of sides that pass through refinement as boundaries do, but that users never see.
     marks: Mapping[str, ndarray] = field(default_factory=dict)
+    links: tuple[Link, ...] = ()
     # Named data, (cells, ...) and (vertices, ...). Refinement copies the first and interpolates the second.
     cell_arrays: Mapping[str, ndarray] = field(default_factory=dict)
     point_arrays: Mapping[str, ndarray] = field(default_factory=dict)
@@ -122,6 +124,42 @@ class Mesh:
     def outer(self) -> ndarray:
         """The sides that have no cell behind them."""
         return self.topology.outer
+
+    @cached_property
+    def exterior(self) -> ndarray:
+        """The outer sides that are no face of an interface."""
+        faces = [self.marks[mark] for link in self.links if not any(link.shift) for mark in link.marks]
+        return np.setdiff1d(self.outer, np.concatenate(faces)) if faces else self.outer
+
+    @cached_property
+    def twin_sides(self) -> dict[str, ndarray]:
+        """For each link, its sides (2, n), each above its twin."""
+        found = {}
+        for link in self.links:
+            first, second = (self.marks[mark] for mark in link.marks)
+            corners = self.points[self.side_vertices(first)] + link.shift, self.points[self.side_vertices(second)]
+            found[link.name] = np.array([first, second[match_facets(*corners)[0]]])
+        return found
+
+    def joined_vertices(self, links: Iterable[Link]) -> ndarray:
+        """For each vertex, the lowest that is the same one across these links."""
+        pairs = [np.empty((0, 2), dtype=int)]
+        for link in links:
+            first, second = map(self.side_vertices, self.twin_sides[link.name])
+            places = nearest_rows(self.points[first] + link.shift, self.points[second])
+            pairs.append(np.stack([first, np.take_along_axis(second, places, axis=1)], axis=2).reshape(-1, 2))
+        return lowest_joined(len(self.points), np.concatenate(pairs))
+
+    @cached_property
+    def vertex_classes(self) -> ndarray:
+        """For each vertex, the lowest that is the same one across any link."""
+        return self.joined_vertices(self.links)
+
+    def with_link(self, link: Link, first: ndarray, second: ndarray) -> "Mesh":
+        """In place of any link of that name."""
+        links = (*(other for other in self.links if other.name != link.name), link)
+        marks = dict(zip(link.marks, (np.sort(first), np.sort(second)), strict=True))
+        return replace(self, links=links, marks={**self.marks, **marks})
 
     @property
     def affine(self) -> ndarray:

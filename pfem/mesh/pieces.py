@@ -24,5 +24,9 @@ def connect(rows: ndarray, count: int) -> tuple[int, ndarray]:
 
 
 def piece_labels(mesh: Mesh) -> tuple[int, ndarray]:
-    """The number of pieces that share no vertex, and the piece of each vertex."""
-    return connect(mesh.cells, len(mesh.points))
+    """The number of pieces that share no vertex and no link, and the piece of each vertex."""
+    if not mesh.links:
+        return connect(mesh.cells, len(mesh.points))
+    classes = np.unique(mesh.vertex_classes, return_inverse=True)[1]
+    count, labels = connect(classes[mesh.cells], classes.max() + 1)
+    return count, labels[classes]

@@ -8,7 +8,7 @@ from numpy import ndarray
 from pfem.mesh.cells import TET, TRIANGLE
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap, derive
-from pfem.mesh.topology import pair_keys
+from pfem.mesh.topology import number_keys, pair_keys
 
 _TRIANGLE_CHILDREN = [[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]]
 _TET_TIPS = [[0, 4, 6, 7], [4, 1, 5, 8], [6, 5, 2, 9], [7, 8, 9, 3]]
@@ -54,6 +54,9 @@ def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> Refin
     An edge is long if it is more than this share of its cell's longest.
     """
     ends, ids = mesh.edge_ends, mesh.edges.ids
+    if mesh.links:
+        twins = number_keys(pair_keys(*mesh.vertex_classes[ends].T))
+        ids = twins.first[twins.ids][ids]
     lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
     order = np.argsort(lengths, kind="stable")
     rank = np.empty(len(order), dtype=np.int32)
@@ -85,7 +88,12 @@ class EdgeCutter:
     """Cuts edges of a patch of simplices. All cells cut their edges in one order, which keeps the mesh conforming."""
 
     def __init__(self, mesh: Mesh, patch: ndarray) -> None:
-        self.mesh, self.points = mesh, mesh.points
+        self.mesh, self.points, self.classes = mesh, mesh.points, mesh.vertex_classes
+        if mesh.links:
+            is_reached = np.zeros(len(mesh.points), dtype=bool)
+            is_reached[self.classes[mesh.cells[patch]]] = True
+            is_reached &= np.bincount(self.classes, minlength=len(is_reached)) > 1
+            patch = patch | is_reached[self.classes][mesh.cells].any(axis=1)
         self.whole, self.parents = np.flatnonzero(~patch), np.flatnonzero(patch)
         self.cells = mesh.cells[patch]
         self.corners = np.tile(mesh.kind.vertices, (len(self.cells), 1, 1))
@@ -94,7 +102,10 @@ class EdgeCutter:
         """Cut each edge at a fraction of the way from its first end, the last listed first."""
         if not len(ends):
             return
-        local = np.array(self.mesh.kind.edges)
+        local, firsts = np.array(self.mesh.kind.edges), np.arange(len(ends))
+        if self.mesh.links:
+            ends, fractions, firsts = self._with_twins(ends, fractions)
+        self.classes = np.concatenate([self.classes, len(self.points) + firsts])
         keys = pair_keys(*ends.T)
         by_key = np.argsort(keys)
         keys = keys[by_key]
@@ -117,6 +128,20 @@ class EdgeCutter:
             for half, replaced in ((rows, a), (rows + len(rows), b)):
                 cells[half, replaced], corners[half, replaced] = first_new + edge, middle
         self.cells, self.parents, self.corners = map(np.concatenate, zip(*done, strict=True))
+
+    def _with_twins(self, ends: ndarray, fractions: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        """Each edge beside its twins across the links, so that all are cut alike; and the first of each set."""
+        edges = self.cells[:, np.array(self.mesh.kind.edges)].reshape(-1, 2)
+        keys, listed = np.unique(pair_keys(*self.classes[ends].T), return_index=True)
+        of_edges = pair_keys(*self.classes[edges].T)
+        slots = np.searchsorted(keys, of_edges).clip(max=len(keys) - 1)
+        found = np.flatnonzero(keys[slots] == of_edges)
+        found = found[np.unique(pair_keys(*edges[found].T), return_index=True)[1]]
+        found = found[np.argsort(listed[slots[found]], kind="stable")]
+        edges, originals = edges[found], listed[slots[found]]
+        is_turned = self.classes[edges[:, 0]] != self.classes[ends[originals, 0]]
+        edges[is_turned] = edges[is_turned, ::-1]
+        return edges, fractions[originals], np.searchsorted(originals, originals)
 
     def finish(self) -> RefinementMap:
         mesh = self.mesh

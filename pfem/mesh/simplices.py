@@ -30,7 +30,7 @@ def triangulate(cells: ndarray, facets: Entities) -> tuple[ndarray, ndarray]:
 def as_simplices(mesh: Mesh) -> RefinementMap:
     if mesh.kind.is_simplex:
         return RefinementMap.unchanged(mesh)
-    parents, places = triangulate(mesh.cells, mesh.kind.facets)
+    parents, places = triangulate(mesh.vertex_classes[mesh.cells], mesh.kind.facets)
     # The lowest degree that keeps every facet's shape.
     degree = 1 if mesh.affine.all() else mesh.geometry_degree * (mesh.dim - 1)
     cells = mesh.cells[parents[:, None], places]

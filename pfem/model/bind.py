@@ -1,22 +1,25 @@
-"""From the tables of a case to a problem and its quantities. This is the one place that knows both."""
+"""From the tables of a case to a problem."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from pfem.case import Case
-from pfem.case.schema import Boundary, QuantitySpec
+from pfem.case.schema import Boundary, InterfaceSpec
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
 from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign, expressions_in
-from pfem.fem.constraints import FixedValue
+from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
+from pfem.fem.observables import spatial_parts
 from pfem.fem.problem import Problem
-from pfem.fem.quantities import Extreme, Group, Inflow, Integral, PointValue, QuantityOfInterest
-from pfem.fem.selections import REST, Selection, Selections, with_axis
-from pfem.fem.terms import Diffusion, Exchange, Influx, Reaction, Source, Term
+from pfem.fem.selections import REST, Interface, Selection, Selections, with_axis
+from pfem.fem.terms import Contact, Diffusion, Exchange, Influx, PointSource, Reaction, Source, SurfaceSource, Term
 from pfem.mesh.mesh import Mesh
-from pfem.model.groups import find, find_either
+from pfem.model.groups import find, lookup
+from pfem.model.quantities import weights_of
 
+_NOT_DATA = ("floating", "periodic", "between", "towards")
 _RESISTANCE = Sign(False, "positive (use `value` for a fixed surface)")
+_CONDUCTANCE = Sign(False, "positive (for a barrier, lay a flat boundary block over the solid)")
 
 
 def pose(case: Case, mesh: Mesh) -> Problem:
@@ -31,35 +34,57 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         coefficient = Coefficient(getattr(case.equation, key), fixed, sign)
         for _, region in regions:
             if region.where is not None and region.where in moving:
+                if key == "power":
+                    raise InputError(
+                        f"{region.where.key}: moves with an uncertain input, so a `power` cannot be spread over it. "
+                        "Give it a `source`: the power over its volume, as an expression."
+                    )
                 coefficient = coefficient.overlaid(region.where, getattr(region, key))
         return coefficient
 
+    def is_given(key: str) -> bool:
+        return any(getattr(table, key) is not None for table in (case.equation, *case.regions.values()))
+
     terms: list[Term] = [
-        Diffusion(material("conductivity", POSITIVE)),
+        Diffusion(material("conductivity", POSITIVE), material("angle") if is_given("angle") else None),
         Source(material("source")),
+        *([Source(material("power"), is_total=True)] if is_given("power") else []),
         Reaction(material("reaction", NOT_NEGATIVE)),
     ]
     conditions = [
         condition
         for word, boundary in case.boundaries.items()
-        for condition in _conditions(find(mesh, word, "boundary", f"boundaries.{word}"), boundary)
+        for condition in _conditions(find(mesh, word, "boundary", f"boundaries.{word}"), boundary, mesh)
     ]
-    claimed = tuple(str(condition.boundary) for condition in conditions if condition.boundary != REST)
-    selections = Selections(tuple(_selections(case)), claimed if REST in case.boundaries else None)
+    claimed = [str(one.boundary) for one in conditions] + [str(one.other) for one in conditions if isinstance(one, Tie)]
+    interfaces = tuple(_interface(word, spec, mesh) for word, spec in case.interfaces.items())
+    for interface, spec in zip(interfaces, case.interfaces.values(), strict=True):
+        conditions += _across(interface.name, spec, case, scope)
+    claims = tuple(name for name in claimed if name != REST) if REST in case.boundaries else None
     return Problem(
         mesh,
         (*terms, *(condition for condition in conditions if isinstance(condition, Term))),
         tuple(condition for condition in conditions if not isinstance(condition, Term)),
         scope,
         case.mesh.axisymmetric,
-        selections,
+        Selections(tuple(_selections(case)), claims, interfaces),
         moving=moving,
+        sources=tuple(PointSource(one.point, one.rate, f"sources.{name}") for name, one in case.sources.items()),
+        average=case.equation.average,
+        weights=tuple(weights_of(case, mesh, scope)),
     )
 
 
-def _conditions(name: str, boundary: Boundary) -> Iterator[Term | FixedValue]:
+def _conditions(name: str, boundary: Boundary, mesh: Mesh) -> Iterator[Term | Constraint]:
     if boundary.value is not None:
         yield FixedValue(name, Coefficient(boundary.value))
+    if boundary.floating:
+        yield Floating(name)
+    if boundary.periodic is not None:
+        other = find(mesh, boundary.periodic, "boundary", f"boundaries.{name}.periodic")
+        yield Tie(name, other, Coefficient(boundary.offset))
+    if boundary.inflow is not None:
+        yield Influx(Coefficient(boundary.inflow), is_total=True, boundary=name)
     if boundary.influx is not None:
         yield Influx(Coefficient(boundary.influx), boundary=name)
     if boundary.h is not None:
@@ -71,7 +96,31 @@ def _conditions(name: str, boundary: Boundary) -> Iterator[Term | FixedValue]:
 
 
 def has_condition(boundary: Boundary) -> bool:
-    return any(_conditions("", boundary))
+    return any(value for key, value in vars(boundary).items() if key != "where")
+
+
+def _interface(word: str, spec: InterfaceSpec, mesh: Mesh) -> Interface:
+    key = f"interfaces.{word}"
+    between = tuple(find(mesh, region, "region", f"{key}.between") for region in spec.between or ())
+    if not (between or spec.where or lookup(mesh, word, "boundary")):
+        raise InputError(f"{key}: the mesh has no inner group '{word}'. Say where it lies, with `between` or `where`.")
+    return Interface(find(mesh, word, "boundary", key), key, between, spec.where, spec.towards)
+
+
+def _across(name: str, spec: InterfaceSpec, case: Case, scope: Scope) -> Iterator[Term | Constraint]:
+    if spec.source is not None:
+        yield SurfaceSource(Coefficient(spec.source), boundary=name)
+    if spec.conductance is not None:
+        yield Contact(Coefficient(spec.conductance, sign=_CONDUCTANCE), boundary=name)
+    elif spec.resistance is None or _is_zero(spec.resistance, case, scope):
+        yield Tie(name)
+    else:
+        yield Contact(Coefficient(spec.resistance, sign=POSITIVE), is_resistance=True, boundary=name)
+
+
+def _is_zero(expression: Expression, case: Case, scope: Scope) -> bool:
+    is_certain = scope.depends_on(expression).isdisjoint(case.uncertain) and not scope.varies(expression)
+    return is_certain and not scope.evaluate(expression)
 
 
 def _selections(case: Case) -> Iterator[Selection]:
@@ -90,30 +139,24 @@ def with_case_groups(case: Case, mesh: Mesh) -> Mesh:
                 "Remove `where`, or choose a new name."
             )
         groups[selection.role][selection.name] = mesh.outer[:0]
+    for word, interface in case.interfaces.items():
+        if interface.between or interface.where:
+            if word in (*boundaries, *case.boundaries, "all"):
+                raise InputError(
+                    f"interfaces.{word}: a boundary has this name already. Choose a new name, or remove `between` and "
+                    "`where` if you mean that group of the mesh."
+                )
+            boundaries[word] = mesh.outer[:0]
     mesh = mesh.with_groups(groups["region"], boundaries | ({REST: mesh.outer[:0]} if REST in case.boundaries else {}))
     return with_axis(mesh) if case.mesh.axisymmetric else mesh
 
 
-def quantities_of(case: Case, mesh: Mesh) -> dict[str, QuantityOfInterest]:
-    """All but the formulas."""
-    return {name: _quantity(name, spec, mesh) for name, spec in case.quantities.items() if spec.formula is None}
-
-
-def _quantity(name: str, spec: QuantitySpec, mesh: Mesh) -> QuantityOfInterest:
-    key, word = f"quantities.{name}.{spec.kind}", str(spec.group)
-    if spec.point is not None:
-        return PointValue(key, spec.point)
-    if spec.kind == "inflow":
-        return Inflow(key, Group("boundary", () if word == "all" else (find(mesh, word, "boundary", key),)))
-    if spec.kind in ("min", "max"):
-        return Extreme(key, find_either(mesh, word, key), 1 if spec.kind == "max" else -1)
-    return Integral(key, find_either(mesh, word, key), spec.kind == "average")
-
-
 def case_data(case: Case) -> Iterator[Expression]:
     """Every coefficient, boundary datum and `where` of a case."""
-    for table in (case.equation, *case.regions.values(), *case.boundaries.values()):
-        yield from expressions_in(vars(table).values())
+    for table in (case.equation, *case.regions.values(), *case.boundaries.values(), *case.interfaces.values()):
+        yield from expressions_in(value for key, value in vars(table).items() if key not in _NOT_DATA)
+    scope = Scope(case.parameters, 0)
+    yield from (part for spec in case.quantities.values() if spec.of for part in spatial_parts(scope, spec.of))
 
 
 def deciding_parts(case: Case, scope: Scope, expression: Expression) -> list[Expression]:

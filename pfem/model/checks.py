@@ -9,22 +9,30 @@ from numpy import ndarray
 
 from pfem.case.schema import Material
 from pfem.errors import InputError
-from pfem.fem.boundary import BoundaryTerms, dof_map
 from pfem.fem.coefficients import expressions_in
-from pfem.fem.integrate import Quadrature, map_chunks, over_cells
+from pfem.fem.constraints import Floating
+from pfem.fem.dofs import dof_map
+from pfem.fem.integrate import Quadrature, map_chunks, over_cells, over_sides, side_order
 from pfem.fem.selections import off_axis
 from pfem.fem.terms import DENSITIES, Density
 from pfem.mesh.geometry import side_centres
 from pfem.mesh.validate.gaps import check_gaps
-from pfem.model.bind import has_condition
+from pfem.model.bind import case_data, deciding_parts, has_condition
 from pfem.model.groups import find, not_empty
+from pfem.model.level import check_level
 from pfem.model.model import Model
+from pfem.model.quantities import check_sensitivities
 
 
 def check_model(model: Model) -> None:
     problem, space = model.problem, model.space
     _check_boundaries(model)
-    is_anchored = dof_map(problem, space).is_fixed | (BoundaryTerms(problem, space).matrix.diagonal() > 0)
+    is_anchored = dof_map(problem, space).is_fixed.copy()
+    for wall in problem.walls:
+        for chunk in over_sides(problem, wall.sides, side_order(space)) if wall.terms else ():
+            integrand = problem.integrand(chunk.points, wall.terms)
+            is_anchored[chunk.dofs(space)[integrand.mass.any(axis=0) & (not wall.has_jump)]] = True
+            integrand.load  # noqa: B018 (it refuses what is not finite)
     _check_quantities(model)
     _check_regions(model)
     is_anchored[model.mesh.cells[_check_cell_terms(model), 0]] = True
@@ -33,12 +41,12 @@ def check_model(model: Model) -> None:
             check_gaps(model.mesh, space.pieces[1], problem.insulated, model.case.mesh.refine)
         except InputError as error:
             raise InputError(f"mesh.file: {error}") from None
-    _check_anchors(model, is_anchored[: len(model.mesh.points)])
+    check_level(model, is_anchored[: len(model.mesh.points)])
 
 
 def _check_boundaries(model: Model) -> None:
     mesh, walls = model.mesh, {wall.name: wall for wall in model.problem.walls}
-    earlier: dict[str, ndarray] = {}
+    earlier = {one.key: mesh.boundaries[one.name] for one in model.problem.selections.interfaces}
     for word, boundary in model.case.boundaries.items():
         key = f"boundaries.{word}"
         name = find(mesh, word, "boundary", key)
@@ -51,10 +59,13 @@ def _check_boundaries(model: Model) -> None:
                     f"{key}: lies on the axis, which has no area and is not a boundary. Remove this table."
                 )
             continue
-        if walls[name].terms and (inner := np.setdiff1d(sides, mesh.outer, assume_unique=True)).size:
+        if boundary.periodic:
+            sides = np.union1d(sides, mesh.boundaries[find(mesh, boundary.periodic, "boundary", key)])
+        needs_outer = walls[name].terms and not isinstance(walls[name].constraint, Floating)
+        if needs_outer and (inner := np.setdiff1d(sides, mesh.exterior, assume_unique=True)).size:
             raise InputError(
                 f"{key}: has facets inside the mesh, as at {mesh.place(side_centres(mesh, inner[:1])[0])}, where only "
-                "a `value` can be given. Use a group of outer facets, or a thin region with a source."
+                "a `value` or `floating` can be given. Use [interfaces] for a source or a resistance there."
             )
         for other, claimed in earlier.items():
             if (shared := np.intersect1d(sides, claimed, assume_unique=True)).size:
@@ -92,6 +103,11 @@ def _check_regions(model: Model) -> None:
                         f"another {key}. Put the general value in [equation], or make the regions distinct."
                     )
             claimants[cells[word]] = number
+        if key == "angle" and mesh.dim != 2 and (given or case.equation.angle):
+            raise InputError(
+                f"{given[0][1].key if given else 'equation.angle'}: turns a conductivity in 2D, but the mesh is "
+                f"{mesh.dim}D. Give the whole tensor as the conductivity."
+            )
         if key == "conductivity" and case.equation.conductivity is None:
             _check_conducting(model, claimants > 0 if given else np.zeros(mesh.n_cells, dtype=bool))
 
@@ -124,24 +140,12 @@ def _check_cell_terms(model: Model) -> ndarray:
     return np.concatenate(anchors)
 
 
-def _check_anchors(model: Model, is_anchored: ndarray) -> None:
-    mesh, (count, labels) = model.mesh, model.space.pieces
-    loose = np.flatnonzero(~np.isin(labels, labels[is_anchored]))
-    if loose.size:
-        names = [
-            name for name, cells in mesh.regions.items() if (labels[mesh.cells[cells, 0]] == labels[loose[0]]).any()
-        ]
-        region = f" (region {', '.join(map(repr, names[:3]))})" if names else ""
-        piece = "the model" if count == 1 else f"the separate piece at {mesh.place(mesh.points[loose[0]])}{region}"
-        raise InputError(
-            f"boundaries: nothing fixes the level of u in {piece}, so it has no single solution. "
-            "Give one of its boundaries a `value`, or an `h` with `ambient`, or give it a `reaction`."
-        )
-
-
 def _check_quantities(model: Model) -> None:
     for quantity in model.quantities.values():
         quantity.check(model.problem, model.space)
+    case, scope = model.case, model.scope
+    shaping = (datum for datum in case_data(case) if scope.varies(datum))
+    check_sensitivities(case, [part for datum in shaping for part in deciding_parts(case, scope, datum)])
     for name, line in model.case.lines.items():
         try:
             sites = model.space.locator.find(np.linspace(line.start, line.end, line.points))

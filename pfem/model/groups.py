@@ -6,7 +6,7 @@ from numpy import ndarray
 
 from pfem.errors import InputError, suggest
 from pfem.fem.data import Role
-from pfem.fem.quantities import Group
+from pfem.fem.selections import Group
 from pfem.mesh.mesh import Mesh
 
 

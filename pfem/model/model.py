@@ -13,8 +13,9 @@ from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.mesh.mesh import Mesh
-from pfem.model.bind import pose, quantities_of, with_case_groups
+from pfem.model.bind import pose, with_case_groups
 from pfem.model.meshing import build_mesh, degree_for
+from pfem.model.quantities import quantities_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,8 @@ class Model:
             _check_axisymmetric(given)
         problem = conforming(pose(case, with_case_groups(case, given)))
         if problem.mesh.kind != given.kind:
-            note = f"The {given.kind.name} cells were split into simplices, so that they could be cut along a `where`."
-            problem = problem.on(replace(problem.mesh, notes=(*given.notes, note)))
+            note = f"The {given.kind.name} cells were split into simplices, so that they could be cut."
+            problem = problem.on(replace(problem.mesh, notes=(*problem.mesh.notes, note)))
         space = Space(problem.mesh, degree_for(case, given.order))
         return cls(case, problem, space, quantities_of(case, problem.mesh), case.solver)
 

@@ -63,5 +63,7 @@ def _layout(case: Case) -> object:
     shaping = [datum for datum in case_data(case) if datum in case.selections or scope.varies(datum)]
     deciding = [(datum.key, datum, part) for datum in shaping for part in deciding_parts(case, scope, datum)]
     used = {name: case.parameters.get(name) for _, _, part in deciding for name in scope.depends_on(part)}
-    claims = [(name, has_condition(boundary)) for name, boundary in case.boundaries.items()]
+    claims: list[object] = [(name, has_condition(wall), wall.periodic) for name, wall in case.boundaries.items()]
+    claims += [(name, one.between, one.where, one.towards) for name, one in case.interfaces.items()]
+    claims += [source.point for source in case.sources.values()]
     return case.mesh, case.has_tolerance, list(case.regions), claims, [(*row, row[2].steps) for row in deciding], used

@@ -48,7 +48,7 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
             "degree": model.degree,
             "bounds": mesh.world_bounds.tolist(),
             "measure": float(measures.sum()),
-            "surface": area(mesh.outer),
+            "surface": area(mesh.exterior),
             "insulated": area(off_axis(mesh, model.problem.insulated)),
         },
         "regions": {
@@ -91,6 +91,8 @@ def summarise(result: Result) -> dict[str, Any]:
         name: _entry(quantity) | ({"unit": unit} if (unit := case.quantities[name].unit) else {})
         for name, quantity in result.quantities.items()
     }
+    if case.matrices:
+        summary["matrices"] = {name: {"names": matrix.names} for name, matrix in case.matrices.items()}
     if result.levels:
         summary["goals"] = [name for name, spec in case.quantities.items() if spec.tolerance]
         summary["refinement"] = [
@@ -115,6 +117,8 @@ def _entry(quantity: Quantity) -> dict[str, Any]:
     entry |= {f"std_{part}": std for part, std in quantity.parts.items()}
     optional: dict[str, Any] = {
         "cause": quantity.cause,
+        "location": quantity.location,
+        "sensitivity": {parameter: _entry(one) for parameter, one in quantity.sensitivity.items()} or None,
         "sobol": quantity.sobol,
         "sobol_unexplained": quantity.sobol_unexplained,
     }

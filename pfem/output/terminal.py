@@ -4,6 +4,7 @@ from typing import Any
 
 from pfem.field import Z95
 from pfem.output.digits import bar, table
+from pfem.output.matrices import entry_names, printed_rows
 from pfem.output.wording import CONDITIONS, parts_of, quantity_text
 
 Summary = dict[str, Any]
@@ -73,7 +74,11 @@ def result_lines(summary: Summary) -> list[str]:
         f"Field: from {field['min']:.6g} to {field['max']:.6g}, {bar(Z95 * field['std'])} (95%, rms over the mesh)"
     ]
     if summary["quantities"]:
-        lines += ["", *table(quantity_rows(summary)), *budget_lines(summary)]
+        rows = quantity_rows(summary)
+        lines += ["", *table(rows)] * (len(rows) > 1)
+        for matrix in summary.get("matrices", ()):
+            lines += ["", *table(printed_rows(summary, matrix))]
+        lines += budget_lines(summary)
     if "propagation" in summary:
         from pfem.output.inputs import input_lines
 
@@ -88,7 +93,8 @@ def result_lines(summary: Summary) -> list[str]:
 
 
 def quantity_rows(summary: Summary) -> list[list[str]]:
-    entries = summary["quantities"]
+    in_matrices = entry_names(summary)
+    entries = {name: entry for name, entry in summary["quantities"].items() if name not in in_matrices}
     parts = list(dict.fromkeys(part for entry in entries.values() for part in parts_of(entry)))
     rows = [["quantity", "value ± 95%", *(f"from {part}" for part in parts)]]
     for name, entry in entries.items():
@@ -106,6 +112,8 @@ def budget_lines(summary: Summary) -> list[str]:
     lines = []
     for name, entry in summary["quantities"].items():
         parts = parts_of(entry)
+        if "location" in entry:
+            lines.append(f"  {name} lies at ({', '.join(f'{x:.6g}' for x in entry['location'])}).")
         if entry["mean"] is None:
             lines.append(f"  {name} diverges: {entry['cause']}.")
         elif entry.get("probability"):
@@ -113,7 +121,8 @@ def budget_lines(summary: Summary) -> list[str]:
         elif entry["std"] > _NEGLIGIBLE * abs(entry["mean"]) and summary["solver"]["error_model"] == "lookahead":
             by_cure.setdefault(max(parts, key=lambda part: parts[part] or 0), []).append(name)
     for part, names in by_cure.items():
-        which = "every bar" if len(names) == len(summary["quantities"]) > 1 else f"the bar of {', '.join(names)}"
+        listed = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+        which = "every bar" if len(names) == len(summary["quantities"]) > 1 else f"the bar of {listed}"
         lines.append(f"  Most of {which} is from the {part}. To shrink one, {cures[part]}.")
     return lines
 
@@ -140,7 +149,7 @@ def flow_rows(summary: Summary) -> list[list[str]]:
     rows = [
         [name, "diverges" if boundary.get("status") else f"{boundary['inflow']: .6g}"]
         for name, boundary in summary["boundaries"].items()
-        if boundary["condition"]
+        if boundary["condition"] and "inflow" in boundary
     ]
     rows += [
         [f"({name})", f"{balance[name]: .6g}"]

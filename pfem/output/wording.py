@@ -5,7 +5,16 @@ from typing import Any
 from pfem.field import Z95
 from pfem.output.digits import with_bar
 
-CONDITIONS = {"value": "value", "influx": "influx", "exchange": "h, ambient", None: "-"}
+CONDITIONS: dict[str | None, str] = {
+    "value": "value",
+    "influx": "influx",
+    "floating": "floating",
+    "periodic": "periodic",
+    "interface": "interface",
+    "contact": "contact",
+    "exchange": "h, ambient",
+    None: "-",
+}
 
 
 def quantity_text(entry: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pfem.case import Case
-from pfem.case.schema import Boundary, Material, QuantitySpec, Tolerance
+from pfem.case.schema import Boundary, InterfaceSpec, Material, QuantitySpec, SourceSpec, Tolerance
 from pfem.expressions import Expression
 from pfem.expressions.distributions import Distribution
 from pfem.output.tables import plain
@@ -17,7 +17,7 @@ from pfem.output.tables import plain
 Rows = list[list[str]]
 
 
-def settings_of(table: Material | Boundary | Distribution) -> str:
+def settings_of(table: Material | Boundary | InterfaceSpec | SourceSpec | Distribution) -> str:
     given = ((field.name, getattr(table, field.name)) for field in fields(table) if field.name != "kind")
     return ", ".join(f"{key} = {_as_typed(value)}" for key, value in given if value is not None)
 
@@ -39,13 +39,20 @@ def parameter_rows(case: Case) -> Rows:
 
 
 def definition(spec: QuantitySpec) -> str:
+    of, groups = (
+        spec.of.text if spec.of else "u",
+        " and ".join(spec.groups).replace("all", "the body", "all" in spec.groups),
+    )
+    if spec.entry:
+        return "row {1}, column {2} of the matrix {0}".format(*spec.entry)
+    if spec.derivative:
+        return "derivative of {} by {}".format(*spec.derivative)
     if spec.point is not None:
-        return f"u at ({', '.join(map(_as_typed, spec.point))})"
+        return f"{of} at ({', '.join(map(_as_typed, spec.point))})"
     if spec.formula is not None:
         return spec.formula.text
-    if spec.kind == "inflow":
-        return f"inflow through {spec.group}"
-    return f"{spec.kind} of u over {'the body' if spec.group == 'all' else spec.group}"
+    phrases = {"inflow": "inflow through", "flow": "flow across", "energy": "energy in"}
+    return f"{phrases.get(spec.kind, f'{spec.kind} of {of} over')} {groups}"
 
 
 def tolerance_text(tolerance: Tolerance | None) -> str:

@@ -120,10 +120,13 @@ def _boundary_rows(result: Result, summary: dict[str, Any]) -> Rows:
         for word, table in result.case.boundaries.items()
         if has_condition(table)
     }
+    for word, interface in result.case.interfaces.items():
+        given[find(result.model.mesh, word, "boundary", word)] = f"interface: {settings_of(interface)}"
     rows = [
         [name, f"{boundary['measure']:.6g}", given.get(name, "none")]
         for name, boundary in summary["boundaries"].items()
     ]
+    rows += [[name, "a point", f"source: {settings_of(source)}"] for name, source in result.case.sources.items()]
     return [["boundary", terminal.measure_words(summary)[1], "condition"], *rows]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from pfem.analysis.profiles import profile
 from pfem.case import Case
 from pfem.output.folder import ResultFolder, file_name
+from pfem.output.matrices import saved_rows
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
 from pfem.parallel import limited_threads
@@ -17,11 +18,15 @@ REPORT_FILES = ["overview.png", "report.html", "view.py"]
 
 def result_names(case: Case, report: bool = False) -> list[str]:
     optional = ["sensors.vtu"] * bool(case.measurements) + REPORT_FILES * report
-    return ["solution.vtu", "summary.json", *map(_line_file, case.lines), *optional]
+    return ["solution.vtu", "summary.json", *map(_line_file, case.lines), *map(_matrix_file, case.matrices), *optional]
 
 
 def _line_file(name: str) -> str:
     return f"lines/{file_name(name)}.csv"
+
+
+def _matrix_file(name: str) -> str:
+    return f"matrices/{file_name(name)}.csv"
 
 
 def save_solve(
@@ -51,4 +56,6 @@ def write_results(
             stage(_line_file(name)),
             [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         )
+    for name in result.case.matrices:
+        write_csv(stage(_matrix_file(name)), saved_rows(summary, name))
     write_json(stage("summary.json"), summary)

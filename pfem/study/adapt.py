@@ -28,6 +28,7 @@ _AIM, _MOST_REDUCTION, _MOST_GROWTH = 0.7, 0.05, 3
 _HOPELESS_UNKNOWNS = 15_000
 _LAYERED_UNKNOWNS = 200_000  # a trial that may be thrown away stays under this
 _LAYERED_SHARE = 0.7  # of the error, which must lie in layers for that trial to be made
+_MOST_GOALS = 6  # that are marked for one by one
 _ROUNDING = "rounding error allows no less"
 
 
@@ -136,6 +137,13 @@ def _next_mesh(now: Assessment) -> tuple[RefinementMap, Model] | str:
             indicators.append(sizes)
             wanted = max(goal.allowed**2 - goal.solver**2, (goal.solver / 2) ** 2) ** 0.5
             reductions.append(float(np.clip(_AIM * wanted / goal.mesh, _MOST_REDUCTION, _AIM)))
+    if len(indicators) > _MOST_GOALS:
+        # The nearer goals steer together, each by how far it has to go.
+        order = np.argsort(reductions, kind="stable")
+        far, near = order[: _MOST_GOALS - 1], order[_MOST_GOALS - 1 :]
+        joint = np.sum([indicators[one] / (indicators[one].sum() * reductions[one]) for one in near], axis=0)
+        indicators = [*(indicators[one] for one in far), joint]
+        reductions = [reductions[one] for one in (*far, near[0])]
     found: tuple[RefinementMap, Model] | str = _ROUNDING
     for refinement in refinements(model.problem, model.degree, indicators, reductions) if indicators else ():
         finer = model.on(refinement.fine)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.case import Case
+from pfem.case.read_quantities import entry_name
 from pfem.field import Z95, Field, Quantity
 from pfem.model.formulas import inputs_of
 from pfem.study.run import Run
@@ -17,6 +18,7 @@ _SOLVER_SHARE = 0.3  # of a bar: beyond it, solving further is cheaper than refi
 _ROUNDING_GROWTH, _MESH_SHRINKAGE = 10, 1000
 _ZERO_SHARE = 0.3  # of the bar: a value that the reference puts this near to zero cannot be told from it
 _LEAST_RANGE = 1e-6  # of its size, for a constant field, which has no range to take a share of
+_LEAST_ENTRY = 0.01  # of the two diagonal entries: a percentage of a smaller entry of a matrix is taken of this
 _ACCOUNTED_SHARE = 0.02  # of a bar: indicators that add up to less than this do not explain it
 
 
@@ -82,10 +84,14 @@ def goals_of(
     for name, quantity in quantities.items():
         tolerance, parts = case.quantities[name].tolerance, numerical(quantity.parts)
         if tolerance is not None and quantity.mean is not None:
-            may_be_zero = tolerance.relative and abs(quantity.mean) <= sum(parts.values())
+            scale = abs(quantity.mean)
+            if entry := case.quantities[name].entry:
+                diagonal = [quantities[entry_name(entry[0], one, one)].mean or 0.0 for one in entry[1:]]
+                scale = max(scale, _LEAST_ENTRY * abs(diagonal[0] * diagonal[1]) ** 0.5)
+            may_be_zero = tolerance.relative and scale <= sum(parts.values())
             value = corrected[name] if corrected else quantity.mean
             is_zero = may_be_zero and bool(abs(value) <= _ZERO_SHARE * np.linalg.norm(list(parts.values())))
-            goals.append(Goal(name, tolerance.absolute(quantity.mean), parts, may_be_zero, is_zero))
+            goals.append(Goal(name, tolerance.absolute(scale), parts, may_be_zero, is_zero))
     return goals
 
 
@@ -103,6 +109,8 @@ def indicators_for(run: Run, goal: Goal) -> ndarray:
     assert error is not None
     if goal.name is None:
         return error.indicators(None)
+    if goal.name in model.quantities and (sizes := error.indicators(goal.name)).sum() > _ACCOUNTED_SHARE * goal.mesh:
+        return sizes
     steps = np.sqrt(error.covariance.diagonal())
     centre = belief.evaluate(model.case, model.scope, belief.means)[goal.name]
     moved = belief.evaluate(model.case, model.scope, belief.means[:, None] + np.diag(steps))[goal.name]

@@ -10,7 +10,7 @@ from pfem import pls
 from pfem.estimate.mesh_error import MeshError
 from pfem.fem.affine import AffineMatrix
 from pfem.fem.coefficients import expressions_in
-from pfem.fem.constraints import FixedValue
+from pfem.fem.constraints import Constraint
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.space import Space
@@ -32,12 +32,18 @@ def can_share(model: Model) -> bool:
     return is_plain and solver.maxiter is None and model.space.size >= _SMALL
 
 
-def meaning_of(problem: Problem, holders: Iterable[Term | FixedValue]) -> object:
+def meaning_of(problem: Problem, holders: Iterable[Term | Constraint]) -> object:
     """Something that is equal for two problems on one mesh if these terms or constraints of theirs are."""
     scope, holders = problem.scope, tuple(holders)
     formulas = [coefficient.formulas for holder in holders for coefficient in holder.coefficients]
+    formulas.append((problem.average, *(source.rate for source in problem.sources)))
     names = sorted({name for expression in expressions_in(formulas) for name in scope.depends_on(expression)})
-    return holders, tuple(scope.values.get(name, scope.parameters.get(name)) for name in names)
+    return (
+        holders,
+        problem.sources,
+        problem.average,
+        tuple(scope.values.get(name, scope.parameters.get(name)) for name in names),
+    )
 
 
 class WarmStartCache:

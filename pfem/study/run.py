@@ -11,11 +11,12 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.errors import InputError
+from pfem.estimate.divergence import Divergences
 from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
 from pfem.estimate.settling import settle
+from pfem.fem.derived import Adjoints, Derived, Sensitivity
 from pfem.fem.flows import flows_of
-from pfem.fem.jumps import find_jumps
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field import ConditionedPart, Field, Part, Quantity, WeightPart
@@ -64,12 +65,37 @@ class MeanSolution:
         return self.values + self.system.dofs.expand(self.belief.correction)
 
     @cached_property
+    def coarse(self) -> CoarseSolution:
+        return CoarseSolution(self.system, self.best, self.cycle)
+
+    @cached_property
+    def _derived(self) -> dict[QuantityOfInterest, tuple[float, float]]:
+        """The numbers that come from adjoints, each with the error that the solves leave in it."""
+        adjoints, found = self.coarse.adjoints, dict[QuantityOfInterest, tuple[float, float]]()
+        at_mean = Adjoints(self.system, self.values, adjoints.of)
+        for quantity in self.model.quantities.values():
+            if isinstance(quantity, Derived):
+                value, error = quantity.evaluate(adjoints)
+                lag = abs(quantity.evaluate(at_mean)[0] - value) if isinstance(quantity, Sensitivity) else 0
+                found[quantity] = value, error + lag
+        return found
+
+    def functional_of(self, quantity: QuantityOfInterest, values: ndarray) -> Functional:
+        """Linearised at these values. A number that comes from adjoints is a constant."""
+        if isinstance(quantity, Derived):
+            return Functional(np.zeros(len(values)), self._derived[quantity][0])
+        functional = (self.known or {}).get(quantity) or quantity.linearise(self.system, values)
+        if quantity.is_linear and not quantity.uses_equations and self.known is not None:
+            self.known[quantity] = functional
+        return functional
+
+    @cached_property
     def field(self) -> WeightPart | ConditionedPart:
         dofs, space = self.system.dofs, self.model.space
         if not isinstance(self.belief, pls.LookaheadBelief):
-            return ConditionedPart(space, dofs.free, self.belief)
+            return ConditionedPart(space, dofs.copies, self.belief)
         # A fixed value is rounded too.
-        floor = dofs.expand(self.belief.floor) + np.finfo(float).eps * np.abs(dofs.offsets)
+        floor = dofs.copies @ self.belief.floor + np.finfo(float).eps * np.abs(dofs.offsets)
         return WeightPart(space, dofs.expand(self.belief.factor), floor)
 
     @cached_property
@@ -77,9 +103,7 @@ class MeanSolution:
         """The quantities, linearised at the mean, as `rows @ u + constants`."""
         rows, constants = [sp.csr_array((0, self.model.space.size))], []
         for quantity in self.model.quantities.values():
-            functional = (self.known or {}).get(quantity) or quantity.linearise(self.system, self.values)
-            if quantity.is_linear and not quantity.uses_equations and self.known is not None:
-                self.known[quantity] = functional
+            functional = self.functional_of(quantity, self.values)
             rows.append(sp.csr_array(functional.weights[None]))
             constants.append(functional.constant)
         return sp.vstack(rows, format="csr"), np.array(constants)
@@ -92,8 +116,9 @@ class MeanSolution:
     @cached_property
     def covariance(self) -> ndarray:
         rows, constants = self.functionals
+        left = np.array([self._derived.get(quantity, (0, 0))[1] for quantity in self.model.quantities.values()])
         if isinstance(self.field, ConditionedPart):
-            return self.field.covariance_of(rows, rows)
+            return self.field.covariance_of(rows, rows) + np.diag(left**2)
         smooth, rough = self.field.factors_of(rows)
         for index, quantity in enumerate(self.model.quantities.values()):
             if not quantity.is_linear:
@@ -102,12 +127,15 @@ class MeanSolution:
                     quantity.linearise(self.system, self.best)(self.best) - self.means[index]
                 )
         rounding = 2 * np.finfo(float).eps * (abs(rows) @ np.abs(self.values) + np.abs(constants))
-        return gram([smooth, rough], [smooth, rough]) + np.diag(rounding**2)
+        return gram([smooth, rough], [smooth, rough]) + np.diag(rounding**2 + left**2)
 
     @cached_property
     def diverging(self) -> dict[str, str]:
-        problem, jumps = self.model.problem, find_jumps(self.model.problem)
-        causes = {name: quantity.divergence(problem, jumps) for name, quantity in self.model.quantities.items()}
+        found = Divergences(self.system, self.best)
+        causes = {
+            name: found.cause(quantity.quantity if isinstance(quantity, Sensitivity) else quantity)
+            for name, quantity in self.model.quantities.items()
+        }
         return {name: cause for name, cause in causes.items() if cause}
 
 
@@ -181,8 +209,7 @@ def measure(run: Run, progress: Progress = silent, near: MeshError | None = None
     progress("measuring the mesh error")
     finite = {name: None if name in mean.diverging else quantity for name, quantity in run.model.quantities.items()}
     goals = {used for name, spec in case.quantities.items() if spec.tolerance for used in inputs_of(case, name)}
-    coarse = CoarseSolution(mean.system, mean.best, mean.cycle)
-    return Run(mean, {"mesh": estimate_mesh_error(coarse, finite, goals, near, progress)})
+    return Run(mean, {"mesh": estimate_mesh_error(mean.coarse, finite, goals, near, progress)})
 
 
 def confirm(run: Run, progress: Progress = silent) -> Run:

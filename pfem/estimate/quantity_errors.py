@@ -1,0 +1,182 @@
+"""The mesh error of each kind of quantity, from one reference."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from weakref import proxy
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem.estimate.dwr import FunctionalError, ReferenceSolution
+from pfem.estimate.saturation import remaining_error
+from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
+from pfem.fem.observables import Observed
+from pfem.fem.quantities import Extreme, Functional, PointValue, QuantityOfInterest
+from pfem.fem.system import Discretisation, MatrixFreeSystem
+from pfem.mesh.geometry import CellPoints
+from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.quadrature import cell_rule
+
+Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
+
+_FEW_POINTS = 8  # up to here each point has an adjoint of its own
+_LOCAL_SHARE = 0.25  # of the mean square of a gradient's error over its cell, as for the field
+_TIGHT_SLACK = 0.003  # a derivative's error is of first order in what the loose solves leave
+
+
+def errors_in(
+    solution: ReferenceSolution,
+    quantities: Mapping[str, QuantityOfInterest],
+    goals: Collection[str],
+    progress: Callable[[str], object],
+) -> Errors:
+    points = {name: one for name, one in quantities.items() if isinstance(one, PointValue) and one.of is None}
+    errors = _errors_at_points(solution, points) if len(points) > _FEW_POINTS else {}
+    derived = _DerivedErrors(solution, any(isinstance(one, Sensitivity) for one in quantities.values()))
+    for name, quantity in quantities.items():
+        progress(f"measuring the mesh error of {name}")
+        if isinstance(quantity, MatrixEntry):
+            errors[name] = derived.in_entry(quantity), None
+        elif isinstance(quantity, Sensitivity):
+            errors[name] = derived.in_sensitivity(quantity), None
+        elif name not in errors:
+            errors[name] = _error_in(solution, quantity, name in goals)
+    return errors
+
+
+def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> tuple[Functional, Functional]:
+    coarse = quantity.linearise(solution.coarse.system, solution.coarse.values)
+    return coarse, quantity.refined(coarse, solution.grading.refinement).linearise(solution.system, solution.values)
+
+
+def _error_in(
+    solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool
+) -> tuple[FunctionalError, LocatedPoints | None]:
+    (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
+    if fine.site is None:
+        is_moved = solution.system.problem.curved and quantity.of is None
+        moved = quantity.moved_weights(coarse, fine.weights @ transfer, best) if is_moved else 0
+        return solution.error_in(quantity, coarse, fine, moved), None
+    # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
+    error = solution.error_in(quantity, Functional(fine.weights @ transfer, fine.constant), fine)
+    error = replace(error, difference=error.difference + fine(solution.values - solution.difference) - coarse(best))
+    if fine.observed is None:
+        return error, fine.site
+    parent, local = _local_error(solution, fine.observed)
+    indicators = error.indicators + np.bincount([parent], [local], len(error.indicators))
+    if isinstance(quantity, Extreme) and is_goal:
+        indicators += _rival_errors(solution, quantity)
+    contributions = error.contributions.copy()
+    contributions[parent] = np.hypot(contributions[parent], local)
+    return replace(error, contributions=contributions, indicators=indicators), None
+
+
+def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:
+    """The mean's cell at a site, and a share of the typical error there, which at the site may happen to be zero."""
+    mesh, space, parents = at.points.mesh, solution.space, solution.grading.refinement.parents
+    parent = int(parents[at.points.cells[0]])
+    local, weights = cell_rule(mesh.kind, 2 * space.degree)
+    # Only the cells beside the site count, since one that is graded may hold far larger errors elsewhere.
+    is_near = (parents == parent) & np.isin(mesh.cells, mesh.cells[at.points.cells]).any(axis=1)
+    near = Observed(
+        at.expression, at.problem, space, solution.difference, CellPoints(mesh, np.flatnonzero(is_near), local)
+    )
+    u, gradient = near.u.reshape(-1, 1), near.gradient.reshape(mesh.dim, -1, 1)
+    changes = np.nan_to_num(at.at(at.u - u, at.gradient - gradient, finite=False) - at.values).reshape(near.u.shape)
+    square = np.average(weights @ changes**2 / weights.sum(), weights=space.measures[is_near])
+    return parent, float(np.sqrt(_LOCAL_SHARE * square))
+
+
+def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
+    """For each of the mean's cells, how far its error could carry it past the extreme, which may move there next."""
+    coarse = extreme.cell_heights(solution.coarse.system, solution.coarse.values)
+    fine = np.full(len(coarse), -np.inf)
+    np.maximum.at(fine, solution.grading.refinement.parents, extreme.cell_heights(solution.system, solution.values))
+    is_in, rivals = np.isfinite(coarse) & np.isfinite(fine), np.zeros(len(coarse))
+    gaps = np.abs(coarse[is_in] - fine[is_in])
+    rivals[is_in] = (fine[is_in] + 2 * gaps - fine.max()).clip(0, gaps)
+    return rivals
+
+
+def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointValue]) -> Errors:
+    """Many points take the field's own bar, and share one adjoint: that of the sum of their errors' sizes."""
+    coarse_space, refinement = solution.coarse.system.space, solution.grading.refinement
+    sites = refinement.to_fine(coarse_space.locator.locate([one.point for one in points.values()]))
+    rows = solution.space.evaluation(sites)
+    weights = np.where(rows @ solution.difference < 0, -1.0, 1.0) @ rows / len(points)
+    shared = solution.error_in("points", Functional(weights @ solution.grading.transfer), Functional(weights))
+    assert shared.remaining is not None
+    shared = replace(shared, contributions=np.empty(0), remaining=cache(shared.remaining))
+    differences = rows @ solution.tight_difference(1)
+    return {
+        name: (replace(shared, difference=float(differences[row])), sites[row : row + 1])
+        for row, name in enumerate(points)
+    }
+
+
+class _DerivedErrors:
+    """The numbers that come from adjoints are worked out again from the reference's."""
+
+    def __init__(self, solution: ReferenceSolution, is_tight: bool) -> None:
+        self._solution, self._is_tight = proxy(solution), is_tight
+        self._known: dict[QuantityOfInterest, Adjoint] = {}
+        self._energies: dict[QuantityOfInterest, ndarray] = {}
+        self._remaining: dict[QuantityOfInterest, tuple[ndarray, ndarray]] = {}
+
+    def _adjoint(self, quantity: QuantityOfInterest) -> Adjoint:
+        if quantity not in self._known:
+            solution, coarse = self._solution, self._solution.coarse.adjoints.of(quantity)
+            refined = quantity.refined(coarse.functional, solution.grading.refinement)
+            fine, lifted = (
+                refined.linearise(solution.system, solution.values),
+                solution.grading.transfer @ coarse.values,
+            )
+            correction, _ = solution.adjoint_correction(quantity, lifted, fine, _TIGHT_SLACK if self._is_tight else 1)
+            self._known[quantity] = Adjoint(solution.system, refined, fine, lifted + correction, correction=correction)
+            self._energies[quantity] = solution.system.operator.cell_products(correction, [correction])[0]
+        return self._known[quantity]
+
+    @cached_property
+    def _adjoints(self) -> Adjoints:
+        solution, factors = self._solution, 1 - self._solution.reference.stiffness_factors
+        difference = solution.tight_difference(_TIGHT_SLACK) if self._is_tight else solution.difference
+
+        def softening(system: Discretisation) -> sp.csr_array:
+            assert isinstance(system, MatrixFreeSystem)
+            is_same = system is solution.system
+            return solution.reference.softening if is_same else system.operator.matrix(system.space, factors)
+
+        values = solution.values + (difference - solution.difference)
+        return Adjoints(solution.system, values, partial(_DerivedErrors._adjoint, proxy(self)), difference, softening)
+
+    def _difference(self, quantity: MatrixEntry | Sensitivity) -> float:
+        return quantity.evaluate(self._adjoints)[0] - quantity.evaluate(self._solution.coarse.adjoints)[0]
+
+    def in_entry(self, entry: MatrixEntry) -> FunctionalError:
+        solution, difference = self._solution, self._difference(entry)
+        a, b = (self._adjoint(base).correction for base in entry.bases)
+        products = solution.system.operator.cell_products(a, [b])[0] * solution.reference.stiffness_factors
+        contributions = np.append(np.bincount(solution.grading.refinement.parents, entry.sign * products), 0)
+        sizes = solution.sizes_of(self._energies[entry.row], self._energies[entry.column])
+        return FunctionalError(difference, contributions, sizes, partial(self._remaining_in, entry))
+
+    def _remaining_in(self, entry: MatrixEntry) -> ndarray:
+        system, is_core = self._solution.system, self._solution.reference.is_core
+        for base in entry.bases:
+            if base not in self._remaining:
+                values = self._adjoint(base).values
+                left = remaining_error(system.problem, system.space, values, has_data=False)[0] * ~is_core
+                self._remaining[base] = left, system.operator.top_energies(values).clip(min=0)
+        (left_a, top_a), (left_b, top_b) = (self._remaining[base] for base in entry.bases)
+        return (np.sqrt(left_a * top_b) + np.sqrt(left_b * top_a)) / 2
+
+    def in_sensitivity(self, sensitivity: Sensitivity) -> FunctionalError:
+        """The errors of u and of the adjoint each add to it. They count apart too, in case they happen to cancel."""
+        solution, adjoints, difference = self._solution, self._adjoints, self._difference(sensitivity)
+        adjoint, (below, above) = self._adjoint(sensitivity.quantity), adjoints.shifted(sensitivity.parameter)
+        from_adjoint = float(adjoint.correction @ (above[3] - below[3])) / (above[0] - below[0])
+        contributions = np.zeros(solution.coarse.system.space.mesh.n_cells + 1)
+        contributions[-1] = min(abs(from_adjoint), abs(difference - from_adjoint)) / 2
+        return FunctionalError(difference, contributions, np.zeros(len(contributions) - 1))

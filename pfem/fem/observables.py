@@ -1,0 +1,144 @@
+"""What a quantity is taken `of`: an expression over u, its gradient and its flux."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.expressions import Expression, Scope
+from pfem.expressions.syntax import FIELD_NAMES, Step, arguments_of
+from pfem.fem.coefficients import conduct
+from pfem.fem.problem import Problem
+from pfem.fem.space import Space
+from pfem.mesh.geometry import CellPoints
+
+# A parameter may take any of `FIELD_NAMES`, so this has a name that none can have.
+_ENERGY = "energy density"
+ENERGY = Expression.of_steps((_ENERGY,), "energy")
+_STEP = 1e-5  # of a value, for central differences, whose error is then near 1e-10
+_JUST_INSIDE = 1e-9  # of the way to the centre, so that a conductivity that jumps at a facet is read on this side
+_ROUNDING = 1e-9  # of a gradient: a component this small is zero, as along a wall that has a value
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """An expression at some points (q, cells), which may lie on one facet of each cell."""
+
+    expression: Expression
+    problem: Problem
+    space: Space
+    nodal: ndarray  # the solution
+    points: CellPoints
+    facet: int | None = None
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return self.expression.names.intersection((*FIELD_NAMES, _ENERGY)).difference(self.problem.scope.parameters)
+
+    @cached_property
+    def _shapes(self) -> ndarray:
+        return self.space.mesh.kind.shape(self.space.degree, self.points.local)
+
+    @cached_property
+    def u(self) -> ndarray:
+        return self._shapes @ self.nodal[self.space.cell_dofs[self.points.cells].T]
+
+    @cached_property
+    def gradient(self) -> ndarray:
+        return self.space.gradients(self.nodal, self.points)
+
+    @cached_property
+    def _conductivity(self) -> ndarray:
+        points, centre = self.points, self.points.mesh.kind.centre
+        inside = CellPoints(points.mesh, points.cells, points.local + _JUST_INSIDE * (centre - points.local))
+        return self.problem.integrand(inside).diffusion
+
+    @cached_property
+    def _places(self) -> ndarray:
+        return self.points.mesh.to_world(self.points.coordinates.T).T
+
+    def _components(self, prefix: str, vectors: ndarray) -> dict[str, ndarray | float]:
+        frame = self.points.mesh.frame
+        in_world = vectors if frame is None else np.tensordot(frame.axes, vectors, (0, 0))
+        return {prefix + axis: in_world[i] if i < len(in_world) else 0.0 for i, axis in enumerate("xyz")}
+
+    def at(self, u: ndarray, gradient: ndarray, finite: bool = True) -> ndarray:
+        """The values that it would have for another u and gradient."""
+        known = {"u": u, "gradient": np.linalg.norm(gradient, axis=0), **self._components("u", gradient)}
+        if not self._names.isdisjoint(("flux", "qx", "qy", "qz", _ENERGY)):
+            flux = -conduct(self._conductivity, gradient)
+            known |= {"flux": np.linalg.norm(flux, axis=0), **self._components("q", flux)}
+            known[_ENERGY] = -(flux * gradient).sum(axis=0) / 2
+        if self.facet is not None:
+            normals = self.points.area_vectors(self.facet)
+            known |= self._components("n", normals / np.linalg.norm(normals, axis=0))
+        scope = self.problem.scope.with_values({name: known[name] for name in self._names})
+        return np.broadcast_to(scope.evaluate(self.expression, self._places, finite=finite), u.shape)
+
+    @cached_property
+    def values(self) -> ndarray:
+        return self.at(self.u, self.gradient)
+
+    @property
+    def uses_gradient(self) -> bool:
+        return not self._names <= {"u", "nx", "ny", "nz"}
+
+    def weights(self, measures: ndarray | float) -> ndarray:
+        """(cells, nodes): the derivative of Σ measures × values by the value at each node of each cell."""
+        u, gradient, space = self.u, self.gradient, self.space
+
+        def slope(step: ndarray, of_u: float, of_gradient: ndarray | float) -> ndarray:
+            up, down = (self.at(u + s * of_u, gradient + s * of_gradient, finite=False) for s in (step, -step))
+            # At the edge of the expression's domain, one side stands for both.
+            rise = np.where(
+                np.isfinite(up), np.where(np.isfinite(down), (up - down) / 2, up - self.values), self.values - down
+            )
+            return measures * np.nan_to_num(rise) / step
+
+        weights = np.zeros((len(self.points.cells), space.dofs_per_cell))
+        if "u" in self._names:
+            weights += slope(_steps(np.abs(u)), 1, 0).T @ self._shapes
+        if self.uses_gradient:
+            step = _steps(np.linalg.norm(gradient, axis=0))
+            slopes = np.array([slope(step, 0, axis[:, None, None]) for axis in np.eye(len(gradient))])
+            local = np.einsum("ai...,i...->a...", self.points.inverse, slopes)
+            weights += np.tensordot(
+                local, space.mesh.kind.shape_gradients(space.degree, self.points.local), ((0, 1), (0, 1))
+            )
+        return weights
+
+    def growth(self, with_u: float = 0.0) -> tuple[ndarray, ndarray]:
+        """The power of the gradient's size that it goes as when that is very large, and its sign then.
+
+        With `with_u`, u grows instead, in that direction.
+        """
+        size = np.linalg.norm(self.gradient, axis=0)
+        gradient = np.where(np.abs(self.gradient) > _ROUNDING * size, self.gradient, 0)
+        span = with_u * (np.abs(self.u).max() or 1)
+        near, far = (
+            self.at(self.u + factor * span, gradient * (1 if with_u else factor), finite=False)
+            for factor in (1e8, 1e16)
+        )
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(np.log10(np.abs(far / near)) / 8), np.sign(np.nan_to_num(far))
+
+
+def spatial_parts(scope: Scope, expression: Expression) -> Iterator[Expression]:
+    """The largest parts of an expression that vary in space, and do not depend on the solution.
+
+    >>> [part.text for part in spatial_parts(Scope({}, 1), Expression("2 * u * exp(-x)"))]
+    ['exp((-x))']
+    """
+    pending: list[tuple[Step, ...]] = [expression.steps]
+    while pending:
+        part = Expression.of_steps(pending.pop(), expression.key)
+        if part.names.intersection(FIELD_NAMES).difference(scope.parameters):
+            pending += arguments_of(part.steps)
+        elif scope.varies(part):
+            yield part
+
+
+def _steps(sizes: ndarray) -> ndarray:
+    return _STEP * np.maximum(sizes, 1e-3 * sizes.max() or 1.0)

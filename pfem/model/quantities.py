@@ -1,0 +1,112 @@
+"""From the quantities of a case to functionals on a mesh."""
+
+from collections.abc import Iterator
+
+from pfem.case import Case, load_case
+from pfem.case.entry import join_key
+from pfem.errors import InputError, suggest
+from pfem.expressions import Expression, Scope
+from pfem.expressions.scope import step_for
+from pfem.expressions.syntax import NORMALS
+from pfem.fem.derived import MatrixEntry, Sensitivity
+from pfem.fem.observables import ENERGY, spatial_parts
+from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, OverGroup, PointValue, QuantityOfInterest
+from pfem.fem.selections import Group
+from pfem.mesh.mesh import Mesh
+from pfem.model.groups import find, find_either, lookup
+
+
+def quantities_of(case: Case, mesh: Mesh) -> dict[str, QuantityOfInterest]:
+    """All but the formulas."""
+    return {name: _quantity(case, name, mesh) for name, spec in case.quantities.items() if spec.formula is None}
+
+
+def weights_of(case: Case, mesh: Mesh, scope: Scope) -> Iterator[tuple[Expression, Group]]:
+    """What varies in space in the expressions that are taken over groups."""
+    for name, spec in case.quantities.items():
+        if spec.of and isinstance(quantity := _quantity(case, name, mesh), OverGroup):
+            yield from ((part, quantity.group) for part in spatial_parts(scope, spec.of))
+
+
+def _quantity(case: Case, name: str, mesh: Mesh) -> QuantityOfInterest:
+    spec = case.quantities[name]
+    key, words, of = f"quantities.{name}.{spec.kind}", spec.groups, spec.of
+    if spec.entry:
+        key = f"matrices.{spec.entry[0]}"
+        make = _terminal if case.matrices[spec.entry[0]].terminals else _heated
+        return MatrixEntry(key, *(make(case, word, mesh, key) for word in spec.entry[1:]))
+    if spec.derivative:
+        return Sensitivity(key, _quantity(case, spec.derivative[0], mesh), spec.derivative[1])
+    if spec.flow:
+        return Flow(key, tuple(_interface(case, word, mesh, key) for word in words))
+    if spec.inflow:
+        return Inflow(
+            key, Group("boundary", () if "all" in words else tuple(find(mesh, word, "boundary", key) for word in words))
+        )
+    if spec.energy:
+        regions = () if "all" in words else tuple(find(mesh, word, "region", key) for word in words)
+        return Integral(key, Group("region", regions), of=ENERGY)
+    group = _group(mesh, words, key) if words else Group("region")
+    if of and group.role == "region" and (normals := sorted(of.names.intersection(NORMALS) - case.parameters.keys())):
+        raise InputError(f"{of.key}: uses '{normals[0]}', but only a boundary has a normal. Take it over a boundary.")
+    if spec.point is not None:
+        return PointValue(key, spec.point, of=of)
+    if spec.kind in ("min", "max"):
+        return Extreme(key, group, 1 if spec.kind == "max" else -1, of=of)
+    return Integral(key, group, spec.kind == "average", of=of)
+
+
+def _group(mesh: Mesh, words: tuple[str, ...], key: str) -> Group:
+    groups = [find_either(mesh, word, key) for word in words]
+    if len({group.role for group in groups}) > 1:
+        raise InputError(
+            f"{key}: lists both regions and boundaries. Make a quantity of each, and join them by a formula."
+        )
+    return Group(groups[0].role, () if "all" in words else tuple(name for group in groups for name in group.names))
+
+
+def _interface(case: Case, word: str, mesh: Mesh, key: str) -> str:
+    if word not in case.interfaces:
+        is_boundary = lookup(mesh, word, "boundary") is not None
+        cure = suggest(word, case.interfaces) if case.interfaces and not is_boundary else f"Add [interfaces.{word}]."
+        raise InputError(
+            f"{key}: there is no interface '{word}'. {cure}" + " For an outer wall, use `inflow`." * is_boundary
+        )
+    return find(mesh, word, "boundary", key)
+
+
+def _terminal(case: Case, word: str, mesh: Mesh, key: str) -> OverGroup:
+    name = find(mesh, word, "boundary", f"{key}.terminals")
+    tables = [table for other, table in case.boundaries.items() if lookup(mesh, other, "boundary") == name]
+    if not any(table.value or table.ambient for table in tables):
+        raise InputError(f"{key}.terminals: '{word}' has no `value` or `ambient`. Give it one in [boundaries.{word}].")
+    return Inflow(f"{key}.terminals", Group("boundary", (name,)))
+
+
+def _heated(case: Case, word: str, mesh: Mesh, key: str) -> OverGroup:
+    if case.equation.average:
+        raise InputError(f"{key}: a unit power has nowhere to go in a model with an `average`. Give it a cooled wall.")
+    names = () if word == "all" else (find(mesh, word, "region", f"{key}.sources"),)
+    return Integral(f"{key}.sources", Group("region", names), is_average=True)
+
+
+def check_sensitivities(case: Case, deciding: list[Expression]) -> None:
+    """A derivative is taken on one mesh, so its parameter may move nothing, nor be in what is `deciding` a jump."""
+    scope = Scope(case.parameters, 0)
+
+    def places(one: Case) -> object:
+        points = [source.point for source in one.sources.values()], [spec.point for spec in one.quantities.values()]
+        return one.mesh, points, one.tables
+
+    asked = {parameter: name for name, spec in case.quantities.items() for parameter in spec.sensitivity}
+    for parameter, name in asked.items():
+        value, key = float(scope.evaluate(Expression(parameter))), join_key("parameters", parameter)
+        try:
+            is_moving = places(load_case(case, {key: value + 10 * step_for(value)})) != places(case)
+        except InputError:  # as for a count of cells
+            is_moving = True
+        if is_moving or any(parameter in scope.depends_on(part) for part in deciding):
+            raise InputError(
+                f"quantities.{name}.sensitivity: '{parameter}' is in the mesh, a `where`, a point or a table, and a "
+                "derivative cannot move those. Sweep it over two near values, with a tolerance."
+            )
