@@ -77,9 +77,10 @@ class SurrogateFit:
         nodes = np.random.default_rng(0).permutation(forward.space.size)[:_WATCHED_NODES]
         field = np.array([solve.values[nodes] for solve in design])
         responses = np.array([solve.responses for solve in design])
-        least = _SOLVER_NOISE * max(np.abs(responses).max(initial=0), *(np.abs(solve.flows).max() for solve in design))
+        is_flow, flows = np.isin(list(forward.responding), list(forward.inflows)), [solve.flows for solve in design]
+        least = _SOLVER_NOISE * np.maximum(np.abs(responses).max(axis=0), is_flow * np.abs(flows).max())
         watched = [_in_spreads(field, _SOLVER_NOISE * np.abs(field).max())]
-        watched += [_in_spreads(responses[:, [index]], least) for index in range(len(forward.responding))]
+        watched += [_in_spreads(responses[:, [index]], least[index]) for index in range(len(forward.responding))]
         outputs = np.hstack([seen, *watched])
         outputs -= outputs.mean(axis=0)
         self.surrogate = Surrogate(np.array([solve.coordinates for solve in design]), outputs)

@@ -80,7 +80,7 @@ class Divergences:
             and np.ptp(gradients, axis=(1, 2)).max() <= _SMOOTH * np.abs(gradients).max()
         ):
             return
-        parts: list[tuple[int, int | None]] = [(cell, None) for cell in cells]
+        parts: list[tuple[int, int | None]] = [(int(cell), None) for cell in cells]
         if isinstance(quantity, PointValue):
             site, (start, end) = quantity.site(self._space), mesh.points[list(place.ends)]
             gap, along = positions(mesh, site.cells, site.local)[0] - start, end - start

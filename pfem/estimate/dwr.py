@@ -130,6 +130,13 @@ class ReferenceSolution:
         return self.system.operator.cell_products(self.difference, [self.difference])[0].clip(min=0)
 
     @cached_property
+    def _rough_energies(self) -> ndarray:
+        """Without what the mean's space could hold. That part of d comes from afar, and no refinement here cures it."""
+        sites = self.grading.refinement.to_fine(self.coarse.system.space.node_sites())
+        rough = self.difference - self.grading.transfer @ (self.space.evaluation(sites) @ self.difference)
+        return self.system.operator.cell_products(rough, [rough])[0]
+
+    @cached_property
     def _wall_cells(self) -> ndarray | None:
         """For each fixed node, a cell of the mean's mesh. None if the mean has every fixed value exactly."""
         fixed = self.system.dofs.fixed
@@ -215,7 +222,10 @@ class ReferenceSolution:
         )
         energies, products = system.operator.cell_products(correction, [correction, self.difference])
         from_data = self._data_errors(adjoint, lifted, moved)
-        sizes = self.sizes_of(self._energies, energies) + np.abs(from_data)
+        # The adjoint of a gradient at a point is so large there that it would draw all refinement to itself.
+        sizes = self.sizes_of(self._energies if fine.observed is None else self._rough_energies, energies) + np.abs(
+            from_data
+        )
         contributions = np.bincount(parents, products * reference.stiffness_factors)
         if self._wall_cells is not None:
             # The error of the interpolated wall values, weighted by the adjoint's flow there.

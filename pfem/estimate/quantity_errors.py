@@ -65,9 +65,9 @@ def _error_in(
     if fine.observed is None:
         return error, fine.site
     parent, local = _local_error(solution, fine.observed)
-    indicators = error.indicators + np.bincount([parent], [local], len(error.indicators))
+    indicators = error.indicators
     if isinstance(quantity, Extreme) and is_goal:
-        indicators += _rival_errors(solution, quantity)
+        indicators = indicators + _rival_errors(solution, quantity)
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
     return replace(error, contributions=contributions, indicators=indicators), None
@@ -95,7 +95,8 @@ def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
     fine = np.full(len(coarse), -np.inf)
     np.maximum.at(fine, solution.grading.refinement.parents, extreme.cell_heights(solution.system, solution.values))
     is_in, rivals = np.isfinite(coarse) & np.isfinite(fine), np.zeros(len(coarse))
-    gaps = np.abs(coarse[is_in] - fine[is_in])
+    gaps = coarse[is_in] - fine[is_in]
+    gaps = np.minimum(np.abs(gaps), np.abs(gaps - gaps[fine[is_in].argmax()]))  # an error that all share moves nothing
     rivals[is_in] = (fine[is_in] + 2 * gaps - fine.max()).clip(0, gaps)
     return rivals
 
