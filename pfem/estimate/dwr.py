@@ -207,7 +207,7 @@ class ReferenceSolution:
     ) -> FunctionalError:
         """The error in a quantity, given as a functional on the mean's space and on the reference's.
 
-        `moved` is what `QuantityOfInterest.moved_weights` gives.
+        `moved` is what each of the mean's cells adds through the quantity's own quadrature, and the edge of its group.
         """
         system, reference, parents = self.system, self.reference, self.grading.refinement.parents
         adjoint = self.coarse.adjoint(key, coarse)
@@ -240,7 +240,7 @@ class ReferenceSolution:
     def _data_errors(self, adjoint: ndarray, lifted: ndarray, moved: ndarray | float) -> ndarray:
         """For each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
         space = self.coarse.system.space
-        errors = np.bincount(space.node_sites().cells, adjoint * self._missed_load + moved, space.mesh.n_cells)
+        errors = np.bincount(space.node_sites().cells, adjoint * self._missed_load, space.mesh.n_cells) + moved
         if self.coarse.operator is not None:
             errors += self.coarse.operator.cell_products(self.coarse.values, [adjoint])[0]
             errors -= np.bincount(

@@ -13,7 +13,7 @@ from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
 from pfem.fem.observables import Observed
-from pfem.fem.quantities import Extreme, Functional, PointValue, QuantityOfInterest
+from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import Discretisation, MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import LocatedPoints
@@ -40,7 +40,8 @@ def errors_in(
         if isinstance(quantity, MatrixEntry):
             errors[name] = derived.in_entry(quantity), None
         elif isinstance(quantity, Sensitivity):
-            errors[name] = derived.in_sensitivity(quantity), None
+            base = next(other for other in errors if quantities[other] == quantity.quantity)
+            errors[name] = derived.in_sensitivity(quantity, errors[base][0]), None
         elif name not in errors:
             errors[name] = _error_in(solution, quantity, name in goals)
     return errors
@@ -56,8 +57,7 @@ def _error_in(
 ) -> tuple[FunctionalError, LocatedPoints | None]:
     (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
     if fine.site is None:
-        is_moved = solution.system.problem.curved and quantity.of is None
-        moved = quantity.moved_weights(coarse, fine.weights @ transfer, best) if is_moved else 0
+        moved = _quadrature_errors(solution, quantity, coarse, fine) if isinstance(quantity, Integral) else 0
         return solution.error_in(quantity, coarse, fine, moved), None
     # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
     error = solution.error_in(quantity, Functional(fine.weights @ transfer, fine.constant), fine)
@@ -71,6 +71,21 @@ def _error_in(
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
     return replace(error, contributions=contributions, indicators=indicators), None
+
+
+def _quadrature_errors(
+    solution: ReferenceSolution, integral: Integral, coarse: Functional, fine: Functional
+) -> ndarray | float:
+    """For each of the mean's cells, what its rule misses of a weight, or of a group that it follows only roughly."""
+    system, best, grading = solution.coarse.system, solution.coarse.values, solution.grading
+    is_rough, count = bool(solution.system.problem.curved), system.space.mesh.n_cells
+    if integral.of is None and is_rough:
+        by_node = (fine.weights @ grading.transfer - coarse.weights) * (best - integral.is_average * coarse(best))
+        return np.bincount(system.space.node_sites().cells, by_node, count)
+    if integral.of is None or not (is_rough or system.problem.scope.varies(integral.of)):
+        return 0.0
+    finer = integral.cell_totals(solution.system, solution.values - solution.difference)
+    return np.bincount(grading.refinement.parents, finer, count) - integral.cell_totals(system, best)
 
 
 def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:
@@ -173,11 +188,16 @@ class _DerivedErrors:
         (left_a, top_a), (left_b, top_b) = (self._remaining[base] for base in entry.bases)
         return (np.sqrt(left_a * top_b) + np.sqrt(left_b * top_a)) / 2
 
-    def in_sensitivity(self, sensitivity: Sensitivity) -> FunctionalError:
-        """The errors of u and of the adjoint each add to it. They count apart too, in case they happen to cancel."""
+    def in_sensitivity(self, sensitivity: Sensitivity, base: FunctionalError) -> FunctionalError:
+        """Its errors may happen to cancel. So those from u and from the adjoint count apart too, and so do the cells'
+        contributions to the quantity's own error, in proportion."""
         solution, adjoints, difference = self._solution, self._adjoints, self._difference(sensitivity)
         adjoint, (below, above) = self._adjoint(sensitivity.quantity), adjoints.shifted(sensitivity.parameter)
         from_adjoint = float(adjoint.correction @ (above[3] - below[3])) / (above[0] - below[0])
-        contributions = np.zeros(solution.coarse.system.space.mesh.n_cells + 1)
-        contributions[-1] = min(abs(from_adjoint), abs(difference - from_adjoint)) / 2
-        return FunctionalError(difference, contributions, np.zeros(len(contributions) - 1))
+        slope, value = abs(sensitivity.evaluate(solution.coarse.adjoints)[0]), abs(adjoint.functional(solution.values))
+        proportion = slope / max(value, slope * abs(above[0]), 1e-300)
+        apart = min(abs(from_adjoint), abs(difference - from_adjoint)) / 2
+        contributions = np.append(
+            proportion * (base.contributions[:-1] if base.contributions.size else 0 * base.indicators), apart
+        )
+        return FunctionalError(difference, contributions, proportion * base.indicators)

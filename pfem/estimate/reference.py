@@ -216,7 +216,7 @@ class Reference:
             nodes, cycle = self._patch
             result[nodes] = cycle @ residual[nodes]
         pairs, smoothing = self._contact_pairs
-        np.add.at(result, pairs, smoothing * residual[pairs].sum(axis=0))
+        np.add.at(result, pairs.ravel(), np.tile(smoothing * residual[pairs].sum(axis=0), 2))
         if self.cycle is not None:
             embedding, dofs = self.grading.linear[1], self._linear_dofs
             result += embedding @ dofs.expand(self.cycle @ dofs.restrict(residual @ embedding))

@@ -1,6 +1,7 @@
 """Quantities of interest, each of which can be linearised into a functional of the solution."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +11,16 @@ from pfem.errors import InputError
 from pfem.expressions import Expression
 from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
-from pfem.fem.integrate import Quadrature, load_vector, map_chunks, over_cells, over_sides, side_order, volume_weights
+from pfem.fem.integrate import (
+    Outcome,
+    Quadrature,
+    load_vector,
+    map_chunks,
+    over_cells,
+    over_sides,
+    side_order,
+    volume_weights,
+)
 from pfem.fem.jumps import ValueJumps
 from pfem.fem.observables import Observed
 from pfem.fem.problem import Problem
@@ -69,10 +79,6 @@ class QuantityOfInterest(ABC):
         """Why the exact value is infinite, if that is known beforehand."""
         return None
 
-    def moved_weights(self, coarse: Functional, fine_weights: ndarray, values: ndarray) -> ndarray | float:
-        """For each node, the error from taking the quantity over a group that the mesh follows only roughly."""
-        return 0.0
-
 
 @dataclass(frozen=True)
 class PointValue(QuantityOfInterest):
@@ -124,40 +130,54 @@ class Integral(OverGroup):
     is_average: bool = False
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        problem, space, of = system.problem, system.space, self.of
-        if of is None:
-            weights = integral_weights(problem, space, self.group)
+        space = system.space
+        if self.of is None:
+            weights = integral_weights(system.problem, space, self.group)
             return Functional(weights / weights.sum() if self.is_average else weights)
+
+        def integrate(observed: Observed, measures: ndarray) -> tuple[ndarray, ndarray, float, float]:
+            return observed.points.cells, observed.weights(measures), (measures * observed.values).sum(), measures.sum()
+
+        weights, total, measure = np.zeros(space.size), 0.0, 0.0
+        for cells, of_cells, part, size in self._over_chunks(system, values, integrate):
+            np.add.at(weights, space.cell_dofs[cells], of_cells)
+            total, measure = total + part, measure + size
+        scale = measure if self.is_average else 1
+        return Functional(weights / scale, (total - float(weights @ values)) / scale)
+
+    def cell_totals(self, system: Discretisation, values: ndarray) -> ndarray:
+        """What each cell, or its sides, adds to the integral of `of`."""
+
+        def integrate(observed: Observed, measures: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+            return observed.points.cells, (measures * observed.values).sum(axis=0), measures.sum(axis=0)
+
+        cells, totals, sizes = map(np.concatenate, zip(*self._over_chunks(system, values, integrate), strict=True))
+        return np.bincount(cells, totals, system.space.mesh.n_cells) / (sizes.sum() if self.is_average else 1)
+
+    def _over_chunks(
+        self, system: Discretisation, values: ndarray, work: Callable[[Observed, ndarray], Outcome]
+    ) -> list[Outcome]:
+        problem, space, of = system.problem, system.space, self.of
+        assert of is not None
         mesh, members = problem.mesh, self.group.members(problem.mesh)
         order = 2 * space.degree + problem.axisymmetric + problem.scope.varies(of)
         if self.group.role == "boundary":
             chunks, shares = over_sides(problem, members, order + 2), side_shares(mesh, members)
         else:
-            width = 4 * space.dofs_per_cell
-            chunks = over_cells(
-                problem, lambda affine: order + (0 if affine else determinant_order(mesh)), width, members
-            )
+            width, more = 4 * space.dofs_per_cell, determinant_order(mesh)
+            chunks = over_cells(problem, lambda affine: order + (0 if affine else more), width, members)
 
-        def integrate(chunk: Quadrature) -> tuple[ndarray, ndarray, float, float]:
-            observed = Observed(of, problem, space, values, chunk.points, chunk.facet)
+        def on_chunk(chunk: Quadrature) -> Outcome:
             measures = chunk.measures * (1 if chunk.facet is None else shares[chunk.places])
-            return chunk.points.cells, observed.weights(measures), (measures * observed.values).sum(), measures.sum()
+            return work(Observed(of, problem, space, values, chunk.points, chunk.facet), measures)
 
-        weights, total, measure = np.zeros(space.size), 0.0, 0.0
-        for cells, of_cells, part, size in map_chunks(integrate, chunks):
-            np.add.at(weights, space.cell_dofs[cells], of_cells)
-            total, measure = total + part, measure + size
-        scale = measure if self.is_average else 1
-        return Functional(weights / scale, (total - float(weights @ values)) / scale)
+        return map_chunks(on_chunk, chunks)
 
     def check(self, problem: Problem, space: Space) -> None:
         super().check(problem, space)
         sides = self.group.members(problem.mesh)
         if self.is_average and self.group.role == "boundary" and not len(off_axis(problem.mesh, sides)):
             raise InputError(f"{self.key}: '{self.group}' lies on the axis and has no area. Use a point, min or max.")
-
-    def moved_weights(self, coarse: Functional, fine_weights: ndarray, values: ndarray) -> ndarray:
-        return (fine_weights - coarse.weights) * (values - self.is_average * coarse(values))
 
 
 @dataclass(frozen=True)

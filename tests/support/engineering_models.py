@@ -8,6 +8,7 @@ import math
 from copy import deepcopy
 from dataclasses import dataclass
 
+import joined_models
 import numpy as np
 
 import pfem
@@ -232,6 +233,9 @@ def heated_patch(dice):
     }, None
 
 
+FAMILIES += joined_models.FAMILIES
+
+
 @dataclass(frozen=True)
 class Trial:
     """One number, and how far it is from the right value."""
@@ -270,7 +274,10 @@ def far_tighter(case, quantities):
     case = deepcopy(case)
     case["mesh"]["degree"], case["accuracy"] = 2, {"max_unknowns": 60_000}
     for name, found in quantities.items():
-        case["quantities"][name]["tolerance"] = max(found.std / 10, 1e-7 * abs(found.mean), 1e-300)
+        if name in case["quantities"]:
+            case["quantities"][name]["tolerance"] = max(found.std / 10, 1e-7 * abs(found.mean), 1e-300)
+    for matrix in case.get("matrices", {}).values():
+        matrix["tolerance"] = "0.02%"
     return {name: (found.mean, 1.96 * found.std) for name, found in pfem.solve(case).quantities.items()}
 
 
