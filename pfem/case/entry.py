@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from pfem.errors import InputError, suggest
 from pfem.expressions.scope import Scope, unknown_name
-from pfem.expressions.syntax import COORDINATES, NUMBER, Expression
+from pfem.expressions.syntax import COORDINATES, NUMBER, TIME, Expression
 from pfem.expressions.tables import LookupTable
 
 # TOML reads the "\b" of "meshes\bar.msh" as a control character, which no one means in a path.
@@ -79,6 +79,7 @@ class Context:
     folder: Path
     dimension: int | None = None  # unknown for a mesh file
     functions: dict[str, LookupTable] = field(default_factory=dict)
+    has_time: bool = False
 
 
 class Entry:
@@ -133,6 +134,8 @@ class Entry:
             if name not in self.scope.parameters and name not in (*COORDINATES, *variables):
                 if name in self.context.functions:
                     self.fail(f"'{name}' is a table, which needs its arguments. Write them as in {name}(x).")
+                if name == TIME:
+                    self.fail(f"{expression.quoted} uses 't', which is not defined. Add [time], or declare it.")
                 raise unknown_name(expression, name, [*self.scope.parameters, *COORDINATES, *variables])
         if not expression.names:
             self.scope.evaluate(expression)
@@ -149,6 +152,8 @@ class Entry:
     def certain_expression(self) -> Expression:
         expression = self.expression()
         for name in sorted(self.scope.depends_on(expression).difference(COORDINATES)):
+            if name == TIME and self.context.has_time:
+                self.fail("cannot change in time. Use a fixed number.")
             if not isinstance(self.scope.parameters[name], Expression):
                 self.fail(f"cannot depend on the uncertain input '{name}'. Use a fixed number, or vary it in [sweep].")
         return expression

@@ -13,6 +13,7 @@ from pfem.case.read_parameters import read_parameters
 from pfem.case.read_physics import read_boundaries, read_interface, read_regions
 from pfem.case.read_quantities import read_line, read_quantities
 from pfem.case.schema import Case, Measurements
+from pfem.case.time_schema import declare_time, read_time
 from pfem.case.toml_file import read_toml
 from pfem.errors import InputError
 from pfem.expressions.distributions import Distribution
@@ -54,6 +55,7 @@ def load_case(
 def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> Case:
     parameters: dict[str, Expression | Distribution] = {}
     root = Table(tables, (), Context(Scope(parameters, extent=0), path.parent if path else Path.cwd()))
+    declare_time(root, parameters)
     table_specs = read_parameters(root.section("parameters"), root.section("tables"), parameters)
     mesh, solver = read_mesh(root.section("mesh")), read_solver(root.section("solver"))
     case = root.read(
@@ -64,6 +66,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> C
         mesh=mesh,
         regions=read_regions(root.section("regions")),
         boundaries=read_boundaries(root.section("boundaries")),
+        time=read_time(root),
         solver=solver,
         accuracy=read_accuracy(root.section("accuracy"), solver, root.section("quantities"), root.section("matrices")),
         interfaces={name: read_interface(table) for name, table in root.section("interfaces").named_tables()},

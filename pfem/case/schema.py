@@ -9,6 +9,7 @@ from pfem.case.data_schema import ParameterSpec, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
 from pfem.case.signs import read_conductivity
+from pfem.case.time_schema import OVER_TIME, TimeSpec
 from pfem.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
 from pfem.expressions import Distribution, Expression
 from pfem.expressions.syntax import FIELD_NAMES, Formula
@@ -25,6 +26,7 @@ class Material:
     source: Expression | None = key(Entry.expression)
     power: Expression | None = key(Entry.uniform_expression)
     angle: Expression | None = key(Entry.expression)
+    capacity: Expression | None = key(Entry.expression)
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class QuantitySpec:
     energy: tuple[str, ...] | None = key(Entry.names)
     formula: Expression | None = key(Entry.unchecked_expression)
     of: Expression | None = key(lambda entry: entry.expression(FIELD_NAMES))
+    time: float | None = key(Entry.number)
+    over_time: str | None = key(choice(OVER_TIME))
     sensitivity: tuple[str, ...] = key(Entry.names, ())
     tolerance: Tolerance | None = key(Entry.tolerance)
     expect: tuple[float, float] | None = key(Entry.interval)
@@ -195,6 +199,7 @@ class Case:
     interfaces: Mapping[str, InterfaceSpec] = sections(InterfaceSpec)
     sources: Mapping[str, SourceSpec] = sections(SourceSpec)
     matrices: Mapping[str, MatrixSpec] = sections(MatrixSpec)
+    time: TimeSpec | None = section(TimeSpec)
     solver: SolverSpec = section(SolverSpec)
     accuracy: Accuracy = section(Accuracy)
     quantities: Mapping[str, QuantitySpec] = sections(QuantitySpec)

@@ -86,6 +86,22 @@ class Reaction(Term):
 
 
 @dataclass(frozen=True)
+class Storage(Term):
+    """capacity du/dt. It adds nothing to a steady problem, and is a reaction for a u that grows at a given `rate`."""
+
+    capacity: Coefficient
+    rate: float = 0.0
+    name = "storage"
+
+    @property
+    def densities(self) -> tuple[Density, ...]:
+        return ("mass",) if self.rate else ()
+
+    def mass(self, at: Values) -> ndarray:
+        return self.rate * at(self.capacity)
+
+
+@dataclass(frozen=True)
 class Source(Term):
     """f"""
 

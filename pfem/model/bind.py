@@ -12,10 +12,22 @@ from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.observables import spatial_parts
 from pfem.fem.problem import Problem
 from pfem.fem.selections import REST, Interface, Selection, Selections, with_axis
-from pfem.fem.terms import Contact, Diffusion, Exchange, Influx, PointSource, Reaction, Source, SurfaceSource, Term
+from pfem.fem.terms import (
+    Contact,
+    Diffusion,
+    Exchange,
+    Influx,
+    PointSource,
+    Reaction,
+    Source,
+    Storage,
+    SurfaceSource,
+    Term,
+)
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find, lookup
 from pfem.model.quantities import weights_of
+from pfem.model.timing import fixed_shapes, uses_time
 
 _NOT_DATA = ("floating", "periodic", "between", "towards")
 _RESISTANCE = Sign(False, "positive (use `value` for a fixed surface)")
@@ -50,6 +62,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         Source(material("source")),
         *([Source(material("power"), is_total=True)] if is_given("power") else []),
         Reaction(material("reaction", NOT_NEGATIVE)),
+        *([Storage(material("capacity", POSITIVE))] if case.time else []),
     ]
     conditions = [
         condition
@@ -71,7 +84,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         moving=moving,
         sources=tuple(PointSource(one.point, one.rate, f"sources.{name}") for name, one in case.sources.items()),
         average=case.equation.average,
-        weights=tuple(weights_of(case, mesh, scope)),
+        weights=(*weights_of(case, mesh, scope), *fixed_shapes(case, mesh, scope)),
     )
 
 
@@ -120,7 +133,7 @@ def _across(name: str, spec: InterfaceSpec, case: Case, scope: Scope) -> Iterato
 
 def _is_zero(expression: Expression, case: Case, scope: Scope) -> bool:
     is_certain = scope.depends_on(expression).isdisjoint(case.uncertain) and not scope.varies(expression)
-    return is_certain and not scope.evaluate(expression)
+    return is_certain and not uses_time(case, scope, expression) and not scope.evaluate(expression)
 
 
 def _selections(case: Case) -> Iterator[Selection]:
@@ -155,6 +168,7 @@ def case_data(case: Case) -> Iterator[Expression]:
     """Every coefficient, boundary datum and `where` of a case."""
     for table in (case.equation, *case.regions.values(), *case.boundaries.values(), *case.interfaces.values()):
         yield from expressions_in(value for key, value in vars(table).items() if key not in _NOT_DATA)
+    yield from expressions_in(case.time and case.time.initial)
     scope = Scope(case.parameters, 0)
     yield from (part for spec in case.quantities.values() if spec.of for part in spatial_parts(scope, spec.of))
 

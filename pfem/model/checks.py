@@ -41,7 +41,8 @@ def check_model(model: Model) -> None:
             check_gaps(model.mesh, space.pieces[1], problem.insulated, model.case.mesh.refine)
         except InputError as error:
             raise InputError(f"mesh.file: {error}") from None
-    check_level(model, is_anchored[: len(model.mesh.points)])
+    if not (model.case.time and model.case.time.initial):
+        check_level(model, is_anchored[: len(model.mesh.points)])
 
 
 def _check_boundaries(model: Model) -> None:
@@ -108,16 +109,16 @@ def _check_regions(model: Model) -> None:
                 f"{given[0][1].key if given else 'equation.angle'}: turns a conductivity in 2D, but the mesh is "
                 f"{mesh.dim}D. Give the whole tensor as the conductivity."
             )
-        if key == "conductivity" and case.equation.conductivity is None:
-            _check_conducting(model, claimants > 0 if given else np.zeros(mesh.n_cells, dtype=bool))
+        if (key == "conductivity" or (key == "capacity" and case.time)) and getattr(case.equation, key) is None:
+            _check_covered(model, key, claimants > 0 if given else np.zeros(mesh.n_cells, dtype=bool))
 
 
-def _check_conducting(model: Model, conducts: ndarray) -> None:
-    if not conducts.all():
-        bare = [name for name, cells in model.mesh.regions.items() if not conducts[cells].all()]
+def _check_covered(model: Model, key: str, has_it: ndarray) -> None:
+    if not has_it.all():
+        bare = [name for name, cells in model.mesh.regions.items() if not has_it[cells].all()]
         which = f" (in region {', '.join(map(repr, bare[:5]))})" if bare else ""
         raise InputError(
-            f"equation.conductivity: {np.count_nonzero(~conducts):,} cells{which} have no conductivity, and "
+            f"equation.{key}: {np.count_nonzero(~has_it):,} cells{which} have no {key}, and "
             "it has no default. Give one in [equation], or in [regions.NAME]."
         )
 

@@ -1,0 +1,104 @@
+"""`[time]`, and what it allows and forbids in the rest of a case."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pfem.case.entry import Entry, Table, key
+from pfem.expressions.syntax import TIME, Expression
+
+MAX_OUTPUTS, MAX_FIELDS = 1_000_000, 1000
+OVER_TIME = ("min", "max", "integral", "average", "amplitude", "lag")
+_OUTPUTS, _FIELDS = 100, 20
+_SAME = 1e-12  # of the run: a time this near to its end is the end
+
+
+def _read_initial(entry: Entry) -> Expression | None:
+    is_steady = str(entry.value).strip().lower() == "steady" and entry.value not in entry.scope.parameters
+    return None if is_steady else entry.expression()
+
+
+@dataclass(frozen=True)
+class TimeSpec:
+    """`end` is the period where there is one, and `initial` is None for a steady start or a repeating state."""
+
+    end: float = key(Entry.positive, 0.0)
+    period: float | None = key(Entry.positive)
+    initial: Expression | None = key(_read_initial)
+    outputs: tuple[float, ...] = key(Entry.point, ())
+    fields: tuple[float, ...] = key(Entry.point, ())  # the end is always one of them
+
+
+def declare_time(root: Table, parameters: dict) -> None:
+    """The time is a parameter that is 0 until a solver sets it, so every check of the data is made at the start."""
+    if "time" in root:
+        if TIME in root.section("parameters"):
+            root.section("parameters")[TIME].fail("'t' is the time in a case with [time]. Choose another name.")
+        parameters[TIME], root.context.has_time = Expression("0", "time"), True
+
+
+def read_time(root: Table) -> TimeSpec | None:
+    quantities = [table for _, table in root.section("quantities").named_tables()]
+    if "time" not in root:
+        for table in quantities:
+            table.refuse("time", "over_time", because="needs a [time] table, and this case is steady")
+        return None
+    table = root.section("time")
+    is_periodic = table.exactly_one("end", "period") == "period"
+    if is_periodic:
+        table.refuse("initial", because="a state that repeats has no start")
+    elif "initial" not in table:
+        table.fail('has no `initial`. Give the value at t = 0, or "steady" for the steady state under the data then.')
+    end = table["period" if is_periodic else "end"].positive()
+    outputs = _read_times(table["outputs"], end, MAX_OUTPUTS) if "outputs" in table else _even(end, _OUTPUTS)
+    fields = outputs if len(outputs) <= _FIELDS else _even(end, _FIELDS)
+    fields = _read_times(table["fields"], end, MAX_FIELDS) if "fields" in table else fields
+    for quantity in quantities:
+        _check_quantity(quantity, end, is_periodic)
+    _check_pairings(root)
+    return table.read(TimeSpec, end=end, outputs=outputs, fields=tuple(sorted({*fields, end})))
+
+
+def _even(end: float, count: int) -> tuple[float, ...]:
+    """Rounded, so that the third tenth of 1 is 0.3."""
+    return (*(float(f"{time:.14g}") for time in end * np.arange(1, count) / count), end)
+
+
+def _read_times(entry: Entry, end: float, most: int) -> tuple[float, ...]:
+    if not isinstance(entry.value, list):
+        return _even(end, entry.integer(1, most))
+    return tuple(
+        sorted({_read_instant(item, end) for item in entry.items(f"a count, or 1 to {most:,} times", 1, most)})
+    )
+
+
+def _read_instant(entry: Entry, end: float) -> float:
+    time = entry.number()
+    if not 0 <= time <= end * (1 + _SAME):
+        entry.expected(f"a time from 0 to the end of the run, {end:g}")
+    return end if time >= end * (1 - _SAME) else time
+
+
+def _check_quantity(table: Table, end: float, is_periodic: bool) -> None:
+    table.refuse("sensitivity", because="derivatives are not computed with [time], where a sweep gives differences")
+    if "formula" in table:
+        table.refuse("time", "over_time", because="a formula takes each quantity at the time that it names")
+        if TIME in table.scope.depends_on(table["formula"].unchecked_expression()):
+            table["formula"].fail("cannot use the time. Use `of` in a quantity, or write the time as a number.")
+    given = table.at_most_one("time", "over_time")
+    if given == "time":
+        _read_instant(table["time"], end)
+    if given == "over_time" and table["over_time"].choice(OVER_TIME) in ("amplitude", "lag") and not is_periodic:
+        table["over_time"].fail("is that of a repeating state. Give [time] a `period` in place of `end` and `initial`.")
+
+
+def _check_pairings(root: Table) -> None:
+    root.refuse("matrices", because="a matrix is of steady states, and this case has [time]")
+    root.section("equation").refuse("average", because="with [time], the initial state fixes the level")
+    root.section("solver").refuse(
+        "policy", "prior", "error_model", "maxiter", because="is for one steady solve, and this case has [time]"
+    )
+    for group in ("regions", "boundaries"):
+        for _, table in root.section(group).named_tables():
+            if "where" in table and TIME in table.scope.depends_on(table["where"].expression()):
+                table["where"].fail("cannot move in time. Put the condition in the datum, as in `where(x < t, 1, 0)`.")
