@@ -125,15 +125,25 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     )
 
 
-def unbounded_gradients(problem: Problem) -> tuple[ndarray, ndarray]:
-    """The ends (n, 2) of the corners where the gradient is infinite, and λ at each. It is 0 where the value jumps."""
-    if problem.mesh.dim == 1:
-        return np.empty((0, 2), int), np.empty(0)
+@dataclass(frozen=True, eq=False)
+class GradientCorners:
+    ends: ndarray  # (n, 2), of the corners where the gradient is infinite
+    exponents: ndarray  # λ at each, which is 0 where the value jumps
+    # Where two wall sides meet with λ = 1, the gradient goes as log r unless their conditions agree.
+    critical_ends: ndarray  # (m, 2, 2), as each of the two sides numbers them
+    critical_sides: ndarray  # (m, 2)
+
+
+def gradient_corners(problem: Problem) -> GradientCorners:
     wedges = _wedges(problem, _suspects(problem))
     ring = _Rings(problem, wedges)
     exponents = np.where(ring.jumping, 0, ring.exponents(np.isin(wedges.sides, problem.equipotential_sides)))
     ends, rings = ring.places(exponents < _UNBOUNDED)
-    return ends, exponents[rings]
+    rows, columns = np.nonzero(np.isin(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
+    corners = ring.corners.ids[rows]
+    is_critical = (np.abs(exponents[corners] - 1) < 1 - _UNBOUNDED) & (np.bincount(corners)[corners] == 2)
+    pairs = np.flatnonzero(is_critical)[np.argsort(corners[is_critical], kind="stable")].reshape(-1, 2)
+    return GradientCorners(ends, exponents[rings], wedges.ends[rows[pairs]], wedges.sides[rows[pairs], columns[pairs]])
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:

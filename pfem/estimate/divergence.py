@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from pfem.estimate.corners import unbounded_gradients
+from pfem.estimate.corners import gradient_corners
+from pfem.estimate.wall_conflicts import wall_conflicts
 from pfem.expressions import Expression
 from pfem.fem.jumps import find_jumps
 from pfem.fem.observables import Observed
@@ -26,6 +27,7 @@ class _Singularity:
     exponent: float  # u goes as r to this power
     codimension: int  # 2 for a corner or an edge, and 3 for a point in 3D
     sign: float = 0.0  # of u, where that is infinite too
+    directions: ndarray | None = None  # projects onto those in which the gradient is infinite, if it goes as log r
 
 
 class Divergences:
@@ -45,8 +47,12 @@ class Divergences:
 
     @cached_property
     def _corners(self) -> list[_Singularity]:
-        ends, exponents = unbounded_gradients(self._problem)
-        return [_Singularity(tuple(ends[row]), exponents[row], 2) for row in np.argsort(exponents, kind="stable")]
+        if self._mesh.dim == 1:
+            return []
+        found = gradient_corners(self._problem)
+        powers = [_Singularity(tuple(found.ends[row]), found.exponents[row], 2) for row in np.argsort(found.exponents)]
+        conflicts = wall_conflicts(self._problem, self._space, self._values, found.critical_ends, found.critical_sides)
+        return powers + [_Singularity(tuple(ends), 1, 2, directions=along) for ends, along in conflicts]
 
     def cause(self, quantity: QuantityOfInterest) -> str | None:
         """Why the exact value is infinite, if it is."""
@@ -101,7 +107,7 @@ class Divergences:
     def _grows(self, quantity: QuantityOfInterest, place: _Singularity, observed: Observed) -> bool:
         """An integral is infinite if its integrand goes as 1/r to the number of dimensions across the singularity."""
         for with_u, exponent in [(0.0, 1 - place.exponent)] + [(place.sign, -place.exponent)] * bool(place.sign):
-            powers, signs = observed.growth(with_u)
+            powers, signs = observed.growth(with_u, place.directions)
             if isinstance(quantity, Integral):
                 is_infinite = powers * exponent > place.codimension - (observed.facet is not None) - _MARGIN
             else:
@@ -117,6 +123,11 @@ class Divergences:
             return (
                 f"{'u' if is_of_u else 'the gradient'} is infinite at the point source at {where}, where it goes as "
                 f"{law}. Ask for it away from the source, or give the source its true size"
+            )
+        if place.directions is not None:
+            return (
+                f"the gradient is infinite at {where}, where the condition on the wall changes abruptly. It goes as "
+                "log r there. Ask for an average over a patch, or a place away from it"
             )
         return (
             f"the gradient is infinite at the corner at {where}, where it goes as r^{place.exponent - 1:.2g}. Ask for "

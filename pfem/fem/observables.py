@@ -109,13 +109,14 @@ class Observed:
             )
         return weights
 
-    def growth(self, with_u: float = 0.0) -> tuple[ndarray, ndarray]:
+    def growth(self, with_u: float = 0.0, directions: ndarray | None = None) -> tuple[ndarray, ndarray]:
         """The power of the gradient's size that it goes as when that is very large, and its sign then.
 
-        With `with_u`, u grows instead, in that direction.
+        With `with_u`, u grows instead, with that sign. With a projection on some `directions`, only those grow.
         """
         size = np.linalg.norm(self.gradient, axis=0)
-        gradient = np.where(np.abs(self.gradient) > _ROUNDING * size, self.gradient, 0)
+        gradient = self.gradient if directions is None else np.tensordot(directions, self.gradient, 1)
+        gradient = np.where(np.abs(gradient) > _ROUNDING * size, gradient, 0)
         span = with_u * (np.abs(self.u).max() or 1)
         near, far = (
             self.at(self.u + factor * span, gradient * (1 if with_u else factor), finite=False)

@@ -81,6 +81,23 @@ def test_what_a_singular_corner_makes_infinite():
     assert_covers(pfem.solve(plain | {"quantities": {"peak": infinite["peak"]}}).quantities["peak"], 2, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("walls", "place"),
+    [
+        ({"heater": {"where": "y == 0 and x < 0.4", "influx": 1}, "ymax": {"value": 0}}, "(0.4, 0)"),
+        ({"xmin": {"value": 1}, "ymin": {"h": 5, "ambient": 0}}, "(0, 0)"),
+        ({"xmin": {"value": 0}, "ymin": {"influx": "x"}}, None),
+        ({"xmin": {"value": "sin(y)"}, "ymin": {"influx": -2}, "ymax": {"influx": "2 * cos(1)"}}, None),
+        ({"xmin": {"h": 5, "ambient": 1}, "ymin": {"h": 5, "ambient": 0}}, None),
+    ],
+)
+def test_conditions_that_conflict_make_a_logarithm(walls, place):
+    peak = pfem.solve(WAVE | {"boundaries": walls, "quantities": {"peak": {"max": "all", "of": "flux"}}}).quantities[
+        "peak"
+    ]
+    assert peak.status == "estimate" if place is None else place in peak.cause and "log r" in peak.cause
+
+
 def test_a_parameter_keeps_its_name():
     case = WAVE | {
         "parameters": {"k": 2, "top": 3, "flux": 7},
