@@ -6,13 +6,13 @@ Names are imported on first use, so that `pfem --help` does not wait for the num
 from importlib import import_module
 from typing import Any
 
-from pfem.errors import InputError
+from pfem.errors import InputError, NoSolution
 from pfem.version import __version__
 
 _PACKAGES = ("chaos", "gp", "plot", "pls")
 _HOMES = {"Case": "case", "load_case": "case", "Solution": "api", "solve": "api", "sweep": "api"}
 
-__all__ = ["InputError", "__version__"]
+__all__ = ["InputError", "NoSolution", "__version__"]
 __all__ += [*_PACKAGES, *_HOMES]
 
 

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Something is wrong with a case, a mesh or an argument. The message gives the cause and the cure."""
+
+
+class NoSolution(InputError):
+    """A nonlinear problem has no solution that could be found. The message says what was seen."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

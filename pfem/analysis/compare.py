@@ -48,6 +48,10 @@ class Comparison:
         for policy in policies:
             if policy not in pls.POLICIES:
                 raise InputError(f"There is no policy '{policy}'. {suggest(policy, pls.POLICIES)}")
+        if model.problem.is_nonlinear:
+            raise InputError(
+                "policies are compared on one linear system, and this case depends on u. Give it constants."
+            )
         unknowns = count_unknowns(model.problem, model.space)
         if unknowns > MOST_UNKNOWNS:
             raise InputError(

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from pfem.errors import InputError, suggest
 from pfem.expressions.scope import Scope, unknown_name
-from pfem.expressions.syntax import COORDINATES, NUMBER, TIME, Expression
+from pfem.expressions.syntax import COORDINATES, NUMBER, SOLUTION, TIME, Expression
 from pfem.expressions.tables import LookupTable
 
 # TOML reads the "\b" of "meshes\bar.msh" as a control character, which no one means in a path.
@@ -134,12 +134,23 @@ class Entry:
             if name not in self.scope.parameters and name not in (*COORDINATES, *variables):
                 if name in self.context.functions:
                     self.fail(f"'{name}' is a table, which needs its arguments. Write them as in {name}(x).")
+                if name == SOLUTION:
+                    self.fail(
+                        "cannot use u. Only a conductivity, capacity, reaction, source, h, influx or emissivity can."
+                    )
                 if name == TIME:
                     self.fail(f"{expression.quoted} uses 't', which is not defined. Add [time], or declare it.")
                 raise unknown_name(expression, name, [*self.scope.parameters, *COORDINATES, *variables])
         if not expression.names:
             self.scope.evaluate(expression)
         return expression
+
+    def coefficient(self) -> Expression:
+        """An expression that may use u."""
+        return self.expression((SOLUTION,))
+
+    def uses_u(self, expression: Expression) -> bool:
+        return SOLUTION in expression.names and SOLUTION not in self.scope.parameters
 
     def uniform_expression(self) -> Expression:
         """One that is the same everywhere, though it may be uncertain."""

@@ -65,7 +65,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> C
         tables=table_specs,
         mesh=mesh,
         regions=read_regions(root.section("regions")),
-        boundaries=read_boundaries(root.section("boundaries")),
+        boundaries=read_boundaries(root.section("boundaries"), root.section("equation")),
         time=read_time(root),
         solver=solver,
         accuracy=read_accuracy(root.section("accuracy"), solver, root.section("quantities"), root.section("matrices")),

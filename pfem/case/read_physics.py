@@ -16,7 +16,14 @@ def read_regions(regions: Table) -> dict[str, Region]:
     return {name: table.read(Region) for name, table in regions.named_tables()}
 
 
-def read_boundaries(boundaries: Table) -> dict[str, Boundary]:
+def read_boundaries(boundaries: Table, equation: Table) -> dict[str, Boundary]:
+    for _, table in boundaries.named_tables():
+        if "emissivity" in table and "absolute_zero" not in equation:
+            table["emissivity"].fail(
+                "needs to know the scale of u. Add `absolute_zero = 0` to [equation] for kelvin, or -273.15 for °C."
+            )
+        if "emissivity" in table and "u" in table.scope.parameters:
+            table["emissivity"].fail("radiation is a function of u, but a parameter has that name. Rename it.")
     if "all" in boundaries:
         boundaries["all"].fail(
             "'all' is reserved. Use [boundaries.rest] for every outer facet without another condition, "
@@ -31,22 +38,26 @@ def _read_boundary(name: str, table: Table) -> Boundary:
     is_floating = "floating" in table and table["floating"].boolean()
     if is_floating:
         because = "a floating boundary takes one unknown value, and may have only a net `inflow`"
-        table.refuse("value", "influx", "h", "resistance", "periodic", because=because)
+        table.refuse("value", "influx", "h", "resistance", "emissivity", "periodic", because=because)
     for alone in ("value", "periodic"):
-        for other in ("value", "influx", "inflow", "h", "resistance"):
+        for other in ("value", "influx", "inflow", "h", "resistance", "emissivity"):
             table.at_most_one(*dict.fromkeys((alone, other)))
     if "periodic" not in table:
         table.refuse("offset", because="needs `periodic` beside it")
     table.at_most_one("influx", "inflow")
     condition = table.at_most_one("h", "resistance")
-    exchanges = condition is not None
+    exchanges = condition or ("emissivity" if "emissivity" in table else None)
     if exchanges and "ambient" not in table:
-        table.fail(f"has {condition} but no ambient. Add ambient, the value of the surroundings.")
+        table.fail(f"has {exchanges} but no ambient. Add ambient, the value of the surroundings.")
     if not exchanges and "ambient" in table:
-        table["ambient"].fail("needs h or resistance beside it. Add one, or use value to fix the boundary.")
+        table["ambient"].fail("needs h, resistance or emissivity beside it. Add one, or use value to fix the boundary.")
     boundary = table.read(Boundary)
     if condition:
         check_exchange(getattr(boundary, condition), table[condition], may_be_zero=condition == "h")
+    emissivity, scope = boundary.emissivity, table.scope
+    is_one_number = emissivity and not (scope.varies(emissivity) or table.uses_u(emissivity))
+    if emissivity and is_one_number and not 0 <= scope.evaluate(emissivity) <= 1:
+        table["emissivity"].expected("from 0 to 1")
     return boundary
 
 

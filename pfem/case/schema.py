@@ -22,16 +22,18 @@ class Material:
     """None means not given here."""
 
     conductivity: Formula | None = key(read_conductivity)
-    reaction: Expression | None = key(Entry.expression)
-    source: Expression | None = key(Entry.expression)
+    reaction: Expression | None = key(Entry.coefficient)
+    source: Expression | None = key(Entry.coefficient)
     power: Expression | None = key(Entry.uniform_expression)
     angle: Expression | None = key(Entry.expression)
-    capacity: Expression | None = key(Entry.expression)
+    capacity: Expression | None = key(Entry.coefficient)
 
 
 @dataclass(frozen=True)
 class Equation(Material):
     average: Expression | None = key(Entry.uniform_expression)
+    absolute_zero: Expression | None = key(Entry.uniform_expression)
+    stefan_boltzmann: Expression | None = key(Entry.uniform_expression)
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ class Boundary:
     """With no condition, the table only names some facets."""
 
     value: Expression | None = key(Entry.expression)
-    influx: Expression | None = key(Entry.expression)
-    h: Expression | None = key(Entry.expression)
-    resistance: Expression | None = key(Entry.expression)
+    influx: Expression | None = key(Entry.coefficient)
+    h: Expression | None = key(Entry.coefficient)
+    resistance: Expression | None = key(Entry.coefficient)
+    emissivity: Expression | None = key(Entry.coefficient)
     ambient: Expression | None = key(Entry.expression)
     inflow: Expression | None = key(Entry.uniform_expression)
     floating: bool | None = key(Entry.boolean)
@@ -81,6 +84,12 @@ class SolverSpec:
     rtol: float = key(Entry.not_negative, RTOL)
     atol: float = key(Entry.not_negative, 0.0)
     seed: int = key(integer(0), 0)
+    start: Expression | None = key(Entry.expression)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the answer is all that is wanted, and the solver's path is not."""
+        return (self.policy, self.prior, self.error_model, self.maxiter) == ("pcg", "inverse", "lookahead", None)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ Matrix = Sequence[Sequence[Expression]]
 
 
 def read_conductivity(entry: Entry) -> Formula:
-    conductivity = _read_tensor(entry) if isinstance(entry.value, list) else entry.expression()
+    conductivity = _read_tensor(entry) if isinstance(entry.value, list) else entry.coefficient()
     _check_conductivity(conductivity, entry)
     return conductivity
 
@@ -26,9 +26,9 @@ def _read_tensor(entry: Entry) -> Formula:
     form = f"a number, a list with one entry for each axis{f' ({dimension})' if dimension else ''}, or a square matrix"
     rows = entry.items(form, dimension or 1, dimension or 3)
     if not any(isinstance(row.value, list) for row in rows):
-        return tuple(row.expression() for row in rows)
+        return tuple(row.coefficient() for row in rows)
     size = len(rows)
-    return tuple(tuple(item.expression() for item in row.items(f"a row of {size}", size, size)) for row in rows)
+    return tuple(tuple(item.coefficient() for item in row.items(f"a row of {size}", size, size)) for row in rows)
 
 
 def _check_conductivity(conductivity: Formula, entry: Entry) -> None:
@@ -36,7 +36,7 @@ def _check_conductivity(conductivity: Formula, entry: Entry) -> None:
     diagonal = [row for row in rows if isinstance(row, Expression)]
     matrices: list[Matrix] = [[[item]] for item in diagonal] or [[row for row in rows if isinstance(row, tuple)]]
     for matrix in matrices:
-        if any(entry.scope.varies(item) for row in matrix for item in row):
+        if any(entry.scope.varies(item) or entry.uses_u(item) for row in matrix for item in row):
             continue
         values = np.array([[entry.scope.evaluate(item) for item in row] for row in matrix])
         if np.abs(values - values.T).max() > 1e-9 * np.abs(values).max():
@@ -50,7 +50,7 @@ def _check_conductivity(conductivity: Formula, entry: Entry) -> None:
 
 def check_exchange(coefficient: Expression, entry: Entry, may_be_zero: bool) -> None:
     """For `h` and `resistance`."""
-    if entry.scope.varies(coefficient):
+    if entry.scope.varies(coefficient) or entry.uses_u(coefficient):
         return
     value = float(entry.scope.evaluate(coefficient))
     if value < 0:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from pfem.cli import common
+from pfem.errors import NoSolution
 
 
 @click.command()
@@ -32,10 +33,10 @@ def solve(
     from pfem.model.prepare import prepare
     from pfem.output.folder import ResultFolder
     from pfem.output.lock import locked
-    from pfem.output.summary import describe_model
+    from pfem.output.summary import describe_model, summarise_failure
     from pfem.output.tables import to_json
     from pfem.output.terminal import model_lines, result_lines
-    from pfem.publish.results import result_names, save_solve
+    from pfem.publish.results import result_names, save_failure, save_solve
     from pfem.study.result import Execution
 
     model = prepare(case)
@@ -45,7 +46,14 @@ def solve(
             click.echo("Note: [sweep] is ignored here. Run it with `pfem sweep`.", err=as_json)
         if not as_json:
             common.say(model_lines(describe_model(model, model.space.measures)))
-        solution = Solution(solve_prepared(model, progress, Execution(jobs, scheduler)))
+        try:
+            solution = Solution(solve_prepared(model, progress, Execution(jobs, scheduler)))
+        except NoSolution as error:
+            summary = summarise_failure(model, str(error))
+            save_failure(folder, case, summary, progress.say)
+            progress.say(str(error))
+            common.say([to_json(summary)] * as_json)
+            raise SystemExit(common.UNMET) from None
         progress("writing the results")
         save_solve(folder, solution.result, solution.summary, report, progress.say)
     common.say([to_json(solution.summary)] if as_json else [*result_lines(solution.summary), "", f"Results: {folder}"])

@@ -12,11 +12,13 @@ from scipy.sparse.linalg import SuperLU
 from pfem import pls
 from pfem.estimate.loose_solve import LooseSolution, solve_to
 from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.nonlinear import balanced_reference, true_correction
 from pfem.estimate.reference import DIRECT, Grading, Reference, factorise
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Adjoint, Adjoints
 from pfem.fem.features import cells_with_poles
+from pfem.fem.iteration import fixed_point
 from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
@@ -26,6 +28,7 @@ from pfem.mesh.refinement_map import RefinementMap
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
 _ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
 _TIGHT_RTOL, _CYCLE_SLACK = 1e-9, 10  # the second is how far one cycle of multigrid may understate an error's energy
+_INNER_RTOL = 0.02  # of each solve within the iteration for a nonlinear problem's adjoint
 _ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
 _AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
 # The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
@@ -80,17 +83,27 @@ class CoarseSolution:
         return Adjoints(system, values, adjoint_of)
 
     def adjoint(self, key: Hashable, functional: Functional, rtol: float = _ADJOINT_RTOL) -> ndarray:
-        system = self.system
-        load = system.dofs.restrict(functional.weights)
-        if not load.any():
-            unknowns = load
-        elif len(load) <= DIRECT[system.space.mesh.dim]:
-            unknowns = self._factor.solve(load)
+        system, dofs, lift = self.system, self.system.dofs, 0 if functional.lift is None else functional.lift
+        load, rest = dofs.restrict(functional.weights), system.jacobian_rest
+        if rest is None:
+            unknowns = self._solve(load, self.starts.get(key), rtol)
         else:
-            assert self.cycle is not None
-            unknowns = solve_to(system.A, self.cycle.cycle, load, self.starts.get(key), rtol)
+
+            def correct(x: ndarray) -> ndarray:
+                residual = load - system.A @ x - dofs.restrict(rest.transposed(dofs.expand(x) - lift))
+                return self._solve(residual, None, _INNER_RTOL)
+
+            unknowns = fixed_point(correct, np.zeros(len(load)), rtol)
         self.starts[key] = unknowns
-        return system.dofs.expand(unknowns) - (0 if functional.lift is None else functional.lift)
+        return dofs.expand(unknowns) - lift
+
+    def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
+        if not load.any():
+            return load
+        if len(load) <= DIRECT[self.system.space.mesh.dim]:
+            return self._factor.solve(load)
+        assert self.cycle is not None
+        return solve_to(self.system.A, self.cycle.cycle, load, start, rtol)
 
 
 class ReferenceSolution:
@@ -104,16 +117,22 @@ class ReferenceSolution:
         self.coarse, self.base = coarse, base
         self.grading: Grading = near.grading if near else Grading.of(problem, system.space, base)
         linear_cycle = coarse.cycle.coarse if coarse.cycle and self.grading.space.mesh is problem.mesh else None
+        self.space, self._lifted = self.grading.space, self.grading.transfer @ coarse.values
         self.reference: Reference = Reference(
-            problem, self.grading, corners or self.grading.corners, near.reference.cycle if near else linear_cycle
+            problem.on(self.space.mesh).about(self.space, self._lifted),
+            self.grading,
+            corners or self.grading.corners,
+            near.reference.cycle if near else linear_cycle,
         )
-        self.system, self.space = self.reference.system, self.grading.space
-        self._lifted = self.grading.transfer @ coarse.values
-        residual, held = self.system.load - self.system.apply(self._lifted), self.system.dofs.offsets - self._lifted
+        self._at_mean = at_mean = self.reference.system
+        residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted
         self._solved: LooseSolution = self.reference.solve(residual, held, near._solved if near else None)
+        if problem.is_nonlinear:
+            self.reference, self._solved = balanced_reference(self.reference, self._lifted, self._solved)
+        self.system = self.reference.system
         self.difference = self._solved.values
         self.values = self._lifted + self.difference
-        self._missed_load = self.system.load @ self.grading.transfer - system.load  # by the mean's quadrature
+        self._missed_load = at_mean.load @ self.grading.transfer - system.load  # by the mean's quadrature
         self._corrections: dict[Hashable, LooseSolution] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
         self.part = MeshPart(
@@ -176,6 +195,8 @@ class ReferenceSolution:
 
     def tight_difference(self, slack: float) -> ndarray:
         """d, with its solve carried further."""
+        if self.system.problem.is_nonlinear:
+            return balanced_reference(self.reference, self._lifted, self._solved, slack)[1].values
         if not self._solved.steps:
             return self.difference
         return self.difference + self.reference.solve(self._solved.residual, 0 * self.values, None, slack).values
@@ -187,6 +208,8 @@ class ReferenceSolution:
         # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         test = lifted if fine.lift is None else lifted + fine.lift
         load = fine.weights - self.system.apply(test)
+        if self.system.jacobian_rest is not None:
+            return true_correction(self.reference, load, lifted, -test, slack)
         solved = self.reference.solve(load, -test, self._corrections.get(key), slack)
         if key in self._corrections or len(self._corrections) * len(load) < _KEPT_UNKNOWNS:
             self._corrections[key] = solved
@@ -244,7 +267,7 @@ class ReferenceSolution:
         if self.coarse.operator is not None:
             errors += self.coarse.operator.cell_products(self.coarse.values, [adjoint])[0]
             errors -= np.bincount(
-                self.grading.refinement.parents, self.system.operator.cell_products(self._lifted, [lifted])[0]
+                self.grading.refinement.parents, self._at_mean.operator.cell_products(self._lifted, [lifted])[0]
             )
         return errors
 

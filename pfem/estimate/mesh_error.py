@@ -107,7 +107,13 @@ def estimate_mesh_error(
         base = base.then(refine_uniformly(base.fine))
     step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
     follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
-    if near is None or near.follows_inputs or follows_inputs or near.solution.base.coarse is not problem.mesh:
+    if (
+        near is None
+        or problem.is_nonlinear
+        or near.follows_inputs
+        or follows_inputs
+        or near.solution.base.coarse is not problem.mesh
+    ):
         solution = ReferenceSolution(coarse, follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim]))
         return MeshError(solution, quantities, goals, progress, follows_inputs, unresolved)
     coarse.starts.update(near.solution.coarse.starts)

@@ -27,6 +27,7 @@ _NO_SOFTER = 0.98  # a core that would be softened less is left as it is, which 
 _STRETCHED = 5  # past this, Jacobi is too slow
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _JUNCTION_DEPTH, _CELLS_AT_JUNCTION = 2, 150  # two levels find all of the error at the corner of a room
+_MOST_DRIFT = 1.0  # in the logarithm of the diagonal, beyond a common factor
 _SETTLED = 0.1  # the last steps' size, next to that of the whole correction
 
 
@@ -122,7 +123,8 @@ class Reference:
         """`cycle` is multigrid for degree 1 on the grading's mesh, if there is one already."""
         self.grading, self.space = grading, grading.space
         self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
-        self._given_cycle = cycle
+        self._corners, self._given_cycle = corners, cycle
+        self._drift = 0.0
         self.stiffness_factors = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
         if len(corners.ends):
@@ -133,7 +135,16 @@ class Reference:
         self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
 
-    def _apply(self, correction: ndarray) -> ndarray:
+    def about(self, values: ndarray) -> "Reference":
+        """For a nonlinear problem, frozen at other values. It keeps the multigrid while the matrix is near."""
+        other = Reference(self.system.problem.about(self.space, values), self.grading, self._corners, None)
+        other.system.dofs = self.system.dofs
+        if vars(self).get("cycle") is not None:
+            other._drift = self._drift + np.ptp(np.log(other.system.diagonal / self.system.diagonal))
+            other._given_cycle, other._drift = (self.cycle, other._drift) if other._drift < _MOST_DRIFT else (None, 0.0)
+        return other
+
+    def apply(self, correction: ndarray) -> ndarray:
         product = self.system.apply(correction)
         if self.softening.nnz:
             product -= self.softening @ correction
@@ -144,11 +155,11 @@ class Reference:
         dofs = self.system.dofs
         x, residual = held - dofs.expand(dofs.unknowns_of(held)), dofs.fold(load.copy())
         if x.any():
-            residual -= self._apply(x)
+            residual -= self.apply(x)
         if self.space.size > DIRECT[self.space.mesh.dim] and "_factor" not in vars(self):
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             limit = _steps_worth_a_factor(self.space)
-            solved = solve_loosely(self._apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
+            solved = solve_loosely(self.apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
             if solved.steps < limit or limit == MOST_STEPS:
                 return solved
         if dofs.count:

@@ -14,7 +14,7 @@ from pfem.expressions.tables import LookupTable
 MAX_LENGTH = 100_000
 MAX_DEPTH = 200
 COORDINATES = ("x", "y", "z")
-TIME = "t"
+TIME, SOLUTION = "t", "u"
 NORMALS = ("nx", "ny", "nz")
 # What a quantity may be taken of. A parameter of the same name comes first.
 FIELD_NAMES = ("u", "ux", "uy", "uz", "gradient", "qx", "qy", "qz", "flux", *NORMALS)

@@ -93,6 +93,8 @@ class Adjoints:
         problem = replace(self.system.problem, scope=self.system.problem.scope.with_values({parameter: value}))
         system = type(self.system)(problem, self.system.space)
         values = self.values + (system.dofs.offsets - self.system.dofs.offsets)
+        if problem.is_nonlinear:
+            system = type(system)(problem.about(system.space, values), system.space)
         return value, system, values, system.load - system.apply(values)
 
 

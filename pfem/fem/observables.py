@@ -10,7 +10,7 @@ from numpy import ndarray
 from pfem.expressions import Expression, Scope
 from pfem.expressions.syntax import FIELD_NAMES, Step, arguments_of
 from pfem.fem.coefficients import conduct
-from pfem.fem.problem import Problem
+from pfem.fem.problem import Integrand, Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
 
@@ -50,10 +50,15 @@ class Observed:
         return self.space.gradients(self.nodal, self.points)
 
     @cached_property
-    def _conductivity(self) -> ndarray:
+    def _integrand(self) -> Integrand:
         points, centre = self.points, self.points.mesh.kind.centre
         inside = CellPoints(points.mesh, points.cells, points.local + _JUST_INSIDE * (centre - points.local))
-        return self.problem.integrand(inside).diffusion
+        return self.problem.integrand(inside)
+
+    def _conductivity(self, u: ndarray) -> ndarray:
+        if self.problem.state is None:
+            return self._integrand.diffusion
+        return self._integrand.at_u(u[:1] if u.shape != self.u.shape else u).diffusion
 
     @cached_property
     def _places(self) -> ndarray:
@@ -68,7 +73,7 @@ class Observed:
         """The values that it would have for another u and gradient."""
         known = {"u": u, "gradient": np.linalg.norm(gradient, axis=0), **self._components("u", gradient)}
         if not self._names.isdisjoint(("flux", "qx", "qy", "qz", _ENERGY)):
-            flux = -conduct(self._conductivity, gradient)
+            flux = -conduct(self._conductivity(u), gradient)
             known |= {"flux": np.linalg.norm(flux, axis=0), **self._components("q", flux)}
             known[_ENERGY] = -(flux * gradient).sum(axis=0) / 2
         if self.facet is not None:
@@ -98,7 +103,7 @@ class Observed:
             return measures * np.nan_to_num(rise) / step
 
         weights = np.zeros((len(self.points.cells), space.dofs_per_cell))
-        if "u" in self._names:
+        if "u" in self._names or self.problem.state:
             weights += slope(_steps(np.abs(u)), 1, 0).T @ self._shapes
         if self.uses_gradient:
             step = _steps(np.linalg.norm(gradient, axis=0))

@@ -8,11 +8,14 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.expressions import Expression, Scope
-from pfem.expressions.scope import Given
+from pfem.expressions.scope import Given, step_for
+from pfem.expressions.syntax import SOLUTION
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
 from pfem.fem.selections import Group, Selections, off_axis
+from pfem.fem.space import Space
+from pfem.fem.state import CoefficientOfU, Linearised, State, uses_u
 from pfem.fem.terms import Density, PointSource, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
@@ -47,18 +50,20 @@ class Wall:
 class Problem:
     """Find the u that meets the constraints, and for which the terms balance against every test function.
 
-    Terms and constraints refer to the mesh's groups by name, so `on` moves a problem to a refined mesh.
+        Terms and constraints refer to the mesh's groups by name, so `on` moves a problem to a refined mesh.
 
-    >>> from pfem.fem.system import System
-    >>> from pfem.fem.space import Space
-    >>> from pfem.fem.terms import Diffusion, Source
-    >>> from pfem.mesh.cells import LINE
-    >>> from pfem.mesh.grids import box_mesh
-    >>> zero, one = Coefficient(Expression("0")), Coefficient(Expression("1"))
-    >>> rod = Problem(box_mesh([[0, 1]], [2], LINE), (Diffusion(one), Source(one)), (FixedValue("xmin", zero),))
-    >>> system = System(rod, Space(rod.mesh, 1))
-    >>> system.dofs.complete(np.linalg.solve(system.A.toarray(), system.b)).round(6).tolist()
-    [0.0, 0.375, 0.5]
+        >>> from pfem.fem.system import System
+        >>> from pfem.fem.space import Space
+        >>> from pfem.fem.space import Space
+    from pfem.fem.state import CoefficientOfU, Linearised, State, uses_u
+    from pfem.fem.terms import Diffusion, Source
+        >>> from pfem.mesh.cells import LINE
+        >>> from pfem.mesh.grids import box_mesh
+        >>> zero, one = Coefficient(Expression("0")), Coefficient(Expression("1"))
+        >>> rod = Problem(box_mesh([[0, 1]], [2], LINE), (Diffusion(one), Source(one)), (FixedValue("xmin", zero),))
+        >>> system = System(rod, Space(rod.mesh, 1))
+        >>> system.dofs.complete(np.linalg.solve(system.A.toarray(), system.b)).round(6).tolist()
+        [0.0, 0.375, 0.5]
     """
 
     mesh: Mesh
@@ -72,9 +77,22 @@ class Problem:
     sources: tuple[PointSource, ...] = ()
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
+    state: State | None = None  # that its `Linearised` terms are taken about; without one, u has its typical value
 
     def on(self, mesh: Mesh) -> "Problem":
-        return self if mesh is self.mesh else replace(self, mesh=mesh)
+        return self if mesh is self.mesh else replace(self, mesh=mesh, state=None)
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return any(isinstance(term, Linearised) for term in self.terms)
+
+    @property
+    def typical_u(self) -> float:
+        return float(self.scope.evaluate(Expression(SOLUTION)))
+
+    def about(self, space: Space, values: ndarray, is_strict: bool = False) -> "Problem":
+        """The linear problem whose residual at these values is the true one. A linear problem stays as it is."""
+        return replace(self, state=State(space, values, is_strict)) if self.is_nonlinear else self
 
     def with_values(self, values: Mapping[str, Given]) -> "Problem":
         """With other values of some inputs, and with the groups that those choose."""
@@ -85,7 +103,7 @@ class Problem:
     def _on_mesh(self) -> dict[int, CoefficientOnMesh]:
         holders: tuple[Term | Constraint, ...] = (*self.terms, *self.constraints)
         return {
-            id(coefficient): CoefficientOnMesh(
+            id(coefficient): (CoefficientOfU if self.state and uses_u(self.scope, coefficient) else CoefficientOnMesh)(
                 coefficient, self.mesh, self.scope, frozenset() if holder.boundary else self.curved
             )
             for holder in holders
@@ -139,7 +157,11 @@ class Problem:
             term
             for term in self.terms
             if term.boundary is None
-            and ("diffusion" in term.densities or not all(self.values_of(one).is_zero for one in term.coefficients))
+            and (
+                isinstance(term, Linearised)
+                or "diffusion" in term.densities
+                or not all(self.values_of(one).is_zero for one in term.coefficients)
+            )
         )
 
     def coefficients_in(self, *densities: Density) -> list[CoefficientOnMesh]:
@@ -254,8 +276,39 @@ class Integrand:
 
     def __call__(self, coefficient: Coefficient) -> ndarray:
         if id(coefficient) not in self._known:
-            self._known[id(coefficient)] = self._problem.values_of(coefficient).at(self._points)
+            values = self._problem.values_of(coefficient)
+            if isinstance(values, CoefficientOfU):
+                values = values.given(self.u, self._is_strict)
+            self._known[id(coefficient)] = values.at(self._points)
         return self._known[id(coefficient)]
+
+    @cached_property
+    def _is_strict(self) -> bool:
+        return self._problem.state is not None and self._problem.state.is_strict
+
+    @cached_property
+    def u(self) -> ndarray:
+        state = self._problem.state
+        return (
+            np.full((1, len(self._points.cells)), self._problem.typical_u) if state is None else state.at(self._points)
+        )
+
+    @cached_property
+    def around(self) -> tuple["Integrand", "Integrand", float]:
+        problem = self._problem
+        if problem.state is None:
+            # One-sided, since the typical value may lie at the edge of what is valid.
+            step = step_for(problem.typical_u)
+            higher = replace(problem, scope=problem.scope.with_values({SOLUTION: problem.typical_u + step}))
+            return Integrand(problem, (), self._points), Integrand(higher, (), self._points), step
+        step = problem.state.step
+        return self.at_u(self.u - step), self.at_u(self.u + step), 2 * step
+
+    def at_u(self, u: ndarray) -> "Integrand":
+        """For other values (q, cells) than those of the problem's state."""
+        other = Integrand(self._problem, self._terms, self._points)
+        other.u, other._is_strict = u, False
+        return other
 
     def spread(self, total: Coefficient) -> ndarray:
         choices = self._problem.values_of(total).choices[self._points.cells]

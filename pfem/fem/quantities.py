@@ -277,6 +277,9 @@ def value_at(space: Space, site: LocatedPoints) -> Functional:
 
 def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.0) -> Functional:
     lift, weights, constant = system.boundary.flow_terms(sides, factors)
+    if system.problem.state and system.problem.walls and (rest := system.jacobian_rest):
+        more = rest.inflow_weights(sides, np.broadcast_to(factors, len(sides)))
+        weights, constant = weights + more, constant - float(more @ system.problem.state.values)
     if not lift.any():
         return Functional(weights, constant)
     return Functional(weights + system.apply(lift), constant - float(lift @ system.load), lift=lift)

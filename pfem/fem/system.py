@@ -12,6 +12,7 @@ from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
 from pfem.fem.integrate import load_vector, over_cells
+from pfem.fem.jacobian import JacobianRest
 from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -43,6 +44,11 @@ class Discretisation(ABC):
     @cached_property
     def boundary(self) -> BoundaryTerms:
         return BoundaryTerms(self.problem, self.space)
+
+    @cached_property
+    def jacobian_rest(self) -> JacobianRest | None:
+        """None where the matrix is the whole Jacobian."""
+        return (JacobianRest(self.problem, self.space) or None) if self.problem.state else None
 
     @cached_property
     def cell_loads(self) -> dict[Term, ndarray]:

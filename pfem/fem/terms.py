@@ -27,6 +27,14 @@ class Values(Protocol):
     def spread(self, total: Coefficient) -> ndarray:
         """Divided by the measure of the region or the boundary that each formula is for."""
 
+    @property
+    def u(self) -> ndarray:
+        """In a nonlinear problem, the present state."""
+
+    @property
+    def around(self) -> tuple["Values", "Values", float]:
+        """The same for a u that is a little lower and a little higher, and the difference between those."""
+
 
 @dataclass(frozen=True)
 class Term:
@@ -139,6 +147,20 @@ class Exchange(Term):
 
     def load(self, at: Values) -> ndarray:
         return self.mass(at) * at(self.ambient)
+
+
+@dataclass(frozen=True)
+class Radiation(Term):
+    """k grad u · n = ε σ (ambient⁴ - u⁴), in absolute temperatures"""
+
+    emissivity: Coefficient
+    stefan_boltzmann: Coefficient
+    ambient: Coefficient
+    surface: Coefficient
+    name = "radiation"
+
+    def load(self, at: Values) -> ndarray:
+        return at(self.emissivity) * at(self.stefan_boltzmann) * (at(self.ambient) ** 4 - at(self.surface) ** 4)
 
 
 @dataclass(frozen=True)

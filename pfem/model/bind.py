@@ -7,17 +7,20 @@ from pfem.case import Case
 from pfem.case.schema import Boundary, InterfaceSpec
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
+from pfem.expressions.syntax import SOLUTION, Call
 from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign, expressions_in
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.observables import spatial_parts
 from pfem.fem.problem import Problem
 from pfem.fem.selections import REST, Interface, Selection, Selections, with_axis
+from pfem.fem.state import Linearised, uses_u
 from pfem.fem.terms import (
     Contact,
     Diffusion,
     Exchange,
     Influx,
     PointSource,
+    Radiation,
     Reaction,
     Source,
     Storage,
@@ -29,6 +32,7 @@ from pfem.model.groups import find, lookup
 from pfem.model.quantities import weights_of
 from pfem.model.timing import fixed_shapes, uses_time
 
+_STEFAN_BOLTZMANN = "5.670374419e-8"  # W/(m² K⁴)
 _NOT_DATA = ("floating", "periodic", "between", "towards")
 _RESISTANCE = Sign(False, "positive (use `value` for a fixed surface)")
 _CONDUCTANCE = Sign(False, "positive (for a barrier, lay a flat boundary block over the solid)")
@@ -67,16 +71,25 @@ def pose(case: Case, mesh: Mesh) -> Problem:
     conditions = [
         condition
         for word, boundary in case.boundaries.items()
-        for condition in _conditions(find(mesh, word, "boundary", f"boundaries.{word}"), boundary, mesh)
+        for condition in _conditions(find(mesh, word, "boundary", f"boundaries.{word}"), boundary, case, mesh)
     ]
     claimed = [str(one.boundary) for one in conditions] + [str(one.other) for one in conditions if isinstance(one, Tie)]
     interfaces = tuple(_interface(word, spec, mesh) for word, spec in case.interfaces.items())
     for interface, spec in zip(interfaces, case.interfaces.values(), strict=True):
         conditions += _across(interface.name, spec, case, scope)
     claims = tuple(name for name in claimed if name != REST) if REST in case.boundaries else None
+    terms += [condition for condition in conditions if isinstance(condition, Term)]
+    terms = [Linearised(term, boundary=term.boundary) if uses_u(scope, *term.coefficients) else term for term in terms]
+    if any(isinstance(term, Linearised) for term in terms):
+        if case.matrices:
+            raise InputError(
+                f"matrices.{next(iter(case.matrices))}: a matrix needs a linear model, and this one depends on u. "
+                "Remove it, and ask for the flows at the operating point, with a `sensitivity`."
+            )
+        scope = scope.with_values({SOLUTION: 0.0})
     return Problem(
         mesh,
-        (*terms, *(condition for condition in conditions if isinstance(condition, Term))),
+        tuple(terms),
         tuple(condition for condition in conditions if not isinstance(condition, Term)),
         scope,
         case.mesh.axisymmetric,
@@ -88,7 +101,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
     )
 
 
-def _conditions(name: str, boundary: Boundary, mesh: Mesh) -> Iterator[Term | Constraint]:
+def _conditions(name: str, boundary: Boundary, case: Case, mesh: Mesh) -> Iterator[Term | Constraint]:
     if boundary.value is not None:
         yield FixedValue(name, Coefficient(boundary.value))
     if boundary.floating:
@@ -106,6 +119,20 @@ def _conditions(name: str, boundary: Boundary, mesh: Mesh) -> Iterator[Term | Co
         yield Exchange(
             Coefficient(boundary.resistance, sign=_RESISTANCE), Coefficient(boundary.ambient), True, boundary=name
         )
+    if boundary.emissivity is not None:
+        yield _radiation(name, boundary, case)
+
+
+def _radiation(name: str, boundary: Boundary, case: Case) -> Radiation:
+    zero, key = case.equation.absolute_zero, f"boundaries.{name}"
+    assert zero is not None and boundary.ambient is not None
+    ambient = Expression.of_steps(
+        (*boundary.ambient.steps, *zero.steps, Call("-", 2)), f"{key}.ambient (above absolute_zero)"
+    )
+    surface = Expression.of_steps((SOLUTION, *zero.steps, Call("-", 2)), f"{key} (u above absolute_zero)")
+    constant = case.equation.stefan_boltzmann or Expression(_STEFAN_BOLTZMANN)
+    data = (boundary.emissivity, constant, ambient, surface)
+    return Radiation(*(Coefficient(datum, sign=NOT_NEGATIVE) for datum in data), boundary=name)  # type: ignore[arg-type]
 
 
 def has_condition(boundary: Boundary) -> bool:

@@ -16,6 +16,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.model.bind import pose, with_case_groups
 from pfem.model.meshing import build_mesh, degree_for
 from pfem.model.quantities import quantities_of
+from pfem.model.typical import with_typical_u
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class Model:
         if case.mesh.axisymmetric:
             _check_axisymmetric(given)
         problem = conforming(pose(case, with_case_groups(case, given)))
+        problem = with_typical_u(case, problem) if problem.is_nonlinear else problem
         if problem.mesh.kind != given.kind:
             note = f"The {given.kind.name} cells were split into simplices, so that they could be cut."
             problem = problem.on(replace(problem.mesh, notes=(*problem.mesh.notes, note)))
@@ -44,6 +46,7 @@ class Model:
     def with_case(self, case: Case) -> "Model":
         """Another case whose mesh and groups are the same."""
         problem = replace(pose(case, self.mesh), curved=self.problem.curved)
+        problem = with_typical_u(case, problem) if problem.is_nonlinear else problem
         return Model(case, problem, self.space, quantities_of(case, self.mesh), case.solver)
 
     @property
@@ -64,7 +67,7 @@ class Model:
 
     def on(self, mesh: Mesh) -> "Model":
         """On a refined mesh. On its own, it is a copy without all that has been computed, as for a worker."""
-        return replace(self, problem=replace(self.problem, mesh=mesh), space=Space(mesh, self.degree))
+        return replace(self, problem=replace(self.problem, mesh=mesh, state=None), space=Space(mesh, self.degree))
 
     def with_inputs(self, values: Mapping[str, Given]) -> "Model":
         return replace(self, problem=self.problem.with_values(values))

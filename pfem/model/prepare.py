@@ -23,7 +23,7 @@ def blaming(case: Case) -> Iterator[None]:
     except InputError as error:
         if case.path is None or str(error).startswith(case.path.name):
             raise
-        raise InputError(f"{case.path.name}: {error}") from None
+        raise type(error)(f"{case.path.name}: {error}") from None
 
 
 def prepare(case: Case, mesh: Mesh | None = None) -> Model:

@@ -76,6 +76,8 @@ def summarise(result: Result) -> dict[str, Any]:
     }
     if solver.sampling_error is not None:
         summary["solver"]["sampling_error"] = solver.sampling_error
+    if solver.nonlinear_steps is not None:
+        summary["solver"]["nonlinear_steps"] = solver.nonlinear_steps
     for name, inflow in flows.boundaries.items():
         summary["boundaries"][name]["inflow"] = inflow
         if name in flows.infinite:
@@ -110,6 +112,13 @@ def summarise(result: Result) -> dict[str, Any]:
         summary["mesh_error"] = "interpolated"
     summary |= {"propagation": result.propagation} if result.propagation else {}
     return plain(summary | dict(result.calibration or {}) | {"notes": result.notes, "unmet": result.unmet})
+
+
+def summarise_failure(model: Model, cause: str) -> dict[str, Any]:
+    """For a problem whose solution was not found. It has no number but those of the model."""
+    entry = {"mean": None, "std": None, "interval": None, "status": "unsolved", "cause": cause}
+    summary = {"format": FORMAT, "version": __version__, "status": "unsolved", **describe_model(model)}
+    return plain(summary | {"quantities": dict.fromkeys(model.case.quantities, entry), "notes": [], "unmet": [cause]})
 
 
 def _entry(quantity: Quantity) -> dict[str, Any]:

@@ -61,7 +61,8 @@ def solver_sentence(summary: Summary) -> str:
     solver = summary["solver"]
     ending = {"converged": "converged in", "maxiter": "was stopped by maxiter after", "stagnated": "stagnated after"}
     steps = f"{solver['iterations']:,} step{'s' * (solver['iterations'] != 1)}"
-    return f"{summary['unknowns']:,} unknowns; {solver['policy']} {ending[solver['status']]} {steps}"
+    before = f"after {solver['nonlinear_steps']} nonlinear steps, " if "nonlinear_steps" in solver else ""
+    return f"{summary['unknowns']:,} unknowns; {before}{solver['policy']} {ending[solver['status']]} {steps}"
 
 
 def result_lines(summary: Summary) -> list[str]:

@@ -12,6 +12,7 @@ CONDITIONS: dict[str | None, str] = {
     "periodic": "periodic",
     "interface": "interface",
     "contact": "contact",
+    "radiation": "radiation",
     "exchange": "h, ambient",
     None: "-",
 }

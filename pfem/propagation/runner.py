@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.special import ndtri
 
-from pfem.errors import InputError
+from pfem.errors import InputError, NoSolution
 from pfem.fem.flows import cell_flux, flows_of
 from pfem.fem.space import Space
 from pfem.field import FactorPart, Part, Quantity
@@ -105,7 +105,7 @@ class Runner:
             for entry in coefficient.expressions
             for name in model.scope.depends_on(entry)
         }
-        return not used.isdisjoint(model.case.uncertain)
+        return model.problem.is_nonlinear or not used.isdisjoint(model.case.uncertain)
 
     def _solved(self, run: Run) -> RunOutputs:
         model = run.model
@@ -149,7 +149,7 @@ class Runner:
 
 
 def invalid_at(draw: Draw, error: InputError) -> InputError:
-    return InputError(
+    return (NoSolution if isinstance(error, NoSolution) else InputError)(
         f"{error} That happens with {draw}. If the input cannot really be so, bound it with low and high, "
         "or use a lognormal distribution."
     )

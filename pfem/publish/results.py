@@ -36,6 +36,12 @@ def save_solve(
         write_results(results.stage, result, summary, report=report)
 
 
+def save_failure(folder: Path, case: Case, summary: dict[str, Any], say: Callable[[str], object]) -> None:
+    """Like any run, it takes the place of the last, whose numbers would otherwise pass for this case's."""
+    with ResultFolder(folder, "solve", case.input_files, say) as results:
+        write_json(results.stage("summary.json"), summary)
+
+
 def write_results(
     stage: Callable[[str], Path], result: Result, summary: dict[str, Any], fields: bool = True, report: bool = False
 ) -> None:

@@ -32,6 +32,7 @@ class SolverRecord:
     status: str
     residuals: ndarray
     sampling_error: float | None = None
+    nonlinear_steps: int | None = None
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,7 @@ _BASIS_NUMBERS, _BASIS_SIZES = 30_000_000, (4, 40)  # 240 MB; more than 40 vecto
 
 def can_share(model: Model) -> bool:
     """Whether a run starts from earlier ones. It does not where the solver's own path is what the case asks about."""
-    solver = model.solver
-    is_plain = (solver.policy, solver.prior, solver.error_model) == ("pcg", "inverse", "lookahead")
-    return is_plain and solver.maxiter is None and model.space.size >= _SMALL
+    return model.solver.is_plain and model.space.size >= _SMALL
 
 
 def meaning_of(problem: Problem, holders: Iterable[Term | Constraint]) -> object:
@@ -70,6 +68,8 @@ class WarmStartCache:
         if problem.mesh is not self._mesh:
             self._mesh, self._loads, self._functionals = problem.mesh, {}, {}
         self._functionals = {quantity: known for quantity, known in self._functionals.items() if quantity in wanted}
+        if problem.is_nonlinear:
+            return self._solve_nonlinear(model)
         system = System(problem, self.space, self._cell_matrix(problem), self._cell_loads(problem))
         if not (can_share(model) and system.dofs.count):
             self._near = None
@@ -87,6 +87,16 @@ class WarmStartCache:
         run = solve_model(model, system=system, start=start, cycle=cycle, known=self._functionals)
         if run.mean.belief.iterations:
             self._basis.add(system.dofs.unknowns_of(run.mean.best))
+        self._last = run.mean
+        return run
+
+    def _solve_nonlinear(self, model: Model) -> Run:
+        """From the last solution, unless there may be several. Which one is found must not depend on the order."""
+        last, self._last = self._last, None
+        is_unique = last is not None and not ((rest := last.system.jacobian_rest) and rest.feeds_back)
+        run = solve_model(
+            model, start=last.best if last and is_unique and can_share(model) else None, known=self._functionals
+        )
         self._last = run.mean
         return run
 

@@ -1,7 +1,7 @@
 """One solve of one model on one mesh, and its errors."""
 
 from collections.abc import Mapping, MutableMapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -24,6 +24,8 @@ from pfem.field.parts import gram
 from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
 from pfem.study.result import Progress, Result, SolverRecord, silent
+
+_LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
 
 
 class ErrorSource(Protocol):
@@ -52,6 +54,8 @@ class MeanSolution:
     known: (
         MutableMapping[QuantityOfInterest, Functional] | None
     )  # those that depend on the space alone, shared among runs
+    nonlinear_steps: int | None = None
+    leftover: ndarray | None = None  # the error that a nonlinear iteration has left in the state that it is frozen at
 
     @cached_property
     def values(self) -> ndarray:
@@ -96,7 +100,8 @@ class MeanSolution:
             return ConditionedPart(space, dofs.copies, self.belief)
         # A fixed value is rounded too.
         floor = dofs.copies @ self.belief.floor + np.finfo(float).eps * np.abs(dofs.offsets)
-        return WeightPart(space, dofs.expand(self.belief.factor), floor)
+        factor = dofs.expand(self.belief.factor)
+        return WeightPart(space, factor if self.leftover is None else np.column_stack([factor, self.leftover]), floor)
 
     @cached_property
     def functionals(self) -> tuple[sp.csr_array, ndarray]:
@@ -184,6 +189,20 @@ def solve_model(
     known: MutableMapping[QuantityOfInterest, Functional] | None = None,
 ) -> Run:
     """The mean with the solver's error alone. The keywords are what earlier runs have left; `start` is at all nodes."""
+    steps = leftover = None
+    if model.problem.is_nonlinear:
+        from pfem.study.nonlinear import balanced_state
+
+        found = balanced_state(
+            model.problem, model.space, model.solver.start if start is None else start, progress, model.solver.rtol
+        )
+        system, steps, leftover = found.frozen.system, len(found.sizes), _LEFTOVER_FACTOR * found.next_step
+        model = replace(model, problem=system.problem)
+        # A policy that is being studied solves the last linear system from its own start.
+        start, cycle = (
+            found.values if model.solver.is_plain else None,
+            found.frozen.multigrid.cycle and found.frozen.multigrid.of(system),
+        )
     if system is None:
         progress(f"assembling {model.mesh.n_cells:,} cells")
         system = System(model.problem, model.space)
@@ -194,11 +213,12 @@ def solve_model(
         progress(f"solving {count:,} unknowns: step {iteration}, residual {residual:.1e}")
 
     try:
-        solver = pls.Solver(system.A, preconditioner=cycle, callback=report, **asdict(model.solver))
+        options = {key: value for key, value in vars(model.solver).items() if key != "start"}
+        solver = pls.Solver(system.A, preconditioner=cycle, callback=report, **options)
         belief = solver.solve(system.b, None if start is None else system.dofs.unknowns_of(start))
     except InputError as error:
         raise InputError(f"solver: {error}") from None
-    return Run(MeanSolution(model, system, cycle, belief, known), {})
+    return Run(MeanSolution(model, system, cycle, belief, known, steps, leftover), {})
 
 
 def measure(run: Run, progress: Progress = silent, near: MeshError | None = None) -> Run:
@@ -223,7 +243,13 @@ def confirm(run: Run, progress: Progress = silent) -> Run:
 def result_of(run: Run, progress: Progress = silent) -> Result:
     run = confirm(run, progress)
     mean, belief = run.mean, run.mean.belief
-    record = SolverRecord(belief.iterations, belief.status, belief.residuals, getattr(belief, "sampling_error", None))
+    record = SolverRecord(
+        belief.iterations,
+        belief.status,
+        belief.residuals,
+        getattr(belief, "sampling_error", None),
+        mean.nonlinear_steps,
+    )
     unmet = (run.mesh_error.unresolved,) if run.mesh_error and run.mesh_error.unresolved else ()
     return Result(
         run.model,

@@ -1,0 +1,82 @@
+"""A typical value of u, which stands for it in a nonlinear problem until there is a solution."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pfem.case import Case
+from pfem.errors import InputError
+from pfem.expressions.syntax import SOLUTION
+from pfem.fem.integrate import over_cells, over_sides
+from pfem.fem.problem import Problem
+from pfem.fem.terms import DENSITIES
+
+_SAMPLED_CELLS = 2000
+_OFFSETS = 10.0 ** np.array([0, 1, -1, 2, -2, 3, -4, 4, 6])
+
+
+def at_u(problem: Problem, value: float) -> Problem:
+    return replace(problem, scope=problem.scope.with_values({SOLUTION: value}))
+
+
+def with_typical_u(case: Case, problem: Problem) -> Problem:
+    """It is the first of the data's levels at which every coefficient is valid. If only films and radiation hold the
+    level, it is where they balance the loads."""
+    levels, fault = list(_levels(case, problem)), None
+    middle = float(np.mean(levels or [0.0]))
+    first = levels[:1] if case.solver.start or (case.time and case.time.initial) else []
+    for value in (*first, middle, *levels, *(middle + sign * offset for offset in _OFFSETS for sign in (1, -1))):
+        try:
+            _net_gain(at_u(problem, value))
+        except InputError as error:
+            fault = fault or InputError(f"{error} That is for u = {value:g}, and no other u that was tried mends it.")
+            continue
+        is_held = first or len(problem.fixed_sides) or problem.average is not None
+        return at_u(problem, value if is_held else _balancing(problem, value))
+    assert fault is not None
+    raise fault
+
+
+def _levels(case: Case, problem: Problem) -> Iterator[float]:
+    mesh = problem.mesh
+    points = mesh.to_world(mesh.points[:: len(mesh.points) // _SAMPLED_CELLS + 1]).T
+    of_walls = (datum for wall in case.boundaries.values() for datum in (wall.value, wall.ambient))
+    for datum in filter(None, (case.solver.start, case.time.initial if case.time else None, *of_walls)):
+        values = problem.scope.evaluate(datum, points, finite=False)
+        if np.isfinite(values).any():
+            yield float(values[np.isfinite(values)].mean())
+
+
+def _net_gain(problem: Problem) -> float:
+    """All that would enter if u had its typical value everywhere. Coefficients that are invalid there are refused."""
+    count, total = problem.mesh.n_cells, float(problem.source_rates.sum())
+    cells = np.arange(0, count, count // _SAMPLED_CELLS + 1)
+    groups = [(problem.cell_terms, over_cells(problem, lambda _: 2, 8, cells), count / len(cells))]
+    groups += [(wall.terms, over_sides(problem, wall.sides, 2), 1) for wall in problem.walls if not wall.has_jump]
+    for terms, chunks, factor in groups:
+        for chunk in chunks:
+            _, mass, load = (getattr(problem.integrand(chunk.points, terms), density) for density in DENSITIES)
+            total += factor * float(((load - mass * problem.typical_u) * chunk.measures).sum())
+    return total
+
+
+def _balancing(problem: Problem, start: float) -> float:
+    """The nearest level, in the direction that the gain drives u, at which that gain turns round."""
+
+    def direction(value: float) -> float:
+        try:
+            return np.sign(_net_gain(at_u(problem, value)))
+        except InputError:
+            return np.nan
+
+    sign, near = direction(start), start
+    for reach in 1e-3 * (abs(start) or 1) * 4.0 ** np.arange(18):
+        if (there := direction(far := start + sign * reach)) != sign:
+            break
+        near = far
+    if not sign or there == sign or np.isnan(there):
+        return start
+    for _ in range(6):
+        near, far = (middle, far) if direction(middle := (near + far) / 2) == sign else (near, middle)
+    return float(far)
