@@ -51,6 +51,7 @@ class CoarseSolution:
     system: System
     values: ndarray
     cycle: pls.Multigrid | None
+    slack: float = 1.0  # of the reference's solve, which must be tighter where no adjoint makes up for it
     starts: dict[Hashable, ndarray] = field(default_factory=dict)  # the last adjoint under each key
 
     @cached_property
@@ -126,9 +127,9 @@ class ReferenceSolution:
         )
         self._at_mean = at_mean = self.reference.system
         residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted
-        self._solved: LooseSolution = self.reference.solve(residual, held, near._solved if near else None)
+        self._solved: LooseSolution = self.reference.solve(residual, held, near._solved if near else None, coarse.slack)
         if problem.is_nonlinear:
-            self.reference, self._solved = balanced_reference(self.reference, self._lifted, self._solved)
+            self.reference, self._solved = balanced_reference(self.reference, self._lifted, self._solved, coarse.slack)
         self.system = self.reference.system
         self.difference = self._solved.values
         self.values = self._lifted + self.difference
@@ -192,14 +193,6 @@ class ReferenceSolution:
         nodes = self.space.cell_dofs[self._poles]
         remaining[self._poles] += _AT_POLE * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
         return remaining
-
-    def tight_difference(self, slack: float) -> ndarray:
-        """d, with its solve carried further."""
-        if self.system.problem.is_nonlinear:
-            return balanced_reference(self.reference, self._lifted, self._solved, slack)[1].values
-        if not self._solved.steps:
-            return self.difference
-        return self.difference + self.reference.solve(self._solved.residual, 0 * self.values, None, slack).values
 
     def adjoint_correction(
         self, key: Hashable, lifted: ndarray, fine: Functional, slack: float = _ADJOINT_SLACK

@@ -23,7 +23,20 @@ Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
 
 _FEW_POINTS = 8  # up to here each point has an adjoint of its own
 _LOCAL_SHARE = 0.25  # of the mean square of a gradient's error over its cell, as for the field
+_POINTS_SLACK = 0.2  # for points that have no adjoint of their own
 _TIGHT_SLACK = 0.003  # a derivative's error is of first order in what the loose solves leave
+
+
+def slack_for(quantities: Mapping[str, QuantityOfInterest]) -> float:
+    """How loosely the reference may be solved."""
+    if any(isinstance(quantity, Sensitivity) for quantity in quantities.values()):
+        return _TIGHT_SLACK
+    return _POINTS_SLACK if _many_points(quantities) else 1.0
+
+
+def _many_points(quantities: Mapping[str, QuantityOfInterest]) -> dict[str, PointValue]:
+    points = {name: one for name, one in quantities.items() if isinstance(one, PointValue) and one.of is None}
+    return points if len(points) > _FEW_POINTS else {}
 
 
 def errors_in(
@@ -32,9 +45,9 @@ def errors_in(
     goals: Collection[str],
     progress: Callable[[str], object],
 ) -> Errors:
-    points = {name: one for name, one in quantities.items() if isinstance(one, PointValue) and one.of is None}
-    errors = _errors_at_points(solution, points) if len(points) > _FEW_POINTS else {}
-    derived = _DerivedErrors(solution, any(isinstance(one, Sensitivity) for one in quantities.values()))
+    points = _many_points(quantities)
+    errors = _errors_at_points(solution, points) if points else {}
+    derived = _DerivedErrors(solution)
     for name, quantity in quantities.items():
         progress(f"measuring the mesh error of {name}")
         if isinstance(quantity, MatrixEntry):
@@ -125,7 +138,7 @@ def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointVal
     shared = solution.error_in("points", Functional(weights @ solution.grading.transfer), Functional(weights))
     assert shared.remaining is not None
     shared = replace(shared, contributions=np.empty(0), remaining=cache(shared.remaining))
-    differences = rows @ solution.tight_difference(1)
+    differences = rows @ solution.difference
     return {
         name: (replace(shared, difference=float(differences[row])), sites[row : row + 1])
         for row, name in enumerate(points)
@@ -135,8 +148,8 @@ def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointVal
 class _DerivedErrors:
     """The numbers that come from adjoints are worked out again from the reference's."""
 
-    def __init__(self, solution: ReferenceSolution, is_tight: bool) -> None:
-        self._solution, self._is_tight = proxy(solution), is_tight
+    def __init__(self, solution: ReferenceSolution) -> None:
+        self._solution = proxy(solution)
         self._known: dict[QuantityOfInterest, Adjoint] = {}
         self._energies: dict[QuantityOfInterest, ndarray] = {}
         self._remaining: dict[QuantityOfInterest, tuple[ndarray, ndarray]] = {}
@@ -149,7 +162,7 @@ class _DerivedErrors:
                 refined.linearise(solution.system, solution.values),
                 solution.grading.transfer @ coarse.values,
             )
-            correction, _ = solution.adjoint_correction(quantity, lifted, fine, _TIGHT_SLACK if self._is_tight else 1)
+            correction, _ = solution.adjoint_correction(quantity, lifted, fine, solution.coarse.slack)
             self._known[quantity] = Adjoint(solution.system, refined, fine, lifted + correction, correction=correction)
             self._energies[quantity] = solution.system.operator.cell_products(correction, [correction])[0]
         return self._known[quantity]
@@ -157,15 +170,19 @@ class _DerivedErrors:
     @cached_property
     def _adjoints(self) -> Adjoints:
         solution, factors = self._solution, 1 - self._solution.reference.stiffness_factors
-        difference = solution.tight_difference(_TIGHT_SLACK) if self._is_tight else solution.difference
 
         def softening(system: Discretisation) -> sp.csr_array:
             assert isinstance(system, MatrixFreeSystem)
             is_same = system is solution.system
             return solution.reference.softening if is_same else system.operator.matrix(system.space, factors)
 
-        values = solution.values + (difference - solution.difference)
-        return Adjoints(solution.system, values, partial(_DerivedErrors._adjoint, proxy(self)), difference, softening)
+        return Adjoints(
+            solution.system,
+            solution.values,
+            partial(_DerivedErrors._adjoint, proxy(self)),
+            solution.difference,
+            softening,
+        )
 
     def _difference(self, quantity: MatrixEntry | Sensitivity) -> float:
         return quantity.evaluate(self._adjoints)[0] - quantity.evaluate(self._solution.coarse.adjoints)[0]

@@ -14,6 +14,7 @@ from pfem.errors import InputError
 from pfem.estimate.divergence import Divergences
 from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
+from pfem.estimate.quantity_errors import slack_for
 from pfem.estimate.settling import settle
 from pfem.fem.derived import Adjoints, Derived, Sensitivity
 from pfem.fem.flows import flows_of
@@ -70,7 +71,7 @@ class MeanSolution:
 
     @cached_property
     def coarse(self) -> CoarseSolution:
-        return CoarseSolution(self.system, self.best, self.cycle)
+        return CoarseSolution(self.system, self.best, self.cycle, slack_for(self.model.quantities))
 
     @cached_property
     def _derived(self) -> dict[QuantityOfInterest, tuple[float, float]]:

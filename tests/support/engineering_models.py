@@ -9,6 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import joined_models
+import nonlinear_models
 import numpy as np
 
 import pfem
@@ -233,7 +234,7 @@ def heated_patch(dice):
     }, None
 
 
-FAMILIES += joined_models.FAMILIES
+FAMILIES += joined_models.FAMILIES + nonlinear_models.FAMILIES
 
 
 @dataclass(frozen=True)
