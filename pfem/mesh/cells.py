@@ -1,7 +1,7 @@
 """Reference cells and their Lagrange shape functions. Up to degree 2, nodes are in VTK's order."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import product
 
 import numpy as np
@@ -56,11 +56,14 @@ class CellType:
 
     def shape(self, degree: int, local: ndarray) -> ndarray:
         """Shape functions (..., nodes) at reference points (..., dim)."""
-        return _monomials(_powers(self, degree), local) @ _coefficients(self, degree)
+        factors = _factors(self, degree, local)[0]
+        return np.ascontiguousarray(np.moveaxis(reduce(np.multiply, factors), 0, -1))
 
     def shape_gradients(self, degree: int, local: ndarray) -> ndarray:
         """Reference gradients (dim, ..., nodes) at reference points (..., dim)."""
-        return np.moveaxis(np.tensordot(_monomials(_powers(self, degree), local), _slopes(self, degree), 1), -2, 0)
+        factors, slopes = _factors(self, degree, local, with_slopes=True)
+        terms = [reduce(np.multiply, factors[:i] + factors[i + 1 :], slope) for i, slope in enumerate(slopes)]
+        return np.ascontiguousarray(np.moveaxis(np.tensordot(_heights(self)[1], terms, 1), 1, -1))
 
     def clip(self, local: ndarray) -> ndarray:
         """A point of the cell near each given one, and equal to it where that is inside."""
@@ -80,30 +83,38 @@ def _powers(kind: CellType, degree: int) -> ndarray:
     return np.array([p for p in product(range(degree + 1), repeat=kind.dim) if not kind.is_simplex or sum(p) <= degree])
 
 
-def _monomials(powers: ndarray, local: ndarray) -> ndarray:
-    # Centred, which keeps the Vandermonde matrix well conditioned.
-    centred = np.moveaxis(2 * np.asarray(local, dtype=float) - 1, -1, 0)
-    table = np.ones((powers.max() + 1, *centred.shape))
-    for power in range(1, len(table)):
-        table[power] = table[power - 1] * centred
-    result = table[powers[:, 0], 0]
-    for axis in range(1, len(centred)):
-        result *= table[powers[:, axis], axis]
-    return np.moveaxis(result, 0, -1)
+@cache
+def _heights(kind: CellType) -> tuple[ndarray, ndarray]:
+    """`offsets + local @ slopes` gives the height above each facet, from 0 to 1."""
+    opposite = -np.ones((kind.dim, 1)) if kind.is_simplex else -np.eye(kind.dim)
+    return np.repeat([0.0, 1.0], opposite.shape), np.hstack([np.eye(kind.dim), opposite])
 
 
 @cache
-def _coefficients(kind: CellType, degree: int) -> ndarray:
-    return np.linalg.inv(_monomials(_powers(kind, degree), kind.nodes(degree)))
+def _levels(kind: CellType, degree: int) -> ndarray:
+    """How many layers of nodes lie between each facet and each node, as (facets, nodes)."""
+    offsets, slopes = _heights(kind)
+    return np.rint(degree * (offsets + kind.nodes(degree) @ slopes)).astype(int).T
 
 
-@cache
-def _slopes(kind: CellType, degree: int) -> ndarray:
-    """Monomial coefficients (monomials, dim, nodes) of the shape functions' derivatives."""
-    powers = _powers(kind, degree)
-    lowered = powers[:, None, :] - np.eye(kind.dim, dtype=int)
-    derivative = 2 * powers * (powers[:, None, None, :] == lowered).all(axis=-1)
-    return np.einsum("mka,kn->man", derivative, _coefficients(kind, degree))
+def _factors(
+    kind: CellType, degree: int, local: ndarray, with_slopes: bool = False
+) -> tuple[list[ndarray], list[ndarray]]:
+    """A shape function has a factor (nodes, ...) for each facet, which is 0 on the layers between it and the node.
+
+    A product of these costs little more than its own size, and loses no digits at high degrees.
+    """
+    offsets, slopes = _heights(kind)
+    heights = degree * np.moveaxis(offsets + np.asarray(local, dtype=float) @ slopes, -1, 0)
+    values = np.ones((degree + 1, *heights.shape))
+    rates = np.zeros(values.shape if with_slopes else 0)
+    for level in range(degree):
+        step = (heights - level) / (level + 1)
+        values[level + 1] = values[level] * step
+        if with_slopes:
+            rates[level + 1] = rates[level] * step + values[level] * (degree / (level + 1))
+    levels = list(enumerate(_levels(kind, degree)))
+    return [values[row, i] for i, row in levels], [rates[row, i] for i, row in levels if with_slopes]
 
 
 @cache

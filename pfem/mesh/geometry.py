@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.mesh.cells import CellType
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.quadrature import cell_rule, facet_rule
 
 # Work on this many numbers at a time stays in cache.
 CHUNK_NUMBERS = 120_000
+# Cells of a high degree follow a smooth shape, so the terms of their determinants fall to rounding by about here.
+_HIGHEST_ORDER = 9
+_WORTH_A_MATRIX = 3  # pieces that are cut alike
 
 
 def adjugate(jacobian: ndarray) -> tuple[ndarray, ndarray]:
@@ -29,10 +34,29 @@ def adjugate(jacobian: ndarray) -> tuple[ndarray, ndarray]:
     return result, np.einsum("a...,a...->...", J[0], result[:, 0])
 
 
-def _node_weights(mesh: Mesh, local: ndarray) -> ndarray:
+def _node_weights(kind: CellType, degree: int, local: ndarray) -> ndarray:
     """Exact zeros, and offsets from a node that counts, put a wall's points on it exactly, so that sqrt(x) is real."""
-    weights = mesh.kind.shape(mesh.geometry_degree, local)
-    return np.where(np.abs(weights) > 1e-14, weights, 0)
+    weights = kind.shape(degree, local)
+    weights[np.abs(weights) <= 1e-14 * degree] = 0
+    return weights
+
+
+def _defining_nodes(mesh: Mesh, cells: ndarray) -> tuple[int, ndarray]:
+    """A degree and its nodes (cells, nodes, dim). Straight cells need only their vertices."""
+    if mesh.curved_nodes is None or mesh.affine[cells].all():
+        return 1, mesh.points.take(mesh.cells[cells], axis=0)
+    return mesh.geometry_degree, mesh.curved_nodes[cells]
+
+
+def _batches(mesh: Mesh, cells: ndarray, points_each: int) -> Iterator[ndarray | slice]:
+    """Places in `cells`, with the curved ones apart and few enough for their shape functions to stay in cache."""
+    if mesh.curved_nodes is None:
+        yield slice(None)
+        return
+    affine = mesh.affine[cells]
+    yield np.flatnonzero(affine)
+    curved, size = np.flatnonzero(~affine), max(CHUNK_NUMBERS // max(points_each * mesh.curved_nodes.shape[1], 1), 1)
+    yield from (curved[start : start + size] for start in range(0, len(curved), size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,23 +68,26 @@ class CellPoints:
     local: ndarray
 
     @cached_property
-    def _nodes(self) -> ndarray:
-        return np.ascontiguousarray(self.mesh.geometry(self.cells).T)
+    def _degree_and_nodes(self) -> tuple[int, ndarray]:
+        degree, nodes = _defining_nodes(self.mesh, self.cells)
+        return degree, np.ascontiguousarray(nodes.T)
 
     @cached_property
     def coordinates(self) -> ndarray:
         """(dim, q, cells)"""
-        weights = _node_weights(self.mesh, self.local)
-        anchor = self._nodes[:, [weights.any(axis=0).argmax()]]
-        return weights @ (self._nodes - anchor) + anchor
+        degree, nodes = self._degree_and_nodes
+        weights = _node_weights(self.mesh.kind, degree, self.local)
+        anchor = nodes[:, [weights.any(axis=0).argmax()]]
+        return weights @ (nodes - anchor) + anchor
 
     @cached_property
     def _inverse_and_determinant(self) -> tuple[ndarray, ndarray]:
-        kind, offsets = self.mesh.kind, self._nodes - self._nodes[:, :1]
+        degree, nodes = self._degree_and_nodes
+        kind, offsets = self.mesh.kind, nodes - nodes[:, :1]
         if self.mesh.affine[self.cells].all():
             jacobian = offsets[:, kind.axis_ends, None]
         else:
-            jacobian = kind.shape_gradients(self.mesh.geometry_degree, self.local) @ offsets[:, None]
+            jacobian = kind.shape_gradients(degree, self.local) @ offsets[:, None]
         scaled, determinant = adjugate(jacobian)
         with np.errstate(divide="ignore", invalid="ignore"):
             return scaled / determinant, determinant
@@ -91,15 +118,15 @@ def chunks(mesh: Mesh, width: int, cells: ndarray | None = None) -> Iterator[nda
 
 
 def determinant_order(mesh: Mesh) -> int:
-    """The degree of the Jacobian determinant on cells that are not affine."""
+    """The degree of the Jacobian determinant on cells that are not affine, or as much of it as shows."""
     degree = mesh.geometry_degree
-    return mesh.dim * (degree - 1) if mesh.kind.is_simplex else mesh.dim * degree - 1
+    return min(mesh.dim * (degree - 1), _HIGHEST_ORDER) if mesh.kind.is_simplex else mesh.dim * degree - 1
 
 
 def cell_measures(mesh: Mesh, axisymmetric: bool = False) -> ndarray:
     measures = np.empty(mesh.n_cells)
     for cells in chunks(mesh, 8):
-        order = 1 if mesh.affine[cells[0]] else determinant_order(mesh) + axisymmetric * mesh.geometry_degree
+        order = 1 if mesh.affine[cells[0]] else determinant_order(mesh) + axisymmetric * min(mesh.geometry_degree, 4)
         local, weights = cell_rule(mesh.kind, order)
         cell_points = CellPoints(mesh, cells, local)
         density = np.abs(cell_points.determinant) * (2 * np.pi * cell_points.coordinates[0] if axisymmetric else 1)
@@ -118,8 +145,8 @@ def side_points(mesh: Mesh, sides: ndarray, order: int) -> Iterator[tuple[ndarra
 
 def side_measures(mesh: Mesh, sides: ndarray, axisymmetric: bool = False) -> ndarray:
     """Each of the two sides of an inner facet gets half, so that sums count it once."""
-    measures = np.empty(len(sides))
-    for places, facet, cell_points, weights in side_points(mesh, sides, 1 if mesh.affine.all() else 6):
+    measures, order = np.empty(len(sides)), 1 if mesh.affine.all() else max(6, 2 * mesh.geometry_degree)
+    for places, facet, cell_points, weights in side_points(mesh, sides, order):
         density = np.linalg.norm(cell_points.area_vectors(facet), axis=0)
         measures[places] = (weights * density * (2 * np.pi * cell_points.coordinates[0] if axisymmetric else 1)).sum(
             axis=0
@@ -133,10 +160,44 @@ def side_shares(mesh: Mesh, sides: ndarray) -> ndarray:
 
 def positions(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
     """Where reference points (cells, ..., dim), different in each cell, lie."""
-    weights, nodes = _node_weights(mesh, local), mesh.geometry(cells)
-    nodes = np.expand_dims(nodes, tuple(range(1, weights.ndim - 1)))
-    anchors = np.take_along_axis(nodes, weights.argmax(axis=-1)[..., None, None], axis=-2)
-    return np.einsum("...b,...bi->...i", weights, nodes - anchors) + anchors[..., 0, :]
+    result = np.empty(local.shape)
+    for batch in _batches(mesh, cells, prod(local.shape[1:-1])):
+        degree, nodes = _defining_nodes(mesh, cells[batch])
+        weights = _node_weights(mesh.kind, degree, local[batch])
+        nodes = np.expand_dims(nodes, tuple(range(1, weights.ndim - 1)))
+        anchors = np.take_along_axis(nodes, weights.argmax(axis=-1)[..., None, None], axis=-2)
+        result[batch] = np.einsum("...b,...bi->...i", weights, nodes - anchors) + anchors[..., 0, :]
+    return result
+
+
+def piece_nodes(mesh: Mesh, parents: ndarray, corners: ndarray, lattice: ndarray) -> ndarray:
+    """Where the nodes (pieces, nodes, dim) of pieces of cells lie.
+
+    `corners` (pieces, vertices, dim) are in the reference coordinates of the parents, and `lattice` (nodes, vertices)
+    places the nodes between them. Refinement cuts most cells in a few ways, and each way is one matrix.
+    """
+    if mesh.curved_nodes is None:
+        return positions(mesh, parents, lattice @ corners)
+    result = np.empty((len(parents), len(lattice), mesh.dim))
+    straight, curved = np.flatnonzero(mesh.affine[parents]), np.flatnonzero(~mesh.affine[parents])
+    ends = positions(mesh, parents[straight], corners[straight])
+    result[straight] = _between(lattice, ends)
+    ways = np.unique(corners[curved].reshape(len(curved), corners[0].size), axis=0, return_inverse=True)[1]
+    is_rare = np.bincount(ways)[ways] < _WORTH_A_MATRIX
+    result[curved[is_rare]] = positions(mesh, parents[curved[is_rare]], lattice @ corners[curved[is_rare]])
+    for way in np.unique(ways[~is_rare]):
+        pieces = curved[ways == way]
+        weights = _node_weights(mesh.kind, mesh.geometry_degree, lattice @ corners[pieces[0]])
+        result[pieces] = _between(weights, mesh.curved_nodes[parents[pieces]])
+    return result
+
+
+def _between(weights: ndarray, nodes: ndarray) -> ndarray:
+    """`weights @ nodes`, exactly on a wall along the axes if all the nodes that count are on it."""
+    anchors, offsets = weights.argmax(axis=1), nodes - nodes[:, :1]
+    shifts = weights @ offsets - offsets[:, anchors]
+    is_rounding = np.abs(shifts) <= 1e-14 * np.abs(offsets).max(axis=1, keepdims=True)
+    return nodes[:, anchors] + np.where(is_rounding, 0, shifts)
 
 
 def side_centres(mesh: Mesh, sides: ndarray) -> ndarray:
@@ -153,18 +214,27 @@ def cell_centres(mesh: Mesh) -> ndarray:
 
 def reference_coordinates(mesh: Mesh, cells: ndarray, points: ndarray, guess: ndarray | None = None) -> ndarray:
     """Where points (n, dim) lie in the reference coordinates of cells (n,), by Newton's method."""
-    kind, degree = mesh.kind, mesh.geometry_degree
-    nodes = mesh.geometry(cells)
+    local = np.tile(mesh.kind.centre, (len(cells), 1)) if guess is None else guess.copy()
+    for batch in _batches(mesh, cells, 1):
+        local[batch] = _newton(mesh, cells[batch], points[batch], local[batch])
+    return local
+
+
+def _newton(mesh: Mesh, cells: ndarray, points: ndarray, local: ndarray) -> ndarray:
+    kind, (degree, nodes) = mesh.kind, _defining_nodes(mesh, cells)
     targets, nodes = points - nodes[:, 0], nodes - nodes[:, :1]
-    local = np.tile(kind.centre, (len(cells), 1)) if guess is None else guess.copy()
     active = np.arange(len(cells))
     for _ in range(20):
         here, of_active = local[active], nodes[active]
         gaps = targets[active] - np.einsum("nb,nbi->ni", kind.shape(degree, here), of_active)
         scaled, determinant = adjugate(np.einsum("anb,nbi->ian", kind.shape_gradients(degree, here), of_active))
         step = np.einsum("ain,ni->na", scaled, gaps) / np.where(determinant == 0, np.inf, determinant)[:, None]
-        # A curved cell's map may fold outside the cell, so the search stays close.
-        local[active] = np.clip(here + step, -0.25, 1.25)
+        # A curved cell's map may fold outside the cell, so the search stays close: closer at a high degree.
+        moved = here + step
+        if degree > 2:
+            inside = kind.clip(moved)
+            moved = inside + np.clip(moved - inside, -0.5 / degree, 0.5 / degree)
+        local[active] = np.clip(moved, -0.25, 1.25)
         active = active[~mesh.affine[cells[active]] & (np.abs(local[active] - here).max(axis=1) > 1e-9)]
         if not active.size:
             break

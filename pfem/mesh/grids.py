@@ -16,6 +16,9 @@ from pfem.mesh.simplices import triangulate
 from pfem.mesh.slits import open_slit
 
 Box = Sequence[Sequence[float]]
+Boxes = Sequence[tuple[Box, str | None, str | None]]
+CELLS_ACROSS = {1: 16, 2: 8, 3: 4}  # the longest side of the model, unless a size is given
+_LARGE_GRID = 1_000_000  # cells
 _PRECISION = 1e-9  # of the extent: what sums of typed lengths may be off by
 
 
@@ -35,8 +38,34 @@ def box_mesh(box: Box, counts: Sequence[int], kind: CellType) -> Mesh:
     return mesh.with_groups({}, boundaries)
 
 
+def default_size(blocks: Boxes) -> float:
+    _, low, high = _boxes_and_corners(blocks)
+    return float((high - low).max()) / CELLS_ACROSS[len(low)]
+
+
+def is_wasteful(blocks: Boxes, size: float, kind: CellType) -> bool:
+    """Whether the grid is huge only because the planes of every box run through the whole model."""
+    boxes, low, high = _boxes_and_corners(blocks)
+    stops = _stops(boxes, low, high)
+    count = prod(np.ceil(np.diff(ends).clip(max=size * MAX_CELLS) / size).sum() for ends in stops)
+    asked_for = np.ceil((high - low).clip(max=size * MAX_CELLS) / size).prod()
+    return kind.is_simplex and kind.dim > 1 and count > max(_LARGE_GRID / cells_per_box(kind), 10 * asked_for)
+
+
+def _boxes_and_corners(blocks: Boxes) -> tuple[ndarray, ndarray, ndarray]:
+    """With the lowest and the highest corner of the solids."""
+    boxes = np.array([box for box, _, _ in blocks], dtype=float)
+    solids = boxes[[region is not None for _, region, _ in blocks]]
+    return boxes, solids[:, :, 0].min(axis=0), solids[:, :, 1].max(axis=0)
+
+
+def _stops(boxes: ndarray, low: ndarray, high: ndarray) -> list[ndarray]:
+    slack = _PRECISION * (high - low).max()
+    return [_distinct(boxes[:, axis].clip(low[axis], high[axis]), slack) for axis in range(len(low))]
+
+
 def block_mesh(
-    blocks: Sequence[tuple[Box, str | None, str | None]],
+    blocks: Boxes,
     size: float,
     kind: CellType,
     admit: Callable[[int], object] = int,
@@ -47,11 +76,8 @@ def block_mesh(
 
     `admit` sees the number of cells before they are made, and may refuse it.
     """
-    boxes = np.array([box for box, _, _ in blocks], dtype=float)
-    solids = boxes[[region is not None for _, region, _ in blocks]]
-    low, high = solids[:, :, 0].min(axis=0), solids[:, :, 1].max(axis=0)
-    slack = _PRECISION * (high - low).max()
-    stops = [_distinct(boxes[:, axis].clip(low[axis], high[axis]), slack) for axis in range(kind.dim)]
+    boxes, low, high = _boxes_and_corners(blocks)
+    slack, stops = _PRECISION * (high - low).max(), _stops(boxes, low, high)
     counts = [
         [ceil(min(gap / size, MAX_CELLS + 1) * (1 - 1e-9)) for gap in np.diff(ends_of_gaps)] for ends_of_gaps in stops
     ]

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _FEW_POINTS = 24  # up to here, looking at every cell costs less than building a tree
 _PAIRS = 100_000
+# Of a cell's size, by its degree: a point on a true arc lies a little off the polynomial that stands for it.
+_OFF_THE_WALL = {1: 0, 2: 0.005, 3: 0.001}
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,8 +134,7 @@ class Locator:
         local = mesh.kind.clip(reference_coordinates(mesh, cells, points[which]))
         distance = np.linalg.norm(positions(mesh, cells, local) - points[which], axis=1)
         size = self._balls[1][cells] - self.slack
-        # A point on a true arc lies a little off the parabola that stands for it.
-        allowed = self.slack + np.where(mesh.affine[cells] | (mesh.geometry_degree == 1), 0, 0.005 * size)
+        allowed = self.slack + np.where(mesh.affine[cells], 0, _OFF_THE_WALL.get(mesh.geometry_degree, 1e-4) * size)
         miss = np.where(distance <= 1e-10 * size + 4e-16 * np.abs(mesh.bounds).max(), 0, distance / allowed)
         better = np.flatnonzero(miss < misses[which])
         better = better[np.argsort(miss[better], kind="stable")]

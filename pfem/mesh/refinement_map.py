@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import CellType
-from pfem.mesh.geometry import adjugate, positions, reference_coordinates
+from pfem.mesh.geometry import adjugate, piece_nodes, positions, reference_coordinates
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.topology import Topology
@@ -142,7 +142,7 @@ def derive(
         curved[:n_whole] = coarse.geometry(parents[:n_whole])
     for start in range(n_whole, len(cells), 8192):
         part = slice(start, start + 8192)
-        nodes = positions(coarse, parents[part], lattice @ corners[start - n_whole : part.stop - n_whole])
+        nodes = piece_nodes(coarse, parents[part], corners[start - n_whole : part.stop - n_whole], lattice)
         points[cells[part]] = nodes[:, : cells.shape[1]]
         if curved is not None:
             curved[part] = nodes

@@ -16,7 +16,7 @@ _OPEN = "slit"
 def open_slit(mesh: Mesh, sides: ndarray) -> Mesh:
     """`sides` lists both sides of each facet. Vertices on the rim of the slit stay shared.
 
-    Among quads or hexes, a slit must be at least two facets across, or it has no vertex of its of_sides to part.
+    Among quads or hexes, a slit must be at least two facets across, or it has no vertex of its own to part.
     """
     mesh = replace(mesh, marks={**mesh.marks, _OPEN: sides})
     cells, originals = _parted(mesh, sides)

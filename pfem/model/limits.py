@@ -10,7 +10,12 @@ from pfem.mesh.quadrature import cell_rule
 
 
 def bytes_needed(case: Case, mesh: Mesh, degree: int) -> float:
-    return mesh.n_cells * _bytes_per_cell(case, mesh.kind, degree, 1 - float(mesh.affine.mean()))
+    return mesh.n_cells * _bytes_per_cell(case, mesh.kind, degree, 1 - float(mesh.affine.mean())) + _shape_bytes(mesh)
+
+
+def _shape_bytes(mesh: Mesh) -> float:
+    """The nodes of curved cells, and the copies of them that refinement makes."""
+    return 0 if mesh.curved_nodes is None else 3 * mesh.curved_nodes.nbytes
 
 
 def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float) -> float:
@@ -24,11 +29,13 @@ def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float
     return needed
 
 
-def check_size(case: Case, kind: CellType, degree: int, n_cells: int, key: str, curved_share: float = 0) -> None:
+def check_size(case: Case, kind: CellType, degree: int, n_cells: int, key: str, like: Mesh | None = None) -> None:
+    """The cells are straight, or as curved as those of the mesh that they are `like`."""
     if n_cells > MAX_CELLS:
         count = f"{n_cells:,}" if n_cells < 10**15 else "over 1e15"
         raise InputError(f"{key}: gives {count} cells, and the limit is {MAX_CELLS:,}. Ask for fewer.")
-    needed = n_cells * _bytes_per_cell(case, kind, degree, curved_share)
+    each = _bytes_per_cell(case, kind, degree, 0) if like is None else bytes_needed(case, like, degree) / like.n_cells
+    needed = n_cells * each
     if not fits_in_memory(needed):
         raise InputError(
             f"{key}: {n_cells:,} cells of degree {degree} need about {needed / 1e9:.1f} GB of memory, and "

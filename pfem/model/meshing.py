@@ -1,14 +1,20 @@
 """The mesh that a case asks for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from math import prod
 
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
+from pfem.geometry.job import GeometryFile, geometry_format
+from pfem.geometry.mesher import mesh_geometry
 from pfem.mesh.cells import CELL_TYPES
-from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box
+from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, default_size, is_wasteful
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import refine_uniformly
+from pfem.model.blocks import laid_shapes
 from pfem.model.limits import check_size
 
 
@@ -21,30 +27,46 @@ def build_mesh(case: Case, as_read: Mesh | None = None) -> Mesh:
     spec, mesh = case.mesh, as_read or _unrefined(case)
     key = "mesh.refine" if spec.refine else "mesh.file" if spec.file else "mesh"
     count = mesh.n_cells << mesh.dim * min(spec.refine, 64)
-    check_size(case, mesh.kind, degree_for(case, mesh.order), count, key, 1 - float(mesh.affine.mean()))
+    check_size(case, mesh.kind, degree_for(case, mesh.order), count, key, mesh)
     for _ in range(spec.refine):
         mesh = refine_uniformly(mesh).fine
     return mesh
 
 
 def read_mesh_of(spec: MeshSpec) -> Mesh:
-    from pfem.mesh.read import read_mesh
-
+    """The same for all specs that have the same `reading`."""
     assert spec.file is not None
-    try:
+    with _naming("mesh.file"):
+        if geometry_format(spec.file):
+            return mesh_geometry(GeometryFile(spec.file, spec.scale, spec.holes, spec.ignore), spec.size)
+        from pfem.mesh.read import read_mesh
+
         return read_mesh(spec.file, spec.scale)
+
+
+@contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
-        raise InputError(f"mesh.file: {error}") from None
+        raise type(error)(f"{key}: {error}") from None
 
 
 def _unrefined(case: Case) -> Mesh:
     spec = case.mesh
     if spec.file is not None:
         return read_mesh_of(spec)
+    if spec.object is not None:
+        with _naming("mesh.object"):
+            return import_module("pfem.mesh.objects").mesh_of_object(spec.object, spec.scale)
     kind, degree = CELL_TYPES[str(spec.cell_type)], degree_for(case, 1)
     if spec.box is not None and spec.cells is not None:
         check_size(case, kind, degree, prod(spec.cells) * cells_per_box(kind), "mesh.cells")
         return box_mesh(spec.box, spec.cells, kind)
-    assert spec.size is not None
-    blocks = [(block.box, block.region, block.boundary) for block in spec.blocks]
-    return block_mesh(blocks, spec.size, kind, lambda count: check_size(case, kind, degree, count, "mesh.size"))
+    boxes = [(block.box, block.region, block.boundary) for block in spec.blocks if block.box is not None]
+    if len(boxes) == len(spec.blocks):
+        size = spec.size or default_size(boxes)
+        if not is_wasteful(boxes, size, kind):
+            return block_mesh(boxes, size, kind, lambda count: check_size(case, kind, degree, count, "mesh.size"))
+    with _naming("mesh.blocks"):
+        return mesh_geometry(laid_shapes(spec), spec.size)

@@ -1,0 +1,180 @@
+"""Filling bodies with cells, and curving them onto the faces."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from netgen import meshing, occ
+from numpy import ndarray
+
+from pfem.errors import InputError
+from pfem.geometry.kernel import Assembly, Body, coordinates_of
+from pfem.geometry.shapes import place
+from pfem.mesh.cells import SIMPLICES, CellType
+from pfem.mesh.mesh import Mesh
+
+# They leave about 1e-11 of a circle's radius, and 1e-6 of a sphere's. In 3D, degree 6 would take 2.4 times the memory.
+_DEGREES = {2: 8, 3: 4}
+_CELLS_ACROSS = {2: 8, 3: 4}  # the longest side of the model, unless a size is given
+_CELLS_PER_CUBE = {2: 2.3, 3: 4}  # of side `size`: the fewest that the mesher makes
+# Cells to a radius of curvature, the grading, and cells across a narrow part. Each try is finer than the last.
+_TRIES = ((2, 0.5, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
+_MOST_UNTANGLINGS = 6  # each halves the cells where some are tangled
+_STRAIGHT = 1e-12  # of the extent: a bulge that is only rounding
+_MEASURE_MISMATCH = 1e-3  # the kernel's own measure of a free-form body is little better
+
+
+@dataclass(frozen=True)
+class Filling:
+    """In the kernel's coordinates."""
+
+    mesh: Mesh
+    owners: ndarray  # of each cell
+    facets: ndarray  # (n, dim) vertices, on the faces of the bodies
+    patches: ndarray  # the face that each of them is on
+    patch_names: list[str | None]
+    misses: ndarray  # (cells, facets): the root mean square distance from each side to the true face
+
+
+class _MesherFailed(Exception):
+    def __init__(self, owner: int | None = None, point: ndarray | None = None) -> None:
+        self.owner, self.point = owner, point
+
+
+def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
+    """`size` is in the kernel's units."""
+    dim, measures = assembly.placing.dim, np.zeros(max(assembly.owners) + 1)
+    np.add.at(measures, [int(body.name) for body in assembly.bodies], [abs(body.mass) for body in assembly.bodies])
+    size = min(size or assembly.placing.extent / _CELLS_ACROSS[dim], 2 * assembly.placing.extent)
+    if size < (_CELLS_PER_CUBE[dim] * measures.sum() / most_cells) ** (1 / dim):
+        raise InputError(
+            f"mesh.size gives more than the {most_cells:,} cells that fit in memory. Make it larger, or leave it out. "
+            "It is in the units of the case, after any `scale`."
+        )
+    geometry, failure = occ.OCCGeometry(occ.Compound(assembly.bodies), dim=dim), _MesherFailed()
+    for curvature, grading, narrow in _TRIES:
+        options = meshing.MeshingParameters(maxh=size, curvaturesafety=curvature, grading=grading)
+        try:
+            for _ in range(_MOST_UNTANGLINGS):
+                filling = _filling(geometry, options, narrow, assembly)
+                tangled, found = _tangles_and_measures(filling.mesh)
+                corners = filling.mesh.points[filling.mesh.cells[tangled]]
+                if not tangled.size:
+                    _check_measures(np.bincount(filling.owners, found, len(measures)), measures)
+                    return filling
+                for cell in corners:
+                    for point in (*cell, cell.mean(axis=0)):
+                        options.RestrictH(*[*point, 0][:3], np.ptp(cell, axis=0).max() / 2)
+            raise _MesherFailed(filling.owners[tangled[0]], corners[0].mean(axis=0))
+        except _MesherFailed as error:
+            failure = failure if error.owner is None else error
+    _refuse(assembly, failure)
+
+
+def _filling(geometry: Any, options: Any, narrow: float | None, assembly: Assembly) -> Filling:
+    dim = assembly.placing.dim
+    try:
+        made = geometry.GenerateMesh(options, closeedgefac=narrow, minedgelen=None)
+    except Exception as error:  # the mesher raises bare exceptions
+        raise _MesherFailed from error
+    if made is None or not len(made.Elements3D() if dim == 3 else made.Elements2D()):
+        raise _MesherFailed
+    kind, lists = SIMPLICES[dim], (made.Elements1D, made.Elements2D, made.Elements3D)
+    cells, facets = lists[dim - 1]().NumPy(), lists[dim - 2]().NumPy()
+    # The mesher's reference cell has its last vertex at the origin.
+    used, vertices = np.unique(np.roll(cells["nodes"][:, : dim + 1], 1, axis=1), return_inverse=True)
+    if not np.isin(facets["nodes"][:, :dim], used).all():
+        raise _MesherFailed
+    points, vertices = np.array(made.Coordinates())[used - 1, :dim], vertices.astype(np.int32)
+    degree, misses = _DEGREES[dim], np.zeros((len(cells), dim + 1))
+    nodes, straight = _mapped(made, degree, kind.nodes(degree)), kind.shape(1, kind.nodes(degree)) @ points[vertices]
+    is_curved = np.abs(nodes - straight).max(axis=(1, 2)) > _STRAIGHT * assembly.placing.extent
+    mesh = Mesh(kind, points, vertices)
+    if is_curved.any():
+        nodes[~is_curved], nodes[:, : dim + 1] = straight[~is_curved], points[vertices]
+        mesh = Mesh(kind, points, vertices, curved_nodes=nodes, geometry_degree=degree, order=2)
+        misses[is_curved] = _misses(made, kind, degree, nodes[is_curved], is_curved)
+    return Filling(
+        mesh,
+        np.array(list(map(int, made.GetRegionNames(dim=dim))))[cells["index"] - 1],
+        np.searchsorted(used, facets["nodes"][:, :dim]),
+        facets["index"] - 1,
+        [None if name == "default" else name for name in made.GetRegionNames(dim=dim - 1)],
+        misses,
+    )
+
+
+def _mapped(made: Any, degree: int, local: ndarray) -> ndarray:
+    """(cells, points, dim)"""
+    dim = local.shape[1]
+    points = np.zeros((len(made.Elements3D() if dim == 3 else made.Elements2D()), *local.shape))
+    made.Curve(degree)
+    made.CalcElementMapping(np.ascontiguousarray(local), points)
+    return points
+
+
+def _misses(made: Any, kind: CellType, degree: int, nodes: ndarray, chosen: ndarray) -> ndarray:
+    """Measured against cells of two degrees more, which miss far less."""
+    assert kind.facet_type is not None
+    patch, count = kind.facet_type, 2 * degree if kind.dim == 2 else degree
+    weights = patch.shape(1, patch.centre + (patch.nodes(count) - patch.centre) * count / (count + 1))
+    local = (weights @ kind.vertices[np.array(kind.facets)]).reshape(-1, kind.dim)
+    gaps = _mapped(made, degree + 2, local)[chosen] - kind.shape(degree, local) @ nodes
+    normals = facet_normals(nodes[:, : kind.dim + 1], kind)
+    heights = np.einsum("cfqi,cfi->cfq", gaps.reshape(len(nodes), kind.dim + 1, -1, kind.dim), normals)
+    return np.sqrt((heights**2).mean(axis=2))
+
+
+def facet_normals(corners: ndarray, kind: CellType) -> ndarray:
+    """Outward unit normals (cells, facets, dim) of straight simplices (cells, vertices, dim)."""
+    inverse = np.linalg.pinv(corners[:, 1:] - corners[:, :1])
+    normals = np.array([kind.facet_normal(facet) for facet in range(kind.dim + 1)]) @ inverse.swapaxes(1, 2)
+    return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-300)
+
+
+def _tangles_and_measures(mesh: Mesh) -> tuple[ndarray, ndarray]:
+    """The cells that are flat or partly inside out, and the measure of each cell."""
+    kind, corners = mesh.kind, mesh.points[mesh.cells]
+    plain = np.linalg.det(corners[:, 1:] - corners[:, :1])
+    measures, is_tangled = np.abs(plain) / (2 if mesh.dim == 2 else 6), plain == 0
+    curved = np.flatnonzero(~mesh.affine)
+    if curved.size:
+        # Just inside the cell, since its corner is flat by right where two faces touch.
+        lattice = kind.nodes(4)
+        slopes = kind.shape_gradients(mesh.geometry_degree, kind.centre + 0.98 * (lattice - kind.centre))
+        powers = np.rint(4 * lattice).astype(int)
+        weights = np.linalg.solve(*_moments(kind.centre + 0.98 * (lattice - kind.centre), powers))
+        for cells in np.array_split(curved, len(curved) // 4096 + 1):
+            determinants = np.linalg.det((slopes @ mesh.geometry(cells)[:, None]).swapaxes(1, 2))
+            is_tangled[cells] = (determinants * plain[cells, None]).min(axis=1) <= 0
+            measures[cells] = np.abs(determinants @ weights)
+    return np.flatnonzero(is_tangled), measures
+
+
+def _moments(local: ndarray, powers: ndarray) -> tuple[ndarray, ndarray]:
+    """Monomials at some points, and their integrals over the reference simplex."""
+    factorials = np.cumprod([1, *range(1, 12)])
+    integrals = factorials[powers].prod(axis=1) / factorials[powers.sum(axis=1) + local.shape[1]]
+    return (local ** powers[:, None]).prod(axis=2), integrals
+
+
+def _check_measures(found: ndarray, wanted: ndarray) -> None:
+    """The mesher may return a part of a mesh, and say nothing."""
+    for owner in np.flatnonzero(~(np.abs(found - wanted) <= _MEASURE_MISMATCH * wanted)):
+        raise _MesherFailed(owner)
+
+
+def _refuse(assembly: Assembly, failure: _MesherFailed) -> NoReturn:
+    owner, point, where = failure.owner, failure.point, "near"
+    if point is None:
+        bodies: list[Body] = [body for body in assembly.bodies if owner in (None, int(body.name))]
+        edges = [(edge.mass, int(body.name), edge) for body in bodies for edge in body.edges if edge.mass > 0]
+        length, owner, edge = min(edges, key=lambda row: row[0])
+        point = coordinates_of(edge.center)
+        where = f"whose shortest edge, of {length / assembly.placing.factor:.3g}, is at"
+    assert owner is not None
+    raise InputError(
+        f"the mesher failed, most likely on {assembly.owners[owner].label} {where} "
+        f"{place(assembly.placing.in_case(point))}. Look for a sliver, or for faces that barely touch, and make them "
+        "overlap or stand clear. Another mesh.size may also help."
+    )

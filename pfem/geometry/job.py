@@ -1,0 +1,33 @@
+"""What the mesher's process is asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pfem.geometry.shapes import LaidShape
+
+SLIT_MARK = "to open"  # the sides of the slits, which the mesh comes back with still closed
+_FORMATS = {".step": "step", ".stp": "step", ".brep": "brep", ".brp": "brep", ".dxf": "dxf"}
+
+
+def geometry_format(path: Path) -> str | None:
+    """None for a file that is no geometry.
+
+    >>> geometry_format(Path("PART.STP"))
+    'step'
+    """
+    return _FORMATS.get(path.suffix.lower())
+
+
+@dataclass(frozen=True)
+class GeometryFile:
+    path: Path
+    scale: float = 1.0
+    holes: tuple[str, ...] = ()  # the layers of a drawing that are empty space
+    ignore: tuple[str, ...] = ()  # and those that are no part of the model
+
+
+@dataclass(frozen=True)
+class MeshingJob:
+    source: list[LaidShape] | GeometryFile
+    size: float | None
+    most_cells: int

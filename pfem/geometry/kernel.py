@@ -1,0 +1,139 @@
+"""What the CAD kernel works on: bodies of a standard size about the origin. Only the mesher's process imports this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from netgen import occ
+from numpy import ndarray
+from numpy.typing import ArrayLike
+
+from pfem.geometry.curves import Curve, Curves
+from pfem.geometry.shapes import Ball, Brick, Cylinder, Outline, Polyline, Primitive, Prism
+
+Body = Any  # a shape of OpenCASCADE
+# The kernel takes lengths below 1e-7 for none, which at this size is what sums of typed lengths may be off by.
+_STANDARD_SIZE = 128
+TOUCHING = 1e-6  # at the standard size
+
+
+@dataclass(frozen=True)
+class Placing:
+    """`kernel = (case - origin) * factor`"""
+
+    origin: ndarray
+    factor: float
+    extent: float  # in the kernel
+
+    @classmethod
+    def of(cls, bounds: ndarray) -> "Placing":
+        extent = float(np.ptp(bounds, axis=1).max())
+        factor = _STANDARD_SIZE / 2.0 ** np.round(np.log2(extent))  # a power of 2 rounds nothing
+        return cls(bounds.mean(axis=1), float(factor), extent * factor)
+
+    @property
+    def dim(self) -> int:
+        return len(self.origin)
+
+    def point(self, *coordinates: float) -> Any:
+        return kernel_point((np.array(coordinates) - self.origin[: len(coordinates)]) * self.factor)
+
+    def in_case(self, points: ArrayLike) -> ndarray:
+        return np.asarray(points)[..., : self.dim] / self.factor + self.origin
+
+
+@dataclass(frozen=True)
+class Owner:
+    """What a body came from. Each body is named by the number of its owner."""
+
+    region: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Patch:
+    """One face of the bodies, or one edge in 2D, as it was meshed."""
+
+    point: ndarray  # on it, in the kernel
+    slack: float  # how far off it that point may be
+    name: str | None  # in the kernel
+    owners: tuple[int, ...]  # one for an outer face, and two for an inner one
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Bodies that share the faces where they touch."""
+
+    bodies: list[Body]
+    owners: dict[int, Owner]
+    placing: Placing
+    # The boundary that a patch belongs to, and whether it is a slit. It sees each patch once, in order.
+    name_patch: Callable[[Patch], tuple[str | None, bool]]
+    boundaries: list[str] = field(default_factory=list)  # those that exist even if they have no patch
+    stops: list[ndarray] = field(default_factory=list)  # on each axis, coordinates that are to come back exactly
+    notes: list[str] = field(default_factory=list)
+
+
+def kernel_point(coordinates: ArrayLike) -> Any:
+    return occ.Pnt(*[*np.asarray(coordinates, dtype=float).tolist(), 0.0][:3])
+
+
+def coordinates_of(point: Any) -> ndarray:
+    return np.array([point.x, point.y, point.z])
+
+
+def box_of_body(body: Body) -> ndarray:
+    """(3, 2)"""
+    return np.column_stack([coordinates_of(corner) for corner in body.bounding_box])
+
+
+def boxes_meet(box: ndarray, others: ndarray, slack: float = TOUCHING) -> ndarray:
+    return ((others[..., 0] <= box[:, 1] + slack) & (others[..., 1] >= box[:, 0] - slack)).all(axis=-1)
+
+
+def bodies_in(shape: Body, dim: int) -> list[Body]:
+    return list(shape.solids if dim == 3 else shape.faces)
+
+
+def glued(shapes: list[Body]) -> Body:
+    """Split where they cross. A piece that several hold keeps the name of the first."""
+    return occ.Glue(shapes) if len(shapes) > 1 else shapes[0]
+
+
+def body_of(shape: Primitive, placing: Placing) -> Body:
+    match shape:
+        case Outline():
+            return occ.Face(_wire(shape.anticlockwise(), placing))
+        case Polyline():
+            return occ.Compound([_edge(curve, placing) for curve in shape.curves])
+        case Prism(base, (low, high)):
+            face = occ.Face(_wire(base.anticlockwise(), placing, low))
+            return face if low == high else occ.Prism(face, occ.Vec(0, 0, (high - low) * placing.factor))
+        case Ball(centre, radius) if placing.dim == 2:
+            return occ.Face(occ.Wire(occ.Circle(placing.point(*centre), occ.Z, radius * placing.factor)))
+        case Ball(centre, radius):
+            return occ.Sphere(placing.point(*centre), radius * placing.factor)
+        case Cylinder(start, end, radius):
+            axis = np.subtract(end, start) * placing.factor
+            length = float(np.linalg.norm(axis))
+            return occ.Cylinder(placing.point(*start), occ.Dir(*axis), radius * placing.factor, length)
+    assert isinstance(shape, Brick)
+    low, high = shape.bounds.T
+    if (low < high).all():
+        return occ.Box(placing.point(*low), placing.point(*high))
+    first, second = np.eye(3, dtype=bool)[low < high]
+    corners = [low, np.where(first, high, low), high, np.where(second, high, low), low]
+    edges = [occ.Segment(placing.point(*corners[i]), placing.point(*corners[i + 1])) for i in range(4)]
+    return occ.Face(occ.Wire(edges))
+
+
+def _wire(curves: Curves, placing: Placing, *height: float) -> Body:
+    return occ.Wire([_edge(curve, placing, *height) for curve in curves])
+
+
+def _edge(curve: Curve, placing: Placing, *height: float) -> Body:
+    points = [placing.point(*point, *height) for point in curve.points]
+    if curve.is_arc:
+        return occ.ArcOfCircle(*points)
+    return occ.Segment(*points) if curve.is_straight else occ.BezierCurve(points)
