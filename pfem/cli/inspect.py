@@ -5,23 +5,33 @@ from pathlib import Path
 import click
 
 from pfem.cli import common
+from pfem.errors import InputError
 
 
 @click.command()
 @common.case_argument
 @common.set_option
-def check(case_file: Path, settings: tuple[str, ...]) -> None:
+@click.option("--report", is_flag=True, help="Also draw the model with its names, in CASE.model.html.")
+def check(case_file: Path, settings: tuple[str, ...], report: bool) -> None:
     """Check a case and describe its model, without solving."""
     case = common.read_case(case_file, settings)
 
     from pfem.analysis.remarks import model_notes
     from pfem.analysis.solve import check_study
     from pfem.fem.system import count_unknowns
-    from pfem.model.prepare import prepare
+    from pfem.model.meshing import build_mesh
+    from pfem.model.prepare import blaming, prepare
     from pfem.output.summary import describe_model
     from pfem.output.terminal import model_lines
 
-    model = prepare(case)
+    with blaming(case):
+        given = build_mesh(case)
+    if report:
+        from pfem.publish.model_page import write_model_page
+
+        # Before the checks, since the names are what a user needs in order to pass them.
+        common.say([f"Drawing: {write_model_page(case_file.with_suffix('.model.html'), case, given)}", ""])
+    model = prepare(case, given)
     check_study(model)
     notes = [f"Note: {note}" for note in model_notes(model)]
     verdict = f"The case is valid, with {count_unknowns(model.problem, model.space):,} unknowns."
@@ -30,12 +40,19 @@ def check(case_file: Path, settings: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
+@click.option("--hole", "holes", multiple=True, metavar="LAYER", help="A layer of a DXF file that is empty space.")
+@click.option("--ignore", multiple=True, metavar="LAYER", help="A layer of a DXF file that is no part of the model.")
 @common.json_option
-def mesh(file: Path, as_json: bool) -> None:
-    """Describe a mesh file: its extent, cells, quality and groups."""
+def mesh(file: Path, holes: tuple[str, ...], ignore: tuple[str, ...], as_json: bool) -> None:
+    """Describe a mesh, STEP, BREP or DXF file: its extent, cells, quality and groups."""
+    from pfem.geometry.job import GeometryFile, geometry_format
+    from pfem.geometry.mesher import mesh_geometry
     from pfem.mesh.describe import describe, describe_lines
     from pfem.mesh.read import read_mesh
     from pfem.output.tables import to_json
 
-    description = describe(read_mesh(file))
+    kind = geometry_format(file)
+    if (holes or ignore) and kind != "dxf":
+        raise InputError("--hole and --ignore name layers of a DXF file. Leave them out.")
+    description = describe(mesh_geometry(GeometryFile(file, 1, holes, ignore)) if kind else read_mesh(file))
     common.say([to_json(description)] if as_json else describe_lines(description))

@@ -1,6 +1,6 @@
 """Filling bodies with cells, and curving them onto the faces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,14 +8,18 @@ from netgen import meshing, occ
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.geometry.job import CELLS_ACROSS
 from pfem.geometry.kernel import Assembly, Body, coordinates_of
 from pfem.geometry.shapes import place
 from pfem.mesh.cells import SIMPLICES, CellType
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.topology import entity_keys
 
-# They leave about 1e-11 of a circle's radius, and 1e-6 of a sphere's. In 3D, degree 6 would take 2.4 times the memory.
-_DEGREES = {2: 8, 3: 4}
-_CELLS_ACROSS = {2: 8, 3: 4}  # the longest side of the model, unless a size is given
+# The first degree that is close enough is taken. In 3D, degree 6 takes 2.4 times the memory of degree 4.
+_DEGREES = {2: (8,), 3: (4, 6)}
+# Of the extent, as a root mean square over a side: well within what a `where` such as `hypot(x, y) == 1` allows.
+_CLOSE_ENOUGH = 1e-7
+_MOST_CLOSINGS = 2  # each halves the cells that miss by more; the tip of a cone would take any number
 _CELLS_PER_CUBE = {2: 2.3, 3: 4}  # of side `size`: the fewest that the mesher makes
 # Cells to a radius of curvature, the grading, and cells across a narrow part. Each try is finer than the last.
 _TRIES = ((2, 0.5, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
@@ -45,7 +49,7 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
     """`size` is in the kernel's units."""
     dim, measures = assembly.placing.dim, np.zeros(max(assembly.owners) + 1)
     np.add.at(measures, [int(body.name) for body in assembly.bodies], [abs(body.mass) for body in assembly.bodies])
-    size = min(size or assembly.placing.extent / _CELLS_ACROSS[dim], 2 * assembly.placing.extent)
+    size = min(size or assembly.placing.extent / CELLS_ACROSS[dim], 2 * assembly.placing.extent)
     if size < (_CELLS_PER_CUBE[dim] * measures.sum() / most_cells) ** (1 / dim):
         raise InputError(
             f"mesh.size gives more than the {most_cells:,} cells that fit in memory. Make it larger, or leave it out. "
@@ -54,20 +58,28 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
     geometry, failure = occ.OCCGeometry(occ.Compound(assembly.bodies), dim=dim), _MesherFailed()
     for curvature, grading, narrow in _TRIES:
         options = meshing.MeshingParameters(maxh=size, curvaturesafety=curvature, grading=grading)
+        valid: list[Filling] = []
         try:
             for _ in range(_MOST_UNTANGLINGS):
                 filling = _filling(geometry, options, narrow, assembly)
-                tangled, found = _tangles_and_measures(filling.mesh)
-                corners = filling.mesh.points[filling.mesh.cells[tangled]]
-                if not tangled.size:
+                poor, found = _tangles_and_measures(filling.mesh)
+                corners = filling.mesh.points[filling.mesh.cells[poor]]
+                if poor.size:
+                    failure = _MesherFailed(filling.owners[poor[0]], corners[0].mean(axis=0))
+                else:
                     _check_measures(np.bincount(filling.owners, found, len(measures)), measures)
-                    return filling
+                    valid.append(filling)
+                    sides = np.flatnonzero(filling.misses > _CLOSE_ENOUGH * assembly.placing.extent)
+                    corners = filling.mesh.points[filling.mesh.side_vertices(sides)]
+                    if not sides.size or len(valid) > _MOST_CLOSINGS:
+                        break
                 for cell in corners:
                     for point in (*cell, cell.mean(axis=0)):
-                        options.RestrictH(*[*point, 0][:3], np.ptp(cell, axis=0).max() / 2)
-            raise _MesherFailed(filling.owners[tangled[0]], corners[0].mean(axis=0))
+                        options.RestrictH(*[*point, 0][:3], np.linalg.norm(cell[:, None] - cell, axis=2).max() / 2)
         except _MesherFailed as error:
             failure = failure if error.owner is None else error
+        if valid:
+            return valid[-1]
     _refuse(assembly, failure)
 
 
@@ -86,22 +98,39 @@ def _filling(geometry: Any, options: Any, narrow: float | None, assembly: Assemb
     if not np.isin(facets["nodes"][:, :dim], used).all():
         raise _MesherFailed
     points, vertices = np.array(made.Coordinates())[used - 1, :dim], vertices.astype(np.int32)
-    degree, misses = _DEGREES[dim], np.zeros((len(cells), dim + 1))
-    nodes, straight = _mapped(made, degree, kind.nodes(degree)), kind.shape(1, kind.nodes(degree)) @ points[vertices]
-    is_curved = np.abs(nodes - straight).max(axis=(1, 2)) > _STRAIGHT * assembly.placing.extent
-    mesh = Mesh(kind, points, vertices)
-    if is_curved.any():
-        nodes[~is_curved], nodes[:, : dim + 1] = straight[~is_curved], points[vertices]
-        mesh = Mesh(kind, points, vertices, curved_nodes=nodes, geometry_degree=degree, order=2)
-        misses[is_curved] = _misses(made, kind, degree, nodes[is_curved], is_curved)
+    on_faces = np.searchsorted(used, facets["nodes"][:, :dim])
+    mesh, misses = _curved(made, Mesh(kind, points, vertices), on_faces, assembly.placing.extent)
     return Filling(
         mesh,
         np.array(list(map(int, made.GetRegionNames(dim=dim))))[cells["index"] - 1],
-        np.searchsorted(used, facets["nodes"][:, :dim]),
+        on_faces,
         facets["index"] - 1,
         [None if name == "default" else name for name in made.GetRegionNames(dim=dim - 1)],
         misses,
     )
+
+
+def _is_among(mesh: Mesh, facets: ndarray) -> ndarray:
+    """For each side, as (cells, facets)."""
+    every = mesh.cells[:, np.array(mesh.kind.facets)].reshape(-1, mesh.dim)
+    keys = entity_keys(np.concatenate([every, facets]))
+    return np.isin(keys[: len(every)], keys[len(every) :]).reshape(mesh.cells.shape)
+
+
+def _curved(made: Any, mesh: Mesh, on_faces: ndarray, extent: float) -> tuple[Mesh, ndarray]:
+    """With what each side misses of its face."""
+    kind, corners, misses = mesh.kind, mesh.points[mesh.cells], np.zeros(mesh.cells.shape)
+    for degree in _DEGREES[mesh.dim]:
+        nodes, straight = _mapped(made, degree, kind.nodes(degree)), kind.shape(1, kind.nodes(degree)) @ corners
+        is_curved = np.abs(nodes - straight).max(axis=(1, 2)) > _STRAIGHT * extent
+        if not is_curved.any():
+            return mesh, misses
+        nodes[~is_curved], nodes[:, : mesh.dim + 1] = straight[~is_curved], corners
+        misses[is_curved] = _misses(made, kind, degree, nodes[is_curved], is_curved)
+        misses *= _is_among(mesh, on_faces)
+        if misses.max() <= _CLOSE_ENOUGH * extent:
+            break
+    return replace(mesh, curved_nodes=nodes, geometry_degree=degree, order=2), misses
 
 
 def _mapped(made: Any, degree: int, local: ndarray) -> ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pfem.geometry.shapes import LaidShape
 
 SLIT_MARK = "to open"  # the sides of the slits, which the mesh comes back with still closed
+CELLS_ACROSS = {1: 16, 2: 8, 3: 4}  # the longest side of the model, unless a size is given
 _FORMATS = {".step": "step", ".stp": "step", ".brep": "brep", ".brp": "brep", ".dxf": "dxf"}
 
 

@@ -1,4 +1,4 @@
-"""The unit of length that a STEP file declares."""
+"""What the text of a STEP file says, and the kernel does not: its unit, and whether it is whole."""
 
 import re
 
@@ -8,15 +8,19 @@ _PREFIXES = {"$": 1e3, ".KILO.": 1e6, ".DECI.": 100, ".CENTI.": 10, ".MILLI.": 1
 
 
 def declared_unit(text: str) -> tuple[str, float]:
-    """Its name, and its length in millimetres.
+    """Its name, and its length in millimetres. A file that is not whole is refused.
 
-    >>> units = "#1=(GLOBAL_UNIT_ASSIGNED_CONTEXT((#2))); #2=(LENGTH_UNIT() SI_UNIT(.CENTI.,.METRE.));"
+    >>> units = "DATA; #1=(GLOBAL_UNIT_ASSIGNED_CONTEXT((#2))); #2=(LENGTH_UNIT() SI_UNIT(.CENTI.,.METRE.));"
     >>> declared_unit(units + "END-ISO-10303-21;")
     ('centimetres', 10)
     """
     text = re.sub(r"\s+", "", re.sub(r"('[^']*')|/\*.*?\*/", r"\1", text, flags=re.DOTALL))
     if "END-ISO-10303-21" not in text:
         raise InputError("it is cut short, or is no STEP file: it lacks the last line of one. Export it again.")
+    bare = re.sub(r"'[^']*'", "", text)
+    if lost := set(re.findall(r"#(\d+)", bare)) - set(re.findall(r";#(\d+)=", bare)) - {"0"}:
+        # The kernel would read the rest, and leave out faces or whole solids.
+        raise InputError(f"it is damaged: it refers to #{min(lost, key=int)}, and does not hold it. Export it again.")
     entities = dict(re.findall(r"(#\d+)=([^;]*(?:UNIT|MEASURE)[^;]*);", text))
 
     def unit(reference: str) -> tuple[str, float]:

@@ -7,12 +7,14 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.coordinates import box_of
-from pfem.mesh.geometry import adjugate, cell_measures, side_measures
+from pfem.mesh.geometry import CellPoints, adjugate, cell_measures, chunks, side_measures, side_points, side_shares
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import piece_labels
+from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.validate.checks import jacobians
 
 _POOR = 0.1  # the quality of a triangle about 15 times as long as it is high
+_CENTRE_ROUNDING = 1e-6  # of the extent: about what the quadrature leaves on curved cells
 _MEASURES = ("count", "length", "area", "volume")
 
 
@@ -53,6 +55,8 @@ def describe(mesh: Mesh) -> dict[str, Any]:
         },
         "regions": {name: float(measures[cells].sum()) for name, cells in mesh.regions.items()},
         "boundaries": {name: float(side_measures(mesh, sides).sum()) for name, sides in mesh.boundaries.items()},
+        "region_centres": {name: _region_centre(mesh, cells) for name, cells in mesh.regions.items() if len(cells)},
+        "boundary_centres": {name: _wall_centre(mesh, sides) for name, sides in mesh.boundaries.items() if len(sides)},
         "inner_boundaries": [name for name, sides in mesh.boundaries.items() if not np.isin(sides, mesh.outer).all()],
         "region_numbers": _numbers(mesh.region_aliases),
         "boundary_numbers": _numbers(mesh.boundary_aliases),
@@ -61,6 +65,36 @@ def describe(mesh: Mesh) -> dict[str, Any]:
         "unnamed_surface": float(outer[~named_sides[mesh.outer]].sum()),
         "notes": list(mesh.notes),
     }
+
+
+def _region_centre(mesh: Mesh, members: ndarray) -> list[float]:
+    parts = []
+    for cells in chunks(mesh, 64, members):
+        local, weights = cell_rule(mesh.kind, 1 if mesh.affine[cells[0]] else 5)
+        points = CellPoints(mesh, cells, local)
+        parts.append(_moments(points, weights[:, None] * np.abs(points.determinant)))
+    return _centre(mesh, parts)
+
+
+def _wall_centre(mesh: Mesh, sides: ndarray) -> list[float]:
+    shares = side_shares(mesh, sides)
+    parts = [
+        _moments(points, weights * shares[places] * np.linalg.norm(points.area_vectors(facet), axis=0))
+        for places, facet, points, weights in side_points(mesh, sides, 6)
+    ]
+    return _centre(mesh, parts)
+
+
+def _moments(points: CellPoints, weights: ndarray) -> ndarray:
+    """The first moments about the mesh's lowest corner, and then the measure."""
+    offsets = points.coordinates - points.mesh.bounds[:, :1, None]
+    return np.append((offsets * weights).sum(axis=(1, 2)), weights.sum())
+
+
+def _centre(mesh: Mesh, parts: list[ndarray]) -> list[float]:
+    total = np.sum(parts, axis=0)
+    centre = mesh.to_world(mesh.bounds[:, 0] + total[:-1] / total[-1])
+    return np.where(np.abs(centre) < _CENTRE_ROUNDING * mesh.extent, 0, centre).tolist()
 
 
 def _numbers(aliases: Mapping[str, str]) -> dict[str, list[int]]:
@@ -89,19 +123,28 @@ def describe_lines(description: dict[str, Any]) -> list[str]:
     }
     lines = [f"{name:<10} {fact}" for name, fact in facts.items()]
     lines += ["", f"Regions, by {_MEASURES[dim]}"]
-    lines += _group_lines(description["regions"], description["region_numbers"], [], description["unnamed_measure"])
+    lines += _group_lines(
+        *(description[key] for key in ("regions", "region_numbers", "region_centres", "unnamed_measure")), []
+    )
     lines += ["", f"Boundaries, by {_MEASURES[dim - 1]}"]
-    keys = "boundaries", "boundary_numbers", "inner_boundaries", "unnamed_surface"
+    keys = "boundaries", "boundary_numbers", "boundary_centres", "unnamed_surface", "inner_boundaries"
     lines += _group_lines(*(description[key] for key in keys))
     return lines + [""] * bool(description["notes"]) + [f"Note: {note}" for note in description["notes"]]
 
 
-def _group_lines(measures: dict[str, float], numbers: dict[str, list[int]], inner: list[str], rest: float) -> list[str]:
+def _group_lines(
+    measures: dict[str, float],
+    numbers: dict[str, list[int]],
+    centres: dict[str, list[float]],
+    rest: float,
+    inner: list[str],
+) -> list[str]:
     rows = [*measures.items(), *[("(in no group)", rest)] * (rest > 0)]
     width = max(len(name) for name, _ in rows)
     lines = []
     for name, measure in rows:
         remarks = [f"number {', '.join(map(str, numbers[name]))}"] if name in numbers else []
         remarks += ["inside the mesh"] * (name in inner)
+        remarks += [f"centre ({', '.join(f'{x:.7g}' for x in centres[name])})"] if name in centres else []
         lines.append(f"  {name:<{width}}  {measure:<12.6g}{'; '.join(remarks)}".rstrip())
     return lines

@@ -14,8 +14,8 @@ from pfem.mesh.quadrature import cell_rule, facet_rule
 
 # Work on this many numbers at a time stays in cache.
 CHUNK_NUMBERS = 120_000
-# Cells of a high degree follow a smooth shape, so the terms of their determinants fall to rounding by about here.
-_HIGHEST_ORDER = 9
+# Cells of a high degree follow a smooth shape, so the terms of their determinants die away by about this degree.
+_HIGHEST_ORDER = {1: 9, 2: 9, 3: 6}
 _WORTH_A_MATRIX = 3  # pieces that are cut alike
 
 
@@ -120,14 +120,14 @@ def chunks(mesh: Mesh, width: int, cells: ndarray | None = None) -> Iterator[nda
 def determinant_order(mesh: Mesh) -> int:
     """The degree of the Jacobian determinant on cells that are not affine, or as much of it as shows."""
     degree = mesh.geometry_degree
-    return min(mesh.dim * (degree - 1), _HIGHEST_ORDER) if mesh.kind.is_simplex else mesh.dim * degree - 1
+    return min(mesh.dim * (degree - 1), _HIGHEST_ORDER[mesh.dim]) if mesh.kind.is_simplex else mesh.dim * degree - 1
 
 
 def cell_measures(mesh: Mesh, axisymmetric: bool = False) -> ndarray:
     measures = np.empty(mesh.n_cells)
-    for cells in chunks(mesh, 8):
-        order = 1 if mesh.affine[cells[0]] else determinant_order(mesh) + axisymmetric * min(mesh.geometry_degree, 4)
-        local, weights = cell_rule(mesh.kind, order)
+    curved_order = determinant_order(mesh) + axisymmetric * min(mesh.geometry_degree, 4)
+    for cells in chunks(mesh, 8 if mesh.curved_nodes is None else 64):
+        local, weights = cell_rule(mesh.kind, 1 if mesh.affine[cells[0]] else curved_order)
         cell_points = CellPoints(mesh, cells, local)
         density = np.abs(cell_points.determinant) * (2 * np.pi * cell_points.coordinates[0] if axisymmetric else 1)
         measures[cells] = (weights[:, None] * density).sum(axis=0)

@@ -17,7 +17,6 @@ from pfem.mesh.slits import open_slit
 
 Box = Sequence[Sequence[float]]
 Boxes = Sequence[tuple[Box, str | None, str | None]]
-CELLS_ACROSS = {1: 16, 2: 8, 3: 4}  # the longest side of the model, unless a size is given
 _LARGE_GRID = 1_000_000  # cells
 _PRECISION = 1e-9  # of the extent: what sums of typed lengths may be off by
 
@@ -38,9 +37,9 @@ def box_mesh(box: Box, counts: Sequence[int], kind: CellType) -> Mesh:
     return mesh.with_groups({}, boundaries)
 
 
-def default_size(blocks: Boxes) -> float:
+def extent_of(blocks: Boxes) -> float:
     _, low, high = _boxes_and_corners(blocks)
-    return float((high - low).max()) / CELLS_ACROSS[len(low)]
+    return float((high - low).max())
 
 
 def is_wasteful(blocks: Boxes, size: float, kind: CellType) -> bool:

@@ -8,10 +8,10 @@ from math import prod
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
-from pfem.geometry.job import GeometryFile, geometry_format
+from pfem.geometry.job import CELLS_ACROSS, GeometryFile, geometry_format
 from pfem.geometry.mesher import mesh_geometry
 from pfem.mesh.cells import CELL_TYPES
-from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, default_size, is_wasteful
+from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_wasteful
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import refine_uniformly
 from pfem.model.blocks import laid_shapes
@@ -65,7 +65,7 @@ def _unrefined(case: Case) -> Mesh:
         return box_mesh(spec.box, spec.cells, kind)
     boxes = [(block.box, block.region, block.boundary) for block in spec.blocks if block.box is not None]
     if len(boxes) == len(spec.blocks):
-        size = spec.size or default_size(boxes)
+        size = spec.size or extent_of(boxes) / CELLS_ACROSS[kind.dim]
         if not is_wasteful(boxes, size, kind):
             return block_mesh(boxes, size, kind, lambda count: check_size(case, kind, degree, count, "mesh.size"))
     with _naming("mesh.blocks"):

@@ -18,9 +18,9 @@ from pfem.plot.style import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, SolutionLike,
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, view_of
 
-_NO_REGION = "#eceef1"
-_REGIONS = [to_hex(colormaps["Set3"](index)) for index in (1, 2, 0, 8, 7, 10, 5, 4, 6, 3, 9, 11)]
-_BOUNDARIES = [BLUE, RED, GREEN, ORANGE, PURPLE, SKY, "#6a3d9a", "#8c564b"]
+NO_REGION = "#eceef1"
+REGION_COLOURS = [to_hex(colormaps["Set3"](index)) for index in (1, 2, 0, 8, 7, 10, 5, 4, 6, 3, 9, 11)]
+BOUNDARY_COLOURS = [BLUE, RED, GREEN, ORANGE, PURPLE, SKY, "#6a3d9a", "#8c564b"]
 
 
 def model(
@@ -51,9 +51,9 @@ def model(
 
 def draw_groups(ax: Axes, view: View) -> None:
     model, sides = view.model, view.triangles.sides
-    fills = [_NO_REGION, *islice(cycle(_REGIONS), len(model.mesh.regions))]
+    fills = [NO_REGION, *islice(cycle(REGION_COLOURS), len(model.mesh.regions))]
     shown = cell_regions(model)[view.triangles.owners]
-    for wall, colour in zip(model.problem.walls, cycle(_BOUNDARIES)):
+    for wall, colour in zip(model.problem.walls, cycle(BOUNDARY_COLOURS)):
         if sides is not None:
             shown[np.isin(sides, wall.sides)] = len(fills)
             fills.append(colour)
@@ -68,10 +68,10 @@ def legend_entries(model: Model) -> list[Artist]:
     counts = np.bincount(cell_regions(model), minlength=len(model.mesh.regions) + 1)[1:]
     entries: list[Artist] = [
         Patch(facecolor=colour, edgecolor="grey", linewidth=0.5, label=literal(name, 28))
-        for name, count, colour in zip(model.mesh.regions, counts, _REGIONS, strict=False)
+        for name, count, colour in zip(model.mesh.regions, counts, REGION_COLOURS, strict=False)
         if count
     ]
-    for wall, colour in zip(model.problem.walls, _BOUNDARIES, strict=False):
+    for wall, colour in zip(model.problem.walls, BOUNDARY_COLOURS, strict=False):
         label = f"{literal(wall.name, 28)} ({CONDITIONS[wall.kind]})"
         entries.append(Line2D([], [], color=colour, linewidth=4, label=label))
     return entries
