@@ -1,6 +1,7 @@
 """Filling bodies with cells, and curving them onto the faces."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,7 +23,9 @@ _CLOSE_ENOUGH = 1e-7
 _MOST_CLOSINGS = 2  # each halves the cells that miss by more; the tip of a cone would take any number
 _CELLS_PER_CUBE = {2: 2.3, 3: 4}  # of side `size`: the fewest that the mesher makes
 # Cells to a radius of curvature, the grading, and cells across a narrow part. Each try is finer than the last.
-_TRIES = ((2, 0.5, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
+_TRIES = ((2, 0.6, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
+# A short edge need not make its surroundings as fine, since a tolerance refines where it matters.
+_COARSE_START = {"segmentsperedge": 0.5, "optsteps3d": 2}
 _MOST_UNTANGLINGS = 6  # each halves the cells where some are tangled
 _STRAIGHT = 1e-12  # of the extent: a bulge that is only rounding
 _MEASURE_MISMATCH = 1e-3  # the kernel's own measure of a free-form body is little better
@@ -57,10 +60,10 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
         )
     geometry, failure = occ.OCCGeometry(occ.Compound(assembly.bodies), dim=dim), _MesherFailed()
     for curvature, grading, narrow in _TRIES:
-        options = meshing.MeshingParameters(maxh=size, curvaturesafety=curvature, grading=grading)
+        options = meshing.MeshingParameters(maxh=size, curvaturesafety=curvature, grading=grading, **_COARSE_START)
         valid: list[Filling] = []
         try:
-            for _ in range(_MOST_UNTANGLINGS):
+            for attempt in range(_MOST_UNTANGLINGS):
                 filling = _filling(geometry, options, narrow, assembly)
                 poor, found = _tangles_and_measures(filling.mesh)
                 corners = filling.mesh.points[filling.mesh.cells[poor]]
@@ -73,14 +76,19 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
                     corners = filling.mesh.points[filling.mesh.side_vertices(sides)]
                     if not sides.size or len(valid) > _MOST_CLOSINGS:
                         break
-                for cell in corners:
-                    for point in (*cell, cell.mean(axis=0)):
-                        options.RestrictH(*[*point, 0][:3], np.linalg.norm(cell[:, None] - cell, axis=2).max() / 2)
+                _ask_for_smaller(options, corners, 0.5 * 0.8**attempt)
         except _MesherFailed as error:
             failure = failure if error.owner is None else error
         if valid:
             return valid[-1]
     _refuse(assembly, failure)
+
+
+def _ask_for_smaller(options: Any, simplices: ndarray, share: float) -> None:
+    for corners in simplices:
+        edges = [np.linalg.norm(a - b) for a, b in combinations(corners, 2)]
+        for point in (*corners, corners.mean(axis=0)):
+            options.RestrictH(**dict(zip("xyz", [*point, 0], strict=False)), h=share * np.mean(edges))
 
 
 def _filling(geometry: Any, options: Any, narrow: float | None, assembly: Assembly) -> Filling:
@@ -120,24 +128,29 @@ def _is_among(mesh: Mesh, facets: ndarray) -> ndarray:
 def _curved(made: Any, mesh: Mesh, on_faces: ndarray, extent: float) -> tuple[Mesh, ndarray]:
     """With what each side misses of its face."""
     kind, corners, misses = mesh.kind, mesh.points[mesh.cells], np.zeros(mesh.cells.shape)
-    for degree in _DEGREES[mesh.dim]:
+    probe = np.array([[0.17, 0.31, 0.23], [0.43, 0.19, 0.11]])[:, : mesh.dim]  # on no line of symmetry
+    bulges = _mapped(made, _DEGREES[mesh.dim][0], probe) - kind.shape(1, probe) @ corners
+    is_curved = np.abs(bulges).max(axis=(1, 2)) > _STRAIGHT * extent
+    for degree in _DEGREES[mesh.dim] if is_curved.any() else ():
         nodes, straight = _mapped(made, degree, kind.nodes(degree)), kind.shape(1, kind.nodes(degree)) @ corners
         is_curved = np.abs(nodes - straight).max(axis=(1, 2)) > _STRAIGHT * extent
-        if not is_curved.any():
-            return mesh, misses
         nodes[~is_curved], nodes[:, : mesh.dim + 1] = straight[~is_curved], corners
+        mesh = replace(mesh, curved_nodes=nodes, geometry_degree=degree, order=2)
+        if len(_tangles_and_measures(mesh)[0]):
+            break
         misses[is_curved] = _misses(made, kind, degree, nodes[is_curved], is_curved)
         misses *= _is_among(mesh, on_faces)
         if misses.max() <= _CLOSE_ENOUGH * extent:
             break
-    return replace(mesh, curved_nodes=nodes, geometry_degree=degree, order=2), misses
+    return mesh, misses
 
 
 def _mapped(made: Any, degree: int, local: ndarray) -> ndarray:
     """(cells, points, dim)"""
     dim = local.shape[1]
     points = np.zeros((len(made.Elements3D() if dim == 3 else made.Elements2D()), *local.shape))
-    made.Curve(degree)
+    if made.GetCurveOrder() != degree:
+        made.Curve(degree)
     made.CalcElementMapping(np.ascontiguousarray(local), points)
     return points
 
@@ -170,9 +183,9 @@ def _tangles_and_measures(mesh: Mesh) -> tuple[ndarray, ndarray]:
     if curved.size:
         # Just inside the cell, since its corner is flat by right where two faces touch.
         lattice = kind.nodes(4)
-        slopes = kind.shape_gradients(mesh.geometry_degree, kind.centre + 0.98 * (lattice - kind.centre))
-        powers = np.rint(4 * lattice).astype(int)
-        weights = np.linalg.solve(*_moments(kind.centre + 0.98 * (lattice - kind.centre), powers))
+        local = kind.centre + 0.98 * (lattice - kind.centre)
+        slopes = kind.shape_gradients(mesh.geometry_degree, local)
+        weights = np.linalg.solve(*_moments(local, np.rint(4 * lattice).astype(int)))
         for cells in np.array_split(curved, len(curved) // 4096 + 1):
             determinants = np.linalg.det((slopes @ mesh.geometry(cells)[:, None]).swapaxes(1, 2))
             is_tangled[cells] = (determinants * plain[cells, None]).min(axis=1) <= 0

@@ -148,7 +148,9 @@ def test_a_bad_outline_is_refused_with_its_layer_and_place(tmp_path, lines, mess
 
 def test_check_draws_the_names_even_for_a_case_that_fails(tmp_path):
     case, page = tmp_path / "a.toml", tmp_path / "a.model.html"
-    case.write_text('mesh.blocks = [{ region = "<b>", circle = { centre = [0, 0], radius = 1 } }]\nregions.c.source = 1')
+    case.write_text(
+        'mesh.blocks = [{ region = "<b>", circle = { centre = [0, 0], radius = 1 } }]\nregions.c.source = 1'
+    )
     for _ in range(2):
         done = CliRunner().invoke(main, ["check", str(case), "--report"])
         assert done.exit_code == 2 and "no region 'c'" in done.stderr
