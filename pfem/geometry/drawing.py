@@ -12,6 +12,7 @@ from pfem.geometry.job import GeometryFile
 from pfem.geometry.shapes import LaidShape, Outline, Polyline, place
 
 ROUNDING = 2e-5  # of the extent: a tenth of the thinnest layer that is promised, and five digits in a coordinate
+_MOSTLY_BOUNDARY = 0.1  # the share of a boundary line that may overshoot the outlines
 _BREAK = 0.02  # of the size of a layer's open lines: loose ends as near as this were meant to meet
 
 
@@ -42,9 +43,12 @@ def shapes_in_drawing(file: GeometryFile) -> tuple[list[LaidShape], list[str]]:
         found, lines[layer] = _loops_and_rest(curves)
         loops += [(layer, loop) for loop in found]
     drawn = {way for _, loop in loops for curve in loop for way in (curve, curve.reversed())}
+    corners = {curve.points[0] for curve in drawn}
     for layer, curves in lines.items():
         if stray := [curve for curve in curves if curve not in drawn]:
-            _refuse_open(layer, stray, {curve.points[0] for curve in drawn})
+            _refuse_open(layer, stray, corners)
+            if _length(stray) > _MOSTLY_BOUNDARY * _length(curves):
+                _refuse_open(layer, curves, corners)  # an outline that runs partly along others
             if layer.casefold() not in holes:
                 notes.append(
                     f"Layer '{layer}' has open lines off the outlines, as from {place(np.array(stray[0].points[0]))}. "
@@ -70,6 +74,10 @@ def _in_order(chain: Curves) -> Curves:
         if not rest and loop[-1].points[-1] == first.points[0] and set(loop) != {c.reversed() for c in loop}:
             return tuple(loop)
     return ()
+
+
+def _length(curves: list[Curve]) -> float:
+    return sum(abs(complex(*curve.points[-1]) - complex(*curve.points[0])) for curve in curves)
 
 
 def _ends(curve: Curve) -> tuple[XY, XY]:

@@ -134,6 +134,7 @@ def test_curves_stay_curved_also_in_mirrored_and_stretched_blocks(tmp_path):
         ([[(10, 10), (20, 10), (20, 20)], [(19.9, 20), (10, 20), (10, 10.1)]], "'bad' is open"),
         ([[(10, 10), (20, 20), (20, 10), (10, 20), (10, 10)]], r"'bad' crosses.*\(15, 15\)"),
         ([[(10, 10), (20, 20), (20, 10)], [(20, 10), (10, 20), (10, 10)]], r"'bad' crosses.*\(15, 15\)"),
+        ([[(100, 0), (100, 20), (120, 20), (120, 0), (110, 0)]], "'bad' is open"),
         ([[*CORNERS, CORNERS[0]]], "'plate' and 'bad' have the same outline"),
     ],
 )
