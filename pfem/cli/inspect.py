@@ -55,4 +55,4 @@ def mesh(file: Path, holes: tuple[str, ...], ignore: tuple[str, ...], as_json: b
     if (holes or ignore) and kind != "dxf":
         raise InputError("--hole and --ignore name layers of a DXF file. Leave them out.")
     description = describe(mesh_geometry(GeometryFile(file, 1, holes, ignore)) if kind else read_mesh(file))
-    common.say([to_json(description)] if as_json else describe_lines(description))
+    common.say([to_json(description)] if as_json else describe_lines(description, with_centres=bool(kind)))

@@ -203,7 +203,7 @@ def _moments(local: ndarray, powers: ndarray) -> tuple[ndarray, ndarray]:
 def _check_measures(found: ndarray, wanted: ndarray) -> None:
     """The mesher may return a part of a mesh, and say nothing."""
     for owner in np.flatnonzero(~(np.abs(found - wanted) <= _MEASURE_MISMATCH * wanted)):
-        raise _MesherFailed(owner)
+        raise _MesherFailed(int(owner))
 
 
 def _refuse(assembly: Assembly, failure: _MesherFailed) -> NoReturn:

@@ -32,7 +32,7 @@ def shapes_in_drawing(file: GeometryFile) -> tuple[list[LaidShape], list[str]]:
     chains, moved = weld([chain for _, chain in given], ROUNDING * extent or 1.0)
     if moved > 1e-4 * ROUNDING * extent:
         notes.append(f"Ends and sides that missed each other by up to {moved:.2g} were joined.")
-    loops, loose = [], defaultdict(list)
+    loops, loose = [], defaultdict[str, list[Curve]](list)
     for (layer, _), chain in zip(given, chains, strict=True):
         if closed := _in_order(chain):
             loops.append((layer, closed))
@@ -91,7 +91,7 @@ def _loops_and_rest(curves: list[Curve]) -> tuple[list[Curves], list[Curve]]:
     for curve in distinct:
         for way in (curve, curve.reversed()):
             leaving[way.points[0]].append(way)
-    following = {}
+    following: dict[Curve, Curve] = {}
     for ways in leaving.values():
         ways.sort(key=lambda way: np.angle((way.at(np.array([1e-3]))[0] - way.points[0]) @ [1, 1j]))
         following |= {way.reversed(): before for before, way in pairwise([ways[-1], *ways])}

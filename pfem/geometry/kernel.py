@@ -30,7 +30,7 @@ class Placing:
     def of(cls, bounds: ndarray) -> "Placing":
         extent = float(np.ptp(bounds, axis=1).max())
         factor = _STANDARD_SIZE / 2.0 ** np.round(np.log2(extent))  # a power of 2 rounds nothing
-        return cls(bounds.mean(axis=1), float(factor), extent * factor)
+        return cls(bounds.mean(axis=1), float(factor), float(extent * factor))
 
     @property
     def dim(self) -> int:

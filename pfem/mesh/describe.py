@@ -104,7 +104,7 @@ def _numbers(aliases: Mapping[str, str]) -> dict[str, list[int]]:
     return numbers
 
 
-def describe_lines(description: dict[str, Any]) -> list[str]:
+def describe_lines(description: dict[str, Any], with_centres: bool = False) -> list[str]:
     dim, quality = description["dimension"], description["quality"]
     cells = ", ".join(f"{count:,} of type {name}" for name, count in description["cells"].items())
     extent = ", ".join(
@@ -122,13 +122,14 @@ def describe_lines(description: dict[str, Any]) -> list[str]:
         "Quality": f"median {quality['median']:.2f}, worst {quality['min']:.2g} at ({worst}){poor}; 1 is ideal",
     }
     lines = [f"{name:<10} {fact}" for name, fact in facts.items()]
+    regions, walls = (description[f"{role}_centres"] if with_centres else {} for role in ("region", "boundary"))
     lines += ["", f"Regions, by {_MEASURES[dim]}"]
     lines += _group_lines(
-        *(description[key] for key in ("regions", "region_numbers", "region_centres", "unnamed_measure")), []
+        description["regions"], description["region_numbers"], regions, description["unnamed_measure"], []
     )
     lines += ["", f"Boundaries, by {_MEASURES[dim - 1]}"]
-    keys = "boundaries", "boundary_numbers", "boundary_centres", "unnamed_surface", "inner_boundaries"
-    lines += _group_lines(*(description[key] for key in keys))
+    rest, inner = description["unnamed_surface"], description["inner_boundaries"]
+    lines += _group_lines(description["boundaries"], description["boundary_numbers"], walls, rest, inner)
     return lines + [""] * bool(description["notes"]) + [f"Note: {note}" for note in description["notes"]]
 
 

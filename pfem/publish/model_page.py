@@ -28,7 +28,7 @@ def write_model_page(path: Path, case: Case, mesh: Mesh) -> Path:
             model = Model.of(load_case(_BARE), mesh)
     with house_style():
         pictures = [embedded(figure) for figure in named_figures(model)]
-    facts = "\n".join(describe_lines(describe(model.mesh)))
+    facts = "\n".join(describe_lines(describe(model.mesh), with_centres=True))
     try:
         if path.exists() and _SIGNATURE not in path.read_bytes():
             raise InputError(f"{path} is not a page that pfem wrote, so it is not overwritten. Rename it.")
