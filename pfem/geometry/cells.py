@@ -12,6 +12,7 @@ from pfem.errors import InputError
 from pfem.geometry.job import CELLS_ACROSS
 from pfem.geometry.kernel import Assembly, Body, coordinates_of
 from pfem.geometry.shapes import place
+from pfem.geometry.tangles import tangles_and_measures, untangled
 from pfem.mesh.cells import SIMPLICES, CellType
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.topology import entity_keys
@@ -19,11 +20,12 @@ from pfem.mesh.topology import entity_keys
 # The first degree that is close enough is taken. In 3D, degree 6 takes 2.4 times the memory of degree 4.
 _DEGREES = {2: (8,), 3: (4, 6)}
 # Of the extent, as a root mean square over a side: well within what a `where` such as `hypot(x, y) == 1` allows.
-_CLOSE_ENOUGH = 1e-7
+_CLOSE_ENOUGH = 2e-7
 _MOST_CLOSINGS = 2  # each halves the cells that miss by more; the tip of a cone would take any number
 _CELLS_PER_CUBE = {2: 2.3, 3: 4}  # of side `size`: the fewest that the mesher makes
 # Cells to a radius of curvature, the grading, and cells across a narrow part. Each try is finer than the last.
-_TRIES = ((2, 0.6, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
+_TRIES = ((2, 0.5, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
+_MANY_FACES, _CROWDED_TRY = 200, (1.6, 0.7, None)  # a model with more starts with far fewer cells
 # A short edge need not make its surroundings as fine, since a tolerance refines where it matters.
 _COARSE_START = {"segmentsperedge": 0.5, "optsteps3d": 2}
 _MOST_UNTANGLINGS = 6  # each halves the cells where some are tangled
@@ -59,13 +61,14 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
             "It is in the units of the case, after any `scale`."
         )
     geometry, failure = occ.OCCGeometry(occ.Compound(assembly.bodies), dim=dim), _MesherFailed()
-    for curvature, grading, narrow in _TRIES:
+    is_crowded = dim == 3 and sum(len(body.faces) for body in assembly.bodies) > _MANY_FACES
+    for curvature, grading, narrow in (_CROWDED_TRY,) * is_crowded + _TRIES:
         options = meshing.MeshingParameters(maxh=size, curvaturesafety=curvature, grading=grading, **_COARSE_START)
         valid: list[Filling] = []
         try:
             for attempt in range(_MOST_UNTANGLINGS):
                 filling = _filling(geometry, options, narrow, assembly)
-                poor, found = _tangles_and_measures(filling.mesh)
+                poor, found = tangles_and_measures(filling.mesh)
                 corners = filling.mesh.points[filling.mesh.cells[poor]]
                 if poor.size:
                     failure = _MesherFailed(filling.owners[poor[0]], corners[0].mean(axis=0))
@@ -136,13 +139,11 @@ def _curved(made: Any, mesh: Mesh, on_faces: ndarray, extent: float) -> tuple[Me
         is_curved = np.abs(nodes - straight).max(axis=(1, 2)) > _STRAIGHT * extent
         nodes[~is_curved], nodes[:, : mesh.dim + 1] = straight[~is_curved], corners
         mesh = replace(mesh, curved_nodes=nodes, geometry_degree=degree, order=2)
-        if len(_tangles_and_measures(mesh)[0]):
-            break
         misses[is_curved] = _misses(made, kind, degree, nodes[is_curved], is_curved)
         misses *= _is_among(mesh, on_faces)
         if misses.max() <= _CLOSE_ENOUGH * extent:
             break
-    return mesh, misses
+    return untangled(mesh, on_faces), misses
 
 
 def _mapped(made: Any, degree: int, local: ndarray) -> ndarray:
@@ -172,32 +173,6 @@ def facet_normals(corners: ndarray, kind: CellType) -> ndarray:
     inverse = np.linalg.pinv(corners[:, 1:] - corners[:, :1])
     normals = np.array([kind.facet_normal(facet) for facet in range(kind.dim + 1)]) @ inverse.swapaxes(1, 2)
     return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-300)
-
-
-def _tangles_and_measures(mesh: Mesh) -> tuple[ndarray, ndarray]:
-    """The cells that are flat or partly inside out, and the measure of each cell."""
-    kind, corners = mesh.kind, mesh.points[mesh.cells]
-    plain = np.linalg.det(corners[:, 1:] - corners[:, :1])
-    measures, is_tangled = np.abs(plain) / (2 if mesh.dim == 2 else 6), plain == 0
-    curved = np.flatnonzero(~mesh.affine)
-    if curved.size:
-        # Just inside the cell, since its corner is flat by right where two faces touch.
-        lattice = kind.nodes(4)
-        local = kind.centre + 0.98 * (lattice - kind.centre)
-        slopes = kind.shape_gradients(mesh.geometry_degree, local)
-        weights = np.linalg.solve(*_moments(local, np.rint(4 * lattice).astype(int)))
-        for cells in np.array_split(curved, len(curved) // 4096 + 1):
-            determinants = np.linalg.det((slopes @ mesh.geometry(cells)[:, None]).swapaxes(1, 2))
-            is_tangled[cells] = (determinants * plain[cells, None]).min(axis=1) <= 0
-            measures[cells] = np.abs(determinants @ weights)
-    return np.flatnonzero(is_tangled), measures
-
-
-def _moments(local: ndarray, powers: ndarray) -> tuple[ndarray, ndarray]:
-    """Monomials at some points, and their integrals over the reference simplex."""
-    factorials = np.cumprod([1, *range(1, 12)])
-    integrals = factorials[powers].prod(axis=1) / factorials[powers.sum(axis=1) + local.shape[1]]
-    return (local ** powers[:, None]).prod(axis=2), integrals
 
 
 def _check_measures(found: ndarray, wanted: ndarray) -> None:

@@ -122,7 +122,7 @@ def describe_lines(description: dict[str, Any], with_centres: bool = False) -> l
         "Quality": f"median {quality['median']:.2f}, worst {quality['min']:.2g} at ({worst}){poor}; 1 is ideal",
     }
     lines = [f"{name:<10} {fact}" for name, fact in facts.items()]
-    regions, walls = (description[f"{role}_centres"] if with_centres else {} for role in ("region", "boundary"))
+    regions, walls = (description["region_centres"], description["boundary_centres"]) if with_centres else ({}, {})
     lines += ["", f"Regions, by {_MEASURES[dim]}"]
     lines += _group_lines(
         description["regions"], description["region_numbers"], regions, description["unnamed_measure"], []

@@ -9,8 +9,11 @@ import pytest
 import pfem
 from pfem.errors import InputError
 from pfem.geometry import mesher
+from pfem.geometry.tangles import tangles_and_measures, untangled
+from pfem.mesh.cells import TRIANGLE
 from pfem.mesh.describe import describe
 from pfem.mesh.geometry import CellPoints, piece_nodes, positions, reference_coordinates
+from pfem.mesh.mesh import Mesh
 from pfem.mesh.quadrature import facet_rule
 from pfem.mesh.refine import refine_uniformly
 from pfem.model.meshing import build_mesh
@@ -176,3 +179,16 @@ def test_the_meshers_noise_and_crash_do_not_reach_the_user(monkeypatch, capfd):
     with pytest.raises(InputError, match=r"mesh.blocks: the mesher failed.*status 139.*mesh.size"):
         meshed(SQUARE)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_tangled_cell_is_mended_without_moving_the_wall():
+    points = np.array([[0, 0], [1, 0], [0.5, 0.15], [1, 1], [0, 1]])
+    cells = np.array([[0, 1, 2], [1, 3, 2], [3, 4, 2], [4, 0, 2]], dtype=np.int32)
+    heights = TRIANGLE.shape(1, TRIANGLE.nodes(4))
+    nodes = heights @ points[cells]
+    nodes[0, :, 1] += 0.8 * heights[:, 0] * heights[:, 1]  # the floor bulges past the middle vertex
+    mesh = Mesh(TRIANGLE, points, cells, curved_nodes=nodes, geometry_degree=4)
+    mended = untangled(mesh, cells[:, :2])
+    assert tangles_and_measures(mesh)[0].tolist() == [0] and not len(tangles_and_measures(mended)[0])
+    assert np.array_equal(mended.curved_nodes[:, heights[:, 2] == 0], nodes[:, heights[:, 2] == 0])
+    assert describe(mended)["measure"] == pytest.approx(1 - 0.8 / 6)
