@@ -28,7 +28,9 @@ _TRIES = ((2, 0.5, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.
 _MANY_FACES, _CROWDED_TRY = 200, (1.6, 0.7, None)  # a model with more starts with far fewer cells
 # A short edge need not make its surroundings as fine, since a tolerance refines where it matters.
 _COARSE_START = {"segmentsperedge": 0.5, "optsteps3d": 2}
-_MOST_UNTANGLINGS = 6  # each halves the cells where some are tangled
+_MOST_REMESHINGS = 6  # in one try
+_FEW_TANGLES = 5  # as few as this come and go by chance
+_LOCAL_SHARE = 0.05  # of the cells: more tangles than this come from a thin curved layer
 _STRAIGHT = 1e-12  # of the extent: a bulge that is only rounding
 _MEASURE_MISMATCH = 1e-3  # the kernel's own measure of a free-form body is little better
 
@@ -46,8 +48,8 @@ class Filling:
 
 
 class _MesherFailed(Exception):
-    def __init__(self, owner: int | None = None, point: ndarray | None = None) -> None:
-        self.owner, self.point = owner, point
+    def __init__(self, owner: int | None = None, point: ndarray | None = None, is_local: bool = False) -> None:
+        self.owner, self.point, self.is_local = owner, point, is_local
 
 
 def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
@@ -60,31 +62,47 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
             f"mesh.size gives more than the {most_cells:,} cells that fit in memory. Make it larger, or leave it out. "
             "It is in the units of the case, after any `scale`."
         )
-    geometry, failure = occ.OCCGeometry(occ.Compound(assembly.bodies), dim=dim), _MesherFailed()
+    geometry, failures = occ.OCCGeometry(occ.Compound(assembly.bodies), dim=dim), []
     is_crowded = dim == 3 and sum(len(body.faces) for body in assembly.bodies) > _MANY_FACES
     for curvature, grading, narrow in (_CROWDED_TRY,) * is_crowded + _TRIES:
         options = meshing.MeshingParameters(maxh=size, curvaturesafety=curvature, grading=grading, **_COARSE_START)
-        valid: list[Filling] = []
         try:
-            for attempt in range(_MOST_UNTANGLINGS):
-                filling = _filling(geometry, options, narrow, assembly)
-                poor, found = tangles_and_measures(filling.mesh)
-                corners = filling.mesh.points[filling.mesh.cells[poor]]
-                if poor.size:
-                    failure = _MesherFailed(filling.owners[poor[0]], corners[0].mean(axis=0))
-                else:
-                    _check_measures(np.bincount(filling.owners, found, len(measures)), measures)
-                    valid.append(filling)
-                    sides = np.flatnonzero(filling.misses > _CLOSE_ENOUGH * assembly.placing.extent)
-                    corners = filling.mesh.points[filling.mesh.side_vertices(sides)]
-                    if not sides.size or len(valid) > _MOST_CLOSINGS:
-                        break
-                _ask_for_smaller(options, corners, 0.5 * 0.8**attempt)
+            return _mended_filling(geometry, options, narrow, assembly, measures)
         except _MesherFailed as error:
-            failure = failure if error.owner is None else error
-        if valid:
-            return valid[-1]
-    _refuse(assembly, failure)
+            failures.append(error)
+        if dim == 3 and sum(failure.is_local for failure in failures) > 1:
+            break  # faces touch at a point, which no smaller cells will mend
+    _refuse(assembly, next((failure for failure in failures[::-1] if failure.owner is not None), failures[-1]))
+
+
+def _mended_filling(
+    geometry: Any, options: Any, narrow: float | None, assembly: Assembly, measures: ndarray
+) -> Filling:
+    """Meshed again with smaller cells where they are tangled or miss the faces, for as long as that helps."""
+    valid: list[Filling] = []
+    fewest = np.inf
+    try:
+        for attempt in range(_MOST_REMESHINGS):
+            filling = _filling(geometry, options, narrow, assembly)
+            mesh, (tangled, found) = filling.mesh, tangles_and_measures(filling.mesh)
+            if tangled.size:
+                corners = mesh.points[mesh.cells[tangled]]
+                if len(tangled) >= max(fewest, _FEW_TANGLES) or attempt == _MOST_REMESHINGS - 1:
+                    is_local = len(tangled) < _LOCAL_SHARE * mesh.n_cells
+                    raise _MesherFailed(filling.owners[tangled[0]], corners[0].mean(axis=0), is_local)
+                fewest = min(fewest, len(tangled))
+            else:
+                _check_measures(np.bincount(filling.owners, found, len(measures)), measures)
+                valid.append(filling)
+                sides = np.flatnonzero(filling.misses > _CLOSE_ENOUGH * assembly.placing.extent)
+                corners = mesh.points[mesh.side_vertices(sides)]
+                if not sides.size or len(valid) > _MOST_CLOSINGS:
+                    break
+            _ask_for_smaller(options, corners, 0.5 * 0.8**attempt)
+    except _MesherFailed:
+        if not valid:
+            raise
+    return valid[-1]
 
 
 def _ask_for_smaller(options: Any, simplices: ndarray, share: float) -> None:
