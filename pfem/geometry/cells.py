@@ -21,11 +21,12 @@ from pfem.mesh.topology import entity_keys
 _DEGREES = {2: (8,), 3: (4, 6)}
 # Of the extent, as a root mean square over a side: well within what a `where` such as `hypot(x, y) == 1` allows.
 _CLOSE_ENOUGH = 2e-7
+_CLOSE_ENOUGH_INSIDE = 1e-6  # an interface is named by its regions, so it is not worth meshing again for less
 _MOST_CLOSINGS = 2  # each halves the cells that miss by more; the tip of a cone would take any number
 _CELLS_PER_CUBE = {2: 2.3, 3: 4}  # of side `size`: the fewest that the mesher makes
 # Cells to a radius of curvature, the grading, and cells across a narrow part. Each try is finer than the last.
 _TRIES = ((2, 0.5, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
-_MANY_FACES, _CROWDED_TRY = 200, (1.6, 0.7, None)  # a model with more starts with far fewer cells
+_MANY_FACES, _CROWDED_TRY = 200, (1.3, 0.8, None)  # a model with more starts with far fewer cells
 # A short edge need not make its surroundings as fine, since a tolerance refines where it matters.
 _COARSE_START = {"segmentsperedge": 0.5, "optsteps3d": 2}
 _MOST_REMESHINGS = 6  # in one try
@@ -94,7 +95,9 @@ def _mended_filling(
             else:
                 _check_measures(np.bincount(filling.owners, found, len(measures)), measures)
                 valid.append(filling)
-                sides = np.flatnonzero(filling.misses > _CLOSE_ENOUGH * assembly.placing.extent)
+                allowed = np.full(mesh.cells.size, _CLOSE_ENOUGH_INSIDE)
+                allowed[mesh.outer] = _CLOSE_ENOUGH
+                sides = np.flatnonzero(filling.misses.ravel() > allowed * assembly.placing.extent)
                 corners = mesh.points[mesh.side_vertices(sides)]
                 if not sides.size or len(valid) > _MOST_CLOSINGS:
                     break
