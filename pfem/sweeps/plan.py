@@ -32,8 +32,8 @@ _LONGEST_CHAIN = 50  # a longer one reuses little more, and keeps the other work
 _FEWEST_CHAINS = 4  # so that even a small sweep has work for several cores
 _WORTH_INTERPOLATING = 10  # runs that differ in conductivity alone
 
-# The files that a run reads: a mesh with its scale, and measurements.
-Sources = tuple[Path | None, float, Path | None]
+# The files that a run reads: a mesh with all that decides how it is read, and measurements.
+Sources = tuple[Path | None, tuple[Any, ...], Path | None]
 # Whether a run with this case and fingerprint has its results already.
 IsFinished = Callable[[Point, Case, str], bool]
 
@@ -66,7 +66,7 @@ class Plan:
             except InputError as error:
                 self.mistakes[point] = str(error)
                 continue
-            sources = case.mesh.file, case.mesh.scale, case.measurements.file if case.measurements else None
+            sources = case.mesh.file, case.mesh.reading, case.measurements.file if case.measurements else None
             groups[sources][case.mesh][point] = self._spill.put(case)
         for (mesh_file, _, readings_file), by_mesh in groups.items():
             runs = {point: case for group in by_mesh.values() for point, case in group.items()}

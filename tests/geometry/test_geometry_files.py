@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from netgen import occ
 
+import pfem
 from pfem.cli import main
 from pfem.errors import InputError
 from pfem.geometry.job import GeometryFile
@@ -159,3 +160,17 @@ def test_check_draws_the_names_even_for_a_case_that_fails(tmp_path):
     page.write_text("mine")
     assert "not overwritten" in CliRunner().invoke(main, ["check", str(case), "--report"]).stderr
     assert page.read_text() == "mine"
+
+
+def test_a_sweep_meshes_a_file_at_each_size_and_round_pieces_may_stand_apart(tmp_path):
+    with drawing(tmp_path / "a.dxf") as sheet:
+        for x in (0, 3):
+            sheet.add_circle((x, 0), 1, **on("bar"))
+    case = {
+        "mesh": {"file": tmp_path / "a.dxf", "degree": 1},
+        "equation": {"conductivity": 1, "source": 8},
+        "boundaries": {"rest": {"value": 0}},
+        "quantities": {"total": {"integral": "all"}},
+    }
+    coarse, fine = pfem.sweep(case, {"mesh.size": [0.5, 0.1]}, jobs=1, out=False)
+    assert abs(fine["total.mean"] - 2 * pi) < 1.96 * fine["total.std"] < coarse["total.std"] / 2

@@ -45,7 +45,7 @@ class BoundarySurface:
     def __init__(self, mesh: Mesh, rounding: float) -> None:
         kind, facet_type = mesh.kind, mesh.kind.facet_type
         assert facet_type is not None
-        nodes = [list(map(int, word)) for word in _PATCHES[facet_type.name, mesh.geometry_degree].split()]
+        nodes = [list(map(int, word)) for word in _PATCHES[facet_type.name, min(mesh.geometry_degree, 2)].split()]
         weights = facet_type.shape(1, facet_type.nodes(2))[nodes]
         cells, facets = mesh.split_sides(mesh.outer)
         parts = []
