@@ -201,7 +201,7 @@ class ReferenceSolution:
         # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         test = lifted if fine.lift is None else lifted + fine.lift
         load = fine.weights - self.system.apply(test)
-        if self.system.jacobian_rest is not None:
+        if self.system.problem.is_nonlinear:
             return true_correction(self.reference, load, lifted, -test, slack)
         solved = self.reference.solve(load, -test, self._corrections.get(key), slack)
         if key in self._corrections or len(self._corrections) * len(load) < _KEPT_UNKNOWNS:

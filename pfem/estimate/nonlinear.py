@@ -60,11 +60,13 @@ def true_correction(
 ) -> tuple[ndarray, ndarray]:
     """The correction of an adjoint by the transposed Jacobian, and the load that the frozen matrix then answers."""
     rest, dofs = reference.system.jacobian_rest, reference.system.dofs
-    assert rest is not None
+
+    def frozen_load(correction: ndarray) -> ndarray:
+        return load.copy() if rest is None else load - rest.transposed(lifted + correction)
 
     def correct(correction: ndarray) -> ndarray:
-        residual = dofs.fold(load - rest.transposed(lifted + correction)) - reference.apply(correction)
+        residual = dofs.fold(frozen_load(correction)) - reference.apply(correction)
         return reference.solve(residual, 0 * held, None, 3).values
 
     correction = fixed_point(correct, held - dofs.expand(dofs.unknowns_of(held)), 2 * slack * _SETTLED, 20)
-    return correction, load - rest.transposed(lifted + correction)
+    return correction, frozen_load(correction)

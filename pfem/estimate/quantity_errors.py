@@ -158,11 +158,17 @@ class _DerivedErrors:
         if quantity not in self._known:
             solution, coarse = self._solution, self._solution.coarse.adjoints.of(quantity)
             refined = quantity.refined(coarse.functional, solution.grading.refinement)
-            fine, lifted = (
-                refined.linearise(solution.system, solution.values),
-                solution.grading.transfer @ coarse.values,
-            )
-            correction, _ = solution.adjoint_correction(quantity, lifted, fine, solution.coarse.slack)
+            fine, start = refined.linearise(solution.system, solution.values), coarse.values
+            if isinstance(quantity, Extreme):  # it may lie elsewhere here
+                start = solution.coarse.adjoint(quantity, Functional(fine.weights @ solution.grading.transfer))
+            lifted = solution.grading.transfer @ start
+            correction, load = solution.adjoint_correction(quantity, lifted, fine, solution.coarse.slack)
+            if solution.coarse.slack == _TIGHT_SLACK:
+                # A derivative feels the smooth part of what the solve has left, which the mean's space can remove.
+                left = solution.system.dofs.fold(load) - solution.reference.apply(correction)
+                lifted += solution.grading.transfer @ solution.coarse.adjoint(
+                    "left", Functional(left @ solution.grading.transfer)
+                )
             self._known[quantity] = Adjoint(solution.system, refined, fine, lifted + correction, correction=correction)
             self._energies[quantity] = solution.system.operator.cell_products(correction, [correction])[0]
         return self._known[quantity]

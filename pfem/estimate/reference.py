@@ -27,7 +27,7 @@ _NO_SOFTER = 0.98  # a core that would be softened less is left as it is, which 
 _STRETCHED = 5  # past this, Jacobi is too slow
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _JUNCTION_DEPTH, _CELLS_AT_JUNCTION = 2, 150  # two levels find all of the error at the corner of a room
-_MOST_DRIFT = 1.0  # in the logarithm of the diagonal, beyond a common factor
+_MOST_DRIFT = 0.4  # in the logarithm of the diagonal
 _SETTLED = 0.1  # the last steps' size, next to that of the whole correction
 
 
@@ -124,7 +124,7 @@ class Reference:
         self.grading, self.space = grading, grading.space
         self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
         self._corners, self._given_cycle = corners, cycle
-        self._drift = 0.0
+        self._solver: Reference | None = None
         self.stiffness_factors = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
         if len(corners.ends):
@@ -136,12 +136,11 @@ class Reference:
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
 
     def about(self, values: ndarray) -> "Reference":
-        """For a nonlinear problem, frozen at other values. It keeps the multigrid while the matrix is near."""
+        """For a nonlinear problem, frozen at other values. While the matrix is near, solves stay with the old one."""
         other = Reference(self.system.problem.about(self.space, values), self.grading, self._corners, None)
-        other.system.dofs = self.system.dofs
-        if vars(self).get("cycle") is not None:
-            other._drift = self._drift + np.ptp(np.log(other.system.diagonal / self.system.diagonal))
-            other._given_cycle, other._drift = (self.cycle, other._drift) if other._drift < _MOST_DRIFT else (None, 0.0)
+        other.system.dofs, solver = self.system.dofs, self._solver or self
+        if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < _MOST_DRIFT:
+            other._solver = solver
         return other
 
     def apply(self, correction: ndarray) -> ndarray:
@@ -152,6 +151,8 @@ class Reference:
 
     def solve(self, load: ndarray, held: ndarray, near: LooseSolution | None, slack: float = 1.0) -> LooseSolution:
         """The correction that meets the constraints as `held` does. `near` is that of a nearby problem."""
+        if self._solver is not None:
+            return self._solver.solve(load, held, near, slack)
         dofs = self.system.dofs
         x, residual = held - dofs.expand(dofs.unknowns_of(held)), dofs.fold(load.copy())
         if x.any():

@@ -24,6 +24,7 @@ _SMALL_STEP = 0.1  # of its standard deviation, for each of the last two rounds
 _ROUNDING = 1e-9  # of the field's range: a change this small in a quantity says nothing
 _MOST_ROUNDS = 14  # with two passes each, they shrink a cell to near the rounding of its coordinates
 _FREE_UNKNOWNS, _MOST_SOLVES = 600_000, 3.5  # over all rounds; a larger reference may be solved this many times over
+_NONLINEAR_COST = 4  # about how many linear solves a nonlinear one is worth
 _MARKED_SHARE = 0.7
 _SLOW_GROWTH = 1.8  # a round that adds fewer unknowns than this factor is followed by two passes at once
 _GROWING_ROUNDS = 6  # a quantity diverges if its steps have not shrunk over this many
@@ -35,7 +36,8 @@ def settle(error: MeshError) -> MeshError:
         return error
     history, roundings = [], _roundings(error)
     size = before = error.solution.space.size
-    budget = max(_FREE_UNKNOWNS, _MOST_SOLVES * size) - size
+    free = _FREE_UNKNOWNS / (_NONLINEAR_COST if error.solution.system.problem.is_nonlinear else 1)
+    budget = max(free, _MOST_SOLVES * size) - size
     while True:
         history.append(error.corrections)
         stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, error.solution.saturation

@@ -30,11 +30,12 @@ class Anderson:
         if not earlier:
             return correction
         changes = np.array([correction - old for _, old in earlier])
-        sizes = np.linalg.norm(changes, axis=1).clip(min=1e-300)
-        shares = (
-            np.linalg.lstsq(changes @ changes.T / np.outer(sizes, sizes), changes @ correction / sizes, rcond=1e-12)[0]
-            / sizes
-        )
+        products = changes @ changes.T
+        if not np.isfinite(products).all():
+            return correction
+        sizes = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
+        scaled = products / sizes / sizes[:, None]
+        shares = np.linalg.lstsq(scaled, changes @ correction / sizes, rcond=1e-12)[0] / sizes
         step = correction - shares @ changes
         for share, (old, _) in zip(shares, earlier, strict=True):
             step -= share * (values - old)

@@ -32,7 +32,7 @@ def with_typical_u(case: Case, problem: Problem) -> Problem:
         except InputError as error:
             fault = fault or InputError(f"{error} That is for u = {value:g}, and no other u that was tried mends it.")
             continue
-        is_held = first or len(problem.fixed_sides) or problem.average is not None
+        is_held = (case.time and case.time.initial) or len(problem.fixed_sides) or problem.average is not None
         return at_u(problem, value if is_held else _balancing(problem, value))
     assert fault is not None
     raise fault

@@ -60,7 +60,7 @@ def features_of(model: Model, of_formulas: bool) -> list[Feature]:
     """Of the coefficients, the boundary data and each `where`; or of the formulas, as far as they use inputs alone."""
     case, mesh, found = model.case, model.mesh, dict[tuple, Feature]()
     formulas = {name: spec.formula for name, spec in case.quantities.items() if spec.formula is not None}
-    scope, uncertain = Scope({**formulas, **case.parameters}, mesh.extent), case.uncertain
+    scope, uncertain = Scope({**formulas, **case.parameters}, mesh.extent, model.scope.values), case.uncertain
     solved = case.quantities.keys() - formulas.keys() - case.parameters.keys()
     uses = [(formula, mesh.points) for formula in formulas.values()] if of_formulas else _uses(model)
     for expression, points in uses:

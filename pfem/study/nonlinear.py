@@ -102,6 +102,8 @@ def balanced_state(
     if not found.is_converged and space.size * _MOST_PLAIN_STEPS < 1e7:
         # Acceleration may have leapt past the stable solution.
         found = iterate(about, first, allowed, _MOST_PLAIN_STEPS, depth=0)
+    if not found.is_converged and start is not None:
+        return balanced_state(problem, space, None, progress, rtol)
     if not found.is_converged:
         raise no_solution(found, space)
     try:

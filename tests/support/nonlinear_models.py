@@ -86,7 +86,7 @@ def self_heating(dice):
     def centre(load):
         if is_round:
             return math.log(8 * (4 - load - math.sqrt(16 - 8 * load)) / load**2)
-        return 2 * math.log(np.cosh(brentq(lambda a: a - math.sqrt(load / 2) * np.cosh(a), 0, 1.19967864)))
+        return 2 * math.log(np.cosh(brentq(lambda a: a - math.sqrt(load / 2) * np.cosh(a), 0, 1.19967864, xtol=1e-15)))
 
     case = {
         "parameters": {"load": load},
@@ -95,7 +95,7 @@ def self_heating(dice):
         "boundaries": {"xmax": {"value": 0}},
         "quantities": {"centre": {"max": "all", "sensitivity": "load"}},
     }
-    return case, {"centre": centre(load), "dcentre/dload": (centre(load + 1e-6) - centre(load - 1e-6)) / 2e-6}
+    return case, {"centre": centre(load), "dcentre/dload": (centre(load + 3e-7) - centre(load - 3e-7)) / 6e-7}
 
 
 FAMILIES = [kirchhoff, radiating_fin, self_heating]
