@@ -114,7 +114,7 @@ def budget_lines(summary: Summary) -> list[str]:
     for name, entry in summary["quantities"].items():
         parts = parts_of(entry)
         if "location" in entry:
-            lines.append(f"  {name} lies at ({', '.join(f'{x:.6g}' for x in entry['location'])}).")
+            lines.append(f"  {name} lies at ({', '.join(f'{x:.4g}' for x in entry['location'])}).")
         if entry["mean"] is None:
             lines.append(f"  {name} diverges: {entry['cause']}.")
         elif entry.get("probability"):

@@ -85,7 +85,9 @@ def balanced_state(
         return FrozenSystem(system, values, multigrid)
 
     def allowed(values: ndarray) -> float:
-        return max(rtol, _LEAST_RTOL) * float(np.ptp(values)) + 1e-13 * float(np.abs(values).max())
+        return max(rtol, _LEAST_RTOL) * float(np.ptp(values)) + 1e-13 * float(
+            max(np.abs(values).max(), np.abs(first).max())
+        )
 
     guess = problem.typical_u if start is None else start
     if isinstance(guess, Expression):

@@ -8,6 +8,7 @@ import math
 from copy import deepcopy
 from dataclasses import dataclass
 
+import curved_models
 import joined_models
 import nonlinear_models
 import numpy as np
@@ -234,7 +235,7 @@ def heated_patch(dice):
     }, None
 
 
-FAMILIES += joined_models.FAMILIES + nonlinear_models.FAMILIES
+FAMILIES += curved_models.FAMILIES + joined_models.FAMILIES + nonlinear_models.FAMILIES
 
 
 @dataclass(frozen=True)
