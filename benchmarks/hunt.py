@@ -29,7 +29,7 @@ if __name__ == "__main__":
             for trial in found:
                 if trial.error_in_stds > 1.96 or trial.is_met_falsely:
                     print("miss:", trial, flush=True)
-    print("\n| WarmStartCache | Numbers | Outside the bar | Median error, in stds | Largest |\n|---|---|---|---|---|")
+    print("\n| Family | Numbers | Outside the bar | Median error, in stds | Largest |\n|---|---|---|---|---|")
     for family in dict.fromkeys(trial.family for trial in every):
         print(summary(family.replace("_", " "), [trial for trial in every if trial.family == family]))
     print(summary("all", every))

@@ -191,7 +191,7 @@ class _DerivedErrors:
         )
 
     def _difference(self, quantity: MatrixEntry | Sensitivity) -> float:
-        return quantity.evaluate(self._adjoints)[0] - quantity.evaluate(self._solution.coarse.adjoints)[0]
+        return self._adjoints.value_of(quantity)[0] - self._solution.coarse.adjoints.value_of(quantity)[0]
 
     def in_entry(self, entry: MatrixEntry) -> FunctionalError:
         solution, difference = self._solution, self._difference(entry)
@@ -217,7 +217,7 @@ class _DerivedErrors:
         solution, adjoints, difference = self._solution, self._adjoints, self._difference(sensitivity)
         adjoint, (below, above) = self._adjoint(sensitivity.quantity), adjoints.shifted(sensitivity.parameter)
         from_adjoint = float(adjoint.correction @ (above[3] - below[3])) / (above[0] - below[0])
-        slope, value = abs(sensitivity.evaluate(solution.coarse.adjoints)[0]), abs(adjoint.functional(solution.values))
+        slope, value = abs(solution.coarse.adjoints.value_of(sensitivity)[0]), abs(adjoint.functional(solution.values))
         proportion = slope / max(value, slope * abs(above[0]), 1e-300)
         apart = min(abs(from_adjoint), abs(difference - from_adjoint)) / 2
         contributions = np.append(

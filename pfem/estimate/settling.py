@@ -84,7 +84,7 @@ def _roundings(error: MeshError) -> ndarray:
 
     def size(quantity: QuantityOfInterest) -> float:
         if isinstance(quantity, Derived):
-            value, noise = quantity.evaluate(error.solution.coarse.adjoints)
+            value, noise = error.solution.coarse.adjoints.value_of(quantity)
             return abs(value) + noise / _ROUNDING
         return np.abs(quantity.linearise(system, best).weights).sum() * (np.ptp(best) + 1e-3 * np.abs(best).max())
 

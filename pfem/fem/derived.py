@@ -44,6 +44,11 @@ class Adjoint:
     def residual(self) -> ndarray:
         return self.load - self.system.apply(self.values)
 
+    @cached_property
+    def size(self) -> float:
+        """That of the terms which cancel in z·A z."""
+        return float(self.system.diagonal @ self.values**2)
+
     @property
     def test_function(self) -> ndarray:
         return self.values if self.functional.lift is None else self.values + self.functional.lift
@@ -68,7 +73,13 @@ class Adjoints:
             correction,
             softening,
         )
+        self._values: dict[Derived, tuple[float, float]] = {}
         self._shifted: dict[str, list[tuple[float, Discretisation, ndarray, ndarray]]] = {}
+
+    def value_of(self, quantity: "Derived") -> tuple[float, float]:
+        if quantity not in self._values:
+            self._values[quantity] = quantity.evaluate(self)
+        return self._values[quantity]
 
     def softened(self, system: Discretisation, a: ndarray | None, b: ndarray | None = None) -> float:
         """What the softening takes from the energy product of two corrections. The second is by default that of u."""
@@ -149,11 +160,15 @@ class MatrixEntry(Derived):
         )
         if self.sign < 0 and self.row == self.column:
             value += a.load.sum()  # less what a film would supply from its ambient of 1
-        rounding = 2 * _EPS * float((adjoints.system.diagonal * np.abs(a.values)) @ np.abs(b.values))
-        return self.sign * float(value), rounding + (a.energy_left * b.energy_left) ** 0.5
+        return self.sign * float(value), 2 * _EPS * (a.size * b.size) ** 0.5 + (a.energy_left * b.energy_left) ** 0.5
 
     def divergence(self, problem: Problem, jumps: ValueJumps) -> str | None:
         if self.sign > 0:
+            return None
+        mesh = problem.mesh
+        column = self.column.group.members(mesh)
+        others = np.setdiff1d(problem.fixed_sides, column, assume_unique=True)
+        if not np.isin(*(mesh.vertex_classes[mesh.side_vertices(sides)] for sides in (column, others))).any():
             return None
 
         def at_unit(fixed: FixedValue) -> FixedValue:

@@ -80,8 +80,8 @@ class MeanSolution:
         at_mean = Adjoints(self.system, self.values, adjoints.of)
         for quantity in self.model.quantities.values():
             if isinstance(quantity, Derived):
-                value, error = quantity.evaluate(adjoints)
-                lag = abs(quantity.evaluate(at_mean)[0] - value) if isinstance(quantity, Sensitivity) else 0
+                value, error = adjoints.value_of(quantity)
+                lag = abs(at_mean.value_of(quantity)[0] - value) if isinstance(quantity, Sensitivity) else 0
                 found[quantity] = value, error + lag
         return found
 
