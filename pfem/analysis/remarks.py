@@ -15,11 +15,16 @@ def model_notes(model: Model) -> list[str]:
         )
     elif not case.accuracy.mesh_error:
         notes.append("The bars leave out the mesh error, which is usually far larger than the solver's.")
-    if case.mesh.file and len(model.space.faceted_walls):
+    if (shape := model.mesh.shape) is not None:
+        if shape.is_followed:
+            effect = "The cells were bent onto that shape."
+        elif case.accuracy.mesh_error:
+            effect = "The values are for the cells as given, and the bars cover those on the smooth shape."
+        else:
+            effect = "The values are for the cells as given, and the bars leave out the difference."
         notes.append(
-            f"Flat facets seem to follow a curved wall, as at {model.mesh.place(model.space.faceted_walls[0])}. "
-            "The bars are for the shape as meshed, and refinement keeps that shape. "
-            "Second-order cells would follow the curve."
+            f"Taken as curved: {shape.description}. {effect} "
+            'If the cells are the true shape, set mesh.shape = "faceted".'
         )
     return notes
 

@@ -74,6 +74,8 @@ class Joint:
         ]
         if run.mesh_error:
             columns.append(run.mesh_error.corrections[np.isin(list(run.model.quantities), self._sums), None])
+        if run.shape_error:
+            columns.append(run.shape_error.changes[np.isin(list(run.model.quantities), self._sums)])
         if (outlier_variance := self._posterior.errors.outlier_variance) is not None:
             columns.append(np.zeros((len(self._sums), 1)))
             for index, (sites, weights) in self._rules.items():

@@ -67,9 +67,10 @@ class _Chunk:
 
 
 class MatrixFreeOperator:
-    def __init__(self, problem: Problem, space: Space) -> None:
+    def __init__(self, problem: Problem, space: Space, cells: ndarray | None = None) -> None:
+        """Over all cells, or some."""
         self.space, self._n_cells = space, problem.mesh.n_cells
-        self._chunks = map_chunks(self._prepare, matrix_chunks(problem, space, 2 * space.dofs_per_cell))
+        self._chunks = map_chunks(self._prepare, matrix_chunks(problem, space, 2 * space.dofs_per_cell, cells))
 
     def _prepare(self, chunk: Quadrature) -> _Chunk:
         form, space = cell_form(chunk, self.space.degree), self.space

@@ -9,8 +9,9 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
 from pfem.fem.data import Datum, Role
+from pfem.fem.true_walls import on_walls, wall_centres
 from pfem.mesh.faces import connected_sides, smooth_faces
-from pfem.mesh.geometry import cell_centres, side_centres
+from pfem.mesh.geometry import cell_centres
 from pfem.mesh.mesh import Mesh
 
 REST, _AXIS = "rest", "axis"
@@ -65,7 +66,7 @@ class Selections:
     def marked(self, mesh: Mesh, scope: Scope) -> Mesh:
         """With what must be decided once, on the mesh as given: the sides that are closed to each boundary."""
         marks = {
-            selection.mark: _spill(Datum(selection.where, scope, mesh, "boundary", mesh.outer))
+            selection.mark: _spill(on_walls(selection.where, scope, mesh, mesh.outer))
             for selection in self.chosen
             if selection.role == "boundary"
         }
@@ -75,10 +76,10 @@ class Selections:
         """Each condition, over the cells or sides that it chooses from."""
         for selection in self.chosen:
             if selection.role == "region":
-                members = np.arange(mesh.n_cells)
+                yield Datum(selection.where, scope, mesh, "region", np.arange(mesh.n_cells))
             else:
                 members = np.setdiff1d(mesh.exterior, mesh.marks[selection.mark], assume_unique=True)
-            yield Datum(selection.where, scope, mesh, selection.role, members)
+                yield on_walls(selection.where, scope, mesh, members)
 
     def applied(
         self, mesh: Mesh, scope: Scope, moving: Collection[Expression], only: Collection[Expression] | None = None
@@ -94,7 +95,7 @@ class Selections:
         centres = cell_centres(mesh) if any(selection.role == "region" for selection in self.chosen) else mesh.points
         for selection, datum in zip(self.chosen, self.data(mesh, scope), strict=True):
             if only is None or selection.where in only:
-                places = centres if datum.role == "region" else side_centres(mesh, datum.members)
+                places = centres if datum.role == "region" else wall_centres(mesh, datum.members)
                 groups[datum.role][selection.name] = members = datum.members[_holds(datum, places)]
                 may_lie_between = datum.role == "region" and selection.where in moving
                 if not len(members) and not (may_lie_between and (only is not None or datum.bounds().jumps.any())):
@@ -122,7 +123,7 @@ def off_axis(mesh: Mesh, sides: ndarray) -> ndarray:
 def _spill(where: Datum) -> ndarray:
     """The sides that a selection reaches only round a sharp corner, on a face where it holds no facet's centre."""
     mesh, sides = where.mesh, where.members
-    is_held = _holds(where, side_centres(mesh, sides))
+    is_held = _holds(where, wall_centres(mesh, sides))
     is_reached = where.bounds().jumps & ~is_held
     if mesh.dim == 1 or not is_reached.any() or not is_held.any():
         return sides[:0]

@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.mesh.facets_of_curves import faceted_walls
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, positions
 from pfem.mesh.links import Link, nearest_rows
 from pfem.mesh.locate import LocatedPoints, Locator
@@ -14,6 +13,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import piece_labels
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.smooth.shape import ShapeLocator
 from pfem.parallel import thread_map
 
 
@@ -24,21 +24,23 @@ class Space:
         self.mesh, self.degree = mesh, degree
         self.cell_dofs, self.size = mesh.topology.number_nodes(degree)
 
+    def on(self, mesh: Mesh) -> "Space":
+        """On the same cells in other places."""
+        moved = Space(mesh, 1)
+        moved.degree, moved.cell_dofs, moved.size = self.degree, self.cell_dofs, self.size
+        return moved
+
     @property
     def dofs_per_cell(self) -> int:
         return self.cell_dofs.shape[1]
 
     @cached_property
     def locator(self) -> Locator:
-        return Locator(self.mesh)
+        return ShapeLocator(self.mesh)
 
     @cached_property
     def pieces(self) -> tuple[int, ndarray]:
         return piece_labels(self.mesh)
-
-    @cached_property
-    def faceted_walls(self) -> ndarray:
-        return faceted_walls(self.mesh)
 
     @cached_property
     def measures(self) -> ndarray:

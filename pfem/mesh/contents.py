@@ -37,7 +37,7 @@ def listed(names: Iterable[str]) -> str:
 def unread_cells(what: str) -> InputError:
     return InputError(
         f"it holds {what}, a kind or order of cell that is not read. Export lines, triangles, quads, tets, hexes, "
-        "wedges or pyramids of order 1 or 2."
+        "wedges or pyramids of order 1 or 2, or from Gmsh a mesh of a higher order without wedges and pyramids."
     )
 
 
@@ -46,6 +46,13 @@ class CellBlock:
     shape: Shape
     nodes: ndarray  # (cells, nodes), places in `Contents.points`
     start: int  # cells are numbered through all blocks
+    lattice: ndarray | None = None  # the reference points of the nodes, for an order above 2
+
+    @property
+    def order(self) -> int:
+        if self.lattice is None:
+            return 1 + (self.nodes.shape[1] > self.shape.size)
+        return round(1 / self.lattice[self.lattice > 1e-9].min())
 
     @property
     def vertices(self) -> ndarray:
@@ -71,24 +78,30 @@ class Contents:
     node_sets: list[FileGroup] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     model_dim: int = 0  # of the geometry that was meshed, where the file says
+    entities: ndarray | None = None  # (points, 2): the dimension and the tag of the CAD entity that holds each
 
     @property
     def n_cells(self) -> int:
         return self.blocks[-1].start + len(self.blocks[-1].nodes) if self.blocks else 0
 
-    def add_cells(self, shape_name: str, nodes: ndarray, order: str | None = None) -> ndarray:
-        """Add cells with nodes in this `order` (see `Shape.places`) or else in VTK's, and return their numbers."""
+    def add_cells(self, shape_name: str, nodes: ndarray, order: str | ndarray | None = None) -> ndarray:
+        """Add cells, and return their numbers.
+
+        Their nodes are in this `order` (see `Shape.places`) or else in VTK's. Above second order, `order` gives the
+        reference points of the nodes.
+        """
         if (shape_name, nodes.shape[1]) == ("triangle", 7):
             nodes = nodes[:, :6]  # a node at the centre does not change the outline
         shape, start, count = SHAPES[shape_name], self.n_cells, nodes.shape[1]
-        if count not in shape.node_counts:
+        lattice = order if isinstance(order, ndarray) else None
+        if lattice is None and count not in shape.node_counts:
             raise unread_cells(f"{shape_name} cells of {count} nodes")
         if nodes.size:
             if nodes.min() < 0 or nodes.max() >= len(self.points):
                 raise InputError(f"a cell uses a node that the file does not hold. {DAMAGED}")
-            places = shape.places(order)[:count] if order else []
+            places = shape.places(order)[:count] if isinstance(order, str) else []
             ordered = nodes if places == sorted(places) else nodes[:, places]
-            self.blocks.append(CellBlock(shape, ordered.astype(np.int32, copy=False), start))
+            self.blocks.append(CellBlock(shape, ordered.astype(np.int32, copy=False), start, lattice))
         return np.arange(start, start + len(nodes))
 
     def add_faces(self, cells: ndarray, faces: ndarray, tables: dict[str, str]) -> ndarray:
@@ -111,7 +124,9 @@ class Contents:
         kept[cells] = False
         numbers, blocks, self.blocks = np.cumsum(kept) - 1, self.blocks, []
         for block in blocks:
-            self.add_cells(block.shape.name, block.nodes[kept[block.start : block.start + len(block.nodes)]])
+            self.add_cells(
+                block.shape.name, block.nodes[kept[block.start : block.start + len(block.nodes)]], block.lattice
+            )
         groups = [replace(group, members=numbers[group.members[kept[group.members]]]) for group in self.cell_sets]
         self.cell_sets = [group for group in groups if group.members.size]
 

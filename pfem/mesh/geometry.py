@@ -104,7 +104,10 @@ class CellPoints:
 
     def area_vectors(self, facet: int) -> ndarray:
         """Outward normals (dim, q, cells), as long as the facet is large next to its reference cell."""
-        return np.tensordot(self.mesh.kind.facet_normal(facet), self.inverse, 1) * np.abs(self.determinant)
+        mesh, sizes = self.mesh, np.abs(self.determinant)
+        if mesh.stretches is not None:
+            sizes = sizes * (1 + mesh.stretches[self.cells * len(mesh.kind.facets) + facet])
+        return np.tensordot(mesh.kind.facet_normal(facet), self.inverse, 1) * sizes
 
 
 def chunks(mesh: Mesh, width: int, cells: ndarray | None = None) -> Iterator[ndarray]:

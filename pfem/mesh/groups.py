@@ -148,6 +148,7 @@ def _outer_facet_nodes(contents: Contents, mesh: Mesh, vertex_of: ndarray) -> tu
     for block in contents.blocks:
         if block.shape.dim == mesh.dim:
             at, supports = on_surface[block.vertices], block.shape.supports[: block.nodes.shape[1]]
+            supports = supports[: block.shape.size] if block.order > 2 else supports
             for facet in block.shape.facets:
                 rows = block.nodes[at[:, facet].all(axis=1)]
                 places = [i for i, ends in enumerate(supports) if len(ends) <= 2 and set(ends) <= set(facet)]

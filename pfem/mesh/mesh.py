@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy import ndarray
@@ -11,6 +12,9 @@ from numpy import ndarray
 from pfem.mesh.cells import CellType
 from pfem.mesh.links import Link, lowest_joined, match_facets, nearest_rows
 from pfem.mesh.topology import Numbering, Topology
+
+if TYPE_CHECKING:
+    from pfem.mesh.smooth.shape import SmoothShape
 
 MAX_CELLS = 50_000_000
 
@@ -73,6 +77,8 @@ class Mesh:
     # Named data, (cells, ...) and (vertices, ...). Refinement copies the first and interpolates the second.
     cell_arrays: Mapping[str, ndarray] = field(default_factory=dict)
     point_arrays: Mapping[str, ndarray] = field(default_factory=dict)
+    shape: "SmoothShape | None" = None  # of a mesh file whose facets follow curved walls
+    stretches: ndarray | None = None  # for each side, what its area gains beyond its nodes' move: see `Motion`
     precision: float = 1e-6  # of the coordinates, as a share of the extent; a file may be single precision
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
     # What is derived from the cells and the points. A copy shares these, unless it has other cells or points.

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.errors import InputError
 from pfem.mesh.cells import CELL_TYPES, SIMPLICES
 from pfem.mesh.contents import CellBlock, check_size
+from pfem.mesh.lattices import completion
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.simplices import triangulate
 
@@ -40,6 +42,11 @@ def _bulges(block: CellBlock, points: ndarray, rounding: float) -> ndarray | Non
     if count == shape.size:
         return None
     corners = points[block.vertices]
+    if block.lattice is not None:
+        full = CELL_TYPES[shape.name].shape(block.order, shape.nodes) @ completion(
+            shape.name, block.order, block.lattice
+        )
+        return full @ points[block.nodes] - shape.weights(shape.size, shape.nodes) @ corners
     straight = shape.weights(shape.size, shape.nodes[:count]) @ corners
     bulges = points[block.nodes] - straight
     for node, support in enumerate(shape.supports[:count]):
@@ -58,6 +65,32 @@ def _curve(mesh: Mesh, bulges: ndarray) -> Mesh:
     return replace(mesh, curved_nodes=nodes, geometry_degree=2)
 
 
+def _of_high_order(mesh: Mesh, blocks: list[CellBlock], points: ndarray, rounding: float, parents: ndarray) -> Mesh:
+    """The straight mesh, curved as these cells of order 3 or more are. Its cells are theirs, or parts of `parents`."""
+    kind, order, start = mesh.kind, blocks[0].order, 0
+    if any(block.order != order for block in blocks):
+        raise InputError("its cells have different orders, some above 2. Give all cells one order and export again.")
+    hats = kind.shape(1, kind.nodes(order))
+    corners = mesh.points[mesh.cells]
+    straight = hats @ (corners - corners[:, :1]) + corners[:, :1]
+    nodes = np.empty(straight.shape)
+    for block in blocks:
+        assert block.lattice is not None
+        cells, of_block = np.flatnonzero((parents >= start) & (parents < start + len(block.nodes))), block.shape.name
+        given = points[block.nodes[parents[cells] - start]]
+        full = completion(of_block, order, block.lattice) @ (given - given[:, :1])
+        if of_block != kind.name:
+            places = (corners[cells, :, None] == given[:, None, : block.shape.size]).all(axis=3).argmax(axis=2)
+            full = CELL_TYPES[of_block].shape(order, hats @ CELL_TYPES[of_block].vertices[places]) @ full
+        nodes[cells], start = full + given[:, :1], start + len(block.nodes)
+    reach = np.ptp(corners, axis=1).max(axis=1, keepdims=True)
+    is_straight = np.linalg.norm(nodes - straight, axis=2) <= np.minimum(rounding, _STRAIGHT_EDGE * reach / 2)
+    # Single nodes are left alone: moving one by its rounding would make a curve of high degree wiggle.
+    nodes[is_straight.all(axis=1)] = straight[is_straight.all(axis=1)]
+    nodes[:, : corners.shape[1]] = corners
+    return mesh if is_straight.all() else replace(mesh, curved_nodes=nodes, geometry_degree=order)
+
+
 def _bare_mesh(name: str, points: ndarray, vertex_of: ndarray, cells: ndarray) -> Mesh:
     check_size(len(cells))
     used = vertex_of >= 0
@@ -71,6 +104,8 @@ def join(blocks: list[CellBlock], points: ndarray, vertex_of: ndarray, rounding:
     shape = blocks[0].shape
     cells = blocks[0].vertices if len(blocks) == 1 else np.concatenate([block.vertices for block in blocks])
     mesh = _bare_mesh(shape.name, points, vertex_of, cells)
+    if max(block.order for block in blocks) > 2:
+        return _of_high_order(mesh, blocks, points, rounding, np.arange(mesh.n_cells))
     bulges = [_bulges(block, points, rounding) for block in blocks]
     if all(offsets is None for offsets in bulges):
         return mesh
@@ -116,6 +151,8 @@ def split(
         start += len(block.nodes)
     cells, parents, bulges, warps = map(np.concatenate, zip(*parts, strict=True))
     mesh = _bare_mesh(kind.name, points, vertex_of, cells)
+    if max(block.order for block in blocks) > 2:
+        return _of_high_order(mesh, blocks, points, rounding, parents), parents
     if kind.dim == 3:
         bulges += _warps_of_walls(mesh, bulges, warps, materials[parents], rounding)
     bulges[np.linalg.norm(bulges, axis=2) < _ARITHMETIC_NOISE * rounding] = 0

@@ -21,6 +21,7 @@ from pfem.mesh.groups import (
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.mixed import join, needs_splitting, split
 from pfem.mesh.ordering import in_space_order
+from pfem.mesh.smooth.recover import with_smooth_shape
 from pfem.mesh.validate.checks import check_cells
 from pfem.mesh.validate.contact import check_contact
 from pfem.mesh.validate.ears import without_folded_ears
@@ -40,11 +41,14 @@ _SUFFIXES = {
 }
 
 
-def read_mesh(path: Path, scale: float = 1.0) -> Mesh:
-    """The mesh in a file, with its coordinates multiplied by `scale`."""
+def read_mesh(path: Path, scale: float = 1.0, smooth: bool = True) -> Mesh:
+    """The mesh in a file, with its coordinates multiplied by `scale`.
+
+    If `smooth`, facets that follow a curve stand for that curve, which `Mesh.shape` then holds.
+    """
     try:
         with np.errstate(all="ignore"):
-            return _build(_load(path), scale)
+            return _build(_load(path), scale, smooth)
     except InputError as error:
         raise InputError(f"{path.name}: {_printable(str(error))}") from error
 
@@ -81,7 +85,7 @@ def _load(path: Path) -> Contents:
         raise InputError(f"it cannot be read as a {path.suffix} mesh ({detail}). {DAMAGED}") from error
 
 
-def _build(contents: Contents, scale: float) -> Mesh:
+def _build(contents: Contents, scale: float, smooth: bool = True) -> Mesh:
     dim = max((block.shape.dim for block in contents.blocks), default=0)
     if not dim:
         raise InputError("it holds no cells. Mesh the model before exporting it, and put its bodies in groups.")
@@ -118,7 +122,7 @@ def _build(contents: Contents, scale: float) -> Mesh:
         notes.append(f"The file's cells ({given}) were split into {mesh.n_cells} {mesh.kind.name}s.")
     else:
         mesh = join(blocks, points, vertex_of, rounding)
-    order = 2 if any(block.nodes.shape[1] > block.shape.size for block in blocks) else 1
+    order = max(block.order for block in blocks)
     mesh = replace(mesh, order=order, frame=frame, regions=regions.members, region_aliases=regions.aliases)
     mesh, numbers = in_space_order(mesh)
     vertex_of = np.where(is_vertex, numbers[vertex_of], -1)
@@ -132,4 +136,10 @@ def _build(contents: Contents, scale: float) -> Mesh:
     notes += check_contact(mesh, rounding)
     # `replace` would drop the topology.
     mesh = replace(mesh, boundary_aliases=boundaries.aliases, notes=tuple(map(_printable, notes)))
-    return mesh
+    if not smooth:
+        return mesh
+    entities = None
+    if contents.entities is not None:
+        entities = np.empty((len(mesh.points), 2), dtype=np.int32)
+        entities[vertex_of[is_vertex]] = contents.entities[is_vertex]
+    return with_smooth_shape(mesh, rounding, entities)

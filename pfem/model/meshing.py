@@ -19,7 +19,7 @@ from pfem.model.limits import check_size
 
 
 def degree_for(case: Case, mesh_order: int) -> int:
-    return case.mesh.degree or (2 if case.has_tolerance else mesh_order)
+    return case.mesh.degree or (2 if case.has_tolerance else min(mesh_order, 2))
 
 
 def build_mesh(case: Case, as_read: Mesh | None = None) -> Mesh:

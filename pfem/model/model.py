@@ -13,10 +13,14 @@ from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.smooth.bend import bent
 from pfem.model.bind import pose, with_case_groups
 from pfem.model.meshing import build_mesh, degree_for
 from pfem.model.quantities import quantities_of
 from pfem.model.typical import with_typical_u
+
+_SHAPE_SHARE = 0.02  # of the tightest tolerance
+_UNKNOWN_SHARE = 1e-4  # what a tolerance that is given as a number is taken for
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,8 @@ class Model:
         given = build_mesh(case) if mesh is None else mesh
         if case.mesh.axisymmetric:
             _check_axisymmetric(given)
+        if case.has_tolerance:
+            given = bent(given, _shape_accuracy(case, given.dim))
         problem = conforming(pose(case, with_case_groups(case, given)))
         problem = with_typical_u(case, problem) if problem.is_nonlinear else problem
         if problem.mesh.kind != given.kind:
@@ -71,6 +77,14 @@ class Model:
 
     def with_inputs(self, values: Mapping[str, Given]) -> "Model":
         return replace(self, problem=self.problem.with_values(values))
+
+
+def _shape_accuracy(case: Case, dim: int) -> float:
+    """How closely the cells must follow a curved wall, as a share of their width. Only in 3D is that costly."""
+    if dim < 3:
+        return 1e-10
+    tolerances = [case.accuracy.tolerance, *(quantity.tolerance for quantity in case.quantities.values())]
+    return _SHAPE_SHARE * min(one.amount if one.relative else _UNKNOWN_SHARE for one in tolerances if one)
 
 
 def _check_axisymmetric(mesh: Mesh) -> None:

@@ -12,9 +12,14 @@ Summary = dict[str, Any]
 _CURES = {
     "solver": "raise solver.maxiter or lower solver.rtol",
     "mesh": "give it a tolerance, or raise mesh.degree or mesh.refine",
+    "shape": "give it a tolerance, which refines onto the smooth shape",
     "inputs": "know the inputs better",
     "propagation": "raise propagation.max_runs",
     "discrepancy": "add sensors nearby, or model what is missing",
+}
+_CURES_AFTER_REFINEMENT = {
+    "mesh": "give it a tighter tolerance",
+    "shape": "give curved walls more facets, or cells of a higher order",
 }
 _MOST_ROWS = 40  # that fit on a screen
 _NEGLIGIBLE = 1e-8  # of a value: nobody needs advice on shrinking a smaller bar
@@ -109,7 +114,7 @@ def quantity_rows(summary: Summary) -> list[list[str]]:
 def budget_lines(summary: Summary) -> list[str]:
     """What would shrink each bar, and why a quantity has none."""
     by_cure: dict[str, list[str]] = {}
-    cures = _CURES | ({"mesh": "give it a tighter tolerance"} if "refinement" in summary else {})
+    cures = _CURES | (_CURES_AFTER_REFINEMENT if "refinement" in summary else {})
     lines = []
     for name, entry in summary["quantities"].items():
         parts = parts_of(entry)

@@ -56,8 +56,8 @@ def literal(text: str, most: int = 40) -> str:
 
 def part_look(part: str) -> tuple[str, str]:
     """The colour and the marker of a source of error."""
-    known = ["mesh", "inputs", "solver", "discrepancy", "propagation"]
-    index = [*known, part].index(part)
+    known = ["mesh", "inputs", "solver", "discrepancy", "propagation", "shape"]
+    index = [*known, part].index(part) % len(SERIES)
     return SERIES[index], MARKERS[index]
 
 

@@ -1,4 +1,4 @@
-"""The solver's and the mesh's error over the inputs: the root mean square of the bars of runs spread among them."""
+"""The numerical error over the inputs: the root mean square of the bars of runs spread among them."""
 
 from dataclasses import dataclass
 

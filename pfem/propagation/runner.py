@@ -56,8 +56,8 @@ class RunErrors:
 
 
 def space_for(part: str, space: Space) -> Space:
-    """Mesh error lies between the nodes, and so needs a degree more."""
-    return Space(space.mesh, space.degree + 1) if part == "mesh" else space
+    """The errors of the mesh and of its shape lie between the nodes, and so need a degree more."""
+    return Space(space.mesh, space.degree + 1) if part in ("mesh", "shape") else space
 
 
 class Runner:

@@ -96,7 +96,9 @@ def omissions(case: Case) -> list[str]:
             "and do not say how far the answers are from the truth."
         )
     if not case.accuracy.mesh_error:
-        found.append("The error of the mesh, which was not measured, and is usually far larger than the solver's.")
+        found.append(
+            "The error of the mesh and its facets, which was not measured, and is usually far above the solver's."
+        )
     if case.uncertain:
         found.append(f"Doubt in any input other than {', '.join(case.uncertain)}, and in the distributions themselves.")
     else:
@@ -111,6 +113,6 @@ def omissions(case: Case) -> list[str]:
         )
     return [
         *found,
-        "Any difference between the real shape and the mesh's, such as flat facets on a curved wall.",
+        "Details of the real shape that were not drawn or meshed, and curves with too few facets to tell from corners.",
         "Certainty. A bar is an estimate that is meant to hold the true value 19 times in 20, and is not a bound.",
     ]

@@ -30,6 +30,10 @@ _LAYERED_UNKNOWNS = 200_000  # a trial that may be thrown away stays under this
 _LAYERED_SHARE = 0.7  # of the error, which must lie in layers for that trial to be made
 _MOST_GOALS = 6  # that are marked for one by one
 _ROUNDING = "rounding error allows no less"
+_SHAPE = (
+    "the mesh does not tell the shape of its curved walls more closely. Give them more facets or cells of a higher "
+    'order, give the geometry itself as mesh.file, or set mesh.shape = "faceted" if the cells are the true shape'
+)
 
 
 class Assessment(Protocol):
@@ -65,7 +69,7 @@ class Refined(Generic[Judged]):
 
     @property
     def shortfalls(self) -> tuple[str, ...]:
-        return tuple(goal.shortfall(self.obstacle) for goal in self.last.unmet)
+        return tuple(goal.shortfall(_SHAPE if goal.is_beyond_shape else self.obstacle) for goal in self.last.unmet)
 
 
 def refine_until_met(run: Run, assess: Callable[[Run], Judged], progress: Progress) -> Refined[Judged]:
@@ -119,7 +123,10 @@ def _across_layers(now: Judged, assess: Callable[[Run], Judged], progress: Progr
 def _next_mesh(now: Assessment) -> tuple[RefinementMap, Model] | str:
     """The model on a refined mesh, or the reason why there is none."""
     model, mesh = now.run.model, now.run.model.mesh
-    helped = [goal for goal in now.unmet if goal.solver < goal.allowed or goal.mesh > goal.solver]
+    helped = [goal for goal in now.unmet if not goal.is_beyond_shape]
+    if not helped:
+        return _SHAPE
+    helped = [goal for goal in helped if goal.solver < goal.allowed or goal.mesh > goal.solver]
     if now.run.mean.system.dofs.count > _HOPELESS_UNKNOWNS:
         has_zero = any(goal.is_zero for goal in helped)
         helped = [goal for goal in helped if not goal.is_zero and not goal.is_under_rounding]
@@ -135,7 +142,8 @@ def _next_mesh(now: Assessment) -> tuple[RefinementMap, Model] | str:
         sizes = now.indicators(goal)
         if sizes[is_too_small].sum() < sizes.sum() / 2:
             indicators.append(sizes)
-            wanted = max(goal.allowed**2 - goal.solver**2, (goal.solver / 2) ** 2) ** 0.5
+            rest = np.hypot(goal.solver, goal.shape)
+            wanted = max(goal.allowed**2 - rest**2, (goal.solver / 2) ** 2, (goal.shape / 3) ** 2) ** 0.5
             reductions.append(float(np.clip(_AIM * wanted / goal.mesh, _MOST_REDUCTION, _AIM)))
     if len(indicators) > _MOST_GOALS:
         # The nearer goals steer together, each by how far it has to go.

@@ -16,6 +16,7 @@ NOT_NUMERICAL = ("inputs", "propagation", "discrepancy")  # no refinement shrink
 _SOLVER_SHARE = 0.3  # of a bar: beyond it, solving further is cheaper than refining
 # Rounding error grows by this factor or more while refinement shrinks the mesh error by that one.
 _ROUNDING_GROWTH, _MESH_SHRINKAGE = 10, 1000
+_SHAPE_SHARE = 0.95  # of a tolerance: with more of it taken, the rest would need a needlessly fine mesh
 _ZERO_SHARE = 0.3  # of the bar: a value that the reference puts this near to zero cannot be told from it
 _LEAST_RANGE = 1e-6  # of its size, for a constant field, which has no range to take a share of
 _LEAST_ENTRY = 0.01  # of the two diagonal entries: a percentage of a smaller entry of a matrix is taken of this
@@ -43,6 +44,15 @@ class Goal:
     @property
     def mesh(self) -> float:
         return self.parts.get("mesh", 0.0)
+
+    @property
+    def shape(self) -> float:
+        return self.parts.get("shape", 0.0)
+
+    @property
+    def is_beyond_shape(self) -> bool:
+        """Whether what the mesh leaves open about its walls rules the tolerance out, and now makes up the bar."""
+        return self.shape > _SHAPE_SHARE * self.allowed and self.mesh < self.shape / 2
 
     @property
     def is_met(self) -> bool:

@@ -16,6 +16,7 @@ from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
 from pfem.estimate.quantity_errors import slack_for
 from pfem.estimate.settling import settle
+from pfem.estimate.shape import ShapeError, estimate_shape_error
 from pfem.fem.derived import Adjoints, Derived, Sensitivity
 from pfem.fem.flows import flows_of
 from pfem.fem.quantities import Functional, QuantityOfInterest
@@ -144,6 +145,11 @@ class MeanSolution:
         }
         return {name: cause for name, cause in causes.items() if cause}
 
+    @property
+    def finite(self) -> dict[str, QuantityOfInterest | None]:
+        """The quantities, with None for each that diverges."""
+        return {name: None if name in self.diverging else quantity for name, quantity in self.model.quantities.items()}
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -164,6 +170,11 @@ class Run:
     def mesh_error(self) -> MeshError | None:
         error = self.measured.get("mesh")
         return error if isinstance(error, MeshError) else None
+
+    @property
+    def shape_error(self) -> ShapeError | None:
+        error = self.measured.get("shape")
+        return error if isinstance(error, ShapeError) else None
 
     @cached_property
     def field(self) -> Field:
@@ -228,9 +239,14 @@ def measure(run: Run, progress: Progress = silent, near: MeshError | None = None
     if run.measured or not case.accuracy.mesh_error:
         return run
     progress("measuring the mesh error")
-    finite = {name: None if name in mean.diverging else quantity for name, quantity in run.model.quantities.items()}
     goals = {used for name, spec in case.quantities.items() if spec.tolerance for used in inputs_of(case, name)}
-    return Run(mean, {"mesh": estimate_mesh_error(mean.coarse, finite, goals, near, progress)})
+    return Run(mean, {"mesh": estimate_mesh_error(mean.coarse, mean.finite, goals, near, progress), **shape_part(mean)})
+
+
+def shape_part(mean: MeanSolution) -> dict[str, ErrorSource]:
+    """Empty if the cells are the true shape."""
+    error = estimate_shape_error(mean.coarse, mean.finite)
+    return {} if error is None else {"shape": error}
 
 
 def confirm(run: Run, progress: Progress = silent) -> Run:

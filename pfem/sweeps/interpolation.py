@@ -18,7 +18,7 @@ from pfem.field import Part
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
 from pfem.study.reuse import WarmStartCache, can_share, meaning_of
-from pfem.study.run import Run
+from pfem.study.run import Run, shape_part
 
 _MOST_LOG_RATIO = np.log(1.6)  # the most that any conductivity may differ between the two runs
 _AGREEMENT = 2.0  # the most that any of their bars may
@@ -122,7 +122,7 @@ class InterpolatingCache(WarmStartCache):
     def confirm(self, run: Run) -> Run:
         setting = RunConductivities.of(run.model)
         if setting and (weighted := self._neighbours(setting)):
-            return Run(run.mean, {"mesh": _InterpolatedError(weighted)})
+            return Run(run.mean, {"mesh": _InterpolatedError(weighted), **shape_part(run.mean)})
         run = super().confirm(run)
         # A reference that has not settled is too erratic to stand for another.
         if setting and (error := run.mesh_error) and error.widening == 1 and not error.leftovers:

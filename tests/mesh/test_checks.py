@@ -1,7 +1,5 @@
 """Sound models are read, however odd, and broken ones are refused with their cause."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from mesh_writing import MESHES, everywhere, grid, same_rows, write_gmsh, write_parts
@@ -11,9 +9,7 @@ import pfem
 from pfem.errors import InputError
 from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.describe import describe
-from pfem.mesh.facets_of_curves import faceted_walls
 from pfem.mesh.geometry import cell_centres, cell_measures
-from pfem.mesh.grids import box_mesh
 from pfem.mesh.pieces import piece_labels
 from pfem.mesh.read import read_mesh
 from pfem.mesh.validate.near_pairs import near_pairs
@@ -201,36 +197,6 @@ def test_near_pairs_finds_what_brute_force_does():
     meet = (low[:, :, None] <= high[:, None]).all(axis=0)
     expected = np.nonzero(np.triu(meet & meet.T & (normals.T @ normals < 0.5)))
     assert len(expected[0]) > 20 and np.array_equal(near_pairs(low, high, normals), expected)
-
-
-def bent(kind, bend, n=8):
-    """A box whose points are moved along y by `bend(x)`."""
-    dim = CELL_TYPES[kind].dim
-    mesh = box_mesh([(0, 1)] * dim, [n, 4, 2][:dim], CELL_TYPES[kind])
-    points = mesh.points.copy()
-    points[:, 1] += bend(*points.T[:2])
-    return replace(mesh, points=points)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_faceted_walls_are_curves_and_not_corners(kind):
-    found = faceted_walls(bent(kind, lambda x, y: y * x**2 / 2))
-    assert len(found) and found[:, 1] == pytest.approx(1 + found[:, 0] ** 2 / 2, abs=0.01)
-    assert not len(faceted_walls(bent(kind, lambda x, y: 0 * x)))
-    assert not len(faceted_walls(bent(kind, lambda x, y: 0.3 * y * np.clip(x, 0.375, 0.5))))
-    inside = bent(kind, lambda x, y: y * (1 - y) * x**2 / 2)
-    assert not len(faceted_walls(inside))
-    lower = np.flatnonzero(cell_centres(bent(kind, lambda x, y: 0 * x))[:, 1] < 0.5)
-    found = faceted_walls(replace(inside, regions={"lower": lower}))
-    assert len(found) and found[:, 1] == pytest.approx(0.5 + found[:, 0] ** 2 / 8, abs=0.01)
-
-
-@pytest.mark.parametrize(("sides", "curved"), [(6, False), (7, True), (8, False), (12, True)])
-def test_which_regular_polygons_stand_for_circles(sides, curved, tmp_path):
-    angles = 2 * np.pi * np.arange(sides) / sides
-    points = [*np.column_stack([np.cos(angles), np.sin(angles)]), [0, 0]]
-    fan = [[i, (i + 1) % sides, sides] for i in range(sides)]
-    assert len(faceted_walls(read_mesh(write_gmsh(tmp_path, points, ("a", "triangle", fan))))) == sides * curved
 
 
 def solve_across(path, **boundaries):

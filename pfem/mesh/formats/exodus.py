@@ -11,6 +11,7 @@ from pfem.errors import InputError
 from pfem.mesh.contents import DAMAGED, UPRIGHTS_FIRST, Contents, FileGroup, unread_cells
 from pfem.mesh.formats.hdf5 import MOST_COMPRESSION
 from pfem.mesh.formats.text import decode
+from pfem.mesh.lattices import exodus_lattice
 from pfem.mesh.topology import entity_keys
 
 _SHAPES = {
@@ -28,6 +29,7 @@ _SIDES = {
     "wedge": "0143 1254 0352 021 345",
     "pyramid": "014 124 234 304 0321",
 }
+_CUBIC = {"line": (4,), "triangle": (9, 10), "quad": (12, 16), "tet": (16,), "hex": (32, 64)}  # numbers of nodes
 _OTHER_SETS = (("els", "elem_els", "element sets"), ("fs", "face_fs", "face sets"), ("es", "edge_es", "edge sets"))
 
 
@@ -98,7 +100,9 @@ def _add_blocks(file: _ExodusFile, contents: Contents) -> list[bool]:
         shape = _SHAPES[kind[:3]]
         if kind.startswith("SHE"):
             shape = {2: "line", 3: "triangle", 6: "triangle"}.get(nodes.shape[1], shape)
-        contents.cell_sets.append(FileGroup(contents.add_cells(shape, nodes, UPRIGHTS_FIRST.get(shape)), name, number))
+        is_cubic = nodes.shape[1] in _CUBIC.get(shape, ())
+        order = exodus_lattice(shape)[: nodes.shape[1]] if is_cubic else UPRIGHTS_FIRST.get(shape)
+        contents.cell_sets.append(FileGroup(contents.add_cells(shape, nodes, order), name, number))
         declared += ["SHELL" in kind] * bool(nodes.size)
     return declared
 

@@ -8,9 +8,11 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.contents import DAMAGED, Contents, FileGroup, Labels, places_by_value, unread_cells
 from pfem.mesh.formats.numbers import Numbers, parse
 from pfem.mesh.formats.text import decode
+from pfem.mesh.lattices import gmsh_lattice
 from pfem.mesh.shapes import SHAPES
 from pfem.mesh.topology import number_keys
 
@@ -25,6 +27,20 @@ _NODE_COUNTS = {
     "pyramid": {7: 5, 19: 13, 14: 14},
 }
 _TYPES = {code: (shape, count) for shape, counts in _NODE_COUNTS.items() for code, count in counts.items()}
+# The types of order 3, 4, ...: full cells, and then those with nodes on their edges alone.
+_HIGH_ORDERS = {
+    "line": ((26, 27, 28, 62, 63, 64, 65, 66), ()),
+    "triangle": ((21, 23, 25, 42, 43, 44, 45, 46), (20, 22, 24, 52, 53, 54, 55, 56)),
+    "quad": ((36, 37, 38, 47, 48, 49, 50, 51), (39, 40, 41, 57, 58, 59, 60, 61)),
+    "tet": ((29, 30, 31, 71, 72, 73, 74, 75), (137, 32, 33, 79, 80, 81, 82, 83)),
+    "hex": ((92, 93, 94, 95), (99, 100, 101, 102)),
+}
+_HIGH_TYPES = {
+    code: (shape, order, is_full)
+    for shape, both in _HIGH_ORDERS.items()
+    for is_full, codes in zip((True, False), both, strict=True)
+    for order, code in enumerate(codes, start=3)
+}
 _NODE_ORDERS = {
     "tet": "0 1 2 3 01 12 20 30 32 31",
     "hex": "0 1 2 3 4 5 6 7 01 03 04 12 15 23 26 37 45 47 56 67 0123 0145 0347 1256 2367 4567 01234567",
@@ -45,8 +61,8 @@ Members = dict[Key, list[ndarray]]
 def read(path: Path) -> Contents:
     file = _GmshFile(path.read_bytes())
     members: Members = defaultdict(list)
-    labels, points = _nodes_2(file) if file.version < 4 else _nodes_4(file)
-    contents = Contents(points)
+    labels, points, entities = (*_nodes_2(file), None) if file.version < 4 else _nodes_4(file)
+    contents = Contents(points, entities=entities)
     (_elements_2 if file.version < 4 else _elements_4)(file, Labels(labels, "node"), contents, members)
     listed = decode(bytes(file.sections.get("PhysicalNames", b"")))
     names = {(int(dim), abs(int(tag))): name for dim, tag, name in _NAME.findall(listed)}
@@ -105,10 +121,16 @@ class _GmshFile:
             raise InputError(f"{numbers.where} holds more than its header says. {DAMAGED}")
 
 
-def _element_type(code: int) -> tuple[str, int]:
+def _element_type(code: int) -> tuple[str, int, str | ndarray | None]:
+    """The shape, the number of nodes, and their order as `Contents.add_cells` takes it."""
+    if code in _HIGH_TYPES:
+        shape, order, is_full = _HIGH_TYPES[code]
+        kind = CELL_TYPES[shape]
+        lattice = gmsh_lattice(shape, order)[: None if is_full else len(kind.corners) + len(kind.edges) * (order - 1)]
+        return shape, len(lattice), lattice
     if code not in _TYPES:
         raise unread_cells(f"elements of Gmsh type {code}")
-    return _TYPES[code]
+    return *_TYPES[code], _NODE_ORDERS.get(_TYPES[code][0])
 
 
 def _nodes_2(file: _GmshFile) -> tuple[ndarray, ndarray]:
@@ -136,11 +158,11 @@ def _elements_2(file: _GmshFile, nodes: Labels, contents: Contents, members: Mem
         left -= len(rows)
     file.finish(numbers)
     for code, parts in runs.items():
-        shape = _TYPES[code][0]
+        shape, _, order = _element_type(code)
         tags, labels = map(np.concatenate, zip(*parts, strict=True))
         rows = nodes.find(labels)
         kept, copy_of = _without_copies(rows[:, : SHAPES[shape].size], tags)
-        cells = contents.add_cells(shape, rows[kept], _NODE_ORDERS.get(shape))[copy_of]
+        cells = contents.add_cells(shape, rows[kept], order)[copy_of]
         for tag, places in places_by_value(np.abs(tags)):
             if tag:
                 members[SHAPES[shape].dim, tag].append(cells[places])
@@ -194,12 +216,12 @@ def _check_total(numbers: Numbers, claimed: int, found: int) -> None:
         raise InputError(f"{numbers.where} claims {claimed} entries but holds {found}. {DAMAGED}")
 
 
-def _nodes_4(file: _GmshFile) -> tuple[ndarray, ndarray]:
+def _nodes_4(file: _GmshFile) -> tuple[ndarray, ndarray, ndarray]:
     numbers = file.numbers("Nodes")
     blocks, total = _block_count(file, numbers)
-    labels, points = [np.empty(0, dtype=np.int64)], [np.empty((0, 3))]
+    labels, points, entities = [np.empty(0, dtype=np.int64)], [np.empty((0, 3))], [(0, 0)]
     for _ in range(blocks):
-        (dim, _), parametric, count = _block_header(file, numbers)
+        (dim, tag), parametric, count = _block_header(file, numbers)
         width = 3 + (dim if parametric else 0)
         if file.version == 4:
             block_labels, rows = numbers.labelled_rows(count, width)
@@ -207,9 +229,11 @@ def _nodes_4(file: _GmshFile) -> tuple[ndarray, ndarray]:
             block_labels, rows = numbers.take(count, file.size), numbers.take(count * width, "f8").reshape(count, width)
         labels.append(block_labels)
         points.append(rows[:, :3])
+        entities.append((dim, tag))
     _check_total(numbers, total, sum(map(len, labels)))
     file.finish(numbers)
-    return np.concatenate(labels), np.concatenate(points)
+    holders = np.repeat(np.array(entities).astype(np.int32), list(map(len, labels)), axis=0)
+    return np.concatenate(labels), np.concatenate(points), holders
 
 
 def _physical_tags(file: _GmshFile) -> dict[Key, list[int]]:
@@ -241,9 +265,9 @@ def _elements_4(file: _GmshFile, nodes: Labels, contents: Contents, members: Mem
     blocks, total = _block_count(file, numbers)
     for _ in range(blocks):
         entity, code, count = _block_header(file, numbers)
-        shape, width = _element_type(code)
+        shape, width, order = _element_type(code)
         rows = numbers.take(count * (1 + width), "i4" if file.version == 4 else file.size).reshape(count, 1 + width)
-        cells = contents.add_cells(shape, nodes.find(rows[:, 1:]), _NODE_ORDERS.get(shape))
+        cells = contents.add_cells(shape, nodes.find(rows[:, 1:]), order)
         for tag in physical.get(entity, ()):
             members[entity[0], tag].append(cells)
     _check_total(numbers, total, contents.n_cells)

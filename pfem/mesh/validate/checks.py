@@ -35,7 +35,7 @@ def _near_facet(mesh: Mesh, facet: int) -> str:
 def jacobians(mesh: Mesh) -> Iterator[tuple[ndarray, ndarray]]:
     """Cells, and their Jacobians (dim, dim, q, cells) at enough points to see a change of sign."""
     kind, degree = mesh.kind, mesh.geometry_degree
-    slopes = kind.shape_gradients(degree, kind.nodes(2 * degree if degree > 1 or kind.dim == 3 else 1))
+    slopes = kind.shape_gradients(degree, kind.nodes(min(2 * degree, degree + 3) if degree > 1 or kind.dim == 3 else 1))
     for cells in chunks(mesh, 16 if kind.is_simplex and degree == 1 else 64):
         nodes = np.ascontiguousarray(mesh.geometry(cells).T)
         offsets = nodes - nodes[:, :1]
@@ -120,8 +120,8 @@ def _check_facets(mesh: Mesh, positive: ndarray) -> None:
 
 
 def _check_curved_edges(mesh: Mesh, nodes: ndarray) -> None:
-    ids, start = mesh.edges.ids, mesh.cells.shape[1]
-    middles = nodes[:, start : start + ids.shape[1]]
+    ids, kind = mesh.edges.ids, mesh.kind
+    middles = kind.shape(mesh.geometry_degree, kind.vertices[np.array(kind.edges)].mean(axis=1)) @ nodes
     agreed = middles[np.divmod(mesh.edges.first, ids.shape[1])]
     lengths = np.linalg.norm(np.diff(mesh.points[mesh.edge_ends], axis=1)[:, 0], axis=1)
     if (

@@ -16,7 +16,7 @@ def without_folded_ears(mesh: Mesh) -> tuple[Mesh, list[str]]:
 
     An ear (a, b, tip) that lies within its one neighbour (a, b, far) becomes (a, tip, far) and (tip, b, far).
     """
-    if mesh.kind.name != "triangle":
+    if mesh.kind.name != "triangle" or mesh.geometry_degree > 2:
         return mesh, []
     cells, edges = mesh.split_sides(mesh.outer)
     twice = np.flatnonzero(cells[1:] == cells[:-1])

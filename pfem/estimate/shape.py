@@ -1,0 +1,251 @@
+"""The error that comes from the shape of the cells: the first-order response of a solution to moves of its walls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem.estimate.dwr import CoarseSolution
+from pfem.estimate.loose_solve import solve_loosely
+from pfem.fem.derived import Adjoint, Adjoints, Derived
+from pfem.fem.operator import MatrixFreeOperator
+from pfem.fem.quantities import Functional, PointValue, QuantityOfInterest
+from pfem.fem.space import Space
+from pfem.fem.system import Discretisation, System
+from pfem.field.parts import Factor, FactorPart, gram
+from pfem.mesh.geometry import CellPoints, adjugate, chunks, positions
+from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.quadrature import cell_rule
+from pfem.mesh.smooth.motion import Motion, motions_of
+
+_STEP = 1e-5  # of a cell's width: the difference is then linear, and still far above rounding
+_LONG_STEP = 5e-3  # for a difference of differences, or coordinates far from the origin
+_ROUNDINGS = 1e4  # the least step, in units of the last place of the coordinates
+_SETTLED = 0.1  # a response needs one digit
+_LOCAL_SHARE = 0.25  # of the mean square nearby, as in the mesh's part: it covers where a response crosses zero
+
+
+class _MovedSystem(Discretisation):
+    """A system on a mesh of which some cells have moved. Only those are integrated again."""
+
+    def __init__(self, base: System, motion: Motion, step: float) -> None:
+        mesh = motion.moved(step)
+        super().__init__(base.problem.on(mesh), base.space.on(mesh))
+        self._base = base
+        self._before, self._after = (MatrixFreeOperator(one.problem, one.space, motion.cells) for one in (base, self))
+
+    def change(self, values: ndarray) -> ndarray:
+        """What the move adds to A u."""
+        on_walls = self.boundary.matrix @ values - self._base.boundary.matrix @ values
+        return self._after.apply(values) - self._before.apply(values) + on_walls
+
+    def apply(self, values: ndarray) -> ndarray:
+        return self._base.apply(values) + self.change(values)
+
+    @property
+    def diagonal(self) -> ndarray:
+        return self._base.diagonal
+
+
+class ShapePart(FactorPart):
+    """Σ (w(x) - d(x) · grad u(x)) ξ + s(x) Z(x), with one term for each displacement d of the cells.
+
+    w is the change in u at a point that moves with d, so the bracket is the change at a point that stays. The last
+    term is that of `MeshPart`.
+    """
+
+    def __init__(self, system: System, values: ndarray, motions: list[Motion], responses: ndarray) -> None:
+        """`responses` (nodes, motions) is w."""
+        self.space, self._values, self._motions, self._responses = system.space, values, motions, responses
+        self._conductivities = system.problem.conductivities
+        # A fixed value is exact on a wall that stays.
+        nodes = self.space.side_nodes(system.problem.fixed_sides)
+        sites = self.space.node_sites(nodes.ravel())
+        moves = sum(np.abs(motion.at(sites.cells, sites.local)).sum(axis=1) for motion in motions)
+        self._is_uncertain = np.ones(self.space.size)
+        self._is_uncertain[nodes[np.reshape(moves, nodes.shape).max(axis=1, initial=0) == 0]] = 0
+
+    def _changes(self, sites: LocatedPoints, rows: sp.csr_array) -> ndarray:
+        mesh, changes = self.space.mesh, rows @ self._responses
+        near = np.flatnonzero(self._is_moved[sites.cells])
+        cells, local = sites.cells[near], sites.local[near]
+        nodes, nodal = mesh.geometry(cells), self._values[self.space.cell_dofs[cells]]
+        # A cell with two facets on one smooth wall has no inverse where they meet.
+        inside = mesh.kind.centre + 0.999 * (local - mesh.kind.centre)
+        slopes = mesh.kind.shape_gradients(mesh.geometry_degree, inside)
+        scaled, determinant = adjugate(np.einsum("anb,nbi->ian", slopes, nodes - nodes[:, :1]))
+        along = np.vecdot(mesh.kind.shape_gradients(self.space.degree, inside), nodal - nodal[:, :1])
+        gradients = np.einsum("ain,an->ni", scaled, along / determinant)
+        for column, motion in enumerate(self._motions):
+            changes[near, column] -= np.vecdot(motion.at(cells, local), gradients)
+        return changes
+
+    @cached_property
+    def _is_moved(self) -> ndarray:
+        return np.any([motion.rows >= 0 for motion in self._motions], axis=0)
+
+    @cached_property
+    def _cell_squares(self) -> ndarray:
+        """The mean over each cell of the squares of the changes."""
+        space, mesh = self.space, self.space.mesh
+        squares = space.mean_squares(self._responses)
+        local, weights = cell_rule(mesh.kind, 2 * max(space.degree, *(min(one.degree, 3) for one in self._motions)))
+        shapes = mesh.kind.shape(space.degree, local)
+        for cells in chunks(mesh, 2 * len(local), np.flatnonzero(self._is_moved)):
+            gradients, squares[cells] = space.gradients(self._values, CellPoints(mesh, cells, local)), 0
+            for response, motion in zip(self._responses.T, self._motions, strict=True):
+                rows = motion.rows[cells]
+                moves = mesh.kind.shape(motion.degree, local) @ (motion.offsets[rows].T * (rows >= 0))
+                changes = shapes @ response[space.cell_dofs[cells].T] - (moves * gradients).sum(axis=0)
+                squares[cells] += weights @ changes**2 / weights.sum()
+        return squares
+
+    @cached_property
+    def _local_variance(self) -> ndarray:
+        """s² at the vertices."""
+        mesh, weights = self.space.mesh, self._conductivities * self.space.measures
+        squares, totals = (
+            sum(np.bincount(column, of_cells, len(mesh.points)) for column in mesh.cells.T)
+            for of_cells in (weights * self._cell_squares, weights)
+        )
+        return _LOCAL_SHARE * np.divide(squares, totals)
+
+    def factors(self, sites: LocatedPoints) -> list[Factor]:
+        rows = self.space.evaluation(sites)
+        return [self._changes(sites, rows), self.local_factor(sites, rows)]
+
+    def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
+        hats = Space(self.space.mesh, 1).evaluation(sites)
+        variance = (hats @ self._local_variance).clip(min=0) / (hats * hats).sum(axis=1)
+        hats.data *= np.repeat(np.sqrt(variance) * (rows @ self._is_uncertain).clip(0, 1), np.diff(hats.indptr))
+        return hats
+
+    def node_variance(self) -> ndarray:
+        space, mesh = self.space, self.space.mesh
+        local = np.empty(space.size)
+        local[space.cell_dofs] = self._local_variance[mesh.cells] @ mesh.kind.shape(1, mesh.kind.nodes(space.degree)).T
+        variance = np.vecdot(self._responses, self._responses) + local.clip(min=0) * self._is_uncertain
+        is_near = np.zeros(space.size, dtype=bool)
+        for motion in self._motions:
+            moves = mesh.kind.shape(motion.degree, mesh.kind.nodes(space.degree)) @ np.abs(motion.offsets).sum(axis=2).T
+            is_near[space.cell_dofs[motion.cells][1e-9 * moves.max(initial=0) < moves.T]] = True
+        variance[is_near] = self.variance(space.node_sites(np.flatnonzero(is_near)))
+        return variance
+
+    def cell_variance(self) -> ndarray:
+        cells = self.space.mesh.cells
+        return self._cell_squares + sum(self._local_variance.take(column) for column in cells.T) / cells.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeError:
+    """Arrays run over the quantities. One that has no finite value gets zeros, which are never shown."""
+
+    field: ShapePart
+    changes: ndarray  # (quantities, motions), which go with the field's first term
+    sites: list[LocatedPoints | None]  # of the quantities that are values at a point
+
+    @property
+    def diverging(self) -> Mapping[str, str]:
+        return {}
+
+    @cached_property
+    def covariance(self) -> ndarray:
+        space = self.field.space
+        local = [sp.csr_array((0, len(space.mesh.points)))] + [
+            sp.csr_array((1, len(space.mesh.points)))
+            if site is None
+            else self.field.local_factor(site, space.evaluation(site))
+            for site in self.sites
+        ]
+        factors: list[Factor] = [self.changes, sp.vstack(local, format="csr")]
+        return gram(factors, factors)
+
+
+def estimate_shape_error(
+    solution: CoarseSolution, quantities: Mapping[str, QuantityOfInterest | None]
+) -> ShapeError | None:
+    """None if the cells are known to be the true shape.
+
+    The equations and the quantities are taken again on a slightly moved mesh, so this serves any term and quantity.
+    """
+    system, values, mesh = solution.system, solution.values, solution.system.problem.mesh
+    onto, open_moves = motions_of(mesh)
+    motions = [motion for motion in (onto, *open_moves) if motion is not None and motion.strain > 0]
+    if not motions:
+        return None
+    plain = {name: one for name, one in quantities.items() if one is not None and not isinstance(one, Derived)}
+    linear = {name: one.linearise(system, values) for name, one in plain.items()}
+    derived = {name: one for name, one in quantities.items() if isinstance(one, Derived)}
+    responses, changes = np.empty((system.space.size, len(motions))), np.zeros((len(quantities), len(motions)))
+    for column, motion in enumerate(motions):
+        least = _ROUNDINGS * np.spacing(np.abs(mesh.bounds).max()) / np.median(motion.widths)
+        step = float(np.clip(least, _STEP, _LONG_STEP)) / motion.strain
+        moved = _MovedSystem(system, motion, step)
+        responses[:, column] = response = _response(solution, moved) / step
+        found = _derived_changes(solution, derived, motion, response, motion is onto) if derived else {}
+        for name, before in linear.items():
+            after = _kept_in_place(plain[name], before, motion, step, motion is onto).linearise(moved, values)
+            difference = (after.weights - before.weights) @ values + (after.constant - before.constant)
+            found[name] = difference / step + before.weights @ response
+        changes[:, column] = [found.get(name, 0) for name in quantities]
+    sites = [linear[name].site if name in linear and plain[name].of is None else None for name in quantities]
+    return ShapeError(ShapePart(system, values, motions, responses), changes, sites)
+
+
+def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:
+    """What the move adds to the values at the nodes."""
+    system, values, dofs = solution.system, solution.values, solution.system.dofs
+    unknowns = dofs.unknowns_of(values)
+    held = moved.dofs.complete(unknowns) - dofs.complete(unknowns)
+    return held + _solved(solution, moved.load - system.load - moved.change(values) - system.apply(held))
+
+
+def _solved(solution: CoarseSolution, load: ndarray) -> ndarray:
+    system = solution.system
+    load = system.dofs.restrict(load)
+    if solution.cycle is None or not load.any():
+        return np.zeros(system.space.size)
+    return system.dofs.expand(solve_loosely(system.A.__matmul__, solution.cycle.cycle, 0 * load, load, _SETTLED).values)
+
+
+def _derived_changes(
+    solution: CoarseSolution, quantities: Mapping[str, Derived], motion: Motion, response: ndarray, is_onto: bool
+) -> dict[str, float]:
+    """For the numbers that come from adjoints, which respond to the move as u does."""
+    step = _LONG_STEP / motion.strain
+    mesh, values = motion.moved(step), solution.values + step * response
+    system = System(solution.system.problem.on(mesh), solution.system.space.on(mesh))
+
+    @cache
+    def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
+        before = solution.adjoints.of(quantity)
+        quantity = _kept_in_place(quantity, before.functional, motion, step, is_onto)
+        functional = quantity.linearise(system, values)
+        start = before.test_function - (0 if functional.lift is None else functional.lift)
+        residual = Adjoint(system, quantity, functional, start).residual - before.residual
+        return Adjoint(system, quantity, functional, start + _solved(solution, residual))
+
+    moved = Adjoints(system, values, adjoint_of)
+    return {
+        name: (one.evaluate(moved)[0] - one.evaluate(solution.adjoints)[0]) / step for name, one in quantities.items()
+    }
+
+
+def _kept_in_place(
+    quantity: QuantityOfInterest, before: Functional, motion: Motion, step: float, is_onto: bool
+) -> QuantityOfInterest:
+    """A given point stays where it is. One between a facet and the smooth wall was read inside, and is reached."""
+    if not isinstance(quantity, PointValue) or before.site is None:
+        return quantity
+    mesh, site = motion.mesh, before.site
+    shift = -motion.at(site.cells, site.local)
+    if is_onto:
+        point = np.array([quantity.point])
+        point = (point - mesh.frame.origin) @ mesh.frame.axes.T if mesh.frame and point.size == 3 else point
+        shift += point[:, : mesh.dim] - positions(mesh, site.cells, site.local)
+    inverse = CellPoints(mesh, site.cells, site.local).inverse[:, :, 0, 0]
+    return replace(quantity, known_site=LocatedPoints(site.cells, site.local + step * shift @ inverse.T))

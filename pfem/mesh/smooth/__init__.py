@@ -1,0 +1,1 @@
+"""The smooth shape that the cells of a mesh file stand for."""
