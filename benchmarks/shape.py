@@ -1,4 +1,4 @@
-"""What the smooth shape adds to a run of a million unknowns: python benchmarks/shape.py [--unknowns 1e6] [--runs 3]"""
+"""What the smooth shape adds to a run of a million unknowns: python benchmarks/shape.py [--unknowns 1e6]"""
 
 import argparse
 import sys
@@ -9,10 +9,14 @@ from pathlib import Path
 import numpy as np
 
 import pfem
+from pfem.estimate.mesh_error import estimate_mesh_error
+from pfem.estimate.settling import settle
+from pfem.mesh.coordinates import rounding_of
 from pfem.mesh.read import read_mesh
+from pfem.mesh.smooth.recover import with_smooth_shape
 from pfem.model.model import Model
 from pfem.parallel import limited_threads
-from pfem.study.run import confirm, solve_model
+from pfem.study.run import shape_part, solve_model
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from faceted_models import oval, ring, write_mapped
@@ -24,32 +28,39 @@ MODELS = {
 }
 
 
-def seconds(file, degree, is_smooth):
-    """From reading the file to the bars of the field and of two quantities. Nothing is written."""
+def timed(work):
     start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def seconds(file, degree):
+    """From reading the file to the bars of the field and of two quantities: without the shape, and what that adds."""
     case = {
         "mesh": {"file": str(file), "degree": degree},
         "equation": {"conductivity": 1, "source": 1},
         "boundaries": {"inner": {"value": 1}, "outer": {"h": 2, "ambient": 0}},
         "quantities": {"flow": {"inflow": "inner"}, "mean": {"average": "all"}},
     }
+
+    def with_bars(error):
+        return error.field.node_variance(), error.field.cell_variance(), error.covariance
+
     with limited_threads():
-        run = confirm(solve_model(Model.of(pfem.load_case(case), read_mesh(file, smooth=is_smooth))))
-        run.field.node_arrays(), run.field.rms_stds(), run.quantities
-    assert ("shape" in run.errors) == is_smooth
-    return time.perf_counter() - start
+        mesh, reading = timed(lambda: read_mesh(file, smooth=False))
+        smooth, recovering = timed(lambda: with_smooth_shape(mesh, rounding_of(mesh.points)))
+        mean, solving = timed(lambda: solve_model(Model.of(pfem.load_case(case), smooth)).mean)
+        _, of_mesh = timed(lambda: [*map(with_bars, (mean, settle(estimate_mesh_error(mean.coarse, mean.finite))))])
+        _, of_shape = timed(lambda: with_bars(shape_part(mean)["shape"]))
+    return reading + solving + of_mesh, recovering + of_shape
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--unknowns", type=float, default=1e6)
-    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    print("| Model | Faceted | Smooth | Added |\n|---|---|---|---|")
+    print("| Model | The rest of the run | The shape | Added |\n|---|---|---|---|")
     for name, (kind, shares, place, degree) in MODELS.items():
         count = round((options.unknowns / np.prod(shares)) ** (1 / len(shares)) / degree)
         with tempfile.TemporaryDirectory() as folder:
-            file = write_mapped(folder, kind, [count * share for share in shares], place)
-            times = [[seconds(file, degree, is_smooth) for is_smooth in (False, True)] for _ in range(options.runs)]
-        faceted, smooth = np.min(times, axis=0)
-        print(f"| {name} | {faceted:.1f} s | {smooth:.1f} s | {smooth / faceted - 1:.0%} |", flush=True)
+            rest, shape = seconds(write_mapped(folder, kind, [count * share for share in shares], place), degree)
+        print(f"| {name} | {rest:.1f} s | {shape:.1f} s | {shape / rest:.0%} |", flush=True)

@@ -15,6 +15,7 @@ from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.mesh.geometry import CellPoints, positions
+from pfem.mesh.smooth.motion import motions_of
 
 _SMOOTH = 1e-6  # of the gradient: where all cells at a corner agree this well, the data leave it regular
 _MARGIN = 0.01  # in an exponent, which is itself an estimate
@@ -49,9 +50,12 @@ class Divergences:
     def _corners(self) -> list[_Singularity]:
         if self._mesh.dim == 1:
             return []
-        found = gradient_corners(self._problem)
+        # The kinks between the facets of a smooth wall are no corners.
+        onto = motions_of(self._mesh)[0]
+        problem = self._problem if onto is None else self._problem.on(onto.moved(1))
+        found = gradient_corners(problem)
         powers = [_Singularity(tuple(found.ends[row]), found.exponents[row], 2) for row in np.argsort(found.exponents)]
-        conflicts = wall_conflicts(self._problem, self._space, self._values, found.critical_ends, found.critical_sides)
+        conflicts = wall_conflicts(problem, self._space.on(problem.mesh), self._values, found.critical_ends, found.critical_sides)
         return powers + [_Singularity(tuple(ends), 1, 2, directions=along) for ends, along in conflicts]
 
     def cause(self, quantity: QuantityOfInterest) -> str | None:

@@ -12,7 +12,7 @@ from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.loose_solve import solve_loosely
 from pfem.fem.derived import Adjoint, Adjoints, Derived
 from pfem.fem.operator import MatrixFreeOperator
-from pfem.fem.quantities import Functional, PointValue, QuantityOfInterest
+from pfem.fem.quantities import Extreme, Functional, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation, System
 from pfem.field.parts import Factor, FactorPart, gram
@@ -20,6 +20,7 @@ from pfem.mesh.geometry import CellPoints, adjugate, chunks, positions
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.motion import Motion, motions_of
+from pfem.mesh.smooth.shape import CURVED
 
 _STEP = 1e-5  # of a cell's width: the difference is then linear, and still far above rounding
 _LONG_STEP = 5e-3  # for a difference of differences, or coordinates far from the origin
@@ -147,6 +148,7 @@ class ShapeError:
     field: ShapePart
     changes: ndarray  # (quantities, motions), which go with the field's first term
     sites: list[LocatedPoints | None]  # of the quantities that are values at a point
+    variances: ndarray | None = None  # of those that were solved for on the smooth shape itself
 
     @property
     def diverging(self) -> Mapping[str, str]:
@@ -162,7 +164,27 @@ class ShapeError:
             for site in self.sites
         ]
         factors: list[Factor] = [self.changes, sp.vstack(local, format="csr")]
-        return gram(factors, factors)
+        return gram(factors, factors) + (0 if self.variances is None else np.diag(self.variances))
+
+
+def feels_kinks(quantity: QuantityOfInterest, system: System, values: ndarray) -> bool:
+    """Whether it is a gradient beside flat facets that stand for a curve. Between those it may well be infinite."""
+    mesh = system.problem.mesh
+    if (
+        mesh.shape is None
+        or mesh.shape.is_followed
+        or not isinstance(quantity, PointValue | Extreme)
+        or not quantity.of
+    ):
+        return False
+    observed = quantity.linearise(system, values).observed
+    if observed is None or not observed.uses_gradient:
+        return False
+    near = mesh.cells[observed.points.cells]
+    if isinstance(quantity, Extreme):
+        members = quantity.group.members(mesh)
+        near = mesh.cells[members] if quantity.group.role == "region" else mesh.side_vertices(members)
+    return bool(np.isin(near, mesh.side_vertices(mesh.marks[CURVED])).any())
 
 
 def estimate_shape_error(

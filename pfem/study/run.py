@@ -16,18 +16,20 @@ from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
 from pfem.estimate.quantity_errors import slack_for
 from pfem.estimate.settling import settle
-from pfem.estimate.shape import ShapeError, estimate_shape_error
+from pfem.estimate.shape import ShapeError, estimate_shape_error, feels_kinks
 from pfem.fem.derived import Adjoints, Derived, Sensitivity
 from pfem.fem.flows import flows_of
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field import ConditionedPart, Field, Part, Quantity, WeightPart
 from pfem.field.parts import gram
+from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
 from pfem.study.result import Progress, Result, SolverRecord, silent
 
 _LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
+_SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
 
 
 class ErrorSource(Protocol):
@@ -145,10 +147,19 @@ class MeanSolution:
         }
         return {name: cause for name, cause in causes.items() if cause}
 
+    @cached_property
+    def at_kinks(self) -> dict[str, QuantityOfInterest]:
+        """The quantities that are finite on the smooth shape, but perhaps not on its facets."""
+        named = self.model.quantities.items()
+        return {
+            name: one for name, one in named if feels_kinks(one, self.system, self.best) and name not in self.diverging
+        }
+
     @property
     def finite(self) -> dict[str, QuantityOfInterest | None]:
-        """The quantities, with None for each that diverges."""
-        return {name: None if name in self.diverging else quantity for name, quantity in self.model.quantities.items()}
+        """The quantities, with None for each that may diverge on these cells."""
+        named = self.model.quantities.items()
+        return {name: None if name in self.diverging or name in self.at_kinks else one for name, one in named}
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,9 +263,24 @@ def shape_part(mean: MeanSolution) -> dict[str, ErrorSource]:
 def confirm(run: Run, progress: Progress = silent) -> Run:
     """With every part of its error, from a reference that has settled."""
     run = measure(run, progress)
-    if run.mesh_error is None or run.mesh_error.is_settled:
+    if run.mesh_error is not None and not run.mesh_error.is_settled:
+        run = replace(run, measured={**run.measured, "mesh": settle(run.mesh_error)})
+    return _with_errors_at_kinks(run)
+
+
+def _with_errors_at_kinks(run: Run) -> Run:
+    """Those quantities get their bars from a second solve, on the smooth shape."""
+    mesh, shape, model, wanted = run.mesh_error, run.shape_error, run.model, run.mean.at_kinks
+    if mesh is None or shape is None or shape.variances is not None or not wanted:
         return run
-    return replace(run, measured={**run.measured, "mesh": settle(run.mesh_error)})
+    smooth = confirm(
+        solve_model(replace(model.on(bent(model.mesh, _SMOOTH_ENOUGH)), quantities=wanted))
+    ).quantity_belief
+    places, variances = [list(model.quantities).index(name) for name in wanted], np.zeros(len(model.quantities))
+    variances[places] = (smooth.means - run.mean.means[places]) ** 2 + smooth.covariances["shape"].diagonal()
+    stds = dict(zip(wanted, np.sqrt(smooth.covariances["mesh"].diagonal()), strict=True))
+    mesh = replace(mesh, leftovers={**mesh.leftovers, **stds}, diverging={**mesh.diverging, **smooth.diverging})
+    return replace(run, measured={**run.measured, "mesh": mesh, "shape": replace(shape, variances=variances)})
 
 
 def result_of(run: Run, progress: Progress = silent) -> Result:

@@ -144,7 +144,7 @@ def test_with_a_contact_a_total_power_and_numbers_from_adjoints(tmp_path):
 @pytest.mark.parametrize("tolerance", [None, "1%"])
 def test_the_peak_flux_on_a_round_conductor_is_finite(tolerance, tmp_path):
     peak = {"max": "inner", "of": "flux"} | ({"tolerance": tolerance} if tolerance else {})
-    solution = pfem.solve(coax(tmp_path, peak=peak, at={"point": [0.6, 0.8], "of": "flux"}))
+    solution = pfem.solve(coax(tmp_path, "quad", (4, 40), peak=peak, at={"point": [1, 0], "of": "flux"}))
     for name in ("peak", "at"):
         found = solution.quantities[name]
-        assert abs(found.mean - 1 / log(2)) < 1.96 * found.std < 1
+        assert abs(found.mean - 1 / log(2)) < 1.96 * found.std < 0.2

@@ -52,7 +52,7 @@ if __name__ == "__main__":
         (disc, 3, 0.7, 2.2),
         (disc_of_quads, 5, 0.8, 4.1),
         (cylinder, 4, 0.9, 4.1),
-        (cylinder_of_hexes, 3, 0.5, 4.1),
+        (cylinder_of_hexes, 3, 0.42, 4.1),
         (cone, 1, 0.5, 2.2),
         (capsule, 1, 0.6, 4.1),
         (torus, 1, 0.35, 2.2),
