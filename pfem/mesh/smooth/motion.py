@@ -16,6 +16,7 @@ from pfem.mesh.smooth.shape import BULGE, CURVED, GAP, at_vertices, spread
 
 # A gap under this share of the bulge widens a bar by less than a thousandth.
 _NEGLIGIBLE = 0.04
+_AT_INFLECTIONS = 0.1  # of the mean bulge: where a wall has none of its own, that nearby sets the bar
 # What a first-order response leaves out, as a share of it, for each unit of a wall's move over its cells' size.
 _SECOND_ORDER = 2
 _WAVE_GAP = 1e-5  # of a cell: a smaller gap is the rounding of an exact curve, and one pattern shows its effect
@@ -131,7 +132,7 @@ def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
         sizes *= (mesh.n_cells / shape.mesh_size) ** (1 / mesh.dim)  # of the facets before they were refined
         heights = np.linalg.norm(bulges, axis=1)
         gaps[on_walls] += bulges * (_SECOND_ORDER * heights / sizes)[:, None]
-        if (np.linalg.norm(gaps[on_walls], axis=1) <= _NEGLIGIBLE * heights).all():
+        if (np.linalg.norm(gaps[on_walls], axis=1) <= _NEGLIGIBLE * (heights + _AT_INFLECTIONS * heights.mean())).all():
             return onto, []
     outward = Motion.of_vertices(mesh, gaps)
     if outward.strain < _WAVE_GAP:
