@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import pfem
+from pfem.estimate.cancelling import narrowed_parts
 from pfem.estimate.mesh_error import estimate_mesh_error
 from pfem.estimate.settling import settle
 from pfem.mesh.coordinates import rounding_of
@@ -43,14 +44,15 @@ def seconds(file, degree):
     }
 
     def with_bars(error):
-        return error.field.node_variance(), error.field.cell_variance(), error.covariance
+        _ = error.field.node_variance(), error.field.cell_variance(), error.covariance
+        return error
 
     with limited_threads():
         mesh, reading = timed(lambda: read_mesh(file, smooth=False))
         smooth, recovering = timed(lambda: with_smooth_shape(mesh, rounding_of(mesh.points)))
         mean, solving = timed(lambda: solve_model(Model.of(pfem.load_case(case), smooth)).mean)
-        _, of_mesh = timed(lambda: [*map(with_bars, (mean, settle(estimate_mesh_error(mean.coarse, mean.finite))))])
-        _, of_shape = timed(lambda: with_bars(shape_part(mean)["shape"]))
+        error, of_mesh = timed(lambda: with_bars(settle(estimate_mesh_error(with_bars(mean).coarse, mean.finite))))
+        _, of_shape = timed(lambda: narrowed_parts(error, with_bars(shape_part(mean)["shape"])))
     return reading + solving + of_mesh, recovering + of_shape
 
 

@@ -55,7 +55,9 @@ class Divergences:
         problem = self._problem if onto is None else self._problem.on(onto.moved(1))
         found = gradient_corners(problem)
         powers = [_Singularity(tuple(found.ends[row]), found.exponents[row], 2) for row in np.argsort(found.exponents)]
-        conflicts = wall_conflicts(problem, self._space.on(problem.mesh), self._values, found.critical_ends, found.critical_sides)
+        conflicts = wall_conflicts(
+            problem, self._space.on(problem.mesh), self._values, found.critical_ends, found.critical_sides
+        )
         return powers + [_Singularity(tuple(ends), 1, 2, directions=along) for ends, along in conflicts]
 
     def cause(self, quantity: QuantityOfInterest) -> str | None:

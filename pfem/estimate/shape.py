@@ -58,9 +58,12 @@ class ShapePart(FactorPart):
     term is that of `MeshPart`.
     """
 
-    def __init__(self, system: System, values: ndarray, motions: list[Motion], responses: ndarray) -> None:
-        """`responses` (nodes, motions) is w."""
-        self.space, self._values, self._motions, self._responses = system.space, values, motions, responses
+    def __init__(
+        self, system: System, values: ndarray, motions: list[Motion], responses: ndarray, has_sign: bool
+    ) -> None:
+        """`responses` (nodes, motions) is w. If `has_sign`, the first is the error itself, and not only its size."""
+        self.has_sign = has_sign
+        self.space, self._values, self._motions, self.responses = system.space, values, motions, responses
         self._conductivities = system.problem.conductivities
         # A fixed value is exact on a wall that stays.
         nodes = self.space.side_nodes(system.problem.fixed_sides)
@@ -69,9 +72,10 @@ class ShapePart(FactorPart):
         self._is_uncertain = np.ones(self.space.size)
         self._is_uncertain[nodes[np.reshape(moves, nodes.shape).max(axis=1, initial=0) == 0]] = 0
 
-    def _changes(self, sites: LocatedPoints, rows: sp.csr_array) -> ndarray:
-        mesh, changes = self.space.mesh, rows @ self._responses
-        near = np.flatnonzero(self._is_moved[sites.cells])
+    def slips(self, sites: LocatedPoints) -> ndarray:
+        """d · grad u, as (sites, motions)."""
+        mesh, slips = self.space.mesh, np.zeros((len(sites), len(self._motions)))
+        near = np.flatnonzero(self.is_moved[sites.cells])
         cells, local = sites.cells[near], sites.local[near]
         nodes, nodal = mesh.geometry(cells), self._values[self.space.cell_dofs[cells]]
         # A cell with two facets on one smooth wall has no inverse where they meet.
@@ -81,27 +85,29 @@ class ShapePart(FactorPart):
         along = np.vecdot(mesh.kind.shape_gradients(self.space.degree, inside), nodal - nodal[:, :1])
         gradients = np.einsum("ain,an->ni", scaled, along / determinant)
         for column, motion in enumerate(self._motions):
-            changes[near, column] -= np.vecdot(motion.at(cells, local), gradients)
-        return changes
+            slips[near, column] = np.vecdot(motion.at(cells, local), gradients)
+        return slips
 
     @cached_property
-    def _is_moved(self) -> ndarray:
+    def is_moved(self) -> ndarray:
         return np.any([motion.rows >= 0 for motion in self._motions], axis=0)
 
     @cached_property
-    def _cell_squares(self) -> ndarray:
-        """The mean over each cell of the squares of the changes."""
+    def cell_squares(self) -> ndarray:
+        """The mean over each cell of the squared changes (2, cells): for the first motion, and for all others."""
         space, mesh = self.space, self.space.mesh
-        squares = space.mean_squares(self._responses)
+        squares = np.array([space.mean_squares(self.responses[:, 0]), np.zeros(mesh.n_cells)])
+        if len(self._motions) > 1:
+            squares[1] = space.mean_squares(self.responses[:, 1:])
         local, weights = cell_rule(mesh.kind, 2 * max(space.degree, *(min(one.degree, 3) for one in self._motions)))
         shapes = mesh.kind.shape(space.degree, local)
-        for cells in chunks(mesh, 2 * len(local), np.flatnonzero(self._is_moved)):
-            gradients, squares[cells] = space.gradients(self._values, CellPoints(mesh, cells, local)), 0
-            for response, motion in zip(self._responses.T, self._motions, strict=True):
+        for cells in chunks(mesh, 2 * len(local), np.flatnonzero(self.is_moved)):
+            gradients, squares[:, cells] = space.gradients(self._values, CellPoints(mesh, cells, local)), 0
+            for number, (response, motion) in enumerate(zip(self.responses.T, self._motions, strict=True)):
                 rows = motion.rows[cells]
                 moves = mesh.kind.shape(motion.degree, local) @ (motion.offsets[rows].T * (rows >= 0))
                 changes = shapes @ response[space.cell_dofs[cells].T] - (moves * gradients).sum(axis=0)
-                squares[cells] += weights @ changes**2 / weights.sum()
+                squares[min(number, 1), cells] += weights @ changes**2 / weights.sum()
         return squares
 
     @cached_property
@@ -110,13 +116,13 @@ class ShapePart(FactorPart):
         mesh, weights = self.space.mesh, self._conductivities * self.space.measures
         squares, totals = (
             sum(np.bincount(column, of_cells, len(mesh.points)) for column in mesh.cells.T)
-            for of_cells in (weights * self._cell_squares, weights)
+            for of_cells in (weights * self.cell_squares.sum(axis=0), weights)
         )
         return _LOCAL_SHARE * np.divide(squares, totals)
 
     def factors(self, sites: LocatedPoints) -> list[Factor]:
         rows = self.space.evaluation(sites)
-        return [self._changes(sites, rows), self.local_factor(sites, rows)]
+        return [rows @ self.responses - self.slips(sites), self.local_factor(sites, rows)]
 
     def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
         hats = Space(self.space.mesh, 1).evaluation(sites)
@@ -126,9 +132,8 @@ class ShapePart(FactorPart):
 
     def node_variance(self) -> ndarray:
         space, mesh = self.space, self.space.mesh
-        local = np.empty(space.size)
-        local[space.cell_dofs] = self._local_variance[mesh.cells] @ mesh.kind.shape(1, mesh.kind.nodes(space.degree)).T
-        variance = np.vecdot(self._responses, self._responses) + local.clip(min=0) * self._is_uncertain
+        local = space.from_vertices(self._local_variance)
+        variance = np.vecdot(self.responses, self.responses) + local.clip(min=0) * self._is_uncertain
         is_near = np.zeros(space.size, dtype=bool)
         for motion in self._motions:
             moves = mesh.kind.shape(motion.degree, mesh.kind.nodes(space.degree)) @ np.abs(motion.offsets).sum(axis=2).T
@@ -138,7 +143,10 @@ class ShapePart(FactorPart):
 
     def cell_variance(self) -> ndarray:
         cells = self.space.mesh.cells
-        return self._cell_squares + sum(self._local_variance.take(column) for column in cells.T) / cells.shape[1]
+        return (
+            self.cell_squares.sum(axis=0)
+            + sum(self._local_variance.take(column) for column in cells.T) / cells.shape[1]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +223,7 @@ def estimate_shape_error(
             found[name] = difference / step + before.weights @ response
         changes[:, column] = [found.get(name, 0) for name in quantities]
     sites = [linear[name].site if name in linear and plain[name].of is None else None for name in quantities]
-    return ShapeError(ShapePart(system, values, motions, responses), changes, sites)
+    return ShapeError(ShapePart(system, values, motions, responses, motions[0] is onto), changes, sites)
 
 
 def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:

@@ -68,6 +68,14 @@ class Space:
         cells, places = self._homes
         return LocatedPoints(cells[nodes], self.mesh.kind.nodes(self.degree).take(places[nodes], axis=0))
 
+    def from_vertices(self, values: ndarray) -> ndarray:
+        """The function of degree 1 that has these values at the vertices."""
+        if self.degree == 1:
+            return values
+        kind, result = self.mesh.kind, np.empty(self.size)
+        result[self.cell_dofs] = values[self.mesh.cells] @ kind.shape(1, kind.nodes(self.degree)).T
+        return result
+
     def side_nodes(self, sides: ndarray) -> ndarray:
         cells, facets = self.mesh.split_sides(sides)
         return self.cell_dofs[cells[:, None], self.mesh.kind.facet_nodes(self.degree)[facets]]

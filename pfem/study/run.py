@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.errors import InputError
+from pfem.estimate.cancelling import narrowed_parts
 from pfem.estimate.divergence import Divergences
 from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
@@ -189,7 +190,11 @@ class Run:
 
     @cached_property
     def field(self) -> Field:
-        return Field(self.model.space, self.mean.values, {name: error.field for name, error in self.errors.items()})
+        parts = {name: error.field for name, error in self.errors.items()}
+        # Readings of sensors weigh each error by itself.
+        if self.mesh_error and self.shape_error and not self.model.case.measurements:
+            parts |= narrowed_parts(self.mesh_error, self.shape_error)
+        return Field(self.model.space, self.mean.values, parts)
 
     @cached_property
     def quantity_belief(self) -> QuantityBelief:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from engineering_models import Dice
 from faceted_models import FAMILIES, oval, ring, write_mapped
+from mesh_writing import MESHES
 
 import pfem
 
@@ -43,6 +44,16 @@ def test_the_field_bar_covers_the_smooth_solution(kind, order, degree, refine, t
     assert abs(solution.quantities["flow"].mean - FLOW) < 1.96 * solution.quantities["flow"].std
     part, space = solution.field.parts["shape"], solution.field.space
     assert part.node_variance() == pytest.approx(part.variance(space.node_sites()), rel=1e-6, abs=1e-20)
+
+
+def test_errors_of_opposite_signs_do_not_widen_the_field_bar():
+    shell = {"file": str(MESHES / "curved" / "shell_order1.msh"), "degree": 1}
+    case = {"mesh": shell, "equation": {"conductivity": 1}, "boundaries": {"in": {"value": 1}, "out": {"value": 0}}}
+    field, rng = pfem.solve(case).field, np.random.default_rng(0)
+    points, radii = rng.normal(size=(2000, 3)), rng.uniform(1, 2, 2000)
+    points *= (radii / np.linalg.norm(points, axis=1))[:, None]
+    error, std = field.mean(points) - (2 / radii - 1), field.std(points)
+    assert np.mean(np.abs(error) <= 1.96 * std) >= 0.9 and np.linalg.norm(std) < 1.4 * np.linalg.norm(error)
 
 
 def test_the_area_that_flat_facets_lack_is_counted(tmp_path):

@@ -48,10 +48,10 @@ def test_broken_files(name, words):
     assert_refused(MESHES / name, *words)
 
 
-def test_cubic_cells_false_counts_and_unknown_formats(tmp_path):
+def test_cubic_wedges_false_counts_and_unknown_formats(tmp_path):
     path = write_gmsh(tmp_path, [[0, 0], [1, 0], [0, 1]], ("a", "triangle", [[0, 1, 2]]))
     text = path.read_text()
-    for old, new, word in [("1 2 2 1", "1 21 2 1", "order"), ("$Nodes\n3", "$Nodes\n3000000000000", "claims")]:
+    for old, new, word in [("1 2 2 1", "1 90 2 1", "order"), ("$Nodes\n3", "$Nodes\n3000000000000", "claims")]:
         path.write_text(text.replace(old, new))
         assert_refused(path, word)
     assert_refused(path.rename(tmp_path / "part.step"), ".msh")

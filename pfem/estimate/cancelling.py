@@ -1,0 +1,55 @@
+"""Narrowing the field's bar where the errors of the mesh and of its shape have opposite signs."""
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.estimate.mesh_error import MeshError
+from pfem.estimate.shape import ShapeError
+from pfem.fem.space import Space
+from pfem.field.parts import Factor, FactorPart
+from pfem.mesh.locate import LocatedPoints
+
+_LEAST_SHARE = 0.15  # of the variance: each error is known only to about a third, so their difference is no smaller
+
+
+class _Narrowed(FactorPart):
+    def __init__(self, part: FactorPart, shares: ndarray) -> None:
+        """`shares` of the variance are kept, at the vertices."""
+        self.space, self._part, self._shares = part.space, part, shares
+
+    def factors(self, sites: LocatedPoints) -> list[Factor]:
+        scales = np.sqrt(Space(self.space.mesh, 1).evaluation(sites) @ self._shares)
+        factors = self._part.factors(sites)
+        for factor in factors:
+            if isinstance(factor, ndarray):
+                factor *= scales[:, None]
+            else:
+                factor.data *= np.repeat(scales, np.diff(factor.indptr))
+        return factors
+
+    def node_variance(self) -> ndarray:
+        return self._part.node_variance() * self.space.from_vertices(self._shares)
+
+    def cell_variance(self) -> ndarray:
+        cells = self.space.mesh.cells
+        return self._part.cell_variance() * sum(self._shares.take(column) for column in cells.T) / cells.shape[1]
+
+
+def narrowed_parts(mesh_error: MeshError, shape_error: ShapeError) -> dict[str, FactorPart]:
+    """Both parts, scaled so that round each vertex they add up to no more than the square of the summed errors."""
+    of_mesh, of_shape = mesh_error.field, shape_error.field
+    fine, refinement, space = of_mesh.fine, of_mesh.refinement, of_mesh.space
+    if not of_shape.has_sign or mesh_error.widening != 1:
+        return {}
+    change = mesh_error.solution.grading.transfer @ of_shape.responses[:, 0]
+    is_near = np.zeros(fine.size, dtype=bool)
+    is_near[fine.cell_dofs[of_shape.is_moved[refinement.parents]]] = True
+    change[is_near] -= of_shape.slips(refinement.to_coarse(fine.node_sites(np.flatnonzero(is_near))))[:, 0]
+    together = np.bincount(refinement.parents, fine.mean_squares(of_mesh.difference + change) * fine.measures)
+    signed, unsigned = of_shape.cell_squares * space.measures
+    kept, apart = (
+        sum(np.bincount(column, weights, len(space.mesh.points)) for column in space.mesh.cells.T)
+        for weights in (together + unsigned, of_mesh.cell_squares + signed + unsigned)
+    )
+    shares = np.clip(np.divide(kept, np.maximum(apart, 1e-300)), _LEAST_SHARE, 1)
+    return {"mesh": _Narrowed(of_mesh, shares), "shape": _Narrowed(of_shape, shares)}
