@@ -11,10 +11,11 @@ from numpy import ndarray
 from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.loose_solve import solve_loosely
 from pfem.fem.derived import Adjoint, Adjoints, Derived
+from pfem.fem.iteration import fixed_point
 from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.quantities import Extreme, Functional, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
-from pfem.fem.system import Discretisation, System
+from pfem.fem.system import Discretisation, MatrixFreeSystem, System
 from pfem.field.parts import Factor, FactorPart, gram
 from pfem.mesh.geometry import CellPoints, adjugate, chunks, positions
 from pfem.mesh.locate import LocatedPoints
@@ -34,7 +35,7 @@ class _MovedSystem(Discretisation):
 
     def __init__(self, base: System, motion: Motion, step: float) -> None:
         mesh = motion.moved(step)
-        super().__init__(base.problem.on(mesh), base.space.on(mesh))
+        super().__init__(replace(base.problem, mesh=mesh), base.space.on(mesh))  # a nonlinear one keeps its state
         self._base = base
         self._before, self._after = (MatrixFreeOperator(one.problem, one.space, motion.cells) for one in (base, self))
 
@@ -231,7 +232,20 @@ def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:
     system, values, dofs = solution.system, solution.values, solution.system.dofs
     unknowns = dofs.unknowns_of(values)
     held = moved.dofs.complete(unknowns) - dofs.complete(unknowns)
-    return held + _solved(solution, moved.load - system.load - moved.change(values) - system.apply(held))
+    load = moved.load - system.load - moved.change(values)
+    response = held + _solved(solution, load - system.apply(held))
+    if system.jacobian_rest is None or not response.any():
+        return response
+
+    def residual(state: ndarray) -> ndarray:
+        frozen = MatrixFreeSystem(system.problem.about(system.space, state), system.space)
+        return frozen.load - frozen.apply(state)
+
+    # The matrix of a nonlinear problem is only a part of its Jacobian, whose products are differences of residuals.
+    at_mean, scale = residual(values), _STEP * (np.ptp(values) or 1) / np.abs(response).max()
+    return fixed_point(
+        lambda x: _solved(solution, load + (residual(values + scale * x) - at_mean) / scale), response, _SETTLED
+    )
 
 
 def _solved(solution: CoarseSolution, load: ndarray) -> ndarray:
@@ -248,7 +262,8 @@ def _derived_changes(
     """For the numbers that come from adjoints, which respond to the move as u does."""
     step = _LONG_STEP / motion.strain
     mesh, values = motion.moved(step), solution.values + step * response
-    system = System(solution.system.problem.on(mesh), solution.system.space.on(mesh))
+    space = solution.system.space.on(mesh)
+    system = System(solution.system.problem.on(mesh).about(space, values), space)
 
     @cache
     def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
@@ -257,6 +272,8 @@ def _derived_changes(
         functional = quantity.linearise(system, values)
         start = before.test_function - (0 if functional.lift is None else functional.lift)
         residual = Adjoint(system, quantity, functional, start).residual - before.residual
+        for rest, sign in ((system.jacobian_rest, -1), (solution.system.jacobian_rest, 1)):
+            residual += 0 if rest is None else sign * rest.transposed(before.test_function)
         return Adjoint(system, quantity, functional, start + _solved(solution, residual))
 
     moved = Adjoints(system, values, adjoint_of)

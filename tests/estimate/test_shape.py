@@ -159,3 +159,13 @@ def test_the_peak_flux_on_a_round_conductor_is_finite(tolerance, tmp_path):
     for name in ("peak", "at"):
         found = solution.quantities[name]
         assert abs(found.mean - 1 / log(2)) < 1.96 * found.std < 0.2
+
+
+def test_with_a_conductivity_that_depends_on_u(tmp_path):
+    """With k = exp(2 u), exp(2 u) / 2 solves the linear problem."""
+    case = coax(tmp_path, "quad", (8, 14), rim={"average": "outer"})
+    case["equation"]["conductivity"], case["mesh"]["refine"] = "exp(2 * u)", 1
+    case["boundaries"]["outer"]["influx"] = -(np.e**2 - 1) / (4 * log(2))
+    found = pfem.solve(case).quantities
+    assert_true_and_tight(found["rim"], 0)
+    assert_true_and_tight(found["flow"], FLOW * (np.e**2 - 1) / 2)
