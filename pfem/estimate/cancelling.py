@@ -9,6 +9,7 @@ from pfem.fem.space import Space
 from pfem.field.parts import Factor, FactorPart
 from pfem.mesh.locate import LocatedPoints
 
+_COMPARABLE = 0.02  # of the larger variance: a smaller one can cancel only a seventh of the bar
 _LEAST_SHARE = 0.15  # of the variance: each error is known only to about a third, so their difference is no smaller
 
 
@@ -39,14 +40,15 @@ def narrowed_parts(mesh_error: MeshError, shape_error: ShapeError) -> dict[str, 
     """Both parts, scaled so that round each vertex they add up to no more than the square of the summed errors."""
     of_mesh, of_shape = mesh_error.field, shape_error.field
     fine, refinement, space = of_mesh.fine, of_mesh.refinement, of_mesh.space
-    if not of_shape.has_sign or mesh_error.widening != 1:
+    signed, unsigned = of_shape.cell_squares * space.measures
+    smaller, larger = sorted([signed.sum(), of_mesh.cell_squares.sum()])
+    if not of_shape.has_sign or mesh_error.widening != 1 or smaller < _COMPARABLE * larger:
         return {}
     change = mesh_error.solution.grading.transfer @ of_shape.responses[:, 0]
     is_near = np.zeros(fine.size, dtype=bool)
     is_near[fine.cell_dofs[of_shape.is_moved[refinement.parents]]] = True
     change[is_near] -= of_shape.slips(refinement.to_coarse(fine.node_sites(np.flatnonzero(is_near))))[:, 0]
     together = np.bincount(refinement.parents, fine.mean_squares(of_mesh.difference + change) * fine.measures)
-    signed, unsigned = of_shape.cell_squares * space.measures
     kept, apart = (
         sum(np.bincount(column, weights, len(space.mesh.points)) for column in space.mesh.cells.T)
         for weights in (together + unsigned, of_mesh.cell_squares + signed + unsigned)
