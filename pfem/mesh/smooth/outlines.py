@@ -12,7 +12,7 @@ from pfem.mesh.smooth.patches import Patches, find_patches
 from pfem.mesh.smooth.walls import Walls, unit
 
 
-class Outline:
+class FlatOutline:
     """The edges between differently named facets of one flat face, as the walls of a 2D mesh."""
 
     def __init__(self, walls: Walls, hinges: ndarray) -> None:
@@ -42,7 +42,7 @@ class Outline:
                 yield rim, (of_edge if is_forward else of_edge[::-1])[np.argsort(nodes)]
 
 
-def curved_outlines(walls: Walls, patches: Patches, names: ndarray) -> list[Outline]:
+def curved_outlines(walls: Walls, patches: Patches, names: ndarray) -> list[FlatOutline]:
     """`names` is equal for facets of the same boundaries. An edge on which a curved interface ends follows that."""
     a, b = walls.pairs.T
     is_on_a_curve = np.zeros(walls.vertices.max() + 1, dtype=bool)
@@ -50,5 +50,5 @@ def curved_outlines(walls: Walls, patches: Patches, names: ndarray) -> list[Outl
     chosen = (names[a] != names[b]) & (patches.planes[a] == patches.planes[b])
     chosen &= ~is_on_a_curve[walls.rims[walls.hinges[:, 0]]].all(axis=1)
     hinges = np.where((names[a] < names[b])[:, None], walls.hinges, walls.hinges[:, ::-1])[chosen]
-    outlines = [Outline(walls, hinges[places]) for _, places in places_by_value(patches.planes[a[chosen]])]
+    outlines = [FlatOutline(walls, hinges[places]) for _, places in places_by_value(patches.planes[a[chosen]])]
     return [outline for outline in outlines if (outline.patches.labels >= 0).any()]
