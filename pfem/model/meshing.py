@@ -41,7 +41,7 @@ def read_mesh_of(spec: MeshSpec) -> Mesh:
             return mesh_geometry(GeometryFile(spec.file, spec.scale, spec.holes, spec.ignore), spec.size)
         from pfem.mesh.read import read_mesh
 
-        return read_mesh(spec.file, spec.scale)
+        return read_mesh(spec.file, spec.scale, smooth=spec.shape == "smooth")
 
 
 @contextmanager

@@ -169,3 +169,10 @@ def test_with_a_conductivity_that_depends_on_u(tmp_path):
     found = pfem.solve(case).quantities
     assert_true_and_tight(found["rim"], 0)
     assert_true_and_tight(found["flow"], FLOW * (np.e**2 - 1) / 2)
+
+
+def test_facets_that_are_meant_stay(tmp_path):
+    case = coax(tmp_path, flow={"inflow": "inner", "tolerance": "1%"})
+    case["mesh"]["shape"] = "faceted"
+    flow = pfem.solve(case).quantities["flow"]
+    assert flow.mean == pytest.approx(FLOW * np.sinc(1 / 16)) and "shape" not in flow.parts
