@@ -19,7 +19,7 @@ from pfem.model.limits import check_size
 
 
 def degree_for(case: Case, mesh_order: int) -> int:
-    return case.mesh.degree or (2 if case.has_tolerance else mesh_order)
+    return case.mesh.degree or (2 if case.has_tolerance else min(mesh_order, 2))
 
 
 def build_mesh(case: Case, as_read: Mesh | None = None) -> Mesh:
@@ -41,7 +41,7 @@ def read_mesh_of(spec: MeshSpec) -> Mesh:
             return mesh_geometry(GeometryFile(spec.file, spec.scale, spec.holes, spec.ignore), spec.size)
         from pfem.mesh.read import read_mesh
 
-        return read_mesh(spec.file, spec.scale)
+        return read_mesh(spec.file, spec.scale, smooth=spec.shape == "smooth")
 
 
 @contextmanager
