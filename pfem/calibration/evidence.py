@@ -21,7 +21,7 @@ _LIKELY_SHARE = 0.3  # of the field's range: a larger discrepancy needs the read
 
 
 @dataclass(frozen=True, eq=False)
-class Linearised:
+class LinearisedReadings:
     """The readings' `misfit` is `columns` times standard normal numbers, plus noise and local errors."""
 
     misfit: ndarray
@@ -31,7 +31,7 @@ class Linearised:
     field_range: float  # 0 for a constant field
 
 
-def size_prior(problem: Linearised, noise: ndarray, used: ndarray) -> tuple[float, float]:
+def size_prior(problem: LinearisedReadings, noise: ndarray, used: ndarray) -> tuple[float, float]:
     """(least, scale): the size s of what the model misses is over `least`, with the density exp(-s / scale) / s."""
     noise = noise[used]
     size = max(problem.field_range, (np.abs(problem.residual[used]) - 3 * noise).max()) or noise.min()
@@ -55,7 +55,7 @@ class Evidence:
         shortest = np.clip(spacing / 2, longest / 1000, longest / 10)
         return np.geomspace(shortest, longest, int(np.log(longest / shortest) / np.log(_LENGTH_RATIO)) + 2)
 
-    def fit(self, problem: Linearised, used: ndarray) -> DiscrepancyPart | None:
+    def fit(self, problem: LinearisedReadings, used: ndarray) -> DiscrepancyPart | None:
         """The posterior median of the length and, at that length, the posterior mean of the variance.
 
         The most likely variance is often zero when sensors are few, and would claim that the model is right.
@@ -78,7 +78,7 @@ class Evidence:
             length, std = float(lengths[middle]), float(np.average(stds**2, weights=weights[middle]) ** 0.5)
         return DiscrepancyPart(problem.probe.errors.space, depth, gp.kernel_named(spec.kernel, length, std))
 
-    def _log_evidence(self, problem: Linearised, used: ndarray, stds: ndarray) -> ndarray:
+    def _log_evidence(self, problem: LinearisedReadings, used: ndarray, stds: ndarray) -> ndarray:
         """(lengths, stds), with the parameters and the shared errors integrated out."""
         assert self.spec is not None and self.depth is not None
         sensors, depths = self.sensors, self.depth.at(self.sensors.sites)

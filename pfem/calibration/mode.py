@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.calibration.errors import Errors
-from pfem.calibration.evidence import Evidence, Linearised
+from pfem.calibration.evidence import Evidence, LinearisedReadings
 from pfem.calibration.forward import Forward, Solve
 from pfem.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.calibration.outliers import trusted_likelihood
@@ -26,7 +26,7 @@ _SETTLED_FALL, _MODEST_FALL, _SHORT_MOVE = 0.5, 20, 0.02
 @dataclass(frozen=True, eq=False)
 class Mode:
     run: Run  # by the case's own solver
-    problem: Linearised
+    problem: LinearisedReadings
     likelihood: Likelihood
     solve: Solve | None = None  # where there are parameters
 
@@ -37,7 +37,7 @@ def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None
     residual = sensors.table.readings - probe.rows @ run.mean.values
     misfit = residual + (0 if solve is None else slopes @ solve.scores)
     field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
-    problem = Linearised(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
+    problem = LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
     return Mode(run, problem, trusted_likelihood(evidence, problem, slopes.shape[1]), solve)
 
 

@@ -7,7 +7,7 @@ from numpy import ndarray
 from scipy.spatial import KDTree
 
 from pfem.calibration.errors import Errors
-from pfem.calibration.evidence import Evidence, Linearised
+from pfem.calibration.evidence import Evidence, LinearisedReadings
 from pfem.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.calibration.outlier_variance import OutlierVariance
 
@@ -20,7 +20,7 @@ _MOST_PASSES = 5  # each may uncover faults that larger ones hid
 _MEDIAN_SCORE = 0.675  # of |z|, for a standard normal
 
 
-def trusted_likelihood(evidence: Evidence, problem: Linearised, parameters: int) -> Likelihood:
+def trusted_likelihood(evidence: Evidence, problem: LinearisedReadings, parameters: int) -> Likelihood:
     """The likelihood of the sensors that are not faults, with the discrepancy fitted to them.
 
     A fault inflates the fitted discrepancy and so hides itself. Suspects are therefore judged by a fit without them.
@@ -59,7 +59,7 @@ def trusted_likelihood(evidence: Evidence, problem: Linearised, parameters: int)
     return _with_outlier_variance(current, problem)
 
 
-def _with_outlier_variance(likelihood: Likelihood, problem: Linearised) -> Likelihood:
+def _with_outlier_variance(likelihood: Likelihood, problem: LinearisedReadings) -> Likelihood:
     """Where a discrepancy is allowed, a reading that is off by less than the field's range may be a real feature."""
     errors, sites, used = likelihood.probe.errors, likelihood.probe.sites, likelihood.used
     if errors.discrepancy is not None and not used.all():
@@ -71,7 +71,7 @@ def _with_outlier_variance(likelihood: Likelihood, problem: Linearised) -> Likel
     return likelihood
 
 
-def _is_confirmed(likelihood: Likelihood, problem: Linearised, near: ndarray) -> ndarray:
+def _is_confirmed(likelihood: Likelihood, problem: LinearisedReadings, near: ndarray) -> ndarray:
     """Whether a neighbour is clearly off the model in the same direction, as it is around a real hot spot."""
     coefficients = LowRankGaussian(likelihood.whiten(problem.columns)).estimate(likelihood.whiten(problem.misfit))
     off = problem.misfit - problem.columns @ coefficients

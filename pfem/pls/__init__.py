@@ -4,7 +4,7 @@ from pfem.choices import ERROR_MODELS, POLICIES, PRIORS
 from pfem.pls._belief import Belief
 from pfem.pls._conditioned import ConditionedBelief
 from pfem.pls._dense import inverse_root
-from pfem.pls._iteration import State
+from pfem.pls._iteration import IterationState
 from pfem.pls._lookahead import LookaheadBelief
 from pfem.pls._multigrid import Multigrid, multigrid
 from pfem.pls._reduced import ReducedBasis
@@ -21,7 +21,7 @@ __all__ = [
     "Multigrid",
     "ReducedBasis",
     "Solver",
-    "State",
+    "IterationState",
     "check_policy",
     "conjugate_steps",
     "inverse_root",

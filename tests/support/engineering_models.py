@@ -9,6 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import curved_models
+import faceted_models
 import joined_models
 import nonlinear_models
 import numpy as np
@@ -235,7 +236,7 @@ def heated_patch(dice):
     }, None
 
 
-FAMILIES += curved_models.FAMILIES + joined_models.FAMILIES + nonlinear_models.FAMILIES
+FAMILIES += curved_models.FAMILIES + faceted_models.FAMILIES + joined_models.FAMILIES + nonlinear_models.FAMILIES
 
 
 @dataclass(frozen=True)
