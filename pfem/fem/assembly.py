@@ -59,6 +59,16 @@ class CellForm:
         """Whether it is constant inside each cell."""
         return self.metric.shape[2] == 1 and self.scale.size == 1 and (self.mass is None or len(self.mass) == 1)
 
+    def averaged(self, weights: ndarray) -> "CellForm":
+        """With the mean of the metric over each cell, by the weights of its rule."""
+        shares = self.scale * (weights / weights.sum())[:, None]
+        metric = (
+            self.metric * shares.sum(axis=0)
+            if self.metric.shape[2] == 1
+            else (self.metric * shares).sum(axis=2, keepdims=True)
+        )
+        return CellForm(self.cells, self.order, metric, np.ones((1, 1)), None)
+
     def scaled(self, factors: ndarray) -> "CellForm":
         """Each cell's form times its factor. Those whose factor is zero are left out."""
         kept = np.flatnonzero(factors)
@@ -101,6 +111,8 @@ def summed(space: Space, entries: list[tuple[ndarray, ndarray, ndarray]]) -> sp.
 def matrix_entries(form: CellForm, space: Space) -> tuple[ndarray, ndarray, ndarray]:
     """Rows, columns and values, each pair of nodes once."""
     kind, dofs = space.mesh.kind, space.cell_dofs[form.cells].T
+    if space.degree == 1 and kind.is_simplex and form.mass is None and not form.is_uniform:
+        form = form.averaged(cell_rule(kind, form.order)[1])  # the gradients are constant
     if form.is_uniform:
         # The form is linear in its metric and its mass, so a few matrices serve every cell.
         weights = form.metric.reshape(kind.dim**2, -1) * form.scale
