@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +59,15 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> C
     declare_time(root, parameters)
     table_specs = read_parameters(root.section("parameters"), root.section("tables"), parameters)
     mesh, solver = read_mesh(root.section("mesh")), read_solver(root.section("solver"))
+    boundaries = read_boundaries(root.section("boundaries"), root.section("equation"))
     case = root.read(
         Case,
         title=root["title"].text() if "title" in root else path.stem if path else "",
         parameters=parameters,
         tables=table_specs,
-        mesh=mesh,
+        mesh=replace(mesh, is_periodic=any(boundary.periodic for boundary in boundaries.values())),
         regions=read_regions(root.section("regions")),
-        boundaries=read_boundaries(root.section("boundaries"), root.section("equation")),
+        boundaries=boundaries,
         time=read_time(root),
         solver=solver,
         accuracy=read_accuracy(root.section("accuracy"), solver, root.section("quantities"), root.section("matrices")),

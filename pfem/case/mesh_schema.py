@@ -71,8 +71,13 @@ class MeshSpec:
     refine: int = key(integer(0), 0)
     degree: int | None = key(integer(1, 2))
     axisymmetric: bool = key(Entry.boolean, False)
+    is_periodic: bool = False  # some boundary is, so the mesher gives opposite faces the same facets
 
     @property
     def reading(self) -> tuple[Any, ...]:
         """All that decides the mesh that a file gives."""
-        return (self.file, self.scale, self.shape, self.size, self.holes, self.ignore) if self.file else ()
+        return (
+            (self.file, self.scale, self.shape, self.size, self.holes, self.ignore, self.is_periodic)
+            if self.file
+            else ()
+        )

@@ -160,6 +160,9 @@ class Reference:
         if self.space.size > DIRECT[self.space.mesh.dim] and "_factor" not in vars(self):
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             limit = _steps_worth_a_factor(self.space)
+            # Next to the energy in a good contact, that of all other errors would look settled.
+            nodes = self._contact_pairs[0][0]
+            slack /= np.sqrt((self.system.diagonal[nodes] / self.system.operator.diagonal[nodes]).max(initial=1))
             solved = solve_loosely(self.apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
             if solved.steps < limit or limit == MOST_STEPS:
                 return solved

@@ -209,7 +209,7 @@ def _unlike(key: str, names: tuple[str, str], is_of_facets: bool = False) -> Inp
     if is_of_facets:
         return InputError(
             f"{key}: the facets of '{names[0]}' and '{names[1]}' do not match. Mesh the two walls alike, as Gmsh's "
-            "`Periodic Surface` does, or build the model from boxes."
+            "`Periodic Surface` does, or give the geometry as blocks."
         )
     return InputError(
         f"{key}: '{names[0]}' and '{names[1]}' have different shapes or directions, so no translation takes one to "

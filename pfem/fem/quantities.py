@@ -277,6 +277,12 @@ def value_at(space: Space, site: LocatedPoints) -> Functional:
 
 def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.0) -> Functional:
     lift, weights, constant = system.boundary.flow_terms(sides, factors)
+    if any(wall.has_jump for wall in system.problem.walls):
+        # Through a good contact, the flow is a tiny jump over a tiny resistance. The residual beside it says the same.
+        is_contact = np.isin(sides, np.concatenate([wall.sides for wall in system.problem.walls if wall.has_jump]))
+        test = np.zeros(len(weights))
+        test[system.space.side_nodes(sides[is_contact])] = np.broadcast_to(factors, len(sides))[is_contact, None]
+        lift = lift + system.dofs.expand(system.dofs.unknowns_of(test))
     if system.problem.state and system.problem.walls and (rest := system.jacobian_rest):
         more = rest.inflow_weights(sides, np.broadcast_to(factors, len(sides)))
         weights, constant = weights + more, constant - float(more @ system.problem.state.values)

@@ -32,3 +32,4 @@ class MeshingJob:
     source: list[LaidShape] | GeometryFile
     size: float | None
     most_cells: int
+    is_periodic: bool = False

@@ -88,6 +88,24 @@ def box_of_body(body: Body) -> ndarray:
     return np.column_stack([coordinates_of(corner) for corner in body.bounding_box])
 
 
+def pair_opposite_faces(bodies: list[Body]) -> None:
+    """Have the mesher copy the facets of each face on a side of the model's box to an equal face on the far side."""
+    faces = list(dict.fromkeys(face for body in bodies for face in body.faces))
+    boxes, centres = (
+        np.array([box_of_body(face) for face in faces]),
+        np.array([coordinates_of(face.center) for face in faces]),
+    )
+    slack = 1e-5 * np.ptp(centres, axis=0).max()
+    for axis in range(3):
+        is_across = np.ptp(boxes[:, axis], axis=1) < slack
+        shift = np.ptp(centres[is_across, axis]) * np.eye(3)[axis] if is_across.sum() > 1 else np.zeros(3)
+        for near in np.flatnonzero(is_across) if shift[axis] > slack else ():
+            for far in np.flatnonzero(is_across & (np.abs(centres - centres[near] - shift).max(axis=1) < slack)):
+                if np.isclose(faces[near].mass, faces[far].mass, rtol=1e-6):
+                    move = occ.gp_Trsf.Translation(occ.Vec(*shift.tolist()))
+                    faces[near].Identify(faces[far], f"periodic {axis}", occ.IdentificationType.PERIODIC, move)
+
+
 def boxes_meet(box: ndarray, others: ndarray, slack: float = TOUCHING) -> ndarray:
     return ((others[..., 0] <= box[:, 1] + slack) & (others[..., 1] >= box[:, 0] - slack)).all(axis=-1)
 

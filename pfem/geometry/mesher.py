@@ -29,12 +29,13 @@ _FAILURES = {
 }
 
 
-def mesh_geometry(source: list[LaidShape] | GeometryFile, size: float | None = None) -> Mesh:
+def mesh_geometry(source: list[LaidShape] | GeometryFile, size: float | None = None, is_periodic: bool = False) -> Mesh:
     """Triangles or tets, curved to a high degree where the shape is.
 
     Args:
         source: shapes in the order in which they are laid, or a STEP, BREP or DXF file.
         size: the longest cell side, after any scaling.
+        is_periodic: whether equal faces on opposite sides of a 3D model get the same facets.
 
     >>> from pfem.geometry.shapes import Ball
     >>> disc = mesh_geometry([LaidShape(Ball((0, 0), 1), "the disc", region="steel")])
@@ -42,19 +43,19 @@ def mesh_geometry(source: list[LaidShape] | GeometryFile, size: float | None = N
     (8, ['steel'])
     """
     if not isinstance(source, GeometryFile):
-        return _run(source, size)
+        return _run(source, size, is_periodic)
     try:
         if not source.path.is_file():
             raise InputError(f"there is no such file in {source.path.absolute().parent}. Check its name and folder.")
         if not os.access(source.path, os.R_OK):
             raise InputError("it may not be read. Check its permissions, and close programs that hold it.")
-        return _run(replace(source, path=source.path.absolute()), size)
+        return _run(replace(source, path=source.path.absolute()), size, is_periodic)
     except InputError as error:
         raise type(error)(f"{source.path.name}: {error}") from None
 
 
-def _run(source: list[LaidShape] | GeometryFile, size: float | None) -> Mesh:
-    job = MeshingJob(source, size, min(MAX_CELLS, int(available_memory() / _BYTES_PER_CELL)))
+def _run(source: list[LaidShape] | GeometryFile, size: float | None, is_periodic: bool) -> Mesh:
+    job = MeshingJob(source, size, min(MAX_CELLS, int(available_memory() / _BYTES_PER_CELL)), is_periodic)
     paths = [str(Path(__file__).parents[2]), *map(os.path.abspath, filter(None, sys.path))]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
     with using_temporary_files(), tempfile.TemporaryDirectory(prefix="pfem-mesher-") as name:

@@ -17,10 +17,13 @@ if TYPE_CHECKING:
 
 def _mesh(job: MeshingJob) -> Mesh:
     from pfem.geometry.cells import fill
+    from pfem.geometry.kernel import pair_opposite_faces
     from pfem.geometry.naming import named_mesh
 
     assembly = _assembly(job)
     _record("meshing")
+    if job.is_periodic and assembly.placing.dim == 3:
+        pair_opposite_faces(assembly.bodies)
     size = job.size and job.size * assembly.placing.factor
     mesh = named_mesh(assembly, fill(assembly, size, job.most_cells))
     return replace(mesh, topology=None, placement=None)  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from pfem.fem.integrate import over_cells, over_sides
 from pfem.fem.problem import Problem
 from pfem.mesh.refine import refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.smooth.bend import bent
 from pfem.model.model import Model
 
 _IMBALANCE = 1e-5  # of all loads; data that were typed with six digits balance this well
@@ -43,6 +44,7 @@ def check_level(model: Model, is_anchored: ndarray) -> None:
 
 
 def _check_balance(problem: Problem) -> None:
+    problem = problem.on(bent(problem.mesh, _IMBALANCE))
     refinement = RefinementMap.unchanged(problem.mesh)
     while refinement.fine.n_cells < _FEWEST_CELLS:
         refinement = refinement.then(refine_uniformly(refinement.fine))

@@ -38,7 +38,9 @@ def read_mesh_of(spec: MeshSpec) -> Mesh:
     assert spec.file is not None
     with _naming("mesh.file"):
         if geometry_format(spec.file):
-            return mesh_geometry(GeometryFile(spec.file, spec.scale, spec.holes, spec.ignore), spec.size)
+            return mesh_geometry(
+                GeometryFile(spec.file, spec.scale, spec.holes, spec.ignore), spec.size, spec.is_periodic
+            )
         from pfem.mesh.read import read_mesh
 
         return read_mesh(spec.file, spec.scale, smooth=spec.shape == "smooth")
@@ -69,4 +71,4 @@ def _unrefined(case: Case) -> Mesh:
         if not is_wasteful(boxes, size, kind):
             return block_mesh(boxes, size, kind, lambda count: check_size(case, kind, degree, count, "mesh.size"))
     with _naming("mesh.blocks"):
-        return mesh_geometry(laid_shapes(spec), spec.size)
+        return mesh_geometry(laid_shapes(spec), spec.size, spec.is_periodic)

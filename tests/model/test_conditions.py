@@ -130,6 +130,39 @@ def test_periodic_walls_of_a_file_need_not_match_in_2d(tmp_path):
     assert_covers(pfem.solve(case).quantities["edge"], 2 + np.sin(1) / (2 * np.pi) ** 2, 1e-3)
 
 
+def test_a_lattice_of_spheres():
+    blocks = [
+        {"region": "matrix", "box": [[0, 1]] * 3},
+        {"region": "ball", "sphere": {"centre": [0.5, 0.42, 0.55], "radius": 0.25}},
+    ]
+    walls = {f"{axis}0": {"where": f"{axis} == 0"} for axis in "xyz"}
+    walls |= {
+        f"{axis}1": {"where": f"{axis} == 1", "periodic": f"{axis}0", "offset": int(axis == "x")} for axis in "xyz"
+    }
+    case = {
+        "mesh": {"blocks": blocks, "degree": 2},
+        "equation": {"conductivity": 1, "average": 0},
+        "regions": {"ball": {"conductivity": 4}},
+        "boundaries": walls,
+        "quantities": {"effective": {"inflow": "x1"}},
+    }
+    share = np.pi / 48  # Rayleigh's formula
+    assert_covers(pfem.solve(case).quantities["effective"], 1 + 3 * share / (2 - share - 0.738 * share ** (10 / 3)))
+
+
+@pytest.mark.parametrize("resistance", [1e-2, 1e-7])
+def test_a_good_contact_in_a_mesh_too_large_to_factorise(resistance):
+    case = {
+        "mesh": {"box": [[0, 2], [0, 1], [0, 1]], "cells": [12, 6, 6], "degree": 2},
+        "equation": {"conductivity": 1},
+        "interfaces": {"joint": {"where": "x == 1", "towards": [1, 0, 0], "resistance": resistance}},
+        "boundaries": {"xmin": {"value": "cos(pi * y / 2)"}, "xmax": {"value": 0}, "ymax": {"value": 0}},
+        "quantities": {"q": {"flow": "joint"}},
+    }
+    found, cosh = pfem.solve(case).quantities["q"], np.cosh(np.pi / 2)
+    assert abs(found.mean - cosh / (np.sinh(np.pi) + resistance * np.pi / 2 * cosh**2)) <= 1.3 * found.std <= 1e-4
+
+
 def test_totals_are_spread_and_add_to_a_film():
     case = {
         "mesh": {"box": [[0, 2], [0, 3]], "cells": 4, "degree": 2, "axisymmetric": True},
