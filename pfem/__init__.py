@@ -10,7 +10,9 @@ from pfem.errors import InputError, NoSolution
 from pfem.version import __version__
 
 _PACKAGES = ("chaos", "gp", "plot", "pls")
-_HOMES = {"Case": "case", "load_case": "case", "Solution": "api", "solve": "api", "sweep": "api"}
+_HOMES = {"Case": "case", "load_case": "case"} | dict.fromkeys(
+    ("Solution", "load", "pushforward", "solve", "sweep"), "api"
+)
 
 __all__ = ["InputError", "NoSolution", "__version__"]
 __all__ += [*_PACKAGES, *_HOMES]

@@ -1,32 +1,46 @@
-"""The Python names: `pfem.solve`, what it returns, and `pfem.sweep`."""
+"""The Python names: `pfem.solve` and what it returns, `pfem.load`, `pfem.sweep` and `pfem.pushforward`."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from html import escape
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import ArrayLike
 
 from pfem.analysis.solve import solve_prepared
 from pfem.case import Case, load_case
 from pfem.errors import InputError
+from pfem.field import Field
 from pfem.model.prepare import prepare
 from pfem.output.folder import folder_beside
+from pfem.output.manifest import read_manifest
 from pfem.output.progress import ProgressLine, to_stderr
-from pfem.output.summary import summarise
+from pfem.output.summary import FORMAT, summarise
+from pfem.output.terminal import quantity_rows
+from pfem.output.vtk_xml import write_vtu
+from pfem.output.vtu import grid_of
 from pfem.parallel import limited_threads
 from pfem.publish.results import save_solve
+from pfem.store.archive import reading
+from pfem.store.results import ARCHIVE, read_result
 from pfem.study.result import Execution, Result, silent
+
+if TYPE_CHECKING:
+    import meshio
 
 CaseLike = Case | str | os.PathLike[str] | Mapping[str, Any]
 
 
 class Solution:
-    """A solved case, as `pfem.solve` returns it.
+    """A solved case, as `pfem.solve` and `pfem.load` return it.
 
     Attributes:
         case: The `Case` that was solved.
         field: The solution as a Gaussian process. Its `mean`, `std` and `variance` take points of shape (n, dim) and
-            give shape (n,). It also has `covariance(a, b)` and `sample(points, size, rng)`.
+            give shape (n,). It also has `gradient`, `covariance(a, b)` and `sample(points, size, rng)`.
         quantities: By name, each with `mean`, `std`, `interval` (the central 95%) and `parts`.
         summary: The dict that `summary.json` holds.
 
@@ -48,6 +62,35 @@ class Solution:
         """The dict that `summary.json` holds."""
         with limited_threads():
             return summarise(self.result)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{name}: {repr(quantity).removeprefix('<Quantity ').removesuffix('>')}"
+            for name, quantity in self.quantities.items()
+        ]
+        return "\n  ".join([f"<Solution {self._heading}", *lines, *self.result.unmet]) + ">"
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in quantity_rows(self.summary)
+        )
+        remarks = "".join(f"<p>{escape(remark)}</p>" for remark in (*self.result.unmet, *self.result.notes))
+        return f"<table><caption>{escape(self._heading)}</caption>{''.join(rows)}</table>{remarks}"
+
+    @property
+    def _heading(self) -> str:
+        return f"{self.case.title!r}: {'unmet' if self.result.unmet else 'ok'}, {self.result.unknowns:,} unknowns"
+
+    def to_meshio(self) -> "meshio.Mesh":
+        """The mesh with the arrays that `solution.vtu` holds.
+
+        Example:
+            >>> import pfem
+            >>> sorted(pfem.solve("cases/nafems_t4.toml").to_meshio().cell_data)
+            ['flux', 'region', 'std_cell']
+        """
+        with limited_threads():
+            return grid_of(self.field, self.result.model).to_meshio()
 
     def write(self, folder: str | os.PathLike[str], report: bool = False) -> None:
         """Write what `pfem solve` writes.
@@ -94,9 +137,106 @@ def solve(case: CaseLike, jobs: int | None = None, scheduler: str | None = None)
     return Solution(solve_prepared(model, execution=Execution(jobs, scheduler)))
 
 
+def load(folder: str | os.PathLike[str]) -> Solution:
+    """Open the results of a solve, or of one run of a sweep. The folder needs nothing else, and may have been moved.
+
+    Args:
+        folder: What `pfem solve` or `Solution.write` wrote.
+
+    Returns:
+        The `Solution`, with the field, the quantities and the summary that were written.
+
+    Raises:
+        InputError: The folder holds no results, or damaged ones.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/nafems_t4.toml")
+        >>> solution.write("t4.results")
+        >>> pfem.load("t4.results").quantities == solution.quantities
+        True
+    """
+    path = Path(folder)
+    written = read_manifest(path, bool) if path.is_dir() and not (path / ARCHIVE).exists() else {}
+    if not any((path / name).exists() or name in written for name in ("summary.json", ARCHIVE)):
+        is_sweep = (path / "sweep.csv").exists()
+        cure = (
+            "Give one of its runs, which the column `folder` of sweep.csv lists"
+            if is_sweep
+            else "Give a folder such as CASE.results"
+        )
+        raise InputError(f"{path}: {'is a sweep' if is_sweep else 'is no folder of results'}. {cure}.")
+    with reading(path / "summary.json"):
+        summary = json.loads((path / "summary.json").read_bytes())
+        if summary["format"] != FORMAT:
+            raise InputError(f"{path}: was written by pfem {summary['version']}. Install that version to open it.")
+    if written and written.keys().isdisjoint((ARCHIVE, "solution.vtu")):
+        raise InputError(
+            f"{path}: was written without its field. Read summary.json, or run it again without --no-fields."
+        )
+    with limited_threads():
+        if (path / ARCHIVE).exists() or ARCHIVE in written:
+            solution = Solution(read_result(path / ARCHIVE, summary))
+        else:
+            from pfem.store.from_vtu import result_from_vtu
+
+            solution = Solution(result_from_vtu(path / "solution.vtu", summary))
+    solution.summary = summary
+    return solution
+
+
+class PushedField(Field):
+    """What `pfem.pushforward` returns: a `Field` that can be written by itself."""
+
+    def to_meshio(self) -> "meshio.Mesh":
+        """The mesh with the arrays that `write` writes."""
+        return grid_of(self).to_meshio()
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a VTU file with `mean`, `variance` and `std` at the nodes, and `std_cell`."""
+        file = Path(path)
+        if file.suffix.lower() != ".vtu":
+            raise InputError(
+                f"{file}: the file will be VTU, so end its name with .vtu. For other formats, use to_meshio()."
+            )
+        staged = file.with_name(f".{file.name}.{os.getpid()}")
+        try:
+            write_vtu(staged, *grid_of(self))
+            staged.replace(file)
+        except OSError as error:
+            raise InputError(f"{file}: cannot be written: {error.strerror}. Check the folder.") from None
+        finally:
+            staged.unlink(missing_ok=True)
+
+
+def pushforward(belief: Any, basis: Any, x: ArrayLike | None = None, I: ArrayLike | None = None) -> PushedField:  # noqa: E741
+    """The belief about a scikit-fem system of your own, as a Gaussian process over its mesh.
+
+    Its one part is the solver's error. That of the mesh is not in it, since pfem does not know the equation.
+
+    Args:
+        belief: What `pfem.pls.solve` returns.
+        basis: A `skfem.Basis` of continuous, scalar Lagrange elements.
+        x: All the weights (N,), of which the fixed ones count. By default they are zero.
+        I: The numbers of the weights that the belief is about. By default, all.
+
+    Example:
+        >>> import pfem, skfem
+        >>> from skfem.models import laplace, unit_load
+        >>> basis = skfem.Basis(skfem.MeshLine().refined(2), skfem.ElementLineP2())
+        >>> A, b, x, I = skfem.condense(laplace.assemble(basis), unit_load.assemble(basis), D=basis.get_dofs())
+        >>> pfem.pushforward(pfem.pls.solve(A, b), basis, x, I).mean([[0.1]]).round(6).tolist()
+        [0.045]
+    """
+    from pfem.field.from_skfem import belief_on_basis
+
+    space, values, part = belief_on_basis(belief, basis, x, I)
+    return PushedField(space, values, {"solver": part})
+
+
 def sweep(
     case: CaseLike,
-    variations: Mapping[str, Iterable[Any]] | None = None,
+    variations: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     *,
@@ -106,11 +246,12 @@ def sweep(
     prune: bool = False,
     progress: bool = True,
 ) -> list[dict[str, Any]]:
-    """Solve a case for every combination of the values of some keys.
+    """Solve a case for every combination of the values of some keys, or for a list of runs, in each of its scenarios.
 
     Args:
         case: A `Case`, the path of its file, or a dict of the same tables.
-        variations: The values of each key, such as `{"parameters.k": [1, 2]}`. By default, the case's `[sweep]`.
+        variations: The values of each key, such as `{"parameters.k": [1, 2]}`, or the overrides of each run, such as
+            `[{"parameters.k": 1}, {"parameters.k": 2, "mesh.degree": 2}]`. By default, the case's `[sweep]`.
         jobs: The number of processes. By default there is one for each core.
         scheduler: The address of a Dask cluster that does the runs instead.
         out: The folder of results, where finished runs are reused. By default it is `CASE.results` beside the case's
@@ -140,14 +281,20 @@ def sweep(
     """
     from pfem.publish.sweeping import Sweep, SweepOptions
 
+    runs = None
     if variations is not None and not isinstance(variations, Mapping):
-        raise InputError("variations must be a dict of keys and their values, such as {'parameters.k': [1, 2, 4]}.")
+        runs, variations = list(variations) if isinstance(variations, Iterable) else [], {}
+        if not runs or not all(isinstance(run, Mapping) for run in runs):
+            raise InputError(
+                "variations must be a dict of keys and their values, such as {'parameters.k': [1, 2, 4]}, "
+                "or a list with a dict for each run."
+            )
     listed = {
         key: list(values) if isinstance(values, Iterator) else values for key, values in (variations or {}).items()
     }
     case = load_case(case, {} if variations is None else {"sweep": listed})
     beside = folder_beside(case.path) if case.path and out is None else None
-    options = SweepOptions(Path(out) if out else beside, Execution(jobs, scheduler), fields, report, prune)
+    options = SweepOptions(Path(out) if out else beside, Execution(jobs, scheduler), fields, report, prune, runs)
     if report and options.folder is None:
         raise InputError("report=True needs a folder to write to. Give one as out.")
     with ProgressLine() as line:

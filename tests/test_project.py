@@ -90,7 +90,7 @@ def test_the_readme_lists_every_page():
 
 def test_imports_go_one_way():
     table = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    order = ["version", "errors", "choices", "memory", "temporary"]
+    order = ["version", "errors", "choices", "memory", "temporary", "in_memory"]
     order += [*re.findall(r"^\| `(\w+)` \|", table, re.M), "__main__", "__init__"]
     for path in ROOT.glob("pfem/**/*.py"):
         allowed = order[: order.index(Path(path.relative_to(ROOT).parts[1]).stem) + 1]

@@ -1,5 +1,7 @@
 """What the model misses: a Gaussian process that is zero where a boundary holds a value."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy import ndarray
 from scipy.linalg.lapack import dpstrf
@@ -22,19 +24,25 @@ _FEW_CELLS = 5000  # so coarse a mesh may have no vertex off its walls
 _EXACT_DRAWS, _WAVES = 3000, 2048  # at more points than these, waves are cheaper than a Cholesky factor
 
 
+@dataclass(frozen=True, eq=False)
 class WallDepth:
     """A smooth stand-in for the distance to the nearest `value` boundary: w / √(2 max w), where -Δw = 1.
 
     Unlike the distance it has no ridges, does not reach across gaps, and is exactly zero on curved walls too.
     """
 
-    def __init__(self, model: Model) -> None:
+    space: Space
+    values: ndarray
+    deepest: float
+    has_walls: bool
+
+    @classmethod
+    def of(cls, model: Model) -> "WallDepth":
         mesh, walls = model.mesh, model.problem.fixed_sides
-        self.space = space = Space(mesh, 2 if mesh.n_cells < _FEW_CELLS else 1)
-        self.values, self.deepest = np.ones(space.size), 1.0
-        self.has_walls = bool(len(walls))
-        if not self.has_walls:
-            return
+        space = Space(mesh, 2 if mesh.n_cells < _FEW_CELLS else 1)
+        ones, deepest = np.ones(space.size), 1.0
+        if not len(walls):
+            return cls(space, ones, deepest, False)
         labels = np.empty(space.size, dtype=int)
         labels[space.cell_dofs] = space.pieces[1][mesh.cells[:, :1]]
         fixed = np.unique(space.side_nodes(walls))
@@ -44,9 +52,9 @@ class WallDepth:
         torsion = np.zeros(space.size)
         if len(free):
             matrix = submatrix(assemble_matrix(unit, space), free, free)
-            torsion[free] = pls.solve(matrix, space.moments(self.values)[free], rtol=1e-6).mean
-            self.deepest = float(np.sqrt(torsion.max() / 2))
-        self.values = np.where(is_walled, torsion / (2 * self.deepest), self.deepest)
+            torsion[free] = pls.solve(matrix, space.moments(ones)[free], rtol=1e-6).mean
+            deepest = float(np.sqrt(torsion.max() / 2))
+        return cls(space, np.where(is_walled, torsion / (2 * deepest), deepest), deepest, True)
 
     def at(self, sites: LocatedPoints) -> ndarray:
         return (self.space.evaluation(sites) @ self.values).clip(min=0)

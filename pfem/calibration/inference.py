@@ -42,7 +42,7 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
     spec, sensors = run.model.case.measurements, forward.sensors
     assert spec is not None
     forward.progress("weighing the readings")
-    evidence = Evidence(sensors, spec.discrepancy, WallDepth(run.model) if spec.discrepancy else None)
+    evidence = Evidence(sensors, spec.discrepancy, WallDepth.of(run.model) if spec.discrepancy else None)
     fit: SurrogateFit | None = None
     if len(forward.parameters):
         mode, likelihood, fit, coordinates = _infer_parameters(forward, evidence, rng)

@@ -19,6 +19,7 @@ class OutlierVariance(Part):
         self, discrepancy: DiscrepancyPart, used: LocatedPoints, left_out: LocatedPoints, gaps: ndarray
     ) -> None:
         self.space, self.discrepancy = discrepancy.space, discrepancy
+        self.used, self.left_out, self.gaps = used, left_out, gaps
         self._used, self._left_out = KDTree(discrepancy.points(used)), KDTree(discrepancy.points(left_out))
         self._heights, self._depths = _SHARE * gaps, discrepancy.depth.at(left_out)
         neighbours = min(2 * self.space.mesh.dim, len(used))

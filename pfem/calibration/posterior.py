@@ -8,10 +8,11 @@ from numpy import ndarray
 
 from pfem.calibration.errors import Probe
 from pfem.calibration.inference import Inference
-from pfem.calibration.likelihood import triangle
+from pfem.calibration.likelihood import Likelihood, triangle
 from pfem.calibration.nearby import Nearby
 from pfem.calibration.particles import central_interval
 from pfem.field import Field, Part
+from pfem.field.parts import secants
 from pfem.mesh.geometry import positions
 from pfem.mesh.locate import LocatedPoints
 from pfem.parallel import thread_map
@@ -19,27 +20,38 @@ from pfem.parallel import thread_map
 _NUMBERS_AT_ONCE = 2**20
 _EXACT_WORK = 3e10  # sites times the square of the sensors
 _CELL_WORK = 3e7  # cells times sensors
+_SHORT_SECANT = 1e-5  # of a cell
 
 
-class PosteriorProcess(Part):
+class Posterior(Part):
     """With G(x) the columns of the latent t, and c(x) the covariance of the local errors with the readings':
 
     u(x) = mean + G(x) t + c(x) C⁻¹ (residual - G(sensors) t) + the local errors, conditioned.
     """
 
-    def __init__(self, inference: Inference) -> None:
-        self.inference, self.likelihood = inference, inference.likelihood
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        values: ndarray,
+        response: ndarray,
+        given_parameters: ndarray,
+        spread: ndarray,
+        residual: ndarray,
+    ) -> None:
+        """`values` is the model's field at the mode, and `residual` the readings less it. `Inference` has the rest."""
+        self.likelihood, self.values, self.response = likelihood, values, response
+        self.given_parameters, self.spread, self.residual = given_parameters, spread, residual
         self.sensors, self.errors = self.likelihood.probe, self.likelihood.probe.errors
         self.space = self.errors.space
-        self.latent_mean = inference.given_parameters.mean(axis=0)
-        gaps = (inference.given_parameters - self.latent_mean) / len(inference.given_parameters) ** 0.5
-        self._latent_root = np.hstack([triangle(gaps).T, inference.spread])
+        self.latent_mean = self.given_parameters.mean(axis=0)
+        gaps = (self.given_parameters - self.latent_mean) / len(self.given_parameters) ** 0.5
+        self._latent_root = np.hstack([triangle(gaps).T, self.spread])
         at_sensors = self.columns(self.sensors)
         self.pull = self.likelihood.solve(at_sensors)
-        self.weights = self.likelihood.solve(inference.mode.problem.residual - at_sensors @ self.latent_mean)
+        self.weights = self.likelihood.solve(residual - at_sensors @ self.latent_mean)
 
     def columns(self, probe: Probe) -> ndarray:
-        return np.hstack([probe.rows @ self.inference.response, probe.shared])
+        return np.hstack([probe.rows @ self.response, probe.shared])
 
     def _batches(self, count: int) -> Iterator[slice]:
         step = int(np.clip(_NUMBERS_AT_ONCE // len(self.weights), 200, 20_000))
@@ -56,21 +68,11 @@ class PosteriorProcess(Part):
         return probe, probe.local_covariance(self.sensors)
 
     def _mean(self, probe: Probe, cross: ndarray) -> ndarray:
-        return (
-            probe.rows @ self.inference.mode.run.mean.values
-            + self.columns(probe) @ self.latent_mean
-            + cross @ self.weights
-        )
+        return probe.rows @ self.values + self.columns(probe) @ self.latent_mean + cross @ self.weights
 
     def _slopes(self, probe: Probe, cross: ndarray) -> ndarray:
         """How the field moves with the latent, once the local errors have answered for it at the sensors."""
         return self.columns(probe) - cross @ self.pull
-
-    @cached_property
-    def solver_correction(self) -> ndarray:
-        """What the readings show of the solver's error, at the nodes."""
-        factor = getattr(self.inference.mode.run.mean.field, "factor", np.empty((self.space.size, 0)))
-        return factor @ self.latent_mean[self.inference.response.shape[1] :][: factor.shape[1]]
 
     @cached_property
     def _nearby(self) -> Nearby:
@@ -101,7 +103,7 @@ class PosteriorProcess(Part):
 
     def percentiles(self, sites: LocatedPoints) -> ndarray:
         """(2, sites): the ends of the central 95%, from the mean. The parameters may make them lopsided."""
-        moves, variances = self.inference.given_parameters - self.latent_mean, self.variance(sites)
+        moves, variances = self.given_parameters - self.latent_mean, self.variance(sites)
         others, ends = np.random.default_rng(0).standard_normal(len(moves)), np.empty((2, len(sites)))
         for first in range(0, len(sites), 200):
             batch = slice(first, first + 200)
@@ -119,9 +121,9 @@ class PosteriorProcess(Part):
 
     def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         """Draws of the prior's local errors, each corrected by readings that are simulated with it."""
-        inference, sensors = self.inference, self.sensors.sites
-        latent = rng.choice(inference.given_parameters, size) - self.latent_mean
-        latent += rng.standard_normal((size, inference.spread.shape[1])) @ inference.spread.T
+        sensors = self.sensors.sites
+        latent = rng.choice(self.given_parameters, size) - self.latent_mean
+        latent += rng.standard_normal((size, self.spread.shape[1])) @ self.spread.T
         both = LocatedPoints(np.concatenate([sites.cells, sensors.cells]), np.concatenate([sites.local, sensors.local]))
         draws, simulated = np.split(self.errors.sample_local(both, size, rng), [len(sites)], axis=1)
         simulated += self.likelihood.noise * rng.standard_normal(simulated.shape)
@@ -130,6 +132,27 @@ class PosteriorProcess(Part):
             probe, cross = self._probe(sites[batch])
             draws[:, batch] += (self.columns(probe) @ latent.T - cross @ weights).T
         return draws
+
+
+class PosteriorProcess(Posterior):
+    """With the inference that it came from, which flows and quantities need."""
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference, mode = inference, inference.mode
+        super().__init__(
+            inference.likelihood,
+            mode.run.mean.values,
+            inference.response,
+            inference.given_parameters,
+            inference.spread,
+            mode.problem.residual,
+        )
+
+    @cached_property
+    def solver_correction(self) -> ndarray:
+        """What the readings show of the solver's error, at the nodes."""
+        factor = getattr(self.inference.mode.run.mean.field, "factor", np.empty((self.space.size, 0)))
+        return factor @ self.latent_mean[self.response.shape[1] :][: factor.shape[1]]
 
 
 class PosteriorField(Field):
@@ -145,6 +168,15 @@ class PosteriorField(Field):
 
     def variance_at(self, sites: LocatedPoints) -> ndarray:
         return self.posterior.variance(sites)
+
+    def gradient_at(self, sites: LocatedPoints) -> ndarray:
+        pairs = secants(self.space, sites, _SHORT_SECANT)
+        return np.column_stack([(self.mean_at(end) - self.mean_at(start)) / lengths for start, end, lengths in pairs])
+
+    def gradient_variance_at(self, sites: LocatedPoints) -> ndarray:
+        # Readings tell little of the slope of the mesh error, and a secant sees too little of it.
+        mesh = self.posterior.errors.numerical.get("mesh")
+        return np.maximum(self.posterior.gradient_variance(sites), mesh.gradient_variance(sites) if mesh else 0)
 
     def interval_at(self, sites: LocatedPoints) -> tuple[ndarray, ndarray]:
         low, high = self.mean_at(sites) + self.posterior.percentiles(sites)

@@ -10,7 +10,7 @@ from pfem.expressions.tables import INTERPOLATIONS, LookupTable
 
 @dataclass(frozen=True)
 class ParameterSpec:
-    """The table of an uncertain input."""
+    """The table of an uncertain input, or the name of an `array` of the mesh."""
 
     distribution: str = key(choice(("uniform", "normal", "lognormal")), given)
     low: float | None = key(Entry.number)
@@ -19,6 +19,7 @@ class ParameterSpec:
     std: float | None = key(Entry.positive)
     kernel: str | None = key(choice(KERNELS))
     length: float | None = key(Entry.positive)
+    array: str | None = key(Entry.name)
 
 
 def _read_columns(entry: Entry) -> tuple[str, ...]:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from pfem.errors import InputError, suggest
+from pfem.expressions.python_values import ArrayValue, FunctionValue
 from pfem.expressions.scope import Scope, unknown_name
-from pfem.expressions.syntax import COORDINATES, NUMBER, SOLUTION, TIME, Expression
+from pfem.expressions.syntax import ARRAY, COORDINATES, NUMBER, SOLUTION, TIME, Expression
 from pfem.expressions.tables import LookupTable
 
 # TOML reads the "\b" of "meshes\bar.msh" as a control character, which no one means in a path.
@@ -80,6 +81,7 @@ class Context:
     dimension: int | None = None  # unknown for a mesh file
     functions: dict[str, LookupTable] = field(default_factory=dict)
     has_time: bool = False
+    has_files: bool = True  # false for the case of a stored solution
 
 
 class Entry:
@@ -112,9 +114,13 @@ class Entry:
             self.expected(what)
         return [Entry(value, (*self.parts, str(index)), self.context) for index, value in enumerate(self.value)]
 
-    def unchecked_expression(self) -> Expression:
+    def unchecked_expression(self, variables: Collection[str] = ()) -> Expression:
         """An expression whose names are not looked up yet."""
         value = self.value
+        if isinstance(value, ArrayValue):
+            return value.expression(self.key)
+        if isinstance(value, FunctionValue):
+            return value.expression(self.key, {*self.scope.parameters, *self.scope.values, *COORDINATES, *variables})
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             self.expected("a number or an expression in quotes")
         if isinstance(value, str):
@@ -129,9 +135,13 @@ class Entry:
 
     def expression(self, variables: Collection[str] = ()) -> Expression:
         """It may use the coordinates, the parameters and these variables."""
-        expression = self.unchecked_expression()
+        expression = self.unchecked_expression(variables)
         for name in sorted(expression.names):
-            if name not in self.scope.parameters and name not in (*COORDINATES, *variables):
+            if (
+                name not in self.scope.parameters
+                and name not in (*COORDINATES, *variables)
+                and not name.startswith(ARRAY)
+            ):
                 if name in self.context.functions:
                     self.fail(f"'{name}' is a table, which needs its arguments. Write them as in {name}(x).")
                 if name == SOLUTION:
@@ -156,7 +166,11 @@ class Entry:
         """One that is the same everywhere, though it may be uncertain."""
         expression = self.expression()
         for name in sorted(self.scope.depends_on(expression)):
-            if name in COORDINATES or getattr(self.scope.parameters.get(name), "is_field", False):
+            if (
+                name in COORDINATES
+                or name.startswith(ARRAY)
+                or getattr(self.scope.parameters.get(name), "is_field", False)
+            ):
                 self.fail(f"is one number, but {expression.quoted} varies in space, through '{name}'. Remove that.")
         return expression
 
@@ -165,7 +179,7 @@ class Entry:
         for name in sorted(self.scope.depends_on(expression).difference(COORDINATES)):
             if name == TIME and self.context.has_time:
                 self.fail("cannot change in time. Use a fixed number.")
-            if not isinstance(self.scope.parameters[name], Expression):
+            if not name.startswith(ARRAY) and not isinstance(self.scope.parameters[name], Expression):
                 self.fail(f"cannot depend on the uncertain input '{name}'. Use a fixed number, or vary it in [sweep].")
         return expression
 
@@ -258,6 +272,8 @@ class Entry:
         return Tolerance(self.positive())
 
     def file(self) -> Path:
+        if not self.context.has_files:
+            return Path(self.name())
         folder = self.context.folder
         path = folder / self.name()
         if not os.path.isfile(path):

@@ -12,6 +12,9 @@ import numpy as np
 from pfem.case.entry import INDEXED, NAMED, join_key
 from pfem.case.schema import Case
 from pfem.errors import InputError, suggest
+from pfem.expressions.python_values import ArrayValue, FunctionValue
+from pfem.in_memory import InMemory
+from pfem.mesh.objects import MeshObject, is_mesh_object
 
 _MAX_NESTING = 20
 # What other programs and fields call a key. These come before the tables that have a key of that very name.
@@ -26,6 +29,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("derivative", "sensitivities"), ("sensitivity",)),
     "inflow": ("rate", "power"),
 }
+_WITH_ARRAYS = ("parameters", "tables", "equation", "regions", "boundaries", "interfaces", "scenarios")
 
 # None is a value; anything else is a table.
 Layout = dict[str, Any] | None
@@ -60,11 +64,22 @@ def split_key(key: str) -> list[str]:
 
 
 def clean_copy(value: Any, layout: Layout = LAYOUT, path: tuple[str, ...] = ()) -> Any:
-    """A copy in TOML's own types, with known keys in their one spelling. Keys set to None are left out."""
+    """A copy in TOML's own types, with known keys in their one spelling. Keys set to None are left out.
+
+    Functions, meshes and arrays of data become `InMemory` values.
+    """
     if len(path) > _MAX_NESTING:
         raise InputError(f"{join_key(*path[:2])}: is nested more than {_MAX_NESTING} levels deep. Flatten it.")
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+    if isinstance(value, ArrayValue):
+        if _holds_data(value.values, path) and (value.values.ndim == 1 or path[-1] != "conductivity"):
+            return value
+        value = value.values
+    if hasattr(value, "__array__"):
+        value = _from_array(
+            np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.asarray(value), path
+        )
+    if isinstance(value, InMemory):
+        return value
     if isinstance(value, Mapping):
         if layout and INDEXED in layout:
             raise InputError(f"{join_key(*path)}: is a list of tables. Start each with [[{join_key(*path)}]].")
@@ -73,7 +88,7 @@ def clean_copy(value: Any, layout: Layout = LAYOUT, path: tuple[str, ...] = ()) 
             name, inner = _child(layout, str(typed), list(path))
             if name in table:
                 raise InputError(f"{join_key(*path, name)}: is given twice, in two spellings. Keep one.")
-            if entry is not None:
+            if entry is not None or (path[:1] == ("scenarios",) and len(path) > 1):  # there, it removes a key
                 table[name] = clean_copy(entry, inner, (*path, name))
         return table
     if isinstance(value, list | tuple | range):
@@ -83,7 +98,32 @@ def clean_copy(value: Any, layout: Layout = LAYOUT, path: tuple[str, ...] = ()) 
         return os.fspath(value)
     if value is None or isinstance(value, str | int | float | datetime.date | datetime.time):
         return value
+    if is_mesh_object(value):
+        try:
+            return MeshObject(value)
+        except InputError as error:
+            raise InputError(f"{join_key(*path)}: {error}") from None
+    if callable(value):
+        return FunctionValue(value)
     raise InputError(f"{join_key(*path)}: cannot be a {type(value).__name__}. Give a number, text, list or table.")
+
+
+def _holds_data(array: np.ndarray, path: tuple[str, ...]) -> bool:
+    """Up to three rows are a point or a tensor, and an array directly under a key of the sweep lists its values."""
+    is_there = bool(path) and (path[0] in _WITH_ARRAYS or (path[0] == "sweep" and path[-1].isdigit()))
+    return is_there and array.ndim > 0 and len(array) > 3 and array.dtype.kind in "fiub" and path[-1] != "axes"
+
+
+def _from_array(array: np.ndarray, path: tuple[str, ...]) -> Any:
+    if not _holds_data(array, path):
+        return list(array) if array.ndim > 1 else array.tolist()
+    is_tensor = array.ndim > 1 and path[-1] == "conductivity" and max(array.shape[1:]) <= 3
+    return _by_entry(array) if is_tensor else ArrayValue(array)
+
+
+def _by_entry(tensors: np.ndarray) -> Any:
+    """(cells, dim) or (cells, dim, dim) as lists of arrays (cells,)."""
+    return ArrayValue(tensors) if tensors.ndim == 1 else [_by_entry(part) for part in tensors.swapaxes(0, 1)]
 
 
 def _child(layout: Layout, typed: str, path: list[str]) -> tuple[str, Layout]:

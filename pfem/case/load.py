@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pfem.case.entry import Context, Table
-from pfem.case.overrides import read_sweep, with_overrides
+from pfem.case.overrides import read_scenarios, read_sweep, with_overrides
 from pfem.case.read_mesh import read_mesh
 from pfem.case.read_methods import read_accuracy, read_solver
 from pfem.case.read_parameters import read_parameters
@@ -19,6 +19,7 @@ from pfem.errors import InputError
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.scope import Scope
 from pfem.expressions.syntax import Expression
+from pfem.expressions.tables import LookupTable
 
 
 def load_case(
@@ -52,9 +53,14 @@ def load_case(
         raise InputError(f"{path.name}: {error}") from None
 
 
-def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> Case:
+def recall_case(tables: Mapping[str, Any], functions: Mapping[str, LookupTable]) -> Case:
+    """The case of a stored solution, whose files need not be there. It may call the `functions` as tables."""
+    return _read_case(with_overrides(tables, {}), None, None, functions=dict(functions), has_files=False)
+
+
+def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **context: Any) -> Case:
     parameters: dict[str, Expression | Distribution] = {}
-    root = Table(tables, (), Context(Scope(parameters, extent=0), path.parent if path else Path.cwd()))
+    root = Table(tables, (), Context(Scope(parameters, extent=0), path.parent if path else Path.cwd(), **context))
     declare_time(root, parameters)
     table_specs = read_parameters(root.section("parameters"), root.section("tables"), parameters)
     mesh, solver = read_mesh(root.section("mesh")), read_solver(root.section("solver"))
@@ -72,6 +78,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None) -> C
         interfaces={name: read_interface(table) for name, table in root.section("interfaces").named_tables()},
         quantities=read_quantities(root.section("quantities"), root.section("matrices")),
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
+        scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
         measurements=root.section("measurements").read(Measurements) if "measurements" in root else None,
         lines={name: read_line(table) for name, table in root.section("lines").named_tables()},
         written=tables,

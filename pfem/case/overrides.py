@@ -1,4 +1,4 @@
-"""Changing a case by dotted keys: `--set`, `--vary` and `[sweep]`."""
+"""Changing a case by dotted keys: `--set`, `--vary`, `[sweep]` and `[scenarios]`."""
 
 import re
 import tomllib
@@ -75,12 +75,46 @@ def read_sweep(table: Any, parameters: list[str]) -> dict[str, tuple[Any, ...]]:
         except InputError as error:
             raise InputError(f"sweep: {error}") from None
         key = join_key(*parts)
-        if parts[0] == "sweep" or key in sweep:
+        if parts[0] in ("sweep", "scenarios") or key in sweep:
             raise InputError(f"sweep: {key}: is given twice, or is part of the sweep itself. Remove it.")
         if not isinstance(values, list) or not values:
             raise InputError(f"sweep: {key}: needs a list of values to try, such as [1, 2, 4].")
         sweep[key] = tuple(values)
     return sweep
+
+
+def read_scenarios(tables: Any, parameters: list[str]) -> dict[str, dict[str, Any]]:
+    if not isinstance(tables, dict):
+        raise InputError("scenarios: must be tables with names. Write [scenarios.NAME], with its changes below.")
+    return {name: read_changes(table, join_key("scenarios", name), parameters) for name, table in tables.items()}
+
+
+def read_changes(table: Any, where: str, parameters: list[str]) -> dict[str, Any]:
+    """Overrides by dotted key. Nested tables change the keys that they name, and a quoted key is replaced whole."""
+    if not isinstance(table, dict):
+        raise InputError(f"{where}: must be a table of keys and their values, such as parameters.h = 8.")
+    changes = {}
+    try:
+        for typed, value in table.items():
+            for parts, entry in _leaves(_settable_parts(typed, parameters), value, is_whole="." in typed):
+                key = join_key(*_settable_parts(join_key(*parts), parameters))
+                if parts[0] in ("sweep", "scenarios") or key in changes:
+                    raise InputError(f"{key}: is given twice, or is no part of a single run. Remove it.")
+                changes[key] = entry
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    return changes
+
+
+def _leaves(parts: list[str], value: Any, is_whole: bool) -> Iterator[tuple[list[str], Any]]:
+    if isinstance(value, dict) and value and not is_whole:
+        for name, entry in value.items():
+            is_parameter = (
+                parts[0] == "parameters" and isinstance(entry, dict) and entry.keys() & {"distribution", "array"}
+            )
+            yield from _leaves([*parts, name], entry, bool(is_parameter))
+    else:
+        yield parts, value
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ from pfem.case.entry import Table
 from pfem.case.read_tables import calls_table, read_tables
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.scope import dependency_order
-from pfem.expressions.syntax import NAME, RESERVED, Expression
+from pfem.expressions.syntax import ARRAY, NAME, RESERVED, Expression
 
 _LEAST_KEPT_PROBABILITY = 1e-9
 
@@ -19,20 +19,30 @@ def read_parameters(
             table[name].fail(f"'{name}' already has a meaning in expressions. Choose another name.")
         if not NAME.fullmatch(name):
             table[name].fail("cannot be used in an expression. Use letters, digits and _, starting with a letter.")
-    uncertain = [name for name, value in table.value.items() if isinstance(value, dict)]
+    uncertain = [name for name, value in table.value.items() if isinstance(value, dict) and "array" not in value]
     # The keys of a distribution may use the other parameters, so its name is declared before it is read.
     waiting = [name for name, value in table.value.items() if calls_table(value, tables)]
-    for name in table.value:
-        is_later = name in uncertain or name in waiting
-        parameters[name] = Distribution("unread") if is_later else table[name].unchecked_expression()
-    dependency_order({name: table[name].expression() for name in table.value if name not in (*uncertain, *waiting)})
+    parameters.update(dict.fromkeys(table.value, Distribution("unread")))
+    _define(table, [name for name in table.value if name not in (*uncertain, *waiting)], parameters)
     table_specs = read_tables(tables)
-    parameters.update({name: table[name].unchecked_expression() for name in waiting})
-    if waiting:
-        dependency_order({name: table[name].expression() for name in table.value if name not in uncertain})
+    _define(table, waiting, parameters)
     for name in uncertain:
         parameters[name] = _read_distribution(table.section(name))
     return table_specs
+
+
+def _define(table: Table, names: list[str], parameters: dict[str, Expression | Distribution]) -> None:
+    for name in names:
+        parameters[name] = (
+            _read_array(table.section(name)) if isinstance(table.value[name], dict) else table[name].expression()
+        )
+    dependency_order({name: entry for name, entry in parameters.items() if isinstance(entry, Expression)})
+
+
+def _read_array(table: Table) -> Expression:
+    table.refuse(*table.value.keys() - {"array"}, because="an array of the mesh takes no other key")
+    name = table["array"].name()
+    return Expression(f"<array {name}>", table.key, (ARRAY + name,))
 
 
 def _read_distribution(table: Table) -> Distribution:

@@ -10,7 +10,7 @@ from pfem.case.schema import Line, MatrixSpec, QuantitySpec
 from pfem.errors import InputError
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.scope import Scope, dependency_order, unknown_name
-from pfem.expressions.syntax import COORDINATES, Expression
+from pfem.expressions.syntax import ARRAY, COORDINATES, Expression
 
 MAX_TERMINALS = 40  # every entry is a quantity, whose joint error is a dense matrix
 
@@ -57,7 +57,11 @@ def _add_entries(name: str, table: Table, quantities: dict[str, QuantitySpec]) -
 def _check_formula(formula: Expression, quantities: Collection[str], scope: Scope) -> None:
     for name in sorted(scope.depends_on(formula)):
         parameter = scope.parameters.get(name)
-        if name in COORDINATES or (isinstance(parameter, Distribution) and parameter.is_field):
+        if (
+            name in COORDINATES
+            or name.startswith(ARRAY)
+            or (isinstance(parameter, Distribution) and parameter.is_field)
+        ):
             raise InputError(
                 f"{formula.key}: {formula.quoted} uses '{name}', which varies in space. "
                 "A formula takes only quantities and parameters that are one number."

@@ -15,6 +15,7 @@ from pfem.case.data_schema import TableSpec
 from pfem.case.entry import Entry, Table
 from pfem.errors import InputError
 from pfem.expressions.operations import FUNCTIONS
+from pfem.expressions.python_values import ArrayValue
 from pfem.expressions.syntax import NAME, RESERVED
 from pfem.expressions.tables import LookupTable
 
@@ -63,10 +64,16 @@ def _read_table(name: str, table: Table) -> TableSpec:
         table[form].fail(f"{spec.file.name}: {error}" if spec.file else str(error))
 
 
+def _plain(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.values if isinstance(value, ArrayValue) else value
+
+
 def _numbers(entry: Entry) -> ndarray | None:
     """All at once, if it is a regular nest of plain, finite numbers."""
     try:
-        array = np.asarray(entry.value)
+        array = np.asarray(_plain(entry.value))
     except ValueError:
         return None
     return array.astype(float) if array.dtype.kind in "fiu" and array.size and np.isfinite(array).all() else None

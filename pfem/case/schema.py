@@ -1,7 +1,8 @@
 """A case after checking: typed and frozen. The schemas are the one list of its keys, and say how each is read."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, is_dataclass
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pfem.case.mesh_schema import MeshSpec
 from pfem.case.signs import read_conductivity
 from pfem.case.time_schema import OVER_TIME, TimeSpec
 from pfem.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
+from pfem.errors import InputError, suggest
 from pfem.expressions import Distribution, Expression
 from pfem.expressions.syntax import FIELD_NAMES, Formula
 
@@ -213,6 +215,7 @@ class Case:
     accuracy: Accuracy = section(Accuracy)
     quantities: Mapping[str, QuantitySpec] = sections(QuantitySpec)
     sweep: Mapping[str, tuple[Any, ...]] = key(Entry.table, given)
+    scenarios: Mapping[str, Mapping[str, Any]] = key(Entry.table, given)
     propagation: Propagation = section(Propagation)
     measurements: Measurements | None = section(Measurements)
     lines: Mapping[str, Line] = sections(Line)
@@ -220,6 +223,25 @@ class Case:
     written: Mapping[str, Any]  # the TOML tables after overrides, with absolute paths: enough to load the case again
     path: Path | None = None
     text: str | None = None
+
+    def scenario(self, name: str) -> Mapping[str, Any]:
+        """The overrides that make one scenario, for `load_case`."""
+        if name not in self.scenarios:
+            cure = suggest(name, self.scenarios) if self.scenarios else f"Add [scenarios.{name}]."
+            raise InputError(f"The case has no scenario '{name}'. {cure}")
+        return self.scenarios[name]
+
+    def __repr__(self) -> str:
+        return f"<Case {self.title!r}: {'; '.join(f'{name}: {text}' for name, text in self._outline.items())}>"
+
+    def _repr_html_(self) -> str:
+        rows = (f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in self._outline.items())
+        return f"<table><caption>{escape(self.title or 'Case')}</caption>{''.join(rows)}</table>"
+
+    @property
+    def _outline(self) -> dict[str, str]:
+        """Each table with its keys, or with the names in it."""
+        return {name: ", ".join(table) for name, table in self.written.items() if isinstance(table, dict) and table}
 
     @property
     def uncertain(self) -> dict[str, Distribution]:
@@ -235,6 +257,25 @@ class Case:
         return [region.where for region in self.regions.values()] + [wall.where for wall in self.boundaries.values()]
 
     @property
+    def expressions(self) -> list[Expression]:
+        """All that it holds, in any table."""
+        return list(
+            _expressions_in(
+                [value for name, value in vars(self).items() if name not in ("written", "sweep", "scenarios")]
+            )
+        )
+
+    @property
     def input_files(self) -> list[Path]:
         files = (self.path, self.mesh.file, self.measurements.file if self.measurements else None)
         return [file for file in (*files, *(table.file for table in self.tables.values())) if file is not None]
+
+
+def _expressions_in(value: Any) -> Iterator[Expression]:
+    if isinstance(value, Expression):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _expressions_in(item)
+    elif isinstance(value, Mapping) or is_dataclass(value):
+        yield from _expressions_in(list((value if isinstance(value, Mapping) else vars(value)).values()))

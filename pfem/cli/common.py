@@ -46,10 +46,14 @@ class Program(click.Group):
         ctx.exit(BAD_INPUT)
 
 
-def read_case(path: Path, settings: Iterable[str]) -> "Case":
+def read_case(path: Path, settings: Iterable[str], scenario: str | None = None) -> "Case":
     from pfem.case import load_case, parse_setting
 
-    return load_case(path, dict(map(parse_setting, settings)))
+    overrides = dict(map(parse_setting, settings))
+    if scenario is None:
+        return load_case(path, overrides)
+    case = load_case(path)
+    return load_case(load_case(case, {"title": f"{case.title}: {scenario}", **case.scenario(scenario)}), overrides)
 
 
 def results_folder(case_file: Path, out: Path | None) -> Path:

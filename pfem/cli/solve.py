@@ -12,6 +12,7 @@ from pfem.errors import NoSolution
 @common.case_argument
 @common.out_option
 @common.set_option
+@click.option("--scenario", metavar="NAME", help="Solve the case as one of its [scenarios] changes it.")
 @common.json_option
 @common.report_option
 @common.jobs_option
@@ -20,13 +21,14 @@ def solve(
     case_file: Path,
     out: Path | None,
     settings: tuple[str, ...],
+    scenario: str | None,
     as_json: bool,
     report: bool,
     jobs: int | None,
     scheduler: str | None,
 ) -> None:
     """Solve a case, and write solution.vtu and summary.json."""
-    case, folder = common.read_case(case_file, settings), common.results_folder(case_file, out)
+    case, folder = common.read_case(case_file, settings, scenario), common.results_folder(case_file, out)
 
     from pfem.analysis.solve import solve_prepared
     from pfem.api import Solution
@@ -44,6 +46,10 @@ def solve(
         ResultFolder(folder, "solve", case.input_files).check(result_names(case, report))
         if case.sweep:
             click.echo("Note: [sweep] is ignored here. Run it with `pfem sweep`.", err=as_json)
+        if case.scenarios and scenario is None:
+            click.echo(
+                "Note: no scenario is applied. Choose one with --scenario, or run all with `pfem sweep`.", err=as_json
+            )
         if not as_json:
             common.say(model_lines(describe_model(model, model.space.measures)))
         try:

@@ -25,6 +25,7 @@ _MOST_ROWS, _MOST_QUANTITIES, _MOST_MESSAGES = 30, 4, 10  # that fit on a screen
     metavar="KEY=V1,V2,...",
     help="Values for a key, as in parameters.k=1,2,4. Replaces the case's [sweep].",
 )
+@click.option("--scenario", "scenarios", multiple=True, metavar="NAME", help="Run only this scenario.  [default: all]")
 @common.out_option
 @common.set_option
 @common.jobs_option
@@ -35,6 +36,7 @@ _MOST_ROWS, _MOST_QUANTITIES, _MOST_MESSAGES = 30, 4, 10  # that fit on a screen
 def sweep(
     case_file: Path,
     variations: tuple[str, ...],
+    scenarios: tuple[str, ...],
     out: Path | None,
     settings: tuple[str, ...],
     jobs: int | None,
@@ -43,9 +45,9 @@ def sweep(
     no_fields: bool,
     prune: bool,
 ) -> None:
-    """Solve a case for every combination of some keys, and write sweep.csv. Finished runs are not done again."""
+    """Solve a case for each scenario and combination of keys, and write sweep.csv. Finished runs are not redone."""
     case, folder = (
-        _varied(common.read_case(case_file, settings), variations, settings),
+        _varied(common.read_case(case_file, settings), variations, settings, scenarios),
         common.results_folder(case_file, out),
     )
 
@@ -63,7 +65,7 @@ def sweep(
     counts = Counter(row["status"] for row in rows)
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     reused = f" ({study.reused:,} from an earlier sweep)" * bool(study.reused)
-    common.say([*_lines(case, rows), "", f"{len(rows):,} runs: {tally}{reused}"])
+    common.say([*_lines(case, study.keys, rows), "", f"{len(rows):,} runs: {tally}{reused}"])
     if study.other_runs:
         fate = "removed" if prune else "kept, and left out of the table. --prune removes them"
         common.say([f"Runs of other sweeps: {study.other_runs:,} {fate}."])
@@ -72,13 +74,16 @@ def sweep(
         raise SystemExit(common.UNMET)
 
 
-def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...]) -> "Case":
-    """The case with `--vary` as its sweep. Without that, `--set` fixes a key of `[sweep]`."""
+def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...], chosen: tuple[str, ...]) -> "Case":
+    """The case with `--vary` as its sweep. `--set` fixes a key of the scenarios, and of the case's own `[sweep]`."""
     from pfem.case import load_case, parse_setting, parse_variation
     from pfem.case.entry import join_key
     from pfem.case.keys import split_key
 
     fixed = {join_key(*split_key(parse_setting(setting)[0])) for setting in settings}
+    if names := chosen or case.scenarios:
+        kept = {name: {key: value for key, value in case.scenario(name).items() if key not in fixed} for name in names}
+        case = load_case(case, {"scenarios": kept})
     if not variations:
         return load_case(case, {"sweep": {key: values for key, values in case.sweep.items() if key not in fixed}})
     pairs = list(map(parse_variation, variations))
@@ -89,19 +94,17 @@ def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...]
     return varied
 
 
-def _lines(case: "Case", rows: list[dict[str, Any]]) -> list[str]:
+def _lines(case: "Case", keys: list[str], rows: list[dict[str, Any]]) -> list[str]:
     from pfem.output.digits import table
     from pfem.output.wording import quantity_text
     from pfem.sweeps import Point, value_text
 
     names = list(case.quantities)[:_MOST_QUANTITIES]
-    shown = [[*case.sweep, "status", *(f"{name} ± 95%" for name in names)]]
+    shown = [[*keys, "status", *(f"{name} ± 95%" for name in names)]]
     for row in rows[:_MOST_ROWS]:
         entries = [{"mean": row[f"{name}.mean"], "std": row[f"{name}.std"]} for name in names]
         answers = ["" if row["status"] == "failed" else quantity_text(entry) for entry in entries]
-        shown.append([*(value_text(row[key])[:40] for key in case.sweep), row["status"], *answers])
+        shown.append([*(value_text(row[key])[:40] for key in keys), row["status"], *answers])
     lines = [case.title, "", *table(shown), *[f"  and {len(rows) - _MOST_ROWS:,} more"] * (len(rows) > _MOST_ROWS)]
-    remarks = [
-        f"With {Point({key: row[key] for key in case.sweep}, '')}: {row['message']}" for row in rows if row["message"]
-    ]
+    remarks = [f"With {Point({key: row[key] for key in keys}, '')}: {row['message']}" for row in rows if row["message"]]
     return [*lines, *[""] * bool(remarks), *remarks[:_MOST_MESSAGES]]

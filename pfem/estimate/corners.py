@@ -166,7 +166,7 @@ def _suspects(problem: Problem) -> ndarray:
     suspects = np.zeros(len(mesh.points), dtype=bool)
     marks = [materials.astype(float)] if materials.any() else []
     if problem.varies("diffusion"):
-        marks.append(np.log(problem.conductivities))
+        marks.append(np.where(problem.is_averaged, np.nan, np.log(problem.conductivities)))
     for mark in marks:
         one = np.empty(len(mesh.points))
         one[mesh.cells] = mark[:, None]

@@ -18,6 +18,7 @@ from pfem.estimate.saturation import remaining_error
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Adjoint, Adjoints
 from pfem.fem.features import cells_with_poles
+from pfem.fem.fine_detail import sampling_error
 from pfem.fem.iteration import fixed_point
 from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.quantities import Functional, QuantityOfInterest
@@ -174,7 +175,7 @@ class ReferenceSolution:
         # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
         scaled = energy * space.mean_squares(self.difference) * space.measures
         squares[is_known] = np.minimum(squares[is_known], scaled[is_known] / self._energies[is_known])
-        is_counted = ~self.reference.is_core & (not is_noise)
+        is_counted = ~self.reference.is_core & ~self.system.problem.is_averaged & (not is_noise)
         return energy * is_counted, squares * is_counted
 
     @cached_property
@@ -249,6 +250,8 @@ class ReferenceSolution:
             from_walls = np.bincount(self._wall_cells, terms, len(sizes))
             contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
         left = _DATA_LEFT[self.space.mesh.dim] * (np.abs(from_data) if system.problem.curved else from_data).sum()
+        if system.problem.has_fine_detail:
+            left = np.hypot(left, sampling_error(from_data, self.space.mesh.dim))
         difference = float(value) - coarse(self.coarse.values)
         remaining = partial(ReferenceSolution.remaining_in, proxy(self), lifted + correction)
         return FunctionalError(difference, np.append(contributions, left), sizes, remaining)

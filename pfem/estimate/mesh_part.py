@@ -9,7 +9,9 @@ from numpy import ndarray
 
 from pfem.fem.space import Space
 from pfem.field.parts import Factor, FactorPart
+from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
 
 _LOCAL_SHARE = 0.25  # enough to cover where d crosses zero, and it widens the whole bar by only a tenth
@@ -78,6 +80,21 @@ class MeshPart(FactorPart):
         amplitude = self.scale * np.sqrt(variance) * (rows @ self._is_uncertain).clip(0, 1)
         hats.data *= np.repeat(amplitude, np.diff(hats.indptr))
         return hats
+
+    @cached_property
+    def _local_gradient_variance(self) -> ndarray:
+        """(cells, dim): the same share of the mean square over each cell of each derivative of d."""
+        fine, parents = self.fine, self.refinement.parents
+        local, weights = cell_rule(fine.mesh.kind, 2 * fine.degree - 2)
+        squares = np.empty((fine.mesh.dim, fine.mesh.n_cells))
+        for cells in chunks(fine.mesh, len(local) * fine.mesh.dim):
+            slopes = fine.gradients(self.difference, CellPoints(fine.mesh, cells, local))
+            squares[:, cells] = weights / weights.sum() @ slopes**2 * fine.measures[cells]
+        return _LOCAL_SHARE * np.column_stack([np.bincount(parents, row) / self.space.measures for row in squares])
+
+    def gradient_variance(self, sites: LocatedPoints) -> ndarray:
+        slopes = [rows @ self.difference for rows in self.fine.derivatives(self.refinement.to_fine(sites))]
+        return self.scale**2 * (np.column_stack(slopes) ** 2 + self._local_gradient_variance[sites.cells])
 
     def local_indicators(self, site: LocatedPoints) -> ndarray:
         """s at one site of the fine mesh, shared among the cells that cause it."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.expressions.intervals import Interval
+from pfem.expressions.python_values import PythonFunction
 from pfem.expressions.scope import Scope
 from pfem.expressions.syntax import Call, Expression, Step
 from pfem.expressions.tables import LookupTable
@@ -16,13 +17,15 @@ _SAME = 2.0**-44  # of the span: breaks this near to each other are one
 # Bounds cannot tell where two sides only touch. After this many halvings, so long a run of boxes counts as one break.
 _FIRST_HALVINGS, _LONGEST_RUN = 26, 256
 _MOST_BOXES = 4_000_000
+_SAMPLES, _LEAST_JUMP = 2**16, 1e-6  # of a Python function; a smaller share of its size may be single precision
 _ZERO = np.zeros(1)
 
 
 def breaks(scope: Scope, expression: Expression, name: str, low: float, high: float) -> ndarray:
     """The sorted values of `name` in [low, high] between which the expression is smooth.
 
-    A break that moves from place to place, as in `x < t`, is not listed, nor is one inside a Python function.
+    A break that moves from place to place, as in `x < t`, is not listed. A Python function is sampled, which finds
+    its jumps but not its kinks.
 
     >>> breaks(Scope({}, 1), Expression("where(t % 10 < 2, 5, abs(t - 15))"), "t", 1, 21).tolist()
     [2.0, 10.0, 12.0, 15.0, 20.0]
@@ -33,7 +36,12 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
         names = scope.depends_on(part)
         is_known = all(other in scope.parameters or other in scope.values for other in names - {name})
         if name in names and is_known and not scope.with_values({name: low}).varies(part):
-            found.append(_solutions(scope, part, name, levels, low, high))
+            is_sampled = isinstance(steps[-1], Call) and isinstance(steps[-1].operation, PythonFunction)
+            found.append(
+                _sampled_jumps(scope, part, name, low, high)
+                if is_sampled
+                else _solutions(scope, part, name, levels, low, high)
+            )
     places = np.sort(_rounded(np.concatenate(found), _SAME * size).clip(low, high))
     return places[np.diff(places, prepend=-np.inf) > _SAME * size]
 
@@ -43,6 +51,8 @@ def _crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Ste
     for operation, arguments in scope.operations(expression):
         if isinstance(operation, LookupTable):
             yield from zip(arguments, operation.breaks, strict=True)
+        elif isinstance(operation, PythonFunction):
+            yield (*sum(arguments, ()), Call(operation, len(arguments))), None
         elif isinstance(operation, tuple) or operation in ("min", "max"):
             is_chain = isinstance(operation, tuple)
             pairs = pairwise(arguments) if is_chain else combinations(arguments, 2)
@@ -75,6 +85,26 @@ def _solutions(scope: Scope, part: Expression, name: str, levels: ndarray | None
             break
         boxes = (2 * boxes[:, None] + [0, 1]).ravel()
     return np.concatenate([np.empty(0), *found])
+
+
+def _sampled_jumps(scope: Scope, part: Expression, name: str, low: float, high: float) -> ndarray:
+    """Follow the larger half of the change between each two samples, for as long as it does not shrink."""
+
+    def values_at(places: ndarray) -> ndarray:
+        return np.broadcast_to(scope.with_values({name: places}).evaluate(part, finite=False), places.shape)
+
+    places = np.linspace(low, high, _SAMPLES + 1)
+    values = values_at(places)
+    boxes = np.array([places[:-1], places[1:], values[:-1], values[1:]])
+    least = np.maximum(np.abs(np.diff(values)) / 4, _LEAST_JUMP * np.abs(values).max())
+    for _ in range(_HALVINGS - _SAMPLES.bit_length() + 1):
+        is_open = np.abs(boxes[3] - boxes[2]) > least
+        (start, end, before, after), least = boxes[:, is_open], least[is_open]
+        middle = (start + end) / 2
+        there = values_at(middle)
+        is_early = np.abs(there - before) > np.abs(after - there)
+        boxes = np.where(is_early, [start, middle, before, there], [middle, end, there, after])
+    return boxes[1]
 
 
 def _rounded(places: ndarray, slack: float) -> ndarray:

@@ -51,7 +51,7 @@ def enclose(operation: Operation, arguments: list[Interval], as_sampled: bool = 
     if operation == "where":
         return replace(_choose(_truth(arguments[0]), *arguments[1:]), sample=sample)
     if isinstance(operation, Function):
-        result = operation.enclose(arguments, sample.numbers, as_sampled)
+        result = operation.enclose(arguments, as_sampled) or Interval(sample.numbers, sample.numbers)
     else:
         result = _ARITHMETIC[operation](*arguments)
     low, high = np.where(np.isnan(result.low), -np.inf, result.low), np.fmin(result.high, np.inf)

@@ -16,6 +16,7 @@ from pfem.expressions.tables import LookupTable
 
 Steps = tuple[Step, ...]
 _MOST_SURFACES = 5000  # from one comparison; past this, its two sides are taken as they stand
+_FEW_SURFACES = 8  # the order of so few makes little difference to the number of pieces
 _LONGEST_BRANCHED = 200  # steps; the branches are found by recursion
 _INVERSES: dict[str, Callable[[np.float64], np.float64]] = {
     "sqrt": np.square,
@@ -52,7 +53,11 @@ def level_sets(scope: Scope, expression: Expression, box: Mapping[str, Interval]
         for left, right in equations:
             with np.errstate(all="ignore"):
                 found += solver.simplest(left, right)
-    return sorted(set(found), key=lambda level: level.text)
+    levels = sorted(set(found), key=lambda level: level.text)
+    if len(levels) <= _FEW_SURFACES:
+        return levels
+    # Middle ones first. A cut makes slivers that reach to the cell's far side, and each later cut would cross them all.
+    return [levels[place] for place in sorted(range(len(levels)), key=lambda place: -((place + 1) & -(place + 1)))]
 
 
 def _lines_of(
@@ -61,7 +66,7 @@ def _lines_of(
     in_space = [scope.follows_coordinates(steps) for steps in arguments]
     equations: list[tuple[Steps, Steps]] = []
     for steps, lines, varies in zip(arguments, table.breaks, in_space, strict=True):
-        if varies and not table.has_fine_detail(in_space):
+        if varies and not table.has_fine_detail(in_space, scope.dimension):
             span = scope.bounds(Expression(table.name, steps=steps), box)
             equations += [(steps, (line,)) for line in lines[(span.low <= lines) & (lines <= span.high)].tolist()]
     return equations

@@ -13,7 +13,7 @@ from pfem.expressions.distributions import Distribution
 from pfem.expressions.functions import Function, Operation
 from pfem.expressions.intervals import Interval, enclose
 from pfem.expressions.operations import COORDINATE_ROUNDING, Value, apply
-from pfem.expressions.syntax import COORDINATES, Call, Expression, Operand, Step, arguments_of, run_steps
+from pfem.expressions.syntax import ARRAY, COORDINATES, Call, Expression, Operand, Step, arguments_of, run_steps
 from pfem.expressions.tables import LookupTable
 
 # A number, samples of one, or a random field's realisation from points (dim, ...) to values (...).
@@ -49,13 +49,15 @@ class Scope:
         parameters: Mapping[str, Expression | Distribution],
         extent: float,
         values: Mapping[str, Given] | None = None,
+        dimension: int = 2,
     ) -> None:
+        """`extent` and `dimension` are the mesh's."""
         self.parameters = parameters
-        self.extent = extent
+        self.extent, self.dimension = extent, dimension
         self.values = dict(values or {})
 
     def with_values(self, values: Mapping[str, Given]) -> "Scope":
-        return Scope(self.parameters, self.extent, {**self.values, **values})
+        return Scope(self.parameters, self.extent, {**self.values, **values}, self.dimension)
 
     def depends_on(self, expression: Expression) -> frozenset[str]:
         """Every name that the expression uses, directly or through parameters."""
@@ -81,7 +83,7 @@ class Scope:
         spatial = sorted(filter(self._is_spatial, self.depends_on(expression)))
         if spatial and points is None:
             raise InputError(
-                f"{expression.key}: {expression.quoted} varies in space, through '{spatial[0]}', "
+                f"{expression.key}: {expression.quoted} varies in space, through {_cause(spatial[0])}, "
                 "but one number is needed here. Use only constants."
             )
         places = np.asarray(points if spatial else (), dtype=float)
@@ -150,10 +152,17 @@ class Scope:
         return [function for entry in (*used, expression) for function in entry.functions]
 
     def has_fine_detail(self, expression: Expression) -> bool:
-        """Whether it calls a function of the place that may change in more places than a mesh can be cut along."""
+        """Whether it may change inside cells in places that the mesh cannot be cut along.
+
+        Those are the lines of a fine raster, anything in a Python function, and a threshold on an array at points.
+        """
+        at_points = {name for name, value in self.values.items() if getattr(value, "is_per_cell", None) is False}
+        for _, arguments in self.calls(expression) if at_points else ():
+            if any(at_points & self.depends_on(Expression("part", steps=steps)) for steps in arguments):
+                return True
         calls = self.operations(expression, lambda one: isinstance(one, Function)) if self.functions(expression) else []
         return any(
-            function.has_fine_detail([self.follows_coordinates(steps) for steps in arguments])
+            function.has_fine_detail([self.follows_coordinates(steps) for steps in arguments], self.dimension)
             for function, arguments in calls
             if isinstance(function, Function)
         )
@@ -166,7 +175,7 @@ class Scope:
         return entry if isinstance(entry, Expression) and name not in self.values else None
 
     def _is_spatial(self, name: str) -> bool:
-        return name in COORDINATES or callable(self.values.get(name))
+        return name in COORDINATES or name.startswith(ARRAY) or callable(self.values.get(name))
 
     def _compute(
         self,
@@ -215,6 +224,10 @@ def unknown_name(expression: Expression, name: str, known: Iterable[str]) -> Inp
         f"{expression.key}: {expression.quoted} uses '{name}', which is not defined. "
         f"Declare it under [parameters], or correct it. {suggest(name, [*known, 'pi'])}"
     )
+
+
+def _cause(name: str) -> str:
+    return "an array" if name.startswith(ARRAY) else f"'{name}'"
 
 
 def _apply_as_first(operation: Operation, arguments: list[Value]) -> Value:

@@ -18,6 +18,8 @@ TIME, SOLUTION = "t", "u"
 NORMALS = ("nx", "ny", "nz")
 # What a quantity may be taken of. A parameter of the same name comes first.
 FIELD_NAMES = ("u", "ux", "uy", "uz", "gradient", "qx", "qy", "qz", "flux", *NORMALS)
+# A name that starts so stands for an array of the mesh, and the bare sign for each cell's place in the mesh as given.
+ARRAY = CELL_NUMBER = "@"
 RESERVED = (*COORDINATES, "pi", "and", "or", "not")
 NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 NAME = re.compile(r"[^\W\d]\w*")

@@ -1,6 +1,5 @@
 """Tables of values on a grid, as functions of one to three arguments."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from itertools import product
@@ -13,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from pfem.expressions.functions import Function
 from pfem.expressions.intervals import Interval
+from pfem.in_memory import digest_of
 
 INTERPOLATIONS = ("linear", "nearest", "previous")
-# Cutting a mesh along more lines than this, or into more pieces (by the number of axes), takes over a few seconds.
-_MOST_LINES, _MOST_PIECES = 128, {1: 129, 2: 1100, 3: 220}
+# Cutting a mesh along more lines (by its dimension), or into more pieces, takes over a few seconds.
+_MOST_LINES, _MOST_PIECES = {1: 128, 2: 128, 3: 16}, {1: 1100, 2: 1100, 3: 64}
 _STRAIGHT = 1e-12  # of the largest value: a point that lies this near its neighbours' line makes no kink
 _EVEN = 1e-3  # of a step: lines this near to an even spacing are found by a division
 
@@ -34,10 +34,7 @@ class LookupTable(Function):
         self.name, self.interpolation = name, interpolation
         self.axes = tuple(np.array(axis, dtype=float) for axis in axes)
         self.values = np.array(values, dtype=float, order="C")
-        digest = hashlib.sha256(f"{interpolation} {self.values.shape}".encode())
-        for array in (*self.axes, self.values):
-            digest.update(array.data)
-        self.identity = digest.hexdigest()
+        self.identity = digest_of(interpolation, [*self.axes, self.values])
         self._blocks: dict[tuple[int, ...], tuple[ndarray, ndarray]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,13 +113,15 @@ class LookupTable(Function):
         """Those of the breaks at which it is not continuous."""
         return self.breaks if self.is_stepped else [axis[1:][_is_jump(axis)] for axis in self.axes]
 
-    def has_fine_detail(self, in_space: list[bool]) -> bool:
+    def has_fine_detail(self, in_space: list[bool], dimension: int) -> bool:
         counts = [len(lines) for lines, varies in zip(self.breaks, in_space, strict=True) if varies and len(lines)]
-        return bool(counts) and (sum(counts) > _MOST_LINES or prod(n + 1 for n in counts) > _MOST_PIECES[len(counts)])
+        return bool(counts) and (
+            sum(counts) > _MOST_LINES[dimension] or prod(n + 1 for n in counts) > _MOST_PIECES[dimension]
+        )
 
-    def enclose(self, arguments: list[Interval], sample: Any, as_sampled: bool) -> Interval:
-        if as_sampled and self.is_stepped:
-            return Interval(sample, sample)
+    def enclose(self, arguments: list[Interval], as_sampled: bool) -> Interval | None:
+        if as_sampled and (self.is_stepped or self.has_fine_detail([np.ndim(one.low) > 0 for one in arguments], 1)):
+            return None
         ends = np.broadcast_arrays(*(np.asarray(end, dtype=float) for one in arguments for end in (one.low, one.high)))
         shape, lows, highs = ends[0].shape, [end.ravel() for end in ends[::2]], [end.ravel() for end in ends[1::2]]
         low, high = self._stepped_range(lows, highs) if self.is_stepped else self._linear_range(lows, highs)

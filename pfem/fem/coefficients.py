@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy import ndarray
@@ -10,10 +12,14 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
 from pfem.expressions.syntax import Call, Formula
-from pfem.mesh.geometry import CellPoints
-from pfem.mesh.mesh import Mesh
+from pfem.fem.fine_detail import Averages, needs_sampling, sample_count
+from pfem.fem.mesh_arrays import in_cells
+from pfem.mesh.geometry import CellPoints, cell_measures
+from pfem.mesh.mesh import Mesh, Placement
 
 _ASYMMETRY = 1e-9  # of a tensor's largest entry: what rounding in the user's own formulas may leave
+_KEPT: WeakKeyDictionary[Placement, dict[Any, Any]] = WeakKeyDictionary()
+_MOST_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,16 @@ def _chosen(where: Expression, over: Any, under: Any) -> Any:
 class CoefficientOnMesh:
     """`choices` gives each cell's place in the coefficient's `formulas`, and `used` the places that some cell has."""
 
-    def __init__(self, coefficient: Coefficient, mesh: Mesh, scope: Scope, curved: frozenset[Expression]) -> None:
-        """The mesh is cut along the jumps of the `curved` expressions, but only roughly."""
+    def __init__(
+        self,
+        coefficient: Coefficient,
+        mesh: Mesh,
+        scope: Scope,
+        curved: frozenset[Expression] | None,
+        is_reference: bool = False,
+    ) -> None:
+        """The mesh is cut along the jumps of the `curved` expressions, but only roughly. That is None on a boundary."""
+        self.mesh, self.is_reference = mesh, is_reference
         self.formulas, self.sign, self.scope, self.curved = coefficient.formulas, coefficient.sign, scope, curved
         self.choices, self.used = np.broadcast_to(np.int32(0), mesh.n_cells), [0]
         if coefficient.regions:
@@ -89,6 +103,7 @@ class CoefficientOnMesh:
         self.expressions = list(expressions_in(self.formulas[number] for number in self.used))
         self.varies = any(map(scope.varies, self.expressions))
         self.is_tensor = any(isinstance(self.formulas[number], tuple) for number in self.used)
+        self.sampled = {expression for expression in self.expressions if needs_sampling(scope, expression)}
 
     @property
     def is_zero(self) -> bool:
@@ -113,15 +128,58 @@ class CoefficientOnMesh:
         mesh = points.mesh
         if not self.scope.varies(expression):
             return self.scope.evaluate(expression).reshape(1, 1)
-        if expression in self.curved:
+        if self.curved is not None and expression in self.sampled:
+            averages, cells = self.averages[expression], points.cells[places]
+            is_smooth, values = averages.rows[cells] < 0, np.empty((len(points.local), len(cells)))
+            values[:, ~is_smooth] = averages.at(cells[~is_smooth], points.local)
+            if is_smooth.any():
+                values[:, is_smooth] = self._as_given(expression, CellPoints(mesh, cells[is_smooth], points.local))
+            return values
+        if expression in (self.curved or ()):
             # Each cell lies wholly on its centre's side of a curved jump, as it does of a region's edge.
             with_centre = CellPoints(mesh, points.cells[places], np.concatenate([mesh.kind.centre[None], points.local]))
-            values = self.scope.evaluate(
+            values = in_cells(self.scope, with_centre).evaluate(
                 expression, mesh.to_world(with_centre.coordinates.T).T, finite=False, as_first=True
             )
             if np.isfinite(values).all():
                 return values[1:]
-        return self.scope.evaluate(expression, mesh.to_world(points.coordinates[..., places].T).T)
+        return self._as_given(expression, points, places)
+
+    def _as_given(self, expression: Expression, points: CellPoints, places: ndarray | slice = slice(None)) -> ndarray:
+        world = points.mesh.to_world(points.coordinates[..., places].T).T
+        return in_cells(self.scope, points, places).evaluate(expression, world)
+
+    @cached_property
+    def averages(self) -> dict[Expression, Averages]:
+        """The last are kept with the cells, since one solve poses its problem on them several times."""
+        if not self.sampled:
+            return {}
+        kept, key = _KEPT.setdefault(self.mesh.placement, {}), (self.formulas, self.sign, self.is_reference)
+        scope, choices, averages = kept.get(key, (None, None, {}))
+        if scope is not self.scope or not np.array_equal(choices, self.choices):
+            averages = {expression: self._sample(expression) for expression in self.sampled}
+            kept.pop(key, None)
+            for old in list(kept)[:-_MOST_KEPT]:
+                kept.pop(old, None)
+            kept[key] = self.scope, self.choices, averages
+        return averages
+
+    def _sample(self, expression: Expression) -> Averages:
+        mesh = self.mesh
+        users = [number for number in self.used if expression in expressions_in(self.formulas[number])]
+        is_used, is_scalar = np.isin(self.choices, users), expression in self.formulas
+
+        def sample(cells: ndarray, local: ndarray) -> ndarray:
+            points = CellPoints(mesh, cells, local)
+            values = self._as_given(expression, points)
+            if is_scalar:
+                self._check(values, points, slice(None), expression.key)
+            return values
+
+        measures = cell_measures(mesh) * is_used
+        wanted = sample_count(self.scope, expression) * measures / measures.sum()
+        is_divisor = self.sign is not None and not self.sign.allows_zero
+        return Averages.of(mesh.kind, wanted, sample, is_divisor, self.sign is None, self.is_reference)
 
     def _tensors(self, formula: tuple, points: CellPoints, places: ndarray | slice) -> ndarray:
         mesh, parts, size = points.mesh, list(expressions_in(formula)), len(formula)

@@ -45,6 +45,7 @@ def curved_data(problem: Problem) -> list[Datum]:
 
 def for_one_draw(problem: Problem) -> Problem:
     """For the reference, which serves one value of the inputs. `follow_jumps` then cuts along the moving jumps too."""
+    problem = replace(problem, is_reference=True) if problem.has_fine_detail else problem
     jumping = {datum.expression for datum in _all_data(problem) if may_jump(datum)} if problem.moving else set()
     return replace(problem, curved=problem.curved | (jumping & problem.moving)) if jumping & problem.moving else problem
 

@@ -6,9 +6,12 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
+from pfem.expressions.tables import LookupTable
 from pfem.fem.data import Datum, whole_box
+from pfem.fem.fine_detail import batches, misfit, needs_sampling, sample_count
 from pfem.fem.fitting import SPARE_CELLS
 from pfem.mesh.cells import CellType
+from pfem.mesh.geometry import cell_measures, side_measures
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
@@ -21,6 +24,11 @@ _HIDDEN_FACTOR = 3  # bounds hide a peak if they pass the samples by this many t
 _LOG_RANGE = 5  # stands for the range of a conductivity or a resistance, which is judged by its logarithm
 _SCREENING_BOXES = {1: 4096, 2: 96, 3: 24}  # along each axis
 _MOST_PASSES = 45
+_PLAIN = ("+", "-", "*", "negate")
+_SAMPLED_CELLS, _SAMPLED_PASSES = (
+    3000,
+    12,
+)  # what may be spent on data that are only sampled, whose bar holds without it
 
 
 @cache
@@ -70,10 +78,50 @@ class _Search:
         return datum.exceeds(ones, high, as_sampled=True) | datum.exceeds(-ones, -low, as_sampled=True)
 
 
+class _SampledSearch:
+    """The same for a datum with fine detail, from dense samples alone. A raster that is rough all over is left."""
+
+    def __init__(self, datum: Datum) -> None:
+        self.datum, self.hidden = datum, np.empty(0, dtype=int)
+        self.density = sample_count(datum.scope, datum.expression) / 4 / self._measures().sum()
+        self.scale, self.passes = _LOG_RANGE * datum.is_divisor, 0
+        self.spare = _SAMPLED_CELLS + datum.mesh.n_cells // 10
+
+    def _measures(self) -> ndarray:
+        datum = self.datum
+        return (
+            cell_measures(datum.mesh)[datum.members]
+            if datum.role == "region"
+            else side_measures(datum.mesh, datum.members)
+        )
+
+    def unresolved(self) -> ndarray:
+        datum, measures = self.datum, self._measures()
+        assert datum.shape is not None
+        missed, lows, highs = np.zeros((3, len(measures)))
+        for places, pattern in batches(datum.shape, self.density * measures, True, True):
+            with np.errstate(all="ignore"):
+                values = datum.at(datum.only(places).points(pattern.local)).T
+                values = np.log(values) if datum.is_divisor else values
+                _, left, is_smooth = misfit(values, pattern)
+            missed[places] = np.abs(left).max(axis=0) * ~is_smooth
+            lows[places], highs[places] = values.min(axis=0), values.max(axis=0)
+        self.scale = self.scale or highs.max(initial=-np.inf) - lows.min(initial=np.inf)
+        is_rough = missed > _ROUGH_SHARE * self.scale
+        is_raster = any(isinstance(one, LookupTable) for one in datum.scope.functions(datum.expression))
+        is_everywhere = not self.passes and measures[is_rough].sum() > measures.sum() / 2
+        self.passes, self.spare = self.passes + 1, self.spare - is_rough.sum() * 2**datum.mesh.dim
+        is_hopeless = is_raster and is_everywhere and datum.shape.dim > 1
+        self.datum = datum.only(is_rough & (self.spare >= 0 and self.passes <= _SAMPLED_PASSES and not is_hopeless))
+        return self.datum.cells
+
+
 def may_be_steep(datum: Datum) -> bool:
     """A quick look at the whole box, which clears smooth data whatever the number of cells."""
     boxes = whole_box(datum.mesh, _SCREENING_BOXES[datum.mesh.dim if datum.mesh.frame is None else 3])
     if datum.shape is None or not len(datum.members) or not datum.scope.varies(datum.expression):
+        return False
+    if not datum.scope.operations(datum.expression, lambda one: isinstance(one, str) and one not in _PLAIN):
         return False
     sizes = np.ptp(datum.mesh.world_bounds, axis=1)
     is_fine = datum.mesh.n_cells > 5 * boxes["x"].low.size ** datum.mesh.dim and sizes.max() < 4 * sizes.min()
@@ -91,7 +139,9 @@ def cells_with_poles(data: Iterable[Datum]) -> ndarray:
 
 def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, str | None]:
     """The refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared."""
-    searches = [_Search(datum) for datum in data if may_be_steep(datum)]
+    data = [datum for datum in data if datum.shape is not None and len(datum.members)]
+    searches: list[_Search | _SampledSearch] = [_Search(datum) for datum in data if may_be_steep(datum)]
+    searches += [_SampledSearch(datum) for datum in data if needs_sampling(datum.scope, datum.expression)]
     refinement = RefinementMap.unchanged(mesh)
     for _ in range(_MOST_PASSES):
         marked = np.unique(np.concatenate([np.empty(0, dtype=int), *(search.unresolved() for search in searches)]))

@@ -10,6 +10,7 @@ from numpy import ndarray
 from pfem.expressions import Expression, Scope
 from pfem.expressions.syntax import FIELD_NAMES, Step, arguments_of
 from pfem.fem.coefficients import conduct
+from pfem.fem.mesh_arrays import in_cells
 from pfem.fem.problem import Integrand, Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
@@ -79,7 +80,7 @@ class Observed:
         if self.facet is not None:
             normals = self.points.area_vectors(self.facet)
             known |= self._components("n", normals / np.linalg.norm(normals, axis=0))
-        scope = self.problem.scope.with_values({name: known[name] for name in self._names})
+        scope = in_cells(self.problem.scope, self.points).with_values({name: known[name] for name in self._names})
         return np.broadcast_to(scope.evaluate(self.expression, self._places, finite=finite), u.shape)
 
     @cached_property

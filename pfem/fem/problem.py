@@ -78,6 +78,7 @@ class Problem:
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
     state: State | None = None  # that its `Linearised` terms are taken about; without one, u has its typical value
+    is_reference: bool = False  # for measuring the error, which takes the other bound on detail finer than the cells
 
     def on(self, mesh: Mesh) -> "Problem":
         return self if mesh is self.mesh else replace(self, mesh=mesh, state=None)
@@ -104,7 +105,7 @@ class Problem:
         holders: tuple[Term | Constraint, ...] = (*self.terms, *self.constraints)
         return {
             id(coefficient): (CoefficientOfU if self.state and uses_u(self.scope, coefficient) else CoefficientOnMesh)(
-                coefficient, self.mesh, self.scope, frozenset() if holder.boundary else self.curved
+                coefficient, self.mesh, self.scope, None if holder.boundary else self.curved, self.is_reference
             )
             for holder in holders
             for coefficient in holder.coefficients
@@ -168,6 +169,16 @@ class Problem:
         """Those of the cell terms that add to any of these densities."""
         terms = (term for term in self.cell_terms if any(density in term.densities for density in densities))
         return [self.values_of(coefficient) for term in terms for coefficient in term.coefficients]
+
+    @property
+    def has_fine_detail(self) -> bool:
+        return any(values.sampled for values in self._on_mesh.values())
+
+    @property
+    def is_averaged(self) -> ndarray:
+        """For each cell, whether its diffusion is an average of finer detail, whose steps are not real."""
+        masks = [one.rows >= 0 for values in self.coefficients_in("diffusion") for one in values.averages.values()]
+        return np.any([np.zeros(self.mesh.n_cells, dtype=bool), *masks], axis=0)
 
     def has(self, density: Density) -> bool:
         return any(density in term.densities for term in self.cell_terms)

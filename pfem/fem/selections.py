@@ -65,6 +65,12 @@ class Selections:
 
     def marked(self, mesh: Mesh, scope: Scope) -> Mesh:
         """With what must be decided once, on the mesh as given: the sides that are closed to each boundary."""
+        for selection in self.chosen:
+            if scope.has_fine_detail(selection.where):
+                raise InputError(
+                    f"{selection.where.key}: the mesh cannot be cut along a Python function, a fine raster or an "
+                    "array at points. Write an expression of the coordinates, or put the condition in the coefficient."
+                )
         marks = {
             selection.mark: _spill(on_walls(selection.where, scope, mesh, mesh.outer))
             for selection in self.chosen

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.mesh.geometry import CellPoints, cell_measures, chunks, positions
+from pfem.mesh.facets_of_curves import faceted_walls
+from pfem.mesh.geometry import CellPoints, cell_measures, chunks, inverse_jacobians, positions
 from pfem.mesh.links import Link, nearest_rows
 from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.mesh import Mesh
@@ -106,6 +107,13 @@ class Space:
         nodal = values.take(self.cell_dofs[points.cells].T)
         slopes = self.mesh.kind.shape_gradients(self.degree, points.local) @ (nodal - nodal[0])
         return np.einsum("ai...,a...->i...", points.inverse, slopes)
+
+    def derivatives(self, sites: LocatedPoints) -> list[sp.csr_array]:
+        """For each of the mesh's axes, the matrix that takes a function to its derivative at the sites."""
+        slopes = self.mesh.kind.shape_gradients(self.degree, sites.local)
+        weights = np.einsum("ain,anb->inb", inverse_jacobians(self.mesh, sites.cells, sites.local), slopes)
+        nodes, starts = self.cell_dofs[sites.cells].ravel(), np.arange(len(sites) + 1) * self.dofs_per_cell
+        return [sp.csr_array((rows.ravel(), nodes, starts), (len(sites), self.size)) for rows in weights]
 
     def _rows(self, cells: ndarray, weights: ndarray) -> sp.csr_array:
         # Exact zeros keep a fixed wall free of its neighbours' uncertainty.

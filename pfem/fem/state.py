@@ -11,6 +11,7 @@ from numpy import ndarray
 from pfem.expressions import Expression, Scope
 from pfem.expressions.syntax import SOLUTION
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
+from pfem.fem.mesh_arrays import in_cells
 from pfem.fem.space import Space
 from pfem.fem.terms import Density, Term, Values
 from pfem.mesh.geometry import CellPoints
@@ -59,14 +60,25 @@ class CoefficientOfU(CoefficientOnMesh):
     def given(self, u: ndarray, is_strict: bool) -> CoefficientOnMesh:
         """For the points at which u has these values (q, cells)."""
         bound = copy(self)
+        bound.averages = self.averages
         bound._u, bound._pulls = u, _PULLS[:_FORGIVEN_PULLS] if is_strict else _PULLS
         return bound
 
     def _scalars(self, expression: Expression, points: CellPoints, places: ndarray | slice) -> ndarray:
         if SOLUTION not in expression.names:
             return super()._scalars(expression, points, places)
-        scope, u, typical = self.scope, self._u[:, places], self.scope.values[SOLUTION]
-        world = points.mesh.to_world(points.coordinates[..., places].T).T if scope.varies(expression) else None
+        values = self._at_u(expression, points, places)
+        if self.curved is None or expression not in self.sampled:
+            return values
+        # Detail that is finer than the cells changes it as much as it does at the typical u.
+        averaged, plain = super()._scalars(expression, points, places), self._as_given(expression, points, places)
+        if self.sign is None:
+            return values + averaged - plain
+        return np.where(plain != 0, values * averaged / np.where(plain != 0, plain, 1), values + averaged)
+
+    def _at_u(self, expression: Expression, points: CellPoints, places: ndarray | slice) -> ndarray:
+        scope, u, typical = in_cells(self.scope, points, places), self._u[:, places], self.scope.values[SOLUTION]
+        world = points.mesh.to_world(points.coordinates[..., places].T).T if self.scope.varies(expression) else None
         is_signed = any(expression in (one if np.ndim(one) == 1 else (one,)) for one in self.formulas)  # type: ignore[arg-type, operator]
 
         def evaluate(at: ndarray, finite: bool = False) -> ndarray:

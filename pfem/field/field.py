@@ -1,17 +1,23 @@
 """The solution as a Gaussian process."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
+from pfem.errors import InputError
 from pfem.fem.space import Space
 from pfem.field.parts import Part
 from pfem.field.quantity import Z95
 from pfem.mesh.locate import LocatedPoints
-from pfem.parallel import thread_map
+from pfem.parallel import limited_threads, thread_map
+
+Outside = Literal["raise", "nan"]
+_POINTS_AT_ONCE = 20_000  # their work stays in cache
+_CELLS_IN_A_BLOCK = 4096  # and so do the cells' data, with the points sorted by such blocks
 
 
 class Field:
@@ -42,17 +48,30 @@ class Field:
     def __init__(self, space: Space, values: ndarray, parts: Mapping[str, Part]) -> None:
         self.space, self.values, self.parts = space, values, dict(parts)
 
-    def mean(self, points: ArrayLike) -> ndarray:
-        """The mean (n,) at `points` (n, dim)."""
-        return self.mean_at(self._sites(points))
+    def __repr__(self) -> str:
+        mesh, parts = self.space.mesh, ", ".join(self.parts)
+        return f"<Field on {mesh.n_cells:,} {mesh.kind.name} cells, degree {self.space.degree}; errors: {parts}>"
 
-    def variance(self, points: ArrayLike) -> ndarray:
+    def mean(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
+        """The mean (n,) at `points` (n, dim). With `outside="nan"`, a point outside the mesh gives nan."""
+        return self._at(self.mean_at, points, outside)
+
+    def variance(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
         """The variance (n,) at `points` (n, dim), of all parts together."""
-        return self.variance_at(self._sites(points))
+        return self._at(self.variance_at, points, outside)
 
-    def std(self, points: ArrayLike) -> ndarray:
+    def std(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
         """The standard deviation (n,) at `points` (n, dim)."""
-        return np.sqrt(self.variance(points))
+        return np.sqrt(self.variance(points, outside))
+
+    def gradient(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
+        """The gradient (n, dim) of the mean at `points` (n, dim). Between two cells, it is that in one of them."""
+        return self._at(self.gradient_at, points, outside) @ self._axes(points)
+
+    def gradient_std(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
+        """The standard deviation (n, dim) of each component of the gradient at `points` (n, dim)."""
+        stds = np.sqrt(self._at(self.gradient_variance_at, points, outside))
+        return stds @ np.abs(self._axes(points))  # a bound, for a flat mesh that lies at an angle
 
     def interval(self, points: ArrayLike) -> tuple[ndarray, ndarray]:
         """The lower and the upper end, each (n,), of the central 95% at `points` (n, dim)."""
@@ -68,6 +87,32 @@ class Field:
 
     def _sites(self, points: ArrayLike) -> LocatedPoints:
         return self.space.locator.locate(points)
+
+    def _at(self, evaluate: Callable[[LocatedPoints], ndarray], points: ArrayLike, outside: Outside) -> ndarray:
+        if outside not in ("raise", "nan"):
+            raise InputError(f'outside must be "raise" or "nan", not {outside!r}.')
+        sites = self._sites(points) if outside == "raise" else self.space.locator.find(points)
+        inside = np.flatnonzero(sites.cells >= 0)
+        inside = inside[np.argsort((sites.cells[inside] // _CELLS_IN_A_BLOCK).astype(np.int16), kind="stable")]
+        first, *others = np.array_split(inside, len(inside) // _POINTS_AT_ONCE + 1)
+        with limited_threads():
+            # The first batch runs alone, since it builds what the others share.
+            values = np.concatenate([evaluate(sites[first]), *thread_map(lambda batch: evaluate(sites[batch]), others)])
+        result = np.full((len(sites), *values.shape[1:]), np.nan)
+        result[inside] = values
+        return result
+
+    def _axes(self, points: ArrayLike) -> ndarray:
+        """The mesh's axes, with as many components as the points have."""
+        mesh = self.space.mesh
+        width = np.shape(points)[-1] if np.ndim(points) > 1 or mesh.dim > 1 else 1
+        return np.eye(mesh.dim, width) if mesh.frame is None or width == mesh.dim else mesh.frame.axes
+
+    def gradient_at(self, sites: LocatedPoints) -> ndarray:
+        return np.column_stack([rows @ self.values for rows in self.space.derivatives(sites)])
+
+    def gradient_variance_at(self, sites: LocatedPoints) -> ndarray:
+        return np.sum([part.gradient_variance(sites) for part in self.parts.values()], axis=0)
 
     def mean_at(self, sites: LocatedPoints) -> ndarray:
         return self.space.evaluation(sites) @ self.values

@@ -1,6 +1,7 @@
 """Independent parts of a field's covariance."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -9,12 +10,25 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.space import Space
+from pfem.mesh.geometry import inverse_jacobians
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.pls import ConditionedBelief
 
 Factor: TypeAlias = ndarray | sp.csr_array
 _SITES_AT_ONCE = 50_000
+_SECANTS_AT_ONCE = 100  # their covariances come as a full matrix, of which only the diagonal is wanted
+_SECANT = 0.08  # of a cell, each way: a process that is rough at a point still has a slope over this distance
+
+
+def secants(space: Space, sites: LocatedPoints, reach: float) -> Iterator[tuple[LocatedPoints, LocatedPoints, ndarray]]:
+    """For each axis: points before and after the sites, moved just enough to be in their cells, and their distances."""
+    kind = space.mesh.kind
+    middles = sites.local + reach * (kind.dim + 1) * (kind.centre - sites.local)
+    for direction in inverse_jacobians(space.mesh, sites.cells, sites.local).transpose(1, 2, 0):
+        lengths = reach / np.abs(direction).sum(axis=1)
+        steps = lengths[:, None] * direction
+        yield LocatedPoints(sites.cells, middles - steps), LocatedPoints(sites.cells, middles + steps), 2 * lengths
 
 
 class Part(ABC):
@@ -33,6 +47,20 @@ class Part(ABC):
     @abstractmethod
     def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         """Joint draws (size, sites) at located points."""
+
+    def gradient_variance(self, sites: LocatedPoints) -> ndarray:
+        """The variance (sites, dim) of the derivative along each of the mesh's axes."""
+        result = np.empty(sites.local.shape)
+        for axis, (before, after, lengths) in enumerate(secants(self.space, sites, _SECANT)):
+            result[:, axis] = self._variance_of_difference(before, after).clip(min=0) / lengths**2
+        return result
+
+    def _variance_of_difference(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
+        result = self.variance(a) + self.variance(b)
+        for start in range(0, len(a), _SECANTS_AT_ONCE):
+            batch = slice(start, start + _SECANTS_AT_ONCE)
+            result[batch] -= 2 * self.covariance(a[batch], b[batch]).diagonal()
+        return result
 
     def node_variance(self) -> ndarray:
         """The variance (nodes,) at the nodes of `space`."""
@@ -65,6 +93,10 @@ class FactorPart(Part):
 
     def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
         return gram(self.factors(a), self.factors(b))
+
+    def _variance_of_difference(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
+        gaps = (first - second for first, second in zip(self.factors(a), self.factors(b), strict=True))
+        return np.sum([(gap * gap).sum(axis=1) for gap in gaps], axis=0)
 
     def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         draws = np.zeros((size, len(sites)))
@@ -111,11 +143,43 @@ class WeightPart(FactorPart):
         rough.data *= self.floor[rough.indices]
         return [functionals @ self.factor, rough]
 
+    def gradient_variance(self, sites: LocatedPoints) -> ndarray:
+        factors = map(self.factors_of, self.space.derivatives(sites))
+        return np.column_stack([sum((factor * factor).sum(axis=1) for factor in of_axis) for of_axis in factors])
+
     def node_variance(self) -> ndarray:
         return np.einsum("ij,ij->i", self.factor, self.factor) + (0 if self.floor is None else self.floor**2)
 
     def cell_variance(self) -> ndarray:
         return self.space.mean_squares(self.factor) + (0 if self.floor is None else self.space.mean_squares(self.floor))
+
+
+class SumPart(Part):
+    """Independent parts on one mesh, whose covariances add with these weights."""
+
+    def __init__(self, weighted: Sequence[tuple[float, Part]]) -> None:
+        self.space, self.weighted = weighted[0][1].space, weighted
+
+    def _sum(self, of_part: Callable[[Part], ndarray], power: float = 1) -> ndarray:
+        return np.sum([weight**power * of_part(part) for weight, part in self.weighted], axis=0)
+
+    def variance(self, sites: LocatedPoints) -> ndarray:
+        return self._sum(lambda part: part.variance(sites))
+
+    def gradient_variance(self, sites: LocatedPoints) -> ndarray:
+        return self._sum(lambda part: part.gradient_variance(sites))
+
+    def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
+        return self._sum(lambda part: part.covariance(a, b))
+
+    def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
+        return self._sum(lambda part: part.sample(sites, size, rng), 0.5)
+
+    def node_variance(self) -> ndarray:
+        return self._sum(lambda part: part.node_variance())
+
+    def cell_variance(self) -> ndarray:
+        return self._sum(lambda part: part.cell_variance())
 
 
 class ConditionedPart(Part):
@@ -152,6 +216,10 @@ class ConditionedPart(Part):
             shapes = self.space.mesh.kind.shape(self.space.degree, sites.local[batch])
             result[batch] = np.einsum("na,nab,nb->n", shapes, self._cell_blocks[sites.cells[batch]], shapes)
         return result.clip(min=0)
+
+    def gradient_variance(self, sites: LocatedPoints) -> ndarray:
+        slopes = np.array([rows.data.reshape(len(sites), -1) for rows in self.space.derivatives(sites)])
+        return np.einsum("ina,nab,inb->ni", slopes, self._cell_blocks[sites.cells], slopes).clip(min=0)
 
     def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
         return self.covariance_of(self.space.evaluation(a), self.space.evaluation(b))

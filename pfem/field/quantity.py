@@ -40,6 +40,12 @@ class Quantity:
     location: tuple[float, ...] | None = None  # of an extreme, in the mean field
     sensitivity: Mapping[str, "Quantity"] = field(default_factory=dict)  # its derivative by each parameter asked for
 
+    def __repr__(self) -> str:
+        if self.mean is None or self.std is None:
+            return f"<Quantity diverges: {self.cause}>"
+        shares = ", ".join(f"{name} {Z95 * std:.2g}" for name, std in self.parts.items())
+        return f"<Quantity {self.mean:.8g} ± {Z95 * self.std:.2g} (95%), from {shares or 'nothing'}>"
+
     def as_probability(self, mean: float, parts: Mapping[str, float]) -> "Quantity":
         """`parts` are the errors of the probability itself, and not the spread of an outcome that is 1 or 0."""
         mean = min(max(mean, 0.0), 1.0)

@@ -203,6 +203,15 @@ def _between(weights: ndarray, nodes: ndarray) -> ndarray:
     return nodes[:, anchors] + np.where(is_rounding, 0, shifts)
 
 
+def inverse_jacobians(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
+    """d(local a)/d(x i) as (a, i, n), at one reference point (n, dim) in each of the cells (n,)."""
+    if mesh.affine[cells].all():
+        return CellPoints(mesh, cells, mesh.kind.centre[None]).inverse[:, :, 0]
+    nodes, slopes = mesh.geometry(cells), mesh.kind.shape_gradients(mesh.geometry_degree, local)
+    scaled, determinant = adjugate(np.einsum("anb,nbi->ian", slopes, nodes - nodes[:, :1]))
+    return scaled / determinant
+
+
 def side_centres(mesh: Mesh, sides: ndarray) -> ndarray:
     cells, facets = mesh.split_sides(sides)
     return positions(mesh, cells, mesh.kind.vertices[np.array(mesh.kind.facets)].mean(axis=1)[facets])

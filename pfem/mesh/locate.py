@@ -11,6 +11,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from pfem.errors import InputError
+from pfem.mesh.bins import Bins
 from pfem.mesh.geometry import chunks, positions, reference_coordinates
 from pfem.mesh.mesh import Mesh
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
 _FEW_POINTS = 24  # up to here, looking at every cell costs less than building a tree
+_MANY_POINTS = 5000  # with a quarter as many as there are cells, these repay the building of bins
 _PAIRS = 100_000
 # Of a cell's size, by its degree: a point on a true arc lies a little off the polynomial that stands for it.
 _OFF_THE_WALL = {1: 0, 2: 0.005, 3: 0.001}
@@ -62,6 +64,9 @@ class Locator:
         points, off_plane = self._mesh_axes(given)
         sites = LocatedPoints(np.full(len(points), -1), np.zeros(points.shape))
         misses = np.full(len(points), np.inf)
+        if len(points) > _MANY_POINTS + self.mesh.n_cells // 4:
+            self._bins.find(points, sites.cells, sites.local)
+            misses[sites.cells >= 0] = 0
         if len(points) > _FEW_POINTS:
             for ranks in ([1], [2, 3, 4], list(range(5, 17))):
                 for batch in _batches(np.flatnonzero(misses > 0), _PAIRS // len(ranks)):
@@ -70,6 +75,15 @@ class Locator:
         for which, cells in self._all_candidates(points, np.flatnonzero(misses > 0)):
             self._try(points, which, cells, sites, misses)
         sites.cells[(misses > 1) | (off_plane > self.slack)] = -1
+        return sites
+
+    def nearest(self, points: ArrayLike) -> LocatedPoints:
+        """Like `find`, but a point outside the mesh is moved into the cell whose centre is nearest."""
+        sites = self.find(points)
+        if (outside := np.flatnonzero(sites.cells < 0)).size:
+            moved = self._mesh_axes(points)[0][outside]
+            sites.cells[outside] = cells = self._tree.query(moved)[1]
+            sites.local[outside] = self.mesh.kind.clip(reference_coordinates(self.mesh, cells, moved))
         return sites
 
     def _mesh_axes(self, given: ArrayLike) -> tuple[ndarray, ndarray]:
@@ -101,6 +115,10 @@ class Locator:
             centres[cells] = middle[:, 0].T
             radii[cells] = np.sqrt(((nodes - middle) ** 2).sum(axis=0).max(axis=0))
         return centres, radii * np.where(self.mesh.affine, 1.001, 1.25) + self.slack
+
+    @cached_property
+    def _bins(self) -> Bins:
+        return Bins(self.mesh)
 
     @cached_property
     def _tree(self) -> "KDTree":

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pfem.mesh.smooth.shape import SmoothShape
 
 MAX_CELLS = 50_000_000
+GIVEN_ORDER = "\0"  # the cell array that holds each cell's place in the file or object, under a name that no file has
 
 
 @dataclass(frozen=True, eq=False)

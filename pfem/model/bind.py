@@ -10,6 +10,7 @@ from pfem.expressions import Expression, Scope
 from pfem.expressions.syntax import SOLUTION, Call
 from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign, expressions_in
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
+from pfem.fem.mesh_arrays import with_arrays
 from pfem.fem.observables import spatial_parts
 from pfem.fem.problem import Problem
 from pfem.fem.selections import REST, Interface, Selection, Selections, with_axis
@@ -40,7 +41,7 @@ _CONDUCTANCE = Sign(False, "positive (for a barrier, lay a flat boundary block o
 
 def pose(case: Case, mesh: Mesh) -> Problem:
     """`mesh` has a group for each name in the case, as `with_case_groups` gives it."""
-    scope = Scope(case.parameters, mesh.extent)
+    scope = with_arrays(Scope(case.parameters, mesh.extent, dimension=mesh.dim), mesh, case.expressions)
     moving = frozenset(datum for datum in case_data(case) if is_moving(case, scope, datum))
 
     def material(key: str, sign: Sign | None = None) -> Coefficient:

@@ -9,6 +9,7 @@ from pfem.errors import InputError
 from pfem.expressions import Scope
 from pfem.expressions.scope import Given
 from pfem.fem.conforming import conforming
+from pfem.fem.mesh_arrays import arrays_in, with_only_arrays
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
@@ -37,6 +38,7 @@ class Model:
     def of(cls, case: Case, mesh: Mesh | None = None) -> "Model":
         """`mesh` is what `build_mesh` gave for the same `[mesh]` table."""
         given = build_mesh(case) if mesh is None else mesh
+        given = with_only_arrays(given, arrays_in(Scope(case.parameters, 0), case.expressions))
         if case.mesh.axisymmetric:
             _check_axisymmetric(given)
         if case.has_tolerance:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pfem.in_memory import InMemory
+
 
 def write_csv(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]]) -> None:
     """Columns come in order of first appearance. None, a missing key and a non-finite number are empty cells."""
@@ -49,4 +51,6 @@ def plain(value: Any) -> Any:
         return {plain(key): plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return [plain(entry) for entry in value]
+    if isinstance(value, InMemory):
+        return repr(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,6 +1,7 @@
 """A field as a VTK file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -14,26 +15,53 @@ from pfem.output.summary import cell_regions, region_numbers
 from pfem.output.vtk_xml import write_vtu
 from pfem.parallel import thread_map
 
+if TYPE_CHECKING:
+    import meshio
+
 _VTK_TYPES = {"line": (3, 21), "triangle": (5, 22), "quad": (9, 28), "tet": (10, 24), "hex": (12, 29)}
+_MESHIO_TYPES = {3: "line", 5: "triangle", 9: "quad", 10: "tetra", 12: "hexahedron"}
+_MESHIO_TYPES |= {21: "line3", 22: "triangle6", 28: "quad9", 24: "tetra10", 29: "hexahedron27"}
+
+
+class Grid(NamedTuple):
+    """What a VTU file holds."""
+
+    points: ndarray
+    cells: ndarray
+    vtk_type: int
+    point_data: dict[str, ndarray]
+    cell_data: dict[str, ndarray]
+    region_numbers: dict[str, int]
+
+    def to_meshio(self) -> "meshio.Mesh":
+        import meshio
+
+        cell_data = {name: [np.array(values)] for name, values in self.cell_data.items()}
+        point_data = {name: np.array(values) for name, values in self.point_data.items()}
+        field_data = {name: np.array([number]) for name, number in self.region_numbers.items()}
+        return meshio.Mesh(self.points, [(_MESHIO_TYPES[self.vtk_type], self.cells)], point_data, cell_data, field_data)
 
 
 def write_field(path: Path, model: Model, field: Field, more_point_data: dict[str, ndarray] | None = None) -> None:
-    space, mesh = field.space, model.mesh
-    point_data = field.node_arrays() | (more_point_data or {})
-    if model.case.output.samples:
-        draws = field.sample_at(
-            space.node_sites(), model.case.output.samples, np.random.default_rng(model.case.solver.seed)
-        )
-        point_data |= {f"sample_{index:03d}": draw for index, draw in enumerate(draws)}
-    flux, cells = (
-        cell_flux(model.problem, space, field.values) if field.flux is None else field.flux,
-        _positive_cells(space),
-    )
-    flux = in_three_dimensions(flux) if mesh.frame is None else flux @ mesh.frame.axes
-    numbers, region = region_numbers(model), cell_regions(model)
-    cell_data = {"region": region, "flux": flux, "std_cell": np.sqrt(field.cell_variance)}
-    points = in_three_dimensions(mesh.to_world(space.points))
-    write_vtu(path, points, cells, _VTK_TYPES[mesh.kind.name][space.degree - 1], point_data, cell_data, numbers)
+    grid = grid_of(field, model)
+    write_vtu(path, *grid._replace(point_data=grid.point_data | (more_point_data or {})))
+
+
+def grid_of(field: Field, model: Model | None = None) -> Grid:
+    """Without a model, there are no regions, flux or samples."""
+    space, mesh = field.space, field.space.mesh
+    point_data, cell_data = field.node_arrays(), {"std_cell": np.sqrt(field.cell_variance)}
+    if model is not None:
+        if model.case.output.samples:
+            rng = np.random.default_rng(model.case.solver.seed)
+            draws = field.sample_at(space.node_sites(), model.case.output.samples, rng)
+            point_data |= {f"sample_{index:03d}": draw for index, draw in enumerate(draws)}
+        flux = cell_flux(model.problem, space, field.values) if field.flux is None else field.flux
+        flux = in_three_dimensions(flux) if mesh.frame is None else flux @ mesh.frame.axes
+        cell_data = {"region": cell_regions(model), "flux": flux, **cell_data}
+    points, cells = in_three_dimensions(mesh.to_world(space.points)), _positive_cells(space)
+    vtk_type = _VTK_TYPES[mesh.kind.name][space.degree - 1]
+    return Grid(points, cells, vtk_type, point_data, cell_data, region_numbers(model) if model else {})
 
 
 def in_three_dimensions(vectors: ndarray) -> ndarray:

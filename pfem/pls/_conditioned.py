@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,6 +45,11 @@ class ConditionedBelief(Belief):
     def actions(self) -> np.ndarray:
         """S, of shape (n, iterations)."""
         return _read_only(self._seen.S.T)
+
+    @property
+    def origin(self) -> tuple[Any, str | None, float]:
+        """A, the prior's name if it has one, and τ. With `actions`, they decide the covariance."""
+        return self._problem.system.A, self._seen.prior.name, float(self._scale)
 
     @property
     def downdate(self) -> np.ndarray:

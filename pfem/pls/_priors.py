@@ -17,6 +17,8 @@ _JITTER = 1e-11  # of the diagonal; above the rounding of a factorisation, and t
 
 
 class Prior(ABC):
+    name: str | None = None  # in PRIORS
+
     @property
     def is_exact(self) -> bool:
         """Whether `entries` has an answer."""
@@ -35,8 +37,8 @@ class Prior(ABC):
 
 
 class DiagonalPrior(Prior):
-    def __init__(self, variances: np.ndarray) -> None:
-        self._variances = variances
+    def __init__(self, name: str, variances: np.ndarray) -> None:
+        self.name, self._variances = name, variances
 
     def apply(self, columns: np.ndarray) -> np.ndarray:
         return self._variances[:, None] * columns
@@ -50,6 +52,8 @@ class DiagonalPrior(Prior):
 
 class InversePrior(Prior):
     """A⁻¹. Nothing is factorised until it is needed, and then on the pattern that is asked for."""
+
+    name = "inverse"
 
     def __init__(self, system: PreconditionedSystem) -> None:
         self._system = system
@@ -112,7 +116,9 @@ def prior_for(prior: str | Matrix, system: PreconditionedSystem) -> Prior:
         raise InputError(f"There is no prior '{prior}'. {suggest(prior, PRIORS)}")
     if prior == "inverse":
         return InversePrior(system)
-    return DiagonalPrior(1 / _with_entries(system.A, "A").diagonal() if prior == "jacobi" else np.ones(system.size))
+    return DiagonalPrior(
+        prior, 1 / _with_entries(system.A, "A").diagonal() if prior == "jacobi" else np.ones(system.size)
+    )
 
 
 def _with_entries(operator: Operator, name: str) -> sp.csr_array:

@@ -19,7 +19,7 @@ class NodalPart(WeightPart):
     def __init__(self, space: Space, modes: ndarray, variance: ndarray, cell_variance: ndarray | None = None) -> None:
         """`variance` is the whole of it, at the nodes. `cell_variance` is given where the nodes do not show it."""
         super().__init__(space, modes, np.sqrt((variance - np.einsum("ij,ij->i", modes, modes)).clip(min=0)))
-        self._cell_variance = cell_variance
+        self.given_cell_variance = cell_variance
 
     def factors(self, sites: LocatedPoints) -> list[Factor]:
         assert self.floor is not None
@@ -32,7 +32,7 @@ class NodalPart(WeightPart):
         return [rows @ self.factor, rough]
 
     def cell_variance(self) -> ndarray:
-        return super().cell_variance() if self._cell_variance is None else self._cell_variance
+        return super().cell_variance() if self.given_cell_variance is None else self.given_cell_variance
 
 
 class RicherPart(NodalPart):
@@ -40,10 +40,10 @@ class RicherPart(NodalPart):
 
     def __init__(self, field_space: Space, space: Space, modes: ndarray, variance: ndarray, cells: ndarray) -> None:
         super().__init__(space, modes, variance, cells)
-        self._field_space = field_space
+        self.field_space = field_space
 
     def node_variance(self) -> ndarray:
-        return self.variance(self._field_space.node_sites())
+        return self.variance(self.field_space.node_sites())
 
 
 def leading_directions(deviations: ndarray, most: int) -> ndarray:

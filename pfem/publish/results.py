@@ -11,6 +11,7 @@ from pfem.output.matrices import saved_rows
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
 from pfem.parallel import limited_threads
+from pfem.store.results import ARCHIVE, write_result
 from pfem.study.result import Result
 
 REPORT_FILES = ["overview.png", "report.html", "view.py"]
@@ -18,7 +19,8 @@ REPORT_FILES = ["overview.png", "report.html", "view.py"]
 
 def result_names(case: Case, report: bool = False) -> list[str]:
     optional = ["sensors.vtu"] * bool(case.measurements) + REPORT_FILES * report
-    return ["solution.vtu", "summary.json", *map(_line_file, case.lines), *map(_matrix_file, case.matrices), *optional]
+    tables = [*map(_line_file, case.lines), *map(_matrix_file, case.matrices)]
+    return ["solution.vtu", ARCHIVE, "summary.json", *tables, *optional]
 
 
 def _line_file(name: str) -> str:
@@ -48,6 +50,7 @@ def write_results(
     """`stage` gives the path to write each named file to."""
     if fields:
         write_field(stage("solution.vtu"), result.model, result.field)
+        write_result(stage(ARCHIVE), result)
         if result.case.measurements:
             from pfem.output.sensors import write_sensors
 

@@ -77,7 +77,7 @@ class SweepFolder:
         folder = self._run(point.name)
         if not folder.path.exists():
             return None
-        names = [name for name in result_names(case) if self._fields or not name.endswith(".vtu")]
+        names = [name for name in result_names(case) if self._fields or not name.endswith((".vtu", ".npz"))]
         folder.check([*names, _RECORD])  # undoes a commit that was cut short
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             record = json.loads((folder.path / _RECORD).read_bytes())
@@ -96,7 +96,7 @@ class SweepFolder:
             write_json(folder.stage(_RECORD), record)
         return {**rendered.cells, "folder": f"{_RUNS}/{point.name}"}
 
-    def write_tables(self, rows: Mapping[int, Row], is_final: bool) -> None:
+    def write_tables(self, rows: Mapping[int, Row], keys: list[str], is_final: bool) -> None:
         """`rows` are those that are known, by their place in the sweep."""
         with self._top(is_final) as folder:
             if rows:
@@ -108,7 +108,7 @@ class SweepFolder:
                 from pfem.publish.pages import write_view_script  # these import matplotlib
                 from pfem.publish.sweep_report import write_sweep_report
 
-                write_sweep_report(folder.stage, self._case, list(self._case.sweep), list(rows.values()))
+                write_sweep_report(folder.stage, self._case, keys, list(rows.values()))
                 if self._fields:
                     write_view_script(folder.stage("view.py"), "sweep.pvd")
 

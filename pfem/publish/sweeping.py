@@ -15,6 +15,7 @@ from pfem.parallel.pool import WorkerPool
 from pfem.publish.sweep_folder import Row, SweepFolder, cells_only, render, table_of
 from pfem.study.result import Execution, Progress
 from pfem.sweeps import Failure, Plan, Point
+from pfem.sweeps.grid import Runs
 
 _TABLE_SECONDS = 10  # between writes of the table, so that it can be watched
 _TABLE_TIME_SHARE = 0.05  # the most of a sweep's time that those writes may take
@@ -28,6 +29,7 @@ class SweepOptions:
     fields: bool = True
     report: bool = False
     prune: bool = False
+    runs: Runs | None = None  # in place of the case's grid
 
 
 class Sweep:
@@ -42,9 +44,14 @@ class Sweep:
         with locked(folder, self._warn) if folder else nullcontext():
             return self._run()
 
+    @property
+    def keys(self) -> list[str]:
+        """The columns that say what each run is."""
+        return list(self._plan.points[0].settings)
+
     def _run(self) -> list[Row]:
         options = self._options
-        with Plan(self._case) as self._plan, WorkerPool(options.execution) as self._workers:
+        with Plan(self._case, options.runs) as self._plan, WorkerPool(options.execution) as self._workers:
             plan, finish = self._plan, partial(render, fields=options.fields) if options.folder else cells_only
             self._folder = options.folder and SweepFolder(
                 options.folder, self._case, options.fields, options.report, self._warn
@@ -120,7 +127,7 @@ class Sweep:
 
     def _write(self, is_final: bool = False) -> None:
         if self._folder:
-            self._folder.write_tables(table_of(self._case, self._plan.points, self._cells), is_final)
+            self._folder.write_tables(table_of(self._case, self._plan.points, self._cells), self.keys, is_final)
 
 
 def _failed(reason: str) -> Row:

@@ -15,7 +15,7 @@ from numpy import ndarray
 from pfem.estimate.mesh_error import MeshError
 from pfem.fem.affine import at_centres
 from pfem.field import Part
-from pfem.mesh.locate import LocatedPoints
+from pfem.field.parts import SumPart
 from pfem.model.model import Model
 from pfem.study.reuse import WarmStartCache, can_share, meaning_of
 from pfem.study.run import Run, shape_part
@@ -88,21 +88,10 @@ class _Measured:
 _Weighted = list[tuple[float, _Measured]]
 
 
-class _InterpolatedPart(Part):
+class _InterpolatedPart(SumPart):
     def __init__(self, weighted: _Weighted) -> None:
-        self.space, self._weighted = weighted[0][1].part.space, weighted
-
-    def variance(self, sites: LocatedPoints) -> ndarray:
-        return np.add(*(weight * measured.part.variance(sites) for weight, measured in self._weighted))
-
-    def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
-        return np.add(*(weight * measured.part.covariance(a, b) for weight, measured in self._weighted))
-
-    def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
-        return np.add(*(weight**0.5 * measured.part.sample(sites, size, rng) for weight, measured in self._weighted))
-
-    def node_variance(self) -> ndarray:
-        return np.add(*(weight * measured.part.node_variance() for weight, measured in self._weighted))
+        super().__init__([(weight, measured.part) for weight, measured in weighted])
+        self._weighted = weighted
 
     def cell_variance(self) -> ndarray:
         return np.add(*(weight * measured.cell_variance for weight, measured in self._weighted))

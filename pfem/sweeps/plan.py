@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -12,6 +13,7 @@ from pfem.analysis.solve import check_study
 from pfem.case import Case, load_case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
+from pfem.expressions.python_values import PythonFunction
 from pfem.mesh.mesh import Mesh
 from pfem.model.checks import check_model
 from pfem.model.limits import bytes_needed
@@ -22,7 +24,7 @@ from pfem.parallel.pool import WorkerPool
 from pfem.parallel.tasks import Chain
 from pfem.study.result import Progress
 from pfem.study.reuse import can_share
-from pfem.sweeps.grid import Point, points_of
+from pfem.sweeps.grid import Point, Runs, points_of
 from pfem.sweeps.interpolation import RunConductivities, ends_first
 from pfem.sweeps.runner import Failure, Finish, SweepRunner
 from pfem.sweeps.spill import Spilled, SpillFile
@@ -39,16 +41,16 @@ IsFinished = Callable[[Point, Case, str], bool]
 
 
 class Plan:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, runs: Runs | None = None) -> None:
         with blaming(case):
-            self.points = points_of(case.sweep)
+            self.points = points_of(case, runs)
         self.distinct = list(dict.fromkeys(self.points))
         self.mistakes: dict[Point, str] = {}
         self.fingerprints: dict[Point, str] = {}
         self._chains: list[tuple[list[Point], Chain]] = []
         self.bytes_each = 1.0  # the most that one run needs
         # Without its sweep, so that loading a run takes no longer in a large one.
-        self._case, self._spill = load_case(case, {"sweep": None}), SpillFile()
+        self._case, self._spill = load_case(case, {"sweep": None, "scenarios": None}), SpillFile()
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +64,7 @@ class Plan:
         for number, point in enumerate(self.distinct):
             progress(f"reading the case of run {number + 1:,} of {len(self.distinct):,}")
             try:
-                case = load_case(self._case, point.settings)
+                case = load_case(self._case, point.overrides)
             except InputError as error:
                 self.mistakes[point] = str(error)
                 continue
@@ -160,8 +162,10 @@ def _mesh_contents(mesh: Mesh | None) -> list[bytes]:
         return []
     groups = [*mesh.regions.items(), *mesh.boundaries.items()]
     arrays = [mesh.geometry(slice(None)), mesh.cells, *(members for _, members in groups)]
+    arrays += [*mesh.cell_arrays.values(), *mesh.point_arrays.values()]
     arrays += [mesh.frame.origin, mesh.frame.axes] if mesh.frame else []
     names = [[name for name, _ in groups], dict(mesh.region_aliases), dict(mesh.boundary_aliases), mesh.order]
+    names += [*mesh.cell_arrays, *mesh.point_arrays]
     return [json.dumps(names).encode(), *(array.tobytes() for array in arrays)]
 
 
@@ -173,6 +177,8 @@ def _description(case: Case) -> bytes:
             tables[key] = {**tables[key], "file": Path(tables[key]["file"]).name}
     if case.tables:
         tables["tables"] = {name: table.function and table.function.identity for name, table in case.tables.items()}
+    if any(isinstance(one, PythonFunction) for expression in case.expressions for one in expression.functions):
+        tables["once"] = uuid.uuid4().hex  # nothing shows whether a function has changed
     return json.dumps(sorted(tables.items()), default=str).encode()
 
 

@@ -8,6 +8,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 from pfem.expressions import Expression, Scope, breaks
 from pfem.expressions.intervals import Interval
+from pfem.expressions.python_values import FunctionValue
 from pfem.expressions.tables import INTERPOLATIONS, LookupTable
 
 SCOPE = Scope({}, 1)
@@ -85,3 +86,8 @@ def test_breaks(text, expected):
     }
     scope = Scope({"late": Expression("t > 7.3")}, 1)
     assert breaks(scope, Expression.calling(text, "f", tables), "t", 0, 50) == pytest.approx(expected, abs=1e-11)
+
+
+def test_the_jumps_of_a_python_function():
+    heating = FunctionValue(lambda t: np.sin(t) + (t % 24 >= 7.5)).expression("source", ())
+    assert breaks(SCOPE, heating, "t", 0, 40) == pytest.approx([7.5, 24, 31.5], abs=1e-10)

@@ -138,3 +138,14 @@ def test_arrays_pass_through_refinement(kind, refine):
     refinement = refine(coarse)
     np.testing.assert_allclose(refinement.fine.point_arrays["place"], refinement.fine.points, atol=1e-12)
     np.testing.assert_array_equal(refinement.fine.cell_arrays["number"], refinement.parents)
+
+
+@every_kind
+def test_very_many_points_are_located_as_a_few_are(kind):
+    mesh = graded(shuffled_box(kind)).fine
+    low, high = mesh.bounds.T
+    points = low + np.random.default_rng(0).uniform(-0.05, 1.05, (6000 + mesh.n_cells, mesh.dim)) * (high - low)
+    many, few = Locator(mesh).find(points), Locator(mesh).find(points[:500])
+    np.testing.assert_array_equal(many.cells[:500], few.cells)
+    inside = many.cells >= 0
+    np.testing.assert_allclose(positions(mesh, many.cells[inside], many.local[inside]), points[inside], atol=1e-5)

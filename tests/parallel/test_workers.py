@@ -1,5 +1,6 @@
 """Where runs are done: real processes and a real Dask cluster, with real kills."""
 
+import importlib.util
 import os
 import pickle
 import shutil
@@ -172,3 +173,22 @@ def test_a_scheduler_that_does_not_answer(case, monkeypatch):
 def test_jobs_must_be_a_count(case, jobs):
     with pytest.raises(pfem.InputError, match="jobs"):
         pfem.sweep(case, {"parameters.k": [1]}, jobs=jobs)
+
+
+def test_a_function_reaches_a_dask_worker_that_lacks_its_file(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    (tmp_path / "soils.py").write_text("SCALE = 3\n\n\ndef conductivity(x, a):\n    return SCALE * a + 0 * x\n")
+    spec = importlib.util.spec_from_file_location("soils", tmp_path / "soils.py")
+    soils = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(soils)
+    rod = {
+        "parameters": {"a": 1},
+        "mesh": {"box": [[0, 1]], "cells": 4},
+        "equation": {"conductivity": soils.conductivity},
+        "boundaries": {"xmin": {"value": 0}, "xmax": {"value": 1}},
+        "quantities": {"q": {"inflow": "xmax"}},
+    }
+    with pytest.MonkeyPatch.context() as patch, distributed.LocalCluster(n_workers=1, **QUIET_CLUSTER) as cluster:
+        patch.setitem(sys.modules, "soils", soils)
+        rows = pfem.sweep(rod, {"parameters.a": [1, 2]}, scheduler=cluster.scheduler_address)
+    assert [row["q.mean"] for row in rows] == pytest.approx([3, 6])

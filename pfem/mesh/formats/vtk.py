@@ -128,6 +128,7 @@ def read(path: Path) -> Contents:
     else:
         raise InputError(f"it lacks its cells or their types. {DAMAGED}")
     add_tag_array(contents, np.concatenate(cells), arrays["CELL_DATA"])
+    contents.add_arrays(np.concatenate(cells), arrays["CELL_DATA"], arrays["POINT_DATA"])
     remove_ghosts(contents, np.concatenate(cells), arrays["CELL_DATA"])
     return contents
 

@@ -19,7 +19,7 @@ _APPENDED = re.compile(rb"<AppendedData([^>]*)>\s*_")
 _NUMERIC = re.compile(r"(U?Int|Float)\d+")
 
 
-class _VtuFile:
+class VtuFile:
     def __init__(self, data: bytes) -> None:
         appended = _APPENDED.search(data)  # raw bytes are not XML, so they are cut off first
         self.root = ElementTree.fromstring(data[: appended.start()] + b"</VTKFile>" if appended else data)
@@ -44,6 +44,13 @@ class _VtuFile:
             raise InputError(f"{where} should hold {count} numbers but holds {len(values)}. {DAMAGED}")
         return values.astype(native)
 
+    def scalars(self, elements: list[ElementTree.Element], count: int) -> dict[str, ndarray]:
+        return {
+            element.get("Name", ""): self.array(element, count)
+            for element in elements
+            if element.get("NumberOfComponents", "1") == "1" and _NUMERIC.fullmatch(element.get("type", ""))
+        }
+
     def _bytes(self, element: ElementTree.Element) -> memoryview:
         if element.get("format") == "appended":
             start = int(element.attrib["offset"])
@@ -67,7 +74,7 @@ class _VtuFile:
 
 
 def read(path: Path) -> Contents:
-    file = _VtuFile(path.read_bytes())
+    file = VtuFile(path.read_bytes())
     pieces = file.root.findall("UnstructuredGrid/Piece")
     pieces = [piece for piece in pieces if int(piece.attrib["NumberOfCells"])]
     points = [file.array(piece.find("Points/DataArray"), 3 * int(piece.attrib["NumberOfPoints"])) for piece in pieces]
@@ -77,6 +84,7 @@ def read(path: Path) -> Contents:
         contents.points, places = np.unique(contents.points, axis=0, return_inverse=True)
     cells = [np.empty(0, dtype=int)]
     arrays: dict[str, list[ndarray]] = {}
+    at_points: dict[str, ndarray] = {}
     for piece, coordinates in zip(pieces, points, strict=True):
         count, lists = int(piece.attrib["NumberOfCells"]), {a.get("Name"): a for a in piece.findall("Cells/DataArray")}
         ends, types = file.array(lists.get("offsets"), count), file.array(lists.get("types"), count)
@@ -84,12 +92,14 @@ def read(path: Path) -> Contents:
         piece_places, places = np.split(places, [len(coordinates) // 3])
         cells.append(add_vtk_cells(contents, types, ends - sizes, sizes, piece_places[nodes]))
         found = {name: np.zeros(count, dtype=int) for name in GHOST_ARRAYS}  # a piece without ghosts may have none
-        for array in piece.findall("CellData/DataArray"):
-            if array.get("NumberOfComponents", "1") == "1" and _NUMERIC.fullmatch(array.get("type", "")):
-                found[array.get("Name", "")] = file.array(array, count)
+        found |= file.scalars(piece.findall("CellData/DataArray"), count)
+        for name, values in file.scalars(piece.findall("PointData/DataArray"), len(piece_places)).items():
+            at_points.setdefault(name, np.full(len(contents.points), np.nan))[piece_places] = values
         for name, values in found.items():
             arrays.setdefault(name, []).append(values)
     joined = {name: np.concatenate(parts) for name, parts in arrays.items()}
     add_tag_array(contents, np.concatenate(cells), joined)
+    data = {name: values for name, values in joined.items() if name not in GHOST_ARRAYS}
+    contents.add_arrays(np.concatenate(cells), data, at_points)
     remove_ghosts(contents, np.concatenate(cells), joined)
     return contents

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -130,15 +131,19 @@ def read(path: Path) -> Contents:
 
 def _add_attributes(file: _XdmfFile, grid: Element, cells: ndarray, contents: Contents) -> str:
     """Returns the name of the attribute that gave groups, if one did."""
-    arrays, computed = {}, []
+    arrays, at_points, computed = {}, {}, []
     for attribute in grid.findall("Attribute"):
         name, centre = attribute.get("Name", ""), attribute.get("Center", "Node").lower()
         is_stored = all(_kind_of(item) in ("uniform", "hyperslab") for item in attribute.findall("DataItem"))
         if centre == "cell" and is_stored:
             arrays[name] = file.array(attribute)
+        elif centre == "node" and is_stored:
+            with suppress(InputError, OSError, KeyError):  # results may lie in a file that was not handed on
+                at_points[name] = file.array(attribute)
         elif centre in ("cell", "face", "edge"):
             computed.append(name)
     contents.leave_out("attributes", computed)
+    contents.add_arrays(cells, arrays, at_points)
     return add_tag_array(contents, cells, arrays)
 
 

@@ -1,0 +1,144 @@
+"""Data with more detail than the mesh can be cut along: fine rasters, and Python functions, which have no bounds.
+
+Each cell is sampled densely. Where a quadratic follows the samples, quadrature can be trusted, and the datum is used as
+it is. Elsewhere the cell takes what the samples come to. For a conductivity that is their arithmetic mean in the
+solution and their harmonic mean in the reference. The true answer lies between the two, however the detail is laid out.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.expressions import Expression, Scope
+from pfem.expressions.syntax import COORDINATES
+from pfem.expressions.tables import LookupTable
+from pfem.mesh.cells import CellType
+from pfem.mesh.geometry import CHUNK_NUMBERS
+from pfem.parallel import thread_map
+
+_SAMPLES_PER_ENTRY, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 2**17, 2**20  # over all cells
+_FEWEST_IN_A_CELL = {1: 8, 2: 16, 3: 32}  # about three for each term of a quadratic
+_MOST_IN_A_CELL = 2**15
+_NEAR_VERTEX = 1e-4  # of the way to the centre. A straight jump that only clips a cell still parts one of these off
+_SMOOTH = 0.02  # the most that a quadratic may miss of a smooth datum, next to its spread in the cell
+_ROUGH = 0.05  # where it misses more of a logarithm than this, it is no guide, and the cell takes one value
+_ROUNDING = 1e-6  # of the values, which may be single precision
+_GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}  # the roots of g^(dim + 1) = g + 1
+
+
+def needs_sampling(scope: Scope, expression: Expression) -> bool:
+    """Values that the scope holds for some points alone, such as the solution's, cannot be sampled elsewhere."""
+    names = scope.depends_on(expression) if scope.has_fine_detail(expression) else ()
+    return bool(names) and not any(np.ndim(scope.values.get(name, 0)) for name in names if name not in COORDINATES)  # type: ignore[arg-type]
+
+
+class Pattern(NamedTuple):
+    local: ndarray  # (q, dim), spread evenly over the reference cell
+    shapes: ndarray  # (q, nodes) of degree 2
+    fit: ndarray  # (nodes, q), by least squares
+
+
+@cache
+def _pattern(kind: CellType, count: int, start: float, with_vertices: bool) -> Pattern:
+    steps = _GENERATORS[kind.dim] ** -np.arange(1.0, kind.dim + 1)
+    local = (start + np.arange(1, count + 1)[:, None] * steps) % 1
+    if kind.is_simplex:
+        local = np.diff(np.sort(local, axis=1), axis=1, prepend=0)
+    if with_vertices:
+        local = np.concatenate([local, kind.vertices + _NEAR_VERTEX * (kind.centre - kind.vertices)])
+    shapes = kind.shape(2, local)
+    return Pattern(local, shapes, np.linalg.solve(shapes.T @ shapes, shapes.T))
+
+
+def sample_count(scope: Scope, expression: Expression) -> int:
+    """How many samples the whole of a datum is worth."""
+    entries = max((one.values.size for one in scope.functions(expression) if isinstance(one, LookupTable)), default=0)
+    return int(np.clip(_SAMPLES_PER_ENTRY * entries, _FEWEST_SAMPLES, _MOST_SAMPLES))
+
+
+def batches(
+    kind: CellType, wanted: ndarray, is_reference: bool, with_vertices: bool
+) -> Iterator[tuple[ndarray, Pattern]]:
+    """Places in `wanted`, which is the number of samples for each cell, and the points for them.
+
+    The reference has points of its own, so that the luck of the sampling shows in its distance from the solution.
+    """
+    fewest = _FEWEST_IN_A_CELL[kind.dim] * (1 if kind.is_simplex else 2)
+    counts = 2 ** np.rint(np.log2(wanted.clip(fewest, _MOST_IN_A_CELL))).astype(int)
+    for count in np.unique(counts).tolist():
+        places, size = np.flatnonzero(counts == count), max(CHUNK_NUMBERS // 2 // count, 1)
+        pattern = _pattern(kind, count, 0.137 if is_reference else 0.5, with_vertices)
+        yield from ((places[first : first + size], pattern) for first in range(0, len(places), size))
+
+
+def misfit(values: ndarray, pattern: Pattern) -> tuple[ndarray, ndarray, ndarray]:
+    """For samples (q, cells): the quadratic's node values, what it leaves of them, and which cells are smooth."""
+    middle = values.mean(axis=0)
+    gaps = values - middle
+    nodal = pattern.fit @ gaps
+    left = gaps - pattern.shapes @ nodal
+    missed, spread = np.einsum("qn,qn->n", left, left), np.einsum("qn,qn->n", gaps, gaps)
+    return nodal + middle, left, missed <= _SMOOTH**2 * spread + len(values) * (_ROUNDING * middle) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
+    """What stands for a datum in the cells where it is not smooth."""
+
+    kind: CellType
+    rows: ndarray  # for each cell, its column in the next two, or -1
+    nodal: ndarray  # (nodes, rough cells): a quadratic
+    signs: ndarray  # ±1 where the quadratic is the logarithm of the datum's size, and 0 where it is the datum
+
+    @classmethod
+    def of(
+        cls,
+        kind: CellType,
+        wanted: ndarray,
+        sample: Callable[[ndarray, ndarray], ndarray],
+        is_divisor: bool,
+        is_load: bool,
+        is_reference: bool,
+    ) -> "Averages":
+        """`sample` takes cells and reference points to values (q, cells). Cells with no `wanted` samples are left out.
+
+        A datum that is no load keeps its sign.
+        """
+        members = np.flatnonzero(wanted)
+
+        def average(batch: tuple[ndarray, Pattern]) -> tuple[ndarray, ndarray, ndarray]:
+            cells, pattern = members[batch[0]], batch[1]
+            values = np.broadcast_to(sample(cells, pattern.local), (len(pattern.local), len(cells)))
+            signs = np.zeros(len(cells)) if is_load else (values.min(axis=0) > 0) - 1.0 * (values.max(axis=0) < 0)
+            scaled = np.log(np.abs(values), out=values.copy(), where=signs != 0)
+            nodal, left, is_smooth = misfit(scaled, pattern)
+            if not is_load:
+                is_flat = (np.einsum("qn,qn->n", left, left) > len(left) * _ROUGH**2) | (signs == 0)
+                level = scaled.mean(axis=0)
+                nodal, left = np.where(is_flat, level, nodal), np.where(is_flat, scaled - level, left)
+                power = -1 if is_divisor and is_reference else 1
+                nodal += power * np.log(np.exp(left * (power * np.abs(signs))).mean(axis=0))
+            return cells[~is_smooth], nodal[:, ~is_smooth], signs[~is_smooth]
+
+        found = thread_map(average, batches(kind, wanted[members], is_reference, is_reference or is_divisor))
+        cells, nodal, signs = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+        rows = np.full(len(wanted), -1, dtype=np.int32)
+        rows[cells] = np.arange(len(cells))
+        return cls(kind, rows, nodal, signs)
+
+    def at(self, cells: ndarray, local: ndarray) -> ndarray:
+        """(q, cells), for cells that are not smooth."""
+        rows = self.rows[cells]
+        values, signs = self.kind.shape(2, local) @ self.nodal[:, rows], self.signs[rows]
+        return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))
+
+
+def sampling_error(by_cell: ndarray, dim: int) -> float:
+    """The size of a sum of errors of sampling. They are independent, but the cells along a layer may share one."""
+    size = float(np.linalg.norm(by_cell))
+    count = 1 / np.sum((by_cell / size) ** 4) if size else 1
+    return size * count ** ((dim - 1) / (2 * dim))

@@ -1,0 +1,100 @@
+"""The arrays of a mesh, as values for the names that stand for them in expressions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.errors import InputError, suggest
+from pfem.expressions import Expression, Scope
+from pfem.expressions.python_values import ArrayValue
+from pfem.expressions.syntax import ARRAY, CELL_NUMBER
+from pfem.mesh.geometry import CellPoints
+from pfem.mesh.locate import Locator
+from pfem.mesh.mesh import GIVEN_ORDER, Mesh
+
+
+@dataclass(frozen=True, eq=False)
+class MeshArray:
+    """Called with points (axes, ...) in the file's coordinates, it finds their cells. `in_cells` needs no search."""
+
+    locator: Locator
+    name: str
+
+    @property
+    def is_per_cell(self) -> bool:
+        return self.name in self.locator.mesh.cell_arrays
+
+    def __call__(self, points: ndarray) -> ndarray:
+        mesh, flat = self.locator.mesh, np.zeros((3, points[0].size))
+        flat[: len(points)] = points.reshape(len(points), -1)
+        sites = self.locator.nearest(flat.T)
+        if self.is_per_cell:
+            return mesh.cell_arrays[self.name][sites.cells].reshape(points.shape[1:])
+        at_vertices = mesh.point_arrays[self.name][mesh.cells[sites.cells]]
+        return np.vecdot(mesh.kind.shape(1, sites.local), at_vertices).reshape(points.shape[1:])
+
+    def in_cells(self, mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
+        """(q or 1, cells) at reference points (q, dim), on this mesh or any refinement of it."""
+        if self.is_per_cell:
+            return mesh.cell_arrays[self.name][cells][None]
+        return mesh.kind.shape(1, local) @ mesh.point_arrays[self.name][mesh.cells[cells].T]
+
+
+def in_cells(scope: Scope, points: CellPoints, places: ndarray | slice = slice(None)) -> Scope:
+    """The scope for evaluating at these points, as (q, cells), with each array taken from the points' own cells."""
+    arrays = {name: value for name, value in scope.values.items() if isinstance(value, MeshArray)}
+    found = {name: array.in_cells(points.mesh, points.cells[places], points.local) for name, array in arrays.items()}
+    return scope.with_values(found) if found else scope
+
+
+def arrays_in(scope: Scope, expressions: Iterable[Expression]) -> dict[str, Expression]:
+    """The mesh's name for each array that they use, with one expression that does."""
+    return {
+        GIVEN_ORDER if name == CELL_NUMBER else name.removeprefix(ARRAY): expression
+        for expression in expressions
+        for name in scope.depends_on(expression)
+        if name.startswith(ARRAY)
+    }
+
+
+def with_only_arrays(mesh: Mesh, names: Iterable[str]) -> Mesh:
+    """The others would be carried through every refinement for nothing."""
+    wanted = set(names)
+    if not wanted < {*mesh.cell_arrays, *mesh.point_arrays}:
+        return mesh
+    return replace(
+        mesh,
+        cell_arrays={name: values for name, values in mesh.cell_arrays.items() if name in wanted},
+        point_arrays={name: values for name, values in mesh.point_arrays.items() if name in wanted},
+    )
+
+
+def with_arrays(scope: Scope, mesh: Mesh, expressions: Iterable[Expression]) -> Scope:
+    """The scope with values for the arrays that the expressions use, which must fit the mesh."""
+    expressions, locator, values = list(expressions), Locator(mesh), {}
+    for name, user in arrays_in(scope, expressions).items():
+        if name != GIVEN_ORDER and name not in (*mesh.cell_arrays, *mesh.point_arrays):
+            known = [other for other in (*mesh.cell_arrays, *mesh.point_arrays) if other != GIVEN_ORDER]
+            cure = suggest(name, known) if known else "Arrays are read from VTU, VTK and XDMF files, and from meshio."
+            raise InputError(f"{user.key}: the mesh has no array '{name}' with a number for each cell or point. {cure}")
+        values[CELL_NUMBER if name == GIVEN_ORDER else ARRAY + name] = MeshArray(locator, name)
+    for expression in expressions if CELL_NUMBER in values else ():
+        for array in scope.functions(expression):
+            if isinstance(array, ArrayValue):
+                _check_length(array, mesh, expression.key)
+    return scope.with_values(values) if values else scope
+
+
+def _check_length(array: ArrayValue, mesh: Mesh, key: str) -> None:
+    if GIVEN_ORDER not in mesh.cell_arrays:
+        raise InputError(
+            f"{key}: an array follows the cells of mesh.object or mesh.file, and pfem makes this mesh itself. "
+            "Give a function of the coordinates, or a grid under [tables]."
+        )
+    if len(array.values) != (count := int(mesh.cell_arrays[GIVEN_ORDER].max()) + 1):
+        raise InputError(
+            f"{key}: has {len(array.values):,} numbers, but the mesh as given has {count:,} {mesh.dim}D cells. "
+            'Give one for each. Values at points go into the point data of a meshio mesh, for { array = "NAME" }.'
+        )
