@@ -1,6 +1,6 @@
 """What a script waits for: a tiny solve in a loop, a million points, a large raster, and the stored form.
 
-Run `python benchmarks/scripting.py`. Each time is the least of three, by the clock.
+Run `python benchmarks/scripting.py`. Each time is the lesser of two, in seconds of processor time over all threads.
 """
 
 import tempfile
@@ -12,7 +12,7 @@ import numpy as np
 import pfem
 from pfem.store.results import ARCHIVE, write_result
 
-REPEATS = 3
+REPEATS = 2
 
 
 def slab(cells, conductivity, **tables):
@@ -27,10 +27,10 @@ def slab(cells, conductivity, **tables):
 def report(label, work, count=1):
     times = []
     for _ in range(REPEATS):
-        start = time.perf_counter()
+        start = time.process_time()
         for _ in range(count):
             work()
-        times.append((time.perf_counter() - start) / count)
+        times.append((time.process_time() - start) / count)
     print(f"{label:55}{min(times):8.3f} s", flush=True)
 
 
