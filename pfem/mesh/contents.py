@@ -79,6 +79,9 @@ class Contents:
     notes: list[str] = field(default_factory=list)
     model_dim: int = 0  # of the geometry that was meshed, where the file says
     entities: ndarray | None = None  # (points, 2): the dimension and the tag of the CAD entity that holds each
+    cell_arrays: dict[str, ndarray] = field(default_factory=dict)  # (cells,), and nan where the file gives nothing
+    point_arrays: dict[str, ndarray] = field(default_factory=dict)
+    given_order: ndarray | None = None  # (cells,): numbers that rise in the order of the file, if the blocks do not
 
     @property
     def n_cells(self) -> int:
@@ -118,6 +121,20 @@ class Contents:
             added.append(self.add_cells(FACET_SHAPES[nodes.shape[1]], nodes))
         return np.concatenate(added)
 
+    def add_arrays(self, cells: ndarray, of_cells: dict[str, ndarray], of_points: dict[str, ndarray]) -> None:
+        """Keep the arrays that have one number for each point, or for each of these cells in the file's order."""
+        known_order, self.given_order = self.given_order, np.arange(self.n_cells)
+        self.given_order[cells] = np.sort(cells)
+        if known_order is not None:
+            self.given_order[: len(known_order)] = known_order
+        for name, values in of_cells.items():
+            if values.size == len(cells) and values.dtype.kind in "fiub":
+                known, self.cell_arrays[name] = self.cell_arrays.get(name, ()), np.full(self.n_cells, np.nan)
+                self.cell_arrays[name][: len(known)], self.cell_arrays[name][cells] = known, values.ravel()
+        for name, values in of_points.items():
+            if values.size == len(self.points) and values.dtype.kind in "fiub":
+                self.point_arrays[name] = values.astype(float).ravel()
+
     def remove_cells(self, cells: ndarray) -> None:
         """The cells that are left are numbered afresh."""
         kept = np.ones(self.n_cells, dtype=bool)
@@ -127,6 +144,8 @@ class Contents:
             self.add_cells(
                 block.shape.name, block.nodes[kept[block.start : block.start + len(block.nodes)]], block.lattice
             )
+        self.cell_arrays = {name: values[kept] for name, values in self.cell_arrays.items()}
+        self.given_order = None if self.given_order is None else self.given_order[kept]
         groups = [replace(group, members=numbers[group.members[kept[group.members]]]) for group in self.cell_sets]
         self.cell_sets = [group for group in groups if group.members.size]
 

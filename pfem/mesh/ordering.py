@@ -25,6 +25,8 @@ def in_space_order(mesh: Mesh) -> tuple[Mesh, ndarray]:
         points=mesh.points.take(old_vertices, axis=0),
         cells=cells.take(old_cells, axis=0),
         curved_nodes=None if mesh.curved_nodes is None else mesh.curved_nodes.take(old_cells, axis=0),
+        cell_arrays={name: values[old_cells] for name, values in mesh.cell_arrays.items()},
+        point_arrays={name: values[old_vertices] for name, values in mesh.point_arrays.items()},
         regions={
             name: np.sort(cell_numbers.take(members)).astype(members.dtype) for name, members in mesh.regions.items()
         },

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pfem.errors import InputError
+from pfem.mesh.arrays import with_arrays_of
 from pfem.mesh.contents import DAMAGED, Contents, check_size
 from pfem.mesh.coordinates import flatten, rounding_of
 from pfem.mesh.groups import (
@@ -48,7 +49,7 @@ def read_mesh(path: Path, scale: float = 1.0, smooth: bool = True) -> Mesh:
     """
     try:
         with np.errstate(all="ignore"):
-            return _build(_load(path), scale, smooth)
+            return build_mesh(_load(path), scale, smooth)
     except InputError as error:
         raise InputError(f"{path.name}: {_printable(str(error))}") from error
 
@@ -85,7 +86,7 @@ def _load(path: Path) -> Contents:
         raise InputError(f"it cannot be read as a {path.suffix} mesh ({detail}). {DAMAGED}") from error
 
 
-def _build(contents: Contents, scale: float, smooth: bool = True) -> Mesh:
+def build_mesh(contents: Contents, scale: float, smooth: bool = True) -> Mesh:
     dim = max((block.shape.dim for block in contents.blocks), default=0)
     if not dim:
         raise InputError("it holds no cells. Mesh the model before exporting it, and put its bodies in groups.")
@@ -121,7 +122,8 @@ def _build(contents: Contents, scale: float, smooth: bool = True) -> Mesh:
         given = ", ".join(f"{number} {name}" for name, number in counts.items())
         notes.append(f"The file's cells ({given}) were split into {mesh.n_cells} {mesh.kind.name}s.")
     else:
-        mesh = join(blocks, points, vertex_of, rounding)
+        mesh, parents = join(blocks, points, vertex_of, rounding), np.arange(count)
+    mesh = with_arrays_of(contents, mesh, parents, is_vertex)
     order = max(block.order for block in blocks)
     mesh = replace(mesh, order=order, frame=frame, regions=regions.members, region_aliases=regions.aliases)
     mesh, numbers = in_space_order(mesh)
