@@ -10,7 +10,7 @@ RESERVED_GROUPS = ("all", "rest")
 _SHAPES = ("box", "polygon", "circle", "line", "sphere", "cylinder")
 _SOURCES_OF_KEYS = {
     "scale": ("a mesh file", "a CAD file", "a DXF file", "mesh.object"),
-    "shape": ("a mesh file",),
+    "shape": ("a mesh file", "mesh.object"),
     "holes": ("a DXF file",),
     "ignore": ("a DXF file",),
     "cells": ("mesh.box",),

@@ -13,6 +13,9 @@ from pfem.expressions.syntax import ARRAY, CELL_NUMBER
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import GIVEN_ORDER, Mesh
+from pfem.mesh.smooth.shape import BULGE, GAP
+
+_OF_SHAPE = (BULGE, GAP)  # pfem's, and no data of the user's
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +64,9 @@ def arrays_in(scope: Scope, expressions: Iterable[Expression]) -> dict[str, Expr
 
 def with_only_arrays(mesh: Mesh, names: Iterable[str]) -> Mesh:
     """The others would be carried through every refinement for nothing."""
-    wanted = set(names)
-    if not wanted < {*mesh.cell_arrays, *mesh.point_arrays}:
+    present = {*mesh.cell_arrays, *mesh.point_arrays}
+    wanted = set(names) | present.intersection(_OF_SHAPE)
+    if not wanted < present:
         return mesh
     return replace(
         mesh,
@@ -76,7 +80,9 @@ def with_arrays(scope: Scope, mesh: Mesh, expressions: Iterable[Expression]) -> 
     expressions, locator, values = list(expressions), Locator(mesh), {}
     for name, user in arrays_in(scope, expressions).items():
         if name != GIVEN_ORDER and name not in (*mesh.cell_arrays, *mesh.point_arrays):
-            known = [other for other in (*mesh.cell_arrays, *mesh.point_arrays) if other != GIVEN_ORDER]
+            known = [
+                other for other in (*mesh.cell_arrays, *mesh.point_arrays) if other not in (GIVEN_ORDER, *_OF_SHAPE)
+            ]
             cure = suggest(name, known) if known else "Arrays are read from VTU, VTK and XDMF files, and from meshio."
             raise InputError(f"{user.key}: the mesh has no array '{name}' with a number for each cell or point. {cure}")
         values[CELL_NUMBER if name == GIVEN_ORDER else ARRAY + name] = MeshArray(locator, name)

@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.mesh.facets_of_curves import faceted_walls
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, inverse_jacobians, positions
 from pfem.mesh.links import Link, nearest_rows
 from pfem.mesh.locate import LocatedPoints, Locator

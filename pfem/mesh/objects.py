@@ -39,7 +39,7 @@ class MeshObject(InMemory):
         self.name, self.identity = f"mesh of {len(contents.points)} points", digest_of(labels, arrays)
 
 
-def mesh_of_object(value: Any, scale: float = 1.0) -> Mesh:
+def mesh_of_object(value: Any, scale: float = 1.0, smooth: bool = True) -> Mesh:
     """A `skfem.Mesh`, a `meshio.Mesh` or a `MeshObject`, after the checks that a file gets.
 
     >>> import skfem
@@ -51,7 +51,7 @@ def mesh_of_object(value: Any, scale: float = 1.0) -> Mesh:
 
     contents = (value if isinstance(value, MeshObject) else MeshObject(value)).contents
     with np.errstate(all="ignore"):
-        return build_mesh(replace(contents, notes=list(contents.notes)), scale)
+        return build_mesh(replace(contents, notes=list(contents.notes)), scale, smooth)
 
 
 def skfem_node_order(element: Any, kind_name: str, degree: int) -> ndarray | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from math import prod
 
 from pfem.case import Case
@@ -13,6 +12,7 @@ from pfem.geometry.mesher import mesh_geometry
 from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_wasteful
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.objects import mesh_of_object
 from pfem.mesh.refine import refine_uniformly
 from pfem.model.blocks import laid_shapes
 from pfem.model.limits import check_size
@@ -58,7 +58,7 @@ def _unrefined(case: Case) -> Mesh:
         return read_mesh_of(spec)
     if spec.object is not None:
         with _naming("mesh.object"):
-            return import_module("pfem.mesh.objects").mesh_of_object(spec.object, spec.scale)
+            return mesh_of_object(spec.object, spec.scale, spec.shape == "smooth")
     kind, degree = CELL_TYPES[str(spec.cell_type)], degree_for(case, 1)
     if spec.box is not None and spec.cells is not None:
         check_size(case, kind, degree, prod(spec.cells) * cells_per_box(kind), "mesh.cells")

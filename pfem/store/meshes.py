@@ -12,10 +12,12 @@ from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.links import Link
 from pfem.mesh.mesh import Frame, Mesh
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.smooth.shape import SmoothShape
 from pfem.store.archive import ArchiveReader, ArchiveWriter, Record
 
 _NAMED_ARRAYS = ("regions", "boundaries", "marks", "cell_arrays", "point_arrays")
 _PLAIN = ("geometry_degree", "order", "precision")
+_OF_SHAPE = ("degree", "description", "mesh_size", "is_followed")
 _ALIASES = ("region_aliases", "boundary_aliases")
 _CHECKED_CELLS = 1000
 
@@ -34,6 +36,7 @@ def write_mesh(archive: ArchiveWriter, mesh: Mesh) -> int:
     def describe(_: object) -> Record:
         record: Record = {name: write_arrays(archive, getattr(mesh, name)) for name in _NAMED_ARRAYS}
         record |= {name: dict(getattr(mesh, name)) for name in _ALIASES}
+        record["shape"] = mesh.shape and _write_shape(archive, mesh.shape)
         record["links"] = {link.name: list(map(float, link.shift)) for link in mesh.links}
         return record | {"cells": _write_cells(archive, mesh), "notes": list(mesh.notes)}
 
@@ -44,10 +47,21 @@ def read_mesh(archive: ArchiveReader, number: int) -> Mesh:
     def rebuild(record: Record) -> Mesh:
         named: Record = {name: read_arrays(archive, record[name]) for name in _NAMED_ARRAYS}
         named["links"] = tuple(Link(name, tuple(shift)) for name, shift in record["links"].items())
+        named["shape"] = record["shape"] and _read_shape(archive, record["shape"])
         aliases = {name: record[name] for name in _ALIASES}
         return replace(_read_cells(archive, record["cells"]), **named, **aliases, notes=tuple(record["notes"]))
 
     return archive.shared(number, rebuild)
+
+
+def _write_shape(archive: ArchiveWriter, shape: SmoothShape) -> Record:
+    """It keeps the points between a facet and its true wall inside."""
+    plain = {name: np.asarray(getattr(shape, name)).item() for name in _OF_SHAPE}
+    return {"cells": _write_cells(archive, shape.cells), "offsets": archive.array(shape.offsets), "plain": plain}
+
+
+def _read_shape(archive: ArchiveReader, record: Record) -> SmoothShape:
+    return SmoothShape(_read_cells(archive, record["cells"]), archive.array(record["offsets"]), **record["plain"])
 
 
 def _write_cells(archive: ArchiveWriter, mesh: Mesh, origin: RefinementMap | None = None) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 import meshio
 import numpy as np
 import pytest
+import skfem
 from matplotlib.figure import Figure
 
 import pfem
@@ -80,6 +81,18 @@ def test_all_comes_back_from_a_moved_folder(variant, tmp_path, monkeypatch):
         np.testing.assert_allclose(found, values, atol=1e-5 * np.abs(values).max(), err_msg=name)
     with zipfile.ZipFile("there/solution.npz") as archive:
         assert str(tmp_path).encode() not in archive.read("index.json")
+
+
+def test_a_faceted_disc_keeps_its_true_wall_and_the_error_of_its_shape(tmp_path):
+    case = {"mesh": {"object": skfem.MeshTri.init_circle(3)}, "equation": {"conductivity": 1, "source": 4}}
+    solution = pfem.solve(case | {"boundaries": {"rest": {"value": 0}}})
+    solution.write(tmp_path)
+    field, again = solution.field, pfem.load(tmp_path).field
+    points = np.c_[np.cos(9 * POINTS[:, 0]), np.sin(9 * POINTS[:, 0])] * np.minimum(1.3 * POINTS[:, 1:2], 1)
+    assert "shape" in again.parts
+    np.testing.assert_allclose(again.mean(points), field.mean(points), atol=1e-12)
+    np.testing.assert_allclose(again.std(points), field.std(points), rtol=0.1)
+    assert np.isfinite(again.gradient_std(points) + field.gradient_std(points)).all()
 
 
 def test_pictures_are_the_same(tmp_path):
