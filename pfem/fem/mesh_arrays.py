@@ -12,10 +12,7 @@ from pfem.expressions.python_values import ArrayValue
 from pfem.expressions.syntax import ARRAY, CELL_NUMBER
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import Locator
-from pfem.mesh.mesh import GIVEN_ORDER, Mesh
-from pfem.mesh.smooth.shape import BULGE, GAP
-
-_OF_SHAPE = (BULGE, GAP)  # pfem's, and no data of the user's
+from pfem.mesh.mesh import Mesh
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +50,9 @@ def in_cells(scope: Scope, points: CellPoints, places: ndarray | slice = slice(N
 
 
 def arrays_in(scope: Scope, expressions: Iterable[Expression]) -> dict[str, Expression]:
-    """The mesh's name for each array that they use, with one expression that does."""
+    """The name of each array that they use, with one expression that does."""
     return {
-        GIVEN_ORDER if name == CELL_NUMBER else name.removeprefix(ARRAY): expression
+        name: expression
         for expression in expressions
         for name in scope.depends_on(expression)
         if name.startswith(ARRAY)
@@ -63,9 +60,9 @@ def arrays_in(scope: Scope, expressions: Iterable[Expression]) -> dict[str, Expr
 
 
 def with_only_arrays(mesh: Mesh, names: Iterable[str]) -> Mesh:
-    """The others would be carried through every refinement for nothing."""
+    """The user's other arrays would be carried through every refinement for nothing."""
     present = {*mesh.cell_arrays, *mesh.point_arrays}
-    wanted = set(names) | present.intersection(_OF_SHAPE)
+    wanted = set(names) | {name for name in present if not name.startswith(ARRAY)}
     if not wanted < present:
         return mesh
     return replace(
@@ -79,13 +76,17 @@ def with_arrays(scope: Scope, mesh: Mesh, expressions: Iterable[Expression]) -> 
     """The scope with values for the arrays that the expressions use, which must fit the mesh."""
     expressions, locator, values = list(expressions), Locator(mesh), {}
     for name, user in arrays_in(scope, expressions).items():
-        if name != GIVEN_ORDER and name not in (*mesh.cell_arrays, *mesh.point_arrays):
+        if name != CELL_NUMBER and name not in (*mesh.cell_arrays, *mesh.point_arrays):
             known = [
-                other for other in (*mesh.cell_arrays, *mesh.point_arrays) if other not in (GIVEN_ORDER, *_OF_SHAPE)
+                other[1:] for other in (*mesh.cell_arrays, *mesh.point_arrays) if other.startswith(ARRAY) and other[1:]
             ]
-            cure = suggest(name, known) if known else "Arrays are read from VTU, VTK and XDMF files, and from meshio."
-            raise InputError(f"{user.key}: the mesh has no array '{name}' with a number for each cell or point. {cure}")
-        values[CELL_NUMBER if name == GIVEN_ORDER else ARRAY + name] = MeshArray(locator, name)
+            cure = (
+                suggest(name[1:], known) if known else "Arrays are read from VTU, VTK and XDMF files, and from meshio."
+            )
+            raise InputError(
+                f"{user.key}: the mesh has no array '{name[1:]}' with a number for each cell or point. {cure}"
+            )
+        values[name] = MeshArray(locator, name)
     for expression in expressions if CELL_NUMBER in values else ():
         for array in scope.functions(expression):
             if isinstance(array, ArrayValue):
@@ -94,12 +95,12 @@ def with_arrays(scope: Scope, mesh: Mesh, expressions: Iterable[Expression]) -> 
 
 
 def _check_length(array: ArrayValue, mesh: Mesh, key: str) -> None:
-    if GIVEN_ORDER not in mesh.cell_arrays:
+    if CELL_NUMBER not in mesh.cell_arrays:
         raise InputError(
             f"{key}: an array follows the cells of mesh.object or mesh.file, and pfem makes this mesh itself. "
             "Give a function of the coordinates, or a grid under [tables]."
         )
-    if len(array.values) != (count := int(mesh.cell_arrays[GIVEN_ORDER].max()) + 1):
+    if len(array.values) != (count := int(mesh.cell_arrays[CELL_NUMBER].max()) + 1):
         raise InputError(
             f"{key}: has {len(array.values):,} numbers, but the mesh as given has {count:,} {mesh.dim}D cells. "
             'Give one for each. Values at points go into the point data of a meshio mesh, for { array = "NAME" }.'

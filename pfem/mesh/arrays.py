@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.contents import Contents
-from pfem.mesh.mesh import GIVEN_ORDER, Mesh
+from pfem.mesh.mesh import GIVEN, Mesh
 
 
 def with_arrays_of(contents: Contents, mesh: Mesh, parents: ndarray, is_vertex: ndarray) -> Mesh:
@@ -20,9 +20,9 @@ def with_arrays_of(contents: Contents, mesh: Mesh, parents: ndarray, is_vertex: 
     places = parents
     if contents.given_order is not None and cells[-1] < len(contents.given_order):
         places = np.argsort(np.argsort(contents.given_order[cells], kind="stable"), kind="stable")[parents]
-    cell_arrays = {name: of_cells(values) for name, values in contents.cell_arrays.items()}
+    cell_arrays = {GIVEN + name: of_cells(values) for name, values in contents.cell_arrays.items() if name}
     return replace(
         mesh,
-        cell_arrays={GIVEN_ORDER: places.astype(np.int32), **cell_arrays},
-        point_arrays={name: values[is_vertex] for name, values in contents.point_arrays.items()},
+        cell_arrays={GIVEN: places.astype(np.int32), **cell_arrays},
+        point_arrays={GIVEN + name: values[is_vertex] for name, values in contents.point_arrays.items() if name},
     )

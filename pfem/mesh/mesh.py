@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from pfem.mesh.smooth.shape import SmoothShape
 
 MAX_CELLS = 50_000_000
-GIVEN_ORDER = "\0"  # the cell array that holds each cell's place in the file or object, under a name that no file has
+# The name of a user's array starts so, as in expressions. The bare sign holds each cell's place in the file or object.
+GIVEN = "@"
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,6 @@ from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.expressions import Scope
-from pfem.expressions.syntax import ARRAY
 from pfem.fem.mesh_arrays import arrays_in
 from pfem.mesh.mesh import Mesh
 from pfem.model.bind import case_data, deciding_parts, has_condition
@@ -68,5 +67,5 @@ def _layout(case: Case) -> object:
     claims: list[object] = [(name, has_condition(wall), wall.periodic) for name, wall in case.boundaries.items()]
     claims += [(name, one.between, one.where, one.towards) for name, one in case.interfaces.items()]
     claims += [source.point for source in case.sources.values()]
-    used |= dict.fromkeys(ARRAY + name for name in arrays_in(scope, case.expressions))
+    used |= dict.fromkeys(arrays_in(scope, case.expressions))
     return case.mesh, case.has_tolerance, list(case.regions), claims, [(*row, row[2].steps) for row in deciding], used
