@@ -15,7 +15,7 @@ from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
 from pfem.fem.selections import Group, Selections, off_axis
 from pfem.fem.space import Space
-from pfem.fem.state import CoefficientOfU, Linearised, State, uses_u
+from pfem.fem.state import CoefficientOfU, Linearised, SolutionState, uses_u
 from pfem.fem.terms import Density, PointSource, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
@@ -55,7 +55,7 @@ class Problem:
         >>> from pfem.fem.system import System
         >>> from pfem.fem.space import Space
         >>> from pfem.fem.space import Space
-    from pfem.fem.state import CoefficientOfU, Linearised, State, uses_u
+    from pfem.fem.state import CoefficientOfU, Linearised, SolutionState, uses_u
     from pfem.fem.terms import Diffusion, Source
         >>> from pfem.mesh.cells import LINE
         >>> from pfem.mesh.grids import box_mesh
@@ -77,7 +77,9 @@ class Problem:
     sources: tuple[PointSource, ...] = ()
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
-    state: State | None = None  # that its `Linearised` terms are taken about; without one, u has its typical value
+    state: SolutionState | None = (
+        None  # that its `Linearised` terms are taken about; without one, u has its typical value
+    )
     is_reference: bool = False  # for measuring the error, which takes the other bound on detail finer than the cells
 
     def on(self, mesh: Mesh) -> "Problem":
@@ -93,7 +95,7 @@ class Problem:
 
     def about(self, space: Space, values: ndarray, is_strict: bool = False) -> "Problem":
         """The linear problem whose residual at these values is the true one. A linear problem stays as it is."""
-        return replace(self, state=State(space, values, is_strict)) if self.is_nonlinear else self
+        return replace(self, state=SolutionState(space, values, is_strict)) if self.is_nonlinear else self
 
     def with_values(self, values: Mapping[str, Given]) -> "Problem":
         """With other values of some inputs, and with the groups that those choose."""

@@ -23,7 +23,7 @@ _FORGIVEN_PULLS = 3  # these only make up for the undershoot of a polynomial, an
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class SolutionState:
     """A function u on a mesh."""
 
     space: Space

@@ -4,7 +4,7 @@ from pfem.choices import ERROR_MODELS, POLICIES, PRIORS
 from pfem.pls._belief import Belief
 from pfem.pls._conditioned import ConditionedBelief
 from pfem.pls._dense import inverse_root
-from pfem.pls._iteration import IterationState
+from pfem.pls._iteration import State
 from pfem.pls._lookahead import LookaheadBelief
 from pfem.pls._multigrid import Multigrid, multigrid
 from pfem.pls._reduced import ReducedBasis
@@ -17,11 +17,11 @@ __all__ = [
     "PRIORS",
     "Belief",
     "ConditionedBelief",
-    "IterationState",
     "LookaheadBelief",
     "Multigrid",
     "ReducedBasis",
     "Solver",
+    "State",
     "check_policy",
     "conjugate_steps",
     "inverse_root",

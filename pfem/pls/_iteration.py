@@ -16,7 +16,7 @@ _IDLE_ACTIONS = 20  # in a row that tell nothing new; a policy may repeat itself
 
 
 @dataclass(frozen=True)
-class IterationState:
+class State:
     """What a policy sees. `iteration` counts its earlier calls, and `downdate` is D, of shape (n, actions kept)."""
 
     iteration: int
@@ -25,7 +25,7 @@ class IterationState:
     downdate: np.ndarray
 
 
-Policy = Callable[[IterationState], np.ndarray]
+Policy = Callable[[State], np.ndarray]
 
 
 class LinearProblem(NamedTuple):
@@ -93,7 +93,7 @@ class Iteration:
                 return
             downdate = seen.D.T if scale == 1 else scale * seen.D.T
             downdate.flags.writeable = False
-            action = policy(IterationState(call, self.mean.copy(), self.residual.copy(), downdate))
+            action = policy(State(call, self.mean.copy(), self.residual.copy(), downdate))
             if seen.add(as_vector(action, self.mean.size, "The policy's action")):
                 idle = 0
                 self.advance(seen.update(self.residual))

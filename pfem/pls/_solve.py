@@ -30,7 +30,7 @@ class Solver:
     Args:
         A: (n, n), symmetric positive definite: an array, a sparse matrix or a LinearOperator. It may not be copied, so
             it must not change while the solver is in use.
-        policy: one of `POLICIES`, or a function from a `IterationState` to an action (n,).
+        policy: one of `POLICIES`, or a function from a `State` to an action (n,).
         prior: one of `PRIORS`, or a covariance matrix or operator (n, n).
         error_model: "lookahead" gives a `LookaheadBelief`, and "conditioned" a `ConditionedBelief`.
         prior_scale: τ, for "conditioned" only. The prior covariance is multiplied by τ².

@@ -9,6 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import curved_models
+import data_models
 import faceted_models
 import joined_models
 import nonlinear_models
@@ -236,7 +237,13 @@ def heated_patch(dice):
     }, None
 
 
-FAMILIES += curved_models.FAMILIES + faceted_models.FAMILIES + joined_models.FAMILIES + nonlinear_models.FAMILIES
+FAMILIES += (
+    curved_models.FAMILIES
+    + faceted_models.FAMILIES
+    + data_models.FAMILIES
+    + joined_models.FAMILIES
+    + nonlinear_models.FAMILIES
+)
 
 
 @dataclass(frozen=True)
