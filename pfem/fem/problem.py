@@ -50,20 +50,17 @@ class Wall:
 class Problem:
     """Find the u that meets the constraints, and for which the terms balance against every test function.
 
-        Terms and constraints refer to the mesh's groups by name, so `on` moves a problem to a refined mesh.
+    Terms and constraints refer to the mesh's groups by name, so `on` moves a problem to a refined mesh.
 
-        >>> from pfem.fem.system import System
-        >>> from pfem.fem.space import Space
-        >>> from pfem.fem.space import Space
-    from pfem.fem.state import CoefficientOfU, Linearised, SolutionState, uses_u
-    from pfem.fem.terms import Diffusion, Source
-        >>> from pfem.mesh.cells import LINE
-        >>> from pfem.mesh.grids import box_mesh
-        >>> zero, one = Coefficient(Expression("0")), Coefficient(Expression("1"))
-        >>> rod = Problem(box_mesh([[0, 1]], [2], LINE), (Diffusion(one), Source(one)), (FixedValue("xmin", zero),))
-        >>> system = System(rod, Space(rod.mesh, 1))
-        >>> system.dofs.complete(np.linalg.solve(system.A.toarray(), system.b)).round(6).tolist()
-        [0.0, 0.375, 0.5]
+    >>> from pfem.fem.system import System
+    >>> from pfem.fem.terms import Diffusion, Source
+    >>> from pfem.mesh.cells import LINE
+    >>> from pfem.mesh.grids import box_mesh
+    >>> zero, one = Coefficient(Expression("0")), Coefficient(Expression("1"))
+    >>> rod = Problem(box_mesh([[0, 1]], [2], LINE), (Diffusion(one), Source(one)), (FixedValue("xmin", zero),))
+    >>> system = System(rod, Space(rod.mesh, 1))
+    >>> system.dofs.complete(np.linalg.solve(system.A.toarray(), system.b)).round(6).tolist()
+    [0.0, 0.375, 0.5]
     """
 
     mesh: Mesh
