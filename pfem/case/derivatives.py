@@ -28,7 +28,8 @@ def with_derivatives(quantities: Mapping[str, QuantitySpec], tables: Table) -> d
             step = step_for(float(tables.scope.evaluate(Expression(parameter))))
             above, below = (moved(spec.formula.steps, parameter, change, entry) for change in (step, -step))
             formula = Expression.of_steps((*above, *below, Call("-", 2), 2 * step, Call("/", 2)), entry.key)
-        found[derivative] = QuantitySpec(derivative=(name, parameter), formula=formula)
+        tolerance = spec.sensitivity_tolerance if parameter in spec.sensitivity else None
+        found[derivative] = QuantitySpec(derivative=(name, parameter), formula=formula, tolerance=tolerance)
         return derivative
 
     def moved(steps: tuple[Step, ...], parameter: str, change: float, entry: Entry) -> list[Step]:
@@ -48,6 +49,8 @@ def with_derivatives(quantities: Mapping[str, QuantitySpec], tables: Table) -> d
         return result
 
     for name, spec in quantities.items():
+        if not spec.sensitivity:
+            tables.section(name).refuse("sensitivity_tolerance", because="needs `sensitivity` beside it")
         for parameter in spec.sensitivity:
             entry = tables.section(name)["sensitivity"]
             if parameter not in tables.scope.parameters:

@@ -22,6 +22,7 @@ def read_accuracy(table: Table, solver: SolverSpec, *answers: Table) -> Accuracy
     elif not accuracy.mesh_error:
         obstacle = "accuracy.mesh_error = false, which leaves out the error that refining reduces"
     for holder in (table, *(quantity for tables in answers for _, quantity in tables.named_tables())):
-        if obstacle and "tolerance" in holder:
-            holder["tolerance"].fail(f"cannot be checked with {obstacle}. Remove one of the two.")
+        for name in ("tolerance", "sensitivity_tolerance"):
+            if obstacle and name in holder:
+                holder[name].fail(f"cannot be checked with {obstacle}. Remove one of the two.")
     return replace(accuracy, mesh_error=obstacle is None)

@@ -119,6 +119,7 @@ class QuantitySpec:
     time: float | None = key(Entry.number)
     over_time: str | None = key(choice(OVER_TIME))
     sensitivity: tuple[str, ...] = key(Entry.names, ())
+    sensitivity_tolerance: Tolerance | None = key(Entry.tolerance)
     tolerance: Tolerance | None = key(Entry.tolerance)
     expect: tuple[float, float] | None = key(Entry.interval)
     unit: str = key(Entry.text, "")

@@ -182,6 +182,13 @@ def test_derivatives_by_every_kind_of_datum():
             assert solution.summary["quantities"][name]["sensitivity"][parameter]["mean"] == found.mean
 
 
+def test_a_tolerance_on_a_derivative():
+    flow = {"inflow": "xmin", "sensitivity": "c", "sensitivity_tolerance": "0.001%"}
+    case = WAVE | {"parameters": {"c": 100}, "equation": {"conductivity": 1, "reaction": "c"}}
+    found = pfem.solve(case | {"boundaries": {"xmin": {"value": 1}}, "quantities": {"q": flow}}).quantities["q"]
+    assert_covers(found.sensitivity["c"], np.tanh(10) / 20 + 0.5 / np.cosh(10) ** 2, 1e-5)
+
+
 def test_many_points_share_their_refinement():
     places = np.random.default_rng(0).uniform(0.05, 0.95, (30, 2))
     found = pfem.solve(
