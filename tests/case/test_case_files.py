@@ -78,7 +78,7 @@ def test_every_table_is_read(tmp_path):
     case = load(tmp_path, PLATE + more)
     assert (case.mesh.box, case.quantities["middle"].point) == (((0, 2), (0, 1)), (1, 0.5))
     assert (case.quantities["middle"].tolerance, case.quantities["middle"].expect) == (Tolerance(0.001, True), (0, 1.5))
-    assert list(case.quantities) == ["middle", "k", "late", "early"] and case.quantities["k"].group == "3"
+    assert list(case.quantities) == ["middle", "k", "late", "early"] and case.quantities["k"].groups == ("3",)
     assert case.measurements.discrepancy == Discrepancy(length=0.5)
     assert case.lines == {"across": Line((0, 0.5), (2, 0.5), 200)}
     assert case.sweep == {"parameters.k": (1, 2), "parameters.L": (3,), 'boundaries."hot side".value': (4,)}

@@ -146,7 +146,7 @@ def test_flat_facets_on_a_round_wall_get_a_note(tmp_path):
     fan = [[24, corner, (corner + 1) % 24] for corner in range(24)]
     write_gmsh(tmp_path, [*zip(np.cos(angles), np.sin(angles), strict=True), (0, 0)], ("disc", "triangle", fan))
     (tmp_path / "c.toml").write_text('mesh.file = "part.msh"\nequation.conductivity = 1\nboundaries.rest.value = 0')
-    assert "shape as meshed" in run("solve", tmp_path / "c.toml").stdout
+    assert 'mesh.shape = "faceted"' in run("solve", tmp_path / "c.toml").stdout
 
 
 def test_help_loads_no_numerics():
