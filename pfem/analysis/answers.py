@@ -17,7 +17,7 @@ def with_details(result: Result) -> dict[str, Quantity]:
         parameters, extreme = result.case.quantities[name].sensitivity, model.quantities.get(name)
         derivatives = {parameter: result.quantities[derivative_name(name, parameter)] for parameter in parameters}
         found[name] = replace(quantity, sensitivity=derivatives)
-        if isinstance(extreme, Extreme) and quantity.mean is not None:
+        if isinstance(extreme, Extreme) and quantity.mean is not None and not result.case.time:
             site = extreme.linearise(System(model.problem, field.space), field.values).site
             assert site is not None
             place = model.mesh.to_world(positions(model.mesh, site.cells, site.local))[0]

@@ -21,6 +21,10 @@ def check_study(model: Model) -> None:
         solver = model.solver
         if solver.policy != "pcg":
             check_policy(solver.policy, solver.prior, solver.maxiter, count_unknowns(model.problem, model.space))
+        if model.case.time:
+            from pfem.transient.readiness import check_memory
+
+            check_memory(model)
         if model.case.measurements:
             from pfem.calibration import check_measurements
 
@@ -43,6 +47,11 @@ def solve_prepared(
         WorkerPool(execution).close()  # a scheduler that does not answer is refused before the first solve
     with blaming(case), limited_threads():
         notes = model_notes(model)
+        if case.time:
+            from pfem.transient.readiness import with_wall_layers
+
+            (model, note), cache = with_wall_layers(model), None
+            notes += filter(None, [note])
         if case.has_tolerance:
             refined = refine_to_tolerance(solve_model(model, progress), progress)
             run, levels, unmet = refined.last.run, refined.levels, refined.shortfalls

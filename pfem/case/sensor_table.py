@@ -24,11 +24,12 @@ class SensorTable:
     noise: ndarray
     unused: list[str]  # the headings of the other columns
     notes: list[str]  # for the user: the rows that were skipped, and an encoding that was assumed
+    times: ndarray | None = None  # in a case with [time]
 
 
-def read_sensor_table(path: Path, dimension: int, noise: float | None) -> SensorTable:
-    """`noise` stands in for a missing `std`. Errors leave the file's name to the caller."""
-    required, optional = [*"xyz"[:dimension], "value"], [*"xyz"[dimension:], "std"]
+def read_sensor_table(path: Path, dimension: int, noise: float | None, end: float | None = None) -> SensorTable:
+    """`noise` stands in for a missing `std`. `end` is that of a run in time. Errors leave out the file's name."""
+    required, optional = [*"xyz"[:dimension], "value"], [*"xyz"[dimension:], "std", *["time"] * (end is not None)]
     table = read_csv_table(path, required, optional, max_rows=MAX_SENSORS)
     if "std" not in table.columns and noise is None:
         raise InputError(
@@ -58,7 +59,22 @@ def read_sensor_table(path: Path, dimension: int, noise: float | None) -> Sensor
         noise=numbers[:, -1],
         unused=[text for column, text in enumerate(table.headings.cells) if text and column not in used],
         notes=[f"{path.name}: {note}" for note in table.notes],
+        times=None if end is None else np.array([_time(table, row, end) for row in table.rows]),
     )
+
+
+def _time(table: CsvTable, row: TableRow, end: float) -> float:
+    if "time" not in table.columns:
+        if table.find_column(("t",)) is not None:
+            raise InputError("the column 't' would be left unused. Name it 'time' if it holds the readings' times.")
+        return end
+    time = table.number(row, "time")
+    if not 0 <= time <= end * (1 + 1e-12):
+        raise InputError(
+            f"row {row.number}: time is {time:g}, outside the run, which is from 0 to {end:g}. Check its unit, or "
+            "lengthen the run."
+        )
+    return min(time, end)
 
 
 def _noise(table: CsvTable, row: TableRow, default: float | None) -> float:

@@ -24,6 +24,7 @@ from pfem.propagation.record import Record
 from pfem.propagation.sampling import Sampled, moments
 from pfem.propagation.shared_mesh import SharedMesh
 from pfem.propagation.statistics import Estimator, Statistics, interval
+from pfem.study.history import History
 from pfem.study.records import FieldSobol
 
 _QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11  # of an expansion, for percentiles; the field's are paid at every node
@@ -118,6 +119,16 @@ def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Qu
 def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows:
     means = estimator.mean_weights @ np.array(record.outputs)[:, record.flows]
     return replace(nominal.unpacked(means), infinite={**record.infinite_flows, **nominal.infinite})
+
+
+def history_of(record: Record, estimator: Estimator, nominal: History) -> History:
+    """The numerical error of each output is that of the run at the nominal inputs."""
+    means, variances = np.empty((2, record.curves.columns))
+    for part, values in record.curves.blocks():
+        found = estimator.statistics(np.nan_to_num(values), 2)
+        means[part] = np.where(np.isfinite(values).all(axis=0), found.mean, np.nan)
+        variances[part] = found.variance + found.error**2
+    return nominal.over_inputs(means, variances)
 
 
 def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, FieldSobol]:

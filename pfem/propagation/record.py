@@ -56,7 +56,7 @@ class Record:
         self.batches, space = batches, batches.space
         self.draws: list[Draw] = []
         self.outputs: list[ndarray] = []
-        self.fields, self.fluxes = FieldStore(np.float64), FieldStore(np.float32)
+        self.fields, self.fluxes, self.curves = FieldStore(np.float64), FieldStore(np.float32), FieldStore(np.float64)
         self.not_finite: dict[str, Draw] = {}
         self.infinite_flows: dict[str, str] = {}
         self.has_stagnated = False
@@ -73,7 +73,7 @@ class Record:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for spool in (self.fields, self.fluxes):
+        for spool in (self.fields, self.fluxes, self.curves):
             with suppress(OSError):  # closing tries again a write that failed
                 spool.file.close()
 
@@ -84,6 +84,7 @@ class Record:
         for place, solved in self.batches.solved(draws, activity):
             self.fields.put(first + place, solved.values)
             self.fluxes.put(first + place, solved.flux)
+            self.curves.put(first + place, solved.curves)
             self.has_stagnated |= solved.has_stagnated
             self.infinite_flows |= solved.infinite_flows
             outputs[place] = np.concatenate([solved.quantities, solved.flows, self._sketch @ solved.values])

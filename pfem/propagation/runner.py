@@ -38,6 +38,7 @@ class RunOutputs:
     flux: ndarray  # empty where the conductivity is certain, so that the mean's flux is the mean flux
     has_stagnated: bool
     infinite_flows: Mapping[str, str]
+    curves: ndarray  # of the quantities in time, if there is any
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +122,7 @@ class Runner:
             ).astype(np.float32),
             run.mean.belief.status == "stagnated",
             flows.infinite,
+            run.mean.curves(),
         )
 
     def _checked(self, run: Run) -> RunErrors:

@@ -13,7 +13,7 @@ from pfem.propagation.checks import is_sampled
 from pfem.propagation.expanding import Expanded, expand, validation_error
 from pfem.propagation.features import conditions_on_fields, features_of
 from pfem.propagation.formulas import kinked_formulas
-from pfem.propagation.gather import field_of, flows_of_mean, quantities_of
+from pfem.propagation.gather import field_of, flows_of_mean, history_of, quantities_of
 from pfem.propagation.inputs import Draw
 from pfem.propagation.record import Record
 from pfem.propagation.sampling import sample
@@ -50,6 +50,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
             quantities = quantities_of(shared, record, estimator)
             field, of_field = field_of(shared, record, estimator)
             flows = flows_of_mean(record, estimator, nominal.flows)
+            history = nominal.history and history_of(record, estimator, nominal.history)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
     unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
@@ -64,6 +65,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
         quantities=quantities,
         solver=replace(nominal.solver, status="stagnated") if record.has_stagnated else nominal.solver,
         flows=flows,
+        history=history,
         levels=levels,
         notes=(*nominal.notes, *_notes(shared)),
         unmet=tuple(unmet),

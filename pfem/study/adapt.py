@@ -79,6 +79,7 @@ def refine_until_met(run: Run, assess: Callable[[Run], Judged], progress: Progre
     while True:
         mean, model = now.run.mean, now.run.model
         may_tighten = mean.belief.status == "converged" and (model.solver.rtol or model.solver.atol)
+        may_tighten = may_tighten and not model.case.time  # a run in time has seen to that itself
         if may_tighten and any(goal.needs_tighter_solver for goal in now.unmet):
             model = replace(model, solver=replace(model.solver, rtol=0, atol=0))
             now = assess(solve_model(model, progress, system=mean.system, start=mean.best, cycle=mean.cycle))

@@ -108,9 +108,8 @@ def goals_of(
 def goals_of_run(run: Run) -> list[Goal]:
     model, belief = run.model, run.quantity_belief
     corrected = belief.means + (run.mesh_error.corrections if run.mesh_error else 0)
-    return goals_of(
-        model.case, run.field, run.quantities, corrected=belief.evaluate(model.case, model.scope, corrected)
-    )
+    field, least_range = run.judged_field
+    return goals_of(model.case, field, run.quantities, least_range, belief.evaluate(model.case, model.scope, corrected))
 
 
 def indicators_for(run: Run, goal: Goal) -> ndarray:

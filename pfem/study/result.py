@@ -9,6 +9,7 @@ from pfem.case import Case
 from pfem.fem.flows import Flows
 from pfem.field import Field, Quantity
 from pfem.model.model import Model
+from pfem.study.history import History
 from pfem.study.records import CalibrationRecord, PropagationRecord
 
 Progress = Callable[[str], object]
@@ -59,6 +60,7 @@ class Result:
     is_mesh_error_interpolated: bool = False  # between other runs of a sweep
     propagation: PropagationRecord | None = None
     calibration: CalibrationRecord | None = None
+    history: History | None = None
 
     @property
     def case(self) -> Case:

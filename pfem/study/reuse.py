@@ -64,6 +64,8 @@ class WarmStartCache:
 
     def solve(self, model: Model) -> Run:
         """A run of a model on this space, with the solver's error alone."""
+        if model.case.time:
+            return solve_model(model)
         problem, wanted = model.problem, set(model.quantities.values())
         if problem.mesh is not self._mesh:
             self._mesh, self._loads, self._functionals = problem.mesh, {}, {}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,6 +28,9 @@ from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
 from pfem.study.result import Progress, Result, SolverRecord, silent
+
+if TYPE_CHECKING:
+    from pfem.study.in_time import RunInTime
 
 _LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
 _SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
@@ -88,6 +91,10 @@ class MeanSolution:
                 lag = abs(at_mean.value_of(quantity)[0] - value) if isinstance(quantity, Sensitivity) else 0
                 found[quantity] = value, error + lag
         return found
+
+    def curves(self) -> ndarray:
+        """The course of each quantity in time, which a steady run has not."""
+        return np.empty((0, 0))
 
     def functional_of(self, quantity: QuantityOfInterest, values: ndarray) -> Functional:
         """Linearised at these values. A number that comes from adjoints is a constant."""
@@ -197,6 +204,11 @@ class Run:
         return Field(self.model.space, self.mean.values, parts)
 
     @cached_property
+    def judged_field(self) -> tuple[Field, float]:
+        """The field that a tolerance is for, and the least range that a percentage is taken of."""
+        return self.field, 0.0
+
+    @cached_property
     def quantity_belief(self) -> QuantityBelief:
         covariances = {name: error.covariance for name, error in self.errors.items()}
         diverging = {name: cause for error in self.errors.values() for name, cause in error.diverging.items()}
@@ -217,6 +229,10 @@ def solve_model(
     known: MutableMapping[QuantityOfInterest, Functional] | None = None,
 ) -> Run:
     """The mean with the solver's error alone. The keywords are what earlier runs have left; `start` is at all nodes."""
+    if model.case.time:
+        from pfem.study.in_time import solve_in_time
+
+        return solve_in_time(model, progress)
     steps = leftover = None
     if model.problem.is_nonlinear:
         from pfem.study.nonlinear import balanced_state
@@ -249,9 +265,15 @@ def solve_model(
     return Run(MeanSolution(model, system, cycle, belief, known, steps, leftover), {})
 
 
+def _in_time(run: Run) -> "RunInTime":
+    return cast("RunInTime", run)
+
+
 def measure(run: Run, progress: Progress = silent, near: MeshError | None = None) -> Run:
     """With a first estimate of the other parts of its error. That steers refinement, but `confirm` makes it a bar."""
     mean, case = run.mean, run.model.case
+    if case.time:
+        return _in_time(run).measure(progress)
     if run.measured or not case.accuracy.mesh_error:
         return run
     progress("measuring the mesh error")
@@ -267,6 +289,8 @@ def shape_part(mean: MeanSolution) -> dict[str, ErrorSource]:
 
 def confirm(run: Run, progress: Progress = silent) -> Run:
     """With every part of its error, from a reference that has settled."""
+    if run.model.case.time:
+        return _in_time(run).confirm(progress)
     run = measure(run, progress)
     if run.mesh_error is not None and not run.mesh_error.is_settled:
         run = replace(run, measured={**run.measured, "mesh": settle(run.mesh_error)})
@@ -290,6 +314,8 @@ def _with_errors_at_kinks(run: Run) -> Run:
 
 def result_of(run: Run, progress: Progress = silent) -> Result:
     run = confirm(run, progress)
+    if run.model.case.time:
+        return _in_time(run).result()
     mean, belief = run.mean, run.mean.belief
     record = SolverRecord(
         belief.iterations,

@@ -1,0 +1,31 @@
+"""What a result in time holds besides its last field."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.field import Field
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The course of each quantity, before its `time` or `over_time` is applied, and the fields that were kept."""
+
+    times: ndarray  # (outputs,)
+    means: Mapping[str, ndarray]  # nan where there is no finite value
+    stds: Mapping[str, ndarray]
+    field_times: tuple[float, ...]  # the last is the end
+    field_at: Callable[[int], Field]  # by its place among those but the last, which is the result's own
+
+    def over_inputs(self, means: ndarray, variances: ndarray) -> "History":
+        """With the statistics (quantities, outputs) over uncertain inputs. Only the last field has those."""
+        shape = len(self.means), len(self.times)
+        rows = list(zip(self.means, means.reshape(shape), variances.reshape(shape), strict=True))
+        return replace(
+            self,
+            means={name: mean + 0 * self.means[name] for name, mean, _ in rows},
+            stds={name: np.sqrt(self.stds[name] ** 2 + variance) for name, _, variance in rows},
+            field_times=self.field_times[-1:],
+        )

@@ -1,0 +1,229 @@
+"""A run of a case with `[time]`. It stands wherever a steady run does, with the field and the flows of the end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.case.sensor_table import SensorTable, read_sensor_table
+from pfem.fem.flows import cell_flux, flows_of
+from pfem.fem.quantities import Functional, QuantityOfInterest
+from pfem.field import Field, Part, WeightPart
+from pfem.model.formulas import inputs_of, with_formulas
+from pfem.model.model import Model
+from pfem.study.goals import goals_of_run
+from pfem.study.history import History
+from pfem.study.result import Progress, Result, SolverRecord
+from pfem.study.run import MeanSolution, Run
+from pfem.transient.answers import Gap
+from pfem.transient.course import Course, TimedSensors
+from pfem.transient.instants import at_time
+from pfem.transient.mesh_error import TransientMeshError
+from pfem.transient.readiness import infinite_answers
+
+_TIME_SHARE = 0.3  # of a tolerance, which leaves the mesh 95% of it
+
+
+class MeanInTime(MeanSolution):
+    """The state at the end, and the quantities at their own times."""
+
+    def __init__(self, model: Model, course: Course) -> None:
+        belief = SolverRecord(course.method.mean.work, "converged", np.empty(0))
+        vars(self).update(model=model, course=course, system=course.system, cycle=None, belief=belief, known=None)
+
+    course: Course
+
+    @cached_property
+    def values(self) -> ndarray:
+        return self.course.method.mean.state(self.course.last)
+
+    @cached_property
+    def means(self) -> ndarray:
+        return self.course.answers.values
+
+    @cached_property
+    def field(self) -> WeightPart:
+        return self.course.solver_part(self.course.last)
+
+    @cached_property
+    def covariance(self) -> ndarray:
+        return self.course.solver_gap.covariance
+
+    @cached_property
+    def diverging(self) -> dict[str, str]:
+        return infinite_answers(self.course)
+
+    def functional_of(self, quantity: QuantityOfInterest, values: ndarray) -> Functional:
+        """A constant, since no quantity is a function of the last state alone."""
+        index = [one is quantity for one in self.model.quantities.values()].index(True)
+        return Functional(np.zeros(len(values)), float(self.means[index]))
+
+    def curves(self, shifts: ndarray | float = 0.0) -> ndarray:
+        """(quantities, outputs), formulas included, with the others shifted by so much (outputs, quantities)."""
+        timeline, model = self.course.timeline, self.model
+        marks = timeline.mark(np.array(timeline.spec.outputs))
+        readings = self.course.method.mean.readings[marks, : len(model.quantities)] + shifts
+        known = with_formulas(model.case, model.scope, dict(zip(model.quantities, readings.T, strict=True)))
+        return np.array([np.broadcast_to(known[name], len(marks)) for name in model.case.quantities]).reshape(
+            -1, len(marks)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TimeError:
+    course: Course
+
+    @cached_property
+    def field(self) -> Part:
+        return self.course.time_part(self.course.last)
+
+    @property
+    def covariance(self) -> ndarray:
+        return self.course.time_gap.covariance
+
+    @property
+    def diverging(self) -> Mapping[str, str]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class RunInTime(Run):
+    mean: MeanInTime
+
+    @property
+    def mesh_error(self) -> TransientMeshError | None:  # type: ignore[override]
+        error = self.measured.get("mesh")
+        return error if isinstance(error, TransientMeshError) else None
+
+    @property
+    def gaps(self) -> dict[str, Gap]:
+        course = self.mean.course
+        return {"solver": course.solver_gap, "time": course.time_gap} | (
+            {"mesh": self.mesh_error.gap} if self.mesh_error else {}
+        )
+
+    def field_at(self, time: float) -> Field:
+        course, model = self.mean.course, self.model
+        mark = int(course.timeline.mark(time))
+        parts: dict[str, Part] = {"solver": course.solver_part(mark), "time": course.time_part(mark)}
+        if self.mesh_error:
+            parts["mesh"] = self.mesh_error.part(mark)
+        field = Field(model.space, course.method.mean.state(mark), parts)
+        problem = at_time(model.problem, max(time - course.timeline.gap, 0)).about(model.space, field.values)
+        field.flux = cell_flux(problem, model.space, field.values)
+        return field
+
+    @cached_property
+    def judged_field(self) -> tuple[Field, float]:
+        """The worst of those that are kept, against the range of them all."""
+        times, worst, ends = (
+            self.mean.course.timeline.spec.fields[:-1],
+            self.field,
+            [self.mean.course.method.mean.swing],
+        )
+        for field in map(self.field_at, filter(None, times) if self.model.case.accuracy.tolerance else ()):
+            worst, ends = max(worst, field, key=lambda one: one.rms_stds()["std"]), [*ends, np.ptp(field.values)]
+        return worst, max(ends)
+
+    @cached_property
+    def history(self) -> History:
+        model, mean, timeline = self.model, self.mean, self.mean.course.timeline
+        times, count = np.array(timeline.spec.outputs), len(model.quantities)
+        marks, centre = timeline.mark(times), mean.curves()
+        variances = np.zeros(centre.shape)
+        has_formulas = len(model.case.quantities) > count
+        for gap in self.gaps.values():
+            beside = gap.beside_readings[marks, :count]
+            for shifts in (
+                gap.of_readings[marks, :count],
+                *((beside * row for row in np.eye(count)) if has_formulas else [beside]),
+            ):
+                variances += np.fmax(*((mean.curves(sign * shifts) - centre) ** 2 for sign in (1, -1)))
+        # A peak that is infinite still has a finite course.
+        lost = {name for name in mean.diverging if not mean.diverging[name].startswith("the value on")}
+        for row, name in enumerate(model.case.quantities):
+            if not lost.isdisjoint(inputs_of(model.case, name)):
+                centre[row] = variances[row] = np.nan
+        stds, names = np.hypot(np.sqrt(variances), np.finfo(float).eps * centre), model.case.quantities
+        return History(
+            times,
+            dict(zip(names, centre, strict=True)),
+            dict(zip(names, stds, strict=True)),
+            timeline.spec.fields,
+            lambda index: self.field_at(timeline.spec.fields[index]),
+        )
+
+    def measure(self, progress: Progress) -> "RunInTime":
+        """The mesh error steers refinement. The time error waits for a mesh that may be the last."""
+        if "mesh" in self.measured or not self.model.case.accuracy.mesh_error:
+            return self
+        progress("measuring the mesh error")
+        return replace(self, measured={**self.measured, "mesh": TransientMeshError.of(self.mean.course)})
+
+    def confirm(self, progress: Progress) -> "RunInTime":
+        run = self.measure(progress)
+        if "time" not in run.measured:
+            run = replace(run, measured={"time": TimeError(run.mean.course), **run.measured})
+        if run.mesh_error and not run.mesh_error.is_settled:
+            run = replace(run, measured={**run.measured, "mesh": run.mesh_error.settled()})
+            return run if self.model.case.uncertain else run.accurate_in_time()
+        return run
+
+    def accurate_in_time(self) -> "RunInTime":
+        """With so little error in time that any tolerance is left to the mesh."""
+        run, before = self, np.inf
+        while self.model.case.has_tolerance:
+            goals = [goal for goal in goals_of_run(run) if not goal.may_be_zero]
+            excess = max((np.hypot(goal.parts["time"], goal.solver) / goal.allowed for goal in goals), default=0)
+            if not _TIME_SHARE < excess < before or (course := run.mean.course.tightened()) is None:
+                break
+            run, before = RunInTime(MeanInTime(self.model, course), {**run.measured, "time": TimeError(course)}), excess
+        return run
+
+    def result(self) -> Result:
+        mean, error = self.mean, self.mesh_error
+        model = replace(self.model, problem=at_time(self.model.problem, mean.course.timeline.end))
+        self.field.flux = cell_flux(mean.system.problem, model.space, mean.values)
+        return Result(
+            model,
+            self.field,
+            self.quantities,
+            mean.system.dofs.count,
+            SolverRecord(mean.belief.iterations, mean.belief.status, mean.belief.residuals),
+            flows_of(mean.system, mean.values),
+            unmet=(error.unresolved,) if error and error.unresolved else (),
+            history=self.history,
+        )
+
+
+def solve_in_time(model: Model, progress: Progress) -> RunInTime:
+    """Runs over uncertain inputs are not all measured, so each of those sees to its time error at once."""
+    course = Course.of(model, sensors_in_time(model), progress)
+    run = RunInTime(MeanInTime(model, course), {})
+    if model.case.uncertain and model.case.has_tolerance:
+        return replace(run, measured={"time": TimeError(course)}).accurate_in_time()
+    return run
+
+
+def sensors_in_time(model: Model) -> TimedSensors | None:
+    """The places and times of the readings. `check_measurements` has found any fault in their table."""
+    if (spec := model.case.measurements) is None:
+        return None
+    assert model.case.time is not None
+    table = _table(spec.file, spec.file.stat().st_mtime_ns, model.mesh.dim, spec.noise, model.case.time.end)
+    points = (
+        table.points
+        if table.points.shape[1] == model.mesh.dim
+        else np.pad(table.points, ((0, 0), (0, 3 - table.points.shape[1])))
+    )
+    assert table.times is not None
+    return TimedSensors(model.space.locator.locate(points), table.times)
+
+
+@lru_cache(maxsize=1)
+def _table(file: Path, _changed: int, dimension: int, noise: float | None, end: float) -> SensorTable:
+    """A fit reads it for each of hundreds of runs."""
+    return read_sensor_table(file, dimension, noise, end)

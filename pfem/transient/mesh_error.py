@@ -1,0 +1,181 @@
+"""The mesh error through time: the same run on a richer space, less the mean."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from pfem import pls
+from pfem.estimate.dwr import CoarseSolution
+from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.reference import DIRECT, Grading, Reference
+from pfem.fem.conforming import follow_jumps, for_one_draw
+from pfem.fem.features import resolve_features
+from pfem.fem.problem import Problem
+from pfem.fem.quantities import Functional
+from pfem.fem.system import System
+from pfem.mesh.refine import refine_uniformly
+from pfem.mesh.refinement_map import RefinementMap
+from pfem.transient.answers import Answers, Gap
+from pfem.transient.course import Course
+from pfem.transient.instants import at_time
+from pfem.transient.probes import Trajectory
+
+_FEWEST_CELLS = {1: 16, 2: 64, 3: 64}
+_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
+_LAYER_RATE = 16  # over the shortest time: the reference's cells at a wall are under the depth that is reached by then
+_MOST_CHECKS, _SETTLED = 3, 0.3  # a check that moves no answer by more than this share of its bar is the last
+_LEFT = 0.5  # of the last check's change, for what further ones would add
+_ADJOINT_RATE = 2  # over the time that an answer remembers
+_UNWEIGHTED = 0.1  # the share of the indicators that takes no notice of the adjoint, which is only a steady stand-in
+
+
+@dataclass(frozen=True, eq=False)
+class TransientMeshError:
+    course: Course
+    base: RefinementMap
+    grading: Grading
+    coarse: Trajectory
+    fine: Answers
+    gap: Gap
+    unresolved: str | None
+    is_settled: bool = False
+
+    @classmethod
+    def of(cls, course: Course) -> "TransientMeshError":
+        """From a first reference, which `settled` checks."""
+        problem = _linear_problem(course, course.timeline.end, 0)
+        base = RefinementMap.unchanged(problem.mesh)
+        while base.fine.n_cells < _FEWEST_CELLS[problem.mesh.dim]:
+            base = base.then(refine_uniformly(base.fine))
+        step, unresolved = resolve_features(base.fine, _for_one_draw(course).on(base.fine).data())
+        base = follow_jumps(_for_one_draw(course), base.then(step), _CLOSER[problem.mesh.dim])
+        return cls._on(course, base, _grading(course, base), unresolved)
+
+    @classmethod
+    def _on(cls, course: Course, base: RefinementMap, grading: Grading, unresolved: str | None) -> "TransientMeshError":
+        timeline, probes = course.timeline, course.probes
+        course.method.release()
+        coarse, fine = course.method.reference(_for_one_draw(course), grading, probes.refined(grading.refinement))
+        answers = Answers.of(timeline, fine)
+        gap = Gap.between(timeline, Answers.of(timeline, coarse), answers, probes.companions)
+        return cls(course, base, grading, coarse, answers, gap, unresolved)
+
+    def settled(self) -> "TransientMeshError":
+        """From ever finer references, for as long as they are cheap and change the bars."""
+        error, course = self, self.course
+        for _ in range(_MOST_CHECKS):
+            if error.grading.space.size * 2**self.base.fine.dim > 1.5 * course.method.check_size:
+                break
+            base = follow_jumps(_for_one_draw(course), error.base.then(refine_uniformly(error.base.fine)))
+            if (grading := _grading(course, base)).space.size > course.method.check_size:
+                break
+            finer = self._on(course, base, grading, self.unresolved)
+            change = Gap.between(course.timeline, error.fine, finer.fine, {})
+            sizes = [np.sqrt(one.field.cell_squares.sum()) for one in (error, finer)]
+            bars = np.linalg.norm([finer.gap.stds, course.time_gap.stds, course.solver_gap.stds], axis=0)
+            error = replace(finer, gap=finer.gap.widened(change, _LEFT))
+            if (np.abs(change.of_answers) <= _SETTLED * bars).all() and sizes[1] <= (1 + _SETTLED) * sizes[0]:
+                break
+        return replace(error, is_settled=True)
+
+    def _difference(self, mark: int) -> ndarray:
+        return self.fine.trajectory.state(mark) - self.grading.transfer @ self.coarse.state(mark)
+
+    def part(self, mark: int) -> MeshPart:
+        course, grading = self.course, self.grading
+        conductivities = course.system.problem.conductivities.clip(min=1e-300)
+        fixed = course.timeline.model.problem.on(grading.space.mesh).fixed_sides
+        space = course.timeline.model.space
+        return MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed)
+
+    @cached_property
+    def field(self) -> MeshPart:
+        return self.part(self.course.last)
+
+    @property
+    def corrections(self) -> ndarray:
+        return self.gap.of_answers
+
+    @property
+    def covariance(self) -> ndarray:
+        return self.gap.covariance
+
+    @property
+    def diverging(self) -> dict[str, str]:
+        return {}
+
+    def indicators(self, name: str | None) -> ndarray:
+        """What each cell adds to the error in a quantity, or in the fields.
+
+        That is the energy of the error there up to the quantity's time, weighted by the error of the adjoint of one
+        implicit step that is as long as the quantity remembers.
+        """
+        timeline, parents = self.course.timeline, self.grading.refinement.parents
+        if name is None:
+            squares = [self.part(int(mark)).cell_squares for mark in timeline.mark(timeline.watched_states)]
+            energies = self._energies(self._reference(timeline.end, _ADJOINT_RATE / timeline.end), timeline.end, 1)
+            return _shares(np.max(squares, axis=0)) + _shares(energies)
+        index = list(timeline.model.quantities).index(name)
+        is_spread = timeline.over_time.get(name, "max") not in ("min", "max")
+        time = max(float(self.fine.times[index]), timeline.youngest)
+        memory = timeline.end if is_spread else float(timeline.age(np.array([time]))[0])
+        rate = (2 * np.pi if timeline.spec.period else _ADJOINT_RATE) / memory
+        reference, space = self._reference(time, rate), timeline.model.space
+        system = System(_linear_problem(self.course, time, rate), space)
+        mark = min(timeline.kept, key=lambda one: abs(timeline.marks[one] - time))
+        quantity = self.course.probes.refined(self.grading.refinement)[index]
+        fine = quantity.linearise(reference.system, self.fine.trajectory.state(mark))
+        coarse = self.course.probes.all[index].linearise(system, self.coarse.state(mark))
+        if fine.site is not None:
+            coarse = Functional(fine.weights @ self.grading.transfer)
+        is_large = system.dofs.count > DIRECT[space.mesh.dim]
+        cycle = pls.multigrid(system.A, system.linear_embedding()) if is_large else None
+        test = self.grading.transfer @ CoarseSolution(system, self.coarse.state(mark), cycle).adjoint(name, coarse)
+        test = test if fine.lift is None else test + fine.lift
+        missed = reference.solve(fine.weights - reference.system.apply(test), -test, None, 3).values
+        weights = np.bincount(parents, reference.system.operator.cell_products(missed, [missed])[0].clip(min=0))
+        energies = self._energies(reference, time, 0 if is_spread else 1)
+        shares = (1 - _UNWEIGHTED) * _shares(np.sqrt(energies * weights)) + _UNWEIGHTED * _shares(energies)
+        return shares * 2 * self.gap.stds[index]
+
+    def _reference(self, time: float, rate: float) -> Reference:
+        return Reference(_linear_problem(self.course, time, rate), self.grading, self.grading.corners, None)
+
+    def _energies(self, reference: Reference, time: float, of_last: float) -> ndarray:
+        """For each of the mean's cells, a mean over the states up to that time, in which the last counts more."""
+        timeline = self.course.timeline
+        times = timeline.watched_states
+        times = times[: len(times) if timeline.spec.period else np.searchsorted(times, time - 2 * timeline.gap) + 1]
+        weights = np.diff(times, prepend=0) / times[-1] * (times / times[-1]) ** of_last
+        weights[np.abs(times - time).argmin()] += of_last
+        total = np.zeros(self.base.coarse.n_cells)
+        for weight, mark in zip(weights, timeline.mark(times).tolist(), strict=True):
+            difference = self._difference(mark)
+            energies = reference.system.operator.cell_products(difference, [difference])[0].clip(min=0)
+            total += weight * np.sqrt(np.bincount(self.grading.refinement.parents, energies))
+        return total**2
+
+
+def _shares(sizes: ndarray) -> ndarray:
+    return sizes / (sizes.sum() or 1)
+
+
+def _for_one_draw(course: Course) -> Problem:
+    timeline = course.timeline
+    return for_one_draw(at_time(timeline.model.problem, timeline.end - timeline.gap))
+
+
+def _linear_problem(course: Course, time: float, rate: float) -> Problem:
+    timeline = course.timeline
+    mark = min(timeline.kept, key=lambda one: abs(timeline.marks[one] - time))
+    problem = at_time(_for_one_draw(course), max(time - timeline.gap, 0), rate)
+    return problem.about(timeline.model.space, course.method.mean.state(mark))
+
+
+def _grading(course: Course, base: RefinementMap) -> Grading:
+    timeline = course.timeline
+    return Grading.of(
+        _linear_problem(course, timeline.end, _LAYER_RATE / timeline.shortest), timeline.model.space, base
+    )

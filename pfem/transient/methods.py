@@ -1,0 +1,155 @@
+"""The two ways through time. Each gives a mean, a better run that measures its error, and a run on a reference."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.estimate.reference import DIRECT, Grading, Reference
+from pfem.fem.dofs import dof_map
+from pfem.fem.problem import Problem
+from pfem.fem.quantities import QuantityOfInterest
+from pfem.transient.equations import Equations
+from pfem.transient.instants import at_time, changing, matrix_data
+from pfem.transient.modal import ReducedModel
+from pfem.transient.operators import Assembled, MatrixFree, Operators
+from pfem.transient.probes import Trajectory
+from pfem.transient.signals import Channels
+from pfem.transient.stepping import Stepper
+from pfem.transient.timeline import Timeline
+
+Progress = Callable[[str], object]
+Probes = Sequence[QuantityOfInterest]
+_MOST_CHANNELS = 24
+# Of a step response. A small model is solved far past its mesh error, since that is nearly free.
+_SMALL, _WHEN_SMALL, _WHEN_LARGE = 20_000, 1e-7, {1: 1e-3, 2: 1e-4}
+_TIGHTER, _TIGHTEST = 0.03, 1e-12
+_SETTLED = 0.15  # the last round of a large reference, next to all that it has added to the mean
+_MOST_HALVINGS = 5
+
+
+class Method(ABC):
+    mean: Trajectory
+    check_size: int  # a reference of up to so many nodes is cheap enough to be solved only as a check
+
+    @property
+    @abstractmethod
+    def better(self) -> Trajectory:
+        """On the same space, with far less error in time."""
+
+    @abstractmethod
+    def tighten(self) -> bool:
+        """Make both more accurate, if that can be done."""
+
+    @abstractmethod
+    def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
+        """A run on the mean's space and one on the reference's, which differ by the mesh error alone."""
+
+    def release(self) -> None:  # noqa: B027 (a method need not hold anything)
+        """Let go of what only further solves on the mean's space need."""
+
+
+def method_for(timeline: Timeline, probes: Probes, progress: Progress) -> Method:
+    problem = timeline.model.problem
+    if (
+        not problem.is_nonlinear
+        and not changing(problem, matrix_data(problem))
+        and timeline.signals.factors is not None
+    ):
+        channels = Channels(timeline.signals, timeline.exact_edges)
+        if len(channels.places) <= _MOST_CHANNELS:
+            return ByModes(timeline, channels, probes, progress)
+    return BySteps(timeline, probes, progress)
+
+
+class ByModes(Method):
+    def __init__(self, timeline: Timeline, channels: Channels, probes: Probes, progress: Progress) -> None:
+        model, self._progress, self._halvings = timeline.model, progress, 0
+        self.check_size = 40_000 if model.mesh.dim < 3 else 15_000
+        self._accuracy = _WHEN_SMALL if model.space.size <= _SMALL else _WHEN_LARGE.get(model.degree, 1e-5)
+        progress(f"assembling {model.mesh.n_cells:,} cells")
+        self._model = ReducedModel(timeline, channels, Assembled(model.problem, model.space), probes)
+        self._grow()
+
+    def _grow(self) -> None:
+        basis = self._model.basis
+        basis.grow(lambda before, after: basis.is_within(self._accuracy, before, after), self._progress)
+        self.mean = self._model.trajectory(basis.sizes[-2], self._halvings)
+        vars(self).pop("better", None)
+
+    @cached_property
+    def better(self) -> Trajectory:
+        return self._model.trajectory(self._model.basis.size, self._halvings + 1)
+
+    def tighten(self) -> bool:
+        if self._accuracy <= _TIGHTEST:
+            return False
+        self._accuracy, self._halvings = self._accuracy * _TIGHTER, min(self._halvings + 1, _MOST_HALVINGS)
+        self._grow()
+        return True
+
+    def release(self) -> None:
+        self._model.operators.release()
+
+    def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
+        coarse, reference = self._model, Reference(at_time(problem, 0), grading, grading.corners, None)
+        is_large = grading.space.size > max(DIRECT[problem.mesh.dim], self.check_size)
+        operators: Operators
+        if is_large:
+            operators = MatrixFree(reference)
+        else:
+            operators = Assembled(reference.system.problem, grading.space, reference.softening)
+        fine = ReducedModel(coarse.timeline, coarse.channels, operators, probes)
+        basis = fine.basis
+        if is_large:
+            # It starts from all that the mean holds, so its few loose solves go to the difference alone.
+            for vector in (*coarse.basis.loads.lifts, *coarse.basis.vectors):
+                basis.add(operators.dofs.expand(operators.dofs.unknowns_of(grading.transfer @ vector)))
+            held = basis.size
+
+            def is_enough(before: ndarray, after: ndarray) -> bool:
+                last, added = (np.linalg.norm(after - one, axis=0) for one in (before, basis.responses(held)))
+                return bool((last <= _SETTLED * added).all()) or basis.is_within(self._accuracy / 100, before, after)
+
+            basis.grow(is_enough, self._progress)
+        else:
+            accuracy = min(self._accuracy, _WHEN_SMALL)
+            basis.grow(lambda before, after: basis.is_within(accuracy, before, after), self._progress)
+        operators.release()
+        return self.better, fine.trajectory(basis.size, self._halvings + 1)
+
+
+class BySteps(Method):
+    check_size = 2500
+
+    def __init__(self, timeline: Timeline, probes: Probes, progress: Progress) -> None:
+        model, self._timeline, self._progress, self._halvings = timeline.model, timeline, progress, 0
+        self._stepper = Stepper(timeline, Equations(model.problem, model.space, self._span), probes, progress)
+        self.mean, self._plan = self._stepper.run()
+
+    @cached_property
+    def _span(self) -> tuple[float, float]:
+        """About the range of u, from the initial state and the fixed values."""
+        model, spec = self._timeline.model, self._timeline.spec
+        values = [dof_map(at_time(model.problem, spec.end), model.space).offsets]
+        if spec.initial:
+            values.append(model.scope.evaluate(spec.initial, self._timeline.signals.points, finite=False).ravel())
+        return float(np.nanmin(np.concatenate(values))), float(np.nanmax(np.concatenate(values)))
+
+    @cached_property
+    def better(self) -> Trajectory:
+        return self._stepper.run(self._plan.halved())[0]
+
+    def tighten(self) -> bool:
+        if self._halvings == _MOST_HALVINGS:
+            return False
+        self.mean, self._plan, self._halvings = self.better, self._plan.halved(), self._halvings + 1
+        del self.better
+        return True
+
+    def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
+        equations = Equations(problem.on(grading.space.mesh), grading.space, self._span, is_reference=True)
+        stepper = Stepper(self._timeline, equations, probes, self._progress, grading.transfer @ self.mean.state(0))
+        return self.mean, stepper.run(self._plan)[0]

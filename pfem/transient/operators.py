@@ -1,0 +1,132 @@
+"""K, M and solves with K + s M, for a linear problem whose matrices do not change."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem import pls
+from pfem.estimate.loose_solve import solve_loosely, solve_to
+from pfem.estimate.reference import Grading, Reference, factorise
+from pfem.fem.constraints import DofMap
+from pfem.fem.problem import Problem
+from pfem.fem.space import Space
+from pfem.fem.system import Discretisation, MatrixFreeSystem, System
+from pfem.transient.instants import at_time, mass_problem
+
+# Up to this many unknowns a factor is quicker than multigrid, since each serves many solves.
+FACTORED = {1: 10_000_000, 2: 150_000, 3: 8_000}
+_LOOSE, _TIGHT_RTOL, _MOST_PASSES = 0.03, 1e-11, 8
+
+
+def solver_for(matrix: sp.csr_array, system: System) -> Callable[[ndarray, float | None], ndarray]:
+    """For a matrix on the system's unknowns: from a load and a relative residual, or None for one digit or two."""
+    if not matrix.shape[0]:
+        return lambda load, _: load
+    if matrix.shape[0] <= FACTORED[system.space.mesh.dim]:
+        factor = factorise(matrix)
+        return lambda load, _: factor.solve(load)
+    cycle = pls.multigrid(matrix, system.linear_embedding()).cycle
+    return lambda load, rtol: (
+        solve_to(matrix, cycle, load, None, rtol)
+        if rtol
+        else solve_loosely(matrix.__matmul__, cycle, np.zeros(len(load)), load, _LOOSE).values
+    )
+
+
+class Operators(ABC):
+    """Vectors have a value at every node."""
+
+    system: Discretisation  # with K as its matrix
+    _mass: Discretisation
+
+    @property
+    def space(self) -> Space:
+        return self.system.space
+
+    @property
+    def dofs(self) -> DofMap:
+        return self.system.dofs
+
+    @cached_property
+    def diagonal(self) -> ndarray:
+        return self.system.diagonal
+
+    def system_at(self, time: float) -> Discretisation:
+        return type(self.system)(at_time(self.system.problem, time), self.space)
+
+    def stiffness(self, values: ndarray) -> ndarray:
+        return self.system.apply(values)
+
+    def mass(self, values: ndarray) -> ndarray:
+        return self._mass.apply(values)
+
+    @abstractmethod
+    def solve(self, shift: float, load: ndarray) -> ndarray:
+        """About (K + shift M)⁻¹ load, and zero where the constraints hold u."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Let go of the factors and the preconditioners."""
+
+    def steady(self) -> ndarray:
+        """The steady state under the data at t = 0."""
+        start = self.system_at(0)
+        values, first = start.dofs.offsets, 0.0
+        for _ in range(_MOST_PASSES):
+            change = self.solve(0, start.load - self.stiffness(values))
+            values, first = values + change, first or np.abs(change).max()
+            if np.abs(change).max() <= _TIGHT_RTOL * first:
+                break
+        return values
+
+
+class Assembled(Operators):
+    def __init__(self, problem: Problem, space: Space, softening: sp.csr_array | None = None) -> None:
+        """A reference has a `softening`, which may be empty."""
+        self.system: System = System(at_time(problem, 0), space)
+        self._is_reference = softening is not None
+        self._mass: System = System(mass_problem(self.system.problem), space)
+        if softening is not None and softening.nnz:
+            self.system.matrix = self.system.matrix - softening
+        self._solvers: dict[float, Callable[[ndarray, float | None], ndarray]] = {}
+
+    def system_at(self, time: float) -> Discretisation:
+        return (MatrixFreeSystem if self._is_reference else System)(at_time(self.system.problem, time), self.space)
+
+    @cached_property
+    def _reduced_mass(self) -> sp.csr_array:
+        return self.dofs.reduce(self._mass.matrix)
+
+    def solve(self, shift: float, load: ndarray) -> ndarray:
+        if shift not in self._solvers:
+            self._solvers[shift] = solver_for(self.system.A + shift * self._reduced_mass, self.system)
+        return self.dofs.expand(self._solvers[shift](self.dofs.restrict(load), None))
+
+    def release(self) -> None:
+        self._solvers.clear()
+
+
+class MatrixFree(Operators):
+    """For a large reference."""
+
+    def __init__(self, reference: Reference) -> None:
+        self.system, self._softening = reference.system, reference.softening
+        self._grading: Grading = reference.grading
+        self._mass = MatrixFreeSystem(mass_problem(self.system.problem), self.space)
+        self._references = {0.0: reference}
+
+    def stiffness(self, values: ndarray) -> ndarray:
+        return self.system.apply(values) - self._softening @ values
+
+    def solve(self, shift: float, load: ndarray) -> ndarray:
+        if shift not in self._references:
+            shifted = at_time(self.system.problem, 0, shift)
+            self._references[shift] = Reference(shifted, self._grading, self._grading.corners, None)
+        return self._references[shift].solve(load, np.zeros(len(load)), None, slack=2).values
+
+    def release(self) -> None:
+        self._references.clear()
