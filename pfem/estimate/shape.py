@@ -219,7 +219,7 @@ def estimate_shape_error(
         responses[:, column] = response = _response(solution, moved) / step
         found = _derived_changes(solution, derived, motion, response, motion is onto) if derived else {}
         for name, before in linear.items():
-            after = _kept_in_place(plain[name], before, motion, step, motion is onto).linearise(moved, values)
+            after = kept_in_place(plain[name], before, motion, step, motion is onto).linearise(moved, values)
             difference = (after.weights - before.weights) @ values + (after.constant - before.constant)
             found[name] = difference / step + before.weights @ response
         changes[:, column] = [found.get(name, 0) for name in quantities]
@@ -268,7 +268,7 @@ def _derived_changes(
     @cache
     def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
         before = solution.adjoints.of(quantity)
-        quantity = _kept_in_place(quantity, before.functional, motion, step, is_onto)
+        quantity = kept_in_place(quantity, before.functional, motion, step, is_onto)
         functional = quantity.linearise(system, values)
         start = before.test_function - (0 if functional.lift is None else functional.lift)
         residual = Adjoint(system, quantity, functional, start).residual - before.residual
@@ -282,7 +282,7 @@ def _derived_changes(
     }
 
 
-def _kept_in_place(
+def kept_in_place(
     quantity: QuantityOfInterest, before: Functional, motion: Motion, step: float, is_onto: bool
 ) -> QuantityOfInterest:
     """A given point stays where it is. One between a facet and the smooth wall was read inside, and is reached."""

@@ -12,17 +12,19 @@ from pfem.case.sensor_table import SensorTable, read_sensor_table
 from pfem.fem.flows import cell_flux, flows_of
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.field import Field, Part, WeightPart
+from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import inputs_of, with_formulas
 from pfem.model.model import Model
 from pfem.study.goals import goals_of_run
 from pfem.study.history import History
-from pfem.study.result import Progress, Result, SolverRecord
-from pfem.study.run import MeanSolution, Run
+from pfem.study.result import Progress, Result, SolverRecord, silent
+from pfem.study.run import SMOOTH_ENOUGH, MeanSolution, Run
 from pfem.transient.answers import Gap
 from pfem.transient.course import Course, TimedSensors
 from pfem.transient.instants import at_time
 from pfem.transient.mesh_error import TransientMeshError
 from pfem.transient.readiness import infinite_answers
+from pfem.transient.shape_error import TransientShapeError
 
 _TIME_SHARE = 0.3  # of a tolerance, which leaves the mesh 95% of it
 
@@ -31,7 +33,7 @@ class MeanInTime(MeanSolution):
     """The state at the end, and the quantities at their own times."""
 
     def __init__(self, model: Model, course: Course) -> None:
-        belief = SolverRecord(course.method.mean.work, "converged", np.empty(0))
+        belief = SolverRecord(course.method.mean.work, "converged", np.empty(0), time_method=course.method.name)
         vars(self).update(model=model, course=course, system=course.system, cycle=None, belief=belief, known=None)
 
     course: Course
@@ -76,9 +78,16 @@ class MeanInTime(MeanSolution):
 class TimeError:
     course: Course
 
+    def part(self, mark: int) -> Part:
+        return self.course.time_part(mark)
+
     @cached_property
     def field(self) -> Part:
-        return self.course.time_part(self.course.last)
+        return self.part(self.course.last)
+
+    @property
+    def gap(self) -> Gap:
+        return self.course.time_gap
 
     @property
     def covariance(self) -> ndarray:
@@ -99,18 +108,27 @@ class RunInTime(Run):
         return error if isinstance(error, TransientMeshError) else None
 
     @property
+    def shape_error(self) -> TransientShapeError | None:  # type: ignore[override]
+        error = self.measured.get("shape")
+        return error if isinstance(error, TransientShapeError) else None
+
+    @cached_property
+    def field(self) -> Field:
+        return self.field_at(self.mean.course.timeline.end)
+
+    @property
     def gaps(self) -> dict[str, Gap]:
-        course = self.mean.course
-        return {"solver": course.solver_gap, "time": course.time_gap} | (
-            {"mesh": self.mesh_error.gap} if self.mesh_error else {}
-        )
+        """For each part of the error that has been measured."""
+        return {"solver": self.mean.course.solver_gap} | {name: one.gap for name, one in self._parts.items()}
+
+    @property
+    def _parts(self) -> "Mapping[str, TimeError | TransientMeshError | TransientShapeError]":
+        return self.measured  # type: ignore[return-value]
 
     def field_at(self, time: float) -> Field:
         course, model = self.mean.course, self.model
         mark = int(course.timeline.mark(time))
-        parts: dict[str, Part] = {"solver": course.solver_part(mark), "time": course.time_part(mark)}
-        if self.mesh_error:
-            parts["mesh"] = self.mesh_error.part(mark)
+        parts = {"solver": course.solver_part(mark)} | {name: one.part(mark) for name, one in self._parts.items()}
         field = Field(model.space, course.method.mean.state(mark), parts)
         problem = at_time(model.problem, max(time - course.timeline.gap, 0)).about(model.space, field.values)
         field.flux = cell_flux(problem, model.space, field.values)
@@ -161,16 +179,27 @@ class RunInTime(Run):
         if "mesh" in self.measured or not self.model.case.accuracy.mesh_error:
             return self
         progress("measuring the mesh error")
-        return replace(self, measured={**self.measured, "mesh": TransientMeshError.of(self.mean.course)})
+        mesh, shape = TransientMeshError.of(self.mean.course), TransientShapeError.of(self.mean.course)
+        return replace(self, measured={**self.measured, "mesh": mesh, **({"shape": shape} if shape else {})})
 
     def confirm(self, progress: Progress) -> "RunInTime":
         run = self.measure(progress)
         if "time" not in run.measured:
             run = replace(run, measured={"time": TimeError(run.mean.course), **run.measured})
         if run.mesh_error and not run.mesh_error.is_settled:
-            run = replace(run, measured={**run.measured, "mesh": run.mesh_error.settled()})
+            run = replace(run, measured={**run.measured, "mesh": run.mesh_error.settled()})._with_errors_at_kinks()
             return run if self.model.case.uncertain else run.accurate_in_time()
         return run
+
+    def _with_errors_at_kinks(self) -> "RunInTime":
+        """A gradient beside flat facets that stand for a curve gets its bar from a second run, on the smooth shape."""
+        model, shape = self.model, self.shape_error
+        if shape is None or not (wanted := self.mean.at_kinks):
+            return self
+        smooth = solve_in_time(model.on(bent(model.mesh, SMOOTH_ENOUGH)), silent).confirm(silent).quantity_belief
+        variances = (smooth.means - self.mean.means) ** 2 + np.sum(list(smooth.covariances.values()), axis=0).diagonal()
+        shape = replace(shape, variances=variances * np.isin(list(model.quantities), list(wanted)))
+        return replace(self, measured={**self.measured, "shape": shape})
 
     def accurate_in_time(self) -> "RunInTime":
         """With so little error in time that any tolerance is left to the mesh."""
@@ -186,13 +215,12 @@ class RunInTime(Run):
     def result(self) -> Result:
         mean, error = self.mean, self.mesh_error
         model = replace(self.model, problem=at_time(self.model.problem, mean.course.timeline.end))
-        self.field.flux = cell_flux(mean.system.problem, model.space, mean.values)
         return Result(
             model,
             self.field,
             self.quantities,
             mean.system.dofs.count,
-            SolverRecord(mean.belief.iterations, mean.belief.status, mean.belief.residuals),
+            mean.belief,  # type: ignore[arg-type]
             flows_of(mean.system, mean.values),
             unmet=(error.unresolved,) if error and error.unresolved else (),
             history=self.history,

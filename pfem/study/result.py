@@ -34,6 +34,7 @@ class SolverRecord:
     residuals: ndarray
     sampling_error: float | None = None
     nonlinear_steps: int | None = None
+    time_method: str | None = None  # with [time], where `iterations` counts solves and there are no residuals
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from pfem.study.in_time import RunInTime
 
 _LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
-_SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
+SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
 
 
 class ErrorSource(Protocol):
@@ -302,9 +302,7 @@ def _with_errors_at_kinks(run: Run) -> Run:
     mesh, shape, model, wanted = run.mesh_error, run.shape_error, run.model, run.mean.at_kinks
     if mesh is None or shape is None or shape.variances is not None or not wanted:
         return run
-    smooth = confirm(
-        solve_model(replace(model.on(bent(model.mesh, _SMOOTH_ENOUGH)), quantities=wanted))
-    ).quantity_belief
+    smooth = confirm(solve_model(replace(model.on(bent(model.mesh, SMOOTH_ENOUGH)), quantities=wanted))).quantity_belief
     places, variances = [list(model.quantities).index(name) for name in wanted], np.zeros(len(model.quantities))
     variances[places] = (smooth.means - run.mean.means[places]) ** 2 + smooth.covariances["shape"].diagonal()
     stds = dict(zip(wanted, np.sqrt(smooth.covariances["mesh"].diagonal()), strict=True))

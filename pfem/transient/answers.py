@@ -100,6 +100,9 @@ class Gap:
             floors[index] *= end if kind == "integral" else 1
         return cls(0 * floors, floors, 0 * run.readings, np.broadcast_to(noises, run.readings.shape))
 
+    def times(self, factor: float) -> "Gap":
+        return Gap(*(factor * array for array in vars(self).values()))
+
     def widened(self, other: "Gap", share: float) -> "Gap":
         """With a share of another as a further independent term."""
         return Gap(

@@ -55,7 +55,9 @@ class Probes:
                 found[index] = replace(probe, known_site=(site := probe.site(space)))
                 if system is None or is_affine(probe, system):
                     companions[index] = slice(len(found), len(found) + len(spread))
-                    found += [replace(probe, known_site=LocatedPoints(site.cells, local[None])) for local in spread]
+                    found += [
+                        replace(probe, point=(), known_site=LocatedPoints(site.cells, local[None])) for local in spread
+                    ]
         return cls(found, companions, of_sensors)
 
     def refined(self, refinement: RefinementMap) -> list[QuantityOfInterest]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy import ndarray
@@ -11,6 +11,7 @@ from pfem.estimate.reference import DIRECT, Grading, Reference
 from pfem.fem.dofs import dof_map
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
+from pfem.fem.space import Space
 from pfem.transient.equations import Equations
 from pfem.transient.instants import at_time, changing, matrix_data
 from pfem.transient.modal import ReducedModel
@@ -31,6 +32,7 @@ _MOST_HALVINGS = 5
 
 
 class Method(ABC):
+    name: str
     mean: Trajectory
     check_size: int  # a reference of up to so many nodes is cheap enough to be solved only as a check
 
@@ -46,6 +48,10 @@ class Method(ABC):
     @abstractmethod
     def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
         """A run on the mean's space and one on the reference's, which differ by the mesh error alone."""
+
+    @abstractmethod
+    def moved(self, problem: Problem, space: Space, probes: Probes) -> tuple[Trajectory, Trajectory]:
+        """A run on the mean's cells and one on the same cells in other places, which differ by that alone."""
 
     def release(self) -> None:  # noqa: B027 (a method need not hold anything)
         """Let go of what only further solves on the mean's space need."""
@@ -65,6 +71,8 @@ def method_for(timeline: Timeline, probes: Probes, progress: Progress) -> Method
 
 
 class ByModes(Method):
+    name = "modes"
+
     def __init__(self, timeline: Timeline, channels: Channels, probes: Probes, progress: Progress) -> None:
         model, self._progress, self._halvings = timeline.model, progress, 0
         self.check_size = 40_000 if model.mesh.dim < 3 else 15_000
@@ -75,7 +83,7 @@ class ByModes(Method):
 
     def _grow(self) -> None:
         basis = self._model.basis
-        basis.grow(lambda before, after: basis.is_within(self._accuracy, before, after), self._progress)
+        basis.grow(partial(basis.is_within, self._accuracy), self._progress)
         self.mean = self._model.trajectory(basis.sizes[-2], self._halvings)
         vars(self).pop("better", None)
 
@@ -115,14 +123,26 @@ class ByModes(Method):
 
             basis.grow(is_enough, self._progress)
         else:
-            accuracy = min(self._accuracy, _WHEN_SMALL)
-            basis.grow(lambda before, after: basis.is_within(accuracy, before, after), self._progress)
+            basis.grow(partial(basis.is_within, min(self._accuracy, _WHEN_SMALL)), self._progress)
         operators.release()
         return self.better, fine.trajectory(basis.size, self._halvings + 1)
 
+    def moved(self, problem: Problem, space: Space, probes: Probes) -> tuple[Trajectory, Trajectory]:
+        """Both have the same basis, so that what it lacks cancels."""
+        mean = self._model
+        after = ReducedModel(mean.timeline, mean.channels, Assembled(problem, space), probes)
+        for vector in mean.basis.vectors:
+            after.basis.add(vector)
+        after.basis.grow(partial(after.basis.is_within, self._accuracy), self._progress)
+        after.operators.release()
+        before = ReducedModel(mean.timeline, mean.channels, mean.operators, mean.probes)
+        for vector in after.basis.vectors:
+            before.basis.add(vector)
+        return before.trajectory(before.basis.size, self._halvings), after.trajectory(after.basis.size, self._halvings)
+
 
 class BySteps(Method):
-    check_size = 2500
+    name, check_size = "steps", 2500
 
     def __init__(self, timeline: Timeline, probes: Probes, progress: Progress) -> None:
         model, self._timeline, self._progress, self._halvings = timeline.model, timeline, progress, 0
@@ -152,4 +172,10 @@ class BySteps(Method):
     def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
         equations = Equations(problem.on(grading.space.mesh), grading.space, self._span, is_reference=True)
         stepper = Stepper(self._timeline, equations, probes, self._progress, grading.transfer @ self.mean.state(0))
+        return self.mean, stepper.run(self._plan)[0]
+
+    def moved(self, problem: Problem, space: Space, probes: Probes) -> tuple[Trajectory, Trajectory]:
+        stepper = Stepper(
+            self._timeline, Equations(problem, space, self._span), probes, self._progress, self.mean.state(0)
+        )
         return self.mean, stepper.run(self._plan)[0]
