@@ -72,8 +72,11 @@ def summarise(result: Result) -> dict[str, Any]:
         "error_model": case.solver.error_model,
         "iterations": solver.iterations,
         "status": solver.status,
-        "residual": solver.residuals[-1],
+        "residual": solver.residuals[-1] if len(solver.residuals) else None,
     }
+    if case.time:
+        summary["time"] = {"period" if case.time.period else "end": case.time.end, "method": solver.time_method}
+        summary["time"] |= {"outputs": len(case.time.outputs), "fields": case.time.fields}
     if solver.sampling_error is not None:
         summary["solver"]["sampling_error"] = solver.sampling_error
     if solver.nonlinear_steps is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.case.sensor_table import SensorTable, read_sensor_table
+from pfem.errors import NoSolution
 from pfem.fem.flows import cell_flux, flows_of
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.field import Field, Part, WeightPart
@@ -17,6 +18,7 @@ from pfem.model.formulas import inputs_of, with_formulas
 from pfem.model.model import Model
 from pfem.study.goals import goals_of_run
 from pfem.study.history import History
+from pfem.study.nonlinear import balanced_state
 from pfem.study.result import Progress, Result, SolverRecord, silent
 from pfem.study.run import SMOOTH_ENOUGH, MeanSolution, Run
 from pfem.transient.answers import Gap
@@ -229,11 +231,24 @@ class RunInTime(Run):
 
 def solve_in_time(model: Model, progress: Progress) -> RunInTime:
     """Runs over uncertain inputs are not all measured, so each of those sees to its time error at once."""
-    course = Course.of(model, sensors_in_time(model), progress)
+    course = Course.of(model, sensors_in_time(model), progress, _first_guess(model, progress))
     run = RunInTime(MeanInTime(model, course), {})
     if model.case.uncertain and model.case.has_tolerance:
         return replace(run, measured={"time": TimeError(course)}).accurate_in_time()
     return run
+
+
+def _first_guess(model: Model, progress: Progress) -> ndarray | None:
+    """For a nonlinear run with no initial state: the steady one, or for a period just a typical level."""
+    problem, spec = at_time(model.problem, 0), model.case.time
+    if not problem.is_nonlinear or spec is None or spec.initial:
+        return None
+    try:
+        return balanced_state(problem, model.space, model.solver.start, progress, model.solver.rtol).values
+    except NoSolution:
+        if not spec.period:
+            raise
+        return np.full(model.space.size, problem.typical_u)
 
 
 def sensors_in_time(model: Model) -> TimedSensors | None:

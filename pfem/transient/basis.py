@@ -1,7 +1,7 @@
 """A small basis that holds the response of a linear problem to each of its loads, at all the times that matter.
 
 Each new vector solves K + s M for the residual that the basis leaves at a frequency near s. The problem is then
-projected exactly, so a loose solve costs some speed and no truth: what it leaves shows in the next vectors.
+projected exactly, so what a solve leaves is no error of its own: it shows in the next vectors.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from pfem.transient.operators import Operators
 _VECTORS_A_ROUND = 8  # four found only 0.82 of the error in trials, and eight 0.95
 _DECADES_A_SHIFT, _MOST_SHIFTS = 2, 7
 _FASTEST = 16  # over the shortest time, for the highest shift; with 4, the earliest answers converged slowly
-_MOST_VECTORS = 600
+_MOST_VECTORS, _PATIENCE = 600, 3  # the second is the rounds in which the change must halve
 _NEW = 1e-13  # of the response: a smaller correction is rounding
 _LEAST_MASS = 1e-14  # of the largest: that of a faster mode is lost in rounding
 _FOREVER = 1e12  # periods, by which any body has settled
@@ -151,14 +151,20 @@ class Basis:
             for channel in np.flatnonzero(self._is_active).tolist()
             if not (is_periodic and channel == 0 and shift)
         ]
+        changes: list[float] = []
         while True:
             before = self.size
             for channel, shift in visits * -(-_VECTORS_A_ROUND // max(len(visits), 1)):
                 progress(f"solving {self.operators.dofs.count:,} unknowns in time: {self.size} shapes")
                 self._enrich(channel, shift, shift * next(self._detunings))
             self.sizes[-1:] = before, self.size
-            is_full = self.size >= _MOST_VECTORS or not fits_in_memory(3 * self.vectors.nbytes)
-            if self.size == before or is_full or is_enough(self.responses(before), self.responses(self.size)):
+            if self.size == before or is_enough(*(pair := (self.responses(before), self.responses(self.size)))):
+                return
+            changes.append(float(np.linalg.norm(pair[1] - pair[0])))
+            has_stalled = len(changes) > _PATIENCE and changes[-1] > changes[-1 - _PATIENCE] / 2
+            if has_stalled or self.size >= _MOST_VECTORS or not fits_in_memory(3 * self.vectors.nbytes):
+                # One round then finds too little of the error.
+                self.sizes[-2] = self.sizes[max(len(self.sizes) - 2 - _PATIENCE, min(1, len(self.sizes) - 2))]
                 return
 
     def responses(self, size: int) -> ndarray:

@@ -76,10 +76,12 @@ class Course:
     method: Method
 
     @classmethod
-    def of(cls, model: Model, sensors: TimedSensors | None, progress: Callable[[str], object]) -> "Course":
+    def of(
+        cls, model: Model, sensors: TimedSensors | None, progress: Callable[[str], object], guess: ndarray | None
+    ) -> "Course":
         timeline = Timeline(model, tuple(sensors.times.tolist()) if sensors else ())
         probes = Probes.of(model, sensors)
-        return cls(timeline, probes, method_for(timeline, probes.all, progress))
+        return cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
 
     def tightened(self) -> "Course | None":
         """This one is of no use afterwards."""

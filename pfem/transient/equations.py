@@ -3,6 +3,7 @@
 A step needs both many times over, so all that does not change is kept at the points of the quadrature.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.expressions import Expression
-from pfem.expressions.syntax import SOLUTION, TIME
+from pfem.expressions.syntax import SOLUTION, TIME, Call
 from pfem.fem.coefficients import conduct
 from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
@@ -23,8 +24,10 @@ from pfem.fem.system import System
 from pfem.fem.terms import Storage
 from pfem.transient.enthalpy import Enthalpy
 from pfem.transient.instants import at_time, bare, capacity_of, changing, expressions_of, matrix_data, projected
-from pfem.transient.patches import Patch, uses_state
+from pfem.transient.patches import Patch, WrongSign, uses_state
 from pfem.transient.signals import Signals
+
+_REACH = 0.5  # of the last correction
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +39,11 @@ class Balance:
     storing: ndarray  # M du/dt
     residual: ndarray
     influxes: ndarray  # through each of the problem's `wall_sides`, by its terms
-    fault: str | None  # a coefficient that has the wrong sign here
+    faults: list[WrongSign]
 
 
 class Equations:
-    """rate (content(u) - known) + K(u) u = b(u). Where the capacity has no enthalpy, M(u) multiplies the first term."""
+    """rate (content(u) - known) + K(u) u = b(u). If the capacity changes in time, M(u) multiplies the first term."""
 
     def __init__(self, problem: Problem, space: Space, span: tuple[float, float], is_reference: bool = False) -> None:
         """`span` is about the range of u."""
@@ -50,10 +53,20 @@ class Equations:
         self.is_constant = self.is_linear and not changing(problem, matrix_data(problem))
         self._capacity = capacity_of(problem)
         capacities = problem.values_of(self._capacity).expressions
-        signals = Signals(scope, capacities, SOLUTION, np.zeros((3, 1)))
-        is_of_state = uses_state(scope, capacities)
-        self.is_conservative = not changing(problem, capacities) and not (is_of_state and signals.factors is None)
-        self._enthalpy = Enthalpy(signals, *span) if is_of_state and self.is_conservative else None
+        self._enthalpies: dict[object, Enthalpy] = {}
+        self.is_conservative = not changing(problem, capacities)
+        for formula in (one for one in capacities if self.is_conservative and uses_state(scope, [one])):
+            # Its size keeps the enthalpy rising where an iterate strays.
+            size = (
+                formula if scope.varies(formula) else Expression.of_steps((*formula.steps, Call("abs", 1)), formula.key)
+            )
+            signals = Signals(scope, [size], SOLUTION, np.zeros((3, 1)))
+            if signals.factors is None:
+                raise InputError(
+                    f"{formula.key}: mixes u and the place inside one function, so its enthalpy is not known. Write it "
+                    "as a sum of products of each alone, or give each region a formula of its own."
+                )
+            self._enthalpies[formula] = Enthalpy(signals, *span)
         self._capacities: dict[Patch, tuple[object, ndarray]] = {}  # the shapes that go with the enthalpy's channels
         self._cells = self._cell_patches()
         self._walls: list[tuple[Patch, ndarray]] = []
@@ -99,21 +112,30 @@ class Equations:
         offsets = (self._dofs_at(time) if self._has_moving_values else self.dofs).offsets
         return offsets + self.dofs.expand(self.dofs.unknowns_of(values - offsets))
 
-    def _heat(self, patch: Patch) -> ndarray:
-        """What a unit volume holds at the patch's state."""
-        if self._enthalpy is None:
-            return patch(self._capacity) * patch.u
+    def _heat(self, patch: Patch, u: ndarray) -> ndarray:
+        """What a unit volume holds at these values."""
+        on_mesh, prepared = self.problem.values_of(self._capacity), patch.uses(self._capacity)[2]
+        if prepared is None:
+            return patch(self._capacity) * u
+        formula = on_mesh.formulas[on_mesh.choices[patch.chunk.points.cells[0]]]
+        enthalpy = self._enthalpies[formula]
+        enthalpy.reach(u)
+        if self._capacities.get(patch, (None,))[0] is not enthalpy.channels:
+            shapes = [np.atleast_2d(prepared(0, place)) for place in enthalpy.channels.places]
+            steps = np.nan_to_num(np.stack(np.broadcast_arrays(*shapes), axis=-1), posinf=0, neginf=0)
+            steps = np.abs(steps) if steps[..., 0].size == 1 else steps
+            steps[..., 1:] -= steps[..., :1]
+            self._capacities[patch] = enthalpy.channels, steps
+        return np.vecdot(enthalpy(u), self._capacities[patch][1])
+
+    def _heat_slope(self, patch: Patch, reach: ndarray | None) -> ndarray:
+        """The capacity, or its mean over as far as u has just moved, which lets a point see a peak beside it."""
+        exact = patch(self._capacity)
+        if reach is None or not self._enthalpies or not self.is_conservative:
+            return exact
         u = patch.u
-        self._enthalpy.reach(u)
-        channels = self._enthalpy.channels
-        if self._capacities.get(patch, (None,))[0] is not channels:
-            prepared = patch.uses(self._capacity)[2]
-            # Far from the solution it may have any sign, or no value.
-            shapes = [prepared(0, place) if prepared else patch(self._capacity) for place in channels.places]
-            steps = np.nan_to_num([np.broadcast_to(shape, u.shape) for shape in shapes], posinf=0, neginf=0)
-            steps[1:] -= steps[0]
-            self._capacities[patch] = channels, np.ascontiguousarray(np.moveaxis(steps, 0, -1))
-        return np.einsum("qnc,qnc->qn", self._enthalpy(u), self._capacities[patch][1])
+        width = _REACH * np.abs(patch.shapes @ reach.take(patch.dofs)) + 1e-9 * (np.abs(u).max() or 1)
+        return np.maximum(exact, (self._heat(patch, u + width) - self._heat(patch, u - width)) / (2 * width))
 
     def start(self, initial: Expression) -> tuple[ndarray, ndarray]:
         """The values and the content at t = 0."""
@@ -124,11 +146,11 @@ class Equations:
         for patch in self._cells:
             given = self.problem.scope.evaluate(initial, patch.places)
             patch.time, patch.u = 0.0, np.broadcast_to(given, patch.measures.shape)
-            content += patch.summed(patch.shapes.T @ (self._heat(patch) * patch.measures))
+            content += patch.summed(patch.shapes.T @ (self._heat(patch, patch.u) * patch.measures))
         return values, content
 
     def balance(self, time: float, values: ndarray, rate: float, known: ndarray) -> Balance:
-        problem, (residual, stored), faults = self.problem, np.zeros((2, self.space.size)), []
+        problem, (residual, stored), faults = self.problem, np.zeros((2, self.space.size)), list[WrongSign]()
         for patch in self._cells:
             nodal, inverse, (dim, q, width) = (
                 patch.move_to(time, values),
@@ -143,18 +165,18 @@ class Equations:
                 of_cells += patch.shapes.T @ (patch.uptake() * patch.measures)
             residual += patch.summed(of_cells)
             if self.is_conservative:
-                heat = self._heat(patch)
+                heat = self._heat(patch, patch.u)
             else:
                 heat = patch(self._capacity) * (patch.shapes @ (nodal - known.take(patch.dofs)))
             stored += patch.summed(patch.shapes.T @ (heat * patch.measures))
-            faults.append(patch.fault)
+            faults += patch.faults
         influxes = np.zeros(len(problem.wall_sides))
         for patch, rows in self._walls:
             patch.move_to(time, values)
             uptake = patch.uptake() * patch.measures
             residual += patch.summed(patch.shapes.T @ uptake)
             influxes[rows] = -uptake.sum(axis=0)
-            faults.append(patch.fault)
+            faults += patch.faults
         if problem.sources:
             scope = problem.scope.with_values({TIME: time})
             np.subtract.at(residual, problem.source_vertices, [scope.evaluate(one.rate) for one in problem.sources])
@@ -162,16 +184,14 @@ class Equations:
         if not np.isfinite(residual + storing).all():
             raise InputError("time: the state has grown past all numbers.")
         content = stored if self.is_conservative else values
-        return Balance(values, content, storing, residual + storing, influxes, next(filter(None, faults), None))
+        return Balance(values, content, storing, residual + storing, influxes, faults)
 
-    def capacity_fault(self, time: float, values: ndarray) -> str | None:
+    def capacity_faults(self, time: float, values: ndarray) -> Iterator[WrongSign]:
         """The enthalpy is a table, so the sign of the capacity is checked apart."""
-        for patch in self._cells if self._enthalpy else ():
+        for patch in self._cells if self._enthalpies else ():
             patch.move_to(time, values)
             patch(self._capacity)
-            if patch.fault:
-                return patch.fault
-        return None
+            yield from patch.faults
 
     @cached_property
     def _pattern(self) -> tuple[ndarray, ndarray, ndarray]:
@@ -184,8 +204,8 @@ class Equations:
         starts = np.searchsorted(entries, np.arange(size + 1) * size)
         return places, (entries % size).astype(np.int32), starts.astype(np.int32)
 
-    def matrix(self, time: float, values: ndarray, rate: float) -> sp.csr_array:
-        """On the unknowns, with the conductivity frozen at this state."""
+    def matrix(self, time: float, values: ndarray, rate: float, reach: ndarray | None = None) -> sp.csr_array:
+        """On the unknowns, with the conductivity frozen at this state. `reach` is the last correction."""
         parts = []
 
         def masses(patch: Patch, density: ndarray | float) -> ndarray:
@@ -202,7 +222,8 @@ class Equations:
             pairs = np.einsum("aqi,bqj->ijabq", patch.gradients, patch.gradients).reshape(len(patch.dofs) ** 2, -1)
             uptake = patch.slope(self.is_linear)
             parts.append(
-                pairs @ metric.reshape(pairs.shape[1], -1) + masses(patch, rate * patch(self._capacity) + uptake)
+                pairs @ metric.reshape(pairs.shape[1], -1)
+                + masses(patch, rate * self._heat_slope(patch, reach) + uptake)
             )
         for patch, _ in self._walls:
             patch.move_to(time, values)

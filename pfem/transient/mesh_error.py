@@ -124,7 +124,7 @@ class TransientMeshError:
         rate = (2 * np.pi if timeline.spec.period else _ADJOINT_RATE) / memory
         reference, space = self._reference(time, rate), timeline.model.space
         system = System(_linear_problem(self.course, time, rate), space)
-        mark = min(timeline.kept, key=lambda one: abs(timeline.marks[one] - time))
+        mark = _kept_near(self.course, time)
         quantity = self.course.probes.refined(self.grading.refinement)[index]
         fine = quantity.linearise(reference.system, self.fine.trajectory.state(mark))
         coarse = self.course.probes.all[index].linearise(system, self.coarse.state(mark))
@@ -141,7 +141,9 @@ class TransientMeshError:
         return shares * 2 * self.gap.stds[index]
 
     def _reference(self, time: float, rate: float) -> Reference:
-        return Reference(_linear_problem(self.course, time, rate), self.grading, self.grading.corners, None)
+        space, state = self.grading.space, self.fine.trajectory.state(_kept_near(self.course, time))
+        problem = _linear_problem(self.course, time, rate).on(space.mesh).about(space, state)
+        return Reference(problem, self.grading, self.grading.corners, None)
 
     def _energies(self, reference: Reference, time: float, of_last: float) -> ndarray:
         """For each of the mean's cells, a mean over the states up to that time, in which the last counts more."""
@@ -162,6 +164,10 @@ def _shares(sizes: ndarray) -> ndarray:
     return sizes / (sizes.sum() or 1)
 
 
+def _kept_near(course: Course, time: float) -> int:
+    return min(sorted(course.timeline.kept), key=lambda mark: abs(course.timeline.marks[mark] - time))
+
+
 def _for_one_draw(course: Course) -> Problem:
     timeline = course.timeline
     return for_one_draw(at_time(timeline.model.problem, timeline.end - timeline.gap))
@@ -169,7 +175,7 @@ def _for_one_draw(course: Course) -> Problem:
 
 def _linear_problem(course: Course, time: float, rate: float) -> Problem:
     timeline = course.timeline
-    mark = min(timeline.kept, key=lambda one: abs(timeline.marks[one] - time))
+    mark = _kept_near(course, time)
     problem = at_time(_for_one_draw(course), max(time - timeline.gap, 0), rate)
     return problem.about(timeline.model.space, course.method.mean.state(mark))
 

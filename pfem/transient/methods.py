@@ -15,7 +15,7 @@ from pfem.fem.space import Space
 from pfem.transient.equations import Equations
 from pfem.transient.instants import at_time, changing, matrix_data
 from pfem.transient.modal import ReducedModel
-from pfem.transient.operators import Assembled, MatrixFree, Operators
+from pfem.transient.operators import FACTORED, Assembled, MatrixFree, Operators
 from pfem.transient.probes import Trajectory
 from pfem.transient.signals import Channels
 from pfem.transient.stepping import Stepper
@@ -27,7 +27,8 @@ _MOST_CHANNELS = 24
 # Of a step response. A small model is solved far past its mesh error, since that is nearly free.
 _SMALL, _WHEN_SMALL, _WHEN_LARGE = 20_000, 1e-7, {1: 1e-3, 2: 1e-4}
 _TIGHTER, _TIGHTEST = 0.03, 1e-12
-_SETTLED = 0.15  # the last round of a large reference, next to all that it has added to the mean
+_MOST_LOOSE = 24
+_SETTLED = 0.3  # the last round of a large reference, next to all that it has added to the mean
 _MOST_HALVINGS = 5
 
 
@@ -57,7 +58,8 @@ class Method(ABC):
         """Let go of what only further solves on the mean's space need."""
 
 
-def method_for(timeline: Timeline, probes: Probes, progress: Progress) -> Method:
+def method_for(timeline: Timeline, probes: Probes, progress: Progress, guess: ndarray | None) -> Method:
+    """`guess` is near the state at t = 0, for a nonlinear run that is given none."""
     problem = timeline.model.problem
     if (
         not problem.is_nonlinear
@@ -67,7 +69,7 @@ def method_for(timeline: Timeline, probes: Probes, progress: Progress) -> Method
         channels = Channels(timeline.signals, timeline.exact_edges)
         if len(channels.places) <= _MOST_CHANNELS:
             return ByModes(timeline, channels, probes, progress)
-    return BySteps(timeline, probes, progress)
+    return BySteps(timeline, probes, progress, guess)
 
 
 class ByModes(Method):
@@ -75,8 +77,12 @@ class ByModes(Method):
 
     def __init__(self, timeline: Timeline, channels: Channels, probes: Probes, progress: Progress) -> None:
         model, self._progress, self._halvings = timeline.model, progress, 0
-        self.check_size = 40_000 if model.mesh.dim < 3 else 15_000
-        self._accuracy = _WHEN_SMALL if model.space.size <= _SMALL else _WHEN_LARGE.get(model.degree, 1e-5)
+        self.check_size = 40_000 if model.mesh.dim < 3 else FACTORED[3]
+        self._accuracy = (
+            _WHEN_SMALL
+            if model.space.size <= min(_SMALL, FACTORED[model.mesh.dim])
+            else _WHEN_LARGE.get(model.degree, 1e-5)
+        )
         progress(f"assembling {model.mesh.n_cells:,} cells")
         self._model = ReducedModel(timeline, channels, Assembled(model.problem, model.space), probes)
         self._grow()
@@ -119,7 +125,7 @@ class ByModes(Method):
 
             def is_enough(before: ndarray, after: ndarray) -> bool:
                 last, added = (np.linalg.norm(after - one, axis=0) for one in (before, basis.responses(held)))
-                return bool((last <= _SETTLED * added).all()) or basis.is_within(self._accuracy / 100, before, after)
+                return bool((last <= _SETTLED * added).all()) or basis.size >= held + _MOST_LOOSE
 
             basis.grow(is_enough, self._progress)
         else:
@@ -144,16 +150,17 @@ class ByModes(Method):
 class BySteps(Method):
     name, check_size = "steps", 2500
 
-    def __init__(self, timeline: Timeline, probes: Probes, progress: Progress) -> None:
+    def __init__(self, timeline: Timeline, probes: Probes, progress: Progress, guess: ndarray | None) -> None:
         model, self._timeline, self._progress, self._halvings = timeline.model, timeline, progress, 0
-        self._stepper = Stepper(timeline, Equations(model.problem, model.space, self._span), probes, progress)
+        self._stepper = Stepper(timeline, Equations(model.problem, model.space, self._span), probes, progress, guess)
         self.mean, self._plan = self._stepper.run()
 
     @cached_property
     def _span(self) -> tuple[float, float]:
         """About the range of u, from the initial state and the fixed values."""
         model, spec = self._timeline.model, self._timeline.spec
-        values = [dof_map(at_time(model.problem, spec.end), model.space).offsets]
+        dofs = dof_map(at_time(model.problem, spec.end), model.space)
+        values = [dofs.offsets[dofs.fixed], np.full(1, model.problem.typical_u if model.problem.is_nonlinear else 0)]
         if spec.initial:
             values.append(model.scope.evaluate(spec.initial, self._timeline.signals.points, finite=False).ravel())
         return float(np.nanmin(np.concatenate(values))), float(np.nanmax(np.concatenate(values)))

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
-from pfem.estimate.loose_solve import solve_loosely, solve_to
+from pfem.estimate.loose_solve import solve_to
 from pfem.estimate.reference import Grading, Reference, factorise
 from pfem.fem.constraints import DofMap
 from pfem.fem.problem import Problem
@@ -18,23 +18,21 @@ from pfem.fem.system import Discretisation, MatrixFreeSystem, System
 from pfem.transient.instants import at_time, mass_problem
 
 # Up to this many unknowns a factor is quicker than multigrid, since each serves many solves.
-FACTORED = {1: 10_000_000, 2: 150_000, 3: 8_000}
-_LOOSE, _TIGHT_RTOL, _MOST_PASSES = 0.03, 1e-11, 8
+FACTORED = {1: 10_000_000, 2: 150_000, 3: 10_000}
+_BASIS_RTOL = 1e-5  # the noise of looser solves stalls a basis at an error of about 1e-4
+_STEADY, _MOST_PASSES = 1e-11, 8
+Solve = Callable[[ndarray, float], ndarray]  # from a load and the relative residual that will do
 
 
-def solver_for(matrix: sp.csr_array, system: System) -> Callable[[ndarray, float | None], ndarray]:
-    """For a matrix on the system's unknowns: from a load and a relative residual, or None for one digit or two."""
+def solver_for(matrix: sp.csr_array, system: System) -> Solve:
+    """For a matrix on the system's unknowns."""
     if not matrix.shape[0]:
         return lambda load, _: load
     if matrix.shape[0] <= FACTORED[system.space.mesh.dim]:
         factor = factorise(matrix)
         return lambda load, _: factor.solve(load)
     cycle = pls.multigrid(matrix, system.linear_embedding()).cycle
-    return lambda load, rtol: (
-        solve_to(matrix, cycle, load, None, rtol)
-        if rtol
-        else solve_loosely(matrix.__matmul__, cycle, np.zeros(len(load)), load, _LOOSE).values
-    )
+    return lambda load, rtol: solve_to(matrix, cycle, load, None, rtol)
 
 
 class Operators(ABC):
@@ -79,7 +77,7 @@ class Operators(ABC):
         for _ in range(_MOST_PASSES):
             change = self.solve(0, start.load - self.stiffness(values))
             values, first = values + change, first or np.abs(change).max()
-            if np.abs(change).max() <= _TIGHT_RTOL * first:
+            if np.abs(change).max() <= _STEADY * first:
                 break
         return values
 
@@ -92,7 +90,7 @@ class Assembled(Operators):
         self._mass: System = System(mass_problem(self.system.problem), space)
         if softening is not None and softening.nnz:
             self.system.matrix = self.system.matrix - softening
-        self._solvers: dict[float, Callable[[ndarray, float | None], ndarray]] = {}
+        self._solvers: dict[float, Solve] = {}
 
     def system_at(self, time: float) -> Discretisation:
         return (MatrixFreeSystem if self._is_reference else System)(at_time(self.system.problem, time), self.space)
@@ -104,7 +102,7 @@ class Assembled(Operators):
     def solve(self, shift: float, load: ndarray) -> ndarray:
         if shift not in self._solvers:
             self._solvers[shift] = solver_for(self.system.A + shift * self._reduced_mass, self.system)
-        return self.dofs.expand(self._solvers[shift](self.dofs.restrict(load), None))
+        return self.dofs.expand(self._solvers[shift](self.dofs.restrict(load), _BASIS_RTOL))
 
     def release(self) -> None:
         self._solvers.clear()

@@ -1,6 +1,7 @@
 """The coefficients on some cells or sides, for states and times that change thousands of times over."""
 
 from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,16 @@ from pfem.fem.space import Space
 from pfem.fem.terms import DENSITIES, Term
 
 _STEP = 1e-6  # of u, for the slope of a source or a film
-_UNDERSHOOT = 0.05  # of its largest value: a coefficient may dip this far below zero ahead of a front
+
+
+@dataclass(frozen=True)
+class WrongSign:
+    """A coefficient that is negative at some values of u. Its size stands in there, as beside a wall that jumps."""
+
+    key: str
+    demand: str
+    values: ndarray
+    u: ndarray
 
 
 def uses_state(scope: Scope, expressions: list[Expression]) -> bool:
@@ -66,7 +76,7 @@ class Patch:
         self._known: dict[int, tuple[float | None, ndarray]] = {}
         self._uses: dict[int, tuple[bool, bool, Prepared | None]] = {}
         self.time, self.u = 0.0, np.zeros(self.measures.shape)
-        self.fault: str | None = None  # a coefficient of u that has the wrong sign
+        self.faults: tuple[WrongSign, ...] = ()
 
     @cached_property
     def gradients(self) -> ndarray:
@@ -101,10 +111,12 @@ class Patch:
         if not is_of_state:
             self._known[key] = stamp, values
         elif sign and least < 0:
-            if least < -_UNDERSHOOT * values.max():
-                name, at = self._problem.values_of(coefficient).expressions[0].key, self.u.flat[values.argmin()]
-                self.fault = f"{name}: is {least:.4g} at u = {at:.4g}, but must be {sign.demand}"
-            return values.clip(min=0)
+            values, name = (
+                np.broadcast_to(values, self.u.shape),
+                self._problem.values_of(coefficient).expressions[0].key,
+            )
+            self.faults += (WrongSign(name, sign.demand, values[values < 0], self.u[values < 0]),)
+            return np.abs(values)
         return values
 
     def _checked(self, coefficient: Coefficient, is_of_state: bool) -> ndarray:
@@ -122,7 +134,7 @@ class Patch:
 
     def move_to(self, time: float, values: ndarray) -> ndarray:
         """Gives the values (nodes, cells)."""
-        nodal, self.fault = values.take(self.dofs), None
+        nodal, self.faults = values.take(self.dofs), ()
         self.time, self.u = time, self.shapes @ (nodal if self.across is None else nodal - values.take(self.across))
         return nodal
 

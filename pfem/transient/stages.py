@@ -1,14 +1,14 @@
 """One step of Kennedy and Carpenter's L-stable ESDIRK of order 4, and the implicit solves that it is made of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.transient.equations import Balance, Equations
-from pfem.transient.operators import solver_for
+from pfem.transient.operators import Solve, solver_for
 
 GAMMA = 1 / 4
 # The rows below the diagonal. The last one, with GAMMA, is the weights.
@@ -24,7 +24,7 @@ WEIGHTS = np.array([*TABLEAU[-1], GAMMA])
 EMBEDDED = np.array(
     [4586570599 / 29645900160, 0, 178811875 / 945068544, 814220225 / 1159782912, -3700637 / 11593932, 61727 / 225920]
 )
-_MOST_ITERATIONS, _MOST_SHORTENINGS = 40, 25
+_MOST_ITERATIONS, _MOST_SHORTENINGS = 60, 25
 _SLOW = 0.15  # a correction that is more than this share of the last calls for a new matrix
 _OVERSHOOT = 0.3  # of the slope along a correction: if it turns by more, the correction is shortened
 _INNER_RTOL = 1e-4
@@ -49,12 +49,12 @@ class Stage:
 class StageSolver:
     def __init__(self, equations: Equations) -> None:
         self.equations, self.solves, self._rate = equations, 0, -1.0
-        self._solver: Callable[[ndarray, float | None], ndarray] = lambda load, _: load
+        self._solver: Solve = lambda load, _: load
 
-    def _refresh(self, time: float, values: ndarray, rate: float) -> None:
+    def _refresh(self, time: float, values: ndarray, rate: float, reach: ndarray | None) -> None:
         self._rate = -1.0
         try:
-            self._solver = solver_for(self.equations.matrix(time, values, rate), self.equations.system)
+            self._solver = solver_for(self.equations.matrix(time, values, rate, reach), self.equations.system)
         except RuntimeError:  # an exactly singular factor
             raise Stuck from None
         self._rate = rate
@@ -76,20 +76,24 @@ class StageSolver:
     def _iterate(
         self, time: float, guess: ndarray, rate: float, known: ndarray, allowed: Callable[[ndarray], float]
     ) -> Stage:
-        equations, last = self.equations, np.inf
+        equations, last, reach = self.equations, np.inf, None
         now = equations.balance(time, equations.constrained(time, guess), rate, known)
         is_stale = abs(rate - self._rate) > (1e-9 if equations.is_constant else _SLOW / 2) * rate
         for count in range(_MOST_ITERATIONS):
             if is_stale:
-                self._refresh(time, now.values, rate)
+                self._refresh(time, now.values, rate, reach)
             change = self.correction(now.residual)
             size, floor = np.abs(change).max(), _ROUNDING * np.abs(now.values).max()
             has_stalled = size > last / 2 and size < 1e4 * floor
             if count and (has_stalled or size <= max(allowed(now.values), floor) * (1 if size < last / 2 else 1e-2)):
+                if equations.is_conservative and rate:
+                    # What the iteration leaves stays in the content, so no heat is lost and the next solve finds it.
+                    now = replace(now, content=now.content - equations.dofs.fold(now.residual.copy()) / rate)
                 return Stage(time, now, rate * (now.content - known), change)
             now, length = self._along(time, now, change, rate, known)
+            reach = length * change
             is_stale, last = not equations.is_constant and (size > _SLOW * last or length < 1), size
-        raise Stuck(now.fault)
+        raise Stuck
 
     def _along(self, time: float, now: Balance, change: ndarray, rate: float, known: ndarray) -> tuple[Balance, float]:
         """The whole correction, or so much of it that the residual has next to nothing along it."""

@@ -26,6 +26,8 @@ _ITERATION_SHARE = 2e-4  # of that, for what an implicit solve may leave
 _FIRST_STEP = 3e-4  # of the time to the next stop, for the step of first order after a jump
 _MOST_GROWTH, _LEAST_GROWTH, _SAFETY = 5.0, 1.5, 0.85
 _STENCIL = 5  # ends of steps, through which the outputs between the last two are interpolated
+_UNDERSHOOT = 0.25  # of the range of u
+_RUNAWAY = 1e-4  # of the time so far: a state that would double in less has run away
 _SHORTEST = 1e-11  # of the run
 _MOST_STEPS, _MOST_SPLITS = 2_000_000, 10
 _MOST_CYCLES, _REPLANNED, _CYCLES_KEPT = 80, (0, 3), 20
@@ -114,6 +116,7 @@ class _Pass:
         self.time, self.drift, self.left = 0.0, 0 * start.values, 0 * start.values
         self.stage = Stage(0.0, start, self.drift, self.drift)
         self.low, self.high, self.noise = start.values.min(), start.values.max(), 0.0
+        self._data = self.low, self.high  # the range of the first state and of the fixed values so far
         self._every = list(range(len(stepper.probes)))
         self._followed = [index for index, name in enumerate(timeline.model.quantities) if name in timeline.over_time]
         self.readings, self.kept = np.empty((len(timeline.marks), len(self._every))), {0: start.values}
@@ -140,8 +143,7 @@ class _Pass:
     def accept(self, end: float, stages: list[Stage]) -> None:
         stepper, timeline, length, last = self.stepper, self.stepper.timeline, end - self.time, stages[-1]
         values, weights = last.balance.values, WEIGHTS if len(stages) > 1 else np.ones(1)
-        if fault := last.balance.fault or stepper.equations.capacity_fault(last.time, values):
-            raise InputError(f"{fault}. The solution reaches that at t = {end:.4g}. Extend the formula or its table.")
+        self._check_signs(end, last)
         self.drift = (
             (values - stages[-2].balance.values) / (last.time - stages[-2].time) if len(stages) > 1 else 0 * values
         )
@@ -160,6 +162,22 @@ class _Pass:
         stepper.progress(
             f"stepping {stepper.equations.dofs.count:,} unknowns: {100 * end / timeline.end:.0f}% of the run"
         )
+
+    def _check_signs(self, end: float, last: Stage) -> None:
+        """A coefficient may be negative only where a polynomial swings a little way past the data."""
+        equations, values = self.stepper.equations, last.balance.values
+        held = np.append(values[equations.dofs.fixed], self._data)
+        low, high = self._data = held.min(), held.max()
+        if not self.stepper.timeline.is_resolved(np.array([end]))[0]:
+            return
+        swing = _UNDERSHOOT * self.scale(values)
+        for fault in (*last.balance.faults, *equations.capacity_faults(last.time, values)):
+            is_real = (fault.u < low - swing) | (fault.u > high + swing) | ((low < fault.u) & (fault.u < high))
+            if is_real.any():
+                raise InputError(
+                    f"{fault.key}: is {fault.values[is_real][0]:.4g} at u = {fault.u[is_real][0]:.6g}, but must be "
+                    f"{fault.demand}. The solution reaches that by t = {end:.4g}: make it valid there."
+                )
 
     def _record(self, end: float, last: Stage, is_first_order: bool) -> None:
         timeline = self.stepper.timeline
@@ -234,10 +252,13 @@ class _Pass:
         values = self.stage.balance.values
         if stuck.cause and not stuck.cause.startswith("time:"):
             return InputError(f"{stuck.cause.rstrip('.')}. That happens at t = {self.time:.4g}.")
+        seen = f"No solution was found past t = {self.time:.6g}, where u runs from {values.min():.4g} to {values.max():.4g}."
+        if np.abs(self.drift).max() * _RUNAWAY * self.time > self.scale(values):
+            return NoSolution(
+                f"{seen} It runs away then, since gains outgrow losses. Lower the source, or add cooling."
+            )
         return NoSolution(
-            f"No solution was found past t = {self.time:.6g}, where u runs from {values.min():.4g} to "
-            f"{values.max():.4g}. It seems to run away then, as when gains outgrow the losses. "
-            "End the run earlier, lower the source, or add cooling."
+            f"{seen} The iteration does not settle there. Smooth or widen any step in a coefficient of u."
         )
 
     def trajectory(self) -> Trajectory:

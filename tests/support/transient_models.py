@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 from scipy.integrate import quad
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import minimize_scalar
 from scipy.special import erfc, erfcx, exp1
 
 
 def _slab(dice, dims=(1, 1, 2, 2, 3)):
-    """A box whose solution depends on x alone, with its depth, conductivity, capacity, face area and a way to a point."""
+    """A box whose solution depends on x alone: its case, depth, conductivity, capacity, face area and points."""
     dim, depth, k, capacity = dice.pick(*dims), dice.decades(-3, 1), dice.decades(-2, 2), dice.decades(0, 7)
     sides = [[0, depth]] + [[0, depth * dice.decades(-1, 1)] for _ in range(dim - 1)]
     across = [dice.between(0, side[1]) for side in sides[1:]]
@@ -148,20 +148,20 @@ def warming_solid(dice):
 
 
 def freezing_front(dice):
-    """Neumann's front, with the latent heat released over a band so narrow that only its total matters."""
+    """Neumann's solution, with a band between the frozen and the wet ground in which the capacity is far higher."""
     case, depth, k, capacity, _, at = _slab(dice, (1,))
-    reach, latent, band = depth * dice.decades(-1.3, -0.7), dice.decades(-0.5, 1), 1e-6
-    speed = brentq(lambda s: s * math.exp(s * s) * math.erf(s) - 1 / (latent * math.sqrt(math.pi)), 1e-3, 3)
-    share = dice.between(0.2, 0.7)
-    case["equation"]["capacity"] = f"{capacity} * (1 + where(-{band} < u < 0, {latent / band}, 0))"
+    reach, front, peak = depth * dice.decades(-1.6, -1.1), dice.between(0.2, 0.6), dice.decades(1, 3.5)
+    # In x / (2 reach), the slope of u falls by this share across the band, whose width and start follow from that.
+    fall, half = dice.between(0.05, 0.7), math.sqrt(math.pi) / 2
+    behind = math.sqrt(front**2 - math.log(fall) / peak)
+    across = half / peak**0.5 * (erfcx(peak**0.5 * front) - fall * erfcx(peak**0.5 * behind))
+    slope = 1 / (half * math.exp(front**2) * math.erf(front) + across)
+    case["equation"]["capacity"] = f"{capacity} * where(-{slope * across} < u < 0, {peak}, 1)"
     case["boundaries"] = {"xmin": {"value": -1}}
-    case["time"] = {"end": reach**2 * capacity / k, "initial": 0, "outputs": 1}
-    case["quantities"] = {
-        "frozen": {"point": at(2 * share * speed * reach)},
-        "heat": {"inflow": "xmin", "over_time": "integral"},
-    }
-    heat = -2 * capacity * reach / (math.sqrt(math.pi) * math.erf(speed))
-    return case, {"frozen": math.erf(share * speed) / math.erf(speed) - 1, "heat": heat}
+    case["time"] = {"end": reach**2 * capacity / k, "initial": slope * fall * half * erfcx(behind), "outputs": 1}
+    z, at_wall = front * dice.between(0.2, 0.7), slope * math.exp(front**2)
+    case["quantities"] = {"frozen": {"point": at(2 * z * reach)}, "heat": {"inflow": "xmin", "over_time": "integral"}}
+    return case, {"frozen": at_wall * half * math.erf(z) - 1, "heat": -at_wall * capacity * reach}
 
 
 FAMILIES = [sudden_change, pulse, daily_wave, stopped_well, changing_material, warming_solid, freezing_front]
