@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -26,12 +26,20 @@ from pfem.parallel import limited_threads
 from pfem.publish.results import save_solve
 from pfem.store.archive import reading
 from pfem.store.results import ARCHIVE, read_result
+from pfem.study.history import History
 from pfem.study.result import Execution, Result, silent
 
 if TYPE_CHECKING:
     import meshio
 
 CaseLike = Case | str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Snapshot(NamedTuple):
+    """What `Solution.at` returns."""
+
+    time: float
+    field: Field
 
 
 class Solution:
@@ -62,6 +70,38 @@ class Solution:
         """The dict that `summary.json` holds."""
         with limited_threads():
             return summarise(self.result)
+
+    @property
+    def times(self) -> tuple[float, ...]:
+        """The times at which fields were kept. A steady case has none."""
+        return self.result.history.field_times if self.result.history else ()
+
+    @property
+    def history(self) -> History | None:
+        """With `[time]`: the `times` of the outputs, and the `means` and `stds` of each quantity then, by its name."""
+        return self.result.history
+
+    def at(self, time: float) -> "Snapshot":
+        """The field at one of the `times`.
+
+        Example:
+            >>> import pfem
+            >>> solution = pfem.solve("cases/nafems_t3.toml")
+            >>> solution.at(16).field.mean([[0.1]]).round(2).tolist()
+            [95.11]
+        """
+        if self.result.history is None:
+            raise InputError("The case has no [time], so it has only one field. Use solution.field.")
+        times = self.times
+        index = min(range(len(times)), key=lambda one: abs(times[one] - time))
+        if not abs(times[index] - time) <= 1e-9 * abs(times[index]):
+            is_one = self.case.uncertain or self.case.measurements
+            cure = "Over uncertain inputs or readings, only the last is." if is_one else "List it in time.fields."
+            raise InputError(f"No field was kept at t = {time:g}; the nearest is at {times[index]:.12g}. {cure}")
+        with limited_threads():
+            return Snapshot(
+                times[index], self.field if index == len(times) - 1 else self.result.history.field_at(index)
+            )
 
     def __repr__(self) -> str:
         lines = [

@@ -48,6 +48,8 @@ class Comparison:
         for policy in policies:
             if policy not in pls.POLICIES:
                 raise InputError(f"There is no policy '{policy}'. {suggest(policy, pls.POLICIES)}")
+        if model.case.time:
+            raise InputError("policies are compared on one steady solve, and this case has [time]. Remove that table.")
         if model.problem.is_nonlinear:
             raise InputError(
                 "policies are compared on one linear system, and this case depends on u. Give it constants."

@@ -7,6 +7,7 @@ import numpy as np
 from pfem.calibration.findings import findings
 from pfem.calibration.flows import mean_flows, mean_flux, with_missed
 from pfem.calibration.forward import Forward
+from pfem.calibration.in_time import posterior_history
 from pfem.calibration.inference import infer
 from pfem.calibration.missed_flows import infer_missed_flows
 from pfem.calibration.posterior import PosteriorField, PosteriorProcess
@@ -85,4 +86,5 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
         flows=with_missed(flows, in_flows),
         notes=(*result.notes, *notes),
         calibration=record,
+        history=posterior_history(posterior) if case.time else None,
     )

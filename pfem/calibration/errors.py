@@ -113,6 +113,8 @@ class Probe:
         else:
             total = np.zeros((len(self.sites), len(other.sites)))
         for name, factor in self.scattered.items():
+            if name not in other.scattered:  # one is at the times of readings, and one in the last field
+                continue
             product = (factor @ other._transposed[name]).tocoo()
             norms = self._norms[name][product.row], other._norms[name][product.col]
             total[product.row, product.col] += roughened(product.data, *norms)

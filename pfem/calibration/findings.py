@@ -130,13 +130,14 @@ def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[Senso
     table, likelihood, problem = sensors.table, field.posterior.likelihood, field.posterior.inference.mode.problem
     gaps, stds = likelihood.against_the_rest(problem.misfit, problem.columns)
     z, used = gaps / stds, likelihood.used
-    predictions, variances = field.posterior.moments(sensors.sites)
+    predictions, variances = field.posterior.at_readings(sensors)
     columns = {
         "name": table.names,
         "row": table.rows,
         "point": field.space.mesh.to_world(sensors.points)
         if field.space.mesh.frame
         else table.points[:, : field.space.mesh.dim],
+        **({} if table.times is None else {"time": table.times}),
         "reading": table.readings,
         "noise": table.noise,
         "prediction": predictions,

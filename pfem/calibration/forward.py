@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.special import ndtri
 
+from pfem.calibration.in_time import model_readings
 from pfem.calibration.sensors import Sensors
 from pfem.case import Case
 from pfem.case.schema import SolverSpec
@@ -76,6 +77,7 @@ class Solve:
     readings: ndarray
     responses: ndarray  # the quantities that depend on the data, and not only on the field
     flows: ndarray  # packed
+    curves: ndarray  # of the quantities in time
 
 
 class Forward:
@@ -84,10 +86,12 @@ class Forward:
     def __init__(self, run: Run, progress: Progress) -> None:
         self.model, self.space, self.progress, self.count = run.model, run.model.space, progress, 0
         self.parameters, self.sensors = Parameters(run.model.case), Sensors.of(run.model)
-        self.responding = {name: one for name, one in run.model.quantities.items() if one.uses_equations}
+        self.responding = {
+            name: one for name, one in run.model.quantities.items() if one.uses_equations or run.model.case.time
+        }
         self.inflows = {name: one for name, one in self.responding.items() if isinstance(one, Inflow | Flow)}
         self.nominal_flows = flows_of(run.mean.system, run.mean.values)
-        self._rows, self._cache = run.model.space.evaluation(self.sensors.sites), WarmStartCache(run.model.space)
+        self._cache = WarmStartCache(run.model.space)
 
     def model_at(self, values: ndarray) -> Model:
         return self.model.with_inputs(dict(zip(self.parameters.names, map(float, values), strict=True)))
@@ -98,10 +102,11 @@ class Forward:
     def solve(self, scores: ndarray) -> Solve:
         self.count += 1
         self.progress(f"fitting the parameters to the readings: run {self.count}")
-        mean = self._cache.solve(replace(self.model_at_scores(scores), solver=SolverSpec())).mean
+        run = self._cache.solve(replace(self.model_at_scores(scores), solver=SolverSpec()))
+        mean, readings = run.mean, model_readings(run, self.sensors, run.mean.best)
         responses = np.array([mean.functional_of(one, mean.best)(mean.best) for one in self.responding.values()])
         flows = flows_of(mean.system, mean.best).packed()
-        return Solve(scores, self.parameters.coordinates(scores), mean.best, self._rows @ mean.best, responses, flows)
+        return Solve(scores, self.parameters.coordinates(scores), mean.best, readings, responses, flows, mean.curves())
 
     def attempt(self, scores: ndarray) -> Solve | None:
         """None where the model has no meaning, as with a conductivity below zero far out in a normal's tail."""

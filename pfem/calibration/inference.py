@@ -36,6 +36,7 @@ class Inference:
     spread: ndarray  # (latent, errors): a root of its covariance about that mean
     owners: list[str]  # the part that each error belongs to
     fit: SurrogateFit | None
+    at_sensors: ndarray  # (sensors, latent): how the readings move
 
 
 def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
@@ -49,25 +50,37 @@ def infer(run: Run, forward: Forward, rng: np.random.Generator) -> Inference:
         assert mode.solve is not None
         features, weights = fit.surrogate.features(coordinates), fit.weights
         response = np.array([solve.values - mode.solve.values for solve in fit.design]).T @ weights
+        of_readings = np.array([solve.readings - mode.solve.readings for solve in fit.design]).T @ weights
         quantity_response = np.array([solve.responses - mode.solve.responses for solve in fit.design]).T @ weights
         flow_response = np.array([solve.flows - mode.solve.flows for solve in fit.design]).T @ weights
     else:
         mode = linearise(run, evidence, np.empty((len(sensors), 0)))
         likelihood, coordinates, features = _exact(mode), np.empty((DRAWS, 0)), np.empty((DRAWS, 0))
-        response = np.empty((run.model.space.size, 0))
+        response, of_readings = np.empty((run.model.space.size, 0)), np.empty((len(sensors), 0))
         quantity_response, flow_response = (
             np.empty((len(forward.responding), 0)),
             np.empty((len(forward.nominal_flows.packed()), 0)),
         )
     probe, terms = likelihood.probe, features.shape[1]
-    columns = likelihood.whiten(np.hstack([probe.rows @ response, probe.shared]))
+    at_sensors = np.hstack([of_readings, probe.shared])
+    columns = likelihood.whiten(at_sensors)
     errors = LowRankGaussian(columns[:, terms:])
     means = errors.estimate(likelihood.whiten(mode.problem.residual)) - features @ errors.estimate(columns[:, :terms]).T
     spread = np.pad(errors.spread(), ((terms, 0), (0, 0)))
     owners = ["propagation"] * (response.shape[1] - terms) + probe.owners
     latent = np.hstack([features, means])
     return Inference(
-        mode, likelihood, coordinates, response, quantity_response, flow_response, latent, spread, owners, fit
+        mode,
+        likelihood,
+        coordinates,
+        response,
+        quantity_response,
+        flow_response,
+        latent,
+        spread,
+        owners,
+        fit,
+        at_sensors,
     )
 
 
@@ -94,7 +107,7 @@ def _infer_parameters(
         centre: Solve | None = mode.solve
         assert centre is not None
         likelihood = _exact(mode)
-        offset = centre.readings - likelihood.probe.rows @ mode.run.mean.values
+        offset = centre.readings - (table.readings - mode.problem.residual)
         target = Target(likelihood, LowRankGaussian(likelihood.whiten(likelihood.probe.shared)), table.readings, offset)
         cost, is_found = target.costs([centre])[0], False
         if cost > _MOST_COST:

@@ -7,6 +7,7 @@ from numpy import ndarray
 from pfem.calibration.errors import Probe
 from pfem.calibration.forward import Forward
 from pfem.calibration.functionals import joined, rule_for, sites_of, thinned
+from pfem.calibration.in_time import shared_errors_of_quantities
 from pfem.calibration.missed_flows import MissedFlows, crossed
 from pfem.calibration.posterior import PosteriorField
 from pfem.estimate.settling import SATURATED
@@ -31,7 +32,7 @@ class Joint:
         inference, run = posterior.inference, posterior.inference.mode.run
         quantities = run.model.quantities
         self._sums = sums = [
-            name for name, one in quantities.items() if one.uses_equations or isinstance(one, Integral)
+            name for name, one in quantities.items() if name in forward.responding or isinstance(one, Integral)
         ]
         self._rules = {
             index: rule_for(run.mean, one)
@@ -69,6 +70,8 @@ class Joint:
 
     def _shared_errors(self, rows: sp.csr_array) -> ndarray:
         run = self._posterior.inference.mode.run
+        if run.model.case.time:
+            return shared_errors_of_quantities(run)
         columns = [
             rows @ run.mean.field.factor if isinstance(run.mean.field, WeightPart) else np.empty((len(self._sums), 0))
         ]

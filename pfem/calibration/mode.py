@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
-from pfem.calibration.errors import Errors
 from pfem.calibration.evidence import Evidence, LinearisedReadings
 from pfem.calibration.forward import Forward, Solve
+from pfem.calibration.in_time import errors_of_readings, model_readings
 from pfem.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.calibration.outliers import trusted_likelihood
 from pfem.errors import InputError
@@ -33,8 +33,8 @@ class Mode:
 
 def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None = None) -> Mode:
     sensors = evidence.sensors
-    probe = Errors(run.field.parts).at(sensors.sites)
-    residual = sensors.table.readings - probe.rows @ run.mean.values
+    probe = errors_of_readings(run, sensors)
+    residual = sensors.table.readings - model_readings(run, sensors, run.mean.values)
     misfit = residual + (0 if solve is None else slopes @ solve.scores)
     field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
     problem = LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)

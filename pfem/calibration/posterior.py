@@ -11,6 +11,7 @@ from pfem.calibration.inference import Inference
 from pfem.calibration.likelihood import Likelihood, triangle
 from pfem.calibration.nearby import Nearby
 from pfem.calibration.particles import central_interval
+from pfem.calibration.sensors import Sensors
 from pfem.field import Field, Part
 from pfem.field.parts import secants
 from pfem.mesh.geometry import positions
@@ -37,6 +38,7 @@ class Posterior(Part):
         given_parameters: ndarray,
         spread: ndarray,
         residual: ndarray,
+        at_sensors: ndarray | None = None,
     ) -> None:
         """`values` is the model's field at the mode, and `residual` the readings less it. `Inference` has the rest."""
         self.likelihood, self.values, self.response = likelihood, values, response
@@ -45,8 +47,8 @@ class Posterior(Part):
         self.space = self.errors.space
         self.latent_mean = self.given_parameters.mean(axis=0)
         gaps = (self.given_parameters - self.latent_mean) / len(self.given_parameters) ** 0.5
-        self._latent_root = np.hstack([triangle(gaps).T, self.spread])
-        at_sensors = self.columns(self.sensors)
+        self.latent_root = np.hstack([triangle(gaps).T, self.spread])
+        at_sensors = self.columns(self.sensors) if at_sensors is None else at_sensors
         self.pull = self.likelihood.solve(at_sensors)
         self.weights = self.likelihood.solve(residual - at_sensors @ self.latent_mean)
 
@@ -91,7 +93,7 @@ class Posterior(Part):
         def fill(job: tuple[ndarray | slice, int | None]) -> None:
             chosen, tile = job
             probe, cross = self._probe(sites[chosen])
-            factor = self._slopes(probe, cross) @ self._latent_root
+            factor = self._slopes(probe, cross) @ self.latent_root
             explained = self.likelihood.whiten(cross.T) if tile is None else self._nearby.whiten(cross, tile)
             local = sum(probe.local_variances().values())
             # The subtraction cannot tell a variance below its own rounding.
@@ -114,8 +116,8 @@ class Posterior(Part):
 
     def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
         (left, left_cross), (right, right_cross) = self._probe(a), self._probe(b)
-        left_factor = self._slopes(left, left_cross) @ self._latent_root
-        right_factor = self._slopes(right, right_cross) @ self._latent_root
+        left_factor = self._slopes(left, left_cross) @ self.latent_root
+        right_factor = self._slopes(right, right_cross) @ self.latent_root
         explained = self.likelihood.whiten(left_cross.T).T @ self.likelihood.whiten(right_cross.T)
         return left.local_covariance(right) - explained + left_factor @ right_factor.T
 
@@ -146,7 +148,17 @@ class PosteriorProcess(Posterior):
             inference.given_parameters,
             inference.spread,
             mode.problem.residual,
+            inference.at_sensors,
         )
+
+    def at_readings(self, sensors: Sensors) -> ndarray:
+        """(2, sensors): the mean and the variance of what each would read, but for its noise."""
+        if sensors.table.times is None:
+            return self.moments(sensors.sites)
+        columns = self.inference.at_sensors
+        spread, local = columns @ self.latent_root, sum(self.sensors.local_variances().values())
+        means = sensors.table.readings - self.residual + columns @ self.latent_mean
+        return np.array([means, np.vecdot(spread, spread) + local])
 
     @cached_property
     def solver_correction(self) -> ndarray:

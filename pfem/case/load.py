@@ -81,7 +81,11 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         quantities=read_quantities(root.section("quantities"), root.section("matrices")),
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
-        measurements=root.section("measurements").read(Measurements) if "measurements" in root else None,
+        measurements=root.section("measurements").read(
+            Measurements, **({"discrepancy": None} if "time" in root else {})
+        )
+        if "measurements" in root
+        else None,
         lines={name: read_line(table) for name, table in root.section("lines").named_tables()},
         written=tables,
         path=path,

@@ -13,10 +13,10 @@ import numpy as np
 from pfem.in_memory import InMemory
 
 
-def write_csv(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]]) -> None:
+def write_csv(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]], encoding: str = "utf-8-sig") -> None:
     """Columns come in order of first appearance. None, a missing key and a non-finite number are empty cells."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    with open(path, "w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+    with open(path, "w", encoding=encoding, errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)

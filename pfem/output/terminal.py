@@ -13,6 +13,7 @@ _CURES = {
     "solver": "raise solver.maxiter or lower solver.rtol",
     "mesh": "give it a tolerance, or raise mesh.degree or mesh.refine",
     "shape": "give it a tolerance, which refines onto the smooth shape",
+    "time": "give it a tolerance",
     "inputs": "know the inputs better",
     "propagation": "raise propagation.max_runs",
     "discrepancy": "add sensors nearby, or model what is missing",
@@ -64,10 +65,17 @@ def model_lines(summary: Summary) -> list[str]:
 
 def solver_sentence(summary: Summary) -> str:
     solver = summary["solver"]
+    if "time" in summary:
+        way = "a reduced model" if summary["time"]["method"] == "modes" else "steps of order 4"
+        return f"{summary['unknowns']:,} unknowns; through time by {way}, in {solver['iterations']:,} solves"
     ending = {"converged": "converged in", "maxiter": "was stopped by maxiter after", "stagnated": "stagnated after"}
     steps = f"{solver['iterations']:,} step{'s' * (solver['iterations'] != 1)}"
     before = f"after {solver['nonlinear_steps']} nonlinear steps, " if "nonlinear_steps" in solver else ""
     return f"{summary['unknowns']:,} unknowns; {before}{solver['policy']} {ending[solver['status']]} {steps}"
+
+
+def _when(summary: Summary) -> str:
+    return f" at t = {summary['time']['fields'][-1]:g}" if "time" in summary else ""
 
 
 def result_lines(summary: Summary) -> list[str]:
@@ -77,7 +85,8 @@ def result_lines(summary: Summary) -> list[str]:
     field = summary["field"]
     lines += ["", f"Solved: {solver_sentence(summary)}"]
     lines += [
-        f"Field: from {field['min']:.6g} to {field['max']:.6g}, {bar(Z95 * field['std'])} (95%, rms over the mesh)"
+        f"Field{_when(summary)}: from {field['min']:.6g} to {field['max']:.6g}, "
+        f"{bar(Z95 * field['std'])} (95%, rms over the mesh)"
     ]
     if summary["quantities"]:
         rows = quantity_rows(summary)
@@ -93,7 +102,11 @@ def result_lines(summary: Summary) -> list[str]:
         from pfem.output.sensors import sensor_lines
 
         lines += sensor_lines(summary)
-    lines += ["", "Flows into the body (of the mean; make one a quantity for its bar)", *table(flow_rows(summary))]
+    lines += [
+        "",
+        f"Flows into the body{_when(summary)} (of the mean; make one a quantity for its bar)",
+        *table(flow_rows(summary)),
+    ]
     remarks = [f"Note: {note}" for note in summary["notes"]] + [f"Not met: {unmet}" for unmet in summary["unmet"]]
     return lines + [""] * bool(remarks) + remarks
 

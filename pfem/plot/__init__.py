@@ -5,8 +5,22 @@ from pfem.plot.bars import budget, sensors, sobol
 from pfem.plot.convergence import refinement, residuals
 from pfem.plot.curves import line
 from pfem.plot.groups import model
+from pfem.plot.in_time import history
 from pfem.plot.maps import mean, std
 from pfem.plot.sheets import overview
 from pfem.plot.sweeps import sweep
 
-__all__ = ["budget", "line", "mean", "model", "overview", "refinement", "residuals", "sensors", "sobol", "std", "sweep"]
+__all__ = [
+    "budget",
+    "history",
+    "line",
+    "mean",
+    "model",
+    "overview",
+    "refinement",
+    "residuals",
+    "sensors",
+    "sobol",
+    "std",
+    "sweep",
+]

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
-from pfem.plot import bars, convergence, maps
+from pfem.plot import bars, convergence, in_time, maps
 from pfem.plot.groups import draw_groups, legend_entries
 from pfem.plot.style import PAGE_WIDTH, SolutionLike, literal, sheet
 from pfem.plot.view import WIDE, View
@@ -93,11 +93,23 @@ class Sheets:
         return [Band([partial(bars.budget, self.solution)], 1.2 + 0.24 * max(rows, 2))] * bool(rows)
 
     def convergence(self) -> list[Band]:
-        charts = [convergence.refinement] * bool(self.result.levels) + [convergence.residuals]
+        charts = [convergence.refinement] * bool(self.result.levels) + [convergence.residuals] * (
+            not self.result.history
+        )
         return in_pairs([partial(chart, self.solution) for chart in charts], 2.8)
+
+    def histories(self, most: int) -> list[Band]:
+        names = list(self.result.quantities)[:most] if self.result.history else []
+        return [
+            Band([partial(in_time.history, self.solution, name, centred=centred) for centred in (False, True)])
+            for name in names
+        ]
 
     def overview(self) -> Figure:
         last = convergence.refinement if len(self.result.levels) > 1 else convergence.residuals
+        if self.result.history and self.result.quantities:
+            name = next(iter(self.result.quantities))
+            last = lambda solution, ax=None: in_time.history(solution, name, ax)  # noqa: E731
         evidence = [
             Band([*budget.drawings, partial(last, self.solution)], max(budget.height - 0.6, 2.3), [1.15, 1])
             for budget in self.budget()

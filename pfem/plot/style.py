@@ -56,9 +56,9 @@ def literal(text: str, most: int = 40) -> str:
 
 def part_look(part: str) -> tuple[str, str]:
     """The colour and the marker of a source of error."""
-    known = ["mesh", "inputs", "solver", "discrepancy", "propagation", "shape"]
-    index = [*known, part].index(part) % len(SERIES)
-    return SERIES[index], MARKERS[index]
+    known = ["mesh", "inputs", "solver", "discrepancy", "propagation", "shape", "time"]
+    index = [*known, part].index(part) % len(known)
+    return (*SERIES, INK)[index], MARKERS[index]
 
 
 def axis_names(model: Model) -> list[str]:

@@ -12,6 +12,7 @@ from pfem.case import Case
 from pfem.case.schema import Boundary, InterfaceSpec, Material, QuantitySpec, SourceSpec, Tolerance
 from pfem.expressions import Expression
 from pfem.expressions.distributions import Distribution
+from pfem.expressions.syntax import TIME
 from pfem.output.tables import plain
 
 Rows = list[list[str]]
@@ -34,11 +35,29 @@ def parameter_rows(case: Case) -> Rows:
     rows = [
         [name, f"{parameter.kind}: {settings_of(parameter)}" if isinstance(parameter, Distribution) else parameter.text]
         for name, parameter in case.parameters.items()
+        if not (case.time and name == TIME)
     ]
     return [["parameter", "value"], *rows]
 
 
+def time_sentence(case: Case) -> str:
+    if case.time is None:
+        return ""
+    start = f"u = {case.time.initial.text}" if case.time.initial else "the steady state"
+    run = (
+        f"The state repeats after {case.time.end:g}"
+        if case.time.period
+        else f"It runs from {start} to t = {case.time.end:g}"
+    )
+    return f"{run}. The field and the balance are those at the end."
+
+
 def definition(spec: QuantitySpec) -> str:
+    when = f"; its {spec.over_time} over time" if spec.over_time else ""
+    return _subject(spec) + (when if spec.time is None else f", at t = {spec.time:g}")
+
+
+def _subject(spec: QuantitySpec) -> str:
     of, groups = (
         spec.of.text if spec.of else "u",
         " and ".join(spec.groups).replace("all", "the body", "all" in spec.groups),

@@ -31,7 +31,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
     with house_style():
         stage("overview.png").write_bytes(encode(sheets.overview()))
         pictures = _pictures(sheets)
-    write_view_script(stage("view.py"), "solution.vtu")
+    write_view_script(stage("view.py"), "solution.pvd" if case.time else "solution.vtu")
     write_page(
         stage("report.html"),
         "report.html",
@@ -45,6 +45,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         field_tolerance=case_tables.tolerance_text(case.accuracy.tolerance),
         mesh=terminal.mesh_sentence(summary),
         insulation=terminal.insulation_sentence(summary),
+        time=case_tables.time_sentence(case),
         equation=settings_of(case.equation),
         parameters=case_tables.parameter_rows(case),
         regions=_region_rows(result, summary),
@@ -73,6 +74,7 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
     bands = {
         "fields": sheets.fields,
         "lines": [plain_and_centred(plot.line, name) for name in list(solution.result.case.lines)[:_MOST_CHARTS]],
+        "histories": sheets.histories(_MOST_CHARTS),
         "budget": sheets.budget(),
         "sobol": in_pairs([partial(plot.sobol, solution, name) for name in indices], 1.2 + 0.25 * inputs),
         "sensors": [plain_and_centred(plot.sensors)] * ("sensors" in solution.summary),
@@ -148,7 +150,7 @@ def _sensor_rows(summary: dict[str, Any]) -> Rows:
     rows = [
         [
             sensor["name"] or f"row {sensor['row']}",
-            ", ".join(f"{x:g}" for x in sensor["point"]),
+            ", ".join(f"{x:g}" for x in sensor["point"]) + (f"; t = {sensor['time']:g}" if "time" in sensor else ""),
             with_bar(sensor["reading"], Z95 * sensor["noise"]),
             with_bar(sensor["prediction"], Z95 * sensor["prediction_std"]),
             with_bar(sensor["expected"], Z95 * sensor["expected_std"]),

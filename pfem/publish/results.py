@@ -7,6 +7,7 @@ from typing import Any
 from pfem.analysis.profiles import profile
 from pfem.case import Case
 from pfem.output.folder import ResultFolder, file_name
+from pfem.output.history import history_names, write_history
 from pfem.output.matrices import saved_rows
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
@@ -19,7 +20,7 @@ REPORT_FILES = ["overview.png", "report.html", "view.py"]
 
 def result_names(case: Case, report: bool = False) -> list[str]:
     optional = ["sensors.vtu"] * bool(case.measurements) + REPORT_FILES * report
-    tables = [*map(_line_file, case.lines), *map(_matrix_file, case.matrices)]
+    tables = [*map(_line_file, case.lines), *map(_matrix_file, case.matrices), *history_names(case)]
     return ["solution.vtu", ARCHIVE, "summary.json", *tables, *optional]
 
 
@@ -55,6 +56,8 @@ def write_results(
             from pfem.output.sensors import write_sensors
 
             write_sensors(stage("sensors.vtu"), summary)
+    if result.history:
+        write_history(stage, result, fields)
     if report:
         from pfem.publish.report import write_report  # imports matplotlib
 

@@ -77,7 +77,7 @@ class SweepFolder:
         folder = self._run(point.name)
         if not folder.path.exists():
             return None
-        names = [name for name in result_names(case) if self._fields or not name.endswith((".vtu", ".npz"))]
+        names = [name for name in result_names(case) if self._fields or not name.endswith((".vtu", ".npz", ".pvd"))]
         folder.check([*names, _RECORD])  # undoes a commit that was cut short
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             record = json.loads((folder.path / _RECORD).read_bytes())

@@ -1,5 +1,6 @@
 """Named fields in an archive. Those in one archive share the meshes and the parts that they have in common."""
 
+from dataclasses import replace
 from typing import Any
 
 from pfem.fem.space import Space
@@ -82,6 +83,7 @@ def _describe_posterior(archive: ArchiveWriter, posterior: Any) -> Record:
         "sensors": write_sites(archive, likelihood.probe.sites),
         "readings": write_arrays(archive, {"noise": likelihood.noise, "used": likelihood.used}),
         "groups": list(map(archive.array, likelihood.groups)),
+        "shares_local_errors": any(name in errors.numerical for name in likelihood.probe.scattered),
         "arrays": write_arrays(archive, {name: getattr(posterior, name) for name in _OF_POSTERIOR}),
     }
 
@@ -95,6 +97,8 @@ def _rebuild_posterior(archive: ArchiveReader, record: Record) -> Any:
         {name: read_part(archive, part) for name, part in record[key].items()} for key in ("numerical", "others")
     )
     probe = Errors(numerical, **others).at(read_sites(archive, record["sensors"]))
+    if not record.get("shares_local_errors", True):  # as for readings at earlier times
+        probe = replace(probe, scattered={})
     likelihood = Likelihood(
         probe, **read_arrays(archive, record["readings"]), groups=list(map(archive.array, record["groups"]))
     )

@@ -17,6 +17,7 @@ from pfem.model.model import Model
 from pfem.store.archive import ArchiveReader, ArchiveWriter, reading
 from pfem.store.cases import is_whole, outline_of_case, read_case, write_case
 from pfem.store.fields import read_field, write_field
+from pfem.study.history import History
 from pfem.study.result import Level, Result, SolverRecord
 
 ARCHIVE = "solution.npz"
@@ -32,8 +33,10 @@ def write_result(path: Path, result: Result) -> None:
         field.flux = cell_flux(result.model.problem, field.space, field.values)
     with ArchiveWriter(path) as archive:
         write_field(archive, _FIELD, field)
-        others = {name: value for name, value in vars(result).items() if name not in ("model", "field")}
+        others = {name: value for name, value in vars(result).items() if name not in ("model", "field", "history")}
         archive.index["result"] = _as_json(others)
+        if result.history:
+            archive.index["history"] = _write_history(archive, result.history)
         archive.index["case"] = write_case(archive, result.case)
 
 
@@ -45,7 +48,26 @@ def read_result(path: Path, summary: Mapping[str, Any]) -> Result:
             model = model_for(read_case(archive, archive.index["case"]), field)
         except InputError:  # it needs a Python function for its numbers, or has the keys of another version
             model = model_for(outline_of_case(summary), field)
-        return _made(Result, _from_json(archive.index["result"]) | {"model": model, "field": field})
+        history = _read_history(archive, archive.index["history"]) if "history" in archive.index else None
+        return _made(Result, _from_json(archive.index["result"]) | {"model": model, "field": field, "history": history})
+
+
+def _write_history(archive: ArchiveWriter, history: History) -> dict[str, Any]:
+    for index in range(len(history.field_times) - 1):
+        write_field(archive, f"{_FIELD} {index}", history.field_at(index))
+    curves = {name: archive.array(np.array([mean, history.stds[name]])) for name, mean in history.means.items()}
+    return {"times": archive.array(history.times), "curves": curves, "fields": history.field_times}
+
+
+def _read_history(archive: ArchiveReader, record: dict[str, Any]) -> History:
+    curves = {name: archive.array(entry) for name, entry in record["curves"].items()}
+    return History(
+        archive.array(record["times"]),
+        {name: curve[0] for name, curve in curves.items()},
+        {name: curve[1] for name, curve in curves.items()},
+        field_times=tuple(record["fields"]),
+        field_at=lambda index: read_field(archive, f"{_FIELD} {index}"),
+    )
 
 
 def model_for(case: Case, field: Field) -> Model:

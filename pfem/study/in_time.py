@@ -124,6 +124,12 @@ class RunInTime(Run):
         return {"solver": self.mean.course.solver_gap} | {name: one.gap for name, one in self._parts.items()}
 
     @property
+    def signed_gaps(self) -> list[Gap]:
+        """One for each shared term of the field's parts, in their order."""
+        moves = [move.gap for move in self.shape_error.moves] if self.shape_error else []
+        return [one for name, gap in self.gaps.items() for one in (moves if name == "shape" else [gap])]
+
+    @property
     def _parts(self) -> "Mapping[str, TimeError | TransientMeshError | TransientShapeError]":
         return self.measured  # type: ignore[return-value]
 

@@ -68,6 +68,7 @@ class SensorRecord(TypedDict):
     name: str
     row: int
     point: ndarray
+    time: NotRequired[float]
     reading: float
     noise: float
     prediction: float

@@ -28,6 +28,7 @@ _LAYER_RATE = 16  # over the shortest time: the reference's cells at a wall are 
 _MOST_CHECKS, _SETTLED = 3, 0.3  # a check that moves no answer by more than this share of its bar is the last
 _LEFT = 0.5  # of the last check's change, for what further ones would add
 _ADJOINT_RATE = 2  # over the time that an answer remembers
+_AT_KINKS = 0.6  # flattens the indicators, since an error at a kink falls more slowly than marking expects
 _UNWEIGHTED = 0.1  # the share of the indicators that takes no notice of the adjoint, which is only a steady stand-in
 
 
@@ -138,6 +139,8 @@ class TransientMeshError:
         weights = np.bincount(parents, reference.system.operator.cell_products(missed, [missed])[0].clip(min=0))
         energies = self._energies(reference, time, 0 if is_spread else 1)
         shares = (1 - _UNWEIGHTED) * _shares(np.sqrt(energies * weights)) + _UNWEIGHTED * _shares(energies)
+        if timeline.model.problem.is_nonlinear:
+            shares = _shares(shares**_AT_KINKS)
         return shares * 2 * self.gap.stds[index]
 
     def _reference(self, time: float, rate: float) -> Reference:

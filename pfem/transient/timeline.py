@@ -20,7 +20,7 @@ from pfem.transient.signals import NEAR, Signals, merged, nearest, nodes_of
 _POINTS = 48  # at which data that vary in space and time at once are watched
 _ROUGH, EXACT = 1e-4, 1e-10  # how well polynomials follow the data, for a step's greatest length and for integration
 _SHORTLY_BEFORE, _LONG_BEFORE = 0.8, 0.25  # of the time since a jump
-_KEPT_JUMPS, _KEPT_EVENLY = 6, 4
+_KEPT_JUMPS, _KEPT_EVENLY, _KEPT_OF_FRONT = 6, 4, 14
 _LEAST_SCALE = 1e-9  # of the run
 _MISMATCH = 1e-6  # of the values: a wall that starts this near to the initial state does not jump
 
@@ -122,6 +122,8 @@ class Timeline:
         stated = self._stated[self._stated > 0]
         earlier = stated - (1 - _LONG_BEFORE) * self.age(stated)
         even = np.array(self.spec.fields)[:: -(-len(self.spec.fields) // _KEPT_EVENLY)]
+        if self.model.problem.is_nonlinear or self.signals.factors is None:  # a front or a source may move
+            even = np.append(even, self.end * np.linspace(0, 1, _KEPT_OF_FRONT + 1) ** 1.5)
         times = np.concatenate([stated, earlier, even, self.jumps[: _KEPT_JUMPS + 1]])
         return np.unique(times[times > 0])
 
