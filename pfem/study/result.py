@@ -9,6 +9,7 @@ from pfem.case import Case
 from pfem.fem.flows import Flows
 from pfem.field import Field, Quantity
 from pfem.model.model import Model
+from pfem.study.history import History
 from pfem.study.records import CalibrationRecord, PropagationRecord
 
 Progress = Callable[[str], object]
@@ -33,6 +34,7 @@ class SolverRecord:
     residuals: ndarray
     sampling_error: float | None = None
     nonlinear_steps: int | None = None
+    time_method: str | None = None  # with [time], where `iterations` counts solves and there are no residuals
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Result:
     is_mesh_error_interpolated: bool = False  # between other runs of a sweep
     propagation: PropagationRecord | None = None
     calibration: CalibrationRecord | None = None
+    history: History | None = None
 
     @property
     def case(self) -> Case:
