@@ -69,7 +69,7 @@ class MeshSpec:
     size: float | None = key(Entry.positive)
     cell_type: str | None = key(choice([name for names in CELL_TYPES.values() for name in names]))  # None for a file
     refine: int = key(integer(0), 0)
-    degree: int | None = key(integer(1, 2))
+    degree: int | None = key(integer(1, 4))
     axisymmetric: bool = key(Entry.boolean, False)
     is_periodic: bool = False  # some boundary is, so the mesher gives opposite faces the same facets
 

@@ -1,6 +1,7 @@
 """Where a function is largest, between the nodes too."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy import ndarray
 
 from pfem.fem.data import Role
 from pfem.fem.space import Space
+from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
@@ -17,13 +19,19 @@ _CLIMBED, _CLIMBS = 4, 7  # the cells that are searched for the summit of an exp
 Heights = Callable[[CellPoints, int | None], ndarray]  # (q, cells), at points that may lie on one facet of each cell
 
 
+@cache
+def _overshoot(kind: CellType, degree: int) -> float:
+    """The most that a polynomial passes its values at the nodes by, over their range, with a margin for sampling."""
+    negative_parts = -kind.shape(degree, kind.nodes(3 * degree)).clip(max=0).sum(axis=1)
+    return 0.0 if degree == 1 else 1.5 * float(negative_parts.max())
+
+
 def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) -> LocatedPoints:
     """The place among these cells or sides where the function is highest."""
     mesh, kind = space.mesh, space.mesh.kind
     nodal = values[(space.cell_dofs[members] if role == "region" else space.side_nodes(members)).T]
     top = nodal.max(axis=0)
-    # Between its nodes, a polynomial of low degree overshoots them by less than their range.
-    hope = top + (top - nodal.min(axis=0)) * (space.degree > 1)
+    hope = top + (top - nodal.min(axis=0)) * _overshoot(kind, space.degree)
     chosen = np.flatnonzero(hope >= top.max())
     chosen = members[chosen[np.argsort(-top[chosen], kind="stable")[:_MOST_CANDIDATES]]]
     if role == "region":
@@ -34,18 +42,25 @@ def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) ->
         if kind.facet_type is None:
             return LocatedPoints(cells[:1], corners[0])
         patch = kind.facet_type
-    moves = np.array(list(product((0, -1, 1), repeat=patch.dim)))
-    trials, step = np.tile(patch.nodes(4), (len(cells), 1, 1)), 0.2
-    # At degree 1 the summit is a vertex, which the first trials include.
-    while step > (1e-7 if space.degree > 1 else 0.15):
-        local = patch.shape(1, trials) @ corners
-        found = np.einsum("ntb,nb->nt", kind.shape(space.degree, local), values[space.cell_dofs[cells]])
+    # On each cell or side the function is a polynomial of the patch, so all share the first lattice.
+    degree, lattice = space.degree, patch.nodes(3 * space.degree)
+    if role == "region":
+        nodal = values[space.cell_dofs[cells]]
+    else:
+        shapes = kind.shape(degree, patch.shape(1, patch.nodes(degree)) @ corners)
+        nodal = np.einsum("ntb,nb->nt", shapes, values[space.cell_dofs[cells]])
+    moves, step = np.array(list(product((0, -1, 1), repeat=patch.dim))), 0.33 / degree
+    trials, found = np.broadcast_to(lattice, (len(cells), *lattice.shape)), nodal @ patch.shape(degree, lattice).T
+    while True:
         # The better ones go on each time, down to the few that may share the summit.
-        keep = np.argsort(-found.max(axis=1), kind="stable")[: max(len(cells) * 3 // 4, 8)]
-        best = found[keep].argmax(axis=1)
-        cells, corners, summit = cells[keep], corners[keep], local[keep[0], best[0]]
-        trials, step = patch.clip(trials[keep, best][:, None] + step * moves), step * 0.7
-    return LocatedPoints(cells[:1], summit[None])
+        keep = np.argsort(-found.max(axis=1), kind="stable")[: max(len(cells) // 2, 8)]
+        cells, corners, nodal = cells[keep], corners[keep], nodal[keep]
+        summits = trials[keep, found[keep].argmax(axis=1)]
+        # At degree 1 the summit is a vertex, which the first trials include.
+        if degree == 1 or step < 1e-7:
+            return LocatedPoints(cells[:1], patch.shape(1, summits[:1]) @ corners[0])
+        trials, step = patch.clip(summits[:, None] + step * moves), step * 0.7
+        found = np.einsum("ntb,nb->nt", patch.shape(degree, trials), nodal)
 
 
 def lattices(mesh: Mesh, role: Role, members: ndarray, degree: int) -> Iterator[tuple[CellPoints, int | None]]:

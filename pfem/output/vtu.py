@@ -12,15 +12,17 @@ from pfem.field import Field
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.model.model import Model
 from pfem.output.summary import cell_regions, region_numbers
+from pfem.output.vtk_lagrange import vtk_order, vtk_type
 from pfem.output.vtk_xml import write_vtu
 from pfem.parallel import thread_map
 
 if TYPE_CHECKING:
     import meshio
 
-_VTK_TYPES = {"line": (3, 21), "triangle": (5, 22), "quad": (9, 28), "tet": (10, 24), "hex": (12, 29)}
 _MESHIO_TYPES = {3: "line", 5: "triangle", 9: "quad", 10: "tetra", 12: "hexahedron"}
 _MESHIO_TYPES |= {21: "line3", 22: "triangle6", 28: "quad9", 24: "tetra10", 29: "hexahedron27"}
+_MESHIO_TYPES |= {68: "VTK_LAGRANGE_CURVE", 69: "VTK_LAGRANGE_TRIANGLE", 70: "VTK_LAGRANGE_QUADRILATERAL"}
+_MESHIO_TYPES |= {71: "VTK_LAGRANGE_TETRAHEDRON", 72: "VTK_LAGRANGE_HEXAHEDRON"}
 
 
 class Grid(NamedTuple):
@@ -60,8 +62,8 @@ def grid_of(field: Field, model: Model | None = None) -> Grid:
         flux = in_three_dimensions(flux) if mesh.frame is None else flux @ mesh.frame.axes
         cell_data = {"region": cell_regions(model), "flux": flux, **cell_data}
     points, cells = in_three_dimensions(mesh.to_world(space.points)), _positive_cells(space)
-    vtk_type = _VTK_TYPES[mesh.kind.name][space.degree - 1]
-    return Grid(points, cells, vtk_type, point_data, cell_data, region_numbers(model) if model else {})
+    code = vtk_type(mesh.kind, space.degree)
+    return Grid(points, cells, code, point_data, cell_data, region_numbers(model) if model else {})
 
 
 def in_three_dimensions(vectors: ndarray) -> ndarray:
@@ -80,4 +82,4 @@ def _positive_cells(space: Space) -> ndarray:
         nodes[turned] = nodes[turned][:, mirror]
 
     thread_map(turn, chunks(mesh, space.dofs_per_cell + 4))
-    return nodes
+    return nodes if space.degree < 3 else nodes[:, vtk_order(kind, space.degree)]

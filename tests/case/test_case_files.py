@@ -183,7 +183,7 @@ def test_missing_files_are_named(tmp_path):
         ({"mesh.cells": [8]}, "mesh.cells: "),
         ({"mesh.cells.2": 8}, "mesh.cells.2: .*list of 2"),
         ({"mesh.cells.0": 2.5}, "mesh.cells.0: .*whole"),
-        ({"mesh.degree": 3}, "mesh.degree: "),
+        ({"mesh.degree": 5}, "mesh.degree: "),
         ({"mesh.box.1": [1, 1]}, "mesh.box.1: "),
         ({"mesh.cell_type": "hex"}, "mesh.cell_type: .*2D"),
         ({"mesh.axisymmetric": True, "mesh.box.0.0": -1}, "mesh.axisymmetric: "),
