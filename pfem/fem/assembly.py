@@ -119,7 +119,7 @@ def matrix_entries(form: CellForm, space: Space) -> tuple[ndarray, ndarray, ndar
         weights = weights if form.mass is None else np.vstack([weights, form.mass])
         units = _unit_matrices(kind, space.degree, form.order)[:, : len(weights)]
         values = units @ weights
-        values[np.abs(values) <= _CANCELLED * (np.abs(units) @ np.abs(weights))] = 0
+        values *= np.abs(values) > (_CANCELLED * np.abs(units)) @ np.abs(weights)
     else:
         values = _cell_matrices(kind, space.degree, form)
     rows, columns = np.indices((len(dofs), len(dofs))).reshape(2, -1)

@@ -52,7 +52,7 @@ class Quadrature:
 
     def dofs(self, space: Space) -> ndarray:
         """(cells, k): the nodes whose shape functions are not zero here."""
-        return space.cell_dofs[self.points.cells][:, self._columns(space)]
+        return space.cell_dofs.take(self.points.cells, axis=0)[:, self._columns(space)]
 
     def shapes(self, space: Space) -> ndarray:
         """(q, k)"""

@@ -36,6 +36,19 @@ def _tables(kind: CellType, degree: int, order: int) -> _Tables:
     return _Tables(shapes, gradients, shapes * weights[:, None], gradients * weights[:, None])
 
 
+@cache
+def _modal_tables(kind: CellType, degree: int, order: int) -> _Tables:
+    """For a form that is constant in each cell: orthogonal polynomials take the place of the points, and are fewer."""
+    local, weights = cell_rule(kind, order)
+    roots, tables = np.sqrt(weights)[:, None], _tables(kind, degree, order)
+
+    def in_modes(table: ndarray, spanning_degree: int) -> ndarray:
+        return np.linalg.qr(roots * kind.shape(spanning_degree, local)).Q.T @ (roots * table)
+
+    shapes, gradients = in_modes(tables.shapes, degree), in_modes(tables.gradients, degree - 1)
+    return _Tables(shapes, gradients, shapes, gradients)
+
+
 @dataclass(frozen=True, eq=False)
 class _Chunk:
     form: CellForm
@@ -75,7 +88,8 @@ class MatrixFreeOperator:
     def _prepare(self, chunk: Quadrature) -> _Chunk:
         form, space = cell_form(chunk, self.space.degree), self.space
         dofs = space.cell_dofs[form.cells].T.astype(np.intp, order="C")
-        return _Chunk(form, dofs, _tables(space.mesh.kind, space.degree, form.order))
+        is_modal = form.is_uniform and space.mesh.kind.is_simplex and space.degree > 2
+        return _Chunk(form, dofs, (_modal_tables if is_modal else _tables)(space.mesh.kind, space.degree, form.order))
 
     def apply(self, values: ndarray) -> ndarray:
         def lane(chunks: list[_Chunk]) -> ndarray:

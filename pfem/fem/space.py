@@ -1,12 +1,13 @@
 """Continuous piecewise polynomials on a mesh."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.mesh.geometry import CellPoints, cell_measures, chunks, inverse_jacobians, positions
+from pfem.mesh.geometry import CHUNK_NUMBERS, CellPoints, cell_measures, chunks, inverse_jacobians, positions
 from pfem.mesh.links import Link, nearest_rows
 from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.mesh import Mesh
@@ -99,7 +100,7 @@ class Space:
 
     def evaluation(self, sites: LocatedPoints) -> sp.csr_array:
         """The matrix that takes a function to its values at the sites."""
-        return self._rows(sites.cells, self.mesh.kind.shape(self.degree, sites.local))
+        return self._rows(sites.cells, lambda part: self.mesh.kind.shape(self.degree, sites.local[part]))
 
     def gradients(self, values: ndarray, points: CellPoints) -> ndarray:
         """(dim, q, cells), in the mesh's axes."""
@@ -114,24 +115,37 @@ class Space:
         nodes, starts = self.cell_dofs[sites.cells].ravel(), np.arange(len(sites) + 1) * self.dofs_per_cell
         return [sp.csr_array((rows.ravel(), nodes, starts), (len(sites), self.size)) for rows in weights]
 
-    def _rows(self, cells: ndarray, weights: ndarray) -> sp.csr_array:
-        # Exact zeros keep a fixed wall free of its neighbours' uncertainty.
-        kept = np.abs(weights) > 1e-13
+    def _rows(self, cells: ndarray, weights_of: Callable[[slice], ndarray]) -> sp.csr_array:
+        """A row for each of these cells. `weights_of` gives (rows, nodes) for a few of them at a time."""
+        width = self.dofs_per_cell
+
+        def entries(part: slice) -> tuple[ndarray, ndarray, ndarray]:
+            weights = weights_of(part)
+            # Exact zeros keep a fixed wall free of its neighbours' uncertainty.
+            kept = np.flatnonzero(np.abs(weights) > 1e-13)
+            columns = self.cell_dofs.take(cells[part], axis=0).take(kept)
+            return weights.take(kept), columns, np.bincount(kept // width, minlength=len(weights))
+
+        size = CHUNK_NUMBERS // width
+        parts = thread_map(entries, (slice(start, start + size) for start in range(0, max(len(cells), 1), size)))
+        weights, columns, counts = map(np.concatenate, zip(*parts, strict=True))
         starts = np.zeros(len(cells) + 1, dtype=np.int32)
-        starts[1:] = np.cumsum(kept.ravel(), dtype=np.int32)[self.dofs_per_cell - 1 :: self.dofs_per_cell]
-        return sp.csr_array((weights[kept], self.cell_dofs.take(cells, axis=0)[kept], starts), (len(cells), self.size))
+        np.cumsum(counts, out=starts[1:])
+        return sp.csr_array((weights, columns, starts), (len(cells), self.size))
 
     def interpolation(self, coarse: "Space", refinement: RefinementMap | None = None) -> sp.csr_array:
         """The matrix that takes a function of `coarse` to its values at these nodes."""
-        cells, places = self._homes
-        kind = coarse.mesh.kind
-        weights = kind.shape(coarse.degree, self.mesh.kind.nodes(self.degree)).take(places, axis=0)
-        if refinement is not None and len(refinement.corners):
-            in_pieces = np.flatnonzero(cells >= refinement.n_whole)
-            for part in np.array_split(in_pieces, len(in_pieces) // 50_000 + 1):
-                weights[part] = kind.shape(coarse.degree, refinement.to_coarse(self.node_sites(part)).local)
-            cells = refinement.parents[cells]
-        return coarse._rows(cells, weights)
+        (cells, places), kind = self._homes, coarse.mesh.kind
+        in_whole_cell = kind.shape(coarse.degree, self.mesh.kind.nodes(self.degree))
+        cut = refinement if refinement is not None and len(refinement.corners) else None
+
+        def weights_of(part: slice) -> ndarray:
+            weights = in_whole_cell.take(places[part], axis=0)
+            if cut is not None and len(rows := np.flatnonzero(cells[part] >= cut.n_whole)):
+                weights[rows] = kind.shape(coarse.degree, cut.to_coarse(self.node_sites(part.start + rows)).local)
+            return weights
+
+        return coarse._rows(cells if cut is None else cut.parents[cells], weights_of)
 
     @cached_property
     def _mass_root(self) -> ndarray:

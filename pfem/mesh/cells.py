@@ -72,10 +72,15 @@ class CellType:
 
     def facet_normal(self, facet: int) -> ndarray:
         """The outward normal, as long as the facet is large next to its own reference cell."""
-        points = self.vertices[list(self.facets[facet])]
-        spans = points[[1, -1][: self.dim - 1]] - points[0]
-        normal = np.array([(-1) ** i * np.linalg.det(np.delete(spans, i, axis=1)) for i in range(self.dim)])
-        return normal * np.sign(normal @ (points[0] - self.centre))
+        return _facet_normal(self, facet).copy()
+
+
+@cache
+def _facet_normal(kind: CellType, facet: int) -> ndarray:
+    points = kind.vertices[list(kind.facets[facet])]
+    spans = points[[1, -1][: kind.dim - 1]] - points[0]
+    normal = np.array([(-1) ** i * np.linalg.det(np.delete(spans, i, axis=1)) for i in range(kind.dim)])
+    return normal * np.sign(normal @ (points[0] - kind.centre))
 
 
 @cache

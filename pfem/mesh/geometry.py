@@ -21,17 +21,22 @@ _WORTH_A_MATRIX = 3  # pieces that are cut alike
 
 def adjugate(jacobian: ndarray) -> tuple[ndarray, ndarray]:
     """The adjugate and the determinant of matrices (dim, dim, ...)."""
-    J = jacobian
+    result = _cofactors(jacobian, len(jacobian))
+    return result, np.einsum("a...,a...->...", jacobian[0], result[:, 0])
+
+
+def _cofactors(J: ndarray, columns: int) -> ndarray:
+    """The first columns of the adjugate. One is enough for the determinant."""
     if len(J) == 1:
-        return np.ones_like(J), J[0, 0]
+        return np.ones_like(J)
     if len(J) == 2:
-        result = np.array([[J[1, 1], -J[0, 1]], [-J[1, 0], J[0, 0]]])
-    else:
-        result = np.empty(J.shape)
-        for i, a in np.ndindex(3, 3):
-            j, k, b, c = (i + 1) % 3, (i + 2) % 3, (a + 1) % 3, (a + 2) % 3
-            result[a, i] = J[j, b] * J[k, c] - J[j, c] * J[k, b]
-    return result, np.einsum("a...,a...->...", J[0], result[:, 0])
+        return np.array([[J[1, 1], -J[0, 1]][:columns], [-J[1, 0], J[0, 0]][:columns]])
+    result = np.empty((3, columns, *J.shape[2:]))
+    for i, a in np.ndindex(columns, 3):
+        j, k, b, c = (i + 1) % 3, (i + 2) % 3, (a + 1) % 3, (a + 2) % 3
+        np.multiply(J[j, b], J[k, c], out=result[a, i, ...])
+        result[a, i] -= J[j, c] * J[k, b]
+    return result
 
 
 def _node_weights(kind: CellType, degree: int, local: ndarray) -> ndarray:
@@ -81,26 +86,28 @@ class CellPoints:
         return weights @ (nodes - anchor) + anchor
 
     @cached_property
-    def _inverse_and_determinant(self) -> tuple[ndarray, ndarray]:
+    def _jacobian(self) -> ndarray:
+        """d(x i)/d(local a), as (i, a, q, cells)."""
+        mesh, kind = self.mesh, self.mesh.kind
+        if mesh.affine[self.cells].all():
+            vertices = mesh.cells.take(self.cells, axis=0).T[[0, *kind.axis_ends]]
+            ends = np.moveaxis(mesh.points.take(vertices, axis=0), -1, 0)
+            return np.subtract(ends[:, 1:], ends[:, :1], order="C")[:, :, None]
         degree, nodes = self._degree_and_nodes
-        kind, offsets = self.mesh.kind, nodes - nodes[:, :1]
-        if self.mesh.affine[self.cells].all():
-            jacobian = offsets[:, kind.axis_ends, None]
-        else:
-            jacobian = kind.shape_gradients(degree, self.local) @ offsets[:, None]
-        scaled, determinant = adjugate(jacobian)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return scaled / determinant, determinant
+        return kind.shape_gradients(degree, self.local) @ (nodes - nodes[:, :1])[:, None]
 
-    @property
+    @cached_property
     def inverse(self) -> ndarray:
         """d(local a)/d(x i), as (a, i, q, cells)."""
-        return self._inverse_and_determinant[0]
+        scaled = _cofactors(self._jacobian, self.mesh.kind.dim)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scaled /= self.determinant
+        return scaled
 
-    @property
+    @cached_property
     def determinant(self) -> ndarray:
         """(q, cells), signed."""
-        return self._inverse_and_determinant[1]
+        return np.einsum("a...,a...->...", self._jacobian[0], _cofactors(self._jacobian, 1)[:, 0])
 
     def area_vectors(self, facet: int) -> ndarray:
         """Outward normals (dim, q, cells), as long as the facet is large next to its reference cell."""
