@@ -26,6 +26,7 @@ _FEWEST_CELLS = {1: 16, 2: 64, 3: 64}
 _CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
 _LAYER_RATE = 16  # over the shortest time: the reference's cells at a wall are under the depth that is reached by then
 _MOST_CHECKS, _SETTLED = 3, 0.3  # a check that moves no answer by more than this share of its bar is the last
+_MANY_RUNS = 12  # a check that each of dozens of runs makes must be this much smaller
 _LEFT = 0.5  # of the last check's change, for what further ones would add
 _ADJOINT_RATE = 2  # over the time that an answer remembers
 _AT_KINKS = 0.6  # flattens the indicators, since an error at a kink falls more slowly than marking expects
@@ -66,11 +67,12 @@ class TransientMeshError:
     def settled(self) -> "TransientMeshError":
         """From ever finer references, for as long as they are cheap and change the bars."""
         error, course = self, self.course
+        most = course.method.check_size / (_MANY_RUNS if course.timeline.model.case.uncertain else 1)
         for _ in range(_MOST_CHECKS):
-            if error.grading.space.size * 2**self.base.fine.dim > 1.5 * course.method.check_size:
+            if error.grading.space.size * 2**self.base.fine.dim > 1.5 * most:
                 break
             base = follow_jumps(_for_one_draw(course), error.base.then(refine_uniformly(error.base.fine)))
-            if (grading := _grading(course, base)).space.size > course.method.check_size:
+            if (grading := _grading(course, base)).space.size > most:
                 break
             finer = self._on(course, base, grading, self.unresolved)
             change = Gap.between(course.timeline, error.fine, finer.fine, {})

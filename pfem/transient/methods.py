@@ -25,7 +25,7 @@ Progress = Callable[[str], object]
 Probes = Sequence[QuantityOfInterest]
 _MOST_CHANNELS = 24
 # Of a step response. A small model is solved far past its mesh error, since that is nearly free.
-_SMALL, _WHEN_SMALL, _WHEN_LARGE = 20_000, 1e-7, {1: 1e-3, 2: 1e-4}
+_SMALL, _WHEN_SMALL, _WHEN_LARGE = 20_000, 1e-6, {1: 1e-3, 2: 1e-4}
 _TIGHTER, _TIGHTEST = 0.03, 1e-12
 _MOST_LOOSE = 24
 _SETTLED = 0.3  # the last round of a large reference, next to all that it has added to the mean

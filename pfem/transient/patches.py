@@ -94,7 +94,7 @@ class Patch:
             formula = on_mesh.formulas[on_mesh.choices[self.chunk.points.cells[0]]]
             used = list(expressions_in(formula))
             is_timed, is_of_state = any(TIME in scope.depends_on(one) for one in used), uses_state(scope, used)
-            is_plain = isinstance(formula, Expression) and (is_of_state or formula not in on_mesh.curved)
+            is_plain = isinstance(formula, Expression) and (is_of_state or formula not in (on_mesh.curved or ()))
             prepared = Prepared(scope, used[0], self.places) if is_plain and (is_timed or is_of_state) else None
             self._uses[id(coefficient)] = is_timed, is_of_state, prepared
         return self._uses[id(coefficient)]
@@ -150,7 +150,7 @@ class Patch:
         if is_linear or not self.has_uptake:
             return self.density("mass")
         u, here = self.u, self.uptake()
-        step = _STEP * (np.abs(u) + (np.abs(u).max() or 1.0))
+        step = _STEP * (np.abs(u) + max(np.abs(u).max(), 1e-60))
         self.u = u + step
         try:
             return ((self.uptake() - here) / step).clip(min=0)

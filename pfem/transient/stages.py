@@ -69,7 +69,8 @@ class StageSolver:
     ) -> Stage:
         """`allowed` gives, for a state, the largest correction that may be left out."""
         try:
-            return self._iterate(time, guess, rate, known, allowed)
+            with np.errstate(all="ignore"):  # an iterate may stray far
+                return self._iterate(time, guess, rate, known, allowed)
         except InputError as error:
             raise Stuck(str(error)) from None
 

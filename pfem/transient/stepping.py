@@ -1,7 +1,9 @@
 """A run by steps, for problems that are nonlinear, or whose matrices or shapes of load change in time."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,6 +30,8 @@ _MOST_GROWTH, _LEAST_GROWTH, _SAFETY = 5.0, 1.5, 0.85
 _STENCIL = 5  # ends of steps, through which the outputs between the last two are interpolated
 _UNDERSHOOT = 0.25  # of the range of u
 _RUNAWAY = 1e-4  # of the time so far: a state that would double in less has run away
+_FORESEEN_SHARE, _MOST_FORESEEN = 0.1, 1000
+_NOTHING = 1e-60  # in any units
 _SHORTEST = 1e-11  # of the run
 _MOST_STEPS, _MOST_SPLITS = 2_000_000, 10
 _MOST_CYCLES, _REPLANNED, _CYCLES_KEPT = 80, (0, 3), 20
@@ -39,12 +43,13 @@ class Plan:
 
     times: ndarray
     is_first_order: ndarray  # for each step
+    least_scale: float  # of u, so that a state at rest is not followed to a share of nothing
     looseness: float = ACCURACY * _ITERATION_SHARE
 
     def halved(self) -> "Plan":
         times = np.insert(self.times, range(1, len(self.times)), (self.times[1:] + self.times[:-1]) / 2)
         first_order = np.column_stack([self.is_first_order, np.zeros(len(self.is_first_order), dtype=bool)])
-        return Plan(times, first_order.ravel(), self.looseness / 8)
+        return Plan(times, first_order.ravel(), self.least_scale, self.looseness / 8)
 
 
 class Gauges:
@@ -111,7 +116,8 @@ class Gauges:
 class _Pass:
     """Once through the run, keeping what is asked for and nothing of the steps but their times."""
 
-    def __init__(self, stepper: "Stepper", start: Balance, looseness: float) -> None:
+    def __init__(self, stepper: "Stepper", start: Balance, least_scale: float, looseness: float) -> None:
+        self.least_scale = least_scale
         self.stepper, self.looseness, timeline = stepper, looseness, stepper.timeline
         self.time, self.drift, self.left = 0.0, 0 * start.values, 0 * start.values
         self.stage = Stage(0.0, start, self.drift, self.drift)
@@ -127,14 +133,14 @@ class _Pass:
         self.ends, self.is_first_order = [0.0], list[bool]()
 
     def scale(self, values: ndarray) -> float:
-        return float(max(self.high, values.max()) - min(self.low, values.min()))
+        return max(float(max(self.high, values.max()) - min(self.low, values.min())), self.least_scale)
 
     def attempt(self, end: float, is_first_order: bool) -> list[Stage]:
         solver, timeline, length = self.stepper.solver, self.stepper.timeline, end - self.time
         seen = end - timeline.gap * timeline.is_break(end)
 
         def allowed(values: ndarray) -> float:
-            return self.looseness * self.scale(values)
+            return self.looseness * self.scale(values) + _NOTHING
 
         if is_first_order:
             return [solver.euler(self.stage.balance, length, seen, allowed)]
@@ -244,7 +250,7 @@ class _Pass:
 
     def _excess(self, stages: list[Stage], length: float) -> float:
         values, error = stages[-1].balance.values, self.stepper.solver.error_of(stages, length)
-        allowed = ACCURACY * self.scale(values) + 1e-11 * np.abs(values).max() + 1e-300
+        allowed = ACCURACY * self.scale(values) + 1e-11 * np.abs(values).max() + _NOTHING
         # Between the mean square and the largest: a small hot part counts, and one node at a front does not rule.
         return float(np.mean((error / allowed).clip(-1e50, 1e50) ** 4) ** 0.25)
 
@@ -315,9 +321,28 @@ class Stepper:
         return done.trajectory(), plan
 
     def _once(self, plan: Plan | None) -> tuple[_Pass, Plan]:
-        done = _Pass(self, self._start, plan.looseness if plan else Plan.looseness)
+        done = _Pass(
+            self, self._start, *((plan.least_scale, plan.looseness) if plan else (self._foresee(), Plan.looseness))
+        )
         done.follow(plan) if plan else done.adapt()
-        return done, plan or Plan(np.array(done.ends), np.array(done.is_first_order))
+        return done, plan or Plan(np.array(done.ends), np.array(done.is_first_order), done.least_scale)
+
+    def _foresee(self) -> float:
+        """A share of the range that u reaches in a rough run by Euler's method, if the data change."""
+        timeline, now = self.timeline, self._start
+        low, high = now.values.min(), now.values.max()
+        edges = timeline.rough_edges[: _MOST_FORESEEN * bool(timeline.signals.expressions)]
+        with suppress(Stuck):
+            for begin, end in pairwise(edges.tolist()):
+                stage = self.solver.euler(
+                    now, end - begin, end - timeline.gap, lambda values: 1e-2 * np.ptp(values) + _NOTHING
+                )
+                now, low, high = (
+                    stage.balance,
+                    min(low, stage.balance.values.min()),
+                    max(high, stage.balance.values.max()),
+                )
+        return _FORESEEN_SHARE * float(high - low)
 
     def _repeat(self, given: Plan | None) -> tuple[Trajectory, Plan]:
         """Period after period, with Anderson's acceleration, until the state comes back."""
