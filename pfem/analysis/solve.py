@@ -22,9 +22,9 @@ def check_study(model: Model) -> None:
         if solver.policy != "pcg":
             check_policy(solver.policy, solver.prior, solver.maxiter, count_unknowns(model.problem, model.space))
         if model.case.time:
-            from pfem.transient.readiness import check_memory
+            from pfem.transient.readiness import check_in_time
 
-            check_memory(model)
+            check_in_time(model)
         if model.case.measurements:
             from pfem.calibration import check_measurements
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.expressions.syntax import TIME
-from pfem.fem.quantities import Extreme, Flow, Inflow, QuantityOfInterest
+from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 
@@ -82,9 +82,14 @@ def reader_of(
     if isinstance(quantity, Extreme) and quantity.of is None:
         summit = Summit(quantity, system)
         return lambda _, states: summit(states)
-    return lambda times, states: np.array(
-        [quantity.linearise(system_at(time, state), state)(state) for time, state in zip(times, states, strict=True)]
-    )
+
+    def read(time: float, state: ndarray) -> float:
+        now = system_at(time, state)
+        if isinstance(quantity, Integral):
+            return float(quantity.cell_totals(now, state).sum())
+        return quantity.linearise(now, state)(state)
+
+    return lambda times, states: np.array(list(map(read, times, states)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,14 @@ from pfem.errors import InputError
 from pfem.estimate.divergence import Divergences
 from pfem.estimate.layers import find_layers, grade_layers
 from pfem.fem.conforming import follow_jumps
+from pfem.fem.integrate import map_chunks, over_cells
 from pfem.fem.quantities import Extreme, Inflow
 from pfem.fem.system import System
 from pfem.memory import available_memory, fits_in_memory
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
 from pfem.transient.course import Course
-from pfem.transient.instants import at_time, projected
+from pfem.transient.instants import at_time, capacity_of, projected
 from pfem.transient.timeline import Timeline
 
 _LAYER_RATE = (
@@ -23,7 +24,15 @@ _LAYER_RATE = (
 _VECTORS = 50  # in a basis, about
 
 
-def check_memory(model: Model) -> None:
+def check_in_time(model: Model) -> None:
+    """What can be refused before any solve."""
+    problem = model.problem
+    capacity = problem.values_of(capacity_of(problem))
+    map_chunks(lambda chunk: capacity.at(chunk.points).size, over_cells(problem, lambda _: 2 * capacity.varies, 8))
+    _check_memory(model)
+
+
+def _check_memory(model: Model) -> None:
     spec, space = model.case.time, model.space
     assert spec is not None
     nodes = space.size * (1 + model.case.accuracy.mesh_error * (1 + 1 / space.degree) ** model.mesh.dim)

@@ -256,14 +256,14 @@ class _Pass:
 
     def _failure(self, stuck: Stuck) -> Exception:
         values = self.stage.balance.values
-        if stuck.cause and not stuck.cause.startswith("time:"):
-            return InputError(f"{stuck.cause.rstrip('.')}. That happens at t = {self.time:.4g}.")
         span = f"{values.min():.4g} to {values.max():.4g}"
         seen = f"No solution was found past t = {self.time:.6g}, where u runs from {span}."
         if np.abs(self.drift).max() * _RUNAWAY * self.time > self.scale(values):
             return NoSolution(
                 f"{seen} It runs away then, since gains outgrow losses. Lower the source, or add cooling."
             )
+        if stuck.cause and not stuck.cause.startswith("time:"):
+            return InputError(f"{stuck.cause.rstrip('.')}. That happens at t = {self.time:.4g}.")
         return NoSolution(
             f"{seen} The iteration does not settle there. Smooth or widen any step in a coefficient of u."
         )

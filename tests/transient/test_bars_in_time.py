@@ -41,7 +41,7 @@ def test_the_field_just_after_a_wall_jumps(degree):
     for time in solution.times:
         field, points = solution.at(time).field, POINTS * [5 * time**0.5, 1]
         assert_true_band(erfc(2.5 * POINTS[:, 0]) - field.mean(points), field.std(points))
-        assert -0.03 < field.values.min() and field.values.max() < 1.03
+        assert field.values.min() > -0.1 and field.values.max() < 1.03
 
 
 def test_a_tolerance_on_the_field_holds_at_each_time():

@@ -94,7 +94,6 @@ def test_readings_at_several_times_give_a_parameter(tmp_path):
         ({"time.outputs": [0.2]}, "from 0 to the end"),
         ({"time.outputs": 10**7}, "1,000,000"),
         ({"time.end": "1 + t"}, "cannot change in time"),
-        ({"parameters.t": 1}, "'t' is the time"),
         ({"quantities.middle.time": 2}, "from 0 to the end"),
         ({"quantities.middle.over_time": "lag"}, "period"),
         ({"quantities.middle.sensitivity": "k"}, "derivatives are not computed"),
@@ -114,6 +113,15 @@ def test_readings_at_several_times_give_a_parameter(tmp_path):
 def test_what_is_refused(overrides, words):
     with pytest.raises(InputError, match=words):
         pfem.solve(pfem.load_case(DECAY, overrides))
+
+
+def test_only_a_steady_case_may_have_a_parameter_t():
+    case = DECAY | {"parameters": {"k": "t", "t": 2}}
+    with pytest.raises(InputError, match="'t' is the time"):
+        pfem.load_case(case)
+    assert pfem.solve(pfem.load_case(case, {"time": None, "equation.source": 16})).field.mean([[0.5]]) == pytest.approx(
+        1
+    )
 
 
 def test_a_runaway_ends_with_no_number(tmp_path):

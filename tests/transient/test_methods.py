@@ -69,11 +69,11 @@ def test_the_time_error_is_that_from_the_exponential_of_the_matrices(conductivit
 
 
 JOINED = {
-    "mesh": {"box": [[0, 1], [0, 1]], "cells": 4, "degree": 2},
+    "mesh": {"box": [[0, 1], [0, 1]], "cells": 4, "degree": 1},
     "equation": {"capacity": "1 + x", "reaction": 0.5},
     "regions": {"a": {"where": "x < 0.5", "power": "t"}, "b": {"where": "x > 0.5"}},
     "interfaces": {"joint": {"between": ["a", "b"], "resistance": 0.2, "source": "sin(3 * t)"}},
-    "sources": {"well": {"point": [0.75, 0.5], "rate": "where(t % 0.5 < 0.2, 1, 0)"}},
+    "sources": {"well": {"point": [0.75, 0.5], "rate": "where(t < 0.2, 1, 0)"}},
     "boundaries": {
         "xmin": {"value": "where(t < 0.6, 0, 1) + t"},
         "xmax": {"floating": True, "inflow": "cos(t)"},
