@@ -34,6 +34,7 @@ def solve(
     from pfem.api import Solution
     from pfem.model.prepare import prepare
     from pfem.output.folder import ResultFolder
+    from pfem.output.history import check_disk
     from pfem.output.lock import locked
     from pfem.output.summary import describe_model, summarise_failure
     from pfem.output.tables import to_json
@@ -44,6 +45,7 @@ def solve(
     model = prepare(case)
     with common.ProgressLine() as progress, locked(folder, progress.say):
         ResultFolder(folder, "solve", case.input_files).check(result_names(case, report))
+        check_disk(folder, model)
         if case.sweep:
             click.echo("Note: [sweep] is ignored here. Run it with `pfem sweep`.", err=as_json)
         if case.scenarios and scenario is None:

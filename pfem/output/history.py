@@ -1,15 +1,19 @@
 """The files of a run in time: `history.csv`, and the series of fields for ParaView."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from pfem.case import Case
+from pfem.errors import InputError
+from pfem.model.model import Model
 from pfem.output.tables import write_csv
 from pfem.output.vtk_xml import write_pvd
 from pfem.output.vtu import write_field
 from pfem.study.result import Result
 
 TABLE, SERIES, LAST_FIELD = "history.csv", "solution.pvd", "solution.vtu"
+_BYTES_A_NODE, _BYTES_A_CELL, _BYTES_A_NUMBER = 90, 60, 30  # in the VTU file and the archive of a field, and in a table
 
 
 def field_files(count: int) -> list[str]:
@@ -18,6 +22,22 @@ def field_files(count: int) -> list[str]:
 
 def history_names(case: Case) -> list[str]:
     return [TABLE, SERIES, *field_files(len(case.time.fields))[:-1]] if case.time else []
+
+
+def check_disk(folder: Path, model: Model) -> None:
+    """Refuse a series that could not be written, before it is computed."""
+    if (time := model.case.time) is None:
+        return
+    of_field = (_BYTES_A_NODE + 8 * model.case.output.samples) * model.space.size + _BYTES_A_CELL * model.mesh.n_cells
+    needed = len(time.fields) * of_field + _BYTES_A_NUMBER * len(time.outputs) * (1 + 2 * len(model.case.quantities))
+    free = shutil.disk_usage(
+        next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    ).free
+    if needed > free:
+        raise InputError(
+            f"time.fields: {len(time.fields):,} fields and {len(time.outputs):,} outputs need about {needed / 1e6:,.1f} MB in "
+            f"{folder}, and {free / 1e6:,.1f} MB are free. Ask for fewer, or choose another folder with --out."
+        )
 
 
 def write_history(stage: Callable[[str], Path], result: Result, fields: bool) -> None:

@@ -11,8 +11,10 @@ from numpy import ndarray
 from pfem.case.sensor_table import SensorTable, read_sensor_table
 from pfem.errors import NoSolution
 from pfem.fem.flows import cell_flux, flows_of
-from pfem.fem.quantities import Functional, QuantityOfInterest
+from pfem.fem.quantities import Extreme, Functional, QuantityOfInterest
+from pfem.fem.system import System
 from pfem.field import Field, Part, WeightPart
+from pfem.mesh.geometry import positions
 from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import inputs_of, with_formulas
 from pfem.model.model import Model
@@ -220,13 +222,25 @@ class RunInTime(Run):
             run, before = RunInTime(MeanInTime(self.model, course), {**run.measured, "time": TimeError(course)}), excess
         return run
 
+    def _location(self, name: str) -> tuple[float, ...] | None:
+        """Of an extreme at a stated time."""
+        model, timeline, extreme = self.model, self.mean.course.timeline, self.model.quantities.get(name)
+        if not isinstance(extreme, Extreme) or name in timeline.over_time or name in self.mean.diverging:
+            return None
+        time = timeline.time_of(name)
+        values = self.mean.course.method.mean.state(int(timeline.mark(time)))
+        problem = at_time(model.problem, max(time - timeline.gap, 0)).about(model.space, values)
+        site = extreme.linearise(System(problem, model.space), values).site
+        assert site is not None
+        return tuple(model.mesh.to_world(positions(model.mesh, site.cells, site.local))[0].tolist())
+
     def result(self) -> Result:
         mean, error = self.mean, self.mesh_error
         model = replace(self.model, problem=at_time(self.model.problem, mean.course.timeline.end))
         return Result(
             model,
             self.field,
-            self.quantities,
+            {name: replace(one, location=self._location(name)) for name, one in self.quantities.items()},
             mean.system.dofs.count,
             mean.belief,  # type: ignore[arg-type]
             flows_of(mean.system, mean.values),

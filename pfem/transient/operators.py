@@ -11,7 +11,9 @@ from numpy import ndarray
 from pfem import pls
 from pfem.estimate.loose_solve import solve_to
 from pfem.estimate.reference import Grading, Reference, factorise
+from pfem.fem.assembly import matrix_chunks
 from pfem.fem.constraints import DofMap
+from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation, MatrixFreeSystem, System
@@ -39,7 +41,7 @@ class Operators(ABC):
     """Vectors have a value at every node."""
 
     system: Discretisation  # with K as its matrix
-    _mass: Discretisation
+    _mass: "System | _MassByCells"
 
     @property
     def space(self) -> Space:
@@ -108,13 +110,35 @@ class Assembled(Operators):
         self._solvers.clear()
 
 
+class _MassByCells:
+    """M without a matrix, at half the cost of the general operator."""
+
+    def __init__(self, problem: Problem, space: Space) -> None:
+        def prepare(chunk: Quadrature) -> tuple[ndarray, ndarray, ndarray | None, ndarray]:
+            shapes, density = chunk.shapes(space), problem.integrand(chunk.points).mass * chunk.measures
+            dofs = chunk.dofs(space).T.astype(np.intp, order="C")
+            if problem.varies("mass") or problem.axisymmetric or not problem.mesh.affine[chunk.points.cells[0]]:
+                return dofs, shapes, shapes.T, density
+            return dofs, shapes.T @ (chunk.weights * shapes), None, density[0] / chunk.weights[0]
+
+        self._size = space.size
+        self._chunks = map_chunks(prepare, matrix_chunks(problem, space, space.dofs_per_cell))
+
+    def apply(self, values: ndarray) -> ndarray:
+        total = np.zeros(self._size)
+        for dofs, first, second, density in self._chunks:
+            product = density * (first @ values.take(dofs))
+            np.add.at(total, dofs.ravel(), (product if second is None else second @ product).ravel())
+        return total
+
+
 class MatrixFree(Operators):
     """For a large reference."""
 
     def __init__(self, reference: Reference) -> None:
         self.system, self._softening = reference.system, reference.softening
         self._grading: Grading = reference.grading
-        self._mass = MatrixFreeSystem(mass_problem(self.system.problem), self.space)
+        self._mass = _MassByCells(mass_problem(self.system.problem), self.space)
         self._references = {0.0: reference}
 
     def stiffness(self, values: ndarray) -> ndarray:

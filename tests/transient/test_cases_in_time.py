@@ -2,11 +2,13 @@
 
 import csv
 import json
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from published import CASES
 
 import pfem
 from pfem.cli import main
@@ -122,6 +124,18 @@ def test_only_a_steady_case_may_have_a_parameter_t():
     assert pfem.solve(pfem.load_case(case, {"time": None, "equation.source": 16})).field.mean([[0.5]]) == pytest.approx(
         1
     )
+
+
+def test_a_series_that_would_not_fit_the_disk_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    done = CliRunner().invoke(main, ["solve", str(CASES / "nafems_t3.toml"), "--out", str(tmp_path / "out")])
+    assert done.exit_code == 2 and "MB are free" in done.output and not (tmp_path / "out" / "summary.json").exists()
+
+
+def test_an_extreme_lies_where_it_does_at_its_own_time():
+    quantities = {"early": {"max": "all", "time": 1e-5}, "late": {"max": "all"}}
+    found = pfem.solve(decay(time__initial="x^3 * (1 - x)", time__end=1, quantities=quantities)).quantities
+    assert found["early"].location + found["late"].location == pytest.approx((0.75, 0.5), abs=0.01)
 
 
 def test_a_runaway_ends_with_no_number(tmp_path):
