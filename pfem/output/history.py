@@ -35,8 +35,9 @@ def check_disk(folder: Path, model: Model) -> None:
     ).free
     if needed > free:
         raise InputError(
-            f"time.fields: {len(time.fields):,} fields and {len(time.outputs):,} outputs need about {needed / 1e6:,.1f} MB in "
-            f"{folder}, and {free / 1e6:,.1f} MB are free. Ask for fewer, or choose another folder with --out."
+            f"time.fields: {len(time.fields):,} fields and {len(time.outputs):,} outputs need about "
+            f"{needed / 1e6:,.1f} MB in {folder}, and {free / 1e6:,.1f} MB are free. "
+            "Ask for fewer, or choose another folder with --out."
         )
 
 

@@ -17,9 +17,12 @@ from pfem.transient.answers import Answers, Gap
 from pfem.transient.instants import at_time, balanced_system
 from pfem.transient.methods import Method, method_for
 from pfem.transient.probes import is_affine
-from pfem.transient.timeline import EXACT, Timeline
+from pfem.transient.timeline import Timeline
 
 _SPREAD = 0.6  # of the way from a cell's centre to each vertex, where the error round a point is read
+_MOST_RETRIES, _EARLIER = 3, 0.2  # the second is a share of the time from a jump to a peak
+_REAL_PEAK = 0.1  # of a quantity's range: a lower peak may be only the swing beside a wall that jumps
+_SUDDEN = 1e-7  # of the run: a peak that comes sooner is the value just after the jump
 _LOCAL_SHARE = 0.3  # of the root mean square of the time error, which keeps its bar open where it crosses zero
 
 
@@ -81,7 +84,25 @@ class Course:
     ) -> "Course":
         timeline = Timeline(model, tuple(sensors.times.tolist()) if sensors else ())
         probes = Probes.of(model, sensors)
-        return cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
+        course = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
+        for _ in range(_MOST_RETRIES):
+            if not (times := course._hasty_peaks()):
+                break
+            timeline = replace(timeline, more_times=(*timeline.more_times, *times))
+            course = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
+        return course
+
+    def _hasty_peaks(self) -> list[float]:
+        """Times shortly before each peak that comes sooner after a jump than the run was made for."""
+        timeline, answers, mean, found = self.timeline, self.answers, self.method.mean, []
+        for column, (name, kind) in enumerate(timeline.over_time.items()):
+            index = list(timeline.model.quantities).index(name)
+            time, rise = answers.times[index], abs(answers.values[index] - mean.readings[0, index])
+            age = float(timeline.age(np.array([time]))[0])
+            is_real = kind in ("min", "max") and rise > _REAL_PEAK * np.ptp(mean.samples.values[:, column])
+            if is_real and _SUDDEN * timeline.end < age < timeline.youngest:
+                found.append(float(time - (1 - _EARLIER) * age))
+        return found
 
     def tightened(self) -> "Course | None":
         """This one is of no use afterwards."""
@@ -111,7 +132,8 @@ class Course:
         gap = Gap.between(self.timeline, self.answers, Answers.of(self.timeline, self.method.better), {})
         # Both runs follow the data by the same polynomials.
         return gap.widened(
-            Gap(self.answers.values, gap.beside_answers, self.method.mean.readings, gap.of_readings), EXACT
+            Gap(self.answers.values, gap.beside_answers, self.method.mean.readings, gap.of_readings),
+            self.timeline.inexactness,
         )
 
     def solver_part(self, mark: int) -> WeightPart:

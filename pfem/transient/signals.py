@@ -12,8 +12,10 @@ from scipy.linalg import qr
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
 from pfem.expressions.breaks import breaks
+from pfem.expressions.functions import Function
 from pfem.expressions.intervals import Interval
 from pfem.expressions.syntax import Call, Step, arguments_of
+from pfem.expressions.tables import LookupTable
 
 Steps = tuple[Step, ...]
 DEGREE = 5
@@ -112,7 +114,7 @@ class Signals:
         """What the pieces must resolve. A product in space is as smooth as its factors, and other functions are not."""
         if self.factors is not None:
             return self.factors
-        return [part for part, is_largest in self._parts() if is_largest] + self._pulses
+        return [part for part, is_largest in self._parts() if is_largest or _is_python(part)] + self._pulses
 
     @cached_property
     def _pulses(self) -> list[Expression]:
@@ -187,6 +189,11 @@ class Signals:
             return (excess > allowed).any(axis=0)
 
         return test
+
+
+def _is_python(part: Expression) -> bool:
+    operation = getattr(part.steps[-1], "operation", None)
+    return isinstance(operation, Function) and not isinstance(operation, LookupTable)
 
 
 class _Extent:

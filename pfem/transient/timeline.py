@@ -18,9 +18,10 @@ from pfem.transient.instants import all_data, changing, expressions_of
 from pfem.transient.signals import NEAR, Signals, merged, nearest, nodes_of
 
 _POINTS = 48  # at which data that vary in space and time at once are watched
-_ROUGH, EXACT = 1e-4, 1e-10  # how well polynomials follow the data, for a step's greatest length and for integration
+_ROUGH, _EXACT = 1e-4, 1e-10  # how well polynomials follow the data, for a step's greatest length and for integration
 _SHORTLY_BEFORE, _LONG_BEFORE = 0.8, 0.25  # of the time since a jump
 _KEPT_JUMPS, _KEPT_EVENLY, _KEPT_OF_FRONT = 6, 4, 14
+_BREAK_ROUNDING = 2.0**-43  # of the run
 _LEAST_SCALE = 1e-9  # of the run
 _MISMATCH = 1e-6  # of the values: a wall that starts this near to the initial state does not jump
 
@@ -28,7 +29,7 @@ _MISMATCH = 1e-6  # of the values: a wall that starts this near to the initial s
 @dataclass(frozen=True, eq=False)
 class Timeline:
     model: Model
-    sensor_times: tuple[float, ...] = ()
+    more_times: tuple[float, ...] = ()  # of readings, and of peaks that an earlier run has found
 
     @property
     def spec(self) -> TimeSpec:
@@ -86,7 +87,7 @@ class Timeline:
 
     @cached_property
     def exact_edges(self) -> ndarray:
-        return self._watched.pieces(self.rough_edges, EXACT)
+        return self._watched.pieces(self.rough_edges, _EXACT)
 
     def _jumps_of(self, signals: Signals) -> ndarray:
         starts = self.breaks[:-1]
@@ -97,6 +98,11 @@ class Timeline:
     def jumps(self) -> ndarray:
         """The start of a run counts as one."""
         return np.union1d(self._jumps_of(self.signals), [] if self.spec.period else [0.0])
+
+    @property
+    def inexactness(self) -> float:
+        """The share of the data that polynomials miss, or that the rounding of a short pulse's ends does."""
+        return _EXACT + _BREAK_ROUNDING * self.end / float(np.diff(self.jumps).min(initial=self.end))
 
     def age(self, times: ndarray) -> ndarray:
         """The time since the last jump before each."""
@@ -131,7 +137,7 @@ class Timeline:
     def marks(self) -> ndarray:
         """The times at which quantities are recorded, from 0. Each stated time has one shortly before it."""
         before = self._stated - (1 - _SHORTLY_BEFORE) * np.minimum(self.age(self._stated), self._widths(self._stated))
-        times = [self.spec.outputs, self.spec.fields, self.sensor_times, self._stated, before, self.watched_states]
+        times = [self.spec.outputs, self.spec.fields, self.more_times, self._stated, before, self.watched_states]
         return merged(np.array([0, self.end]), np.concatenate(times).clip(min=0))
 
     def mark(self, times: ndarray | float) -> ndarray:
@@ -146,7 +152,7 @@ class Timeline:
     def is_landed(self) -> ndarray:
         """For each mark, whether a step must end there. The others are only outputs."""
         is_output = np.isin(np.arange(len(self.marks)), self.mark(np.array(self.spec.outputs)))
-        is_output[[*self.kept, *self.mark(np.array(self.sensor_times))]] = False
+        is_output[[*self.kept, *self.mark(np.array(self.more_times))]] = False
         return ~is_output
 
     def is_break(self, time: float) -> bool:
@@ -158,7 +164,7 @@ class Timeline:
 
     @cached_property
     def _asked(self) -> ndarray:
-        times = np.concatenate([self.spec.outputs, self.spec.fields, self.sensor_times, self._stated])
+        times = np.concatenate([self.spec.outputs, self.spec.fields, self.more_times, self._stated])
         has_peak = not {"min", "max"}.isdisjoint(self.over_time.values())
         times = np.concatenate([times, self.rough_edges if has_peak else []])
         return times[times > 0]

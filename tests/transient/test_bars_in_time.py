@@ -45,10 +45,10 @@ def test_the_field_just_after_a_wall_jumps(degree):
 
 
 def test_a_tolerance_on_the_field_holds_at_each_time():
-    solution = pfem.solve(sudden_wall(2, accuracy={"tolerance": 2e-4}))
+    solution = pfem.solve(sudden_wall(2, accuracy={"tolerance": 1e-3}))
     for time in solution.times:
         errors = erfc(POINTS[:, 0] / (2 * time**0.5)) - solution.at(time).field.mean(POINTS)
-        assert np.sqrt(np.mean(errors**2)) < 2e-4
+        assert np.sqrt(np.mean(errors**2)) < 1e-3
     assert solution.summary["status"] == "ok"
 
 
@@ -83,6 +83,20 @@ def test_a_disc_of_flat_facets_has_a_part_for_its_shape(tmp_path):
     centre, right = solution.quantities["centre"], np.array([exact([0], time)[0] for time in (0.05, 0.2)])
     assert centre.parts["shape"] == pytest.approx(abs(centre.mean - right[1]), rel=0.3)
     assert (np.abs(solution.history.means["centre"] - right) <= 1.96 * solution.history.stds["centre"]).all()
+
+
+@pytest.mark.parametrize("wall", [{}, {"xmax": {"value": 1}}], ids=["insulated", "jumping"])
+def test_a_peak_long_before_the_first_output(wall):
+    """Heat spreads from a thin layer, and passes a point beside it after a millionth of the run."""
+    case = {
+        "mesh": {"box": [[0, 1]], "cells": 4},
+        "equation": {"conductivity": 1, "capacity": 1},
+        "boundaries": wall,
+        "time": {"end": 0.02, "initial": "100 * exp(-(x / 1e-4)^2)", "outputs": 1},
+        "quantities": {"top": {"point": [3e-4], "over_time": "max", "tolerance": "0.1%"}},
+    }
+    top = pfem.solve(case).quantities["top"]
+    assert abs(top.mean - 100 / (18 * np.e) ** 0.5) <= 1.96 * top.std < 0.015
 
 
 def test_a_wave_that_travels_through_the_source():

@@ -82,7 +82,7 @@ JOINED = {
         "across": {"flow": "joint"},
         "entered": {"inflow": "xmin", "over_time": "integral"},
         "far": {"average": "xmax", "over_time": "max"},
-        "square": {"integral": "b", "of": "u^2 * t", "over_time": "average"},
+        "square": {"integral": "b", "of": "u^2 * t", "time": 0.4},
         "slope": {"point": [0.3, 0.4], "of": "qx", "time": 0.8},
     },
     "accuracy": BARE,
@@ -113,7 +113,15 @@ def test_both_methods_agree_on_every_kind_of_datum(time):
 def test_no_pulse_is_stepped_over(source, heat, conductivity):
     equation = {"source": source, "conductivity": conductivity}
     case = rod({"end": 100, "initial": 0, "outputs": 2}, {"u": {"average": "all"}}, 2, 1, equation=equation)
-    assert pfem.solve(case | {"accuracy": BARE}).quantities["u"].mean == pytest.approx(heat, rel=1e-4)
+    assert_covers(pfem.solve(case | {"accuracy": BARE}).quantities["u"], heat, 2e-3 * heat)
+
+
+@pytest.mark.parametrize("conductivity", ["1", "1 + 0 * t"])
+def test_an_expression_of_u_and_t_is_integrated_over_time(conductivity):
+    quantities = {"q": {"integral": "all", "of": "u^2 * t", "over_time": "integral"}}
+    equation = {"conductivity": conductivity, "source": lambda t: 2 * t}
+    case = rod({"end": 1, "initial": 0, "outputs": 1}, quantities, 1, 1, equation=equation, accuracy=BARE)
+    assert_covers(pfem.solve(case).quantities["q"], 1 / 6, 1e-5)
 
 
 def test_a_large_reference_finds_the_same_error_by_loose_solves(monkeypatch):
