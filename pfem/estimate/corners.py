@@ -33,6 +33,7 @@ _DEPTH_AT_SOURCE = 10  # these reach about as near to a point source as a point 
 _UNBOUNDED = 0.98  # a corner with a higher λ is within 4 degrees of flat, as between the cells of a curved wall
 _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
 _SUSPECT_STEP, _LEAST_STEP = 0.1, 0.05  # in the logarithm of the conductivity, between cells; less leaves λ near 1
+_FLAT = 1e-3  # a λ this near to 1 is that of a flat wall, where the solution is smooth
 _FLAT_INTERFACE = 0.2  # radians: an interface that turns by less than this has λ over 0.9 at any contrast
 
 
@@ -144,6 +145,18 @@ def gradient_corners(problem: Problem) -> GradientCorners:
     is_critical = (np.abs(exponents[corners] - 1) < 1 - _UNBOUNDED) & (np.bincount(corners)[corners] == 2)
     pairs = np.flatnonzero(is_critical)[np.argsort(corners[is_critical], kind="stable")].reshape(-1, 2)
     return GradientCorners(ends, exponents[rings], wedges.ends[rows[pairs]], wedges.sides[rows[pairs], columns[pairs]])
+
+
+def vertex_exponents(problem: Problem) -> ndarray:
+    """The least λ at each vertex, however mild. It is infinite where nothing bends the solution."""
+    found = np.full(len(problem.mesh.points), np.inf)
+    if problem.mesh.dim > 1:
+        wedges = _wedges(problem, _suspects(problem))
+        ring = _Rings(problem, wedges)
+        exponents = ring.exponents(np.isin(wedges.sides, problem.equipotential_sides))
+        ends, rings = ring.places(np.abs(exponents - 1) > _FLAT)
+        np.minimum.at(found, ends.ravel(), np.repeat(exponents[rings], 2))
+    return found
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
-from pfem.estimate.corners import find_corners
+from pfem.estimate.corners import find_corners, vertex_exponents
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.problem import Problem
 from pfem.mesh.geometry import cell_measures
@@ -14,6 +14,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
 _SHARE = 0.4  # small, since a pass costs little, and many small passes follow a singularity best
+_SMOOTH_GAIN = 0.05  # about what one degree more leaves of the error in a cell with no singularity
 _MOST_PASSES = 20  # predictions drift, so a solve must follow
 
 
@@ -58,9 +59,21 @@ def _inherited_shares(problem: Problem, degree: int, step: RefinementMap) -> nda
     mesh, parents = step.fine, step.parents
     measures = cell_measures(mesh)
     fractions = measures / np.bincount(parents, measures)[parents]
-    found = find_corners(problem.on(mesh), degree)
-    exponents = found.exponents_at_vertices(len(mesh.points))[mesh.cells].min(axis=1)
+    exponents = _cell_exponents(problem.on(mesh), degree)
     is_core = exponents < degree
     core_fractions = np.bincount(parents, fractions * is_core)[parents]
     rates = 2 * np.minimum(exponents, degree) / mesh.dim
     return fractions ** (1 + rates) / np.where(is_core, core_fractions, 1)
+
+
+def shares_after_raising(problem: Problem, degree: int, higher: int) -> ndarray:
+    """The share of its error that each cell keeps at a higher degree. At a singularity it falls only as p^-4λ."""
+    return np.maximum((degree / higher) ** (4 * _cell_exponents(problem, higher)), _SMOOTH_GAIN ** (higher - degree))
+
+
+def _cell_exponents(problem: Problem, degree: int) -> ndarray:
+    """The least λ at each cell's vertices. From degree 3 on, even mild corners hold the error back."""
+    exponents = find_corners(problem, degree).exponents_at_vertices(len(problem.mesh.points))
+    if degree > 2:
+        exponents = np.minimum(exponents, vertex_exponents(problem))
+    return exponents[problem.mesh.cells].min(axis=1)

@@ -9,21 +9,24 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.estimate.layers import refine_across_layers
-from pfem.estimate.marking import dorfler_mark, refinements
+from pfem.estimate.marking import dorfler_mark, refinements, shares_after_raising
 from pfem.fem.conforming import follow_jumps
+from pfem.fem.space import Space
 from pfem.fem.system import count_unknowns
 from pfem.memory import fits_in_memory
 from pfem.mesh.refine import shortest_edge
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.study.goals import Goal, goals_of_run, indicators_for
+from pfem.study.degree import degree_to_reach
+from pfem.study.goals import Goal, corrected_values, goals_of_run, indicators_for
 from pfem.study.result import Level, Progress
 from pfem.study.run import Run, confirm, measure, solve_model
 
 _MOST_LEVELS = 100  # a last resort: the limit on unknowns usually ends the refinement first
 # What one level tries for: a little under the tolerance, but no more than predictions from its mesh can be trusted.
 _AIM, _MOST_REDUCTION, _MOST_GROWTH = 0.7, 0.05, 3
+_MOST_REDUCTION_AT_HIGH_DEGREE = 0.005  # the error then lies at corners, whose rates are known
 # A tolerance that no mesh can meet is followed up to this many unknowns, so that its answer is still a good one.
 _HOPELESS_UNKNOWNS = 15_000
 _LAYERED_UNKNOWNS = 200_000  # a trial that may be thrown away stays under this
@@ -97,7 +100,7 @@ def refine_until_met(run: Run, assess: Callable[[Run], Judged], progress: Progre
             now = layered
             continue
         refinement, finer = step
-        progress(f"refining to {finer.mesh.n_cells:,} cells, level {len(levels)}")
+        progress(f"refining to {finer.mesh.n_cells:,} cells of degree {finer.degree}, level {len(levels)}")
         start, may_layer = finer.space.interpolation(model.space, refinement) @ mean.best, False
         del now, mean, model
         now = assess(solve_model(finer, progress, start=start))
@@ -115,10 +118,19 @@ def _across_layers(now: Judged, assess: Callable[[Run], Judged], progress: Progr
         or finer.space.size > _LAYERED_UNKNOWNS
     ):
         return None
-    trial = assess(
-        solve_model(finer, progress, start=finer.space.interpolation(model.space, refinement) @ now.run.mean.best)
-    )
+    solved = solve_model(finer, progress, start=finer.space.interpolation(model.space, refinement) @ now.run.mean.best)
+    if _is_still_far(solved, now.run, worst.name):
+        return None
+    trial = assess(solved)
     return trial if any(goal.name == worst.name and goal.mesh < worst.mesh / 2 for goal in trial.goals) else None
+
+
+def _is_still_far(trial: Run, before: Run, name: str | None) -> bool:
+    """Whether the reference of the run before shows that a trial has not halved the error. That saves it its own."""
+    case = before.model.case
+    if name is None or case.time or case.uncertain or (mean := trial.quantities[name].mean) is None:
+        return False
+    return bool(abs(mean - corrected_values(before)[name]) > before.quantities[name].parts.get("mesh", np.inf) / 2)
 
 
 def _next_mesh(now: Assessment) -> tuple[RefinementMap, Model] | str:
@@ -145,7 +157,15 @@ def _next_mesh(now: Assessment) -> tuple[RefinementMap, Model] | str:
             indicators.append(sizes)
             rest = np.hypot(goal.solver, goal.shape)
             wanted = max(goal.allowed**2 - rest**2, (goal.solver / 2) ** 2, (goal.shape / 3) ** 2) ** 0.5
-            reductions.append(float(np.clip(_AIM * wanted / goal.mesh, _MOST_REDUCTION, _AIM)))
+            reductions.append(min(_AIM * wanted / goal.mesh, _AIM))
+    found: tuple[RefinementMap, Model] | str = _ROUNDING
+    if indicators and (raised := _at_higher_degree(model, min(reductions))):
+        shares = shares_after_raising(model.problem, model.degree, raised.degree)
+        reductions = [one * sizes.sum() / (sizes @ shares) for one, sizes in zip(reductions, indicators, strict=True)]
+        indicators = [sizes * shares for sizes in indicators]
+        model, found = raised, (RefinementMap.unchanged(mesh), raised)
+    most = _MOST_REDUCTION if model.degree <= 2 else _MOST_REDUCTION_AT_HIGH_DEGREE
+    reductions = [max(one, most) for one in reductions]
     if len(indicators) > _MOST_GOALS:
         # The nearer goals steer together, each by how far it has to go.
         order = np.argsort(reductions, kind="stable")
@@ -153,7 +173,6 @@ def _next_mesh(now: Assessment) -> tuple[RefinementMap, Model] | str:
         joint = np.sum([indicators[one] / (indicators[one].sum() * reductions[one]) for one in near], axis=0)
         indicators = [*(indicators[one] for one in far), joint]
         reductions = [reductions[one] for one in (*far, near[0])]
-    found: tuple[RefinementMap, Model] | str = _ROUNDING
     for refinement in refinements(model.problem, model.degree, indicators, reductions) if indicators else ():
         finer = model.on(refinement.fine)
         if reason := _too_large(finer):
@@ -162,6 +181,16 @@ def _next_mesh(now: Assessment) -> tuple[RefinementMap, Model] | str:
         if finer.space.size >= _MOST_GROWTH * model.space.size:
             break
     return found
+
+
+def _at_higher_degree(model: Model, reduction: float) -> Model | None:
+    degree = degree_to_reach(model, reduction)
+    if degree == model.degree:
+        return None
+    raised = replace(model.on(model.mesh), space=Space(model.mesh, degree))
+    # It must leave room to refine, or the lower degree would get further.
+    has_room = _MOST_GROWTH * raised.space.size <= model.case.accuracy.max_unknowns
+    return raised if has_room and not _too_large(raised) else None
 
 
 def _too_large(model: Model) -> str | None:

@@ -105,11 +105,15 @@ def goals_of(
     return goals
 
 
+def corrected_values(run: Run) -> Mapping[str, ndarray]:
+    """The reference's value of each quantity."""
+    belief, corrections = run.quantity_belief, run.mesh_error.corrections if run.mesh_error else 0
+    return belief.evaluate(run.model.case, run.model.scope, belief.means + corrections)
+
+
 def goals_of_run(run: Run) -> list[Goal]:
-    model, belief = run.model, run.quantity_belief
-    corrected = belief.means + (run.mesh_error.corrections if run.mesh_error else 0)
     field, least_range = run.judged_field
-    return goals_of(model.case, field, run.quantities, least_range, belief.evaluate(model.case, model.scope, corrected))
+    return goals_of(run.model.case, field, run.quantities, least_range, corrected_values(run))
 
 
 def indicators_for(run: Run, goal: Goal) -> ndarray:

@@ -1,5 +1,7 @@
 """Degrees 3 and 4: their bars, their solves, their extremes and their files."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from problems import PROBLEMS, score
@@ -12,6 +14,7 @@ from pfem.fem.space import Space
 from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.grids import box_mesh
 
+CASES = Path(__file__).parents[2] / "cases"
 every_degree = pytest.mark.parametrize("degree", [3, 4])
 every_cell = pytest.mark.parametrize("cell_type", CELL_TYPES)
 
@@ -83,3 +86,28 @@ def test_vtk_finds_each_node_where_its_cell_expects_it(cell_type, degree, tmp_pa
         axes = points[kind.axis_ends] - points[0]
         assert "Lagrange" in cell.GetClassName() and np.linalg.det(axes) > 0
         np.testing.assert_allclose(points, points[0] + local @ axes, atol=1e-12)
+
+
+def sheet_pile(tolerance, **more):
+    """By symmetry, the flow is exactly a half."""
+    return pfem.solve(CASES / "sheet_pile.toml", overrides={"quantities.q.tolerance": tolerance, **more})
+
+
+@pytest.mark.parametrize(("tolerance", "degree"), [(1e-3, 2), (1e-5, 3), (1e-7, 4)])
+def test_a_tighter_tolerance_gets_a_higher_degree(tolerance, degree):
+    solution = sheet_pile(tolerance)
+    flow = solution.quantities["q"]
+    assert solution.summary["mesh"]["degree"] == degree and solution.summary["unknowns"] < 15_000
+    assert 0.5 * flow.std < abs(flow.mean - 0.5) < 1.96 * flow.std <= tolerance
+
+
+@pytest.mark.parametrize("setting", [{"mesh.degree": 2}, {"accuracy.max_unknowns": 4000}])
+def test_the_degree_stays_where_it_is_given_or_has_no_room(setting):
+    assert sheet_pile(1e-5, **setting).summary["mesh"]["degree"] == 2
+
+
+@every_degree
+@every_cell
+def test_meshio_gets_lagrange_cells(cell_type, degree):
+    (block,) = pfem.solve(heated_box(cell_type, degree, 1)).to_meshio().cells
+    assert "LAGRANGE" in block.type and block.data.shape[1] == len(CELL_TYPES[cell_type].nodes(degree))
