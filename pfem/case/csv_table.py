@@ -14,7 +14,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from bs4.dammit import UnicodeDammit
 from numpy import ndarray
 
 from pfem.case.written_numbers import decimal_marks, is_number, to_number
@@ -150,6 +149,8 @@ def _read_text(path: Path, max_bytes: int) -> tuple[str, bool]:
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"is over {max_bytes // 10**6} MB, the limit. Give fewer rows.")
+        from bs4.dammit import UnicodeDammit  # slow to import
+
         # Latin-1 takes the five bytes that Windows-1252 lacks.
         decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252", "latin-1"])
     except OSError as error:

@@ -102,28 +102,32 @@ def assembly_width(space: Space) -> int:
 
 
 def summed(space: Space, entries: list[tuple[ndarray, ndarray, ndarray]]) -> sp.csr_array:
+    """The symmetric matrix of some chunks' `matrix_entries`."""
     triplets = Triplets()
     while entries:
         triplets.add(*entries.pop(0))
-    return triplets.summed(space.size, space.size)
+    upper = triplets.summed(space.size, space.size)
+    return upper + upper.T.tocsr()
 
 
 def matrix_entries(form: CellForm, space: Space) -> tuple[ndarray, ndarray, ndarray]:
-    """Rows, columns and values, each pair of nodes once."""
-    kind, dofs = space.mesh.kind, space.cell_dofs[form.cells].T
+    """Rows, columns and values above the diagonal, each pair of nodes once, and half of the diagonal."""
+    kind, dofs = space.mesh.kind, np.ascontiguousarray(space.cell_dofs[form.cells].T)
     if space.degree == 1 and kind.is_simplex and form.mass is None and not form.is_uniform:
         form = form.averaged(cell_rule(kind, form.order)[1])  # the gradients are constant
+    first, second = np.triu_indices(len(dofs))
+    pairs, shares = first * len(dofs) + second, np.where(first == second, 0.5, 1)[:, None]
     if form.is_uniform:
         # The form is linear in its metric and its mass, so a few matrices serve every cell.
         weights = form.metric.reshape(kind.dim**2, -1) * form.scale
         weights = weights if form.mass is None else np.vstack([weights, form.mass])
-        units = _unit_matrices(kind, space.degree, form.order)[:, : len(weights)]
+        units = _unit_matrices(kind, space.degree, form.order)[pairs, : len(weights)] * shares
         values = units @ weights
         values *= np.abs(values) > (_CANCELLED * np.abs(units)) @ np.abs(weights)
     else:
-        values = _cell_matrices(kind, space.degree, form)
-    rows, columns = np.indices((len(dofs), len(dofs))).reshape(2, -1)
-    return merged(dofs[rows], dofs[columns], values)
+        values = _cell_matrices(kind, space.degree, form)[pairs] * shares
+    rows, columns = dofs[first], dofs[second]
+    return merged(np.minimum(rows, columns), np.maximum(rows, columns), values)
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints, chunks, determinant_order, side_points
 from pfem.mesh.quadrature import cell_rule
 from pfem.parallel import thread_map
+from pfem.parallel.cached import cached_property
 
 Outcome = TypeVar("Outcome")
 

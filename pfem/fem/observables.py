@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -14,6 +13,7 @@ from pfem.fem.mesh_arrays import in_cells
 from pfem.fem.problem import Integrand, Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
+from pfem.parallel.cached import cached_property
 
 # A parameter may take any of `FIELD_NAMES`, so this has a name that none can have.
 _ENERGY = "energy density"

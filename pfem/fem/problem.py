@@ -21,6 +21,7 @@ from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures,
 from pfem.mesh.links import Link
 from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh
+from pfem.parallel import cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -292,18 +293,18 @@ class Integrand:
             self._known[id(coefficient)] = values.at(self._points)
         return self._known[id(coefficient)]
 
-    @cached_property
+    @cached.cached_property
     def _is_strict(self) -> bool:
         return self._problem.state is not None and self._problem.state.is_strict
 
-    @cached_property
+    @cached.cached_property
     def u(self) -> ndarray:
         state = self._problem.state
         return (
             np.full((1, len(self._points.cells)), self._problem.typical_u) if state is None else state.at(self._points)
         )
 
-    @cached_property
+    @cached.cached_property
     def around(self) -> tuple["Integrand", "Integrand", float]:
         problem = self._problem
         if problem.state is None:
@@ -332,16 +333,16 @@ class Integrand:
             ]
         return sum(parts[1:], parts[0]) if parts else np.zeros((1, len(self._points.cells)))
 
-    @cached_property
+    @cached.cached_property
     def diffusion(self) -> ndarray:
         """Or (dim, dim, q, cells), if any cell has a tensor."""
         return self._total("diffusion")
 
-    @cached_property
+    @cached.cached_property
     def mass(self) -> ndarray:
         return self._total("mass")
 
-    @cached_property
+    @cached.cached_property
     def load(self) -> ndarray:
         return self._total("load")
 

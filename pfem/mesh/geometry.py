@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy import ndarray
 from pfem.mesh.cells import CellType
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.quadrature import cell_rule, facet_rule
+from pfem.parallel.cached import cached_property
 
 # Work on this many numbers at a time stays in cache.
 CHUNK_NUMBERS = 120_000

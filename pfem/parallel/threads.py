@@ -31,6 +31,17 @@ def thread_map(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[O
         return list(pool.map(work, pending))
 
 
+@contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Do work ahead of need while the block runs, if there is a core to spare. It is only ever a way to fill caches."""
+    if (_threads.get() or core_count()) <= 1:
+        yield
+        return
+    with ThreadPoolExecutor(1, initializer=_threads.set, initargs=(1,)) as pool:
+        pool.submit(work)
+        yield
+
+
 @cache
 def _libraries() -> ThreadpoolController:
     return ThreadpoolController()

@@ -27,6 +27,7 @@ from pfem.field.parts import gram
 from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
+from pfem.parallel import meanwhile
 from pfem.study.result import Progress, Result, SolverRecord, silent
 
 if TYPE_CHECKING:
@@ -251,7 +252,7 @@ def solve_model(
         progress(f"assembling {model.mesh.n_cells:,} cells")
         system = System(model.problem, model.space)
     count = system.dofs.count
-    cycle = cycle or (pls.multigrid(system.A, system.linear_embedding()) if count else None)
+    cycle = cycle or (_multigrid_of(system, model.case.accuracy.mesh_error) if count else None)
 
     def report(iteration: int, residual: float) -> None:
         progress(f"solving {count:,} unknowns: step {iteration}, residual {residual:.1e}")
@@ -267,6 +268,13 @@ def solve_model(
 
 def _in_time(run: Run) -> "RunInTime":
     return cast("RunInTime", run)
+
+
+def _multigrid_of(system: System, for_mesh_error: bool) -> pls.Multigrid:
+    """It takes one core, so another makes the load, and numbers the edges and facets that the reference will need."""
+    matrix, topology = system.A, system.space.mesh.topology
+    with meanwhile(lambda: (system.b, for_mesh_error and (topology.edges, topology.facets))):
+        return pls.multigrid(matrix, system.linear_embedding())
 
 
 def measure(run: Run, progress: Progress = silent, near: MeshError | None = None) -> Run:

@@ -9,6 +9,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridReader
 
 import pfem
+from pfem.case import load_case
 from pfem.fem.extremes import highest_site
 from pfem.fem.space import Space
 from pfem.mesh.cells import CELL_TYPES
@@ -90,7 +91,7 @@ def test_vtk_finds_each_node_where_its_cell_expects_it(cell_type, degree, tmp_pa
 
 def sheet_pile(tolerance, **more):
     """By symmetry, the flow is exactly a half."""
-    return pfem.solve(CASES / "sheet_pile.toml", overrides={"quantities.q.tolerance": tolerance, **more})
+    return pfem.solve(load_case(CASES / "sheet_pile.toml", overrides={"quantities.q.tolerance": tolerance, **more}))
 
 
 @pytest.mark.parametrize(("tolerance", "degree"), [(1e-3, 2), (1e-5, 3), (1e-7, 4)])
