@@ -1,6 +1,6 @@
 """Whole processes, timed in turn: python benchmarks/speed [PART]... [--runs N] [--meshes DIR]
 
-`file` needs `pip install gmsh`. With `pip install ngsolve`, `box` and `file` time that too.
+`file` needs `pip install gmsh`. With `pip install ngsolve`, `box` and `file` time that too, and `adaptive` runs.
 """
 
 import argparse
@@ -29,6 +29,7 @@ NGSOLVE_METHODS = {
     (3, 2): ["local", "multigrid", "bddc"],
 }
 GOALS = {"iso10211_case4": (1e-3, {"Q": 0.539984, "T_max": 0.804131}), "sheet_pile": (1e-4, {"q": 0.5})}
+RACES = [("iso10211_case4", 0.539984, 1e-3), ("iso10211_case4", 0.539984, 1e-4), ("iso10211_case2", 9.491448, 1e-6)]
 CAP = 300  # seconds for one level of uniform refinement
 
 
@@ -169,7 +170,22 @@ def tolerance():
         )
 
 
-parts = {part.__name__: part for part in (box, file, growth, small, tolerance)}
+def adaptive():
+    """NGSolve takes its better degree, and is stopped at half the tolerance, where a 95% bar leaves the truth."""
+    head("Case", "Tolerance", "pfem", "Adaptive NGSolve", "Ratio")
+    for name, truth, relative in RACES if find_spec("ngsolve") else ():
+        case, allowed = CASES / f"{name}.toml", relative * truth
+        theirs = min(
+            measure(HERE / "adaptively.py", case, degree, "interior", truth, allowed / 2, runs=options.runs).seconds
+            for degree in (3, 4)
+        )
+        flow = f'quantities={{ Q = {{ inflow = "interior", tolerance = {allowed} }} }}'
+        ours, summary = pfem(case, flow, runs=options.runs)
+        assert abs(summary["quantities"]["Q"]["mean"] - truth) <= allowed, "the tolerance was missed"
+        row(name, f"{relative:g}", f"{ours.seconds:.1f} s", f"{theirs:.1f} s", f"{ours.seconds / theirs:.2f}")
+
+
+parts = {part.__name__: part for part in (box, file, growth, small, tolerance, adaptive)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
 parser.add_argument("--runs", type=int, default=3, help="take the median of this many")

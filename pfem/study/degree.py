@@ -15,6 +15,9 @@ def degree_to_reach(model: Model, reduction: float) -> int:
         return model.degree
     if model.problem.is_nonlinear or not case.solver.is_plain:
         return model.degree
+    # Where the mesh follows a jump in the data only roughly, that sets the error, and only smaller cells cure it.
+    if model.problem.curved:
+        return model.degree
     degree = 2 + sum(reduction * factor < 1 for factor in _WORTH_RAISING)
     # Along singular edges, the reference of a higher degree costs more than that degree saves.
     if degree <= model.degree or (dim == 3 and (find_corners(model.problem, degree).exponents < 1).any()):
