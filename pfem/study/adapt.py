@@ -188,9 +188,7 @@ def _at_higher_degree(model: Model, reduction: float) -> Model | None:
     if degree == model.degree:
         return None
     raised = replace(model.on(model.mesh), space=Space(model.mesh, degree))
-    # It must leave room to refine, or the lower degree would get further.
-    has_room = _MOST_GROWTH * raised.space.size <= model.case.accuracy.max_unknowns
-    return raised if has_room and not _too_large(raised) else None
+    return None if _too_large(raised) else raised
 
 
 def _too_large(model: Model) -> str | None:

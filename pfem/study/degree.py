@@ -1,10 +1,15 @@
 """The degree that a tolerance calls for, once a solve has shown how far away it is."""
 
+import numpy as np
+
 from pfem.estimate.corners import find_corners
+from pfem.mesh.grids import cells_per_box
 from pfem.model.model import Model
 
 # The factors by which the error must still fall for degrees 3 and 4 to pay. At the first, 2 and 3 take about as long.
 _WORTH_RAISING = (300, 1e5)
+_CELLS_PER_HALVING = 40  # that refinement adds around a corner in 2D
+_ROOM = 3  # the limit on unknowns must be this many times what is foreseen
 
 
 def degree_to_reach(model: Model, reduction: float) -> int:
@@ -19,7 +24,14 @@ def degree_to_reach(model: Model, reduction: float) -> int:
     if model.problem.curved:
         return model.degree
     degree = 2 + sum(reduction * factor < 1 for factor in _WORTH_RAISING)
-    # Along singular edges, the reference of a higher degree costs more than that degree saves.
-    if degree <= model.degree or (dim == 3 and (find_corners(model.problem, degree).exponents < 1).any()):
+    if degree <= model.degree:
         return model.degree
-    return degree
+    exponents = find_corners(model.problem, degree).exponents
+    exponents = exponents[exponents < 1]
+    # Along singular edges, the reference of a higher degree costs more than that degree saves.
+    if dim == 3 and len(exponents):
+        return model.degree
+    # A corner needs as many halvings at any degree. If the unknowns run out, a lower degree has got further.
+    cells = model.mesh.n_cells + _CELLS_PER_HALVING * (-np.log2(max(reduction, 1e-16)) / (2 * exponents)).sum()
+    nodes_each = (np.arange(degree + 1) ** dim) / cells_per_box(model.mesh.kind)
+    return max(model.degree, int(np.flatnonzero(_ROOM * cells * nodes_each <= case.accuracy.max_unknowns)[-1]))

@@ -107,6 +107,18 @@ def test_the_degree_stays_where_it_is_given_or_has_no_room(setting):
     assert sheet_pile(1e-5, **setting).summary["mesh"]["degree"] == 2
 
 
+def test_many_strong_corners_keep_the_degree_that_gets_further():
+    case = {
+        "mesh": {"box": [[0, 1], [0, 1]], "cells": 8},
+        "equation": {"conductivity": 1},
+        "regions": {"dark": {"where": "sin(4*pi*x) * sin(4*pi*y) > 0", "conductivity": 100}},
+        "boundaries": {"xmin": {"value": 1}, "xmax": {"value": 0}},
+        "quantities": {"flow": {"inflow": "xmin", "tolerance": "0.01%"}},
+        "accuracy": {"max_unknowns": 8000},
+    }
+    assert pfem.solve(case).summary["mesh"]["degree"] == 2
+
+
 @every_degree
 @every_cell
 def test_meshio_gets_lagrange_cells(cell_type, degree):
