@@ -21,7 +21,9 @@ def _shape_bytes(mesh: Mesh) -> float:
 def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float) -> float:
     """At the peak of a run. The factors are rounded up from whole runs of every cell type and degree."""
     nodes, reference_nodes = (order**kind.dim / cells_per_box(kind) for order in (degree, degree + 1))
-    needed = (600 + 8 * case.output.samples) * nodes + (20 if degree < 3 else 45) * len(kind.nodes(degree)) ** 2
+    # From degree 3 on, multigrid may need a second hierarchy, on the whole matrix.
+    per_entry = 20 if degree < 3 else 75 if kind.name == "hex" else 45
+    needed = (600 + 8 * case.output.samples) * nodes + per_entry * len(kind.nodes(degree)) ** 2
     if case.accuracy.mesh_error:
         needed += 320 * reference_nodes + 20 * len(kind.nodes(degree + 1))
         # A curved cell keeps its metric at each quadrature point.
