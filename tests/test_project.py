@@ -18,6 +18,7 @@ from pfem.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ANSWER = r"^  (\S+) +(-?[\d.]+) ± ([\d.e-]+)"
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -61,17 +62,26 @@ def test_the_example_in_a_docstring_runs(public, in_a_checkout):
 
 @every_page
 def test_the_examples_run(page, in_a_checkout):
-    """In order, as a reader would. Commands other than pfem's own, and those that need a cluster, are left out."""
-    names = {}
+    """In order, as a reader would. Commands other than pfem's own, and those that need a cluster, are left out.
+
+    A case that starts with its file name is saved, and answers that follow a command must agree with what it printed.
+    """
+    names, printed = {}, ""
     for language, text in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
         if language == "python":
             exec(text, names)
         elif language == "toml":
             assert tomllib.loads(text)
+            if saved := re.match(r"# (\w+\.toml)\n", text):
+                Path(saved[1]).write_text(text, encoding="utf-8")
+        elif language == "text":
+            found = {name: (float(value), float(bar)) for name, value, bar in re.findall(ANSWER, printed, re.M)}
+            for name, value, bar in re.findall(ANSWER, text, re.M) if text.startswith("  quantity") else ():
+                assert abs(found[name][0] - float(value)) <= found[name][1] + float(bar), name
         elif language == "sh":
             for command in re.findall(r"(?:^|/bin/)pfem (.*)", text.replace("\\\n", ""), re.M):
                 if "--scheduler" not in command:
-                    run(*shlex.split(command, comments=True))
+                    printed = run(*shlex.split(command, comments=True))
 
 
 @every_page

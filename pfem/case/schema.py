@@ -9,6 +9,7 @@ from typing import Any
 from pfem.case.data_schema import ParameterSpec, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
+from pfem.case.output_schema import Output, ViewSpec
 from pfem.case.signs import read_conductivity
 from pfem.case.time_schema import OVER_TIME, TimeSpec
 from pfem.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
@@ -16,7 +17,7 @@ from pfem.errors import InputError, suggest
 from pfem.expressions import Distribution, Expression
 from pfem.expressions.syntax import FIELD_NAMES, Formula
 
-MAX_SAMPLES, MAX_LINE_POINTS, MAX_ORDER, MAX_RUNS = 1000, 1_000_000, 40, 1_000_000
+MAX_LINE_POINTS, MAX_ORDER, MAX_RUNS = 1_000_000, 40, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -186,11 +187,6 @@ class Line:
     points: int = key(integer(2, MAX_LINE_POINTS), 200)
 
 
-@dataclass(frozen=True)
-class Output:
-    samples: int = key(integer(0, MAX_SAMPLES), 0)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Case:
     """What `load_case` gives. Its fields follow the tables of the case file.
@@ -221,6 +217,7 @@ class Case:
     measurements: Measurements | None = section(Measurements)
     lines: Mapping[str, Line] = sections(Line)
     output: Output = section(Output)
+    views: Mapping[str, ViewSpec] = sections(ViewSpec)
     written: Mapping[str, Any]  # the TOML tables after overrides, with absolute paths: enough to load the case again
     path: Path | None = None
     text: str | None = None

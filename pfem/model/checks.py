@@ -23,6 +23,7 @@ from pfem.model.groups import find, not_empty
 from pfem.model.level import check_level
 from pfem.model.model import Model
 from pfem.model.quantities import check_sensitivities
+from pfem.model.views import check_views
 
 
 def check_model(model: Model) -> None:
@@ -151,6 +152,7 @@ def _check_quantities(model: Model) -> None:
     case, scope = model.case, model.scope
     shaping = (datum for datum in case_data(case) if scope.varies(datum))
     check_sensitivities(case, [part for datum in shaping for part in deciding_parts(case, scope, datum)])
+    check_views(case, model.mesh)
     for name, line in model.case.lines.items():
         try:
             sites = model.space.locator.find(np.linspace(line.start, line.end, line.points))

@@ -155,10 +155,12 @@ def _probability_line(name: str, entry: dict[str, Any], cures: dict[str, str]) -
 
 
 def refinement_rows(summary: Summary) -> list[list[str]]:
-    names = summary["goals"][:4]
-    rows = [["level", "unknowns", "field ± 95%", *names]]
+    """With uncertain inputs, a level's values are for a few draws and are not the answer, so they are left out."""
+    names, has_values = summary["goals"][:4], "propagation" not in summary and "sensors" not in summary
+    rows = [["level", "unknowns", "field ± 95%", *(name + " (numerical error)" * (not has_values) for name in names)]]
     for number, level in enumerate(summary["refinement"]):
-        values = [quantity_text(level["quantities"][name]) for name in names]
+        entries = [level["quantities"][name] for name in names]
+        values = [quantity_text(one) if has_values or one["std"] is None else bar(Z95 * one["std"]) for one in entries]
         rows.append([str(number), f"{level['unknowns']:,}", bar(Z95 * level["field"]["std"]), *values])
     return rows
 

@@ -6,12 +6,13 @@ from pfem.plot.convergence import refinement, residuals
 from pfem.plot.curves import line
 from pfem.plot.groups import model
 from pfem.plot.in_time import history
-from pfem.plot.maps import mean, std
+from pfem.plot.maps import flux, mean, std
 from pfem.plot.sheets import overview
 from pfem.plot.sweeps import sweep
 
 __all__ = [
     "budget",
+    "flux",
     "history",
     "line",
     "mean",

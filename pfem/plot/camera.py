@@ -22,7 +22,7 @@ def camera(azimuth: float, elevation: float) -> ndarray:
     return np.array([right, np.cross(eye, right), eye])
 
 
-def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...]) -> None:
+def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...], names: list[str]) -> None:
     """A ruler for each of x, y and z, along the lower or left edges of the bounding box, where nothing covers them."""
     ax.set_axis_off()
     screen = rows[:2].T
@@ -49,7 +49,7 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...
             ax.plot(*np.transpose([place, place + 0.012 * size * out]), color=GREY, linewidth=0.8, clip_on=False)
             label = f"{tick + 0:.8g}".replace("-", "−")
             ax.annotate(label, place, 6 * out, textcoords="offset points", color=GREY, size="small", **align)
-        name = "xyz"[axis] + f"\n{low:.4g} to {high:.4g}" * bool(room <= _SHORT)
+        name = names[axis] + f"\n{low:.4g} to {high:.4g}" * bool(room <= _SHORT)
         ax.annotate(name, ends.mean(axis=0), (28 if room > _SHORT else 6) * out, textcoords="offset points", **align)
     margin = 0.02 * size
     (left, bottom), (right, top) = drawn.min(axis=0) - margin, drawn.max(axis=0) + margin

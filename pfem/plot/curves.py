@@ -8,7 +8,21 @@ from pfem.analysis.profiles import profile
 from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
 from pfem.mesh.locate import LocatedPoints
-from pfem.plot.style import BLUE, INK, ORANGE, SolutionLike, axis_names, chart, literal, part_look
+from pfem.plot.flux_size import flux_at
+from pfem.plot.labels import Labels
+from pfem.plot.marks import marks_of
+from pfem.plot.style import (
+    BLUE,
+    INK,
+    ORANGE,
+    SolutionLike,
+    axis_names,
+    chart,
+    field_label,
+    literal,
+    part_look,
+    with_unit,
+)
 
 SAMPLES = 5
 _MARKED_NODES = 40  # more markers would touch
@@ -34,20 +48,49 @@ def with_gaps(values: ndarray, inside: ndarray) -> ndarray:
 def band(solution: SolutionLike, ax: Axes | None) -> Axes:
     field, model = solution.result.field, solution.result.model
     x, inside, sites = along_mesh(field.space)
-    ax = chart(ax, "Mean", axis_names(model)[0], "u")
+    ax = chart(ax, literal(model.case.output.name), axis_names(model)[0], field_label(model))
     _draw_band(ax, x, *with_gaps(np.array([field.mean_at(sites), *field.interval_at(sites)]), inside))
     draws = with_gaps(field.sample_at(sites, SAMPLES, np.random.default_rng(model.case.solver.seed)), inside)
     ax.plot(x, draws.T, color=ORANGE, linewidth=0.7, zorder=1.5)[0].set_label("samples")
     if field.space.size <= _MARKED_NODES:
         ax.plot(field.space.points[:, 0], field.values, "o", color=BLUE, markersize=3.5, label="nodes")
+    _draw_marks(ax, solution)
     ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def _draw_marks(ax: Axes, solution: SolutionLike) -> None:
+    """A reading stands at its own height, and any other mark on the curve."""
+    field, marks = solution.result.field, marks_of(solution)
+    readings = [mark for mark in marks if mark.reading is not None and not solution.result.case.time]
+    if readings:
+        x, y, colours = zip(*((mark.point[0], mark.reading, mark.colour) for mark in readings), strict=True)
+        ax.scatter(x, y, 16, colours, marker="s", label="readings", zorder=4)
+    ax.autoscale_view()
+    labels = Labels(ax)
+    for mark in marks:
+        if mark.reading is None:
+            place = np.append(mark.point, field.mean(field.space.mesh.to_world(mark.point[None]), "nan"))
+            ax.plot(*place, mark.marker, color=mark.colour, markersize=4.5, zorder=5)
+            labels.beside(place, mark.text)
+
+
+def flux(solution: SolutionLike, ax: Axes | None) -> Axes:
+    field, model = solution.result.field, solution.result.model
+    x, inside, sites = along_mesh(field.space)
+    ax = chart(ax, "Size of the flux", axis_names(model)[0])
+    sizes = flux_at(model.problem, field, sites)
+    ax.plot(x, with_gaps(sizes, inside), color=BLUE, linewidth=1.6)
+    ax.set_ylim(0, 1.1 * sizes.max() or 1)
     return ax
 
 
 def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
     field = solution.result.field
     x, inside, sites = along_mesh(field.space)
-    ax = chart(ax, "Standard deviation", axis_names(solution.result.model)[0], "std of u")
+    ax = chart(
+        ax, "Standard deviation", axis_names(solution.result.model)[0], field_label(solution.result.model, "std")
+    )
     total = with_gaps(np.sqrt(field.variance_at(sites)), inside)
     ax.plot(x, total, color=INK, linewidth=1.8, label="total")
     # With measurements, the parts are those from before the readings.
@@ -73,7 +116,7 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
         >>> import pfem
         >>> solution = pfem.solve("cases/plate.toml")
         >>> pfem.plot.line(solution, "through_heater", centred=True).get_ylabel()
-        'u - mean'
+        'Temperature - mean (°C)'
     """
     lines = solution.result.case.lines
     if name not in lines:
@@ -81,7 +124,9 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
     columns = profile(solution.result.field, lines[name])
     start, end = (", ".join(f"{x:g}" for x in point) for point in (lines[name].start, lines[name].end))
     title = "Its band, about the mean" if centred else literal(name)
-    ax = chart(ax, title, f"distance from ({start}) to ({end})", "u - mean" if centred else "u")
+    model = solution.result.model
+    distance = with_unit("distance", model.case.output.length_unit)
+    ax = chart(ax, title, f"{distance} from ({start}) to ({end})", field_label(model, "{} - mean" if centred else "{}"))
     _draw_band(ax, columns["distance"], *(columns[key] - columns["mean"] * centred for key in ("mean", "low", "high")))
     if not centred:
         ax.legend(frameon=False, fontsize="small")

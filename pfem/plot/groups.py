@@ -7,20 +7,18 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgba_array
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from pfem.errors import InputError
 from pfem.model.model import Model
 from pfem.output.summary import cell_regions
-from pfem.output.wording import CONDITIONS
-from pfem.plot.style import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, SolutionLike, given_or_new, legend_beside, literal
+from pfem.plot.overlays import wall_entries
+from pfem.plot.style import WALL_COLOURS, SolutionLike, given_or_new, legend_beside, literal
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, view_of
 
 NO_REGION = "#eceef1"
 REGION_COLOURS = [to_hex(colormaps["Set3"](index)) for index in (1, 2, 0, 8, 7, 10, 5, 4, 6, 3, 9, 11)]
-BOUNDARY_COLOURS = [BLUE, RED, GREEN, ORANGE, PURPLE, SKY, "#6a3d9a", "#8c564b"]
 
 
 def model(
@@ -53,7 +51,7 @@ def draw_groups(ax: Axes, view: View) -> None:
     model, sides = view.model, view.triangles.sides
     fills = [NO_REGION, *islice(cycle(REGION_COLOURS), len(model.mesh.regions))]
     shown = cell_regions(model)[view.triangles.owners]
-    for wall, colour in zip(model.problem.walls, cycle(BOUNDARY_COLOURS)):
+    for wall, colour in zip(model.problem.walls, cycle(WALL_COLOURS)):
         if sides is not None:
             shown[np.isin(sides, wall.sides)] = len(fills)
             fills.append(colour)
@@ -71,7 +69,4 @@ def legend_entries(model: Model) -> list[Artist]:
         for name, count, colour in zip(model.mesh.regions, counts, REGION_COLOURS, strict=False)
         if count
     ]
-    for wall, colour in zip(model.problem.walls, BOUNDARY_COLOURS, strict=False):
-        label = f"{literal(wall.name, 28)} ({CONDITIONS[wall.kind]})"
-        entries.append(Line2D([], [], color=colour, linewidth=4, label=label))
-    return entries
+    return [*entries, *wall_entries(model)]

@@ -1,23 +1,30 @@
-"""The mean and the std over the mesh."""
+"""The mean, the std and the flux over the mesh."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.ticker import MaxNLocator, NullFormatter
+from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_transform_factory
 from numpy import ndarray
 
-from pfem.plot import curves
-from pfem.plot.style import MEAN_COLOURS, RED, SKY, STD_COLOURS, SolutionLike, given_or_new
+from pfem.model.model import Model
+from pfem.plot import curves, overlays
+from pfem.plot.flow_net import FlowNet, flow_net
+from pfem.plot.flux_size import flux_at
+from pfem.plot.labels import Labels
+from pfem.plot.marks import Mark, marks_of, quantity_marks, sensor_marks
+from pfem.plot.style import FLUX_COLOURS, MEAN_COLOURS, STD_COLOURS, SolutionLike, field_label, given_or_new, literal
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
 
 _DECADES = 3  # of a logarithmic scale, which is as many as its colours tell apart
-_MOST_SENSORS = 300  # more would hide the map
+_FLUX_QUANTILE = 0.998  # where its scale ends, since the flux at a sharp corner is as large as the mesh lets it be
 _CONSTANT = 1e-9  # a field that varies by less than this share shows only the solver's error
 _ROUNDING = 1e-7  # of the largest std: the root of the rounding in a variance
 _HOT_SPOT = 12  # times the median, beyond which a linear scale leaves half of the map blank
@@ -33,7 +40,7 @@ def mean(
     window: Window | None = None,
     mesh: bool = False,
 ) -> Axes:
-    """Draw the mean. In 1D it comes with its 95% band and samples.
+    """Draw the mean with its contours, flow lines, walls and probes. In 1D it comes with its 95% band and samples.
 
     Args:
         solution: What `pfem.solve` returns.
@@ -47,15 +54,12 @@ def mean(
         >>> import pfem
         >>> solution = pfem.solve("cases/plate.toml")
         >>> pfem.plot.mean(solution, mesh=True).get_title("left")
-        'Mean'
+        'Temperature (°C)'
     """
-    model, field = solution.result.model, solution.result.field
-    if model.mesh.dim == 1:
+    if solution.result.model.mesh.dim == 1:
         return curves.band(solution, ax)
-    view, ax = within(view_of(model, field, plane, angles), window), given_or_new(ax)
-    values = field.mean_at(view.sites)
-    draw_mean(ax, view, values, mean_scale([values]), mesh)
-    return ax
+    maps = Maps(solution)
+    return maps.mean(within(maps.view(plane, angles), window), given_or_new(ax), mesh=mesh)
 
 
 def std(
@@ -81,15 +85,102 @@ def std(
         >>> import pfem
         >>> solution = pfem.solve("cases/plate.toml")
         >>> pfem.plot.std(solution).get_title("left")
-        'Standard deviation'
+        'Standard deviation (°C)'
     """
-    model, field = solution.result.model, solution.result.field
-    if model.mesh.dim == 1:
+    if solution.result.model.mesh.dim == 1:
         return curves.parts(solution, ax)
-    view, ax = within(view_of(model, field, plane, angles), window), given_or_new(ax)
-    values = np.sqrt(field.variance_at(view.sites))
-    draw_std(ax, view, values, std_scale([values]), solution.summary.get("sensors", []), mesh)
-    return ax
+    maps = Maps(solution)
+    return maps.std(within(maps.view(plane, angles), window), given_or_new(ax), mesh=mesh)
+
+
+def flux(
+    solution: SolutionLike,
+    ax: Axes | None = None,
+    *,
+    plane: Plane | None = None,
+    angles: Angles | None = None,
+    window: Window | None = None,
+) -> Axes:
+    """Draw the size of the flux, with the flow lines in 2D.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
+        angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
+        window: `[[left, right], [bottom, top]]`, for a close-up.
+
+    Example:
+        >>> import pfem
+        >>> solution = pfem.solve("cases/plate.toml")
+        >>> pfem.plot.flux(solution).get_title("left")
+        'Size of the flux'
+    """
+    if solution.result.model.mesh.dim == 1:
+        return curves.flux(solution, ax)
+    maps = Maps(solution)
+    return maps.flux(within(maps.view(plane, angles), window), given_or_new(ax))
+
+
+class Maps:
+    """The maps of one solution in 2D or 3D, which share its flow lines and its marks."""
+
+    def __init__(self, solution: SolutionLike) -> None:
+        self.solution, self.model, self.field = solution, solution.result.model, solution.result.field
+
+    @cached_property
+    def net(self) -> FlowNet:
+        """In time, storage takes up flow everywhere, so there is no net."""
+        count = self.model.case.output.flow_lines * (self.model.mesh.dim == 2 and not self.model.case.time)
+        return flow_net(self.model.problem, self.field, count)
+
+    @cached_property
+    def marks(self) -> list[Mark]:
+        wells = self.model.mesh.points[self.model.problem.source_vertices]
+        return [*marks_of(self.solution), *(Mark(point, "", "*") for point in wells)]
+
+    def view(self, plane: Plane | None = None, angles: Angles | None = None) -> View:
+        return view_of(self.model, self.field, plane, angles, [mark.point for mark in quantity_marks(self.solution)])
+
+    def mean(
+        self,
+        view: View,
+        ax: Axes,
+        scale: Normalize | None = None,
+        marks: Sequence[Mark] | None = None,
+        mesh: bool = False,
+    ) -> Axes:
+        values, title = self.field.mean_at(view.sites), field_label(self.model)
+        if time := self.model.case.time:
+            title += f" {time_phrase(self.model, time.end)}"
+        marks = self.marks if marks is None else marks
+        draw_mean(ax, view, values, scale or mean_scale([values]), title, marks, mesh)
+        overlays.draw_flow_lines(ax, view, self.net)
+        return ax
+
+    def std(self, view: View, ax: Axes, mesh: bool = True) -> Axes:
+        values = np.sqrt(self.field.variance_at(view.sites))
+        scale, sensors = std_scale([values]), [replace(mark, text="") for mark in sensor_marks(self.solution)]
+        image = view.image(values.clip(min=scale.vmin or 0))
+        colour_bar(ax, view, view.show(ax, image, cmap=STD_COLOURS, norm=scale, interpolation_stage="rgba"))
+        view.finish(ax, field_label(self.model, "Standard deviation"), mesh)
+        overlays.draw_marks(ax, view, sensors, Labels(ax))
+        return ax
+
+    def flux(self, view: View, ax: Axes) -> Axes:
+        values = flux_at(self.model.problem, self.field, view.sites)
+        scale = std_scale([values.clip(max=np.quantile(values, _FLUX_QUANTILE))])
+        image = view.image(values.clip(min=scale.vmin or 0))
+        shown = view.show(ax, image, cmap=FLUX_COLOURS, norm=scale, interpolation_stage="rgba")
+        colour_bar(ax, view, shown, is_capped=True)
+        view.finish(ax, "Size of the flux")
+        overlays.draw_walls(ax, view)
+        overlays.draw_flow_lines(ax, view, self.net)
+        return ax
+
+
+def time_phrase(model: Model, time: float) -> str:
+    return f"at t = {time:.6g} {literal(model.case.output.time_unit)}".strip()
 
 
 def mean_scale(samples: Sequence[ndarray]) -> Normalize:
@@ -110,48 +201,33 @@ def std_scale(samples: Sequence[ndarray]) -> Normalize:
     return Normalize(0, high or 1)
 
 
-def draw_mean(ax: Axes, view: View, values: ndarray, scale: Normalize, mesh: bool = False) -> None:
+def draw_mean(
+    ax: Axes, view: View, values: ndarray, scale: Normalize, title: str, marks: Sequence[Mark] = (), mesh: bool = False
+) -> None:
     image = view.image(values)
     shown = view.show(ax, image, cmap=MEAN_COLOURS, norm=scale, interpolation_stage="rgba")
     colour_bar(ax, view, shown)
-    if view.is_flat and len(values) and np.ptp(values) > _FLAT * np.ptp(shown.get_clim()) and min(image.shape) > 2:
-        levels = MaxNLocator(20, steps=[1, 2, 5, 10]).tick_values(*shown.get_clim())
-        style: dict[str, Any] = {"colors": "white", "linewidths": 0.5, "alpha": 0.55, "linestyles": "solid"}
-        ax.contour(
-            image[view.grain // 2 :: view.grain, view.grain // 2 :: view.grain],
-            levels,
-            origin="lower",
-            extent=view.extent,
-            zorder=1.2,
-            **style,
+    view.finish(ax, title, mesh)
+    ax.set_autoscale_on(False)
+    labels = Labels(ax)
+    overlays.draw_walls(ax, view)
+    overlays.draw_marks(ax, view, marks, labels)
+    if len(values) and np.ptp(values) > _FLAT * np.ptp(shown.get_clim()):
+        overlays.draw_contours(
+            ax, view, image, overlays.contour_levels(view.model.case.output, *shown.get_clim()), labels
         )
-    view.finish(ax, "Mean", mesh)
 
 
-def draw_std(
-    ax: Axes, view: View, values: ndarray, scale: Normalize, sensors: list[dict[str, Any]], mesh: bool = True
-) -> None:
-    image = view.image(values.clip(min=scale.vmin or 0))
-    shown = view.show(ax, image, cmap=STD_COLOURS, norm=scale, interpolation_stage="rgba")
-    colour_bar(ax, view, shown)
-    is_marked = view.model.mesh.dim == 2 and 0 < len(sensors) <= _MOST_SENSORS
-    if is_marked:
-        points, frame = np.array([sensor["point"] for sensor in sensors]), view.model.mesh.frame
-        x, y = (points if frame is None else (points - frame.origin) @ frame.axes.T).T
-        fills = [SKY if not sensor["disagrees"] else RED for sensor in sensors]
-        ax.scatter(x, y, 16, fills, edgecolors="white", linewidths=0.7, zorder=3, clip_on=view.window is not None)
-    view.finish(ax, "Standard deviation" + " and sensors" * is_marked, mesh)
-
-
-def colour_bar(ax: Axes, view: View, colours: ScalarMappable) -> None:
+def colour_bar(ax: Axes, view: View, colours: ScalarMappable, is_capped: bool = False) -> None:
     """Beside the picture and as tall as it, within limits, whatever its shape."""
     height = max(view.aspect / 12, 1) if view.is_flat else 0.7
     inches_beside = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, cast(Affine2DBase, ax.transAxes))
     bar_ax = ax.inset_axes(
-        (0.14, 0.5 - height / 2, 0.13, height), transform=blended_transform_factory(inches_beside, ax.transAxes)
+        (0.14 if view.is_flat else 0.4, 0.5 - height / 2, 0.13, height),
+        transform=blended_transform_factory(inches_beside, ax.transAxes),
     )
     is_log = isinstance(colours.norm, LogNorm)
-    bar = ax.figure.colorbar(colours, cax=bar_ax, extend="min" if is_log else "neither")
+    bar = ax.figure.colorbar(colours, cax=bar_ax, extend=["neither", "min", "max", "both"][is_log + 2 * is_capped])
     bar_ax.spines["outline"].set_visible(False)
     if is_log:
         bar_ax.yaxis.set_minor_formatter(NullFormatter())

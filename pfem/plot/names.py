@@ -14,8 +14,8 @@ from pfem.model.model import Model
 from pfem.output.summary import cell_regions
 from pfem.plot import triangles
 from pfem.plot.camera import camera
-from pfem.plot.groups import BOUNDARY_COLOURS, NO_REGION, REGION_COLOURS
-from pfem.plot.style import INK, PAGE_WIDTH, literal, sheet
+from pfem.plot.groups import NO_REGION, REGION_COLOURS
+from pfem.plot.style import INK, PAGE_WIDTH, WALL_COLOURS, literal, sheet
 from pfem.plot.view import View
 from pfem.plot.viewpoints import from_behind
 
@@ -56,7 +56,7 @@ def _figure(view: View, title: str) -> Figure:
     labels = [(names[number - 1], point, INK) for number, point in _middles(view, image.clip(min=0)).items()]
     if mesh.dim == 2:
         walls = [(name, sides) for name, sides in mesh.boundaries.items() if len(sides)]
-        for (name, sides), colour in zip(walls, cycle(BOUNDARY_COLOURS)):
+        for (name, sides), colour in zip(walls, cycle(WALL_COLOURS)):
             view.trace(ax, sides, color=colour, linewidth=3, zorder=3)
             centres = side_centres(mesh, sides)
             labels.append((name, centres[np.linalg.norm(centres - centres.mean(axis=0), axis=1).argmin()], colour))

@@ -4,21 +4,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import ceil
+from typing import cast
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.lines import Line2D
 
-from pfem.plot import bars, convergence, in_time, maps
+from pfem.case.output_schema import ViewSpec
+from pfem.errors import InputError
+from pfem.plot import answers, bars, convergence, in_time, maps
 from pfem.plot.groups import draw_groups, legend_entries
+from pfem.plot.overlays import key_entries, wall_entries
 from pfem.plot.style import PAGE_WIDTH, SolutionLike, literal, sheet
 from pfem.plot.view import WIDE, View
-from pfem.plot.viewpoints import close_up, from_behind, view_of
+from pfem.plot.viewpoints import Window, close_up, from_behind, within
 
 Drawing = Callable[[Axes], object]
 
 _LONG = 5  # from this aspect ratio, a close-up is added
-_HALF_PAGE_ROWS, _HALF_PAGE_CHARACTERS = 16, 40  # the largest budget that fits beside another chart
+_SIDE_BY_SIDE = 1.7  # up to this aspect ratio, two pictures share a row
+_KEY_LETTERS = 145  # that fit across the page
 
 
 @dataclass(frozen=True)
@@ -59,34 +66,81 @@ def pictures(view: View, drawings: Sequence[Drawing]) -> Band:
     return Band(drawings, rows * (max(height, 0.7) + 0.95), rows=rows)
 
 
+def alone(view: View, drawing: Drawing, tallest: float) -> Band:
+    """One picture across the page."""
+    return Band([drawing], float(np.clip((PAGE_WIDTH - 1.5) / view.aspect, 0.6, tallest)) + 0.95)
+
+
+def _key(entries: Sequence[Artist]) -> list[Band]:
+    """A legend as a band of its own, in as many columns as fit."""
+    if not entries:
+        return []
+    columns = int(np.clip(_KEY_LETTERS // (max(len(str(entry.get_label())) for entry in entries) + 8), 1, 4))
+
+    def draw(ax: Axes) -> None:
+        ax.set_axis_off()
+        ax.legend(handles=entries, loc="center", ncols=columns, frameon=False, fontsize=9).set_in_layout(False)
+
+    return [Band([draw], 0.2 + 0.21 * ceil(len(entries) / columns))]
+
+
 class Sheets:
-    """The bands that show one solution. The field is evaluated once for all of them."""
+    """The bands that show one solution."""
 
     def __init__(self, solution: SolutionLike) -> None:
-        self.solution, self.result = solution, solution.result
+        self.solution, self.result, self._maps = solution, solution.result, maps.Maps(solution)
 
     @cached_property
-    def _views(self) -> list[View]:
-        model, field = self.result.model, self.result.field
-        return [view_of(model, field, plane) for plane in (None, "auto")[: model.mesh.dim - 1]]
+    def views(self) -> list[View]:
+        """None in 1D, the mesh in 2D, and the surface and a slice in 3D."""
+        return [self._maps.view(plane) for plane in (None, "auto")[: self.result.model.mesh.dim - 1]]
 
     @cached_property
-    def fields(self) -> list[Band]:
-        if not self._views:
-            return [Band([partial(maps.mean, self.solution), partial(maps.std, self.solution)], 3.5)]
-        field, views, bands = self.result.field, list(self._views), []
-        stds = [np.sqrt(field.variance_at(view.sites)) for view in views]
-        if not 1 / _LONG < views[-1].aspect < _LONG:
-            views.append(close_up(views[-1], stds[-1]))
-            stds.append(np.sqrt(field.variance_at(views[-1].sites)))
-        sensors = self.solution.summary.get("sensors", [])
-        means = [field.mean_at(view.sites) for view in views]
-        mean_scale, std_scale = maps.mean_scale([field.values, *means]), maps.std_scale(stds)
-        for view, mean, std in zip(views, means, stds, strict=True):
-            left = partial(maps.draw_mean, view=view, values=mean, scale=mean_scale)
-            right = partial(maps.draw_std, view=view, values=std, scale=std_scale, sensors=sensors)
-            bands.append(pictures(view, [left, right]))
-        return bands
+    def _close_up(self) -> View | None:
+        if len(self.views) != 1 or 1 / _LONG < self.views[0].aspect < _LONG:
+            return None
+        view = close_up(self.views[0], self.result.field.mean_at(self.views[0].sites))
+        return view if len(view.sites) else None
+
+    def physics(self) -> list[Band]:
+        """The field with all that is drawn on it, and the key to that."""
+        if not self.views:
+            walls = [Line2D([], [], linestyle="none", label=one.get_label()) for one in wall_entries(self.result.model)]
+            return [Band([partial(maps.mean, self.solution)], 3.8), *_key(walls)]
+        draw = partial(self._maps.mean, scale=maps.mean_scale([self.result.field.values]))
+        whole, near = self.views[0], self._close_up
+        if near:
+            marks = [one if near.place_of(one.point) is None else replace(one, text="") for one in self._maps.marks]
+            drawings = [(whole, partial(draw, whole, marks=marks)), (near, partial(draw, near))]
+        else:
+            drawings = [(view, partial(draw, view)) for view in self.views]
+        if len(drawings) == 2 and max(view.aspect for view, _ in drawings) < _SIDE_BY_SIDE:
+            bands = [Band([drawing for _, drawing in drawings], 4.6)]
+        else:
+            bands = [alone(view, drawing, 5.2 if len(drawings) == 1 else 3.4) for view, drawing in drawings]
+        return [*bands, *self._key()]
+
+    def _key(self) -> list[Band]:
+        return _key(key_entries(self.result.model, self._maps.net, self._maps.marks))
+
+    def errors(self) -> list[Band]:
+        if not self.views:
+            return [Band([partial(maps.std, self.solution)])]
+        return [alone(view, partial(self._maps.std, view), 3.2) for view in (*self.views, self._close_up) if view]
+
+    def view(self, spec: ViewSpec) -> list[Band]:
+        """One of the `[views]`. One that shows nothing says so, since the solve is too dear to lose for it."""
+        if not self.views:
+
+            def draw(ax: Axes) -> None:
+                getattr(maps, spec.show)(self.solution, ax).set_xlim(spec.window[0] if spec.window else None)
+
+            return [Band([draw], 3.8)]
+        try:
+            view = within(self._maps.view(spec.plane) if spec.plane else self.views[0], cast(Window, spec.window))
+        except InputError as error:
+            return _key([Line2D([], [], linestyle="none", label=str(error))])
+        return [alone(view, partial(getattr(self._maps, spec.show), view), 5.2), *self._key() * (spec.show != "std")]
 
     def budget(self) -> list[Band]:
         rows = min(len(self.result.quantities), bars.MOST_ROWS)
@@ -106,36 +160,27 @@ class Sheets:
         ]
 
     def overview(self) -> Figure:
-        last = convergence.refinement if len(self.result.levels) > 1 else convergence.residuals
-        if self.result.history and self.result.quantities:
-            name = next(iter(self.result.quantities))
-            last = lambda solution, ax=None: in_time.history(solution, name, ax)  # noqa: E731
-        evidence = [
-            Band([*budget.drawings, partial(last, self.solution)], max(budget.height - 0.6, 2.3), [1.15, 1])
-            for budget in self.budget()
-        ]
-        answers = self.solution.summary["quantities"].items()
-        if len(answers) > _HALF_PAGE_ROWS or any(
-            len(bars.answer(*answer)) > _HALF_PAGE_CHARACTERS for answer in answers
-        ):
-            evidence = [*self.budget(), *self.convergence()]
-        return stack([*self.fields, *evidence], self.result.case.title)
+        rows = min(len(self.result.quantities), answers.MOST_ROWS)
+        table, height = partial(answers.draw_answers, self.solution), 0.6 + answers.ROW_HEIGHT * rows
+        view = self._close_up or (self.views[0] if self.views else None)
+        error = partial(self._maps.std, view) if view else partial(maps.std, self.solution)
+        picture_height = float(np.clip(3.7 / view.aspect + 1, 1.9, 3.2)) if view else 2.6
+        below = Band([table, error], max(height, picture_height)) if rows else self.errors()[0]
+        names = list(self.result.quantities)[:2] if self.result.history else []
+        courses = [Band([partial(in_time.history, self.solution, name) for name in names], 2.6)] * bool(names)
+        return stack([*self.physics(), *courses, below], self.result.case.title)
 
     def model(self) -> Figure | None:
-        if not self._views:
+        if not self.views:
             return None
-        front = self._views[0]
+        front = self.views[0]
         views = [front] if front.is_flat else [front, from_behind(front)]
         band = pictures(front, [partial(draw_groups, view=view) for view in views])
-        figure = stack([replace(band, height=min(band.height, 3.8))])
-        entries = legend_entries(front.model)
-        figure.legend(handles=entries, loc="outside lower center", ncols=3, frameon=False)
-        figure.set_figheight(figure.get_figheight() + 0.25 * ceil(len(entries) / 3))
-        return figure
+        return stack([replace(band, height=min(band.height, 3.8)), *_key(legend_entries(front.model))])
 
 
 def overview(solution: SolutionLike) -> Figure:
-    """The figure of `overview.png`: the mean and the std, the answers with their budget, and the convergence.
+    """The figure of `overview.png`: the field with its conditions, then the answers and a picture of the error.
 
     Args:
         solution: What `pfem.solve` returns.
@@ -144,6 +189,6 @@ def overview(solution: SolutionLike) -> Figure:
         >>> import pfem
         >>> solution = pfem.solve("cases/plate.toml")
         >>> pfem.plot.overview(solution).axes[0].get_title("left")
-        'Mean'
+        'Temperature (°C)'
     """
     return Sheets(solution).overview()

@@ -9,9 +9,10 @@ from typing import Any, Protocol
 
 import matplotlib.style
 import numpy as np
-from matplotlib import font_manager
+from matplotlib import colormaps, font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, NullLocator
@@ -20,9 +21,12 @@ from pfem.errors import InputError
 from pfem.model.model import Model
 from pfem.study.result import Result
 
-MEAN_COLOURS, STD_COLOURS = "viridis", "magma_r"
+# From blue to red, without the darkest ends, so that dark lines and words are legible all over it.
+MEAN_COLOURS = ListedColormap(colormaps["RdYlBu_r"](np.linspace(0.1, 0.88, 256)))
+STD_COLOURS, FLUX_COLOURS = "magma_r", ListedColormap(colormaps["YlGnBu"](np.linspace(0, 0.8, 256)))
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 SERIES = BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+WALL_COLOURS = ["#6a3d9a", GREEN, "#e7298a", "#8c564b", BLUE, "#808000", RED, "#444444"]
 MARKERS = "osD^vPX"
 INK, GREY = "#1c2430", "#687280"
 PAGE_WIDTH = 10.0  # inches
@@ -61,10 +65,23 @@ def part_look(part: str) -> tuple[str, str]:
     return (*SERIES, INK)[index], MARKERS[index]
 
 
+def with_unit(name: str, unit: str) -> str:
+    return f"{name} ({literal(unit, 20)})" if unit else name
+
+
+def field_label(model: Model, form: str = "{}") -> str:
+    """The field's name, set in a phrase, with its unit."""
+    return with_unit(form.format(literal(model.case.output.name)), model.case.output.unit)
+
+
 def axis_names(model: Model) -> list[str]:
+    return [with_unit(name, model.case.output.length_unit) for name in _bare_axis_names(model)]
+
+
+def _bare_axis_names(model: Model) -> list[str]:
     mesh = model.mesh
     if model.axisymmetric:
-        return ["x (radius)", "y (along the axis)"][: mesh.dim]
+        return ["radius x", "y, along the axis"][: mesh.dim]
     axes = np.eye(3)[: mesh.dim] if mesh.frame is None else mesh.frame.axes
     return [
         "xyz"[axis.argmax()] if axis.max() > 1 - 1e-9 else "along ({:.2g}, {:.2g}, {:.2g})".format(*axis.round(3) + 0)

@@ -83,6 +83,11 @@ def _lattice(mesh: Mesh, kind: CellType, count: int) -> tuple[ndarray, ndarray]:
     divisions = (
         1 if mesh.affine.all() else int(np.clip((_PIECES / max(count, 1)) ** (1 / kind.dim), 1, 20 - 4 * kind.dim))
     )
+    return divided(kind, divisions)
+
+
+def divided(kind: CellType, divisions: int) -> tuple[ndarray, ndarray]:
+    """Points in a reference cell, and simplices among them, with this many along each edge."""
     # Kuhn's simplices: every path from each little cube's lowest corner to its highest, one axis at a time.
     axes = np.eye(kind.dim, dtype=int)
     paths = np.array([np.vstack([0 * axes[0], *steps]).cumsum(axis=0) for steps in permutations(axes)])

@@ -27,6 +27,7 @@ WIDE = 2.6  # from this aspect ratio, a picture takes the whole width of a page
 _THINNEST = 50  # a shape that is longer than this for its width is stretched, since it would be a hairline
 _LIGHT = np.array([-0.35, 0.65, 0.67])
 _CREASE_COSINE = 0.8  # 37°, which is more than between the facets of a round surface
+_ON_THE_PLANE = 1e-3  # of the model's size
 _DEPTH_JUMP = 3  # in pixels, which is more than a smooth surface recedes between neighbours
 
 
@@ -121,6 +122,27 @@ class View:
         """Whole numbers for the triangles as an image, with -1 outside the body."""
         return np.append(of_triangles, -1)[self.seen]
 
+    def place_of(self, point: ndarray) -> ndarray | None:
+        """Where a point of the mesh lies in the picture, unless it is outside it, off the slice or hidden."""
+        *place, depth = self.camera @ point
+        low, high = np.reshape(self.extent, (2, 2)).T
+        shares = (place - low) / (high - low)
+        if (np.abs(shares - 0.5) > 0.5 + _ON_THE_PLANE).any():
+            return None
+        if self.is_flat:
+            gap = abs(depth - self.camera[2] @ self.triangles.points[0, 0])
+            return np.array(place) if gap <= _ON_THE_PLANE * self.model.mesh.extent else None
+        nearness = self._raster[2]
+        row, column = (shares[::-1].clip(0, 1) * nearness.shape).astype(int)
+        around = nearness[max(row - 2, 0) : row + 3, max(column - 2, 0) : column + 3]
+        gaps = np.abs(around - depth * nearness.shape[1] / (high - low)[0])
+        return np.array(place) if gaps.min() <= 2 * _DEPTH_JUMP else None
+
+    @cached_property
+    def near_edges(self) -> ndarray:
+        """The pixels of a surface beside its sharp edges, across which the values may jump."""
+        return maximum_filter(self._outlines > 0.5, self.grain + 1)
+
     def show(self, ax: Axes, image: ndarray, **options: Any) -> AxesImage:
         aspect = self.stretch[1] / self.stretch[0]
         return ax.imshow(image, origin="lower", extent=self.extent, aspect=aspect, interpolation="hanning", **options)
@@ -169,7 +191,7 @@ class View:
         self.show(ax, ink, zorder=1.5)
         ax.set_title(f"{title} {self.caption}".strip(), loc="left", fontsize="medium", fontweight="bold")
         if not self.is_flat:
-            draw_axes(ax, self.model.mesh.bounds, self.camera, self.extent)
+            draw_axes(ax, self.model.mesh.bounds, self.camera, self.extent, axis_names(self.model))
             return
         if self.model.mesh.dim == 2:
             self.trace(ax, self.model.mesh.outer, color=INK, linewidth=0.7)

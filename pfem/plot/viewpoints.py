@@ -1,16 +1,21 @@
 """Where to look from, and where to cut."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray
+from scipy.ndimage import gaussian_filter1d
 
 from pfem.errors import InputError
 from pfem.field import Field
 from pfem.mesh.geometry import CellPoints
+from pfem.mesh.mesh import Mesh
+from pfem.model.groups import find_either
 from pfem.model.model import Model
 from pfem.plot import triangles
 from pfem.plot.camera import camera
+from pfem.plot.style import literal
 from pfem.plot.view import View
 
 Plane = str | tuple[str, float]
@@ -19,27 +24,48 @@ Window = tuple[tuple[float, float], tuple[float, float]]
 
 _AZIMUTHS, _ELEVATION = (-55, 35, 125, 215), 24
 _CELLS_LOOKED_AT = 20_000  # a sample that is ample for choosing a view
+_FROM_BELOW = 0.8  # such a view is harder to read, so its score counts for only this much
+_ROUND = 1e-3  # of the model's size: how far a slice may be moved to lie at a round number
+_CLOSE_UP = 3  # its width over its height
 _NEARLY_BEST = 0.9  # of the best score: among such views the first is taken, so that noise does not choose
 
 
-def view_of(model: Model, field: Field, plane: Plane | None = None, angles: Angles | None = None) -> View:
-    """A 2D mesh; in 3D the slice at `plane` if that is given, and otherwise the surface."""
+def view_of(
+    model: Model, field: Field, plane: Plane | None = None, angles: Angles | None = None, spots: Sequence[ndarray] = ()
+) -> View:
+    """A 2D mesh; in 3D the slice at `plane` if that is given, and otherwise the surface. `spots` should be in view."""
     if model.mesh.dim < 3 and (plane is not None or angles is not None):
         raise InputError(f"plane and angles are for a 3D mesh, and this one is {model.mesh.dim}D. Leave them out.")
     if model.mesh.dim == 2:
         return View(model, triangles.of_cells(model.mesh), np.eye(3, 2))
     if plane is not None:
-        return _slice(model, field, plane)
+        return _slice(model, field, plane, spots)
     surface = triangles.of_surface(model.mesh)
+    rows = _best_camera(model, field, surface, spots) if angles is None else camera(*angles)
+    return View(model, surface, rows, "on the surface")
 
-    def variety(rows: ndarray) -> float:
-        return float(field.mean_at(View(model, surface, rows, pixels=200).sites).std())
 
-    if angles is None:
-        cameras = [camera(azimuth, _ELEVATION) for azimuth in _AZIMUTHS]
-        scores = np.array([variety(rows) for rows in cameras])
-        return View(model, surface, cameras[(scores >= _NEARLY_BEST * scores.max()).argmax()], "on the surface")
-    return View(model, surface, camera(*angles), "on the surface")
+def _best_camera(model: Model, field: Field, surface: triangles.Triangles, spots: Sequence[ndarray]) -> ndarray:
+    """The one that sees most of the groups and the spots that the quantities are about, and of the field's variety."""
+    subjects = []
+    for word in dict.fromkeys(word for spec in model.case.quantities.values() for word in spec.groups if word != "all"):
+        group = find_either(model.mesh, word, word)
+        owners = surface.owners if group.role == "region" else np.asarray(surface.sides)
+        subjects.append(np.isin(owners, group.members(model.mesh)))
+
+    def merits(rows: ndarray) -> list[float]:
+        view = View(model, surface, rows, pixels=200)
+        areas = [subject[view.seen[view.seen >= 0]].sum() / (view.seen >= 0).sum() for subject in subjects]
+        return [field.mean_at(view.sites).std(), sum(view.place_of(spot) is not None for spot in spots), *areas]
+
+    elevations = [_ELEVATION, -_ELEVATION][: 1 + bool(subjects or spots)]
+    cameras = np.array([camera(azimuth, elevation) for elevation in elevations for azimuth in _AZIMUTHS])
+    table = np.array([merits(rows) for rows in cameras])
+    table /= table.max(axis=0).clip(min=1e-300)
+    scores = (table[:, 0] / 2 + table[:, 1] + table[:, 2:].sum(axis=1) / max(len(subjects), 1)) * np.where(
+        cameras[:, 2, 2] < 0, _FROM_BELOW, 1
+    )
+    return cameras[(scores >= _NEARLY_BEST * scores.max()).argmax()]
 
 
 def from_behind(view: View) -> View:
@@ -57,18 +83,19 @@ def within(view: View, window: Window | None) -> View:
     return zoomed
 
 
-def close_up(view: View, stds: ndarray) -> View:
-    """Of a long flat shape: the stretch of it where the std, given at the view's sites, is largest."""
+def close_up(view: View, means: ndarray) -> View:
+    """Of a long flat shape: the stretch along which the mean, given at the view's sites, changes most."""
     box = np.reshape(view.extent, (2, 2))
     sizes = np.ptp(box, axis=1)
-    long, length = sizes.argmax(), sizes.min() * (2 if sizes[0] > sizes[1] else 1)
-    along_it = np.nan_to_num(view.image(stds) ** 2).sum(axis=long)
-    middle = box[long, 0] + sizes[long] * (along_it.argmax() + 0.5) / len(along_it)
+    long, length = sizes.argmax(), sizes.min() * (_CLOSE_UP if sizes[0] > sizes[1] else 1)
+    change = np.nan_to_num(np.abs(np.diff(view.image(means), axis=1 - long))).sum(axis=long)
+    change = gaussian_filter1d(change, len(change) * length / sizes[long] / 5, mode="constant")
+    middle = box[long, 0] + sizes[long] * (change.argmax() + 0.5) / len(change)
     box[long] = np.clip(middle - length / 2, box[long, 0], box[long, 1] - length) + np.array([0, length])
-    return replace(view, window=tuple(box.ravel()), caption=f"{view.caption} (close-up)".strip())
+    return replace(view, window=tuple(box.ravel()), caption=f"{view.caption} in close-up".strip())
 
 
-def _slice(model: Model, field: Field, plane: Plane) -> View:
+def _slice(model: Model, field: Field, plane: Plane, spots: Sequence[ndarray]) -> View:
     name, at = (plane, None) if isinstance(plane, str) else plane
     if name not in ("x", "y", "z", "auto"):
         raise InputError(f"plane = {plane!r} is not known. Give 'auto', an axis such as 'z', or ('z', 0.5).")
@@ -77,15 +104,31 @@ def _slice(model: Model, field: Field, plane: Plane) -> View:
         cells = np.random.default_rng(0).choice(cells, _CELLS_LOOKED_AT)
     cell_points = CellPoints(mesh, cells, mesh.kind.centre[None])
     axis = _quietest_axis(field, cell_points) if name == "auto" else "xyz".index(name)
+    if at is None and spots:
+        axis = _axis_through(field, spots[0], axis) if name == "auto" else axis
+        step = 10 ** np.floor(np.log10(_ROUND * mesh.extent))
+        at = float(np.clip(np.round(spots[0][axis] / step) * step, *mesh.bounds[axis]))
+        at = at if len(_cut(mesh, axis, at).owners) else None
     at = _middle_of_error(field, cell_points, axis) if at is None else at
     low, high = mesh.bounds[axis]
-    # A plane that holds facets takes the cells on one side of it, so at the body's own faces it is moved inside.
-    cuts = (triangles.of_slice(mesh, axis, at + nudge * (high - low)) for nudge in (1e-9, -1e-9))
-    cut = max(cuts, key=lambda triangles: len(triangles.owners))
+    cut = _cut(mesh, axis, at)
     if not len(cut.owners):
         raise InputError(f"The plane {'xyz'[axis]} = {at:g} misses the mesh, which spans [{low:g}, {high:g}] there.")
     rows = np.eye(3)[[*np.delete([0, 1, 2], axis), axis]]
-    return View(model, cut, rows, f"at {'xyz'[axis]} = {at:.8g}")
+    return View(model, cut, rows, f"at {'xyz'[axis]} = {at + 0:.8g} {literal(model.case.output.length_unit)}".strip())
+
+
+def _cut(mesh: Mesh, axis: int, at: float) -> triangles.Triangles:
+    """A plane that holds facets takes the cells on one side of it, so at the body's own faces it is moved inside."""
+    cuts = (triangles.of_slice(mesh, axis, at + nudge * np.ptp(mesh.bounds[axis])) for nudge in (1e-9, -1e-9))
+    return max(cuts, key=lambda triangles: len(triangles.owners))
+
+
+def _axis_through(field: Field, spot: ndarray, preferred: int) -> int:
+    """The axis across which a slice through the spot holds most of the field's range."""
+    cells = [_cut(field.space.mesh, axis, spot[axis]).owners for axis in range(3)]
+    ranges = np.array([np.ptp(field.values[field.space.cell_dofs[cut]]) if len(cut) else 0 for cut in cells])
+    return preferred if ranges[preferred] >= _NEARLY_BEST * ranges.max() else int(ranges.argmax())
 
 
 def _quietest_axis(field: Field, cell_points: CellPoints) -> int:

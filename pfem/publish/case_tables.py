@@ -1,43 +1,92 @@
 """A case in words and tables, for a report. The first row of a table is its heading."""
 
 import json
+import math
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from pfem.case import Case
-from pfem.case.schema import Boundary, InterfaceSpec, Material, QuantitySpec, SourceSpec, Tolerance
-from pfem.expressions import Expression
+from pfem.case.schema import Material, QuantitySpec, Tolerance
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.syntax import TIME
+from pfem.field import Z95
+from pfem.model.groups import find
+from pfem.model.model import Model
+from pfem.output.summary import cell_regions
 from pfem.output.tables import plain
+from pfem.output.terminal import measure_words
+from pfem.plot.conditions import datum_text
 
 Rows = list[list[str]]
 
 
-def settings_of(table: Material | Boundary | InterfaceSpec | SourceSpec | Distribution) -> str:
+def settings_of(table: Distribution) -> str:
     given = ((field.name, getattr(table, field.name)) for field in fields(table) if field.name != "kind")
     return ", ".join(f"{key} = {_as_typed(value)}" for key, value in given if value is not None)
 
 
 def _as_typed(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(_as_typed, value))}]"
-    if isinstance(value, Expression):
-        return f'"{value.text}"' if value.names else value.text
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def parameter_rows(case: Case) -> Rows:
-    rows = [
-        [name, f"{parameter.kind}: {settings_of(parameter)}" if isinstance(parameter, Distribution) else parameter.text]
-        for name, parameter in case.parameters.items()
-        if not (case.time and name == TIME)
-    ]
-    return [["parameter", "value"], *rows]
+def parameter_rows(model: Model) -> Rows:
+    rows = [["parameter", "value", "given as"]]
+    for name, parameter in model.case.parameters.items():
+        if isinstance(parameter, Distribution):
+            rows.append([name, f"{prior_interval(parameter)} (95%)", f"{parameter.kind}: {settings_of(parameter)}"])
+        elif not (model.case.time and name == TIME):
+            value = datum_text(model, parameter)
+            rows.append([name, value, parameter.text * bool(parameter.names and value != parameter.text)])
+    return _without_empty_columns(rows)
+
+
+def prior_interval(distribution: Distribution) -> str:
+    """Its central 95%. A skewed one has no honest ±, which might even reach below zero."""
+    low, high = distribution.from_normal([-Z95, Z95])
+    digits = 3 + max(int(math.log10(max(abs(low), abs(high)) / (high - low))), 0) if high > low else 6
+    return f"{low:.{digits}g} to {high:.{digits}g}"
+
+
+def material_rows(model: Model, summary: dict[str, Any]) -> Rows:
+    """Each region with the data that hold in it, whether they are its own or come from `[equation]`."""
+    case = model.case
+    given = {find(model.mesh, word, "region", word): region for word, region in case.regions.items()}
+    keys = [field.name for field in fields(Material) if field.name != "capacity" or case.time]
+
+    def row(name: str, measure: float | None) -> list[str]:
+        data = (getattr(given.get(name), key, None) or getattr(case.equation, key) for key in keys)
+        texts = [datum_text(model, datum) if datum else "" for datum in data]
+        if case.equation.power and not getattr(given.get(name), "power", None):
+            texts[keys.index("power")] += " in all" * bool(summary["regions"])
+        return [name, "" if measure is None else f"{measure:.6g}", *texts]
+
+    rows = [row(name, region["measure"]) for name, region in summary["regions"].items() if region["measure"]]
+    if not cell_regions(model).all():
+        rows.append(row("(elsewhere)", None) if rows else row("(the body)", summary["mesh"]["measure"]))
+    return _without_empty_columns([["region", measure_heading(case, summary, 0), *keys], *rows])
+
+
+def constants_of(model: Model) -> str:
+    """The keys of `[equation]` that are no material's."""
+    keys = [field.name for field in fields(model.case.equation)][len(fields(Material)) :]
+    given = {key: getattr(model.case.equation, key) for key in keys}
+    return ", ".join(f"{key} = {datum_text(model, value)}" for key, value in given.items() if value)
+
+
+def measure_heading(case: Case, summary: dict[str, Any], codimension: int) -> str:
+    word, unit = measure_words(summary)[codimension], case.output.length_unit
+    power = {"length": "", "area": "²", "volume": "³"}.get(word)
+    return f"{word} ({unit}{power})" if unit and power is not None else word
+
+
+def _without_empty_columns(rows: Rows) -> Rows:
+    kept = [any(column[1:]) for column in zip(*rows, strict=True)]
+    return [list(compress(row, kept)) for row in rows]
 
 
 def time_sentence(case: Case) -> str:
@@ -52,14 +101,14 @@ def time_sentence(case: Case) -> str:
     return f"{run}. The field and the balance are those at the end."
 
 
-def definition(spec: QuantitySpec) -> str:
+def definition(spec: QuantitySpec, field_name: str) -> str:
     when = f"; its {spec.over_time} over time" if spec.over_time else ""
-    return _subject(spec) + (when if spec.time is None else f", at t = {spec.time:g}")
+    return _subject(spec, field_name) + (when if spec.time is None else f", at t = {spec.time:g}")
 
 
-def _subject(spec: QuantitySpec) -> str:
+def _subject(spec: QuantitySpec, field_name: str) -> str:
     of, groups = (
-        spec.of.text if spec.of else "u",
+        spec.of.text if spec.of else field_name,
         " and ".join(spec.groups).replace("all", "the body", "all" in spec.groups),
     )
     if spec.entry:
@@ -125,7 +174,7 @@ def omissions(case: Case) -> list[str]:
     if case.measurements and case.measurements.discrepancy:
         found.append("Physics that the model lacks, beyond what the sensors reveal.")
     else:
-        found.append("Physics that the model lacks. The bars are about the steady, linear equation as it is given.")
+        found.append("Physics that the model lacks. The bars are about the equation as it is given.")
     if case.measurements:
         found.append(
             "Errors that the sensors share, and errors in their positions. Their noise is taken as independent."

@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from pfem import plot
-from pfem.case.schema import QuantitySpec
+from pfem.case import Case
 from pfem.field import Z95
 from pfem.model.bind import has_condition
 from pfem.model.groups import find
 from pfem.output import terminal
 from pfem.output.digits import bar, with_bar
 from pfem.output.inputs import method_sentence
+from pfem.output.matrices import printed_rows
 from pfem.output.wording import quantity_text
 from pfem.plot.bars import MOST_ROWS, sobol_indices
+from pfem.plot.conditions import condition_text, datum_text
 from pfem.plot.sheets import Band, Sheets, in_pairs, stack
 from pfem.plot.style import SummarisedResult, encode, house_style
 from pfem.publish import case_tables
-from pfem.publish.case_tables import Rows, settings_of
-from pfem.publish.pages import embedded, write_page, write_view_script
+from pfem.publish.case_tables import Rows, prior_interval
+from pfem.publish.pages import data_url, embedded, write_page, write_view_script
+from pfem.publish.results import view_file
 from pfem.study.result import Result
 
 _MOST_CHARTS = 12  # of one kind
@@ -31,6 +34,9 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
     with house_style():
         stage("overview.png").write_bytes(encode(sheets.overview()))
         pictures = _pictures(sheets)
+        views = {name: encode(stack(sheets.view(spec))) for name, spec in case.views.items()}
+    for name, picture in views.items():
+        stage(view_file(name)).write_bytes(picture)
     write_view_script(stage("view.py"), "solution.pvd" if case.time else "solution.vtu")
     write_page(
         stage("report.html"),
@@ -38,21 +44,29 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         title=case.title,
         summary=summary,
         pictures=pictures,
+        views={name: data_url(picture) for name, picture in views.items()},
+        output=case.output,
+        equation="capacity du/dt − div(k grad u) + c u = f" if case.time else "−div(k grad u) + c u = f",
+        matrices=[printed_rows(summary, name) for name in case.matrices],
         most_charts=_MOST_CHARTS,
-        answers=[_answer(name, entry, case.quantities[name]) for name, entry in summary["quantities"].items()],
+        answers=[
+            _answer(name, entry, case)
+            for name, entry in summary["quantities"].items()
+            if not case.quantities[name].entry
+        ],
         has_checks=case.has_tolerance or any(spec.expect for spec in case.quantities.values()),
         field_bar=bar(Z95 * summary["field"]["std"]),
         field_tolerance=case_tables.tolerance_text(case.accuracy.tolerance),
         mesh=terminal.mesh_sentence(summary),
         insulation=terminal.insulation_sentence(summary),
         time=case_tables.time_sentence(case),
-        equation=settings_of(case.equation),
-        parameters=case_tables.parameter_rows(case),
-        regions=_region_rows(result, summary),
+        constants=case_tables.constants_of(result.model),
+        parameters=case_tables.parameter_rows(result.model),
+        materials=case_tables.material_rows(result.model, summary),
         boundaries=_boundary_rows(result, summary),
         budget=terminal.quantity_rows(summary),
         advice=terminal.budget_lines(summary),
-        inferred=_inferred_rows(summary),
+        inferred=_inferred_rows(case, summary),
         sensors=_sensor_rows(summary),
         propagation=method_sentence(summary) if "propagation" in summary else "",
         solver=terminal.solver_sentence(summary),
@@ -72,7 +86,8 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
         return Band([partial(draw, solution, *names, centred=centred) for centred in (False, True)])
 
     bands = {
-        "fields": sheets.fields,
+        "field": sheets.physics(),
+        "error": sheets.errors(),
         "lines": [plain_and_centred(plot.line, name) for name in list(solution.result.case.lines)[:_MOST_CHARTS]],
         "histories": sheets.histories(_MOST_CHARTS),
         "budget": sheets.budget(),
@@ -84,11 +99,12 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
     return {name: embedded(figure) for name, figure in figures.items() if figure}
 
 
-def _answer(name: str, entry: dict[str, Any], spec: QuantitySpec) -> dict[str, Any]:
+def _answer(name: str, entry: dict[str, Any], case: Case) -> dict[str, Any]:
+    spec = case.quantities[name]
     interval, expect = entry["interval"], spec.expect
     return {
         "name": name,
-        "definition": case_tables.definition(spec),
+        "definition": case_tables.definition(spec, case.output.name),
         "value": quantity_text(entry),
         "unit": spec.unit if interval else "",
         "interval": _interval_text(*interval) if interval else "",
@@ -109,40 +125,38 @@ def _interval_text(low: float, high: float) -> str:
     return " to ".join(f"{end:f}" if -5 < end.adjusted() < 7 else f"{end:e}" if end else "0" for end in ends)
 
 
-def _region_rows(result: Result, summary: dict[str, Any]) -> Rows:
-    mesh = result.model.mesh
-    given = {find(mesh, word, "region", word): settings_of(region) for word, region in result.case.regions.items()}
-    rows = [[name, f"{region['measure']:.6g}", given.get(name, "")] for name, region in summary["regions"].items()]
-    return [["region", terminal.measure_words(summary)[0], "its own data"], *rows]
-
-
 def _boundary_rows(result: Result, summary: dict[str, Any]) -> Rows:
     given = {
-        find(result.model.mesh, word, "boundary", word): settings_of(table)
+        find(result.model.mesh, word, "boundary", word): condition_text(result.model, table)
         for word, table in result.case.boundaries.items()
         if has_condition(table)
     }
     for word, interface in result.case.interfaces.items():
-        given[find(result.model.mesh, word, "boundary", word)] = f"interface: {settings_of(interface)}"
+        given[find(result.model.mesh, word, "boundary", word)] = (
+            f"interface, with {condition_text(result.model, interface) or 'no resistance'}"
+        )
     rows = [
         [name, f"{boundary['measure']:.6g}", given.get(name, "none")]
         for name, boundary in summary["boundaries"].items()
     ]
-    rows += [[name, "a point", f"source: {settings_of(source)}"] for name, source in result.case.sources.items()]
-    return [["boundary", terminal.measure_words(summary)[1], "condition"], *rows]
+    rows += [
+        [name, f"at {datum_text(result.model, source.point)}", f"rate = {datum_text(result.model, source.rate)}"]
+        for name, source in result.case.sources.items()
+    ]
+    return [["boundary", case_tables.measure_heading(result.case, summary, 1), "condition"], *rows]
 
 
-def _inferred_rows(summary: dict[str, Any]) -> Rows:
+def _inferred_rows(case: Case, summary: dict[str, Any]) -> Rows:
     rows = [
         [
             name,
-            with_bar(parameter["prior_mean"], Z95 * parameter["prior_std"]),
+            prior_interval(case.uncertain[name]),
             with_bar(parameter["mean"], Z95 * parameter["std"]),
             _interval_text(*parameter["interval"]),
         ]
         for name, parameter in summary.get("parameters", {}).items()
     ]
-    return [["parameter", "before the readings", "after them", "95% interval"], *rows]
+    return [["parameter", "95% interval before the readings", "after them", "95% interval after them"], *rows]
 
 
 def _sensor_rows(summary: dict[str, Any]) -> Rows:

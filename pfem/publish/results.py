@@ -19,13 +19,17 @@ REPORT_FILES = ["overview.png", "report.html", "view.py"]
 
 
 def result_names(case: Case, report: bool = False) -> list[str]:
-    optional = ["sensors.vtu"] * bool(case.measurements) + REPORT_FILES * report
+    optional = ["sensors.vtu"] * bool(case.measurements) + [*REPORT_FILES, *map(view_file, case.views)] * report
     tables = [*map(_line_file, case.lines), *map(_matrix_file, case.matrices), *history_names(case)]
     return ["solution.vtu", ARCHIVE, "summary.json", *tables, *optional]
 
 
 def _line_file(name: str) -> str:
     return f"lines/{file_name(name)}.csv"
+
+
+def view_file(name: str) -> str:
+    return f"views/{file_name(name)}.png"
 
 
 def _matrix_file(name: str) -> str:

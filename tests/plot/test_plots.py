@@ -188,7 +188,12 @@ def test_sobol_indices_and_sensors(tmp_path):
     assert points["disagrees"] == pytest.approx(np.array([[0.5, 0.9]]), abs=0.01) and len(points["agrees"]) == 16
     solution.write(tmp_path / "out", report=True)
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert "1 of them disagrees" in page and "uniform: low = 0, high = 1" in page and "Sensors</h2>" in page
+    assert (
+        "1 of them disagrees" in page
+        and "uniform: low = 0, high = 1" in page
+        and "0.025 to 0.975" in page
+        and "Sensors</h2>" in page
+    )
 
 
 def test_what_cannot_be_drawn_is_refused_with_the_cause(wire):

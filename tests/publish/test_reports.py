@@ -95,7 +95,7 @@ def page(folder):
 def test_the_answers_come_first_and_the_case_last(root):
     text = page(root / "moved")
     assert re.findall("<h2>(.*?)</h2>", text) == [
-        *("Answers", "The model as read", "Error budget", "Pictures", "Convergence"),
+        *("Answers", "Pictures", "The model as read", "Error budget", "Convergence"),
         *("What the bars leave out", "The case"),
     ]
     assert text.index("Not everything that was asked for is met") < text.index("5 to 6: not met")
@@ -124,8 +124,8 @@ def test_a_case_without_a_file_or_a_mesh_error_says_what_it_is(root):
 
 def test_the_overview_of_a_solid_has_its_surface_and_a_slice():
     titles = [ax.get_title("left") for ax in pfem.plot.overview(parabola(3)).axes]
-    assert titles[:2] == ["Mean on the surface", "Standard deviation on the surface"]
-    assert re.fullmatch(r"Mean at z = [\d.]+", titles[2])
+    assert titles[:2] == ["u on the surface", re.fullmatch(r"u at z = [\d.]+", titles[1])[0]]
+    assert "Standard deviation on the surface" in titles
 
 
 def test_a_body_thinner_than_a_pixel_still_gets_its_picture():
@@ -162,3 +162,22 @@ def test_view_py_and_quadratic_cells_in_paraview(root):
         coloured = [(np.ptp(half, axis=2) > 40).mean() for half in halves]
         assert found[name]["views"] == 2 and min(coloured) > (0.001 if name == "wire" else 0.15), name
         assert not np.array_equal(*halves)
+
+
+def test_views_materials_and_a_skewed_input(tmp_path):
+    case = {
+        "parameters": {"k": {"distribution": "lognormal", "mean": 1, "std": 1}, "two": "4 / 2"},
+        "mesh": {"box": [[0, 1]], "cells": 4},
+        "equation": {"conductivity": "two"},
+        "regions": {"clay": {"where": "x < 0.5", "conductivity": "k"}},
+        "boundaries": {"xmin": {"value": "two"}, "xmax": {"value": 0}},
+        "quantities": {"Q": {"inflow": "xmin", "tolerance": 0.01}},
+        "output": {"name": "<i>Head", "unit": "m", "length_unit": "m"},
+        "views": {"../a": {"show": "flux", "window": [0.2, 0.6]}},
+    }
+    pfem.solve(case, jobs=1).write(tmp_path, report=True)
+    text = re.sub("</td><td>", " | ", page(tmp_path))
+    assert len(list(tmp_path.glob("views/*.png"))) == 1 and "&lt;i&gt;Head" in text and "<i>" not in text
+    assert "clay | 0.5 | k" in text and "(elsewhere) |  | 2" in text and "value = 2 m" in text
+    assert "k | 0.138 to 3.62" in text  # exp(-log(2) / 2 ± 1.96 sqrt(log(2)))
+    assert "Q (numerical error)" in text

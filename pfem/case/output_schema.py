@@ -1,0 +1,55 @@
+"""`[output]` and `[views]`: what the field is called, and how it is drawn."""
+
+from dataclasses import dataclass
+
+from pfem.case.entry import Box, Entry, choice, integer, key
+
+MAX_SAMPLES, MAX_CONTOURS, MAX_FLOW_LINES = 1000, 200, 200
+_PLANE = 'an axis with its value, such as "z = 0.5", or an axis alone'
+
+
+def _read_contours(entry: Entry) -> float | tuple[float, ...]:
+    if not isinstance(entry.value, list):
+        return entry.positive()
+    levels = entry.items(f"a spacing, or a list of up to {MAX_CONTOURS} values", 0, MAX_CONTOURS)
+    return tuple(sorted({level.number() for level in levels}))
+
+
+def _read_window(entry: Entry) -> Box:
+    window = entry.box()
+    if len(window) > 2 or any(low == high for low, high in window):
+        entry.expected("[[left, right], [bottom, top]], with some width and height")
+    return window
+
+
+def _read_plane(entry: Entry) -> str | tuple[str, float]:
+    """From "z = 0.5", ["z", 0.5], { z = 0.5 } or "z"."""
+    words = entry.value
+    if isinstance(words, str):
+        words = words.replace("==", "=").split("=")
+    elif isinstance(words, dict):
+        words = [word for pair in words.items() for word in pair]
+    if not isinstance(words, list) or len(words) not in (1, 2):
+        entry.expected(_PLANE)
+    axis = str(words[0]).strip().lower()
+    if axis not in ("x", "y", "z") and (axis != "auto" or words[1:]):
+        entry.expected(_PLANE)
+    return (axis, Entry(words[1], entry.parts, entry.context).number()) if words[1:] else axis
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str = key(Entry.name, "u")
+    unit: str = key(Entry.text, "")
+    length_unit: str = key(Entry.text, "")
+    time_unit: str = key(Entry.text, "")
+    contours: float | tuple[float, ...] | None = key(_read_contours)  # their spacing, or their values
+    flow_lines: int = key(integer(0, MAX_FLOW_LINES), 9)
+    samples: int = key(integer(0, MAX_SAMPLES), 0)
+
+
+@dataclass(frozen=True)
+class ViewSpec:
+    window: Box | None = key(_read_window)
+    plane: str | tuple[str, float] | None = key(_read_plane)
+    show: str = key(choice(("mean", "std", "flux")), "mean")

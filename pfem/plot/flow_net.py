@@ -1,0 +1,155 @@
+"""Flow lines of a 2D field, with the same flow between each two neighbours.
+
+The cells are divided into small triangles, and the flows across their edges are corrected until every triangle
+balances. Such flows make a field whose lines are straight in each triangle, so they are followed exactly. Unlike a
+stream function, this holds around holes, slits and sources too.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+from scipy.sparse.linalg import spsolve
+
+from pfem.fem.coefficients import conduct
+from pfem.fem.problem import Problem
+from pfem.fem.space import Space
+from pfem.field import Field
+from pfem.mesh.geometry import CellPoints, chunks
+from pfem.mesh.links import lowest_joined, nearest_rows
+from pfem.mesh.topology import pair_keys
+from pfem.plot.triangles import divided
+
+_TRIANGLES, _MOST_DIVISIONS = 40_000, 10  # enough for the lines to look smooth
+_MOST_BALANCED = 200_000  # triangles. On a finer mesh the flows balance well as they are
+_LEAK = 1e-12  # of the diagonal, which makes a piece with no open wall solvable
+_STILL = 1e-9  # of the largest value: a field that varies by less has only the solver's error for a flux
+_START, _END = [1, 2, 0], [2, 0, 1]  # the ends of the edge that lies opposite each corner
+
+
+@dataclass(frozen=True)
+class FlowNet:
+    lines: list[ndarray]  # each (n, 2), in the direction of the flow
+    step: float  # the flow between two neighbours
+
+
+def flow_net(problem: Problem, field: Field, count: int) -> FlowNet:
+    """`count` lines, which share out the flow into the body, or the flow out of it where that is larger."""
+    if not count or np.ptp(field.values) <= _STILL * np.abs(field.values).max():
+        return FlowNet([], 0)
+    net = _Network(problem.about(field.space, field.values), field)
+    flows = net.flows()
+    outflows = flows * net.is_open
+    direction = 1 if outflows.sum() <= 0.01 * np.abs(outflows).sum() else -1
+    flows *= direction
+    edges, is_ring = net.in_order(np.flatnonzero(net.is_open & (flows < 0)))
+    if not len(edges):
+        return FlowNet([], 0)
+    passed = np.append(0, np.cumsum(-flows[edges]))
+    # The two ends of an open stretch of wall lie on flow lines themselves.
+    step = passed[-1] / (count + (not is_ring))
+    places = np.interp(step * (np.arange(count) + (0.5 if is_ring else 1)), passed, np.arange(len(passed)))
+    lines = [net.follow(flows, edges[int(place)], place % 1)[::direction] for place in places]
+    return FlowNet(lines, float(step))
+
+
+class _Network:
+    """Anticlockwise triangles. Edge `3 t + i` lies opposite corner `i` of triangle `t`, and flows are out of it."""
+
+    def __init__(self, problem: Problem, field: Field) -> None:
+        self._problem, self._field, mesh = problem, field, problem.mesh
+        divisions = int(np.clip((_TRIANGLES / mesh.n_cells) ** 0.5, 1, _MOST_DIVISIONS))
+        space, (local, pieces) = Space(mesh, divisions), divided(mesh.kind, divisions)
+        pieces = nearest_rows(local[None], mesh.kind.nodes(divisions)[None])[0][pieces]
+        self._centres = mesh.kind.nodes(divisions)[pieces].mean(axis=1)
+        nodes = space.cell_dofs[:, pieces].reshape(-1, 3)
+
+        facets = np.full(pieces.shape, -1)
+        for facet, on_it in enumerate(mesh.kind.facet_nodes(divisions)):
+            facets[np.isin(pieces[:, _START], on_it) & np.isin(pieces[:, _END], on_it)] = facet
+        first_sides = np.arange(mesh.n_cells)[:, None, None] * len(mesh.kind.facets)
+        sides = np.where(facets >= 0, first_sides + facets, -1).reshape(-1, 3)
+
+        a, b = (space.points[nodes[:, corner]] - space.points[nodes[:, 0]] for corner in (1, 2))
+        areas = (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]) / 2
+        nodes[areas < 0], sides[areas < 0] = nodes[areas < 0, ::-1], sides[areas < 0, ::-1]
+        self._areas, self._corners, sides = np.abs(areas), space.points[nodes], sides.ravel()
+
+        # The triangles at a point source are left out, so that their rim is a wall for lines to start from.
+        self._is_kept = ~np.isin(nodes, problem.source_vertices).any(axis=1)
+        joints = [space.twin_nodes(link).reshape(2, -1).T for link in mesh.links if not any(link.shift)]
+        nodes = lowest_joined(space.size, np.concatenate([np.empty((0, 2), dtype=int), *joints]))[nodes]
+        self._starts, self._ends = nodes[:, _START].ravel(), nodes[:, _END].ravel()
+        keys = pair_keys(self._starts, self._ends)
+        order = np.argsort(keys)
+        pairs = np.flatnonzero(np.diff(keys[order]) == 0)
+        self._twins = np.full(len(keys), -1)
+        self._twins[order[pairs]], self._twins[order[pairs + 1]] = order[pairs + 1], order[pairs]
+        walls = np.setdiff1d(problem.wall_sides, np.setdiff1d(mesh.outer, mesh.exterior))
+        is_kept = self._is_kept.repeat(3)
+        self.is_open = is_kept & (np.isin(sides, walls) | (self._twins >= 0) & ~is_kept[self._twins])
+        self._twins[self.is_open | ~is_kept] = -1
+
+    def _sampled(self) -> tuple[ndarray, ndarray, ndarray]:
+        """The flux (n, 2), the conductivity and the net source at the centre of each triangle."""
+        problem, space, values = self._problem, self._field.space, self._field.values
+        found = np.empty((4, len(self._centres), problem.mesh.n_cells))
+        shapes = problem.mesh.kind.shape(space.degree, self._centres)
+        for cells in chunks(problem.mesh, 4 * len(self._centres) + space.dofs_per_cell):
+            points = CellPoints(problem.mesh, cells, self._centres)
+            terms = problem.integrand(points)
+            found[:2, :, cells] = -conduct(terms.diffusion, space.gradients(values, points))
+            found[2][:, cells] = np.trace(terms.diffusion) / 2 if terms.diffusion.ndim == 4 else terms.diffusion
+            found[3][:, cells] = terms.load - terms.mass * (shapes @ values[space.cell_dofs[cells].T])
+            found[..., cells] *= problem.revolution(points)
+        table = found.T.reshape(-1, 4)
+        return table[:, :2], table[:, 2], table[:, 3]
+
+    def flows(self) -> ndarray:
+        flux, conductivity, source = self._sampled()
+        along = self._corners[:, _END] - self._corners[:, _START]
+        flows = (flux[:, :1] * along[..., 1] - flux[:, 1:] * along[..., 0]).ravel()
+        resistances = ((self._areas / conductivity)[:, None] / (along**2).sum(axis=2)).ravel()
+        twins, is_inner = self._twins, self._twins >= 0
+        conductances = (is_inner | self.is_open) / (resistances + is_inner * resistances[twins])
+        # Of an edge's two sides, the poorer conductor knows its flow better.
+        flows = conductances * (resistances * flows - is_inner * (resistances * flows)[twins])
+        if len(source) > _MOST_BALANCED:
+            return flows
+        owners = np.arange(len(flows)) // 3
+        diagonal = np.bincount(owners, conductances) * (1 + _LEAK)
+        across = sp.coo_array((conductances[is_inner], (owners[is_inner], twins[is_inner] // 3)), (len(source),) * 2)
+        matrix = sp.diags(np.where(diagonal > 0, diagonal, 1)) - across
+        levels = spsolve(matrix.tocsc(), self._is_kept * source * self._areas - np.bincount(owners, flows))
+        return flows + conductances * (levels[owners] - is_inner * levels[twins // 3])
+
+    def in_order(self, edges: ndarray) -> tuple[ndarray, bool]:
+        """Edges of walls, joined end to end where they meet, and whether some of them close into a ring."""
+        waiting = dict(zip(self._starts[edges].tolist(), edges.tolist(), strict=True))
+        ends, ordered, is_ring = set(self._ends[edges].tolist()), [], False
+        for node in sorted(waiting, key=ends.__contains__):
+            is_ring |= node in waiting and node in ends
+            while node in waiting:
+                ordered.append(waiting.pop(node))
+                node = int(self._ends[ordered[-1]])
+        return np.array(ordered, dtype=int), is_ring
+
+    def follow(self, flows: ndarray, edge: int, share: float) -> ndarray:
+        """The line that enters at this share of an edge's length, until it leaves the body or ends in a sink."""
+        points, passed = [], set()
+        while edge >= 0 and edge not in passed:
+            passed.add(edge)
+            triangle, corner = divmod(int(edge), 3)
+            weights, out = [0.0] * 3, flows[3 * triangle : 3 * triangle + 3].tolist()
+            weights[_START[corner]], weights[_END[corner]] = 1 - share, share
+            rates = [weight * sum(out) - flow for weight, flow in zip(weights, out, strict=True)]
+            points += [] if points else [weights @ self._corners[triangle]]
+            exits = [(-weights[i] / rates[i], i) for i in range(3) if out[i] > 0 > rates[i]]
+            if not exits:
+                break
+            time, corner = min(exits)
+            weights = [weight + time * rate for weight, rate in zip(weights, rates, strict=True)]
+            points.append(weights @ self._corners[triangle])
+            edge, share = self._twins[3 * triangle + corner], min(max(weights[_START[corner]], 0), 1)
+        return np.array(points)

@@ -1,0 +1,89 @@
+"""The places that a picture points out: probes, extremes and sensors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.output.digits import with_bar
+from pfem.plot.style import INK, RED, SolutionLike, literal
+
+_MOST_SENSORS = 300  # more would hide the map
+_MOST_READINGS = 40  # that are written beside their sensors
+_MOST_QUANTITIES = 30
+_SAME = 2e-3  # of the field's range: an extreme that is this near to a quantity or a fixed value is shown already
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    point: ndarray  # in the mesh's axes
+    text: str
+    marker: str = "o"
+    colour: str = INK
+    reading: float | None = None  # of a sensor
+
+
+def marks_of(solution: SolutionLike) -> list[Mark]:
+    """The most important come first, since a label that finds no room is left out."""
+    return [*quantity_marks(solution), *_extremes(solution), *sensor_marks(solution)]
+
+
+def _in_mesh_axes(solution: SolutionLike, point: Any) -> ndarray:
+    mesh, point = solution.result.model.mesh, np.array(point, dtype=float)
+    return (
+        point[: mesh.dim] if mesh.frame is None or len(point) < 3 else (point - mesh.frame.origin) @ mesh.frame.axes.T
+    )
+
+
+def quantity_marks(solution: SolutionLike) -> list[Mark]:
+    """Those that have a place, and are of the field that is drawn and not of an earlier one."""
+    found = []
+    for name, quantity in solution.result.quantities.items():
+        spec = solution.result.case.quantities[name]
+        point = spec.point or quantity.location
+        if point and quantity.mean is not None and not (spec.derivative or spec.over_time) and spec.time is None:
+            text = f"{literal(name, 20)} = {_rounded(quantity.mean, quantity.std or 0)} {literal(spec.unit, 14)}"
+            marker = {"max": "^", "min": "v"}.get(spec.kind, "o")
+            found.append(Mark(_in_mesh_axes(solution, point), text.strip(), marker))
+    return found[:_MOST_QUANTITIES]
+
+
+def _rounded(value: float, std: float) -> str:
+    """Four digits, or fewer if the bar does not bear them out."""
+    return min(f"{value:.4g}", with_bar(value, 2 * std).split(" ±")[0], key=lambda text: ("(" in text, len(text)))
+
+
+def _extremes(solution: SolutionLike) -> list[Mark]:
+    result = solution.result
+    problem, space, values = result.model.problem, result.field.space, result.field.values
+    specs = result.case.quantities
+    # The value at a point source is infinite, whatever the mesh makes of it.
+    known = [*values[space.side_nodes(problem.fixed_sides).ravel()], *values[problem.source_vertices]]
+    known += [
+        quantity.mean
+        for name, quantity in result.quantities.items()
+        if (specs[name].point or quantity.location) and not specs[name].of and quantity.mean is not None
+    ]
+    found = []
+    for word, node, marker in (("max", values.argmax(), "^"), ("min", values.argmin(), "v")):
+        if np.ptp(values) and not (np.abs(np.array(known) - values[node]) <= _SAME * np.ptp(values)).any():
+            value = _rounded(values[node], result.field.node_variance[node] ** 0.5)
+            found.append(Mark(space.points[node], f"{word} {value} {literal(result.case.output.unit)}".strip(), marker))
+    return found
+
+
+def sensor_marks(solution: SolutionLike) -> list[Mark]:
+    """With their readings, unless those are many or were taken at several times."""
+    sensors = sorted(solution.summary.get("sensors", []), key=lambda sensor: not sensor["disagrees"])
+    is_written = len(sensors) <= _MOST_READINGS and not solution.result.case.time
+    return [
+        Mark(
+            _in_mesh_axes(solution, sensor["point"]),
+            f"{sensor['reading']:.5g}" * is_written,
+            "s",
+            RED if sensor["disagrees"] else "#00506e",
+            sensor["reading"],
+        )
+        for sensor in sensors[:_MOST_SENSORS]
+    ]
