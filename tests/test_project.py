@@ -64,16 +64,16 @@ def test_the_example_in_a_docstring_runs(public, in_a_checkout):
 def test_the_examples_run(page, in_a_checkout):
     """In order, as a reader would. Commands other than pfem's own, and those that need a cluster, are left out.
 
-    A case that starts with its file name is saved, and answers that follow a command must agree with what it printed.
+    A file that starts with its name is saved, and answers that follow a command must agree with what it printed.
     """
     names, printed = {}, ""
     for language, text in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
+        if saved := re.match(r"# (\w+\.(?:toml|csv))\n", text):
+            Path(saved[1]).write_text(text, encoding="utf-8")
         if language == "python":
             exec(text, names)
         elif language == "toml":
             assert tomllib.loads(text)
-            if saved := re.match(r"# (\w+\.toml)\n", text):
-                Path(saved[1]).write_text(text, encoding="utf-8")
         elif language == "text":
             found = {name: (float(value), float(bar)) for name, value, bar in re.findall(ANSWER, printed, re.M)}
             for name, value, bar in re.findall(ANSWER, text, re.M) if text.startswith("  quantity") else ():

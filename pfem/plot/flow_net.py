@@ -74,7 +74,7 @@ class _Network:
         a, b = (space.points[nodes[:, corner]] - space.points[nodes[:, 0]] for corner in (1, 2))
         areas = (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]) / 2
         nodes[areas < 0], sides[areas < 0] = nodes[areas < 0, ::-1], sides[areas < 0, ::-1]
-        self._areas, self._corners, sides = np.abs(areas), space.points[nodes], sides.ravel()
+        self._areas, self._corners = np.abs(areas), space.points[nodes]
 
         # The triangles at a point source are left out, so that their rim is a wall for lines to start from.
         self._is_kept = ~np.isin(nodes, problem.source_vertices).any(axis=1)
@@ -88,7 +88,7 @@ class _Network:
         self._twins[order[pairs]], self._twins[order[pairs + 1]] = order[pairs + 1], order[pairs]
         walls = np.setdiff1d(problem.wall_sides, np.setdiff1d(mesh.outer, mesh.exterior))
         is_kept = self._is_kept.repeat(3)
-        self.is_open = is_kept & (np.isin(sides, walls) | (self._twins >= 0) & ~is_kept[self._twins])
+        self.is_open = is_kept & (np.isin(sides.ravel(), walls) | (self._twins >= 0) & ~is_kept[self._twins])
         self._twins[self.is_open | ~is_kept] = -1
 
     def _sampled(self) -> tuple[ndarray, ndarray, ndarray]:
@@ -137,7 +137,8 @@ class _Network:
 
     def follow(self, flows: ndarray, edge: int, share: float) -> ndarray:
         """The line that enters at this share of an edge's length, until it leaves the body or ends in a sink."""
-        points, passed = [], set()
+        points: list[ndarray] = []
+        passed = set()
         while edge >= 0 and edge not in passed:
             passed.add(edge)
             triangle, corner = divmod(int(edge), 3)

@@ -36,7 +36,7 @@ def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[
             {
                 "name": name,
                 "unit": spec.unit if spec else "",
-                "definition": case_tables.definition(spec) if spec else "",
+                "definition": case_tables.definition(spec, case.output.name) if spec else "",
             }
             for name, spec in quantities.items()
         ],
