@@ -20,7 +20,7 @@ def draw_answers(solution: SolutionLike, ax: Axes) -> None:
     ax.set_title(f"Answers, with their 95% bars{more}", loc="left", fontsize="medium", fontweight="bold")
     if summary["unmet"]:
         ax.set_title("not all is met", loc="right", fontsize="medium", color=RED)
-    names = [literal(name, 22) for name, _ in rows[:MOST_ROWS]]
+    names = [literal(name, 26) for name, _ in rows[:MOST_ROWS]]
     style: dict[str, Any] = {"textcoords": "offset points", "va": "center", "in_layout": False}
     for index, (name, (_, entry)) in enumerate(zip(names, rows, strict=False)):
         down, unit = -68 * ROW_HEIGHT * (index + 0.6), literal(entry.get("unit", ""), 14) * (entry["mean"] is not None)

@@ -8,6 +8,7 @@ from pfem.analysis.profiles import profile
 from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
 from pfem.mesh.locate import LocatedPoints
+from pfem.model.model import Model
 from pfem.plot.flux_size import flux_at
 from pfem.plot.labels import Labels
 from pfem.plot.marks import marks_of
@@ -25,6 +26,7 @@ from pfem.plot.style import (
 )
 
 SAMPLES = 5
+_THIN_CORE = 100  # the ratio of the radii from which a linear axis hides what happens near the inner one
 _MARKED_NODES = 40  # more markers would touch
 
 
@@ -45,15 +47,25 @@ def with_gaps(values: ndarray, inside: ndarray) -> ndarray:
     return filled
 
 
+def spread_radii(ax: Axes, model: Model) -> None:
+    """Around a well or a wire, the field follows the logarithm of the radius."""
+    inner, outer = model.mesh.bounds[0]
+    if model.axisymmetric and 0 < _THIN_CORE * inner < outer:
+        ax.set_xscale("log")
+
+
 def band(solution: SolutionLike, ax: Axes | None) -> Axes:
     field, model = solution.result.field, solution.result.model
     x, inside, sites = along_mesh(field.space)
-    ax = chart(ax, literal(model.case.output.name), axis_names(model)[0], field_label(model))
-    _draw_band(ax, x, *with_gaps(np.array([field.mean_at(sites), *field.interval_at(sites)]), inside))
+    ax = chart(
+        ax, f"{literal(model.case.output.name)} {end_phrase(model)}".strip(), axis_names(model)[0], field_label(model)
+    )
+    draw_band(ax, x, *with_gaps(np.array([field.mean_at(sites), *field.interval_at(sites)]), inside))
     draws = with_gaps(field.sample_at(sites, SAMPLES, np.random.default_rng(model.case.solver.seed)), inside)
     ax.plot(x, draws.T, color=ORANGE, linewidth=0.7, zorder=1.5)[0].set_label("samples")
     if field.space.size <= _MARKED_NODES:
         ax.plot(field.space.points[:, 0], field.values, "o", color=BLUE, markersize=3.5, label="nodes")
+    spread_radii(ax, model)
     _draw_marks(ax, solution)
     ax.legend(frameon=False, fontsize="small")
     return ax
@@ -81,6 +93,7 @@ def flux(solution: SolutionLike, ax: Axes | None) -> Axes:
     ax = chart(ax, "Size of the flux", axis_names(model)[0])
     sizes = flux_at(model.problem, field, sites)
     ax.plot(x, with_gaps(sizes, inside), color=BLUE, linewidth=1.6)
+    spread_radii(ax, model)
     ax.set_ylim(0, 1.1 * sizes.max() or 1)
     return ax
 
@@ -99,6 +112,7 @@ def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
             std = with_gaps(np.sqrt(part.variance(sites)), inside)
             ax.plot(x, std, "--", color=part_look(name)[0], linewidth=1.1, label=name)
         ax.legend(frameon=False, fontsize="small", ncols=3, loc="upper center")
+    spread_radii(ax, solution.result.model)
     ax.set_ylim(0, 1.25 * np.nanmax(total) or 1)
     return ax
 
@@ -127,13 +141,13 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
     model = solution.result.model
     distance = with_unit("distance", model.case.output.length_unit)
     ax = chart(ax, title, f"{distance} from ({start}) to ({end})", field_label(model, "{} - mean" if centred else "{}"))
-    _draw_band(ax, columns["distance"], *(columns[key] - columns["mean"] * centred for key in ("mean", "low", "high")))
+    draw_band(ax, columns["distance"], *(columns[key] - columns["mean"] * centred for key in ("mean", "low", "high")))
     if not centred:
         ax.legend(frameon=False, fontsize="small")
     return ax
 
 
-def _draw_band(ax: Axes, x: ndarray, mean: ndarray, low: ndarray, high: ndarray) -> None:
+def draw_band(ax: Axes, x: ndarray, mean: ndarray, low: ndarray, high: ndarray) -> None:
     ax.plot(x, mean, color=BLUE, linewidth=1.6, label="mean")
     ax.fill_between(x, low, high, color=BLUE, alpha=0.2, linewidth=0, label="95% band")
     ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)

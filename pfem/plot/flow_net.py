@@ -76,8 +76,11 @@ class _Network:
         nodes[areas < 0], sides[areas < 0] = nodes[areas < 0, ::-1], sides[areas < 0, ::-1]
         self._areas, self._corners = np.abs(areas), space.points[nodes]
 
-        # The triangles at a point source are left out, so that their rim is a wall for lines to start from.
-        self._is_kept = ~np.isin(nodes, problem.source_vertices).any(axis=1)
+        self._rates, at_source = np.zeros(len(nodes)), np.zeros(len(nodes), dtype=bool)
+        for vertex, rate in zip(problem.source_vertices, problem.source_rates, strict=True):
+            around = (nodes == vertex).any(axis=1)
+            self._rates[around] += rate / around.sum()
+            at_source |= around
         joints = [space.twin_nodes(link).reshape(2, -1).T for link in mesh.links if not any(link.shift)]
         nodes = lowest_joined(space.size, np.concatenate([np.empty((0, 2), dtype=int), *joints]))[nodes]
         self._starts, self._ends = nodes[:, _START].ravel(), nodes[:, _END].ravel()
@@ -87,9 +90,10 @@ class _Network:
         self._twins = np.full(len(keys), -1)
         self._twins[order[pairs]], self._twins[order[pairs + 1]] = order[pairs + 1], order[pairs]
         walls = np.setdiff1d(problem.wall_sides, np.setdiff1d(mesh.outer, mesh.exterior))
-        is_kept = self._is_kept.repeat(3)
-        self.is_open = is_kept & (np.isin(sides.ravel(), walls) | (self._twins >= 0) & ~is_kept[self._twins])
-        self._twins[self.is_open | ~is_kept] = -1
+        self._is_wall, at_source = np.isin(sides.ravel(), walls), at_source.repeat(3)
+        self._twins[self._is_wall] = -1
+        # Lines start and end at walls, and at the rim of the triangles around a point source.
+        self.is_open = ~at_source & (self._is_wall | (self._twins >= 0) & at_source[self._twins])
 
     def _sampled(self) -> tuple[ndarray, ndarray, ndarray]:
         """The flux (n, 2), the conductivity and the net source at the centre of each triangle."""
@@ -112,7 +116,7 @@ class _Network:
         flows = (flux[:, :1] * along[..., 1] - flux[:, 1:] * along[..., 0]).ravel()
         resistances = ((self._areas / conductivity)[:, None] / (along**2).sum(axis=2)).ravel()
         twins, is_inner = self._twins, self._twins >= 0
-        conductances = (is_inner | self.is_open) / (resistances + is_inner * resistances[twins])
+        conductances = (is_inner | self._is_wall) / (resistances + is_inner * resistances[twins])
         # Of an edge's two sides, the poorer conductor knows its flow better.
         flows = conductances * (resistances * flows - is_inner * (resistances * flows)[twins])
         if len(source) > _MOST_BALANCED:
@@ -121,7 +125,7 @@ class _Network:
         diagonal = np.bincount(owners, conductances) * (1 + _LEAK)
         across = sp.coo_array((conductances[is_inner], (owners[is_inner], twins[is_inner] // 3)), (len(source),) * 2)
         matrix = sp.diags(np.where(diagonal > 0, diagonal, 1)) - across
-        levels = spsolve(matrix.tocsc(), self._is_kept * source * self._areas - np.bincount(owners, flows))
+        levels = spsolve(matrix.tocsc(), self._rates + source * self._areas - np.bincount(owners, flows))
         return flows + conductances * (levels[owners] - is_inner * levels[twins // 3])
 
     def in_order(self, edges: ndarray) -> tuple[ndarray, bool]:
@@ -152,5 +156,6 @@ class _Network:
             time, corner = min(exits)
             weights = [weight + time * rate for weight, rate in zip(weights, rates, strict=True)]
             points.append(weights @ self._corners[triangle])
-            edge, share = self._twins[3 * triangle + corner], min(max(weights[_START[corner]], 0), 1)
+            edge = -1 if self.is_open[3 * triangle + corner] else self._twins[3 * triangle + corner]
+            share = min(max(weights[_START[corner]], 0), 1)
         return np.array(points)

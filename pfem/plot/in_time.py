@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from pfem.errors import InputError, suggest
 from pfem.field import Z95
-from pfem.plot.style import BLUE, SolutionLike, chart, literal
+from pfem.plot.style import BLUE, INK, SolutionLike, chart, literal, with_unit
 
 _MARKED = 40  # outputs; more markers would touch
 _UNEVEN = 100  # the ratio of the last gap between outputs to the first, from which the axis is logarithmic
@@ -23,7 +23,7 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
     Example:
         >>> import pfem
         >>> pfem.plot.history(pfem.solve("cases/nafems_t3.toml"), "T").get_xlabel()
-        't'
+        't (s)'
     """
     course = solution.result.history
     if course is None:
@@ -32,10 +32,22 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
         raise InputError(f"The case has no quantity '{name}'. {suggest(name, course.means)}")
     spec, times, mean = solution.result.case.quantities[name], course.times, course.means[name] * (not centred)
     unit = literal(spec.unit) if spec.over_time not in ("integral", "lag") else ""
-    ax = chart(ax, "Its band, about the mean" if centred else literal(name), "t", unit)
+    ax = chart(
+        ax,
+        "Its band, about the mean" if centred else literal(name),
+        with_unit("t", solution.result.case.output.time_unit),
+        unit,
+    )
     ax.plot(times, mean, "o-" if len(times) <= _MARKED else "-", color=BLUE, linewidth=1.4, markersize=3, label="mean")
     half = Z95 * course.stds[name]
     ax.fill_between(times, mean - half, mean + half, color=BLUE, alpha=0.2, linewidth=0, label="95% band")
+    readings = [
+        (sensor["time"], sensor["reading"])
+        for sensor in solution.summary.get("sensors", [])
+        if "time" in sensor and spec.point and not spec.of and tuple(sensor["point"]) == spec.point
+    ]
+    if readings and not centred:
+        ax.plot(*np.transpose(readings), "s", color=INK, markersize=4.5, fillstyle="none", label="readings")
     ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
     gaps = np.diff(times)
     if len(gaps) > 1 and times[0] > 0 and gaps[-1] >= _UNEVEN * gaps[0]:

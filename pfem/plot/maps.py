@@ -13,13 +13,20 @@ from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_transform_factory
 from numpy import ndarray
 
-from pfem.model.model import Model
 from pfem.plot import curves, overlays
 from pfem.plot.flow_net import FlowNet, flow_net
 from pfem.plot.flux_size import flux_at
 from pfem.plot.labels import Labels
 from pfem.plot.marks import Mark, marks_of, quantity_marks, sensor_marks
-from pfem.plot.style import FLUX_COLOURS, MEAN_COLOURS, STD_COLOURS, SolutionLike, field_label, given_or_new, literal
+from pfem.plot.style import (
+    FLUX_COLOURS,
+    MEAN_COLOURS,
+    STD_COLOURS,
+    SolutionLike,
+    end_phrase,
+    field_label,
+    given_or_new,
+)
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
 
@@ -150,9 +157,7 @@ class Maps:
         marks: Sequence[Mark] | None = None,
         mesh: bool = False,
     ) -> Axes:
-        values, title = self.field.mean_at(view.sites), field_label(self.model)
-        if time := self.model.case.time:
-            title += f" {time_phrase(self.model, time.end)}"
+        values, title = self.field.mean_at(view.sites), f"{field_label(self.model)} {end_phrase(self.model)}".strip()
         marks = self.marks if marks is None else marks
         draw_mean(ax, view, values, scale or mean_scale([values]), title, marks, mesh)
         overlays.draw_flow_lines(ax, view, self.net)
@@ -177,10 +182,6 @@ class Maps:
         overlays.draw_walls(ax, view)
         overlays.draw_flow_lines(ax, view, self.net)
         return ax
-
-
-def time_phrase(model: Model, time: float) -> str:
-    return f"at t = {time:.6g} {literal(model.case.output.time_unit)}".strip()
 
 
 def mean_scale(samples: Sequence[ndarray]) -> Normalize:

@@ -21,6 +21,7 @@ from pfem.plot.flow_net import FlowNet
 from pfem.plot.labels import Labels, halo
 from pfem.plot.marks import Mark
 from pfem.plot.style import INK, WALL_COLOURS, literal
+from pfem.plot.triangles import cut_lines
 from pfem.plot.view import View
 
 _FLOW_COLOUR = "#14503c"
@@ -45,7 +46,7 @@ def contour_levels(output: Output, low: float, high: float) -> ndarray:
 
 def draw_contours(ax: Axes, view: View, image: ndarray, levels: ndarray, labels: Labels) -> None:
     coarse = np.s_[view.grain // 2 :: view.grain, view.grain // 2 :: view.grain]
-    values = (image if view.is_flat else np.where(view.near_edges, np.nan, image))[coarse]
+    values = np.where(view.near_jumps, np.nan, image)[coarse]
     if min(values.shape) < 2 or not np.isfinite(values).any():
         return
     levels = levels[(np.nanmin(values) < levels) & (levels < np.nanmax(values))]
@@ -85,12 +86,25 @@ def draw_flow_lines(ax: Axes, view: View, net: FlowNet) -> None:
 
 
 def draw_walls(ax: Axes, view: View) -> None:
-    """As lines in 2D, and on a surface as the outlines of their patches."""
+    """As lines in 2D and in a slice, and on a surface as the outlines of their patches."""
     walls, sides = list(zip(view.model.problem.walls, cycle(WALL_COLOURS))), view.triangles.sides
     if view.model.mesh.dim == 2:
         for wall, colour in walls:
             view.trace(ax, wall.sides, color=colour, linewidth=2.6, zorder=3, scalex=False, scaley=False)
-    elif sides is not None:
+    elif sides is None:
+        for wall, colour in walls:
+            line = cut_lines(view.model.mesh, view.triangles, wall.sides) @ view.camera[:2].T
+            ax.plot(
+                *line.T,
+                color=colour,
+                linewidth=2.6,
+                zorder=3,
+                scalex=False,
+                scaley=False,
+                clip_on=bool(view.window),
+                in_layout=False,
+            )
+    else:
         rims = np.zeros((*view.seen.shape, 4), dtype=np.uint8)
         for wall, colour in walls[: len(WALL_COLOURS)]:
             patch = view.labels(np.isin(sides, wall.sides)) > 0

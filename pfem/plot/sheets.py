@@ -102,6 +102,11 @@ class Sheets:
         view = close_up(self.views[0], self.result.field.mean_at(self.views[0].sites))
         return view if len(view.sites) else None
 
+    @property
+    def detail(self) -> View | None:
+        """The one view to show where there is room for no more."""
+        return self._close_up or (self.views[0] if self.views else None)
+
     def physics(self) -> list[Band]:
         """The field with all that is drawn on it, and the key to that."""
         if not self.views:
@@ -162,7 +167,7 @@ class Sheets:
     def overview(self) -> Figure:
         rows = min(len(self.result.quantities), answers.MOST_ROWS)
         table, height = partial(answers.draw_answers, self.solution), 0.6 + answers.ROW_HEIGHT * rows
-        view = self._close_up or (self.views[0] if self.views else None)
+        view = self.detail
         error = partial(self._maps.std, view) if view else partial(maps.std, self.solution)
         picture_height = float(np.clip(3.7 / view.aspect + 1, 1.9, 3.2)) if view else 2.6
         below = Band([table, error], max(height, picture_height)) if rows else self.errors()[0]

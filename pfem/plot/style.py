@@ -74,6 +74,15 @@ def field_label(model: Model, form: str = "{}") -> str:
     return with_unit(form.format(literal(model.case.output.name)), model.case.output.unit)
 
 
+def time_phrase(model: Model, time: float) -> str:
+    return f"at t = {time:.6g} {literal(model.case.output.time_unit)}".strip()
+
+
+def end_phrase(model: Model) -> str:
+    """When the field of a result holds. A steady one needs no words."""
+    return time_phrase(model, model.case.time.end) if model.case.time else ""
+
+
 def axis_names(model: Model) -> list[str]:
     return [with_unit(name, model.case.output.length_unit) for name in _bare_axis_names(model)]
 

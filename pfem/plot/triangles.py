@@ -11,6 +11,7 @@ from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 
 _PIECES = 100_000  # how many to divide curved cells into, all together
+_ON_A_FACET = 1e-12  # in the reference cell, which is rounding
 # With a tet's corners in order of height and 1, 2 or 3 of them below a plane: the edges that each triangle cuts.
 _CUTS = (
     (1, ((0, 1), (0, 2), (0, 3))),
@@ -76,6 +77,17 @@ def side_lines(mesh: Mesh, sides: ndarray) -> ndarray:
             mesh, cells[facets == facet], _on_facet(mesh.kind, facet, along)
         ).coordinates.T
     return lines.reshape(-1, 2)
+
+
+def cut_lines(mesh: Mesh, cut: Triangles, sides: ndarray) -> ndarray:
+    """The points (n, 3) of one line along the edges of a slice that lie on these sides, broken by nan after each."""
+    kind, lines = mesh.kind, []
+    for facet, corners in enumerate(kind.facets):
+        chosen = np.isin(cut.owners * len(kind.facets) + facet, sides)
+        is_on = np.abs((cut.local[chosen] - kind.vertices[corners[0]]) @ kind.facet_normal(facet)) < _ON_A_FACET
+        ends = cut.points[chosen][is_on & (is_on.sum(axis=1, keepdims=True) == 2)].reshape(-1, 2, 3)
+        lines.append(np.pad(ends, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan))
+    return np.concatenate(lines).reshape(-1, 3)
 
 
 def _lattice(mesh: Mesh, kind: CellType, count: int) -> tuple[ndarray, ndarray]:

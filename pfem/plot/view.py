@@ -139,9 +139,21 @@ class View:
         return np.array(place) if gaps.min() <= 2 * _DEPTH_JUMP else None
 
     @cached_property
-    def near_edges(self) -> ndarray:
-        """The pixels of a surface beside its sharp edges, across which the values may jump."""
-        return maximum_filter(self._outlines > 0.5, self.grain + 1)
+    def near_jumps(self) -> ndarray:
+        """The pixels across which the values may jump: at a surface's sharp edges, a slit or an interface."""
+        mesh = self.model.mesh
+        if not self.is_flat:
+            return maximum_filter(self._outlines > 0.5, self.grain + 1)
+        cells, is_outer = self.labels(self.triangles.owners), np.zeros(mesh.n_cells + 1, dtype=bool)
+        is_outer[mesh.split_sides(mesh.outer)[0]] = True
+
+        def are_apart(a: Any, b: Any) -> ndarray:
+            found = (cells[a] != cells[b]) & is_outer[cells[a]] & is_outer[cells[b]]
+            here, there = mesh.cells[cells[a][found]], mesh.cells[cells[b][found]]
+            found[found.nonzero()] = ~(here[:, :, None] == there[:, None]).any(axis=(1, 2))
+            return found
+
+        return maximum_filter(_borders(are_apart, cells.shape), self.grain + 1)
 
     def show(self, ax: Axes, image: ndarray, **options: Any) -> AxesImage:
         aspect = self.stretch[1] / self.stretch[0]

@@ -9,16 +9,17 @@ from typing import Any
 from pfem import plot
 from pfem.case import Case
 from pfem.field import Z95
-from pfem.model.bind import has_condition
 from pfem.model.groups import find
+from pfem.model.model import Model
 from pfem.output import terminal
 from pfem.output.digits import bar, with_bar
 from pfem.output.inputs import method_sentence
 from pfem.output.matrices import printed_rows
 from pfem.output.wording import quantity_text
 from pfem.plot.bars import MOST_ROWS, sobol_indices
-from pfem.plot.conditions import condition_text, datum_text
+from pfem.plot.conditions import condition_text, datum_text, wall_texts
 from pfem.plot.sheets import Band, Sheets, in_pairs, stack
+from pfem.plot.steps import step_figures
 from pfem.plot.style import SummarisedResult, encode, house_style
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, prior_interval
@@ -34,6 +35,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
     with house_style():
         stage("overview.png").write_bytes(encode(sheets.overview()))
         pictures = _pictures(sheets)
+        steps = [(f"{time:.6g}", embedded(figure)) for time, figure in step_figures(sheets)]
         views = {name: encode(stack(sheets.view(spec))) for name, spec in case.views.items()}
     for name, picture in views.items():
         stage(view_file(name)).write_bytes(picture)
@@ -45,6 +47,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         summary=summary,
         pictures=pictures,
         views={name: data_url(picture) for name, picture in views.items()},
+        steps=steps,
         output=case.output,
         equation="capacity du/dt − div(k grad u) + c u = f" if case.time else "−div(k grad u) + c u = f",
         matrices=[printed_rows(summary, name) for name in case.matrices],
@@ -63,7 +66,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         constants=case_tables.constants_of(result.model),
         parameters=case_tables.parameter_rows(result.model),
         materials=case_tables.material_rows(result.model, summary),
-        boundaries=_boundary_rows(result, summary),
+        boundaries=_boundary_rows(result.model, summary),
         budget=terminal.quantity_rows(summary),
         advice=terminal.budget_lines(summary),
         inferred=_inferred_rows(case, summary),
@@ -125,25 +128,17 @@ def _interval_text(low: float, high: float) -> str:
     return " to ".join(f"{end:f}" if -5 < end.adjusted() < 7 else f"{end:e}" if end else "0" for end in ends)
 
 
-def _boundary_rows(result: Result, summary: dict[str, Any]) -> Rows:
-    given = {
-        find(result.model.mesh, word, "boundary", word): condition_text(result.model, table)
-        for word, table in result.case.boundaries.items()
-        if has_condition(table)
-    }
-    for word, interface in result.case.interfaces.items():
-        given[find(result.model.mesh, word, "boundary", word)] = (
-            f"interface, with {condition_text(result.model, interface) or 'no resistance'}"
-        )
-    rows = [
-        [name, f"{boundary['measure']:.6g}", given.get(name, "none")]
-        for name, boundary in summary["boundaries"].items()
-    ]
-    rows += [
-        [name, f"at {datum_text(result.model, source.point)}", f"rate = {datum_text(result.model, source.rate)}"]
-        for name, source in result.case.sources.items()
-    ]
-    return [["boundary", case_tables.measure_heading(result.case, summary, 1), "condition"], *rows]
+def _boundary_rows(model: Model, summary: dict[str, Any]) -> Rows:
+    case, given = model.case, {}
+    for word, table in (*case.boundaries.items(), *case.interfaces.items()):
+        text = condition_text(model, table)
+        text = f"an interface, with {text or 'no resistance'}" if word in case.interfaces else text
+        given[find(model.mesh, word, "boundary", word)] = text
+    walls = wall_texts(model) | {name: text for name, text in given.items() if text}
+    rows = [[name, f"{one['measure']:.6g}", walls.get(name, "none")] for name, one in summary["boundaries"].items()]
+    for name, source in case.sources.items():
+        rows.append([name, f"at {datum_text(model, source.point)}", f"rate = {datum_text(model, source.rate)}"])
+    return [["boundary", case_tables.measure_heading(case, summary, 1), "condition"], *rows]
 
 
 def _inferred_rows(case: Case, summary: dict[str, Any]) -> Rows:

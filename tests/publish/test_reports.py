@@ -64,6 +64,17 @@ for file in root.glob("cells/*/solution.vtu"):
     }
 print(json.dumps(found))
 """
+SERIES_IN_PARAVIEW = """
+import json, runpy, sys
+from pathlib import Path
+from paraview import simple
+root = Path(sys.argv[1])
+sys.argv[1:] = [str(root / "series.png")]
+runpy.run_path(str(root / "view.py"))
+sums = simple.servermanager.Fetch(simple.IntegrateVariables(Input=simple.FindSource("outline and interfaces")))
+clock, outline = simple.GetTimeKeeper(), sums.GetCellData().GetArray("Length").GetValue(0)
+print(json.dumps({"times": len(clock.TimestepValues), "now": clock.Time, "outline": outline}))
+"""
 
 
 def parabola(dim, **mesh):
@@ -181,3 +192,24 @@ def test_views_materials_and_a_skewed_input(tmp_path):
     assert "clay | 0.5 | k" in text and "(elsewhere) |  | 2" in text and "value = 2 m" in text
     assert "k | 0.138 to 3.62" in text  # exp(-log(2) / 2 ± 1.96 sqrt(log(2)))
     assert "Q (numerical error)" in text
+
+
+def test_a_field_in_time_is_stepped_through_in_chromium_and_paraview(tmp_path):
+    case = {
+        "mesh": {"box": [[0, 2], [0, 1]], "cells": [4, 2], "degree": 3},
+        "equation": {"conductivity": 1, "capacity": 1},
+        "interfaces": {"joint": {"where": "x == 1", "towards": [1, 0], "resistance": 1}},
+        "boundaries": {"xmin": {"value": "t"}},
+        "time": {"end": 3, "initial": 0, "outputs": 3},
+    }
+    pfem.solve(case).write(tmp_path, report=True)
+    with chromium() as browser:
+        open_page(browser, tmp_path / "report.html")
+        for time, label in enumerate(browser.find_elements("css selector", ".steps label"), 1):
+            label.click()
+            shown = [image for image in browser.find_elements("css selector", ".steps img") if image.is_displayed()]
+            assert [image.get_attribute("alt") for image in shown] == [f"u at t = {time}"]
+        assert time == 3
+    (tmp_path / "drive.py").write_text(SERIES_IN_PARAVIEW)
+    found = pvpython(tmp_path / "drive.py", tmp_path)
+    assert found == pytest.approx({"times": 3, "now": 3, "outline": 8})  # the interface has two faces
