@@ -19,6 +19,7 @@ from pfem.plot.style import (
     SolutionLike,
     axis_names,
     chart,
+    end_phrase,
     field_label,
     literal,
     part_look,
