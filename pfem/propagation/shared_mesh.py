@@ -87,8 +87,9 @@ def choose_mesh(run: Run, strata: Strata | None, workers: WorkerPool, progress: 
         return SharedMesh(nominal, batches, error, truncation, check_runs)
 
     # The nominal run may have needed a tighter solver than the runs over the inputs do.
-    mean = replace(run.mean, model=replace(run.model, solver=run.model.case.solver))
-    return refine_until_met(replace(run, mean=mean) if run.model.solver != mean.model.solver else run, assess, progress)
+    if run.model.solver != run.model.case.solver:
+        run = replace(run, mean=replace(run.mean, model=replace(run.model, solver=run.model.case.solver)))
+    return refine_until_met(run, assess, progress)
 
 
 def _numerical_only(quantity: Quantity) -> Quantity:
