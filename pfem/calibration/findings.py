@@ -66,6 +66,7 @@ def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str
             "interval": np.clip(central_interval(values, values.mean(), values.std()), *prior.support()),
             "prior_mean": prior.mean(),
             "prior_std": prior.std(),
+            "prior_interval": prior.ppf([0.025, 0.975]),
             "correlations": {other: value for other, value in zip(names, row, strict=True) if other != name},
         }
         for name, values, prior, row in zip(names, draws, parameters.priors, correlations, strict=True)

@@ -27,6 +27,12 @@ def bar(half_width: float) -> str:
     return f"± {_rounded_up(half_width) if half_width else 0:.2g}"
 
 
+def span(low: float, high: float) -> str:
+    """An interval, with digits enough to tell its ends apart. A skewed belief has no honest ±."""
+    digits = 3 + max(int(log10(max(abs(low), abs(high)) / (high - low))), 0) if high > low else 6
+    return f"{low:.{digits}g} to {high:.{digits}g}"
+
+
 def _rounded_up(number: float) -> float:
     unit = 10.0 ** (floor(log10(number)) - 1)
     return -floor(-number / unit + 1e-9) * unit

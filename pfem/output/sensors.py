@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pfem.field import Z95
-from pfem.output.digits import table, with_bar
+from pfem.output.digits import span, table, with_bar
 from pfem.output.vtk_xml import write_vtu
 from pfem.output.vtu import in_three_dimensions
 
@@ -55,7 +55,7 @@ def _parameter_lines(parameters: dict[str, Any], about: dict[str, Any]) -> list[
     for name, entry in parameters.items():
         digits = int(np.clip(3 + np.log10(np.abs(entry["interval"]).max() / entry["std"]), 3, 12))
         interval = " to ".join(f"{end:.{digits}g}" for end in entry["interval"])
-        before = with_bar(entry["prior_mean"], Z95 * entry["prior_std"])
+        before = span(*entry["prior_interval"])
         rows.append([name, with_bar(entry["mean"], Z95 * entry["std"]), interval, before])
     lines = ["", *table(rows)]
     pairs = [(parameters[a]["correlations"][b], a, b) for a, b in combinations(parameters, 2)]

@@ -11,10 +11,15 @@ from pfem.plot.style import GREY, RED, SolutionLike, literal
 MOST_ROWS, ROW_HEIGHT = 16, 0.24  # inches
 
 
+def answer_rows(summary: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Fitted parameters come first, and the many entries of matrices last."""
+    in_matrices = entry_names(summary)
+    fitted = [(f"{name} (fitted)", entry) for name, entry in summary.get("parameters", {}).items()]
+    return [*fitted, *sorted(summary["quantities"].items(), key=lambda row: row[0] in in_matrices)]
+
+
 def draw_answers(solution: SolutionLike, ax: Axes) -> None:
-    """The entries of matrices come last, since they are many."""
-    summary, in_matrices = solution.summary, entry_names(solution.summary)
-    rows = sorted(summary["quantities"].items(), key=lambda row: row[0] in in_matrices)
+    summary, rows = solution.summary, answer_rows(solution.summary)
     more = f": the first {MOST_ROWS} of {len(rows)}" * (len(rows) > MOST_ROWS)
     ax.set_axis_off()
     ax.set_title(f"Answers, with their 95% bars{more}", loc="left", fontsize="medium", fontweight="bold")

@@ -45,8 +45,14 @@ class Labels:
     def beside(self, point: ndarray, text: str, colour: str = INK) -> None:
         """As near to the point as there is room, with a line to it. With no room, it is left out."""
         place, half = self._places(point), np.array([_LETTER * _SIZE * len(text) / 2 + 3, _SIZE / 2 + 3])
-        offsets = (direction * (half + gap) for gap in (5, 18, 34, 52) for direction in _DIRECTIONS)
-        offset = next((offset for offset in offsets if self._claim(place + offset, half, _OVERHANG)), None)
+        offsets = [direction * (half + gap) for gap in (5, 18, 34, 52) for direction in _DIRECTIONS]
+        free = (
+            one
+            for overhang in (0 * _OVERHANG, _OVERHANG)
+            for one in offsets
+            if self._claim(place + one, half, overhang)
+        )
+        offset = next(free, None)
         if offset is not None:
             self._ax.annotate(
                 text,

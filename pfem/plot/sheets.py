@@ -165,7 +165,7 @@ class Sheets:
         ]
 
     def overview(self) -> Figure:
-        rows = min(len(self.result.quantities), answers.MOST_ROWS)
+        rows = min(len(answers.answer_rows(self.solution.summary)), answers.MOST_ROWS)
         table, height = partial(answers.draw_answers, self.solution), 0.6 + answers.ROW_HEIGHT * rows
         view = self.detail
         error = partial(self._maps.std, view) if view else partial(maps.std, self.solution)

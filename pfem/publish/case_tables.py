@@ -1,7 +1,6 @@
 """A case in words and tables, for a report. The first row of a table is its heading."""
 
 import json
-import math
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -17,6 +16,7 @@ from pfem.expressions.syntax import TIME
 from pfem.field import Z95
 from pfem.model.groups import find
 from pfem.model.model import Model
+from pfem.output.digits import span
 from pfem.output.summary import cell_regions
 from pfem.output.tables import plain
 from pfem.output.terminal import measure_words
@@ -46,10 +46,7 @@ def parameter_rows(model: Model) -> Rows:
 
 
 def prior_interval(distribution: Distribution) -> str:
-    """Its central 95%. A skewed one has no honest ±, which might even reach below zero."""
-    low, high = distribution.from_normal([-Z95, Z95])
-    digits = 3 + max(int(math.log10(max(abs(low), abs(high)) / (high - low))), 0) if high > low else 6
-    return f"{low:.{digits}g} to {high:.{digits}g}"
+    return span(*distribution.from_normal([-Z95, Z95]))
 
 
 def material_rows(model: Model, summary: dict[str, Any]) -> Rows:

@@ -61,6 +61,7 @@ class ParameterRecord(TypedDict):
     interval: ndarray
     prior_mean: float
     prior_std: float
+    prior_interval: ndarray
     correlations: dict[str, float]
 
 

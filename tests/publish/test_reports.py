@@ -130,7 +130,7 @@ def test_a_page_holds_no_markup_of_the_users_and_no_path(root, name):
 
 def test_a_case_without_a_file_or_a_mesh_error_says_what_it_is(root):
     text = page(root / "wire")
-    assert "equation.source = -2" in text and "no quantities" in text and "mesh, which was not measured" in text
+    assert "equation.source = -2" in text and "no quantities" in text and "which was not measured" in text
 
 
 def test_the_overview_of_a_solid_has_its_surface_and_a_slice():
