@@ -1,8 +1,10 @@
 """The data of a model in words, with the numbers that its parameters stand for."""
 
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
+from pfem.errors import InputError
 from pfem.expressions import Expression
 from pfem.expressions.syntax import TIME
 from pfem.model.groups import find
@@ -20,8 +22,9 @@ def datum_text(model: Model, value: Any) -> str:
     case, names = model.case, model.scope.depends_on(value)
     is_fixed = all(isinstance(case.parameters.get(name), Expression) for name in names)
     if is_fixed and not model.scope.varies(value) and not (case.time and TIME in names):
-        return f"{float(model.scope.evaluate(value)):.6g}"
-    return value.text
+        with suppress(InputError):  # a stored solution may lack its tables
+            return f"{float(model.scope.evaluate(value)):.6g}"
+    return value.text + " (uncertain)" * (not names.isdisjoint(case.uncertain))
 
 
 def condition_text(model: Model, table: Any) -> str:

@@ -139,7 +139,10 @@ class Maps:
     def net(self) -> FlowNet:
         """In time, storage takes up flow everywhere, so there is no net."""
         count = self.model.case.output.flow_lines * (self.model.mesh.dim == 2 and not self.model.case.time)
-        return flow_net(self.model.problem, self.field, count)
+        try:
+            return flow_net(self.model.problem, self.field, count)
+        except InputError:  # a stored solution may lack its materials, and its field can be drawn without them
+            return FlowNet([], 0)
 
     @cached_property
     def marks(self) -> list[Mark]:

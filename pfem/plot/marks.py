@@ -67,7 +67,15 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
     ]
     found = []
     for word, node, marker in (("max", values.argmax(), "^"), ("min", values.argmin(), "v")):
-        if np.ptp(values) and not (np.abs(np.array(known) - values[node]) <= _SAME * np.ptp(values)).any():
+        is_asked = any(
+            getattr(spec, word) == ("all",) and not (spec.of or spec.over_time) and spec.time is None
+            for spec in specs.values()
+        )
+        if (
+            np.ptp(values)
+            and not is_asked
+            and not (np.abs(np.array(known) - values[node]) <= _SAME * np.ptp(values)).any()
+        ):
             value = _rounded(values[node], result.field.node_variance[node] ** 0.5)
             found.append(Mark(space.points[node], f"{word} {value} {literal(result.case.output.unit)}".strip(), marker))
     return found

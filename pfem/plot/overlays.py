@@ -58,7 +58,9 @@ def draw_contours(ax: Axes, view: View, image: ndarray, levels: ndarray, labels:
     for level, lines in zip(levels, drawn.allsegs, strict=True):
         for line in sorted(lines, key=len, reverse=True)[:_LABELS_FOR_A_LEVEL]:
             if len(line) > 2:
-                labels.along(line, f"{round(level, 14 - int(np.log10(np.abs(levels).max() or 1))) + 0:.8g}")
+                labels.along(
+                    line, f"{round(level, 14 - int(np.log10(np.abs(levels).max() or 1))) + 0:.8g}".replace("-", "−")
+                )
 
 
 def draw_flow_lines(ax: Axes, view: View, net: FlowNet) -> None:
@@ -138,7 +140,7 @@ def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artis
         label = f"{literal(name, 24)}: rate = {literal(datum_text(model, source.rate))}"
         entries.append(Line2D([], [], color=INK, marker="*", linestyle="none", label=label))
     if net.lines:
-        label = f"flow lines, with a flow of {net.step:.3g} between neighbours"
+        label = "flow lines" + f", with about {net.step:.3g} between neighbours" * (not model.case.uncertain)
         entries.append(Line2D([], [], color=_FLOW_COLOUR, linewidth=0.9, linestyle=(0, (5, 1.6)), label=label))
     for index, colour in enumerate(dict.fromkeys(mark.colour for mark in reversed(marks) if mark.reading is not None)):
         label = "readings that disagree with the others" if index else "readings"

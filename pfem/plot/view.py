@@ -144,8 +144,9 @@ class View:
         mesh = self.model.mesh
         if not self.is_flat:
             return maximum_filter(self._outlines > 0.5, self.grain + 1)
-        cells, is_outer = self.labels(self.triangles.owners), np.zeros(mesh.n_cells + 1, dtype=bool)
-        is_outer[mesh.split_sides(mesh.outer)[0]] = True
+        cells, on_surface = self.labels(self.triangles.owners), np.zeros(len(mesh.points), dtype=bool)
+        on_surface[mesh.side_vertices(mesh.outer)] = True
+        is_outer = np.append(on_surface[mesh.cells].any(axis=1), False)
 
         def are_apart(a: Any, b: Any) -> ndarray:
             found = (cells[a] != cells[b]) & is_outer[cells[a]] & is_outer[cells[b]]

@@ -108,3 +108,9 @@ def test_the_spellings_of_a_plane(plane):
 def test_a_view_that_cannot_be_drawn_is_refused_before_the_solve(dim, view, cause):
     with pytest.raises(pfem.InputError, match=f"views.a.*{cause}"):
         solve({"box": [[0, 1]] * dim, "cells": 1}, views={"a": view})
+
+
+def test_a_stored_solution_is_drawn_without_the_functions_that_it_lacks(tmp_path):
+    solve(SQUARE, FALLING, lambda y: 1 + y).write(tmp_path)
+    ax = plot.overview(pfem.load(tmp_path)).axes[0]
+    assert ax.images[0].get_array().mean() == pytest.approx(0.5, abs=0.01)

@@ -189,7 +189,7 @@ def test_views_materials_and_a_skewed_input(tmp_path):
     pfem.solve(case, jobs=1).write(tmp_path, report=True)
     text = re.sub("</td><td>", " | ", page(tmp_path))
     assert len(list(tmp_path.glob("views/*.png"))) == 1 and "&lt;i&gt;Head" in text and "<i>" not in text
-    assert "clay | 0.5 | k" in text and "(elsewhere) |  | 2" in text and "value = 2 m" in text
+    assert "clay | 0.5 | k (uncertain)" in text and "(elsewhere) |  | 2" in text and "value = 2 m" in text
     assert "k | 0.138 to 3.62" in text  # exp(-log(2) / 2 ± 1.96 sqrt(log(2)))
     assert "Q (numerical error)" in text
 
