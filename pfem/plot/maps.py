@@ -13,6 +13,7 @@ from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_transform_factory
 from numpy import ndarray
 
+from pfem.errors import InputError
 from pfem.plot import curves, overlays
 from pfem.plot.flow_net import FlowNet, flow_net
 from pfem.plot.flux_size import flux_at
