@@ -140,7 +140,7 @@ def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artis
         label = f"{literal(name, 24)}: rate = {literal(datum_text(model, source.rate))}"
         entries.append(Line2D([], [], color=INK, marker="*", linestyle="none", label=label))
     if net.lines:
-        label = "flow lines" + f", with about {net.step:.3g} between neighbours" * (not model.case.uncertain)
+        label = "flow lines" + f", with a flow of {net.step:.3g} between neighbours" * (not model.case.uncertain)
         entries.append(Line2D([], [], color=_FLOW_COLOUR, linewidth=0.9, linestyle=(0, (5, 1.6)), label=label))
     for index, colour in enumerate(dict.fromkeys(mark.colour for mark in reversed(marks) if mark.reading is not None)):
         label = "readings that disagree with the others" if index else "readings"
