@@ -6,7 +6,7 @@ from typing import Any
 
 from pfem.errors import InputError
 from pfem.expressions import Expression
-from pfem.expressions.syntax import TIME
+from pfem.expressions.syntax import NUMBER, TIME
 from pfem.model.groups import find
 from pfem.model.model import Model
 
@@ -32,8 +32,10 @@ def condition_text(model: Model, table: Any) -> str:
     parts = []
     for key in (field.name for field in fields(table) if field.name not in _NOT_DATA):
         if value := getattr(table, key):
-            unit = model.case.output.unit * (key in ("value", "ambient", "offset"))
-            parts.append(key if value is True else f"{key} = {datum_text(model, value)} {unit}".strip())
+            text = datum_text(model, value)
+            is_level = key in ("value", "ambient", "offset") and NUMBER.fullmatch(text.removeprefix("-"))
+            unit = model.case.output.unit if is_level else ""
+            parts.append(key if value is True else f"{key} = {text} {unit}".strip())
     return ", ".join(parts)
 
 
