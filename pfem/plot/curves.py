@@ -8,9 +8,26 @@ from pfem.analysis.profiles import profile
 from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
 from pfem.mesh.locate import LocatedPoints
-from pfem.plot.style import BLUE, INK, ORANGE, SolutionLike, axis_names, chart, literal, part_look
+from pfem.model.model import Model
+from pfem.plot.flux_size import flux_at
+from pfem.plot.labels import Labels
+from pfem.plot.marks import marks_of
+from pfem.plot.style import (
+    BLUE,
+    INK,
+    ORANGE,
+    SolutionLike,
+    axis_names,
+    chart,
+    end_phrase,
+    field_label,
+    literal,
+    part_look,
+    with_unit,
+)
 
 SAMPLES = 5
+_THIN_CORE = 100  # the ratio of the radii from which a linear axis hides what happens near the inner one
 _MARKED_NODES = 40  # more markers would touch
 
 
@@ -31,23 +48,63 @@ def with_gaps(values: ndarray, inside: ndarray) -> ndarray:
     return filled
 
 
+def spread_radii(ax: Axes, model: Model) -> None:
+    """Around a well or a wire, the field follows the logarithm of the radius."""
+    inner, outer = model.mesh.bounds[0]
+    if model.axisymmetric and 0 < _THIN_CORE * inner < outer:
+        ax.set_xscale("log")
+
+
 def band(solution: SolutionLike, ax: Axes | None) -> Axes:
     field, model = solution.result.field, solution.result.model
     x, inside, sites = along_mesh(field.space)
-    ax = chart(ax, "Mean", axis_names(model)[0], "u")
-    _draw_band(ax, x, *with_gaps(np.array([field.mean_at(sites), *field.interval_at(sites)]), inside))
+    ax = chart(
+        ax, f"{literal(model.case.output.name)} {end_phrase(model)}".strip(), axis_names(model)[0], field_label(model)
+    )
+    draw_band(ax, x, *with_gaps(np.array([field.mean_at(sites), *field.interval_at(sites)]), inside))
     draws = with_gaps(field.sample_at(sites, SAMPLES, np.random.default_rng(model.case.solver.seed)), inside)
     ax.plot(x, draws.T, color=ORANGE, linewidth=0.7, zorder=1.5)[0].set_label("samples")
     if field.space.size <= _MARKED_NODES:
         ax.plot(field.space.points[:, 0], field.values, "o", color=BLUE, markersize=3.5, label="nodes")
+    spread_radii(ax, model)
+    _draw_marks(ax, solution)
     ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def _draw_marks(ax: Axes, solution: SolutionLike) -> None:
+    """A reading stands at its own height, and any other mark on the curve."""
+    field, marks = solution.result.field, marks_of(solution)
+    readings = [mark for mark in marks if mark.reading is not None and not solution.result.case.time]
+    if readings:
+        x, y, colours = zip(*((mark.point[0], mark.reading, mark.colour) for mark in readings), strict=True)
+        ax.scatter(x, y, 16, colours, marker="s", label="readings", zorder=4)
+    ax.autoscale_view()
+    labels = Labels(ax)
+    for mark in marks:
+        if mark.reading is None:
+            place = np.append(mark.point, field.mean(field.space.mesh.to_world(mark.point[None]), "nan"))
+            ax.plot(*place, mark.marker, color=mark.colour, markersize=4.5, zorder=5)
+            labels.beside(place, mark.text)
+
+
+def flux(solution: SolutionLike, ax: Axes | None) -> Axes:
+    field, model = solution.result.field, solution.result.model
+    x, inside, sites = along_mesh(field.space)
+    ax = chart(ax, "Size of the flux", axis_names(model)[0])
+    sizes = flux_at(model.problem, field, sites)
+    ax.plot(x, with_gaps(sizes, inside), color=BLUE, linewidth=1.6)
+    spread_radii(ax, model)
+    ax.set_ylim(0, 1.1 * sizes.max() or 1)
     return ax
 
 
 def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
     field = solution.result.field
     x, inside, sites = along_mesh(field.space)
-    ax = chart(ax, "Standard deviation", axis_names(solution.result.model)[0], "std of u")
+    ax = chart(
+        ax, "Standard deviation", axis_names(solution.result.model)[0], field_label(solution.result.model, "std")
+    )
     total = with_gaps(np.sqrt(field.variance_at(sites)), inside)
     ax.plot(x, total, color=INK, linewidth=1.8, label="total")
     # With measurements, the parts are those from before the readings.
@@ -56,6 +113,7 @@ def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
             std = with_gaps(np.sqrt(part.variance(sites)), inside)
             ax.plot(x, std, "--", color=part_look(name)[0], linewidth=1.1, label=name)
         ax.legend(frameon=False, fontsize="small", ncols=3, loc="upper center")
+    spread_radii(ax, solution.result.model)
     ax.set_ylim(0, 1.25 * np.nanmax(total) or 1)
     return ax
 
@@ -73,7 +131,7 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
         >>> import pfem
         >>> solution = pfem.solve("cases/plate.toml")
         >>> pfem.plot.line(solution, "through_heater", centred=True).get_ylabel()
-        'u - mean'
+        'Temperature - mean (°C)'
     """
     lines = solution.result.case.lines
     if name not in lines:
@@ -81,14 +139,16 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
     columns = profile(solution.result.field, lines[name])
     start, end = (", ".join(f"{x:g}" for x in point) for point in (lines[name].start, lines[name].end))
     title = "Its band, about the mean" if centred else literal(name)
-    ax = chart(ax, title, f"distance from ({start}) to ({end})", "u - mean" if centred else "u")
-    _draw_band(ax, columns["distance"], *(columns[key] - columns["mean"] * centred for key in ("mean", "low", "high")))
+    model = solution.result.model
+    distance = with_unit("distance", model.case.output.length_unit)
+    ax = chart(ax, title, f"{distance} from ({start}) to ({end})", field_label(model, "{} - mean" if centred else "{}"))
+    draw_band(ax, columns["distance"], *(columns[key] - columns["mean"] * centred for key in ("mean", "low", "high")))
     if not centred:
         ax.legend(frameon=False, fontsize="small")
     return ax
 
 
-def _draw_band(ax: Axes, x: ndarray, mean: ndarray, low: ndarray, high: ndarray) -> None:
+def draw_band(ax: Axes, x: ndarray, mean: ndarray, low: ndarray, high: ndarray) -> None:
     ax.plot(x, mean, color=BLUE, linewidth=1.6, label="mean")
     ax.fill_between(x, low, high, color=BLUE, alpha=0.2, linewidth=0, label="95% band")
     ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)

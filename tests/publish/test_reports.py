@@ -64,6 +64,17 @@ for file in root.glob("cells/*/solution.vtu"):
     }
 print(json.dumps(found))
 """
+SERIES_IN_PARAVIEW = """
+import json, runpy, sys
+from pathlib import Path
+from paraview import simple
+root = Path(sys.argv[1])
+sys.argv[1:] = [str(root / "series.png")]
+runpy.run_path(str(root / "view.py"))
+sums = simple.servermanager.Fetch(simple.IntegrateVariables(Input=simple.FindSource("outline and interfaces")))
+clock, outline = simple.GetTimeKeeper(), sums.GetCellData().GetArray("Length").GetValue(0)
+print(json.dumps({"times": len(clock.TimestepValues), "now": clock.Time, "outline": outline}))
+"""
 
 
 def parabola(dim, **mesh):
@@ -95,7 +106,7 @@ def page(folder):
 def test_the_answers_come_first_and_the_case_last(root):
     text = page(root / "moved")
     assert re.findall("<h2>(.*?)</h2>", text) == [
-        *("Answers", "The model as read", "Error budget", "Pictures", "Convergence"),
+        *("Answers", "Pictures", "The model as read", "Error budget", "Convergence"),
         *("What the bars leave out", "The case"),
     ]
     assert text.index("Not everything that was asked for is met") < text.index("5 to 6: not met")
@@ -119,13 +130,13 @@ def test_a_page_holds_no_markup_of_the_users_and_no_path(root, name):
 
 def test_a_case_without_a_file_or_a_mesh_error_says_what_it_is(root):
     text = page(root / "wire")
-    assert "equation.source = -2" in text and "no quantities" in text and "mesh, which was not measured" in text
+    assert "equation.source = -2" in text and "no quantities" in text and "which was not measured" in text
 
 
 def test_the_overview_of_a_solid_has_its_surface_and_a_slice():
     titles = [ax.get_title("left") for ax in pfem.plot.overview(parabola(3)).axes]
-    assert titles[:2] == ["Mean on the surface", "Standard deviation on the surface"]
-    assert re.fullmatch(r"Mean at z = [\d.]+", titles[2])
+    assert titles[:2] == ["u on the surface", re.fullmatch(r"u at z = [\d.]+", titles[1])[0]]
+    assert "Standard deviation on the surface" in titles
 
 
 def test_a_body_thinner_than_a_pixel_still_gets_its_picture():
@@ -162,3 +173,43 @@ def test_view_py_and_quadratic_cells_in_paraview(root):
         coloured = [(np.ptp(half, axis=2) > 40).mean() for half in halves]
         assert found[name]["views"] == 2 and min(coloured) > (0.001 if name == "wire" else 0.15), name
         assert not np.array_equal(*halves)
+
+
+def test_views_materials_and_a_skewed_input(tmp_path):
+    case = {
+        "parameters": {"k": {"distribution": "lognormal", "mean": 1, "std": 1}, "two": "4 / 2"},
+        "mesh": {"box": [[0, 1]], "cells": 4},
+        "equation": {"conductivity": "two"},
+        "regions": {"clay": {"where": "x < 0.5", "conductivity": "k"}},
+        "boundaries": {"xmin": {"value": "two"}, "xmax": {"value": 0}},
+        "quantities": {"Q": {"inflow": "xmin", "tolerance": 0.01}},
+        "output": {"name": "<i>Head", "unit": "m", "length_unit": "m"},
+        "views": {"../a": {"show": "flux", "window": [0.2, 0.6]}},
+    }
+    pfem.solve(case, jobs=1).write(tmp_path, report=True)
+    text = re.sub("</td><td>", " | ", page(tmp_path))
+    assert len(list(tmp_path.glob("views/*.png"))) == 1 and "&lt;i&gt;Head" in text and "<i>" not in text
+    assert "clay | 0.5 | k (uncertain)" in text and "(elsewhere) |  | 2" in text and "value = 2 m" in text
+    assert "k | 0.138 to 3.62" in text  # exp(-log(2) / 2 ± 1.96 sqrt(log(2)))
+    assert "Q (numerical error)" in text
+
+
+def test_a_field_in_time_is_stepped_through_in_chromium_and_paraview(tmp_path):
+    case = {
+        "mesh": {"box": [[0, 2], [0, 1]], "cells": [4, 2], "degree": 3},
+        "equation": {"conductivity": 1, "capacity": 1},
+        "interfaces": {"joint": {"where": "x == 1", "towards": [1, 0], "resistance": 1}},
+        "boundaries": {"xmin": {"value": "t"}},
+        "time": {"end": 3, "initial": 0, "outputs": 3},
+    }
+    pfem.solve(case).write(tmp_path, report=True)
+    with chromium() as browser:
+        open_page(browser, tmp_path / "report.html")
+        for time, label in enumerate(browser.find_elements("css selector", ".steps label"), 1):
+            label.click()
+            shown = [image for image in browser.find_elements("css selector", ".steps img") if image.is_displayed()]
+            assert [image.get_attribute("alt") for image in shown] == [f"u at t = {time}"]
+        assert time == 3
+    (tmp_path / "drive.py").write_text(SERIES_IN_PARAVIEW)
+    found = pvpython(tmp_path / "drive.py", tmp_path)
+    assert found == pytest.approx({"times": 3, "now": 3, "outline": 8})  # the interface has two faces
