@@ -52,7 +52,7 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Patch:
+class OuterFace:
     """One face of the bodies, or one edge in 2D, as it was meshed."""
 
     point: ndarray  # on it, in the kernel
@@ -69,7 +69,7 @@ class Assembly:
     owners: dict[int, Owner]
     placing: Placing
     # The boundary that a patch belongs to, and whether it is a slit. It sees each patch once, in order.
-    name_patch: Callable[[Patch], tuple[str | None, bool]]
+    name_patch: Callable[[OuterFace], tuple[str | None, bool]]
     boundaries: list[str] = field(default_factory=list)  # those that exist even if they have no patch
     stops: list[ndarray] = field(default_factory=list)  # on each axis, coordinates that are to come back exactly
     notes: list[str] = field(default_factory=list)

@@ -11,8 +11,8 @@ from pfem.geometry.curves import crossing, straight_through, weld
 from pfem.geometry.kernel import (
     TOUCHING,
     Assembly,
+    OuterFace,
     Owner,
-    Patch,
     Placing,
     bodies_in,
     body_of,
@@ -58,7 +58,7 @@ def lay(given: list[LaidShape], rounding: float = TYPED) -> Assembly:
     # Empty space is glued in too, since a face that lies partly in it has to be split there.
     joined = glued(pieces + [whole[number] for number in walls])
 
-    def name_patch(patch: Patch) -> tuple[str | None, bool]:
+    def name_patch(patch: OuterFace) -> tuple[str | None, bool]:
         near = walls[boxes_meet(np.column_stack([patch.point] * 2), boxes[walls, : placing.dim], patch.slack)]
         is_outer = len(patch.owners) == 1
         for number in near[::-1]:

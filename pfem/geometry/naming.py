@@ -9,7 +9,7 @@ from numpy import ndarray
 from pfem.errors import InputError
 from pfem.geometry.cells import Filling, facet_normals
 from pfem.geometry.job import SLIT_MARK
-from pfem.geometry.kernel import TOUCHING, Assembly, Patch
+from pfem.geometry.kernel import TOUCHING, Assembly, OuterFace
 from pfem.geometry.shapes import place
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.ordering import in_space_order
@@ -76,7 +76,7 @@ def _named_facets(assembly: Assembly, filling: Filling, sides: ndarray) -> tuple
     order = np.lexsort((-sizes, filling.patches))
     for facets in np.split(order, np.flatnonzero(np.diff(filling.patches[order])) + 1):
         cells, places = mesh.split_sides(np.unique(sides[:, facets[0]]))
-        patch = Patch(
+        patch = OuterFace(
             centres[places[0]] @ mesh.geometry(cells[:1])[0],
             TOUCHING + 10 * filling.misses[cells[0], places[0]],
             filling.patch_names[filling.patches[facets[0]]],

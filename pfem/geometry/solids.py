@@ -13,8 +13,8 @@ from pfem.geometry.job import GeometryFile, geometry_format
 from pfem.geometry.kernel import (
     Assembly,
     Body,
+    OuterFace,
     Owner,
-    Patch,
     Placing,
     bodies_in,
     box_of_body,
@@ -79,7 +79,7 @@ def glue_solids(solids: FileSolids) -> Assembly:
         raise RuntimeError("a solid was lost")
     numbered = (name for number in count(1) if (name := f"face{number}") not in taken)
 
-    def name_patch(patch: Patch) -> tuple[str | None, bool]:
+    def name_patch(patch: OuterFace) -> tuple[str | None, bool]:
         return patch.name or (next(numbered) if len(patch.owners) == 1 else None), False
 
     owners = {number: Owner(name, f"the solid '{name}'") for number, name in enumerate(solids.names)}

@@ -166,7 +166,7 @@ def places_by_value(values: ndarray) -> list[tuple[int, ndarray]]:
     return [(int(values[places[0]]), places) for places in parts if places.size]
 
 
-class Labels:
+class FileLabels:
     """The numbers that a file gives its nodes or elements, in any order and with any gaps."""
 
     def __init__(self, labels: ndarray, what: str) -> None:

@@ -14,7 +14,7 @@ from pfem.output.progress import bar
 from pfem.parallel.pool import WorkerPool
 from pfem.publish.sweep_folder import Row, SweepFolder, cells_only, render, table_of
 from pfem.study.result import Execution, Progress
-from pfem.sweeps import Failure, Plan, Point
+from pfem.sweeps import Failure, Point, SweepPlan
 from pfem.sweeps.grid import Runs
 
 _TABLE_SECONDS = 10  # between writes of the table, so that it can be watched
@@ -51,7 +51,7 @@ class Sweep:
 
     def _run(self) -> list[Row]:
         options = self._options
-        with Plan(self._case, options.runs) as self._plan, WorkerPool(options.execution) as self._workers:
+        with SweepPlan(self._case, options.runs) as self._plan, WorkerPool(options.execution) as self._workers:
             plan, finish = self._plan, partial(render, fields=options.fields) if options.folder else cells_only
             self._folder = options.folder and SweepFolder(
                 options.folder, self._case, options.fields, options.report, self._warn

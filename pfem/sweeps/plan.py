@@ -40,7 +40,7 @@ Sources = tuple[Path | None, tuple[Any, ...], Path | None]
 IsFinished = Callable[[Point, Case, str], bool]
 
 
-class Plan:
+class SweepPlan:
     def __init__(self, case: Case, runs: Runs | None = None) -> None:
         with blaming(case):
             self.points = points_of(case, runs)

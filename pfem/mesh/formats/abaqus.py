@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import DAMAGED, Contents, FileGroup, Labels, listed
+from pfem.mesh.contents import DAMAGED, Contents, FileGroup, FileLabels, listed
 from pfem.mesh.formats.abaqus_parts import AbaqusPart, Keyword, fields, key_of, keywords, spelled_out
 from pfem.mesh.formats.text import read_with_includes
 
@@ -40,9 +40,12 @@ def read(path: Path) -> Contents:
     contents = Contents(np.concatenate(list(nodes.values()))[:, 1:])
     sets, start, is_used = _AbaqusSets(contents), 0, np.zeros(len(contents.points), dtype=bool)
     for name, part in placed.items():
-        labels = Labels(nodes[name][:, 0].astype(np.int64), "node")
+        labels = FileLabels(nodes[name][:, 0].astype(np.int64), "node")
         numbers = np.concatenate([np.empty(0, dtype=int), *(elements.rows[:, 0] for elements in part.elements)])
-        sets.labels[key_of(name)] = {"NSET": (labels, start), "ELSET": (Labels(numbers, "element"), contents.n_cells)}
+        sets.labels[key_of(name)] = {
+            "NSET": (labels, start),
+            "ELSET": (FileLabels(numbers, "element"), contents.n_cells),
+        }
         for elements in part.elements:
             order = None if elements.rows.shape[1] == 3 else _NODE_ORDERS.get(elements.shape)
             places = start + labels.find(elements.rows[:, 1:])
@@ -131,7 +134,7 @@ class _AbaqusSets:
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
-        self.labels: dict[str, dict[str, tuple[Labels, int]]] = {}  # by instance and kind, with the first place
+        self.labels: dict[str, dict[str, tuple[FileLabels, int]]] = {}  # by instance and kind, with the first place
         self.is_shell: list[bool] = []  # for each block of elements
         self._sets: dict[tuple[str, str, str], _AbaqusSet] = {}
         self._skipped = 0  # numbers in sets that stand for nothing

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.mesh.cells import CELL_TYPES
-from pfem.mesh.contents import DAMAGED, Contents, FileGroup, Labels, places_by_value, unread_cells
+from pfem.mesh.contents import DAMAGED, Contents, FileGroup, FileLabels, places_by_value, unread_cells
 from pfem.mesh.formats.numbers import Numbers, parse
 from pfem.mesh.formats.text import decode
 from pfem.mesh.lattices import gmsh_lattice
@@ -63,7 +63,7 @@ def read(path: Path) -> Contents:
     members: Members = defaultdict(list)
     labels, points, entities = (*_nodes_2(file), None) if file.version < 4 else _nodes_4(file)
     contents = Contents(points, entities=entities)
-    (_elements_2 if file.version < 4 else _elements_4)(file, Labels(labels, "node"), contents, members)
+    (_elements_2 if file.version < 4 else _elements_4)(file, FileLabels(labels, "node"), contents, members)
     listed = decode(bytes(file.sections.get("PhysicalNames", b"")))
     names = {(int(dim), abs(int(tag))): name for dim, tag, name in _NAME.findall(listed)}
     if names and contents.blocks and not members and file.version < 4:
@@ -149,7 +149,7 @@ def _nodes_2(file: _GmshFile) -> tuple[ndarray, ndarray]:
     return labels, points
 
 
-def _elements_2(file: _GmshFile, nodes: Labels, contents: Contents, members: Members) -> None:
+def _elements_2(file: _GmshFile, nodes: FileLabels, contents: Contents, members: Members) -> None:
     left, numbers = file.counted("Elements", np.int64)
     runs = defaultdict(list)
     while left > 0:
@@ -258,7 +258,7 @@ def _physical_tags(file: _GmshFile) -> dict[Key, list[int]]:
     return tags
 
 
-def _elements_4(file: _GmshFile, nodes: Labels, contents: Contents, members: Members) -> None:
+def _elements_4(file: _GmshFile, nodes: FileLabels, contents: Contents, members: Members) -> None:
     physical = _physical_tags(file)
     contents.model_dim = max((dim for dim, _ in physical), default=0)
     numbers = file.numbers("Elements", np.int64)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.contents import UPRIGHTS_FIRST, Contents, Labels, places_by_value, unread_cells
+from pfem.mesh.contents import UPRIGHTS_FIRST, Contents, FileLabels, places_by_value, unread_cells
 from pfem.mesh.formats.numbers import parse
 from pfem.mesh.formats.text import read_with_includes
 
@@ -42,7 +42,7 @@ def read(path: Path) -> Contents:
     labels, systems = _table(grids, 0, 2, np.int64, "GRID").T
     if systems.any() or _table(cards["GRDSET"], 1, 2, np.int64, "GRDSET").any():
         raise InputError("its GRID points are given in a local coordinate system. Export them in the basic system.")
-    contents, nodes = Contents(_table(grids, 2, 5, float, "GRID")), Labels(labels, "node")
+    contents, nodes = Contents(_table(grids, 2, 5, float, "GRID")), FileLabels(labels, "node")
     for name, entries in cards.items():
         if name in _ELEMENTS:
             shape, most = _ELEMENTS[name]
