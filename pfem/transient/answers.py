@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.fem.quantities import Extreme
 from pfem.transient.probes import Trajectory, is_flow, peak
 from pfem.transient.timeline import Timeline
 
@@ -33,7 +34,9 @@ class Answers:
             if kind in ("integral", "average"):
                 values[index] = samples.integrals[0, column].real / (end if kind == "average" else 1)
             elif kind in ("min", "max"):
-                used = timeline.is_resolved(samples.times)
+                # An extreme in space would find the swing beside a wall that has just jumped, on any mesh.
+                used = timeline.is_resolved(samples.times) | (not isinstance(quantities[name], Extreme))
+                used &= (timeline.age(samples.times) >= timeline.earliest) | is_flow(quantities[name])
                 at, sign, course = samples.times[used], 1 if kind == "max" else -1, course[used]
                 # The flow through a fixed wall at the very start is not one of the solution's.
                 if not timeline.spec.period and not (is_flow(quantities[name]) and timeline.spec.initial):

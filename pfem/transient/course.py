@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.quantities import PointValue, QuantityOfInterest
+from pfem.fem.quantities import Extreme, PointValue, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field import WeightPart
 from pfem.mesh.locate import LocatedPoints
@@ -88,7 +88,7 @@ class Course:
         for _ in range(_MOST_RETRIES):
             if not (times := course._hasty_peaks()):
                 break
-            timeline = replace(timeline, more_times=(*timeline.more_times, *times))
+            timeline = replace(timeline, early_times=(*timeline.early_times, *times))
             course = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
         return course
 
@@ -100,7 +100,8 @@ class Course:
             time, rise = answers.times[index], abs(answers.values[index] - mean.readings[0, index])
             age = float(timeline.age(np.array([time]))[0])
             is_real = kind in ("min", "max") and rise > _REAL_PEAK * np.ptp(mean.samples.values[:, column])
-            if is_real and _SUDDEN * timeline.end < age < timeline.youngest:
+            is_masked = timeline.shocks and isinstance(timeline.model.quantities[name], Extreme)
+            if is_real and _SUDDEN * timeline.end < age < timeline.shortest and not is_masked:
                 found.append(float(time - (1 - _EARLIER) * age))
         return found
 

@@ -17,6 +17,7 @@ from pfem.fem.space import Space
 from pfem.fem.state import Linearised
 from pfem.fem.system import MatrixFreeSystem, System, term_load
 from pfem.fem.terms import Reaction, Source, Storage, Term, Values
+from pfem.mesh.geometry import cell_centres
 
 _PROJECTION_RTOL = 1e-13
 
@@ -87,6 +88,29 @@ class _Stored(Term):
 
     def load(self, at: Values) -> ndarray:
         return 0 * at(self.capacity)
+
+
+@dataclass(frozen=True)
+class _Released(Term):
+    """What the initial state gives up in one implicit step, counted from some level."""
+
+    capacity: Coefficient
+    initial: Coefficient
+    rate: float
+    level: float
+    name = "released"
+
+    def load(self, at: Values) -> ndarray:
+        return self.rate * at(self.capacity) * (at(self.initial) - self.level)
+
+
+def with_initial_load(problem: Problem, initial: Expression | None, rate: float) -> Problem:
+    """Its layers then include those at steps in the initial state."""
+    if initial is None or not problem.scope.varies(initial):
+        return problem
+    values = problem.scope.evaluate(initial, problem.mesh.to_world(cell_centres(problem.mesh)).T)
+    term = _Released(capacity_of(problem), Coefficient(initial), rate, float(np.median(values)))
+    return replace(problem, terms=(*problem.terms, term))
 
 
 def balanced_system(problem: Problem, space: Space, storing: ndarray) -> System:

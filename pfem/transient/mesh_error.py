@@ -15,11 +15,12 @@ from pfem.fem.features import resolve_features
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional
 from pfem.fem.system import System
-from pfem.mesh.refine import refine_uniformly
+from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.simplices import as_simplices
 from pfem.transient.answers import Answers, Gap
 from pfem.transient.course import Course
-from pfem.transient.instants import at_time
+from pfem.transient.instants import at_time, with_initial_load
 from pfem.transient.probes import Trajectory
 
 _FEWEST_CELLS = {1: 16, 2: 64, 3: 64}
@@ -27,7 +28,8 @@ _CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the re
 _LAYER_RATE = 16  # over the shortest time: the reference's cells at a wall are under the depth that is reached by then
 _MOST_CHECKS, _SETTLED = 3, 0.3  # a check that moves no answer by more than this share of its bar is the last
 _MANY_RUNS = 12  # a check that each of dozens of runs makes must be this much smaller
-_LEFT = 0.5  # of the last check's change, for what further ones would add
+_LEFT, _LEFT_UNSETTLED = 0.5, 1.5  # of the last check's change, for what further ones would add
+_BISECTIONS = 8
 _ADJOINT_RATE = 2  # over the time that an answer remembers
 _AT_KINKS = 0.6  # flattens the indicators, since an error at a kink falls more slowly than marking expects
 _UNWEIGHTED = 0.1  # the share of the indicators that takes no notice of the adjoint, which is only a steady stand-in
@@ -51,6 +53,8 @@ class TransientMeshError:
         base = RefinementMap.unchanged(problem.mesh)
         while base.fine.n_cells < _FEWEST_CELLS[problem.mesh.dim]:
             base = base.then(refine_uniformly(base.fine))
+        if problem.sources and problem.mesh.dim > 1:
+            base = _bisected_at(base, problem.source_vertices)
         step, unresolved = resolve_features(base.fine, _for_one_draw(course).on(base.fine).data())
         base = follow_jumps(_for_one_draw(course), base.then(step), _CLOSER[problem.mesh.dim])
         return cls._on(course, base, _grading(course, base), unresolved)
@@ -78,8 +82,9 @@ class TransientMeshError:
             change = Gap.between(course.timeline, error.fine, finer.fine, {})
             sizes = [np.sqrt(one.field.cell_squares.sum()) for one in (error, finer)]
             bars = np.linalg.norm([finer.gap.stds, course.time_gap.stds, course.solver_gap.stds], axis=0)
-            error = replace(finer, gap=finer.gap.widened(change, _LEFT))
-            if (np.abs(change.of_answers) <= _SETTLED * bars).all() and sizes[1] <= (1 + _SETTLED) * sizes[0]:
+            is_settled = (np.abs(change.of_answers) <= _SETTLED * bars).all() and sizes[1] <= (1 + _SETTLED) * sizes[0]
+            error = replace(finer, gap=finer.gap.widened(change, _LEFT if is_settled else _LEFT_UNSETTLED))
+            if is_settled:
                 break
         return replace(error, is_settled=True)
 
@@ -122,7 +127,7 @@ class TransientMeshError:
             return _shares(np.max(squares, axis=0)) + _shares(energies)
         index = list(timeline.model.quantities).index(name)
         is_spread = timeline.over_time.get(name, "max") not in ("min", "max")
-        time = max(float(self.fine.times[index]), timeline.youngest)
+        time = max(float(self.fine.times[index]), timeline.shortest)
         memory = timeline.end if is_spread else float(timeline.age(np.array([time]))[0])
         rate = (2 * np.pi if timeline.spec.period else _ADJOINT_RATE) / memory
         reference, space = self._reference(time, rate), timeline.model.space
@@ -165,6 +170,14 @@ class TransientMeshError:
         return total**2
 
 
+def _bisected_at(base: RefinementMap, vertices: ndarray) -> RefinementMap:
+    """A source may have cut slivers from its cell. Grading would keep their angles, which bisection mends."""
+    base = base.then(as_simplices(base.fine))
+    for _ in range(_BISECTIONS):
+        base = base.then(refine_cells(base.fine, np.flatnonzero(np.isin(base.fine.cells, vertices).any(axis=1))))
+    return base
+
+
 def _shares(sizes: ndarray) -> ndarray:
     return sizes / (sizes.sum() or 1)
 
@@ -187,6 +200,6 @@ def _linear_problem(course: Course, time: float, rate: float) -> Problem:
 
 def _grading(course: Course, base: RefinementMap) -> Grading:
     timeline = course.timeline
-    return Grading.of(
-        _linear_problem(course, timeline.end, _LAYER_RATE / timeline.shortest), timeline.model.space, base
-    )
+    rate = _LAYER_RATE / timeline.shortest
+    problem = with_initial_load(_linear_problem(course, timeline.sharpest, rate), timeline.spec.initial, rate)
+    return Grading.of(problem, timeline.model.space, base)

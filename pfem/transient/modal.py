@@ -63,7 +63,7 @@ class ReducedModel:
         if not spec.period:
             initial = projected(system.problem, system.space, spec.initial) if spec.initial else operators.steady()
             lifts[0] += system.dofs.expand(system.dofs.unknowns_of(initial - lifts[0]))
-        self.basis = Basis(operators, Loads(forces, lifts, initial), timeline.shortest, timeline.end)
+        self.basis = Basis(operators, Loads(forces, lifts, initial), timeline.earliest, timeline.end)
 
     @cached_property
     def _readers(self) -> dict[int, Reader]:
@@ -112,7 +112,7 @@ class ReducedModel:
         edges = merged(timeline.exact_edges, timeline.marks)
         if not timeline.over_time:
             return edges
-        finest = max(_FINEST * timeline.end, min(0.25 / modes.rates.max(initial=1e-300), 1e-3 * timeline.shortest))
+        finest = max(_FINEST * timeline.end, min(0.25 / modes.rates.max(initial=1e-300), 0.1 * timeline.earliest))
         ages = finest * 2.0 ** np.arange(np.ceil(np.log2(timeline.end / finest)))
         graded, ends = timeline.jumps[:, None] + ages, np.append(timeline.jumps[1:], timeline.end)[:, None]
         edges = merged(edges, graded[graded < ends[: len(graded)]])

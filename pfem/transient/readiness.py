@@ -9,7 +9,8 @@ from pfem.estimate.divergence import Divergences
 from pfem.estimate.layers import find_layers, grade_layers
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.integrate import map_chunks, over_cells
-from pfem.fem.quantities import Extreme, Inflow
+from pfem.fem.observables import ENERGY
+from pfem.fem.quantities import Extreme, Inflow, Integral, PointValue
 from pfem.fem.system import System
 from pfem.memory import available_memory, fits_in_memory
 from pfem.model.limits import bytes_needed
@@ -21,6 +22,7 @@ from pfem.transient.timeline import Timeline
 _LAYER_RATE = (
     4  # over the time since a jump: cells at its wall are then at most 1.5 times the depth that it has reached
 )
+_FOR_PEAKS = 1e-3  # of that time, where the peak at a point would otherwise be the swing before the first output
 _VECTORS = 50  # in a basis, about
 
 
@@ -53,7 +55,12 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
     Its problem is left with the rate of that layer, which lets a tolerance refine across it.
     """
     timeline = Timeline(model)
-    problem = at_time(model.problem, 0, _LAYER_RATE / timeline.youngest)
+    kinds = timeline.over_time
+    has_peak = timeline.shocks and any(
+        kinds.get(name) in ("min", "max") and isinstance(one, PointValue) for name, one in model.quantities.items()
+    )
+    age = timeline.youngest * (_FOR_PEAKS if has_peak else 1)
+    problem = at_time(model.problem, 0, _LAYER_RATE / age)
     model, initial = replace(model, problem=problem), timeline.spec.initial
     if not (timeline.shocks or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
         return model, None
@@ -63,7 +70,7 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
         return model, None
     mesh = follow_jumps(problem, grade_layers(model.mesh, layers)).fine
     return model.on(mesh), (
-        f"The cells at the walls were made thinner, to follow a sudden change there after {timeline.youngest:.3g}. "
+        f"The cells at the walls were made thinner, to follow a sudden change there after {age:.3g}. "
         f"There are now {mesh.n_cells:,}."
     )
 
@@ -86,7 +93,7 @@ def infinite_answers(course: Course) -> dict[str, str]:
 def _at_a_shock(timeline: Timeline, name: str) -> str | None:
     model, kind = timeline.model, timeline.over_time.get(name)
     quantity, is_at_start = model.quantities[name], timeline.time_of(name) == 0 and not timeline.spec.period
-    if not isinstance(quantity, Inflow | Extreme) or not (kind in ("min", "max") or is_at_start):
+    if not isinstance(quantity, Inflow | Extreme | Integral) or not (kind in ("min", "max") or is_at_start):
         return None
     members = quantity.group.members(model.mesh)
     for wall, steps in timeline.shocks.items():
@@ -96,11 +103,12 @@ def _at_a_shock(timeline: Timeline, name: str) -> str | None:
             is_infinite = (steps != 0 if is_at_start else steps * (1 if kind == "max" else -1) > 0).any(axis=0)
         else:
             is_size = quantity.of is not None and bool(quantity.of.names & {"gradient", "flux"})
-            is_infinite = steps.any(axis=0) & (is_size and quantity.sign > 0 and kind == "max")
+            grows = is_size and quantity.sign > 0 if isinstance(quantity, Extreme) else quantity.of == ENERGY
+            is_infinite = steps.any(axis=0) & (grows and kind == "max")
         is_infinite &= (times == 0) | (not is_at_start)
         if is_infinite.any() and np.isin(touched, members).any():
             return (
-                f"the value on '{wall}' jumps at t = {times[is_infinite.argmax()]:g}, so the flow there is infinite "
+                f"the value on '{wall}' jumps at t = {times[is_infinite.argmax()]:g}, so the flux there is infinite "
                 "just after. Ask for it at a later time or for its integral, or give the wall a film or a ramp"
             )
     return None

@@ -22,6 +22,7 @@ _ROUGH, _EXACT = 1e-4, 1e-10  # how well polynomials follow the data, for a step
 _SHORTLY_BEFORE, _LONG_BEFORE = 0.8, 0.25  # of the time since a jump
 _KEPT_JUMPS, _KEPT_EVENLY, _KEPT_OF_FRONT = 6, 4, 14
 _BREAK_ROUNDING = 2.0**-43  # of the run
+_FOR_PEAKS = 1e-3  # of the shortest time; a run that finds a peak before the shortest is repeated
 _LEAST_SCALE = 1e-9  # of the run
 _MISMATCH = 1e-6  # of the values: a wall that starts this near to the initial state does not jump
 
@@ -29,7 +30,8 @@ _MISMATCH = 1e-6  # of the values: a wall that starts this near to the initial s
 @dataclass(frozen=True, eq=False)
 class Timeline:
     model: Model
-    more_times: tuple[float, ...] = ()  # of readings, and of peaks that an earlier run has found
+    sensor_times: tuple[float, ...] = ()
+    early_times: tuple[float, ...] = ()  # shortly before peaks that an earlier run has found
 
     @property
     def spec(self) -> TimeSpec:
@@ -130,14 +132,14 @@ class Timeline:
         even = np.array(self.spec.fields)[:: -(-len(self.spec.fields) // _KEPT_EVENLY)]
         if self.model.problem.is_nonlinear or self.signals.factors is None:  # a front or a source may move
             even = np.append(even, self.end * np.linspace(0, 1, _KEPT_OF_FRONT + 1) ** 1.5)
-        times = np.concatenate([stated, earlier, even, self.jumps[: _KEPT_JUMPS + 1]])
+        times = np.concatenate([stated, earlier, even, self.early_times, self.jumps[: _KEPT_JUMPS + 1]])
         return np.unique(times[times > 0])
 
     @cached_property
     def marks(self) -> ndarray:
         """The times at which quantities are recorded, from 0. Each stated time has one shortly before it."""
         before = self._stated - (1 - _SHORTLY_BEFORE) * np.minimum(self.age(self._stated), self._widths(self._stated))
-        times = [self.spec.outputs, self.spec.fields, self.more_times, self._stated, before, self.watched_states]
+        times = [self.spec.outputs, self.spec.fields, self.sensor_times, self._stated, before, self.watched_states]
         return merged(np.array([0, self.end]), np.concatenate(times).clip(min=0))
 
     def mark(self, times: ndarray | float) -> ndarray:
@@ -152,7 +154,7 @@ class Timeline:
     def is_landed(self) -> ndarray:
         """For each mark, whether a step must end there. The others are only outputs."""
         is_output = np.isin(np.arange(len(self.marks)), self.mark(np.array(self.spec.outputs)))
-        is_output[[*self.kept, *self.mark(np.array(self.more_times))]] = False
+        is_output[[*self.kept, *self.mark(np.array(self.sensor_times))]] = False
         return ~is_output
 
     def is_break(self, time: float) -> bool:
@@ -164,7 +166,7 @@ class Timeline:
 
     @cached_property
     def _asked(self) -> ndarray:
-        times = np.concatenate([self.spec.outputs, self.spec.fields, self.more_times, self._stated])
+        times = np.concatenate([self.spec.outputs, self.spec.fields, self.sensor_times, self._stated])
         has_peak = not {"min", "max"}.isdisjoint(self.over_time.values())
         times = np.concatenate([times, self.rough_edges if has_peak else []])
         return times[times > 0]
@@ -178,7 +180,20 @@ class Timeline:
     def shortest(self) -> float:
         """The shortest time over which an answer can change."""
         widths = self._widths(self._asked) if self.signals.expressions else np.array([self.end])
-        return min(self.youngest, max(float(widths.min()), _LEAST_SCALE**0.5 * self.end))
+        early = self.age(np.array(self.early_times)).min(initial=self.youngest)
+        return min(float(early), max(float(widths.min()), _LEAST_SCALE**0.5 * self.end))
+
+    @property
+    def earliest(self) -> float:
+        """The time after a jump from which states are right. A peak may come at any time, so it needs far more."""
+        has_peak = not {"min", "max"}.isdisjoint(self.over_time.values())
+        return max(self.shortest * (_FOR_PEAKS if has_peak else 1), _LEAST_SCALE * self.end)
+
+    @property
+    def sharpest(self) -> float:
+        """The time of the answer that follows a jump most closely, when layers are at their thinnest."""
+        times = np.sort(self._asked)[::-1]
+        return float(times[self.age(times).argmin()])
 
     def _steps_at(self, wall: Wall) -> ndarray:
         """By how much a fixed value jumps, at some places on its wall and at each time that it does."""
