@@ -94,12 +94,14 @@ class Course:
 
     def _hasty_peaks(self) -> list[float]:
         """Times shortly before each peak that comes sooner after a jump than the run was made for."""
-        timeline, answers, mean, found = self.timeline, self.answers, self.method.mean, []
+        timeline, mean, found = self.timeline, self.method.mean, []
         for column, (name, kind) in enumerate(timeline.over_time.items()):
             index = list(timeline.model.quantities).index(name)
-            time, rise = answers.times[index], abs(answers.values[index] - mean.readings[0, index])
+            # The earliest samples count too, which the answer leaves out for being too rough.
+            rises = (mean.samples.values[:, column] - mean.readings[0, index]) * (-1 if kind == "min" else 1)
+            time, rise = mean.samples.times[rises.argmax()], rises.max()
             age = float(timeline.age(np.array([time]))[0])
-            is_real = kind in ("min", "max") and rise > _REAL_PEAK * np.ptp(mean.samples.values[:, column])
+            is_real = kind in ("min", "max") and rise > _REAL_PEAK * np.ptp(rises)
             is_masked = timeline.shocks and isinstance(timeline.model.quantities[name], Extreme)
             if is_real and _SUDDEN * timeline.end < age < timeline.shortest and not is_masked:
                 found.append(float(time - (1 - _EARLIER) * age))

@@ -112,7 +112,7 @@ class ReducedModel:
         edges = merged(timeline.exact_edges, timeline.marks)
         if not timeline.over_time:
             return edges
-        finest = max(_FINEST * timeline.end, min(0.25 / modes.rates.max(initial=1e-300), 0.1 * timeline.earliest))
+        finest = max(_FINEST * timeline.end, min(0.25 / modes.rates.max(initial=1e-300), 1e-3 * timeline.earliest))
         ages = finest * 2.0 ** np.arange(np.ceil(np.log2(timeline.end / finest)))
         graded, ends = timeline.jumps[:, None] + ages, np.append(timeline.jumps[1:], timeline.end)[:, None]
         edges = merged(edges, graded[graded < ends[: len(graded)]])
