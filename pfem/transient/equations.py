@@ -198,7 +198,7 @@ class Equations:
         """The place of each entry of each cell and side in the matrix, then its columns and the starts of its rows."""
         size, keys = self.space.size, []
         for patch in (*self._cells, *(patch for patch, _ in self._walls)):
-            for columns in (patch.dofs, patch.across)[: 1 + (patch.across is not None)]:
+            for columns in [patch.dofs] if patch.across is None else [patch.dofs, patch.across]:
                 keys.append((patch.dofs[:, None].astype(np.int64) * size + columns).ravel())
         entries, places = np.unique(np.concatenate(keys), return_inverse=True)
         starts = np.searchsorted(entries, np.arange(size + 1) * size)

@@ -172,7 +172,7 @@ class ReducedModel:
             y = last.y[-1, -1] / -np.expm1(-modes.rates * timeline.end)
         followed = [index for index, name in enumerate(timeline.model.quantities) if name in timeline.over_time]
         points, every = _POINTS if followed else _POINTS[-1:], list(range(len(self.probes)))
-        readings, kept = np.empty((len(timeline.marks), len(every))), {}
+        readings, kept = np.empty((len(timeline.marks), len(every))), dict[int, ndarray]()
         marked, sampled = nearest(edges, timeline.marks) - 1, [(np.empty(0), np.empty((0, len(followed))))]
         sums = np.zeros((2, len(mixing) + len(followed)), dtype=complex)
         for block in self._march(modes, edges, y, points):

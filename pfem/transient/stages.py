@@ -138,7 +138,7 @@ class StageSolver:
 
     def error_of(self, stages: list[Stage], length: float) -> ndarray:
         """That of the embedded formula, without the stiff part that the next step would damp."""
-        gap = length * sum(weight * stage.slope for weight, stage in zip(WEIGHTS - EMBEDDED, stages, strict=True))
+        gap = length * (WEIGHTS - EMBEDDED) @ np.array([stage.slope for stage in stages])
         rate, last = 1 / (GAMMA * length), stages[-1]
         if self.equations.is_conservative:
             return self.correction(rate * gap)

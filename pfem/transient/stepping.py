@@ -361,6 +361,7 @@ class Stepper:
             if len(gaps) > 2 and left <= 10 * plan.looseness * done.scale(end) + 10 * done.noise:
                 break
             self._start = self._balance(following)
+        assert plan is not None
         done.noise += left
         done.readings[0], done.kept[0] = done.readings[-1], end
         return done.trajectory(), plan

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import ArrayLike
 
 from pfem.case.time_schema import TimeSpec
 from pfem.errors import InputError
@@ -139,7 +140,14 @@ class Timeline:
     def marks(self) -> ndarray:
         """The times at which quantities are recorded, from 0. Each stated time has one shortly before it."""
         before = self._stated - (1 - _SHORTLY_BEFORE) * np.minimum(self.age(self._stated), self._widths(self._stated))
-        times = [self.spec.outputs, self.spec.fields, self.sensor_times, self._stated, before, self.watched_states]
+        times: list[ArrayLike] = [
+            self.spec.outputs,
+            self.spec.fields,
+            self.sensor_times,
+            self._stated,
+            before,
+            self.watched_states,
+        ]
         return merged(np.array([0, self.end]), np.concatenate(times).clip(min=0))
 
     def mark(self, times: ndarray | float) -> ndarray:
