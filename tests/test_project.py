@@ -28,12 +28,12 @@ def run(*words):
     return done.stdout
 
 
-# The published ones are run by the tests of tolerances, and some others by the docs.
+# The published ones are run by the tests of tolerances, the sensors by those of calibration, and some by the docs.
 IN_THE_DOCS = re.findall(r"^pfem solve cases/(\w+)\.toml", "".join(page.read_text("utf-8") for page in PAGES), re.M)
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.stem for path in ROOT.glob("cases/*.toml")} - {*BENCHMARKS, *IN_THE_DOCS})
+    "name", sorted({path.stem for path in ROOT.glob("cases/*.toml")} - {*BENCHMARKS, *IN_THE_DOCS, "plate_sensors"})
 )
 def test_a_shipped_case_meets_its_expectations(name, tmp_path):
     assert "value ± 95%" in run("solve", ROOT / "cases" / f"{name}.toml", "--out", tmp_path)

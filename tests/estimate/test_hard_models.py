@@ -130,6 +130,25 @@ def test_a_tolerance_that_no_mesh_can_meet_ends_early(tolerance, point, cause):
     assert summary["unknowns"] < 70_000 and cause in summary["unmet"][0]
 
 
-@pytest.mark.parametrize("seed", [0, 1, 4, 5, 6, 8, 9, 14, 15, 38, 207])
-def test_models_as_engineers_build_them(seed):
-    assert all(trial.error_in_stds < 1.96 and not trial.is_met_falsely for trial in trials(seed))
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        ("layered_wall", 0),
+        ("well", 1),
+        ("small_source", 4),
+        ("built_up_section", 5),
+        ("heated_patch", 6),
+        ("well", 8),
+        ("leaky_layer", 9),
+        ("layered_wall", 14),
+        ("well", 15),
+        ("inclusion", 38),
+        ("small_source", 207),
+        ("bonded_layers", 103),
+        ("point_wells", 21),
+        ("self_heating", 239),
+        ("radiating_fin", 13),
+    ],
+)
+def test_models_as_engineers_build_them(family, seed):
+    assert all(trial.error_in_stds < 1.96 and not trial.is_met_falsely for trial in trials(seed, family))

@@ -14,6 +14,7 @@ import faceted_models
 import joined_models
 import nonlinear_models
 import numpy as np
+import transient_models
 
 import pfem
 from pfem.expressions import Scope
@@ -243,6 +244,7 @@ FAMILIES += (
     + data_models.FAMILIES
     + joined_models.FAMILIES
     + nonlinear_models.FAMILIES
+    + transient_models.FAMILIES
 )
 
 
@@ -268,9 +270,9 @@ class Trial:
         return self.std < 1e-7 * abs(self.right) or self.std < self.slack
 
 
-def engineering_model(seed):
-    """The family's name, the case, and the right values if they are known."""
-    dice, make = Dice(seed), FAMILIES[seed % len(FAMILIES)]
+def engineering_model(seed, name=None):
+    """The family's name, the case, and the right values if they are known. Seeds take the families in turn."""
+    dice, make = Dice(seed), {one.__name__: one for one in FAMILIES}[name] if name else FAMILIES[seed % len(FAMILIES)]
     case, right = make(dice)
     case["mesh"]["degree"] = dice.pick(1, 2)
     if dice.between(0, 1) < 0.3:
@@ -291,10 +293,10 @@ def far_tighter(case, quantities):
     return {name: (found.mean, 1.96 * found.std) for name, found in pfem.solve(case).quantities.items()}
 
 
-def trials(seed, tighter=far_tighter):
-    name, case, right = engineering_model(seed)
+def trials(seed, name=None):
+    name, case, right = engineering_model(seed, name)
     solution = pfem.solve(case)
-    known = {key: (value, 0) for key, value in right.items()} if right else tighter(case, solution.quantities)
+    known = {key: (value, 0) for key, value in right.items()} if right else far_tighter(case, solution.quantities)
     found = []
     for key, quantity in solution.quantities.items():
         value, slack = known[key]
