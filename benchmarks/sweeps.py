@@ -35,7 +35,7 @@ def measured():
         while not done.wait(0.2):
             with suppress(psutil.Error):
                 family = [psutil.Process(), *psutil.Process().children()]
-                found["megabytes"] = max(found["megabytes"], sum(own.memory_info().rss for own in family) / 1e6)
+                found["megabytes"] = max(found["megabytes"], sum(process.memory_info().rss for process in family) / 1e6)
 
     threading.Thread(target=watch, daemon=True).start()
     start = time.perf_counter()
@@ -59,9 +59,11 @@ def speed(runs, cells):
         alone = [pfem.solve(pfem.load_case(case, {"parameters.k": k})).quantities for k in values[5::10]]
     whole_loop = loop["seconds"] * runs / len(alone)
     (rows, one), (same, two) = timed_sweep(case, values, 1), timed_sweep(case, values, 2)
-    pairs = [(row, name, own) for row, found in zip(rows[5::10], alone, strict=True) for name, own in found.items()]
-    differences = [abs(row[f"{name}.mean"] / own.mean - 1) for row, name, own in pairs]
-    widths = [row[f"{name}.std"] / own.std for row, name, own in pairs]
+    pairs = [
+        (row, name, single) for row, found in zip(rows[5::10], alone, strict=True) for name, single in found.items()
+    ]
+    differences = [abs(row[f"{name}.mean"] / single.mean - 1) for row, name, single in pairs]
+    widths = [row[f"{name}.std"] / single.std for row, name, single in pairs]
     steps = np.mean([row["iterations"] for row in rows])
     print(f"{runs} runs of {rows[0]['unknowns']:,} unknowns, {steps:.1f} steps each")
     print(f"loop over pfem.solve: {whole_loop:.0f} s")

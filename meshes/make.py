@@ -33,7 +33,9 @@ def regions(shapes, points=()):
     occ.synchronize()
     owners = {piece: name for (name, _), own in zip(shapes, pieces, strict=False) for piece in own}
     for name in dict.fromkeys(owners.values()):
-        gmsh.model.addPhysicalGroup(entities[0][0], [tag for (_, tag), own in owners.items() if own == name], name=name)
+        gmsh.model.addPhysicalGroup(
+            entities[0][0], [tag for (_, tag), owner in owners.items() if owner == name], name=name
+        )
 
 
 def boundary(name, *boxes):

@@ -24,8 +24,8 @@ else:
     regions = {name: cells[file.cell_sets_dict[name][cell_type]] for name in CONDUCTIVITIES}
 made = netgen.meshing.Mesh(dim)
 made.AddPoints(np.ascontiguousarray(points))
-for name, own, own_dim in [*((name, own, dim) for name, own in regions.items()), ("wall", walls, dim - 1)]:
-    made.AddElements(own_dim, made.AddRegion(name, own_dim), np.ascontiguousarray(own, np.int32), base=0)
+for name, rows, rows_dim in [*((name, rows, dim) for name, rows in regions.items()), ("wall", walls, dim - 1)]:
+    made.AddElements(rows_dim, made.AddRegion(name, rows_dim), np.ascontiguousarray(rows, np.int32), base=0)
 
 with ng.TaskManager():
     mesh = ng.Mesh(made)

@@ -58,7 +58,7 @@ def sites_of(
 
 
 def quadrature(model: Model, role: Role, members: ndarray) -> tuple[LocatedPoints, ndarray]:
-    """LocatedPoints and weights over cells or sides, with thousands of points even where there are few of those."""
+    """Points and weights over cells or sides, with thousands of points even where there are few of those."""
     mesh = model.mesh
     along = (_FINE_POINTS / len(members)) ** (1 / max(mesh.dim - (role != "region"), 1))
     order, problem = 2 * int(min(along, 60)) + 1, model.problem

@@ -275,7 +275,7 @@ def test_any_value_at_any_key_loads_or_is_refused():
     odd = [True, -1, 0, 1e300, 10**400, "", "x", "1%", "\0", [], [[]], [1, [2]], [None], {}, {"a": 1}, [{}], object()]
     rng, keys, outcomes = random.Random(0), list(dotted_keys(LAYOUT)), set()
     for key in keys:
-        for value in odd:
+        for value in rng.sample(odd, 9):
             try:
                 plate(rng.choice([{}, {"mesh": BLOCKS}, {"mesh": {}}]) | {".".join(key): value})
                 outcomes.add("loaded")

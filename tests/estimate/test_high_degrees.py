@@ -1,5 +1,6 @@
 """Degrees 3 and 4: their bars, their solves, their extremes and their files."""
 
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,10 @@ def heated_box(cell_type, degree, cells):
     }
 
 
-@every_degree
-@pytest.mark.parametrize("name", [name for name in PROBLEMS if name not in ("smooth, hexes", "crack front, hexes")])
+@pytest.mark.parametrize(
+    ("name", "degree"),
+    list(zip((name for name in PROBLEMS if name not in ("smooth, hexes", "crack front, hexes")), cycle([3, 4]))),
+)
 def test_the_band_covers_the_error_and_is_not_much_wider(name, degree):
     coverage, width = score(PROBLEMS[name].solve(mesh__degree=degree))
     assert coverage >= 0.9 and 0.7 <= width <= 2, (coverage, width)

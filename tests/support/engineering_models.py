@@ -67,10 +67,10 @@ def layered_wall(dice):
     case = {"mesh": dice.box(sides), "equation": {"conductivity": k, "source": source}}
     stops, conductivities = [0], [k]
     for number, start in enumerate((dice.between(0.1, 0.2), dice.between(0.5, 0.6))):
-        a, b, own = start * depth, (start + 0.25 * dice.decades(-4, 0)) * depth, k * dice.decades(-3, 2)
+        a, b, inner = start * depth, (start + 0.25 * dice.decades(-4, 0)) * depth, k * dice.decades(-3, 2)
         forms = f"{a} < x < {b}", f"abs(x - {(a + b) / 2}) < {(b - a) / 2}", f"x > {a} and x <= {b}"
-        material(dice, case, f"layer{number}", dice.pick(*forms), conductivity=own)
-        stops, conductivities = [*stops, a, b], [*conductivities, own, k]
+        material(dice, case, f"layer{number}", dice.pick(*forms), conductivity=inner)
+        stops, conductivities = [*stops, a, b], [*conductivities, inner, k]
     stops, conductivities = np.array([*stops, depth]), np.array(conductivities)
 
     def integral(power, x):

@@ -43,7 +43,7 @@ def open_page(session, path):
     """Open a page that must show all its pictures, and ask for nothing outside itself."""
     session.get(path.as_uri())
     assert session.execute_script("return [...document.images].every(image => image.naturalWidth > 0)")
-    assert session.execute_script("return performance.getEntriesByType('resource').map(own => entry.name)") == []
+    assert session.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)") == []
 
 
 def pixels(png):
