@@ -6,7 +6,6 @@ from pfem.case.derivatives import derivative_name
 from pfem.fem.quantities import Extreme
 from pfem.fem.system import System
 from pfem.field import Quantity
-from pfem.mesh.geometry import positions
 from pfem.study.result import Result
 
 
@@ -18,8 +17,5 @@ def with_details(result: Result) -> dict[str, Quantity]:
         derivatives = {parameter: result.quantities[derivative_name(name, parameter)] for parameter in parameters}
         found[name] = replace(quantity, sensitivity=derivatives)
         if isinstance(extreme, Extreme) and quantity.mean is not None and not result.case.time:
-            site = extreme.linearise(System(model.problem, field.space), field.values).site
-            assert site is not None
-            place = model.mesh.to_world(positions(model.mesh, site.cells, site.local))[0]
-            found[name] = replace(found[name], location=tuple(place.tolist()))
+            found[name] = replace(found[name], location=extreme.place(System(model.problem, field.space), field.values))
     return found

@@ -12,7 +12,7 @@ from pfem.pls import check_policy
 from pfem.study.adapt import refine_to_tolerance
 from pfem.study.result import Execution, Progress, Result, silent
 from pfem.study.reuse import WarmStartCache
-from pfem.study.run import confirm, result_of, solve_model
+from pfem.study.run import confirm, result_of, solve_and_measure
 
 
 def check_study(model: Model) -> None:
@@ -53,10 +53,10 @@ def solve_prepared(
             (model, note), cache = with_wall_layers(model), None
             notes += filter(None, [note])
         if case.has_tolerance:
-            refined = refine_to_tolerance(solve_model(model, progress), progress)
+            refined = refine_to_tolerance(solve_and_measure(model, progress), progress)
             run, levels, unmet = refined.last.run, refined.levels, refined.shortfalls
         else:
-            run = cache.confirm(cache.solve(model)) if cache else confirm(solve_model(model, progress), progress)
+            run = cache.confirm(cache.solve(model)) if cache else confirm(solve_and_measure(model, progress), progress)
             levels, unmet = (), ()
         if run.model.mesh.kind != model.mesh.kind:
             notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")

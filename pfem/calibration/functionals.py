@@ -41,7 +41,7 @@ def sites_of(
     # The extreme moves with the parameters, also between the nodes.
     moves = (inference.given_parameters[: _PARAMETER_DRAWS * bool(terms)] - field.posterior.latent_mean)[:, :terms]
     shifts = (inference.response @ move for move in np.vstack([np.zeros(terms), moves]))
-    extremes = [quantity.site(space, model.mesh, field.values + shift) for shift in shifts]
+    extremes = [quantity.site(space, model.problem, field.values + shift) for shift in shifts]
     nodes = np.unique(space.cell_dofs[members] if role == "region" else space.side_nodes(members))
     sites, means, variances = space.node_sites(nodes), field.values[nodes], field.node_variance[nodes]
     if len(nodes) < _FINE_POINTS:

@@ -103,4 +103,6 @@ def _independent_draws(others: ndarray, count: int, rng: np.random.Generator) ->
     draws = rng.standard_normal((size, count))
     if known + count > size // 4:
         return draws.T
-    return np.linalg.qr(np.column_stack([np.ones(size), others, draws]))[0][:, known:].T * size**0.5
+    basis = np.linalg.qr(np.column_stack([np.ones(size), others])).Q
+    draws -= basis @ (basis.T @ draws)
+    return np.linalg.inv(np.linalg.cholesky(draws.T @ draws / size)) @ draws.T

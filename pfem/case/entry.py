@@ -146,7 +146,8 @@ class Entry:
                     self.fail(f"'{name}' is a table, which needs its arguments. Write them as in {name}(x).")
                 if name == SOLUTION:
                     self.fail(
-                        "cannot use u. Only a conductivity, capacity, reaction, source, h, influx or emissivity can."
+                        "cannot use u. Only a conductivity, capacity, reaction, source, influx, h, resistance or "
+                        "emissivity can."
                     )
                 if name == TIME:
                     self.fail(f"{expression.quoted} uses 't', which is not defined. Add [time], or declare it.")

@@ -43,6 +43,7 @@ class Output:
     unit: str = key(Entry.text, "")
     length_unit: str = key(Entry.text, "")
     time_unit: str = key(Entry.text, "")
+    flow_unit: str = key(Entry.text, "")
     contours: float | tuple[float, ...] | None = key(_read_contours)  # their spacing, or their values
     flow_lines: int = key(integer(0, MAX_FLOW_LINES), 9)
     samples: int = key(integer(0, MAX_SAMPLES), 0)

@@ -1,10 +1,13 @@
 """`[time]`, and what it allows and forbids in the rest of a case."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
+from unicodedata import normalize
 
 import numpy as np
 
 from pfem.case.entry import Entry, Table, key
+from pfem.errors import InputError
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.syntax import TIME, Expression
 
@@ -16,7 +19,12 @@ _SAME = 1e-12  # of the run: a time this near to its end is the end
 
 def _read_initial(entry: Entry) -> Expression | None:
     is_steady = str(entry.value).strip().lower() == "steady" and entry.value not in entry.scope.parameters
-    return None if is_steady else entry.expression()
+    try:
+        return None if is_steady else entry.expression()
+    except InputError:
+        if get_close_matches(normalize("NFKC", str(entry.value)).lower(), ["steady", "steady state"]):
+            entry.expected('an expression, or just "steady"')
+        raise
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ _COMPARABLE = 0.02  # of the larger variance: a smaller one can cancel only a se
 _LEAST_SHARE = 0.15  # of the variance: each error is known only to about a third, so their difference is no smaller
 
 
-class _Narrowed(FactorPart):
+class NarrowedPart(FactorPart):
     def __init__(self, part: FactorPart, shares: ndarray) -> None:
         """`shares` of the variance are kept, at the vertices."""
-        self.space, self._part, self._shares = part.space, part, shares
+        self.space, self.part, self.shares = part.space, part, shares
 
     def factors(self, sites: LocatedPoints) -> list[Factor]:
-        scales = np.sqrt(Space(self.space.mesh, 1).evaluation(sites) @ self._shares)
-        factors = self._part.factors(sites)
+        scales = np.sqrt(Space(self.space.mesh, 1).evaluation(sites) @ self.shares)
+        factors = self.part.factors(sites)
         for factor in factors:
             if isinstance(factor, ndarray):
                 factor *= scales[:, None]
@@ -29,11 +29,11 @@ class _Narrowed(FactorPart):
         return factors
 
     def node_variance(self) -> ndarray:
-        return self._part.node_variance() * self.space.from_vertices(self._shares)
+        return self.part.node_variance() * self.space.from_vertices(self.shares)
 
     def cell_variance(self) -> ndarray:
         cells = self.space.mesh.cells
-        return self._part.cell_variance() * sum(self._shares.take(column) for column in cells.T) / cells.shape[1]
+        return self.part.cell_variance() * sum(self.shares.take(column) for column in cells.T) / cells.shape[1]
 
 
 def narrowed_parts(mesh_error: MeshError, shape_error: ShapeError) -> dict[str, FactorPart]:
@@ -48,10 +48,10 @@ def narrowed_parts(mesh_error: MeshError, shape_error: ShapeError) -> dict[str, 
     is_near = np.zeros(fine.size, dtype=bool)
     is_near[fine.cell_dofs[of_shape.is_moved[refinement.parents]]] = True
     change[is_near] -= of_shape.slips(refinement.to_coarse(fine.node_sites(np.flatnonzero(is_near))))[:, 0]
-    together = np.bincount(refinement.parents, fine.mean_squares(of_mesh.difference + change) * fine.measures)
+    together = refinement.sum_in_parents(fine.mean_squares(of_mesh.difference + change) * fine.measures)
     kept, apart = (
         sum(np.bincount(column, weights, len(space.mesh.points)) for column in space.mesh.cells.T)
         for weights in (together + unsigned, of_mesh.cell_squares + signed + unsigned)
     )
     shares = np.clip(np.divide(kept, np.maximum(apart, 1e-300)), _LEAST_SHARE, 1)
-    return {"mesh": _Narrowed(of_mesh, shares), "shape": _Narrowed(of_shape, shares)}
+    return {"mesh": NarrowedPart(of_mesh, shares), "shape": NarrowedPart(of_shape, shares)}

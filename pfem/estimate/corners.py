@@ -19,9 +19,10 @@ from pfem.mesh.faces import SHARP_ANGLE
 from pfem.mesh.geometry import CellPoints, chunks, side_points
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import shortest_edge
-from pfem.mesh.topology import entity_keys, number_keys, pair_keys
+from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
 
 RATIO = 1 / 3  # by which each level of grading shrinks the cells at a corner
+GRADED = "graded_levels"  # the point array that tells by how many levels a mesh has been graded at each vertex
 _AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
 _SINGULAR = 0.9  # above this λ, one degree more finds the error without grading
 _LEFT_OVER = 0.02  # the share of a singularity's error energy that the reference may keep
@@ -84,7 +85,7 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     wedges = _wedges(problem, _suspects(problem))
     ring = _Rings(problem, wedges)
     owner, transfer, is_open = _side_conditions(problem, wedges.sides)
-    is_fixed = np.isin(wedges.sides, problem.equipotential_sides)
+    is_fixed = is_among(wedges.sides, problem.equipotential_sides)
     exponents = ring.exponents(is_fixed)
     depths = _depths(exponents, degree)
 
@@ -94,7 +95,7 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     as_fixed = ring.exponents(is_fixed | (biot > _STRONG_FILM)) if (biot > _STRONG_FILM).any() else exponents
     depths = np.maximum(depths, np.minimum(_depths(as_fixed, degree), to_film + 1))
     # Where the influx jumps along a wall, or meets a value at a right angle, the solution goes as r log r.
-    on_wall = np.isin(wedges.sides, np.setdiff1d(mesh.outer, problem.tied_sides)) | is_fixed
+    on_wall = is_among(wedges.sides, np.setdiff1d(mesh.outer, problem.tied_sides, assume_unique=True)) | is_fixed
     changes = ring.highest(np.where(on_wall, owner, -1).max(axis=1)) + ring.highest(
         np.where(on_wall, -owner, -np.inf).max(axis=1)
     )
@@ -104,6 +105,8 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     ends = wedges.ends[ring.corners.first]
     jumping = ring.jumping
     depths[jumping] = np.maximum(depths[jumping], _DEPTH_AT_JUMP)
+    if GRADED in mesh.point_arrays:
+        depths = np.maximum(depths - mesh.point_arrays[GRADED][ends].min(axis=1).astype(int), np.minimum(depths, 1))
     no_power = (
         jumping
         | (exponents > _SINGULAR)
@@ -138,9 +141,9 @@ class GradientCorners:
 def gradient_corners(problem: Problem) -> GradientCorners:
     wedges = _wedges(problem, _suspects(problem))
     ring = _Rings(problem, wedges)
-    exponents = np.where(ring.jumping, 0, ring.exponents(np.isin(wedges.sides, problem.equipotential_sides)))
+    exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, problem.equipotential_sides)))
     ends, rings = ring.places(exponents < _UNBOUNDED)
-    rows, columns = np.nonzero(np.isin(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
+    rows, columns = np.nonzero(is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
     corners = ring.corners.ids[rows]
     is_critical = (np.abs(exponents[corners] - 1) < 1 - _UNBOUNDED) & (np.bincount(corners)[corners] == 2)
     pairs = np.flatnonzero(is_critical)[np.argsort(corners[is_critical], kind="stable")].reshape(-1, 2)
@@ -153,7 +156,7 @@ def vertex_exponents(problem: Problem) -> ndarray:
     if problem.mesh.dim > 1:
         wedges = _wedges(problem, _suspects(problem))
         ring = _Rings(problem, wedges)
-        exponents = ring.exponents(np.isin(wedges.sides, problem.equipotential_sides))
+        exponents = ring.exponents(is_among(wedges.sides, problem.equipotential_sides))
         ends, rings = ring.places(np.abs(exponents - 1) > _FLAT)
         np.minimum.at(found, ends.ravel(), np.repeat(exponents[rings], 2))
     return found
@@ -182,8 +185,11 @@ def _suspects(problem: Problem) -> ndarray:
         marks.append(np.where(problem.is_averaged, np.nan, np.log(problem.conductivities)))
     for mark in marks:
         one = np.empty(len(mesh.points))
-        one[mesh.cells] = mark[:, None]
-        suspects[mesh.cells[np.abs(one[mesh.cells] - mark[:, None]) > _SUSPECT_STEP]] = True
+        columns = mesh.cells.T.astype(np.intp, order="C")
+        for column in columns:
+            one[column] = mark
+        for column in columns:
+            suspects[column[np.abs(one.take(column) - mark) > _SUSPECT_STEP]] = True
     # The cut along a curved edge has corners that the edge itself has not.
     for datum in curved_data(problem) if suspects.any() else ():
         if datum.role == "region":

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -16,6 +15,7 @@ from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInteres
 from pfem.fem.system import System
 from pfem.mesh.geometry import CellPoints, positions
 from pfem.mesh.smooth.motion import motions_of
+from pfem.parallel.cached import cached_property
 
 _SMOOTH = 1e-6  # of the gradient: where all cells at a corner agree this well, the data leave it regular
 _MARGIN = 0.01  # in an exponent, which is itself an estimate

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
+from typing import NamedTuple
 from weakref import proxy
 
 import numpy as np
@@ -15,6 +16,7 @@ from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
 from pfem.estimate.reference import DIRECT, Grading, Reference, factorise
 from pfem.estimate.saturation import remaining_error
+from pfem.estimate.superposition import Superposition
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Adjoint, Adjoints
 from pfem.fem.features import cells_with_poles
@@ -25,10 +27,12 @@ from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.parallel.cached import cached_property
 
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
 _ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
 _TIGHT_RTOL, _CYCLE_SLACK = 1e-9, 10  # the second is how far one cycle of multigrid may understate an error's energy
+_DEPENDENT = 1e-12  # two functions are taken for one if the energy of their difference is this share of theirs
 _INNER_RTOL = 0.02  # of each solve within the iteration for a nonlinear problem's adjoint
 _ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
 _AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
@@ -45,6 +49,12 @@ class FunctionalError:
     remaining: Callable[[], ndarray] | None = None  # on the reference's cells, the most that its own error there adds
 
 
+class AdjointCorrection(NamedTuple):
+    values: ndarray  # z_ref - z
+    load: ndarray  # that it answers
+    multiple: float | None = None  # of d, if it is one
+
+
 @dataclass(frozen=True, eq=False)
 class CoarseSolution:
     """The best solution known on the mean's mesh, with the means to solve adjoints there."""
@@ -54,6 +64,13 @@ class CoarseSolution:
     cycle: pls.Multigrid | None
     slack: float = 1.0  # of the reference's solve, which must be tighter where no adjoint makes up for it
     starts: dict[Hashable, ndarray] = field(default_factory=dict)  # the last adjoint under each key
+    functionals: dict[QuantityOfInterest, Functional] = field(default_factory=dict)  # those found so far
+
+    def functional(self, quantity: QuantityOfInterest) -> Functional:
+        """Linearised at these values."""
+        if quantity not in self.functionals:
+            self.functionals[quantity] = quantity.linearise(self.system, self.values)
+        return self.functionals[quantity]
 
     @cached_property
     def _factor(self) -> SuperLU:
@@ -75,7 +92,7 @@ class CoarseSolution:
 
         @cache
         def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
-            functional = quantity.linearise(system, values)
+            functional = solver.functional(quantity)
             adjoint = Adjoint(system, quantity, functional, solver.adjoint(quantity, functional, _TIGHT_RTOL))
             residual = system.dofs.restrict(adjoint.residual)
             left = _CYCLE_SLACK * abs(float(residual @ (solver.cycle @ residual))) if solver.cycle else 0.0
@@ -102,30 +119,54 @@ class CoarseSolution:
     def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
         if not load.any():
             return load
-        if len(load) <= DIRECT[self.system.space.mesh.dim]:
+        # The adjoint of a flow between two terminals, or of the work of the load, is a u + b and needs no solve.
+        functions, images = self._solution_and_level()
+        weights = np.linalg.lstsq(functions @ images.T, functions @ load, _DEPENDENT)[0]
+        is_found = np.linalg.norm(load - weights @ images) <= rtol * np.linalg.norm(load)
+        if len(load) <= DIRECT[self.system.space.mesh.dim] and not is_found:
             return self._factor.solve(load)
         assert self.cycle is not None
+        start = weights @ functions if start is None or is_found else start
         return solve_to(self.system.A, self.cycle.cycle, load, start, rtol)
+
+    def _solution_and_level(self) -> tuple[ndarray, ndarray]:
+        """The unknowns (2, n) of the solution and of a constant, each of unit energy, and A times them."""
+        unknowns = self.system.dofs.unknowns_of(self.values)
+        functions = np.array([unknowns - unknowns.mean(), np.ones(len(unknowns))])
+        images = np.array([self.system.A @ function for function in functions])
+        sizes = np.sqrt(np.abs(np.vecdot(functions, images)))[:, None]
+        sizes[sizes == 0] = 1
+        return functions / sizes, images / sizes
 
 
 class ReferenceSolution:
     """`values` is the reference, and `difference` is d: those less the coarse solution."""
 
-    def __init__(self, coarse: CoarseSolution, base: RefinementMap, near: "ReferenceSolution | None" = None) -> None:
-        """`near` was solved on the same base for nearly the same matrix, and lends its mesh, multigrid and solution."""
+    def __init__(
+        self,
+        coarse: CoarseSolution,
+        base: RefinementMap,
+        near: "ReferenceSolution | None" = None,
+        ready: Reference | None = None,
+    ) -> None:
+        """`near` was solved on the same base for nearly the same matrix, and lends its mesh, multigrid and solution.
+
+        `ready` is the reference on this base, if that was made beforehand.
+        """
         system, problem = coarse.system, for_one_draw(coarse.system.problem)
         corners = near.grading.corners_of(problem) if near else None
         near = near if corners else None
         self.coarse, self.base = coarse, base
-        self.grading: Grading = near.grading if near else Grading.of(problem, system.space, base)
-        linear_cycle = coarse.cycle.coarse if coarse.cycle and self.grading.space.mesh is problem.mesh else None
+        lender = near or ready
+        self.grading: Grading = lender.grading if lender else Grading.of(problem, system.space, base)
         self.space, self._lifted = self.grading.space, self.grading.transfer @ coarse.values
-        self.reference: Reference = Reference(
-            problem.on(self.space.mesh).about(self.space, self._lifted),
-            self.grading,
-            corners or self.grading.corners,
-            near.reference.cycle if near else linear_cycle,
+        self.reference: Reference = ready or Reference(
+            problem.on(self.space.mesh).about(self.space, self._lifted), self.grading, corners or self.grading.corners
         )
+        if near:
+            self.reference.cycle = near.reference.cycle
+        elif coarse.cycle and self.space.mesh is problem.mesh:
+            self.reference.cycle = coarse.cycle.coarse
         self._at_mean = at_mean = self.reference.system
         residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted
         self._solved: LooseSolution = self.reference.solve(residual, held, near._solved if near else None, coarse.slack)
@@ -134,6 +175,9 @@ class ReferenceSolution:
         self.system = self.reference.system
         self.difference = self._solved.values
         self.values = self._lifted + self.difference
+        self._known = Superposition(at_mean)
+        if not problem.is_nonlinear:
+            self._known.add(self._known.scaled(residual, held), self.difference)
         self._missed_load = at_mean.load @ self.grading.transfer - system.load  # by the mean's quadrature
         self._corrections: dict[Hashable, LooseSolution] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
@@ -153,8 +197,8 @@ class ReferenceSolution:
     @cached_property
     def _rough_energies(self) -> ndarray:
         """Without what the mean's space could hold. That part of d comes from afar, and no refinement here cures it."""
-        sites = self.grading.refinement.to_fine(self.coarse.system.space.node_sites())
-        rough = self.difference - self.grading.transfer @ (self.space.evaluation(sites) @ self.difference)
+        injection = self.coarse.system.space.injection(self.space, self.grading.refinement)
+        rough = self.difference - self.grading.transfer @ (injection @ self.difference)
         return self.system.operator.cell_products(rough, [rough])[0]
 
     @cached_property
@@ -170,7 +214,7 @@ class ReferenceSolution:
         """For each cell, the energy of the reference's own error and the integral of its square."""
         space, is_known = self.space, self._energies > 0
         noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
-        energy, squares = remaining_error(self.system.problem, space, self.values)
+        energy, squares = remaining_error(self.system, self.values)
         is_noise = max(self.part.cell_squares.sum(), squares.sum()) <= noise**2 * space.measures.sum()
         # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
         scaled = energy * space.mean_squares(self.difference) * space.measures
@@ -197,26 +241,32 @@ class ReferenceSolution:
 
     def adjoint_correction(
         self, key: Hashable, lifted: ndarray, fine: Functional, slack: float = _ADJOINT_SLACK
-    ) -> tuple[ndarray, ndarray]:
-        """z_ref - z, where z is `lifted` from the mean's space, and the load that it answers."""
+    ) -> AdjointCorrection:
+        """For the adjoint z that is `lifted` from the mean's space."""
         # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         test = lifted if fine.lift is None else lifted + fine.lift
         load = fine.weights - self.system.apply(test)
         if self.system.problem.is_nonlinear:
-            return true_correction(self.reference, load, lifted, -test, slack)
+            return AdjointCorrection(*true_correction(self.reference, load, lifted, -test, slack))
+        scaled = self._known.scaled(load, -test)
+        if (weights := self._known.weights(scaled)) is not None:
+            is_multiple = len(weights) == 1 and self.difference.any()
+            return AdjointCorrection(self._known.solution(weights), load, weights[0] if is_multiple else None)
         solved = self.reference.solve(load, -test, self._corrections.get(key), slack)
+        if slack <= self.coarse.slack:
+            self._known.add(scaled, solved.values)
         if key in self._corrections or len(self._corrections) * len(load) < _KEPT_UNKNOWNS:
             self._corrections[key] = solved
-        return solved.values, load
+        return AdjointCorrection(solved.values, load)
 
     def sizes_of(self, first: ndarray, second: ndarray) -> ndarray:
         """For each of the mean's cells, the product of two functions' energy norms, from their energies here."""
-        parents, first, second = self.grading.refinement.parents, first.clip(min=0), second.clip(min=0)
-        sizes = np.sqrt(np.bincount(parents, first) * np.bincount(parents, second))
+        summed, first, second = self.grading.refinement.sum_in_parents, first.clip(min=0), second.clip(min=0)
+        sizes = np.sqrt(summed(first) * summed(second))
         if (problem := self.coarse.system.problem).sources:
             # The energy is infinite at a point source, but lies where the other function has next to none.
             at_source = np.isin(problem.mesh.cells, problem.source_vertices).any(axis=1)
-            sizes[at_source] = np.bincount(parents, np.sqrt(first * second))[at_source]
+            sizes[at_source] = summed(np.sqrt(first * second))[at_source]
         return sizes
 
     def error_in(
@@ -226,24 +276,27 @@ class ReferenceSolution:
 
         `moved` is what each of the mean's cells adds through the quantity's own quadrature, and the edge of its group.
         """
-        system, reference, parents = self.system, self.reference, self.grading.refinement.parents
+        system, reference = self.system, self.reference
         adjoint = self.coarse.adjoint(key, coarse)
         lifted = self.grading.transfer @ adjoint
         lift = np.zeros(len(lifted)) if fine.lift is None else fine.lift
-        correction, load = self.adjoint_correction(key, lifted, fine)
+        correction, load, multiple = self.adjoint_correction(key, lifted, fine)
         # The adjoint times the residual makes up for the looseness of the solve.
         value = (
             fine(self.values)
             - lift @ (reference.softening @ self.difference)
             + (lifted + correction + lift) @ self._solved.residual
         )
-        energies, products = system.operator.cell_products(correction, [correction, self.difference])
+        if multiple is None:
+            energies, products = system.operator.cell_products(correction, [correction, self.difference])
+        else:
+            energies, products = multiple**2 * self._energies, multiple * self._energies
         from_data = self._data_errors(adjoint, lifted, moved)
         # The adjoint of a gradient at a point is so large there that it would draw all refinement to itself.
         sizes = self.sizes_of(self._energies if fine.observed is None else self._rough_energies, energies) + np.abs(
             from_data
         )
-        contributions = np.bincount(parents, products * reference.stiffness_factors)
+        contributions = self.grading.refinement.sum_in_parents(products * reference.stiffness_factors)
         if self._wall_cells is not None:
             # The error of the interpolated wall values, weighted by the adjoint's flow there.
             terms = ((load - system.apply(correction)) * self.difference)[system.dofs.fixed]
@@ -262,8 +315,8 @@ class ReferenceSolution:
         errors = np.bincount(space.node_sites().cells, adjoint * self._missed_load, space.mesh.n_cells) + moved
         if self.coarse.operator is not None:
             errors += self.coarse.operator.cell_products(self.coarse.values, [adjoint])[0]
-            errors -= np.bincount(
-                self.grading.refinement.parents, self._at_mean.operator.cell_products(self._lifted, [lifted])[0]
+            errors -= self.grading.refinement.sum_in_parents(
+                self._at_mean.operator.cell_products(self._lifted, [lifted])[0]
             )
         return errors
 

@@ -17,6 +17,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import shortest_edge, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
+from pfem.mesh.topology import is_among
 
 # One degree more finds the error in a cell if the solution's length scale grows by no more than this across it.
 _MOST_GROWTH = 4
@@ -96,7 +97,7 @@ def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
     """Sides, and a layer at each: as thick as √(k/c), as the radius of a well, or as its wall is wide."""
     mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
-    is_wall, widths, rates = np.isin(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
+    is_wall, widths, rates = is_among(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
     widths[is_wall] = _face_widths(problem, walls)
     for places, facet, cell_points, _ in side_points(mesh, sides, 1):
         normal = np.tensordot(mesh.kind.facet_normal(facet), cell_points.inverse, 1)
@@ -123,7 +124,7 @@ def _face_widths(problem: Problem, walls: ndarray) -> ndarray:
         return widths
     faces = smooth_faces(mesh)
     for wall in problem.walls:
-        sides = wall.sides[np.isin(wall.sides, mesh.outer) & np.isin(wall.sides, walls)]
+        sides = wall.sides[is_among(wall.sides, mesh.outer) & is_among(wall.sides, walls)]
         labels = np.unique(faces[np.searchsorted(mesh.outer, sides)], return_inverse=True)[1]
         sizes = np.bincount(labels, side_measures(mesh, sides))
         if mesh.dim == 3:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.parallel.sparse import multiplier
 from pfem.pls import conjugate_steps
 
 MOST_STEPS = 2000  # a last resort, for a system too large to factorise
@@ -64,7 +65,7 @@ def solve_to(
     """A⁻¹ load, until the residual is this share of the load."""
     x = np.zeros(len(load)) if start is None else start.copy()
     residual, target = load - A @ x if x.any() else load.copy(), rtol * np.linalg.norm(load)
-    steps = islice(conjugate_steps(A.__matmul__, precondition, residual), MOST_STEPS)
+    steps = islice(conjugate_steps(multiplier(A), precondition, residual), MOST_STEPS)
     while np.linalg.norm(residual) > target and (step := next(steps, None)):
         x += step.change
     return x

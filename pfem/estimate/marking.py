@@ -14,6 +14,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
 _SHARE = 0.4  # small, since a pass costs little, and many small passes follow a singularity best
+_LEAST_SHARE = 0.1
 _SMOOTH_GAIN = 0.05  # about what one degree more leaves of the error in a cell with no singularity
 _MOST_PASSES = 20  # predictions drift, so a solve must follow
 
@@ -31,49 +32,53 @@ def dorfler_mark(indicators: ndarray, share: float) -> ndarray:
 
 def refinements(
     problem: Problem, degree: int, indicators: list[ndarray], reductions: list[float]
-) -> Iterator[RefinementMap]:
+) -> Iterator[tuple[RefinementMap, ndarray]]:
     """Ever finer meshes, until each goal's indicators are predicted to have shrunk by its reduction.
 
-    A pass costs far less than a solve, and a singularity needs many.
+    With each comes the reduction that is predicted for each goal. A pass costs far less than a solve, and a
+    singularity needs many.
     """
     refinement = as_simplices(problem.mesh)
     counts = np.bincount(refinement.parents)
     predicted = np.array([(sizes / (sizes.sum() * counts))[refinement.parents] for sizes in indicators])
+    needed, exponents = np.array(reductions), np.empty(0)
     for _ in range(_MOST_PASSES):
-        open_goals = predicted[predicted.sum(axis=1) > reductions]
-        if not len(open_goals):
-            return
-        step = refine_cells(
-            refinement.fine, np.unique(np.concatenate([dorfler_mark(row, _SHARE) for row in open_goals]))
-        )
-        if step.fine is refinement.fine:
+        # The last pass marks only what it must. Neighbours are cut too, so a marked share gains more than itself.
+        shares = np.clip(1 - needed, _LEAST_SHARE, _SHARE)
+        marked = [dorfler_mark(predicted[goal], shares[goal]) for goal in np.flatnonzero(needed < 1)]
+        if not marked or (step := refine_cells(refinement.fine, np.unique(np.concatenate(marked)))).fine is step.coarse:
             return
         step = follow_jumps(problem.on(refinement.fine), step)
         refinement = refinement.then(step)
-        yield refinement
-        predicted = predicted[:, step.parents] * _inherited_shares(problem, degree, step)
+        # Refinement adds vertices to singular edges, but it makes no new corner in 2D.
+        if problem.mesh.dim == 3 or not len(exponents):
+            exponents = _exponents(problem.on(step.fine), degree)
+        exponents = np.pad(exponents, (0, len(step.fine.points) - len(exponents)), constant_values=np.inf)
+        predicted = predicted[:, step.parents] * _inherited_shares(exponents[step.fine.cells].min(axis=1), degree, step)
+        needed = reductions / predicted.sum(axis=1)
+        yield refinement, predicted.sum(axis=1)
 
 
-def _inherited_shares(problem: Problem, degree: int, step: RefinementMap) -> ndarray:
+def _inherited_shares(exponents: ndarray, degree: int, step: RefinementMap) -> ndarray:
     """The share of its parent's error that each cell keeps: it falls as h^2p, but only as h^2λ at a singularity."""
     mesh, parents = step.fine, step.parents
     measures = cell_measures(mesh)
-    fractions = measures / np.bincount(parents, measures)[parents]
-    exponents = _cell_exponents(problem.on(mesh), degree)
+    fractions = measures / step.sum_in_parents(measures)[parents]
     is_core = exponents < degree
-    core_fractions = np.bincount(parents, fractions * is_core)[parents]
+    core_fractions = step.sum_in_parents(fractions * is_core)[parents]
     rates = 2 * np.minimum(exponents, degree) / mesh.dim
     return fractions ** (1 + rates) / np.where(is_core, core_fractions, 1)
 
 
 def shares_after_raising(problem: Problem, degree: int, higher: int) -> ndarray:
     """The share of its error that each cell keeps at a higher degree. At a singularity it falls only as p^-4λ."""
-    return np.maximum((degree / higher) ** (4 * _cell_exponents(problem, higher)), _SMOOTH_GAIN ** (higher - degree))
+    exponents = _exponents(problem, higher)[problem.mesh.cells].min(axis=1)
+    return np.maximum((degree / higher) ** (4 * exponents), _SMOOTH_GAIN ** (higher - degree))
 
 
-def _cell_exponents(problem: Problem, degree: int) -> ndarray:
-    """The least λ at each cell's vertices. From degree 3 on, even mild corners hold the error back."""
+def _exponents(problem: Problem, degree: int) -> ndarray:
+    """The least λ at each vertex. From degree 3 on, even mild corners hold the error back."""
     exponents = find_corners(problem, degree).exponents_at_vertices(len(problem.mesh.points))
     if degree > 2:
         exponents = np.minimum(exponents, vertex_exponents(problem))
-    return exponents[problem.mesh.cells].min(axis=1)
+    return exponents

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from dataclasses import field as member
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,14 +11,18 @@ from numpy import ndarray
 from pfem.estimate.dwr import CoarseSolution, FunctionalError, ReferenceSolution
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.quantity_errors import errors_in
+from pfem.estimate.reference import Grading, Reference
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.fem.features import resolve_features
+from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
+from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.field.parts import gram
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refine import refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.parallel.cached import cached_property
 
 _FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
 _CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
@@ -90,31 +93,65 @@ class MeshError:
         return error.indicators + (0 if site is None else self.field.local_indicators(site))
 
 
+def reference_base(
+    problem: Problem,
+    fewest_cells: int = _FEWEST_CELLS,
+    prepare: Callable[[RefinementMap], RefinementMap] = lambda base: base,
+    known: RefinementMap | None = None,
+) -> tuple[RefinementMap, str | None, bool]:
+    """The mesh that a reference is graded from, any feature that it misses, and whether these data shaped it.
+
+    `prepare` refines it before it is fitted to the data. A `known` one serves again if the data would not shape it.
+    """
+    base = RefinementMap.unchanged(problem.mesh)
+    while base.fine.n_cells < fewest_cells:
+        base = base.then(refine_uniformly(base.fine))
+    base = prepare(base)
+    step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
+    follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
+    if known is None or follows_inputs or known.coarse is not problem.mesh:
+        known = follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim])
+    return known, unresolved, follows_inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Groundwork:
+    """All of a linear problem's reference that does not depend on the mean, so it can be made while that is solved."""
+
+    base: RefinementMap
+    unresolved: str | None
+    follows_inputs: bool
+    reference: Reference
+
+    @classmethod
+    def of(cls, problem: Problem, space: Space) -> "Groundwork":
+        problem = for_one_draw(problem)
+        base, unresolved, follows_inputs = reference_base(problem)
+        grading = Grading.of(problem, space, base)
+        reference = Reference(problem.on(grading.space.mesh), grading, grading.corners)
+        reference.prepare(has_cycle=grading.space.mesh is problem.mesh)
+        return cls(base, unresolved, follows_inputs, reference)
+
+
 def estimate_mesh_error(
     coarse: CoarseSolution,
     quantities: Mapping[str, QuantityOfInterest | None],
     goals: Collection[str] = (),
-    near: MeshError | None = None,
+    near: MeshError | Groundwork | None = None,
     progress: Callable[[str], object] = str,
 ) -> MeshError:
     """From a first reference, which `settle` must check before the bars are trusted.
 
-    `near` is the mesh error of a problem on the same space with nearly the same matrix.
+    `near` is the mesh error of a problem on the same space with nearly the same matrix, or this one's groundwork.
     """
+    if isinstance(near, Groundwork):
+        solution = ReferenceSolution(coarse, near.base, ready=near.reference)
+        return MeshError(solution, quantities, goals, progress, near.follows_inputs, near.unresolved)
     problem = for_one_draw(coarse.system.problem)
-    base = RefinementMap.unchanged(problem.mesh)
-    while base.fine.n_cells < _FEWEST_CELLS:
-        base = base.then(refine_uniformly(base.fine))
-    step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
-    follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
-    if (
-        near is None
-        or problem.is_nonlinear
-        or near.follows_inputs
-        or follows_inputs
-        or near.solution.base.coarse is not problem.mesh
-    ):
-        solution = ReferenceSolution(coarse, follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim]))
+    known = near.solution.base if near and not (problem.is_nonlinear or near.follows_inputs) else None
+    base, unresolved, follows_inputs = reference_base(problem, known=known)
+    if near is None or base is not known:
+        solution = ReferenceSolution(coarse, base)
         return MeshError(solution, quantities, goals, progress, follows_inputs, unresolved)
     coarse.starts.update(near.solution.coarse.starts)
     solution = ReferenceSolution(coarse, near.solution.base, near.solution)

@@ -1,7 +1,6 @@
 """The mesh's part of the field's covariance."""
 
 from copy import copy
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +12,7 @@ from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.parallel.cached import cached_property
 
 _LOCAL_SHARE = 0.25  # enough to cover where d crosses zero, and it widens the whole bar by only a tenth
 
@@ -47,7 +47,7 @@ class MeshPart(FactorPart):
     @cached_property
     def cell_squares(self) -> ndarray:
         """∫ d² over each cell of the mean's mesh."""
-        return np.bincount(self.refinement.parents, self.fine.mean_squares(self.difference) * self.fine.measures)
+        return self.refinement.sum_in_parents(self.fine.mean_squares(self.difference) * self.fine.measures)
 
     @cached_property
     def _local_variance(self) -> ndarray:
@@ -84,13 +84,13 @@ class MeshPart(FactorPart):
     @cached_property
     def _local_gradient_variance(self) -> ndarray:
         """(cells, dim): the same share of the mean square over each cell of each derivative of d."""
-        fine, parents = self.fine, self.refinement.parents
+        fine, summed = self.fine, self.refinement.sum_in_parents
         local, weights = cell_rule(fine.mesh.kind, 2 * fine.degree - 2)
         squares = np.empty((fine.mesh.dim, fine.mesh.n_cells))
         for cells in chunks(fine.mesh, len(local) * fine.mesh.dim):
             slopes = fine.gradients(self.difference, CellPoints(fine.mesh, cells, local))
             squares[:, cells] = weights / weights.sum() @ slopes**2 * fine.measures[cells]
-        return _LOCAL_SHARE * np.column_stack([np.bincount(parents, row) / self.space.measures for row in squares])
+        return _LOCAL_SHARE * np.column_stack([summed(row) / self.space.measures for row in squares])
 
     def gradient_variance(self, sites: LocatedPoints) -> ndarray:
         slopes = [rows @ self.difference for rows in self.fine.derivatives(self.refinement.to_fine(sites))]
@@ -107,7 +107,9 @@ class MeshPart(FactorPart):
         at_vertices = self.difference[:count] ** 2 + self._local_variance * self._is_uncertain[:count]
         if self.space.size == count:
             return self.scale**2 * at_vertices
-        return np.concatenate([self.scale**2 * at_vertices, self.variance(self.space.node_sites(slice(count, None)))])
+        rows = self.space.injection(self.fine, self.refinement)
+        local = self.space.from_vertices(self._local_variance).clip(min=0) * (rows @ self._is_uncertain).clip(0, 1) ** 2
+        return self.scale**2 * np.concatenate([at_vertices, ((rows @ self.difference) ** 2 + local)[count:]])
 
     def cell_variance(self) -> ndarray:
         cells = self.space.mesh.cells

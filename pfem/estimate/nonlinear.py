@@ -1,7 +1,6 @@
 """The reference of a nonlinear problem, and its adjoints. A single step with the frozen matrix would misjudge both."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -9,6 +8,7 @@ from numpy import ndarray
 from pfem.estimate.loose_solve import LooseSolution
 from pfem.estimate.reference import Reference
 from pfem.fem.iteration import fixed_point, iterate, no_solution
+from pfem.parallel.cached import cached_property
 
 _SETTLED = 0.05  # the last step, next to the whole difference; the adjoint times the residual makes up for the rest
 _MOST_STEPS = 60

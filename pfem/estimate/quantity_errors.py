@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from weakref import proxy
 
 import numpy as np
@@ -18,6 +18,7 @@ from pfem.fem.system import Discretisation, MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
+from pfem.parallel.cached import cached_property
 
 Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
 
@@ -61,7 +62,7 @@ def errors_in(
 
 
 def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> tuple[Functional, Functional]:
-    coarse = quantity.linearise(solution.coarse.system, solution.coarse.values)
+    coarse = solution.coarse.functional(quantity)
     return coarse, quantity.refined(coarse, solution.grading.refinement).linearise(solution.system, solution.values)
 
 
@@ -98,7 +99,7 @@ def _quadrature_errors(
     if integral.of is None or not (is_rough or system.problem.scope.varies(integral.of)):
         return 0.0
     finer = integral.cell_totals(solution.system, solution.values - solution.difference)
-    return np.bincount(grading.refinement.parents, finer, count) - integral.cell_totals(system, best)
+    return grading.refinement.sum_in_parents(finer) - integral.cell_totals(system, best)
 
 
 def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:
@@ -162,7 +163,7 @@ class _DerivedErrors:
             if isinstance(quantity, Extreme):  # it may lie elsewhere here
                 start = solution.coarse.adjoint(quantity, Functional(fine.weights @ solution.grading.transfer))
             lifted = solution.grading.transfer @ start
-            correction, load = solution.adjoint_correction(quantity, lifted, fine, solution.coarse.slack)
+            correction, load, _ = solution.adjoint_correction(quantity, lifted, fine, solution.coarse.slack)
             if solution.coarse.slack == _TIGHT_SLACK:
                 # A derivative feels the smooth part of what the solve has left, which the mean's space can remove.
                 left = solution.system.dofs.fold(load) - solution.reference.apply(correction)
@@ -197,7 +198,7 @@ class _DerivedErrors:
         solution, difference = self._solution, self._difference(entry)
         a, b = (self._adjoint(base).correction for base in entry.bases)
         products = solution.system.operator.cell_products(a, [b])[0] * solution.reference.stiffness_factors
-        contributions = np.append(np.bincount(solution.grading.refinement.parents, entry.sign * products), 0)
+        contributions = np.append(solution.grading.refinement.sum_in_parents(entry.sign * products), 0)
         sizes = solution.sizes_of(self._energies[entry.row], self._energies[entry.column])
         return FunctionalError(difference, contributions, sizes, partial(self._remaining_in, entry))
 
@@ -206,7 +207,7 @@ class _DerivedErrors:
         for base in entry.bases:
             if base not in self._remaining:
                 values = self._adjoint(base).values
-                left = remaining_error(system.problem, system.space, values, has_data=False)[0] * ~is_core
+                left = remaining_error(system, values, has_data=False)[0] * ~is_core
                 self._remaining[base] = left, system.operator.top_energies(values).clip(min=0)
         (left_a, top_a), (left_b, top_b) = (self._remaining[base] for base in entry.bases)
         return (np.sqrt(left_a * top_b) + np.sqrt(left_b * top_a)) / 2

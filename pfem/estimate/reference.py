@@ -1,7 +1,8 @@
 """A richer space than the mean's, one degree higher and graded at singularities, and loose solves in it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import reduce
+from operator import attrgetter, matmul
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,6 +20,9 @@ from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.grading import grade
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
+from pfem.parallel import thread_map
+from pfem.parallel.cached import cached_property
+from pfem.parallel.sparse import multiplier
 
 # Up to this many unknowns, a sparse factor costs less than multigrid and its iterations.
 DIRECT = {1: 10_000_000, 2: 40_000, 3: 5_000}
@@ -31,11 +35,12 @@ _MOST_DRIFT = 0.4  # in the logarithm of the diagonal
 _SETTLED = 0.1  # the last steps' size, next to that of the whole correction
 
 
-def _steps_worth_a_factor(space: Space) -> int:
-    """Stretched cells can stall the iteration. After this many steps it has cost as much as a factor would."""
+def steps_worth_a_factor(space: Space, slack: float) -> int:
+    """Stretched cells can stall the iteration. After this many steps, a factor is likely to cost less than the rest."""
     if space.size > _LARGEST_FACTOR[space.mesh.dim]:
         return MOST_STEPS
-    return 30 if space.mesh.dim < 3 else 30 + space.size // 400
+    digits = 1 - np.log10(min(slack, 1))
+    return min(int(30 * digits) + space.size // (20_000 if space.mesh.dim < 3 else 400), MOST_STEPS - 1)
 
 
 def factorise(matrix: sp.csr_array) -> SuperLU:
@@ -53,7 +58,8 @@ class Grading:
     layered_cells: ndarray  # for each cell, the one of that mesh that it came from
     refinement: RefinementMap  # from the mean's mesh
     space: Space
-    transfer: sp.csr_array  # from the mean's space
+    coarse: Space  # the mean's
+    transfer: sp.csr_array  # from there
 
     @classmethod
     def of(cls, problem: Problem, coarse: Space, base: RefinementMap) -> "Grading":
@@ -72,9 +78,8 @@ class Grading:
             step = step.then(grade(step.fine, _affordable_depths(step, corners), corners.ends, RATIO))
         refinement = base.then(layered).then(step)
         space = Space(refinement.fine, coarse.degree + 1)
-        return cls(
-            layers, corners, base, layered, step.parents, refinement, space, space.interpolation(coarse, refinement)
-        )
+        transfer = space.interpolation(coarse, refinement)
+        return cls(layers, corners, base, layered, step.parents, refinement, space, coarse, transfer)
 
     def corners_of(self, problem: Problem) -> Corners | None:
         """Those of a model with other coefficients, if this grading is as deep as that needs."""
@@ -93,11 +98,11 @@ class Grading:
         return self.layered.parents[self.layered_cells]
 
     @cached_property
-    def linear(self) -> tuple[Space, sp.csr_array]:
-        """The degree 1 space on this mesh, and its embedding."""
-        space = Space(self.space.mesh, 1)
-        same = self.space.degree == 2 and self.refinement.fine is self.refinement.coarse
-        return space, self.transfer if same else self.space.interpolation(space)
+    def from_linear(self) -> list[sp.csr_array]:
+        """Matrices that take a function of degree 1 on this mesh into this space, one after the other."""
+        if self.space.mesh is not self.coarse.mesh:
+            return [self.space.linear_embedding]
+        return [self.transfer] if self.coarse.degree == 1 else [self.coarse.linear_embedding, self.transfer]
 
 
 def _affordable_depths(refinement: RefinementMap, corners: Corners) -> ndarray:
@@ -119,11 +124,10 @@ class Reference:
     leaves an exact mean exact.
     """
 
-    def __init__(self, problem: Problem, grading: Grading, corners: Corners, cycle: LinearOperator | None) -> None:
-        """`cycle` is multigrid for degree 1 on the grading's mesh, if there is one already."""
+    def __init__(self, problem: Problem, grading: Grading, corners: Corners) -> None:
         self.grading, self.space = grading, grading.space
         self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
-        self._corners, self._given_cycle = corners, cycle
+        self._corners = corners
         self._solver: Reference | None = None
         self.stiffness_factors = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
@@ -137,11 +141,18 @@ class Reference:
 
     def about(self, values: ndarray) -> "Reference":
         """For a nonlinear problem, frozen at other values. While the matrix is near, solves stay with the old one."""
-        other = Reference(self.system.problem.about(self.space, values), self.grading, self._corners, None)
+        other = Reference(self.system.problem.about(self.space, values), self.grading, self._corners)
         other.system.dofs, solver = self.system.dofs, self._solver or self
         if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < _MOST_DRIFT:
             other._solver = solver
         return other
+
+    def prepare(self, has_cycle: bool) -> None:
+        """Make now what a solve will need. `has_cycle` tells whether the caller will set `cycle`."""
+        needs = ["system.load", "_factor"]
+        if self.space.size > DIRECT[self.space.mesh.dim]:
+            needs = ["_patch", "grading.from_linear" if has_cycle else "cycle", "system.load", "_contact_pairs"]
+        thread_map(lambda name: attrgetter(name)(self), needs)
 
     def apply(self, correction: ndarray) -> ndarray:
         product = self.system.apply(correction)
@@ -159,7 +170,7 @@ class Reference:
             residual -= self.apply(x)
         if self.space.size > DIRECT[self.space.mesh.dim] and "_factor" not in vars(self):
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
-            limit = _steps_worth_a_factor(self.space)
+            limit = steps_worth_a_factor(self.space, slack)
             # Next to the energy in a good contact, that of all other errors would look settled.
             nodes = self._contact_pairs[0][0]
             slack /= np.sqrt((self.system.diagonal[nodes] / self.system.operator.diagonal[nodes]).max(initial=1))
@@ -177,13 +188,14 @@ class Reference:
 
     @cached_property
     def cycle(self) -> LinearOperator | None:
-        """Multigrid for degree 1 on this mesh."""
-        boundary, (linear, embedding) = self.system.boundary, self.grading.linear
-        if self._given_cycle is not None or not self._linear_dofs.count:
-            return self._given_cycle
-        matrix = self.system.operator.matrix(linear, self.stiffness_factors)
-        if boundary.matrix.nnz:
-            matrix = matrix + embedding.T @ (boundary.matrix @ embedding)
+        """Multigrid for degree 1 on this mesh. A caller that has one already may set it."""
+        if not self._linear_dofs.count:
+            return None
+        matrix = self.system.operator.matrix(Space(self.space.mesh, 1), self.stiffness_factors)
+        if (on_walls := self.system.boundary.matrix).nnz:
+            for step in reversed(self.grading.from_linear):
+                on_walls = step.T @ (on_walls @ step)
+            matrix = matrix + on_walls
         matrix.eliminate_zeros()
         return pls.multigrid(self._linear_dofs.reduce(sp.csr_array(matrix)))
 
@@ -233,6 +245,7 @@ class Reference:
         pairs, smoothing = self._contact_pairs
         np.add.at(result, pairs.ravel(), np.tile(smoothing * residual[pairs].sum(axis=0), 2))
         if self.cycle is not None:
-            embedding, dofs = self.grading.linear[1], self._linear_dofs
-            result += embedding @ dofs.expand(self.cycle @ dofs.restrict(residual @ embedding))
+            steps, dofs = self.grading.from_linear, self._linear_dofs
+            smooth = dofs.expand(self.cycle @ dofs.restrict(reduce(matmul, reversed(steps), residual)))
+            result += reduce(lambda values, step: multiplier(step)(values), steps, smooth)
         return self.system.dofs.unfold(result)

@@ -4,112 +4,157 @@ Each residual is scaled as in one dimension, where the error's gradient in a cel
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.fem.assembly import CellForm
 from pfem.fem.coefficients import conduct
 from pfem.fem.constraints import FixedValue, Tie
 from pfem.fem.integrate import over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.mesh.geometry import CellPoints, chunks
+from pfem.fem.system import MatrixFreeSystem
+from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import facet_rule
 from pfem.parallel import thread_map
 
 _JUST_INSIDE = 1e-9  # of the way to the centre, so that a conductivity that jumps at a facet is read on this side
 _INSET = 0.8  # of the nodes towards the centre, where the residual in a cell is read
+_CHUNKS_AT_ONCE = 16  # their flows are held until they are added up
 
 
-def remaining_error(problem: Problem, space: Space, values: ndarray, has_data: bool = True) -> tuple[ndarray, ndarray]:
+def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = True) -> tuple[ndarray, ndarray]:
     """For each cell, estimates of the error's energy and of the integral of its square.
 
     For a function that answers other data than the problem's, only the residuals between cells count.
     """
-    mesh, kind, degree = problem.mesh, problem.mesh.kind, space.degree
-    n_facets, corners = len(kind.facets), np.array(kind.facets)
-    # One Gauss point near each vertex of each facet, just inside the cell. Both cells at a facet can order them alike.
-    points = np.array([facet_rule(kind, facet, 2)[0] for facet in range(n_facets)])
-    nearest = kind.shape(1, points).argmax(axis=2)
-    local = (points + _JUST_INSIDE * (kind.centre - points)).reshape(-1, kind.dim)
-    normals = np.array([kind.facet_normal(facet) for facet in range(n_facets)])
-    slopes = kind.shape_gradients(degree, local).reshape(kind.dim, n_facets, -1, space.dofs_per_cell)
-    each, ids, numbers = corners.shape[1], mesh.facets.ids.copy(), mesh.joined_vertices(problem.tied_links)
-    for before, beyond in (mesh.twin_sides[link.name] for link in problem.tied_links):
-        ids.ravel()[beyond] = ids.ravel()[before]
-
-    def outflows(cells: ndarray) -> tuple[ndarray, ndarray, ndarray, ndarray, ndarray]:
-        cell_points = CellPoints(mesh, cells, local)
-        inverse, volume = _by_facet(cell_points.inverse, n_facets), _by_facet(np.abs(cell_points.determinant), n_facets)
-        conductivity = problem.integrand(cell_points).diffusion * problem.revolution(cell_points)
-        outward = np.einsum("fa,aifqn->ifqn", normals, inverse)
-        conductivity = _by_facet(conductivity, n_facets)
-        flux = conduct(conductivity, outward)
-        directions = np.einsum("aifqn,ifqn->afqn", inverse, flux) * volume
-        nodal = values.take(space.cell_dofs[cells].T)
-        flows = np.einsum("afqn,afqn->fqn", directions, np.tensordot(slopes, nodal - nodal[0], 1))
-        vertices = numbers[mesh.cells[cells].T]
-        ranks = sum(vertices[corners[:, [other]]] < vertices[nearest] for other in range(each))
-        slots = ids[cells].T[:, None].astype(np.intp) * each + ranks
-        stiffness = np.einsum("fa,afqn->fn", normals, directions) / directions.shape[2]
-        return cells, slots, flows, stiffness, (volume / stiffness[:, None]).mean(axis=1)
-
-    jumps, stiffnesses = np.zeros(mesh.facets.count * each), np.zeros(mesh.facets.count)
-    compliance, pieces = np.empty((mesh.n_cells, n_facets)), list(chunks(mesh, len(local)))
-    for start in range(0, len(pieces), 16):
-        for cells, slots, flows, stiffness, of_cells in thread_map(outflows, pieces[start : start + 16]):
-            np.add.at(jumps, slots.ravel(), flows.ravel())
-            np.add.at(stiffnesses, ids[cells].T.ravel(), stiffness.ravel())
-            compliance[cells] = of_cells.T
+    problem, space, mesh, forms = system.problem, system.space, system.space.mesh, system.operator.forms
+    residuals, degree = _Residuals(problem, space, values, has_data), space.degree
+    jumps, stiffnesses, kept = np.zeros(mesh.facets.count * residuals.each), np.zeros(mesh.facets.count), []
+    for start in range(0, len(forms), _CHUNKS_AT_ONCE):
+        for found in thread_map(residuals.in_cells, forms[start : start + _CHUNKS_AT_ONCE]):
+            np.add.at(jumps, found.slots.ravel(), found.flows.ravel())
+            np.add.at(stiffnesses, found.facets.ravel(), found.stiffnesses.ravel())
+            kept.append((found.cells, found.facets, found.compliances, found.inner))
     # In 1D, with error gradients that end in ±a on two cells, the jump is 2a and the energy a² h / (2p + 1) on each.
-    jumps = jumps.reshape(-1, each)
-    energy = np.einsum("fq,fq->f", jumps, jumps) / (
-        each * np.where(stiffnesses > 0, stiffnesses, 1) * 2 * (2 * degree + 1)
-    )
-    energy /= 2
+    jumps = jumps.reshape(-1, residuals.each)
+    stiffnesses[stiffnesses <= 0] = 1
+    at_facets = np.einsum("fq,fq->f", jumps, jumps) / (residuals.each * 4 * (2 * degree + 1)) / stiffnesses
     for wall in problem.walls:
-        energy[ids.ravel()[wall.sides]] *= isinstance(wall.constraint, Tie) and not wall.terms
-    shares = energy[ids]
-    if has_data:
-        for sides, at_walls in _wall_energies(problem, space, values):
-            shares.ravel()[sides] = at_walls
+        at_facets[residuals.ids.ravel()[wall.sides]] *= isinstance(wall.constraint, Tie) and not wall.terms
+    at_walls = np.zeros((mesh.n_cells, len(mesh.kind.facets)))
+    for sides, of_sides in _wall_energies(problem, space, values) if has_data else ():
+        at_walls.ravel()[sides] = of_sides
+    energies, squares = np.empty((2, mesh.n_cells))
+
+    def fill(part: tuple[ndarray, ndarray, ndarray, ndarray | float]) -> None:
+        cells, facets, compliances, inner = part
+        shares = at_facets[facets] + at_walls.take(cells, axis=0).T
+        between = shares.sum(axis=0)
         # In one dimension each of the two estimates is the whole error, so the larger is taken.
-        missing = (_cell_energies(problem, space, values) - shares.sum(axis=1)).clip(min=0)
-        shares[np.arange(mesh.n_cells), compliance.argmin(axis=1)] += missing
-    return shares.sum(axis=1), np.einsum("nf,nf->n", shares, compliance) / (2 * (2 * degree + 3) * (2 * degree - 1))
+        energies[cells] = whole = np.maximum(between, inner)
+        squares[cells] = np.einsum("fn,fn->n", shares, compliances) + (whole - between) * compliances.min(axis=0)
+
+    thread_map(fill, kept)
+    return energies, squares / (2 * (2 * degree + 3) * (2 * degree - 1))
 
 
-def _cell_energies(problem: Problem, space: Space, values: ndarray) -> ndarray:
-    """From f + div(k grad u) - c u, with the flux interpolated in each cell so that it needs no second derivatives."""
-    mesh, kind, p, energy = problem.mesh, problem.mesh.kind, space.degree, np.empty(problem.mesh.n_cells)
-    local = kind.centre + _INSET * (kind.nodes(p) - kind.centre)
-    shapes, slopes = kind.shape(p, local), np.ascontiguousarray(kind.shape_gradients(p, local))
-    divergence = np.hstack(list(kind.shape_gradients(p, kind.nodes(p)))) / _INSET
+class _InCells(NamedTuple):
+    """Arrays have the cells on their last axis."""
 
-    def fill(cells: ndarray) -> None:
-        cell_points, nodal = CellPoints(mesh, cells, local), values.take(space.cell_dofs[cells].T)
-        conductivity, revolution, inverse = (
-            problem.integrand(cell_points).diffusion,
-            problem.revolution(cell_points),
-            cell_points.inverse,
+    cells: ndarray
+    facets: ndarray  # (facets,): their numbers in the mesh
+    slots: ndarray  # (facets, points of each): a number that the cell behind the facet gives to the same point
+    flows: ndarray  # out of the cell, at those points
+    stiffnesses: ndarray  # (facets,)
+    compliances: ndarray  # (facets,)
+    inner: ndarray | float  # the energy by the residual inside the cell
+
+
+class _Residuals:
+    """Those of one function, read in some cells at a time."""
+
+    def __init__(self, problem: Problem, space: Space, values: ndarray, has_data: bool) -> None:
+        self._problem, self._space, self._values, self._has_data = problem, space, values, has_data
+        mesh, kind, degree = problem.mesh, problem.mesh.kind, space.degree
+        self._corners = np.array(kind.facets)
+        n_facets, self.each = self._corners.shape
+        # One Gauss point near each vertex of each facet, just inside the cell. Both cells can order them alike.
+        points = np.array([facet_rule(kind, facet, 2)[0] for facet in range(n_facets)])
+        self._nearest = kind.shape(1, points).argmax(axis=2)
+        self._on_facets = (points + _JUST_INSIDE * (kind.centre - points)).reshape(-1, kind.dim)
+        self._normals = np.array([kind.facet_normal(facet) for facet in range(n_facets)])
+        self._facet_slopes = kind.shape_gradients(degree, self._on_facets).reshape(-1, space.dofs_per_cell)
+        self._inside = kind.centre + _INSET * (kind.nodes(degree) - kind.centre)
+        self._shapes = kind.shape(degree, self._inside)
+        self._slopes = np.ascontiguousarray(kind.shape_gradients(degree, self._inside))
+        self._divergence = np.ascontiguousarray(kind.shape_gradients(degree, kind.nodes(degree))) / _INSET
+        # Second derivatives have a lower degree, so a few modes give them at all the points.
+        curvatures = np.einsum("apq,bqn->pabn", self._divergence, self._slopes).reshape(len(self._inside), -1)
+        modes, sizes, _ = np.linalg.svd(curvatures, full_matrices=False)
+        self._modes = modes[:, : max(np.count_nonzero(sizes > 1e-9), 1)]
+        self._curvatures = (self._modes.T @ curvatures).reshape(-1, space.dofs_per_cell)
+        self.ids, self._numbers = mesh.facets.ids, mesh.joined_vertices(problem.tied_links)
+        for before, beyond in (mesh.twin_sides[link.name] for link in problem.tied_links):
+            self.ids = self.ids.copy()
+            self.ids.ravel()[beyond] = self.ids.ravel()[before]
+
+    def _metric_at(self, points: CellPoints, form: CellForm) -> ndarray:
+        """(dim, dim, q, cells). The operator's own serves if it is the same all over each cell."""
+        if not form.is_uniform:
+            diffusion = self._problem.integrand(points).diffusion
+            form = CellForm.of(points, form.order, diffusion, None, self._problem.revolution(points))
+        return form.metric if form.scale.size == 1 and form.scale[0, 0] == 1 else form.metric * form.scale
+
+    def in_cells(self, form: CellForm) -> _InCells:
+        mesh, cells, n_facets = self._space.mesh, form.cells, len(self._corners)
+        nodal, points = (
+            self._values.take(self._space.cell_dofs.take(cells, axis=0).T),
+            CellPoints(mesh, cells, self._on_facets),
         )
-        if conductivity.ndim == 4:
-            metric = np.einsum("ai...,ij...,bj...->ab...", inverse, conductivity, inverse)
+        changes = nodal - nodal[0]
+        metric = self._metric_at(points, form)
+        if metric.shape[2] == 1:
+            directions = (self._normals @ metric[:, :, 0])[:, :, None]
         else:
-            metric = np.einsum("ai...,bi...->ab...", inverse, inverse) * conductivity
-        density = np.abs(cell_points.determinant) * revolution
-        flux = np.einsum("ab...,b...->a...", metric * density, slopes @ (nodal - nodal[0]))
-        residual = divergence @ flux.reshape(-1, len(cells)) / density
-        stiffness = np.trace(metric) * (2 * p * (p + 1) * (2 * p + 1) / mesh.dim)
-        if problem.has("load"):
-            residual += problem.integrand(cell_points).load
-        if problem.has("mass"):
-            reaction = problem.integrand(cell_points).mass
-            residual, stiffness = residual - reaction * (shapes @ nodal), stiffness + reaction
-        energy[cells] = (residual**2 * (revolution / stiffness)).mean(axis=0) * space.measures[cells]
+            directions = np.einsum("fb,abfqn->afqn", self._normals, _by_facet(metric, n_facets))
+        slopes = (self._facet_slopes @ changes).reshape(mesh.dim, n_facets, self.each, -1)
+        flows = np.einsum("afqn,afqn->fqn", directions, slopes)
+        stiffnesses = np.einsum("fa,afqn->fn", self._normals, directions) / directions.shape[2]
+        compliances = _by_facet(np.abs(points.determinant), n_facets).mean(axis=1) / stiffnesses
+        vertices, facets = self._numbers[mesh.cells.take(cells, axis=0).T.copy()], self.ids.take(cells, axis=0).T.copy()
+        is_lower = (vertices[:, None] < vertices).view(np.uint8)
+        ranks = sum(is_lower[self._corners[:, [other]], self._nearest] for other in range(self.each))
+        inner = self._inner_energies(form, nodal, changes) if self._has_data else 0.0
+        return _InCells(cells, facets, facets[:, None] * self.each + ranks, flows, stiffnesses, compliances, inner)
 
-    thread_map(fill, chunks(mesh, len(local) * mesh.dim))
-    return energy
+    def _inner_energies(self, form: CellForm, nodal: ndarray, changes: ndarray) -> ndarray:
+        """From f + div(k grad u) - c u, with the flux interpolated in each cell, so that k needs no derivative."""
+        problem, mesh, p = self._problem, self._space.mesh, self._space.degree
+        points, count = CellPoints(mesh, form.cells, self._inside), len(form.cells)
+        metric, revolution, integrand = (
+            self._metric_at(points, form),
+            problem.revolution(points),
+            problem.integrand(points),
+        )
+        if metric.shape[2] == 1:
+            curvatures = (self._curvatures @ changes).reshape(-1, mesh.dim**2, count)
+            residual = np.dot(self._modes, np.einsum("mn,qmn->qn", metric.reshape(-1, count), curvatures))
+        else:
+            fluxes = np.einsum("abqn,bqn->aqn", metric, self._slopes @ changes)
+            residual = np.tensordot(self._divergence, fluxes, ((0, 2), (0, 1)))
+        density = np.abs(points.determinant) * revolution
+        residual /= density
+        stiffness = np.trace(metric) / density * (2 * p * (p + 1) * (2 * p + 1) / mesh.dim)
+        if problem.has("load"):
+            residual += integrand.load
+        if problem.has("mass"):
+            residual, stiffness = residual - integrand.mass * (self._shapes @ nodal), stiffness + integrand.mass
+        residual *= residual
+        residual *= revolution / stiffness
+        return residual.mean(axis=0) * self._space.measures.take(form.cells)
 
 
 def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[tuple[ndarray, ndarray]]:

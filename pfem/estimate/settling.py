@@ -1,6 +1,7 @@
 """Refining the reference until it can be trusted, for the field and for each quantity."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
@@ -15,6 +16,7 @@ from pfem.mesh.geometry import positions
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
+from pfem.parallel import meanwhile
 
 SATURATED = 0.35  # the most that the reference's own error may be, next to its distance from the mean
 # A quantity needs no finer reference if the residual, weighted by the adjoint, is this share of its error. The test is
@@ -39,8 +41,9 @@ def settle(error: MeshError) -> MeshError:
     free = _FREE_UNKNOWNS / (_NONLINEAR_COST if error.solution.system.problem.is_nonlinear else 1)
     budget = max(free, _MOST_SOLVES * size) - size
     while True:
-        history.append(error.corrections)
-        stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, error.solution.saturation
+        with meanwhile(partial(getattr, error.solution, "saturation")) as checked:
+            history.append(error.corrections)
+        stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, checked()
         remaining = [_remaining(error, name) for name in error.quantities]
         sizes = np.array(
             [error.errors[name][0].indicators.sum() if name in error.errors else 0 for name in error.quantities]
@@ -80,13 +83,13 @@ def settle(error: MeshError) -> MeshError:
 
 def _roundings(error: MeshError) -> ndarray:
     """For each quantity, a change so small that it may come from rounding alone."""
-    system, best = error.solution.coarse.system, error.solution.coarse.values
+    coarse, best = error.solution.coarse, error.solution.coarse.values
 
     def size(quantity: QuantityOfInterest) -> float:
         if isinstance(quantity, Derived):
-            value, noise = error.solution.coarse.adjoints.value_of(quantity)
+            value, noise = coarse.adjoints.value_of(quantity)
             return abs(value) + noise / _ROUNDING
-        return np.abs(quantity.linearise(system, best).weights).sum() * (np.ptp(best) + 1e-3 * np.abs(best).max())
+        return np.abs(coarse.functional(quantity).weights).sum() * (np.ptp(best) + 1e-3 * np.abs(best).max())
 
     return _ROUNDING * np.array([size(one) if one else 0 for one in error.quantities.values()])
 

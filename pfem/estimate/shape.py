@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,24 +10,23 @@ from numpy import ndarray
 
 from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.loose_solve import solve_loosely
+from pfem.estimate.shape_part import ShapePart
 from pfem.fem.derived import Adjoint, Adjoints, Derived
 from pfem.fem.iteration import fixed_point
 from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.quantities import Extreme, Functional, PointValue, QuantityOfInterest
-from pfem.fem.space import Space
 from pfem.fem.system import Discretisation, MatrixFreeSystem, System
-from pfem.field.parts import Factor, FactorPart, gram
-from pfem.mesh.geometry import CellPoints, adjugate, chunks, positions
+from pfem.field.parts import Factor, gram
+from pfem.mesh.geometry import CellPoints, positions
 from pfem.mesh.locate import LocatedPoints
-from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.motion import Motion, motions_of
 from pfem.mesh.smooth.shape import CURVED
+from pfem.parallel.cached import cached_property
 
 _STEP = 1e-5  # of a cell's width: the difference is then linear, and still far above rounding
 _LONG_STEP = 5e-3  # for a difference of differences, or coordinates far from the origin
 _ROUNDINGS = 1e4  # the least step, in units of the last place of the coordinates
 _SETTLED = 0.1  # a response needs one digit
-_LOCAL_SHARE = 0.25  # of the mean square nearby, as in the mesh's part: it covers where a response crosses zero
 
 
 class _MovedSystem(Discretisation):
@@ -50,104 +49,6 @@ class _MovedSystem(Discretisation):
     @property
     def diagonal(self) -> ndarray:
         return self._base.diagonal
-
-
-class ShapePart(FactorPart):
-    """Σ (w(x) - d(x) · grad u(x)) ξ + s(x) Z(x), with one term for each displacement d of the cells.
-
-    w is the change in u at a point that moves with d, so the bracket is the change at a point that stays. The last
-    term is that of `MeshPart`.
-    """
-
-    def __init__(
-        self, system: System, values: ndarray, motions: list[Motion], responses: ndarray, has_sign: bool
-    ) -> None:
-        """`responses` (nodes, motions) is w. If `has_sign`, the first is the error itself, and not only its size."""
-        self.has_sign = has_sign
-        self.space, self._values, self._motions, self.responses = system.space, values, motions, responses
-        self._conductivities = system.problem.conductivities
-        # A fixed value is exact on a wall that stays.
-        nodes = self.space.side_nodes(system.problem.fixed_sides)
-        sites = self.space.node_sites(nodes.ravel())
-        moves = sum(np.abs(motion.at(sites.cells, sites.local)).sum(axis=1) for motion in motions)
-        self._is_uncertain = np.ones(self.space.size)
-        self._is_uncertain[nodes[np.reshape(moves, nodes.shape).max(axis=1, initial=0) == 0]] = 0
-
-    def slips(self, sites: LocatedPoints) -> ndarray:
-        """d · grad u, as (sites, motions)."""
-        mesh, slips = self.space.mesh, np.zeros((len(sites), len(self._motions)))
-        near = np.flatnonzero(self.is_moved[sites.cells])
-        cells, local = sites.cells[near], sites.local[near]
-        nodes, nodal = mesh.geometry(cells), self._values[self.space.cell_dofs[cells]]
-        # A cell with two facets on one smooth wall has no inverse where they meet.
-        inside = mesh.kind.centre + 0.999 * (local - mesh.kind.centre)
-        slopes = mesh.kind.shape_gradients(mesh.geometry_degree, inside)
-        scaled, determinant = adjugate(np.einsum("anb,nbi->ian", slopes, nodes - nodes[:, :1]))
-        along = np.vecdot(mesh.kind.shape_gradients(self.space.degree, inside), nodal - nodal[:, :1])
-        gradients = np.einsum("ain,an->ni", scaled, along / determinant)
-        for column, motion in enumerate(self._motions):
-            slips[near, column] = np.vecdot(motion.at(cells, local), gradients)
-        return slips
-
-    @cached_property
-    def is_moved(self) -> ndarray:
-        return np.any([motion.rows >= 0 for motion in self._motions], axis=0)
-
-    @cached_property
-    def cell_squares(self) -> ndarray:
-        """The mean over each cell of the squared changes (2, cells): for the first motion, and for all others."""
-        space, mesh = self.space, self.space.mesh
-        squares = np.array([space.mean_squares(self.responses[:, 0]), np.zeros(mesh.n_cells)])
-        if len(self._motions) > 1:
-            squares[1] = space.mean_squares(self.responses[:, 1:])
-        local, weights = cell_rule(mesh.kind, 2 * max(space.degree, *(min(one.degree, 3) for one in self._motions)))
-        shapes = mesh.kind.shape(space.degree, local)
-        for cells in chunks(mesh, 2 * len(local), np.flatnonzero(self.is_moved)):
-            gradients, squares[:, cells] = space.gradients(self._values, CellPoints(mesh, cells, local)), 0
-            for number, (response, motion) in enumerate(zip(self.responses.T, self._motions, strict=True)):
-                rows = motion.rows[cells]
-                moves = mesh.kind.shape(motion.degree, local) @ (motion.offsets[rows].T * (rows >= 0))
-                changes = shapes @ response[space.cell_dofs[cells].T] - (moves * gradients).sum(axis=0)
-                squares[min(number, 1), cells] += weights @ changes**2 / weights.sum()
-        return squares
-
-    @cached_property
-    def _local_variance(self) -> ndarray:
-        """s² at the vertices."""
-        mesh, weights = self.space.mesh, self._conductivities * self.space.measures
-        squares, totals = (
-            sum(np.bincount(column, of_cells, len(mesh.points)) for column in mesh.cells.T)
-            for of_cells in (weights * self.cell_squares.sum(axis=0), weights)
-        )
-        return _LOCAL_SHARE * np.divide(squares, totals)
-
-    def factors(self, sites: LocatedPoints) -> list[Factor]:
-        rows = self.space.evaluation(sites)
-        return [rows @ self.responses - self.slips(sites), self.local_factor(sites, rows)]
-
-    def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
-        hats = Space(self.space.mesh, 1).evaluation(sites)
-        variance = (hats @ self._local_variance).clip(min=0) / (hats * hats).sum(axis=1)
-        hats.data *= np.repeat(np.sqrt(variance) * (rows @ self._is_uncertain).clip(0, 1), np.diff(hats.indptr))
-        return hats
-
-    def node_variance(self) -> ndarray:
-        space, mesh = self.space, self.space.mesh
-        local = space.from_vertices(self._local_variance)
-        variance = np.vecdot(self.responses, self.responses) + local.clip(min=0) * self._is_uncertain
-        is_near = np.zeros(space.size, dtype=bool)
-        for motion in self._motions:
-            moves = mesh.kind.shape(motion.degree, mesh.kind.nodes(space.degree)) @ np.abs(motion.offsets).sum(axis=2).T
-            is_near[space.cell_dofs[motion.cells][1e-9 * moves.max(initial=0) < moves.T]] = True
-        variance[is_near] = self.variance(space.node_sites(np.flatnonzero(is_near)))
-        return variance
-
-    def cell_variance(self) -> ndarray:
-        cells = self.space.mesh.cells
-        return (
-            self.cell_squares.sum(axis=0)
-            + sum(self._local_variance.take(column) for column in cells.T) / cells.shape[1]
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +110,7 @@ def estimate_shape_error(
     if not motions:
         return None
     plain = {name: one for name, one in quantities.items() if one is not None and not isinstance(one, Derived)}
-    linear = {name: one.linearise(system, values) for name, one in plain.items()}
+    linear = {name: solution.functional(one) for name, one in plain.items()}
     derived = {name: one for name, one in quantities.items() if isinstance(one, Derived)}
     responses, changes = np.empty((system.space.size, len(motions))), np.zeros((len(quantities), len(motions)))
     for column, motion in enumerate(motions):
@@ -224,7 +125,7 @@ def estimate_shape_error(
             found[name] = difference / step + before.weights @ response
         changes[:, column] = [found.get(name, 0) for name in quantities]
     sites = [linear[name].site if name in linear and plain[name].of is None else None for name in quantities]
-    return ShapeError(ShapePart(system, values, motions, responses, motions[0] is onto), changes, sites)
+    return ShapeError(ShapePart.of(system, values, motions, responses, motions[0] is onto), changes, sites)
 
 
 def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:

@@ -1,7 +1,7 @@
 """Tables of values on a grid, as functions of one to three arguments."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import product
 from math import prod
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from pfem.expressions.functions import Function
 from pfem.expressions.intervals import Interval
 from pfem.in_memory import digest_of
+from pfem.parallel.cached import cached_property
 
 INTERPOLATIONS = ("linear", "nearest", "previous")
 # Cutting a mesh along more lines (by its dimension), or into more pieces, takes over a few seconds.
@@ -69,6 +70,8 @@ class LookupTable(Function):
 
     def __call__(self, *arguments: Any) -> Any:
         places = [np.asarray(argument, dtype=float) for argument in arguments]
+        if len(places) == 1 and not self.is_stepped and len(self.values) > 1:
+            return np.interp(places[0], self.axes[0], self.values)  # several times sooner than the general way
         strides = [stride // self.values.itemsize for stride in self.values.strides]
         pieces = [self._piece(axis, at) for axis, at in enumerate(places)]
         first, flat = sum(piece * stride for piece, stride in zip(pieces, strides, strict=True)), self.values.ravel()

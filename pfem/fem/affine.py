@@ -6,9 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.fem.assembly import CellForm, assembly_width, matrix_chunks, matrix_entries, summed
+from pfem.fem.assembly import CellForm, PartialMatrix, assembly_width, matrix_chunks, partial_matrix, summed
+from pfem.fem.integrand import Integrand
 from pfem.fem.integrate import Quadrature, map_chunks
-from pfem.fem.problem import Integrand, Problem
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.triplets import Triplets
 from pfem.mesh.geometry import CellPoints
@@ -23,11 +24,11 @@ class AffineMatrix:
         self._materials, self._has_mass = problem.materials("diffusion", "mass"), problem.has("mass")
         self._examples = np.unique(self._materials, return_index=True)[1]
 
-        def unit_entries(is_mass: bool, chunk: Quadrature) -> tuple[ndarray, ndarray, ndarray]:
+        def unit_entries(is_mass: bool, chunk: Quadrature) -> PartialMatrix:
             points, one = chunk.points, np.ones((1, len(chunk.points.cells)))
             order = problem.matrix_order(space.degree, bool(problem.mesh.affine[points.cells[0]]))
             form = CellForm.of(points, order, one * (not is_mass), one if is_mass else None, problem.revolution(points))
-            return matrix_entries(form, space)
+            return partial_matrix(form, space)
 
         parts = []
         for is_mass in (False, True)[: 1 + self._has_mass]:

@@ -6,7 +6,7 @@ on copies of the reference cell, so its mesh classes never see the real mesh, wh
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,10 +16,11 @@ from numpy import ndarray
 from pfem.fem.integrate import Quadrature, map_chunks, over_cells
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.fem.triplets import Triplets, merged
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import cell_rule
+from pfem.mesh.topology import number_keys
+from pfem.parallel.sparse import by_rows
 
 _MESHES = {
     "line": skfem.MeshLine1,
@@ -28,6 +29,7 @@ _MESHES = {
     "tet": skfem.MeshTet1,
     "hex": skfem.MeshHex1,
 }
+_LARGEST_TABLE = 4_000_000  # numbers; hexes of degree 4 and more pass it, and are integrated cell by cell
 _CANCELLED = 8 * np.finfo(float).eps  # an entry this small beside its terms is a zero, as between perpendicular edges
 
 
@@ -94,76 +96,121 @@ def matrix_chunks(problem: Problem, space: Space, width: int, cells: ndarray | N
 def assemble_matrix(problem: Problem, space: Space, cells: ndarray | None = None) -> sp.csr_array:
     """The matrix of the cell terms, over all cells or some."""
     chunks = matrix_chunks(problem, space, assembly_width(space), cells)
-    return summed(space, map_chunks(lambda chunk: matrix_entries(cell_form(chunk, space.degree), space), chunks))
+    return summed(space, map_chunks(lambda chunk: partial_matrix(cell_form(chunk, space.degree), space), chunks))
 
 
 def assembly_width(space: Space) -> int:
-    return space.dofs_per_cell**2 // 5 + 4
+    return space.dofs_per_cell**2 // 3 + 8
 
 
-def summed(space: Space, entries: list[tuple[ndarray, ndarray, ndarray]]) -> sp.csr_array:
-    """The symmetric matrix of some chunks' `matrix_entries`."""
-    triplets = Triplets()
-    while entries:
-        triplets.add(*entries.pop(0))
-    upper = triplets.summed(space.size, space.size)
-    return upper + upper.T.tocsr()
+class PartialMatrix(NamedTuple):
+    """The sum of some cells' matrices, in compressed rows: one for each of their nodes."""
+
+    nodes: ndarray
+    counts: ndarray  # of the entries in each row
+    columns: ndarray
+    values: ndarray
 
 
-def matrix_entries(form: CellForm, space: Space) -> tuple[ndarray, ndarray, ndarray]:
-    """Rows, columns and values above the diagonal, each pair of nodes once, and half of the diagonal."""
-    kind, dofs = space.mesh.kind, np.ascontiguousarray(space.cell_dofs[form.cells].T)
+def partial_matrix(form: CellForm, space: Space) -> PartialMatrix:
+    """Entries are summed by a sparse product, which needs no sorting of them, and keeps the matrix symmetric."""
+    dofs, values = space.cell_dofs.take(form.cells, axis=0), _entries(form, space)
+    numbering, width = number_keys(dofs), space.dofs_per_cell
+    nodes, columns = dofs.take(numbering.first), np.repeat(numbering.ids, width, axis=0).ravel()
+    starts = np.arange(0, values.size + 1, width, dtype=np.int32)
+    rows = sp.csr_array((values.ravel(), columns, starts), (dofs.size, len(nodes)))
+    part = _summing(numbering.ids.ravel(), len(nodes)) @ rows
+    return PartialMatrix(nodes, np.diff(part.indptr), nodes.take(part.indices), part.data)
+
+
+def summed(space: Space, parts: list[PartialMatrix]) -> sp.csr_array:
+    """The whole matrix. The list is emptied, to make room for it."""
+    if not parts:
+        return sp.csr_array((space.size, space.size))
+    nodes, counts, columns, values = map(np.concatenate, zip(*parts, strict=True))
+    parts.clear()
+    starts = np.concatenate([[0], np.cumsum(counts)]).astype(sp.get_index_dtype(maxval=len(values)))
+    rows = sp.csr_array((values, columns, starts), (len(nodes), space.size))
+    return by_rows(lambda block: _in_order(block @ rows), _summing(nodes, space.size), len(values))
+
+
+def _summing(targets: ndarray, count: int) -> sp.csr_array:
+    """The matrix (count, len(targets)) that adds each row of another to its target."""
+    starts = np.arange(len(targets) + 1, dtype=np.int32)
+    return sp.csc_array((np.ones(len(targets)), targets, starts), (count, len(targets))).tocsr()
+
+
+def _in_order(matrix: sp.csr_array) -> sp.csr_array:
+    matrix.sort_indices()
+    return matrix
+
+
+def _entries(form: CellForm, space: Space) -> ndarray:
+    """(cells, nodes²)"""
+    kind, width = space.mesh.kind, space.dofs_per_cell
     if space.degree == 1 and kind.is_simplex and form.mass is None and not form.is_uniform:
         form = form.averaged(cell_rule(kind, form.order)[1])  # the gradients are constant
-    first, second = np.triu_indices(len(dofs))
-    pairs, shares = first * len(dofs) + second, np.where(first == second, 0.5, 1)[:, None]
-    if form.is_uniform:
-        # The form is linear in its metric and its mass, so a few matrices serve every cell.
-        weights = form.metric.reshape(kind.dim**2, -1) * form.scale
-        weights = weights if form.mass is None else np.vstack([weights, form.mass])
-        units = _unit_matrices(kind, space.degree, form.order)[pairs, : len(weights)] * shares
-        values = units @ weights
-        values *= np.abs(values) > (_CANCELLED * np.abs(units)) @ np.abs(weights)
+    (first, second), metric = np.triu_indices(width), (form.metric * form.scale)[np.triu_indices(kind.dim)]
+    count = 1 if form.is_uniform else len(cell_rule(kind, form.order)[1])
+    if len(first) * (len(metric) + 1) * count > _LARGEST_TABLE:
+        upper = _cell_matrices(kind, space.degree, form).T
     else:
-        values = _cell_matrices(kind, space.degree, form)[pairs] * shares
-    rows, columns = dofs[first], dofs[second]
-    return merged(np.minimum(rows, columns), np.maximum(rows, columns), values)
+        # The form is linear in its metric and its mass at each point, so a few matrices serve every cell.
+        parts = [*metric] if form.mass is None else [*metric, form.mass]
+        weights = np.concatenate([np.broadcast_to(part, (count, len(form.cells))) for part in parts])
+        units = _unit_matrices(kind, space.degree, form.order, form.is_uniform)[: len(weights)]
+        upper = weights.T @ units
+        if form.is_uniform:
+            upper *= np.abs(upper) > np.abs(weights).T @ (_CANCELLED * np.abs(units))
+    mirrored = np.empty((width, width), dtype=int)
+    mirrored[first, second] = mirrored[second, first] = np.arange(len(first))
+    return upper.take(mirrored.ravel(), axis=1)
 
 
 @cache
-def _unit_matrices(kind: CellType, degree: int, order: int) -> ndarray:
-    """(nodes², dim² + 1): for a 1 in each entry of the metric in turn, and then for a mass of 1."""
-    units = np.eye(kind.dim**2 + 1)
-    metric = units[:-1].reshape(kind.dim, kind.dim, 1, -1)
-    metric = (metric + metric.swapaxes(0, 1)) / 2
-    matrices = _cell_matrices(kind, degree, CellForm(units[0], order, metric, np.ones((1, 1)), units[-1:]))
-    return np.where(np.abs(matrices) > 100 * _CANCELLED * np.abs(matrices).max(axis=0), matrices, 0)
+def _unit_matrices(kind: CellType, degree: int, order: int, is_uniform: bool) -> ndarray:
+    """A row for a 1 in each entry of the metric's upper half in turn, and then for a mass of 1.
+
+    The 1 holds all over the cell if `is_uniform`. Otherwise each of the rule's points has its own row.
+    """
+    rows, columns = np.triu_indices(kind.dim)
+    units, metric = np.eye(len(rows) + 1), np.zeros((kind.dim, kind.dim, 1, len(rows) + 1))
+    metric[rows, columns, 0] = metric[columns, rows, 0] = units[:-1]
+    if is_uniform:
+        matrices = _cell_matrices(kind, degree, CellForm(units[0], order, metric, np.ones((1, 1)), units[-1:])).T
+        return matrices * (np.abs(matrices) > 100 * _CANCELLED * np.abs(matrices).max(axis=1, keepdims=True))
+    local, weights = cell_rule(kind, order)
+    shares = np.kron(units, weights)  # each copy of the reference cell has one unit at one point
+    points = np.tile(local, (len(units), 1))[None]
+    return _integrated(kind, degree, points, np.tensordot(metric, shares, 1), shares[-1:]).T.copy()
 
 
 def _cell_matrices(kind: CellType, degree: int, form: CellForm) -> ndarray:
-    """(nodes², cells)"""
-    (local, weights), count = cell_rule(kind, form.order), len(form.cells)
-    mesh_type = _MESHES[kind.name]
+    local, weights = cell_rule(kind, form.order)
+    mass = None if form.mass is None else form.mass * weights[:, None]
+    return _integrated(kind, degree, local[:, None], form.metric * (form.scale * weights[:, None]), mass)
+
+
+def _integrated(kind: CellType, degree: int, local: ndarray, metric: ndarray, mass: ndarray | None) -> ndarray:
+    """The upper halves (pairs, cells) of cell matrices, from points (q, cells, dim) and the weighted form there."""
+    count, mesh_type = metric.shape[-1], _MESHES[kind.name]
     refdom = mesh_type.elem.refdom
     copies = mesh_type(refdom.p, np.repeat(refdom.t, count, axis=1), sort_t=False, validate=False)
-    shapes, gradients = (
-        kind.shape(degree, local).T[..., None],
-        kind.shape_gradients(degree, local).transpose(2, 0, 1)[..., None],
-    )
-    metric, mass = form.metric * form.scale, 0 if form.mass is None else form.mass
+    shapes = np.moveaxis(kind.shape(degree, local), -1, 0)
+    gradients = np.moveaxis(kind.shape_gradients(degree, local), -1, 0)
     tests = _Tabulated(refdom, shapes, gradients, count)
-    trials = _Tabulated(refdom, shapes * mass, np.einsum("ab...,kb...->ka...", metric, gradients), count)
-    bases = [
-        skfem.CellBasis(copies, element, quadrature=(local.T, weights), disable_doflocs=True)
-        for element in (trials, tests)
-    ]
+    fluxes = np.einsum("ab...,kb...->ka...", metric, gradients)
+    trials = _Tabulated(refdom, shapes * (0 if mass is None else mass), fluxes, count)
+    rule = local[:, 0].T, np.ones(len(local))
+    bases = [skfem.CellBasis(copies, element, quadrature=rule, disable_doflocs=True) for element in (trials, tests)]
     bases[0].dx = np.asfortranarray(bases[0].dx)
 
     def integrand(u: Any, v: Any, _: Any) -> ndarray:
         diffusion = np.einsum("a...,a...->...", u.grad, v.grad)
-        return diffusion if form.mass is None else diffusion + np.asarray(u) * np.asarray(v)
+        return diffusion if mass is None else diffusion + np.asarray(u) * np.asarray(v)
 
-    return skfem.BilinearForm(integrand).elemental(*bases).data.reshape(-1, count)
+    entries = skfem.BilinearForm(integrand).elemental(*bases).data
+    return entries.reshape(len(shapes), len(shapes), count)[np.triu_indices(len(shapes))]
 
 
 class _Tabulated(skfem.Element):

@@ -59,21 +59,24 @@ class BoundaryTerms:
         held, factor, lift = np.concatenate(sides), np.concatenate(factors), np.zeros(space.size)
         if not factor.any():
             return lift, lift
-        leaders = lowest_joined(space.size, np.concatenate(pairs))
-        nodes = leaders[space.side_nodes(held)]
+        joined = np.concatenate(pairs)
+        leaders = lowest_joined(space.size, joined) if len(joined) else slice(None)
+        nodes = leaders[space.side_nodes(held)] if isinstance(leaders, ndarray) else space.side_nodes(held)
         lift[nodes] = factor[:, None]
-        if (lift[nodes] == factor[:, None]).all():
+        is_shared = np.zeros(space.size, dtype=bool)
+        is_shared[nodes[lift[nodes] != factor[:, None]]] = True
+        near = np.flatnonzero(is_shared[nodes].any(axis=1))
+        if not len(near):
             return lift[leaders], np.zeros(space.size)
         # Where sides of different factors share a node, each takes what the gradient says passes through it, and a
         # part of the remainder by its area. That is exact for a linear u, and adds up to the residual.
-        areas = np.repeat(side_measures(problem.mesh, held, problem.axisymmetric), nodes.shape[1])
-        totals, weighted = (
-            np.bincount(nodes.ravel(), areas * one, space.size) for one in (1, factor.repeat(nodes.shape[1]))
-        )
-        lift = np.divide(weighted, totals, out=lift, where=totals > 0)
-        excess = factor[:, None] - lift[nodes]
-        is_mixed = (np.abs(excess) > 1e-14).any(axis=1)
-        return lift[leaders], self._gradient_flows(held[is_mixed], excess[is_mixed])
+        held, factor, nodes = held[near], factor[near], nodes[near]
+        rows, columns = np.nonzero(is_shared[nodes])
+        shared, places = np.unique(nodes[rows, columns], return_inverse=True)
+        areas = side_measures(problem.mesh, held, problem.axisymmetric)[rows]
+        totals, weighted = np.bincount(places, areas), np.bincount(places, areas * factor[rows])
+        lift[shared] = np.divide(weighted, totals, out=lift[shared], where=totals > 0)
+        return lift[leaders], self._gradient_flows(held, factor[:, None] - lift[nodes])
 
     def _gradient_flows(self, sides: ndarray, tests: ndarray) -> ndarray:
         """The weights of ∫ v k ∇u·n, where v has the values (sides, k) at the nodes of each side."""

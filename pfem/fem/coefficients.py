@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +15,7 @@ from pfem.fem.fine_detail import Averages, needs_sampling, sample_count
 from pfem.fem.mesh_arrays import in_cells
 from pfem.mesh.geometry import CellPoints, cell_measures
 from pfem.mesh.mesh import Mesh, Placement
+from pfem.parallel.cached import cached_property
 
 _ASYMMETRY = 1e-9  # of a tensor's largest entry: what rounding in the user's own formulas may leave
 _KEPT: WeakKeyDictionary[Placement, dict[Any, Any]] = WeakKeyDictionary()

@@ -1,13 +1,14 @@
 """Conditions on the values at nodes, and the map from the unknowns that they leave to all nodes."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.coefficients import Coefficient
+from pfem.parallel.cached import cached_property
+from pfem.parallel.sparse import by_rows
 
 
 @dataclass(frozen=True)
@@ -151,4 +152,6 @@ class DofMap:
 
 
 def submatrix(matrix: sp.csr_array, rows: ndarray, columns: ndarray) -> sp.csr_array:
-    return matrix if matrix.shape == (len(rows), len(columns)) else matrix[rows][:, columns]
+    return (
+        matrix if matrix.shape == (len(rows), len(columns)) else by_rows(lambda block: block[:, columns], matrix[rows])
+    )

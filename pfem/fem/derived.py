@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,6 +18,7 @@ from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, Inflow, OverGroup, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
+from pfem.parallel.cached import cached_property
 
 _EPS = float(np.finfo(float).eps)
 

@@ -49,7 +49,7 @@ def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) ->
     else:
         shapes = kind.shape(degree, patch.shape(1, patch.nodes(degree)) @ corners)
         nodal = np.einsum("ntb,nb->nt", shapes, values[space.cell_dofs[cells]])
-    moves, step = np.array(list(product((0, -1, 1), repeat=patch.dim))), 0.33 / degree
+    moves, step = np.array(list(product((0, -1, 1, -2, 2), repeat=patch.dim))), 0.3 / degree
     trials, found = np.broadcast_to(lattice, (len(cells), *lattice.shape)), nodal @ patch.shape(degree, lattice).T
     while True:
         # The better ones go on each time, down to the few that may share the summit.
@@ -59,7 +59,7 @@ def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) ->
         # At degree 1 the summit is a vertex, which the first trials include.
         if degree == 1 or step < 1e-7:
             return LocatedPoints(cells[:1], patch.shape(1, summits[:1]) @ corners[0])
-        trials, step = patch.clip(summits[:, None] + step * moves), step * 0.7
+        trials, step = patch.clip(summits[:, None] + step * moves), step * 0.4
         found = np.einsum("ntb,nb->nt", patch.shape(degree, trials), nodal)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -16,6 +15,7 @@ from pfem.mesh.refine import refine_cells, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.mesh.topology import pair_keys
+from pfem.parallel.cached import cached_property
 
 # How far a surface may bend away from a plane across a cell, as a share of the cell. It gives a circle 8 to 16 sides.
 _MOST_BEND = {1: 0.1, 2: 0.1, 3: 0.17}

@@ -15,6 +15,7 @@ from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 from pfem.fem.terms import Source, Term
 from pfem.mesh.geometry import CellPoints, chunks
+from pfem.mesh.topology import is_among
 from pfem.parallel import thread_map
 
 
@@ -44,7 +45,7 @@ class Flows:
 
 def has_flow(problem: Problem, sides: ndarray) -> ndarray:
     """For each side, whether a flow into the body passes there: it is outer, or holds a value."""
-    return np.isin(sides, problem.mesh.exterior) | np.isin(sides, problem.equipotential_sides)
+    return is_among(sides, problem.mesh.exterior) | is_among(sides, problem.equipotential_sides)
 
 
 def flows_of(system: Discretisation, values: ndarray) -> Flows:

@@ -11,7 +11,7 @@ from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints, chunks, determinant_order, side_points
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel import thread_map
+from pfem.parallel import thread_map, thread_sum
 from pfem.parallel.cached import cached_property
 
 Outcome = TypeVar("Outcome")
@@ -88,21 +88,25 @@ def side_order(space: Space) -> int:
     return 2 * space.degree + 2
 
 
+def _copied(chunk: Quadrature) -> Quadrature:
+    """Work is done on a copy, so that the chunk's geometry is let go of when the work is done."""
+    return replace(chunk, points=replace(chunk.points))
+
+
 def map_chunks(work: Callable[[Quadrature], Outcome], quadratures: Iterable[Quadrature]) -> list[Outcome]:
-    """On all threads. Each chunk is copied, so that its geometry is let go of when its work is done."""
-    return thread_map(lambda chunk: work(replace(chunk, points=replace(chunk.points))), quadratures)
+    """On all threads."""
+    return thread_map(lambda chunk: work(_copied(chunk)), quadratures)
 
 
 def load_vector(
     space: Space, quadratures: Iterable[Quadrature], density: Callable[[Quadrature], ndarray | float]
 ) -> ndarray:
     """∫ density φ for each shape function φ of the space."""
-    total = np.zeros(space.size)
-    for dofs, moments in map_chunks(
-        lambda chunk: (chunk.dofs(space), chunk.moments(space, density(chunk))), quadratures
-    ):
-        np.add.at(total, dofs.ravel(), moments.ravel())
-    return total
+
+    def terms(chunk: Quadrature) -> tuple[ndarray, ndarray]:
+        return chunk.dofs(space), chunk.moments(space, density(chunk))
+
+    return thread_sum(space.size, lambda chunk: terms(_copied(chunk)), quadratures)
 
 
 def volume_weights(problem: Problem, space: Space, cells: ndarray | None = None) -> ndarray:

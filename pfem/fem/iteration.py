@@ -102,6 +102,7 @@ def iterate(
             step = step if step @ frozen.residual > 0 else correction
             is_converged = max(sizes[-1], np.abs(step).max(initial=0)) <= allowed(values)
             has_stalled = len(sizes) - np.argmin(sizes) > _STALLED and min(sizes) <= 1e4 * allowed(values)
+            has_stalled = has_stalled and sizes[-1] <= 1e7 * allowed(values)  # or else it has run away since
             found = (
                 None if is_converged or has_stalled or len(sizes) > most else _line_search(about, values, step, frozen)
             )

@@ -9,8 +9,9 @@ from numpy import ndarray
 from pfem.expressions import Expression, Scope
 from pfem.expressions.syntax import FIELD_NAMES, Step, arguments_of
 from pfem.fem.coefficients import conduct
+from pfem.fem.integrand import Integrand
 from pfem.fem.mesh_arrays import in_cells
-from pfem.fem.problem import Integrand, Problem
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
 from pfem.parallel.cached import cached_property

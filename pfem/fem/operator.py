@@ -1,22 +1,21 @@
 """The cell terms applied without a matrix, for spaces that are too rich to assemble."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.fem.assembly import CellForm, cell_form, matrix_chunks, matrix_entries, summed
+from pfem.fem.assembly import CellForm, cell_form, matrix_chunks, partial_matrix, summed
 from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import adjugate
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel import thread_map
-
-_LANES = 2  # fixed, so that sums are taken in one order on every machine
+from pfem.parallel import thread_map, thread_sum
+from pfem.parallel.cached import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,31 +51,31 @@ def _modal_tables(kind: CellType, degree: int, order: int) -> _Tables:
 @dataclass(frozen=True, eq=False)
 class _Chunk:
     form: CellForm
-    dofs: ndarray  # (nodes, cells)
+    dofs: ndarray  # (cells, nodes)
     tables: _Tables
 
     def multiply(self, values: ndarray) -> ndarray:
-        """The cell matrices times values (nodes, cells)."""
+        """The cell matrices times values (cells, nodes)."""
         form, tables = self.form, self.tables
         dim, q, width = tables.gradients.shape
-        slopes = (tables.gradients.reshape(-1, width) @ values).reshape(dim, q, -1)
+        slopes = (tables.gradients.reshape(-1, width) @ values.T).reshape(dim, q, -1)
         fluxes = np.einsum("ab...,b...->a...", form.metric, slopes)
         if form.scale.size > 1 or form.scale[0, 0] != 1:
             fluxes *= form.scale
-        result = tables.weighted_gradients.reshape(-1, width).T @ fluxes.reshape(dim * q, -1)
-        return (
-            result if form.mass is None else result + tables.weighted_shapes.T @ (form.mass * (tables.shapes @ values))
-        )
+        result = fluxes.reshape(dim * q, -1).T @ tables.weighted_gradients.reshape(-1, width)
+        if form.mass is not None:
+            result += (form.mass * (tables.shapes @ values.T)).T @ tables.weighted_shapes
+        return result
 
     def diagonal(self) -> ndarray:
         form, tables = self.form, self.tables
         pairs, metric = tables.weighted_gradients[:, None] * tables.gradients, form.metric * form.scale
         pairs = pairs if metric.shape[2] > 1 else pairs.sum(axis=2, keepdims=True)
-        result = np.tensordot(pairs, metric, ((0, 1, 2), (0, 1, 2)))
+        result = np.tensordot(metric, pairs, ((0, 1, 2), (0, 1, 2)))
         if form.mass is None:
             return result
         squares = tables.weighted_shapes * tables.shapes
-        return result + (squares if len(form.mass) > 1 else squares.sum(axis=0, keepdims=True)).T @ form.mass
+        return result + form.mass.T @ (squares if len(form.mass) > 1 else squares.sum(axis=0, keepdims=True))
 
 
 class MatrixFreeOperator:
@@ -87,22 +86,21 @@ class MatrixFreeOperator:
 
     def _prepare(self, chunk: Quadrature) -> _Chunk:
         form, space = cell_form(chunk, self.space.degree), self.space
-        dofs = space.cell_dofs[form.cells].T.astype(np.intp, order="C")
+        is_run = (np.diff(form.cells) == 1).all()  # as nearly all are, and a view of those takes no memory
+        dofs = space.cell_dofs[slice(form.cells[0], form.cells[-1] + 1) if is_run else form.cells]
         is_modal = form.is_uniform and space.mesh.kind.is_simplex and space.degree > 2
         return _Chunk(form, dofs, (_modal_tables if is_modal else _tables)(space.mesh.kind, space.degree, form.order))
 
-    def apply(self, values: ndarray) -> ndarray:
-        def lane(chunks: list[_Chunk]) -> ndarray:
-            total = np.zeros(self.space.size)
-            for chunk in chunks:
-                np.add.at(total, chunk.dofs.ravel(), chunk.multiply(values.take(chunk.dofs)).ravel())
-            return total
+    @property
+    def forms(self) -> list[CellForm]:
+        return [chunk.form for chunk in self._chunks]
 
-        size = -(-len(self._chunks) // _LANES)
-        result, *others = thread_map(lane, (self._chunks[i : i + size] for i in range(0, len(self._chunks), size)))
-        for other in others:
-            result += other
-        return result
+    def apply(self, values: ndarray) -> ndarray:
+        def terms(chunk: _Chunk) -> tuple[ndarray, ndarray]:
+            dofs = chunk.dofs.astype(np.intp)
+            return dofs, chunk.multiply(values.take(dofs))
+
+        return thread_sum(self.space.size, terms, self._chunks)
 
     def cell_products(self, u: ndarray, others: list[ndarray]) -> ndarray:
         """The energy product of a function with each of some others, as (others, cells)."""
@@ -112,7 +110,7 @@ class MatrixFreeOperator:
             nodal = u.take(chunk.dofs)
             image = chunk.multiply(nodal)
             for row, v in zip(products, others, strict=True):
-                row[chunk.form.cells] = np.einsum("bn,bn->n", image, nodal if v is u else v.take(chunk.dofs))
+                row[chunk.form.cells] = np.einsum("nb,nb->n", image, nodal if v is u else v.take(chunk.dofs))
 
         thread_map(fill, self._chunks)
         return products
@@ -124,18 +122,15 @@ class MatrixFreeOperator:
         lost = np.eye(len(kept)) - kept
 
         def fill(chunk: _Chunk) -> None:
-            top = lost @ u.take(chunk.dofs)
-            energies[chunk.form.cells] = np.einsum("bn,bn->n", chunk.multiply(top), top)
+            top = u.take(chunk.dofs) @ lost.T
+            energies[chunk.form.cells] = np.einsum("nb,nb->n", chunk.multiply(top), top)
 
         thread_map(fill, self._chunks)
         return energies
 
     @cached_property
     def diagonal(self) -> ndarray:
-        result = np.zeros(self.space.size)
-        for chunk in self._chunks:
-            np.add.at(result, chunk.dofs.ravel(), chunk.diagonal().ravel())
-        return result
+        return thread_sum(self.space.size, lambda chunk: (chunk.dofs, chunk.diagonal()), self._chunks)
 
     def stretches(self) -> ndarray:
         """For each cell, about half its length over its thickness, once the material is made isotropic."""
@@ -153,5 +148,5 @@ class MatrixFreeOperator:
 
     def matrix(self, space: Space, factors: ndarray) -> sp.csr_array:
         """The cell terms, each times its factor, assembled on this space or one of lower degree on the same mesh."""
-        forms = (chunk.form for chunk in self._chunks if factors[chunk.form.cells].any())
-        return summed(space, thread_map(lambda form: matrix_entries(form.scaled(factors[form.cells]), space), forms))
+        forms = (form for form in self.forms if factors[form.cells].any())
+        return summed(space, thread_map(lambda form: partial_matrix(form.scaled(factors[form.cells]), space), forms))

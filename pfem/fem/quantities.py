@@ -27,7 +27,7 @@ from pfem.fem.problem import Problem
 from pfem.fem.selections import Group, off_axis
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
-from pfem.mesh.geometry import CellPoints, determinant_order, side_centres, side_shares
+from pfem.mesh.geometry import CellPoints, determinant_order, positions, side_centres, side_shares
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap
@@ -67,6 +67,10 @@ class QuantityOfInterest(ABC):
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         """The functional that agrees with the quantity at these values, and to first order near them."""
 
+    def value(self, system: Discretisation, values: ndarray) -> float:
+        """At these values, which may cost far less than its functional."""
+        return self.linearise(system, values)(values)
+
     @abstractmethod
     def check(self, problem: Problem, space: Space) -> None:
         """Raise `InputError` if the quantity has no meaning here."""
@@ -92,11 +96,17 @@ class PointValue(QuantityOfInterest):
             raise InputError(f"{self.key}: {error}") from None
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        site = self.site(system.space)
         if self.of is None:
-            return value_at(system.space, site)
+            return value_at(system.space, self.site(system.space))
+        return _observed_at(self._observed(self.of, system, values))
+
+    def value(self, system: Discretisation, values: ndarray) -> float:
+        return float(self._observed(self.of, system, values).values[0, 0]) if self.of else super().value(system, values)
+
+    def _observed(self, of: Expression, system: Discretisation, values: ndarray) -> Observed:
+        site = self.site(system.space)
         points = CellPoints(system.problem.mesh, site.cells, site.local)
-        return _observed_at(Observed(self.of, system.problem, system.space, values, points))
+        return Observed(of, system.problem, system.space, values, points)
 
     def check(self, problem: Problem, space: Space) -> None:
         shares = space.evaluation(self.site(space))
@@ -145,6 +155,9 @@ class Integral(OverGroup):
         scale = measure if self.is_average else 1
         return Functional(weights / scale, (total - float(weights @ values)) / scale)
 
+    def value(self, system: Discretisation, values: ndarray) -> float:
+        return float(self.cell_totals(system, values).sum()) if self.of else super().value(system, values)
+
     def cell_totals(self, system: Discretisation, values: ndarray) -> ndarray:
         """What each cell, or its sides, adds to the integral of `of`."""
 
@@ -190,19 +203,31 @@ class Extreme(OverGroup):
     def is_linear(self) -> bool:
         return False
 
-    def site(self, space: Space, mesh: Mesh, values: ndarray) -> LocatedPoints:
-        return highest_site(space, self.sign * values, self.group.role, self.group.members(mesh))
+    def site(self, space: Space, problem: Problem, values: ndarray) -> LocatedPoints:
+        mesh, members = problem.mesh, self.group.members(problem.mesh)
+        if mesh.dim > 1 and (opposed := problem.source_vertices[self.sign * problem.source_rates < 0]).size:
+            # A polynomial swings far the wrong way in the cells at a point source.
+            corners = mesh.cells[members] if self.group.role == "region" else mesh.side_vertices(members)
+            is_clear = ~np.isin(corners, opposed).any(axis=1)
+            members = members[is_clear] if is_clear.any() else members
+        return highest_site(space, self.sign * values, self.group.role, members)
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         problem, space, of = system.problem, system.space, self.of
         if of is None:
-            return value_at(space, self.site(space, problem.mesh, values))
+            return value_at(space, self.site(space, problem, values))
 
         def heights(points: CellPoints, facet: int | None) -> ndarray:
             return self.sign * Observed(of, problem, space, values, points, facet).values
 
         summit = highest_point(heights, problem.mesh, self.group.role, self.group.members(problem.mesh), space.degree)
         return _observed_at(Observed(of, problem, space, values, *summit))
+
+    def place(self, system: Discretisation, values: ndarray) -> tuple[float, ...]:
+        """Where it lies, in the user's coordinates."""
+        mesh, site = system.problem.mesh, self.linearise(system, values).site
+        assert site is not None
+        return tuple(mesh.to_world(positions(mesh, site.cells, site.local))[0].tolist())
 
     def cell_heights(self, system: Discretisation, values: ndarray) -> ndarray:
         """For each cell, about the highest of sign × `of` in it, or minus infinity outside the group."""
@@ -221,8 +246,13 @@ class Inflow(OverGroup):
     def uses_equations(self) -> bool:
         return True
 
+    def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
+        """It is the sum of the inflows through these sides, each times its factor."""
+        sides = self.group.members(mesh)
+        return sides, np.ones(len(sides))
+
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        return inflow(system, self.group.members(system.problem.mesh))
+        return inflow(system, *self.sides_and_factors(system.problem.mesh))
 
     def check(self, problem: Problem, space: Space) -> None:
         super().check(problem, space)
@@ -248,9 +278,13 @@ class Flow(QuantityOfInterest):
     def uses_equations(self) -> bool:
         return True
 
+    def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
+        """It is the sum of the inflows through these sides, each times its factor."""
+        twins = np.hstack([mesh.twin_sides[name] for name in self.interfaces])
+        return twins.ravel(), np.repeat([-0.5, 0.5], twins.shape[1])
+
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        sides = np.hstack([system.problem.mesh.twin_sides[name] for name in self.interfaces])
-        return inflow(system, sides.ravel(), np.repeat([-0.5, 0.5], sides.shape[1]))
+        return inflow(system, *self.sides_and_factors(system.problem.mesh))
 
     def check(self, problem: Problem, space: Space) -> None:
         for one in problem.selections.interfaces:

@@ -1,8 +1,5 @@
 """Continuous piecewise polynomials on a mesh."""
 
-from collections.abc import Callable
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
@@ -15,7 +12,9 @@ from pfem.mesh.pieces import piece_labels
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.smooth.shape import ShapeLocator
+from pfem.mesh.topology import number_keys
 from pfem.parallel import thread_map
+from pfem.parallel.cached import cached_property
 
 
 class Space:
@@ -52,10 +51,11 @@ class Space:
         if self.degree == 1:
             return self.mesh.points
         points = np.empty((self.size, self.mesh.dim))
-        for cells in chunks(self.mesh, self.dofs_per_cell):
-            points[self.cell_dofs[cells]] = CellPoints(
-                self.mesh, cells, self.mesh.kind.nodes(self.degree)
-            ).coordinates.T
+        local = self.mesh.kind.nodes(self.degree)
+        for cells in chunks(self.mesh, self.dofs_per_cell * self.mesh.dim):
+            nodes = self.cell_dofs.take(cells, axis=0).T.astype(np.intp, order="C")
+            for column, values in zip(points.T, CellPoints(self.mesh, cells, local).coordinates, strict=True):
+                column[nodes] = values
         return points
 
     @cached_property
@@ -71,11 +71,12 @@ class Space:
 
     def from_vertices(self, values: ndarray) -> ndarray:
         """The function of degree 1 that has these values at the vertices."""
-        if self.degree == 1:
-            return values
-        kind, result = self.mesh.kind, np.empty(self.size)
-        result[self.cell_dofs] = values[self.mesh.cells] @ kind.shape(1, kind.nodes(self.degree)).T
-        return result
+        return values if self.degree == 1 else self.linear_embedding @ values
+
+    @cached_property
+    def linear_embedding(self) -> sp.csr_array:
+        """The matrix that takes values at the vertices to the function of degree 1 that has them."""
+        return self.interpolation(Space(self.mesh, 1))
 
     def side_nodes(self, sides: ndarray) -> ndarray:
         cells, facets = self.mesh.split_sides(sides)
@@ -100,7 +101,7 @@ class Space:
 
     def evaluation(self, sites: LocatedPoints) -> sp.csr_array:
         """The matrix that takes a function to its values at the sites."""
-        return self._rows(sites.cells, lambda part: self.mesh.kind.shape(self.degree, sites.local[part]))
+        return self._in_cells(self._shapes(sites.local), sites.cells)
 
     def gradients(self, values: ndarray, points: CellPoints) -> ndarray:
         """(dim, q, cells), in the mesh's axes."""
@@ -115,37 +116,49 @@ class Space:
         nodes, starts = self.cell_dofs[sites.cells].ravel(), np.arange(len(sites) + 1) * self.dofs_per_cell
         return [sp.csr_array((rows.ravel(), nodes, starts), (len(sites), self.size)) for rows in weights]
 
-    def _rows(self, cells: ndarray, weights_of: Callable[[slice], ndarray]) -> sp.csr_array:
-        """A row for each of these cells. `weights_of` gives (rows, nodes) for a few of them at a time."""
+    def _shapes(self, local: ndarray) -> sp.csr_array:
+        """(points, nodes of a cell): the shape functions at reference points (points, dim)."""
         width = self.dofs_per_cell
 
-        def entries(part: slice) -> tuple[ndarray, ndarray, ndarray]:
-            weights = weights_of(part)
+        def entries(start: int) -> tuple[ndarray, ndarray, ndarray]:
+            weights = self.mesh.kind.shape(self.degree, local[start : start + size])
             # Exact zeros keep a fixed wall free of its neighbours' uncertainty.
             kept = np.flatnonzero(np.abs(weights) > 1e-13)
-            columns = self.cell_dofs.take(cells[part], axis=0).take(kept)
-            return weights.take(kept), columns, np.bincount(kept // width, minlength=len(weights))
+            rows = kept // width
+            return weights.take(kept), (kept - rows * width).astype(np.int32), np.bincount(rows, minlength=len(weights))
 
         size = CHUNK_NUMBERS // width
-        parts = thread_map(entries, (slice(start, start + size) for start in range(0, max(len(cells), 1), size)))
-        weights, columns, counts = map(np.concatenate, zip(*parts, strict=True))
-        starts = np.zeros(len(cells) + 1, dtype=np.int32)
+        parts = thread_map(entries, range(0, max(len(local), 1), size))
+        weights, places, counts = map(np.concatenate, zip(*parts, strict=True))
+        starts = np.zeros(len(local) + 1, dtype=np.int32)
         np.cumsum(counts, out=starts[1:])
-        return sp.csr_array((weights, columns, starts), (len(cells), self.size))
+        return sp.csr_array((weights, places, starts), (len(local), width))
+
+    def _in_cells(self, shapes: sp.csr_array, cells: ndarray) -> sp.csr_array:
+        """Each row of `_shapes`, moved to the nodes of its cell."""
+        places = np.repeat(cells.astype(np.intp) * self.dofs_per_cell, np.diff(shapes.indptr))
+        places += shapes.indices
+        return sp.csr_array((shapes.data, self.cell_dofs.take(places), shapes.indptr), (len(cells), self.size))
 
     def interpolation(self, coarse: "Space", refinement: RefinementMap | None = None) -> sp.csr_array:
         """The matrix that takes a function of `coarse` to its values at these nodes."""
-        (cells, places), kind = self._homes, coarse.mesh.kind
-        in_whole_cell = kind.shape(coarse.degree, self.mesh.kind.nodes(self.degree))
-        cut = refinement if refinement is not None and len(refinement.corners) else None
+        (cells, rows), local = self._homes, self.mesh.kind.nodes(self.degree)
+        if refinement is not None and len(refinement.corners):
+            # Cells are cut in few ways, so the shape functions are needed at few points.
+            cut, rows = np.flatnonzero(cells >= refinement.n_whole), rows.copy()
+            sites = number_keys(refinement.patterns[cells[cut] - refinement.n_whole] * len(local) + rows[cut])
+            rows[cut], cells = len(local) + sites.ids, refinement.parents[cells]
+            local = np.concatenate([local, refinement.to_coarse(self.node_sites(cut[sites.first])).local])
+        return coarse._in_cells(coarse._shapes(local)[rows], cells)
 
-        def weights_of(part: slice) -> ndarray:
-            weights = in_whole_cell.take(places[part], axis=0)
-            if cut is not None and len(rows := np.flatnonzero(cells[part] >= cut.n_whole)):
-                weights[rows] = kind.shape(coarse.degree, cut.to_coarse(self.node_sites(part.start + rows)).local)
-            return weights
-
-        return coarse._rows(cells if cut is None else cut.parents[cells], weights_of)
+    def injection(self, fine: "Space", refinement: RefinementMap) -> sp.csr_array:
+        """The matrix that takes a function of `fine`, on a refinement of this mesh, to its values at these nodes."""
+        same, local = np.full(self.mesh.n_cells, -1), self.mesh.kind.nodes(self.degree)
+        same[refinement.parents[: refinement.n_whole]] = np.arange(refinement.n_whole)
+        cells, rows = same[self._homes[0]], self._homes[1].copy()
+        sites = refinement.to_fine(self.node_sites(cut := np.flatnonzero(cells < 0)))
+        rows[cut], cells[cut] = len(local) + np.arange(len(cut)), sites.cells
+        return fine._in_cells(fine._shapes(np.concatenate([local, sites.local]))[rows], cells)
 
     @cached_property
     def _mass_root(self) -> ndarray:

@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pfem.fem.mesh_arrays import in_cells
 from pfem.fem.space import Space
 from pfem.fem.terms import Density, Term, Values
 from pfem.mesh.geometry import CellPoints
+from pfem.parallel.cached import cached_property
 
 # Where a coefficient is invalid, u is moved by these shares of the way to its typical value until it is valid.
 _PULLS = (1e-6, 1e-4, 1e-2, 0.03, 0.1, 0.3, 0.6, 0.9, 1.0)

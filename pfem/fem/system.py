@@ -1,7 +1,6 @@
 """A problem on a space: the equations A u = b, assembled or matrix-free."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,6 +16,7 @@ from pfem.fem.operator import MatrixFreeOperator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.terms import Term
+from pfem.parallel.cached import cached_property
 
 
 class Discretisation(ABC):
@@ -108,7 +108,7 @@ class System(Discretisation):
         linear = self.dofs.on_first(len(self.space.mesh.points))
         if self.space.degree == 1 or not linear.count:
             return None
-        return self.dofs.embedding(self.space.interpolation(Space(self.space.mesh, 1)), linear)
+        return self.dofs.embedding(self.space.linear_embedding, linear)
 
 
 class MatrixFreeSystem(Discretisation):

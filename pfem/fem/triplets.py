@@ -19,12 +19,3 @@ class Triplets:
         rows, columns, values = map(np.concatenate, zip(*self.blocks, strict=True))
         del self.blocks
         return sp.coo_array((values, (rows, columns)), shape=(n_rows, n_columns)).tocsr()
-
-
-def merged(rows: ndarray, columns: ndarray, values: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """Repeated entries summed. Done to each chunk of cells, it keeps memory to about that of the result."""
-    low = rows.min()
-    part = sp.coo_array((values.ravel(), (rows.ravel() - low, columns.ravel()))).tocsr()
-    part.eliminate_zeros()
-    triplets = part.tocoo()
-    return triplets.row + low, triplets.col, triplets.data

@@ -1,7 +1,6 @@
 """The solution as a Gaussian process."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from pfem.field.parts import Part
 from pfem.field.quantity import Z95
 from pfem.mesh.locate import LocatedPoints
 from pfem.parallel import limited_threads, thread_map
+from pfem.parallel.cached import cached_property
 
 Outside = Literal["raise", "nan"]
 _POINTS_AT_ONCE = 20_000  # their work stays in cache

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from pfem.fem.space import Space
 from pfem.mesh.geometry import inverse_jacobians
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
+from pfem.parallel.cached import cached_property
 from pfem.pls import ConditionedBelief
 
 Factor: TypeAlias = ndarray | sp.csr_array

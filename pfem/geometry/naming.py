@@ -13,6 +13,7 @@ from pfem.geometry.kernel import TOUCHING, Assembly, OuterFace
 from pfem.geometry.shapes import place
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.ordering import in_space_order
+from pfem.mesh.slits import slit_note
 from pfem.mesh.topology import entity_keys
 
 _ROUNDING = 1e-12  # of the extent: what moving to the kernel and back may cost
@@ -44,7 +45,7 @@ def named_mesh(assembly: Assembly, filling: Filling) -> Mesh:
     )
     sides, notes = _sides_at(mesh, numbers[filling.facets]), list(assembly.notes)
     if slits:
-        notes.append(f"The flat boundary {' and '.join(map(repr, slits))} lies inside a solid, and is a slit in it.")
+        notes.append(slit_note(list(slits)))
     return replace(
         mesh,
         boundaries={name: np.unique(sides[:, facets]) for name, facets in walls.items()},

@@ -10,10 +10,12 @@ from numpy import ndarray
 from pfem.mesh.cells import CellType
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.quadrature import cell_rule, facet_rule
+from pfem.mesh.topology import is_among, number_rows
+from pfem.parallel import thread_map
 from pfem.parallel.cached import cached_property
 
-# Work on this many numbers at a time stays in cache.
-CHUNK_NUMBERS = 120_000
+# Work on this many numbers at a time stays in cache. With fewer, threads spend their time waiting for the interpreter.
+CHUNK_NUMBERS = 300_000
 # Cells of a high degree follow a smooth shape, so the terms of their determinants die away by about this degree.
 _HIGHEST_ORDER = {1: 9, 2: 9, 3: 6}
 _WORTH_A_MATRIX = 3  # pieces that are cut alike
@@ -73,6 +75,10 @@ class CellPoints:
     local: ndarray
 
     @cached_property
+    def _is_affine(self) -> bool:
+        return bool(self.mesh.affine.take(self.cells).all())
+
+    @cached_property
     def _degree_and_nodes(self) -> tuple[int, ndarray]:
         degree, nodes = _defining_nodes(self.mesh, self.cells)
         return degree, np.ascontiguousarray(nodes.T)
@@ -89,7 +95,7 @@ class CellPoints:
     def _jacobian(self) -> ndarray:
         """d(x i)/d(local a), as (i, a, q, cells)."""
         mesh, kind = self.mesh, self.mesh.kind
-        if mesh.affine[self.cells].all():
+        if self._is_affine:
             vertices = mesh.cells.take(self.cells, axis=0).T[[0, *kind.axis_ends]]
             ends = np.moveaxis(mesh.points.take(vertices, axis=0), -1, 0)
             return np.subtract(ends[:, 1:], ends[:, :1], order="C")[:, :, None]
@@ -107,7 +113,13 @@ class CellPoints:
     @cached_property
     def determinant(self) -> ndarray:
         """(q, cells), signed."""
-        return np.einsum("a...,a...->...", self._jacobian[0], _cofactors(self._jacobian, 1)[:, 0])
+        known = self.mesh.placement.determinants
+        if not np.isnan(found := known.take(self.cells)[None]).any():
+            return found
+        found = np.einsum("a...,a...->...", self._jacobian[0], _cofactors(self._jacobian, 1)[:, 0])
+        if self._is_affine:
+            known[self.cells] = found[0]
+        return found
 
     def area_vectors(self, facet: int) -> ndarray:
         """Outward normals (dim, q, cells), as long as the facet is large next to its reference cell."""
@@ -121,10 +133,12 @@ def chunks(mesh: Mesh, width: int, cells: ndarray | None = None) -> Iterator[nda
     """The cells in pieces sized for `width` numbers a cell, each all affine or all not."""
     cells = np.arange(mesh.n_cells) if cells is None else cells
     size = max(CHUNK_NUMBERS // width, 8)
-    affine = mesh.affine[cells]
-    for part in (cells[affine], cells[~affine]):
-        for start in range(0, len(part), size):
-            yield part[start : start + size]
+    affine = mesh.affine.take(cells)
+    for part in (cells,) if affine.all() else (cells[affine], cells[~affine]):
+        if len(part) > size:
+            yield from np.array_split(part, 2 * -(-len(part) // (2 * size)))  # two threads then get equal shares
+        elif len(part):
+            yield part
 
 
 def determinant_order(mesh: Mesh) -> int:
@@ -136,11 +150,14 @@ def determinant_order(mesh: Mesh) -> int:
 def cell_measures(mesh: Mesh, axisymmetric: bool = False) -> ndarray:
     measures = np.empty(mesh.n_cells)
     curved_order = determinant_order(mesh) + axisymmetric * min(mesh.geometry_degree, 4)
-    for cells in chunks(mesh, 8 if mesh.curved_nodes is None else 64):
+
+    def fill(cells: ndarray) -> None:
         local, weights = cell_rule(mesh.kind, 1 if mesh.affine[cells[0]] else curved_order)
         cell_points = CellPoints(mesh, cells, local)
         density = np.abs(cell_points.determinant) * (2 * np.pi * cell_points.coordinates[0] if axisymmetric else 1)
         measures[cells] = (weights[:, None] * density).sum(axis=0)
+
+    thread_map(fill, chunks(mesh, 8 if mesh.curved_nodes is None else 64))
     return measures
 
 
@@ -165,7 +182,7 @@ def side_measures(mesh: Mesh, sides: ndarray, axisymmetric: bool = False) -> nda
 
 
 def side_shares(mesh: Mesh, sides: ndarray) -> ndarray:
-    return np.where(np.isin(sides, mesh.exterior, kind="sort"), 1.0, 0.5)
+    return np.where(is_among(sides, mesh.exterior), 1.0, 0.5)
 
 
 def positions(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
@@ -192,7 +209,7 @@ def piece_nodes(mesh: Mesh, parents: ndarray, corners: ndarray, lattice: ndarray
     straight, curved = np.flatnonzero(mesh.affine[parents]), np.flatnonzero(~mesh.affine[parents])
     ends = positions(mesh, parents[straight], corners[straight])
     result[straight] = _between(lattice, ends)
-    ways = np.unique(corners[curved].reshape(len(curved), corners[0].size), axis=0, return_inverse=True)[1]
+    ways = number_rows(corners[curved].reshape(len(curved), corners[0].size))
     is_rare = np.bincount(ways)[ways] < _WORTH_A_MATRIX
     result[curved[is_rare]] = positions(mesh, parents[curved[is_rare]], lattice @ corners[curved[is_rare]])
     for way in np.unique(ways[~is_rare]):
@@ -204,10 +221,13 @@ def piece_nodes(mesh: Mesh, parents: ndarray, corners: ndarray, lattice: ndarray
 
 def _between(weights: ndarray, nodes: ndarray) -> ndarray:
     """`weights @ nodes`, exactly on a wall along the axes if all the nodes that count are on it."""
-    anchors, offsets = weights.argmax(axis=1), nodes - nodes[:, :1]
-    shifts = weights @ offsets - offsets[:, anchors]
-    is_rounding = np.abs(shifts) <= 1e-14 * np.abs(offsets).max(axis=1, keepdims=True)
-    return nodes[:, anchors] + np.where(is_rounding, 0, shifts)
+    count, each, dim = nodes.shape
+    by_node, anchors = np.ascontiguousarray(nodes.swapaxes(0, 1)).reshape(each, count * dim), weights.argmax(axis=1)
+    offsets = by_node - by_node[0]
+    shifts = (weights - np.eye(each)[anchors]) @ offsets
+    shifts *= np.abs(shifts) > 1e-14 * np.abs(offsets, out=offsets).max(axis=0)
+    shifts += by_node[anchors]
+    return shifts.reshape(len(weights), count, dim).swapaxes(0, 1)
 
 
 def inverse_jacobians(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:

@@ -13,7 +13,8 @@ from pfem.mesh.cells import HEX, LINE, QUAD, CellType
 from pfem.mesh.geometry import side_centres
 from pfem.mesh.mesh import MAX_CELLS, Mesh
 from pfem.mesh.simplices import triangulate
-from pfem.mesh.slits import open_slit
+from pfem.mesh.slits import open_slit, slit_note
+from pfem.mesh.topology import Topology
 
 Box = Sequence[Sequence[float]]
 Boxes = Sequence[tuple[Box, str | None, str | None]]
@@ -28,13 +29,14 @@ def cells_per_box(kind: CellType) -> int:
 def box_mesh(box: Box, counts: Sequence[int], kind: CellType) -> Mesh:
     lines = [np.linspace(low, high, count + 1) for (low, high), count in zip(box, counts, strict=True)]
     mesh = _grid_mesh(lines, np.ones(counts, dtype=bool), kind)
-    corners = mesh.points[mesh.side_vertices(mesh.outer)]
-    boundaries = {
-        "xyz"[axis] + name: mesh.outer[(corners[:, :, axis] == line[end]).all(axis=1)]
-        for axis, line in enumerate(lines)
-        for name, end in (("min", 0), ("max", -1))
-    }
-    return mesh.with_groups({}, boundaries)
+    # One bit for each wall that a vertex lies on. A facet lies on those that all its vertices share.
+    walls = [(axis, name, line[end]) for axis, line in enumerate(lines) for name, end in (("min", 0), ("max", -1))]
+    bits = sum((mesh.points[:, axis] == at).view(np.uint8) << bit for bit, (axis, _, at) in enumerate(walls))
+    shared = np.bitwise_and.reduce(np.asarray(bits)[mesh.cells].T[np.array(kind.facets).T]).T
+    outer = np.flatnonzero(shared)
+    on = shared.ravel()[outer]
+    boundaries = {"xyz"[axis] + name: outer[on & (1 << bit) > 0] for bit, (axis, name, _) in enumerate(walls)}
+    return replace(mesh, boundaries=boundaries, topology=Topology(kind, mesh.cells, outer))
 
 
 def extent_of(blocks: Boxes) -> float:
@@ -114,9 +116,8 @@ def block_mesh(
     slits = {number: _covered_sides(mesh, boxes[number], slack, owners < number) for number in sheets}
     is_named = np.array([[region == name for _, region, _ in blocks] for name in names])
     mesh = mesh.with_groups({name: np.flatnonzero(row[owners]) for name, row in zip(names, is_named, strict=True)}, {})
-    if opened := list(dict.fromkeys(blocks[number][2] for number, sides in slits.items() if len(sides))):
-        note = f"The flat boundary {' and '.join(map(repr, opened))} lies inside a solid, and is a slit in it."
-        mesh = replace(open_slit(mesh, np.unique(np.concatenate(list(slits.values())))), notes=(note,))
+    if opened := list(dict.fromkeys(str(blocks[number][2]) for number, sides in slits.items() if len(sides))):
+        mesh = replace(open_slit(mesh, np.unique(np.concatenate(list(slits.values())))), notes=(slit_note(opened),))
     middles, last = side_centres(mesh, mesh.outer), np.full(len(mesh.outer), -1)
     walls = list(dict.fromkeys(boundary for _, _, boundary in blocks if boundary is not None))
     for box, (_, _, boundary) in zip(boxes, blocks, strict=True):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from pfem.errors import InputError
 from pfem.mesh.bins import Bins
 from pfem.mesh.geometry import chunks, positions, reference_coordinates
 from pfem.mesh.mesh import Mesh
+from pfem.parallel.cached import cached_property
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree

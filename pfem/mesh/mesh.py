@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +11,8 @@ from numpy import ndarray
 from pfem.mesh.cells import CellType
 from pfem.mesh.links import Link, lowest_joined, match_facets, nearest_rows
 from pfem.mesh.topology import Numbering, Topology
+from pfem.parallel import thread_map
+from pfem.parallel.cached import cached_property
 
 if TYPE_CHECKING:
     from pfem.mesh.smooth.shape import SmoothShape
@@ -46,11 +47,23 @@ class Placement:
         kind, (points, cells, curved) = self._kind, self.arrays
         if kind.is_simplex and curved is None:
             return np.ones(len(cells), dtype=bool)
-        nodes = points.take(cells, axis=0) if curved is None else curved
-        spans = nodes[:, kind.axis_ends] - nodes[:, :1]
-        gaps = nodes - nodes[:, :1] - kind.nodes(self._degree) @ spans
-        allowed = 1e-10 * np.abs(spans).max(axis=2).min(axis=1) + 1e-15 * np.abs(self.bounds).max()
-        return np.abs(gaps).max(axis=(1, 2)) <= allowed
+        lattice, rounding = kind.nodes(self._degree), 1e-15 * np.abs(self.bounds).max()
+
+        def are_affine(start: int) -> ndarray:
+            part = slice(start, start + size)
+            nodes = np.ascontiguousarray((points.take(cells[part], axis=0) if curved is None else curved[part]).T)
+            offsets = nodes - nodes[:, :1]
+            spans = offsets[:, kind.axis_ends]
+            offsets -= lattice @ spans
+            return np.abs(offsets).max(axis=(0, 1)) <= 1e-10 * np.abs(spans).max(axis=0).min(axis=0) + rounding
+
+        size = 100_000 // len(lattice)
+        return np.concatenate(thread_map(are_affine, range(0, max(len(cells), 1), size)))
+
+    @cached_property
+    def determinants(self) -> ndarray:
+        """Of the Jacobians of affine cells, which nearly every integral needs. Each is nan until it is first found."""
+        return np.full(len(self.arrays[1]), np.nan)
 
 
 @dataclass(frozen=True, eq=False)

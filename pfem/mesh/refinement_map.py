@@ -1,7 +1,6 @@
 """How a refined mesh sits in the mesh it came from. Groups, curved geometry and fields pass down through this."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -10,7 +9,9 @@ from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import adjugate, piece_nodes, positions, reference_coordinates
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.topology import Topology
+from pfem.mesh.topology import Topology, number_rows
+from pfem.parallel import thread_map
+from pfem.parallel.cached import cached_property
 
 _PAIRS = 200_000
 
@@ -31,6 +32,13 @@ class RefinementMap:
     @property
     def n_whole(self) -> int:
         return len(self.parents) - len(self.corners)
+
+    @cached_property
+    def patterns(self) -> ndarray:
+        """For each piece, a number that it shares with others whose points have the same places in their parents."""
+        if self.fine.kind != self.coarse.kind and not self.coarse.affine.all():
+            return np.arange(len(self.corners))
+        return number_rows(self.corners.reshape(len(self.corners), -1))
 
     def then(self, later: "RefinementMap") -> "RefinementMap":
         """This refinement followed by a later one. Whole cells keep their order, so they still come first."""
@@ -98,6 +106,10 @@ class RefinementMap:
         """For the same fine cells with other groups."""
         return self if fine is self.fine else replace(self, fine=fine)
 
+    def sum_in_parents(self, values: ndarray) -> ndarray:
+        """For each coarse cell, the sum of the values of its fine ones."""
+        return values if self.fine is self.coarse else np.bincount(self.parents, values)
+
     def pass_cells(self, cells: ndarray) -> ndarray:
         chosen = np.zeros(self.coarse.n_cells, dtype=bool)
         chosen[cells] = True
@@ -140,12 +152,19 @@ def derive(
     curved = None if degree == 1 else np.empty((len(cells), len(lattice), coarse.dim))
     if curved is not None and n_whole:
         curved[:n_whole] = coarse.geometry(parents[:n_whole])
-    for start in range(n_whole, len(cells), 8192):
-        part = slice(start, start + 8192)
-        nodes = piece_nodes(coarse, parents[part], corners[start - n_whole : part.stop - n_whole], lattice)
-        points[cells[part]] = nodes[:, : cells.shape[1]]
-        if curved is not None:
-            curved[part] = nodes
+    if curved is None:
+        homes = np.empty(len(points), dtype=np.intp)
+        homes[cells[n_whole:].ravel()] = np.arange(corners[..., 0].size)
+        pieces, vertices = np.divmod(homes[len(coarse.points) :], cells.shape[1])
+        points[len(coarse.points) :] = positions(coarse, parents[n_whole + pieces], corners[pieces, vertices])
+    else:
+
+        def place(start: int) -> None:
+            part = slice(start, start + 8192)
+            curved[part] = piece_nodes(coarse, parents[part], corners[start - n_whole : part.stop - n_whole], lattice)
+
+        thread_map(place, range(n_whole, len(cells), 8192))
+        points[cells[n_whole:]] = curved[n_whole:, : cells.shape[1]]
     points[: len(coarse.points)] = coarse.points
     bare = Mesh(kind, points, cells.astype(np.int32, copy=False), curved_nodes=curved, geometry_degree=degree)
     refinement = RefinementMap(coarse, bare, parents, corners)

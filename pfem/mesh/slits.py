@@ -68,3 +68,9 @@ def _still_joined(mesh: Mesh, sides: ndarray, parted: ndarray) -> ndarray:
     _, first, counts = np.unique(pair_keys(*after.T), return_index=True, return_counts=True)
     # An edge of the rim has one facet's two sides. In 2D the facet is the edge.
     return before[first[counts > (2 if mesh.dim == 3 else 1)]]
+
+
+def slit_note(names: list[str]) -> str:
+    if len(names) == 1:
+        return f"The flat boundary {names[0]!r} lies inside a solid, and is a slit in it."
+    return f"The flat boundaries {', '.join(map(repr, names[:-1]))} and {names[-1]!r} cut slits in a solid."

@@ -1,7 +1,7 @@
 """Numbering the edges, facets and nodes that cells share."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import combinations, permutations
 from math import comb
 
@@ -9,8 +9,10 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.cells import CellType, Entities
+from pfem.parallel import thread_map
+from pfem.parallel.cached import cached_property
 
-_CELLS_IN_CACHE = 8192
+_CELLS_IN_CACHE = 16384
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,48 @@ class Numbering:
 
 
 def number_keys(keys: ndarray) -> Numbering:
-    flat = keys.ravel()
-    order = np.argsort(flat)
-    ordered = flat.take(order)
-    starts = np.ones(flat.size, dtype=bool)
+    """Equal keys share a number, which rises with the key. `first` is the earliest place of each."""
+    order, ordered = _sorted(keys.ravel())
+    starts = np.ones(keys.size, dtype=bool)
     np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
-    ids = np.empty(flat.size, dtype=np.int32)
+    ids = np.empty(keys.size, dtype=np.int32)
     counts = np.cumsum(starts, dtype=np.int32)
     counts -= 1
     ids[order] = counts
     return Numbering(ids.reshape(keys.shape), order[starts])
+
+
+def _sorted(keys: ndarray) -> tuple[ndarray, ndarray]:
+    """The stable order, and numbers that are equal where the keys in that order are."""
+    bits = len(keys).bit_length()
+    if keys.dtype.kind != "i" or not len(keys) or int(keys.max()) - int(low := keys.min()) >= 2 ** (63 - bits):
+        order = np.argsort(keys, kind="stable")
+        return order, keys.take(order)
+    # Sorting values is faster than sorting places, so each key carries its place in its low bits.
+    packed = np.subtract(keys, low, dtype=np.int64)
+    packed <<= bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed & (2**bits - 1), packed >> bits
+
+
+def number_rows(rows: ndarray) -> ndarray:
+    """For rows (n, m) of real numbers, a number that only equal rows share. Few equal ones fail to share it."""
+    weights = np.sqrt(np.arange(2, rows.shape[1] + 2) + np.pi)
+    found = number_keys((rows @ weights).view(np.int64) >> 20)
+    is_equal = (rows == rows[found.first[found.ids]]).all(axis=1)
+    return np.where(is_equal, found.ids, found.count + np.arange(len(rows)))
+
+
+def is_among(items: ndarray, ascending: ndarray) -> ndarray:
+    """`np.isin`, for a group whose members are sorted already.
+
+    >>> is_among(np.array([7, 2, 9]), np.array([2, 3, 7])).tolist()
+    [True, True, False]
+    """
+    if not len(ascending):
+        return np.zeros(items.shape, dtype=bool)
+    return ascending.take(np.searchsorted(ascending, items), mode="clip") == items
 
 
 def pair_keys(a: ndarray, b: ndarray) -> ndarray:
@@ -66,14 +100,21 @@ def number_entities(cells: ndarray, entities: Entities) -> Numbering:
     base, each = int(cells.max()) + 1, len(entities[0])
     if base**each >= 2**63:
         return number_keys(entity_keys(cells[:, np.array(entities)]))
-    keys = np.empty((len(cells), len(entities)), dtype=np.int64)
-    for start in range(0, len(cells), _CELLS_IN_CACHE):
-        part = slice(start, start + _CELLS_IN_CACHE)
-        total, *others = _ascending(list(cells[part].T[np.array(entities).T]))
+
+    def within(start: int) -> tuple[ndarray, ndarray, ndarray]:
+        keys, *others = _ascending(list(cells[start : start + _CELLS_IN_CACHE].T[np.array(entities).T]))
         for column in others:
-            total = total * np.int64(base) + column
-        keys[part] = total.T
-    return number_keys(keys)
+            keys = keys * np.int64(base) + column
+        keys = keys.T.ravel()
+        found = number_keys(keys)
+        return found.ids, keys.take(found.first), found.first + start * len(entities)
+
+    # Neighbouring cells share most of their entities, so few are left to be sorted over the whole mesh.
+    ids, keys, places = zip(*thread_map(within, range(0, len(cells), _CELLS_IN_CACHE)), strict=True)
+    whole = number_keys(np.concatenate(keys))
+    numbers = np.split(whole.ids, np.cumsum([len(part) for part in keys[:-1]], dtype=int))
+    joined = np.concatenate([of_part.take(in_part) for of_part, in_part in zip(numbers, ids, strict=True)])
+    return Numbering(joined.reshape(len(cells), -1), np.concatenate(places).take(whole.first))
 
 
 class Topology:
@@ -103,10 +144,14 @@ class Topology:
         """The sides that have no cell behind them."""
         return np.sort(self.facets.first[np.bincount(self.facets.ids.ravel()) == 1])
 
+    @cached_property
+    def _vertex_count(self) -> int:
+        return int(self.cells.max()) + 1
+
     def number_nodes(self, degree: int) -> tuple[ndarray, int]:
         """Numbers (cells, nodes) for the Lagrange nodes of any degree, and their count. Vertices keep their own."""
         kind, cells, supports = self.kind, self.cells, self.kind.node_supports(degree)
-        count = int(cells.max()) + 1
+        count = self._vertex_count
         if degree == 1:
             return cells, count
         nodes = np.empty((len(cells), len(supports)), dtype=np.int32)

@@ -1,10 +1,16 @@
 """The blocks of a case as shapes for the mesher."""
 
 import numpy as np
+from numpy import ndarray
 
 from pfem.case.mesh_schema import Block, MeshSpec
+from pfem.errors import InputError
 from pfem.geometry.curves import straight_through
 from pfem.geometry.shapes import Ball, Brick, Cylinder, LaidShape, Outline, Polyline, Primitive, Prism, solid_bounds
+from pfem.mesh.geometry import side_centres
+from pfem.mesh.mesh import Mesh
+
+_SLACK = 1e-5  # of the extent: more than the mesher moves a corner by
 
 
 def laid_shapes(spec: MeshSpec) -> list[LaidShape]:
@@ -15,6 +21,30 @@ def laid_shapes(spec: MeshSpec) -> list[LaidShape]:
     if spec.axisymmetric and solid_bounds(shapes)[0, 0] < 0:
         shapes.append(LaidShape(Brick(((-np.inf, 0), (-np.inf, np.inf))), "the space beyond the axis"))
     return shapes
+
+
+def check_uncovered(spec: MeshSpec, mesh: Mesh) -> None:
+    """Refuse a hole or a slit that a later solid has filled, since the model would silently lack it."""
+    shapes, slack = laid_shapes(spec)[: len(spec.blocks)], _SLACK * mesh.extent
+    bounds = np.array([laid.shape.bounds for laid in shapes])
+    low, high = bounds[:, :, 0], bounds[:, :, 1]
+    is_solid, centres = np.array([laid.region is not None for laid in shapes]), dict[str, ndarray]()
+    is_within = ((low >= low[is_solid].min(axis=0) - slack) & (high <= high[is_solid].max(axis=0) + slack)).all(axis=1)
+    for number, laid in enumerate(shapes):
+        if laid.boundary is None or not is_within[number] or np.count_nonzero(high[number] - low[number] <= slack) > 1:
+            continue
+        is_over = ((low < high[number] - slack) & (high > low[number] + slack)).all(axis=1) & is_solid
+        if not is_over[number:].any():
+            continue
+        if laid.boundary not in centres:
+            centres[laid.boundary] = side_centres(mesh, mesh.boundaries.get(laid.boundary, mesh.outer[:0]))
+        near = centres[laid.boundary]
+        if not ((near >= low[number] - slack) & (near <= high[number] + slack)).all(axis=1).any():
+            cover = shapes[number + int(is_over[number:].argmax())]
+            raise InputError(
+                f"{laid.label} cuts nothing and names no face, because {cover.label} is laid over it. "
+                "List a hole or a slit after the solid that it cuts, or remove it."
+            )
 
 
 def _shape(block: Block) -> Primitive:

@@ -25,7 +25,8 @@ def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float
     per_entry = 20 if degree < 3 else 75 if kind.name == "hex" else 45
     needed = (600 + 8 * case.output.samples) * nodes + per_entry * len(kind.nodes(degree)) ** 2
     if case.accuracy.mesh_error:
-        needed += 320 * reference_nodes + 20 * len(kind.nodes(degree + 1))
+        adjoints = sum(len(matrix.names) for matrix in case.matrices.values())  # each keeps about six vectors
+        needed += (320 + 48 * adjoints) * reference_nodes + 20 * len(kind.nodes(degree + 1))
         # A curved cell keeps its metric at each quadrature point.
         needed += curved_share * 8 * (kind.dim**2 + 5) * len(cell_rule(kind, 2 * degree + 4 - 2 * kind.is_simplex)[1])
     return needed

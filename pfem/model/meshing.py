@@ -9,12 +9,12 @@ from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.geometry.job import CELLS_ACROSS, GeometryFile, geometry_format
 from pfem.geometry.mesher import mesh_geometry
-from pfem.mesh.cells import CELL_TYPES
+from pfem.mesh.cells import CELL_TYPES, CellType
 from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_wasteful
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.objects import mesh_of_object
 from pfem.mesh.refine import refine_uniformly
-from pfem.model.blocks import laid_shapes
+from pfem.model.blocks import check_uncovered, laid_shapes
 from pfem.model.limits import check_size
 
 
@@ -65,6 +65,14 @@ def _unrefined(case: Case) -> Mesh:
     if spec.box is not None and spec.cells is not None:
         check_size(case, kind, degree, prod(spec.cells) * cells_per_box(kind), "mesh.cells")
         return box_mesh(spec.box, spec.cells, kind)
+    mesh = _laid(case, kind, degree)
+    with _naming("mesh.blocks"):
+        check_uncovered(spec, mesh)
+    return mesh
+
+
+def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
+    spec = case.mesh
     boxes = [(block.box, block.region, block.boundary) for block in spec.blocks if block.box is not None]
     if len(boxes) == len(spec.blocks):
         size = spec.size or extent_of(boxes) / CELLS_ACROSS[kind.dim]

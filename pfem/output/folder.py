@@ -25,6 +25,7 @@ from pfem.errors import InputError
 from pfem.output.lock import locked, remove_if_empty, write_errors_explained
 from pfem.output.manifest import MANIFEST, Manifest, WrittenFile, checksum, manifest_data, read_manifest
 from pfem.output.progress import to_stderr
+from pfem.parallel import meanwhile, thread_map
 
 _STAGING = ".pfem-staging-"
 _JOURNAL = "journal.json"
@@ -130,11 +131,14 @@ class ResultFolder:
     def _commit(self) -> None:
         work = self._work
         written = {name: file for name, file in self._staged.items() if file.exists()}
-        for file in written.values():
-            with file.open("rb+") as stream:
-                os.fsync(stream.fileno())
         manifest, notes = dict(self._manifest), []
-        checksums = {name: checksum(file) for name, file in written.items()}
+        earlier = [name for name, entry in manifest.items() if name in written or entry.command == self.command]
+        earlier = [name for name in earlier if self._is_plain_file(name) and not self._is_input(name)]
+        with meanwhile(lambda: list(map(_flush, written.values()))) as flushed:
+            sums = thread_map(checksum, [*written.values(), *(self.path / name for name in earlier)])
+        flushed()
+        checksums = dict(zip(written, sums, strict=False))
+        earlier_sums = dict(zip(earlier, sums[len(written) :], strict=True))
         for name in checksums:
             self._check_target(name, self._manifest)
         stale, spellings = [], {name.lower(): self.path / name for name in checksums}
@@ -143,11 +147,11 @@ class ResultFolder:
             if not is_replaced and entry.command != self.command:
                 continue
             file = self.path / name
-            if not self._is_plain_file(name) or self._is_input(name):
+            if name not in earlier_sums:
                 del manifest[name]
                 continue
             # An empty file holds nothing to lose, and nor does one that is replaced by its equal.
-            is_edited = file.stat().st_size > 0 and checksum(file) not in (entry.sha256, checksums.get(name))
+            is_edited = file.stat().st_size > 0 and earlier_sums[name] not in (entry.sha256, checksums.get(name))
             how = "was edited" if entry.sha256 else "may have been edited"
             # Where the file system ignores letter case, a result in another spelling takes the file's place too.
             successor = spellings.get(name.lower())
@@ -238,6 +242,11 @@ class ResultFolder:
 
 def _is_plain_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
+
+
+def _flush(file: Path) -> None:
+    with file.open("rb+") as stream:
+        os.fsync(stream.fileno())
 
 
 def _save(file: Path, backup: Path) -> None:

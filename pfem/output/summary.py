@@ -104,6 +104,7 @@ def summarise(result: Result) -> dict[str, Any]:
             {
                 "unknowns": level.unknowns,
                 "cells": level.cells,
+                "degree": level.degree,
                 "field": {"std": level.field_std},
                 "quantities": {
                     name: {"mean": quantity.mean, "std": quantity.std} for name, quantity in level.quantities.items()

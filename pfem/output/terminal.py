@@ -23,6 +23,7 @@ _CURES_AFTER_REFINEMENT = {
     "shape": "give curved walls more facets, or cells of a higher order",
 }
 _MOST_ROWS = 40  # that fit on a screen
+_MOST_UNUSED = 12  # boundaries without a condition
 _NEGLIGIBLE = 1e-8  # of a value: nobody needs advice on shrinking a smaller bar
 
 
@@ -48,19 +49,26 @@ def insulation_sentence(summary: Summary) -> str:
     return f"Insulated, for want of a condition: {share} of the surface ({insulated:.6g} of {surface:.6g})"
 
 
+def boundaries_to_list(summary: Summary) -> tuple[Summary, str]:
+    """Those worth a row, and a sentence on the rest. A CAD file names every face, and would bury the conditions."""
+    every = summary["boundaries"]
+    with_condition = {name: one for name, one in every.items() if one["condition"]}
+    if not with_condition or (others := len(every) - len(with_condition)) <= _MOST_UNUSED:
+        return every, ""
+    return with_condition, f"{others} more boundaries have no condition under their own names. summary.json lists them."
+
+
 def model_lines(summary: Summary) -> list[str]:
     inside, around = measure_words(summary)
     lines = [summary["title"]] * bool(summary["title"]) + [f"Mesh: {mesh_sentence(summary)}"]
     regions = [[name, f"{region['measure']:.6g}"] for name, region in summary["regions"].items()]
-    boundaries = [
-        [name, f"{boundary['measure']:.6g}", CONDITIONS[boundary["condition"]]]
-        for name, boundary in summary["boundaries"].items()
-    ]
+    listed, others = boundaries_to_list(summary)
+    boundaries = [[name, f"{one['measure']:.6g}", CONDITIONS[one["condition"]]] for name, one in listed.items()]
     for head, rows in ((["region", inside], regions), (["boundary", around, "condition"], boundaries)):
         if rows:
             lines += ["", *table([head, *rows[:_MOST_ROWS]])]
             lines += [f"  and {len(rows) - _MOST_ROWS} more, listed in the summary"] * (len(rows) > _MOST_ROWS)
-    return [*lines, "", insulation_sentence(summary)]
+    return [*lines, *[f"  {others}"] * bool(others), "", insulation_sentence(summary)]
 
 
 def solver_sentence(summary: Summary) -> str:
@@ -162,6 +170,9 @@ def refinement_rows(summary: Summary) -> list[list[str]]:
         entries = [level["quantities"][name] for name in names]
         values = [quantity_text(one) if has_values or one["std"] is None else bar(Z95 * one["std"]) for one in entries]
         rows.append([str(number), f"{level['unknowns']:,}", bar(Z95 * level["field"]["std"]), *values])
+    degrees = [level.get("degree") for level in summary["refinement"]]
+    for row, degree in zip(rows, ["degree", *degrees], strict=True) if len(set(degrees)) > 1 else ():
+        row.insert(1, str(degree))
     return rows
 
 

@@ -15,6 +15,7 @@ from pfem.parallel.tasks import Chain
 from pfem.parallel.threads import core_count
 
 _BYTES_AT_REST = 1.5e8  # of a worker that has only loaded the libraries
+_MOST_SPENT = 4  # times the patience: after so much work in small lots, more is likely to follow
 _MEMORY_MARGIN = 1.5  # a worker also holds its payload, and what it reuses from earlier tasks
 
 
@@ -34,13 +35,14 @@ class WorkerPool:
     def __init__(self, options: PoolOptions, patience: float = 0) -> None:
         """Unless `options` says how many jobs to use, there is one for each core.
 
-        They then start only after `patience` seconds of work in this process, since starting them takes a while too.
+        Starting them takes a while too, so they then start only for more than `patience` seconds of work.
         """
         jobs = options.jobs
         if jobs is not None and (isinstance(jobs, bool) or not isinstance(jobs, Integral) or jobs < 1):
             raise InputError(f"jobs must be a whole number, 1 or more, or None for all cores, not {jobs!r}.")
         self._is_automatic, self._cores = jobs is None, min(jobs or core_count(), core_count())
         self._patience = patience if self._is_automatic else 0
+        self._spent = 0.0  # in this process
         self._here, self._local = ThisProcess(), LocalProcesses(jobs or core_count())
         self._cluster = None if options.scheduler is None else DaskCluster(options.scheduler)
 
@@ -74,6 +76,9 @@ class WorkerPool:
         while waiting and (self._patience > 0 or self._local.count == 1):
             started = time.monotonic()
             yield from Dispatcher(self._here, deque([waiting.popleft()]), self._cores)
-            self._patience -= time.monotonic() - started
+            seconds = time.monotonic() - started
+            self._spent += seconds
+            if seconds * len(waiting) > self._patience or self._spent > _MOST_SPENT * self._patience:
+                self._patience = 0
         if waiting:
             yield from Dispatcher(self._local, waiting, max(self._cores // min(self._local.count, len(waiting)), 1))

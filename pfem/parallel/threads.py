@@ -1,19 +1,22 @@
 """Threads for the array work of one solve. Results never depend on how many there are."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _MOST_THREADS = 4  # beyond this, memory bandwidth and the interpreter lock leave no gain
+_LANES = 2  # fixed, so that sums are taken in one order on every machine
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -21,25 +24,83 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def thread_count() -> int:
+    """How many threads the caller may use."""
+    return min(_threads.get() or core_count(), _MOST_THREADS)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """It is kept, since a new thread is slow to reach an idle core. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(_MOST_THREADS - 1)
+
+
 def thread_map(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    """`work` on each item, in order."""
-    pending = list(items)
-    count = min(_threads.get() or core_count(), _MOST_THREADS, len(pending))
+    """`work` on each item, with the outcomes in order. Of several errors, the earliest item's is raised."""
+    pending = deque(enumerate(items))
+    count = min(thread_count(), len(pending))
     if count <= 1:
-        return [work(item) for item in pending]
-    with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:
-        return list(pool.map(work, pending))
+        return [work(item) for _, item in pending]
+    outcomes, errors = dict[int, Outcome](), dict[int, BaseException]()
+
+    def take_turns() -> None:
+        _threads.set(1)
+        with suppress(IndexError):  # no item is left
+            while not errors:
+                place, item = pending.popleft()
+                try:
+                    outcomes[place] = work(item)
+                except BaseException as error:
+                    errors[place] = error
+
+    others = [_pool(os.getpid()).submit(copy_context().run, take_turns) for _ in range(count - 1)]
+    try:
+        copy_context().run(take_turns)
+    finally:
+        pending.clear()
+        wait([other for other in others if not other.cancel()])
+    if errors:
+        raise errors[min(errors)]
+    return [outcomes[place] for place in range(len(outcomes))]
+
+
+def thread_sum(size: int, terms: Callable[[Item], tuple[np.ndarray, np.ndarray]], items: Iterable[Item]) -> np.ndarray:
+    """A vector (size,), to which each item adds its `terms`: places, and values of the same shape.
+
+    >>> thread_sum(3, lambda first: (np.array([first, 2]), np.ones(2)), [0, 1]).tolist()
+    [1.0, 1.0, 2.0]
+    """
+
+    def lane(share: list[Item]) -> np.ndarray:
+        total = np.zeros(size)
+        for places, values in map(terms, share):
+            np.add.at(total, places.ravel(), values.ravel())
+        return total
+
+    pending = list(items)
+    each = max(-(-len(pending) // _LANES), 1)
+    result, *others = thread_map(lane, (pending[at : at + each] for at in range(0, max(len(pending), 1), each)))
+    for other in others:
+        result += other
+    return result
 
 
 @contextmanager
-def meanwhile(work: Callable[[], object]) -> Iterator[None]:
-    """Do work ahead of need while the block runs, if there is a core to spare. It is only ever a way to fill caches."""
-    if (_threads.get() or core_count()) <= 1:
-        yield
+def meanwhile(work: Callable[[], Outcome]) -> Iterator[Callable[[], Outcome]]:
+    """Do work on a spare core while the block runs. The function that it gives returns the outcome, or raises.
+
+    With no core to spare, the work is done only when that function is called.
+
+    >>> with meanwhile(lambda: 6 * 7) as outcome:
+    ...     other = 1
+    >>> outcome() + other
+    43
+    """
+    if thread_count() <= 1:
+        yield work
         return
-    with ThreadPoolExecutor(1, initializer=_threads.set, initargs=(1,)) as pool:
-        pool.submit(work)
-        yield
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(copy_context().run, work).result
 
 
 @cache

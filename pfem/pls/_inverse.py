@@ -1,10 +1,10 @@
 """Products, entries and draws of A⁻¹, by the cheapest means that the size allows."""
 
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from pfem.parallel.cached import cached_property
 from pfem.pls._dense import inverse_root
 from pfem.pls._system import PreconditionedSystem, too_ill_conditioned
 

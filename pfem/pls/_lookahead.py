@@ -5,6 +5,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
+from pfem.parallel import thread_map
 from pfem.pls._belief import Belief, Status
 from pfem.pls._checks import EPS
 from pfem.pls._system import Lanczos, PreconditionedSystem, too_ill_conditioned
@@ -193,10 +194,13 @@ def _precise_product(system: PreconditionedSystem, x: np.ndarray | None = None) 
     if not system.has_entries:
         return A @ (np.ones(system.size) if x is None else x)
     sums = np.empty(system.size, dtype=np.longdouble)
-    for first in range(0, system.size, _ROWS_AT_ONCE):
+
+    def fill(first: int) -> None:
         starts = A.indptr[first : first + _ROWS_AT_ONCE + 1]
         terms = A.data[starts[0] : starts[-1]].astype(np.longdouble)
         if x is not None:
             terms *= x[A.indices[starts[0] : starts[-1]]]
         sums[first : first + _ROWS_AT_ONCE] = np.add.reduceat(terms, starts[:-1] - starts[0])
+
+    thread_map(fill, range(0, system.size, _ROWS_AT_ONCE))
     return sums

@@ -1,7 +1,7 @@
 """One V-cycle of algebraic multigrid, built from PyAMG's coarsening and smoothing kernels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,6 +9,8 @@ from pyamg import amg_core
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.errors import InputError
+from pfem.parallel.cached import cached_property
+from pfem.parallel.sparse import by_rows, multiplier
 from pfem.pls._checks import Matrix, as_csr, as_operator, not_positive_definite
 from pfem.pls._coarsening import aggregation, interpolation, smoothing_complements
 from pfem.pls._dense import inverse_root
@@ -36,6 +38,10 @@ class _Level:
     def restriction(self) -> sp.csc_array:
         assert self.prolongation is not None
         return self.prolongation.T
+
+    @cached_property
+    def apply(self) -> Callable[[np.ndarray], np.ndarray]:
+        return multiplier(self.A)
 
     @cached_property
     def _noise_scale(self) -> np.ndarray:
@@ -69,11 +75,15 @@ class Multigrid(LinearOperator):
         x = np.zeros(b.size)
         level.sweep(x, b, True, rng)
         if level.prolongation is not None:
-            residual = level.A @ x
+            residual = level.apply(x)
             np.subtract(b, residual, out=residual)
             x += level.prolongation @ self.cycle(level.restriction @ residual, rng, depth + 1)
         level.sweep(x, b, False, rng)
         return x
+
+    def replaced_by(self, solve: Callable[[np.ndarray], np.ndarray]) -> "Multigrid":
+        """With `solve`, which is b ↦ A⁻¹b, in place of the cycle. It keeps `coarse`, but cannot draw samples."""
+        return _Factorised(self._levels[0].A, solve, self._coarse)
 
     def _matvec(self, b: np.ndarray) -> np.ndarray:
         return self.cycle(np.ascontiguousarray(b, dtype=float).ravel())
@@ -90,10 +100,24 @@ class _CycleBetweenCorrections(Multigrid):
         self._prolongation, self._algebraic = prolongation, Multigrid(_levels(A, first=False))
 
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
-        A, P, R = self._levels[0].A, self._prolongation, self._levels[0].restriction
+        apply, P, R = self._levels[0].apply, self._prolongation, self._levels[0].restriction
         x = P @ self.coarse.cycle(R @ b, rng)
-        x += self._algebraic.cycle(b - A @ x, rng)
-        return x + P @ self.coarse.cycle(R @ (b - A @ x), rng)
+        x += self._algebraic.cycle(b - apply(x), rng)
+        return x + P @ self.coarse.cycle(R @ (b - apply(x)), rng)
+
+
+class _Factorised(Multigrid):
+    def __init__(self, A: sp.csr_array, solve: Callable[[np.ndarray], np.ndarray], coarse: Multigrid | None) -> None:
+        super().__init__([_Level(A)], coarse)
+        self._solve = solve
+
+    @property
+    def is_factorisation(self) -> bool:
+        return True
+
+    def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
+        assert rng is None
+        return self._solve(b)
 
 
 def multigrid(A: Matrix, prolongation: Matrix | None = None) -> Multigrid:
@@ -141,6 +165,6 @@ def _check_diagonal(A: sp.csr_array) -> None:
 
 
 def _galerkin(A: sp.csr_array, P: sp.csr_array) -> sp.csr_array:
-    coarse = P.T.tocsr() @ (A @ P)
+    coarse = by_rows(lambda rows: (rows @ A) @ P, P.T.tocsr(), A.nnz)
     coarse.indices, coarse.indptr = sp.safely_cast_index_arrays(coarse, np.int32)
     return coarse

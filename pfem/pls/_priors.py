@@ -1,13 +1,13 @@
 """Prior covariances Σ₀: their products, entries and draws."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from pfem.choices import PRIORS
 from pfem.errors import InputError, suggest
+from pfem.parallel.cached import cached_property
 from pfem.pls._checks import Matrix, Operator, as_csr, as_operator, checked_row_scale
 from pfem.pls._inverse import Inverse, SampledInverse, inverse_of
 from pfem.pls._system import PreconditionedSystem

@@ -1,7 +1,6 @@
 """The checked matrix with its preconditioner, and conjugate gradients on it."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,6 +10,8 @@ from scipy.linalg import eigvalsh_tridiagonal
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.errors import InputError
+from pfem.parallel.cached import cached_property
+from pfem.parallel.sparse import multiplier
 from pfem.pls._checks import EPS, Matrix, Operator, as_operator, checked_row_scale, not_positive_definite
 from pfem.pls._multigrid import Multigrid, multigrid
 
@@ -100,6 +101,10 @@ class PreconditionedSystem:
     def multigrid(self) -> Multigrid:
         return multigrid(self.A)
 
+    @cached_property
+    def _apply(self) -> Callable[[np.ndarray], np.ndarray]:
+        return multiplier(self.A) if self.has_entries else self.A.__matmul__
+
     @property
     def is_factorised(self) -> bool:
         """Whether the preconditioner is the inverse of A, to rounding."""
@@ -125,13 +130,19 @@ class PreconditionedSystem:
 
     def at_rounding_level(self, residual: np.ndarray, x: np.ndarray) -> bool:
         """Whether the residual is below the error of computing it. Rows are scaled, so stiff ones hide no soft ones."""
-        return bool(np.linalg.norm(residual / self.row_scale) <= _ROUNDING_LEVEL * np.linalg.norm(x))
+        level = _ROUNDING_LEVEL * np.linalg.norm(x)
+        is_near = np.linalg.norm(residual) <= level * self._stiffest  # which nearly always saves the division
+        return bool(is_near and np.linalg.norm(residual / self.row_scale) <= level)
+
+    @cached_property
+    def _stiffest(self) -> float:
+        return float(self.row_scale.max(initial=0))
 
     def conjugate_steps(self, residual: np.ndarray, preconditioned: bool = True) -> Iterator[ConjugateStep]:
         """Yield each step of conjugate gradients. `residual` is updated in place."""
         precondition = self.precondition if preconditioned else np.asarray
         subject = "A" if self._preconditioner is None else "A or its preconditioner"
-        return conjugate_steps(self.A.__matmul__, precondition, residual, subject)
+        return conjugate_steps(self._apply, precondition, residual, subject)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """A⁻¹b, to rounding."""

@@ -8,6 +8,7 @@ from numpy import ndarray
 from pfem.chaos import Expansion, SobolIndices
 from pfem.fem.flows import Flows
 from pfem.field import Quantity
+from pfem.field.nodal import NodalPart
 from pfem.field.quantity import SobolShares
 from pfem.model.formulas import is_condition
 from pfem.model.model import Model
@@ -19,7 +20,7 @@ from pfem.propagation.formulas import (
     nonpolynomial_formulas,
     unseen_chance,
 )
-from pfem.propagation.parts import NodalPart, UncertainField, leading_directions
+from pfem.propagation.parts import UncertainField, leading_directions
 from pfem.propagation.record import Record
 from pfem.propagation.sampling import Sampled, moments
 from pfem.propagation.shared_mesh import SharedMesh

@@ -7,8 +7,8 @@ from numpy import ndarray
 
 from pfem.fem.space import Space
 from pfem.field import Field, Part, Quantity
+from pfem.field.nodal import RicherPart
 from pfem.propagation.inputs import Draw, Inputs
-from pfem.propagation.parts import RicherPart
 from pfem.propagation.runner import Batches, PartAtNodes, RunErrors, space_for
 from pfem.study.goals import Goal
 

@@ -14,7 +14,7 @@ from pfem.propagation.numerical import NumericalError, measure
 from pfem.propagation.runner import Batches
 from pfem.propagation.strata import Strata
 from pfem.propagation.truncation import Truncation, resolve_fields
-from pfem.study.adapt import Refined, refine_until_met
+from pfem.study.adapt import Refined, level_of, refine_until_met
 from pfem.study.goals import Goal, goals_of
 from pfem.study.result import Level, Progress
 from pfem.study.run import Run
@@ -51,9 +51,7 @@ class SharedMesh:
     @property
     def level(self) -> Level:
         bars = {name: _numerical_only(quantity) for name, quantity in self._quantities.items()}
-        return Level(
-            self.run.mean.system.dofs.count, self.run.model.mesh.n_cells, self.error.field.rms_stds()["std"], bars
-        )
+        return level_of(self.run, self.error.field, bars)
 
     def indicators(self, goal: Goal) -> ndarray:
         return self.error.indicators_of(goal)

@@ -8,10 +8,14 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
+from pfem.estimate.cancelling import NarrowedPart
 from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.shape_part import ShapePart
 from pfem.fem.space import Space
+from pfem.field.nodal import NodalPart, RicherPart
 from pfem.field.parts import ConditionedPart, FactorPart, Part, SumPart, WeightPart
 from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.smooth.motion import Motion
 from pfem.store.archive import ArchiveReader, ArchiveWriter, Record
 from pfem.store.meshes import read_refinement, read_space, write_refinement, write_space
 
@@ -53,8 +57,6 @@ def read_part(archive: ArchiveReader, number: int) -> Any:
 
 def _imitation(part: Part) -> Part:
     """Its variance at the nodes of one degree more, since errors hide between nodes, and its far-reaching terms."""
-    from pfem.propagation.parts import RicherPart
-
     richer = Space(part.space.mesh, part.space.degree + 1)
     sites = richer.node_sites()
     variance = part.variance(sites)
@@ -86,8 +88,6 @@ def _read_weights(archive: ArchiveReader, space: Space, record: Record) -> Part:
 
 
 def _read_nodal(archive: ArchiveReader, space: Space, record: Record) -> Part:
-    from pfem.propagation.parts import NodalPart, RicherPart
-
     modes, floor = archive.array(record["factor"]), archive.array(record["floor"])
     if "field_space" in record:
         field_space = read_space(archive, record["field_space"])
@@ -115,6 +115,37 @@ def _read_mesh_error(archive: ArchiveReader, space: Space, record: Record) -> Pa
     )
     refinement, fine = read_refinement(archive, record["refinement"]), read_space(archive, record["fine"])
     return MeshPart(space, conductivities, refinement, fine, difference, sides).widened(record["scale"])
+
+
+def _write_shape_error(archive: ArchiveWriter, part: ShapePart, errors: Callable[[ndarray], Record]) -> Record:
+    motions = [[archive.array(one.cells), errors(one.offsets), int(one.degree)] for one in part.motions]
+    return {
+        "conductivities": errors(part.conductivities),
+        "fixed_sides": archive.array(part.fixed_sides),
+        "values": archive.array(part.values),
+        "responses": errors(part.responses),
+        "motions": motions,
+        "has_sign": bool(part.has_sign),
+    }
+
+
+def _read_shape_error(archive: ArchiveReader, space: Space, record: Record) -> Part:
+    conductivities, sides, values, responses = (
+        archive.array(record[key]) for key in ("conductivities", "fixed_sides", "values", "responses")
+    )
+    motions = [
+        Motion(space.mesh, archive.array(cells), archive.array(offsets), degree)
+        for cells, offsets, degree in record["motions"]
+    ]
+    return ShapePart(space, conductivities, sides, values, motions, responses, record["has_sign"])
+
+
+def _write_narrowed(archive: ArchiveWriter, part: NarrowedPart, errors: Callable[[ndarray], Record]) -> Record:
+    return {"part": write_part(archive, part.part, errors == archive.array), "shares": errors(part.shares)}
+
+
+def _read_narrowed(archive: ArchiveReader, space: Space, record: Record) -> Part:
+    return NarrowedPart(read_part(archive, record["part"]), archive.array(record["shares"]))
 
 
 def _write_sum(archive: ArchiveWriter, part: SumPart, errors: Callable[[ndarray], Record]) -> Record:
@@ -201,6 +232,8 @@ CODECS = {
     "WeightPart": Codec(_write_weights, _read_weights),
     "NodalPart": Codec(_write_weights, _read_nodal),
     "MeshPart": Codec(_write_mesh_error, _read_mesh_error),
+    "ShapePart": Codec(_write_shape_error, _read_shape_error),
+    "NarrowedPart": Codec(_write_narrowed, _read_narrowed),
     "SumPart": Codec(_write_sum, _read_sum),
     "ConditionedPart": Codec(_write_conditioned, _read_conditioned),
     "DiscrepancyPart": Codec(_write_discrepancy, _read_discrepancy),

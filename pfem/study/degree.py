@@ -12,16 +12,20 @@ _CELLS_PER_HALVING = 40  # that refinement adds around a corner in 2D
 _ROOM = 3  # the limit on unknowns must be this many times what is foreseen
 
 
+def is_one_plain_solve(model: Model) -> bool:
+    """Whether each level is one linear solve, for which it pays to have fewer unknowns that each cost more."""
+    case = model.case
+    # Many solves may follow on the last mesh, or a policy may be being studied.
+    if case.time or case.uncertain or case.measurements or model.problem.is_nonlinear or not case.solver.is_plain:
+        return False
+    # Where the mesh follows a jump in the data only roughly, that sets the error, and only smaller cells cure it.
+    return not model.problem.curved
+
+
 def degree_to_reach(model: Model, reduction: float) -> int:
     """For an error that must shrink to this share of itself. It is never lower than the model's."""
     case, dim = model.case, model.mesh.dim
-    # Where many solves follow on the last mesh, or a policy is being studied, the degree stays.
-    if case.mesh.degree or case.time or case.uncertain or case.measurements:
-        return model.degree
-    if model.problem.is_nonlinear or not case.solver.is_plain:
-        return model.degree
-    # Where the mesh follows a jump in the data only roughly, that sets the error, and only smaller cells cure it.
-    if model.problem.curved:
+    if case.mesh.degree or not is_one_plain_solve(model):
         return model.degree
     degree = 2 + sum(reduction * factor < 1 for factor in _WORTH_RAISING)
     if degree <= model.degree:

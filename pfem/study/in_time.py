@@ -14,7 +14,6 @@ from pfem.fem.flows import cell_flux, flows_of
 from pfem.fem.quantities import Extreme, Functional, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field import Field, Part, WeightPart
-from pfem.mesh.geometry import positions
 from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import inputs_of, with_formulas
 from pfem.model.model import Model
@@ -26,6 +25,7 @@ from pfem.study.run import SMOOTH_ENOUGH, MeanSolution, Run
 from pfem.transient.answers import Gap
 from pfem.transient.course import Course, TimedSensors
 from pfem.transient.instants import at_time
+from pfem.transient.kept import sites_of
 from pfem.transient.mesh_error import TransientMeshError
 from pfem.transient.readiness import infinite_answers
 from pfem.transient.shape_error import TransientShapeError
@@ -220,7 +220,9 @@ class RunInTime(Run):
             if not _TIME_SHARE < excess < before or (course := run.mean.course.tightened()) is None:
                 break
             run, before = RunInTime(MeanInTime(self.model, course), {**run.measured, "time": TimeError(course)}), excess
-        return run
+        if run is self or self.mesh_error is None:
+            return run
+        return replace(run, measured={**run.measured, "mesh": self.mesh_error.under(run.mean.course)})
 
     def _location(self, name: str) -> tuple[float, ...] | None:
         """Of an extreme at a stated time."""
@@ -230,9 +232,7 @@ class RunInTime(Run):
         time = timeline.time_of(name)
         values = self.mean.course.method.mean.state(int(timeline.mark(time)))
         problem = at_time(model.problem, max(time - timeline.gap, 0)).about(model.space, values)
-        site = extreme.linearise(System(problem, model.space), values).site
-        assert site is not None
-        return tuple(model.mesh.to_world(positions(model.mesh, site.cells, site.local))[0].tolist())
+        return extreme.place(System(problem, model.space), values)
 
     def result(self) -> Result:
         mean, error = self.mean, self.mesh_error
@@ -283,7 +283,7 @@ def sensors_in_time(model: Model) -> TimedSensors | None:
         else np.pad(table.points, ((0, 0), (0, 3 - table.points.shape[1])))
     )
     assert table.times is not None
-    return TimedSensors(model.space.locator.locate(points), table.times)
+    return TimedSensors(sites_of(model.space, points), table.times)
 
 
 @lru_cache(maxsize=1)

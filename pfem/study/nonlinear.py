@@ -113,6 +113,7 @@ def balanced_state(
     except InputError as error:
         low, high = found.values.min(), found.values.max()
         raise InputError(
-            f"{error} That is at the solution, where u runs from {low:.6g} to {high:.6g}: make it valid there."
+            f"{error} That is at the solution, where u runs from {low:.6g} to {high:.6g}: make it valid there, or "
+            "refine the mesh if u should not get so far."
         ) from None
     return found

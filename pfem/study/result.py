@@ -45,6 +45,7 @@ class Level:
     cells: int
     field_std: float  # the root mean square over the mesh
     quantities: Mapping[str, Quantity]
+    degree: int | None = None  # a stored result may not say
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
@@ -10,11 +10,10 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
-from pfem.errors import InputError
 from pfem.estimate.cancelling import narrowed_parts
 from pfem.estimate.divergence import Divergences
 from pfem.estimate.dwr import CoarseSolution
-from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
+from pfem.estimate.mesh_error import Groundwork, MeshError, estimate_mesh_error
 from pfem.estimate.quantity_errors import slack_for
 from pfem.estimate.settling import settle
 from pfem.estimate.shape import ShapeError, estimate_shape_error, feels_kinks
@@ -28,12 +27,15 @@ from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
 from pfem.parallel import meanwhile
+from pfem.parallel.cached import cached_property
+from pfem.study.linear_solve import Belief, solve_system
 from pfem.study.result import Progress, Result, SolverRecord, silent
 
 if TYPE_CHECKING:
     from pfem.study.in_time import RunInTime
 
 _LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
+_WORTH_A_THREAD = 3000  # nodes; a smaller reference is mostly work for the interpreter, which threads cannot share
 SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
 
 
@@ -59,7 +61,7 @@ class MeanSolution:
     model: Model
     system: System
     cycle: pls.Multigrid | None
-    belief: pls.LookaheadBelief | pls.ConditionedBelief
+    belief: Belief
     known: (
         MutableMapping[QuantityOfInterest, Functional] | None
     )  # those that depend on the space alone, shared among runs
@@ -101,8 +103,10 @@ class MeanSolution:
         """Linearised at these values. A number that comes from adjoints is a constant."""
         if isinstance(quantity, Derived):
             return Functional(np.zeros(len(values)), self._derived[quantity][0])
-        functional = (self.known or {}).get(quantity) or quantity.linearise(self.system, values)
-        if quantity.is_linear and not quantity.uses_equations and self.known is not None:
+        if not quantity.is_linear:
+            return quantity.linearise(self.system, values)
+        functional = (self.known or {}).get(quantity) or self.coarse.functional(quantity)
+        if not quantity.uses_equations and self.known is not None:
             self.known[quantity] = functional
         return functional
 
@@ -251,18 +255,7 @@ def solve_model(
     if system is None:
         progress(f"assembling {model.mesh.n_cells:,} cells")
         system = System(model.problem, model.space)
-    count = system.dofs.count
-    cycle = cycle or (_multigrid_of(system, model.case.accuracy.mesh_error) if count else None)
-
-    def report(iteration: int, residual: float) -> None:
-        progress(f"solving {count:,} unknowns: step {iteration}, residual {residual:.1e}")
-
-    try:
-        options = {key: value for key, value in vars(model.solver).items() if key != "start"}
-        solver = pls.Solver(system.A, preconditioner=cycle, callback=report, **options)
-        belief = solver.solve(system.b, None if start is None else system.dofs.unknowns_of(start))
-    except InputError as error:
-        raise InputError(f"solver: {error}") from None
+    belief, cycle = solve_system(system, model.solver, cycle, start, progress)
     return Run(MeanSolution(model, system, cycle, belief, known, steps, leftover), {})
 
 
@@ -270,14 +263,17 @@ def _in_time(run: Run) -> "RunInTime":
     return cast("RunInTime", run)
 
 
-def _multigrid_of(system: System, for_mesh_error: bool) -> pls.Multigrid:
-    """It takes one core, so another makes the load, and numbers the edges and facets that the reference will need."""
-    matrix, topology = system.A, system.space.mesh.topology
-    with meanwhile(lambda: (system.b, for_mesh_error and (topology.edges, topology.facets))):
-        return pls.multigrid(matrix, system.linear_embedding())
+def solve_and_measure(model: Model, progress: Progress = silent, start: ndarray | None = None) -> Run:
+    """`solve_model` and then `measure`. The solver takes one core, so another makes the reference ready meanwhile."""
+    case, problem = model.case, model.problem
+    if case.time or problem.is_nonlinear or not case.accuracy.mesh_error or model.space.size < _WORTH_A_THREAD:
+        return measure(solve_model(model, progress, start=start), progress)
+    with meanwhile(lambda: Groundwork.of(problem, model.space)) as groundwork:
+        run = solve_model(model, progress, start=start)
+    return measure(run, progress, groundwork())
 
 
-def measure(run: Run, progress: Progress = silent, near: MeshError | None = None) -> Run:
+def measure(run: Run, progress: Progress = silent, near: MeshError | Groundwork | None = None) -> Run:
     """With a first estimate of the other parts of its error. That steers refinement, but `confirm` makes it a bar."""
     mean, case = run.mean, run.model.case
     if case.time:
@@ -286,7 +282,9 @@ def measure(run: Run, progress: Progress = silent, near: MeshError | None = None
         return run
     progress("measuring the mesh error")
     goals = {used for name, spec in case.quantities.items() if spec.tolerance for used in inputs_of(case, name)}
-    return Run(mean, {"mesh": estimate_mesh_error(mean.coarse, mean.finite, goals, near, progress), **shape_part(mean)})
+    with meanwhile(partial(shape_part, mean)) as shape:
+        mesh_error = estimate_mesh_error(mean.coarse, mean.finite, goals, near, progress)
+    return Run(mean, {"mesh": mesh_error, **shape()})
 
 
 def shape_part(mean: MeanSolution) -> dict[str, ErrorSource]:
@@ -331,13 +329,15 @@ def result_of(run: Run, progress: Progress = silent) -> Result:
         mean.nonlinear_steps,
     )
     unmet = (run.mesh_error.unresolved,) if run.mesh_error and run.mesh_error.unresolved else ()
+    with meanwhile(lambda: run.field.cell_variances):  # which every summary needs
+        flows = flows_of(mean.system, mean.values)
     return Result(
         run.model,
         run.field,
         run.quantities,
         mean.system.dofs.count,
         record,
-        flows_of(mean.system, mean.values),
+        flows,
         unmet=unmet,
         is_mesh_error_interpolated="mesh" in run.measured and run.mesh_error is None,
     )

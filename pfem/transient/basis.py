@@ -72,6 +72,7 @@ class Basis:
         self._detunings = cycle((1.0, 3.0, 0.3))
         self._roundings = _NEW * np.sqrt((loads.lifts**2) @ operators.diagonal)
         self.sizes = [0]  # after each round
+        self._modes: dict[int, Modes] = {}
 
     @property
     def vectors(self) -> ndarray:
@@ -105,7 +106,9 @@ class Basis:
         def bordered(matrix: ndarray, products: ndarray, corner: float) -> ndarray:
             edge = (products - matrix @ shares) / norm
             corner = (corner - 2 * shares @ products + shares @ matrix @ shares) / norm**2
-            return np.block([[matrix, edge[:, None]], [edge, corner]])
+            grown = np.empty((len(edge) + 1,) * 2)
+            grown[:-1, :-1], grown[-1, :-1], grown[:-1, -1], grown[-1, -1] = matrix, edge, edge, corner
+            return grown
 
         self._stiffness = bordered(self._stiffness, of_stiff, vector @ stiff)
         self._mass = bordered(self._mass, of_heavy, vector @ heavy)
@@ -117,7 +120,12 @@ class Basis:
         self._projected = np.vstack([self._projected, row])
 
     def modes(self, size: int) -> Modes:
-        """Of the first so many vectors."""
+        """Of the first so many vectors, which later ones do not change."""
+        if size not in self._modes:
+            self._modes[size] = self._find_modes(size)
+        return self._modes[size]
+
+    def _find_modes(self, size: int) -> Modes:
         mass, count = self._mass[:size, :size], len(self.loads.lifts)
         energy = self._stiffness[:size, :size] + self._shift * mass
         masses, shapes = eigh(mass, energy) if size else (np.empty(0), np.empty((0, 0)))

@@ -15,6 +15,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.model.model import Model
 from pfem.transient.answers import Answers, Gap
 from pfem.transient.instants import at_time, balanced_system
+from pfem.transient.kept import site_of
 from pfem.transient.methods import Method, method_for
 from pfem.transient.probes import is_affine
 from pfem.transient.timeline import Timeline
@@ -23,6 +24,7 @@ _SPREAD = 0.6  # of the way from a cell's centre to each vertex, where the error
 _MOST_RETRIES, _EARLIER = 3, 0.2  # the second is a share of the time from a jump to a peak
 _REAL_PEAK = 0.1  # of a quantity's range: a lower peak may be only the swing beside a wall that jumps
 _SUDDEN = 1e-7  # of the run: a peak that comes sooner is the value just after the jump
+_AT_FRONTS = 1.5  # halving the steps then finds only about half of their error
 _LOCAL_SHARE = 0.3  # of the root mean square of the time error, which keeps its bar open where it crosses zero
 
 
@@ -55,7 +57,7 @@ class Probes:
         )
         for index, probe in enumerate(list(found)):
             if isinstance(probe, PointValue):
-                found[index] = replace(probe, known_site=(site := probe.site(space)))
+                found[index] = replace(probe, known_site=(site := site_of(space, probe)))
                 if system is None or is_affine(probe, system):
                     companions[index] = slice(len(found), len(found) + len(spread))
                     found += [
@@ -133,6 +135,8 @@ class Course:
     @cached_property
     def time_gap(self) -> Gap:
         gap = Gap.between(self.timeline, self.answers, Answers.of(self.timeline, self.method.better), {})
+        if self.method.has_fronts:
+            gap = gap.widened(gap, _AT_FRONTS)
         # Both runs follow the data by the same polynomials.
         return gap.widened(
             Gap(self.answers.values, gap.beside_answers, self.method.mean.readings, gap.of_readings),

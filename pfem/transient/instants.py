@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 from numpy import ndarray
+from scipy.sparse.linalg import LinearOperator, cg
 
-from pfem.estimate.loose_solve import solve_to
+from pfem.estimate.loose_solve import MOST_STEPS
 from pfem.expressions import Expression
 from pfem.expressions.syntax import TIME
 from pfem.fem.coefficients import Coefficient, expressions_in
@@ -132,5 +132,5 @@ def projected(problem: Problem, space: Space, initial: Expression) -> ndarray:
     load = term_load(plain, space, source)
     # Scaled rows keep the smallest cells of a graded mesh in the test for convergence.
     scale = mass.diagonal**-0.5
-    scaled = sp.linalg.LinearOperator((space.size,) * 2, lambda x: scale * mass.apply(scale * x), dtype=float)
-    return scale * solve_to(scaled, np.copy, scale * load, None, _PROJECTION_RTOL) if load.any() else load
+    scaled = LinearOperator((space.size,) * 2, lambda x: scale * mass.apply(scale * x), dtype=float)
+    return scale * cg(scaled, scale * load, rtol=_PROJECTION_RTOL, maxiter=MOST_STEPS)[0]

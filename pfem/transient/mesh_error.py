@@ -1,17 +1,17 @@
 """The mesh error through time: the same run on a richer space, less the mean."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy import ndarray
 
 from pfem import pls
 from pfem.estimate.dwr import CoarseSolution
+from pfem.estimate.mesh_error import reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.reference import DIRECT, Grading, Reference
 from pfem.fem.conforming import follow_jumps, for_one_draw
-from pfem.fem.features import resolve_features
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional
 from pfem.fem.system import System
@@ -24,11 +24,11 @@ from pfem.transient.instants import at_time, with_initial_load
 from pfem.transient.probes import Trajectory
 
 _FEWEST_CELLS = {1: 16, 2: 64, 3: 64}
-_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
 _LAYER_RATE = 16  # over the shortest time: the reference's cells at a wall are under the depth that is reached by then
 _MOST_CHECKS, _SETTLED = 3, 0.3  # a check that moves no answer by more than this share of its bar is the last
 _MANY_RUNS = 12  # a check that each of dozens of runs makes must be this much smaller
 _LEFT, _LEFT_UNSETTLED = 0.5, 1.5  # of the last check's change, for what further ones would add
+_BESIDE = "beside_answers", "beside_readings"
 _BISECTIONS = 8
 _ADJOINT_RATE = 2  # over the time that an answer remembers
 _AT_KINKS = 0.6  # flattens the indicators, since an error at a kink falls more slowly than marking expects
@@ -49,14 +49,8 @@ class TransientMeshError:
     @classmethod
     def of(cls, course: Course) -> "TransientMeshError":
         """From a first reference, which `settled` checks."""
-        problem = _linear_problem(course, course.timeline.end, 0)
-        base = RefinementMap.unchanged(problem.mesh)
-        while base.fine.n_cells < _FEWEST_CELLS[problem.mesh.dim]:
-            base = base.then(refine_uniformly(base.fine))
-        if problem.sources and problem.mesh.dim > 1:
-            base = _bisected_at(base, problem.source_vertices)
-        step, unresolved = resolve_features(base.fine, _for_one_draw(course).on(base.fine).data())
-        base = follow_jumps(_for_one_draw(course), base.then(step), _CLOSER[problem.mesh.dim])
+        problem = _for_one_draw(course)
+        base, unresolved, _ = reference_base(problem, _FEWEST_CELLS[problem.mesh.dim], partial(_bisected, problem))
         return cls._on(course, base, _grading(course, base), unresolved)
 
     @classmethod
@@ -87,6 +81,14 @@ class TransientMeshError:
             if is_settled:
                 break
         return replace(error, is_settled=True)
+
+    def under(self, course: Course) -> "TransientMeshError":
+        """For the same run by shorter steps. The error of the mesh depends on the steps only at fronts."""
+        if not course.method.has_fronts:
+            return self
+        again, before = self._on(course, self.base, self.grading, self.unresolved), self.gap
+        beside = {name: np.maximum(vars(before)[name], vars(again.gap)[name]) for name in _BESIDE}
+        return replace(again, gap=replace(again.gap, **beside), is_settled=self.is_settled)
 
     def _difference(self, mark: int) -> ndarray:
         return self.fine.trajectory.state(mark) - self.grading.transfer @ self.coarse.state(mark)
@@ -120,7 +122,7 @@ class TransientMeshError:
         That is the energy of the error there up to the quantity's time, weighted by the error of the adjoint of one
         implicit step that is as long as the quantity remembers.
         """
-        timeline, parents = self.course.timeline, self.grading.refinement.parents
+        timeline, summed = self.course.timeline, self.grading.refinement.sum_in_parents
         if name is None:
             squares = [self.part(int(mark)).cell_squares for mark in timeline.mark(timeline.watched_states)]
             energies = self._energies(self._reference(timeline.end, _ADJOINT_RATE / timeline.end), timeline.end, 1)
@@ -143,7 +145,7 @@ class TransientMeshError:
         test = self.grading.transfer @ CoarseSolution(system, self.coarse.state(mark), cycle).adjoint(name, coarse)
         test = test if fine.lift is None else test + fine.lift
         missed = reference.solve(fine.weights - reference.system.apply(test), -test, None, 3).values
-        weights = np.bincount(parents, reference.system.operator.cell_products(missed, [missed])[0].clip(min=0))
+        weights = summed(reference.system.operator.cell_products(missed, [missed])[0].clip(min=0))
         energies = self._energies(reference, time, 0 if is_spread else 1)
         shares = (1 - _UNWEIGHTED) * _shares(np.sqrt(energies * weights)) + _UNWEIGHTED * _shares(energies)
         if timeline.model.problem.is_nonlinear:
@@ -153,7 +155,7 @@ class TransientMeshError:
     def _reference(self, time: float, rate: float) -> Reference:
         space, state = self.grading.space, self.fine.trajectory.state(_kept_near(self.course, time))
         problem = _linear_problem(self.course, time, rate).on(space.mesh).about(space, state)
-        return Reference(problem, self.grading, self.grading.corners, None)
+        return Reference(problem, self.grading, self.grading.corners)
 
     def _energies(self, reference: Reference, time: float, of_last: float) -> ndarray:
         """For each of the mean's cells, a mean over the states up to that time, in which the last counts more."""
@@ -166,13 +168,15 @@ class TransientMeshError:
         for weight, mark in zip(weights, timeline.mark(times).tolist(), strict=True):
             difference = self._difference(mark)
             energies = reference.system.operator.cell_products(difference, [difference])[0].clip(min=0)
-            total += weight * np.sqrt(np.bincount(self.grading.refinement.parents, energies))
+            total += weight * np.sqrt(self.grading.refinement.sum_in_parents(energies))
         return total**2
 
 
-def _bisected_at(base: RefinementMap, vertices: ndarray) -> RefinementMap:
+def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:
     """A source may have cut slivers from its cell. Grading would keep their angles, which bisection mends."""
-    base = base.then(as_simplices(base.fine))
+    if not problem.sources or problem.mesh.dim == 1:
+        return base
+    base, vertices = base.then(as_simplices(base.fine)), problem.source_vertices
     for _ in range(_BISECTIONS):
         base = base.then(refine_cells(base.fine, np.flatnonzero(np.isin(base.fine.cells, vertices).any(axis=1))))
     return base

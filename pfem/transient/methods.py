@@ -12,7 +12,7 @@ from pfem.fem.dofs import dof_map
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
-from pfem.transient.equations import Equations
+from pfem.transient.equations import Equations, Shared
 from pfem.transient.instants import at_time, changing, matrix_data
 from pfem.transient.modal import ReducedModel
 from pfem.transient.operators import FACTORED, Assembled, MatrixFree, Operators
@@ -26,6 +26,7 @@ Probes = Sequence[QuantityOfInterest]
 _MOST_CHANNELS = 24
 # Of a step response. A small model is solved far past its mesh error, since that is nearly free.
 _SMALL, _WHEN_SMALL, _WHEN_LARGE = 20_000, 1e-6, {1: 1e-3, 2: 1e-4}
+_WHEN_MANY = 1e-4  # over uncertain inputs, whose hundreds of runs make that no longer free
 _TIGHTER, _TIGHTEST = 0.03, 1e-12
 _MOST_LOOSE = 24
 _SETTLED = 0.3  # the last round of a large reference, next to all that it has added to the mean
@@ -36,6 +37,7 @@ class Method(ABC):
     name: str
     mean: Trajectory
     check_size: int  # a reference of up to so many nodes is cheap enough to be solved only as a check
+    has_fronts = False  # whether fronts of latent heat cross the nodes, which makes the error of the steps erratic
 
     @property
     @abstractmethod
@@ -78,13 +80,13 @@ class ByModes(Method):
     def __init__(self, timeline: Timeline, channels: Channels, probes: Probes, progress: Progress) -> None:
         model, self._progress, self._halvings = timeline.model, progress, 0
         self.check_size = 40_000 if model.mesh.dim < 3 else FACTORED[3]
-        self._accuracy = (
-            _WHEN_SMALL
-            if model.space.size <= min(_SMALL, FACTORED[model.mesh.dim])
-            else _WHEN_LARGE.get(model.degree, 1e-5)
-        )
+        self._home = model.space if model.case.uncertain else None
+        self._when_small = _WHEN_MANY if model.case.uncertain else _WHEN_SMALL
+        is_small = model.space.size <= min(_SMALL, FACTORED[model.mesh.dim])
+        self._accuracy = self._when_small if is_small else _WHEN_LARGE.get(model.degree, 1e-5)
         progress(f"assembling {model.mesh.n_cells:,} cells")
-        self._model = ReducedModel(timeline, channels, Assembled(model.problem, model.space), probes)
+        operators = Assembled(model.problem, model.space, home=self._home)
+        self._model = ReducedModel(timeline, channels, operators, probes)
         self._grow()
 
     def _grow(self) -> None:
@@ -108,13 +110,13 @@ class ByModes(Method):
         self._model.operators.release()
 
     def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
-        coarse, reference = self._model, Reference(at_time(problem, 0), grading, grading.corners, None)
+        coarse, reference = self._model, Reference(at_time(problem, 0), grading, grading.corners)
         is_large = grading.space.size > max(DIRECT[problem.mesh.dim], self.check_size)
         operators: Operators
         if is_large:
             operators = MatrixFree(reference)
         else:
-            operators = Assembled(reference.system.problem, grading.space, reference.softening)
+            operators = Assembled(reference.system.problem, grading.space, reference.softening, self._home)
         fine = ReducedModel(coarse.timeline, coarse.channels, operators, probes)
         basis = fine.basis
         if is_large:
@@ -129,7 +131,7 @@ class ByModes(Method):
 
             basis.grow(is_enough, self._progress)
         else:
-            basis.grow(partial(basis.is_within, min(self._accuracy, _WHEN_SMALL)), self._progress)
+            basis.grow(partial(basis.is_within, min(self._accuracy, self._when_small)), self._progress)
         operators.release()
         return self.better, fine.trajectory(basis.size, self._halvings + 1)
 
@@ -152,10 +154,11 @@ class BySteps(Method):
 
     def __init__(self, timeline: Timeline, probes: Probes, progress: Progress, guess: ndarray | None) -> None:
         model, self._timeline, self._progress, self._halvings = timeline.model, timeline, progress, 0
-        self._stepper = Stepper(timeline, Equations(model.problem, model.space, self._span), probes, progress, guess)
+        self._shared = Shared.of(timeline, self._span())
+        self.has_fronts = bool(self._shared.enthalpies)
+        self._stepper = Stepper(timeline, Equations(model.problem, model.space, self._shared), probes, progress, guess)
         self.mean, self._plan = self._stepper.run()
 
-    @cached_property
     def _span(self) -> tuple[float, float]:
         """About the range of u, from the initial state and the fixed values."""
         model, spec = self._timeline.model, self._timeline.spec
@@ -177,12 +180,12 @@ class BySteps(Method):
         return True
 
     def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
-        equations = Equations(problem.on(grading.space.mesh), grading.space, self._span, is_reference=True)
+        equations = Equations(problem.on(grading.space.mesh), grading.space, self._shared, is_reference=True)
         stepper = Stepper(self._timeline, equations, probes, self._progress, grading.transfer @ self.mean.state(0))
         return self.mean, stepper.run(self._plan)[0]
 
     def moved(self, problem: Problem, space: Space, probes: Probes) -> tuple[Trajectory, Trajectory]:
         stepper = Stepper(
-            self._timeline, Equations(problem, space, self._span), probes, self._progress, self.mean.state(0)
+            self._timeline, Equations(problem, space, self._shared), probes, self._progress, self.mean.state(0)
         )
         return self.mean, stepper.run(self._plan)[0]

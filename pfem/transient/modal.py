@@ -12,7 +12,7 @@ from pfem.fem.quantities import QuantityOfInterest
 from pfem.transient.basis import Basis, Loads, Modes
 from pfem.transient.instants import projected
 from pfem.transient.operators import Operators
-from pfem.transient.probes import Reader, Samples, Trajectory, is_affine, is_flow, kernels, reader_of
+from pfem.transient.probes import Reader, Samples, Trajectory, is_affine, is_flow, kernels, point_rows, reader_of
 from pfem.transient.signals import Channels, merged, nearest
 from pfem.transient.timeline import Timeline
 
@@ -63,6 +63,7 @@ class ReducedModel:
         if not spec.period:
             initial = projected(system.problem, system.space, spec.initial) if spec.initial else operators.steady()
             lifts[0] += system.dofs.expand(system.dofs.unknowns_of(initial - lifts[0]))
+        self._points = point_rows(probes, system.space)
         self.basis = Basis(operators, Loads(forces, lifts, initial), timeline.earliest, timeline.end)
 
     @cached_property
@@ -86,9 +87,12 @@ class ReducedModel:
             columns = used if 4 * len(used) < len(weights) else slice(None)
             return np.concatenate([vectors[:, columns] @ weights[columns], loads.lifts[:, columns] @ weights[columns]])
 
-        for index, probe in enumerate(self.probes):
-            if index in self._readers:
-                continue
+        points, rows = self._points
+        nodes = np.unique(rows.indices)
+        of_state[points] = rows[:, nodes] @ np.vstack([vectors[:, nodes], loads.lifts[:, nodes]]).T
+        at_start[points], gains[points] = rows @ initial, abs(rows).sum(axis=1)
+        for index in sorted(set(range(count)) - {*points, *self._readers}):
+            probe = self.probes[index]
             functional = probe.linearise(system, initial)
             weights, constants = functional.weights, np.full(len(self._systems), functional.constant)
             if functional.lift is not None:

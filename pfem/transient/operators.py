@@ -10,14 +10,17 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.estimate.loose_solve import solve_to
-from pfem.estimate.reference import Grading, Reference, factorise
+from pfem.estimate.reference import Grading, Reference
 from pfem.fem.assembly import matrix_chunks
 from pfem.fem.constraints import DofMap
 from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation, MatrixFreeSystem, System
+from pfem.parallel import thread_sum
+from pfem.transient.factors import Factoriser
 from pfem.transient.instants import at_time, mass_problem
+from pfem.transient.kept import cell_matrix
 
 # Up to this many unknowns a factor is quicker than multigrid, since each serves many solves.
 FACTORED = {1: 10_000_000, 2: 150_000, 3: 10_000}
@@ -26,15 +29,29 @@ _STEADY, _MOST_PASSES = 1e-11, 8
 Solve = Callable[[ndarray, float], ndarray]  # from a load and the relative residual that will do
 
 
-def solver_for(matrix: sp.csr_array, system: System) -> Solve:
-    """For a matrix on the system's unknowns."""
-    if not matrix.shape[0]:
-        return lambda load, _: load
-    if matrix.shape[0] <= FACTORED[system.space.mesh.dim]:
-        factor = factorise(matrix)
-        return lambda load, _: factor.solve(load)
-    cycle = pls.multigrid(matrix, system.linear_embedding()).cycle
-    return lambda load, rtol: solve_to(matrix, cycle, load, None, rtol)
+class Solvers:
+    """For matrices on a system's unknowns that have one pattern."""
+
+    def __init__(self, pattern: sp.csr_array, system: System) -> None:
+        self._pattern, self._system = pattern, system
+        is_factored = 0 < pattern.shape[0] <= FACTORED[system.space.mesh.dim]
+        self._factoriser = Factoriser(pattern) if is_factored else None
+
+    @cached_property
+    def _embedding(self) -> sp.csr_array | None:
+        return self._system.linear_embedding()
+
+    def of(self, data: ndarray) -> Solve:
+        """For the one that has these entries."""
+        pattern = self._pattern
+        if not pattern.shape[0]:
+            return lambda load, _: load
+        if self._factoriser:
+            inverse = self._factoriser.inverse(data)
+            return lambda load, _: inverse(load)
+        matrix = sp.csr_array((data, pattern.indices, pattern.indptr), pattern.shape)
+        cycle = pls.multigrid(matrix, self._embedding).cycle
+        return lambda load, rtol: solve_to(matrix, cycle, load, None, rtol)
 
 
 class Operators(ABC):
@@ -85,11 +102,17 @@ class Operators(ABC):
 
 
 class Assembled(Operators):
-    def __init__(self, problem: Problem, space: Space, softening: sp.csr_array | None = None) -> None:
-        """A reference has a `softening`, which may be empty."""
-        self.system: System = System(at_time(problem, 0), space)
-        self._is_reference = softening is not None
-        self._mass: System = System(mass_problem(self.system.problem), space)
+    def __init__(
+        self, problem: Problem, space: Space, softening: sp.csr_array | None = None, home: Space | None = None
+    ) -> None:
+        """A reference has a `softening`, which may be empty. Runs that name one `home` share their matrices' parts."""
+        problem, self._is_reference = at_time(problem, 0), softening is not None
+        stiff, heavy = (
+            System(one, space, cell_matrix(home, one, space) if home else None)
+            for one in (problem, mass_problem(problem))
+        )
+        self.system: System = stiff
+        self._mass: System = heavy
         if softening is not None and softening.nnz:
             self.system.matrix = self.system.matrix - softening
         self._solvers: dict[float, Solve] = {}
@@ -98,16 +121,20 @@ class Assembled(Operators):
         return (MatrixFreeSystem if self._is_reference else System)(at_time(self.system.problem, time), self.space)
 
     @cached_property
-    def _reduced_mass(self) -> sp.csr_array:
-        return self.dofs.reduce(self._mass.matrix)
+    def _pencil(self) -> tuple[Solvers, ndarray, ndarray]:
+        """With the entries of K and of M on one pattern, which a complex sum gives them."""
+        both = self.dofs.reduce(self.system.matrix + 1j * self._mass.matrix)
+        return Solvers(both, self.system), both.data.real, both.data.imag
 
     def solve(self, shift: float, load: ndarray) -> ndarray:
         if shift not in self._solvers:
-            self._solvers[shift] = solver_for(self.system.A + shift * self._reduced_mass, self.system)
+            solvers, stiffness, mass = self._pencil
+            self._solvers[shift] = solvers.of(stiffness + shift * mass)
         return self.dofs.expand(self._solvers[shift](self.dofs.restrict(load), _BASIS_RTOL))
 
     def release(self) -> None:
         self._solvers.clear()
+        vars(self).pop("_pencil", None)
 
 
 class _MassByCells:
@@ -125,11 +152,12 @@ class _MassByCells:
         self._chunks = map_chunks(prepare, matrix_chunks(problem, space, space.dofs_per_cell))
 
     def apply(self, values: ndarray) -> ndarray:
-        total = np.zeros(self._size)
-        for dofs, first, second, density in self._chunks:
+        def terms(chunk: tuple[ndarray, ndarray, ndarray | None, ndarray]) -> tuple[ndarray, ndarray]:
+            dofs, first, second, density = chunk
             product = density * (first @ values.take(dofs))
-            np.add.at(total, dofs.ravel(), (product if second is None else second @ product).ravel())
-        return total
+            return dofs, product if second is None else second @ product
+
+        return thread_sum(self._size, terms, self._chunks)
 
 
 class MatrixFree(Operators):
@@ -147,7 +175,7 @@ class MatrixFree(Operators):
     def solve(self, shift: float, load: ndarray) -> ndarray:
         if shift not in self._references:
             shifted = at_time(self.system.problem, 0, shift)
-            self._references[shift] = Reference(shifted, self._grading, self._grading.corners, None)
+            self._references[shift] = Reference(shifted, self._grading, self._grading.corners)
         return self._references[shift].solve(load, np.zeros(len(load)), None, slack=2).values
 
     def release(self) -> None:

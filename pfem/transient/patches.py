@@ -1,8 +1,10 @@
 """The coefficients on some cells or sides, for states and times that change thousands of times over."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, reduce
+from operator import add
 
 import numpy as np
 from numpy import ndarray
@@ -13,8 +15,10 @@ from pfem.expressions.syntax import SOLUTION, TIME, Step, arguments_of, run_step
 from pfem.fem.coefficients import Coefficient, expressions_in
 from pfem.fem.integrate import Quadrature
 from pfem.fem.space import Space
-from pfem.fem.terms import DENSITIES, Term
+from pfem.fem.terms import DENSITIES, Density, Term
+from pfem.mesh.cells import CellType
 
+_ZERO = np.zeros((1, 1))
 _STEP = 1e-6  # of u, for the slope of a source or a film
 
 
@@ -66,32 +70,32 @@ class Prepared:
 class Patch:
     """Cells or sides of one material. It gives the terms their coefficients at its `time` and its `u` (q, cells)."""
 
-    def __init__(self, chunk: Quadrature, space: Space, terms: tuple[Term, ...], across: ndarray | None = None) -> None:
-        """`across` are the nodes beyond a contact, where `u` is then the jump."""
-        self.chunk, self.across, self._problem, self._space = chunk, across, chunk.problem, space
-        self.dofs, self.shapes = chunk.dofs(space).T.astype(np.intp, order="C"), chunk.shapes(space)
-        self.measures = chunk.measures
-        self._adding = {name: [getattr(term, name) for term in terms if name in term.densities] for name in DENSITIES}
-        self.has_uptake = bool(self._adding["mass"] or self._adding["load"])
+    def __init__(
+        self, chunks: list[Quadrature], space: Space, terms: tuple[Term, ...], across: ndarray | None = None
+    ) -> None:
+        """The chunks have the same shape functions. `across` are the nodes beyond a contact, where `u` is the jump."""
+        self._chunks, self.across, self._problem, self._space = chunks, across, chunks[0].problem, space
+        self.cells = np.concatenate([chunk.points.cells for chunk in chunks])
+        self.dofs = np.vstack([chunk.dofs(space) for chunk in chunks]).T.astype(np.intp, order="C")
+        self.shapes, self.measures = chunks[0].shapes(space), np.hstack([chunk.measures for chunk in chunks])
         self._known: dict[int, tuple[float | None, ndarray]] = {}
         self._uses: dict[int, tuple[bool, bool, Prepared | None]] = {}
+        self._adding = {name: [term for term in terms if name in term.densities] for name in DENSITIES}
+        self.has_uptake = bool(self._adding["mass"] or self._adding["load"])
+        self._parts: dict[Density, tuple[float | None, ndarray | None]] = {}
         self.time, self.u = 0.0, np.zeros(self.measures.shape)
         self.faults: tuple[WrongSign, ...] = ()
 
     @cached_property
-    def gradients(self) -> ndarray:
-        """(dim, q, nodes), on the reference cell."""
-        return np.ascontiguousarray(self._space.mesh.kind.shape_gradients(self._space.degree, self.chunk.points.local))
-
-    @cached_property
     def places(self) -> ndarray:
-        return self.chunk.points.mesh.to_world(self.chunk.points.coordinates.T).T
+        coordinates = np.concatenate([chunk.points.coordinates for chunk in self._chunks], axis=-1)
+        return self._space.mesh.to_world(coordinates.T).T
 
     def uses(self, coefficient: Coefficient) -> tuple[bool, bool, Prepared | None]:
         """Whether it depends on the time and on u here, and the quick way to it if it does and is a scalar."""
         if id(coefficient) not in self._uses:
             on_mesh, scope = self._problem.values_of(coefficient), self._problem.scope
-            formula = on_mesh.formulas[on_mesh.choices[self.chunk.points.cells[0]]]
+            formula = on_mesh.formulas[on_mesh.choices[self.cells[0]]]
             used = list(expressions_in(formula))
             is_timed, is_of_state = any(TIME in scope.depends_on(one) for one in used), uses_state(scope, used)
             is_plain = isinstance(formula, Expression) and (is_of_state or formula not in (on_mesh.curved or ()))
@@ -121,15 +125,18 @@ class Patch:
 
     def _checked(self, coefficient: Coefficient, is_of_state: bool) -> ndarray:
         """The slow way, which serves tensors too, and says what is wrong with a value."""
-        on_mesh, u = copy(self._problem.values_of(coefficient)), self.u
+        on_mesh, found, first = copy(self._problem.values_of(coefficient)), [], 0
         on_mesh.scope = on_mesh.scope.with_values({TIME: self.time})
-        if is_of_state:
-            on_mesh.scope = on_mesh.scope.with_values({SOLUTION: lambda _: u})
-            on_mesh.varies, on_mesh.curved = True, frozenset()
-        return on_mesh.at(self.chunk.points)
+        for chunk in self._chunks:
+            u, first = self.u[:, first : first + len(chunk.points.cells)], first + len(chunk.points.cells)
+            if is_of_state:
+                on_mesh.scope = on_mesh.scope.with_values({SOLUTION: lambda _, u=u: u})  # type: ignore[misc]
+                on_mesh.varies, on_mesh.curved = True, frozenset()
+            found.append(on_mesh.at(chunk.points))
+        return np.concatenate(found, axis=-1)
 
     def spread(self, total: Coefficient) -> ndarray:
-        choices = self._problem.values_of(total).choices[self.chunk.points.cells]
+        choices = self._problem.values_of(total).choices[self.cells]
         return self(total) / self._problem.measures_for(total)[choices]
 
     def move_to(self, time: float, values: ndarray) -> ndarray:
@@ -138,16 +145,41 @@ class Patch:
         self.time, self.u = time, self.shapes @ (nodal if self.across is None else nodal - values.take(self.across))
         return nodal
 
-    def density(self, name: str) -> ndarray:
-        parts = [density(self) for density in self._adding[name]]  # type: ignore[index]
-        return sum(parts[1:], parts[0]) if parts else np.zeros((1, 1))
+    @cached_property
+    def _plans(self) -> dict[Density, tuple[list[Callable], list[Callable], bool]]:
+        """For each density, the methods of the terms that use u, those of the rest, and whether the rest use t."""
+        found = {}
+        for name, terms in self._adding.items():
+            of_state = [term for term in terms if any(self.uses(one)[1] for one in term.coefficients)]
+            rest = [term for term in terms if not any(term is one for one in of_state)]
+            is_timed = any(self.uses(one)[0] for term in rest for one in term.coefficients)
+            found[name] = [getattr(one, name) for one in of_state], [getattr(one, name) for one in rest], is_timed
+        return found
+
+    def density(self, name: Density) -> ndarray:
+        of_state, rest, is_timed = self._plans[name]
+        stamp = self.time if is_timed else None
+        if name not in self._parts or self._parts[name][0] != stamp:
+            self._parts[name] = stamp, reduce(add, [part(self) for part in rest]) if rest else None
+        total = self._parts[name][1]
+        for part in of_state:
+            total = part(self) if total is None else total + part(self)
+        return _ZERO if total is None else total
 
     def uptake(self) -> ndarray:
         return self.density("mass") * self.u - self.density("load")
 
-    def slope(self, is_linear: bool) -> ndarray:
+    @cached_property
+    def _products(self) -> ndarray:
+        return (self.shapes[:, :, None] * self.shapes[:, None]).reshape(len(self.shapes), -1).T
+
+    def masses(self, density: ndarray) -> ndarray:
+        """(nodes², cells): ∫ density φᵢ φⱼ"""
+        return self._products @ (density * self.measures)
+
+    def slope(self) -> ndarray:
         """That of the uptake, or zero where it is negative."""
-        if is_linear or not self.has_uptake:
+        if not (self._plans["mass"][0] or self._plans["load"][0]):
             return self.density("mass")
         u, here = self.u, self.uptake()
         step = _STEP * (np.abs(u) + max(np.abs(u).max(), 1e-60))
@@ -157,5 +189,45 @@ class Patch:
         finally:
             self.u = u
 
-    def summed(self, of_cells: ndarray) -> ndarray:
-        return np.bincount(self.dofs.ravel(), of_cells.ravel(), self._space.size)
+
+class CellPatch(Patch):
+    """Cells, which also conduct."""
+
+    def __init__(self, chunk: Quadrature, space: Space, terms: tuple[Term, ...]) -> None:
+        super().__init__([chunk], space, terms)
+        self._inverse = chunk.points.inverse
+        self._table = space.mesh.kind.shape_gradients(space.degree, chunk.points.local).reshape(-1, len(self.dofs))
+        self._plain_metric = np.einsum("ai...,bi...->ab...", self._inverse, self._inverse)
+        self._form: tuple[ndarray, ndarray, ndarray] | None = None
+
+    def _metric_and_scale(self) -> tuple[ndarray, ndarray]:
+        """The diffusion in reference coordinates, as (dim, dim, q, cells) times (q, cells)."""
+        diffusion = self.density("diffusion")
+        if self._form is None or self._form[0] is not diffusion:
+            if diffusion.ndim == 4:
+                metric = np.einsum("ai...,ij...,bj...->ab...", self._inverse, diffusion, self._inverse)
+                self._form = diffusion, metric, self.measures
+            else:
+                self._form = diffusion, self._plain_metric, diffusion * self.measures
+        return self._form[1:]
+
+    def outflows(self, nodal: ndarray) -> ndarray:
+        """(nodes, cells): ∫ k ∇u·∇φ. It is taken from differences, so that the level of u adds no rounding."""
+        metric, scale = self._metric_and_scale()
+        slopes = (self._table @ (nodal - nodal[0])).reshape(len(metric), *scale.shape)
+        flux = np.einsum("ab...,b...->a...", metric, slopes)
+        flux *= scale
+        return self._table.T @ flux.reshape(len(self._table), -1)
+
+    def stiffnesses(self) -> ndarray:
+        """(nodes², cells)"""
+        metric, scale = self._metric_and_scale()
+        pairs = _pairs(self._space.mesh.kind, self._space.degree, self._chunks[0].points.local.tobytes())
+        return pairs @ (metric * scale).reshape(pairs.shape[1], -1)
+
+
+@lru_cache(maxsize=4)
+def _pairs(kind: CellType, degree: int, local: bytes) -> ndarray:
+    """(nodes², dim² × q): the products of the shape functions' gradients. All patches of a run share them."""
+    gradients = kind.shape_gradients(degree, np.frombuffer(local).reshape(-1, kind.dim))
+    return np.einsum("aqi,bqj->ijabq", gradients, gradients).reshape(gradients.shape[2] ** 2, -1)

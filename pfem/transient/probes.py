@@ -1,16 +1,18 @@
 """Reading quantities off states, and off their whole course in time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.expressions.syntax import TIME
-from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, QuantityOfInterest
+from pfem.fem.quantities import Extreme, Flow, Inflow, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
+from pfem.mesh.locate import LocatedPoints
 
 _CANDIDATES, _LATTICE, _ZOOMS = 12, 6, 9  # cells that may hold an extreme, and the search in the best of them
 _STENCIL = 5  # samples, through which a polynomial finds a peak between them
@@ -33,6 +35,17 @@ def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
     states = np.random.default_rng(0).normal(size=(2, system.space.size))
     first, second = (quantity.linearise(system, state).weights for state in states)
     return bool(np.abs(first - second).max() <= 1e-8 * np.abs(first).max())
+
+
+def point_rows(probes: Sequence[QuantityOfInterest], space: Space) -> tuple[list[int], sp.csr_array]:
+    """Which probes are values of u at points, and their weights (points, nodes). Most are, so they go together."""
+    sites = {
+        index: one.site(space) for index, one in enumerate(probes) if isinstance(one, PointValue) and one.of is None
+    }
+    if not sites:
+        return [], sp.csr_array((0, space.size))
+    cells, local = zip(*((site.cells, site.local) for site in sites.values()), strict=True)
+    return list(sites), space.evaluation(LocatedPoints(np.concatenate(cells), np.concatenate(local)))
 
 
 class Summit:
@@ -84,10 +97,7 @@ def reader_of(
         return lambda _, states: summit(states)
 
     def read(time: float, state: ndarray) -> float:
-        now = system_at(time, state)
-        if isinstance(quantity, Integral):
-            return float(quantity.cell_totals(now, state).sum())
-        return quantity.linearise(now, state)(state)
+        return quantity.value(system_at(time, state), state)
 
     return lambda times, states: np.array(list(map(read, times, states)))
 

@@ -70,8 +70,8 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
         return model, None
     mesh = follow_jumps(problem, grade_layers(model.mesh, layers)).fine
     return model.on(mesh), (
-        f"The cells at the walls were made thinner, to follow a sudden change there after {age:.3g}. "
-        f"There are now {mesh.n_cells:,}."
+        f"The cells at the walls were made thinner, to follow a sudden change there from {age:.3g} "
+        f"{model.case.output.time_unit or 'units of time'} after it. The mesh then had {mesh.n_cells:,} cells."
     )
 
 
@@ -80,14 +80,24 @@ def infinite_answers(course: Course) -> dict[str, str]:
     timeline, found, judges = course.timeline, {}, dict[int, Divergences]()
     model, mean = timeline.model, course.method.mean
     for name, quantity in model.quantities.items():
-        mark = int(timeline.mark(timeline.time_of(name)))
-        if mark not in judges:
-            problem = at_time(model.problem, max(timeline.marks[mark] - timeline.gap, 0))
-            state = mean.state(mark)
-            judges[mark] = Divergences(System(problem.about(model.space, state), model.space), state)
-        if cause := judges[mark].cause(quantity) or _at_a_shock(timeline, name):
-            found[name] = cause
+        for mark in _marks_to_judge(timeline, name):
+            if mark not in judges:
+                problem = at_time(model.problem, max(timeline.marks[mark] - timeline.gap, 0))
+                state = mean.state(mark)
+                judges[mark] = Divergences(System(problem.about(model.space, state), model.space), state)
+            if cause := judges[mark].cause(quantity) or _at_a_shock(timeline, name):
+                found[name] = cause
+                break
     return found
+
+
+def _marks_to_judge(timeline: Timeline, name: str) -> list[int]:
+    """Its own, and for an extreme over the whole run, earlier ones too, when a point source may still have been on."""
+    model, kind, times = timeline.model, timeline.over_time.get(name), [timeline.time_of(name)]
+    quantity = model.quantities[name]
+    if kind and model.problem.sources and isinstance(quantity, Extreme) and kind != ("min", "max")[quantity.sign < 0]:
+        times += timeline.watched_states.tolist()
+    return timeline.mark(np.array(times)).tolist()
 
 
 def _at_a_shock(timeline: Timeline, name: str) -> str | None:

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
-from pfem.estimate.shape import ShapePart, kept_in_place
+from pfem.estimate.shape import kept_in_place
+from pfem.estimate.shape_part import ShapePart
 from pfem.fem.quantities import Functional, PointValue
 from pfem.mesh.smooth.motion import Motion, motions_of
 from pfem.transient.answers import Answers, Gap
@@ -65,7 +66,7 @@ class TransientShapeError:
     def part(self, mark: int) -> ShapePart:
         course, motions = self.course, [move.motion for move in self.moves]
         responses = np.column_stack([(one.after.state(mark) - one.before.state(mark)) / one.step for one in self.moves])
-        return ShapePart(course.system, course.method.mean.state(mark), motions, responses, self.has_sign)
+        return ShapePart.of(course.system, course.method.mean.state(mark), motions, responses, self.has_sign)
 
     @cached_property
     def field(self) -> ShapePart:

@@ -266,8 +266,11 @@ class Channels:
     def _values(self, at: ndarray) -> ndarray:
         return np.nan_to_num(self._signals.values(self._factors, at), posinf=0, neginf=0)
 
+    def multiples(self, at: ndarray) -> ndarray:
+        """(channels - 1, len(at)): those of the steps."""
+        return self._inverse @ ((self._values(at) - self._first) / self._sizes)
+
     def powers(self, edges: ndarray) -> ndarray:
         """(channels, pieces, DEGREE + 1): the polynomials of the multiples. That of the first channel is 1."""
         at = nodes_of(edges)
-        multiples = self._inverse @ ((self._values(at.ravel()) - self._first) / self._sizes)
-        return powers_of(np.vstack([np.ones(at.size), multiples]).reshape(-1, *at.shape))
+        return powers_of(np.vstack([np.ones(at.size), self.multiples(at.ravel())]).reshape(-1, *at.shape))

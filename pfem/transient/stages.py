@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.transient.equations import Balance, Equations
-from pfem.transient.operators import Solve, solver_for
+from pfem.transient.operators import Solve, Solvers
 
 GAMMA = 1 / 4
 # The rows below the diagonal. The last one, with GAMMA, is the weights.
@@ -27,8 +27,19 @@ EMBEDDED = np.array(
 _MOST_ITERATIONS, _MOST_SHORTENINGS = 60, 25
 _SLOW = 0.15  # a correction that is more than this share of the last calls for a new matrix
 _OVERSHOOT = 0.3  # of the slope along a correction: if it turns by more, the correction is shortened
-_INNER_RTOL = 1e-4
+# Of an iterative solve. One that only sizes an error needs a digit, and a frozen matrix is worth only two.
+_SIZING_RTOL, _FROZEN_RTOL, _EXACT_RTOL = 0.05, 1e-2, 1e-4
 _ROUNDING = 1e-12  # of the values
+
+
+def _guessing(stage: int) -> ndarray:
+    """The weights of the earlier stages in a polynomial through the first and the last two, at this one."""
+    used, weights = [0, *range(1, stage)[-2:]], np.zeros(stage)
+    weights[used] = np.linalg.solve(np.vander(SHARES[used], increasing=True).T, SHARES[stage] ** np.arange(len(used)))
+    return weights
+
+
+_ROWS = [(np.array(row), _guessing(stage), float(SHARES[stage])) for stage, row in enumerate(TABLEAU, 1)]
 
 
 class Stuck(Exception):
@@ -49,20 +60,21 @@ class Stage:
 class StageSolver:
     def __init__(self, equations: Equations) -> None:
         self.equations, self.solves, self._rate = equations, 0, -1.0
+        self._solvers = Solvers(equations.pattern, equations.system)
         self._solver: Solve = lambda load, _: load
 
     def _refresh(self, time: float, values: ndarray, rate: float, reach: ndarray | None) -> None:
         self._rate = -1.0
         try:
-            self._solver = solver_for(self.equations.matrix(time, values, rate, reach), self.equations.system)
+            self._solver = self._solvers.of(self.equations.matrix(time, values, rate, reach))
         except RuntimeError:  # an exactly singular factor
             raise Stuck from None
         self._rate = rate
 
-    def correction(self, residual: ndarray) -> ndarray:
+    def correction(self, residual: ndarray, rtol: float = _SIZING_RTOL) -> ndarray:
         dofs = self.equations.dofs
         self.solves += 1
-        return dofs.expand(self._solver(dofs.restrict(-residual), _INNER_RTOL))
+        return dofs.expand(self._solver(dofs.fold(-residual).take(dofs.free), rtol))
 
     def solve(
         self, time: float, guess: ndarray, rate: float, known: ndarray, allowed: Callable[[ndarray], float]
@@ -78,12 +90,14 @@ class StageSolver:
         self, time: float, guess: ndarray, rate: float, known: ndarray, allowed: Callable[[ndarray], float]
     ) -> Stage:
         equations, last, reach = self.equations, np.inf, None
+        tightest = _EXACT_RTOL if equations.is_constant else _FROZEN_RTOL
         now = equations.balance(time, equations.constrained(time, guess), rate, known)
+        allowance = allowed(now.values)
         is_stale = abs(rate - self._rate) > (1e-9 if equations.is_constant else _SLOW / 2) * rate
         for count in range(_MOST_ITERATIONS):
             if is_stale:
                 self._refresh(time, now.values, rate, reach)
-            change = self.correction(now.residual)
+            change = self.correction(now.residual, _SIZING_RTOL if last * tightest < allowance else tightest)
             size, floor = np.abs(change).max(), _ROUNDING * np.abs(now.values).max()
             has_stalled = size > last / 2 and size < 1e4 * floor
             if count and (has_stalled or size <= max(allowed(now.values), floor) * (1 if size < last / 2 else 1e-2)):
@@ -126,13 +140,11 @@ class StageSolver:
     ) -> list[Stage]:
         """`drift` is a guess at du/dt. The data of the last stage are those at `end`."""
         stages, first = [start], start.balance
-        for row, share in zip(TABLEAU, SHARES[1:], strict=True):
-            known = first.content + length * sum(a * stage.slope for a, stage in zip(row, stages, strict=True))
-            guess = first.values + share * length * drift
-            if len(stages) > 1:
-                used = [0, *range(len(stages))[1:][-2:]]
-                weights = np.linalg.solve(np.vander(SHARES[used], increasing=True).T, share ** np.arange(len(used)))
-                guess = sum(weight * stages[index].balance.values for weight, index in zip(weights, used, strict=True))
+        states, slopes = np.empty((2, len(TABLEAU), len(drift)))
+        for count, (row, guessing, share) in enumerate(_ROWS, 1):
+            states[count - 1], slopes[count - 1] = stages[-1].balance.values, stages[-1].slope
+            known = first.content + (length * row) @ slopes[:count]
+            guess = guessing @ states[:count] if count > 1 else first.values + share * length * drift
             stages.append(self.solve(min(begin + share * length, end), guess, 1 / (GAMMA * length), known, allowed))
         return stages
 

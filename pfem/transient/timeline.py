@@ -48,7 +48,7 @@ class Timeline:
         """Data are read this far to either side of a jump."""
         return NEAR * self.end
 
-    def _signals_of(self, expressions: list[Expression]) -> Signals:
+    def signals_of(self, expressions: list[Expression]) -> Signals:
         mesh, rng = self.model.mesh, np.random.default_rng(0)
         cells = cell_centres(mesh)[rng.permutation(mesh.n_cells)[:_POINTS]]
         points = np.vstack([cells, side_centres(mesh, rng.permutation(mesh.outer)[: _POINTS // 2])])
@@ -56,7 +56,7 @@ class Timeline:
 
     @cached_property
     def signals(self) -> Signals:
-        return self._signals_of(all_data(self.model.problem))
+        return self.signals_of(all_data(self.model.problem))
 
     @cached_property
     def breaks(self) -> ndarray:
@@ -66,7 +66,7 @@ class Timeline:
     @cached_property
     def _watched(self) -> Signals:
         weights = changing(self.model.problem, (one.of for one in self.model.quantities.values() if one.of))
-        return self._signals_of(all_data(self.model.problem) + weights) if weights else self.signals
+        return self.signals_of(all_data(self.model.problem) + weights) if weights else self.signals
 
     @cached_property
     def rough_edges(self) -> ndarray:
@@ -132,7 +132,13 @@ class Timeline:
         earlier = stated - (1 - _LONG_BEFORE) * self.age(stated)
         even = np.array(self.spec.fields)[:: -(-len(self.spec.fields) // _KEPT_EVENLY)]
         if self.model.problem.is_nonlinear or self.signals.factors is None:  # a front or a source may move
-            even = np.append(even, self.end * np.linspace(0, 1, _KEPT_OF_FRONT + 1) ** 1.5)
+            wanted, landed = (
+                self.end * np.linspace(0, 1, _KEPT_OF_FRONT + 1) ** 1.5,
+                np.union1d(self.spec.fields, stated),
+            )
+            # A time at which a step ends anyway serves as well, if it is near.
+            near = landed[nearest(landed, wanted[1:])]
+            even = np.append(even, np.where(np.abs(near - wanted[1:]) < np.diff(wanted) / 2, near, wanted[1:]))
         times = np.concatenate([stated, earlier, even, self.early_times, self.jumps[: _KEPT_JUMPS + 1]])
         return np.unique(times[times > 0])
 

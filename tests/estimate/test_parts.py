@@ -12,6 +12,7 @@ from pfem.estimate.marking import dorfler_mark
 from pfem.estimate.mesh_error import estimate_mesh_error
 from pfem.estimate.saturation import remaining_error
 from pfem.estimate.settling import settle
+from pfem.fem.system import MatrixFreeSystem
 from pfem.model.prepare import prepare
 from pfem.study.run import solve_model
 
@@ -71,7 +72,8 @@ def test_the_residual_estimate_is_the_true_energy_in_one_dimension(degree):
         prepare(Problem(box(UNIT, cells=20, degree=degree), f"x^{degree + 1}", {"source": source}).case())
     ).mean
     exact = {1: 1 / 3, 2: 1 / 20}[degree] * 20.0 ** (-2 * degree)
-    assert 0.6 < remaining_error(mean.model.problem, mean.model.space, mean.values)[0].sum() / exact < 1.4
+    system = MatrixFreeSystem(mean.model.problem, mean.model.space)
+    assert 0.6 < remaining_error(system, mean.values)[0].sum() / exact < 1.4
 
 
 def test_contributions_add_up_to_the_error_and_settling_leaves_its_input_alone():

@@ -185,8 +185,9 @@ def test_a_flat_boundary_in_a_solid_is_a_barrier(kind):
     assert any("'pile'" in note and "slit" in note for note in solution.summary["notes"])
 
 
-def test_a_flat_boundary_laid_first_only_names_faces():
-    assert pfem.solve(sheet_pile("triangle", 20, slice(None, None, -1))).quantities["q"].status == "diverges"
+def test_a_slit_that_a_later_solid_covers_is_refused():
+    with pytest.raises(pfem.InputError, match=r"block 0 \('pile'\) cuts nothing.*block 1 \('soil'\)"):
+        pfem.solve(sheet_pile("triangle", 20, slice(None, None, -1)))
 
 
 @pytest.mark.parametrize("kind", ["triangle", "quad", "tet", "hex"])

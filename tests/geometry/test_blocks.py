@@ -163,6 +163,7 @@ def test_boxes_keep_their_grid_unless_it_is_huge():
         ([DISC | {"z": [0, 1]}], {}, "z: goes with a polygon"),
         ([BALL, SQUARE], {}, "polygon: is 2D.*z = "),
         ([SQUARE, circle(0, 0, 5, boundary="b")], {}, "covers every region"),
+        ([circle(0.5, 0.5, 0.2, boundary="b"), SQUARE], {}, "block 0 .* cuts nothing"),
         ([SQUARE], {"size": 1e-7}, "mesh.size gives more"),
         ([SQUARE], {"cell_type": "quad"}, "cell_type: .*every block is a box"),
         ([SQUARE], {"holes": ["a"]}, "holes: goes with a DXF file"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from pfem import InputError
+from pfem.mesh import topology
 from pfem.mesh.cells import CELL_TYPES, TET, TRIANGLE
 from pfem.mesh.geometry import cell_measures, positions, side_measures
 from pfem.mesh.grading import grade
@@ -149,3 +150,24 @@ def test_very_many_points_are_located_as_a_few_are(kind):
     np.testing.assert_array_equal(many.cells[:500], few.cells)
     inside = many.cells >= 0
     np.testing.assert_allclose(positions(mesh, many.cells[inside], many.local[inside]), points[inside], atol=1e-5)
+
+
+@every_kind
+def test_entities_are_numbered_alike_across_chunks_and_a_box_knows_its_outer_sides(kind, monkeypatch):
+    monkeypatch.setattr(topology, "_CELLS_IN_CACHE", 5)
+    mesh = box_mesh([[0, 1]] * kind.dim, [3] * kind.dim, kind)
+    cells = np.random.default_rng(0).permutation(mesh.cells)
+    vertices = np.sort(cells[:, np.array(kind.facets)], axis=2).reshape(-1, len(kind.facets[0]))
+    _, first, ids = np.unique(vertices, axis=0, return_index=True, return_inverse=True)
+    found = topology.number_entities(cells, kind.facets)
+    assert found.ids.ravel().tolist() == ids.tolist() and found.first.tolist() == first.tolist()
+    assert mesh.outer.tolist() == topology.Topology(kind, mesh.cells).outer.tolist()
+
+
+@pytest.mark.parametrize("largest", [5, 2**62])
+def test_keys_of_any_size_are_numbered_in_order(largest):
+    rng = np.random.default_rng(0)
+    keys = rng.choice(rng.integers(-largest, largest, 20), 100)
+    _, first, ids = np.unique(keys, return_index=True, return_inverse=True)
+    found = topology.number_keys(keys)
+    assert found.ids.tolist() == ids.tolist() and found.first.tolist() == first.tolist()

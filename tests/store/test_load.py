@@ -91,8 +91,9 @@ def test_a_faceted_disc_keeps_its_true_wall_and_the_error_of_its_shape(tmp_path)
     points = np.c_[np.cos(9 * POINTS[:, 0]), np.sin(9 * POINTS[:, 0])] * np.minimum(1.3 * POINTS[:, 1:2], 1)
     assert "shape" in again.parts
     np.testing.assert_allclose(again.mean(points), field.mean(points), atol=1e-12)
-    np.testing.assert_allclose(again.std(points), field.std(points), rtol=0.1)
-    assert np.isfinite(again.gradient_std(points) + field.gradient_std(points)).all()
+    np.testing.assert_allclose(again.std(points), field.std(points), rtol=1e-9, atol=1e-14)
+    np.testing.assert_allclose(again.covariance(points, points), field.covariance(points, points), atol=1e-14)
+    np.testing.assert_allclose(again.gradient_std(points), field.gradient_std(points), rtol=1e-6)
 
 
 def test_pictures_are_the_same(tmp_path):
@@ -183,3 +184,12 @@ def test_results_of_the_first_release(folder):
     assert pfem.plot.std(old, Figure().add_subplot()).images and pfem.plot.budget(old, Figure().add_subplot())
     with pytest.raises(InputError, match="Solve the case again"):
         old.field.covariance(inside[:2], inside[:2])
+
+
+def test_a_result_that_keeps_its_shape_error_at_nodes_and_no_degrees(tmp_path):
+    folder = RELEASED.parents[1] / "0.2.0" / "disc"
+    old, written = pfem.load(folder), meshio.read(folder / "solution.vtu")
+    assert old.summary == json.loads((folder / "summary.json").read_bytes())
+    np.testing.assert_allclose(old.field.std(written.points), written.point_data["std"], rtol=1e-4, atol=1e-9)
+    old.write(tmp_path, report=True)
+    assert pfem.load(tmp_path).quantities == old.quantities

@@ -163,3 +163,9 @@ def test_sweeps_uncertain_inputs_and_readings(tmp_path):
 def test_refusals(case, words):
     with pytest.raises(pfem.InputError, match=words):
         pfem.solve(case)
+
+
+def test_a_load_that_a_wall_can_only_just_not_carry_has_no_solution():
+    case = {"mesh": {"box": [[0, 1], [0, 1]], "cells": 4}, "equation": {"conductivity": 1, "source": 1}}
+    with pytest.raises(pfem.NoSolution):
+        pfem.solve(case | {"boundaries": {"xmin": {"resistance": "1 + u", "ambient": 0}}})

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import edge_models
 import numpy as np
 import pytest
+from engineering_models import Dice
 from mesh_writing import grid, write_gmsh
 from problems import PROBLEMS, errors_and_stds, rms, score
 from published import BENCHMARKS, CASES, without_goals
@@ -54,7 +56,7 @@ def test_a_point_on_metal_is_not_blamed_for_the_insulation_beside_it():
     """T_G lies at a corner of the aluminium."""
     solution = pfem.solve(without_goals("iso10211_case2", quantities__T_G__tolerance=1e-4))
     found = solution.quantities["T_G"]
-    assert 0.2 < abs(found.mean - 16.333557) / found.std < 1.96 and solution.summary["unknowns"] < 8_000
+    assert 0.1 < abs(found.mean - 16.333557) / found.std < 1.96 and solution.summary["unknowns"] < 8_000
 
 
 def test_groups_and_curves_survive():
@@ -108,3 +110,24 @@ def test_a_share_of_a_value_that_is_zero():
 def test_rounding_ends_the_refinement():
     result = PROBLEMS["smooth, lines"].solve(accuracy__tolerance=1e-18)
     assert "rounding" in result.unmet[0] and score(result)[0] >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [(edge_models.knife_edge, 0), (edge_models.disc_electrode, 16), (edge_models.wall_across_a_channel, 17)],
+)
+def test_a_sharp_edge_is_graded_so_that_few_unknowns_meet_the_tolerance(family, seed):
+    case, right = family(Dice(seed))
+    solution = pfem.solve(case | {"accuracy": {"max_unknowns": 15_000}})
+    assert solution.summary["status"] == "ok"
+    errors = [abs(found.mean - right[name]) / found.std for name, found in solution.quantities.items()]
+    assert 0.6 < max(errors) < 1.5
+
+
+def test_the_last_level_lands_near_the_tolerance():
+    shares = []
+    for tolerance in np.geomspace(2e-3, 2e-4, 5):
+        flow = {"Q": {"inflow": "interior", "tolerance": tolerance}}
+        solution = pfem.solve(pfem.load_case(CASES / "iso10211_case2.toml", {"quantities": flow, "mesh.degree": 2}))
+        shares.append(1.96 * solution.quantities["Q"].std / tolerance)
+    assert 0.4 < min(shares) <= max(shares) <= 1

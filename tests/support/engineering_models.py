@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import curved_models
 import data_models
+import edge_models
 import faceted_models
 import joined_models
 import nonlinear_models
@@ -245,6 +246,7 @@ FAMILIES += (
     + joined_models.FAMILIES
     + nonlinear_models.FAMILIES
     + transient_models.FAMILIES
+    + edge_models.FAMILIES
 )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import skfem
 import transient_models
-from engineering_models import Dice
+from engineering_models import Dice, engineering_model
 from scipy.special import erfc, j0, j1, jn_zeros
 
 import pfem
@@ -16,6 +16,13 @@ POINTS = np.random.default_rng(0).uniform(0, 1, (400, 2))
 def assert_true_band(errors, stds, widest=2):
     assert np.mean(np.abs(errors) <= 1.96 * stds) >= 0.9
     assert 0.7 <= np.linalg.norm(stds) / np.linalg.norm(errors) <= widest
+
+
+def test_the_mesh_error_at_a_front_is_measured_again_after_the_steps_were_shortened():
+    _, case, right = engineering_model(5164, "freezing_front")
+    case["mesh"]["degree"], case["quantities"]["frozen"]["tolerance"] = 2, "0.3%"
+    found = pfem.solve(case).quantities["frozen"]
+    assert abs(found.mean - right["frozen"]) < 1.5 * found.std
 
 
 @pytest.mark.parametrize("family", transient_models.FAMILIES, ids=lambda family: family.__name__)

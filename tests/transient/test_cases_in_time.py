@@ -147,3 +147,22 @@ def test_a_runaway_ends_with_no_number(tmp_path):
     """)
     done = CliRunner().invoke(main, ["solve", str(tmp_path / "case.toml"), "--json"])
     assert done.exit_code == 3 and json.loads(done.stdout)["quantities"]["u"]["mean"] is None
+
+
+def test_a_point_source_that_has_stopped_still_made_an_infinite_peak():
+    case = {
+        "mesh": {"box": [[0, 1], [0, 1]], "cells": 4, "degree": 1},
+        "equation": {"conductivity": 1, "capacity": 1},
+        "sources": {"well": {"point": [0.5, 0.5], "rate": "where(t < 0.2, 1, 0)"}},
+        "time": {"end": 1, "initial": 0, "outputs": 2},
+        "quantities": {"ever": {"max": "all", "over_time": "max"}, "last": {"max": "all"}},
+    }
+    found = pfem.solve(case).quantities
+    assert found["ever"].status == "diverges" and found["last"].mean == pytest.approx(0.2, rel=1e-4)
+
+
+@pytest.mark.parametrize("text", ["steady.", "Steady state", "stedy"])
+def test_a_steady_start_that_is_mistyped_is_told_its_spelling(text):
+    case = {"mesh": {"box": [[0, 1]], "cells": 2}, "equation": {"capacity": 1}, "time": {"end": 1, "initial": text}}
+    with pytest.raises(pfem.InputError, match=r'time\.initial: .*just "steady"'):
+        pfem.load_case(case)

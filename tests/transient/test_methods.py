@@ -8,7 +8,7 @@ from scipy.linalg import expm
 import pfem
 from pfem.errors import InputError, NoSolution
 from pfem.expressions import Expression, Scope
-from pfem.transient import methods, operators
+from pfem.transient import equations, methods, operators
 from pfem.transient.modal import phi
 from pfem.transient.signals import Signals
 from pfem.transient.stages import EMBEDDED, GAMMA, SHARES, TABLEAU, WEIGHTS
@@ -138,6 +138,38 @@ def test_a_large_reference_finds_the_same_error_by_loose_solves(monkeypatch):
     for name, loose in pfem.solve(case).quantities.items():
         assert loose.mean == pytest.approx(exact[name].mean, rel=1e-4)
         assert loose.std == pytest.approx(exact[name].std, rel=0.25)
+
+
+def test_large_steps_find_by_loose_solves_what_a_factor_does(monkeypatch):
+    case = {
+        "mesh": {"box": [[0, 1], [0, 1]], "cells": 12, "degree": 2},
+        "equation": {"conductivity": "1 + u", "capacity": 1, "source": "5 * x * y"},
+        "regions": {"heavy": {"where": "x > 0.5", "capacity": 3}},
+        "boundaries": {"xmin": {"value": 0}},
+        "time": {"end": 1, "initial": 0, "outputs": 1},
+        "quantities": {"u": {"point": [1, 1]}, "flow": {"inflow": "xmin"}},
+        "accuracy": BARE,
+    }
+    exact = pfem.solve(case).quantities
+    monkeypatch.setitem(operators.FACTORED, 2, 100)
+    monkeypatch.setattr(equations, "_THREADED_POINTS", 0)
+    for name, loose in pfem.solve(case).quantities.items():
+        assert abs(loose.mean - exact[name].mean) < loose.std < 2 * exact[name].std
+
+
+@pytest.mark.parametrize("value", ["exp(t) * exp(x)", "exp(t + x)"], ids=["a product", "one function"])
+def test_steps_follow_a_fixed_value_that_changes_in_space_and_time(value):
+    walls = {"rest": {"value": value}}
+    case = rod({"end": 1, "initial": "exp(x)", "outputs": 1}, {"u": {"point": [0.4]}}, boundaries=walls)
+    case["equation"]["conductivity"] = "1 + 0 * t"
+    assert_covers(pfem.solve(case).quantities["u"], np.exp(1.4), 1e-3)
+
+
+def test_a_capacity_that_is_a_product_of_u_and_the_place():
+    """u = t everywhere, so the source is the capacity."""
+    equation = {"capacity": "(1 + x) * exp(u) + x^2", "source": "(1 + x) * exp(t) + x^2"}
+    case = rod({"end": 1, "initial": 0, "outputs": 1}, {"u": {"point": [0.4]}}, 2, equation=equation, accuracy=BARE)
+    assert_covers(pfem.solve(case).quantities["u"], 1, 1e-4)
 
 
 @pytest.mark.parametrize("band", [1, 1e-3])

@@ -1,7 +1,6 @@
 """Small moves of the cells along curved walls, for the derivatives of a solution by its shape."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.bend import widths
 from pfem.mesh.smooth.blending import facet_lattices, resampled
 from pfem.mesh.smooth.shape import BULGE, CURVED, GAP, at_vertices, spread
+from pfem.parallel.cached import cached_property
 
 # A gap under this share of the bulge widens a bar by less than a thousandth.
 _NEGLIGIBLE = 0.04

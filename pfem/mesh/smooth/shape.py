@@ -1,7 +1,6 @@
 """The way from the cells of a mesh to its smooth shape. It stays with the mesh through refinement."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -12,6 +11,7 @@ from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.smooth.blending import blend, facet_lattices, resampled
 from pfem.mesh.topology import Topology
+from pfem.parallel.cached import cached_property
 
 # Point arrays of displacements along the normals of curved walls, as large as what the mesh leaves open about a wall,
 # and as the distance from the cells to it.

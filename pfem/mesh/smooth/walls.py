@@ -1,7 +1,6 @@
 """The facets that bound a body or part its materials, and the angles at which they meet."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -10,6 +9,7 @@ from pfem.mesh.cells import QUAD, CellType
 from pfem.mesh.groups import materials_of, sides_among
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.topology import entity_keys
+from pfem.parallel.cached import cached_property
 
 _MOST_NOISE = 0.01  # radians: rounding is only guessed, and never explains a larger kink
 

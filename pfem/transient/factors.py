@@ -1,0 +1,70 @@
+"""Factors of many symmetric matrices that have one pattern, whose ordering is found once."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+from scipy.linalg.lapack import dpbtrf, dpbtrs
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import SuperLU, splu
+
+from pfem.estimate.reference import factorise
+
+Inverse = Callable[[ndarray], ndarray]
+# Dense arithmetic makes up for the zeros in a band: always in a narrow one, and up to this many times a sparse factor.
+_NARROW, _BAND_OVER_SPARSE = 64, 3
+
+
+class Factoriser:
+    """By Cholesky's method in a band where that is the quicker, and otherwise by a sparse factor.
+
+    >>> pattern = sp.csr_array(np.ones((2, 2)))
+    >>> Factoriser(pattern).inverse(np.array([2.0, 1, 1, 2]))(np.array([3.0, 3])).round(9).tolist()
+    [1.0, 1.0]
+    """
+
+    def __init__(self, pattern: sp.csr_array) -> None:
+        self._pattern, self._size = pattern, pattern.shape[0]
+        self._band_order = reverse_cuthill_mckee(pattern, symmetric_mode=True).astype(np.intp)
+        self._band_places = np.argsort(self._band_order)
+        rows = np.repeat(self._band_places, np.diff(pattern.indptr))
+        columns = self._band_places[pattern.indices]
+        self._lower = np.flatnonzero(rows >= columns)
+        depths = (rows - columns)[self._lower]
+        self._width = int(depths.max(initial=0)) + 1
+        self._in_band = columns[self._lower] * self._width + depths
+        self._is_banded = self._width <= _NARROW
+        self._sparse_places: ndarray | None = None
+        self._permuted: sp.csc_array | None = None  # each of its entries is a place in the data
+
+    def inverse(self, data: ndarray) -> Inverse:
+        """For the matrix that has these entries. An exactly singular one raises RuntimeError."""
+        if self._is_banded:
+            band = np.zeros(self._size * self._width)
+            band[self._in_band] = data.take(self._lower)
+            root, fault = dpbtrf(band.reshape(self._size, -1).T, lower=True, overwrite_ab=True)
+            if not fault:  # rounding may leave a nearly singular matrix with no Cholesky factor
+                order, places = self._band_order, self._band_places
+                return lambda load: dpbtrs(root, load.take(order), lower=True, overwrite_b=True)[0].take(places)
+        return self._sparse_inverse(data)
+
+    def _sparse_inverse(self, data: ndarray) -> Inverse:
+        """SuperLU solves with the transpose sooner, and that is the same matrix."""
+        pattern, places = self._pattern, self._sparse_places
+        if places is None:
+            first = factorise(sp.csr_array((data, pattern.indices, pattern.indptr), pattern.shape))
+            self._sparse_places = first.perm_c.astype(np.intp)
+            self._is_banded |= self._width * self._size <= _BAND_OVER_SPARSE * first.nnz
+            return lambda load: first.solve(load, "T")
+        order = np.argsort(places)
+        if self._permuted is None:
+            numbered = sp.csr_array((np.arange(pattern.nnz), pattern.indices, pattern.indptr), pattern.shape)
+            self._permuted = numbered[order][:, order].tocsc()
+        permuted = self._permuted
+        factor = _in_given_order(sp.csc_array((data[permuted.data], permuted.indices, permuted.indptr), pattern.shape))
+        return lambda load: factor.solve(load.take(order), "T").take(places)
+
+
+def _in_given_order(matrix: sp.csc_array) -> SuperLU:
+    return splu(matrix, "NATURAL", diag_pivot_thresh=0, relax=1, panel_size=2, options={"SymmetricMode": True})
