@@ -1,5 +1,8 @@
-"""The CPU time that `--report` adds, on meshes of a million cells and on a small one."""
+"""The CPU time that `--report` adds, on meshes of a million cells and on a small one, and that of `pfem compare`."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -7,6 +10,7 @@ from pathlib import Path
 import pfem
 from pfem.publish.report import write_report
 
+PLATE = Path(__file__).parents[1] / "cases" / "plate.toml"
 MESHES = {
     "200 triangles": [10, 10],
     "1,000,000 lines": [1_000_000],
@@ -31,6 +35,20 @@ def seconds_for_report(cells: list[int]) -> float:
         return time.process_time() - start
 
 
+def seconds_for_command(*words: str) -> float:
+    """The least of three runs on the starter case, with the start of Python and its imports."""
+    seconds = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            start = sum(os.times()[2:4])
+            command = [sys.executable, "-m", "pfem", *words, str(PLATE), "--out", folder]
+            subprocess.run(command, check=True, capture_output=True)
+            seconds.append(sum(os.times()[2:4]) - start)
+    return min(seconds)
+
+
 if __name__ == "__main__":
     for name, cells in MESHES.items():
         print(f"{name:>20}  {seconds_for_report(cells):.1f} s", flush=True)
+    for command in ("solve", "solve --report", "compare"):
+        print(f"{'pfem ' + command:>20}  {seconds_for_command(*command.split()):.1f} s", flush=True)

@@ -10,6 +10,7 @@ from pfem.errors import InputError, suggest
 from pfem.field import Z95
 from pfem.output.inputs import leading_input
 from pfem.output.wording import parts_of, quantity_text
+from pfem.plot.convergence import allowed_bars
 from pfem.plot.style import (
     BLUE,
     GREY,
@@ -21,8 +22,9 @@ from pfem.plot.style import (
     legend_beside,
     literal,
     part_look,
-    whole_decades,
+    with_unit,
 )
+from pfem.plot.ticks import whole_decades
 
 MOST_ROWS = 30  # that fit on a page
 _CROWD = 200  # more sensors overlap, so their bars are drawn faint
@@ -48,7 +50,7 @@ def budget(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     more = f" of the first {MOST_ROWS} quantities" * (len(solution.summary["quantities"]) > MOST_ROWS)
     ax = chart(ax, f"Error budget{more}", "95% half-width, as a share of the value")
     marks: dict[str, list[tuple[float, int]]] = {}
-    allowed = []
+    allowed, tolerances = [], allowed_bars(solution.result)
     for row, (name, entry) in enumerate(entries.items()):
         if not entry["std"]:
             continue
@@ -56,8 +58,8 @@ def budget(solution: SolutionLike, ax: Axes | None = None) -> Axes:
         size = max(abs(entry["mean"]), Z95 * entry["std"])
         for part, std in parts_of(entry).items():
             marks.setdefault(part, []).append((Z95 * std / size if std else np.nan, row))
-        if tolerance := solution.result.case.quantities[name].tolerance:
-            allowed.append((tolerance.absolute(entry["mean"]) / size, row))
+        if name in tolerances:
+            allowed.append((tolerances[name] / size, row))
     for part, points in marks.items():
         colour, marker = part_look(part)
         ax.plot(*np.transpose(points), marker, color=colour, markersize=5.5, label=part)
@@ -129,21 +131,21 @@ def sensors(solution: SolutionLike, ax: Axes | None = None, *, centred: bool = F
         >>> import pfem
         >>> solution = pfem.solve("cases/plate_sensors.toml")
         >>> pfem.plot.sensors(solution).get_ylabel()
-        'reading'
+        'reading (°C)'
     """
     entries = solution.summary.get("sensors")
     if not entries:
         raise InputError("The case has no [measurements], so there are no sensors to draw.")
     keys = ("row", "reading", "noise", "disagrees", "expected" if centred else "prediction")
     row, reading, noise, disagrees, prediction = (np.array([entry[key] for entry in entries], float) for key in keys)
-    std = np.array([entry[f"{keys[-1]}_std"] for entry in entries])
+    std, unit = np.array([entry[f"{keys[-1]}_std"] for entry in entries]), solution.result.case.output.unit
     if centred:
-        ax = chart(ax, "Each against what the others expect", "row of the file", "reading - expected")
+        ax = chart(ax, "Each against what the others expect", "row of the file", with_unit("reading - expected", unit))
         x, y, bars = row, reading - prediction, {"yerr": Z95 * std}
         ax.axhline(0, color=GREY, linewidth=0.8)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     else:
-        ax = chart(ax, "Sensors against predictions", "prediction", "reading")
+        ax = chart(ax, "Sensors against predictions", with_unit("prediction", unit), with_unit("reading", unit))
         x, y, bars = prediction, reading, {"xerr": Z95 * std, "yerr": Z95 * noise}
         ax.axline((x[0], x[0]), slope=1, color=GREY, linewidth=0.8)
     size, is_crowded = np.clip(40 / len(x) ** 0.5, 1.5, 4.5), len(x) > _CROWD

@@ -12,6 +12,7 @@ from pfem.plot.style import GREY
 
 _SHORT = 0.12  # a ruler with no more than this share of the picture has no room for ticks
 _END_ON = 1e-3  # an axis that is foreshortened to this is a point, and gets no ruler
+_TOUCHING = 0.06  # of the picture: where two rulers meet, ticks that are nearer have room for one label
 _SIDEWAYS = 0.3  # labels that lie this far to one side of their ruler are aligned by their near edge
 
 
@@ -28,6 +29,7 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...
     screen = rows[:2].T
     drawn = np.reshape(extent, (2, 2)).T
     size = np.ptp(drawn, axis=0).max()
+    labelled = np.empty((0, 2))
     for axis, (low, high) in enumerate(bounds):
         length = np.linalg.norm(screen[axis])
         if length < _END_ON:
@@ -47,8 +49,10 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...
         for tick in ticks:
             place = base + tick * screen[axis]
             ax.plot(*np.transpose([place, place + 0.012 * size * out]), color=GREY, linewidth=0.8, clip_on=False)
-            label = f"{tick + 0:.8g}".replace("-", "−")
-            ax.annotate(label, place, 6 * out, textcoords="offset points", color=GREY, size="small", **align)
+            if (np.linalg.norm(labelled - place, axis=1) > _TOUCHING * size).all():
+                label, tip = f"{tick + 0:.8g}".replace("-", "−"), place + 0.012 * size * out
+                ax.annotate(label, tip, 3 * out, textcoords="offset points", color=GREY, size="small", **align)
+        labelled = np.vstack([labelled, base + np.outer(ticks, screen[axis])])
         name = names[axis] + f"\n{low:.4g} to {high:.4g}" * bool(room <= _SHORT)
         ax.annotate(name, ends.mean(axis=0), (28 if room > _SHORT else 6) * out, textcoords="offset points", **align)
     margin = 0.02 * size

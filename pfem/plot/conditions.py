@@ -9,6 +9,7 @@ from pfem.expressions import Expression
 from pfem.expressions.syntax import NUMBER, TIME
 from pfem.model.groups import find
 from pfem.model.model import Model
+from pfem.plot.units import unit_of
 
 _NOT_DATA = ("where", "between", "towards")
 
@@ -27,16 +28,17 @@ def datum_text(model: Model, value: Any) -> str:
     return value.text + " (uncertain)" * (not names.isdisjoint(case.uncertain))
 
 
+def setting_text(model: Model, key: str, value: Any, unit_as: str = "") -> str:
+    """A key with its value. A number has the unit of the key, or that of the key `unit_as`."""
+    text = datum_text(model, value)
+    unit = unit_of(model, unit_as or key) if NUMBER.fullmatch(text.removeprefix("-")) else ""
+    return key if value is True else f"{key} = {text} {unit}".strip()
+
+
 def condition_text(model: Model, table: Any) -> str:
-    """Of a boundary or an interface."""
-    parts = []
-    for key in (field.name for field in fields(table) if field.name not in _NOT_DATA):
-        if value := getattr(table, key):
-            text = datum_text(model, value)
-            is_level = key in ("value", "ambient", "offset") and NUMBER.fullmatch(text.removeprefix("-"))
-            unit = model.case.output.unit if is_level else ""
-            parts.append(key if value is True else f"{key} = {text} {unit}".strip())
-    return ", ".join(parts)
+    """Of a boundary or an interface. The source of an interface is per area."""
+    given = {field.name: getattr(table, field.name) for field in fields(table) if field.name not in _NOT_DATA}
+    return ", ".join(setting_text(model, key, one, "flux" * (key == "source")) for key, one in given.items() if one)
 
 
 def wall_texts(model: Model) -> dict[str, str]:

@@ -1,12 +1,17 @@
 """The evidence that the solver and the refinement have converged."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pfem.errors import InputError
 from pfem.field import Z95
-from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, SolutionLike, chart, legend_beside, literal, whole_decades
+from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, SolutionLike, chart, legend_beside, literal
+from pfem.plot.ticks import whole_decades
+from pfem.study.goals import goals_of
+from pfem.study.result import Result
 
 _ROUNDING = 1e-17  # of the largest residual: just under what double precision can show
 _MARKED_STEPS = 40  # more markers would touch
@@ -45,7 +50,7 @@ def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
 
 
 def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
-    """Draw each bar that has a tolerance, as a multiple of that tolerance, on each mesh.
+    """Draw the numerical error of all that has a tolerance, as a multiple of that tolerance, on each mesh.
 
     Args:
         solution: What `pfem.solve` returns.
@@ -60,14 +65,11 @@ def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     result = solution.result
     if not result.levels:
         raise InputError("The mesh was not refined, since the case asks for no tolerance. Give a quantity one.")
-    ax, curves = chart(ax, "Refinement", "unknowns", "95% bar / tolerance"), []
-    if tolerance := result.case.accuracy.tolerance:
-        allowed = tolerance.absolute(float(np.ptp(result.field.values))) or np.nan
-        curves.append(("the field", np.array([level.field_std for level in result.levels]) / allowed))
-    for name, spec in result.case.quantities.items():
-        if spec.tolerance and (value := result.levels[-1].quantities[name].mean) is not None:
-            stds = np.array([level.quantities[name].std for level in result.levels], dtype=float)
-            curves.append((literal(name, 20), stds / (spec.tolerance.absolute(value) or np.nan)))
+    ax, curves = chart(ax, "Refinement", "unknowns", "95% error / tolerance"), []
+    for name, allowed in allowed_bars(result).items():
+        stds = [level.field_std if name is None else level.quantities[name].std for level in result.levels]
+        label = "the field" if name is None else literal(name, 20)
+        curves.append((label, np.array(stds, dtype=float) / (allowed or np.nan)))
     unknowns = [max(level.unknowns, 1) for level in result.levels]
     curves.sort(key=lambda curve: -np.nan_to_num(curve[1][-1]))
     for index, (label, ratios) in enumerate(curves[: len(SERIES)]):
@@ -84,5 +86,30 @@ def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
         ticks += [count] * bool(np.log(ticks[-1] / count) > _TICK_GAP * np.log(unknowns[-1] / unknowns[0]))
     ax.set_xticks(ticks, [f"{count:,}" for count in ticks])
     ax.set_xticks([], minor=True)
+    _mark_degrees(ax, unknowns, [level.degree for level in result.levels])
     legend_beside(ax)
     return ax
+
+
+def allowed_bars(result: Result) -> dict[str | None, float]:
+    """What each tolerance allows, with None for the field. A percentage is one of the answer, on every mesh."""
+    field, quantities = result.field, result.quantities
+    if result.case.uncertain and all("inputs" in one.parts for one in quantities.values() if one.mean is not None):
+        from pfem.propagation.shared_mesh import goals_over_inputs  # slow to import
+
+        goals = goals_over_inputs(result.case, field, quantities, field.rms_stds().get("std_inputs", 0))
+    else:
+        goals = goals_of(result.case, field, quantities)
+    return {goal.name: goal.allowed for goal in goals}
+
+
+def _mark_degrees(ax: Axes, unknowns: list[int], degrees: list[int | None]) -> None:
+    """At the first mesh of each degree, if there are several."""
+    if len(set(degrees)) < 2:
+        return
+    style: dict[str, Any] = {"rotation": 90, "va": "bottom", "color": GREY, "size": "small", "in_layout": False}
+    style["bbox"] = {"facecolor": "white", "linewidth": 0, "pad": 1}  # over the line of the tolerance
+    for count, degree, before in zip(unknowns, degrees, [None, *degrees], strict=False):
+        if degree != before:
+            ax.axvline(count, color=GREY, linewidth=0.7, linestyle=":")
+            ax.annotate(f"degree {degree}", (count, 0), (3, 4), ("data", "axes fraction"), "offset points", **style)

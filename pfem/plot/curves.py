@@ -25,6 +25,8 @@ from pfem.plot.style import (
     part_look,
     with_unit,
 )
+from pfem.plot.ticks import decade_ticks, scaled_ticks
+from pfem.plot.units import unit_of
 
 SAMPLES = 5
 _THIN_CORE = 100  # the ratio of the radii from which a linear axis hides what happens near the inner one
@@ -53,6 +55,7 @@ def spread_radii(ax: Axes, model: Model) -> None:
     inner, outer = model.mesh.bounds[0]
     if model.axisymmetric and 0 < _THIN_CORE * inner < outer:
         ax.set_xscale("log")
+        decade_ticks(ax.xaxis)
 
 
 def band(solution: SolutionLike, ax: Axes | None) -> Axes:
@@ -61,18 +64,19 @@ def band(solution: SolutionLike, ax: Axes | None) -> Axes:
     ax = chart(
         ax, f"{literal(model.case.output.name)} {end_phrase(model)}".strip(), axis_names(model)[0], field_label(model)
     )
-    draw_band(ax, x, *with_gaps(np.array([field.mean_at(sites), *field.interval_at(sites)]), inside))
+    means = field.mean_at(sites)
+    draw_band(ax, x, *with_gaps(np.array([means, *field.interval_at(sites)]), inside))
     draws = with_gaps(field.sample_at(sites, SAMPLES, np.random.default_rng(model.case.solver.seed)), inside)
     ax.plot(x, draws.T, color=ORANGE, linewidth=0.7, zorder=1.5)[0].set_label("samples")
     if field.space.size <= _MARKED_NODES:
         ax.plot(field.space.points[:, 0], field.values, "o", color=BLUE, markersize=3.5, label="nodes")
     spread_radii(ax, model)
-    _draw_marks(ax, solution)
+    _draw_marks(ax, solution, np.column_stack([x[inside], means]))
     ax.legend(frameon=False, fontsize="small")
     return ax
 
 
-def _draw_marks(ax: Axes, solution: SolutionLike) -> None:
+def _draw_marks(ax: Axes, solution: SolutionLike, curve: ndarray) -> None:
     """A reading stands at its own height, and any other mark on the curve."""
     field, marks = solution.result.field, marks_of(solution)
     readings = [mark for mark in marks if mark.reading is not None and not solution.result.case.time]
@@ -80,7 +84,7 @@ def _draw_marks(ax: Axes, solution: SolutionLike) -> None:
         x, y, colours = zip(*((mark.point[0], mark.reading, mark.colour) for mark in readings), strict=True)
         ax.scatter(x, y, 16, colours, marker="s", label="readings", zorder=4)
     ax.autoscale_view()
-    labels = Labels(ax)
+    labels = Labels(ax, lambda box: not ((box[0] <= curve) & (curve <= box[1])).all(axis=1).any())
     for mark in marks:
         if mark.reading is None:
             place = np.append(mark.point, field.mean(field.space.mesh.to_world(mark.point[None]), "nan"))
@@ -91,7 +95,7 @@ def _draw_marks(ax: Axes, solution: SolutionLike) -> None:
 def flux(solution: SolutionLike, ax: Axes | None) -> Axes:
     field, model = solution.result.field, solution.result.model
     x, inside, sites = along_mesh(field.space)
-    ax = chart(ax, "Size of the flux", axis_names(model)[0])
+    ax = chart(ax, "Size of the flux", axis_names(model)[0], with_unit("flux", unit_of(model, "flux")))
     sizes = flux_at(model.problem, field, sites)
     ax.plot(x, with_gaps(sizes, inside), color=BLUE, linewidth=1.6)
     spread_radii(ax, model)
@@ -112,9 +116,9 @@ def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
         for name, part in field.parts.items():
             std = with_gaps(np.sqrt(part.variance(sites)), inside)
             ax.plot(x, std, "--", color=part_look(name)[0], linewidth=1.1, label=name)
-        ax.legend(frameon=False, fontsize="small", ncols=3, loc="upper center")
+        ax.legend(frameon=False, fontsize="small", ncols=4, loc="upper center", columnspacing=1)
     spread_radii(ax, solution.result.model)
-    ax.set_ylim(0, 1.25 * np.nanmax(total) or 1)
+    ax.set_ylim(0, 1.35 * np.nanmax(total) or 1)
     return ax
 
 
@@ -151,5 +155,6 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
 def draw_band(ax: Axes, x: ndarray, mean: ndarray, low: ndarray, high: ndarray) -> None:
     ax.plot(x, mean, color=BLUE, linewidth=1.6, label="mean")
     ax.fill_between(x, low, high, color=BLUE, alpha=0.2, linewidth=0, label="95% band")
-    ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
+    scaled_ticks(ax.xaxis)
+    scaled_ticks(ax.yaxis)
     ax.margins(x=0.01)

@@ -71,10 +71,13 @@ class _Network:
         first_sides = np.arange(mesh.n_cells)[:, None, None] * len(mesh.kind.facets)
         sides = np.where(facets >= 0, first_sides + facets, -1).reshape(-1, 3)
 
-        a, b = (space.points[nodes[:, corner]] - space.points[nodes[:, 0]] for corner in (1, 2))
+        corners = space.points.take(nodes, axis=0)
+        a, b = corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]
         areas = (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]) / 2
-        nodes[areas < 0], sides[areas < 0] = nodes[areas < 0, ::-1], sides[areas < 0, ::-1]
-        self._areas, self._corners = np.abs(areas), space.points[nodes]
+        turned = np.flatnonzero(areas < 0)
+        for table in (nodes, sides, corners):
+            table[turned] = table[turned, ::-1]
+        self._areas, self._corners = np.abs(areas), corners
 
         self._rates, at_source = np.zeros(len(nodes)), np.zeros(len(nodes), dtype=bool)
         for vertex, rate in zip(problem.source_vertices, problem.source_rates, strict=True):
@@ -82,10 +85,10 @@ class _Network:
             self._rates[around] += rate / around.sum()
             at_source |= around
         joints = [space.twin_nodes(link).reshape(2, -1).T for link in mesh.links if not any(link.shift)]
-        nodes = lowest_joined(space.size, np.concatenate([np.empty((0, 2), dtype=int), *joints]))[nodes]
+        nodes = lowest_joined(space.size, np.concatenate(joints))[nodes] if joints else nodes
         self._starts, self._ends = nodes[:, _START].ravel(), nodes[:, _END].ravel()
         keys = pair_keys(self._starts, self._ends)
-        order = np.argsort(keys)
+        order = np.argsort(keys, kind="stable")  # quick on keys that are nearly in order
         pairs = np.flatnonzero(np.diff(keys[order]) == 0)
         self._twins = np.full(len(keys), -1)
         self._twins[order[pairs]], self._twins[order[pairs + 1]] = order[pairs + 1], order[pairs]

@@ -1,15 +1,13 @@
 """The steps of a comparison, for a page to play: a fixed picture of the axes, and small frames that go under it."""
 
-import io
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 from numpy import ndarray
@@ -19,33 +17,65 @@ from scipy.ndimage import distance_transform_edt
 from pfem.analysis.compare import Comparison, Step
 from pfem.field import Z95, Field, WeightPart
 from pfem.plot.curves import SAMPLES, along_mesh, with_gaps
+from pfem.plot.layout import Band, stack
 from pfem.plot.maps import colour_bar, mean_scale
-from pfem.plot.sheets import Band, pictures, stack
-from pfem.plot.style import BLUE, INK, MEAN_COLOURS, ORANGE, STD_COLOURS, axis_names, chart, encode, legend_beside
+from pfem.plot.sheets import pictures
+from pfem.plot.style import (
+    BLUE,
+    INK,
+    MEAN_COLOURS,
+    ORANGE,
+    PAGE_WIDTH,
+    STD_COLOURS,
+    axis_names,
+    chart,
+    field_label,
+    legend_beside,
+    png,
+    set_title,
+    with_unit,
+)
+from pfem.plot.view import WIDE
 from pfem.plot.viewpoints import view_of
 from pfem.pls import ERROR_MODELS
 
 CURVE_UNITS = 10_000  # across the axes of a 1D frame, each way
 _DECADES = 4  # of the colour scale, which all steps share
+_TITLES = {"mean": "Mean", "error": "True error", "lookahead": "Claimed std", "conditioned": "Claimed std"}
 _SHADES = 96  # enough to look smooth, and few enough to keep the frames small
 
 
 @dataclass(frozen=True)
 class Backdrop:
-    """A picture with a hole for each panel, given as left, top, width and height in percent."""
+    """A picture with a hole for a frame, given as left, top, width and height in percent."""
 
     picture: bytes
-    holes: list[list[float]]
+    hole: list[float]
 
     @classmethod
-    def of(cls, figure: Figure) -> "Backdrop":
-        picture = encode(figure, transparent=True)
-        boxes = [ax.bbox.transformed(figure.transFigure.inverted()) for ax in figure.axes]
-        return cls(picture, [[round(100 * x, 3) for x in (b.x0, 1 - b.y1, b.width, b.height)] for b in boxes])
+    def of(cls, ax: Axes) -> "Backdrop":
+        """From what has been drawn so far."""
+        box = ax.bbox.transformed(ax.figure.transFigure.inverted())
+        picture = png(Image.fromarray(np.asarray(_canvas(ax).buffer_rgba())))
+        return cls(picture, [round(100 * x, 3) for x in (box.x0, 1 - box.y1, box.width, box.height)])
+
+
+def _canvas(ax: Axes) -> FigureCanvasAgg:
+    assert isinstance(ax.figure.canvas, FigureCanvasAgg)
+    return ax.figure.canvas
+
+
+def _drawn_without_paper(band: Band, width: float = PAGE_WIDTH) -> Axes:
+    (ax,) = stack([band], width=width).axes
+    ax.figure.set_frameon(False)
+    ax.patch.set_visible(False)
+    return ax
 
 
 class CurveFrames:
     """1D. A frame holds, for each error model, whole-number heights of the mean, the band and the samples."""
+
+    columns = 1
 
     def __init__(self, comparison: Comparison, first: Step) -> None:
         self._model = comparison.model
@@ -81,7 +111,7 @@ class CurveFrames:
 
     def _backdrop(self, error_model: str) -> Backdrop:
         def draw(ax: Axes) -> None:
-            chart(ax, "", axis_names(self._model)[0], "u").grid(False)
+            chart(ax, "", axis_names(self._model)[0], field_label(self._model)).grid(False)
             truth = ax.plot(
                 self._x, with_gaps(self._truth, self._inside), "--", color=INK, linewidth=1, label="converged"
             )
@@ -89,7 +119,9 @@ class CurveFrames:
             mean, samples = Line2D([], [], color=BLUE, label="mean"), Line2D([], [], color=ORANGE, label="samples")
             legend_beside(ax, handles=[*truth, mean, Patch(facecolor=BLUE, alpha=0.2, label="95% band"), samples])
 
-        return Backdrop.of(stack([Band([draw], 4.2)]))
+        ax = _drawn_without_paper(Band([draw], 4.2))
+        _canvas(ax).draw()
+        return Backdrop.of(ax)
 
 
 class MapFrames:
@@ -104,7 +136,7 @@ class MapFrames:
         index = coarse.image(np.arange(len(coarse.sites)))[::2, ::2]
         # Outside the body each pixel repeats the nearest one inside, so that the backdrop alone draws the edge.
         nearest = distance_transform_edt(np.isnan(index), return_distances=False, return_indices=True)
-        self._index, self._at_sites = index[tuple(nearest)].astype(int)[::-1], space.evaluation(coarse.sites)
+        self._index, self._at_sites = index[tuple(nearest)][::-1].astype(int), space.evaluation(coarse.sites)
         top = max(first.stds["lookahead"].max(), np.abs(first.error).max())
         fading = LogNorm(top / 10**_DECADES, top)
         self._colours = {
@@ -113,34 +145,58 @@ class MapFrames:
             "lookahead": ScalarMappable(fading, STD_COLOURS),
             "conditioned": ScalarMappable(Normalize(0, first.stds["conditioned"].max()), STD_COLOURS),
         }
+        self._palettes = {
+            name: colours.cmap(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tobytes()
+            for name, colours in self._colours.items()
+        }
 
     def frame(self, step: Step) -> dict[str, Any]:
         errors = {name: self._expand(nodal) for name, nodal in {"error": step.error, **step.stds}.items()}
         values = {name: np.abs(self._at_sites @ nodal) for name, nodal in errors.items()}
         values["mean"] = self._at_sites @ step.fields["lookahead"].values
-        return {name: self._png(magnitudes, self._colours[name]) for name, magnitudes in values.items()}
+        return {name: self._png(name, magnitudes) for name, magnitudes in values.items()}
 
-    def _png(self, values: ndarray, colours: ScalarMappable) -> bytes:
-        shares = np.asarray(colours.norm(values.clip(*colours.get_clim())))
-        image = Image.fromarray((shares * (_SHADES - 1)).round().astype(np.uint8)[self._index])
-        image.putpalette(colours.cmap(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tobytes())
-        file = io.BytesIO()
-        image.save(file, "png")
-        return file.getvalue()
+    def _png(self, name: str, values: ndarray) -> bytes:
+        colours = self._colours[name]
+        scale = np.log if isinstance(colours.norm, LogNorm) else np.asarray
+        low, high = scale(colours.get_clim())
+        shades = (scale(values.clip(*colours.get_clim())) - low) * ((_SHADES - 1) / (high - low or 1))
+        image = Image.fromarray(shades.round().astype(np.uint8).take(self._index))
+        image.putpalette(self._palettes[name])
+        return png(image)
+
+    @property
+    def columns(self) -> int:
+        """How many of the page's two panels stand side by side."""
+        return 1 if self._view.aspect >= WIDE else 2
 
     def backdrops(self) -> dict[str, Backdrop]:
-        return {f"{left} {name}": self._backdrop(left, name) for left in ("mean", "error") for name in ERROR_MODELS}
+        """The axes are drawn once, and each title and colour bar over a copy of them."""
+        view, bars = self._view, {}
+        paper = np.where(view.seen[..., None] < 0, np.uint8(255), np.array([255, 255, 255, 0], dtype=np.uint8))
 
-    def _backdrop(self, left: str, error_model: str) -> Backdrop:
-        view = self._view
-        paper = np.where(view.seen[..., None] < 0, 255, [255, 255, 255, 0]).astype(np.uint8)
-
-        def draw(name: str, title: str, ax: Axes) -> None:
+        def draw(ax: Axes) -> None:
             view.show(ax, paper)
             # A browser rounds the place of a frame, whose rim would then peep out.
             ax.add_patch(Rectangle((0, 0), 1, 1, transform=ax.transAxes, fill=False, color="white", clip_on=False))
-            colour_bar(ax, view, self._colours[name])
-            view.finish(ax, title)
+            bars.update({name: colour_bar(ax, view, self._colours[name]) for name in ("mean", "error", "conditioned")})
+            view.finish(ax, "Mean")
 
-        panels = {left: "Mean" if left == "mean" else "True error", error_model: "Claimed std"}
-        return Backdrop.of(stack([pictures(view, [partial(draw, name, title) for name, title in panels.items()])]))
+        height = pictures(view, [draw, draw]).height * self.columns / 2
+        ax = _drawn_without_paper(Band([draw], height), PAGE_WIDTH / self.columns)
+        canvas, found = _canvas(ax), {}
+        title = set_title(ax, "")
+        for bar in bars.values():
+            bar.set_visible(False)
+        canvas.draw()
+        bare = canvas.copy_from_bbox(ax.figure.bbox)
+        for name, words in _TITLES.items():
+            canvas.restore_region(bare)
+            words = with_unit(words, view.model.case.output.unit * (name != "conditioned"))
+            title.set_text(f"{words} {view.caption}".strip())
+            bar = bars.get(name, bars["error"])
+            bar.set_visible(True)
+            for artist in (title, bar):
+                ax.draw_artist(artist)
+            found[name] = Backdrop.of(ax)
+        return found

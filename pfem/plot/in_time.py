@@ -1,11 +1,12 @@
-"""A quantity against the time."""
+"""Quantities and readings against the time."""
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from pfem.errors import InputError, suggest
 from pfem.field import Z95
-from pfem.plot.style import BLUE, INK, SolutionLike, chart, literal, with_unit
+from pfem.plot.style import BLUE, INK, MARKERS, SERIES, SolutionLike, chart, field_label, literal, with_unit
+from pfem.plot.ticks import decade_ticks, scaled_ticks
 
 _MARKED = 40  # outputs; more markers would touch
 _UNEVEN = 100  # the ratio of the last gap between outputs to the first, from which the axis is logarithmic
@@ -31,13 +32,12 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
     if name not in course.means:
         raise InputError(f"The case has no quantity '{name}'. {suggest(name, course.means)}")
     spec, times, mean = solution.result.case.quantities[name], course.times, course.means[name] * (not centred)
-    unit = literal(spec.unit) if spec.over_time not in ("integral", "lag") else ""
-    ax = chart(
-        ax,
-        "Its band, about the mean" if centred else literal(name),
-        with_unit("t", solution.result.case.output.time_unit),
-        unit,
-    )
+    output = solution.result.case.output
+    is_level = not spec.of and spec.kind in ("point", "average", "min", "max")
+    unit = (spec.unit if spec.over_time not in ("integral", "lag") else "") or output.unit * is_level
+    label = literal(output.name if is_level else name, 24) + " - mean" * centred
+    title = "Its band, about the mean" if centred else literal(name)
+    ax = chart(ax, title, with_unit("t", output.time_unit), with_unit(label, unit))
     ax.plot(times, mean, "o-" if len(times) <= _MARKED else "-", color=BLUE, linewidth=1.4, markersize=3, label="mean")
     half = Z95 * course.stds[name]
     ax.fill_between(times, mean - half, mean + half, color=BLUE, alpha=0.2, linewidth=0, label="95% band")
@@ -48,10 +48,35 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
     ]
     if readings and not centred:
         ax.plot(*np.transpose(readings), "s", color=INK, markersize=4.5, fillstyle="none", label="readings")
-    ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
+    scaled_ticks(ax.xaxis)
+    scaled_ticks(ax.yaxis)
     gaps = np.diff(times)
     if len(gaps) > 1 and times[0] > 0 and gaps[-1] >= _UNEVEN * gaps[0]:
         ax.set_xscale("log")
+        decade_ticks(ax.xaxis)
     if not centred:
         ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def readings(solution: SolutionLike, ax: Axes | None = None) -> Axes:
+    """The readings at each place, with a line through what the fitted model predicts for them."""
+    model, places = solution.result.model, dict[tuple[float, ...], list[dict]]()
+    for sensor in sorted(solution.summary["sensors"], key=lambda sensor: sensor["time"]):
+        places.setdefault(tuple(sensor["point"]), []).append(sensor)
+    title = "Readings, and the fitted model" + f" ({len(SERIES)} of {len(places)} places)" * (len(places) > len(SERIES))
+    ax = chart(ax, title, with_unit("t", model.case.output.time_unit), field_label(model))
+    for (point, sensors), colour, marker in zip(places.items(), SERIES, MARKERS, strict=False):
+        times, read, fitted = ([sensor[key] for sensor in sensors] for key in ("time", "reading", "prediction"))
+        names = {sensor.get("name") for sensor in sensors}
+        name = (names.pop() if len(names) == 1 else None) or f"at {', '.join(f'{x:g}' for x in point)}"
+        ax.plot(times, fitted, ".-", color=colour, linewidth=1, markersize=2)
+        ax.plot(times, read, marker, color=colour, markersize=4.5, fillstyle="none", label=literal(name, 24))
+    scaled_ticks(ax.xaxis)
+    scaled_ticks(ax.yaxis)
+    first, last = ax.dataLim.intervalx
+    if 0 < 3 * _UNEVEN * first <= last:
+        ax.set_xscale("log")
+        decade_ticks(ax.xaxis)
+    ax.legend(handles=ax.lines[1::2], frameon=False, fontsize="small")
     return ax

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.ticker import NullFormatter
+from matplotlib.markers import TICKRIGHT
 from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_transform_factory
 from numpy import ndarray
 
@@ -21,14 +21,18 @@ from pfem.plot.labels import Labels
 from pfem.plot.marks import Mark, marks_of, quantity_marks, sensor_marks
 from pfem.plot.style import (
     FLUX_COLOURS,
+    GREY,
     MEAN_COLOURS,
     STD_COLOURS,
     SolutionLike,
     end_phrase,
     field_label,
     given_or_new,
+    with_unit,
 )
-from pfem.plot.view import View
+from pfem.plot.ticks import decade_ticks, scaled_ticks
+from pfem.plot.units import unit_of
+from pfem.plot.view import PixelSites, View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
 
 _DECADES = 3  # of a logarithmic scale, which is as many as its colours tell apart
@@ -36,6 +40,7 @@ _FLUX_QUANTILE = 0.998  # where its scale ends, since the flux at a sharp corner
 _CONSTANT = 1e-9  # a field that varies by less than this share shows only the solver's error
 _ROUNDING = 1e-7  # of the largest std: the root of the rounding in a variance
 _HOT_SPOT = 12  # times the median, beyond which a linear scale leaves half of the map blank
+_SMALL_GRAIN = 4  # pixels of a view, which a small picture shows as about two
 _FLAT = 0.01  # of the scale: a smaller range has no contours worth drawing
 
 
@@ -122,7 +127,7 @@ def flux(
         >>> import pfem
         >>> solution = pfem.solve("cases/plate.toml")
         >>> pfem.plot.flux(solution).get_title("left")
-        'Size of the flux'
+        'Size of the flux (W/m²)'
     """
     if solution.result.model.mesh.dim == 1:
         return curves.flux(solution, ax)
@@ -135,6 +140,7 @@ class Maps:
 
     def __init__(self, solution: SolutionLike) -> None:
         self.solution, self.model, self.field = solution, solution.result.model, solution.result.field
+        self._stds: dict[tuple[View, int], tuple[PixelSites, ndarray]] = {}  # a report shows one view twice
 
     @cached_property
     def net(self) -> FlowNet:
@@ -167,11 +173,19 @@ class Maps:
         overlays.draw_flow_lines(ax, view, self.net)
         return ax
 
-    def std(self, view: View, ax: Axes, mesh: bool = True) -> Axes:
-        values = np.sqrt(self.field.variance_at(view.sites))
+    def stds(self, view: View, is_small: bool) -> tuple[PixelSites, ndarray]:
+        """They cost far more than means, so a small picture has no more of them than it can show."""
+        grain = _SMALL_GRAIN if is_small else view.grain
+        if (view, grain) not in self._stds:
+            samples = view.samples(grain)
+            self._stds[view, grain] = samples, np.sqrt(self.field.variance_at(samples.sites))
+        return self._stds[view, grain]
+
+    def std(self, view: View, ax: Axes, mesh: bool = True, is_small: bool = False) -> Axes:
+        samples, values = self.stds(view, is_small)
         scale, sensors = std_scale([values]), [replace(mark, text="") for mark in sensor_marks(self.solution)]
-        image = view.image(values.clip(min=scale.vmin or 0))
-        colour_bar(ax, view, view.show(ax, image, cmap=STD_COLOURS, norm=scale, interpolation_stage="rgba"))
+        image = samples.image(values.clip(min=scale.vmin or 0))
+        colour_bar(ax, view, view.show(ax, image, cmap=STD_COLOURS, norm=scale))
         view.finish(ax, field_label(self.model, "Standard deviation"), mesh)
         overlays.draw_marks(ax, view, sensors, Labels(ax))
         return ax
@@ -180,9 +194,9 @@ class Maps:
         values = flux_at(self.model.problem, self.field, view.sites)
         scale = std_scale([values.clip(max=np.quantile(values, _FLUX_QUANTILE))])
         image = view.image(values.clip(min=scale.vmin or 0))
-        shown = view.show(ax, image, cmap=FLUX_COLOURS, norm=scale, interpolation_stage="rgba")
+        shown = view.show(ax, image, cmap=FLUX_COLOURS, norm=scale)
         colour_bar(ax, view, shown, is_capped=True)
-        view.finish(ax, "Size of the flux")
+        view.finish(ax, with_unit("Size of the flux", unit_of(self.model, "flux")))
         overlays.draw_walls(ax, view)
         overlays.draw_flow_lines(ax, view, self.net)
         return ax
@@ -210,11 +224,11 @@ def draw_mean(
     ax: Axes, view: View, values: ndarray, scale: Normalize, title: str, marks: Sequence[Mark] = (), mesh: bool = False
 ) -> None:
     image = view.image(values)
-    shown = view.show(ax, image, cmap=MEAN_COLOURS, norm=scale, interpolation_stage="rgba")
+    shown = view.show(ax, image, cmap=MEAN_COLOURS, norm=scale)
     colour_bar(ax, view, shown)
     view.finish(ax, title, mesh)
     ax.set_autoscale_on(False)
-    labels = Labels(ax)
+    labels = Labels(ax, view.is_blank)
     overlays.draw_walls(ax, view)
     overlays.draw_marks(ax, view, marks, labels)
     if len(values) and np.ptp(values) > _FLAT * np.ptp(shown.get_clim()):
@@ -223,20 +237,27 @@ def draw_mean(
         )
 
 
-def colour_bar(ax: Axes, view: View, colours: ScalarMappable, is_capped: bool = False) -> None:
+def colour_bar(ax: Axes, view: View, colours: ScalarMappable, is_capped: bool = False) -> Axes:
     """Beside the picture and as tall as it, within limits, whatever its shape."""
     height = max(view.aspect / 12, 1) if view.is_flat else 0.7
     inches_beside = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, cast(Affine2DBase, ax.transAxes))
     bar_ax = ax.inset_axes(
-        (0.14 if view.is_flat else 0.4, 0.5 - height / 2, 0.13, height),
+        (0.16, 0, 0.13, height) if view.is_flat else (0.4, 0.5 - height / 2, 0.13, height),
         transform=blended_transform_factory(inches_beside, ax.transAxes),
     )
     is_log = isinstance(colours.norm, LogNorm)
-    bar = ax.figure.colorbar(colours, cax=bar_ax, extend=["neither", "min", "max", "both"][is_log + 2 * is_capped])
+    bar_ax.tick_params(labelsize="small")
+    ax.figure.colorbar(colours, cax=bar_ax, extend=["neither", "min", "max", "both"][is_log + 2 * is_capped])
     bar_ax.spines["outline"].set_visible(False)
     if is_log:
-        bar_ax.yaxis.set_minor_formatter(NullFormatter())
+        decade_ticks(bar_ax.yaxis)
+        # The marks between the decades are one artist, and not five for each.
+        low, high = colours.get_clim()
+        marks = np.outer(10 ** np.arange(np.floor(np.log10(low)), np.log10(high)), range(2, 10)).ravel()
+        marks = marks[(low < marks) & (marks < high)]
+        style: dict[str, Any] = {"color": GREY, "markersize": 2, "mew": 0.6, "clip_on": False, "in_layout": False}
+        bar_ax.plot(np.ones_like(marks), marks, ls="", marker=TICKRIGHT, scalex=False, scaley=False, **style)
     else:
-        bar_ax.ticklabel_format(scilimits=(-3, 5), useMathText=True)
+        scaled_ticks(bar_ax.yaxis)
         bar_ax.yaxis.set_offset_position("left")
-    bar.ax.tick_params(labelsize="small")
+    return bar_ax

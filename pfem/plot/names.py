@@ -15,7 +15,8 @@ from pfem.output.summary import cell_regions
 from pfem.plot import triangles
 from pfem.plot.camera import camera
 from pfem.plot.groups import NO_REGION, REGION_COLOURS
-from pfem.plot.style import INK, PAGE_WIDTH, WALL_COLOURS, literal, sheet
+from pfem.plot.layout import Band, stack
+from pfem.plot.style import INK, PAGE_WIDTH, WALL_COLOURS, literal
 from pfem.plot.view import View
 from pfem.plot.viewpoints import from_behind
 
@@ -44,8 +45,17 @@ def named_figures(model: Model) -> list[Figure]:
 
 
 def _figure(view: View, title: str) -> Figure:
-    mesh, figure = view.model.mesh, sheet(float(np.clip(PAGE_WIDTH / view.aspect + 1, 2.5, 6)))
-    ax, names, numbers = figure.add_subplot(), list(mesh.regions), cell_regions(view.model)[view.triangles.owners]
+    labels: list[tuple[str, ndarray, str]] = []
+    height = float(np.clip(PAGE_WIDTH / view.aspect + 1, 2.5, 6))
+    figure = stack([Band([lambda ax: labels.extend(_draw(ax, view, title))], height)])
+    _write(figure, figure.axes[0], labels[: 2 * _MOST_NAMES])
+    return figure
+
+
+def _draw(ax: Axes, view: View, title: str) -> list[tuple[str, ndarray, str]]:
+    """Returns each name, with its place and its colour."""
+    mesh = view.model.mesh
+    names, numbers = list(mesh.regions), cell_regions(view.model)[view.triangles.owners]
     if title == "Boundaries":
         names, numbers = list(mesh.boundaries), np.zeros(mesh.facets.ids.size, dtype=int)
         for number, sides in enumerate(mesh.boundaries.values(), 1):
@@ -61,8 +71,7 @@ def _figure(view: View, title: str) -> Figure:
             centres = side_centres(mesh, sides)
             labels.append((name, centres[np.linalg.norm(centres - centres.mean(axis=0), axis=1).argmin()], colour))
     view.finish(ax, title)
-    _write(figure, ax, labels[: 2 * _MOST_NAMES])
-    return figure
+    return labels
 
 
 def _middles(view: View, image: ndarray) -> dict[int, ndarray]:
@@ -78,11 +87,13 @@ def _middles(view: View, image: ndarray) -> dict[int, ndarray]:
 
 def _write(figure: Figure, ax: Axes, labels: list[tuple[str, ndarray, str]]) -> None:
     """Each name beside its point, and moved up or down until it is clear of the others."""
-    figure.draw_without_rendering()
+    ax.apply_aspect()
+    under_title = ax.bbox.y1 * 72 / figure.dpi
     taken: list[tuple[float, float, float]] = []
     for name, point, colour in labels:
         (x, y), half = ax.transData.transform(point) * 72 / figure.dpi, 3 * min(len(name), 28) + 4
         shifts = [sign * step * _LINE_HEIGHT for step in range(1, 12) for sign in (1, -1)]
+        shifts = [one for one in shifts if y + one + _LINE_HEIGHT / 2 <= under_title]
         clear = (s for s in shifts if all(abs(x - a) > half + w or abs(y + s - b) >= _LINE_HEIGHT for a, b, w in taken))
         shift = next(clear, _LINE_HEIGHT)
         taken.append((x, y + shift, half))

@@ -12,16 +12,17 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 from numpy import ndarray
-from scipy.ndimage import binary_erosion
+from scipy.ndimage import minimum_filter
 
 from pfem.case.output_schema import MAX_CONTOURS, Output
 from pfem.model.model import Model
-from pfem.plot.conditions import datum_text, wall_texts
+from pfem.plot.conditions import setting_text, wall_texts
 from pfem.plot.flow_net import FlowNet
 from pfem.plot.labels import Labels, halo
 from pfem.plot.marks import Mark
 from pfem.plot.style import INK, WALL_COLOURS, literal
 from pfem.plot.triangles import cut_lines
+from pfem.plot.units import unit_of
 from pfem.plot.view import View
 
 _FLOW_COLOUR = "#14503c"
@@ -55,12 +56,16 @@ def draw_contours(ax: Axes, view: View, image: ndarray, levels: ndarray, labels:
     drawn = ax.contour(
         values, levels, origin="lower", extent=view.extent, colors=INK, linewidths=0.55, linestyles="solid", zorder=1.2
     )
-    for level, lines in zip(levels, drawn.allsegs, strict=True):
+    low, high = np.reshape(view.extent, (2, 2)).T
+    slopes, gaps = np.hypot(*np.gradient(values)), np.gradient(levels) if len(levels) > 1 else [np.inf]
+    for level, gap, lines in zip(levels, gaps, drawn.allsegs, strict=True):
+        text = f"{round(level, 14 - int(np.log10(np.abs(levels).max() or 1))) + 0:.8g}".replace("-", "−")
         for line in sorted(lines, key=len, reverse=True)[:_LABELS_FOR_A_LEVEL]:
             if len(line) > 2:
-                labels.along(
-                    line, f"{round(level, 14 - int(np.log10(np.abs(levels).max() or 1))) + 0:.8g}".replace("-", "−")
-                )
+                columns, rows = ((line - low) / (high - low) * values.shape[::-1]).astype(int).T
+                with np.errstate(divide="ignore"):
+                    apart = np.nan_to_num(gap / slopes[rows, columns], nan=1).clip(max=values.shape[1])
+                labels.along(line, text, apart * (high - low)[0] / values.shape[1])
 
 
 def draw_flow_lines(ax: Axes, view: View, net: FlowNet) -> None:
@@ -110,8 +115,9 @@ def draw_walls(ax: Axes, view: View) -> None:
         rims = np.zeros((*view.seen.shape, 4), dtype=np.uint8)
         for wall, colour in walls[: len(WALL_COLOURS)]:
             patch = view.labels(np.isin(sides, wall.sides)) > 0
-            rims[patch & ~binary_erosion(patch, iterations=_RIM)] = 255 * to_rgba_array(colour)[0]
-        ax.imshow(rims, origin="lower", extent=view.extent, interpolation="hanning", zorder=1.4)
+            if patch.any():
+                rims[patch & ~minimum_filter(patch, 2 * _RIM - 1, mode="constant")] = 255 * to_rgba_array(colour)[0]
+        view.show(ax, rims, zorder=1.4)
 
 
 def draw_marks(ax: Axes, view: View, marks: Sequence[Mark], labels: Labels) -> None:
@@ -128,7 +134,7 @@ def draw_marks(ax: Axes, view: View, marks: Sequence[Mark], labels: Labels) -> N
 def wall_entries(model: Model) -> list[Artist]:
     """For a legend. With more walls than colours, the colours repeat and only their first round is listed."""
     return [
-        Line2D([], [], color=colour, linewidth=3, label=f"{literal(name, 24)}: {literal(text, 64)}")
+        Line2D([], [], color=colour, linewidth=3, label=f"{literal(name, 24)}: {literal(text, 90)}")
         for (name, text), colour in zip(wall_texts(model).items(), WALL_COLOURS, strict=False)
     ]
 
@@ -137,10 +143,11 @@ def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artis
     """The legend of a map of the field."""
     entries = wall_entries(model) if model.mesh.dim > 1 else []
     for name, source in list(model.case.sources.items())[: len(WALL_COLOURS)]:
-        label = f"{literal(name, 24)}: rate = {literal(datum_text(model, source.rate))}"
+        label = f"{literal(name, 24)}: {literal(setting_text(model, 'rate', source.rate), 64)}"
         entries.append(Line2D([], [], color=INK, marker="*", linestyle="none", label=label))
     if net.lines:
-        label = "flow lines" + f", with a flow of {net.step:.3g} between neighbours" * (not model.case.uncertain)
+        step = f"{float(f'{net.step:.3g}'):g} {literal(unit_of(model, 'flow'))}".strip()
+        label = "flow lines" + f", with a flow of {step} between neighbours" * (not model.case.uncertain)
         entries.append(Line2D([], [], color=_FLOW_COLOUR, linewidth=0.9, linestyle=(0, (5, 1.6)), label=label))
     for index, colour in enumerate(dict.fromkeys(mark.colour for mark in reversed(marks) if mark.reading is not None)):
         label = "readings that disagree with the others" if index else "readings"

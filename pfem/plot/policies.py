@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from pfem.analysis.spectrum import Spectrum
-from pfem.plot.sheets import Band, stack
-from pfem.plot.style import BLUE, INK, ORANGE, chart, whole_decades
+from pfem.plot.layout import Band
+from pfem.plot.sheets import key
+from pfem.plot.style import BLUE, INK, ORANGE, chart
+from pfem.plot.ticks import decade_ticks, whole_decades
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -27,25 +29,24 @@ _LARGE_MARKS = 99  # more eigenvalues need small markers to stay apart
 _LINEAR_RANKS = 50  # with more, a linear axis would hide the smallest eigenvalues
 
 
-def convergence(rows: Rows, title: str) -> Figure:
+def convergence(rows: Rows) -> list[Band]:
     """For each policy, the true and the claimed errors against the step, all on the same scales."""
     policies = list(dict.fromkeys(row["policy"] for row in rows))
     charts = [partial(_errors, rows, policy) for policy in policies]
     lines = 1 + (len(charts) > 3)
-    figure = stack([Band(charts + [Axes.set_axis_off] * (len(charts) % lines), 3 * lines + 0.3, rows=lines)], title)
-    figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=3, frameon=False)
-    return figure
+    band = Band(charts + [Axes.set_axis_off] * (len(charts) % lines), 3 * lines, lines)
+    return [band, *key([Line2D([], [], **style) for style in _CURVES.values()])]
 
 
 def _errors(rows: Rows, policy: str, ax: Axes) -> None:
     chart(ax, policy, "step", "root mean square")
     steps, last = [row for row in rows if row["policy"] == policy], max(row["step"] for row in rows)
-    every = np.array([[row[key] for key in _CURVES] for row in rows])
+    every = np.array([[row[name] for name in _CURVES] for row in rows])
     # A last step that falls to rounding level leaves the chart, so that the others stay legible.
     earlier = every[[row["step"] > 0 for row in rows[1:]] + [False]]
     lowest = max(every.min(), earlier.min(initial=every.max()) / _LAST_DROP, _ROUNDING * rows[0]["true_error"])
-    for key, style in _CURVES.items():
-        values = np.clip([row[key] for row in steps], 1e-6 * lowest, None)
+    for name, style in _CURVES.items():
+        values = np.clip([row[name] for row in steps], 1e-6 * lowest, None)
         ax.semilogy(
             [row["step"] for row in steps], values, marker="o" if last <= _MARKED_STEPS else "", markersize=3.5, **style
         )
@@ -54,7 +55,7 @@ def _errors(rows: Rows, policy: str, ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
 
 
-def eigenvalues(spectrum: Spectrum) -> Figure:
+def eigenvalues(spectrum: Spectrum) -> list[Band]:
     def draw(ax: Axes) -> None:
         title = f"The spectrum of A, with a condition number of {spectrum.condition_text}"
         chart(ax, title, "rank, from the smallest", "eigenvalue")
@@ -74,7 +75,8 @@ def eigenvalues(spectrum: Spectrum) -> Figure:
             ax.legend(frameon=False, loc="upper left")
         if ranks[-1] > _LINEAR_RANKS:
             ax.set_xscale("log")
+            decade_ticks(ax.xaxis)
         else:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
-    return stack([Band([draw], 3.4)])
+    return [Band([draw], 3.4)]

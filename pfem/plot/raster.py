@@ -5,6 +5,7 @@ from numpy import ndarray
 
 _TRIANGLES_AT_ONCE = 50_000  # which bounds the memory for their pixels
 _SLACK = 1e-6  # of a pixel, so that rounding opens no crack between neighbours
+_SLIVER = 1e-3  # of a pixel, in width
 _EDGE_ON = 1e-9  # twice the area in pixels of a triangle that covers nothing
 
 
@@ -50,6 +51,8 @@ def _fragments(corners: ndarray, shape: tuple[int, int]) -> tuple[ndarray, ndarr
     span, column = _whole_numbers(np.fmin.reduce(crossings), np.fmax.reduce(crossings), shape[1])
     a, b, c = normal[facing[owner]].T
     at_left_edge = z + (a * x[0] - b * (row - y[0])) / c
+    # A pixel just beside a sliver has no sure place along it, so a neighbour that holds the pixel too comes first.
+    at_left_edge -= _SLACK * (np.abs(c) < _SLIVER * (np.ptp(x, axis=0) + np.ptp(y, axis=0)))
     return facing[owner][span], row[span] * shape[1] + column, at_left_edge[span] - (a / c)[span] * column
 
 

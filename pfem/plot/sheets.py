@@ -1,62 +1,33 @@
 """Whole figures of several charts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil
+from operator import call
 from typing import cast
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, FigureBase
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError
+from pfem.parallel import thread_map
 from pfem.plot import answers, bars, convergence, in_time, maps
 from pfem.plot.groups import draw_groups, legend_entries
+from pfem.plot.layout import Band, Drawing, in_pairs, stack
 from pfem.plot.overlays import key_entries, wall_entries
-from pfem.plot.style import PAGE_WIDTH, SolutionLike, literal, sheet
+from pfem.plot.style import PAGE_WIDTH, SolutionLike
 from pfem.plot.view import WIDE, View
 from pfem.plot.viewpoints import Window, close_up, from_behind, within
 
-Drawing = Callable[[Axes], object]
-
 _LONG = 5  # from this aspect ratio, a close-up is added
 _SIDE_BY_SIDE = 1.7  # up to this aspect ratio, two pictures share a row
+_UNIFORM = 1e-6  # of the range of the field
 _KEY_LETTERS = 145  # that fit across the page
-
-
-@dataclass(frozen=True)
-class Band:
-    """Charts across the page, in one row or more."""
-
-    drawings: Sequence[Drawing]
-    height: float = 3.0  # inches
-    widths: Sequence[float] | None = None
-    rows: int = 1
-
-    def draw(self, figure: FigureBase) -> None:
-        axes = figure.subplots(self.rows, len(self.drawings) // self.rows, squeeze=False, width_ratios=self.widths)
-        for drawing, ax in zip(self.drawings, axes.flat, strict=True):
-            drawing(ax)
-
-
-def stack(bands: Sequence[Band], title: str = "") -> Figure:
-    figure = sheet(sum(band.height for band in bands) + 0.4 * bool(title))
-    parts = figure.subfigures(len(bands), squeeze=False, height_ratios=[band.height for band in bands])
-    for band, part in zip(bands, parts[:, 0], strict=True):
-        band.draw(part)
-    if title:
-        figure.suptitle(literal(title, 80), x=0.012, ha="left", fontsize="x-large", fontweight="bold")
-    return figure
-
-
-def in_pairs(drawings: Sequence[Drawing], height: float = 3.0) -> list[Band]:
-    """One band of two columns, each row `height` tall; or none, for no drawings."""
-    rows = ceil(len(drawings) / 2)
-    return [Band([*drawings, Axes.set_axis_off][: 2 * rows], rows * height, rows=rows)] * bool(rows)
 
 
 def pictures(view: View, drawings: Sequence[Drawing]) -> Band:
@@ -71,7 +42,7 @@ def alone(view: View, drawing: Drawing, tallest: float) -> Band:
     return Band([drawing], float(np.clip((PAGE_WIDTH - 1.5) / view.aspect, 0.6, tallest)) + 0.95)
 
 
-def _key(entries: Sequence[Artist]) -> list[Band]:
+def key(entries: Sequence[Artist]) -> list[Band]:
     """A legend as a band of its own, in as many columns as fit."""
     if not entries:
         return []
@@ -92,8 +63,15 @@ class Sheets:
 
     @cached_property
     def views(self) -> list[View]:
-        """None in 1D, the mesh in 2D, and the surface and a slice in 3D."""
-        return [self._maps.view(plane) for plane in (None, "auto")[: self.result.model.mesh.dim - 1]]
+        """None in 1D, the mesh in 2D, and the surface and a slice in 3D. Inside a shield, two slices show more."""
+        field, views = (
+            self.result.field,
+            [self._maps.view(one) for one in (None, "auto")[: self.result.model.mesh.dim - 1]],
+        )
+        if len(views) < 2 or np.ptp(field.mean_at(views[0].sites)) >= _UNIFORM * np.ptp(field.values):
+            return views
+        across = [self._maps.view("xyz"[row.argmax()]) for row in views[1].camera[:2]]
+        return [views[1], max(across, key=lambda view: field.mean_at(view.sites).std())]
 
     @cached_property
     def _close_up(self) -> View | None:
@@ -107,11 +85,17 @@ class Sheets:
         """The one view to show where there is room for no more."""
         return self._close_up or (self.views[0] if self.views else None)
 
+    def prepare(self) -> None:
+        """Find the flow lines and the values of the maps side by side, ahead of drawing them."""
+        if self.views:
+            tasks: list[Callable[[], object]] = [partial(self._maps.stds, view, is_small=True) for view in self.views]
+            thread_map(call, [lambda: self._maps.net, *tasks])
+
     def physics(self) -> list[Band]:
         """The field with all that is drawn on it, and the key to that."""
         if not self.views:
             walls = [Line2D([], [], linestyle="none", label=one.get_label()) for one in wall_entries(self.result.model)]
-            return [Band([partial(maps.mean, self.solution)], 3.8), *_key(walls)]
+            return [Band([partial(maps.mean, self.solution)], 3.8), *key(walls)]
         draw = partial(self._maps.mean, scale=maps.mean_scale([self.result.field.values]))
         whole, near = self.views[0], self._close_up
         if near:
@@ -126,12 +110,13 @@ class Sheets:
         return [*bands, *self._key()]
 
     def _key(self) -> list[Band]:
-        return _key(key_entries(self.result.model, self._maps.net, self._maps.marks))
+        return key(key_entries(self.result.model, self._maps.net, self._maps.marks))
 
     def errors(self) -> list[Band]:
         if not self.views:
             return [Band([partial(maps.std, self.solution)])]
-        return [alone(view, partial(self._maps.std, view), 3.2) for view in (*self.views, self._close_up) if view]
+        views = filter(None, (*self.views, self._close_up))
+        return [alone(view, partial(self._maps.std, view, is_small=True), 3.2) for view in views]
 
     def view(self, spec: ViewSpec) -> list[Band]:
         """One of the `[views]`. One that shows nothing says so, since the solve is too dear to lose for it."""
@@ -142,9 +127,12 @@ class Sheets:
 
             return [Band([draw], 3.8)]
         try:
-            view = within(self._maps.view(spec.plane) if spec.plane else self.views[0], cast(Window, spec.window))
+            view = within(
+                self._maps.view(spec.plane) if spec.plane or len(self.views) > 1 else self.views[0],
+                cast(Window, spec.window),
+            )
         except InputError as error:
-            return _key([Line2D([], [], linestyle="none", label=str(error))])
+            return key([Line2D([], [], linestyle="none", label=str(error))])
         return [alone(view, partial(getattr(self._maps, spec.show), view), 5.2), *self._key() * (spec.show != "std")]
 
     def budget(self) -> list[Band]:
@@ -159,21 +147,28 @@ class Sheets:
 
     def histories(self, most: int) -> list[Band]:
         names = list(self.result.quantities)[:most] if self.result.history else []
-        return [
+        return [Band([chart]) for chart in self._readings()] + [
             Band([partial(in_time.history, self.solution, name, centred=centred) for centred in (False, True)])
             for name in names
         ]
 
-    def overview(self) -> Figure:
-        rows = min(len(answers.answer_rows(self.solution.summary)), answers.MOST_ROWS)
+    def outcome(self) -> list[Band]:
+        """What the overview shows under the field."""
+        rows = min(len(answers.answer_rows(self.solution)), answers.MOST_ROWS)
         table, height = partial(answers.draw_answers, self.solution), 0.6 + answers.ROW_HEIGHT * rows
         view = self.detail
-        error = partial(self._maps.std, view) if view else partial(maps.std, self.solution)
+        error = partial(self._maps.std, view, is_small=True) if view else partial(maps.std, self.solution)
         picture_height = float(np.clip(3.7 / view.aspect + 1, 1.9, 3.2)) if view else 2.6
         below = Band([table, error], max(height, picture_height)) if rows else self.errors()[0]
         names = list(self.result.quantities)[:2] if self.result.history else []
-        courses = [Band([partial(in_time.history, self.solution, name) for name in names], 2.6)] * bool(names)
-        return stack([*self.physics(), *courses, below], self.result.case.title)
+        charts: list[Drawing] = [partial(in_time.history, self.solution, name) for name in names]
+        charts = [*self._readings(), *charts][:2]
+        return [*[Band(charts, 2.6)] * bool(charts), below]
+
+    def _readings(self) -> list[Drawing]:
+        return [partial(in_time.readings, self.solution)] * bool(
+            self.result.history and "sensors" in self.solution.summary
+        )
 
     def model(self) -> Figure | None:
         if not self.views:
@@ -181,7 +176,7 @@ class Sheets:
         front = self.views[0]
         views = [front] if front.is_flat else [front, from_behind(front)]
         band = pictures(front, [partial(draw_groups, view=view) for view in views])
-        return stack([replace(band, height=min(band.height, 3.8)), *_key(legend_entries(front.model))])
+        return stack([replace(band, height=min(band.height, 3.8)), *key(legend_entries(front.model))])
 
 
 def overview(solution: SolutionLike) -> Figure:
@@ -196,4 +191,5 @@ def overview(solution: SolutionLike) -> Figure:
         >>> pfem.plot.overview(solution).axes[0].get_title("left")
         'Temperature (°C)'
     """
-    return Sheets(solution).overview()
+    sheets = Sheets(solution)
+    return stack([*sheets.physics(), *sheets.outcome()], solution.result.case.title)

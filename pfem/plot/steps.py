@@ -10,11 +10,17 @@ from matplotlib.figure import Figure
 
 from pfem.plot import maps
 from pfem.plot.curves import along_mesh, draw_band, spread_radii, with_gaps
-from pfem.plot.sheets import Band, Sheets, alone, stack
-from pfem.plot.style import axis_names, chart, field_label, time_phrase
+from pfem.plot.layout import Band, stack
+from pfem.plot.sheets import Sheets, alone
+from pfem.plot.style import PAGE_WIDTH, axis_names, chart, field_label, time_phrase
 
 MOST_STEPS = 12  # each adds a picture to the page
 _PIXELS = 600
+_NARROW = 1.2  # up to this aspect ratio, two pictures fit across a printed page
+
+
+def are_narrow(sheets: Sheets) -> bool:
+    return sheets.detail is not None and sheets.detail.aspect <= _NARROW
 
 
 def step_figures(sheets: Sheets) -> Iterator[tuple[float, Figure]]:
@@ -43,4 +49,4 @@ def step_figures(sheets: Sheets) -> Iterator[tuple[float, Figure]]:
         else:
             values = fields[place].mean_at(view.sites)
             band = alone(view, partial(maps.draw_mean, view=view, values=values, scale=scale, title=title), 3.4)
-        yield time, stack([band])
+        yield time, stack([band], width=PAGE_WIDTH / (2 if are_narrow(sheets) else 1))

@@ -11,11 +11,11 @@ import matplotlib.style
 import numpy as np
 from matplotlib import colormaps, font_manager
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.text import Text
+from PIL import Image
 
 from pfem.errors import InputError
 from pfem.model.model import Model
@@ -23,14 +23,16 @@ from pfem.study.result import Result
 
 # From blue to red, without the darkest ends, so that dark lines and words are legible all over it.
 MEAN_COLOURS = ListedColormap(colormaps["RdYlBu_r"](np.linspace(0.1, 0.88, 256)))
-STD_COLOURS, FLUX_COLOURS = "magma_r", ListedColormap(colormaps["YlGnBu"](np.linspace(0, 0.8, 256)))
+STD_COLOURS = ListedColormap(colormaps["magma_r"](np.linspace(0, 0.86, 256)))
+FLUX_COLOURS = ListedColormap(colormaps["YlGnBu"](np.linspace(0, 0.8, 256)))
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 SERIES = BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 WALL_COLOURS = ["#6a3d9a", GREEN, "#e7298a", "#8c564b", BLUE, "#808000", RED, "#444444"]
 MARKERS = "osD^vPX"
 INK, GREY = "#1c2430", "#687280"
 PAGE_WIDTH = 10.0  # inches
-_DPI = 160
+DPI = 160
+_PACKING = 3  # of zlib's nine levels: the higher ones take twice as long, and save little
 _WIDE_FONTS = {"Noto Sans CJK JP", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "PingFang SC", "Arial Unicode MS"}
 
 
@@ -90,7 +92,7 @@ def axis_names(model: Model) -> list[str]:
 def _bare_axis_names(model: Model) -> list[str]:
     mesh = model.mesh
     if model.axisymmetric:
-        return ["radius x", "y, along the axis"][: mesh.dim]
+        return ["radius x", "axial y"][: mesh.dim]
     axes = np.eye(3)[: mesh.dim] if mesh.frame is None else mesh.frame.axes
     return [
         "xyz"[axis.argmax()] if axis.max() > 1 - 1e-9 else "along ({:.2g}, {:.2g}, {:.2g})".format(*axis.round(3) + 0)
@@ -108,30 +110,22 @@ def given_or_new(ax: Axes | None) -> Axes:
     return ax
 
 
+def set_title(ax: Axes, title: str) -> Text:
+    """At a fixed height, since finding one would measure every label again."""
+    return ax.set_title(title, loc="left", y=1, fontsize="medium", fontweight="bold")
+
+
 def chart(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> Axes:
     ax = given_or_new(ax)
-    ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+    set_title(ax, title)
     ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="#e6e9ed")
     return ax
 
 
-def whole_decades(axis: Axis) -> None:
-    """End a logarithmic axis at powers of ten, and mark only those."""
-    low, high = np.log10(axis.get_view_interval())
-    axis.set_view_interval(10 ** np.floor(low), 10 ** np.ceil(high), ignore=True)
-    axis.set_major_locator(LogLocator(numticks=7))
-    axis.set_minor_locator(NullLocator())
-
-
 def legend_beside(ax: Axes, **options: Any) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), borderaxespad=0, frameon=False, fontsize="small", **options)
-
-
-def sheet(height: float, width: float = PAGE_WIDTH) -> Figure:
-    """A figure that needs no display, and that pyplot does not keep."""
-    return Figure(figsize=(width, height), layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06))
 
 
 @contextmanager
@@ -146,12 +140,19 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def encode(figure: Figure, kind: str = "png", **options: Any) -> bytes:
+def rendered(figure: Figure) -> Image.Image:
+    assert isinstance(figure.canvas, FigureCanvasAgg)
+    figure.canvas.draw()
+    return Image.fromarray(np.asarray(figure.canvas.buffer_rgba())).convert("RGB")
+
+
+def png(image: Image.Image) -> bytes:
     file = io.BytesIO()
-    if engine := figure.get_layout_engine():
-        # Left to `savefig`, the layout would cost a second drawing of every image.
-        figure.set_dpi(_DPI)
-        engine.execute(figure)
-        figure.set_layout_engine(None)
-    figure.savefig(file, format=kind, dpi=_DPI, metadata={"Date": None}, **options)
+    image.save(file, "png", compress_level=_PACKING, dpi=(DPI, DPI))
+    return file.getvalue()
+
+
+def svg(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None})
     return file.getvalue()

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from pfem.errors import InputError, suggest
 from pfem.output.tables import plain
 from pfem.plot.style import INK, MARKERS, SERIES, chart, legend_beside, literal
+from pfem.plot.ticks import scaled_ticks
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -78,7 +79,7 @@ def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, ke
         legend_beside(
             ax, title="\n".join(literal(name, 30) for name in others), title_fontsize="small", alignment="left"
         )
-    ax.ticklabel_format(axis="y", scilimits=(-3, 6), useMathText=True, useOffset=False)
+    scaled_ticks(ax.yaxis, offset=False)
     return ax
 
 

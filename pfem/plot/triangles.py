@@ -1,6 +1,7 @@
 """The parts of a mesh that a picture shows, as flat triangles that remember where in their cells they lie."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import permutations
 
 import numpy as np
@@ -49,8 +50,9 @@ def of_surface(mesh: Mesh) -> Triangles:
 
 def of_slice(mesh: Mesh, axis: int, at: float) -> Triangles:
     """Where a 3D mesh meets the plane on which coordinate `axis` is `at`."""
-    heights = mesh.points[:, axis][mesh.cells] if mesh.curved_nodes is None else mesh.curved_nodes[..., axis]
-    low, high = heights.min(axis=1), heights.max(axis=1)
+    # Corner by corner, since NumPy is slow to reduce along a short axis.
+    heights = mesh.points[:, axis][mesh.cells.T] if mesh.curved_nodes is None else mesh.curved_nodes[..., axis].T
+    low, high = reduce(np.minimum, heights), reduce(np.maximum, heights)
     bulge = (high - low) / 4 * (mesh.curved_nodes is not None)
     cells = np.flatnonzero((low - bulge <= at) & (at <= high + bulge))
     owners, local, points = _placed(mesh, cells, *_lattice(mesh, mesh.kind, len(cells)))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
+from matplotlib.transforms import Bbox, TransformedBbox
 from numpy import ndarray
 from scipy.ndimage import binary_closing, maximum_filter
 
@@ -19,8 +20,9 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
 from pfem.output.summary import cell_regions
 from pfem.plot.camera import draw_axes
+from pfem.plot.pixels import add_image
 from pfem.plot.raster import barycentric, nearest_triangles, normals
-from pfem.plot.style import INK, axis_names
+from pfem.plot.style import INK, axis_names, set_title
 from pfem.plot.triangles import Triangles, side_lines
 
 WIDE = 2.6  # from this aspect ratio, a picture takes the whole width of a page
@@ -28,7 +30,18 @@ _THINNEST = 50  # a shape that is longer than this for its width is stretched, s
 _LIGHT = np.array([-0.35, 0.65, 0.67])
 _CREASE_COSINE = 0.8  # 37°, which is more than between the facets of a round surface
 _ON_THE_PLANE = 1e-3  # of the model's size
+_SPILL = 0.005  # of a close-up, so that a wall along its edge is not cut to half its width
 _DEPTH_JUMP = 3  # in pixels, which is more than a smooth surface recedes between neighbours
+
+
+@dataclass(frozen=True, eq=False)
+class PixelSites:
+    sites: LocatedPoints
+    shown: ndarray  # the site of each pixel, or -1
+
+    def image(self, values: ndarray) -> ndarray:
+        """Values at the sites as an image, with nan outside the body."""
+        return np.append(values, np.nan)[self.shown]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,32 +108,42 @@ class View:
         """The triangle at each pixel, or -1."""
         return self._raster[1]
 
-    @cached_property
-    def _samples(self) -> tuple[LocatedPoints, ndarray]:
-        """LocatedPoints, and the one that each pixel shows. Lines need all the pixels, but values do not."""
-        seen, grain = self.seen, self.grain
-        pixels = np.arange(seen.size).reshape(seen.shape)
-        shared = pixels[grain // 2 :: grain, grain // 2 :: grain].repeat(grain, axis=0).repeat(grain, axis=1)
-        shown = np.where(seen.ravel()[shared] >= 0, shared, pixels)
-        is_site = ((shown == pixels) & (seen >= 0)).ravel()
-        triangles, (rows, columns) = seen.ravel()[is_site], np.divmod(np.flatnonzero(is_site), seen.shape[1])
+    def samples(self, grain: int) -> PixelSites:
+        """One for each block of `grain` pixels each way. Lines need all the pixels, but values do not."""
+        seen, (rows, columns) = self.seen, (_middles(count, grain) for count in self.seen.shape)
+        shared = rows[:, None] * np.int32(seen.shape[1]) + columns
+        is_inside, pixels = seen >= 0, np.arange(seen.size, dtype=np.int32).reshape(seen.shape)
+        shown = np.where(is_inside.ravel()[shared], shared, pixels)
+        places = np.flatnonzero((shown == pixels) & is_inside)
+        triangles, (rows, columns) = seen.ravel()[places], np.divmod(places, seen.shape[1])
         weights = barycentric(self._raster[0][triangles, :, :2], np.column_stack([columns, rows]))
         local = np.einsum("nc,ncd->nd", weights, self.triangles.local[triangles])
-        return LocatedPoints(self.triangles.owners[triangles], local), np.where(
-            seen >= 0, is_site.cumsum()[shown] - 1, -1
+        numbers = np.empty(seen.size, dtype=np.int32)
+        numbers[places] = np.arange(len(places))
+        return PixelSites(
+            LocatedPoints(self.triangles.owners[triangles], local), np.where(is_inside, numbers[shown], -1)
         )
+
+    @cached_property
+    def _samples(self) -> PixelSites:
+        return self.samples(self.grain)
 
     @property
     def sites(self) -> LocatedPoints:
-        return self._samples[0]
+        return self._samples.sites
 
     def image(self, values: ndarray) -> ndarray:
-        """Values at the sites as an image, with nan outside the body."""
-        return np.append(values, np.nan)[self._samples[1]]
+        return self._samples.image(values)
 
     def labels(self, of_triangles: ndarray) -> ndarray:
         """Whole numbers for the triangles as an image, with -1 outside the body."""
         return np.append(of_triangles, -1)[self.seen]
+
+    def is_blank(self, corners: ndarray) -> bool:
+        """Whether none of the body lies in the box between a lower left and an upper right corner."""
+        low, high = np.reshape(self.extent, (2, 2)).T
+        (left, bottom), (right, top) = (((corners - low) / (high - low)).clip(0, 1) * self.seen.shape[::-1]).astype(int)
+        return not (self.seen[bottom:top, left:right] >= 0).any()
 
     def place_of(self, point: ndarray) -> ndarray | None:
         """Where a point of the mesh lies in the picture, unless it is outside it, off the slice or hidden."""
@@ -157,8 +180,8 @@ class View:
         return maximum_filter(_borders(are_apart, cells.shape), self.grain + 1)
 
     def show(self, ax: Axes, image: ndarray, **options: Any) -> AxesImage:
-        aspect = self.stretch[1] / self.stretch[0]
-        return ax.imshow(image, origin="lower", extent=self.extent, aspect=aspect, interpolation="hanning", **options)
+        ax.set_aspect(self.stretch[1] / self.stretch[0])
+        return add_image(ax, image, self.extent, **options)
 
     @cached_property
     def _outlines(self) -> ndarray:
@@ -195,14 +218,16 @@ class View:
     def trace(self, ax: Axes, sides: ndarray, **style: Any) -> None:
         """Draw sides of a 2D mesh."""
         line = side_lines(self.model.mesh, sides).T
-        ax.plot(*line, clip_on=self.window is not None, snap=False, solid_capstyle="round", in_layout=False, **style)
+        style |= {"snap": False, "solid_capstyle": "round", "in_layout": False}
+        (drawn,) = ax.plot(*line, clip_on=self.window is not None, **style)
+        drawn.set_clip_box(TransformedBbox(Bbox.unit().padded(_SPILL), ax.transAxes))
 
     def finish(self, ax: Axes, title: str, mesh: bool = False) -> None:
         """Draw the lines and the axes over an image."""
         ink = np.zeros((*self.seen.shape, 4), dtype=np.uint8)
         ink[..., 3] = 255 * (np.maximum(self._outlines, self._mesh_lines) if mesh else self._outlines)
         self.show(ax, ink, zorder=1.5)
-        ax.set_title(f"{title} {self.caption}".strip(), loc="left", fontsize="medium", fontweight="bold")
+        set_title(ax, f"{title} {self.caption}".strip())
         if not self.is_flat:
             draw_axes(ax, self.model.mesh.bounds, self.camera, self.extent, axis_names(self.model))
             return
@@ -214,6 +239,11 @@ class View:
         ax.locator_params(steps=[1, 2, 5, 10])
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[["left", "bottom"]].set_position(("outward", 5))
+
+
+def _middles(count: int, grain: int) -> ndarray:
+    """For each of `count` pixels in a row, the middle one of its block."""
+    return (np.arange(count, dtype=np.int32) // grain * grain + grain // 2).clip(max=count - 1)
 
 
 def _borders(differ: Callable[[Any, Any], ndarray], shape: tuple[int, ...]) -> ndarray:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pfem.case import Case
+from pfem.case.output_schema import Output
 from pfem.case.schema import Material, QuantitySpec, Tolerance
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.syntax import TIME
@@ -21,6 +22,7 @@ from pfem.output.summary import cell_regions
 from pfem.output.tables import plain
 from pfem.output.terminal import measure_words
 from pfem.plot.conditions import datum_text
+from pfem.plot.units import parameter_unit, unit_of
 
 Rows = list[list[str]]
 
@@ -37,11 +39,12 @@ def _as_typed(value: Any) -> str:
 def parameter_rows(model: Model) -> Rows:
     rows = [["parameter", "value", "given as"]]
     for name, parameter in model.case.parameters.items():
+        label = heading(name, parameter_unit(model, name))
         if isinstance(parameter, Distribution):
-            rows.append([name, f"{prior_interval(parameter)} (95%)", f"{parameter.kind}: {settings_of(parameter)}"])
+            rows.append([label, f"{prior_interval(parameter)} (95%)", f"{parameter.kind}: {settings_of(parameter)}"])
         elif not (model.case.time and name == TIME):
             value = datum_text(model, parameter)
-            rows.append([name, value, parameter.text * bool(parameter.names and value != parameter.text)])
+            rows.append([label, value, parameter.text * bool(parameter.names and value != parameter.text)])
     return _without_empty_columns(rows)
 
 
@@ -65,7 +68,12 @@ def material_rows(model: Model, summary: dict[str, Any]) -> Rows:
     rows = [row(name, region["measure"]) for name, region in summary["regions"].items() if region["measure"]]
     if not cell_regions(model).all():
         rows.append(row("(elsewhere)", None) if rows else row("(the body)", summary["mesh"]["measure"]))
-    return _without_empty_columns([["region", measure_heading(case, summary, 0), *keys], *rows])
+    headings = [heading(key, unit_of(model, key)) for key in keys]
+    return _without_empty_columns([["region", measure_heading(case, summary, 0), *headings], *rows])
+
+
+def heading(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
 
 
 def constants_of(model: Model) -> str:
@@ -90,17 +98,15 @@ def time_sentence(case: Case) -> str:
     if case.time is None:
         return ""
     start = f"u = {case.time.initial.text}" if case.time.initial else "the steady state"
-    run = (
-        f"The state repeats after {case.time.end:g}"
-        if case.time.period
-        else f"It runs from {start} to t = {case.time.end:g}"
-    )
+    end = f"{case.time.end:g} {case.output.time_unit}".strip()
+    run = f"The state repeats after {end}" if case.time.period else f"It runs from {start} to t = {end}"
     return f"{run}. The field and the balance are those at the end."
 
 
-def definition(spec: QuantitySpec, field_name: str) -> str:
+def definition(spec: QuantitySpec, output: Output) -> str:
     when = f"; its {spec.over_time} over time" if spec.over_time else ""
-    return _subject(spec, field_name) + (when if spec.time is None else f", at t = {spec.time:g}")
+    when = when if spec.time is None else f", at t = {spec.time:g} {output.time_unit}".strip()
+    return _subject(spec, output.name) + when
 
 
 def _subject(spec: QuantitySpec, field_name: str) -> str:
@@ -120,10 +126,10 @@ def _subject(spec: QuantitySpec, field_name: str) -> str:
     return f"{phrases.get(spec.kind, f'{spec.kind} of {of} over')} {groups}"
 
 
-def tolerance_text(tolerance: Tolerance | None) -> str:
+def tolerance_text(tolerance: Tolerance | None, unit: str) -> str:
     if tolerance is None:
         return ""
-    return f"± {100 * tolerance.amount:g}%" if tolerance.relative else f"± {tolerance.amount:g}"
+    return f"± {100 * tolerance.amount:g}%" if tolerance.relative else f"± {tolerance.amount:g} {unit}".strip()
 
 
 def source_of(case: Case) -> dict[str, Any]:

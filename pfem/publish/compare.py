@@ -14,10 +14,11 @@ from pfem.output.vtk_xml import write_pvd
 from pfem.output.vtu import write_field
 from pfem.plot import policies
 from pfem.plot.frames import CURVE_UNITS, CurveFrames, MapFrames
-from pfem.plot.style import encode, house_style
+from pfem.plot.layout import bands_of, stack
+from pfem.plot.style import house_style, png, rendered
 from pfem.pls import ERROR_MODELS
 from pfem.publish import case_tables
-from pfem.publish.pages import data_url, embedded, write_page
+from pfem.publish.pages import data_url, write_page
 from pfem.study.result import Progress
 
 Stage = Callable[[str], Path]
@@ -57,11 +58,12 @@ def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -
     spectrum = spectrum_of(comparison.system.A, comparison.cycle)
     progress("drawing")
     with house_style():
-        stage("convergence.png").write_bytes(encode(policies.convergence(rows, model.case.title)))
-        stage("spectrum.png").write_bytes(encode(policies.eigenvalues(spectrum)))
-        backdrops = player.backdrops()
-        charts = {"convergence": policies.convergence(rows, ""), "spectrum": policies.eigenvalues(spectrum)}
-        pictures = {name: embedded(figure) for name, figure in charts.items()}
+        bands, backdrops = policies.convergence(rows), player.backdrops()
+        page = rendered(stack(bands, model.case.title))
+        eigenvalues = png(rendered(stack(policies.eigenvalues(spectrum))))
+    stage("convergence.png").write_bytes(png(page))
+    stage("spectrum.png").write_bytes(eigenvalues)
+    pictures = {"convergence": data_url(png(bands_of(page, bands, len(bands)))), "spectrum": data_url(eigenvalues)}
     ends, notes = _end_rows([steps[-1] for steps in frames.values()]), _notes(comparison)
     write_page(
         stage("compare.html"),
@@ -69,12 +71,12 @@ def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -
         title=model.case.title,
         error_model=model.case.solver.error_model,
         first_policy=min(frames, key=lambda policy: (policy == "pcg", policy != model.case.solver.policy)),
+        columns=player.columns,
         curve_units=CURVE_UNITS,
         data={
             "frames": plain(frames),
             "backdrops": {
-                name: {"url": data_url(backdrop.picture), "holes": backdrop.holes}
-                for name, backdrop in backdrops.items()
+                name: {"url": data_url(backdrop.picture), "hole": backdrop.hole} for name, backdrop in backdrops.items()
             },
             "stretches": player.stretches() if isinstance(player, CurveFrames) else None,
         },

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from pfem.plot.style import encode
+from pfem.case.output_schema import Output
+from pfem.plot.style import literal, png, rendered, svg, with_unit
 from pfem.version import __version__
 
 if TYPE_CHECKING:  # `pfem.plot` must be the first to load matplotlib
@@ -33,10 +34,11 @@ def data_url(content: bytes, kind: str = "png") -> str:
 
 def embedded(figure: "Figure") -> str:
     """Charts stay vectors, and their text stays text. Maps are pixels anyway."""
-    kind = "png" if any(ax.images for ax in figure.axes) else "svg"
-    return data_url(encode(figure, kind), kind)
+    return data_url(png(rendered(figure))) if any(ax.images for ax in figure.axes) else data_url(svg(figure), "svg")
 
 
-def write_view_script(path: Path, data_file: str) -> None:
+def write_view_script(path: Path, data_file: str, output: Output) -> None:
     script = (TEMPLATES / "view.py.txt").read_text(encoding="utf-8")
-    path.write_text(script.replace("DATA_FILE", data_file), encoding="utf-8")
+    titles = {"mean": with_unit(literal(output.name), output.unit), "std": with_unit("Standard deviation", output.unit)}
+    # The user's words go in last, and as a literal, so they stay text.
+    path.write_text(script.replace("DATA_FILE", data_file).replace("FIELD_TITLES", ascii(titles)), encoding="utf-8")

@@ -16,13 +16,16 @@ from pfem.output.digits import bar, with_bar
 from pfem.output.inputs import method_sentence
 from pfem.output.matrices import printed_rows
 from pfem.output.wording import quantity_text
+from pfem.plot.answers import is_skewed
 from pfem.plot.bars import MOST_ROWS, sobol_indices
-from pfem.plot.conditions import condition_text, datum_text, wall_texts
-from pfem.plot.sheets import Band, Sheets, in_pairs, stack
-from pfem.plot.steps import step_figures
-from pfem.plot.style import SummarisedResult, encode, house_style
+from pfem.plot.conditions import condition_text, datum_text, setting_text, wall_texts
+from pfem.plot.layout import Band, bands_of, in_pairs, stack
+from pfem.plot.sheets import Sheets
+from pfem.plot.steps import are_narrow, step_figures
+from pfem.plot.style import SummarisedResult, house_style, png, rendered
+from pfem.plot.units import parameter_unit, unit_of
 from pfem.publish import case_tables
-from pfem.publish.case_tables import Rows, prior_interval
+from pfem.publish.case_tables import Rows, heading, prior_interval
 from pfem.publish.pages import data_url, embedded, write_page, write_view_script
 from pfem.publish.results import view_file
 from pfem.study.result import Result
@@ -32,14 +35,18 @@ _MOST_CHARTS = 12  # of one kind
 
 def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str, Any]) -> None:
     case, sheets = result.case, Sheets(SummarisedResult(result, summary))
+    sheets.prepare()
     with house_style():
-        stage("overview.png").write_bytes(encode(sheets.overview()))
-        pictures = _pictures(sheets)
+        physics = sheets.physics()
+        bands = [*physics, *sheets.outcome()]
+        overview = rendered(stack(bands, case.title))
+        stage("overview.png").write_bytes(png(overview))
+        pictures = _pictures(sheets) | {"field": data_url(png(bands_of(overview, bands, len(physics))))}
         steps = [(f"{time:.6g}", embedded(figure)) for time, figure in step_figures(sheets)]
-        views = {name: encode(stack(sheets.view(spec))) for name, spec in case.views.items()}
+        views = {name: png(rendered(stack(sheets.view(spec)))) for name, spec in case.views.items()}
     for name, picture in views.items():
         stage(view_file(name)).write_bytes(picture)
-    write_view_script(stage("view.py"), "solution.pvd" if case.time else "solution.vtu")
+    write_view_script(stage("view.py"), "solution.pvd" if case.time else "solution.vtu", case.output)
     write_page(
         stage("report.html"),
         "report.html",
@@ -48,6 +55,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         pictures=pictures,
         views={name: data_url(picture) for name, picture in views.items()},
         steps=steps,
+        are_steps_narrow=are_narrow(sheets),
         output=case.output,
         equation="capacity du/dt − div(k grad u) + c u = f" if case.time else "−div(k grad u) + c u = f",
         matrices=[printed_rows(summary, name) for name in case.matrices],
@@ -59,9 +67,9 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         ],
         has_checks=case.has_tolerance or any(spec.expect for spec in case.quantities.values()),
         field_bar=bar(Z95 * summary["field"]["std"]),
-        field_tolerance=case_tables.tolerance_text(case.accuracy.tolerance),
+        field_tolerance=case_tables.tolerance_text(case.accuracy.tolerance, case.output.unit),
         mesh=terminal.mesh_sentence(summary),
-        insulation=terminal.insulation_sentence(summary),
+        insulation=f"{terminal.boundaries_to_list(summary)[1]} {terminal.insulation_sentence(summary)}".strip(),
         time=case_tables.time_sentence(case),
         constants=case_tables.constants_of(result.model),
         parameters=case_tables.parameter_rows(result.model),
@@ -69,12 +77,12 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         boundaries=_boundary_rows(result.model, summary),
         budget=terminal.quantity_rows(summary),
         advice=terminal.budget_lines(summary),
-        inferred=_inferred_rows(case, summary),
-        sensors=_sensor_rows(summary),
+        inferred=_inferred_rows(result.model, summary),
+        sensors=_sensor_rows(summary, case.output.unit),
         propagation=method_sentence(summary) if "propagation" in summary else "",
         solver=terminal.solver_sentence(summary),
         refinement=terminal.refinement_rows(summary) if "refinement" in summary else [],
-        flows=[["through", "inflow"], *terminal.flow_rows(summary)],
+        flows=[["through", heading("inflow", unit_of(result.model, "flow"))], *terminal.flow_rows(summary)],
         omissions=case_tables.omissions(case),
         source=case_tables.source_of(case),
     )
@@ -89,12 +97,11 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
         return Band([partial(draw, solution, *names, centred=centred) for centred in (False, True)])
 
     bands = {
-        "field": sheets.physics(),
         "error": sheets.errors(),
         "lines": [plain_and_centred(plot.line, name) for name in list(solution.result.case.lines)[:_MOST_CHARTS]],
         "histories": sheets.histories(_MOST_CHARTS),
         "budget": sheets.budget(),
-        "sobol": in_pairs([partial(plot.sobol, solution, name) for name in indices], 1.2 + 0.25 * inputs),
+        "sobol": in_pairs([partial(plot.sobol, solution, name) for name in indices if inputs > 1], 1.2 + 0.25 * inputs),
         "sensors": [plain_and_centred(plot.sensors)] * ("sensors" in solution.summary),
         "convergence": sheets.convergence(),
     }
@@ -107,24 +114,26 @@ def _answer(name: str, entry: dict[str, Any], case: Case) -> dict[str, Any]:
     interval, expect = entry["interval"], spec.expect
     return {
         "name": name,
-        "definition": case_tables.definition(spec, case.output.name),
+        "definition": case_tables.definition(spec, case.output),
         "value": quantity_text(entry),
         "unit": spec.unit if interval else "",
         "interval": _interval_text(*interval) if interval else "",
+        "is_skewed": is_skewed(entry),
         "cause": entry.get("cause"),
-        "tolerance": case_tables.tolerance_text(spec.tolerance),
+        "tolerance": case_tables.tolerance_text(spec.tolerance, spec.unit),
         "expect": f"{expect[0]:.10g} to {expect[1]:.10g}" if expect else "",
         "is_met": bool(interval and expect and expect[0] <= interval[0] <= interval[1] <= expect[1]),
     }
 
 
 def _interval_text(low: float, high: float) -> str:
-    """Rounded outwards, at the place of the half-width's second digit."""
-    step = Decimal(10) ** Decimal(max((high - low) / 2, 1e-9 * abs(high))).adjusted() / 10
-    ends = (
-        Decimal(low).quantize(step.normalize(), ROUND_FLOOR),
-        Decimal(high).quantize(step.normalize(), ROUND_CEILING),
-    )
+    """Rounded outwards, at the place of the half-width's second digit. An end near zero keeps two digits of its own."""
+    place = Decimal(max((high - low) / 2, 1e-9 * abs(high))).adjusted()
+
+    def rounded(end: Decimal, way: str) -> Decimal:
+        return end.quantize(Decimal(1).scaleb(min(end.adjusted() if low * high > 0 else place, place) - 1), way)
+
+    ends = rounded(Decimal(low), ROUND_FLOOR), rounded(Decimal(high), ROUND_CEILING)
     return " to ".join(f"{end:f}" if -5 < end.adjusted() < 7 else f"{end:e}" if end else "0" for end in ends)
 
 
@@ -135,17 +144,22 @@ def _boundary_rows(model: Model, summary: dict[str, Any]) -> Rows:
         text = f"an interface, with {text or 'no resistance'}" if word in case.interfaces else text
         given[find(model.mesh, word, "boundary", word)] = text
     walls = wall_texts(model) | {name: text for name, text in given.items() if text}
-    rows = [[name, f"{one['measure']:.6g}", walls.get(name, "none")] for name, one in summary["boundaries"].items()]
+    listed = terminal.boundaries_to_list(summary)[0].keys() | given.keys()
+    rows = [
+        [name, f"{one['measure']:.6g}", walls.get(name, "none")]
+        for name, one in summary["boundaries"].items()
+        if name in listed
+    ]
     for name, source in case.sources.items():
-        rows.append([name, f"at {datum_text(model, source.point)}", f"rate = {datum_text(model, source.rate)}"])
+        rows.append([name, f"at {datum_text(model, source.point)}", setting_text(model, "rate", source.rate)])
     return [["boundary", case_tables.measure_heading(case, summary, 1), "condition"], *rows]
 
 
-def _inferred_rows(case: Case, summary: dict[str, Any]) -> Rows:
+def _inferred_rows(model: Model, summary: dict[str, Any]) -> Rows:
     rows = [
         [
-            name,
-            prior_interval(case.uncertain[name]),
+            heading(name, parameter_unit(model, name)),
+            prior_interval(model.case.uncertain[name]),
             with_bar(parameter["mean"], Z95 * parameter["std"]),
             _interval_text(*parameter["interval"]),
         ]
@@ -154,7 +168,7 @@ def _inferred_rows(case: Case, summary: dict[str, Any]) -> Rows:
     return [["parameter", "95% interval before the readings", "after them", "95% interval after them"], *rows]
 
 
-def _sensor_rows(summary: dict[str, Any]) -> Rows:
+def _sensor_rows(summary: dict[str, Any], unit: str) -> Rows:
     """Those that disagree most come first."""
     rows = [
         [
@@ -168,4 +182,5 @@ def _sensor_rows(summary: dict[str, Any]) -> Rows:
         ]
         for sensor in sorted(summary.get("sensors", []), key=lambda sensor: -abs(sensor["z"]))
     ]
-    return [["sensor", "at", "reading", "prediction", "the others expect", "z", ""], *rows]
+    values = [heading(name, unit) for name in ("reading", "prediction", "the others expect")]
+    return [["sensor", "at", *values, "z", ""], *rows]

@@ -1,6 +1,7 @@
 """The folder of results of one solve."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from pfem.output.history import history_names, write_history
 from pfem.output.matrices import saved_rows
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
-from pfem.parallel import limited_threads
+from pfem.parallel import limited_threads, meanwhile
 from pfem.store.results import ARCHIVE, write_result
 from pfem.study.result import Result
 
@@ -54,8 +55,9 @@ def write_results(
 ) -> None:
     """`stage` gives the path to write each named file to."""
     if fields:
-        write_field(stage("solution.vtu"), result.model, result.field)
-        write_result(stage(ARCHIVE), result)
+        with meanwhile(partial(write_result, stage(ARCHIVE), result)) as stored:
+            write_field(stage("solution.vtu"), result.model, result.field)
+        stored()
         if result.case.measurements:
             from pfem.output.sensors import write_sensors
 

@@ -110,7 +110,7 @@ class SweepFolder:
 
                 write_sweep_report(folder.stage, self._case, keys, list(rows.values()))
                 if self._fields:
-                    write_view_script(folder.stage("view.py"), "sweep.pvd")
+                    write_view_script(folder.stage("view.py"), "sweep.pvd", self._case.output)
 
     def runs_other_than(self, points: Iterable[Point]) -> list[str]:
         """The names of the other runs in the folder."""

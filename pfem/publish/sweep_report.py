@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pfem.case import Case
 from pfem.output.wording import quantity_text
-from pfem.plot.sheets import Band, Drawing, in_pairs, stack
-from pfem.plot.style import GREY, encode, house_style, literal
+from pfem.plot.layout import Band, Drawing, in_pairs, stack
+from pfem.plot.style import GREY, house_style, literal, png, rendered
 from pfem.plot.sweeps import Rows, quantity_names, sweep, value_text
 from pfem.publish import case_tables
 from pfem.publish.pages import embedded, write_page
@@ -24,7 +24,7 @@ def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[
     charts: list[Drawing] = [partial(_chart, case, rows, name) for name in names[:_MOST_CHARTS]]
     bands = in_pairs(charts, 3.3) if len(charts) > 1 else [Band(charts or [_nothing_to_draw], 4.5)]
     with house_style():
-        stage("overview.png").write_bytes(encode(stack(bands, case.title)))
+        stage("overview.png").write_bytes(png(rendered(stack(bands, case.title))))
         picture = embedded(stack(bands)) if names else None
     quantities = {name: case.quantities.get(name) for name in [*case.quantities, *names]}
     write_page(
@@ -36,7 +36,7 @@ def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[
             {
                 "name": name,
                 "unit": spec.unit if spec else "",
-                "definition": case_tables.definition(spec, case.output.name) if spec else "",
+                "definition": case_tables.definition(spec, case.output) if spec else "",
             }
             for name, spec in quantities.items()
         ],

@@ -1,6 +1,7 @@
 """What is drawn is checked against exact solutions, through matplotlib's own objects."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -194,6 +195,68 @@ def test_sobol_indices_and_sensors(tmp_path):
         and "0.025 to 0.975" in page
         and "Sensors</h2>" in page
     )
+
+
+def test_inside_a_shield_two_slices_take_the_place_of_the_surface():
+    blocks = [{"region": "air", "box": [[0, 3]] * 3}, {"boundary": "core", "box": [[1, 2]] * 3}]
+    walls = {"core": {"value": 1}, "rest": {"value": 0}}
+    solution = pfem.solve({"mesh": {"blocks": blocks, "size": 1}, "equation": {"conductivity": 1}, "boundaries": walls})
+    maps = [ax for ax in plot.overview(solution).axes if ax.get_title("left").startswith("u ")]
+    assert len(maps) == 2 and all(np.ptp(shown(ax)[1]) > 0.9 for ax in maps)
+
+
+def test_a_pixel_beside_a_sliver_shows_the_neighbour_that_holds_it():
+    wide, sliver = [[1, -1], [1, 9], [-5, 4]], [[1 + 2e-7, -1], [1 + 5e-7, -1], [1 + 2e-7, 9]]
+    seen, _ = nearest_triangles(np.pad([wide, sliver], ((0, 0), (0, 0), (0, 1))), (8, 2))
+    assert seen[:, 1].tolist() == [0] * 8
+
+
+def test_readings_in_time_are_drawn_though_no_quantity_is_at_their_place(tmp_path):
+    rows = [(x, t, 2 * t) for x in (0.2, 0.7) for t in (1, 2, 3)]
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="x,time,value", comments="")
+    case = {
+        "parameters": {"f": {"distribution": "normal", "mean": 1.5, "std": 1}},
+        "mesh": {"box": [[0, 1]], "cells": 2},
+        "equation": {"conductivity": 1, "capacity": 1, "source": "f"},
+        "time": {"end": 3, "initial": 0, "outputs": 3},
+        "measurements": {"file": tmp_path / "log.csv", "noise": 0.01},
+    }
+    (ax,) = (ax for ax in plot.overview(pfem.solve(case, jobs=1)).axes if "Readings" in ax.get_title("left"))
+    assert np.array([line.get_ydata() for line in ax.lines]) == pytest.approx(np.tile([2, 4, 6], (4, 1)), abs=0.01)
+
+
+def test_with_a_skewed_input_the_charts_hold_to_the_answer():
+    case = {
+        "parameters": {"f": {"distribution": "lognormal", "mean": 1, "std": 2}},
+        "mesh": {"box": [[0, 1]], "cells": 2, "degree": 1},
+        "equation": {"conductivity": 1, "source": "f"},
+        "boundaries": {"rest": {"value": 0}},
+        "quantities": {"I": {"integral": "all", "tolerance": "1%", "unit": "m"}},
+    }
+    solution = pfem.solve(case, jobs=1)
+    # I = f / 12, and a percentage is one of the spread where that is larger than the mean.
+    stds = np.array([level["quantities"]["I"]["std"] for level in solution.summary["refinement"]])
+    ratios = plot.refinement(solution, axes()).lines[0].get_ydata()
+    assert ratios == pytest.approx(1.96 * stds / (0.01 * 2 / 12), rel=0.03) and ratios[0] > 1 > ratios[-1]
+    (text,) = [text.get_text() for ax in plot.overview(solution).axes for text in ax.texts if "from" in text.get_text()]
+    sigma = np.log(5) ** 0.5
+    exact = np.exp([0, -(sigma**2) / 2 - 1.96 * sigma, -(sigma**2) / 2 + 1.96 * sigma]) / 12
+    assert list(map(float, re.fullmatch(r"(\S+) m, from (\S+) to (\S+)", text).groups())) == pytest.approx(
+        exact, rel=0.1
+    )
+
+
+def test_the_refinement_says_where_the_degree_changes(wire):
+    case = {
+        "mesh": {"box": [[0, 1], [0, 1]], "cells": 2},
+        "equation": {"conductivity": 1, "source": "exp(x + y)"},
+        "boundaries": {"rest": {"value": 0}},
+        "quantities": {"T": {"point": [0.3, 0.4], "tolerance": 1e-7}},
+    }
+    solution = pfem.solve(case)
+    marks = [(text.get_text(), text.xy[0]) for text in plot.refinement(solution, axes()).texts]
+    assert marks[0] == ("degree 2", 9) and marks[-1][0] == f"degree {solution.summary['mesh']['degree']}" != "degree 2"
+    assert not plot.refinement(wire, axes()).texts
 
 
 def test_what_cannot_be_drawn_is_refused_with_the_cause(wire):

@@ -15,6 +15,8 @@ from pfem.cli import main
 TITLE = "</title><script>alert(1)</script> $x^$ & 壁 {{ 7 * 7 }}"
 CASE = f"""
 title = "{TITLE}"
+[output]
+name = "'\\"); 1 / 0 # $"
 [parameters]
 k = 1
 [mesh]
@@ -183,15 +185,15 @@ def test_views_materials_and_a_skewed_input(tmp_path):
         "regions": {"clay": {"where": "x < 0.5", "conductivity": "k"}},
         "boundaries": {"xmin": {"value": "two"}, "xmax": {"value": 0}},
         "quantities": {"Q": {"inflow": "xmin", "tolerance": 0.01}},
-        "output": {"name": "<i>Head", "unit": "m", "length_unit": "m"},
+        "output": {"name": "<i>Head", "unit": "m", "length_unit": "m", "flow_unit": "m/s"},
         "views": {"../a": {"show": "flux", "window": [0.2, 0.6]}},
     }
     pfem.solve(case, jobs=1).write(tmp_path, report=True)
     text = re.sub("</td><td>", " | ", page(tmp_path))
     assert len(list(tmp_path.glob("views/*.png"))) == 1 and "&lt;i&gt;Head" in text and "<i>" not in text
     assert "clay | 0.5 | k (uncertain)" in text and "(elsewhere) |  | 2" in text and "value = 2 m" in text
-    assert "k | 0.138 to 3.62" in text  # exp(-log(2) / 2 ± 1.96 sqrt(log(2)))
-    assert "Q (numerical error)" in text
+    assert "k (m/s) | 0.138 to 3.62" in text  # exp(-log(2) / 2 ± 1.96 sqrt(log(2)))
+    assert "Q (numerical error)" in text and "conductivity (m/s)" in text and "inflow (m/s)" in text
 
 
 def test_a_field_in_time_is_stepped_through_in_chromium_and_paraview(tmp_path):

@@ -1,0 +1,120 @@
+"""The units of flows, fluxes and data, which follow from those that a case gives. Nothing is converted."""
+
+import re
+from collections import Counter
+
+from pfem.case.schema import QuantitySpec
+from pfem.expressions import Expression
+from pfem.model.model import Model
+from pfem.plot.ticks import raised
+
+Powers = Counter[str]
+
+_LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789", "^")
+_FACTOR = re.compile(r"((?:[^\W\d_]|°)+)(-?\d)?")
+_DIFFERENCES = {"°C": "K", "degC": "K"}  # inside another unit, a temperature is a difference
+_PRODUCTS = {("W", "s", 1): "J", ("F", "V", 1): "C", ("C", "V", -1): "F"}  # two units, and the power of the second
+# The powers of the flux, the field, the length and the time in each datum.
+_DATA = {
+    "flux": (1, 0, 0, 0),
+    "influx": (1, 0, 0, 0),
+    "conductivity": (1, -1, 1, 0),
+    "h": (1, -1, 0, 0),
+    "conductance": (1, -1, 0, 0),
+    "resistance": (-1, 1, 0, 0),
+    "source": (1, 0, -1, 0),
+    "reaction": (1, -1, -1, 0),
+    "capacity": (1, -1, -1, 1),
+}
+
+
+def unit_of(model: Model, key: str) -> str:
+    """Of "flow", "flux" or a key of a material, a boundary or a source. It is empty if the case does not tell."""
+    output = model.case.output
+    if key in ("value", "ambient", "offset"):
+        return output.unit
+    if key in ("flow", "inflow", "power", "rate"):
+        return _flow_unit(model)
+    if key not in _DATA:
+        return "°" * (key == "angle")
+    flux, field, length, time = _DATA[key]
+    flux_unit = _flux_unit(model)
+    return _product((flux_unit, flux), (output.unit, field), (output.length_unit, length), (output.time_unit, time))
+
+
+def parameter_unit(model: Model, name: str) -> str:
+    """That of the data which are just this parameter."""
+    case = model.case
+    tables = [case.equation, *case.regions.values(), *case.boundaries.values(), *case.sources.values()]
+    found = {
+        unit_of(model, key)
+        for table in tables
+        for key, datum in vars(table).items()
+        if isinstance(datum, Expression) and datum.text.strip() == name
+    }
+    return found.pop() if len(found) == 1 else ""
+
+
+def _area_power(model: Model) -> int:
+    return model.mesh.dim - 1 + model.axisymmetric
+
+
+def _flux_unit(model: Model) -> str:
+    return _product((_flow_unit(model), 1), (model.case.output.length_unit, -_area_power(model)))
+
+
+def _flow_unit(model: Model) -> str:
+    """As given, or else what the quantities and the matrices agree on."""
+    case, output = model.case, model.case.output
+    if output.flow_unit:
+        return output.flow_unit
+    found = [_flow_unit_from(spec, model) for spec in case.quantities.values()]
+    for matrix in case.matrices.values():
+        found.append(_product((matrix.unit, 1 if matrix.terminals else -1), (output.unit, 1)))
+    found = list(filter(None, found))
+    return found[0] if len({_product((unit, 1)) or unit for unit in found}) == 1 else ""
+
+
+def _flow_unit_from(spec: QuantitySpec, model: Model) -> str:
+    if spec.over_time in ("integral", "lag"):
+        return ""
+    if spec.kind in ("inflow", "flow"):
+        return spec.unit
+    if spec.kind in ("point", "average", "min", "max") and spec.of and spec.of.text in ("flux", "qx", "qy", "qz"):
+        return _product((spec.unit, 1), (model.case.output.length_unit, _area_power(model)))
+    return ""
+
+
+def _product(*factors: tuple[str, int]) -> str:
+    """Of units, each to a power. It is empty if one of them is missing or is not understood."""
+    total: Powers = Counter()
+    for unit, power in factors:
+        if power:
+            if (powers := _powers(unit)) is None:
+                return ""
+            total.update({symbol: power * one for symbol, one in powers.items()})
+    for (first, second, power), product in _PRODUCTS.items():
+        for symbol in [one for one in total if re.fullmatch(f"[fpnµμumkM]?{first}", one)]:
+            if (total[symbol], total[second]) == (1, power):
+                total.update({symbol: -1, second: -power, symbol[:-1] + product: 1})
+    above, below = (
+        [symbol + raised(abs(power)) * (abs(power) > 1) for symbol, power in total.items() if sign * power > 0]
+        for sign in (1, -1)
+    )
+    if not below:
+        return " ".join(above)
+    return f"{' '.join(above) or 1}/" + (below[0] if len(below) == 1 else f"({' '.join(below)})")
+
+
+def _powers(unit: str) -> Powers | None:
+    """From "W/(m² K)", "W/m^2/K", "W m-2 K-1" and the like. All that follows a slash divides."""
+    if not unit.strip():
+        return None
+    powers: Powers = Counter()
+    for place, part in enumerate(unit.translate(_LOWERED).replace("**", "").split("/")):
+        for word in re.findall(r"[^\s·⋅*.()\d]+\d*|\d+", part):
+            if match := _FACTOR.fullmatch(word):
+                powers[_DIFFERENCES.get(match[1], match[1])] += int(match[2] or 1) * (-1 if place else 1)
+            elif word != "1":
+                return None
+    return powers
