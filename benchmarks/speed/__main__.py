@@ -1,22 +1,23 @@
 """Whole processes, timed in turn: python benchmarks/speed [PART]... [--runs N] [--meshes DIR]
 
-`file` needs `pip install gmsh`. With `pip install ngsolve`, `box` and `file` time that too, and `adaptive` runs.
+`box`, `file` and `adaptive` need `pip install ngsolve`, and `file` needs `pip install gmsh` too.
 """
 
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import inclusions
 import numpy as np
+from features import FEATURES
 
 HERE = Path(__file__).parent
 CASES = HERE.parents[1] / "cases"
@@ -28,9 +29,7 @@ NGSOLVE_METHODS = {
     (3, 1): ["local", "h1amg"],
     (3, 2): ["local", "multigrid", "bddc"],
 }
-GOALS = {"iso10211_case4": (1e-3, {"Q": 0.539984, "T_max": 0.804131}), "sheet_pile": (1e-4, {"q": 0.5})}
 RACES = [("iso10211_case4", 0.539984, 1e-3), ("iso10211_case4", 0.539984, 1e-4), ("iso10211_case2", 9.491448, 1e-6)]
-CAP = 300  # seconds for one level of uniform refinement
 
 
 class Cost(NamedTuple):
@@ -86,27 +85,28 @@ def write_case(source, dim, degree):
 
 
 def compare(source_for):
-    head("Problem", "Unknowns", "Plain script", "`mesh_error = false`", "Default", "NGSolve")
+    head("Problem", "Unknowns", "NGSolve", "`mesh_error = false`", "Default")
     for dim, degree in SIZES:
-        source = source_for(dim, degree)
-        arguments, case = (source, dim, degree, scratch / "plain.vtu"), write_case(source, dim, degree)
-        plain = measure(HERE / "with_skfem.py", *arguments, runs=options.runs)
-        total = float(plain.output.split()[-1])
-
-        def ratios(cost, value, plain=plain, total=total):
-            assert abs(float(value) / total - 1) < 2e-3, "the programs disagree"
-            return f"{cost.seconds / plain.seconds:.2f} ({cost.gigabytes / plain.gigabytes:.2f})"
-
-        cells = [f"{plain.seconds:.1f} s, {plain.gigabytes:.1f} GB"]
-        for wanted in ("false", "true"):
-            cost, summary = pfem(case, f"accuracy.mesh_error={wanted}", runs=options.runs)
-            cells.append(ratios(cost, summary["quantities"]["total"]["mean"]))
-        best, rival = 3600, "not installed"
-        for method in NGSOLVE_METHODS[dim, degree] if find_spec("ngsolve") else ():
-            cost = measure(HERE / "with_ngsolve.py", *arguments, method, patience=best)
-            if cost.output:
-                best, rival = cost.seconds, f"{ratios(cost, cost.output.split()[-1])}, `{method}`"
-        row(f"{dim}D, degree {degree}", f"{summary['unknowns']:,}", *cells, rival)
+        source, best, method = source_for(dim, degree), 3600, None
+        peer, case = (
+            (HERE / "with_ngsolve.py", source, dim, degree, scratch / "peer.vtu"),
+            write_case(source, dim, degree),
+        )
+        for tried in NGSOLVE_METHODS[dim, degree]:
+            if (cost := measure(*peer, tried, patience=best)).output:
+                best, method, theirs = cost.seconds, tried, cost
+        rounds = []
+        for number in range(options.runs):
+            theirs = measure(*peer, method) if number else theirs
+            rounds.append([theirs[:2]])
+            for wanted in ("false", "true"):
+                cost, summary = pfem(case, f"accuracy.mesh_error={wanted}")
+                ratio = summary["quantities"]["total"]["mean"] / float(theirs.output.split()[-1])
+                assert abs(ratio - 1) < 2e-3, "the programs disagree"
+                rounds[-1].append(np.divide(cost[:2], theirs[:2]))
+        (seconds, gigabytes), *ratios = np.median(rounds, axis=0)
+        cells = [f"{seconds:.1f} s, {gigabytes:.1f} GB, `{method}`", *(f"{a:.2f} ({b:.1f})" for a, b in ratios)]
+        row(f"{dim}D, degree {degree}", f"{summary['unknowns']:,}", *cells)
 
 
 def box():
@@ -135,45 +135,10 @@ def growth():
         row(f"{dim}D, degree {degree}", *cells)
 
 
-def small():
-    imports = measure("-c", "import numpy, scipy.sparse.linalg, skfem, pyamg, meshio", runs=9).seconds
-    solving = pfem(CASES / "iso10211_case2.toml", runs=9)[0].seconds
-    print(f"\nISO 10211 case 2: {solving:.2f} s, {solving / imports:.2f} times the imports' {imports:.2f} s")
-
-
-def tolerance():
-    head("Case", "Tolerance", "pfem", "Its error", "Uniform refinement", "Its error", "Ratio")
-    for name, (allowed, truths) in GOALS.items():
-
-        def error(values, truths=truths):
-            return np.abs(np.array(values, dtype=float) / list(truths.values()) - 1).max()
-
-        settings = [f'quantities.{key}.tolerance="{100 * allowed}%"' for key in truths]
-        ours, summary = pfem(CASES / f"{name}.toml", *settings, runs=options.runs)
-        # Only the last level is timed, as if the user knew which one to take.
-        times, theirs = 0, measure(HERE / "uniformly.py", name, 0)
-        growth = 2 ** summary["mesh"]["dimension"]
-        while (missed := error(theirs.output.split()[-len(truths) :])) > allowed:
-            if growth * theirs.seconds > CAP or growth * theirs.gigabytes > 20:
-                break
-            times += 1
-            theirs = measure(HERE / "uniformly.py", name, times)
-        row(
-            name,
-            f"{allowed:.2%}",
-            f"{ours.seconds:.1f} s",
-            f"{error([summary['quantities'][key]['mean'] for key in truths]):.4%}",
-            f"{theirs.seconds:.0f} s, {theirs.gigabytes:.1f} GB, refined {times} times"
-            + ", capped" * int(missed > allowed),
-            f"{missed:.4%}",
-            "over " * int(missed > allowed) + f"{theirs.seconds / ours.seconds:.0f}",
-        )
-
-
 def adaptive():
     """NGSolve takes its better degree, and is stopped at half the tolerance, where a 95% bar leaves the truth."""
     head("Case", "Tolerance", "pfem", "Adaptive NGSolve", "Ratio")
-    for name, truth, relative in RACES if find_spec("ngsolve") else ():
+    for name, truth, relative in RACES:
         case, allowed = CASES / f"{name}.toml", relative * truth
         theirs = min(
             measure(HERE / "adaptively.py", case, degree, "interior", truth, allowed / 2, runs=options.runs).seconds
@@ -185,11 +150,30 @@ def adaptive():
         row(name, f"{relative:g}", f"{ours.seconds:.1f} s", f"{theirs:.1f} s", f"{ours.seconds / theirs:.2f}")
 
 
-parts = {part.__name__: part for part in (box, file, growth, small, tolerance, adaptive)}
+def features():
+    def seconds(feature, size, is_python):
+        case, folder = scratch / "feature.toml", scratch / feature.command[0]
+        case.write_text(feature.write(size, scratch))
+        if not is_python:
+            return measure("-m", "pfem", *feature.command, case, "--out", folder).seconds
+        return float(measure(HERE / "features.py", case, folder, *feature.command).output)
+
+    head("Feature", "Small", "Command", "Python", "Large", "Command", "Python", "Growth")
+    for name, feature in FEATURES.items():
+        if re.search(options.only, name, re.IGNORECASE):
+            has_python, cells = "compare" not in feature.command, []
+            for size in feature.small, feature.large:
+                times = [seconds(feature, size, way) for way in (False, True)[: 1 + has_python]]
+                cells += [f"{size:,} {feature.counted}", *(f"{one:.2g} s" for one in times), *[""] * (not has_python)]
+            row(name, *cells, f"{times[-1] / seconds(feature, feature.large // 10, has_python):.1f}")
+
+
+parts = {part.__name__: part for part in (box, file, growth, adaptive, features)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
 parser.add_argument("--runs", type=int, default=3, help="take the median of this many")
 parser.add_argument("--meshes", type=Path, metavar="DIR", help="keep Gmsh's meshes here, since they take minutes")
+parser.add_argument("--only", default="", metavar="PATTERN", help="time only the features whose names match")
 options = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
     scratch = Path(folder)

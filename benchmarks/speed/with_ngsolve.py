@@ -1,6 +1,10 @@
-"""The same job as `with_skfem.py` in NGSolve, on all cores. A fifth argument names the preconditioner."""
+"""NGSolve on all cores, with no error bar: with_ngsolve.py MESH DIMENSION DEGREE OUT PRECONDITIONER
+
+MESH is a Gmsh file, or the number of cells along each side of a box. It imports nothing of pfem, which takes time.
+"""
 
 import sys
+from itertools import permutations
 
 import meshio
 import netgen.meshing
@@ -9,15 +13,27 @@ import numpy as np
 from inclusions import CONDUCTIVITIES
 from ngsolve.krylovspace import CGSolver
 
-from pfem.mesh.cells import TET, TRIANGLE
-from pfem.mesh.grids import box_mesh
+
+def split(grid):
+    """The simplices of a grid of vertex numbers: one in each brick for each order of the axes."""
+    found = []
+    for order in permutations(range(grid.ndim)):
+        corners = [
+            [slice(1, None) if axis in order[:count] else slice(-1) for axis in range(grid.ndim)]
+            for count in range(grid.ndim + 1)
+        ]
+        found.append(np.stack([grid[tuple(corner)].ravel() for corner in corners], axis=1))
+    return np.stack(found, axis=1).reshape(-1, grid.ndim + 1)
+
 
 source, dim, degree, out, method = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:]
 cell_type, side_type = ("triangle", "line") if dim == 2 else ("tetra", "triangle")
 # Arrays are far quicker than NGSolve's own makers of boxes and its Gmsh reader, which loop in Python.
 if source.isdigit():
-    box = box_mesh([(0, 1)] * dim, [int(source)] * dim, TRIANGLE if dim == 2 else TET)
-    points, regions, walls = box.points, {"body": box.cells}, box.side_vertices(box.outer)
+    grid = np.arange((int(source) + 1) ** dim, dtype=np.int32).reshape([int(source) + 1] * dim)
+    points = np.ascontiguousarray(np.indices(grid.shape).reshape(dim, -1).T / int(source))
+    regions = {"body": split(grid)}
+    walls = np.concatenate([split(grid.take(end, axis)) for axis in range(dim) for end in (0, -1)])
 else:
     file = meshio.gmsh.read(source)
     points, walls, cells = file.points[:, :dim], file.cells_dict[side_type], file.cells_dict[cell_type]
