@@ -6,6 +6,7 @@ stream function, this holds around holes, slits and sources too.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,13 +26,15 @@ _TRIANGLES, _MOST_DIVISIONS = 40_000, 10  # enough for the lines to look smooth
 _MOST_BALANCED = 200_000  # triangles. On a finer mesh the flows balance well as they are
 _LEAK = 1e-12  # of the diagonal, which makes a piece with no open wall solvable
 _STILL = 1e-9  # of the largest value: a field that varies by less has only the solver's error for a flux
+_USED_UP, _CONSERVED = 1e-3, 0.02  # of a line's flow: it ends with less than the first; the second is too little to see
 _START, _END = [1, 2, 0], [2, 0, 1]  # the ends of the edge that lies opposite each corner
 
 
 @dataclass(frozen=True)
 class FlowNet:
     lines: list[ndarray]  # each (n, 2), in the direction of the flow
-    step: float  # the flow between two neighbours
+    step: float  # the flow between two neighbours, where they cross the boundary
+    is_conserved: bool = True  # whether it stays so along them, with no source or reaction on the way
 
 
 def flow_net(problem: Problem, field: Field, count: int) -> FlowNet:
@@ -50,8 +53,8 @@ def flow_net(problem: Problem, field: Field, count: int) -> FlowNet:
     # The two ends of an open stretch of wall lie on flow lines themselves.
     step = passed[-1] / (count + (not is_ring))
     places = np.interp(step * (np.arange(count) + (0.5 if is_ring else 1)), passed, np.arange(len(passed)))
-    lines = [net.follow(flows, edges[int(place)], place % 1)[::direction] for place in places]
-    return FlowNet(lines, float(step))
+    lines, shares = zip(*(net.follow(flows, edges[int(place)], place % 1) for place in places), strict=True)
+    return FlowNet([line[::direction] for line in lines], float(step), bool(np.allclose(shares, 1, atol=_CONSERVED)))
 
 
 class _Network:
@@ -98,6 +101,7 @@ class _Network:
         # Lines start and end at walls, and at the rim of the triangles around a point source.
         self.is_open = ~at_source & (self._is_wall | (self._twins >= 0) & at_source[self._twins])
 
+    @cached_property
     def _sampled(self) -> tuple[ndarray, ndarray, ndarray]:
         """The flux (n, 2), the conductivity and the net source at the centre of each triangle."""
         problem, space, values = self._problem, self._field.space, self._field.values
@@ -114,7 +118,7 @@ class _Network:
         return table[:, :2], table[:, 2], table[:, 3]
 
     def flows(self) -> ndarray:
-        flux, conductivity, source = self._sampled()
+        flux, conductivity, source = self._sampled
         along = self._corners[:, _END] - self._corners[:, _START]
         flows = (flux[:, :1] * along[..., 1] - flux[:, 1:] * along[..., 0]).ravel()
         resistances = ((self._areas / conductivity)[:, None] / (along**2).sum(axis=2)).ravel()
@@ -142,11 +146,13 @@ class _Network:
                 node = int(self._ends[ordered[-1]])
         return np.array(ordered, dtype=int), is_ring
 
-    def follow(self, flows: ndarray, edge: int, share: float) -> ndarray:
-        """The line that enters at this share of an edge's length, until it leaves the body or ends in a sink."""
-        points: list[ndarray] = []
-        passed = set()
-        while edge >= 0 and edge not in passed:
+    def follow(self, flows: ndarray, edge: int, share: float) -> tuple[ndarray, float]:
+        """The line that enters at this share of an edge's length, until it leaves the body or its flow is used up.
+
+        With it comes the share of its flow that is left at its end.
+        """
+        points, passed, left = list[ndarray](), set(), 1.0
+        while edge >= 0 and edge not in passed and left > _USED_UP:
             passed.add(edge)
             triangle, corner = divmod(int(edge), 3)
             weights, out = [0.0] * 3, flows[3 * triangle : 3 * triangle + 3].tolist()
@@ -159,6 +165,9 @@ class _Network:
             time, corner = min(exits)
             weights = [weight + time * rate for weight, rate in zip(weights, rates, strict=True)]
             points.append(weights @ self._corners[triangle])
+            left *= (
+                1 + time * sum(out) * bool(self._sampled[2][triangle])
+            ) ** 2  # the flux and the channel's width alike
             edge = -1 if self.is_open[3 * triangle + corner] else self._twins[3 * triangle + corner]
             share = min(max(weights[_START[corner]], 0), 1)
-        return np.array(points)
+        return np.array(points), left

@@ -9,7 +9,7 @@ from pfem.plot.style import BLUE, INK, MARKERS, SERIES, SolutionLike, chart, fie
 from pfem.plot.ticks import decade_ticks, scaled_ticks
 
 _MARKED = 40  # outputs; more markers would touch
-_UNEVEN = 100  # the ratio of the last gap between outputs to the first, from which the axis is logarithmic
+_CROWDED = 25  # the last time over the one by which a quarter have passed; evenly spaced times give 4
 
 
 def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: bool = False) -> Axes:
@@ -48,12 +48,7 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
     ]
     if readings and not centred:
         ax.plot(*np.transpose(readings), "s", color=INK, markersize=4.5, fillstyle="none", label="readings")
-    scaled_ticks(ax.xaxis)
-    scaled_ticks(ax.yaxis)
-    gaps = np.diff(times)
-    if len(gaps) > 1 and times[0] > 0 and gaps[-1] >= _UNEVEN * gaps[0]:
-        ax.set_xscale("log")
-        decade_ticks(ax.xaxis)
+    _set_ticks(ax, times)
     if not centred:
         ax.legend(frameon=False, fontsize="small")
     return ax
@@ -72,11 +67,15 @@ def readings(solution: SolutionLike, ax: Axes | None = None) -> Axes:
         name = (names.pop() if len(names) == 1 else None) or f"at {', '.join(f'{x:g}' for x in point)}"
         ax.plot(times, fitted, ".-", color=colour, linewidth=1, markersize=2)
         ax.plot(times, read, marker, color=colour, markersize=4.5, fillstyle="none", label=literal(name, 24))
-    scaled_ticks(ax.xaxis)
-    scaled_ticks(ax.yaxis)
-    first, last = ax.dataLim.intervalx
-    if 0 < 3 * _UNEVEN * first <= last:
-        ax.set_xscale("log")
-        decade_ticks(ax.xaxis)
+    _set_ticks(ax, np.unique([sensor["time"] for sensor in solution.summary["sensors"]]))
     ax.legend(handles=ax.lines[1::2], frameon=False, fontsize="small")
     return ax
+
+
+def _set_ticks(ax: Axes, times: np.ndarray) -> None:
+    """The time axis is logarithmic if these ascending times would crowd at the start of a linear one."""
+    scaled_ticks(ax.xaxis)
+    scaled_ticks(ax.yaxis)
+    if times[0] > 0 and _CROWDED * np.quantile(times, 0.25) <= times[-1]:
+        ax.set_xscale("log")
+        decade_ticks(ax.xaxis)

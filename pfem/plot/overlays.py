@@ -147,7 +147,8 @@ def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artis
         entries.append(Line2D([], [], color=INK, marker="*", linestyle="none", label=label))
     if net.lines:
         step = f"{float(f'{net.step:.3g}'):g} {literal(unit_of(model, 'flow'))}".strip()
-        label = "flow lines" + f", with a flow of {step} between neighbours" * (not model.case.uncertain)
+        spacing = f", with a flow of {step} between neighbours" + " at the boundary" * (not net.is_conserved)
+        label = "flow lines" + spacing * (not model.case.uncertain)
         entries.append(Line2D([], [], color=_FLOW_COLOUR, linewidth=0.9, linestyle=(0, (5, 1.6)), label=label))
     for index, colour in enumerate(dict.fromkeys(mark.colour for mark in reversed(marks) if mark.reading is not None)):
         label = "readings that disagree with the others" if index else "readings"

@@ -8,6 +8,7 @@ import pfem
 from pfem import plot
 from pfem.plot.flow_net import flow_net
 from pfem.plot.maps import Maps
+from pfem.plot.overlays import key_entries
 
 SQUARE = {"box": [[0, 1], [0, 1]], "cells": [6, 6], "degree": 2}
 FALLING = {"xmin": {"value": 1}, "xmax": {"value": 0}}
@@ -57,6 +58,14 @@ def test_lines_end_evenly_around_a_well():
     angles = np.sort([np.arctan2(*line[0, ::-1]) for line in net.lines])
     assert np.diff(angles) == pytest.approx(np.pi / 4, abs=0.02) and net.step == pytest.approx(1 / 8, rel=0.02)
     assert max(np.linalg.norm(line[-1]) for line in net.lines) < 0.05
+
+
+def test_lines_in_a_fin_end_where_its_reaction_has_taken_their_flow():
+    fin, root = {"box": [[0, 20], [0, 1]], "cells": [40, 2], "degree": 2}, {"xmin": {"value": 1}}
+    solution = solve(fin, root, equation={"conductivity": 1, "reaction": 1})
+    assert [line[-1, 0] for line in Maps(solution).net.lines] == pytest.approx([np.log(1000)] * 9, abs=0.1)
+    for drawn, ending in (solution, "neighbours at the boundary"), (solve(), "neighbours"):
+        assert key_entries(drawn.result.model, Maps(drawn).net, [])[-1].get_label().endswith(ending)
 
 
 def test_a_uniform_field_has_no_lines():
