@@ -223,15 +223,15 @@ def _side_conditions(problem: Problem, sides: ndarray) -> tuple[ndarray, ndarray
     """For each side: which condition it has (0 for none), its h, and whether anything passes but for a value."""
     owner, transfer, is_open = np.zeros(sides.shape), np.zeros(sides.shape), np.zeros(sides.shape, dtype=bool)
     for number, wall in enumerate(problem.walls, 1):
-        slot = np.searchsorted(wall.sides, sides).clip(max=len(wall.sides) - 1)
-        is_on = wall.sides[slot] == sides
+        is_on = is_among(sides, wall.sides)
         owner[is_on] = 0 if isinstance(wall.constraint, Tie) else number
         if wall.terms and not wall.constraint:
             data = np.empty((2, len(wall.sides)))
             for places, _, points, _ in side_points(problem.mesh, wall.sides, 1):
                 integrand = problem.integrand(points, wall.terms)
                 data[0, places], data[1, places] = integrand.mass[0], integrand.load[0]
-            transfer[is_on], is_open[is_on] = data[0, slot[is_on]], data[:, slot[is_on]].any(axis=0)
+            data = data[:, np.searchsorted(wall.sides, sides[is_on])]
+            transfer[is_on], is_open[is_on] = data[0], data.any(axis=0)
     return owner, transfer, is_open
 
 

@@ -10,6 +10,7 @@ from pfem.fem.space import Space
 from pfem.fem.triplets import Triplets
 from pfem.mesh.geometry import side_measures
 from pfem.mesh.links import lowest_joined
+from pfem.mesh.topology import is_among
 
 
 class BoundaryTerms:
@@ -37,9 +38,8 @@ class BoundaryTerms:
     def flow_terms(self, sides: ndarray, factors: ndarray | float = 1.0) -> tuple[ndarray, ndarray, float]:
         """(lift, weights, constant): the inflows of the sides, times their factors, add up to
         `lift @ (A u - b) + weights @ u + constant`."""
-        of_sides, places = np.zeros(len(self._sides)), np.searchsorted(self._sides, sides)
-        is_wall = np.append(self._sides, -1)[places] == sides
-        of_sides[places[is_wall]] = np.broadcast_to(factors, len(sides))[is_wall]
+        of_sides, is_wall = np.zeros(len(self._sides)), is_among(sides, self._sides)
+        of_sides[np.searchsorted(self._sides, sides[is_wall])] = np.broadcast_to(factors, len(sides))[is_wall]
         lift, weights = self._held_flows(of_sides)
         return lift, weights - of_sides @ self._uptake, float(of_sides @ self._supply)
 

@@ -25,21 +25,21 @@ class Answers:
 
     @classmethod
     def of(cls, timeline: Timeline, trajectory: Trajectory) -> "Answers":
-        quantities, samples, end = timeline.model.quantities, trajectory.samples, timeline.end
-        times = np.array([timeline.time_of(name) for name in quantities])
+        quantities, samples, end = list(timeline.model.quantities.values()), trajectory.samples, timeline.end
+        times = np.array([timeline.time_of(name) for name in timeline.model.quantities])
         values = trajectory.readings[timeline.mark(times), np.arange(len(times))]
         harmonics = np.zeros(len(times), dtype=complex)
-        for column, (name, kind) in enumerate(timeline.over_time.items()):
-            index, course = list(quantities).index(name), samples.values[:, column]
+        for column, (index, kind) in enumerate(timeline.followed.items()):
+            quantity, course = quantities[index], samples.values[:, column]
             if kind in ("integral", "average"):
                 values[index] = samples.integrals[0, column].real / (end if kind == "average" else 1)
             elif kind in ("min", "max"):
                 # An extreme in space would find the swing beside a wall that has just jumped, on any mesh.
-                used = timeline.is_resolved(samples.times) | (not isinstance(quantities[name], Extreme))
-                used &= (timeline.age(samples.times) >= timeline.earliest) | is_flow(quantities[name])
+                used = timeline.is_resolved(samples.times) | (not isinstance(quantity, Extreme))
+                used &= (timeline.age(samples.times) >= timeline.earliest) | is_flow(quantity)
                 at, sign, course = samples.times[used], 1 if kind == "max" else -1, course[used]
                 # The flow through a fixed wall at the very start is not one of the solution's.
-                if not timeline.spec.period and not (is_flow(quantities[name]) and timeline.spec.initial):
+                if not timeline.spec.period and not (is_flow(quantity) and timeline.spec.initial):
                     at, course = np.append(0, at), np.append(trajectory.readings[0, index], course)
                 height, times[index] = peak(at, sign * course, timeline.breaks, timeline.jumps)
                 values[index] = sign * height
@@ -73,8 +73,7 @@ class Gap:
             beside[:, index] = 0 if is_exact else np.hypot(beside[:, index], local)
         changes, at = better.values - worse.values, timeline.mark(better.times)
         floors = beside[at, np.arange(len(at))]
-        for name, kind in timeline.over_time.items():
-            index = list(timeline.model.quantities).index(name)
+        for index, kind in timeline.followed.items():
             turned = _OF_HARMONIC * abs(better.harmonics[index] - worse.harmonics[index])
             typical = np.diff(marks) @ np.abs(gaps[1:, index]) / end
             if kind == "lag":
@@ -96,8 +95,7 @@ class Gap:
         noises = np.minimum(run.noise * run.gains, share * np.abs(run.readings[1:]).max(axis=0) + run.noise)
         noises += 4 * np.finfo(float).eps * (size * run.gains + np.abs(run.readings[1:]).max(axis=0))
         floors = noises[: len(answers.values)].copy()
-        for name, kind in timeline.over_time.items():
-            index = list(timeline.model.quantities).index(name)
+        for index, kind in timeline.followed.items():
             if kind == "lag":
                 floors[index] = end * min(floors[index] / (abs(answers.harmonics[index]) or 1e-300), 0.3)
             floors[index] *= end if kind == "integral" else 1

@@ -97,14 +97,13 @@ class Course:
     def _hasty_peaks(self) -> list[float]:
         """Times shortly before each peak that comes sooner after a jump than the run was made for."""
         timeline, mean, found = self.timeline, self.method.mean, []
-        for column, (name, kind) in enumerate(timeline.over_time.items()):
-            index = list(timeline.model.quantities).index(name)
+        for column, (index, kind) in enumerate(timeline.followed.items()):
             # The earliest samples count too, which the answer leaves out for being too rough.
             rises = (mean.samples.values[:, column] - mean.readings[0, index]) * (-1 if kind == "min" else 1)
             time, rise = mean.samples.times[rises.argmax()], rises.max()
             age = float(timeline.age(np.array([time]))[0])
             is_real = kind in ("min", "max") and rise > _REAL_PEAK * np.ptp(rises)
-            is_masked = timeline.shocks and isinstance(timeline.model.quantities[name], Extreme)
+            is_masked = timeline.shocks and isinstance(self.probes.all[index], Extreme)
             if is_real and _SUDDEN * timeline.end < age < timeline.shortest and not is_masked:
                 found.append(float(time - (1 - _EARLIER) * age))
         return found

@@ -61,7 +61,7 @@ class March:
         self.stage = Stage(0.0, start, self.drift, self.drift)
         self.low, self.high, self.noise = start.values.min(), start.values.max(), 0.0
         self._data = self.low, self.high  # the range of the first state and of the fixed values so far
-        self._followed = [index for index, name in enumerate(timeline.model.quantities) if name in timeline.over_time]
+        self._followed = list(timeline.followed)
         self.readings, self.kept = np.empty((len(timeline.marks), len(gauges.gains))), {0: start.values}
         self.readings[0] = self._reading = gauges([self.stage], ())[0]
         self._samples: list[list[float]] = []

@@ -174,7 +174,7 @@ class ReducedModel:
         if initial is None:
             *_, last = self._march(modes, edges, 0 * y, _POINTS[-1:])
             y = last.y[-1, -1] / -np.expm1(-modes.rates * timeline.end)
-        followed = [index for index, name in enumerate(timeline.model.quantities) if name in timeline.over_time]
+        followed = list(timeline.followed)
         points, every = _POINTS if followed else _POINTS[-1:], list(range(len(self.probes)))
         readings, kept = np.empty((len(timeline.marks), len(every))), dict[int, ndarray]()
         marked, sampled = nearest(edges, timeline.marks) - 1, [(np.empty(0), np.empty((0, len(followed))))]

@@ -122,6 +122,15 @@ class Timeline:
         return {name: kind for name in self.model.quantities if (kind := specs[name].over_time)}
 
     @cached_property
+    def followed(self) -> dict[int, str]:
+        """`over_time`, by each quantity's place among the model's."""
+        return {index: kind for index, name in enumerate(self.model.quantities) if (kind := self.over_time.get(name))}
+
+    @property
+    def _has_peak(self) -> bool:
+        return not {"min", "max"}.isdisjoint(self.over_time.values())
+
+    @cached_property
     def _stated(self) -> ndarray:
         return np.array([self.end, *map(self.time_of, self.model.quantities)])
 
@@ -181,8 +190,7 @@ class Timeline:
     @cached_property
     def _asked(self) -> ndarray:
         times = np.concatenate([self.spec.outputs, self.spec.fields, self.sensor_times, self._stated])
-        has_peak = not {"min", "max"}.isdisjoint(self.over_time.values())
-        times = np.concatenate([times, self.rough_edges if has_peak else []])
+        times = np.concatenate([times, self.rough_edges if self._has_peak else []])
         return times[times > 0]
 
     @cached_property
@@ -200,8 +208,7 @@ class Timeline:
     @property
     def earliest(self) -> float:
         """The time after a jump from which states are right. A peak may come at any time, so it needs far more."""
-        has_peak = not {"min", "max"}.isdisjoint(self.over_time.values())
-        return max(self.shortest * (_FOR_PEAKS if has_peak else 1), _LEAST_SCALE * self.end)
+        return max(self.shortest * (_FOR_PEAKS if self._has_peak else 1), _LEAST_SCALE * self.end)
 
     @property
     def sharpest(self) -> float:
