@@ -5,6 +5,7 @@ Near a corner (a vertex in 2D, an edge in 3D) the solution goes as r^λ, and λ�
 """
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy import ndarray
@@ -15,10 +16,12 @@ from pfem.fem.constraints import Tie
 from pfem.fem.fitting import is_near_curve
 from pfem.fem.jumps import corners_of, find_jumps
 from pfem.fem.problem import Problem
+from pfem.fem.space import Space
 from pfem.mesh.faces import SHARP_ANGLE
 from pfem.mesh.geometry import CellPoints, chunks, side_points
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import shortest_edge
+from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
 
 RATIO = 1 / 3  # by which each level of grading shrinks the cells at a corner
@@ -65,6 +68,20 @@ class Corners:
         np.minimum.at(exponents, self.ends.ravel(), np.repeat(self.exponents, 2))
         return exponents
 
+    def after(self, halving: RefinementMap) -> "Corners":
+        """On a mesh in which some edges have been halved, which costs far less than finding them there."""
+        if halving.fine.dim < 3:
+            return self
+        # A new vertex on an edge takes its value from that edge's two ends alone.
+        weights = Space(halving.fine, 1).interpolation(Space(halving.coarse, 1), halving)
+        middles = np.flatnonzero(np.diff(weights.indptr) == 2)
+        halved = pair_keys(*weights.indices[weights.indptr[middles] + [[0], [1]]])
+        _, cut, places = np.intersect1d(pair_keys(*self.ends.T), halved, return_indices=True)
+        rows = np.concatenate([np.arange(len(self.ends)), cut])
+        ends = self.ends[rows]
+        ends[cut, 1] = ends[len(self.ends) :, 0] = middles[places]
+        return Corners(ends, self.depths[rows], self.exponents[rows])
+
 
 @dataclass(frozen=True, eq=False)
 class _Wedges:
@@ -77,8 +94,19 @@ class _Wedges:
     sizes: ndarray
 
 
-def find_corners(problem: Problem, degree: int) -> Corners:
-    """The depths are for a mean of this degree."""
+# The reference, the choice of a degree and the marking all ask for those of one problem.
+_FOUND: WeakKeyDictionary[Problem, dict[tuple[int, bool], Corners]] = WeakKeyDictionary()
+
+
+def find_corners(problem: Problem, degree: int, with_mild: bool = False) -> Corners:
+    """The depths are for a mean of this degree. `with_mild` adds all that bend the solution at all, with no depth."""
+    known = _FOUND.setdefault(problem, {})
+    if (degree, with_mild) not in known:
+        known[degree, with_mild] = _corners(problem, degree, with_mild)
+    return known[degree, with_mild]
+
+
+def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     mesh = problem.mesh
     if mesh.dim == 1:
         return Corners(np.empty((0, 2), int), np.empty(0, int), np.empty(0))
@@ -114,9 +142,10 @@ def find_corners(problem: Problem, degree: int) -> Corners:
     )
     room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(RATIO)
     depths = np.minimum(depths, np.minimum(room, _DEEPEST[mesh.dim]).astype(int))
-    found = (depths > 0) | ~no_power
-    ends, rings = ring.places(found)
+    found, mild = (depths > 0) | ~no_power, np.where(with_mild & (np.abs(exponents - 1) > _FLAT), exponents, np.inf)
+    ends, rings = ring.places(found | np.isfinite(mild))
     exponents = np.where(jumping, _AT_JUMP, np.where(no_power, 1, exponents))
+    exponents = np.minimum(np.where(found, exponents, np.inf), mild)
     sources = problem.source_vertices
     sizes = np.array(
         [np.ptp(mesh.points[mesh.cells[(mesh.cells == one).any(axis=1)]], axis=1).max() for one in sources]
@@ -148,18 +177,6 @@ def gradient_corners(problem: Problem) -> GradientCorners:
     is_critical = (np.abs(exponents[corners] - 1) < 1 - _UNBOUNDED) & (np.bincount(corners)[corners] == 2)
     pairs = np.flatnonzero(is_critical)[np.argsort(corners[is_critical], kind="stable")].reshape(-1, 2)
     return GradientCorners(ends, exponents[rings], wedges.ends[rows[pairs]], wedges.sides[rows[pairs], columns[pairs]])
-
-
-def vertex_exponents(problem: Problem) -> ndarray:
-    """The least λ at each vertex, however mild. It is infinite where nothing bends the solution."""
-    found = np.full(len(problem.mesh.points), np.inf)
-    if problem.mesh.dim > 1:
-        wedges = _wedges(problem, _suspects(problem))
-        ring = _Rings(problem, wedges)
-        exponents = ring.exponents(is_among(wedges.sides, problem.equipotential_sides))
-        ends, rings = ring.places(np.abs(exponents - 1) > _FLAT)
-        np.minimum.at(found, ends.ravel(), np.repeat(exponents[rings], 2))
-    return found
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:

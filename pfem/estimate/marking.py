@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
-from pfem.estimate.corners import find_corners, vertex_exponents
+from pfem.estimate.corners import Corners, find_corners
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.problem import Problem
 from pfem.mesh.geometry import cell_measures
@@ -41,7 +41,7 @@ def refinements(
     refinement = as_simplices(problem.mesh)
     counts = np.bincount(refinement.parents)
     predicted = np.array([(sizes / (sizes.sum() * counts))[refinement.parents] for sizes in indicators])
-    needed, exponents = np.array(reductions), np.empty(0)
+    needed, corners = np.array(reductions), _corners(problem.on(refinement.fine), degree)
     for _ in range(_MOST_PASSES):
         # The last pass marks only what it must. Neighbours are cut too, so a marked share gains more than itself.
         shares = np.clip(1 - needed, _LEAST_SHARE, _SHARE)
@@ -50,10 +50,8 @@ def refinements(
             return
         step = follow_jumps(problem.on(refinement.fine), step)
         refinement = refinement.then(step)
-        # Refinement adds vertices to singular edges, but it makes no new corner in 2D.
-        if problem.mesh.dim == 3 or not len(exponents):
-            exponents = _exponents(problem.on(step.fine), degree)
-        exponents = np.pad(exponents, (0, len(step.fine.points) - len(exponents)), constant_values=np.inf)
+        corners = corners.after(step)
+        exponents = corners.exponents_at_vertices(len(step.fine.points))
         predicted = predicted[:, step.parents] * _inherited_shares(exponents[step.fine.cells].min(axis=1), degree, step)
         needed = reductions / predicted.sum(axis=1)
         yield refinement, predicted.sum(axis=1)
@@ -72,13 +70,11 @@ def _inherited_shares(exponents: ndarray, degree: int, step: RefinementMap) -> n
 
 def shares_after_raising(problem: Problem, degree: int, higher: int) -> ndarray:
     """The share of its error that each cell keeps at a higher degree. At a singularity it falls only as p^-4λ."""
-    exponents = _exponents(problem, higher)[problem.mesh.cells].min(axis=1)
+    mesh = problem.mesh
+    exponents = _corners(problem, higher).exponents_at_vertices(len(mesh.points))[mesh.cells].min(axis=1)
     return np.maximum((degree / higher) ** (4 * exponents), _SMOOTH_GAIN ** (higher - degree))
 
 
-def _exponents(problem: Problem, degree: int) -> ndarray:
-    """The least λ at each vertex. From degree 3 on, even mild corners hold the error back."""
-    exponents = find_corners(problem, degree).exponents_at_vertices(len(problem.mesh.points))
-    if degree > 2:
-        exponents = np.minimum(exponents, vertex_exponents(problem))
-    return exponents
+def _corners(problem: Problem, degree: int) -> Corners:
+    """From degree 3 on, even mild corners hold the error back."""
+    return find_corners(problem, degree, with_mild=degree > 2)

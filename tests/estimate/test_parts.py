@@ -13,6 +13,7 @@ from pfem.estimate.mesh_error import estimate_mesh_error
 from pfem.estimate.saturation import remaining_error
 from pfem.estimate.settling import settle
 from pfem.fem.system import MatrixFreeSystem
+from pfem.mesh.refine import refine_cells
 from pfem.model.prepare import prepare
 from pfem.study.run import solve_model
 
@@ -37,6 +38,18 @@ def exponent_at_origin(problem):
 def test_singular_exponents(problem, exponent):
     found = exponent_at_origin(problem)
     assert len(found) and found == pytest.approx(exponent, rel=0.01)
+
+
+def test_singular_edges_pass_to_the_halves_that_refinement_makes_of_them():
+    problem = prepare(Problem(ell(0.5, UNIT), "0").case()).problem
+    corners = find_corners(problem, 2)
+    for _ in range(2):
+        step = refine_cells(problem.mesh, np.arange(0, problem.mesh.n_cells, 3))
+        problem, corners, before = problem.on(step.fine), corners.after(step), len(corners.ends)
+        afresh = find_corners(problem, 2)
+        assert len(corners.ends) > before
+        assert sorted(map(sorted, corners.ends.tolist())) == sorted(map(sorted, afresh.ends.tolist()))
+        assert corners.exponents == pytest.approx(2 / 3)
 
 
 def test_a_smooth_problem_has_no_corner_and_no_layer():
