@@ -10,7 +10,7 @@ from pfem.model.model import Model
 from pfem.output.tables import write_csv
 from pfem.output.vtk_xml import write_pvd
 from pfem.output.vtu import write_field
-from pfem.study.result import Result
+from pfem.study.history import History
 
 TABLE, SERIES, LAST_FIELD = "history.csv", "solution.pvd", "solution.vtu"
 _BYTES_A_NODE, _BYTES_A_CELL, _BYTES_A_NUMBER = 90, 60, 30  # in the VTU file and the archive of a field, and in a table
@@ -41,17 +41,18 @@ def check_disk(folder: Path, model: Model) -> None:
         )
 
 
-def write_history(stage: Callable[[str], Path], result: Result, fields: bool) -> None:
-    history = result.history
-    assert history is not None
+def write_curves(stage: Callable[[str], Path], history: History) -> None:
     columns = {"t": history.times.tolist()}
     for name in history.means:
         columns |= {f"{name}.mean": history.means[name].tolist(), f"{name}.std": history.stds[name].tolist()}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     # A spreadsheet needs the byte-order mark only for other letters, and a script would read it as part of `t`.
     write_csv(stage(TABLE), rows, "ascii" if "".join(columns).isascii() else "utf-8-sig")
-    if fields:
-        names = field_files(len(history.field_times))
-        for index, name in enumerate(names[:-1]):
-            write_field(stage(name), result.model, history.field_at(index))
-        write_pvd(stage(SERIES), zip(history.field_times, names, strict=True))
+
+
+def write_series(stage: Callable[[str], Path], model: Model, history: History) -> None:
+    """All but the last field, which is the result's own."""
+    names = field_files(len(history.field_times))
+    for index, name in enumerate(names[:-1]):
+        write_field(stage(name), model, history.field_at(index))
+    write_pvd(stage(SERIES), zip(history.field_times, names, strict=True))

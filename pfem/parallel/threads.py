@@ -3,10 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
+from threading import Event
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ Outcome = TypeVar("Outcome")
 _MOST_THREADS = 4  # beyond this, memory bandwidth and the interpreter lock leave no gain
 _LANES = 2  # fixed, so that sums are taken in one order on every machine
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
+_unwanted: ContextVar[Event | None] = ContextVar("unwanted", default=None)
 
 
 def core_count() -> int:
@@ -99,8 +101,20 @@ def meanwhile(work: Callable[[], Outcome]) -> Iterator[Callable[[], Outcome]]:
     if thread_count() <= 1:
         yield work
         return
+    context, has_failed = copy_context(), Event()
+    context.run(_unwanted.set, has_failed)
     with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(copy_context().run, work).result
+        try:
+            yield pool.submit(context.run, work).result
+        except BaseException:
+            has_failed.set()
+            raise
+
+
+def stop_if_unwanted() -> None:
+    """For long work under `meanwhile`, so that an error or Ctrl-C in the block need not wait for it."""
+    if (has_failed := _unwanted.get()) and has_failed.is_set():
+        raise CancelledError
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any
 from pfem.analysis.profiles import profile
 from pfem.case import Case
 from pfem.output.folder import ResultFolder, file_name
-from pfem.output.history import history_names, write_history
+from pfem.output.history import history_names, write_curves, write_series
 from pfem.output.matrices import saved_rows
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
@@ -54,16 +54,18 @@ def write_results(
     stage: Callable[[str], Path], result: Result, summary: dict[str, Any], fields: bool = True, report: bool = False
 ) -> None:
     """`stage` gives the path to write each named file to."""
+    if result.history:
+        write_curves(stage, result.history)
     if fields:
         with meanwhile(partial(write_result, stage(ARCHIVE), result)) as stored:
             write_field(stage("solution.vtu"), result.model, result.field)
+            if result.history:
+                write_series(stage, result.model, result.history)
         stored()
         if result.case.measurements:
             from pfem.output.sensors import write_sensors
 
             write_sensors(stage("sensors.vtu"), summary)
-    if result.history:
-        write_history(stage, result, fields)
     if report:
         from pfem.publish.report import write_report  # imports matplotlib
 

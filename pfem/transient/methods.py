@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
@@ -12,6 +13,8 @@ from pfem.fem.dofs import dof_map
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
+from pfem.parallel import meanwhile
+from pfem.parallel.cached import cached_property
 from pfem.transient.equations import Equations, Shared
 from pfem.transient.instants import at_time, changing, matrix_data
 from pfem.transient.modal import ReducedModel
@@ -31,6 +34,7 @@ _TIGHTER, _TIGHTEST = 0.03, 1e-12
 _MOST_LOOSE = 24
 _SETTLED = 0.3  # the last round of a large reference, next to all that it has added to the mean
 _MOST_HALVINGS = 5
+_WORTH_A_THREAD = 6000  # nodes; smaller steps are mostly work for the interpreter, which threads cannot share
 
 
 class Method(ABC):
@@ -180,9 +184,12 @@ class BySteps(Method):
         return True
 
     def reference(self, problem: Problem, grading: Grading, probes: Probes) -> tuple[Trajectory, Trajectory]:
-        equations = Equations(problem.on(grading.space.mesh), grading.space, self._shared, is_reference=True)
-        stepper = Stepper(self._timeline, equations, probes, self._progress, grading.transfer @ self.mean.state(0))
-        return self.mean, stepper.run(self._plan)[0]
+        model, start = self._timeline.model, grading.transfer @ self.mean.state(0)
+        # Under a tolerance only the last mesh needs the better run, and a table of the enthalpy cannot be shared.
+        is_parallel = model.space.size >= _WORTH_A_THREAD and not (model.case.has_tolerance or self.has_fronts)
+        with meanwhile(lambda: self.better) if is_parallel else nullcontext():
+            equations = Equations(problem.on(grading.space.mesh), grading.space, self._shared, is_reference=True)
+            return self.mean, Stepper(self._timeline, equations, probes, self._progress, start).run(self._plan)[0]
 
     def moved(self, problem: Problem, space: Space, probes: Probes) -> tuple[Trajectory, Trajectory]:
         stepper = Stepper(

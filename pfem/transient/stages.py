@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.parallel.threads import stop_if_unwanted
 from pfem.transient.equations import Balance, Equations
 from pfem.transient.operators import Solve, Solvers
 
@@ -80,6 +81,7 @@ class StageSolver:
         self, time: float, guess: ndarray, rate: float, known: ndarray, allowed: Callable[[ndarray], float]
     ) -> Stage:
         """`allowed` gives, for a state, the largest correction that may be left out."""
+        stop_if_unwanted()
         try:
             with np.errstate(all="ignore"):  # an iterate may stray far
                 return self._iterate(time, guess, rate, known, allowed)
