@@ -17,6 +17,7 @@ _SAME = 2.0**-44  # of the span: breaks this near to each other are one
 # Bounds cannot tell where two sides only touch. After this many halvings, so long a run of boxes counts as one break.
 _FIRST_HALVINGS, _LONGEST_RUN = 26, 256
 _MOST_BOXES = 4_000_000
+_FEW_BOXES, _AT_ONCE = 8, 6  # bounds cost no more on hundreds of boxes, so a few are halved several times at once
 _SAMPLES, _LEAST_JUMP = 2**16, 1e-6  # of a Python function; a smaller share of its size may be single precision
 _ZERO = np.zeros(1)
 
@@ -65,8 +66,8 @@ def _crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Ste
 
 def _solutions(scope: Scope, part: Expression, name: str, levels: ndarray | None, low: float, high: float) -> ndarray:
     """Halve every box over which the part's bounds hold a level."""
-    boxes, found = np.zeros(1, dtype=np.int64), []
-    for depth in range(_HALVINGS + 1):
+    boxes, found, depth = np.zeros(1, dtype=np.int64), [], 0
+    while len(boxes):
         width = (high - low) / 2**depth
         bounds = scope.bounds(part, {name: Interval(low + boxes * width, low + (boxes + 1) * width)})
         if levels is None:
@@ -81,9 +82,8 @@ def _solutions(scope: Scope, part: Expression, name: str, levels: ndarray | None
             is_done = (lengths > _LONGEST_RUN) | is_last
             found.append(low + (boxes[starts] + lengths / 2)[is_done] * width)
             boxes = boxes[np.repeat(~is_done, lengths)]
-        if not len(boxes):
-            break
-        boxes = (2 * boxes[:, None] + [0, 1]).ravel()
+        halvings = min(_AT_ONCE if len(boxes) <= _FEW_BOXES else 1, _HALVINGS - depth)
+        boxes, depth = ((boxes[:, None] << halvings) + np.arange(2**halvings)).ravel(), depth + halvings
     return np.concatenate([np.empty(0), *found])
 
 

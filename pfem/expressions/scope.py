@@ -80,6 +80,8 @@ class Scope:
 
         With `as_first`, each comparison keeps along the points' first axis the truth that it has at the first of them.
         """
+        if len(expression.steps) == 1 and not expression.names and isinstance(number := expression.steps[0], float):
+            return np.array(number)
         spatial = sorted(filter(self._is_spatial, self.depends_on(expression)))
         if spatial and points is None:
             raise InputError(

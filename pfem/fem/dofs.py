@@ -35,12 +35,14 @@ def _fixed_values(problem: Problem, space: Space) -> tuple[ndarray, ndarray]:
     totals, counts = np.zeros(space.size), np.zeros(space.size, dtype=np.int16)
     for wall in problem.walls:
         if isinstance(wall.constraint, FixedValue):
-            nodes, first = np.unique(space.side_nodes(wall.sides), return_index=True)
-            cells, facets = mesh.split_sides(wall.sides[first // on_facets.shape[1]])
-            local = mesh.kind.nodes(space.degree)[on_facets[facets, first % on_facets.shape[1]]]
-            assert isinstance(wall.constraint.value.default, Expression)
-            points = mesh.to_world(positions(mesh, cells, local)).T
-            totals[nodes] += problem.scope.evaluate(wall.constraint.value.default, points)
+            nodes, value, points = space.side_nodes(wall.sides), wall.constraint.value.default, None
+            assert isinstance(value, Expression)
+            if problem.scope.varies(value):
+                nodes, first = np.unique(nodes, return_index=True)
+                cells, facets = mesh.split_sides(wall.sides[first // on_facets.shape[1]])
+                local = mesh.kind.nodes(space.degree)[on_facets[facets, first % on_facets.shape[1]]]
+                points = mesh.to_world(positions(mesh, cells, local)).T
+            totals[nodes] += problem.scope.evaluate(value, points)
             counts[nodes] += 1
     return totals, counts
 

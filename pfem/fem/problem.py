@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy import ndarray
@@ -20,8 +21,11 @@ from pfem.fem.terms import Density, PointSource, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
 from pfem.mesh.locate import Locator
-from pfem.mesh.mesh import Mesh
+from pfem.mesh.mesh import Mesh, Placement
 from pfem.parallel.cached import cached_property
+
+# A run in time poses many problems on the same cells.
+_SOURCE_VERTICES: WeakKeyDictionary[Placement, dict[tuple, ndarray]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +148,11 @@ class Problem:
     def source_vertices(self) -> ndarray:
         if not self.sources:
             return np.empty(0, dtype=int)
-        sites = Locator(self.mesh).locate([source.point for source in self.sources])
-        return self.mesh.cells[sites.cells, self.mesh.kind.shape(1, sites.local).argmax(axis=1)]
+        mesh, points = self.mesh, tuple(source.point for source in self.sources)
+        if points not in (known := _SOURCE_VERTICES.setdefault(mesh.placement, {})):
+            sites = Locator(mesh).locate(points)
+            known[points] = mesh.cells[sites.cells, mesh.kind.shape(1, sites.local).argmax(axis=1)]
+        return known[points]
 
     @cached_property
     def source_rates(self) -> ndarray:

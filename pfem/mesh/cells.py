@@ -1,13 +1,15 @@
 """Reference cells and their Lagrange shape functions. Up to degree 2, nodes are in VTK's order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import product
 
 import numpy as np
 from numpy import ndarray
 
 Entities = tuple[tuple[int, ...], ...]
+_FEW_POINTS = 128  # as in a quadrature rule, whose tables are asked for again and again
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,9 @@ class CellType:
     edges: Entities
     facets: Entities  # the vertices of a quadrilateral facet go round it
     facet_type: "CellType | None"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def dim(self) -> int:
@@ -28,7 +33,7 @@ class CellType:
 
     @property
     def vertices(self) -> ndarray:
-        return np.array(self.corners, dtype=float)
+        return self.nodes(1)
 
     @property
     def centre(self) -> ndarray:
@@ -37,7 +42,7 @@ class CellType:
     @property
     def axis_ends(self) -> list[int]:
         """The vertex at the end of each reference axis; vertex 0 is the origin."""
-        return [self.corners.index(tuple(axis)) for axis in np.eye(self.dim, dtype=int).tolist()]
+        return [self.corners.index(tuple(int(a == b) for b in range(self.dim))) for a in range(self.dim)]
 
     def nodes(self, degree: int) -> ndarray:
         """Reference coordinates of the nodes: vertices, then those inside edges, faces and the cell."""
@@ -49,21 +54,15 @@ class CellType:
 
     def facet_nodes(self, degree: int) -> ndarray:
         """For each facet, the nodes that lie on it."""
-        supports = self.node_supports(degree)
-        return np.array(
-            [[i for i, support in enumerate(supports) if set(support) <= set(facet)] for facet in self.facets]
-        )
+        return _facet_nodes(self, degree)
 
     def shape(self, degree: int, local: ndarray) -> ndarray:
         """Shape functions (..., nodes) at reference points (..., dim)."""
-        factors = _factors(self, degree, local)[0]
-        return np.ascontiguousarray(np.moveaxis(reduce(np.multiply, factors), 0, -1))
+        return _table(_shapes, self, degree, local)
 
     def shape_gradients(self, degree: int, local: ndarray) -> ndarray:
         """Reference gradients (dim, ..., nodes) at reference points (..., dim)."""
-        factors, slopes = _factors(self, degree, local, with_slopes=True)
-        terms = [reduce(np.multiply, factors[:i] + factors[i + 1 :], slope) for i, slope in enumerate(slopes)]
-        return np.ascontiguousarray(np.moveaxis(np.tensordot(_heights(self)[1], terms, 1), 1, -1))
+        return _table(_shape_gradients, self, degree, local)
 
     def clip(self, local: ndarray) -> ndarray:
         """A point of the cell near each given one, and equal to it where that is inside."""
@@ -73,6 +72,41 @@ class CellType:
     def facet_normal(self, facet: int) -> ndarray:
         """The outward normal, as long as the facet is large next to its own reference cell."""
         return _facet_normal(self, facet).copy()
+
+
+Tabulate = Callable[[CellType, int, ndarray], ndarray]
+
+
+def _table(tabulate: Tabulate, kind: CellType, degree: int, local: ndarray) -> ndarray:
+    local = np.asarray(local, dtype=float)
+    if local.ndim > 2 or len(local) > _FEW_POINTS:
+        return tabulate(kind, degree, local)
+    return _kept_table(tabulate, kind, degree, local.shape, local.tobytes()).copy()
+
+
+@lru_cache(maxsize=256)
+def _kept_table(tabulate: Tabulate, kind: CellType, degree: int, shape: tuple[int, ...], points: bytes) -> ndarray:
+    return tabulate(kind, degree, np.frombuffer(points).reshape(shape))
+
+
+def _shapes(kind: CellType, degree: int, local: ndarray) -> ndarray:
+    if degree == 1 and kind.is_simplex:  # each has a single factor, which is a height itself
+        offsets, slopes = _heights(kind)
+        return np.roll(offsets, 1) + local @ np.roll(slopes, 1, axis=1)
+    factors = _factors(kind, degree, local)[0]
+    return np.ascontiguousarray(np.moveaxis(reduce(np.multiply, factors), 0, -1))
+
+
+def _shape_gradients(kind: CellType, degree: int, local: ndarray) -> ndarray:
+    factors, slopes = _factors(kind, degree, local, with_slopes=True)
+    terms = [reduce(np.multiply, factors[:i] + factors[i + 1 :], slope) for i, slope in enumerate(slopes)]
+    return np.ascontiguousarray(np.moveaxis(np.tensordot(_heights(kind)[1], terms, 1), 1, -1))
+
+
+@cache
+def _facet_nodes(kind: CellType, degree: int) -> ndarray:
+    supports = kind.node_supports(degree)
+    return np.array([[i for i, support in enumerate(supports) if set(support) <= set(facet)] for facet in kind.facets])
 
 
 @cache
@@ -110,7 +144,7 @@ def _factors(
     A product of these costs little more than its own size, and loses no digits at high degrees.
     """
     offsets, slopes = _heights(kind)
-    heights = degree * np.moveaxis(offsets + np.asarray(local, dtype=float) @ slopes, -1, 0)
+    heights = degree * np.moveaxis(offsets + local @ slopes, -1, 0)
     values = np.ones((degree + 1, *heights.shape))
     rates = np.zeros(values.shape if with_slopes else 0)
     for level in range(degree):
@@ -125,7 +159,7 @@ def _factors(
 @cache
 def _lattice(kind: CellType, degree: int) -> tuple[ndarray, Entities]:
     if degree == 1:
-        return kind.vertices, tuple((i,) for i in range(len(kind.corners)))
+        return np.array(kind.corners, dtype=float), tuple((i,) for i in range(len(kind.corners)))
     points = _powers(kind, degree) / degree
     touched = [set(np.flatnonzero(row > 1e-9).tolist()) for row in kind.shape(1, points)]
     whole = tuple(range(len(kind.corners)))

@@ -36,8 +36,9 @@ def in_space_order(mesh: Mesh) -> tuple[Mesh, ndarray]:
 
 def _morton_keys(mesh: Mesh) -> ndarray:
     """The bits of the coordinates, interleaved."""
-    levels = np.arange(2**_BITS)
-    spaced = np.sum([(levels >> bit & 1) << bit * mesh.dim for bit in range(_BITS)], axis=0)
+    spaced = np.zeros(1, dtype=np.int64)
+    for bit in range(_BITS):
+        spaced = np.concatenate([spaced, spaced + (1 << bit * mesh.dim)])
     steps = (mesh.points - mesh.bounds[:, 0]) * ((2**_BITS - 1) / (mesh.extent or 1))
     return spaced.take(steps.astype(np.intp)) @ (1 << np.arange(mesh.dim))
 
