@@ -9,8 +9,8 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.calibration.sensors import neighbourhoods
-from pfem.estimate.reference import factorise
 from pfem.fem.assembly import assemble_matrix
+from pfem.fem.factor import Factor
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import Quadrature, load_vector, over_sides, side_order
 from pfem.fem.problem import Problem, Wall
@@ -85,7 +85,7 @@ def sensitivities(
 def _solver(system: System) -> Callable[[ndarray], ndarray]:
     """From a load on the unknowns to a function that is zero at the fixed nodes."""
     if system.space.mesh.dim < 3 or system.dofs.count <= _MOST_FACTORED_IN_3D:
-        factors = factorise(system.A)
+        factors = Factor(system.A)
         return lambda load: system.dofs.expand(factors.solve(load))
     solver = pls.Solver(system.A, preconditioner=pls.multigrid(system.A, system.linear_embedding()), rtol=1e-6)
     return lambda load: system.dofs.expand(solver.solve(load).mean)

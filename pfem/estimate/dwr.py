@@ -8,17 +8,17 @@ from weakref import proxy
 
 import numpy as np
 from numpy import ndarray
-from scipy.sparse.linalg import SuperLU
 
 from pfem import pls
 from pfem.estimate.loose_solve import LooseSolution, solve_to
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
-from pfem.estimate.reference import DIRECT, Grading, Reference, factorise
+from pfem.estimate.reference import DIRECT, Grading, Reference
 from pfem.estimate.saturation import remaining_error
 from pfem.estimate.superposition import Superposition
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Adjoint, Adjoints
+from pfem.fem.factor import Factor
 from pfem.fem.features import cells_with_poles
 from pfem.fem.fine_detail import sampling_error
 from pfem.fem.iteration import fixed_point
@@ -73,8 +73,8 @@ class CoarseSolution:
         return self.functionals[quantity]
 
     @cached_property
-    def _factor(self) -> SuperLU:
-        return factorise(self.system.A)
+    def _factor(self) -> Factor:
+        return Factor(self.system.A)
 
     @cached_property
     def operator(self) -> MatrixFreeOperator | None:
@@ -123,9 +123,9 @@ class CoarseSolution:
         functions, images = self._solution_and_level()
         weights = np.linalg.lstsq(functions @ images.T, functions @ load, _DEPENDENT)[0]
         is_found = np.linalg.norm(load - weights @ images) <= rtol * np.linalg.norm(load)
-        if len(load) <= DIRECT[self.system.space.mesh.dim] and not is_found:
+        is_small = len(load) <= DIRECT[self.system.space.mesh.dim]
+        if self.cycle is None or (is_small and not (is_found or self.cycle.is_factorisation)):
             return self._factor.solve(load)
-        assert self.cycle is not None
         start = weights @ functions if start is None or is_found else start
         return solve_to(self.system.A, self.cycle.cycle, load, start, rtol)
 
@@ -165,7 +165,7 @@ class ReferenceSolution:
         )
         if near:
             self.reference.cycle = near.reference.cycle
-        elif coarse.cycle and self.space.mesh is problem.mesh:
+        elif coarse.cycle and not coarse.cycle.is_factorisation and self.space.mesh is problem.mesh:
             self.reference.cycle = coarse.cycle.coarse
         self._at_mean = at_mean = self.reference.system
         residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted

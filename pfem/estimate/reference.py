@@ -1,19 +1,21 @@
 """A richer space than the mean's, one degree higher and graded at singularities, and loose solves in it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from operator import attrgetter, matmul
+from operator import call, matmul
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
-from scipy.sparse.linalg import LinearOperator, SuperLU, splu
+from scipy.sparse.linalg import LinearOperator
 
 from pfem import pls
 from pfem.estimate.corners import RATIO, Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers
 from pfem.estimate.loose_solve import MOST_STEPS, LooseSolution, solve_loosely
 from pfem.fem.constraints import submatrix
+from pfem.fem.factor import Factor
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import MatrixFreeSystem
@@ -41,10 +43,6 @@ def steps_worth_a_factor(space: Space, slack: float) -> int:
         return MOST_STEPS
     digits = 1 - np.log10(min(slack, 1))
     return min(int(30 * digits) + space.size // (20_000 if space.mesh.dim < 3 else 400), MOST_STEPS - 1)
-
-
-def factorise(matrix: sp.csr_array) -> SuperLU:
-    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=1, options={"SymmetricMode": True})
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,10 +147,11 @@ class Reference:
 
     def prepare(self, has_cycle: bool) -> None:
         """Make now what a solve will need. `has_cycle` tells whether the caller will set `cycle`."""
-        needs = ["system.load", "_factor"]
+        needs: list[Callable[[], object]] = [lambda: self._factor]
         if self.space.size > DIRECT[self.space.mesh.dim]:
-            needs = ["_patch", "grading.from_linear" if has_cycle else "cycle", "system.load", "_contact_pairs"]
-        thread_map(lambda name: attrgetter(name)(self), needs)
+            needs = [lambda: self._patch, lambda: self.grading.from_linear if has_cycle else self.cycle]
+            needs.append(lambda: self._contact_pairs)
+        thread_map(call, [*needs, lambda: self.system.load])
 
     def apply(self, correction: ndarray) -> ndarray:
         product = self.system.apply(correction)
@@ -182,9 +181,9 @@ class Reference:
         return LooseSolution(x, np.zeros(self.space.size), 0)
 
     @cached_property
-    def _factor(self) -> SuperLU:
+    def _factor(self) -> Factor:
         matrix = self.system.operator.matrix(self.space, self.stiffness_factors) + self.system.boundary.matrix
-        return factorise(self.system.dofs.reduce(matrix))
+        return Factor(self.system.dofs.reduce(matrix))
 
     @cached_property
     def cycle(self) -> LinearOperator | None:

@@ -11,7 +11,6 @@ from pfem.fem.integrand import Integrand
 from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.fem.triplets import Triplets
 from pfem.mesh.geometry import CellPoints
 
 _MOST_MATERIALS = 50  # each costs an assembly to set up
@@ -37,16 +36,12 @@ class AffineMatrix:
                     problem, space, assembly_width(space), np.flatnonzero(self._materials == material)
                 )
                 parts.append(summed(space, map_chunks(partial(unit_entries, is_mass), chunks)).tocoo())
-        keys = [part.row.astype(np.int64) * space.size + part.col for part in parts]
-        everywhere = np.unique(np.concatenate(keys))
-        pattern, weights = Triplets(), Triplets()
-        pattern.add(*np.divmod(everywhere, space.size), np.ones(1))
-        for index, (part, of_part) in enumerate(zip(parts, keys, strict=True)):
-            weights.add(np.array(index), np.searchsorted(everywhere, of_part), part.data)
-        self._pattern, self._weights = (
-            pattern.summed(space.size, space.size),
-            weights.summed(len(parts), len(everywhere)),
-        )
+        keys = np.concatenate([part.row.astype(np.int64) * space.size + part.col for part in parts])
+        everywhere, places = np.unique(keys, return_inverse=True)
+        rows, columns = (numbers.astype(np.int32) for numbers in np.divmod(everywhere, space.size))
+        self._pattern = sp.csr_array((np.ones(len(rows)), (rows, columns)), (space.size, space.size))
+        values, starts = np.concatenate([part.data for part in parts]), np.cumsum([0, *(part.nnz for part in parts)])
+        self._weights = sp.csr_array((values, places, starts), (len(parts), len(everywhere)))
 
     @staticmethod
     def suits(problem: Problem) -> bool:

@@ -15,6 +15,7 @@ from numpy import ndarray
 
 from pfem.fem.integrate import Quadrature, map_chunks, over_cells
 from pfem.fem.problem import Problem
+from pfem.fem.row_sums import summed_rows, summing
 from pfem.fem.space import Space
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CellPoints
@@ -100,49 +101,50 @@ def assemble_matrix(problem: Problem, space: Space, cells: ndarray | None = None
 
 
 def assembly_width(space: Space) -> int:
-    return space.dofs_per_cell**2 // 3 + 8
+    return space.dofs_per_cell**2 // 2 + 12
 
 
 class PartialMatrix(NamedTuple):
     """The sum of some cells' matrices, in compressed rows: one for each of their nodes."""
 
-    nodes: ndarray
-    counts: ndarray  # of the entries in each row
+    nodes: ndarray  # ascending
+    starts: ndarray  # of the rows, and the end of the last
     columns: ndarray
     values: ndarray
 
+    def between(self, low: int, high: int) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+        """For the nodes in this range: their numbers, the counts of their entries, and those columns and values."""
+        first, last = self.nodes.searchsorted(np.array([low, high], self.nodes.dtype))
+        starts = self.starts[first : last + 1]
+        entries = slice(starts[0], starts[-1])
+        return self.nodes[first:last], starts[1:] - starts[:-1], self.columns[entries], self.values[entries]
+
 
 def partial_matrix(form: CellForm, space: Space) -> PartialMatrix:
-    """Entries are summed by a sparse product, which needs no sorting of them, and keeps the matrix symmetric."""
+    """Both of a pair of entries are summed in the order of the cells, which keeps the matrix symmetric."""
     dofs, values = space.cell_dofs.take(form.cells, axis=0), _entries(form, space)
     numbering, width = number_keys(dofs), space.dofs_per_cell
-    nodes, columns = dofs.take(numbering.first), np.repeat(numbering.ids, width, axis=0).ravel()
-    starts = np.arange(0, values.size + 1, width, dtype=np.int32)
-    rows = sp.csr_array((values.ravel(), columns, starts), (dofs.size, len(nodes)))
-    part = _summing(numbering.ids.ravel(), len(nodes)) @ rows
-    return PartialMatrix(nodes, np.diff(part.indptr), nodes.take(part.indices), part.data)
+    nodes, columns = dofs.take(numbering.first), np.repeat(numbering.ids, width, axis=0)
+    part = summed_rows(numbering.ids.ravel(), columns, values.reshape(-1, width), (len(nodes), len(nodes)))
+    return PartialMatrix(nodes, part.indptr, nodes.take(part.indices), part.data)
 
 
 def summed(space: Space, parts: list[PartialMatrix]) -> sp.csr_array:
-    """The whole matrix. The list is emptied, to make room for it."""
+    """The whole matrix."""
+
+    def some_rows(wanted: slice) -> sp.csr_array:
+        pieces = [part.between(wanted.start, wanted.stop) for part in parts]
+        nodes, counts, columns, values = map(np.concatenate, zip(*pieces, strict=True))
+        starts = np.zeros(len(nodes) + 1, sp.get_index_dtype(maxval=len(values)))
+        np.cumsum(counts, out=starts[1:])
+        rows = sp.csr_array((values, columns, starts), (len(nodes), space.size))
+        block = summing(nodes - wanted.start, wanted.stop - wanted.start) @ rows
+        block.sort_indices()
+        return block
+
     if not parts:
         return sp.csr_array((space.size, space.size))
-    nodes, counts, columns, values = map(np.concatenate, zip(*parts, strict=True))
-    parts.clear()
-    starts = np.concatenate([[0], np.cumsum(counts)]).astype(sp.get_index_dtype(maxval=len(values)))
-    rows = sp.csr_array((values, columns, starts), (len(nodes), space.size))
-    return by_rows(lambda block: _in_order(block @ rows), _summing(nodes, space.size), len(values))
-
-
-def _summing(targets: ndarray, count: int) -> sp.csr_array:
-    """The matrix (count, len(targets)) that adds each row of another to its target."""
-    starts = np.arange(len(targets) + 1, dtype=np.int32)
-    return sp.csc_array((np.ones(len(targets)), targets, starts), (count, len(targets))).tocsr()
-
-
-def _in_order(matrix: sp.csr_array) -> sp.csr_array:
-    matrix.sort_indices()
-    return matrix
+    return by_rows(some_rows, space.size, sum(len(part.values) for part in parts))
 
 
 def _entries(form: CellForm, space: Space) -> ndarray:

@@ -1,16 +1,28 @@
 """The terms on the walls of a problem, and the flow through any of its sides."""
 
 import numpy as np
+import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.coefficients import conduct
 from pfem.fem.integrate import over_sides, side_order
 from pfem.fem.problem import Problem
+from pfem.fem.row_sums import summed_rows
 from pfem.fem.space import Space
-from pfem.fem.triplets import Triplets
 from pfem.mesh.geometry import side_measures
 from pfem.mesh.links import lowest_joined
 from pfem.mesh.topology import is_among
+
+Rows = tuple[ndarray, ndarray, ndarray]  # targets (n,), columns (n, k) and values (n, k)
+
+
+def _matrix_of(blocks: list[Rows], shape: tuple[int, int]) -> sp.csr_array:
+    if not blocks:
+        return sp.csr_array(shape)
+    targets, columns, values = map(np.concatenate, zip(*blocks, strict=True))
+    matrix = summed_rows(targets, columns, values, shape)
+    matrix.sort_indices()
+    return matrix
 
 
 class BoundaryTerms:
@@ -19,21 +31,22 @@ class BoundaryTerms:
     def __init__(self, problem: Problem, space: Space) -> None:
         self._problem, self._space, self._sides = problem, space, problem.wall_sides
         self.load, self._supply = np.zeros(space.size), np.zeros(len(self._sides))
-        matrix, uptake = Triplets(), Triplets()
+        matrix, uptake = list[Rows](), list[Rows]()
         for wall in problem.walls:
             across = space.nodes_across(problem.link(wall.name), wall.sides) if wall.has_jump else None
             for chunk in over_sides(problem, wall.sides, side_order(space)) if wall.terms else ():
                 integrand, dofs = problem.integrand(chunk.points, wall.terms), chunk.dofs(space)
                 rows, shapes = np.searchsorted(self._sides, wall.sides[chunk.places]), chunk.shapes(space)
+                width = shapes.shape[1]
                 loads, masses = chunk.moments(space, integrand.load), chunk.moments(space, integrand.mass)
                 self._supply[rows] = loads.sum(axis=1)
                 np.add.at(self.load, dofs, loads)
                 products = np.tensordot(integrand.mass * chunk.measures, shapes[:, :, None] * shapes[:, None], (0, 0))
                 for columns, sign in [(dofs, 1)] + ([] if across is None else [(across[chunk.places], -1)]):
-                    uptake.add(rows[:, None], columns, sign * masses)
-                    matrix.add(dofs[:, :, None], columns[:, None], sign * products)
-        self.matrix = matrix.summed(space.size, space.size)
-        self._uptake = uptake.summed(len(self._sides), space.size)
+                    uptake.append((rows, columns, sign * masses))
+                    matrix.append((dofs.ravel(), columns.repeat(width, axis=0), sign * products.reshape(-1, width)))
+        self.matrix = _matrix_of(matrix, (space.size, space.size))
+        self._uptake = _matrix_of(uptake, (len(self._sides), space.size))
 
     def flow_terms(self, sides: ndarray, factors: ndarray | float = 1.0) -> tuple[ndarray, ndarray, float]:
         """(lift, weights, constant): the inflows of the sides, times their factors, add up to

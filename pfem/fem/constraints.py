@@ -152,6 +152,17 @@ class DofMap:
 
 
 def submatrix(matrix: sp.csr_array, rows: ndarray, columns: ndarray) -> sp.csr_array:
-    return (
-        matrix if matrix.shape == (len(rows), len(columns)) else by_rows(lambda block: block[:, columns], matrix[rows])
-    )
+    """For ascending rows and columns."""
+    if matrix.shape == (len(rows), len(columns)):
+        return matrix
+    numbers = np.full(matrix.shape[1], -1, dtype=matrix.indices.dtype)
+    numbers[columns] = np.arange(len(columns))
+
+    def some_rows(part: slice) -> sp.csr_array:
+        block = matrix[rows[part]]
+        block.indices = numbers.take(block.indices)
+        block.data[block.indices < 0] = 0
+        block.eliminate_zeros()
+        return sp.csr_array((block.data, block.indices, block.indptr), (block.shape[0], len(columns)))
+
+    return by_rows(some_rows, len(rows), matrix.nnz)

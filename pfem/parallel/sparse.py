@@ -10,11 +10,12 @@ from numpy import ndarray
 from pfem.parallel.threads import thread_count, thread_map
 
 _WORTH_A_THREAD = 400_000  # entries
+_MOST_BLOCKS = 16  # each also costs as much as a row of the matrix is long
 
 
-def row_blocks(matrix: sp.csr_array, entries: int | None = None) -> list[sp.csr_array]:
-    """One for each thread, sharing the matrix's memory. `entries` is the size of the work, if that differs."""
-    count = min(thread_count(), (entries or matrix.nnz) // _WORTH_A_THREAD)
+def row_blocks(matrix: sp.csr_array) -> list[sp.csr_array]:
+    """One for each thread, sharing the matrix's memory."""
+    count = min(thread_count(), matrix.nnz // _WORTH_A_THREAD)
     if count <= 1:
         return [matrix]
     inner = np.searchsorted(matrix.indptr, np.arange(1, count, dtype=matrix.indptr.dtype) * (matrix.nnz // count))
@@ -28,12 +29,33 @@ def row_blocks(matrix: sp.csr_array, entries: int | None = None) -> list[sp.csr_
     return blocks
 
 
-def by_rows(
-    work: Callable[[sp.csr_array], sp.csr_array], matrix: sp.csr_array, entries: int | None = None
-) -> sp.csr_array:
-    """`work(matrix)`, for work that makes each row of its result from that row of the matrix."""
-    blocks = thread_map(work, row_blocks(matrix, entries))
-    return blocks[0] if len(blocks) == 1 else sp.vstack(blocks, format="csr")
+def by_rows(work: Callable[[slice], sp.csr_array], rows: int, entries: int) -> sp.csr_array:
+    """A matrix of so many rows, of which `work` makes some at a time. `entries` is about the size of the whole job.
+
+    >>> by_rows(lambda rows: sp.eye_array(3, format="csr")[rows], 3, 10**7).toarray().diagonal().tolist()
+    [1.0, 1.0, 1.0]
+    """
+    # Small blocks use the same memory in turn, which is quicker than fresh memory, and they even out the threads.
+    count = min(entries // _WORTH_A_THREAD, _MOST_BLOCKS)
+    if count <= 1:
+        return work(slice(0, rows))
+    edges = np.linspace(0, rows, count + 1).astype(int).tolist()
+    blocks = thread_map(work, map(slice, edges, edges[1:]))
+    starts = np.cumsum([0, *(block.nnz for block in blocks)]).tolist()
+    index_type = sp.get_index_dtype(maxval=max(starts[-1], blocks[0].shape[1]))
+    data, indices, indptr = (
+        np.empty(starts[-1], blocks[0].dtype),
+        np.empty(starts[-1], index_type),
+        np.zeros(rows + 1, index_type),
+    )
+
+    def place(number: int) -> None:
+        block, part = blocks[number], slice(*starts[number : number + 2])
+        data[part], indices[part] = block.data, block.indices
+        indptr[edges[number] + 1 : edges[number + 1] + 1] = block.indptr[1:] + index_type(part.start)
+
+    thread_map(place, range(count))
+    return sp.csr_array((data, indices, indptr), (rows, blocks[0].shape[1]))
 
 
 def multiplier(matrix: sp.csr_array) -> Callable[[ndarray], ndarray]:

@@ -63,7 +63,7 @@ class Multigrid(LinearOperator):
 
     @property
     def is_factorisation(self) -> bool:
-        """Whether A was so small or so dense that the cycle is its Cholesky factor."""
+        """Whether the cycle is a factor of A, as it is for a small or a dense one."""
         return self._levels[0].inverse_root is not None
 
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
@@ -81,9 +81,10 @@ class Multigrid(LinearOperator):
         level.sweep(x, b, False, rng)
         return x
 
-    def replaced_by(self, solve: Callable[[np.ndarray], np.ndarray]) -> "Multigrid":
-        """With `solve`, which is b ↦ A⁻¹b, in place of the cycle. It keeps `coarse`, but cannot draw samples."""
-        return _Factorised(self._levels[0].A, solve, self._coarse)
+    @staticmethod
+    def exact(A: sp.csr_array, solve: Callable[[np.ndarray], np.ndarray]) -> "Multigrid":
+        """With `solve`, which is b ↦ A⁻¹b, in place of a cycle. It cannot draw samples."""
+        return _Factorised(A, solve)
 
     def _matvec(self, b: np.ndarray) -> np.ndarray:
         return self.cycle(np.ascontiguousarray(b, dtype=float).ravel())
@@ -107,8 +108,8 @@ class _CycleBetweenCorrections(Multigrid):
 
 
 class _Factorised(Multigrid):
-    def __init__(self, A: sp.csr_array, solve: Callable[[np.ndarray], np.ndarray], coarse: Multigrid | None) -> None:
-        super().__init__([_Level(A)], coarse)
+    def __init__(self, A: sp.csr_array, solve: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__([_Level(A)])
         self._solve = solve
 
     @property
@@ -165,6 +166,7 @@ def _check_diagonal(A: sp.csr_array) -> None:
 
 
 def _galerkin(A: sp.csr_array, P: sp.csr_array) -> sp.csr_array:
-    coarse = by_rows(lambda rows: (rows @ A) @ P, P.T.tocsr(), A.nnz)
+    R = P.T.tocsr()
+    coarse = by_rows(lambda rows: (R[rows] @ A) @ P, R.shape[0], A.nnz)
     coarse.indices, coarse.indptr = sp.safely_cast_index_arrays(coarse, np.int32)
     return coarse

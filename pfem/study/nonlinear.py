@@ -10,8 +10,8 @@ from numpy import ndarray
 from pfem import pls
 from pfem.errors import InputError
 from pfem.estimate.loose_solve import solve_to
-from pfem.estimate.reference import factorise
 from pfem.expressions import Expression
+from pfem.fem.factor import Factor
 from pfem.fem.iteration import Iterated, iterate, no_solution
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -59,7 +59,7 @@ class FrozenSystem:
             return dofs.expand(load)
         try:
             if dofs.count <= _FACTORED[system.space.mesh.dim]:
-                return dofs.expand(factorise(system.A).solve(load))
+                return dofs.expand(Factor(system.A).solve(load))
             return dofs.expand(solve_to(system.A, self.multigrid.of(system).cycle, load, None, rtol))
         except (RuntimeError, InputError):  # nothing holds the level at this state
             return np.full(system.space.size, np.inf)

@@ -255,7 +255,7 @@ def solve_model(
     if system is None:
         progress(f"assembling {model.mesh.n_cells:,} cells")
         system = System(model.problem, model.space)
-    belief, cycle = solve_system(system, model.solver, cycle, start, progress)
+    belief, cycle = solve_system(model, system, cycle, start, progress)
     return Run(MeanSolution(model, system, cycle, belief, known, steps, leftover), {})
 
 

@@ -7,9 +7,8 @@ import scipy.sparse as sp
 from numpy import ndarray
 from scipy.linalg.lapack import dpbtrf, dpbtrs
 from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import SuperLU, splu
 
-from pfem.estimate.reference import factorise
+from pfem.fem.factor import Factor
 
 Inverse = Callable[[ndarray], ndarray]
 # Dense arithmetic makes up for the zeros in a band: always in a narrow one, and up to this many times a sparse factor.
@@ -50,21 +49,17 @@ class Factoriser:
         return self._sparse_inverse(data)
 
     def _sparse_inverse(self, data: ndarray) -> Inverse:
-        """SuperLU solves with the transpose sooner, and that is the same matrix."""
         pattern, places = self._pattern, self._sparse_places
         if places is None:
-            first = factorise(sp.csr_array((data, pattern.indices, pattern.indptr), pattern.shape))
-            self._sparse_places = first.perm_c.astype(np.intp)
-            self._is_banded |= self._width * self._size <= _BAND_OVER_SPARSE * first.nnz
-            return lambda load: first.solve(load, "T")
+            first = Factor(sp.csr_array((data, pattern.indices, pattern.indptr), pattern.shape))
+            self._sparse_places = first.places
+            self._is_banded |= self._width * self._size <= _BAND_OVER_SPARSE * first.entries
+            return first.solve
         order = np.argsort(places)
         if self._permuted is None:
             numbered = sp.csr_array((np.arange(pattern.nnz), pattern.indices, pattern.indptr), pattern.shape)
             self._permuted = numbered[order][:, order].tocsc()
         permuted = self._permuted
-        factor = _in_given_order(sp.csc_array((data[permuted.data], permuted.indices, permuted.indptr), pattern.shape))
-        return lambda load: factor.solve(load.take(order), "T").take(places)
-
-
-def _in_given_order(matrix: sp.csc_array) -> SuperLU:
-    return splu(matrix, "NATURAL", diag_pivot_thresh=0, relax=1, panel_size=2, options={"SymmetricMode": True})
+        matrix = sp.csc_array((data[permuted.data], permuted.indices, permuted.indptr), pattern.shape)
+        factor = Factor(matrix, is_ordered=True)
+        return lambda load: factor.solve(load.take(order)).take(places)

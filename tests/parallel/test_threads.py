@@ -2,15 +2,22 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import pfem
+from pfem.fem.constraints import submatrix
 from pfem.parallel import limited_threads, meanwhile, sparse, thread_map, thread_sum
 from pfem.parallel.cached import cached_property
+from pfem.parallel.owned import Owned
+from pfem.parallel.threads import stop_if_unwanted
 
 
 @pytest.mark.parametrize("threads", [1, 4])
@@ -70,9 +77,57 @@ def test_sums_and_blocks_of_rows_agree_with_dense_algebra(monkeypatch):
     with limited_threads(3):
         assert len(sparse.row_blocks(matrix)) == 3
         np.testing.assert_allclose(sparse.multiplier(matrix)(x), dense @ x)
-        np.testing.assert_allclose(sparse.by_rows(lambda rows: rows @ matrix.T, matrix).toarray(), dense @ dense.T)
+        np.testing.assert_allclose(sparse.by_rows(lambda rows: matrix[rows], len(dense), matrix.nnz).toarray(), dense)
+        rows, columns = np.flatnonzero(dense[:, 0] < 0.5), np.arange(1, 20, 2)
+        np.testing.assert_array_equal(submatrix(1j * matrix, rows, columns).toarray(), 1j * dense[rows][:, columns])
         np.testing.assert_allclose(thread_sum(20, lambda row: (np.arange(20), row), dense), dense.sum(axis=0))
         assert not thread_sum(2, tuple, []).any()
+
+
+def test_a_block_that_fails_does_not_wait_for_long_work():
+    has_started, rounds = threading.Event(), []
+
+    def long_work():
+        has_started.set()
+        while len(rounds) < 1000:
+            rounds.append(stop_if_unwanted())
+            time.sleep(0.01)
+
+    with limited_threads(2), pytest.raises(KeyError), meanwhile(long_work):
+        has_started.wait()
+        raise KeyError
+    assert len(rounds) < 1000
+
+
+def test_what_a_passing_thread_asked_for_is_made_and_freed_by_one_thread():
+    threads, is_freed = [], threading.Event()
+
+    class Noting:
+        def __init__(self):
+            threads.append(threading.current_thread())
+
+        def __del__(self):
+            threads.append(threading.current_thread())
+            is_freed.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        owned = pool.submit(Owned, Noting).result()
+        assert isinstance(pool.submit(Owned, lambda: 1 / 0).exception(), ZeroDivisionError)
+    assert isinstance(owned.value, Noting)
+    del owned
+    assert is_freed.wait(30) and threads[0] is threads[1] and threads[0].is_alive()
+
+
+def test_a_script_that_keeps_a_factor_from_another_thread_ends_cleanly():
+    script = """
+import concurrent.futures, scipy.sparse as sp
+from pfem.fem.factor import Factor
+with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    kept = [pool.submit(Factor, size * sp.eye_array(3, format="csr")) for size in (0, 1)]
+print(type(kept[0].exception()).__name__, kept[1].result().entries > 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "RuntimeError True\n", "")
 
 
 def test_a_run_gives_the_same_numbers_on_any_number_of_threads():

@@ -1,4 +1,4 @@
-"""The solve for the mean, where multigrid stalls."""
+"""The solve for the mean, where a factor takes the place of multigrid."""
 
 import numpy as np
 import pytest
@@ -32,3 +32,19 @@ def test_a_factor_takes_over_unless_the_solver_is_being_studied(degree):
     assert solve_model(prepare(pfem.load_case(slivers(degree, maxiter=100)))).mean.belief.iterations == 100
     found = pfem.solve(slivers(degree)).quantities["mean"]
     assert abs(found.mean - 1 / 6) < 1.96 * found.std
+
+
+@pytest.mark.parametrize(
+    ("tables", "is_factored"),
+    [
+        ({}, False),
+        ({"accuracy": {"tolerance": "1%"}}, True),
+        ({"accuracy": {"tolerance": "1%"}, "solver": {"rtol": 1e-3}}, False),
+    ],
+)
+def test_a_small_refinement_takes_a_factor_unless_the_solver_is_to_stop_early(tables, is_factored):
+    plate = {"mesh": {"box": [[0, 1], [0, 1]], "cells": 8, "degree": 2}, "equation": {"conductivity": 1, "source": 2}}
+    mean = solve_model(prepare(pfem.load_case(plate | {"boundaries": {"rest": {"value": 0}}} | tables))).mean
+    errors = mean.belief.mean - np.linalg.solve(mean.system.A.toarray(), mean.system.b)
+    assert (mean.belief.iterations == 1) == is_factored
+    assert (np.abs(errors) <= 3 * np.sqrt(mean.belief.variance())).all()
