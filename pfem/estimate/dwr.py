@@ -1,39 +1,30 @@
 """The reference solution, and from it the error in any functional, by the dual-weighted residual method."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 from weakref import proxy
 
 import numpy as np
 from numpy import ndarray
 
-from pfem import pls
-from pfem.estimate.loose_solve import LooseSolution, solve_to
+from pfem.estimate.coarse import CoarseSolution
+from pfem.estimate.loose_solve import LooseSolution
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
-from pfem.estimate.reference import DIRECT, Grading, Reference
+from pfem.estimate.reference import Grading, Reference
 from pfem.estimate.saturation import remaining_error
 from pfem.estimate.superposition import Superposition
 from pfem.fem.conforming import for_one_draw
-from pfem.fem.derived import Adjoint, Adjoints
-from pfem.fem.factor import Factor
 from pfem.fem.features import cells_with_poles
 from pfem.fem.fine_detail import sampling_error
-from pfem.fem.iteration import fixed_point
-from pfem.fem.operator import MatrixFreeOperator
-from pfem.fem.quantities import Functional, QuantityOfInterest
-from pfem.fem.system import System
+from pfem.fem.quantities import Functional
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.parallel.cached import cached_property
 
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
-_ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
-_TIGHT_RTOL, _CYCLE_SLACK = 1e-9, 10  # the second is how far one cycle of multigrid may understate an error's energy
-_DEPENDENT = 1e-12  # two functions are taken for one if the energy of their difference is this share of theirs
-_INNER_RTOL = 0.02  # of each solve within the iteration for a nonlinear problem's adjoint
 _ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
 _AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
 # The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
@@ -53,90 +44,6 @@ class AdjointCorrection(NamedTuple):
     values: ndarray  # z_ref - z
     load: ndarray  # that it answers
     multiple: float | None = None  # of d, if it is one
-
-
-@dataclass(frozen=True, eq=False)
-class CoarseSolution:
-    """The best solution known on the mean's mesh, with the means to solve adjoints there."""
-
-    system: System
-    values: ndarray
-    cycle: pls.Multigrid | None
-    slack: float = 1.0  # of the reference's solve, which must be tighter where no adjoint makes up for it
-    starts: dict[Hashable, ndarray] = field(default_factory=dict)  # the last adjoint under each key
-    functionals: dict[QuantityOfInterest, Functional] = field(default_factory=dict)  # those found so far
-
-    def functional(self, quantity: QuantityOfInterest) -> Functional:
-        """Linearised at these values."""
-        if quantity not in self.functionals:
-            self.functionals[quantity] = quantity.linearise(self.system, self.values)
-        return self.functionals[quantity]
-
-    @cached_property
-    def _factor(self) -> Factor:
-        return Factor(self.system.A)
-
-    @cached_property
-    def operator(self) -> MatrixFreeOperator | None:
-        """The mean's own cell terms, if they are not those of the reference."""
-        problem = self.system.problem
-        return (
-            MatrixFreeOperator(problem, self.system.space)
-            if problem.curved or problem.varies("diffusion", "mass")
-            else None
-        )
-
-    @cached_property
-    def adjoints(self) -> Adjoints:
-        """Solved tightly, for the numbers that are made of them."""
-
-        @cache
-        def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
-            functional = solver.functional(quantity)
-            adjoint = Adjoint(system, quantity, functional, solver.adjoint(quantity, functional, _TIGHT_RTOL))
-            residual = system.dofs.restrict(adjoint.residual)
-            left = _CYCLE_SLACK * abs(float(residual @ (solver.cycle @ residual))) if solver.cycle else 0.0
-            return replace(adjoint, energy_left=left)
-
-        system, values, solver = self.system, self.values, proxy(self)
-        return Adjoints(system, values, adjoint_of)
-
-    def adjoint(self, key: Hashable, functional: Functional, rtol: float = _ADJOINT_RTOL) -> ndarray:
-        system, dofs, lift = self.system, self.system.dofs, 0 if functional.lift is None else functional.lift
-        load, rest = dofs.restrict(functional.weights), system.jacobian_rest
-        if rest is None:
-            unknowns = self._solve(load, self.starts.get(key), rtol)
-        else:
-
-            def correct(x: ndarray) -> ndarray:
-                residual = load - system.A @ x - dofs.restrict(rest.transposed(dofs.expand(x) - lift))
-                return self._solve(residual, None, _INNER_RTOL)
-
-            unknowns = fixed_point(correct, np.zeros(len(load)), rtol)
-        self.starts[key] = unknowns
-        return dofs.expand(unknowns) - lift
-
-    def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
-        if not load.any():
-            return load
-        # The adjoint of a flow between two terminals, or of the work of the load, is a u + b and needs no solve.
-        functions, images = self._solution_and_level()
-        weights = np.linalg.lstsq(functions @ images.T, functions @ load, _DEPENDENT)[0]
-        is_found = np.linalg.norm(load - weights @ images) <= rtol * np.linalg.norm(load)
-        is_small = len(load) <= DIRECT[self.system.space.mesh.dim]
-        if self.cycle is None or (is_small and not (is_found or self.cycle.is_factorisation)):
-            return self._factor.solve(load)
-        start = weights @ functions if start is None or is_found else start
-        return solve_to(self.system.A, self.cycle.cycle, load, start, rtol)
-
-    def _solution_and_level(self) -> tuple[ndarray, ndarray]:
-        """The unknowns (2, n) of the solution and of a constant, each of unit energy, and A times them."""
-        unknowns = self.system.dofs.unknowns_of(self.values)
-        functions = np.array([unknowns - unknowns.mean(), np.ones(len(unknowns))])
-        images = np.array([self.system.A @ function for function in functions])
-        sizes = np.sqrt(np.abs(np.vecdot(functions, images)))[:, None]
-        sizes[sizes == 0] = 1
-        return functions / sizes, images / sizes
 
 
 class ReferenceSolution:

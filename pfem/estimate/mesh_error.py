@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.estimate.dwr import CoarseSolution, FunctionalError, ReferenceSolution
+from pfem.estimate.coarse import CoarseSolution
+from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.quantity_errors import errors_in
 from pfem.estimate.reference import Grading, Reference
@@ -137,16 +138,17 @@ def estimate_mesh_error(
     coarse: CoarseSolution,
     quantities: Mapping[str, QuantityOfInterest | None],
     goals: Collection[str] = (),
-    near: MeshError | Groundwork | None = None,
+    near: MeshError | None = None,
     progress: Callable[[str], object] = str,
+    ready: Groundwork | None = None,
 ) -> MeshError:
     """From a first reference, which `settle` must check before the bars are trusted.
 
-    `near` is the mesh error of a problem on the same space with nearly the same matrix, or this one's groundwork.
+    `near` is the mesh error of a problem on the same space with nearly the same matrix.
     """
-    if isinstance(near, Groundwork):
-        solution = ReferenceSolution(coarse, near.base, ready=near.reference)
-        return MeshError(solution, quantities, goals, progress, near.follows_inputs, near.unresolved)
+    if ready:
+        solution = ReferenceSolution(coarse, ready.base, ready=ready.reference)
+        return MeshError(solution, quantities, goals, progress, ready.follows_inputs, ready.unresolved)
     problem = for_one_draw(coarse.system.problem)
     known = near.solution.base if near and not (problem.is_nonlinear or near.follows_inputs) else None
     base, unresolved, follows_inputs = reference_base(problem, known=known)

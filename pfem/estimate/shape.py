@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.estimate.dwr import CoarseSolution
+from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.loose_solve import solve_loosely
 from pfem.estimate.shape_part import ShapePart
 from pfem.fem.derived import Adjoint, Adjoints, Derived

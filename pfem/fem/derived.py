@@ -75,6 +75,13 @@ class Adjoints:
         )
         self._values: dict[Derived, tuple[float, float]] = {}
         self._shifted: dict[str, list[tuple[float, Discretisation, ndarray, ndarray]]] = {}
+        self._systems: dict[tuple[str, float], Discretisation] = {}  # at other values of a parameter
+
+    def at(self, values: ndarray) -> "Adjoints":
+        """The same adjoints with a nearby solution."""
+        other = Adjoints(self.system, values, self.of)
+        other._systems = self._systems
+        return other
 
     def value_of(self, quantity: "Derived") -> tuple[float, float]:
         if quantity not in self._values:
@@ -102,7 +109,7 @@ class Adjoints:
 
     def _at(self, parameter: str, value: float) -> tuple[float, Discretisation, ndarray, ndarray]:
         problem = replace(self.system.problem, scope=self.system.problem.scope.with_values({parameter: value}))
-        system = type(self.system)(problem, self.system.space)
+        system = self._systems.setdefault((parameter, value), type(self.system)(problem, self.system.space))
         values = self.values + (system.dofs.offsets - self.system.dofs.offsets)
         if problem.is_nonlinear:
             system = type(system)(problem.about(system.space, values), system.space)

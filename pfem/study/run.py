@@ -11,13 +11,13 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.estimate.cancelling import narrowed_parts
+from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.divergence import Divergences
-from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.mesh_error import Groundwork, MeshError, estimate_mesh_error
 from pfem.estimate.quantity_errors import slack_for
 from pfem.estimate.settling import settle
 from pfem.estimate.shape import ShapeError, estimate_shape_error, feels_kinks
-from pfem.fem.derived import Adjoints, Derived, Sensitivity
+from pfem.fem.derived import Derived, Sensitivity
 from pfem.fem.flows import flows_of
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
@@ -87,7 +87,7 @@ class MeanSolution:
     def _derived(self) -> dict[QuantityOfInterest, tuple[float, float]]:
         """The numbers that come from adjoints, each with the error that the solves leave in it."""
         adjoints, found = self.coarse.adjoints, dict[QuantityOfInterest, tuple[float, float]]()
-        at_mean = Adjoints(self.system, self.values, adjoints.of)
+        at_mean = adjoints.at(self.values)
         for quantity in self.model.quantities.values():
             if isinstance(quantity, Derived):
                 value, error = adjoints.value_of(quantity)
@@ -270,10 +270,13 @@ def solve_and_measure(model: Model, progress: Progress = silent, start: ndarray 
         return measure(solve_model(model, progress, start=start), progress)
     with meanwhile(lambda: Groundwork.of(problem, model.space)) as groundwork:
         run = solve_model(model, progress, start=start)
-    return measure(run, progress, groundwork())
+        run.mean.covariance  # noqa: B018 (it may take adjoints, and the reference is often not ready yet)
+    return measure(run, progress, ready=groundwork())
 
 
-def measure(run: Run, progress: Progress = silent, near: MeshError | Groundwork | None = None) -> Run:
+def measure(
+    run: Run, progress: Progress = silent, near: MeshError | None = None, ready: Groundwork | None = None
+) -> Run:
     """With a first estimate of the other parts of its error. That steers refinement, but `confirm` makes it a bar."""
     mean, case = run.mean, run.model.case
     if case.time:
@@ -283,7 +286,7 @@ def measure(run: Run, progress: Progress = silent, near: MeshError | Groundwork 
     progress("measuring the mesh error")
     goals = {used for name, spec in case.quantities.items() if spec.tolerance for used in inputs_of(case, name)}
     with meanwhile(partial(shape_part, mean)) as shape:
-        mesh_error = estimate_mesh_error(mean.coarse, mean.finite, goals, near, progress)
+        mesh_error = estimate_mesh_error(mean.coarse, mean.finite, goals, near, progress, ready)
     return Run(mean, {"mesh": mesh_error, **shape()})
 
 

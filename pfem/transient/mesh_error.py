@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem import pls
-from pfem.estimate.dwr import CoarseSolution
+from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.mesh_error import reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.reference import DIRECT, Grading, Reference

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from problems import CENTRED, PROBLEMS, UNIT, Problem, box, cross_point, ell, wave
 
+from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.corners import core_softening, find_corners
-from pfem.estimate.dwr import CoarseSolution
 from pfem.estimate.layers import find_layers, grade_layers
 from pfem.estimate.loose_solve import solve_loosely
 from pfem.estimate.marking import dorfler_mark

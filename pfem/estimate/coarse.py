@@ -1,0 +1,110 @@
+"""The solution on the mean's mesh, and the adjoints of its quantities there."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from weakref import proxy
+
+import numpy as np
+from numpy import ndarray
+
+from pfem import pls
+from pfem.estimate.loose_solve import solve_to
+from pfem.estimate.reference import DIRECT
+from pfem.fem.derived import Adjoint, Adjoints
+from pfem.fem.factor import Factor
+from pfem.fem.iteration import fixed_point
+from pfem.fem.operator import MatrixFreeOperator
+from pfem.fem.quantities import Functional, QuantityOfInterest
+from pfem.fem.system import System
+from pfem.parallel.cached import cached_property
+
+_ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
+_TIGHT_RTOL, _CYCLE_SLACK = 1e-9, 10  # the second is how far one cycle of multigrid may understate an error's energy
+_INNER_RTOL = 0.02  # of each solve within the iteration for a nonlinear problem's adjoint
+_MOST_KEPT, _KEPT_UNKNOWNS = 8, 2_000_000  # adjoints that others may be sums of, and the unknowns in all of those
+
+
+@dataclass(frozen=True, eq=False)
+class CoarseSolution:
+    """The best solution known on the mean's mesh, with the means to solve adjoints there."""
+
+    system: System
+    values: ndarray
+    cycle: pls.Multigrid | None
+    slack: float = 1.0  # of the reference's solve, which must be tighter where no adjoint makes up for it
+    starts: dict[Hashable, ndarray] = field(default_factory=dict)  # the last adjoint under each key
+    functionals: dict[QuantityOfInterest, Functional] = field(default_factory=dict)  # those found so far
+
+    def functional(self, quantity: QuantityOfInterest) -> Functional:
+        """Linearised at these values."""
+        if quantity not in self.functionals:
+            self.functionals[quantity] = quantity.linearise(self.system, self.values)
+        return self.functionals[quantity]
+
+    @cached_property
+    def _factor(self) -> Factor:
+        return Factor(self.system.A)
+
+    @cached_property
+    def operator(self) -> MatrixFreeOperator | None:
+        """The mean's own cell terms, if they are not those of the reference."""
+        problem = self.system.problem
+        return (
+            MatrixFreeOperator(problem, self.system.space)
+            if problem.curved or problem.varies("diffusion", "mass")
+            else None
+        )
+
+    @cached_property
+    def adjoints(self) -> Adjoints:
+        """Solved tightly, for the numbers that are made of them."""
+
+        @cache
+        def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
+            functional = solver.functional(quantity)
+            adjoint = Adjoint(system, quantity, functional, solver.adjoint(quantity, functional, _TIGHT_RTOL))
+            residual = system.dofs.restrict(adjoint.residual)
+            left = _CYCLE_SLACK * abs(float(residual @ (solver.cycle @ residual))) if solver.cycle else 0.0
+            return replace(adjoint, energy_left=left)
+
+        system, values, solver = self.system, self.values, proxy(self)
+        return Adjoints(system, values, adjoint_of)
+
+    def adjoint(self, key: Hashable, functional: Functional, rtol: float = _ADJOINT_RTOL) -> ndarray:
+        system, dofs, lift = self.system, self.system.dofs, 0 if functional.lift is None else functional.lift
+        load, rest = dofs.restrict(functional.weights), system.jacobian_rest
+        if rest is None:
+            unknowns = self._solve(load, self.starts.get(key), rtol)
+        else:
+
+            def correct(x: ndarray) -> ndarray:
+                residual = load - system.A @ x - dofs.restrict(rest.transposed(dofs.expand(x) - lift))
+                return self._solve(residual, None, _INNER_RTOL)
+
+            unknowns = fixed_point(correct, np.zeros(len(load)), rtol)
+        self.starts[key] = unknowns
+        return dofs.expand(unknowns) - lift
+
+    def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
+        if not load.any():
+            return load
+        # The adjoint of a flow between two terminals, or of the work of the load, is a u + b and needs no solve. Nor
+        # do those of the last two of several terminals.
+        guess = self._known.start(self.system.A, load)
+        is_found = np.linalg.norm(load - self.system.A @ guess) <= rtol * np.linalg.norm(load)
+        is_small = len(load) <= DIRECT[self.system.space.mesh.dim]
+        if self.cycle is None or (is_small and not (is_found or self.cycle.is_factorisation)):
+            return self._factor.solve(load)
+        found = solve_to(self.system.A, self.cycle.cycle, load, guess if start is None or is_found else start, rtol)
+        if rtol <= _TIGHT_RTOL and not is_found:
+            self._known.add(found)
+        return found
+
+    @cached_property
+    def _known(self) -> pls.ReducedBasis:
+        unknowns = self.system.dofs.unknowns_of(self.values)
+        basis = pls.ReducedBasis(len(unknowns), 2 + min(_KEPT_UNKNOWNS // len(unknowns), _MOST_KEPT))
+        basis.add(np.ones(len(unknowns)))
+        basis.add(unknowns)
+        return basis
