@@ -103,10 +103,16 @@ def _shape_gradients(kind: CellType, degree: int, local: ndarray) -> ndarray:
     return np.ascontiguousarray(np.moveaxis(np.tensordot(_heights(kind)[1], terms, 1), 1, -1))
 
 
+def _shared(array: ndarray) -> ndarray:
+    array.flags.writeable = False
+    return array
+
+
 @cache
 def _facet_nodes(kind: CellType, degree: int) -> ndarray:
     supports = kind.node_supports(degree)
-    return np.array([[i for i, support in enumerate(supports) if set(support) <= set(facet)] for facet in kind.facets])
+    nodes = [[i for i, support in enumerate(supports) if set(support) <= set(facet)] for facet in kind.facets]
+    return _shared(np.array(nodes))
 
 
 @cache
@@ -159,14 +165,14 @@ def _factors(
 @cache
 def _lattice(kind: CellType, degree: int) -> tuple[ndarray, Entities]:
     if degree == 1:
-        return np.array(kind.corners, dtype=float), tuple((i,) for i in range(len(kind.corners)))
+        return _shared(np.array(kind.corners, dtype=float)), tuple((i,) for i in range(len(kind.corners)))
     points = _powers(kind, degree) / degree
     touched = [set(np.flatnonzero(row > 1e-9).tolist()) for row in kind.shape(1, points)]
     whole = tuple(range(len(kind.corners)))
     entities = [*kind.node_supports(1), *kind.edges, *kind.facets, whole]
     homes = np.array([[set(entity) for entity in entities].index(vertices) for vertices in touched])
     order = np.argsort(homes, kind="stable")
-    return points[order], tuple(entities[home] for home in homes[order])
+    return _shared(points[order]), tuple(entities[home] for home in homes[order])
 
 
 LINE = CellType("line", ((0,), (1,)), ((0, 1),), ((0,), (1,)), None)

@@ -18,6 +18,7 @@ from pfem.parallel import limited_threads, meanwhile, sparse, thread_map, thread
 from pfem.parallel.cached import cached_property
 from pfem.parallel.owned import Owned
 from pfem.parallel.threads import stop_if_unwanted
+from pfem.transient import methods
 
 
 @pytest.mark.parametrize("threads", [1, 4])
@@ -130,7 +131,21 @@ print(type(kept[0].exception()).__name__, kept[1].result().entries > 0)
     assert (done.returncode, done.stdout, done.stderr) == (0, "RuntimeError True\n", "")
 
 
-def test_a_run_gives_the_same_numbers_on_any_number_of_threads():
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {},
+        {
+            "mesh": {"box": [[0, 1]] * 2, "cells": 6},
+            "equation": {"conductivity": "1 + u", "source": "1 + x", "capacity": 1},
+            "quantities": {"probe": {"point": [0.3, 0.7]}},
+            "time": {"end": 0.2, "initial": 0, "outputs": 2},
+        },
+    ],
+    ids=["steady", "stepped"],
+)
+def test_a_run_gives_the_same_numbers_on_any_number_of_threads(tables, monkeypatch):
+    monkeypatch.setattr(methods, "_WORTH_A_THREAD", 0)
     case = {
         "mesh": {"box": [[0, 1]] * 3, "cells": 12, "degree": 2},
         "equation": {"conductivity": 1, "source": "1 + x"},
@@ -141,6 +156,6 @@ def test_a_run_gives_the_same_numbers_on_any_number_of_threads():
     found = []
     for threads in 1, 4:
         with limited_threads(threads):
-            solution = pfem.solve(case)
+            solution = pfem.solve(case | tables)
             found.append((solution.quantities, solution.field.node_variance.tolist()))
     assert found[0] == found[1]
