@@ -188,16 +188,24 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
         return Fit(refinement.then(step), rough)
     surfaces = [surface for surface in surfaces if surface.is_curved]
     advance(step)
-    gaps = [surface.chords[2] for surface in surfaces]
-    limits = [gap @ gap / (gap.sum() or 1) / closer for gap in gaps]
+    typical = [gaps @ gaps / (gaps.sum() or 1) for _, _, gaps in (surface.chords for surface in surfaces)]
+
+    def chords() -> tuple[ndarray, ndarray, ndarray]:
+        ends, places, gaps = map(np.concatenate, zip(*(surface.chords for surface in surfaces), strict=True))
+        return ends, places, gaps / np.repeat(typical, [len(surface.chords[0]) for surface in surfaces]).clip(1e-300)
+
+    # Where the cells are smaller, an answer is likely to feel the gap more. So each is measured by those beside it.
+    (ends, places, gaps), nearby = chords(), np.zeros(len(refinement.fine.points))
+    np.maximum.at(nearby, ends, gaps.clip(max=1)[:, None])
     for _ in range(_MOST_HALVINGS[mesh.dim]):
-        ends, places, depths = map(np.concatenate, zip(*(surface.chords for surface in surfaces), strict=True))
-        deep = np.flatnonzero(depths > np.repeat(limits, [len(surface.chords[0]) for surface in surfaces]))
+        ends, places, gaps = chords()
+        deep = np.flatnonzero(gaps > nearby[ends].max(axis=1) / closer)
         deep = deep[np.unique(pair_keys(*ends[deep].T), return_index=True)[1]]
         if not len(deep):
             break
-        advance(split_edges(refinement.fine, ends[deep], places[deep]))
-        advance(cut(_SNAP_SHARE / closer**2))
+        advance(halving := split_edges(refinement.fine, ends[deep], places[deep]))
+        advance(step := cut(_SNAP_SHARE / closer**2))
+        nearby = step.pass_point_array(halving.pass_point_array(nearby))
     return Fit(refinement, rough)
 
 

@@ -133,6 +133,8 @@ def test_a_tolerance_that_no_mesh_can_meet_ends_early(tolerance, point, cause):
 @pytest.mark.parametrize(
     ("family", "seed"),
     [
+        ("inclusion", 97),
+        ("inclusion", 20257),
         ("layered_wall", 0),
         ("well", 1),
         ("small_source", 4),
