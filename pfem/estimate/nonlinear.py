@@ -26,9 +26,12 @@ class _Frozen:
         return system.dofs.fold(system.load - system.apply(self.lifted + self.difference) + softening @ self.difference)
 
     def correction(self) -> ndarray:
-        if not np.isfinite(self.residual @ self.residual):
-            return np.full(len(self.residual), np.inf)
-        return self.reference.solve(self.residual, 0 * self.residual, None, 2).values
+        residual = self.residual
+        if np.isfinite(residual @ residual):
+            found = self.reference.solve(residual, 0 * residual, None, 2).values
+            if found.any() or not residual.any():  # or else the solve has broken down
+                return found
+        return np.full(len(residual), np.inf)
 
 
 def balanced_reference(

@@ -92,7 +92,7 @@ def iterate(
     No step goes against the residual, so that an unstable solution repels the iteration as it would the real body.
     """
     frozen, anderson, sizes = frozen or about(values), Anderson(depth), list[float]()
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         while True:
             correction = frozen.correction()
             sizes.append(float(np.abs(correction).max(initial=0)))
@@ -102,7 +102,8 @@ def iterate(
             step = step if step @ frozen.residual > 0 else correction
             is_converged = max(sizes[-1], np.abs(step).max(initial=0)) <= allowed(values)
             has_stalled = len(sizes) - np.argmin(sizes) > _STALLED and min(sizes) <= 1e4 * allowed(values)
-            has_stalled = has_stalled and sizes[-1] <= 1e7 * allowed(values)  # or else it has run away since
+            # It may have run away since, and what is allowed may have grown with it.
+            has_stalled = has_stalled and sizes[-1] <= min(1e7 * allowed(values), max(sizes[0], 3 * min(sizes)))
             found = (
                 None if is_converged or has_stalled or len(sizes) > most else _line_search(about, values, step, frozen)
             )
@@ -134,6 +135,7 @@ def no_solution(found: Iterated, space: Space, base: ndarray | float = 0.0, cont
     if not sizes[-1] <= 10 * min(sizes):
         seen = f"u ran away, and passed {(base + found.values)[node]:.3g} at {place} after {len(sizes)} steps"
         cure = "The gains outgrow the losses, as in thermal runaway. Lower the source, or add cooling"
+        cure += ". If the model is only close to that, a finer mesh may find its solution" * bool(context)
     else:
         seen = f"after {len(sizes)} steps, u still changed by {sizes[-1]:.3g} at {place}"
         cure = "Smooth any step in a coefficient of u, refine the mesh, or give [solver] a `start`"

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from engineering_models import engineering_model
 from scipy.optimize import brentq
 
 import pfem
@@ -129,6 +130,14 @@ def test_runaway_gives_no_number(tmp_path):
     summary = json.loads((tmp_path / "case.results" / "summary.json").read_text())
     assert done.exit_code == 3 and "ran away" in done.stderr and json.loads(done.stdout) == summary
     assert summary["quantities"]["top"]["mean"] is None and "field" not in summary
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", [20165, 20203])
+def test_a_reference_that_runs_away_does_not_pass_for_one_that_has_stalled(seed):
+    """The influx is 99.8% of the most that the falling conductivity can carry, and these cells tip it over."""
+    with pytest.raises(pfem.NoSolution, match="a finer mesh may find"):
+        pfem.solve(engineering_model(seed, "kirchhoff")[1])
 
 
 def test_sweeps_uncertain_inputs_and_readings(tmp_path):
