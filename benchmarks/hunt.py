@@ -23,12 +23,12 @@ def give_up(*_):
     raise TooSlow
 
 
-def trials_within(seconds, seed):
+def trials_within(seconds, degrees, seed):
     """Nothing for a model that takes longer, or is refused."""
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(seconds)
     try:
-        return trials(seed)
+        return trials(seed, degrees=degrees)
     except (TooSlow, InputError) as error:
         print(f"left out: seed {seed}, {error!r}", flush=True)
         return []
@@ -47,11 +47,12 @@ if __name__ == "__main__":
     parser.add_argument("--count", type=int, default=500)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seconds", type=int, default=0, help="the most for one model; 0 sets no limit")
+    parser.add_argument("--degrees", type=int, nargs=2, default=(1, 2), help="each model gets one of the two")
     parser.add_argument("--jobs", type=int)
     options, every = parser.parse_args(), []
     seeds = range(options.first, options.first + options.count)
     with ProcessPoolExecutor(options.jobs) as pool:
-        for found in pool.map(partial(trials_within, options.seconds), seeds):
+        for found in pool.map(partial(trials_within, options.seconds, options.degrees), seeds):
             every += found
             for trial in found:
                 if trial.error_in_stds > 1.96 or trial.is_met_falsely:

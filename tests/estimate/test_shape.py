@@ -4,7 +4,7 @@ from math import log, pi
 
 import numpy as np
 import pytest
-from engineering_models import Dice
+from engineering_models import Dice, engineering_model
 from faceted_models import FAMILIES, oval, ring, write_mapped
 from mesh_writing import MESHES
 
@@ -129,6 +129,14 @@ def test_faceted_models_have_true_bars(family, seed):
     case, right = family(Dice(seed))
     for name, found in pfem.solve(case).quantities.items():
         assert abs(found.mean - right[name]) <= 1.96 * found.std + 1e-10 * abs(right[name])
+
+
+@pytest.mark.parametrize("seed", [52, 164, 40369])
+def test_a_point_where_the_doubts_about_a_free_form_wall_nearly_vanish(seed):
+    """At degree 4 the mesh's part hides nothing. The two fits cross near this point, or two responses do."""
+    _, case, right = engineering_model(seed, "oval_line", degrees=(4, 4))
+    found = pfem.solve(case).quantities["probe"]
+    assert abs(found.mean - right["probe"]) <= 1.96 * found.std
 
 
 def test_with_a_contact_a_total_power_and_numbers_from_adjoints(tmp_path):

@@ -272,11 +272,11 @@ class Trial:
         return self.std < 1e-7 * abs(self.right) or self.std < self.slack
 
 
-def engineering_model(seed, name=None):
+def engineering_model(seed, name=None, degrees=(1, 2)):
     """The family's name, the case, and the right values if they are known. Seeds take the families in turn."""
     dice, make = Dice(seed), {one.__name__: one for one in FAMILIES}[name] if name else FAMILIES[seed % len(FAMILIES)]
     case, right = make(dice)
-    case["mesh"]["degree"] = dice.pick(1, 2)
+    case["mesh"]["degree"] = dice.pick(*degrees)
     if dice.between(0, 1) < 0.3:
         chosen = case["quantities"][dice.pick(*case["quantities"])]
         chosen["tolerance"], case["accuracy"] = dice.pick("3%", "1%", "0.2%"), {"max_unknowns": 20_000}
@@ -295,8 +295,8 @@ def far_tighter(case, quantities):
     return {name: (found.mean, 1.96 * found.std) for name, found in pfem.solve(case).quantities.items()}
 
 
-def trials(seed, name=None):
-    name, case, right = engineering_model(seed, name)
+def trials(seed, name=None, degrees=(1, 2)):
+    name, case, right = engineering_model(seed, name, degrees)
     solution = pfem.solve(case)
     known = {key: (value, 0) for key, value in right.items()} if right else far_tighter(case, solution.quantities)
     found = []

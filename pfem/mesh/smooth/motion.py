@@ -139,4 +139,6 @@ def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
         return onto, [outward]
     # The moves of two walls may cancel in a quantity, and the gap's sign is not known.
     phases = (mesh.points - mesh.bounds[:, 0]) @ _WAVE[: mesh.dim] / mesh.extent
-    return onto, [outward, Motion.of_vertices(mesh, gaps * np.cos(phases)[:, None])]
+    # With only one wave, both responses may happen to vanish at the same point.
+    waves = (gaps * (wave(phases) / np.sqrt(2))[:, None] for wave in (np.cos, np.sin))
+    return onto, [outward, *(Motion.of_vertices(mesh, moves) for moves in waves)]

@@ -18,6 +18,7 @@ _MOST_STEPS, _CONVERGED = 8, 1e-6  # Newton's last step, as a share of the facet
 _RESPACINGS = 3
 _LONGEST_STEP = 0.2  # of a facet's size
 _TANGENT = 0.01  # tan² of half the angle, about 11°, under which two surfaces do not fix the line where they meet
+_RINGS, _NEARBY_SHARE = 2, 0.5  # of facets around each, and the share that passes from one ring to the next
 _SHORT_SHARE = 0.3  # of its bulge: the doubt in a patch that is too short to show how its curvature changes
 
 
@@ -98,9 +99,19 @@ def project(walls: Walls, patches: Patches, degree: int, edges: dict[int, ndarra
     distances, normals = surfaces.steps(facets, given, moved)
     bulges, gaps = rms(np.vecdot(moved, normals)), rms(distances)
     rows = np.flatnonzero(patches.labels[facets] >= len(patches.quadrics))
-    gaps[rows] += rms(surfaces.steps(facets[rows], given[rows], moved[rows], fit=1)[0])
+    between_fits = rms(surfaces.steps(facets[rows], given[rows], moved[rows], fit=1)[0])
+    gaps[rows] += _with_neighbours(between_fits, walls.vertices[facets[rows]])
     gaps += bulges * patches.is_short[facets] * (_SHORT_SHARE if walls.order == 1 else 1)
     return Projection(facets, offsets, bulges, gaps)
+
+
+def _with_neighbours(gaps: ndarray, vertices: ndarray) -> ndarray:
+    """Two fits may cross where both are off, so each facet's gap is at least a share of those nearby."""
+    for _ in range(_RINGS):
+        largest = np.zeros(vertices.max(initial=0) + 1)
+        np.maximum.at(largest, vertices, gaps[:, None])
+        gaps = np.maximum(gaps, _NEARBY_SHARE * largest[vertices].max(axis=1))
+    return gaps
 
 
 def _evenly_spaced(nodes: ndarray, degree: int) -> ndarray:
