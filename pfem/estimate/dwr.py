@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.estimate.coarse import CoarseSolution
+from pfem.estimate.detail import log_variances, strays
 from pfem.estimate.loose_solve import LooseSolution
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
@@ -88,6 +89,7 @@ class ReferenceSolution:
         self._missed_load = at_mean.load @ self.grading.transfer - system.load  # by the mean's quadrature
         self._corrections: dict[Hashable, LooseSolution] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
+        self.log_variances = log_variances(self.system.problem)
         self.part = MeshPart(
             system.space,
             system.problem.conductivities,
@@ -95,6 +97,7 @@ class ReferenceSolution:
             self.space,
             self.difference,
             self.system.problem.fixed_sides,
+            strays(self.log_variances, self.space, self.values, self.grading.refinement),
         )
 
     @cached_property
@@ -231,4 +234,4 @@ class ReferenceSolution:
         """What each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
         weights = self.space.moments(self.difference)
         error = self.error_in("", Functional(weights @ self.grading.transfer), Functional(weights))
-        return error.indicators + self.part.cell_squares
+        return error.indicators + self.part.cell_squares + (0 if self.part.strays is None else self.part.strays[0])

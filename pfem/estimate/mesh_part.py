@@ -22,7 +22,7 @@ class MeshPart(FactorPart):
 
     The second term keeps the bar open where d crosses zero: s² is a quarter of the mean of d² over the nearby cells,
     and Z has unit variance and is correlated across about one cell. That mean is weighted by conductivity, since
-    where materials meet, the better conductor sets the error.
+    where materials meet, the better conductor sets the error. s² also holds what detail finer than the cells adds.
     """
 
     def __init__(
@@ -33,10 +33,11 @@ class MeshPart(FactorPart):
         fine: Space,
         difference: ndarray,
         fixed_sides: ndarray,
+        strays: ndarray | None = None,
     ) -> None:
-        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value."""
+        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value. `strays` is from `detail`."""
         self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
-        self.conductivities, self.difference = conductivities, difference
+        self.conductivities, self.difference, self.strays = conductivities, difference, strays
         self.scale = 1.0
 
     def widened(self, scale: float) -> "MeshPart":
@@ -49,15 +50,20 @@ class MeshPart(FactorPart):
         """∫ d² over each cell of the mean's mesh."""
         return self.refinement.sum_in_parents(self.fine.mean_squares(self.difference) * self.fine.measures)
 
+    @property
+    def local_squares(self) -> ndarray:
+        """What each cell gives to ∫ s²."""
+        return _LOCAL_SHARE * self.cell_squares + (0 if self.strays is None else self.strays[0])
+
     @cached_property
     def _local_variance(self) -> ndarray:
         """s² at the vertices."""
         cells = self.space.mesh.cells
         squares, measures = (
             sum(np.bincount(column, weights, len(self.space.mesh.points)) for column in cells.T)
-            for weights in (self.conductivities * self.cell_squares, self.conductivities * self.space.measures)
+            for weights in (self.conductivities * self.local_squares, self.conductivities * self.space.measures)
         )
-        return _LOCAL_SHARE * np.divide(squares, measures)
+        return np.divide(squares, measures)
 
     @cached_property
     def _is_uncertain(self) -> ndarray:
@@ -90,7 +96,8 @@ class MeshPart(FactorPart):
         for cells in chunks(fine.mesh, len(local) * fine.mesh.dim):
             slopes = fine.gradients(self.difference, CellPoints(fine.mesh, cells, local))
             squares[:, cells] = weights / weights.sum() @ slopes**2 * fine.measures[cells]
-        return _LOCAL_SHARE * np.column_stack([summed(row) / self.space.measures for row in squares])
+        strays = 0 if self.strays is None else self.strays[1]
+        return np.column_stack([(_LOCAL_SHARE * summed(row) + strays) / self.space.measures for row in squares])
 
     def gradient_variance(self, sites: LocatedPoints) -> ndarray:
         slopes = [rows @ self.difference for rows in self.fine.derivatives(self.refinement.to_fine(sites))]
@@ -99,7 +106,7 @@ class MeshPart(FactorPart):
     def local_indicators(self, site: LocatedPoints) -> ndarray:
         """s at one site of the fine mesh, shared among the cells that cause it."""
         factor = self.local_factor(self.refinement.to_coarse(site), self.fine.evaluation(site))
-        shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.cell_squares
+        shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.local_squares
         return shares * (np.linalg.norm(factor.data) / (shares.sum() or 1))
 
     def node_variance(self) -> ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.estimate.detail import relative_spread
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
@@ -115,7 +116,12 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
     u, gradient = near.u.reshape(-1, 1), near.gradient.reshape(mesh.dim, -1, 1)
     changes = np.nan_to_num(at.at(at.u - u, at.gradient - gradient, finite=False) - at.values).reshape(near.u.shape)
     square = np.average(weights @ changes**2 / weights.sum(), weights=space.measures[is_near])
-    return parent, float(np.sqrt(_LOCAL_SHARE * square))
+    strayed = 0.0
+    if solution.log_variances is not None:
+        spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(at.gradient)
+        moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
+        strayed = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
+    return parent, float(np.sqrt(_LOCAL_SHARE * square + strayed**2))
 
 
 def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:

@@ -26,6 +26,7 @@ _MOST_IN_A_CELL = 2**15
 _NEAR_VERTEX = 1e-4  # of the way to the centre. A straight jump that only clips a cell still parts one of these off
 _SMOOTH = 0.02  # the most that a quadratic may miss of a smooth datum, next to its spread in the cell
 _ROUGH = 0.05  # where it misses more of a logarithm than this, it is no guide, and the cell takes one value
+_PAST_FIT = 0.25  # what the waves just shorter than a quadratic's do to u, next to its own
 _ROUNDING = 1e-6  # of the values, which may be single precision
 _GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}  # the roots of g^(dim + 1) = g + 1
 
@@ -90,9 +91,10 @@ class Averages:
     """What stands for a datum in the cells where it is not smooth."""
 
     kind: CellType
-    rows: ndarray  # for each cell, its column in the next two, or -1
+    rows: ndarray  # for each cell, its column in the others, or -1
     nodal: ndarray  # (nodes, rough cells): a quadratic
     signs: ndarray  # ±1 where the quadratic is the logarithm of the datum's size, and 0 where it is the datum
+    left_out: ndarray  # (2, rough cells): the variance of what that logarithm misses, in its longest waves and in all
 
     @classmethod
     def of(
@@ -110,25 +112,27 @@ class Averages:
         """
         members = np.flatnonzero(wanted)
 
-        def average(batch: tuple[ndarray, Pattern]) -> tuple[ndarray, ndarray, ndarray]:
+        def average(batch: tuple[ndarray, Pattern]) -> tuple[ndarray, ...]:
             cells, pattern = members[batch[0]], batch[1]
             values = np.broadcast_to(sample(cells, pattern.local), (len(pattern.local), len(cells)))
             signs = np.zeros(len(cells)) if is_load else (values.min(axis=0) > 0) - 1.0 * (values.max(axis=0) < 0)
             scaled = np.log(np.abs(values), out=values.copy(), where=signs != 0)
             nodal, left, is_smooth = misfit(scaled, pattern)
+            left_out = np.zeros((2, len(cells)))
             if not is_load:
-                is_flat = (np.einsum("qn,qn->n", left, left) > len(left) * _ROUGH**2) | (signs == 0)
-                level = scaled.mean(axis=0)
+                missed, whole = np.einsum("qn,qn->n", left, left) / len(left), scaled.var(axis=0)
+                is_flat, level, fitted = (missed > _ROUGH**2) | (signs == 0), scaled.mean(axis=0), whole - missed
+                left_out[:] = np.where(is_flat, [fitted, whole], [_PAST_FIT * np.minimum(fitted, missed), missed])
                 nodal, left = np.where(is_flat, level, nodal), np.where(is_flat, scaled - level, left)
                 power = -1 if is_divisor and is_reference else 1
                 nodal += power * np.log(np.exp(left * (power * np.abs(signs))).mean(axis=0))
-            return cells[~is_smooth], nodal[:, ~is_smooth], signs[~is_smooth]
+            return cells[~is_smooth], nodal[:, ~is_smooth], signs[~is_smooth], (left_out * abs(signs))[:, ~is_smooth]
 
         found = thread_map(average, batches(kind, wanted[members], is_reference, is_reference or is_divisor))
-        cells, nodal, signs = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+        cells, nodal, signs, left_out = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
         rows = np.full(len(wanted), -1, dtype=np.int32)
         rows[cells] = np.arange(len(cells))
-        return cls(kind, rows, nodal, signs)
+        return cls(kind, rows, nodal, signs, left_out.clip(min=0))
 
     def at(self, cells: ndarray, local: ndarray) -> ndarray:
         """(q, cells), for cells that are not smooth."""

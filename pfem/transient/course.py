@@ -20,7 +20,7 @@ from pfem.transient.methods import Method, method_for
 from pfem.transient.probes import is_affine
 from pfem.transient.timeline import Timeline
 
-_SPREAD = 0.6  # of the way from a cell's centre to each vertex, where the error round a point is read
+SPREAD = 0.6  # of the way from a cell's centre to each vertex, where the error round a point is read
 _MOST_RETRIES, _EARLIER = 3, 0.2  # the second is a share of the time from a jump to a peak
 _REAL_PEAK = 0.1  # of a quantity's range: a lower peak may be only the swing beside a wall that jumps
 _SUDDEN = 1e-7  # of the run: a peak that comes sooner is the value just after the jump
@@ -51,7 +51,7 @@ class Probes:
             _, first, of_sensors = np.unique(places, axis=0, return_index=True, return_inverse=True)
             of_sensors = of_sensors.ravel() + len(found)
             found += [PointValue("measurements", (), sensors.sites[row : row + 1]) for row in first]
-        spread = kind.centre + _SPREAD * np.vstack([kind.vertices - kind.centre, (kind.centre - kind.vertices[0]) / 4])
+        spread = kind.centre + SPREAD * np.vstack([kind.vertices - kind.centre, (kind.centre - kind.vertices[0]) / 4])
         system = (
             System(model.problem.about(space, np.ones(space.size)), space) if any(one.of for one in found) else None
         )

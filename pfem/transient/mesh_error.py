@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.estimate.coarse import CoarseSolution
+from pfem.estimate.detail import log_variances, strays
 from pfem.estimate.mesh_error import reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.reference import DIRECT, Grading, Reference
@@ -20,6 +21,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.transient.answers import Answers, Gap
 from pfem.transient.course import Course
+from pfem.transient.detail import strays_at_points
 from pfem.transient.instants import at_time, with_initial_load
 from pfem.transient.probes import Trajectory
 
@@ -44,6 +46,7 @@ class TransientMeshError:
     fine: Answers
     gap: Gap
     unresolved: str | None
+    log_variances: ndarray | None  # of detail that is finer than the reference's cells
     is_settled: bool = False
 
     @classmethod
@@ -57,10 +60,13 @@ class TransientMeshError:
     def _on(cls, course: Course, base: RefinementMap, grading: Grading, unresolved: str | None) -> "TransientMeshError":
         timeline, probes = course.timeline, course.probes
         course.method.release()
-        coarse, fine = course.method.reference(_for_one_draw(course), grading, probes.refined(grading.refinement))
+        problem = _for_one_draw(course)
+        coarse, fine = course.method.reference(problem, grading, probes.refined(grading.refinement))
         answers = Answers.of(timeline, fine)
         gap = Gap.between(timeline, Answers.of(timeline, coarse), answers, probes.companions)
-        return cls(course, base, grading, coarse, answers, gap, unresolved)
+        if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
+            gap = gap.widened(strays_at_points(course, grading, answers, variances), 1)
+        return cls(course, base, grading, coarse, answers, gap, unresolved, variances)
 
     def settled(self) -> "TransientMeshError":
         """From ever finer references, for as long as they are cheap and change the bars."""
@@ -98,7 +104,8 @@ class TransientMeshError:
         conductivities = course.system.problem.conductivities.clip(min=1e-300)
         fixed = course.timeline.model.problem.on(grading.space.mesh).fixed_sides
         space = course.timeline.model.space
-        return MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed)
+        inside = strays(self.log_variances, grading.space, self.fine.trajectory.state(mark), grading.refinement)
+        return MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed, inside)
 
     @cached_property
     def field(self) -> MeshPart:

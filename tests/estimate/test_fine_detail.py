@@ -48,6 +48,32 @@ def test_a_line_of_one_pixel_in_a_rough_raster(cells, is_barrier):
     assert abs(found.mean - (1 / np.mean(1 / k) if is_barrier else k.mean())) < Z95 * found.std
 
 
+@pytest.mark.parametrize(
+    ("dim", "tables"), [(2, {}), (3, {}), (2, {"time": {"end": 50, "initial": "x", "outputs": 1}})], ids=str
+)
+def test_weak_layers_move_u_and_its_gradient_inside_the_cells(dim, tables, tmp_path):
+    """That is of first order in their contrast, and the gap between the two means is only of second."""
+    rng = np.random.default_rng(0)
+    k, points = rng.lognormal(0, 0.08, COUNT), rng.uniform(0.03, 0.97, (300, dim))
+    flow, layers = 1 / np.mean(1 / k), (points[:, 0] * COUNT).astype(int)
+    right = np.interp(points[:, 0], np.linspace(0, 1, COUNT + 1), np.append(0, np.cumsum(flow / k / COUNT)))
+    case = {"mesh": {"box": [[0, 1]] * dim, "cells": 3}, "boundaries": WALLS}
+    case |= {"tables": {"k": {"axes": [CENTRES], "values": k, "interpolation": "nearest"}}}
+    case |= {"equation": {"conductivity": "k(x)", "capacity": 1}}
+    quantities = {f"u{number}": {"point": point} for number, point in enumerate(points[:20])}
+    solution = pfem.solve(case | tables | {"quantities": quantities | {"slope": {"point": points[0], "of": "ux"}}})
+    means, stds = np.transpose([(solution.quantities[name].mean, solution.quantities[name].std) for name in quantities])
+    solution.write(tmp_path)
+    field = pfem.load(tmp_path).field
+    for errors, sizes in (
+        (means - right[:20], stds),
+        (field.mean(points) - right, field.std(points)),
+        (field.gradient(points)[:, 0] - flow / k[layers], field.gradient_std(points)[:, 0]),
+    ):
+        assert np.mean(np.abs(errors) <= Z95 * sizes) >= 0.9 and np.linalg.norm(sizes) < 2.5 * np.linalg.norm(errors)
+    assert solution.quantities["slope"].std == pytest.approx(0.08, rel=0.5)
+
+
 @pytest.mark.parametrize("form", ["table", "function"])
 def test_a_conductivity_that_also_follows_u(form):
     """With Kirchhoff's transform u + u²/2, the flow is 3/2 of the linear one."""

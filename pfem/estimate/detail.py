@@ -1,0 +1,40 @@
+"""How far u and its gradient stray inside cells whose conductivity is an average of finer detail.
+
+No average can show that, and it is of first order in the detail, where the gap between two averages is of second.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.fem.problem import Problem
+from pfem.fem.space import Space
+from pfem.mesh.geometry import CellPoints
+from pfem.mesh.refinement_map import RefinementMap
+
+# Across layers of random conductivity, u strays from a straight line as a Brownian bridge does. Its variance is this
+# share of the squared rise over the cell, times the variance of the quadratic that fits log k there.
+BRIDGE = 1 / 12
+
+
+def log_variances(problem: Problem) -> ndarray | None:
+    """(2, cells): of what the averages leave out of log k, in its longest waves and in all. None if there are none."""
+    averages = [one for values in problem.coefficients_in("diffusion") for one in values.averages.values()]
+    if not any((one.rows >= 0).any() for one in averages):
+        return None
+    return np.max([np.pad(one.left_out, ((0, 0), (0, 1)))[:, one.rows] for one in averages], axis=0)
+
+
+def relative_spread(variances: ndarray) -> ndarray:
+    """The standard deviation of a gradient or a flux over its mean, from the variance of log k."""
+    return np.sqrt(np.expm1(variances.clip(max=20)))
+
+
+def strays(variances: ndarray | None, space: Space, values: ndarray, refinement: RefinementMap) -> ndarray | None:
+    """(2, coarse cells): the integrals of the variance of u and of its gradient, for a function on the fine mesh."""
+    if variances is None:
+        return None
+    cells, found = np.flatnonzero(variances[1]), np.zeros(variances.shape)
+    slopes = space.gradients(values, CellPoints(space.mesh, cells, space.mesh.kind.centre[None]))[:, 0]
+    found[0, cells] = BRIDGE * variances[0, cells] * np.ptp(values[space.cell_dofs[cells]], axis=1) ** 2
+    found[1, cells] = relative_spread(variances[1, cells]) ** 2 * (slopes**2).sum(axis=0)
+    return np.array([refinement.sum_in_parents(row * space.measures) for row in found])
