@@ -38,6 +38,7 @@ class ReducedBasis:
         vector = as_vector(vector, self._rows.shape[1], "vector")
         if not vector.any():
             return False
+        vector = vector / np.abs(vector).max()  # or its squares may underflow
         rest, rows, coordinates = vector / np.linalg.norm(vector), self._rows[: len(self)], np.zeros(len(self))
         for _ in range(2):
             part = rows @ rest

@@ -313,3 +313,9 @@ def test_the_inverse_root_reads_the_lower_triangle_and_leaves_it():
     root = pls.inverse_root(lower)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(A))
     np.testing.assert_array_equal(lower, np.tril(A))
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_a_reduced_basis_takes_vectors_of_any_size(size):
+    basis = pls.ReducedBasis(2)
+    assert basis.add([size, size]) and basis.start([[2, -1], [-1, 2]], [3, 3]) == pytest.approx([3, 3])
