@@ -89,12 +89,14 @@ class CoarseSolution:
     def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
         if not load.any():
             return load
+        if self.cycle is None:
+            return self._factor.solve(load)
         # The adjoint of a flow between two terminals, or of the work of the load, is a u + b and needs no solve. Nor
         # do those of the last two of several terminals.
         guess = self._known.start(self.system.A, load)
         is_found = np.linalg.norm(load - self.system.A @ guess) <= rtol * np.linalg.norm(load)
         is_small = len(load) <= DIRECT[self.system.space.mesh.dim]
-        if self.cycle is None or (is_small and not (is_found or self.cycle.is_factorisation)):
+        if is_small and not (is_found or self.cycle.is_factorisation):
             return self._factor.solve(load)
         found = solve_to(self.system.A, self.cycle.cycle, load, guess if start is None or is_found else start, rtol)
         if rtol <= _TIGHT_RTOL and not is_found:

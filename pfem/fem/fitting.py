@@ -14,6 +14,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import refine_cells, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
+from pfem.mesh.smooth.shape import at_vertices
 from pfem.mesh.topology import pair_keys
 from pfem.parallel.cached import cached_property
 
@@ -195,8 +196,8 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
         return ends, places, gaps / np.repeat(typical, [len(surface.chords[0]) for surface in surfaces]).clip(1e-300)
 
     # Where the cells are smaller, an answer is likely to feel the gap more. So each is measured by those beside it.
-    (ends, places, gaps), nearby = chords(), np.zeros(len(refinement.fine.points))
-    np.maximum.at(nearby, ends, gaps.clip(max=1)[:, None])
+    ends, _, gaps = chords()
+    nearby = at_vertices(refinement.fine, ends, gaps.clip(max=1))
     for _ in range(_MOST_HALVINGS[mesh.dim]):
         ends, places, gaps = chords()
         deep = np.flatnonzero(gaps > nearby[ends].max(axis=1) / closer)

@@ -165,9 +165,8 @@ class _Network:
             time, corner = min(exits)
             weights = [weight + time * rate for weight, rate in zip(weights, rates, strict=True)]
             points.append(weights @ self._corners[triangle])
-            left *= (
-                1 + time * sum(out) * bool(self._sampled[2][triangle])
-            ) ** 2  # the flux and the channel's width alike
+            if self._sampled[2][triangle]:
+                left *= (1 + time * sum(out)) ** 2  # the flux and the channel's width change alike
             edge = -1 if self.is_open[3 * triangle + corner] else self._twins[3 * triangle + corner]
             share = min(max(weights[_START[corner]], 0), 1)
         return np.array(points), left
