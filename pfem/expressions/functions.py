@@ -1,12 +1,10 @@
 """Functions that a case brings with it. An expression holds them among its steps, so it is complete in itself."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pfem.expressions.values import Interval
 from pfem.in_memory import InMemory
-
-if TYPE_CHECKING:
-    from pfem.expressions.intervals import Interval
 
 
 class Function(InMemory, ABC):
@@ -16,7 +14,7 @@ class Function(InMemory, ABC):
     def __call__(self, *arguments: Any) -> Any:
         """Values at arrays that broadcast together."""
 
-    def enclose(self, arguments: list["Interval"], as_sampled: bool) -> "Interval | None":
+    def enclose(self, arguments: list[Interval], as_sampled: bool) -> Interval | None:
         """Bounds over boxes of its arguments. With None, it keeps its value at each box's sample."""
         return None
 

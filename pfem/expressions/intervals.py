@@ -1,40 +1,19 @@
 """Interval arithmetic: bounds on an expression over a box. They find the thin features that sampling misses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from pfem.expressions.functions import Function, Operation
-from pfem.expressions.operations import Value, apply
+from pfem.expressions.operations import apply
+from pfem.expressions.values import Interval, Value
 
 # A few Gauss points follow exp, sin or tanh over this much of their argument, and a root, logarithm or reciprocal
 # over this ratio of it. They follow a power up to this one anywhere.
 _GENTLE_WIDTH, _GENTLE_RATIO, _GENTLE_POWER = 2, 3, 4
-
-
-@dataclass(frozen=True, eq=False)
-class Interval:
-    """Bounds over each of some boxes. The arrays broadcast together, and a bound that cannot be told is infinite."""
-
-    low: Any
-    high: Any
-    sample: Value | None = None  # the value at one point of each box; by default, at its middle
-    jumps: Any = False  # where it may be discontinuous
-    steep: Any = False  # where it may have a kink, or change too fast for a polynomial of low degree
-
-    @classmethod
-    def exactly(cls, number: Any) -> "Interval":
-        return cls(number, number, Value(number))
-
-    @property
-    def magnitude(self) -> "Interval":
-        return Interval(np.maximum(np.maximum(self.low, -self.high), 0), np.maximum(-self.low, self.high))
-
-    def holds(self, number: float) -> Any:
-        return (self.low <= number) & (number <= self.high)
 
 
 def enclose(operation: Operation, arguments: list[Interval], as_sampled: bool = False) -> Interval:

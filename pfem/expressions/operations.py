@@ -3,22 +3,16 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pfem.expressions.functions import Function, Operation
+from pfem.expressions.values import Value
 
 COORDINATE_ROUNDING = 1e-6  # of the mesh's extent
 _RELATIVE_ROUNDING = 1e-9
 _FLOAT_ROUNDING = 8 * np.finfo(float).eps
-
-
-class Value(NamedTuple):
-    """Numbers, and how far rounding of the coordinates may have moved them (None if that is not followed)."""
-
-    numbers: Any
-    slack: Any = None
 
 
 _ONE_ARGUMENT = (
