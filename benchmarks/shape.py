@@ -11,13 +11,13 @@ import numpy as np
 import pfem
 from pfem.estimate.cancelling import narrowed_parts
 from pfem.estimate.mesh_error import estimate_mesh_error
-from pfem.estimate.settling import settle
+from pfem.estimate.shape import ShapeError
 from pfem.mesh.coordinates import rounding_of
 from pfem.mesh.read import read_mesh
 from pfem.mesh.smooth.recover import with_smooth_shape
 from pfem.model.model import Model
 from pfem.parallel import limited_threads
-from pfem.study.run import shape_part, solve_model
+from pfem.study.run import solve_model
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from faceted_models import oval, ring, write_mapped
@@ -44,15 +44,15 @@ def seconds(file, degree):
     }
 
     def with_bars(error):
-        _ = error.field.node_variance(), error.field.cell_variance(), error.covariance
+        _ = error.part().node_variance(), error.part().cell_variance(), error.covariance
         return error
 
     with limited_threads():
         mesh, reading = timed(lambda: read_mesh(file, smooth=False))
         smooth, recovering = timed(lambda: with_smooth_shape(mesh, rounding_of(mesh.points)))
         mean, solving = timed(lambda: solve_model(Model.of(pfem.load_case(case), smooth)).mean)
-        error, of_mesh = timed(lambda: with_bars(settle(estimate_mesh_error(with_bars(mean).coarse, mean.finite))))
-        _, of_shape = timed(lambda: narrowed_parts(error, with_bars(shape_part(mean)["shape"])))
+        error, of_mesh = timed(lambda: with_bars(estimate_mesh_error(mean.coarse, mean.finite).settled()))
+        _, of_shape = timed(lambda: narrowed_parts(error, with_bars(ShapeError.of(mean))))
     return reading + solving + of_mesh, recovering + of_shape
 
 

@@ -1,7 +1,7 @@
 """Policies side by side on one linear system, step by step, against its converged solution."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
@@ -10,10 +10,12 @@ import numpy as np
 from numpy import ndarray
 
 from pfem import pls
+from pfem.case.schema import SolverSpec
 from pfem.errors import InputError, suggest
 from pfem.fem.system import System, count_unknowns
 from pfem.field import Z95, ConditionedPart, Field, WeightPart
 from pfem.model.model import Model
+from pfem.study.run import solve_model
 
 MOST_UNKNOWNS = 100_000
 USUAL_STEPS = 50
@@ -42,32 +44,32 @@ class Step:
 
 
 class Comparison:
-    """On the mesh as given, with uncertain inputs at their means. The prior, the seed and rtol are the case's."""
+    """On the mesh as given, with uncertain inputs at their means. The prior, the seed and rtol are the case's.
+
+    A nonlinear model is made linear about its solution, and a run in time is taken as one implicit step.
+    """
 
     def __init__(self, model: Model, policies: Sequence[str], maxiter: int | None = None) -> None:
         for policy in policies:
             if policy not in pls.POLICIES:
                 raise InputError(f"There is no policy '{policy}'. {suggest(policy, pls.POLICIES)}")
-        if model.case.time:
-            raise InputError("policies are compared on one steady solve, and this case has [time]. Remove that table.")
-        if model.problem.is_nonlinear:
-            raise InputError(
-                "policies are compared on one linear system, and this case depends on u. Give it constants."
-            )
         unknowns = count_unknowns(model.problem, model.space)
         if unknowns > MOST_UNKNOWNS:
             raise InputError(
                 f"policies are compared on up to {MOST_UNKNOWNS:,} unknowns, and this mesh has {unknowns:,}. "
                 "Use a coarser one, or a lower mesh.degree."
             )
-        self.model, self.space, self.system = model, model.space, System(model.problem, model.space)
+        problem, plain = model.problem, SolverSpec(start=model.solver.start)
+        if model.case.time or problem.is_nonlinear:
+            problem = solve_model(replace(model, solver=plain)).mean.linear_problem()
+        self.model, self.space, self.system = model, model.space, System(problem, model.space)
         if not self.system.b.any():
             cause = "every unknown is zero, where the solver starts" if unknowns else "every node has a fixed value"
             cure = "Add a source or a boundary value other than zero" if unknowns else "Use more cells"
             raise InputError(f"there is nothing to compare: {cause}. {cure}.")
         self.policies = list(dict.fromkeys(policies or pls.POLICIES))
         self.maxiter = min(maxiter or USUAL_STEPS, unknowns)
-        self.cycle = pls.multigrid(self.system.A, self.system.linear_embedding())
+        self.cycle = pls.multigrid(self.system.A, self.system.linear_embedding)
 
     @cached_property
     def _converged(self) -> pls.LookaheadBelief:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from pfem.analysis.answers import with_details
 from pfem.analysis.remarks import model_notes, unmet_expectations
 from pfem.fem.system import count_unknowns
 from pfem.model.model import Model
@@ -12,7 +11,7 @@ from pfem.pls import check_policy
 from pfem.study.adapt import refine_to_tolerance
 from pfem.study.result import Execution, Progress, Result, silent
 from pfem.study.reuse import WarmStartCache
-from pfem.study.run import confirm, result_of, solve_and_measure
+from pfem.study.run import confirm, result_of, solve_and_measure, with_details
 
 
 def check_study(model: Model) -> None:
@@ -69,5 +68,7 @@ def solve_prepared(
         if case.measurements:
             from pfem.calibration import condition
 
-            result = condition(run, result, execution, progress)
-        return replace(result, quantities=with_details(result), unmet=(*result.unmet, *unmet_expectations(result)))
+            run, result = condition(run, result, execution, progress)
+        return replace(
+            result, quantities=with_details(result, run.mean), unmet=(*result.unmet, *unmet_expectations(result))
+        )

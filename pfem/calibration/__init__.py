@@ -7,7 +7,7 @@ import numpy as np
 from pfem.calibration.findings import findings
 from pfem.calibration.flows import mean_flows, mean_flux, with_missed
 from pfem.calibration.forward import Forward
-from pfem.calibration.in_time import posterior_history
+from pfem.calibration.history import posterior_history
 from pfem.calibration.inference import infer
 from pfem.calibration.missed_flows import infer_missed_flows
 from pfem.calibration.posterior import PosteriorField, PosteriorProcess
@@ -16,7 +16,9 @@ from pfem.calibration.sensors import Sensors
 from pfem.errors import InputError
 from pfem.field import Field
 from pfem.model.model import Model
+from pfem.parallel.pool import WorkerPool
 from pfem.propagation import propagate
+from pfem.propagation.runner import workers_for
 from pfem.study.adapt import refine_to_tolerance
 from pfem.study.result import Execution, Progress, Result
 from pfem.study.run import Run, confirm, result_of, solve_model
@@ -47,11 +49,18 @@ def check_measurements(model: Model) -> None:
         )
 
 
-def condition(run: Run, result: Result, execution: Execution, progress: Progress) -> Result:
-    """`run` is the one at the parameters' prior means, and `result` the belief before the readings."""
+def condition(run: Run, result: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+    """From the run at the parameters' prior means and the belief before the readings, find the same two after them."""
+    with workers_for(run.model, execution) as workers:
+        return _condition(run, result, execution, workers, progress)
+
+
+def _condition(
+    run: Run, result: Result, execution: Execution, workers: WorkerPool, progress: Progress
+) -> tuple[Run, Result]:
     case = run.model.case
     rng = np.random.default_rng(case.propagation.seed)
-    forward = Forward(run, progress)
+    forward = Forward(run, workers, progress)
     inference = infer(run, forward, rng)
     if case.uncertain:
         unmet: list[str] = []
@@ -63,11 +72,12 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
                 run = confirm(solve_model(run.model.on(mesh), progress), progress)
                 nominal = replace(result_of(run), levels=(*result.levels, *refined.levels[1:]), unmet=tuple(unmet))
                 run, prior = propagate(run, nominal, execution, progress)
-                result, forward = replace(prior, notes=result.notes), Forward(run, progress)
+                result, forward = replace(prior, notes=result.notes), Forward(run, workers, progress)
                 inference = infer(run, forward, rng)
         # What the prior fell short of does not touch the answer.
         remarks = [f"Before the readings, and with no effect on the answer: {shortfall}" for shortfall in result.unmet]
         result = replace(result, unmet=tuple(unmet), notes=(*result.notes, *remarks[:1]))
+    workers.close()
     progress("conditioning the field on the readings")
     posterior = PosteriorProcess(inference)
     missed = posterior.errors.outlier_variance or posterior.errors.discrepancy
@@ -78,7 +88,7 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
     flows = mean_flows(posterior)
     in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
     record, notes = findings(field, forward)
-    return replace(
+    return inference.mode.run, replace(
         result,
         model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
         field=field,
@@ -86,5 +96,5 @@ def condition(run: Run, result: Result, execution: Execution, progress: Progress
         flows=with_missed(flows, in_flows),
         notes=(*result.notes, *notes),
         calibration=record,
-        history=posterior_history(posterior) if case.time else None,
+        history=posterior_history(posterior),
     )

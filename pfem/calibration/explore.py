@@ -159,19 +159,17 @@ def _solves_among(forward: Forward, points: ndarray, count: int, earlier: list[S
     white, gaps = axes.whiten(pool), np.full(len(pool), np.inf)
     for solve in earlier:
         gaps = np.minimum(gaps, np.linalg.norm(white - axes.whiten(solve.coordinates), axis=1))
-    solves: list[Solve] = []
+    chosen = []
     for number in range(count):
         index = int(np.argmax(gaps if number % 2 else gaps > 0))
         gaps = np.minimum(gaps, np.linalg.norm(white - white[index], axis=1))
-        scores = forward.parameters.scores(pool[index])
-        try:
-            solves.append(forward.solve(scores))
-        except InputError as error:
-            if number + 1 - len(solves) > count // 2:
-                values = zip(forward.parameters.names, forward.parameters.values_of_scores(scores), strict=True)
-                where = ", ".join(f"{name} = {value:.4g}" for name, value in values)
-                raise InputError(
-                    f"measurements: the readings lead to {where}, where the model fails. Check their units, or bound "
-                    f"the parameters with low and high. The failure was: {error}"
-                ) from None
-    return solves
+        chosen.append(forward.parameters.scores(pool[index]))
+    found = forward.attempts(chosen)
+    if len(failed := [place for place, one in enumerate(found) if not isinstance(one, Solve)]) > count // 2:
+        values = zip(forward.parameters.names, forward.parameters.values_of_scores(chosen[failed[-1]]), strict=True)
+        where = ", ".join(f"{name} = {value:.4g}" for name, value in values)
+        raise InputError(
+            f"measurements: the readings lead to {where}, where the model fails. Check their units, or bound "
+            f"the parameters with low and high. The failure was: {found[failed[-1]]}"
+        )
+    return [one for one in found if isinstance(one, Solve)]

@@ -107,7 +107,7 @@ def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) ->
         )
     widths = dict(zip(names, _widening(inference.mode, len(names)), strict=True))
     if wider := [f"{name} {width:.2g} times" for name, width in widths.items() if width > _WIDER]:
-        cure = "Refine the mesh" if inference.mode.run.mean.belief.status == "converged" else "Let the solver converge"
+        cure = "Refine the mesh" if inference.mode.run.mean.record.status == "converged" else "Let the solver converge"
         notes.append(f"Solver and mesh error widen the bar of {', '.join(wider)}. {cure} to narrow it.")
     return notes
 

@@ -1,12 +1,12 @@
 """The uncertain parameters, and real solves at values of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
 from scipy.special import ndtri
 
-from pfem.calibration.in_time import model_readings
 from pfem.calibration.sensors import Sensors
 from pfem.case import Case
 from pfem.case.schema import SolverSpec
@@ -14,9 +14,14 @@ from pfem.errors import InputError
 from pfem.fem.flows import flows_of
 from pfem.fem.quantities import Flow, Inflow
 from pfem.model.model import Model
+from pfem.parallel.pool import WorkerPool
+from pfem.propagation.inputs import Draw, Inputs
+from pfem.propagation.runner import Ensemble, Runner, RunOutputs
 from pfem.study.result import Progress
-from pfem.study.reuse import WarmStartCache
 from pfem.study.run import Run
+
+_SCORE_STEP = 1e-3  # for the slopes of the readings
+_WORTH_SHARING = 8  # fewer runs are done here, where each starts from the last
 
 
 class Parameters:
@@ -78,20 +83,23 @@ class Solve:
     responses: ndarray  # the quantities that depend on the data, and not only on the field
     flows: ndarray  # packed
     curves: ndarray  # of the quantities in time
+    earlier: ndarray  # the fields before the last
 
 
 class Forward:
     """Solves to convergence whatever the case's `[solver]`, since an iterate is no smooth function of a parameter."""
 
-    def __init__(self, run: Run, progress: Progress) -> None:
+    def __init__(self, run: Run, workers: WorkerPool, progress: Progress) -> None:
         self.model, self.space, self.progress, self.count = run.model, run.model.space, progress, 0
         self.parameters, self.sensors = Parameters(run.model.case), Sensors.of(run.model)
         self.responding = {
-            name: one for name, one in run.model.quantities.items() if one.uses_equations or run.model.case.time
+            name: one for name, one in run.model.quantities.items() if one.uses_equations or len(run.mean.output_times)
         }
         self.inflows = {name: one for name, one in self.responding.items() if isinstance(one, Inflow | Flow)}
         self.nominal_flows = flows_of(run.mean.system, run.mean.values)
-        self._cache = WarmStartCache(run.model.space)
+        plain, inputs = replace(run.model, solver=SolverSpec()), Inputs.of(run.model)
+        self._runner = Runner(plain, inputs, self.sensors.sites)
+        self._ensemble = Ensemble(plain, inputs, workers, progress, self.sensors.sites)
 
     def model_at(self, values: ndarray) -> Model:
         return self.model.with_inputs(dict(zip(self.parameters.names, map(float, values), strict=True)))
@@ -99,26 +107,41 @@ class Forward:
     def model_at_scores(self, scores: ndarray) -> Model:
         return self.model_at(self.parameters.values_of_scores(scores))
 
-    def solve(self, scores: ndarray) -> Solve:
-        self.count += 1
-        self.progress(f"fitting the parameters to the readings: run {self.count}")
-        run = self._cache.solve(replace(self.model_at_scores(scores), solver=SolverSpec()))
-        mean, readings = run.mean, model_readings(run, self.sensors, run.mean.best)
-        responses = np.array([mean.functional_of(one, mean.best)(mean.best) for one in self.responding.values()])
-        flows = flows_of(mean.system, mean.best).packed()
-        return Solve(scores, self.parameters.coordinates(scores), mean.best, readings, responses, flows, mean.curves())
+    def attempts(self, scores: Sequence[ndarray]) -> list[Solve | InputError]:
+        """Solve at each row of scores. The model may have no meaning there, as with a conductivity below zero."""
+        values = self.parameters.values_of_scores(np.array(scores).reshape(len(scores), len(self.parameters)))
+        draws = [Draw(dict(zip(self.parameters.names, row, strict=True))) for row in values.tolist()]
+        activity, self.count = (
+            f"fitting the parameters to the readings, after {self.count} runs",
+            self.count + len(draws),
+        )
+        if len(draws) < _WORTH_SHARING:
+            self.progress(activity)
+            outcomes = dict(enumerate(self._runner((draws, False))))
+        else:
+            outcomes = dict(self._ensemble.solved(draws, activity))
+        return [self._solve_of(row, outcomes[place]) for place, row in enumerate(scores)]
 
-    def attempt(self, scores: ndarray) -> Solve | None:
-        """None where the model has no meaning, as with a conductivity below zero far out in a normal's tail."""
-        try:
-            return self.solve(scores)
-        except InputError:
-            return None
+    def _solve_of(self, scores: ndarray, found: object) -> Solve | InputError:
+        if isinstance(found, InputError):
+            return found
+        assert isinstance(found, RunOutputs)
+        responses = found.quantities[[list(self.model.case.quantities).index(name) for name in self.responding]]
+        coordinates = self.parameters.coordinates(scores)
+        return Solve(
+            scores, coordinates, found.values, found.readings, responses, found.flows, found.curves, found.earlier
+        )
+
+    def solves(self, scores: Sequence[ndarray]) -> list[Solve]:
+        found = self.attempts(scores)
+        for error in (one for one in found if isinstance(one, InputError)):
+            raise error
+        return [one for one in found if isinstance(one, Solve)]
 
     def slopes(self, at: Solve) -> ndarray:
-        """(sensors, parameters), in the normal scores. It steps towards the prior's middle, where the model holds."""
-        columns = np.empty((len(at.readings), len(at.scores)))
-        for index, step in enumerate(np.where(at.scores > 0, -1e-3, 1e-3)):
-            moved = self.solve(at.scores + step * np.eye(len(at.scores))[index])
-            columns[:, index] = (moved.readings - at.readings) / step
-        return columns
+        """Return (sensors, parameters), in the normal scores. It steps towards the prior's middle, which is valid."""
+        steps = np.where(at.scores > 0, -_SCORE_STEP, _SCORE_STEP)
+        return (
+            np.column_stack([one.readings - at.readings for one in self.solves(list(at.scores + np.diag(steps)))])
+            / steps
+        )

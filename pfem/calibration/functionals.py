@@ -11,7 +11,7 @@ from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInteres
 from pfem.mesh.geometry import side_shares
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
-from pfem.study.run import MeanSolution
+from pfem.study.solution import MeanSolution
 
 _FINE_POINTS = 4000  # the discrepancy may vary inside a cell, so few cells get many points
 _PARAMETER_DRAWS = 12  # at which the place of an extreme is sought
@@ -73,13 +73,13 @@ def quadrature(model: Model, role: Role, members: ndarray) -> tuple[LocatedPoint
     return joined(sites, mesh.dim), np.concatenate(weights)
 
 
-def rule_for(mean: MeanSolution, quantity: QuantityOfInterest) -> tuple[LocatedPoints, ndarray]:
+def rule_for(mean: MeanSolution, name: str) -> tuple[LocatedPoints, ndarray]:
     """Sites and weights that give the change in a quantity when a function is added to the field."""
-    model = mean.model
+    model, quantity, factor = mean.model, mean.model.quantities[name], mean.persistence(name)
     if isinstance(quantity, Integral) and quantity.of is None:
         sites, weights = quadrature(model, quantity.group.role, quantity.group.members(model.mesh))
-        return sites, weights / (weights.sum() if quantity.is_average else 1)
-    weights = mean.functional_of(quantity, mean.values).weights
+        return sites, factor * weights / (weights.sum() if quantity.is_average else 1)
+    weights = factor * mean.functional_of(name).weights
     nodes = np.union1d(np.flatnonzero(weights), 0)
     return model.space.node_sites(nodes), weights[nodes]
 

@@ -99,7 +99,8 @@ def _infer_parameters(
     parameters, table = forward.parameters, evidence.sensors.table
     dim = len(parameters)
     scores = rng.standard_normal((SEARCHING_DRAWS, dim))
-    survey = [forward.solve(np.zeros(dim)), *filter(None, map(forward.attempt, _latin(dim, rng)))]
+    survey = forward.solves([np.zeros(dim)])
+    survey += [one for one in forward.attempts(list(_latin(dim, rng))) if isinstance(one, Solve)]
     # By absolute misfit, which one wild reading cannot sway.
     start = min(survey, key=lambda solve: np.abs((table.readings - solve.readings) / table.noise).sum())
     for _ in range(_MOST_MODES):

@@ -7,12 +7,11 @@ from numpy import ndarray
 from pfem.calibration.errors import Probe
 from pfem.calibration.forward import Forward
 from pfem.calibration.functionals import joined, rule_for, sites_of, thinned
-from pfem.calibration.in_time import shared_errors_of_quantities
 from pfem.calibration.missed_flows import MissedFlows, crossed
 from pfem.calibration.posterior import PosteriorField
 from pfem.estimate.settling import SATURATED
+from pfem.fem.derived import Derived
 from pfem.fem.quantities import Extreme, Integral
-from pfem.field import WeightPart
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
 _REFERENCE_SHARE = SATURATED**2  # the share of a mesh error's variance that the reference itself may be off by
@@ -35,9 +34,11 @@ class Joint:
             name for name, one in quantities.items() if name in forward.responding or isinstance(one, Integral)
         ]
         self._rules = {
-            index: rule_for(run.mean, one)
-            for index, one in enumerate(quantities[name] for name in sums)
-            if (one.of or isinstance(one, Integral)) and posterior.errors.discrepancy
+            index: rule_for(run.mean, name)
+            for index, name in enumerate(sums)
+            if posterior.errors.discrepancy
+            and name not in forward.inflows
+            and not isinstance(quantities[name], Derived)
         }
         most = max(_CANDIDATES // max(sum(isinstance(one, Extreme) for one in quantities.values()), 1), 40)
         sites = {
@@ -48,8 +49,9 @@ class Joint:
         self.places = {name: slice(end - count, end) for (name, count), end in zip(counts.items(), ends, strict=True)}
         probe = posterior.errors.at(joined(list(sites.values()), run.model.mesh.dim))
         numbers = np.array([list(run.model.quantities).index(name) for name in sums], dtype=int)
-        rows = run.mean.functionals[0][numbers]
-        response, shared = rows @ inference.response, self._shared_errors(rows)
+        weights = [sp.csr_array(run.mean.functional_of(name).weights[None]) for name in sums]
+        rows = sp.vstack([sp.csr_array((0, run.model.space.size)), *weights], format="csr")
+        response, shared = rows @ inference.response, self._shared_errors(numbers)
         for name, row in zip(forward.responding, inference.quantity_response, strict=True):
             response[sums.index(name)] = row
         columns = np.vstack([np.hstack([response, shared]), posterior.columns(probe)])
@@ -63,22 +65,19 @@ class Joint:
         if missed is not None:
             places = np.array([sums.index(name) for name in forward.inflows], dtype=int)
             entries = np.array([missed.groups.index(crossed(one)) for one in forward.inflows.values()], dtype=int)
-            self.means[places] += missed.means[entries]
-            self.slopes[places] += missed.slopes[entries]
-            self.local[np.ix_(places, places)] += missed.covariance[np.ix_(entries, entries)]
-            self.local_variances["discrepancy"][places] += missed.covariance.diagonal()[entries].clip(min=0)
+            factors = np.array([run.mean.persistence(name) for name in forward.inflows])
+            covariance = np.outer(factors, factors) * missed.covariance[np.ix_(entries, entries)]
+            self.means[places] += factors * missed.means[entries]
+            self.slopes[places] += factors[:, None] * missed.slopes[entries]
+            self.local[np.ix_(places, places)] += covariance
+            self.local_variances["discrepancy"][places] += covariance.diagonal().clip(min=0)
 
-    def _shared_errors(self, rows: sp.csr_array) -> ndarray:
-        run = self._posterior.inference.mode.run
-        if run.model.case.time:
-            return shared_errors_of_quantities(run)
+    def _shared_errors(self, numbers: ndarray) -> ndarray:
+        errors = self._posterior.inference.mode.run.errors.values()
         columns = [
-            rows @ run.mean.field.factor if isinstance(run.mean.field, WeightPart) else np.empty((len(self._sums), 0))
+            np.empty((len(numbers), 0)),
+            *(one.answers[numbers, None] for error in errors for one in error.differences),
         ]
-        if run.mesh_error:
-            columns.append(run.mesh_error.corrections[np.isin(list(run.model.quantities), self._sums), None])
-        if run.shape_error:
-            columns.append(run.shape_error.changes[np.isin(list(run.model.quantities), self._sums)])
         if (outlier_variance := self._posterior.errors.outlier_variance) is not None:
             columns.append(np.zeros((len(self._sums), 1)))
             for index, (sites, weights) in self._rules.items():

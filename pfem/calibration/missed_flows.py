@@ -62,7 +62,9 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
     count = averages.shape[0]
     gauges = space.node_sites(np.random.default_rng(0).permutation(space.size)[:_GAUGES])
     outputs = sp.block_diag([averages, sp.eye_array(len(gauges))], format="csr")
-    found = sensitivities(mode.run.model.problem, joined([sensors.sites, gauges], space.mesh.dim), outputs, boundaries)
+    found = sensitivities(
+        mode.run.mean.linear_problem(), joined([sensors.sites, gauges], space.mesh.dim), outputs, boundaries
+    )
     # Whitened, the readings' noise and local numerical errors are standard normal.
     whiten = inverse_root(averages @ (averages @ covariance_of_readings(problem.probe, likelihood.noise)).T)
     parameters = averages @ problem.columns[:, : len(forward.parameters)]

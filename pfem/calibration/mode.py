@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from pfem.calibration.evidence import Evidence, LinearisedReadings
 from pfem.calibration.forward import Forward, Solve
-from pfem.calibration.in_time import errors_of_readings, model_readings
+from pfem.calibration.in_time import errors_of_readings
 from pfem.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.calibration.outliers import trusted_likelihood
 from pfem.errors import InputError
@@ -34,7 +34,7 @@ class Mode:
 def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None = None) -> Mode:
     sensors = evidence.sensors
     probe = errors_of_readings(run, sensors)
-    residual = sensors.table.readings - model_readings(run, sensors, run.mean.values)
+    residual = sensors.table.readings - run.mean.readings(sensors.sites)
     misfit = residual + (0 if solve is None else slopes @ solve.scores)
     field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
     problem = LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
@@ -87,8 +87,8 @@ def _descend(
             dampings = np.append(0, np.geomspace(0.1, max(np.linalg.norm(sizes * along) / radius, 1), 100))
             steps = sizes * along / (sizes**2 + dampings[:, None]) @ turn
             step = steps[np.argmax(np.linalg.norm(steps, axis=1) <= 1.001 * radius)]
-            trial = forward.attempt((at.scores + step).clip(-_FARTHEST, _FARTHEST))
-            if trial is not None and (fall := (now @ now - (then := residual(trial)) @ then) / 2) > 0:
+            (trial,) = forward.attempts([(at.scores + step).clip(-_FARTHEST, _FARTHEST)])
+            if isinstance(trial, Solve) and (fall := (now @ now - (then := residual(trial)) @ then) / 2) > 0:
                 break
             radius = float(np.linalg.norm(step)) / 4
             if np.linalg.norm(sizes * (turn @ step)) < _SMALL_FALL:

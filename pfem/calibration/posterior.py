@@ -103,6 +103,16 @@ class Posterior(Part):
         thread_map(fill, jobs)
         return result
 
+    def local_moments(self, sites: LocatedPoints) -> ndarray:
+        """Return the mean and the variance (2, sites) of the discrepancy alone, for readings at several times."""
+        found = np.empty((2, len(sites)))
+        for batch in self._batches(len(sites)):
+            probe, cross = self._probe(sites[batch])
+            explained, moved = self.likelihood.whiten(cross.T), cross @ self.pull @ self.latent_root
+            left = (probe.local_variances()["discrepancy"] - np.vecdot(explained.T, explained.T)).clip(min=0)
+            found[:, batch] = cross @ self.weights, left + np.vecdot(moved, moved)
+        return found
+
     def percentiles(self, sites: LocatedPoints) -> ndarray:
         """(2, sites): the ends of the central 95%, from the mean. The parameters may make them lopsided."""
         moves, variances = self.given_parameters - self.latent_mean, self.variance(sites)
@@ -156,14 +166,20 @@ class PosteriorProcess(Posterior):
         if sensors.table.times is None:
             return self.moments(sensors.sites)
         columns = self.inference.at_sensors
-        spread, local = columns @ self.latent_root, sum(self.sensors.local_variances().values())
-        means = sensors.table.readings - self.residual + columns @ self.latent_mean
-        return np.array([means, np.vecdot(spread, spread) + local])
+        local, means = (
+            self.sensors.local_variances(),
+            sensors.table.readings - self.residual + columns @ self.latent_mean,
+        )
+        if local.pop("discrepancy", None) is not None:
+            bias, local["discrepancy"] = self.local_moments(sensors.sites)
+            means = means + bias
+        spread = columns @ self.latent_root
+        return np.array([means, np.vecdot(spread, spread) + sum(local.values())])
 
     @cached_property
     def solver_correction(self) -> ndarray:
         """What the readings show of the solver's error, at the nodes."""
-        factor = getattr(self.inference.mode.run.mean.field, "factor", np.empty((self.space.size, 0)))
+        factor = getattr(self.inference.mode.run.mean.solver_error.part(), "factor", np.empty((self.space.size, 0)))
         return factor @ self.latent_mean[self.response.shape[1] :][: factor.shape[1]]
 
 

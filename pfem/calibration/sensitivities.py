@@ -1,16 +1,14 @@
 """How readings and flows answer to a source that the model lacks, and to errors in its data. By adjoint solves."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem import pls
 from pfem.calibration.sensors import neighbourhoods
 from pfem.fem.assembly import assemble_matrix
-from pfem.fem.factor import Factor
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import Quadrature, load_vector, over_sides, side_order
 from pfem.fem.problem import Problem, Wall
@@ -20,11 +18,13 @@ from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refine import refine_uniformly
+from pfem.solvers.linear import LinearSolver
 
 WHOLE_SURFACE = Group("boundary", ("",))  # no mesh has such a group: it stands for all sides that have a condition
 _FEWEST_CELLS = 300  # a mesh that holds the model's field may be too coarse for what the model misses
 _MOST_QUADRATIC_CELLS = 8000  # on more cells, degree 1 is accurate enough and far cheaper
-_MOST_FACTORED_IN_3D = 20_000  # unknowns; beyond them multigrid beats a factorisation
+_SOLVES = 100  # about, with the one matrix
+_RTOL = 1e-6
 _MOST_PATCHES = 1500  # their covariance is a dense matrix
 _MOST_MATERIALS = 30  # each costs an assembly; with more of them, all share one factor
 
@@ -47,7 +47,11 @@ def sensitivities(
         problem, sites = problem.on(refinement.fine), refinement.to_fine(sites)
     space = Space(problem.mesh, 2 if problem.mesh.n_cells <= _MOST_QUADRATIC_CELLS else 1)
     system = System(problem, space)
-    solve = _solver(system)
+    solver = LinearSolver(system, _SOLVES)
+
+    def solve(load: ndarray) -> ndarray:
+        return system.dofs.expand(solver.solve(load, _RTOL))
+
     field = system.dofs.offsets + solve(system.b)
     volumes = integral_weights(problem, space, Group("region"))
     patches = neighbourhoods(space.points, -(-2 * space.size // _MOST_PATCHES))
@@ -80,15 +84,6 @@ def sensitivities(
             rows[-1][place] += inflow(system, np.intersect1d(sides, wall.sides))(field)
     centres = np.array([space.points[patch].mean(axis=0) for patch in patches])
     return Sensitivities(centres, *np.hsplit(np.array(rows), [len(patches)]))
-
-
-def _solver(system: System) -> Callable[[ndarray], ndarray]:
-    """From a load on the unknowns to a function that is zero at the fixed nodes."""
-    if system.space.mesh.dim < 3 or system.dofs.count <= _MOST_FACTORED_IN_3D:
-        factors = Factor(system.A)
-        return lambda load: system.dofs.expand(factors.solve(load))
-    solver = pls.Solver(system.A, preconditioner=pls.multigrid(system.A, system.linear_embedding()), rtol=1e-6)
-    return lambda load: system.dofs.expand(solver.solve(load).mean)
 
 
 def _body_loads(system: System, field: ndarray) -> Iterator[ndarray]:

@@ -78,11 +78,12 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         solver=solver,
         accuracy=read_accuracy(root.section("accuracy"), solver, root.section("quantities"), root.section("matrices")),
         interfaces={name: read_interface(table) for name, table in root.section("interfaces").named_tables()},
-        quantities=read_quantities(root.section("quantities"), root.section("matrices")),
+        quantities={},
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
         measurements=root.section("measurements").read(
-            Measurements, **({"discrepancy": None} if "time" in root else {})
+            Measurements,
+            **({"discrepancy": None} if "time" in root and "discrepancy" not in root.section("measurements") else {}),
         )
         if "measurements" in root
         else None,
@@ -91,6 +92,8 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         path=path,
         text=text,
     )
+    quantities = read_quantities(root.section("quantities"), root.section("matrices"), not case.is_nonlinear)
+    case = replace(case, quantities=quantities)
     if mesh.file:
         tables["mesh"]["file"] = str(mesh.file)
     if case.measurements:

@@ -15,10 +15,10 @@ from pfem.expressions.syntax import ARRAY, COORDINATES, Expression
 MAX_TERMINALS = 40  # every entry is a quantity, whose joint error is a dense matrix
 
 
-def read_quantities(tables: Table, matrices: Table) -> dict[str, QuantitySpec]:
+def read_quantities(tables: Table, matrices: Table, is_symmetric: bool) -> dict[str, QuantitySpec]:
     quantities = {name: _read_quantity(table) for name, table in tables.named_tables()}
     for name, table in matrices.named_tables():
-        _add_entries(name, table, quantities)
+        _add_entries(name, table, quantities, is_symmetric)
     formulas = {name: quantity.formula for name, quantity in quantities.items() if quantity.formula}
     for formula in formulas.values():
         _check_formula(formula, quantities, tables.scope)
@@ -39,15 +39,15 @@ def entry_name(matrix: str, row: str, column: str) -> str:
     return f"{matrix}_{row}_{column}"
 
 
-def _add_entries(name: str, table: Table, quantities: dict[str, QuantitySpec]) -> None:
-    """A matrix is symmetric, so each entry under the diagonal is a formula that repeats the one above."""
+def _add_entries(name: str, table: Table, quantities: dict[str, QuantitySpec], is_symmetric: bool) -> None:
+    """In a symmetric matrix, each entry under the diagonal is a formula that repeats the one above."""
     listed, matrix = table.exactly_one("terminals", "sources"), table.read(MatrixSpec)
     if len(matrix.names) > MAX_TERMINALS:
         table[listed].fail(f"has {len(matrix.names)} names, and the limit is {MAX_TERMINALS}. Join some, or split it.")
     for (i, row), (j, column) in product(enumerate(matrix.names), repeat=2):
         if (entry := entry_name(name, row, column)) in quantities:
             table.fail(f"its entry '{entry}' has the name of another quantity. Rename one of them.")
-        mirror = Expression.of_steps((entry_name(name, column, row),), table.key) if i > j else None
+        mirror = Expression.of_steps((entry_name(name, column, row),), table.key) if i > j and is_symmetric else None
         tolerance = None if mirror else matrix.tolerance
         quantities[entry] = QuantitySpec(
             entry=(name, row, column), formula=mirror, tolerance=tolerance, unit=matrix.unit

@@ -6,6 +6,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pfem.case.data_schema import ParameterSpec, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
@@ -15,7 +17,7 @@ from pfem.case.time_schema import OVER_TIME, TimeSpec
 from pfem.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
 from pfem.errors import InputError, suggest
 from pfem.expressions import Distribution, Expression
-from pfem.expressions.syntax import FIELD_NAMES, Formula
+from pfem.expressions.syntax import FIELD_NAMES, SOLUTION, Formula
 
 MAX_LINE_POINTS, MAX_ORDER, MAX_RUNS = 1_000_000, 40, 1_000_000
 
@@ -93,6 +95,11 @@ class SolverSpec:
     def is_plain(self) -> bool:
         """Whether the answer is all that is wanted, and the solver's path is not."""
         return (self.policy, self.prior, self.error_model, self.maxiter) == ("pcg", "inverse", "lookahead", None)
+
+    @property
+    def runs_to_the_end(self) -> bool:
+        """Whether nothing stops the solver early either, so that any exact method can stand for it."""
+        return self.is_plain and self.rtol <= RTOL and not self.atol
 
 
 @dataclass(frozen=True)
@@ -244,6 +251,13 @@ class Case:
     @property
     def uncertain(self) -> dict[str, Distribution]:
         return {name: entry for name, entry in self.parameters.items() if isinstance(entry, Distribution)}
+
+    @property
+    def is_nonlinear(self) -> bool:
+        tables = (self.equation, *self.regions.values(), *self.boundaries.values())
+        data = (one for table in tables for value in vars(table).values() for one in np.ravel(np.array(value, object)))
+        uses_u = SOLUTION not in self.parameters and any(SOLUTION in getattr(one, "names", ()) for one in data)
+        return uses_u or any(wall.emissivity for wall in self.boundaries.values())
 
     @property
     def has_tolerance(self) -> bool:

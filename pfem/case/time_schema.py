@@ -8,7 +8,6 @@ import numpy as np
 
 from pfem.case.entry import Entry, Table, key
 from pfem.errors import InputError
-from pfem.expressions.distributions import Distribution
 from pfem.expressions.syntax import TIME, Expression
 
 MAX_OUTPUTS, MAX_FIELDS = 1_000_000, 1000
@@ -62,17 +61,10 @@ def read_time(root: Table) -> TimeSpec | None:
     outputs = _read_times(table["outputs"], end, MAX_OUTPUTS) if "outputs" in table else _even(end, _OUTPUTS)
     fields = outputs if len(outputs) <= _FIELDS else _even(end, _FIELDS)
     fields = _read_times(table["fields"], end, MAX_FIELDS) if "fields" in table else fields
-    if _has_beliefs(root):
-        table.refuse("fields", because="with uncertain inputs or measurements, only the last field is kept")
-        fields = ()
     for quantity in quantities:
         _check_quantity(quantity, end, is_periodic)
     _check_pairings(root)
     return table.read(TimeSpec, end=end, outputs=outputs, fields=tuple(sorted({*fields, end})))
-
-
-def _has_beliefs(root: Table) -> bool:
-    return "measurements" in root or any(isinstance(one, Distribution) for one in root.scope.parameters.values())
 
 
 def _even(end: float, count: int) -> tuple[float, ...]:
@@ -96,7 +88,6 @@ def _read_instant(entry: Entry, end: float) -> float:
 
 
 def _check_quantity(table: Table, end: float, is_periodic: bool) -> None:
-    table.refuse("sensitivity", because="derivatives are not computed with [time], where a sweep gives differences")
     if "formula" in table:
         table.refuse("time", "over_time", because="a formula takes each quantity at the time that it names")
         if TIME in table.scope.depends_on(table["formula"].unchecked_expression()):
@@ -109,16 +100,9 @@ def _check_quantity(table: Table, end: float, is_periodic: bool) -> None:
 
 
 def _check_pairings(root: Table) -> None:
-    root.refuse("matrices", because="a matrix is of steady states, and this case has [time]")
+    if "period" in root.section("time"):
+        root.refuse("matrices", because="a matrix in time is the response to a step, and a state that repeats has none")
     root.section("equation").refuse("average", because="with [time], the initial state fixes the level")
-    root.section("solver").refuse(
-        "policy", "prior", "error_model", "maxiter", because="is for one steady solve, and this case has [time]"
-    )
-    if (
-        "discrepancy" in (readings := root.section("measurements"))
-        and str(readings.value["discrepancy"]).lower() != "false"
-    ):
-        readings["discrepancy"].fail("is of a steady field, and cannot be fitted with [time]. Remove it.")
     for group in ("regions", "boundaries"):
         for _, table in root.section(group).named_tables():
             if "where" in table and TIME in table.scope.depends_on(table["where"].expression()):

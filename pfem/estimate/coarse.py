@@ -9,15 +9,13 @@ import numpy as np
 from numpy import ndarray
 
 from pfem import pls
-from pfem.estimate.loose_solve import solve_to
-from pfem.estimate.reference import DIRECT
 from pfem.fem.derived import Adjoint, Adjoints
-from pfem.fem.factor import Factor
-from pfem.fem.iteration import fixed_point
-from pfem.fem.operator import MatrixFreeOperator
+from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.parallel.cached import cached_property
+from pfem.solvers.linear import SEVERAL_LOADS, LinearSolver
+from pfem.solvers.nonlinear import fixed_point
 
 _ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
 _TIGHT_RTOL, _CYCLE_SLACK = 1e-9, 10  # the second is how far one cycle of multigrid may understate an error's energy
@@ -43,8 +41,8 @@ class CoarseSolution:
         return self.functionals[quantity]
 
     @cached_property
-    def _factor(self) -> Factor:
-        return Factor(self.system.A)
+    def solver(self) -> LinearSolver:
+        return LinearSolver(self.system, SEVERAL_LOADS, self.cycle)
 
     @cached_property
     def operator(self) -> MatrixFreeOperator | None:
@@ -79,7 +77,7 @@ class CoarseSolution:
         else:
 
             def correct(x: ndarray) -> ndarray:
-                residual = load - system.A @ x - dofs.restrict(rest.transposed(dofs.expand(x) - lift))
+                residual = load - system.A @ x - dofs.restrict(rest.apply(dofs.expand(x) - lift, is_transposed=True))
                 return self._solve(residual, None, _INNER_RTOL)
 
             unknowns = fixed_point(correct, np.zeros(len(load)), rtol)
@@ -89,17 +87,13 @@ class CoarseSolution:
     def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
         if not load.any():
             return load
-        if self.cycle is None:
-            return self._factor.solve(load)
         # The adjoint of a flow between two terminals, or of the work of the load, is a u + b and needs no solve. Nor
         # do those of the last two of several terminals.
         guess = self._known.start(self.system.A, load)
-        is_found = np.linalg.norm(load - self.system.A @ guess) <= rtol * np.linalg.norm(load)
-        is_small = len(load) <= DIRECT[self.system.space.mesh.dim]
-        if is_small and not (is_found or self.cycle.is_factorisation):
-            return self._factor.solve(load)
-        found = solve_to(self.system.A, self.cycle.cycle, load, guess if start is None or is_found else start, rtol)
-        if rtol <= _TIGHT_RTOL and not is_found:
+        if np.linalg.norm(load - self.system.A @ guess) <= rtol * np.linalg.norm(load):
+            return guess
+        found = self.solver.solve(load, rtol, guess if start is None else start)
+        if rtol <= _TIGHT_RTOL:
             self._known.add(found)
         return found
 

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.coefficients import conduct
 from pfem.fem.conforming import curved_data
 from pfem.fem.constraints import Tie
+from pfem.fem.dual import conduct
 from pfem.fem.fitting import is_near_curve
 from pfem.fem.jumps import corners_of, find_jumps
 from pfem.fem.problem import Problem

@@ -11,7 +11,6 @@ from numpy import ndarray
 
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, strays
-from pfem.estimate.loose_solve import LooseSolution
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
 from pfem.estimate.reference import Grading, Reference
@@ -24,6 +23,7 @@ from pfem.fem.quantities import Functional
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.parallel.cached import cached_property
+from pfem.pls.corrections import Correction
 
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
 _ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
@@ -77,7 +77,7 @@ class ReferenceSolution:
             self.reference.cycle = coarse.cycle.coarse
         self._at_mean = at_mean = self.reference.system
         residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted
-        self._solved: LooseSolution = self.reference.solve(residual, held, near._solved if near else None, coarse.slack)
+        self._solved: Correction = self.reference.solve(residual, held, near._solved if near else None, coarse.slack)
         if problem.is_nonlinear:
             self.reference, self._solved = balanced_reference(self.reference, self._lifted, self._solved, coarse.slack)
         self.system = self.reference.system
@@ -87,7 +87,7 @@ class ReferenceSolution:
         if not problem.is_nonlinear:
             self._known.add(self._known.scaled(residual, held), self.difference)
         self._missed_load = at_mean.load @ self.grading.transfer - system.load  # by the mean's quadrature
-        self._corrections: dict[Hashable, LooseSolution] = dict(near._corrections) if near else {}  # z_ref - z
+        self._corrections: dict[Hashable, Correction] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
         self.log_variances = log_variances(self.system.problem)
         self.part = MeshPart(

@@ -8,7 +8,7 @@ from numpy import ndarray
 from scipy.sparse.csgraph import dijkstra
 
 from pfem.estimate.corners import RATIO
-from pfem.fem.coefficients import conduct
+from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.mesh.faces import smooth_faces
 from pfem.mesh.geometry import CellPoints, cell_centres, chunks, side_measures, side_points

@@ -1,8 +1,9 @@
 """The mesh error of one solution, in its field and in its quantities."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import field as member
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,27 +11,32 @@ from numpy import ndarray
 
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
+from pfem.estimate.errors import Difference, MeshEstimate
+from pfem.estimate.groundwork import Groundwork, reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.quantity_errors import errors_in
-from pfem.estimate.reference import Grading, Reference
-from pfem.fem.conforming import follow_jumps, for_one_draw
-from pfem.fem.features import resolve_features
-from pfem.fem.problem import Problem
+from pfem.estimate.settling import SATURATED, cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
+from pfem.fem.conforming import for_one_draw
+from pfem.fem.derived import Derived
 from pfem.fem.quantities import QuantityOfInterest
-from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.field.parts import gram
 from pfem.mesh.locate import LocatedPoints
-from pfem.mesh.refine import refine_uniformly
-from pfem.mesh.refinement_map import RefinementMap
+from pfem.parallel import meanwhile
 from pfem.parallel.cached import cached_property
 
-_FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
-_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
+# A quantity needs no finer reference if the residual, weighted by the adjoint, is this share of its error. The test is
+# stricter while another round is cheap.
+_SURE_WHEN_SMALL, _SURE, _SMALL_UNKNOWNS = 0.12, 0.25, 30_000
+_ROUNDING = 1e-9  # of the field's range: a change this small in a quantity says nothing
+_MOST_ROUNDS = 14  # with two passes each, they shrink a cell to near the rounding of its coordinates
+_FREE_UNKNOWNS, _MOST_SOLVES = 600_000, 3.5  # over all rounds; a larger reference may be solved this many times over
+_NONLINEAR_COST = 4  # about how many linear solves a nonlinear one is worth
+_SLOW_GROWTH = 1.8  # a round that adds fewer unknowns than this factor is followed by two passes at once
 
 
 @dataclass(frozen=True, eq=False)
-class MeshError:
+class MeshError(MeshEstimate):
     """A quantity's variance is (Q(reference) - Q(best))² + Σ η_K², plus the field's local term at a point.
 
     Arrays run over `quantities`. One that is None has no finite value, and gets zeros, which are never shown.
@@ -41,7 +47,7 @@ class MeshError:
     goals: Collection[str]  # the quantities that refinement will be steered by
     progress: Callable[[str], object]
     follows_inputs: bool  # whether the reference's mesh was made for these values of the data
-    unresolved: str | None  # a sentence, if the data have a feature that the reference could not find
+    unresolved: str | None
     is_settled: bool = False
     is_ample: bool = False  # it settled at once and with room to spare, so nearly the same problem needs no check
     widening: float = 1.0  # of all bars, where the reference's field did not settle
@@ -51,6 +57,23 @@ class MeshError:
     @cached_property
     def field(self) -> MeshPart:
         return self.solution.part.widened(self.widening)
+
+    def part(self, time: float | None = None) -> MeshPart:
+        return self.field
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [Difference.steady(self.corrections)]
+
+    @property
+    def infinite(self) -> Mapping[str, str]:
+        return self.diverging
+
+    def with_leftovers(self, stds: Mapping[str, float], causes: Mapping[str, str]) -> "MeshError":
+        return replace(self, leftovers={**self.leftovers, **stds}, diverging={**self.diverging, **causes})
+
+    def settled(self) -> "MeshError":
+        return _settled(self)
 
     @cached_property
     def errors(self) -> dict[str, tuple[FunctionalError, LocatedPoints | None]]:
@@ -94,44 +117,71 @@ class MeshError:
         return error.indicators + (0 if site is None else self.field.local_indicators(site))
 
 
-def reference_base(
-    problem: Problem,
-    fewest_cells: int = _FEWEST_CELLS,
-    prepare: Callable[[RefinementMap], RefinementMap] = lambda base: base,
-    known: RefinementMap | None = None,
-) -> tuple[RefinementMap, str | None, bool]:
-    """The mesh that a reference is graded from, any feature that it misses, and whether these data shaped it.
+def _settled(error: MeshError) -> MeshError:
+    """Return the same error from a reference that has settled. If it does not, what it may leave widens the bars."""
+    if error.is_settled:
+        return error
+    history, roundings = [], _roundings(error)
+    size = before = error.solution.space.size
+    free = _FREE_UNKNOWNS / (_NONLINEAR_COST if error.solution.system.problem.is_nonlinear else 1)
+    budget = max(free, _MOST_SOLVES * size) - size
+    while True:
+        with meanwhile(partial(getattr, error.solution, "saturation")) as checked:
+            history.append(error.corrections)
+        stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, checked()
+        remaining = [_remaining(error, name) for name in error.quantities]
+        sizes = np.array(
+            [error.errors[name][0].indicators.sum() if name in error.errors else 0 for name in error.quantities]
+        )
+        ratios = np.array([indicators.sum() for indicators in remaining]) / np.where(
+            sizes + roundings > 0, sizes + roundings, 1
+        )
+        is_open = needs_finer(np.array(history), stds, ratios, _SURE_WHEN_SMALL if size < _SMALL_UNKNOWNS else _SURE)
+        wanted = [indicators for indicators, is_wanted in zip(remaining, is_open, strict=True) if is_wanted]
+        wanted = [
+            indicators
+            for indicators in wanted + [saturation] * bool(saturation.sum() > SATURATED**2)
+            if indicators.any()
+        ]
+        if not wanted:
+            is_ample = len(history) == 1 and 0 < saturation.sum() < SATURATED**2 / 2 and (ratios < _SURE / 2).all()
+            return replace(error, is_settled=True, is_ample=bool(is_ample))
+        if len(history) > _MOST_ROUNDS or budget < size:
+            break
+        base = finer_base(error.solution, wanted, 2 if len(history) > 1 and size < _SLOW_GROWTH * before else 1)
+        if base is None:
+            break
+        error = replace(error, solution=ReferenceSolution(error.solution.coarse, base))
+        size, before = error.solution.space.size, size
+        budget -= size
+    left = np.maximum(np.minimum(ratios, 2) * stds, steps_to_come(np.array(history)))
+    leftovers = {name: float(left[index]) for index, name in enumerate(error.quantities) if is_open[index]}
+    widening = (1 + min(float(saturation.sum()), 3)) ** 0.5 if saturation.sum() > SATURATED**2 else 1.0
+    is_growing = is_open & keeps_growing(np.array(history))
+    diverging = {
+        name: cause_of_growth(error.solution, remaining[index])
+        for index, name in enumerate(error.quantities)
+        if is_growing[index]
+    }
+    return replace(error, is_settled=True, widening=widening, leftovers=leftovers, diverging=diverging)
 
-    `prepare` refines it before it is fitted to the data. A `known` one serves again if the data would not shape it.
-    """
-    base = RefinementMap.unchanged(problem.mesh)
-    while base.fine.n_cells < fewest_cells:
-        base = base.then(refine_uniformly(base.fine))
-    base = prepare(base)
-    step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
-    follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
-    if known is None or follows_inputs or known.coarse is not problem.mesh:
-        known = follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim])
-    return known, unresolved, follows_inputs
+
+def _roundings(error: MeshError) -> ndarray:
+    """For each quantity, a change so small that it may come from rounding alone."""
+    coarse, best = error.solution.coarse, error.solution.coarse.values
+
+    def size(quantity: QuantityOfInterest) -> float:
+        if isinstance(quantity, Derived):
+            value, noise = coarse.adjoints.value_of(quantity)
+            return abs(value) + noise / _ROUNDING
+        return np.abs(coarse.functional(quantity).weights).sum() * (np.ptp(best) + 1e-3 * np.abs(best).max())
+
+    return _ROUNDING * np.array([size(one) if one else 0 for one in error.quantities.values()])
 
 
-@dataclass(frozen=True, eq=False)
-class Groundwork:
-    """All of a linear problem's reference that does not depend on the mean, so it can be made while that is solved."""
-
-    base: RefinementMap
-    unresolved: str | None
-    follows_inputs: bool
-    reference: Reference
-
-    @classmethod
-    def of(cls, problem: Problem, space: Space) -> "Groundwork":
-        problem = for_one_draw(problem)
-        base, unresolved, follows_inputs = reference_base(problem)
-        grading = Grading.of(problem, space, base)
-        reference = Reference(problem.on(grading.space.mesh), grading, grading.corners)
-        reference.prepare(has_cycle=grading.space.mesh is problem.mesh)
-        return cls(base, unresolved, follows_inputs, reference)
+def _remaining(error: MeshError, name: str) -> ndarray:
+    remaining = error.errors[name][0].remaining if name in error.errors else None
+    return np.zeros(1) if remaining is None else remaining()
 
 
 def estimate_mesh_error(
@@ -142,7 +192,7 @@ def estimate_mesh_error(
     progress: Callable[[str], object] = str,
     ready: Groundwork | None = None,
 ) -> MeshError:
-    """From a first reference, which `settle` must check before the bars are trusted.
+    """From a first reference, which `settled` must check before the bars are trusted.
 
     `near` is the mesh error of a problem on the same space with nearly the same matrix.
     """

@@ -12,6 +12,7 @@ from numpy import ndarray
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.saturation import remaining_error
+from pfem.expressions.scope import STEP
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
 from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
@@ -55,8 +56,9 @@ def errors_in(
         if isinstance(quantity, MatrixEntry):
             errors[name] = derived.in_entry(quantity), None
         elif isinstance(quantity, Sensitivity):
-            base = next(other for other in errors if quantities[other] == quantity.quantity)
-            errors[name] = derived.in_sensitivity(quantity, errors[base][0]), None
+            known = (error for other, (error, _) in errors.items() if quantities[other] == quantity.quantity)
+            base = next(known, None) or _error_in(solution, quantity.quantity, False)[0]
+            errors[name] = derived.in_sensitivity(quantity, base), None
         elif name not in errors:
             errors[name] = _error_in(solution, quantity, name in goals)
     return errors
@@ -198,7 +200,7 @@ class _DerivedErrors:
         )
 
     def _difference(self, quantity: MatrixEntry | Sensitivity) -> float:
-        return self._adjoints.value_of(quantity)[0] - self._solution.coarse.adjoints.value_of(quantity)[0]
+        return self._adjoints.value_of(quantity).value - self._solution.coarse.adjoints.value_of(quantity).value
 
     def in_entry(self, entry: MatrixEntry) -> FunctionalError:
         solution, difference = self._solution, self._difference(entry)
@@ -222,10 +224,17 @@ class _DerivedErrors:
         """Its errors may happen to cancel. So those from u and from the adjoint count apart too, and so do the cells'
         contributions to the quantity's own error, in proportion."""
         solution, adjoints, difference = self._solution, self._adjoints, self._difference(sensitivity)
-        adjoint, (below, above) = self._adjoint(sensitivity.quantity), adjoints.shifted(sensitivity.parameter)
-        from_adjoint = float(adjoint.correction @ (above[3] - below[3])) / (above[0] - below[0])
-        slope, value = abs(solution.coarse.adjoints.value_of(sensitivity)[0]), abs(adjoint.functional(solution.values))
-        proportion = slope / max(value, slope * abs(above[0]), 1e-300)
+        adjoint, (below, above) = self._adjoint(sensitivity.quantity), sensitivity.ends(adjoints)
+        from_adjoint = float(adjoint.correction @ (above.residual - below.residual)) / (
+            above.parameter - below.parameter
+        )
+        slope, value = (
+            abs(solution.coarse.adjoints.value_of(sensitivity).value),
+            abs(adjoint.functional(solution.values)),
+        )
+        proportion = slope / max(
+            value, slope * sensitivity.value_and_step(solution.system, solution.values)[1] / STEP, 1e-300
+        )
         apart = min(abs(from_adjoint), abs(difference - from_adjoint)) / 2
         contributions = np.append(
             proportion * (base.contributions[:-1] if base.contributions.size else 0 * base.indicators), apart

@@ -1,7 +1,7 @@
 """A richer space than the mean's, one degree higher and graded at singularities, and loose solves in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import call, matmul
 
@@ -13,9 +13,7 @@ from scipy.sparse.linalg import LinearOperator
 from pfem import pls
 from pfem.estimate.corners import RATIO, Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers
-from pfem.estimate.loose_solve import MOST_STEPS, LooseSolution, solve_loosely
 from pfem.fem.constraints import submatrix
-from pfem.fem.factor import Factor
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import MatrixFreeSystem
@@ -25,24 +23,16 @@ from pfem.mesh.simplices import as_simplices
 from pfem.parallel import thread_map
 from pfem.parallel.cached import cached_property
 from pfem.parallel.sparse import multiplier
+from pfem.pls.corrections import MOST_STEPS, Correction, solve_loosely
+from pfem.pls.factor import Factor
+from pfem.solvers.linear import SEVERAL_LOADS, is_factor_quicker, steps_worth_a_factor
 
-# Up to this many unknowns, a sparse factor costs less than multigrid and its iterations.
-DIRECT = {1: 10_000_000, 2: 40_000, 3: 5_000}
-_LARGEST_FACTOR = {1: 50_000_000, 2: 1_500_000, 3: 150_000}  # unknowns, for a few GB
 _NO_SOFTER = 0.98  # a core that would be softened less is left as it is, which saves its matrix
 _STRETCHED = 5  # past this, Jacobi is too slow
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _JUNCTION_DEPTH, _CELLS_AT_JUNCTION = 2, 150  # two levels find all of the error at the corner of a room
 _MOST_DRIFT = 0.4  # in the logarithm of the diagonal
 _SETTLED = 0.1  # the last steps' size, next to that of the whole correction
-
-
-def steps_worth_a_factor(space: Space, slack: float) -> int:
-    """Stretched cells can stall the iteration. After this many steps, a factor is likely to cost less than the rest."""
-    if space.size > _LARGEST_FACTOR[space.mesh.dim]:
-        return MOST_STEPS
-    digits = 1 - np.log10(min(slack, 1))
-    return min(int(30 * digits) + space.size // (20_000 if space.mesh.dim < 3 else 400), MOST_STEPS - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +115,7 @@ class Reference:
     def __init__(self, problem: Problem, grading: Grading, corners: Corners) -> None:
         self.grading, self.space = grading, grading.space
         self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
-        self._corners = corners
+        self._corners, self._is_direct = corners, is_factor_quicker(self.space.size, self.space.mesh.dim, SEVERAL_LOADS)
         self._solver: Reference | None = None
         self.stiffness_factors = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
@@ -148,7 +138,7 @@ class Reference:
     def prepare(self, has_cycle: bool) -> None:
         """Make now what a solve will need. `has_cycle` tells whether the caller will set `cycle`."""
         needs: list[Callable[[], object]] = [lambda: self._factor]
-        if self.space.size > DIRECT[self.space.mesh.dim]:
+        if not self._is_direct:
             needs = [lambda: self._patch, lambda: self.grading.from_linear if has_cycle else self.cycle]
             needs.append(lambda: self._contact_pairs)
         thread_map(call, [*needs, lambda: self.system.load])
@@ -159,7 +149,7 @@ class Reference:
             product -= self.softening @ correction
         return self.system.dofs.fold(product)
 
-    def solve(self, load: ndarray, held: ndarray, near: LooseSolution | None, slack: float = 1.0) -> LooseSolution:
+    def solve(self, load: ndarray, held: ndarray, near: Correction | None, slack: float = 1.0) -> Correction:
         """The correction that meets the constraints as `held` does. `near` is that of a nearby problem."""
         if self._solver is not None:
             return self._solver.solve(load, held, near, slack)
@@ -167,18 +157,19 @@ class Reference:
         x, residual = held - dofs.expand(dofs.unknowns_of(held)), dofs.fold(load.copy())
         if x.any():
             residual -= self.apply(x)
-        if self.space.size > DIRECT[self.space.mesh.dim] and "_factor" not in vars(self):
+        if not self._is_direct:
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             limit = steps_worth_a_factor(self.space, slack)
             # Next to the energy in a good contact, that of all other errors would look settled.
             nodes = self._contact_pairs[0][0]
             slack /= np.sqrt((self.system.diagonal[nodes] / self.system.operator.diagonal[nodes]).max(initial=1))
             solved = solve_loosely(self.apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
-            if solved.steps < limit or limit == MOST_STEPS:
-                return solved
+            if solved.is_converged or limit == MOST_STEPS:
+                return replace(solved, values=solved.checked())
+            self._is_direct = True
         if dofs.count:
             x += dofs.expand(self._factor.solve(dofs.restrict(residual)))
-        return LooseSolution(x, np.zeros(self.space.size), 0)
+        return Correction(x, np.zeros(self.space.size))
 
     @cached_property
     def _factor(self) -> Factor:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.fem.assembly import CellForm
-from pfem.fem.coefficients import conduct
 from pfem.fem.constraints import FixedValue, Tie
+from pfem.fem.dual import conduct
 from pfem.fem.integrate import over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space

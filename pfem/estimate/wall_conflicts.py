@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.coefficients import conduct
+from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints

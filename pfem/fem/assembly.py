@@ -122,7 +122,7 @@ class PartialMatrix(NamedTuple):
 
 def partial_matrix(form: CellForm, space: Space) -> PartialMatrix:
     """Both of a pair of entries are summed in the order of the cells, which keeps the matrix symmetric."""
-    dofs, values = space.cell_dofs.take(form.cells, axis=0), _entries(form, space)
+    dofs, values = space.cell_dofs.take(form.cells, axis=0), cell_entries(form, space)
     numbering, width = number_keys(dofs), space.dofs_per_cell
     nodes, columns = dofs.take(numbering.first), np.repeat(numbering.ids, width, axis=0)
     part = summed_rows(numbering.ids.ravel(), columns, values.reshape(-1, width), (len(nodes), len(nodes)))
@@ -147,26 +147,50 @@ def summed(space: Space, parts: list[PartialMatrix]) -> sp.csr_array:
     return by_rows(some_rows, space.size, sum(len(part.values) for part in parts))
 
 
-def _entries(form: CellForm, space: Space) -> ndarray:
-    """(cells, nodes²)"""
+def cell_entries(form: CellForm, space: Space) -> ndarray:
+    """Return the matrix of each cell, as (cells, nodes²)."""
     kind, width = space.mesh.kind, space.dofs_per_cell
     if space.degree == 1 and kind.is_simplex and form.mass is None and not form.is_uniform:
         form = form.averaged(cell_rule(kind, form.order)[1])  # the gradients are constant
-    (first, second), metric = np.triu_indices(width), (form.metric * form.scale)[np.triu_indices(kind.dim)]
-    count = 1 if form.is_uniform else len(cell_rule(kind, form.order)[1])
-    if len(first) * (len(metric) + 1) * count > _LARGEST_TABLE:
+    metric, is_uniform = (form.metric * form.scale)[_upper_half(kind.dim)], form.is_uniform
+    count = 1 if is_uniform else len(cell_rule(kind, form.order)[1])
+    if len(_upper_half(width)[0]) * (len(metric) + 1) * count > _LARGEST_TABLE:
         upper = _cell_matrices(kind, space.degree, form).T
     else:
         # The form is linear in its metric and its mass at each point, so a few matrices serve every cell.
-        parts = [*metric] if form.mass is None else [*metric, form.mass]
-        weights = np.concatenate([np.broadcast_to(part, (count, len(form.cells))) for part in parts])
-        units = _unit_matrices(kind, space.degree, form.order, form.is_uniform)[: len(weights)]
+        parts = np.empty((len(metric) + (form.mass is not None), count, len(form.cells)))
+        parts[: len(metric)] = metric
+        if form.mass is not None:
+            parts[-1] = form.mass
+        weights = parts.reshape(-1, len(form.cells))
+        units = _unit_matrices(kind, space.degree, form.order, is_uniform)[: len(weights)]
         upper = weights.T @ units
-        if form.is_uniform:
+        if is_uniform:
             upper *= np.abs(upper) > np.abs(weights).T @ (_CANCELLED * np.abs(units))
-    mirrored = np.empty((width, width), dtype=int)
-    mirrored[first, second] = mirrored[second, first] = np.arange(len(first))
-    return upper.take(mirrored.ravel(), axis=1)
+    return upper.take(_mirrored(width), axis=1)
+
+
+def side_entries(shapes: ndarray, masses: ndarray) -> ndarray:
+    """Return the matrix (sides, nodes²) of each side, from its shapes (q, nodes) and weighted masses (q, sides)."""
+    return masses.T @ _unit_masses(shapes.tobytes(), len(shapes))
+
+
+@cache
+def _unit_masses(shapes: bytes, count: int) -> ndarray:
+    values = np.frombuffer(shapes).reshape(1, count, -1).transpose(2, 0, 1)
+    upper = _integrated("line", values, 0 * values[:, None], np.zeros((1, 1, 1, count)), np.ones((1, count)))
+    return upper.T.take(_mirrored(len(values)), axis=1)
+
+
+_upper_half = cache(np.triu_indices)
+
+
+@cache
+def _mirrored(width: int) -> ndarray:
+    """For each entry of a symmetric matrix, its place in the upper half."""
+    (rows, columns), places = _upper_half(width), np.empty((width, width), dtype=int)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return places.ravel()
 
 
 @cache
@@ -184,26 +208,31 @@ def _unit_matrices(kind: CellType, degree: int, order: int, is_uniform: bool) ->
     local, weights = cell_rule(kind, order)
     shares = np.kron(units, weights)  # each copy of the reference cell has one unit at one point
     points = np.tile(local, (len(units), 1))[None]
-    return _integrated(kind, degree, points, np.tensordot(metric, shares, 1), shares[-1:]).T.copy()
+    return _integrated(kind.name, *_tables(kind, degree, points), np.tensordot(metric, shares, 1), shares[-1:]).T.copy()
 
 
 def _cell_matrices(kind: CellType, degree: int, form: CellForm) -> ndarray:
     local, weights = cell_rule(kind, form.order)
     mass = None if form.mass is None else form.mass * weights[:, None]
-    return _integrated(kind, degree, local[:, None], form.metric * (form.scale * weights[:, None]), mass)
+    return _integrated(
+        kind.name, *_tables(kind, degree, local[:, None]), form.metric * (form.scale * weights[:, None]), mass
+    )
 
 
-def _integrated(kind: CellType, degree: int, local: ndarray, metric: ndarray, mass: ndarray | None) -> ndarray:
-    """The upper halves (pairs, cells) of cell matrices, from points (q, cells, dim) and the weighted form there."""
-    count, mesh_type = metric.shape[-1], _MESHES[kind.name]
+def _tables(kind: CellType, degree: int, local: ndarray) -> tuple[ndarray, ndarray]:
+    """Return the shape functions (nodes, q, cells) and their gradients, at points (q, cells, dim)."""
+    return np.moveaxis(kind.shape(degree, local), -1, 0), np.moveaxis(kind.shape_gradients(degree, local), -1, 0)
+
+
+def _integrated(kind: str, shapes: ndarray, gradients: ndarray, metric: ndarray, mass: ndarray | None) -> ndarray:
+    """Return the upper halves (pairs, cells) of cell matrices, from the weighted form at the points of the tables."""
+    count, mesh_type = metric.shape[-1], _MESHES[kind]
     refdom = mesh_type.elem.refdom
     copies = mesh_type(refdom.p, np.repeat(refdom.t, count, axis=1), sort_t=False, validate=False)
-    shapes = np.moveaxis(kind.shape(degree, local), -1, 0)
-    gradients = np.moveaxis(kind.shape_gradients(degree, local), -1, 0)
     tests = _Tabulated(refdom, shapes, gradients, count)
     fluxes = np.einsum("ab...,kb...->ka...", metric, gradients)
     trials = _Tabulated(refdom, shapes * (0 if mass is None else mass), fluxes, count)
-    rule = local[:, 0].T, np.ones(len(local))
+    rule = np.zeros((len(metric), shapes.shape[1])), np.ones(shapes.shape[1])
     bases = [skfem.CellBasis(copies, element, quadrature=rule, disable_doflocs=True) for element in (trials, tests)]
     bases[0].dx = np.asfortranarray(bases[0].dx)
 

@@ -4,7 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.fem.coefficients import conduct
+from pfem.fem.assembly import side_entries
+from pfem.fem.dual import conduct
 from pfem.fem.integrate import over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.row_sums import summed_rows
@@ -41,7 +42,7 @@ class BoundaryTerms:
                 loads, masses = chunk.moments(space, integrand.load), chunk.moments(space, integrand.mass)
                 self._supply[rows] = loads.sum(axis=1)
                 np.add.at(self.load, dofs, loads)
-                products = np.tensordot(integrand.mass * chunk.measures, shapes[:, :, None] * shapes[:, None], (0, 0))
+                products = side_entries(shapes, integrand.mass * chunk.measures)
                 for columns, sign in [(dofs, 1)] + ([] if across is None else [(across[chunk.places], -1)]):
                     uptake.append((rows, columns, sign * masses))
                     matrix.append((dofs.ravel(), columns.repeat(width, axis=0), sign * products.reshape(-1, width)))

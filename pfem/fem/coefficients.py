@@ -1,6 +1,6 @@
 """The data of a problem: an expression for each region, and its values on a mesh."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,7 +10,9 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.expressions import Expression, Scope
-from pfem.expressions.syntax import Call, Formula
+from pfem.expressions.derivatives import derivative
+from pfem.expressions.prepared import Separated
+from pfem.expressions.syntax import SOLUTION, Call, Formula
 from pfem.fem.fine_detail import Averages, needs_sampling, sample_count
 from pfem.fem.mesh_arrays import in_cells
 from pfem.mesh.geometry import CellPoints, cell_measures
@@ -20,6 +22,8 @@ from pfem.parallel.cached import cached_property
 _ASYMMETRY = 1e-9  # of a tensor's largest entry: what rounding in the user's own formulas may leave
 _KEPT: WeakKeyDictionary[Placement, dict[Any, Any]] = WeakKeyDictionary()
 _MOST_KEPT = 8
+Places = ndarray | slice  # some of the cells of a `CellPoints`
+Scalars = Callable[[Expression, CellPoints, Places], ndarray]
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,18 @@ class Coefficient:
     @property
     def formulas(self) -> tuple[Formula | None, ...]:
         return (self.default, *(formula for _, formula in self.regions))
+
+    @cached_property
+    def expressions(self) -> tuple[Expression, ...]:
+        return tuple(expressions_in(self.formulas))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The names that its formulas use directly."""
+        return frozenset(name for expression in self.expressions for name in expression.names)
+
+    def uses_u(self, scope: Scope) -> bool:
+        return SOLUTION in self.names and SOLUTION not in scope.parameters
 
     def overlaid(self, where: Expression, formula: Formula) -> "Coefficient":
         """With another formula wherever a condition holds, which is tested at each point and not for each cell."""
@@ -90,6 +106,7 @@ class CoefficientOnMesh:
         scope: Scope,
         curved: frozenset[Expression] | None,
         is_reference: bool = False,
+        follows_state: bool = False,
     ) -> None:
         """The mesh is cut along the jumps of the `curved` expressions, but only roughly. That is None on a boundary."""
         self.mesh, self.is_reference = mesh, is_reference
@@ -101,30 +118,35 @@ class CoefficientOnMesh:
                 self.choices[mesh.regions[name]] = number
             self.used = np.flatnonzero(np.bincount(self.choices)).tolist()
         self.expressions = list(expressions_in(self.formulas[number] for number in self.used))
-        self.varies = any(map(scope.varies, self.expressions))
+        self.varies = follows_state or any(map(scope.varies, self.expressions))
         self.is_tensor = any(isinstance(self.formulas[number], tuple) for number in self.used)
+        self._separated: dict[object, Separated | None] = {}
         self.sampled = {expression for expression in self.expressions if needs_sampling(scope, expression)}
 
     @property
     def is_zero(self) -> bool:
         return not self.varies and not any(self.scope.evaluate(expression) for expression in self.expressions)
 
-    def at(self, points: CellPoints) -> ndarray:
-        """Scalars (q, cells), or tensors (dim, dim, q, cells) in the mesh's axes. q = 1 unless they vary in cells."""
-        dim, choices = points.mesh.dim, self.choices[points.cells]
+    def at(self, points: CellPoints, scalars: Scalars | None = None, is_checked: bool = True) -> ndarray:
+        """Return scalars (q, cells), or tensors (dim, dim, q, cells). q = 1 unless they vary in cells.
+
+        `scalars` takes the place of the method of that name, which evaluates one expression.
+        """
+        dim, choices, scalars = points.mesh.dim, self.choices[points.cells], scalars or self.scalars
         result = np.zeros((*(dim, dim) * self.is_tensor, len(points.local) if self.varies else 1, len(choices)))
         present = self.used if len(self.used) == 1 else np.flatnonzero(np.bincount(choices))
         for number in present:
             formula, places = self.formulas[number], slice(None) if len(present) == 1 else choices == number
             if isinstance(formula, Expression):
-                values = self._scalars(formula, points, places)
-                self._check(values, points, places, formula.key)
+                values = scalars(formula, points, places)
+                if is_checked:
+                    self.check(values, points, places, formula.key)
                 result[..., places] = np.multiply.outer(np.eye(dim), values) if self.is_tensor else values
             elif formula is not None:
-                result[..., places] = self._tensors(formula, points, places)
+                result[..., places] = self._tensors(formula, points, places, scalars, is_checked)
         return result
 
-    def _scalars(self, expression: Expression, points: CellPoints, places: ndarray | slice) -> ndarray:
+    def scalars(self, expression: Expression, points: CellPoints, places: Places) -> ndarray:
         mesh = points.mesh
         if not self.scope.varies(expression):
             return self.scope.evaluate(expression).reshape(1, 1)
@@ -133,7 +155,7 @@ class CoefficientOnMesh:
             is_smooth, values = averages.rows[cells] < 0, np.empty((len(points.local), len(cells)))
             values[:, ~is_smooth] = averages.at(cells[~is_smooth], points.local)
             if is_smooth.any():
-                values[:, is_smooth] = self._as_given(expression, CellPoints(mesh, cells[is_smooth], points.local))
+                values[:, is_smooth] = self.as_given(expression, CellPoints(mesh, cells[is_smooth], points.local))
             return values
         if expression in (self.curved or ()):
             # Each cell lies wholly on its centre's side of a curved jump, as it does of a region's edge.
@@ -143,11 +165,27 @@ class CoefficientOnMesh:
             )
             if np.isfinite(values).all():
                 return values[1:]
-        return self._as_given(expression, points, places)
+        return self.as_given(expression, points, places)
 
-    def _as_given(self, expression: Expression, points: CellPoints, places: ndarray | slice = slice(None)) -> ndarray:
+    def as_given(
+        self, expression: Expression, points: CellPoints, places: Places = slice(None), finite: bool = True
+    ) -> ndarray:
+        if not self.scope.varies(expression):
+            return self.scope.evaluate(expression, finite=finite)
         world = points.mesh.to_world(points.coordinates[..., places].T).T
-        return in_cells(self.scope, points, places).evaluate(expression, world)
+        return in_cells(self.scope, points, places).evaluate(expression, world, finite=finite)
+
+    def sign_of(self, expression: Expression) -> Sign | None:
+        """Return the sign that one of its expressions must have. An entry of a full tensor has none."""
+        entries = (formula if isinstance(formula, tuple) else (formula,) for formula in self.formulas)
+        return self.sign if any(expression in listed for listed in entries) else None
+
+    def separated(self, expression: Expression, variables: tuple[str, ...], is_slope: bool) -> Separated | None:
+        """Split an expression, or its derivative by u, at the variables. None stands for a derivative of zero."""
+        if (key := (expression, variables, is_slope)) not in self._separated:
+            found = derivative(self.scope, expression, SOLUTION) if is_slope else expression
+            self._separated[key] = Separated.of(self.scope, found, variables) if found else None
+        return self._separated[key]
 
     @cached_property
     def averages(self) -> dict[Expression, Averages]:
@@ -171,9 +209,9 @@ class CoefficientOnMesh:
 
         def sample(cells: ndarray, local: ndarray) -> ndarray:
             points = CellPoints(mesh, cells, local)
-            values = self._as_given(expression, points)
+            values = self.as_given(expression, points)
             if is_scalar:
-                self._check(values, points, slice(None), expression.key)
+                self.check(values, points, slice(None), expression.key)
             return values
 
         measures = cell_measures(mesh) * is_used
@@ -181,12 +219,14 @@ class CoefficientOnMesh:
         is_divisor = self.sign is not None and not self.sign.allows_zero
         return Averages.of(mesh.kind, wanted, sample, is_divisor, self.sign is None, self.is_reference)
 
-    def _tensors(self, formula: tuple, points: CellPoints, places: ndarray | slice) -> ndarray:
+    def _tensors(
+        self, formula: tuple, points: CellPoints, places: Places, scalars: Scalars, is_checked: bool
+    ) -> ndarray:
         mesh, parts, size = points.mesh, list(expressions_in(formula)), len(formula)
         key = parts[0].key.rstrip(".0123456789")
         if size != mesh.dim and not (size == 3 and mesh.frame):
             raise InputError(f"{key}: has {size} rows, but the mesh is {mesh.dim}D. Give it {mesh.dim}, or one number.")
-        values = np.array(np.broadcast_arrays(*(self._scalars(part, points, places) for part in parts)))
+        values = np.array(np.broadcast_arrays(*(scalars(part, points, places) for part in parts)))
         if len(parts) == size:
             tensor = np.eye(size)[:, :, None, None] * values
         else:
@@ -195,10 +235,11 @@ class CoefficientOnMesh:
             raise InputError(f"{key}: is not symmetric. Give row i, column j the same value as row j, column i.")
         if mesh.frame and size != mesh.dim:
             tensor = np.einsum("ai,ij...,bj->ab...", mesh.frame.axes, tensor, mesh.frame.axes)
-        self._check(np.linalg.eigvalsh(tensor.T)[..., 0].T, points, places, f"{key} (its least eigenvalue)")
+        if is_checked:
+            self.check(np.linalg.eigvalsh(tensor.T)[..., 0].T, points, places, f"{key} (its least eigenvalue)")
         return tensor
 
-    def _check(self, values: ndarray, points: CellPoints, places: ndarray | slice, key: str) -> None:
+    def check(self, values: ndarray, points: CellPoints, places: Places, key: str) -> None:
         if self.sign is None or (holds := values >= 0 if self.sign.allows_zero else values > 0).all():
             return
         q, cell = np.argwhere(~holds)[0]
@@ -206,9 +247,3 @@ class CoefficientOnMesh:
         raise InputError(
             f"{key}: is {values[q, cell]:.4g}{place}, but must be {self.sign.demand}. Check its sign and formula."
         )
-
-
-def conduct(conductivity: ndarray, vectors: ndarray) -> ndarray:
-    """k times vectors (dim, q, cells)."""
-    is_scalar = conductivity.ndim < vectors.ndim
-    return conductivity * vectors if is_scalar else np.einsum("ij...,j...->i...", conductivity, vectors)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +21,7 @@ from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 from pfem.parallel.cached import cached_property
 
+_ONE_SIDED = 3  # steps: the share of a slope that a difference to one side may miss
 _EPS = float(np.finfo(float).eps)
 
 
@@ -54,6 +56,20 @@ class Adjoint:
         return self.values if self.functional.lift is None else self.values + self.functional.lift
 
 
+class Evaluated(NamedTuple):
+    value: float
+    error: float  # that rounding, the solves and the step of a difference leave in it
+
+
+class AtParameter(NamedTuple):
+    """The solution under another value of one parameter."""
+
+    parameter: float
+    system: Discretisation
+    values: ndarray  # with their new fixed values
+    residual: ndarray
+
+
 class Adjoints:
     """A solution on one space, with the means to find the adjoint of any quantity there."""
 
@@ -73,8 +89,8 @@ class Adjoints:
             correction,
             softening,
         )
-        self._values: dict[Derived, tuple[float, float]] = {}
-        self._shifted: dict[str, list[tuple[float, Discretisation, ndarray, ndarray]]] = {}
+        self._values: dict[Derived, Evaluated] = {}
+        self._shifted: dict[tuple[str, float], AtParameter] = {}
         self._systems: dict[tuple[str, float], Discretisation] = {}  # at other values of a parameter
 
     def at(self, values: ndarray) -> "Adjoints":
@@ -83,7 +99,7 @@ class Adjoints:
         other._systems = self._systems
         return other
 
-    def value_of(self, quantity: "Derived") -> tuple[float, float]:
+    def value_of(self, quantity: "Derived") -> Evaluated:
         if quantity not in self._values:
             self._values[quantity] = quantity.evaluate(self)
         return self._values[quantity]
@@ -94,26 +110,15 @@ class Adjoints:
             return 0.0
         return float(a @ (self._softening(system) @ (self._correction if b is None else b)))
 
-    def shifted(self, parameter: str) -> list[tuple[float, Discretisation, ndarray, ndarray]]:
-        """A little below a parameter's value and above: the value, the system, u with its new fixed values, b - A u."""
-        if parameter not in self._shifted:
-            problem, found = self.system.problem, []
-            value = float(problem.scope.evaluate(Expression(parameter)))
-            for sign in -1, 1:
-                try:
-                    found.append(self._at(parameter, value + sign * step_for(value)))
-                except InputError:  # as below a reaction of zero
-                    found.append(self._at(parameter, value))
-            self._shifted[parameter] = found
-        return self._shifted[parameter]
-
-    def _at(self, parameter: str, value: float) -> tuple[float, Discretisation, ndarray, ndarray]:
-        problem = replace(self.system.problem, scope=self.system.problem.scope.with_values({parameter: value}))
-        system = self._systems.setdefault((parameter, value), type(self.system)(problem, self.system.space))
-        values = self.values + (system.dofs.offsets - self.system.dofs.offsets)
-        if problem.is_nonlinear:
-            system = type(system)(problem.about(system.space, values), system.space)
-        return value, system, values, system.load - system.apply(values)
+    def at_parameter(self, parameter: str, value: float) -> AtParameter:
+        if (key := (parameter, value)) not in self._shifted:
+            problem = replace(self.system.problem, scope=self.system.problem.scope.with_values({parameter: value}))
+            system = self._systems.setdefault(key, type(self.system)(problem, self.system.space))
+            values = self.values + (system.dofs.offsets - self.system.dofs.offsets)
+            if problem.is_nonlinear:
+                system = type(system)(problem.about(system.space, values), system.space)
+            self._shifted[key] = AtParameter(value, system, values, system.load - system.apply(values))
+        return self._shifted[key]
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,7 @@ class Derived(QuantityOfInterest):
         """The quantities whose adjoints it needs."""
 
     @abstractmethod
-    def evaluate(self, adjoints: Adjoints) -> tuple[float, float]:
+    def evaluate(self, adjoints: Adjoints) -> Evaluated:
         """Its value, and the error that rounding and the solves of the adjoints leave in that."""
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
@@ -160,14 +165,15 @@ class MatrixEntry(Derived):
     def sign(self) -> int:
         return -1 if isinstance(self.row, Inflow) else 1
 
-    def evaluate(self, adjoints: Adjoints) -> tuple[float, float]:
+    def evaluate(self, adjoints: Adjoints) -> Evaluated:
         a, b = map(adjoints.of, self.bases)
         value = (
             a.load @ b.values + b.residual @ a.values + adjoints.softened(adjoints.system, a.correction, b.correction)
         )
         if self.sign < 0 and self.row == self.column:
             value += a.load.sum()  # less what a film would supply from its ambient of 1
-        return self.sign * float(value), 2 * _EPS * (a.size * b.size) ** 0.5 + (a.energy_left * b.energy_left) ** 0.5
+        error = 2 * _EPS * (a.size * b.size) ** 0.5 + (a.energy_left * b.energy_left) ** 0.5
+        return Evaluated(self.sign * float(value), error)
 
     def divergence(self, problem: Problem, jumps: ValueJumps) -> str | None:
         if self.sign > 0:
@@ -192,21 +198,76 @@ class Sensitivity(Derived):
 
     quantity: QuantityOfInterest
     parameter: str
+    is_of_a_load: ClassVar[bool] = False  # whether a linear model is known to be linear in the parameter
 
     @property
     def bases(self) -> tuple[QuantityOfInterest, ...]:
         return (self.quantity,)
 
-    def evaluate(self, adjoints: Adjoints) -> tuple[float, float]:
-        adjoint, ends = adjoints.of(self.quantity), adjoints.shifted(self.parameter)
-        test, levels = adjoint.test_function, []
-        for _, system, values, residual in ends:
-            functional = (
-                adjoint.quantity.linearise(system, values) if self.quantity.uses_equations else adjoint.functional
-            )
-            levels.append(functional(values) + test @ residual + adjoints.softened(system, adjoint.correction))
-        width = ends[1][0] - ends[0][0]
-        slope, is_central = float(levels[1] - levels[0]) / width, width > 1.5 * step_for(ends[0][0])
-        sizes = np.abs(adjoint.functional.weights) + adjoints.system.diagonal * np.abs(test)
-        rounding = 4 * _EPS * float(sizes @ np.abs(adjoints.values) + abs(levels[0])) / width
-        return slope, rounding + abs(slope) * STEP ** (1 + is_central)
+    @property
+    def as_judged(self) -> QuantityOfInterest:
+        return self.quantity
+
+    def value_and_step(self, system: Discretisation, values: ndarray) -> tuple[float, float]:
+        """Return the parameter's value, and the step for a difference."""
+        value = float(system.problem.scope.evaluate(Expression.of_steps((self.parameter,), self.key)))
+        return value, step_for(value)
+
+    def ends(self, adjoints: Adjoints) -> tuple[AtParameter, AtParameter]:
+        """Return the solution a step below the parameter's value and a step above, or at it if that is not valid."""
+        value, step = self.value_and_step(adjoints.system, adjoints.values)
+
+        def at(change: float) -> AtParameter:
+            try:
+                return adjoints.at_parameter(self.parameter, value + change)
+            except InputError:  # as below a reaction of zero
+                return adjoints.at_parameter(self.parameter, value)
+
+        return at(-step), at(step)
+
+    def evaluate(self, adjoints: Adjoints) -> Evaluated:
+        adjoint, (below, above) = adjoints.of(self.quantity), self.ends(adjoints)
+        test, (value, step) = adjoint.test_function, self.value_and_step(adjoints.system, adjoints.values)
+
+        def level(at: AtParameter) -> float:
+            is_new = self.quantity.uses_equations and at.system is not adjoints.system
+            functional = adjoint.quantity.linearise(at.system, at.values) if is_new else adjoint.functional
+            return functional(at.values) + test @ at.residual + adjoints.softened(at.system, adjoint.correction)
+
+        low, high, width, system = level(below), level(above), above.parameter - below.parameter, adjoints.system
+        middle = AtParameter(value, system, adjoints.values, system.load - system.apply(adjoints.values))
+        sizes = np.abs(adjoint.functional.weights) + system.diagonal * np.abs(test)
+        rounding = 4 * _EPS * float(sizes @ np.abs(adjoints.values) + abs(low))
+        truncation = truncation_error(low, level(middle) if width > 1.5 * step else None, high)
+        return Evaluated(float(high - low) / width, float(rounding + truncation) / width)
+
+
+def truncation_error(low: Any, middle: Any, high: Any) -> Any:
+    """Estimate the error in high - low as a multiple of the slope, from the value in the middle if there is one.
+
+    The third derivative is taken to be as much larger than the second as that is than the first.
+    """
+    rise = np.abs(high - low)
+    if middle is None:
+        return _ONE_SIDED * STEP * rise
+    bend = np.abs(high + low - 2 * middle)
+    return STEP**2 * rise + bend * np.minimum(2 * bend / np.maximum(rise, 1e-300), 1)
+
+
+@dataclass(frozen=True)
+class StepResponse(Sensitivity):
+    """An entry of a matrix, for a model that is nonlinear or in time. Its parameter is a step in the column's datum."""
+
+    entry: MatrixEntry
+    is_of_a_load = True
+
+    @property
+    def as_judged(self) -> QuantityOfInterest:
+        return self.entry
+
+    def check(self, problem: Problem, space: Space) -> None:
+        self.entry.check(problem, space)
+
+    def value_and_step(self, system: Discretisation, values: ndarray) -> tuple[float, float]:
+        change = STEP * float(np.ptp(values) + 0.01 * np.abs(values).max() or 1)
+        return 0.0, change * (1 if self.entry.sign < 0 else float(np.median(system.diagonal)))

@@ -7,13 +7,13 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.fem.assembly import matrix_chunks
-from pfem.fem.coefficients import conduct
+from pfem.fem.dual import conduct
 from pfem.fem.integrate import load_vector
 from pfem.fem.jumps import find_jumps
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
-from pfem.fem.terms import Source, Term
+from pfem.fem.terms import Source, Storage, Term
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.topology import is_among
 from pfem.parallel import thread_map
@@ -58,10 +58,12 @@ def flows_of(system: Discretisation, values: ndarray) -> Flows:
         return float(lift @ residual + (weights @ values + constant))
 
     groups = {name: sides for name, sides in problem.mesh.boundaries.items() if has_flow(problem, sides).all()}
-    adding = [term for term in problem.terms if term.boundary is None and term.densities != ("diffusion",)]
+    adding = [term for term in problem.terms if term.boundary is None and hasattr(term, "source")]
     terms = dict.fromkeys((term.name for term in adding), 0.0)
     for term in adding:
         terms[term.name] += _added_by(term, system, values) if term in problem.cell_terms else 0
+    if system.storing is not None:
+        terms[Storage.name] = -float(system.storing.sum())
     inner = problem.wall_sides[~has_flow(problem, problem.wall_sides)]
     if len(inner) or problem.sources:
         terms[Source.name] = terms.get(Source.name, 0.0) + through(inner) + float(problem.source_rates.sum())
@@ -76,8 +78,8 @@ def flows_of(system: Discretisation, values: ndarray) -> Flows:
 def _added_by(term: Term, system: Discretisation, values: ndarray) -> float:
     """∫ load - mass u"""
     problem, space = system.problem, system.space
-    total = float(system.cell_loads[term].sum()) if "load" in term.densities else 0.0
-    if "mass" not in term.densities:
+    total = float(system.cell_loads[term].sum()) if "load" in problem.densities_of(term) else 0.0
+    if "mass" not in problem.densities_of(term):
         return total
     quadratures = matrix_chunks(problem, space, space.dofs_per_cell)
     return total - float(

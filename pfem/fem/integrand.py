@@ -1,87 +1,124 @@
-"""The densities of a problem's terms at the points of a quadrature."""
+"""Some terms at the points of a quadrature, made linear about a state."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions.scope import step_for
-from pfem.expressions.syntax import SOLUTION
-from pfem.fem.coefficients import Coefficient
-from pfem.fem.state import CoefficientOfU
-from pfem.fem.terms import Density, Term
-from pfem.mesh.geometry import CellPoints
-from pfem.parallel.cached import cached_property
+from pfem.fem.dual import GRADIENT, VALUE, Dual, slope_of, value_of
+from pfem.fem.point_values import PointData, PointValues
+from pfem.fem.terms import Term
 
-if TYPE_CHECKING:
-    from pfem.fem.problem import Problem
+_ANY_GRADIENT = Dual(0.0, {GRADIENT: 1.0})  # its value is left out where only the slope is wanted
 
 
 class Integrand:
-    """The densities of some terms, added up at some points. Each is (q, cells), and either axis may have length 1."""
+    """The densities are (q, cells), and either axis may have length 1.
 
-    def __init__(self, problem: "Problem", terms: tuple[Term, ...], points: CellPoints) -> None:
-        self._problem, self._terms, self._points = problem, terms, points
-        self._known: dict[int, ndarray] = {}
+    `diffusion` and `mass` are the symmetric, positive part of the Jacobian. With the `load`, they give the true
+    residual at the state. The rest of the Jacobian is the `drift`, the `advection` and the `growth`.
+    """
 
-    def __call__(self, coefficient: Coefficient) -> ndarray:
-        if id(coefficient) not in self._known:
-            values = self._problem.values_of(coefficient)
-            if isinstance(values, CoefficientOfU):
-                values = values.given(self.u, self._is_strict)
-            self._known[id(coefficient)] = values.at(self._points)
-        return self._known[id(coefficient)]
-
-    @cached_property
-    def _is_strict(self) -> bool:
-        return self._problem.state is not None and self._problem.state.is_strict
+    def __init__(
+        self,
+        data: PointData,
+        terms: tuple[Term, ...],
+        nonlinear: tuple[Term, ...],
+        u: Callable[[], ndarray],
+        gradient: Callable[[], Any],
+        rate: float = 0.0,
+        time: float = 0.0,
+    ) -> None:
+        """The state is worked out only if a term needs it. The mass includes `rate` times the capacity."""
+        self.data, self._terms, self._u, self._gradient, self._rate, self._time = data, terms, u, gradient, rate, time
+        self._nonlinear = [term for term in terms if any(term is one for one in nonlinear)]
+        self._linear = [term for term in terms if not any(term is one for one in nonlinear)]
+        self._zeros = np.zeros((1, sum(len(points.cells) for points in data.chunks)))
 
     @cached_property
     def u(self) -> ndarray:
-        state = self._problem.state
-        return (
-            np.full((1, len(self._points.cells)), self._problem.typical_u) if state is None else state.at(self._points)
-        )
-
-    @cached_property
-    def around(self) -> tuple["Integrand", "Integrand", float]:
-        problem = self._problem
-        if problem.state is None:
-            # One-sided, since the typical value may lie at the edge of what is valid.
-            step = step_for(problem.typical_u)
-            higher = replace(problem, scope=problem.scope.with_values({SOLUTION: problem.typical_u + step}))
-            return Integrand(problem, (), self._points), Integrand(higher, (), self._points), step
-        step = problem.state.step
-        return self.at_u(self.u - step), self.at_u(self.u + step), 2 * step
+        return self._u()
 
     def at_u(self, u: ndarray) -> "Integrand":
-        """For other values (q, cells) than those of the problem's state."""
-        other = Integrand(self._problem, self._terms, self._points)
-        other.u, other._is_strict = u, False
-        return other
+        """Return the same terms for other values (q, cells) of u."""
+        return Integrand(self.data, self._terms, tuple(self._nonlinear), lambda: u, self._gradient, 0, self._time)
 
-    def spread(self, total: Coefficient) -> ndarray:
-        choices = self._problem.values_of(total).choices[self._points.cells]
-        return self(total) / self._problem.measures_for(total)[choices]
+    def refuse_faults(self) -> None:
+        """Raise `InputError` if a coefficient that has been read is not valid for the state."""
+        for fault in self.data.faults:
+            raise fault.error(slice(None), "Check its sign and formula.")
 
-    def _total(self, density: Density) -> ndarray:
-        parts = [getattr(term, density)(self) for term in self._terms if density in term.densities]
-        if any(part.ndim == 4 for part in parts):
-            parts = [
-                part if part.ndim == 4 else np.multiply.outer(np.eye(self._points.mesh.dim), part) for part in parts
-            ]
-        return sum(parts[1:], parts[0]) if parts else np.zeros((1, len(self._points.cells)))
+    def _total(self, parts: Iterable[Any]) -> ndarray:
+        found = [part for part in parts if part is not None]
+        if any(np.ndim(part) == 4 for part in found):
+            identity = np.eye(self.data.chunks[0].mesh.dim)
+            found = [part if np.ndim(part) == 4 else np.multiply.outer(identity, part + self._zeros) for part in found]
+        total = sum(found[1:], found[0]) if found else self._zeros
+        return total if np.shape(total)[-1:] == self._zeros.shape[-1:] else total + self._zeros
+
+    def _state_for(self, terms: list[Term]) -> Any:
+        return self.u if any(term is one for term in terms for one in self._nonlinear) else 0.0
 
     @cached_property
     def diffusion(self) -> ndarray:
-        """Or (dim, dim, q, cells), if any cell has a tensor."""
-        return self._total("diffusion")
+        """The conductivity, which is (dim, dim, q, cells) if any cell has a tensor."""
+        terms = [term for term in self._terms if hasattr(term, "flux")]
+        at = PointValues(self.data, self._time, self._state_for(terms), _ANY_GRADIENT)
+        return self._total(-term.flux(at).slopes[GRADIENT] for term in terms)  # type: ignore[attr-defined]
+
+    @cached_property
+    def capacity(self) -> ndarray:
+        terms = [term for term in self._terms if hasattr(term, "stored")]
+        at = PointValues(self.data, self._time, Dual(self._state_for(terms), {VALUE: 1.0}))
+        return self._total(slope_of(term.stored(at), VALUE) for term in terms)  # type: ignore[attr-defined]
+
+    def _linear_sources(self, density: str, u: Any) -> list[Any]:
+        at = PointValues(self.data, self._time, u)
+        return [term.source(at) for term in self._linear if density in term.structure.densities]  # type: ignore[attr-defined]
+
+    @cached_property
+    def _sources(self) -> list[Any]:
+        """The source of each nonlinear term that has one, with its slopes."""
+        terms = [term for term in self._nonlinear if hasattr(term, "source")]
+        gradient = Dual(self._gradient(), {GRADIENT: 1.0}) if any(not t.structure.is_linear for t in terms) else None
+        at = PointValues(self.data, self._time, Dual(self._state_for(terms), {VALUE: 1.0}), gradient)
+        return [term.source(at) for term in terms]  # type: ignore[attr-defined]
+
+    @cached_property
+    def _loss_slopes(self) -> list[ndarray]:
+        return [-slope for source in self._sources if (slope := slope_of(source, VALUE)) is not None]
 
     @cached_property
     def mass(self) -> ndarray:
-        return self._total("mass")
+        linear = (-source.slopes[VALUE] for source in self._linear_sources("mass", Dual(0.0, {VALUE: 1.0})))
+        storing = self._rate * self.capacity if self._rate else None
+        return self._total([*linear, *(np.maximum(slope, 0) for slope in self._loss_slopes), storing])
 
     @cached_property
     def load(self) -> ndarray:
-        return self._total("load")
+        held = (np.maximum(slope, 0) * self.u for slope in self._loss_slopes)
+        return self._total([*self._linear_sources("load", 0.0), *map(value_of, self._sources), *held])
+
+    @cached_property
+    def growth(self) -> ndarray | None:
+        """The slope of the loss where that is negative, which `mass` leaves out. It is None if it never is."""
+        growth = self._total(np.minimum(slope, 0) for slope in self._loss_slopes)
+        return growth if growth.any() else None
+
+    @cached_property
+    def advection(self) -> ndarray | None:
+        """The slope (dim, q, cells) of the loss by the gradient, if it has one."""
+        slopes = [slope for source in self._sources if (slope := slope_of(source, GRADIENT)) is not None]
+        return -sum(slopes) if slopes else None  # type: ignore[return-value]
+
+    @cached_property
+    def drift(self) -> ndarray | None:
+        """The slope (dim, q, cells) of minus the flux by u, if it has one."""
+        terms = [term for term in self._nonlinear if hasattr(term, "flux")]
+        if not terms:
+            return None
+        at = PointValues(self.data, self._time, Dual(self.u, {VALUE: 1.0}), self._gradient())
+        slopes = [slope for term in terms if (slope := slope_of(term.flux(at), VALUE)) is not None]  # type: ignore[attr-defined]
+        return -sum(slopes) if slopes else None  # type: ignore[return-value]

@@ -1,4 +1,4 @@
-"""What the true Jacobian of a nonlinear problem has besides its symmetric, frozen matrix."""
+"""What the Jacobian of a nonlinear problem has besides its symmetric matrix."""
 
 from dataclasses import dataclass
 
@@ -6,55 +6,64 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.fem.assembly import matrix_chunks
-from pfem.fem.coefficients import conduct
 from pfem.fem.integrate import Quadrature, map_chunks, over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.fem.state import Linearised
 from pfem.fem.terms import Term
-from pfem.parallel import thread_map
+from pfem.parallel import thread_sum
 
 
 @dataclass(frozen=True, eq=False)
 class _Piece:
+    """The densities on some cells or sides, in reference coordinates and times the measures."""
+
     dofs: ndarray  # (cells, nodes)
     shapes: ndarray  # (q, nodes)
     slopes: ndarray  # (dim × q, nodes)
-    drift: ndarray | None  # (dim, q, cells): dk/du ∇u in reference coordinates, times the measures
-    growth: ndarray | None  # (q, cells): the negative part of the slope of the loss, times the measures
-    sides: ndarray | None = None
+    drift: ndarray | None  # (dim, q, cells)
+    advection: ndarray | None  # (dim, q, cells)
+    growth: ndarray | None  # (q, cells)
+    sides: ndarray | None
+
+    def product(self, values: ndarray, is_transposed: bool) -> tuple[ndarray, ndarray]:
+        """Return the nodes of each cell, and what the cell adds to each."""
+        into_flux, into_loss = (self.advection, self.drift) if is_transposed else (self.drift, self.advection)
+        nodal = values[self.dofs].T
+        at_points = self.shapes @ nodal
+        loss = at_points * (0 if self.growth is None else self.growth)
+        if into_loss is not None:
+            loss += ((self.slopes @ nodal).reshape(into_loss.shape) * into_loss).sum(axis=0)
+        moments = loss.T @ self.shapes
+        if into_flux is not None:
+            moments += (into_flux * at_points).reshape(len(self.slopes), -1).T @ self.slopes
+        return self.dofs, moments
 
 
 class JacobianRest:
-    """E = J - A, which is ∫ v (dk/du ∇u·∇w + s w) for a trial function v, where s is the slope that A leaves out."""
+    """E = J - A, which is ∫ v drift·∇w + (advection·∇v + growth v) w for a trial function v and a test function w."""
 
     def __init__(self, problem: Problem, space: Space) -> None:
         self._space, kind = space, space.mesh.kind
 
         def piece(chunk: Quadrature, terms: tuple[Term, ...], sides: ndarray | None = None) -> _Piece:
-            points, drift, growth = chunk.points, None, 0.0 * chunk.measures
-            at = problem.integrand(points, terms)
-            for term in (term for term in terms if isinstance(term, Linearised)):
-                if "diffusion" not in term.densities:
-                    growth = growth + term.loss_slope(at).clip(max=0) * chunk.measures
-                    continue
-                assert problem.state is not None
-                below, above, width = at.around
-                slope = (term.diffusion(above) - term.diffusion(below)) / width
-                drift = conduct(slope, space.gradients(problem.state.values, points))
-                drift = np.einsum("ai...,i...->a...", points.inverse, drift) * chunk.measures
+            points, at = chunk.points, problem.integrand(chunk.points, terms)
+            drift, advection = (
+                None if vector is None else np.einsum("ai...,i...->a...", points.inverse, vector) * chunk.measures
+                for vector in (at.drift, at.advection)
+            )
+            growth = None if at.growth is None else at.growth * chunk.measures
             slopes = kind.shape_gradients(space.degree, points.local).reshape(-1, space.dofs_per_cell)
             shapes = kind.shape(space.degree, points.local)
-            return _Piece(space.cell_dofs[points.cells], shapes, slopes, drift, growth if growth.any() else None, sides)
+            return _Piece(space.cell_dofs[points.cells], shapes, slopes, drift, advection, growth, sides)
 
-        pieces = []
-        if any(isinstance(term, Linearised) for term in problem.cell_terms):
+        pieces, on = [], {term.boundary for term in problem.nonlinear_terms}
+        if None in on:
             chunks = matrix_chunks(problem, space, 4 * space.dofs_per_cell)
             pieces = map_chunks(lambda chunk: piece(chunk, problem.cell_terms), chunks)
-        for wall in (wall for wall in problem.walls if any(isinstance(term, Linearised) for term in wall.terms)):
+        for wall in (wall for wall in problem.walls if wall.name in on):
             chunks = over_sides(problem, wall.sides, side_order(space))
             pieces += [piece(chunk, wall.terms, wall.sides[chunk.places]) for chunk in chunks]
-        self._pieces = [one for one in pieces if one.drift is not None or one.growth is not None]
+        self._pieces = [one for one in pieces if any(d is not None for d in (one.drift, one.advection, one.growth))]
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -64,24 +73,12 @@ class JacobianRest:
         """Whether some gain grows with u. Only then can there be several solutions, or none."""
         return any(piece.growth is not None for piece in self._pieces)
 
-    def transposed(self, adjoint: ndarray) -> ndarray:
-        """Eᵀ z"""
-
-        def moments(piece: _Piece) -> ndarray:
-            nodal, density = adjoint[piece.dofs].T, 0.0
-            if piece.drift is not None:
-                density = ((piece.slopes @ nodal).reshape(piece.drift.shape) * piece.drift).sum(axis=0)
-            if piece.growth is not None:
-                density = density + piece.growth * (piece.shapes @ nodal)
-            return np.transpose(density) @ piece.shapes
-
-        total = np.zeros(self._space.size)
-        for piece, of_cells in zip(self._pieces, thread_map(moments, self._pieces), strict=True):
-            np.add.at(total, piece.dofs.ravel(), of_cells.ravel())
-        return total
+    def apply(self, values: ndarray, is_transposed: bool = False) -> ndarray:
+        """Multiply values at all nodes by E, or by its transpose."""
+        return thread_sum(self._space.size, lambda piece: piece.product(values, is_transposed), self._pieces)
 
     def inflow_weights(self, sides: ndarray, factors: ndarray) -> ndarray:
-        """What the slopes that A leaves out add to the weights of these sides' inflows, times their factors."""
+        """Return what the slopes that A leaves out add to the weights of these sides' inflows, times their factors."""
         total = np.zeros(self._space.size)
         for piece in self._pieces:
             if piece.sides is not None and piece.growth is not None:

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from pfem.expressions import Expression, Scope
 from pfem.expressions.syntax import FIELD_NAMES, Step, arguments_of
-from pfem.fem.coefficients import conduct
+from pfem.fem.dual import conduct
 from pfem.fem.integrand import Integrand
 from pfem.fem.mesh_arrays import in_cells
 from pfem.fem.problem import Problem

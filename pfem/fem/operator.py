@@ -1,152 +1,280 @@
-"""The cell terms applied without a matrix, for spaces that are too rich to assemble."""
+"""The residual of a problem at any state and time, and its Jacobian.
 
-from dataclasses import dataclass
-from functools import cache
+An iteration needs both many times over, so all that does not change is kept at the points of the quadrature.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.fem.assembly import CellForm, cell_form, matrix_chunks, partial_matrix, summed
-from pfem.fem.integrate import Quadrature, map_chunks
+from pfem.errors import InputError
+from pfem.expressions import Expression
+from pfem.expressions.syntax import TIME
+from pfem.fem.assembly import CellForm, cell_entries, side_entries
+from pfem.fem.constraints import DofMap
+from pfem.fem.enthalpy import Enthalpy
+from pfem.fem.integrand import Integrand
+from pfem.fem.integrate import Outcome, Quadrature, over_cells, over_sides, side_order
+from pfem.fem.point_values import Fault, PointData, PointValues
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.mesh.cells import CellType
-from pfem.mesh.geometry import adjugate
-from pfem.mesh.quadrature import cell_rule
-from pfem.parallel import thread_map, thread_sum
-from pfem.parallel.cached import cached_property
+from pfem.fem.system import System, term_load
+from pfem.fem.terms import Term
+from pfem.parallel import thread_map
+
+_REACH = 0.5  # of the last step, over which the capacity is averaged
+_THREADED_POINTS = 100_000  # with fewer, handing the work over costs more than it saves
+Enthalpies = Mapping[Expression, Enthalpy]  # for each formula of a capacity that uses u
 
 
 @dataclass(frozen=True, eq=False)
-class _Tables:
-    """The shape functions at a rule's points, as trial functions and, times the weights, as test functions."""
+class Balance:
+    """The equations at one state, over all nodes."""
 
-    shapes: ndarray  # (q, nodes)
-    gradients: ndarray  # (dim, q, nodes)
-    weighted_shapes: ndarray
-    weighted_gradients: ndarray
-
-
-@cache
-def _tables(kind: CellType, degree: int, order: int) -> _Tables:
-    local, weights = cell_rule(kind, order)
-    shapes, gradients = kind.shape(degree, local), np.ascontiguousarray(kind.shape_gradients(degree, local))
-    return _Tables(shapes, gradients, shapes * weights[:, None], gradients * weights[:, None])
+    values: ndarray
+    residual: ndarray  # all that a node gains, less what it stores
+    content: ndarray  # what is stepped: the stored heat at each node, or else the values
+    storing: ndarray  # M du/dt
+    influxes: ndarray  # through each of the problem's `wall_sides`, by its terms
+    faults: list[Fault]
 
 
-@cache
-def _modal_tables(kind: CellType, degree: int, order: int) -> _Tables:
-    """For a form that is constant in each cell: orthogonal polynomials take the place of the points, and are fewer."""
-    local, weights = cell_rule(kind, order)
-    roots, tables = np.sqrt(weights)[:, None], _tables(kind, degree, order)
+class _CellBlock:
+    """Sides of one wall, or cells of one material, that have the same shape functions at their points."""
 
-    def in_modes(table: ndarray, spanning_degree: int) -> ndarray:
-        return np.linalg.qr(roots * kind.shape(spanning_degree, local)).Q.T @ (roots * table)
+    def __init__(
+        self,
+        chunks: list[Quadrature],
+        space: Space,
+        terms: tuple[Term, ...],
+        enthalpies: Enthalpies | None,
+        across: ndarray | None = None,
+    ) -> None:
+        """`across` are the nodes beyond a contact, where u is the jump."""
+        self.chunk, self.across, self.terms = chunks[0], across, terms
+        self.data = PointData(self.chunk.problem, [chunk.points for chunk in chunks], enthalpies)
+        self.dofs = np.vstack([chunk.dofs(space) for chunk in chunks]).T.astype(np.intp, order="C")
+        self.shapes, self.measures = self.chunk.shapes(space), np.hstack([chunk.measures for chunk in chunks])
+        self.fluxes, self.sources, self.stores = (
+            [getattr(term, part) for term in terms if hasattr(term, part)] for part in ("flux", "source", "stored")
+        )
+        local = self.chunk.points.local
+        self.slopes = space.mesh.kind.shape_gradients(space.degree, local).reshape(-1, space.dofs_per_cell)
 
-    shapes, gradients = in_modes(tables.shapes, degree), in_modes(tables.gradients, degree - 1)
-    return _Tables(shapes, gradients, shapes, gradients)
+    def at_points(self, values: ndarray) -> ndarray:
+        nodal = values.take(self.dofs)
+        return self.shapes @ (nodal if self.across is None else nodal - values.take(self.across))
+
+    def gradient(self, values: ndarray) -> ndarray | None:
+        """It is taken from differences, so that the level of u adds no rounding. A wall's terms have none."""
+        if self.chunk.facet is not None:
+            return None
+        nodal, inverse = values.take(self.dofs), self.chunk.points.inverse
+        return np.einsum(
+            "ai...,a...->i...", inverse, (self.slopes @ (nodal - nodal[0])).reshape(-1, *self.measures.shape)
+        )
+
+    def state(self, time: float, values: ndarray) -> PointValues:
+        self.data.faults.clear()
+        return PointValues(self.data, time, self.at_points(values), self.gradient(values))
+
+    def integrand(self, time: float, values: ndarray) -> Integrand:
+        self.data.faults.clear()
+        nonlinear = self.chunk.problem.nonlinear_terms
+        return Integrand(
+            self.data, self.terms, nonlinear, lambda: self.at_points(values), lambda: self.gradient(values), time=time
+        )
+
+    def moments(self, density: ndarray) -> ndarray:
+        return self.shapes.T @ (density * self.measures)
+
+    def gains(self, at: PointValues) -> ndarray:
+        """Return ∫ flux·∇φ + source φ, as (nodes, cells)."""
+        if not self.fluxes:
+            return self.moments(_total(self.sources, at))
+        flux = np.einsum("ai...,i...->a...", self.chunk.points.inverse, _total(self.fluxes, at))
+        flux *= self.measures
+        gains = self.slopes.T @ flux.reshape(len(self.slopes), -1)
+        return gains + self.moments(_total(self.sources, at)) if self.sources else gains
+
+    def stored(self, time: float, u: ndarray) -> ndarray:
+        return _total(self.stores, PointValues(self.data, time, u))
 
 
-@dataclass(frozen=True, eq=False)
-class _Chunk:
-    form: CellForm
-    dofs: ndarray  # (cells, nodes)
-    tables: _Tables
-
-    def multiply(self, values: ndarray) -> ndarray:
-        """The cell matrices times values (cells, nodes)."""
-        form, tables = self.form, self.tables
-        dim, q, width = tables.gradients.shape
-        slopes = (tables.gradients.reshape(-1, width) @ values.T).reshape(dim, q, -1)
-        fluxes = np.einsum("ab...,b...->a...", form.metric, slopes)
-        if form.scale.size > 1 or form.scale[0, 0] != 1:
-            fluxes *= form.scale
-        result = fluxes.reshape(dim * q, -1).T @ tables.weighted_gradients.reshape(-1, width)
-        if form.mass is not None:
-            result += (form.mass * (tables.shapes @ values.T)).T @ tables.weighted_shapes
-        return result
-
-    def diagonal(self) -> ndarray:
-        form, tables = self.form, self.tables
-        pairs, metric = tables.weighted_gradients[:, None] * tables.gradients, form.metric * form.scale
-        pairs = pairs if metric.shape[2] > 1 else pairs.sum(axis=2, keepdims=True)
-        result = np.tensordot(metric, pairs, ((0, 1, 2), (0, 1, 2)))
-        if form.mass is None:
-            return result
-        squares = tables.weighted_shapes * tables.shapes
-        return result + form.mass.T @ (squares if len(form.mass) > 1 else squares.sum(axis=0, keepdims=True))
+def _total(parts: list[Callable], at: PointValues) -> ndarray:
+    return reduce(add, [part(at) for part in parts])
 
 
-class MatrixFreeOperator:
-    def __init__(self, problem: Problem, space: Space, cells: ndarray | None = None) -> None:
-        """Over all cells, or some."""
-        self.space, self._n_cells = space, problem.mesh.n_cells
-        self._chunks = map_chunks(self._prepare, matrix_chunks(problem, space, 2 * space.dofs_per_cell, cells))
+class Operator:
+    """The residual is ∫ flux·∇v + source v - rate (stored - known) v, for each test function v.
 
-    def _prepare(self, chunk: Quadrature) -> _Chunk:
-        form, space = cell_form(chunk, self.space.degree), self.space
-        is_run = (np.diff(form.cells) == 1).all()  # as nearly all are, and a view of those takes no memory
-        dofs = space.cell_dofs[slice(form.cells[0], form.cells[-1] + 1) if is_run else form.cells]
-        is_modal = form.is_uniform and space.mesh.kind.is_simplex and space.degree > 2
-        return _Chunk(form, dofs, (_modal_tables if is_modal else _tables)(space.mesh.kind, space.degree, form.order))
+    A steady problem has a rate of zero. If a capacity changes in time, the last term is capacity × (u - known).
+    """
 
-    @property
-    def forms(self) -> list[CellForm]:
-        return [chunk.form for chunk in self._chunks]
+    def __init__(self, problem: Problem, space: Space, dofs: DofMap, enthalpies: Enthalpies | None = None) -> None:
+        """A run by steps gives its `enthalpies`, and can then ask for any time."""
+        self.problem, self.space, self.dofs, self._enthalpies = problem, space, dofs, enthalpies
+        self._posed = replace(problem, rate=float(enthalpies is not None)).about(space, np.zeros(space.size))
+        storing = [term for term in problem.terms if hasattr(term, "stored")]
+        self.is_conservative = not self._changing(storing)
+        self._is_stepped = enthalpies is not None
+        on_cells = [
+            term for term in problem.terms if term.boundary is None and (self._is_stepped or term not in storing)
+        ]
+        on_cells = [term for term in on_cells if term in self._posed.cell_terms or self._changing([term])]
+        loads = [term for term in on_cells if self._posed.densities_of(term) == {"load"} and not self._changing([term])]
+        self._load = sum((term_load(self._posed, space, term) for term in loads), np.zeros(space.size))
+        self._cells = self._cell_blocks(tuple(term for term in on_cells if term not in loads))
+        self._walls = list(self._wall_blocks())
+        self._cell_nodes = np.concatenate([block.dofs.ravel() for block in self._cells])
+        self._nodes = np.concatenate(
+            [self._cell_nodes, *(block.dofs.ravel() for block, _ in self._walls), problem.source_vertices]
+        )
+        # A table of the enthalpy widens as it is read, so the order of its readers matters.
+        self._is_threaded = not enthalpies and sum(one.measures.size for one in self._cells) > _THREADED_POINTS
+        self._rates_time, self._rates = np.nan, problem.source_rates
 
-    def apply(self, values: ndarray) -> ndarray:
-        def terms(chunk: _Chunk) -> tuple[ndarray, ndarray]:
-            dofs = chunk.dofs.astype(np.intp)
-            return dofs, chunk.multiply(values.take(dofs))
+    def _changing(self, terms: list[Term]) -> list[Expression]:
+        data = (one for term in terms for coefficient in term.coefficients for one in coefficient.expressions)
+        return [] if self._enthalpies is None else self.problem.changing(data)
 
-        return thread_sum(self.space.size, terms, self._chunks)
+    def _cell_blocks(self, terms: tuple[Term, ...]) -> list[_CellBlock]:
+        problem, space = self._posed, self.space
+        labels = problem.labels_of([problem.values_of(one) for term in terms for one in term.coefficients])
+        self._moves = any(map(problem.scope.varies, self._changing(list(terms))))
+        return [
+            _CellBlock([chunk], space, terms, self._enthalpies)
+            for label in range(labels.max() + 1)
+            for chunk in over_cells(problem, self._order, 4 * space.dofs_per_cell, np.flatnonzero(labels == label))
+        ]
 
-    def cell_products(self, u: ndarray, others: list[ndarray]) -> ndarray:
-        """The energy product of a function with each of some others, as (others, cells)."""
-        products = np.empty((len(others), self._n_cells))
+    def _order(self, affine: bool) -> int:
+        degree = self.space.degree
+        return max(self._posed.matrix_order(degree, affine), self._moves * (2 * degree + 2 + self.problem.axisymmetric))
 
-        def fill(chunk: _Chunk) -> None:
-            nodal = u.take(chunk.dofs)
-            image = chunk.multiply(nodal)
-            for row, v in zip(products, others, strict=True):
-                row[chunk.form.cells] = np.einsum("nb,nb->n", image, nodal if v is u else v.take(chunk.dofs))
+    def _wall_blocks(self) -> Iterator[tuple[_CellBlock, ndarray]]:
+        """Yield each with its rows among the `wall_sides`."""
+        problem, space = self._posed, self.space
+        for wall in (wall for wall in problem.walls if wall.terms):
+            across = space.nodes_across(problem.link(wall.name), wall.sides) if wall.has_jump else None
+            alike: dict[bytes, list[Quadrature]] = {}
+            for chunk in over_sides(problem, wall.sides, side_order(space)):
+                alike.setdefault((chunk.shapes(space).round(12) + 0.0).tobytes(), []).append(chunk)
+            for chunks in alike.values():
+                places = np.concatenate([chunk.places for chunk in chunks])
+                block = _CellBlock(
+                    chunks, space, wall.terms, self._enthalpies, None if across is None else across[places].T
+                )
+                yield block, np.searchsorted(problem.wall_sides, wall.sides[places])
 
-        thread_map(fill, self._chunks)
-        return products
+    def _over_cells(self, work: Callable[[_CellBlock], Outcome]) -> list[Outcome]:
+        return thread_map(work, self._cells) if self._is_threaded else [work(cells) for cells in self._cells]
 
-    def top_energies(self, u: ndarray) -> ndarray:
-        """For each cell, the energy of what interpolation at one degree less would lose there."""
-        kind, degree, energies = self.space.mesh.kind, self.space.degree, np.empty(self._n_cells)
-        kept = kind.shape(degree - 1, kind.nodes(degree)) @ kind.shape(degree, kind.nodes(degree - 1))
-        lost = np.eye(len(kept)) - kept
+    def _summed(self, nodes: ndarray, parts: list[ndarray]) -> ndarray:
+        return np.bincount(nodes, np.concatenate(parts, axis=None), self.space.size)
 
-        def fill(chunk: _Chunk) -> None:
-            top = u.take(chunk.dofs) @ lost.T
-            energies[chunk.form.cells] = np.einsum("nb,nb->n", chunk.multiply(top), top)
+    def _source_rates(self, time: float) -> ndarray:
+        if self.problem.sources and self._is_stepped and self._rates_time != time:
+            scope = self.problem.scope.with_values({TIME: time})
+            self._rates_time, self._rates = time, np.array([scope.evaluate(one.rate) for one in self.problem.sources])
+        return self._rates
 
-        thread_map(fill, self._chunks)
-        return energies
+    def content_of(self, state: Expression) -> ndarray:
+        """Return what each node stores at t = 0, for a state that need not lie in the space."""
+
+        def stored(block: _CellBlock) -> ndarray:
+            places = self.space.mesh.to_world(block.chunk.points.coordinates.T).T
+            u = np.broadcast_to(self.problem.scope.evaluate(state, places), block.measures.shape)
+            return block.moments(block.stored(0.0, u))
+
+        return self._summed(self._cell_nodes, list(map(stored, self._cells)))
+
+    def balance(self, values: ndarray, time: float = 0.0, rate: float = 0.0, known: ndarray | None = None) -> Balance:
+        """Evaluate the residual. `known` is a content, which a run by steps gives."""
+
+        def of_cells(cells: _CellBlock) -> tuple[ndarray, ndarray | None]:
+            at = cells.state(time, values)
+            gains = cells.gains(at)
+            if known is None or self.is_conservative:
+                return gains, None if known is None else cells.moments(cells.stored(time, at.u))
+            return gains, cells.moments(cells.integrand(time, values).capacity * (at.u - cells.at_points(known)))
+
+        gains, held = map(list, zip(*self._over_cells(of_cells), strict=True))
+        influxes = np.zeros(len(self.problem.wall_sides))
+        for block, rows in self._walls:
+            gains.append(block.gains(block.state(time, values)))
+            influxes[rows] = gains[-1].sum(axis=0)
+        residual, content = self._summed(self._nodes, [*gains, self._source_rates(time)]) + self._load, values
+        if known is None:
+            storing = np.zeros(len(values))
+        elif self.is_conservative:
+            storing = rate * ((content := self._summed(self._cell_nodes, held)) - known)
+        else:
+            storing = rate * self._summed(self._cell_nodes, held)
+        residual -= storing
+        if not np.isfinite(residual).all():
+            raise InputError("the state has grown past all numbers.")
+        faults = [fault for block in (*self._cells, *(one for one, _ in self._walls)) for fault in block.data.faults]
+        return Balance(values, residual, content, storing, influxes, faults)
+
+    def capacity_faults(self, time: float, values: ndarray) -> Iterator[Fault]:
+        """The enthalpy is a table, so the sign of the capacity is checked apart."""
+        for block in self._cells if self._enthalpies else ():
+            block.integrand(time, values).capacity  # noqa: B018
+            yield from block.data.faults
+
+    def linearised(self, values: ndarray, time: float | None = None) -> System:
+        """Return the linear system that has this residual at these values. It gives the Jacobian and its transpose."""
+        problem = self.problem if time is None else self.problem.at_time(time)
+        system = System(problem.about(self.space, values), self.space)
+        if time is None:
+            system.dofs = self.dofs
+        return system
 
     @cached_property
-    def diagonal(self) -> ndarray:
-        return thread_sum(self.space.size, lambda chunk: (chunk.dofs, chunk.diagonal()), self._chunks)
+    def _layout(self) -> tuple[ndarray, sp.csr_array]:
+        """The place of each entry of each cell and side in the pattern. Those of fixed nodes go past its end."""
+        count, keys = self.dofs.count, []
+        unknowns = self.dofs.expand(np.arange(1.0, count + 1)).astype(np.int64) - 1
+        for block in (*self._cells, *(block for block, _ in self._walls)):
+            for nodes in [block.dofs] if block.across is None else [block.dofs, block.across]:
+                rows, columns = unknowns[block.dofs.T][:, :, None], unknowns[nodes.T][:, None]
+                keys.append(np.where((rows < 0) | (columns < 0), count**2, rows * count + columns))
+        entries, places = np.unique(np.concatenate(keys, axis=None), return_inverse=True)
+        starts = np.searchsorted(entries, np.arange(count + 1) * count).astype(np.int32)
+        columns = (entries[: starts[-1]] % max(count, 1)).astype(np.int32)
+        return places, sp.csr_array((np.ones(len(columns), dtype=bool), columns, starts), (count, count))
 
-    def stretches(self) -> ndarray:
-        """For each cell, about half its length over its thickness, once the material is made isotropic."""
-        ratios = np.empty(self._n_cells)
+    @property
+    def pattern(self) -> sp.csr_array:
+        """The sparsity pattern of the matrix, on the unknowns."""
+        return self._layout[1]
 
-        def fill(chunk: _Chunk) -> None:
-            metric = chunk.form.metric[:, :, 0] / np.trace(chunk.form.metric[:, :, 0])
-            scaled, determinant = adjugate(metric)
-            ratios[chunk.form.cells] = np.sqrt(np.trace(scaled).clip(min=1e-16) / determinant.clip(min=1e-300)) / len(
-                metric
-            )
+    def entries(self, values: ndarray, time: float, rate: float, step: ndarray | None = None) -> ndarray:
+        """Return the entries of the linearised matrix on the `pattern`, which is quicker where thousands are needed.
 
-        thread_map(fill, self._chunks)
-        return ratios
+        The capacity is its mean over as far as u has moved in the last `step`, which lets a point see a peak beside it.
+        """
 
-    def matrix(self, space: Space, factors: ndarray) -> sp.csr_array:
-        """The cell terms, each times its factor, assembled on this space or one of lower degree on the same mesh."""
-        forms = (form for form in self.forms if factors[form.cells].any())
-        return summed(space, thread_map(lambda form: partial_matrix(form.scaled(factors[form.cells]), space), forms))
+        def of_cells(cells: _CellBlock) -> ndarray:
+            at, points = cells.integrand(time, values), cells.chunk.points
+            capacity = at.capacity
+            if step is not None and self._enthalpies and self.is_conservative:
+                width = _REACH * np.abs(cells.at_points(step)) + 1e-9 * (np.abs(at.u).max() or 1)
+                below, above = cells.stored(time, np.array([at.u - width, at.u + width]))
+                capacity = np.maximum(capacity, (above - below) / (2 * width))
+            order = self._order(bool(self.space.mesh.affine[points.cells[0]]))
+            form = CellForm.of(points, order, at.diffusion, at.mass + rate * capacity, self.problem.revolution(points))
+            return cell_entries(form, self.space)
+
+        parts = self._over_cells(of_cells)
+        for block, _ in self._walls:
+            entries = side_entries(block.shapes, block.integrand(time, values).mass * block.measures)
+            parts += [entries] if block.across is None else [entries, -entries]
+        places, pattern = self._layout
+        return np.bincount(places, np.concatenate(parts, axis=None))[: pattern.nnz]

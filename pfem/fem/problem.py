@@ -1,6 +1,6 @@
 """A boundary value problem on a mesh. It knows nothing of case files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
@@ -9,14 +9,14 @@ from numpy import ndarray
 
 from pfem.expressions import Expression, Scope
 from pfem.expressions.scope import Given
-from pfem.expressions.syntax import SOLUTION
+from pfem.expressions.syntax import SOLUTION, TIME
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
 from pfem.fem.integrand import Integrand
+from pfem.fem.point_values import PointData
 from pfem.fem.selections import Group, Selections, off_axis
 from pfem.fem.space import Space
-from pfem.fem.state import CoefficientOfU, Linearised, SolutionState, uses_u
 from pfem.fem.terms import Density, PointSource, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
@@ -26,6 +26,19 @@ from pfem.parallel.cached import cached_property
 
 # A run in time poses many problems on the same cells.
 _SOURCE_VERTICES: WeakKeyDictionary[Placement, dict[tuple, ndarray]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class SolutionState:
+    """A function u on a mesh."""
+
+    space: Space
+    values: ndarray
+
+    def at(self, points: CellPoints) -> ndarray:
+        """Return its values (q, cells)."""
+        shapes = points.mesh.kind.shape(self.space.degree, points.local)
+        return shapes @ self.values[self.space.cell_dofs[points.cells].T]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,25 +92,54 @@ class Problem:
     sources: tuple[PointSource, ...] = ()
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
-    state: SolutionState | None = (
-        None  # that its `Linearised` terms are taken about; without one, u has its typical value
-    )
+    state: SolutionState | None = None  # that it is made linear about; without one, u has its typical value
+    rate: float = 0.0  # at which u grows, which makes the matrix K + rate M
     is_reference: bool = False  # for measuring the error, which takes the other bound on detail finer than the cells
 
     def on(self, mesh: Mesh) -> "Problem":
         return self if mesh is self.mesh else replace(self, mesh=mesh, state=None)
 
+    @cached_property
+    def nonlinear_terms(self) -> tuple[Term, ...]:
+        """The terms that a symmetric matrix and a load cannot stand for at all states."""
+        return tuple(
+            term
+            for term in self.terms
+            if not term.structure.is_linear or any(one.uses_u(self.scope) for one in term.coefficients)
+        )
+
     @property
     def is_nonlinear(self) -> bool:
-        return any(isinstance(term, Linearised) for term in self.terms)
+        return bool(self.nonlinear_terms)
 
-    @property
+    @cached_property
     def typical_u(self) -> float:
-        return float(self.scope.evaluate(Expression(SOLUTION)))
+        return float(self.scope.values.get(SOLUTION, 0.0))  # type: ignore[arg-type]
 
-    def about(self, space: Space, values: ndarray, is_strict: bool = False) -> "Problem":
-        """The linear problem whose residual at these values is the true one. A linear problem stays as it is."""
-        return replace(self, state=SolutionState(space, values, is_strict)) if self.is_nonlinear else self
+    def about(self, space: Space, values: ndarray) -> "Problem":
+        """Return the linear problem whose residual at these values is the true one. A linear one stays as it is."""
+        return replace(self, state=SolutionState(space, values)) if self.is_nonlinear else self
+
+    def at_time(self, time: float, rate: float = 0.0) -> "Problem":
+        return replace(self, scope=self.scope.with_values({TIME: float(time)}), rate=rate)
+
+    def changing(self, expressions: Iterable[Expression]) -> list[Expression]:
+        """Return those of the expressions that depend on the time."""
+        return [one for one in dict.fromkeys(expressions) if TIME in self.scope.depends_on(one)]
+
+    @cached_property
+    def _densities(self) -> dict[int, set[Density]]:
+        found = {id(term): set(term.structure.densities) for term in self.terms}
+        for term in self.terms:
+            if hasattr(term, "source") and any(term is one for one in self.nonlinear_terms):
+                found[id(term)] |= {"mass", "load"}
+            if hasattr(term, "stored") and self.rate:
+                found[id(term)].add("mass")
+        return found
+
+    def densities_of(self, term: Term) -> set[Density]:
+        """Return the densities that one of this problem's terms adds to."""
+        return self._densities[id(term)]
 
     def with_values(self, values: Mapping[str, Given]) -> "Problem":
         """With other values of some inputs, and with the groups that those choose."""
@@ -108,8 +150,13 @@ class Problem:
     def _on_mesh(self) -> dict[int, CoefficientOnMesh]:
         holders: tuple[Term | Constraint, ...] = (*self.terms, *self.constraints)
         return {
-            id(coefficient): (CoefficientOfU if self.state and uses_u(self.scope, coefficient) else CoefficientOnMesh)(
-                coefficient, self.mesh, self.scope, None if holder.boundary else self.curved, self.is_reference
+            id(coefficient): CoefficientOnMesh(
+                coefficient,
+                self.mesh,
+                self.scope,
+                None if holder.boundary else self.curved,
+                self.is_reference,
+                follows_state=self.state is not None and coefficient.uses_u(self.scope),
             )
             for holder in holders
             for coefficient in holder.coefficients
@@ -166,15 +213,16 @@ class Problem:
             for term in self.terms
             if term.boundary is None
             and (
-                isinstance(term, Linearised)
-                or "diffusion" in term.densities
+                any(term is one for one in self.nonlinear_terms)
+                or hasattr(term, "flux")
+                or not term.coefficients
                 or not all(self.values_of(one).is_zero for one in term.coefficients)
             )
         )
 
     def coefficients_in(self, *densities: Density) -> list[CoefficientOnMesh]:
         """Those of the cell terms that add to any of these densities."""
-        terms = (term for term in self.cell_terms if any(density in term.densities for density in densities))
+        terms = (term for term in self.cell_terms if not self.densities_of(term).isdisjoint(densities))
         return [self.values_of(coefficient) for term in terms for coefficient in term.coefficients]
 
     @property
@@ -188,24 +236,38 @@ class Problem:
         return np.any([np.zeros(self.mesh.n_cells, dtype=bool), *masks], axis=0)
 
     def has(self, density: Density) -> bool:
-        return any(density in term.densities for term in self.cell_terms)
+        return any(density in self.densities_of(term) for term in self.cell_terms)
 
     def varies(self, *densities: Density) -> bool:
         """Whether any of these densities changes inside cells."""
-        return any(coefficient.varies for coefficient in self.coefficients_in(*densities))
+        of_state = [term for term in self.cell_terms if not term.structure.is_linear] if self.state else []
+        return any(one.varies for one in self.coefficients_in(*densities)) or any(
+            not self.densities_of(term).isdisjoint(densities) for term in of_state
+        )
 
     def materials(self, *densities: Density) -> ndarray:
         """A label from 0 up for each cell, which is equal where these densities have the same formulas."""
+        return self.labels_of(self.coefficients_in(*densities))
+
+    def labels_of(self, coefficients: list[CoefficientOnMesh]) -> ndarray:
         labels = np.zeros(self.mesh.n_cells, dtype=np.int32)
-        for coefficient in self.coefficients_in(*densities):
+        for coefficient in coefficients:
             if len(coefficient.used) > 1:
                 pairs = labels * len(coefficient.formulas) + coefficient.choices
                 labels = (np.cumsum(np.bincount(pairs) > 0, dtype=np.int32) - 1)[pairs]
         return labels
 
     def integrand(self, points: CellPoints, terms: tuple[Term, ...] | None = None) -> Integrand:
-        """Of all cell terms, unless others are given."""
-        return Integrand(self, self.cell_terms if terms is None else terms, points)
+        """Return the densities of all cell terms, unless others are given."""
+        state, count = self.state, len(points.cells)
+        return Integrand(
+            PointData(self, [points]),
+            self.cell_terms if terms is None else terms,
+            self.nonlinear_terms,
+            lambda: state.at(points) if state else np.full((1, count), self.typical_u),
+            lambda: state.space.gradients(state.values, points) if state else np.zeros((self.mesh.dim, 1, count)),
+            self.rate,
+        )
 
     @cached_property
     def conductivities(self) -> ndarray:

@@ -63,6 +63,11 @@ class QuantityOfInterest(ABC):
         """Whether it depends on the problem's data, or else only on the space and the groups."""
         return self.of is not None
 
+    @property
+    def as_judged(self) -> "QuantityOfInterest":
+        """The quantity that is infinite just where this one is."""
+        return self
+
     @abstractmethod
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         """The functional that agrees with the quantity at these values, and to first order near them."""

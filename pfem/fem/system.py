@@ -12,7 +12,7 @@ from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
 from pfem.fem.integrate import load_vector, over_cells
 from pfem.fem.jacobian import JacobianRest
-from pfem.fem.operator import MatrixFreeOperator
+from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.terms import Term
@@ -24,6 +24,8 @@ class Discretisation(ABC):
 
     Each part is made when it is first asked for, so a load costs no matrix, and a matrix no load.
     """
+
+    storing: ndarray | None = None  # M du/dt, which the load loses at an instant of a run in time
 
     def __init__(self, problem: Problem, space: Space) -> None:
         self.problem, self.space = problem, space
@@ -56,14 +58,20 @@ class Discretisation(ABC):
         return {
             term: term_load(self.problem, self.space, term)
             for term in self.problem.cell_terms
-            if "load" in term.densities
+            if "load" in self.problem.densities_of(term)
         }
 
     @cached_property
     def load(self) -> ndarray:
         problem = self.problem
         at_points = np.bincount(problem.source_vertices, problem.source_rates, self.space.size)
-        return sum(self.cell_loads.values(), self.boundary.load + at_points)
+        load = sum(self.cell_loads.values(), self.boundary.load + at_points)
+        return load if self.storing is None else load - self.storing
+
+    def jacobian(self, values: ndarray, is_transposed: bool = False) -> ndarray:
+        """Multiply values at all nodes by the whole Jacobian, or by its transpose."""
+        rest = self.jacobian_rest
+        return self.apply(values) if rest is None else self.apply(values) + rest.apply(values, is_transposed)
 
 
 class System(Discretisation):
@@ -103,6 +111,7 @@ class System(Discretisation):
     def b(self) -> ndarray:
         return self.dofs.restrict(self.load - self.matrix @ self.dofs.offsets)
 
+    @cached_property
     def linear_embedding(self) -> sp.csr_array | None:
         """The unknowns of degree 1 inside those of a higher degree: the first coarsening for multigrid."""
         linear = self.dofs.on_first(len(self.space.mesh.points))
@@ -135,9 +144,9 @@ class MatrixFreeSystem(Discretisation):
 
 def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None = None) -> ndarray:
     """∫ load v for one cell term."""
-    chunks = over_cells(
-        problem, lambda affine: problem.load_order(space.degree, affine), space.dofs_per_cell + 4, cells
-    )
+    # The load of a nonlinear term holds its mass times u, so the two must share a rule.
+    order = problem.matrix_order if term in problem.nonlinear_terms else problem.load_order
+    chunks = over_cells(problem, lambda affine: order(space.degree, affine), space.dofs_per_cell + 4, cells)
     return load_vector(space, chunks, lambda chunk: problem.integrand(chunk.points, (term,)).load)
 
 

@@ -1,157 +1,197 @@
-"""The terms of the equation. Each adds to the three densities of one weak form:
+"""The terms of the equation. Each adds to the three parts of one balance:
 
-    ∫ diffusion ∇u·∇v + mass u v = ∫ load v
+    d stored / dt + div flux = source
 
-A term lies on all cells or on one boundary. Nothing else in pfem knows a term by name: assembly, flows, the error
-estimate and the reuse of matrices all work from the densities.
+A term lies on all cells or on one boundary, where its source is the influx. It is written once, with plain arithmetic.
+The residual is that arithmetic on arrays, and the Jacobian is the same on dual numbers.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import ClassVar, Literal, Protocol
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
-from numpy import ndarray
 
 from pfem.expressions import Expression
 from pfem.fem.coefficients import Coefficient
+from pfem.fem.dual import GRADIENT, VALUE, Dual, conduct, linear_map, slope_of, value_of
 
+# Made linear, the terms have the weak form ∫ diffusion ∇u·∇v + mass u v = ∫ load v.
 Density = Literal["diffusion", "mass", "load"]
 DENSITIES: tuple[Density, ...] = ("diffusion", "mass", "load")
 
 
 class Values(Protocol):
-    """Gives coefficients (q, cells) at the points where a density is wanted."""
+    """What a term sees at some points. Scalars are (q, cells), as arrays or as dual numbers."""
 
-    def __call__(self, coefficient: Coefficient) -> ndarray: ...
+    u: Any
+    gradient: Any  # (dim, q, cells)
 
-    def spread(self, total: Coefficient) -> ndarray:
-        """Divided by the measure of the region or the boundary that each formula is for."""
+    def __call__(self, coefficient: Coefficient) -> Any: ...
 
-    @property
-    def u(self) -> ndarray:
-        """In a nonlinear problem, the present state."""
+    def spread(self, total: Coefficient) -> Any:
+        """Return a coefficient divided by the measure of the region or the boundary that each formula is for."""
 
-    @property
-    def around(self) -> tuple["Values", "Values", float]:
-        """The same for a u that is a little lower and a little higher, and the difference between those."""
+    def integral(self, coefficient: Coefficient) -> Any:
+        """Return the integral of a coefficient over u."""
+
+
+class TermStructure(NamedTuple):
+    """How a term depends on the solution, if its coefficients do not."""
+
+    densities: tuple[Density, ...]  # that its flux and its source add to
+    is_linear: bool  # and symmetric, so that the densities are the whole of it
 
 
 @dataclass(frozen=True)
 class Term:
-    """A subclass has its coefficients as fields, and a method for each density that it adds to.
+    """A subclass has its coefficients as fields, and any of the methods `flux`, `source` and `stored`.
 
     >>> @dataclass(frozen=True)
     ... class Perfusion(Term):
     ...     rate: Coefficient
     ...     blood: Coefficient
     ...     name = "perfusion"
-    ...     def mass(self, at): return at(self.rate)
-    ...     def load(self, at): return at(self.rate) * at(self.blood)
-    >>> Perfusion(Coefficient(None), Coefficient(None)).densities
-    ('mass', 'load')
+    ...     def source(self, at): return at(self.rate) * (at(self.blood) - at.u)
+    >>> Perfusion(Coefficient(None), Coefficient(None)).structure
+    TermStructure(densities=('mass', 'load'), is_linear=True)
     """
 
     name: ClassVar[str]  # in the balance of flows, or as the kind of a boundary's condition
-    acts_on_jump: ClassVar[bool] = False  # its mass multiplies u less the u across an interface
+    acts_on_jump: ClassVar[bool] = False  # its u is the value less that across an interface
     boundary: str | None = field(default=None, kw_only=True)
 
-    @property
+    def __post_init__(self) -> None:
+        if self.boundary is not None and (hasattr(self, "flux") or hasattr(self, "stored")):
+            raise TypeError(f"The term '{self.name}' lies on a boundary, where it can have only a source.")
+
+    @cached_property
     def coefficients(self) -> tuple[Coefficient, ...]:
         values = (getattr(self, member.name) for member in fields(self))
         return tuple(value for value in values if isinstance(value, Coefficient))
 
-    @property
-    def densities(self) -> tuple[Density, ...]:
-        return tuple(density for density in DENSITIES if hasattr(self, density))
+    @cached_property
+    def structure(self) -> TermStructure:
+        """Read the structure off the term itself, by evaluating it for two made-up states."""
+        densities, is_linear = list[Density](), True
+        if hasattr(self, "flux"):
+            first, second = (self.flux(_Trial(u)) for u in _TRIAL_STATES)
+            densities, is_linear = ["diffusion"], first.slopes == second.slopes
+        if hasattr(self, "source"):
+            first, second = (self.source(_Trial(u)) for u in _TRIAL_STATES)
+            slope = slope_of(first, VALUE)
+            is_straight = slope == slope_of(second, VALUE) and slope_of(first, GRADIENT) is None
+            has_load = not is_straight or not np.isclose(value_of(first), (slope or 0) * _TRIAL_STATES[0], 1e-12, 0)
+            densities += [*(("mass",) if slope is not None else ()), *(("load",) if has_load else ())]
+            is_linear = is_linear and is_straight and (slope or 0) <= 0
+        return TermStructure(tuple(densities), bool(is_linear))
+
+    def matrix_coefficients(self) -> Iterator[Coefficient]:
+        """Yield the coefficients that the Jacobian depends on, and not the load alone."""
+        for coefficient in self.coefficients:
+            if hasattr(self, "flux") or hasattr(self, "stored"):
+                yield coefficient
+            elif "mass" in self.structure.densities:
+                usual, other = (self.source(_Trial(1.0, one)) for one in (None, coefficient))  # type: ignore[attr-defined]
+                yield from [coefficient] * bool(usual.slopes[VALUE] != other.slopes[VALUE])
+
+
+_TRIAL_STATES = (0.37, 0.81)
+
+
+class _Trial:
+    """Made-up values at one point. Each coefficient has another, and the `changed` one has twice its usual."""
+
+    def __init__(self, u: float, changed: Coefficient | None = None) -> None:
+        self.u, self.gradient = Dual(u, {VALUE: 1.0}), Dual(0.0, {GRADIENT: 1.0})
+        self._changed, self._known = changed, dict[int, float]()
+
+    def __call__(self, coefficient: Coefficient) -> float:
+        usual = self._known.setdefault(id(coefficient), (2.0 + len(self._known)) ** 0.5)
+        return usual * (2 if coefficient is self._changed else 1)
+
+    spread = __call__
 
 
 @dataclass(frozen=True)
 class Diffusion(Term):
-    """-div(k grad u), where a tensor k in 2D may be turned anticlockwise by an angle in degrees."""
+    """Conduction. A tensor k in 2D may be turned anticlockwise by an angle in degrees."""
 
     conductivity: Coefficient
     angle: Coefficient | None = None
     name = "diffusion"
 
-    def diffusion(self, at: Values) -> ndarray:
+    def flux(self, at: Values) -> Any:
         conductivity = at(self.conductivity)
-        if self.angle is None or conductivity.ndim < 4:
-            return conductivity
-        angle = np.radians(at(self.angle))
-        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        return np.einsum("ai...,ij...,bj...->ab...", turn, conductivity, turn)
+        if self.angle is not None and np.ndim(value_of(conductivity)) == 4:
+            conductivity = _turned(conductivity, at(self.angle))
+        return conduct(-conductivity, at.gradient)
+
+
+def _turned(tensor: Any, degrees: np.ndarray) -> Any:
+    angle = np.radians(degrees)
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return linear_map(lambda one: np.einsum("ai...,ij...,bj...->ab...", turn, one, turn), tensor)
 
 
 @dataclass(frozen=True)
 class Reaction(Term):
-    """c u"""
+    """A loss in proportion to u."""
 
     rate: Coefficient
     name = "reaction"
 
-    def mass(self, at: Values) -> ndarray:
-        return at(self.rate)
+    def source(self, at: Values) -> Any:
+        return -at(self.rate) * at.u
 
 
 @dataclass(frozen=True)
 class Storage(Term):
-    """capacity du/dt. It adds nothing to a steady problem, and is a reaction for a u that grows at a given `rate`."""
+    """The heat, or the water, that the body holds."""
 
     capacity: Coefficient
-    rate: float = 0.0
     name = "storage"
 
-    @property
-    def densities(self) -> tuple[Density, ...]:
-        return ("mass",) if self.rate else ()
-
-    def mass(self, at: Values) -> ndarray:
-        return self.rate * at(self.capacity)
+    def stored(self, at: Values) -> Any:
+        return at.integral(self.capacity)
 
 
 @dataclass(frozen=True)
 class Source(Term):
-    """f"""
+    """A given source for each unit of volume, or in total."""
 
     strength: Coefficient
     is_total: bool = False
     name = "source"
 
-    def load(self, at: Values) -> ndarray:
+    def source(self, at: Values) -> Any:
         return at.spread(self.strength) if self.is_total else at(self.strength)
 
 
 @dataclass(frozen=True)
-class Influx(Term):
-    """k grad u · n = g, the Neumann condition"""
+class Influx(Source):
+    """The same on a boundary, which is the Neumann condition."""
 
-    influx: Coefficient
-    is_total: bool = False
     name = "influx"
-
-    def load(self, at: Values) -> ndarray:
-        return at.spread(self.influx) if self.is_total else at(self.influx)
 
 
 @dataclass(frozen=True)
 class Exchange(Term):
-    """k grad u · n = h (ambient - u), the Robin condition. `film` is h, or its reciprocal."""
+    """An influx of h (ambient - u), the Robin condition. `film` is h, or its reciprocal."""
 
     film: Coefficient
     ambient: Coefficient
     is_resistance: bool = False
     name = "exchange"
 
-    def mass(self, at: Values) -> ndarray:
-        return 1 / at(self.film) if self.is_resistance else at(self.film)
-
-    def load(self, at: Values) -> ndarray:
-        return self.mass(at) * at(self.ambient)
+    def source(self, at: Values) -> Any:
+        return (1 / at(self.film) if self.is_resistance else at(self.film)) * (at(self.ambient) - at.u)
 
 
 @dataclass(frozen=True)
 class Radiation(Term):
-    """k grad u · n = ε σ (ambient⁴ - u⁴), in absolute temperatures"""
+    """An influx of ε σ (ambient⁴ - u⁴), in absolute temperatures."""
 
     emissivity: Coefficient
     stefan_boltzmann: Coefficient
@@ -159,7 +199,7 @@ class Radiation(Term):
     surface: Coefficient
     name = "radiation"
 
-    def load(self, at: Values) -> ndarray:
+    def source(self, at: Values) -> Any:
         return at(self.emissivity) * at(self.stefan_boltzmann) * (at(self.ambient) ** 4 - at(self.surface) ** 4)
 
 
@@ -172,18 +212,18 @@ class Contact(Term):
     name = "contact"
     acts_on_jump = True
 
-    def mass(self, at: Values) -> ndarray:
-        return 1 / at(self.film) if self.is_resistance else at(self.film)
+    def source(self, at: Values) -> Any:
+        return -(1 / at(self.film) if self.is_resistance else at(self.film)) * at.u
 
 
 @dataclass(frozen=True)
 class SurfaceSource(Term):
-    """On an interface, each of whose faces takes half."""
+    """A source on an interface, each of whose faces takes half."""
 
     strength: Coefficient
     name = "source"
 
-    def load(self, at: Values) -> ndarray:
+    def source(self, at: Values) -> Any:
         return at(self.strength) / 2
 
 

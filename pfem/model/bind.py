@@ -14,7 +14,6 @@ from pfem.fem.mesh_arrays import with_arrays
 from pfem.fem.observables import spatial_parts
 from pfem.fem.problem import Problem
 from pfem.fem.selections import REST, Interface, Selection, Selections, with_axis
-from pfem.fem.state import Linearised, uses_u
 from pfem.fem.terms import (
     Contact,
     Diffusion,
@@ -32,6 +31,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find, lookup
 from pfem.model.quantities import weights_of
 from pfem.model.timing import fixed_shapes, uses_time
+from pfem.model.unit_steps import step_parameters, step_sources, with_steps
 
 _STEFAN_BOLTZMANN = "5.670374419e-8"  # W/(m² K⁴)
 _NOT_DATA = ("floating", "periodic", "between", "towards")
@@ -42,6 +42,7 @@ _CONDUCTANCE = Sign(False, "positive (for a barrier, lay a flat boundary block o
 def pose(case: Case, mesh: Mesh) -> Problem:
     """`mesh` has a group for each name in the case, as `with_case_groups` gives it."""
     scope = with_arrays(Scope(case.parameters, mesh.extent, dimension=mesh.dim), mesh, case.expressions)
+    scope = scope.with_values(dict.fromkeys(step_parameters(case).values(), 0.0))
     moving = frozenset(datum for datum in case_data(case) if is_moving(case, scope, datum))
 
     def material(key: str, sign: Sign | None = None) -> Coefficient:
@@ -68,11 +69,14 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         *([Source(material("power"), is_total=True)] if is_given("power") else []),
         Reaction(material("reaction", NOT_NEGATIVE)),
         *([Storage(material("capacity", POSITIVE))] if case.time else []),
+        *step_sources(case, mesh),
     ]
     conditions = [
         condition
         for word, boundary in case.boundaries.items()
-        for condition in _conditions(find(mesh, word, "boundary", f"boundaries.{word}"), boundary, case, mesh)
+        for condition in _conditions(
+            find(mesh, word, "boundary", f"boundaries.{word}"), with_steps(case, mesh, word, boundary), case, mesh
+        )
     ]
     claimed = [str(one.boundary) for one in conditions] + [str(one.other) for one in conditions if isinstance(one, Tie)]
     interfaces = tuple(_interface(word, spec, mesh) for word, spec in case.interfaces.items())
@@ -80,13 +84,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         conditions += _across(interface.name, spec, case, scope)
     claims = tuple(name for name in claimed if name != REST) if REST in case.boundaries else None
     terms += [condition for condition in conditions if isinstance(condition, Term)]
-    terms = [Linearised(term, boundary=term.boundary) if uses_u(scope, *term.coefficients) else term for term in terms]
-    if any(isinstance(term, Linearised) for term in terms):
-        if case.matrices:
-            raise InputError(
-                f"matrices.{next(iter(case.matrices))}: a matrix needs a linear model, and this one depends on u. "
-                "Remove it, and ask for the flows at the operating point, with a `sensitivity`."
-            )
+    if any(one.uses_u(scope) for term in terms for one in term.coefficients):
         scope = scope.with_values({SOLUTION: 0.0})
     return Problem(
         mesh,

@@ -14,7 +14,6 @@ from pfem.fem.constraints import Floating
 from pfem.fem.dofs import dof_map
 from pfem.fem.integrate import Quadrature, map_chunks, over_cells, over_sides, side_order
 from pfem.fem.selections import off_axis
-from pfem.fem.state import Linearised
 from pfem.fem.terms import DENSITIES, Density
 from pfem.mesh.geometry import side_centres
 from pfem.mesh.validate.gaps import check_gaps
@@ -38,7 +37,7 @@ def check_model(model: Model) -> None:
     _check_quantities(model)
     _check_regions(model)
     is_anchored[model.mesh.cells[_check_cell_terms(model), 0]] = True
-    for term in (term for term in problem.terms if isinstance(term, Linearised) and "mass" in term.densities):
+    for term in (term for term in problem.nonlinear_terms if hasattr(term, "source")):
         # Whether its slope holds the level shows only at the solution.
         is_anchored[space.side_nodes(model.mesh.boundaries[term.boundary]) if term.boundary else slice(None)] = True
     if model.case.mesh.file and space.pieces[0] > 1:

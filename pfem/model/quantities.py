@@ -8,12 +8,13 @@ from pfem.errors import InputError, suggest
 from pfem.expressions import Expression, Scope
 from pfem.expressions.scope import step_for
 from pfem.expressions.syntax import NORMALS
-from pfem.fem.derived import MatrixEntry, Sensitivity
+from pfem.fem.derived import MatrixEntry, Sensitivity, StepResponse
 from pfem.fem.observables import ENERGY, spatial_parts
 from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, OverGroup, PointValue, QuantityOfInterest
 from pfem.fem.selections import Group
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find, find_either, lookup
+from pfem.model.unit_steps import step_parameters
 
 
 def quantities_of(case: Case, mesh: Mesh) -> dict[str, QuantityOfInterest]:
@@ -34,7 +35,9 @@ def _quantity(case: Case, name: str, mesh: Mesh) -> QuantityOfInterest:
     if spec.entry:
         key = f"matrices.{spec.entry[0]}"
         make = _terminal if case.matrices[spec.entry[0]].terminals else _heated
-        return MatrixEntry(key, *(make(case, word, mesh, key) for word in spec.entry[1:]))
+        entry = MatrixEntry(key, *(make(case, word, mesh, key) for word in spec.entry[1:]))
+        step = step_parameters(case).get((spec.entry[0], spec.entry[2]))
+        return entry if step is None else StepResponse(key, entry.row, step, entry)
     if spec.derivative:
         return Sensitivity(key, _quantity(case, spec.derivative[0], mesh), spec.derivative[1])
     if spec.flow:
@@ -96,7 +99,7 @@ def check_sensitivities(case: Case, deciding: list[Expression]) -> None:
 
     def places(one: Case) -> object:
         points = [source.point for source in one.sources.values()], [spec.point for spec in one.quantities.values()]
-        return one.mesh, points, one.tables
+        return one.mesh, points, one.tables, [spec.time for spec in one.quantities.values()], one.time and one.time.end
 
     asked = {parameter: name for name, spec in case.quantities.items() for parameter in spec.sensitivity}
     for parameter, name in asked.items():
@@ -107,6 +110,6 @@ def check_sensitivities(case: Case, deciding: list[Expression]) -> None:
             is_moving = True
         if is_moving or any(parameter in scope.depends_on(part) for part in deciding):
             raise InputError(
-                f"quantities.{name}.sensitivity: '{parameter}' is in the mesh, a `where`, a point or a table, and a "
-                "derivative cannot move those. Sweep it over two near values, with a tolerance."
+                f"quantities.{name}.sensitivity: '{parameter}' is in the mesh, a `where`, a point, a time or a table, "
+                "and a derivative cannot move those. Sweep it over two near values, with a tolerance."
             )

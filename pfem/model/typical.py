@@ -56,7 +56,9 @@ def _net_gain(problem: Problem) -> float:
     groups += [(wall.terms, over_sides(problem, wall.sides, 2), 1) for wall in problem.walls if not wall.has_jump]
     for terms, chunks, factor in groups:
         for chunk in chunks:
-            _, mass, load = (getattr(problem.integrand(chunk.points, terms), density) for density in DENSITIES)
+            integrand = problem.integrand(chunk.points, terms)
+            _, mass, load = (getattr(integrand, density) for density in DENSITIES)
+            integrand.refuse_faults()
             total += factor * float(((load - mass * problem.typical_u) * chunk.measures).sum())
     return total
 

@@ -67,9 +67,7 @@ def summarise(result: Result) -> dict[str, Any]:
     summary |= describe_model(result.model, result.field.space.measures)
     summary["unknowns"] = result.unknowns
     summary["solver"] = {
-        "policy": case.solver.policy,
-        "prior": case.solver.prior,
-        "error_model": case.solver.error_model,
+        **{key: getattr(case.solver, key) if solver.has_policy else None for key in ("policy", "prior", "error_model")},
         "iterations": solver.iterations,
         "status": solver.status,
         "residual": solver.residuals[-1] if len(solver.residuals) else None,

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 from scipy.sparse.linalg import spsolve
 
-from pfem.fem.coefficients import conduct
+from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.field import Field

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.coefficients import conduct
+from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.field import Field
 from pfem.mesh.geometry import CellPoints, chunks

@@ -66,6 +66,10 @@ class Multigrid(LinearOperator):
         """Whether the cycle is a factor of A, as it is for a small or a dense one."""
         return self._levels[0].inverse_root is not None
 
+    def serves(self, A: sp.csr_array) -> bool:
+        """Whether it was made for this very matrix."""
+        return self._levels[0].A is A
+
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
         """One cycle from zero. With `rng`, it is a step of multigrid Monte Carlo (Goodman and Sokal)."""
         level = self._levels[depth]

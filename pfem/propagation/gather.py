@@ -1,13 +1,16 @@
 """From the record of the runs to the field, the quantities and the flows."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.chaos import Expansion, SobolIndices
 from pfem.fem.flows import Flows
-from pfem.field import Quantity
+from pfem.fem.space import Space
+from pfem.field import Part, Quantity
 from pfem.field.nodal import NodalPart
 from pfem.field.quantity import SobolShares
 from pfem.model.formulas import is_condition
@@ -31,6 +34,7 @@ from pfem.study.records import FieldSobol
 _QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11  # of an expansion, for percentiles; the field's are paid at every node
 _DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
 _MODE_NUMBERS = 20_000_000  # of the field's covariance, or 160 MB
+_EARLIER_MODE_NUMBERS = 10_000_000  # of all the earlier fields together
 
 
 def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> dict[str, Quantity]:
@@ -123,39 +127,79 @@ def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows
 
 
 def history_of(record: Record, estimator: Estimator, nominal: History) -> History:
-    """The numerical error of each output is that of the run at the nominal inputs."""
+    """The numerical error of each output and earlier field is that of the run at the nominal inputs."""
     means, variances = np.empty((2, record.curves.columns))
     for part, values in record.curves.blocks():
         found = estimator.statistics(np.nan_to_num(values), 2)
         means[part] = np.where(np.isfinite(values).all(axis=0), found.mean, np.nan)
         variances[part] = found.variance + found.error**2
-    return nominal.over_inputs(means, variances)
+    space = record.ensemble.space
+    count = record.earlier.columns // space.size
+    directions = _directions(record, estimator, max(_EARLIER_MODE_NUMBERS // (space.size * max(count, 1)), 8))[0]
+    spreads = [
+        _Spread.of(record.earlier.blocks(index * space.size, space.size), record, estimator, directions, ())
+        for index in range(count)
+    ]
+    return nominal.over_inputs(
+        means, variances, lambda index: spreads[index].field(space, nominal.field_at(index).parts)
+    )
+
+
+def _directions(record: Record, estimator: Estimator, most: int) -> tuple[ndarray, list[str]]:
+    """Return the combinations of the runs that make the field's strongest modes, and the inputs that have indices."""
+    sketch = estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
+    return leading_directions(sketch.deviations, most), list(sketch.sobol)
+
+
+class _Spread(NamedTuple):
+    """The statistics of one field over the inputs, at its nodes."""
+
+    mean: ndarray
+    variance: ndarray
+    error: ndarray
+    unexplained: ndarray
+    modes: ndarray
+    percentiles: ndarray
+    sobol: dict[str, SobolIndices]
+
+    @classmethod
+    def of(
+        cls,
+        blocks: Iterable[tuple[slice, ndarray]],
+        record: Record,
+        estimator: Estimator,
+        directions: ndarray,
+        inputs: Iterable[str],
+    ) -> "_Spread":
+        size = record.ensemble.space.size
+        sobol = {name: SobolIndices(*np.empty((2, size))) for name in inputs}
+        mean, variance, error, unexplained = moments = np.empty((4, size))
+        modes, percentiles = np.empty((size, directions.shape[1])), np.empty((3, size))
+        for part, values in blocks:
+            record.ensemble.progress(f"gathering the statistics of the field: {100 * part.start // size}%")
+            found = estimator.statistics(values, _FIELD_DRAWS)
+            moments[:, part] = found.mean, found.variance, found.error, found.unexplained
+            modes[part], percentiles[:, part] = found.deviations.T @ directions, found.percentiles
+            for name, indices in sobol.items():
+                indices.first[part], indices.total[part] = found.sobol[name]
+        return cls(mean, variance, error, unexplained, modes, percentiles, sobol)
+
+    def field(self, space: Space, numerical: Mapping[str, Part]) -> UncertainField:
+        # All nodes have their statistics from the same runs, so their errors do not average out.
+        of_runs = NodalPart(space, self.error[:, None], self.error**2)
+        parts = {**numerical, "inputs": NodalPart(space, self.modes, self.variance), "propagation": of_runs}
+        return UncertainField(space, self.mean, parts, self.percentiles, self.sobol)
 
 
 def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, FieldSobol]:
     """Also the Sobol indices of the whole field, which are shares of its variance summed over the mesh."""
-    space, sketch = shared.run.model.space, estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
-    directions = leading_directions(sketch.deviations, max(_MODE_NUMBERS // space.size, 16))
-    mean, variance, error, unexplained = np.empty((4, space.size))
-    modes, percentiles = np.empty((space.size, directions.shape[1])), np.empty((3, space.size))
-    sobol = {name: SobolIndices(*np.empty((2, space.size))) for name in sketch.sobol}
-    for part, values in record.fields.blocks():
-        shared.batches.progress(f"gathering the statistics of the field: {100 * part.start // space.size}%")
-        of_nodes = estimator.statistics(values, _FIELD_DRAWS)
-        mean[part], variance[part], error[part], unexplained[part] = (
-            of_nodes.mean,
-            of_nodes.variance,
-            of_nodes.error,
-            of_nodes.unexplained,
-        )
-        modes[part], percentiles[:, part] = of_nodes.deviations.T @ directions, of_nodes.percentiles
-        for name, indices in sobol.items():
-            indices.first[part], indices.total[part] = of_nodes.sobol[name]
-    parts = shared.error.field.parts | {
-        "inputs": NodalPart(space, modes, variance + shared.truncation.lost[-space.size :]),
-        "propagation": _as_one_mode(shared, np.hypot(error, shared.truncation.error[-space.size :])),
-    }
-    field = UncertainField(space, mean, parts, percentiles, sobol)
+    space, truncation = shared.run.model.space, shared.truncation
+    spread = _Spread.of(
+        record.fields.blocks(), record, estimator, *_directions(record, estimator, max(_MODE_NUMBERS // space.size, 16))
+    )
+    variance, sobol, unexplained = spread.variance, spread.sobol, spread.unexplained
+    lost, error = truncation.lost[-space.size :], np.hypot(spread.error, truncation.error[-space.size :])
+    field = spread._replace(variance=variance + lost, error=error).field(space, shared.error.field.parts)
     if record.fluxes.columns:
         flux = np.concatenate([estimator.mean_weights @ block for _, block in record.fluxes.blocks()])
         field.flux = flux.reshape(space.mesh.n_cells, -1)
@@ -164,8 +208,3 @@ def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[
         name: SobolShares(first=shares @ indices.first, total=shares @ indices.total) for name, indices in sobol.items()
     }
     return field, {"sobol": overall, "sobol_unexplained": float(shares @ unexplained)}
-
-
-def _as_one_mode(shared: SharedMesh, std: ndarray) -> NodalPart:
-    """All nodes have their statistics from the same runs, so their errors do not average out."""
-    return NodalPart(shared.run.model.space, std[:, None], std**2)

@@ -9,7 +9,7 @@ from pfem.fem.space import Space
 from pfem.field import Field, Part, Quantity
 from pfem.field.nodal import RicherPart
 from pfem.propagation.inputs import Draw, Inputs
-from pfem.propagation.runner import Batches, PartAtNodes, RunErrors, space_for
+from pfem.propagation.runner import Ensemble, PartAtNodes, RunErrors, space_for
 from pfem.study.goals import Goal
 
 _FIRST_CHECKS, _MOST_CHECKS = 16, 64  # each costs several runs, and a bar need only be good to a fifth
@@ -56,14 +56,14 @@ def spread_draws(inputs: Inputs, count: int, seed: tuple[int, ...]) -> tuple[lis
     return inputs.draws(scores, seed), weights / weights.sum()
 
 
-def measure(batches: Batches, round_number: int) -> NumericalError:
+def measure(ensemble: Ensemble, round_number: int) -> NumericalError:
     """The runs are doubled while a few of them make up most of a bar."""
-    plan, space = batches.model.case.propagation, batches.space
-    count = check_count(batches.inputs, plan.max_runs)
+    plan, space = ensemble.model.case.propagation, ensemble.space
+    count = check_count(ensemble.inputs, plan.max_runs)
     checks: list[RunErrors] = []
     while True:
-        draws, weights = spread_draws(batches.inputs, count, (plan.seed, 0, round_number))
-        checks += [check for _, check in sorted(batches.checked(draws[len(checks) :]), key=lambda pair: pair[0])]
+        draws, weights = spread_draws(ensemble.inputs, count, (plan.seed, 0, round_number))
+        checks += [check for _, check in sorted(ensemble.checked(draws[len(checks) :]), key=lambda pair: pair[0])]
         if 2 * count > min(_MOST_CHECKS, plan.max_runs // 2) or _is_steady(space, checks, weights):
             break
         count *= 2

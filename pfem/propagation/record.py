@@ -13,7 +13,7 @@ from pfem.errors import InputError
 from pfem.fem.flows import Flows
 from pfem.field import Quantity
 from pfem.propagation.inputs import Draw
-from pfem.propagation.runner import Batches
+from pfem.propagation.runner import Ensemble
 from pfem.temporary import using_temporary_files
 
 _SKETCH = 128  # random sums, which hold as many of the field's modes
@@ -40,23 +40,25 @@ class FieldStore:
                 "Set TMPDIR to a folder with more space, or lower propagation.max_runs."
             ) from None
 
-    def blocks(self) -> Iterator[tuple[slice, ndarray]]:
-        width = _NUMBERS_AT_ONCE // self.rows + 1
-        for first in range(0, self.columns, width):
-            part = slice(first, first + width)
+    def blocks(self, start: int = 0, count: int | None = None) -> Iterator[tuple[slice, ndarray]]:
+        """Yield `count` columns from `start` in blocks, each with its place among those."""
+        width, count = _NUMBERS_AT_ONCE // self.rows + 1, self.columns if count is None else count
+        for first in range(0, count, width):
             # A new map for each block gives back the pages of the last.
-            yield part, np.memmap(self.file, self._kind, "r", shape=(self.rows, self.columns))[:, part].astype(float)
+            columns = np.memmap(self.file, self._kind, "r", shape=(self.rows, self.columns))[:, start : start + count]
+            yield slice(first, first + width), columns[:, first : first + width].astype(float)
 
 
 class Record:
     """A run's outputs are its quantities, its flows, and random sums of its field that stand for the whole of it."""
 
-    def __init__(self, batches: Batches, expected: Mapping[str, Quantity], nominal: Flows) -> None:
+    def __init__(self, ensemble: Ensemble, expected: Mapping[str, Quantity], nominal: Flows) -> None:
         """`expected` stands in for a formula where it has no finite value."""
-        self.batches, space = batches, batches.space
+        self.ensemble, space = ensemble, ensemble.space
         self.draws: list[Draw] = []
         self.outputs: list[ndarray] = []
         self.fields, self.fluxes, self.curves = FieldStore(np.float64), FieldStore(np.float32), FieldStore(np.float64)
+        self.earlier = FieldStore(np.float64)  # the fields before the last, side by side
         self.not_finite: dict[str, Draw] = {}
         self.infinite_flows: dict[str, str] = {}
         self.has_stagnated = False
@@ -73,7 +75,7 @@ class Record:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for spool in (self.fields, self.fluxes, self.curves):
+        for spool in (self.fields, self.fluxes, self.curves, self.earlier):
             with suppress(OSError):  # closing tries again a write that failed
                 spool.file.close()
 
@@ -81,10 +83,11 @@ class Record:
         """Run these draws, and give their outputs."""
         first, outputs = len(self.outputs), {}
         activity = f"propagating the inputs, after {first} runs" if first else "propagating the inputs"
-        for place, solved in self.batches.solved(draws, activity):
+        for place, solved in self.ensemble.solved(draws, activity):
             self.fields.put(first + place, solved.values)
             self.fluxes.put(first + place, solved.flux)
             self.curves.put(first + place, solved.curves)
+            self.earlier.put(first + place, solved.earlier)
             self.has_stagnated |= solved.has_stagnated
             self.infinite_flows |= solved.infinite_flows
             outputs[place] = np.concatenate([solved.quantities, solved.flows, self._sketch @ solved.values])

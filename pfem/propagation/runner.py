@@ -16,18 +16,20 @@ from pfem.fem.space import Space
 from pfem.field import FactorPart, Part, Quantity
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.formulas import with_formulas
+from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
 from pfem.parallel.dispatch import LostTask
 from pfem.parallel.pool import WorkerPool
 from pfem.parallel.tasks import Chain
 from pfem.propagation.features import REACH
 from pfem.propagation.inputs import Draw, Inputs
-from pfem.study.goals import goals_of_run, indicators_for
-from pfem.study.result import Progress
+from pfem.study.result import Execution, Progress
 from pfem.study.reuse import WarmStartCache
 from pfem.study.run import Run
 
 _SITES_AT_ONCE = 50_000
+_QUICK_NODES = 5000  # a model this small may be done before the workers would have started
+_PATIENCE_SECONDS = 1.5  # of work, which is worth starting them for
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class RunOutputs:
     has_stagnated: bool
     infinite_flows: Mapping[str, str]
     curves: ndarray  # of the quantities in time, if there is any
+    earlier: ndarray  # (fields before the last, nodes), where they are wanted
+    readings: ndarray  # of the sensors
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,23 +68,26 @@ def space_for(part: str, space: Space) -> Space:
 class Runner:
     """The state of a worker. A task is a batch of draws, and whether to measure their numerical error."""
 
-    def __init__(self, model: Model, inputs: Inputs) -> None:
-        self.model, self.inputs = model, inputs
+    def __init__(self, model: Model, inputs: Inputs, sensors: LocatedPoints | None = None) -> None:
+        """A fit gives its `sensors`. It may try any draw, and gets the error of one that fails as its outcome."""
+        self.model, self.inputs, self._sensors = model, inputs, sensors
         self.space, self.cache = model.space, WarmStartCache(model.space)
         self._sites: dict[str, LocatedPoints] = {}
 
     def forget(self) -> None:
         self.cache.forget()
 
-    def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[RunOutputs | RunErrors]:
+    def __call__(self, task: tuple[Sequence[Draw], bool]) -> list[RunOutputs | RunErrors | InputError]:
         draws, is_check = task
         return [self._outcome(draw, is_check) for draw in draws]
 
-    def _outcome(self, draw: Draw, is_check: bool) -> RunOutputs | RunErrors:
+    def _outcome(self, draw: Draw, is_check: bool) -> RunOutputs | RunErrors | InputError:
         try:
             run = self.cache.solve(self.inputs.model_at(self.model, draw))
             return self._checked(self.cache.confirm(run)) if is_check else self._solved(run)
         except InputError as error:
+            if self._sensors is not None:
+                return error
             nearer = self._within_reach(draw)
             if nearer is None:
                 raise invalid_at(draw, error) from None
@@ -112,23 +119,29 @@ class Runner:
         model = run.model
         known = with_formulas(model.case, model.scope, dict(zip(model.quantities, run.mean.means, strict=True)))
         flows = flows_of(run.mean.system, run.mean.values)
-        is_flux_needed = self._has_uncertain_conductivity
+        is_flux_needed = self._has_uncertain_conductivity and self._sensors is None
+        # Before a fit, only the last field is reported.
+        times = () if model.case.measurements and self._sensors is None else run.mean.field_times
         return RunOutputs(
             np.array([known[name] for name in model.case.quantities], dtype=float),
             flows.packed(),
             run.mean.values,
             (
-                cell_flux(model.problem, run.model.space, run.mean.values).ravel() if is_flux_needed else np.empty(0)
+                cell_flux(run.mean.problem_at(), model.space, run.mean.values).ravel()
+                if is_flux_needed
+                else np.empty(0)
             ).astype(np.float32),
-            run.mean.belief.status == "stagnated",
+            run.mean.record.status == "stagnated",
             flows.infinite,
             run.mean.curves(),
+            np.array([run.mean.state(time) for time in times]).reshape(len(times), self.space.size),
+            np.empty(0) if self._sensors is None else run.mean.readings(self._sensors),
         )
 
     def _checked(self, run: Run) -> RunErrors:
         field, quantities, indicators = run.field, run.quantities, {}
-        for goal in goals_of_run(run):
-            of_cells = indicators_for(run, goal)
+        for goal in run.goals:
+            of_cells = run.indicators(goal)
             indicators[goal.name] = goal.mesh**2 * of_cells / (of_cells.sum() or 1)
         parts = {name: self._at_nodes(name, part) for name, part in field.parts.items()}
         return RunErrors(quantities, run.mean.values, parts, indicators)
@@ -157,12 +170,28 @@ def invalid_at(draw: Draw, error: InputError) -> InputError:
     )
 
 
-class Batches:
-    """Hands draws to the workers in batches whose make-up depends on the draws alone."""
+def workers_for(model: Model, execution: Execution) -> WorkerPool:
+    """Return a pool with no more workers than there is memory for runs of this model."""
+    workers = WorkerPool(execution, _PATIENCE_SECONDS * (model.space.size < _QUICK_NODES))
+    workers.expect(bytes_needed(model.case, model.mesh, model.degree))
+    return workers
 
-    def __init__(self, model: Model, inputs: Inputs, workers: WorkerPool, progress: Progress) -> None:
+
+class Ensemble:
+    """Runs a model at many values of its inputs, in batches whose make-up does not depend on the workers."""
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: Inputs,
+        workers: WorkerPool,
+        progress: Progress,
+        sensors: LocatedPoints | None = None,
+    ) -> None:
         self.model, self.space, self.inputs, self.workers, self.progress = model, model.space, inputs, workers, progress
-        self._payload = partial(pickle.dumps, partial(Runner, model.on(model.mesh), replace(inputs, strata=None)))
+        self._payload = partial(
+            pickle.dumps, partial(Runner, model.on(model.mesh), replace(inputs, strata=None), sensors)
+        )
 
     def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, RunOutputs]]:
         """Each draw's place and outcome, in no fixed order."""

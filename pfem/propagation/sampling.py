@@ -111,7 +111,7 @@ class Sampled:
 
 def sample(record: Record, watch: Sequence[Any]) -> Sampled:
     """Double the points until each watched group of the outputs has settled, or the runs are spent."""
-    inputs, plan = record.batches.inputs, record.batches.model.case.propagation
+    inputs, plan = record.ensemble.inputs, record.ensemble.model.case.propagation
     most = max(1 << max(plan.max_runs // _FEWEST_REPLICATES, 1).bit_length() - 1, inputs.fewest_draws)
     seeds = [(plan.seed, 1, number) for number in range(max(plan.max_runs // most, 2))]
     inflation = float(most >= _FIRST_POINTS)  # a replicate of a few points cannot weigh them against each other
@@ -136,7 +136,7 @@ def _fit_for_indices(
     record: Record, scores: ndarray, weights: ndarray, watch: Sequence[Any]
 ) -> tuple[list[str], chaos.Expansion | None]:
     """Polynomials through the runs that are there share the variance out, at the price of no more runs."""
-    inputs = record.batches.inputs
+    inputs = record.ensemble.inputs
     count = len(inputs.scalars) + len(inputs.fields)
     owners = inputs.owners[: max(len(scores) // 8, count)]
     if count == 1 or len(scores) < len(owners) + 3:

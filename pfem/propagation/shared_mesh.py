@@ -11,13 +11,14 @@ from pfem.field import Field, Quantity
 from pfem.parallel.pool import WorkerPool
 from pfem.propagation.inputs import Inputs
 from pfem.propagation.numerical import NumericalError, measure
-from pfem.propagation.runner import Batches
+from pfem.propagation.runner import Ensemble
 from pfem.propagation.strata import Strata
 from pfem.propagation.truncation import Truncation, resolve_fields
 from pfem.study.adapt import Refined, level_of, refine_until_met
 from pfem.study.goals import Goal, goals_of
 from pfem.study.result import Level, Progress
 from pfem.study.run import Run
+from pfem.study.steady import SteadySolution
 
 # The means that relative tolerances are shares of are still rough here, so a goal needs some room.
 _ROOM, _MEAN_ERROR = 0.9, 0.3
@@ -28,7 +29,7 @@ class SharedMesh:
     """The bars on one mesh, over the inputs."""
 
     run: Run  # at the nominal inputs
-    batches: Batches
+    ensemble: Ensemble
     error: NumericalError
     truncation: Truncation
     check_runs: int  # on this mesh and those before it
@@ -79,13 +80,13 @@ def choose_mesh(run: Run, strata: Strata | None, workers: WorkerPool, progress: 
     def assess(nominal: Run) -> SharedMesh:
         nonlocal inputs, rounds, check_runs
         rounds += 1
-        batches, truncation = resolve_fields(Batches(nominal.model, inputs, workers, progress))
-        error, inputs = measure(batches, rounds), batches.inputs
+        ensemble, truncation = resolve_fields(Ensemble(nominal.model, inputs, workers, progress))
+        error, inputs = measure(ensemble, rounds), ensemble.inputs
         check_runs += truncation.runs + len(error.draws)
-        return SharedMesh(nominal, batches, error, truncation, check_runs)
+        return SharedMesh(nominal, ensemble, error, truncation, check_runs)
 
     # The nominal run may have needed a tighter solver than the runs over the inputs do.
-    if run.model.solver != run.model.case.solver:
+    if isinstance(run.mean, SteadySolution) and run.model.solver != run.model.case.solver:
         run = replace(run, mean=replace(run.mean, model=replace(run.model, solver=run.model.case.solver)))
     return refine_until_met(run, assess, progress)
 

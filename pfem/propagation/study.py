@@ -6,9 +6,7 @@ import numpy as np
 
 from pfem.chaos import Expansion
 from pfem.field import Field, Quantity
-from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.parallel.pool import WorkerPool
 from pfem.propagation.checks import is_sampled
 from pfem.propagation.expanding import Expanded, expand, validation_error
 from pfem.propagation.features import conditions_on_fields, features_of
@@ -16,6 +14,7 @@ from pfem.propagation.formulas import kinked_formulas
 from pfem.propagation.gather import field_of, flows_of_mean, history_of, quantities_of
 from pfem.propagation.inputs import Draw
 from pfem.propagation.record import Record
+from pfem.propagation.runner import workers_for
 from pfem.propagation.sampling import sample
 from pfem.propagation.shared_mesh import SharedMesh, choose_mesh, goals_over_inputs
 from pfem.propagation.statistics import Estimator
@@ -26,24 +25,21 @@ from pfem.study.run import Run, confirm, result_of
 
 _ACCEPTABLE, _VALIDATED = 0.05, 0.01  # of the spread
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
-_QUICK_NODES, _PATIENCE_SECONDS = 5000, 1.5  # a model this small may be done before the workers would have started
 
 
 def propagate(run: Run, nominal: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
     """The run at the nominal inputs on the shared mesh, and the result over all inputs."""
     model, case = run.model, run.model.case
-    needed = bytes_needed(case, model.mesh, model.degree)
     progress("looking for the branches of conditions on the inputs")
     strata, sampled = _branches(model)
-    with WorkerPool(execution, _PATIENCE_SECONDS * (run.model.space.size < _QUICK_NODES)) as workers:
-        workers.expect(needed)
+    with workers_for(model, execution) as workers:
         refined = choose_mesh(run, strata, workers, progress)
         shared, levels = refined.last, (*nominal.levels, *refined.levels[1:])
         if shared.run.model.space is not model.space:
             run = confirm(shared.run, progress)
             nominal = replace(result_of(run), notes=nominal.notes)
         with Record(
-            shared.batches, {name: shared.error.quantity(name) for name in case.quantities}, nominal.flows
+            shared.ensemble, {name: shared.error.quantity(name) for name in case.quantities}, nominal.flows
         ) as record:
             estimator = _estimator(shared, record, sampled)
             workers.close()
@@ -113,7 +109,7 @@ def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]
     stds = {name.removeprefix("std_"): std for name, std in field.rms_stds().items()}
     subjects = {"the field": Quantity(float(np.abs(field.values).max()), stds)} | quantities
     cure = "Raise propagation.max_runs"
-    plan, strata = shared.run.model.case.propagation, shared.batches.inputs.strata
+    plan, strata = shared.run.model.case.propagation, shared.ensemble.inputs.strata
     if plan.order is not None:
         cure = "Raise propagation.order, or remove it"
     if strata and strata.is_abrupt and (plan.order is not None or plan.method in ("quadrature", "regression")):
@@ -145,7 +141,7 @@ def _unreached(model: Model, field: Field) -> list[str]:
 
 
 def _inputs(shared: SharedMesh) -> dict[str, InputRecord]:
-    fields, entries = shared.batches.inputs.fields, dict[str, InputRecord]()
+    fields, entries = shared.ensemble.inputs.fields, dict[str, InputRecord]()
     for name, law in shared.run.model.case.uncertain.items():
         entries[name] = {"distribution": law.kind, "mean": law.nominal, "std": float(law.frozen().std())}
         if name in fields:

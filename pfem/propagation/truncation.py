@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.propagation.numerical import check_count, spread_draws
-from pfem.propagation.runner import Batches
+from pfem.propagation.runner import Ensemble
 
 _HARMLESS = 0.02  # of the spread
 
@@ -20,22 +20,22 @@ class Truncation:
     runs: int
 
 
-def resolve_fields(batches: Batches) -> tuple[Batches, Truncation]:
-    """Refine the grids until the loss is harmless or they are at their limit. Give the batches on those grids."""
-    case, space, runs = batches.model.case, batches.space, 0
+def resolve_fields(ensemble: Ensemble) -> tuple[Ensemble, Truncation]:
+    """Refine the grids until the loss is harmless or they are at their limit. Give the ensemble on those grids."""
+    case, space, runs = ensemble.model.case, ensemble.space, 0
     size = len(case.quantities) + space.size
-    if not batches.inputs.fields:
-        return batches, Truncation(np.zeros(size), np.zeros(size), 0)
+    if not ensemble.inputs.fields:
+        return ensemble, Truncation(np.zeros(size), np.zeros(size), 0)
     while True:
-        fields = batches.inputs.fields
+        fields = ensemble.inputs.fields
         draws, weights = spread_draws(
-            batches.inputs, check_count(batches.inputs, case.propagation.max_runs), (case.propagation.seed, 3)
+            ensemble.inputs, check_count(ensemble.inputs, case.propagation.max_runs), (case.propagation.seed, 3)
         )
         pairs, outputs = (
             [replace(draw, step=step) for draw in draws for step in (1, 2)],
             np.empty((2 * len(draws), size)),
         )
-        for place, solved in batches.solved(pairs, "measuring what the grid of the random field loses"):
+        for place, solved in ensemble.solved(pairs, "measuring what the grid of the random field loses"):
             outputs[place] = np.nan_to_num(np.concatenate([solved.quantities, solved.values]), posinf=0, neginf=0)
         # Halving the spacing wins back a known share of the lost variance, and the effect goes with that variance.
         losses = [(field.lost_variance(), field.lost_variance(2)) for field in fields.values()]
@@ -48,6 +48,6 @@ def resolve_fields(batches: Batches) -> tuple[Batches, Truncation]:
         excess = squares - _HARMLESS**2 * variance - (1e-8 * mean) ** 2
         finer = {name: refined for name, field in fields.items() if (refined := field.refined())}
         if not finer or (excess[-space.size :].sum() <= 0 and (excess[: -space.size] <= 0).all()):
-            return batches, Truncation(lost, np.sqrt(squares), runs)
-        inputs = replace(batches.inputs, fields={**fields, **finer})
-        batches = Batches(batches.model, inputs, batches.workers, batches.progress)
+            return ensemble, Truncation(lost, np.sqrt(squares), runs)
+        inputs = replace(ensemble.inputs, fields={**fields, **finer})
+        ensemble = Ensemble(ensemble.model, inputs, ensemble.workers, ensemble.progress)

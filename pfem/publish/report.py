@@ -26,8 +26,7 @@ from pfem.plot.style import SummarisedResult, house_style, png, rendered
 from pfem.plot.units import parameter_unit, unit_of
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, heading, prior_interval
-from pfem.publish.pages import data_url, embedded, write_page, write_view_script
-from pfem.publish.results import view_file
+from pfem.publish.pages import data_url, embedded, view_file, write_page, write_view_script
 from pfem.study.result import Result
 
 _MOST_CHARTS = 12  # of one kind

@@ -13,6 +13,7 @@ from pfem.output.matrices import saved_rows
 from pfem.output.tables import write_csv, write_json
 from pfem.output.vtu import write_field
 from pfem.parallel import limited_threads, meanwhile
+from pfem.publish.pages import view_file
 from pfem.store.results import ARCHIVE, write_result
 from pfem.study.result import Result
 
@@ -27,10 +28,6 @@ def result_names(case: Case, report: bool = False) -> list[str]:
 
 def _line_file(name: str) -> str:
     return f"lines/{file_name(name)}.csv"
-
-
-def view_file(name: str) -> str:
-    return f"views/{file_name(name)}.png"
 
 
 def _matrix_file(name: str) -> str:

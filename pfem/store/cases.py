@@ -61,7 +61,7 @@ def outline_of_case(summary: Mapping[str, Any]) -> Case:
         "title": summary["title"],
         "mesh": {"file": "solution.vtu", "axisymmetric": summary["mesh"]["axisymmetric"]},
         "equation": {"conductivity": left_out},
-        "solver": {key: summary["solver"][key] for key in ("policy", "prior", "error_model")},
+        "solver": {key: summary["solver"][key] for key in ("policy", "prior", "error_model") if summary["solver"][key]},
         "quantities": {
             name: {"formula": 0, "unit": entry.get("unit")} for name, entry in summary["quantities"].items()
         },

@@ -15,10 +15,11 @@ from pfem.fem.system import count_unknowns
 from pfem.field import Field, Quantity
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.model.model import Model
-from pfem.study.goals import Goal, corrected_values, goals_of_run, indicators_for
+from pfem.study.goals import Goal
 from pfem.study.next_mesh import BEYOND_SHAPE, LevelPlan, next_level
 from pfem.study.result import Level, Progress
 from pfem.study.run import Run, confirm, measure, solve_and_measure, solve_model
+from pfem.study.steady import SteadySolution
 
 _MOST_LEVELS = 100  # a last resort: the limit on unknowns usually ends the refinement first
 _LAYERED_UNKNOWNS = 200_000  # a trial that may be thrown away stays under this
@@ -75,11 +76,11 @@ def refine_until_met(
     del run
     while True:
         mean, model = now.run.mean, now.run.model
-        may_tighten = mean.belief.status == "converged" and (model.solver.rtol or model.solver.atol)
-        may_tighten = may_tighten and not model.case.time  # a run in time has seen to that itself
-        if may_tighten and any(goal.needs_tighter_solver for goal in now.unmet):
+        may_tighten = mean.record.status == "converged" and (model.solver.rtol or model.solver.atol)
+        # A run in time has seen to its solves itself.
+        if may_tighten and isinstance(mean, SteadySolution) and any(goal.needs_tighter_solver for goal in now.unmet):
             model = replace(model, solver=replace(model.solver, rtol=0, atol=0))
-            now = assess(solve_model(model, progress, system=mean.system, start=mean.best, cycle=mean.cycle))
+            now = assess(Run(SteadySolution.of(model, progress, mean.system, mean.best, mean.cycle), {}))
             continue
         step: tuple[Model, LevelPlan] | str = "refinement no longer shrinks it"
         if now.unmet and len(levels) < _MOST_LEVELS:
@@ -123,10 +124,9 @@ def _across_layers(now: Judged, assess: Callable[[Run], Judged], progress: Progr
 
 def _is_still_far(trial: Run, before: Run, name: str | None) -> bool:
     """Whether the reference of the run before shows that a trial has not halved the error. That saves it its own."""
-    case = before.model.case
-    if name is None or case.time or case.uncertain or (mean := trial.quantities[name].mean) is None:
+    if name is None or before.model.case.uncertain or (mean := trial.quantities[name].mean) is None:
         return False
-    return bool(abs(mean - corrected_values(before)[name]) > before.quantities[name].parts.get("mesh", np.inf) / 2)
+    return bool(abs(mean - before.corrected[name]) > before.quantities[name].parts.get("mesh", np.inf) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ class RunAssessment:
 
     @cached_property
     def goals(self) -> list[Goal]:
-        return goals_of_run(self.run)
+        return self.run.goals
 
     @property
     def unmet(self) -> list[Goal]:
@@ -151,7 +151,7 @@ class RunAssessment:
         return level_of(self.run, self.run.field, self.run.quantities)
 
     def indicators(self, goal: Goal) -> ndarray:
-        return indicators_for(self.run, goal)
+        return self.run.indicators(goal)
 
     def confirmed(self) -> "RunAssessment":
         run = confirm(self.run)

@@ -3,29 +3,35 @@
 import numpy as np
 
 from pfem.estimate.corners import find_corners
+from pfem.expressions.syntax import SOLUTION
 from pfem.mesh.grids import cells_per_box
 from pfem.model.model import Model
 
 # The factors by which the error must still fall for degrees 3 and 4 to pay. At the first, 2 and 3 take about as long.
 _WORTH_RAISING = (300, 1e5)
 _CELLS_PER_HALVING = 40  # that refinement adds around a corner in 2D
+_KINKS = ("abs", "min", "max")
 _ROOM = 3  # the limit on unknowns must be this many times what is foreseen
 
 
-def is_one_plain_solve(model: Model) -> bool:
-    """Whether each level is one linear solve, for which it pays to have fewer unknowns that each cost more."""
-    case = model.case
-    # Many solves may follow on the last mesh, or a policy may be being studied.
-    if case.time or case.uncertain or case.measurements or model.problem.is_nonlinear or not case.solver.is_plain:
-        return False
+def gains_from_degree(model: Model) -> bool:
+    """Whether it pays to have fewer unknowns that each cost more."""
     # Where the mesh follows a jump in the data only roughly, that sets the error, and only smaller cells cure it.
-    return not model.problem.curved
+    problem, scope = model.problem, model.scope
+    of_state = (one for term in problem.nonlinear_terms for datum in term.coefficients for one in datum.expressions)
+    has_fronts = any(
+        scope.calls(one) or scope.operations(one, lambda name: name in _KINKS)
+        for one in of_state
+        if SOLUTION in one.names
+    )
+    # A policy that is being studied keeps its space.
+    return model.case.solver.is_plain and not (problem.curved or problem.moving or has_fronts)
 
 
 def degree_to_reach(model: Model, reduction: float) -> int:
     """For an error that must shrink to this share of itself. It is never lower than the model's."""
     case, dim = model.case, model.mesh.dim
-    if case.mesh.degree or not is_one_plain_solve(model):
+    if case.mesh.degree or not gains_from_degree(model):
         return model.degree
     degree = 2 + sum(reduction * factor < 1 for factor in _WORTH_RAISING)
     if degree <= model.degree:

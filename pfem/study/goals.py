@@ -9,8 +9,6 @@ from numpy import ndarray
 from pfem.case import Case
 from pfem.case.read_quantities import entry_name
 from pfem.field import Z95, Field, Quantity
-from pfem.model.formulas import inputs_of
-from pfem.study.run import Run
 
 NOT_NUMERICAL = ("inputs", "propagation", "discrepancy")  # no refinement shrinks these parts of a bar
 _SOLVER_SHARE = 0.3  # of a bar: beyond it, solving further is cheaper than refining
@@ -67,6 +65,9 @@ class Goal:
         """Once the solver has gone as far as it can."""
         return self.solver * (_ROUNDING_GROWTH if self.mesh > _MESH_SHRINKAGE * self.allowed else 1) >= self.allowed
 
+    def is_explained_by(self, indicators: ndarray) -> bool:
+        return bool(indicators.sum() > _ACCOUNTED_SHARE * self.mesh)
+
     def shortfall(self, reason: str) -> str:
         what = "the field" if self.name is None else self.name
         cure = " Its value may be zero, so give the tolerance as a number." * self.may_be_zero
@@ -103,33 +104,3 @@ def goals_of(
             is_zero = may_be_zero and bool(abs(value) <= _ZERO_SHARE * np.linalg.norm(list(parts.values())))
             goals.append(Goal(name, tolerance.absolute(scale), parts, may_be_zero, is_zero))
     return goals
-
-
-def corrected_values(run: Run) -> Mapping[str, ndarray]:
-    """The reference's value of each quantity."""
-    belief, corrections = run.quantity_belief, run.mesh_error.corrections if run.mesh_error else 0
-    return belief.evaluate(run.model.case, run.model.scope, belief.means + corrections)
-
-
-def goals_of_run(run: Run) -> list[Goal]:
-    field, least_range = run.judged_field
-    return goals_of(run.model.case, field, run.quantities, least_range, corrected_values(run))
-
-
-def indicators_for(run: Run, goal: Goal) -> ndarray:
-    """What each cell adds to the mesh error of a goal. A formula's is that of its inputs, times its slopes."""
-    model, belief, error = run.model, run.quantity_belief, run.mesh_error
-    assert error is not None
-    if goal.name is None:
-        return error.indicators(None)
-    if goal.name in model.quantities and (sizes := error.indicators(goal.name)).sum() > _ACCOUNTED_SHARE * goal.mesh:
-        return sizes
-    steps = np.sqrt(error.covariance.diagonal())
-    centre = belief.evaluate(model.case, model.scope, belief.means)[goal.name]
-    moved = belief.evaluate(model.case, model.scope, belief.means[:, None] + np.diag(steps))[goal.name]
-    slopes = dict(zip(belief.names, np.nan_to_num(np.abs(moved - centre)) / np.where(steps > 0, steps, 1), strict=True))
-    total = np.zeros(model.mesh.n_cells)
-    for name in inputs_of(model.case, goal.name):
-        total += slopes[name] * error.indicators(name)
-    # An error that no cell accounts for comes from the data, through quadrature or boundary values.
-    return total if total.sum() > _ACCOUNTED_SHARE * goal.mesh else error.field.cell_squares + 1e-300

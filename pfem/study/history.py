@@ -19,13 +19,13 @@ class History:
     field_times: tuple[float, ...]  # the last is the end
     field_at: Callable[[int], Field]  # by its place among those but the last, which is the result's own
 
-    def over_inputs(self, means: ndarray, variances: ndarray) -> "History":
-        """With the statistics (quantities, outputs) over uncertain inputs. Only the last field has those."""
+    def over_inputs(self, means: ndarray, variances: ndarray, field_at: Callable[[int], Field]) -> "History":
+        """Return it with the statistics (quantities, outputs) and the fields over uncertain inputs."""
         shape = len(self.means), len(self.times)
         rows = list(zip(self.means, means.reshape(shape), variances.reshape(shape), strict=True))
         return replace(
             self,
             means={name: mean + 0 * self.means[name] for name, mean, _ in rows},
             stds={name: np.sqrt(self.stds[name] ** 2 + variance) for name, _, variance in rows},
-            field_times=self.field_times[-1:],
+            field_at=field_at,
         )

@@ -1,6 +1,6 @@
-"""A run of a case with `[time]`. It stands wherever a steady run does, with the field and the flows of the end."""
+"""The solution of a case with `[time]` on one mesh."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,261 +10,142 @@ from numpy import ndarray
 
 from pfem.case.sensor_table import SensorTable, read_sensor_table
 from pfem.errors import NoSolution
-from pfem.fem.flows import cell_flux, flows_of
-from pfem.fem.quantities import Extreme, Functional, QuantityOfInterest
+from pfem.estimate.errors import MeshEstimate
+from pfem.estimate.shape import Response, kept_in_place
+from pfem.fem.problem import Problem
+from pfem.fem.quantities import Functional, PointValue
 from pfem.fem.system import System
-from pfem.field import Field, Part, WeightPart
-from pfem.mesh.smooth.bend import bent
-from pfem.model.formulas import inputs_of, with_formulas
+from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.smooth.motion import Motion
 from pfem.model.model import Model
-from pfem.study.goals import goals_of_run
-from pfem.study.history import History
-from pfem.study.nonlinear import balanced_state
-from pfem.study.result import Progress, Result, SolverRecord, silent
-from pfem.study.run import SMOOTH_ENOUGH, MeanSolution, Run
-from pfem.transient.answers import Gap
-from pfem.transient.course import Course, TimedSensors
-from pfem.transient.instants import at_time
+from pfem.solvers.equilibrium import find_equilibrium
+from pfem.study.result import Progress, SolverRecord
+from pfem.study.solution import MeanSolution
+from pfem.transient.instants import one_step
+from pfem.transient.integration import SolverErrorInTime, TimedSensors, TimeError, TimeIntegration
 from pfem.transient.kept import sites_of
 from pfem.transient.mesh_error import TransientMeshError
 from pfem.transient.readiness import infinite_answers
-from pfem.transient.shape_error import TransientShapeError
 
-_TIME_SHARE = 0.3  # of a tolerance, which leaves the mesh 95% of it
+# The walls are moved by so little that the change is near to linear, and still far above what the solves leave.
+_STRAIN = 0.01  # of a cell's width
+_MOST_OF_MOVE = 0.03  # of the whole move onto the smooth shape
 
 
-class MeanInTime(MeanSolution):
-    """The state at the end, and the quantities at their own times."""
+@dataclass(frozen=True, eq=False)
+class TransientSolution(MeanSolution):
+    model: Model
+    run: TimeIntegration
 
-    def __init__(self, model: Model, course: Course) -> None:
-        belief = SolverRecord(course.method.mean.work, "converged", np.empty(0), time_method=course.method.name)
-        vars(self).update(model=model, course=course, system=course.system, cycle=None, belief=belief, known=None)
+    @classmethod
+    def of(cls, model: Model, progress: Progress) -> "TransientSolution":
+        return cls(model, TimeIntegration.of(model, sensors_in_time(model), progress, _first_guess(model, progress)))
 
-    course: Course
+    @property
+    def field_times(self) -> tuple[float, ...]:  # type: ignore[override]
+        return self.run.timeline.spec.fields[:-1]
+
+    @property
+    def output_times(self) -> ndarray:  # type: ignore[override]
+        return np.array(self.run.timeline.spec.outputs)
+
+    @property
+    def system(self) -> System:
+        return self.run.system
 
     @cached_property
     def values(self) -> ndarray:
-        return self.course.method.mean.state(self.course.last)
+        return self.run.method.mean.state(self.run.last)
 
-    @cached_property
+    @property
     def means(self) -> ndarray:
-        return self.course.answers.values
+        return self.run.answers.values
 
-    @cached_property
-    def field(self) -> WeightPart:
-        return self.course.solver_part(self.course.last)
+    @property
+    def least_range(self) -> float:
+        return self.run.method.mean.swing
 
-    @cached_property
-    def covariance(self) -> ndarray:
-        return self.course.solver_gap.covariance
-
-    @cached_property
-    def diverging(self) -> dict[str, str]:
-        return infinite_answers(self.course)
-
-    def functional_of(self, quantity: QuantityOfInterest, values: ndarray) -> Functional:
-        """A constant, since no quantity is a function of the last state alone."""
-        index = [one is quantity for one in self.model.quantities.values()].index(True)
-        return Functional(np.zeros(len(values)), float(self.means[index]))
-
-    def curves(self, shifts: ndarray | float = 0.0) -> ndarray:
-        """(quantities, outputs), formulas included, with the others shifted by so much (outputs, quantities)."""
-        timeline, model = self.course.timeline, self.model
-        marks = timeline.mark(np.array(timeline.spec.outputs))
-        readings = self.course.method.mean.readings[marks, : len(model.quantities)] + shifts
-        known = with_formulas(model.case, model.scope, dict(zip(model.quantities, readings.T, strict=True)))
-        return np.array([np.broadcast_to(known[name], len(marks)) for name in model.case.quantities]).reshape(
-            -1, len(marks)
+    @property
+    def record(self) -> SolverRecord:
+        method = self.run.method
+        work, status = (
+            (method.policy.iterations, method.policy.status) if method.policy else (method.mean.work, "converged")
         )
-
-
-@dataclass(frozen=True, eq=False)
-class TimeError:
-    course: Course
-
-    def part(self, mark: int) -> Part:
-        return self.course.time_part(mark)
+        return SolverRecord(work, status, np.empty(0), time_method=method.name, has_policy=method.policy is not None)
 
     @cached_property
-    def field(self) -> Part:
-        return self.part(self.course.last)
+    def solver_error(self) -> SolverErrorInTime:
+        return SolverErrorInTime(self.run, infinite_answers(self.run))
 
-    @property
-    def gap(self) -> Gap:
-        return self.course.time_gap
+    def state(self, time: float | None = None) -> ndarray:
+        return self.values if time is None else self.run.method.mean.state(self.run.mark(time))
 
-    @property
-    def covariance(self) -> ndarray:
-        return self.course.time_gap.covariance
+    def problem_at(self, time: float | None = None) -> Problem:
+        return self.run.problem_at(self.run.mark(time))
 
-    @property
-    def diverging(self) -> Mapping[str, str]:
-        return {}
+    def linear_problem(self) -> Problem:
+        return one_step(self.problem_at(), self.run.timeline.spec.initial, self.run.timeline.end)
 
+    def time_of(self, name: str) -> float:
+        return self.run.timeline.time_of(name)
 
-@dataclass(frozen=True, eq=False)
-class RunInTime(Run):
-    mean: MeanInTime
+    def functional_of(self, name: str) -> Functional:
+        timeline, index = self.run.timeline, list(self.model.quantities).index(name)
+        mark = self.run.mark(timeline.time_of(name))
+        system = System(self.run.problem_at(mark), self.model.space)
+        weights = timeline.quantities[index].linearise(system, self.run.method.mean.state(mark)).weights
+        return Functional((index not in timeline.derivatives) * weights)
 
-    @property
-    def mesh_error(self) -> TransientMeshError | None:  # type: ignore[override]
-        error = self.measured.get("mesh")
-        return error if isinstance(error, TransientMeshError) else None
+    def persistence(self, name: str) -> float:
+        kind = self.run.timeline.over_time.get(name, "")
+        return {"integral": self.run.timeline.end, "amplitude": 0.0, "lag": 0.0}.get(kind, 1.0)
 
-    @property
-    def shape_error(self) -> TransientShapeError | None:  # type: ignore[override]
-        error = self.measured.get("shape")
-        return error if isinstance(error, TransientShapeError) else None
+    def readings(self, sites: LocatedPoints) -> ndarray:
+        return self.at_sensors(self.run.method.mean.readings)
 
-    @cached_property
-    def field(self) -> Field:
-        return self.field_at(self.mean.course.timeline.end)
+    def at_sensors(self, readings: ndarray) -> ndarray:
+        timeline = self.run.timeline
+        return readings[timeline.mark(np.array(timeline.sensor_times)), self.run.probes.of_sensors]
 
-    @property
-    def gaps(self) -> dict[str, Gap]:
-        """For each part of the error that has been measured."""
-        return {"solver": self.mean.course.solver_gap} | {name: one.gap for name, one in self._parts.items()}
+    def at_outputs(self, readings: ndarray | None = None) -> ndarray:
+        readings = self.run.method.mean.readings if readings is None else readings
+        return readings[self.run.timeline.mark(self.output_times), : len(self.model.quantities)]
 
-    @property
-    def signed_gaps(self) -> list[Gap]:
-        """One for each shared term of the field's parts, in their order."""
-        moves = [move.gap for move in self.shape_error.moves] if self.shape_error else []
-        return [one for name, gap in self.gaps.items() for one in (moves if name == "shape" else [gap])]
+    def time_error(self) -> TimeError:
+        return TimeError(self.run)
 
-    @property
-    def _parts(self) -> "Mapping[str, TimeError | TransientMeshError | TransientShapeError]":
-        return self.measured  # type: ignore[return-value]
+    def tightened(self) -> "TransientSolution | None":
+        method = self.run.method.tightened()
+        return TransientSolution(self.model, replace(self.run, method=method)) if method else None
 
-    def field_at(self, time: float) -> Field:
-        course, model = self.mean.course, self.model
-        mark = int(course.timeline.mark(time))
-        parts = {"solver": course.solver_part(mark)} | {name: one.part(mark) for name, one in self._parts.items()}
-        field = Field(model.space, course.method.mean.state(mark), parts)
-        problem = at_time(model.problem, max(time - course.timeline.gap, 0)).about(model.space, field.values)
-        field.flux = cell_flux(problem, model.space, field.values)
-        return field
+    def mesh_error(self, goals: Collection[str], progress: Progress, near: MeshEstimate | None) -> TransientMeshError:
+        is_same_model = isinstance(near, TransientMeshError) and near.run.timeline is self.run.timeline
+        return near.under(self.run) if is_same_model else TransientMeshError.of(self.run)  # type: ignore[union-attr]
 
-    @cached_property
-    def judged_field(self) -> tuple[Field, float]:
-        """The worst of those that are kept, against the range of them all."""
-        times, worst, ends = (
-            self.mean.course.timeline.spec.fields[:-1],
-            self.field,
-            [self.mean.course.method.mean.swing],
-        )
-        for field in map(self.field_at, filter(None, times) if self.model.case.accuracy.tolerance else ()):
-            worst, ends = max(worst, field, key=lambda one: one.rms_stds()["std"]), [*ends, np.ptp(field.values)]
-        return worst, max(ends)
+    def response_to(self, motion: Motion, is_onto: bool) -> Response:
+        run, model, step = self.run, self.model, min(_STRAIN / motion.strain, _MOST_OF_MOVE if is_onto else np.inf)
+        probes = [
+            kept_in_place(one, Functional(np.empty(0), site=one.known_site), motion, step, is_onto and bool(one.point))
+            if isinstance(one, PointValue)
+            else one
+            for one in run.probes.all
+        ]
+        mesh = motion.moved(step)
+        before, after = run.method.moved(model.problem.on(mesh), model.space.on(mesh), probes)
 
-    @cached_property
-    def history(self) -> History:
-        model, mean, timeline = self.model, self.mean, self.mean.course.timeline
-        times, count = np.array(timeline.spec.outputs), len(model.quantities)
-        marks, centre = timeline.mark(times), mean.curves()
-        variances = np.zeros(centre.shape)
-        has_formulas = len(model.case.quantities) > count
-        for gap in self.gaps.values():
-            beside = gap.beside_readings[marks, :count]
-            for shifts in (
-                gap.of_readings[marks, :count],
-                *((beside * row for row in np.eye(count)) if has_formulas else [beside]),
-            ):
-                variances += np.fmax(*((mean.curves(sign * shifts) - centre) ** 2 for sign in (1, -1)))
-        # A peak that is infinite still has a finite course.
-        lost = {name for name in mean.diverging if not mean.diverging[name].startswith("the value on")}
-        for row, name in enumerate(model.case.quantities):
-            if not lost.isdisjoint(inputs_of(model.case, name)):
-                centre[row] = variances[row] = np.nan
-        stds, names = np.hypot(np.sqrt(variances), np.finfo(float).eps * centre), model.case.quantities
-        return History(
-            times,
-            dict(zip(names, centre, strict=True)),
-            dict(zip(names, stds, strict=True)),
-            timeline.spec.fields,
-            lambda index: self.field_at(timeline.spec.fields[index]),
-        )
+        def state(time: float | None) -> ndarray:
+            return (after.state(run.mark(time)) - before.state(run.mark(time))) / step
 
-    def measure(self, progress: Progress) -> "RunInTime":
-        """The mesh error steers refinement. The time error waits for a mesh that may be the last."""
-        if "mesh" in self.measured or not self.model.case.accuracy.mesh_error:
-            return self
-        progress("measuring the mesh error")
-        mesh, shape = TransientMeshError.of(self.mean.course), TransientShapeError.of(self.mean.course)
-        return replace(self, measured={**self.measured, "mesh": mesh, **({"shape": shape} if shape else {})})
-
-    def confirm(self, progress: Progress) -> "RunInTime":
-        run = self.measure(progress)
-        if "time" not in run.measured:
-            run = replace(run, measured={"time": TimeError(run.mean.course), **run.measured})
-        if run.mesh_error and not run.mesh_error.is_settled:
-            run = replace(run, measured={**run.measured, "mesh": run.mesh_error.settled()})._with_errors_at_kinks()
-            return run if self.model.case.uncertain else run.accurate_in_time()
-        return run
-
-    def _with_errors_at_kinks(self) -> "RunInTime":
-        """A gradient beside flat facets that stand for a curve gets its bar from a second run, on the smooth shape."""
-        model, shape = self.model, self.shape_error
-        if shape is None or not (wanted := self.mean.at_kinks):
-            return self
-        smooth = solve_in_time(model.on(bent(model.mesh, SMOOTH_ENOUGH)), silent).confirm(silent).quantity_belief
-        variances = (smooth.means - self.mean.means) ** 2 + np.sum(list(smooth.covariances.values()), axis=0).diagonal()
-        shape = replace(shape, variances=variances * np.isin(list(model.quantities), list(wanted)))
-        return replace(self, measured={**self.measured, "shape": shape})
-
-    def accurate_in_time(self) -> "RunInTime":
-        """With so little error in time that any tolerance is left to the mesh."""
-        run, before = self, np.inf
-        while self.model.case.has_tolerance:
-            goals = [goal for goal in goals_of_run(run) if not goal.may_be_zero]
-            excess = max((np.hypot(goal.parts["time"], goal.solver) / goal.allowed for goal in goals), default=0)
-            if not _TIME_SHARE < excess < before or (course := run.mean.course.tightened()) is None:
-                break
-            run, before = RunInTime(MeanInTime(self.model, course), {**run.measured, "time": TimeError(course)}), excess
-        if run is self or self.mesh_error is None:
-            return run
-        return replace(run, measured={**run.measured, "mesh": self.mesh_error.under(run.mean.course)})
-
-    def _location(self, name: str) -> tuple[float, ...] | None:
-        """Of an extreme at a stated time."""
-        model, timeline, extreme = self.model, self.mean.course.timeline, self.model.quantities.get(name)
-        if not isinstance(extreme, Extreme) or name in timeline.over_time or name in self.mean.diverging:
-            return None
-        time = timeline.time_of(name)
-        values = self.mean.course.method.mean.state(int(timeline.mark(time)))
-        problem = at_time(model.problem, max(time - timeline.gap, 0)).about(model.space, values)
-        return extreme.place(System(problem, model.space), values)
-
-    def result(self) -> Result:
-        mean, error = self.mean, self.mesh_error
-        model = replace(self.model, problem=at_time(self.model.problem, mean.course.timeline.end))
-        return Result(
-            model,
-            self.field,
-            {name: replace(one, location=self._location(name)) for name, one in self.quantities.items()},
-            mean.system.dofs.count,
-            mean.belief,  # type: ignore[arg-type]
-            flows_of(mean.system, mean.values),
-            unmet=(error.unresolved,) if error and error.unresolved else (),
-            history=self.history,
-        )
-
-
-def solve_in_time(model: Model, progress: Progress) -> RunInTime:
-    """Runs over uncertain inputs are not all measured, so each of those sees to its time error at once."""
-    course = Course.of(model, sensors_in_time(model), progress, _first_guess(model, progress))
-    run = RunInTime(MeanInTime(model, course), {})
-    if model.case.uncertain and model.case.has_tolerance:
-        return replace(run, measured={"time": TimeError(course)}).accurate_in_time()
-    return run
+        return Response(state, run.difference(before, after).times(1 / step))
 
 
 def _first_guess(model: Model, progress: Progress) -> ndarray | None:
     """For a nonlinear run with no initial state: the steady one, or for a period just a typical level."""
-    problem, spec = at_time(model.problem, 0), model.case.time
+    problem, spec = model.problem.at_time(0), model.case.time
     if not problem.is_nonlinear or spec is None or spec.initial:
         return None
     try:
-        return balanced_state(problem, model.space, model.solver.start, progress, model.solver.rtol).values
+        return find_equilibrium(problem, model.space, model.solver.start, progress, model.solver.rtol).values
     except NoSolution:
         if not spec.period:
             raise

@@ -18,7 +18,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.study.degree import degree_to_reach, is_one_plain_solve
+from pfem.study.degree import degree_to_reach, gains_from_degree
 from pfem.study.goals import Goal
 from pfem.study.run import Run
 
@@ -124,7 +124,7 @@ def _without_halving(
         if not _too_large(raised):
             shares = shares_after_raising(model.problem.on(base), model.degree, degree)
             return raised, base, [sizes * shares for sizes in indicators]
-    if base.dim < 3 or aim > _WORTH_GRADING or not is_one_plain_solve(model):
+    if base.dim < 3 or aim > _WORTH_GRADING or not gains_from_degree(model):
         return None
     split = as_simplices(base)
     indicators = [(sizes / np.bincount(split.parents))[split.parents] for sizes in indicators]
@@ -144,7 +144,7 @@ def _goals_to_follow(run: Run, unmet: list[Goal]) -> list[Goal] | str:
         if has_zero and not helped:
             return "its value cannot be told from zero, and no mesh meets a percentage of that"
     if not helped:
-        return _ROUNDING if run.mean.belief.status == "converged" else "the solver stopped early; raise solver.maxiter"
+        return _ROUNDING if run.mean.record.status == "converged" else "the solver stopped early; raise solver.maxiter"
     return helped
 
 

@@ -35,6 +35,7 @@ class SolverRecord:
     sampling_error: float | None = None
     nonlinear_steps: int | None = None
     time_method: str | None = None  # with [time], where `iterations` counts solves and there are no residuals
+    has_policy: bool = True  # false where every solve was taken to its end by the quickest method
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
-from pfem.estimate.mesh_error import MeshError
+from pfem.estimate.errors import MeshEstimate
 from pfem.fem.affine import AffineMatrix
 from pfem.fem.coefficients import expressions_in
 from pfem.fem.constraints import Constraint
@@ -18,7 +18,9 @@ from pfem.fem.system import System, term_load
 from pfem.fem.terms import Term
 from pfem.mesh.mesh import Mesh
 from pfem.model.model import Model
-from pfem.study.run import MeanSolution, Run, confirm, measure, solve_model
+from pfem.study.result import silent
+from pfem.study.run import Run, confirm, measure, solve_model
+from pfem.study.steady import SteadySolution
 
 _SMALL = 5000  # nodes; below this a fresh start costs next to nothing, and gives the numbers of a single solve
 _NEAR = 2.0  # how far the matrix may drift from that of the preconditioner, beyond a common factor
@@ -57,8 +59,8 @@ class WarmStartCache:
 
     def forget(self) -> None:
         """Keep only what is the same whichever run computed it."""
-        self._last: MeanSolution | None = None
-        self._near: MeshError | None = None
+        self._last: SteadySolution | None = None
+        self._near: MeshEstimate | None = None
         self._basis = pls.ReducedBasis(0)
         self._anchor = np.empty(0)  # the diagonal of the matrix that the preconditioner was built for
 
@@ -75,7 +77,7 @@ class WarmStartCache:
         system = System(problem, self.space, self._cell_matrix(problem), self._cell_loads(problem))
         if not (can_share(model) and system.dofs.count):
             self._near = None
-            return solve_model(model, system=system, known=self._functionals)
+            return Run(SteadySolution.of(model, silent, system, known=self._functionals), {})
         last, self._last, diagonal = self._last, None, system.A.diagonal()
         if last is None or not np.array_equal(last.system.dofs.free, system.dofs.free):
             last, self._basis = (
@@ -86,21 +88,18 @@ class WarmStartCache:
         cycle = last.cycle if last and np.ptp(np.log(diagonal / self._anchor)) <= np.log(_NEAR) else None
         if cycle is None:
             last, self._near, self._anchor = None, None, diagonal
-        run = solve_model(model, system=system, start=start, cycle=cycle, known=self._functionals)
-        if run.mean.belief.iterations:
-            self._basis.add(system.dofs.unknowns_of(run.mean.best))
-        self._last = run.mean
-        return run
+        self._last = mean = SteadySolution.of(model, silent, system, start, cycle, self._functionals)
+        if mean.belief.iterations:
+            self._basis.add(system.dofs.unknowns_of(mean.best))
+        return Run(mean, {})
 
     def _solve_nonlinear(self, model: Model) -> Run:
         """From the last solution, unless there may be several. Which one is found must not depend on the order."""
         last, self._last = self._last, None
         is_unique = last is not None and not ((rest := last.system.jacobian_rest) and rest.feeds_back)
-        run = solve_model(
-            model, start=last.best if last and is_unique and can_share(model) else None, known=self._functionals
-        )
-        self._last = run.mean
-        return run
+        start = last.best if last and is_unique and can_share(model) else None
+        self._last = SteadySolution.of(model, silent, start=start, known=self._functionals)
+        return Run(self._last, {})
 
     def confirm(self, run: Run) -> Run:
         """The last run with every part of its error, whose reference starts from the last one."""
@@ -111,7 +110,7 @@ class WarmStartCache:
 
     def _cell_loads(self, problem: Problem) -> dict[Term, ndarray]:
         known, self._loads = self._loads, {}
-        for term in (term for term in problem.cell_terms if "load" in term.densities):
+        for term in (term for term in problem.cell_terms if "load" in problem.densities_of(term)):
             meaning = meaning_of(problem, [term])
             is_same = term in known and known[term][0] == meaning
             self._loads[term] = known[term] if is_same else (meaning, term_load(problem, self.space, term))

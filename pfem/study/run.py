@@ -1,178 +1,37 @@
 """One solve of one model on one mesh, and its errors."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
-import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem import pls
+from pfem.case.derivatives import derivative_name
 from pfem.estimate.cancelling import narrowed_parts
-from pfem.estimate.coarse import CoarseSolution
-from pfem.estimate.divergence import Divergences
-from pfem.estimate.mesh_error import Groundwork, MeshError, estimate_mesh_error
-from pfem.estimate.quantity_errors import slack_for
-from pfem.estimate.settling import settle
-from pfem.estimate.shape import ShapeError, estimate_shape_error, feels_kinks
-from pfem.fem.derived import Derived, Sensitivity
-from pfem.fem.flows import flows_of
-from pfem.fem.quantities import Functional, QuantityOfInterest
+from pfem.estimate.errors import ErrorEstimate, MeshEstimate
+from pfem.estimate.groundwork import Groundwork
+from pfem.estimate.mesh_error import MeshError
+from pfem.estimate.shape import ShapeError
+from pfem.fem.flows import cell_flux, flows_of
+from pfem.fem.quantities import Extreme
 from pfem.fem.system import System
-from pfem.field import ConditionedPart, Field, Part, Quantity, WeightPart
-from pfem.field.parts import gram
+from pfem.field import Field, Quantity
 from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
 from pfem.parallel import meanwhile
 from pfem.parallel.cached import cached_property
-from pfem.study.linear_solve import Belief, solve_system
-from pfem.study.result import Progress, Result, SolverRecord, silent
+from pfem.study.goals import Goal, goals_of
+from pfem.study.history import History
+from pfem.study.result import Progress, Result, silent
+from pfem.study.solution import MeanSolution, history_of
+from pfem.study.steady import SteadySolution
 
-if TYPE_CHECKING:
-    from pfem.study.in_time import RunInTime
-
-_LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
 _WORTH_A_THREAD = 3000  # nodes; a smaller reference is mostly work for the interpreter, which threads cannot share
-SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
-
-
-class ErrorSource(Protocol):
-    """One named part of the numerical error, in the field and in the quantities other than formulas."""
-
-    @property
-    def field(self) -> Part: ...
-
-    @property
-    def covariance(self) -> ndarray:
-        """(quantities, quantities)"""
-
-    @property
-    def diverging(self) -> Mapping[str, str]:
-        """The quantities that it shows to have no finite value, each with the cause."""
-
-
-@dataclass(frozen=True, eq=False)
-class MeanSolution:
-    """What the linear solver gives. It is also the source of the solver's part of the error."""
-
-    model: Model
-    system: System
-    cycle: pls.Multigrid | None
-    belief: Belief
-    known: (
-        MutableMapping[QuantityOfInterest, Functional] | None
-    )  # those that depend on the space alone, shared among runs
-    nonlinear_steps: int | None = None
-    leftover: ndarray | None = None  # the error that a nonlinear iteration has left in the state that it is frozen at
-
-    @cached_property
-    def values(self) -> ndarray:
-        return self.system.dofs.complete(self.belief.mean)
-
-    @cached_property
-    def best(self) -> ndarray:
-        """The values with the solver's look-ahead added, so that its error is not counted as the mesh's too."""
-        if not isinstance(self.belief, pls.LookaheadBelief):
-            return self.values
-        return self.values + self.system.dofs.expand(self.belief.correction)
-
-    @cached_property
-    def coarse(self) -> CoarseSolution:
-        return CoarseSolution(self.system, self.best, self.cycle, slack_for(self.model.quantities))
-
-    @cached_property
-    def _derived(self) -> dict[QuantityOfInterest, tuple[float, float]]:
-        """The numbers that come from adjoints, each with the error that the solves leave in it."""
-        adjoints, found = self.coarse.adjoints, dict[QuantityOfInterest, tuple[float, float]]()
-        at_mean = adjoints.at(self.values)
-        for quantity in self.model.quantities.values():
-            if isinstance(quantity, Derived):
-                value, error = adjoints.value_of(quantity)
-                lag = abs(at_mean.value_of(quantity)[0] - value) if isinstance(quantity, Sensitivity) else 0
-                found[quantity] = value, error + lag
-        return found
-
-    def curves(self) -> ndarray:
-        """The course of each quantity in time, which a steady run has not."""
-        return np.empty((0, 0))
-
-    def functional_of(self, quantity: QuantityOfInterest, values: ndarray) -> Functional:
-        """Linearised at these values. A number that comes from adjoints is a constant."""
-        if isinstance(quantity, Derived):
-            return Functional(np.zeros(len(values)), self._derived[quantity][0])
-        if not quantity.is_linear:
-            return quantity.linearise(self.system, values)
-        functional = (self.known or {}).get(quantity) or self.coarse.functional(quantity)
-        if not quantity.uses_equations and self.known is not None:
-            self.known[quantity] = functional
-        return functional
-
-    @cached_property
-    def field(self) -> WeightPart | ConditionedPart:
-        dofs, space = self.system.dofs, self.model.space
-        if not isinstance(self.belief, pls.LookaheadBelief):
-            return ConditionedPart(space, dofs.copies, self.belief)
-        # A fixed value is rounded too.
-        floor = dofs.copies @ self.belief.floor + np.finfo(float).eps * np.abs(dofs.offsets)
-        factor = dofs.expand(self.belief.factor)
-        return WeightPart(space, factor if self.leftover is None else np.column_stack([factor, self.leftover]), floor)
-
-    @cached_property
-    def functionals(self) -> tuple[sp.csr_array, ndarray]:
-        """The quantities, linearised at the mean, as `rows @ u + constants`."""
-        rows, constants = [sp.csr_array((0, self.model.space.size))], []
-        for quantity in self.model.quantities.values():
-            functional = self.functional_of(quantity, self.values)
-            rows.append(sp.csr_array(functional.weights[None]))
-            constants.append(functional.constant)
-        return sp.vstack(rows, format="csr"), np.array(constants)
-
-    @cached_property
-    def means(self) -> ndarray:
-        rows, constants = self.functionals
-        return rows @ self.values + constants
-
-    @cached_property
-    def covariance(self) -> ndarray:
-        rows, constants = self.functionals
-        left = np.array([self._derived.get(quantity, (0, 0))[1] for quantity in self.model.quantities.values()])
-        if isinstance(self.field, ConditionedPart):
-            return self.field.covariance_of(rows, rows) + np.diag(left**2)
-        smooth, rough = self.field.factors_of(rows)
-        for index, quantity in enumerate(self.model.quantities.values()):
-            if not quantity.is_linear:
-                # The look-ahead may move an extreme to another place.
-                smooth[index, self.field.CORRECTION] = (
-                    quantity.linearise(self.system, self.best)(self.best) - self.means[index]
-                )
-        rounding = 2 * np.finfo(float).eps * (abs(rows) @ np.abs(self.values) + np.abs(constants))
-        return gram([smooth, rough], [smooth, rough]) + np.diag(rounding**2 + left**2)
-
-    @cached_property
-    def diverging(self) -> dict[str, str]:
-        found = Divergences(self.system, self.best)
-        causes = {
-            name: found.cause(quantity.quantity if isinstance(quantity, Sensitivity) else quantity)
-            for name, quantity in self.model.quantities.items()
-        }
-        return {name: cause for name, cause in causes.items() if cause}
-
-    @cached_property
-    def at_kinks(self) -> dict[str, QuantityOfInterest]:
-        """The quantities that are finite on the smooth shape, but perhaps not on its facets."""
-        named = self.model.quantities.items()
-        return {
-            name: one for name, one in named if feels_kinks(one, self.system, self.best) and name not in self.diverging
-        }
-
-    @property
-    def finite(self) -> dict[str, QuantityOfInterest | None]:
-        """The quantities, with None for each that may diverge on these cells."""
-        named = self.model.quantities.items()
-        return {name: None if name in self.diverging or name in self.at_kinks else one for name, one in named}
+_SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
+_TIME_SHARE = 0.3  # of a tolerance, which leaves the mesh 95% of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,167 +39,199 @@ class Run:
     """A mean, and the parts of its error that have been measured so far besides the solver's."""
 
     mean: MeanSolution
-    measured: Mapping[str, ErrorSource]
+    measured: Mapping[str, ErrorEstimate]
 
     @property
     def model(self) -> Model:
         return self.mean.model
 
     @property
-    def errors(self) -> dict[str, ErrorSource]:
-        return {"solver": self.mean, **self.measured}
+    def errors(self) -> dict[str, ErrorEstimate]:
+        return {"solver": self.mean.solver_error, **self.measured}
 
     @property
-    def mesh_error(self) -> MeshError | None:
+    def mesh_error(self) -> MeshEstimate | None:
         error = self.measured.get("mesh")
-        return error if isinstance(error, MeshError) else None
+        return error if isinstance(error, MeshEstimate) else None
 
     @property
     def shape_error(self) -> ShapeError | None:
         error = self.measured.get("shape")
         return error if isinstance(error, ShapeError) else None
 
-    @cached_property
-    def field(self) -> Field:
-        parts = {name: error.field for name, error in self.errors.items()}
-        # Readings of sensors weigh each error by itself.
-        if self.mesh_error and self.shape_error and not self.model.case.measurements:
-            parts |= narrowed_parts(self.mesh_error, self.shape_error)
-        return Field(self.model.space, self.mean.values, parts)
+    def with_errors(self, **errors: ErrorEstimate | None) -> "Run":
+        return Run(self.mean, {**self.measured, **{name: one for name, one in errors.items() if one is not None}})
 
     @cached_property
-    def judged_field(self) -> tuple[Field, float]:
-        """The field that a tolerance is for, and the least range that a percentage is taken of."""
-        return self.field, 0.0
+    def field(self) -> Field:
+        return self.field_at(None)
+
+    def field_at(self, time: float | None) -> Field:
+        mean, space = self.mean, self.model.space
+        parts = {name: error.part(time) for name, error in self.errors.items()}
+        # Readings of sensors weigh each error by itself.
+        if isinstance(self.mesh_error, MeshError) and self.shape_error and not self.model.case.measurements:
+            parts |= narrowed_parts(self.mesh_error, self.shape_error)
+        field = Field(space, mean.state(time), parts)
+        if (problem := mean.problem_at(time)) is not self.model.problem:
+            field.flux = cell_flux(problem, space, field.values)
+        return field
 
     @cached_property
     def quantity_belief(self) -> QuantityBelief:
         covariances = {name: error.covariance for name, error in self.errors.items()}
-        diverging = {name: cause for error in self.errors.values() for name, cause in error.diverging.items()}
-        return QuantityBelief(list(self.model.quantities), self.mean.means, covariances, diverging)
+        infinite = {name: cause for error in self.errors.values() for name, cause in error.infinite.items()}
+        return QuantityBelief(list(self.model.quantities), self.mean.means, covariances, infinite)
 
     @cached_property
     def quantities(self) -> dict[str, Quantity]:
         return self.quantity_belief.quantities(self.model.case, self.model.scope)
 
+    @cached_property
+    def corrected(self) -> Mapping[str, ndarray]:
+        """The reference's value of each quantity."""
+        belief, corrections = self.quantity_belief, self.mesh_error.differences[0].answers if self.mesh_error else 0
+        return belief.evaluate(self.model.case, self.model.scope, belief.means + corrections)
 
-def solve_model(
-    model: Model,
-    progress: Progress = silent,
-    *,
-    system: System | None = None,
-    start: ndarray | None = None,
-    cycle: pls.Multigrid | None = None,
-    known: MutableMapping[QuantityOfInterest, Functional] | None = None,
-) -> Run:
-    """The mean with the solver's error alone. The keywords are what earlier runs have left; `start` is at all nodes."""
-    if model.case.time:
-        from pfem.study.in_time import solve_in_time
+    @cached_property
+    def goals(self) -> list[Goal]:
+        """The field's tolerance is for the worst of those that are kept, against the range of them all."""
+        case, worst, least_range = self.model.case, self.field, self.mean.least_range
+        for field in map(self.field_at, filter(None, self.mean.field_times) if case.accuracy.tolerance else ()):
+            worst = max(worst, field, key=lambda one: one.rms_stds()["std"])
+            least_range = max(least_range, np.ptp(field.values))
+        return goals_of(case, worst, self.quantities, least_range, self.corrected)
 
-        return solve_in_time(model, progress)
-    steps = leftover = None
-    if model.problem.is_nonlinear:
-        from pfem.study.nonlinear import balanced_state
-
-        found = balanced_state(
-            model.problem, model.space, model.solver.start if start is None else start, progress, model.solver.rtol
+    def indicators(self, goal: Goal) -> ndarray:
+        """Return what each cell adds to the mesh error of a goal. A formula's is its inputs' times its slopes."""
+        model, belief, error = self.model, self.quantity_belief, self.mesh_error
+        assert error is not None
+        if goal.name is None:
+            return error.indicators(None)
+        if goal.name in model.quantities and goal.is_explained_by(sizes := error.indicators(goal.name)):
+            return sizes
+        steps = np.sqrt(error.covariance.diagonal())
+        centre = belief.evaluate(model.case, model.scope, belief.means)[goal.name]
+        moved = belief.evaluate(model.case, model.scope, belief.means[:, None] + np.diag(steps))[goal.name]
+        slopes = dict(
+            zip(belief.names, np.nan_to_num(np.abs(moved - centre)) / np.where(steps > 0, steps, 1), strict=True)
         )
-        system, steps, leftover = found.frozen.system, len(found.sizes), _LEFTOVER_FACTOR * found.next_step
-        model = replace(model, problem=system.problem)
-        # A policy that is being studied solves the last linear system from its own start.
-        start, cycle = (
-            found.values if model.solver.is_plain else None,
-            found.frozen.multigrid.cycle and found.frozen.multigrid.of(system),
-        )
-    if system is None:
-        progress(f"assembling {model.mesh.n_cells:,} cells")
-        system = System(model.problem, model.space)
-    belief, cycle = solve_system(model, system, cycle, start, progress)
-    return Run(MeanSolution(model, system, cycle, belief, known, steps, leftover), {})
+        total = np.zeros(model.mesh.n_cells)
+        for name in inputs_of(model.case, goal.name):
+            total += slopes[name] * error.indicators(name)
+        # An error that no cell accounts for comes from the data, through quadrature or boundary values.
+        return total if goal.is_explained_by(total) else error.part().cell_squares + 1e-300
+
+    @cached_property
+    def history(self) -> History | None:
+        return history_of(self.mean, self.errors.values(), self.field_at) if len(self.mean.output_times) else None
 
 
-def _in_time(run: Run) -> "RunInTime":
-    return cast("RunInTime", run)
+def solve_model(model: Model, progress: Progress = silent, start: ndarray | None = None) -> Run:
+    """Solve for the mean, with the solver's error alone. `start` is near a steady solution, at all nodes."""
+    if not model.case.time:
+        return Run(SteadySolution.of(model, progress, start=start), {})
+    from pfem.study.in_time import TransientSolution  # it is slow to import
+
+    run = Run(TransientSolution.of(model, progress), {})
+    # Runs over uncertain inputs are not all measured, so each of those sees to its time error at once.
+    return _accurate_in_time(run) if model.case.uncertain else run
 
 
 def solve_and_measure(model: Model, progress: Progress = silent, start: ndarray | None = None) -> Run:
-    """`solve_model` and then `measure`. The solver takes one core, so another makes the reference ready meanwhile."""
+    """Do `solve_model` and then `measure`. The solver takes one core, so another makes the reference ready."""
     case, problem = model.case, model.problem
     if case.time or problem.is_nonlinear or not case.accuracy.mesh_error or model.space.size < _WORTH_A_THREAD:
-        return measure(solve_model(model, progress, start=start), progress)
+        return measure(solve_model(model, progress, start), progress)
     with meanwhile(lambda: Groundwork.of(problem, model.space)) as groundwork:
-        run = solve_model(model, progress, start=start)
-        run.mean.covariance  # noqa: B018 (it may take adjoints, and the reference is often not ready yet)
-    return measure(run, progress, ready=groundwork())
+        mean = SteadySolution.of(model, progress, start=start)
+        mean.solver_error.covariance  # noqa: B018 (it may take adjoints, and the reference is often not ready yet)
+    mean.prepared.append(groundwork())
+    return measure(Run(mean, {}), progress)
 
 
-def measure(
-    run: Run, progress: Progress = silent, near: MeshError | None = None, ready: Groundwork | None = None
-) -> Run:
-    """With a first estimate of the other parts of its error. That steers refinement, but `confirm` makes it a bar."""
+def measure(run: Run, progress: Progress = silent, near: MeshEstimate | None = None) -> Run:
+    """Add a first estimate of the errors of the mesh and its shape. That can steer refinement, but is no bar yet."""
     mean, case = run.mean, run.model.case
-    if case.time:
-        return _in_time(run).measure(progress)
-    if run.measured or not case.accuracy.mesh_error:
+    if "mesh" in run.measured or not case.accuracy.mesh_error:
         return run
     progress("measuring the mesh error")
     goals = {used for name, spec in case.quantities.items() if spec.tolerance for used in inputs_of(case, name)}
-    with meanwhile(partial(shape_part, mean)) as shape:
-        mesh_error = estimate_mesh_error(mean.coarse, mean.finite, goals, near, progress, ready)
-    return Run(mean, {"mesh": mesh_error, **shape()})
-
-
-def shape_part(mean: MeanSolution) -> dict[str, ErrorSource]:
-    """Empty if the cells are the true shape."""
-    error = estimate_shape_error(mean.coarse, mean.finite)
-    return {} if error is None else {"shape": error}
+    find_shape = partial(ShapeError.of, mean)
+    with meanwhile(find_shape) if mean.is_shared_by_threads else nullcontext(find_shape) as shape:
+        mesh_error = mean.mesh_error(goals, progress, near)
+    return run.with_errors(mesh=mesh_error, shape=shape())
 
 
 def confirm(run: Run, progress: Progress = silent) -> Run:
-    """With every part of its error, from a reference that has settled."""
-    if run.model.case.time:
-        return _in_time(run).confirm(progress)
+    """Add every part of the error, from a reference that has settled."""
     run = measure(run, progress)
-    if run.mesh_error is not None and not run.mesh_error.is_settled:
-        run = replace(run, measured={**run.measured, "mesh": settle(run.mesh_error)})
-    return _with_errors_at_kinks(run)
+    if "time" not in run.measured and (in_time := run.mean.time_error()):
+        run = Run(run.mean, {"time": in_time, **run.measured})
+    if run.mesh_error is None or run.mesh_error.is_settled:
+        return _with_errors_at_kinks(run)
+    run = _with_errors_at_kinks(run.with_errors(mesh=run.mesh_error.settled()))
+    return run if run.model.case.uncertain else _accurate_in_time(run)
+
+
+def _accurate_in_time(run: Run) -> Run:
+    """Leave so little error in time that any tolerance is left to the mesh."""
+    if not run.model.case.has_tolerance or (in_time := run.measured.get("time") or run.mean.time_error()) is None:
+        return run
+    now, before = run.with_errors(time=in_time), np.inf
+    while True:
+        goals = [goal for goal in now.goals if not goal.may_be_zero]
+        excess = max((np.hypot(goal.parts["time"], goal.solver) / goal.allowed for goal in goals), default=0)
+        if not _TIME_SHARE < excess < before or (mean := now.mean.tightened()) is None:
+            break
+        now, before = Run(mean, now.measured).with_errors(time=mean.time_error()), excess
+    is_new = now.mean is not run.mean and run.mesh_error is not None
+    return now.with_errors(mesh=now.mean.mesh_error((), silent, run.mesh_error)) if is_new else now
 
 
 def _with_errors_at_kinks(run: Run) -> Run:
-    """Those quantities get their bars from a second solve, on the smooth shape."""
-    mesh, shape, model, wanted = run.mesh_error, run.shape_error, run.model, run.mean.at_kinks
-    if mesh is None or shape is None or shape.variances is not None or not wanted:
+    """A gradient beside flat facets that stand for a curve gets its bar from a second solve, on the smooth shape."""
+    mesh, shape, model = run.mesh_error, run.shape_error, run.model
+    if mesh is None or shape is None or shape.variances is not None or not (wanted := run.mean.at_kinks):
         return run
-    smooth = confirm(solve_model(replace(model.on(bent(model.mesh, SMOOTH_ENOUGH)), quantities=wanted))).quantity_belief
-    places, variances = [list(model.quantities).index(name) for name in wanted], np.zeros(len(model.quantities))
-    variances[places] = (smooth.means - run.mean.means[places]) ** 2 + smooth.covariances["shape"].diagonal()
-    stds = dict(zip(wanted, np.sqrt(smooth.covariances["mesh"].diagonal()), strict=True))
-    mesh = replace(mesh, leftovers={**mesh.leftovers, **stds}, diverging={**mesh.diverging, **smooth.diverging})
-    return replace(run, measured={**run.measured, "mesh": mesh, "shape": replace(shape, variances=variances)})
+    on_smooth = model.on(bent(model.mesh, _SMOOTH_ENOUGH))
+    smooth, is_wanted = confirm(solve_model(on_smooth)).quantity_belief, np.isin(list(model.quantities), list(wanted))
+    variances = (smooth.means - run.mean.means) ** 2 + smooth.covariances["shape"].diagonal()
+    stds = dict(zip(model.quantities, np.sqrt(smooth.covariances["mesh"].diagonal()), strict=True))
+    causes = {name: cause for name, cause in smooth.diverging.items() if name in wanted}
+    mesh = mesh.with_leftovers({name: stds[name] for name in wanted}, causes)
+    return run.with_errors(mesh=mesh, shape=replace(shape, variances=variances * is_wanted))
 
 
 def result_of(run: Run, progress: Progress = silent) -> Result:
     run = confirm(run, progress)
-    if run.model.case.time:
-        return _in_time(run).result()
-    mean, belief = run.mean, run.mean.belief
-    record = SolverRecord(
-        belief.iterations,
-        belief.status,
-        belief.residuals,
-        getattr(belief, "sampling_error", None),
-        mean.nonlinear_steps,
-    )
-    unmet = (run.mesh_error.unresolved,) if run.mesh_error and run.mesh_error.unresolved else ()
+    mean, error = run.mean, run.mesh_error
     with meanwhile(lambda: run.field.cell_variances):  # which every summary needs
         flows = flows_of(mean.system, mean.values)
     return Result(
-        run.model,
+        replace(run.model, problem=mean.problem_at()),
         run.field,
         run.quantities,
         mean.system.dofs.count,
-        record,
+        mean.record,
         flows,
-        unmet=unmet,
-        is_mesh_error_interpolated="mesh" in run.measured and run.mesh_error is None,
+        unmet=(error.unresolved,) if error and error.unresolved else (),
+        is_mesh_error_interpolated="mesh" in run.measured and error is None,
+        history=run.history,
     )
+
+
+def with_details(result: Result, mean: MeanSolution) -> dict[str, Quantity]:
+    """Give each quantity its derivatives, and each extreme its place in the mean field at its time."""
+    model, found = result.model, {}
+    for name, quantity in result.quantities.items():
+        parameters, extreme = result.case.quantities[name].sensitivity, model.quantities.get(name)
+        derivatives = {parameter: result.quantities[derivative_name(name, parameter)] for parameter in parameters}
+        found[name] = replace(quantity, sensitivity=derivatives)
+        if isinstance(extreme, Extreme) and quantity.mean is not None and not result.case.quantities[name].over_time:
+            time = mean.time_of(name)
+            problem, values = (
+                (model.problem, result.field.values) if time is None else (mean.problem_at(time), mean.state(time))
+            )
+            found[name] = replace(found[name], location=extreme.place(System(problem, result.field.space), values))
+    return found

@@ -12,13 +12,15 @@ from itertools import combinations
 import numpy as np
 from numpy import ndarray
 
+from pfem.estimate.errors import ErrorEstimate
 from pfem.estimate.mesh_error import MeshError
+from pfem.estimate.shape import ShapeError
 from pfem.fem.affine import at_centres
 from pfem.field import Part
 from pfem.field.parts import SumPart
 from pfem.model.model import Model
 from pfem.study.reuse import WarmStartCache, can_share, meaning_of
-from pfem.study.run import Run, shape_part
+from pfem.study.run import Run
 
 _MOST_LOG_RATIO = np.log(1.6)  # the most that any conductivity may differ between the two runs
 _AGREEMENT = 2.0  # the most that any of their bars may
@@ -41,7 +43,7 @@ class RunConductivities:
         is_plain = not any(one.varies or one.is_tensor for one in problem.coefficients_in("diffusion"))
         if not (is_plain and is_one_solve and case.accuracy.mesh_error and can_share(model)):
             return None
-        diffusing = [term for term in problem.terms if term.densities == ("diffusion",)]
+        diffusing = [term for term in problem.terms if problem.densities_of(term) == {"diffusion"}]
         others = meaning_of(problem, [*(term for term in problem.terms if term not in diffusing), *problem.constraints])
         regions = tuple(name for term in diffusing for one in term.coefficients for name, _ in one.regions)
         examples = np.unique(problem.materials("diffusion"), return_index=True)[1]
@@ -78,7 +80,7 @@ class _Measured:
         cells, mean = error.field.cell_variance(), run.mean
         stds = np.sqrt([*error.covariance.diagonal(), np.average(cells, weights=run.model.space.measures)])
         noise = _NOISE * np.abs([*mean.means, np.ptp(mean.values)])
-        noise[:-1] += _NOISE_STDS * np.sqrt(mean.covariance.diagonal())
+        noise[:-1] += _NOISE_STDS * np.sqrt(mean.solver_error.covariance.diagonal())
         return cls(setting, error.field, cells, error.covariance, np.maximum(stds, noise))
 
     def agrees_with(self, other: "_Measured") -> bool:
@@ -97,10 +99,18 @@ class _InterpolatedPart(SumPart):
         return np.add(*(weight * measured.cell_variance for weight, measured in self._weighted))
 
 
-class _InterpolatedError:
+class _InterpolatedError(ErrorEstimate):
+    differences = ()  # its sign is not known
+
     def __init__(self, weighted: _Weighted) -> None:
-        self.field, self.diverging = _InterpolatedPart(weighted), dict[str, str]()
-        self.covariance = np.add(*(weight * measured.covariance for weight, measured in weighted))
+        self._weighted = weighted
+
+    def part(self, time: float | None = None) -> Part:
+        return _InterpolatedPart(self._weighted)
+
+    @property
+    def covariance(self) -> ndarray:
+        return np.add(*(weight * measured.covariance for weight, measured in self._weighted))
 
 
 class InterpolatingCache(WarmStartCache):
@@ -111,10 +121,10 @@ class InterpolatingCache(WarmStartCache):
     def confirm(self, run: Run) -> Run:
         setting = RunConductivities.of(run.model)
         if setting and (weighted := self._neighbours(setting)):
-            return Run(run.mean, {"mesh": _InterpolatedError(weighted), **shape_part(run.mean)})
+            return Run(run.mean, {}).with_errors(mesh=_InterpolatedError(weighted), shape=ShapeError.of(run.mean))
         run = super().confirm(run)
         # A reference that has not settled is too erratic to stand for another.
-        if setting and (error := run.mesh_error) and error.widening == 1 and not error.leftovers:
+        if setting and isinstance(error := run.mesh_error, MeshError) and error.widening == 1 and not error.leftovers:
             self._measured.append(_Measured.of(setting, run, error))
         return run
 

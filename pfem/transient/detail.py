@@ -4,31 +4,32 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.estimate.detail import BRIDGE, relative_spread
+from pfem.estimate.errors import Difference
 from pfem.estimate.reference import Grading
 from pfem.expressions.syntax import FIELD_NAMES, NORMALS
 from pfem.fem.quantities import PointValue
-from pfem.transient.answers import Answers, Gap
-from pfem.transient.course import SPREAD, Course
+from pfem.transient.answers import Answers
+from pfem.transient.integration import SPREAD, TimeIntegration
 
 _OF_GRADIENT = set(FIELD_NAMES) - {"u", *NORMALS}
 
 
-def strays_at_points(course: Course, grading: Grading, fine: Answers, log_variances: ndarray) -> Gap:
+def strays_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_variances: ndarray) -> Difference:
     """Only the states at a few times are kept, so the rise of u over a cell is read from a point's companions."""
-    timeline, readings, dim = course.timeline, fine.trajectory.readings, grading.space.mesh.dim
+    timeline, readings, dim = run.timeline, fine.trajectory.readings, grading.space.mesh.dim
     sizes = np.zeros(readings.shape)
-    for index, probe in enumerate(course.probes.refined(grading.refinement)):
+    for index, probe in enumerate(run.probes.refined(grading.refinement)):
         if not isinstance(probe, PointValue) or probe.known_site is None:
             continue
         cell = probe.known_site.cells[0]
         if probe.of and probe.of.names & _OF_GRADIENT:
             sizes[:, index] = relative_spread(log_variances[1, cell]) * np.abs(readings[:, index])
-        elif index in course.probes.companions:
+        elif index in run.probes.companions:
             share = grading.space.measures[cell] / grading.coarse.measures[grading.refinement.parents[cell]]
-            rises = np.ptp(readings[:, course.probes.companions[index]], axis=1) / SPREAD * share ** (1 / dim)
+            rises = np.ptp(readings[:, run.probes.companions[index]], axis=1) / SPREAD * share ** (1 / dim)
             sizes[:, index] = np.sqrt(BRIDGE * log_variances[0, cell]) * rises
-    of_answers = sizes[timeline.mark(fine.times), np.arange(len(fine.times))]
+    answers = sizes[timeline.mark(fine.times), np.arange(len(fine.times))]
     for index, kind in timeline.followed.items():
         total = np.diff(timeline.marks) @ sizes[1:, index]
-        of_answers[index] = {"integral": total, "average": total / timeline.end, "lag": 0}.get(kind, of_answers[index])
-    return Gap(of_answers, 0 * of_answers, sizes, 0 * sizes)
+        answers[index] = {"integral": total, "average": total / timeline.end, "lag": 0}.get(kind, answers[index])
+    return Difference(answers, 0 * answers, sizes, 0 * sizes)

@@ -10,9 +10,7 @@ from numpy import ndarray
 from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.quantities import Flow, Inflow, QuantityOfInterest
 from pfem.fem.system import System
-from pfem.transient.equations import Equations
-from pfem.transient.instants import at_time, changing
-from pfem.transient.patches import uses_state
+from pfem.transient.equations import TimedEquations
 from pfem.transient.probes import is_affine, reader_of
 from pfem.transient.stages import Stage
 
@@ -20,10 +18,12 @@ from pfem.transient.stages import Stage
 class Gauges:
     """The probes, read from the balance at a stage."""
 
-    def __init__(self, equations: Equations, probes: Sequence[QuantityOfInterest], values: ndarray) -> None:
+    def __init__(self, equations: TimedEquations, probes: Sequence[QuantityOfInterest], values: ndarray) -> None:
         self._equations, self._probes, problem = equations, probes, equations.problem
         conductivities = [one for found in problem.coefficients_in("diffusion") for one in found.expressions]
-        self._is_moving = bool(changing(problem, conductivities)) or uses_state(problem.scope, conductivities)
+        self._is_moving = bool(problem.changing(conductivities)) or any(
+            hasattr(one, "flux") for one in problem.nonlinear_terms
+        )
         system, rows = self._system_at(0, values), [sp.csr_array((0, len(values)))]
         self._constants, self.gains = np.zeros(len(probes)), np.ones(len(probes))
         self._flows: dict[int, tuple[ndarray, ndarray, ndarray]] = {}
@@ -45,8 +45,7 @@ class Gauges:
         self._rows = sp.vstack(rows, format="csr")
 
     def _system_at(self, time: float, values: ndarray) -> System:
-        space = self._equations.space
-        return System(at_time(self._equations.problem, time).about(space, values), space)
+        return self._equations.operator.linearised(values, time)
 
     def _flow_terms(self, flow: Inflow | Flow, system: System) -> tuple[ndarray, ndarray, ndarray]:
         """The weights of the residual, of the values, and of the influxes through the walls' terms."""
@@ -75,4 +74,4 @@ class Gauges:
         (lift, weights, of_walls), flow, balance = self._flows[index], self._probes[index], stage.balance
         if self._is_moving and weights.any() and isinstance(flow, Inflow | Flow):
             weights = self._flow_terms(flow, self._system_at(stage.time, balance.values))[1]
-        return float(lift @ balance.residual + weights @ balance.values + of_walls @ balance.influxes)
+        return float(weights @ balance.values + of_walls @ balance.influxes - lift @ balance.residual)

@@ -1,16 +1,16 @@
 """Once through a run by steps: choosing their lengths, and keeping what is asked for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError, NoSolution
-from pfem.transient.equations import Balance
+from pfem.expressions.signals import merged, nearest
+from pfem.fem.operator import Balance
 from pfem.transient.gauges import Gauges
 from pfem.transient.probes import Samples, Trajectory, kernels
-from pfem.transient.signals import merged, nearest
 from pfem.transient.stages import GAMMA, WEIGHTS, Stage, StageSolver, Stuck
 from pfem.transient.timeline import Timeline
 
@@ -40,6 +40,18 @@ class StepPlan:
         times = np.insert(self.times, range(1, len(self.times)), (self.times[1:] + self.times[:-1]) / 2)
         first_order = np.column_stack([self.is_first_order, np.zeros(len(self.is_first_order), dtype=bool)])
         return StepPlan(times, first_order.ravel(), self.least_scale, self.looseness / 8)
+
+    def moved(self, old: Timeline, new: Timeline) -> "StepPlan":
+        """Return the same steps for data that break at slightly other times."""
+        if len(old.breaks) != len(new.breaks):
+            raise InputError(
+                "sensitivity: a parameter decides whether the data switch within the run at all, so there is no "
+                "derivative by it. Move the switch away from the ends of the run and from other switches."
+            )
+        landed = old.marks[old.is_landed]
+        landed = landed[np.abs(old.breaks[nearest(old.breaks, landed)] - landed) > 2 * old.gap]
+        knots, targets = (np.sort(np.concatenate([one.breaks, landed])) for one in (old, new))
+        return replace(self, times=np.interp(self.times, knots, targets))
 
 
 class March:
@@ -124,13 +136,10 @@ class March:
         if not self.timeline.is_resolved(np.array([end]))[0]:
             return
         swing = _UNDERSHOOT * self.scale(values)
-        for fault in (*last.balance.faults, *equations.capacity_faults(last.time, values)):
+        for fault in (*last.balance.faults, *equations.operator.capacity_faults(last.time, values)):
             is_real = (fault.u < low - swing) | (fault.u > high + swing) | ((low < fault.u) & (fault.u < high))
             if is_real.any():
-                raise InputError(
-                    f"{fault.key}: is {fault.values[is_real][0]:.4g} at u = {fault.u[is_real][0]:.6g}, but must be "
-                    f"{fault.demand}. The solution reaches that by t = {end:.4g}: make it valid there."
-                )
+                raise fault.error(is_real, f"The solution reaches that by t = {end:.4g}: make it valid there.")
 
     def _record(self, end: float, values: ndarray, is_first_order: bool) -> None:
         timeline, reading = self.timeline, self._reading
@@ -143,7 +152,7 @@ class March:
                 others = np.delete(times, column)
                 weights[:, column] = np.prod((timeline.marks[first:stop, None] - others) / (time - others), axis=1)
             self.readings[first:stop] = reading + weights @ (readings - reading)
-            self.kept |= {stop - 1: values} if stop - 1 in timeline.kept else {}
+            self.kept |= dict.fromkeys(timeline.kept.intersection(range(first, stop)), values)
         if timeline.is_break(end):
             self._recent = self._recent[-1:]
 
@@ -208,7 +217,7 @@ class March:
             return NoSolution(
                 f"{seen} It runs away then, since gains outgrow losses. Lower the source, or add cooling."
             )
-        if stuck.cause and not stuck.cause.startswith("time:"):
+        if stuck.cause and not stuck.cause.startswith("the state"):
             return InputError(f"{stuck.cause.rstrip('.')}. That happens at t = {self.time:.4g}.")
         return NoSolution(
             f"{seen} The iteration does not settle there. Smooth or widen any step in a coefficient of u."

@@ -8,12 +8,12 @@ from math import factorial
 import numpy as np
 from numpy import ndarray
 
+from pfem.expressions.signals import Channels, merged, nearest
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.transient.basis import Basis, Loads, Modes
 from pfem.transient.instants import projected
 from pfem.transient.operators import Operators
 from pfem.transient.probes import Reader, Samples, Trajectory, is_affine, is_flow, kernels, point_rows, reader_of
-from pfem.transient.signals import Channels, merged, nearest
 from pfem.transient.timeline import Timeline
 
 # Radau's rule of order 7, whose last point is the end of the piece.
@@ -217,7 +217,9 @@ class ReducedModel:
         largest = max(np.abs(state(mark)).max() for mark in (0, len(readings) - 1))
         noise = basis.noise(size) * largest
         mass = self.operators.mass
-        return Trajectory(readings, samples, state, lambda: mass(states(last_rate)), noise, rows.gains, basis.solves)
+        return Trajectory(
+            readings, samples, state, lambda: mass(states(last_rate)), noise, rows.gains, basis.solves, vectors
+        )
 
 
 def _integrals(modes: Modes, sums: ndarray, change: ndarray, end: float) -> ndarray:

@@ -1,8 +1,9 @@
 """Reading quantities off states, and off their whole course in time."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -127,11 +128,25 @@ class Trajectory:
     noise: float  # about the error that rounding and the solves have left at any node
     gains: ndarray  # (probes,): the most that a change of 1 at every node can change each
     work: int  # solves
+    vectors: ndarray | None = None  # the reduced basis that it lies in, if there is one
+    shifted: Mapping[int, "Shifted"] = field(default_factory=dict)  # for each quantity that is a derivative
 
     @cached_property
     def swing(self) -> float:
         """How far the states range, in space and from the first to the last."""
         return float(np.ptp([self.state(0), self.state(len(self.readings) - 1)]))
+
+
+class Shifted(NamedTuple):
+    """The runs whose difference is a derivative."""
+
+    below: Trajectory
+    above: Trajectory
+    width: float  # between the two values of the parameter
+    middle: Trajectory | None  # if the difference is central
+
+    def state(self, mark: int) -> ndarray:
+        return (self.above.state(mark) - self.below.state(mark)) / self.width
 
 
 def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> tuple[float, float]:

@@ -15,8 +15,8 @@ from pfem.fem.system import System
 from pfem.memory import available_memory, fits_in_memory
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.transient.course import Course
-from pfem.transient.instants import at_time, capacity_of, projected
+from pfem.transient.instants import capacity_of, projected
+from pfem.transient.integration import TimeIntegration
 from pfem.transient.timeline import Timeline
 
 _LAYER_RATE = (
@@ -60,12 +60,12 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
         kinds.get(name) in ("min", "max") and isinstance(one, PointValue) for name, one in model.quantities.items()
     )
     age = timeline.youngest * (_FOR_PEAKS if has_peak else 1)
-    problem = at_time(model.problem, 0, _LAYER_RATE / age)
+    problem = model.problem.at_time(0, _LAYER_RATE / age)
     model, initial = replace(model, problem=problem), timeline.spec.initial
     if not (timeline.shocks or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
         return model, None
     values = projected(problem, model.space, initial) if initial else np.ones(model.space.size)
-    layers, steady = (find_layers(one.about(model.space, values)) for one in (problem, at_time(problem, 0)))
+    layers, steady = (find_layers(one.about(model.space, values)) for one in (problem, problem.at_time(0)))
     if layers is None or (steady is not None and (layers.depths <= steady.depths).all()):
         return model, None
     mesh = follow_jumps(problem, grade_layers(model.mesh, layers)).fine
@@ -75,17 +75,15 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
     )
 
 
-def infinite_answers(course: Course) -> dict[str, str]:
+def infinite_answers(run: TimeIntegration) -> dict[str, str]:
     """The quantities that have no finite value, each with the cause."""
-    timeline, found, judges = course.timeline, {}, dict[int, Divergences]()
-    model, mean = timeline.model, course.method.mean
+    timeline, found, judges = run.timeline, {}, dict[int, Divergences]()
+    model, mean = timeline.model, run.method.mean
     for name, quantity in model.quantities.items():
         for mark in _marks_to_judge(timeline, name):
             if mark not in judges:
-                problem = at_time(model.problem, max(timeline.marks[mark] - timeline.gap, 0))
-                state = mean.state(mark)
-                judges[mark] = Divergences(System(problem.about(model.space, state), model.space), state)
-            if cause := judges[mark].cause(quantity) or _at_a_shock(timeline, name):
+                judges[mark] = Divergences(System(run.problem_at(mark), model.space), mean.state(mark))
+            if cause := judges[mark].cause(quantity.as_judged) or _at_a_shock(timeline, name):
                 found[name] = cause
                 break
     return found

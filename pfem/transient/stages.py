@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
+from pfem.fem.operator import Balance
 from pfem.parallel.threads import stop_if_unwanted
-from pfem.transient.equations import Balance, Equations
-from pfem.transient.operators import Solve, Solvers
+from pfem.solvers.linear import MANY_LOADS, LinearSolver, LinearSolvers
+from pfem.solvers.nonlinear import LastStep, iterate
+from pfem.transient.equations import TimedEquations
 
 GAMMA = 1 / 4
 # The rows below the diagonal. The last one, with GAMMA, is the weights.
@@ -25,12 +28,14 @@ WEIGHTS = np.array([*TABLEAU[-1], GAMMA])
 EMBEDDED = np.array(
     [4586570599 / 29645900160, 0, 178811875 / 945068544, 814220225 / 1159782912, -3700637 / 11593932, 61727 / 225920]
 )
-_MOST_ITERATIONS, _MOST_SHORTENINGS = 60, 25
+_MOST_ITERATIONS = 60
 _SLOW = 0.15  # a correction that is more than this share of the last calls for a new matrix
-_OVERSHOOT = 0.3  # of the slope along a correction: if it turns by more, the correction is shortened
-# Of an iterative solve. One that only sizes an error needs a digit, and a frozen matrix is worth only two.
-_SIZING_RTOL, _FROZEN_RTOL, _EXACT_RTOL = 0.05, 1e-2, 1e-4
+# The relative residuals of an iterative linear solve.
+_SIZING_RTOL = 0.05  # one that only sizes an error needs a digit
+_FROZEN_RTOL = 1e-2  # a matrix that is only near the Jacobian is worth two
+_EXACT_RTOL = 1e-4
 _ROUNDING = 1e-12  # of the values
+Allowed = Callable[[ndarray], float]  # for a state, the largest correction that may be left out
 
 
 def _guessing(stage: int) -> ndarray:
@@ -58,87 +63,81 @@ class Stage:
     left: ndarray  # the correction that the iteration would have made next
 
 
+class StagePolicy:
+    """Has the probabilistic solver do the last linear system of each stage, from the state of the stage before."""
+
+    def __init__(self, spec: SolverSpec, rng: np.random.Generator | None = None) -> None:
+        """With `rng`, a stage takes a draw from the belief in place of its mean."""
+        self._spec, self._rng = spec, rng
+        self.iterations, self.status = 0, "converged"
+
+    def solved(self, solver: LinearSolver, exact: ndarray, start: ndarray) -> ndarray:
+        belief = solver.belief(solver.A @ (exact - start), None, self._spec)
+        self.iterations += belief.iterations
+        self.status = self.status if belief.status == "converged" else belief.status
+        return start + (belief.mean if self._rng is None else belief.sample(1, self._rng)[0])
+
+
 class StageSolver:
-    def __init__(self, equations: Equations) -> None:
-        self.equations, self.solves, self._rate = equations, 0, -1.0
-        self._solvers = Solvers(equations.pattern, equations.system)
-        self._solver: Solve = lambda load, _: load
+    """Solves the implicit equations of a stage. The matrix is kept from stage to stage for as long as it serves."""
 
-    def _refresh(self, time: float, values: ndarray, rate: float, reach: ndarray | None) -> None:
-        self._rate = -1.0
+    def __init__(self, equations: TimedEquations, policy: StagePolicy | None = None) -> None:
+        self.equations, self.operator, self.solves, self._policy = equations, equations.operator, 0, policy
+        self._solvers = LinearSolvers(equations.system, self.operator.pattern, 0 if policy else MANY_LOADS)
+        self._solver: LinearSolver | None = None
+        self._time, self._rate, self._matrix_rate, self._allowance, self._known = 0.0, 0.0, -1.0, 0.0, np.empty(0)
+
+    def at(self, values: ndarray) -> Balance:
+        return self.operator.balance(values, self._time, self._rate, self._known)
+
+    def correction(self, state: Balance, last: LastStep | None) -> ndarray:
+        is_constant = self.equations.is_constant
+        is_stale = abs(self._rate - self._matrix_rate) > (1e-9 if is_constant else _SLOW / 2) * self._rate
+        if is_stale or (last is not None and not is_constant and last.contraction > _SLOW):
+            entries = self.operator.entries(state.values, self._time, self._rate, last.change if last else None)
+            self._solver, self._matrix_rate = self._solvers.of(entries), self._rate
+        tightest = _EXACT_RTOL if is_constant else _FROZEN_RTOL
+        return self._solved(
+            state.residual, _SIZING_RTOL if last and last.size * tightest < self._allowance else tightest
+        )
+
+    def _solved(self, load: ndarray, rtol: float = _SIZING_RTOL) -> ndarray:
+        dofs, self.solves = self.operator.dofs, self.solves + 1
+        assert self._solver is not None
         try:
-            self._solver = self._solvers.of(self.equations.matrix(time, values, rate, reach))
+            return dofs.expand(self._solver.solve(dofs.restrict(load), rtol))
         except RuntimeError:  # an exactly singular factor
+            self._matrix_rate = -1.0
             raise Stuck from None
-        self._rate = rate
-
-    def correction(self, residual: ndarray, rtol: float = _SIZING_RTOL) -> ndarray:
-        dofs = self.equations.dofs
-        self.solves += 1
-        return dofs.expand(self._solver(dofs.fold(-residual).take(dofs.free), rtol))
 
     def solve(
-        self, time: float, guess: ndarray, rate: float, known: ndarray, allowed: Callable[[ndarray], float]
+        self, time: float, before: ndarray, guess: ndarray, rate: float, known: ndarray, allowed: Allowed
     ) -> Stage:
-        """`allowed` gives, for a state, the largest correction that may be left out."""
+        """`before` is the state of the last stage, and `guess` is near this one's."""
         stop_if_unwanted()
+        self._time, self._rate, self._known, self._allowance = time, rate, known, allowed(guess)
+        guess, floor = self.equations.constrained(time, guess), _ROUNDING * np.abs(guess).max()
         try:
-            with np.errstate(all="ignore"):  # an iterate may stray far
-                return self._iterate(time, guess, rate, known, allowed)
+            found = iterate(self, guess, lambda values: max(allowed(values), floor), _MOST_ITERATIONS, 0, fewest=1)
         except InputError as error:
             raise Stuck(str(error)) from None
+        if not found.is_converged:
+            raise Stuck
+        now, dofs = found.state, self.operator.dofs
+        if self._policy is not None and self._solver is not None:
+            exact, start = (dofs.unknowns_of(values) for values in (now.values, before))
+            now = self.at(now.values + dofs.expand(self._policy.solved(self._solver, exact, start) - exact))
+        elif self.operator.is_conservative and rate:
+            # What the iteration leaves stays in the content, so no heat is lost and the next solve finds it.
+            now = replace(now, content=now.content + dofs.fold(now.residual.copy()) / rate)
+        return Stage(time, now, rate * (now.content - known), found.next_step)
 
-    def _iterate(
-        self, time: float, guess: ndarray, rate: float, known: ndarray, allowed: Callable[[ndarray], float]
-    ) -> Stage:
-        equations, last, reach = self.equations, np.inf, None
-        tightest = _EXACT_RTOL if equations.is_constant else _FROZEN_RTOL
-        now = equations.balance(time, equations.constrained(time, guess), rate, known)
-        allowance = allowed(now.values)
-        is_stale = abs(rate - self._rate) > (1e-9 if equations.is_constant else _SLOW / 2) * rate
-        for count in range(_MOST_ITERATIONS):
-            if is_stale:
-                self._refresh(time, now.values, rate, reach)
-            change = self.correction(now.residual, _SIZING_RTOL if last * tightest < allowance else tightest)
-            size, floor = np.abs(change).max(), _ROUNDING * np.abs(now.values).max()
-            has_stalled = size > last / 2 and size < 1e4 * floor
-            if count and (has_stalled or size <= max(allowed(now.values), floor) * (1 if size < last / 2 else 1e-2)):
-                if equations.is_conservative and rate:
-                    # What the iteration leaves stays in the content, so no heat is lost and the next solve finds it.
-                    now = replace(now, content=now.content - equations.dofs.fold(now.residual.copy()) / rate)
-                return Stage(time, now, rate * (now.content - known), change)
-            now, length = self._along(time, now, change, rate, known)
-            reach = length * change
-            is_stale, last = not equations.is_constant and (size > _SLOW * last or length < 1), size
-        raise Stuck
-
-    def _along(self, time: float, now: Balance, change: ndarray, rate: float, known: ndarray) -> tuple[Balance, float]:
-        """The whole correction, or so much of it that the residual has next to nothing along it."""
-        first = float(change @ now.residual)
-        (low, at_low), (high, at_high), length = (0.0, first), (1.0, np.inf), 1.0
-        for count in range(_MOST_SHORTENINGS):
-            try:
-                trial = self.equations.balance(time, now.values + length * change, rate, known)
-                slope = float(change @ trial.residual)
-            except InputError:
-                if count == _MOST_SHORTENINGS - 1:
-                    raise
-                trial, slope = now, np.inf
-            if self.equations.is_constant or first >= 0 or (slope if count == 0 else abs(slope)) <= -_OVERSHOOT * first:
-                break
-            if slope > 0:
-                high, at_high = length, slope
-            else:
-                low, at_low = length, slope
-            length = low + (high - low) * float(np.clip(at_low / (at_low - at_high), 0.15, 0.85))
-        return trial, length
-
-    def euler(self, start: Balance, length: float, end: float, allowed: Callable[[ndarray], float]) -> Stage:
+    def euler(self, start: Balance, length: float, end: float, allowed: Allowed) -> Stage:
         """A first short step, which needs no slope and takes up any jump in the data."""
-        return self.solve(end, start.values, 1 / length, start.content, allowed)
+        return self.solve(end, start.values, start.values, 1 / length, start.content, allowed)
 
     def step(
-        self, start: Stage, drift: ndarray, begin: float, length: float, end: float, allowed: Callable[[ndarray], float]
+        self, start: Stage, drift: ndarray, begin: float, length: float, end: float, allowed: Allowed
     ) -> list[Stage]:
         """`drift` is a guess at du/dt. The data of the last stage are those at `end`."""
         stages, first = [start], start.balance
@@ -147,14 +146,15 @@ class StageSolver:
             states[count - 1], slopes[count - 1] = stages[-1].balance.values, stages[-1].slope
             known = first.content + (length * row) @ slopes[:count]
             guess = guessing @ states[:count] if count > 1 else first.values + share * length * drift
-            stages.append(self.solve(min(begin + share * length, end), guess, 1 / (GAMMA * length), known, allowed))
+            time = min(begin + share * length, end)
+            stages.append(self.solve(time, states[count - 1], guess, 1 / (GAMMA * length), known, allowed))
         return stages
 
     def error_of(self, stages: list[Stage], length: float) -> ndarray:
         """That of the embedded formula, without the stiff part that the next step would damp."""
         gap = length * (WEIGHTS - EMBEDDED) @ np.array([stage.slope for stage in stages])
         rate, last = 1 / (GAMMA * length), stages[-1]
-        if self.equations.is_conservative:
-            return self.correction(rate * gap)
+        if self.operator.is_conservative:
+            return self._solved(rate * gap)
         values = last.balance.values
-        return self.correction(self.equations.balance(last.time, values, rate, values - gap).storing)
+        return self._solved(self.operator.balance(values, last.time, rate, values - gap).storing)

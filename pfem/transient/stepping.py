@@ -9,13 +9,15 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.fem.iteration import Anderson
+from pfem.fem.operator import Balance
 from pfem.fem.quantities import QuantityOfInterest
-from pfem.transient.equations import Balance, Equations
+from pfem.solvers.nonlinear import Anderson
+from pfem.transient.equations import TimedEquations
 from pfem.transient.gauges import Gauges
+from pfem.transient.instants import projected
 from pfem.transient.march import NOTHING, March, StepPlan
 from pfem.transient.probes import Trajectory
-from pfem.transient.stages import StageSolver, Stuck
+from pfem.transient.stages import StagePolicy, StageSolver, Stuck
 from pfem.transient.timeline import Timeline
 
 _FORESEEN_SHARE, _MOST_FORESEEN = 0.1, 1000
@@ -26,28 +28,30 @@ class Stepper:
     def __init__(
         self,
         timeline: Timeline,
-        equations: Equations,
+        equations: TimedEquations,
         probes: Sequence[QuantityOfInterest],
         progress: Callable[[str], object],
         guess: ndarray | None = None,
+        policy: StagePolicy | None = None,
     ) -> None:
         """`guess` is near the state at t = 0, where that has to be found."""
         self.timeline, self.equations, self.progress = timeline, equations, progress
-        self.solver, initial = StageSolver(equations), timeline.spec.initial
+        self.solver, initial = StageSolver(equations, policy), timeline.spec.initial
         if initial:
-            values, content = equations.start(initial)
-            self._start = replace(equations.balance(0, values, 0, values), content=content)
+            self._start = self._balance(projected(equations.problem, equations.space, initial))
+            if equations.operator.is_conservative:
+                self._start = replace(self._start, content=equations.operator.content_of(initial))
         else:
             self._start = self._balance(guess) if guess is not None and timeline.spec.period else self._steady(guess)
         self.gauges = Gauges(equations, probes, self._start.values)
 
     def _balance(self, values: ndarray) -> Balance:
-        return self.equations.balance(0, values, 0, values)
+        return self.equations.operator.balance(values, known=values)
 
     def _steady(self, guess: ndarray | None) -> Balance:
         guess = np.zeros(self.equations.space.size) if guess is None else guess
         try:
-            return self.solver.solve(0, guess, 0, guess, lambda values: 1e-11 * float(np.ptp(values))).balance
+            return self.solver.solve(0, guess, guess, 0, guess, lambda values: 1e-11 * float(np.ptp(values))).balance
         except Stuck as stuck:
             raise InputError(stuck.cause or "time: no steady state was found under the data at t = 0.") from None
 

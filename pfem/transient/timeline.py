@@ -1,6 +1,6 @@
 """The times that matter in a run: those that are asked for, and those at which its data break."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 from pfem.case.time_schema import TimeSpec
 from pfem.errors import InputError
 from pfem.expressions import Expression
+from pfem.expressions.signals import NEAR, Signals, merged, nearest, nodes_of
 from pfem.expressions.syntax import TIME
 from pfem.fem.constraints import FixedValue
+from pfem.fem.derived import Sensitivity
 from pfem.fem.problem import Wall
+from pfem.fem.quantities import QuantityOfInterest
 from pfem.mesh.geometry import cell_centres, side_centres
 from pfem.model.model import Model
-from pfem.transient.instants import all_data, changing, expressions_of
-from pfem.transient.signals import NEAR, Signals, merged, nearest, nodes_of
+from pfem.transient.instants import all_data, expressions_of
 
 _POINTS = 48  # at which data that vary in space and time at once are watched
 _ROUGH, _EXACT = 1e-4, 1e-10  # how well polynomials follow the data, for a step's greatest length and for integration
@@ -48,11 +50,27 @@ class Timeline:
         """Data are read this far to either side of a jump."""
         return NEAR * self.end
 
+    @cached_property
+    def derivatives(self) -> dict[int, Sensitivity]:
+        """The quantities that are derivatives, by their places among the model's."""
+        return {index: one for index, one in enumerate(self.model.quantities.values()) if isinstance(one, Sensitivity)}
+
+    @cached_property
+    def quantities(self) -> list[QuantityOfInterest]:
+        """What a run reads for each of the model's quantities. For a derivative, that is its own quantity."""
+        return [one.quantity if isinstance(one, Sensitivity) else one for one in self.model.quantities.values()]
+
+    def for_model(self, model: Model) -> "Timeline":
+        """Return the timeline of a model with nearly the same data, which is read at the same times."""
+        other = replace(self, model=model)
+        vars(other).update({name: getattr(self, name) for name in ("marks", "kept", "is_landed", "shortest")})
+        return other
+
     def signals_of(self, expressions: list[Expression]) -> Signals:
         mesh, rng = self.model.mesh, np.random.default_rng(0)
         cells = cell_centres(mesh)[rng.permutation(mesh.n_cells)[:_POINTS]]
         points = np.vstack([cells, side_centres(mesh, rng.permutation(mesh.outer)[: _POINTS // 2])])
-        return Signals(self.model.scope, changing(self.model.problem, expressions), TIME, mesh.to_world(points).T)
+        return Signals(self.model.scope, self.model.problem.changing(expressions), TIME, mesh.to_world(points).T)
 
     @cached_property
     def signals(self) -> Signals:
@@ -65,7 +83,7 @@ class Timeline:
 
     @cached_property
     def _watched(self) -> Signals:
-        weights = changing(self.model.problem, (one.of for one in self.model.quantities.values() if one.of))
+        weights = self.model.problem.changing(one.of for one in self.quantities if one.of)
         return self.signals_of(all_data(self.model.problem) + weights) if weights else self.signals
 
     @cached_property

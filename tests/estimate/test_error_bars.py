@@ -8,7 +8,7 @@ from problems import CENTRED, PROBLEMS, UNIT, Problem, box, score, wave
 from published import BENCHMARKS, errors_in_stds
 from random_problems import exact_quantities, random_problem
 
-from pfem.estimate import reference
+from pfem.solvers import linear
 
 
 def assert_true_bar(result):
@@ -25,7 +25,7 @@ def test_the_band_covers_the_error_and_is_not_much_wider(name, degree):
 @pytest.mark.parametrize("degree", [1, 2])
 @pytest.mark.parametrize("name", ["stretched cells", "anisotropic", "insulated corner", "cross point, contrast 1e4"])
 def test_a_reference_too_large_to_factorise(name, degree, monkeypatch):
-    monkeypatch.setitem(reference.DIRECT, 2, 0)
+    monkeypatch.setitem(linear._FACTORED, 2, 0)
     assert_true_bar(PROBLEMS[name].solve(mesh__degree=degree, mesh__refine=2))
 
 

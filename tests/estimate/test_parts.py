@@ -7,14 +7,13 @@ from problems import CENTRED, PROBLEMS, UNIT, Problem, box, cross_point, ell, wa
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.corners import core_softening, find_corners
 from pfem.estimate.layers import find_layers, grade_layers
-from pfem.estimate.loose_solve import solve_loosely
 from pfem.estimate.marking import dorfler_mark
 from pfem.estimate.mesh_error import estimate_mesh_error
 from pfem.estimate.saturation import remaining_error
-from pfem.estimate.settling import settle
 from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.refine import refine_cells
 from pfem.model.prepare import prepare
+from pfem.pls.corrections import solve_loosely
 from pfem.study.run import solve_model
 
 
@@ -96,7 +95,7 @@ def test_contributions_add_up_to_the_error_and_settling_leaves_its_input_alone()
     error, before = first.errors["J"][0], first.covariance.copy()
     assert error.contributions.sum() == pytest.approx(error.difference, rel=1e-6)
     assert mean.means[0] + error.difference == pytest.approx(0.0351442537, rel=1e-3)  # the series for a square
-    assert settle(first).is_settled and not first.is_settled and (first.covariance == before).all()
+    assert first.settled().is_settled and not first.is_settled and (first.covariance == before).all()
 
 
 def test_a_loose_solve_finds_one_digit():

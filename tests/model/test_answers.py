@@ -1,7 +1,9 @@
 """Quantities of gradients and weights, matrices and derivatives."""
 
 import csv
+from functools import partial
 
+import bars
 import numpy as np
 import pytest
 from scipy.special import ellipk, ellipkm1
@@ -24,10 +26,7 @@ WAVE = {
     "boundaries": {"rest": {"value": "top * sin(pi * x) * exp(-pi * y)"}},
 }
 
-
-def assert_covers(quantity, truth, widest=0.05):
-    assert abs(quantity.mean - truth) <= 1.96 * quantity.std + 1e-11 * abs(truth)
-    assert 1.96 * quantity.std <= widest * abs(truth)
+assert_covers = partial(bars.assert_covers, widest=0.05)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import json
 import meshio
 import numpy as np
 import pytest
+from bars import assert_covers
 
 import pfem
 from pfem.fem.system import System
@@ -28,11 +29,6 @@ def two_layers(cell_type="triangle", **interface):
 
 def square(**tables):
     return {"mesh": {"box": [[0, 1], [0, 1]], "cells": 6}, "equation": {"conductivity": 1}} | tables
-
-
-def assert_covers(quantity, truth, widest=0.02):
-    assert abs(quantity.mean - truth) <= 1.96 * quantity.std + 1e-11 * abs(truth)
-    assert 1.96 * quantity.std <= widest * abs(truth)
 
 
 @pytest.mark.parametrize("cell_type", KINDS)

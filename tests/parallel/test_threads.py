@@ -122,7 +122,7 @@ def test_what_a_passing_thread_asked_for_is_made_and_freed_by_one_thread():
 def test_a_script_that_keeps_a_factor_from_another_thread_ends_cleanly():
     script = """
 import concurrent.futures, scipy.sparse as sp
-from pfem.fem.factor import Factor
+from pfem.pls.factor import Factor
 with concurrent.futures.ThreadPoolExecutor(1) as pool:
     kept = [pool.submit(Factor, size * sp.eye_array(3, format="csr")) for size in (0, 1)]
 print(type(kept[0].exception()).__name__, kept[1].result().entries > 0)

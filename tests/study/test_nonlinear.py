@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from bars import assert_covers
 from click.testing import CliRunner
 from engineering_models import engineering_model
 from scipy.optimize import brentq
@@ -28,11 +29,6 @@ def bratu(load, **tables):
 
 def bratu_middle(load):
     return 2 * np.log(np.cosh(brentq(lambda a: a - np.sqrt(load / 8) * np.cosh(a), 0, 1.19967864, xtol=1e-15)))
-
-
-def assert_covers(quantity, truth, widest=0.02):
-    assert abs(quantity.mean - truth) <= 1.96 * quantity.std + 1e-11 * abs(truth)
-    assert 1.96 * quantity.std <= widest * abs(truth)
 
 
 UNIT_DROP = {"xmin": {"value": 1}, "xmax": {"value": 0}}
@@ -166,7 +162,6 @@ def test_sweeps_uncertain_inputs_and_readings(tmp_path):
             "ambient .above absolute_zero",
         ),
         (rod({"conductivity": 1}, {"xmin": {"value": "u"}}), "cannot use u"),
-        (rod({"conductivity": "1 + u"}, UNIT_DROP, matrices={"G": {"terminals": ["xmin"]}}), "needs a linear model"),
     ],
 )
 def test_refusals(case, words):

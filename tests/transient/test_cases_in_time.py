@@ -63,7 +63,11 @@ def test_the_history_takes_in_uncertain_inputs():
     mean, square = ((np.exp(-0.5 * a) - np.exp(-1.5 * a)) / a for a in (rates, 2 * rates))
     assert solution.history.means["middle"][1:] == pytest.approx(mean, rel=1e-3)
     assert solution.history.stds["middle"][1:] == pytest.approx(np.sqrt(square - mean**2), rel=5e-3)
-    assert solution.times == (0.1,)
+    assert solution.times == (0, 0.02, 0.1)
+    early = solution.at(0.02).field
+    assert [*early.mean([[0.5]]), *early.std([[0.5]])] == pytest.approx(
+        [mean[0], (square - mean**2)[0] ** 0.5], rel=5e-3
+    )
 
 
 def test_readings_at_several_times_give_a_parameter(tmp_path):
@@ -81,6 +85,9 @@ def test_readings_at_several_times_give_a_parameter(tmp_path):
         (solution.field.mean([[0.5]])[0], solution.field.std([[0.5]])[0]),
     ):
         assert abs(mean - last) < 0.3 * bar and spread == pytest.approx(bar, rel=0.1)
+    early, factor = solution.at(0.02).field, np.exp(-0.024 * np.pi**2)
+    assert early.std([[0.5]])[0] == pytest.approx(bar := 0.02 * np.pi**2 * factor * std, rel=0.1)
+    assert abs(early.mean([[0.5]])[0] - factor) < 0.3 * bar
     assert [sensor["prediction"] for sensor in solution.summary["sensors"]] == pytest.approx(readings, abs=noise / 5)
     solution.write(tmp_path / "out")
     assert pfem.load(tmp_path / "out").field.mean([[0.4]]) == pytest.approx(solution.field.mean([[0.4]]))
@@ -98,11 +105,11 @@ def test_readings_at_several_times_give_a_parameter(tmp_path):
         ({"time.end": "1 + t"}, "cannot change in time"),
         ({"quantities.middle.time": 2}, "from 0 to the end"),
         ({"quantities.middle.over_time": "lag"}, "period"),
-        ({"quantities.middle.sensitivity": "k"}, "derivatives are not computed"),
+        ({"quantities.middle.sensitivity": "t"}, "not in .parameters"),
+        ({"quantities.middle.sensitivity": "k", "time.end": "k / 10"}, "a time or a table"),
         ({"quantities.rate": {"formula": "middle / t"}}, "cannot use the time"),
-        ({"matrices.C.sources": ["all"]}, "steady states"),
+        ({"matrices.C.sources": ["all"], "time": {"period": 1}}, "a state that repeats has none"),
         ({"equation.average": 0}, "initial state fixes the level"),
-        ({"solver.policy": "cg"}, "one steady solve"),
         ({"regions.hot": {"where": "x < t", "source": 1}}, "cannot move in time"),
         ({"boundaries": {}, "time.initial": "steady"}, "nothing fixes the level"),
         ({"equation.source": "sqrt(0.05 - t)"}, "not a finite number at t = 0.05"),

@@ -8,9 +8,11 @@ from scipy.linalg import expm
 import pfem
 from pfem.errors import InputError, NoSolution
 from pfem.expressions import Expression, Scope
-from pfem.transient import equations, methods, operators
+from pfem.expressions.signals import Signals
+from pfem.fem import operator
+from pfem.solvers import linear
+from pfem.transient import methods
 from pfem.transient.modal import phi
-from pfem.transient.signals import Signals
 from pfem.transient.stages import EMBEDDED, GAMMA, SHARES, TABLEAU, WEIGHTS
 
 BARE = {"mesh_error": False}
@@ -133,8 +135,8 @@ def test_a_large_reference_finds_the_same_error_by_loose_solves(monkeypatch):
         "quantities": {"u": {"point": [1, 1, 1], "time": 0.03}, "flow": {"inflow": "xmin"}},
     }
     exact = pfem.solve(case).quantities
-    monkeypatch.setitem(operators.FACTORED, 3, 100)
-    monkeypatch.setitem(methods.DIRECT, 3, 100)
+    monkeypatch.setitem(linear._FACTORED, 3, 10)
+    monkeypatch.setitem(methods._ASSEMBLED_REFERENCE, 3, 100)
     for name, loose in pfem.solve(case).quantities.items():
         assert loose.mean == pytest.approx(exact[name].mean, rel=1e-4)
         assert loose.std == pytest.approx(exact[name].std, rel=0.25)
@@ -151,8 +153,8 @@ def test_large_steps_find_by_loose_solves_what_a_factor_does(monkeypatch):
         "accuracy": BARE,
     }
     exact = pfem.solve(case).quantities
-    monkeypatch.setitem(operators.FACTORED, 2, 100)
-    monkeypatch.setattr(equations, "_THREADED_POINTS", 0)
+    monkeypatch.setitem(linear._FACTORED, 2, 2)
+    monkeypatch.setattr(operator, "_THREADED_POINTS", 0)
     for name, loose in pfem.solve(case).quantities.items():
         assert abs(loose.mean - exact[name].mean) < loose.std < 2 * exact[name].std
 

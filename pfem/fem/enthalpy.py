@@ -1,9 +1,14 @@
 """The integral of a capacity over u, which a step conserves however narrow its peaks are."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy import ndarray
 
-from pfem.transient.signals import Channels, Signals
+from pfem.errors import InputError
+from pfem.expressions import Expression, Scope
+from pfem.expressions.signals import Channels, Signals
+from pfem.expressions.syntax import SOLUTION, Call
 
 _ACCURACY = 1e-10
 _NEGLIGIBLE = 1e-14  # of a piece's own polynomial: a power that is this small on every piece comes from rounding
@@ -13,8 +18,17 @@ _WIDENING = 2.0  # a state that leaves the table widens it by this many times it
 class Enthalpy:
     """The capacity is Σ aⱼ(u) cⱼ(x), as `Channels` splits it. This has each aⱼ and its integral from `origin`."""
 
-    def __init__(self, signals: Signals, low: float, high: float) -> None:
-        self._signals, self._origin = signals, (low + high) / 2
+    def __init__(self, scope: Scope, capacity: Expression, low: float, high: float) -> None:
+        """The last two are about the range of u."""
+        # Its size keeps the enthalpy rising where an iterate strays.
+        size = Expression.of_steps((*capacity.steps, Call("abs", 1)), capacity.key)
+        self._signals = Signals(scope, [capacity if scope.varies(capacity) else size], SOLUTION, np.zeros((3, 1)))
+        if self._signals.factors is None:
+            raise InputError(
+                f"{capacity.key}: mixes u and the place inside one function, so its enthalpy is not known. Write it "
+                "as a sum of products of each alone, or give each region a formula of its own."
+            )
+        self._origin = (low + high) / 2
         self._cover(low, high)
 
     def _cover(self, low: float, high: float) -> None:
@@ -45,3 +59,28 @@ class Enthalpy:
             total *= offsets
             total += coefficient
         return total
+
+
+class EnthalpyAtPoints:
+    """The enthalpy at the points of a quadrature. `capacity` gives the capacity there for one value of u."""
+
+    def __init__(self, enthalpy: Enthalpy, capacity: Callable[[float], ndarray]) -> None:
+        self._enthalpy, self._capacity, self._source = enthalpy, capacity, np.empty(0)
+
+    def __call__(self, u: ndarray) -> ndarray:
+        enthalpy = self._enthalpy
+        enthalpy.reach(u)
+        if self._source is not enthalpy.table:
+            self._read_table()
+        found = enthalpy(u, self._table)
+        return found if self._in_space is None else np.einsum("c...,c...->...", found, self._in_space)
+
+    def _read_table(self) -> None:
+        self._source = self._enthalpy.table
+        shapes = [np.atleast_2d(self._capacity(place)) for place in self._enthalpy.channels.places]
+        steps = np.nan_to_num(np.stack(np.broadcast_arrays(*shapes)), posinf=0, neginf=0)
+        is_uniform = steps[0].size == 1
+        steps = np.abs(steps) if is_uniform else steps
+        steps[1:] -= steps[:1]
+        self._table = steps.ravel() @ self._source if is_uniform else self._source
+        self._in_space = None if is_uniform else steps

@@ -1,4 +1,4 @@
-"""Conjugate gradients to about one digit, which is all that an error bar needs."""
+"""Solves that need no belief, since their error shows in the residual of an outer iteration or in a bar."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,21 +6,26 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.parallel.sparse import multiplier
-from pfem.pls import conjugate_steps
+from pfem.pls._system import conjugate_steps, too_ill_conditioned
 
 MOST_STEPS = 2000  # a last resort, for a system too large to factorise
 
 
 @dataclass(frozen=True, eq=False)
-class LooseSolution:
+class Correction:
     values: ndarray
     residual: ndarray
-    steps: int  # of the last solve that had no guess; 0 for a direct one
+    steps: int = 0  # of the last solve that had no guess; 0 for a direct one
+    is_converged: bool = True
+
+    def checked(self) -> ndarray:
+        """Return the values, or raise `InputError` if the iteration ran out of steps."""
+        if not self.is_converged:
+            raise too_ill_conditioned()
+        return self.values
 
 
 def solve_loosely(
@@ -31,7 +36,7 @@ def solve_loosely(
     settled: float,
     guess: tuple[ndarray, int] | None = None,
     most_steps: int = MOST_STEPS,
-) -> LooseSolution:
+) -> Correction:
     """Improve x and its residual in place, until the last third of the steps adds only `settled` of the whole.
 
     That is tested in energy and in size, since smooth error shows only in size. `guess` is the change that solved a
@@ -44,7 +49,7 @@ def solve_loosely(
         known, fewest = length * float(residual @ guess[0]), max(guess[1] // 4, 1)
         x += length * guess[0]
         residual -= length * image
-    count = 0
+    count, is_small = 0, False
     with suppress(InputError):  # a residual at the level of rounding can make the iteration break down
         for count, step in enumerate(islice(conjugate_steps(apply, precondition, residual), most_steps), 1):
             x += step.change
@@ -56,16 +61,22 @@ def solve_loosely(
             )
             if count >= fewest and is_small:
                 break
-    return LooseSolution(x, residual, max(count, guess[1] if guess else 0))
+    return Correction(x, residual, max(count, guess[1] if guess else 0), is_small or count < most_steps)
 
 
 def solve_to(
-    A: sp.csr_array, precondition: Callable[[ndarray], ndarray], load: ndarray, start: ndarray | None, rtol: float
-) -> ndarray:
-    """A⁻¹ load, until the residual is this share of the load."""
+    apply: Callable[[ndarray], ndarray],
+    precondition: Callable[[ndarray], ndarray],
+    load: ndarray,
+    start: ndarray | None,
+    rtol: float,
+    most_steps: int = MOST_STEPS,
+) -> Correction:
+    """Solve by conjugate gradients, until the residual is this share of the load."""
     x = np.zeros(len(load)) if start is None else start.copy()
-    residual, target = load - A @ x if x.any() else load.copy(), rtol * np.linalg.norm(load)
-    steps = islice(conjugate_steps(multiplier(A), precondition, residual), MOST_STEPS)
+    residual, target = load - apply(x) if x.any() else load.copy(), rtol * np.linalg.norm(load)
+    steps, count = islice(conjugate_steps(apply, precondition, residual), most_steps), 0
     while np.linalg.norm(residual) > target and (step := next(steps, None)):
         x += step.change
-    return x
+        count += 1
+    return Correction(x, residual, count, bool(np.linalg.norm(residual) <= target))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from pfem.transient import factors
+from pfem.pls import factor as factors
 
 
 def grid(rows, columns):

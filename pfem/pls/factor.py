@@ -1,22 +1,53 @@
-"""Factors of many symmetric matrices that have one pattern, whose ordering is found once."""
+"""Factors of symmetric positive definite matrices, by SuperLU or in a band."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 from scipy.linalg.lapack import dpbtrf, dpbtrs
 from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
 
-from pfem.fem.factor import Factor
+from pfem.parallel.owned import Owned
 
 Inverse = Callable[[ndarray], ndarray]
-# Dense arithmetic makes up for the zeros in a band: always in a narrow one, and up to this many times a sparse factor.
-_NARROW, _BAND_OVER_SPARSE = 64, 3
+# Dense arithmetic makes up for the zeros in a band.
+_NARROW = 64  # diagonals, up to which it always does
+_BAND_OVER_SPARSE = 3  # and up to this many times the entries of a sparse factor
+
+
+class Factor:
+    """An exactly singular matrix raises RuntimeError. `is_ordered` tells that its order already keeps the fill low.
+
+    >>> Factor(sp.csr_array([[2.0, 1], [1, 2]])).solve(np.array([3.0, 3])).round(9).tolist()
+    [1.0, 1.0]
+    """
+
+    def __init__(self, matrix: sp.sparray, is_ordered: bool = False) -> None:
+        order = {"permc_spec": "NATURAL", "panel_size": 2} if is_ordered else {"permc_spec": "MMD_AT_PLUS_A"}
+        factorise = partial(splu, diag_pivot_thresh=0, relax=1, options={"SymmetricMode": True}, **order)
+        # SciPy never gives back the memory of a factor that is freed by another thread than the one that made it.
+        self._lu = Owned(partial(factorise, matrix.tocsc()))
+
+    def solve(self, load: ndarray) -> ndarray:
+        """For one load (n,) or several (n, k)."""
+        # SuperLU solves for one load sooner with the transpose, and that is the same matrix.
+        return self._lu.value.solve(load, "T" if load.ndim == 1 else "N")
+
+    @property
+    def entries(self) -> int:
+        return self._lu.value.nnz
+
+    @property
+    def places(self) -> ndarray:
+        """Where each unknown comes in the order of elimination."""
+        return self._lu.value.perm_c.astype(int)
 
 
 class Factoriser:
-    """By Cholesky's method in a band where that is the quicker, and otherwise by a sparse factor.
+    """Factorises many matrices of one pattern, in a band where that is the quicker.
 
     >>> pattern = sp.csr_array(np.ones((2, 2)))
     >>> Factoriser(pattern).inverse(np.array([2.0, 1, 1, 2]))(np.array([3.0, 3])).round(9).tolist()

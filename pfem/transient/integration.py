@@ -1,23 +1,25 @@
 """A model solved through time, with the errors of its solves and of its way through time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.estimate.errors import Difference, ErrorEstimate
+from pfem.fem.problem import Problem
 from pfem.fem.quantities import Extreme, PointValue, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field import WeightPart
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.model.model import Model
-from pfem.transient.answers import Answers, Gap
-from pfem.transient.instants import at_time, balanced_system
+from pfem.transient.answers import Answers, difference_between, noise_in
+from pfem.transient.derivatives import WithDerivatives
 from pfem.transient.kept import site_of
 from pfem.transient.methods import Method, method_for
-from pfem.transient.probes import is_affine
+from pfem.transient.probes import Trajectory, is_affine
 from pfem.transient.timeline import Timeline
 
 SPREAD = 0.6  # of the way from a cell's centre to each vertex, where the error round a point is read
@@ -43,8 +45,9 @@ class Probes:
     of_sensors: ndarray  # the probe of each reading
 
     @classmethod
-    def of(cls, model: Model, sensors: TimedSensors | None) -> "Probes":
-        space, kind, found = model.space, model.mesh.kind, list(model.quantities.values())
+    def of(cls, timeline: Timeline, sensors: TimedSensors | None) -> "Probes":
+        model = timeline.model
+        space, kind, found = model.space, model.mesh.kind, list(timeline.quantities)
         of_sensors, companions = np.empty(0, dtype=int), {}
         if sensors:
             places = np.column_stack([sensors.sites.cells, sensors.sites.local])
@@ -65,6 +68,10 @@ class Probes:
                     ]
         return cls(found, companions, of_sensors)
 
+    def columns(self, index: int) -> list[int]:
+        """Return the probes that belong to a quantity."""
+        return [index, *range(len(self.all))[self.companions.get(index, slice(0))]]
+
     def refined(self, refinement: RefinementMap) -> list[QuantityOfInterest]:
         return [
             replace(one, known_site=refinement.to_fine(one.known_site))
@@ -75,7 +82,7 @@ class Probes:
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class TimeIntegration:
     timeline: Timeline
     probes: Probes
     method: Method
@@ -83,20 +90,21 @@ class Course:
     @classmethod
     def of(
         cls, model: Model, sensors: TimedSensors | None, progress: Callable[[str], object], guess: ndarray | None
-    ) -> "Course":
+    ) -> "TimeIntegration":
         timeline = Timeline(model, tuple(sensors.times.tolist()) if sensors else ())
-        probes = Probes.of(model, sensors)
-        course = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
+        probes = Probes.of(timeline, sensors)
+        run = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
         for _ in range(_MOST_RETRIES):
-            if not (times := course._hasty_peaks()):
+            if not (times := run._hasty_peaks()):
                 break
             timeline = replace(timeline, early_times=(*timeline.early_times, *times))
-            course = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
-        return course
+            run = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
+        columns = {index: probes.columns(index) for index in timeline.derivatives}
+        return replace(run, method=WithDerivatives.of(run.method, columns)) if columns else run
 
     def _hasty_peaks(self) -> list[float]:
-        """Times shortly before each peak that comes sooner after a jump than the run was made for."""
-        timeline, mean, found = self.timeline, self.method.mean, []
+        """Return times shortly before each peak that comes sooner after a jump than the run was made for."""
+        timeline, mean, found = self.timeline, self.method.converged, []
         for column, (index, kind) in enumerate(timeline.followed.items()):
             # The earliest samples count too, which the answer leaves out for being too rough.
             rises = (mean.samples.values[:, column] - mean.readings[0, index]) * (-1 if kind == "min" else 1)
@@ -108,9 +116,21 @@ class Course:
                 found.append(float(time - (1 - _EARLIER) * age))
         return found
 
-    def tightened(self) -> "Course | None":
-        """This one is of no use afterwards."""
-        return replace(self) if self.method.tighten() else None
+    def mark(self, time: float | None) -> int:
+        return self.last if time is None else int(self.timeline.mark(time))
+
+    def problem_at(self, mark: int) -> Problem:
+        """Return the problem just before that time, made linear about the state then."""
+        timeline, state = self.timeline, self.method.mean.state(mark)
+        return timeline.model.problem.at_time(max(timeline.marks[mark] - timeline.gap, 0)).about(
+            timeline.model.space, state
+        )
+
+    def difference(
+        self, worse: Trajectory, better: Trajectory, companions: dict[int, slice] | None = None
+    ) -> Difference:
+        first, second = (Answers.of(self.timeline, one) for one in (worse, better))
+        return difference_between(self.timeline, first, second, companions or {})
 
     @property
     def last(self) -> int:
@@ -123,31 +143,69 @@ class Course:
     @cached_property
     def system(self) -> System:
         """The equations at the end, which give the flows then."""
-        timeline, mean, space = self.timeline, self.method.mean, self.timeline.model.space
-        problem = at_time(timeline.model.problem, timeline.end - timeline.gap).about(space, mean.state(self.last))
-        return balanced_system(problem, space, mean.storing())
+        system = System(self.problem_at(self.last), self.timeline.model.space)
+        system.storing = self.method.mean.storing()
+        return system
 
     @cached_property
-    def solver_gap(self) -> Gap:
-        return Gap.of_noise(self.timeline, self.answers)
+    def noise(self) -> Difference:
+        return noise_in(self.timeline, self.answers)
 
     @cached_property
-    def time_gap(self) -> Gap:
-        gap = Gap.between(self.timeline, self.answers, Answers.of(self.timeline, self.method.better), {})
+    def time_difference(self) -> Difference:
+        gap = self.difference(self.method.converged, self.method.better)
         if self.method.has_fronts:
             gap = gap.widened(gap, _AT_FRONTS)
         # Both runs follow the data by the same polynomials.
         return gap.widened(
-            Gap(self.answers.values, gap.beside_answers, self.method.mean.readings, gap.of_readings),
+            Difference(self.answers.values, gap.answer_stds, self.method.mean.readings, gap.readings),
             self.timeline.inexactness,
         )
 
-    def solver_part(self, mark: int) -> WeightPart:
-        values = self.method.mean.state(mark)
-        floor = self.method.mean.noise * ~self.system.dofs.is_fixed + np.finfo(float).eps * np.abs(values)
-        return WeightPart(self.timeline.model.space, np.zeros((len(values), 1)), floor)
 
-    def time_part(self, mark: int) -> WeightPart:
-        gap = self.method.better.state(mark) - self.method.mean.state(mark)
-        floor = _LOCAL_SHARE * np.sqrt(np.mean(gap**2)) * ~self.system.dofs.is_fixed
-        return WeightPart(self.timeline.model.space, gap[:, None], floor)
+@dataclass(frozen=True, eq=False)
+class TimeError(ErrorEstimate):
+    """What the better run adds to the mean."""
+
+    run: TimeIntegration
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [self.run.time_difference]
+
+    def part(self, time: float | None = None) -> WeightPart:
+        run, mark = self.run, self.run.mark(time)
+        change = run.method.better.state(mark) - run.method.converged.state(mark)
+        floor = _LOCAL_SHARE * np.sqrt(np.mean(change**2)) * ~run.system.dofs.is_fixed
+        return WeightPart(run.timeline.model.space, change[:, None], floor)
+
+
+@dataclass(frozen=True, eq=False)
+class SolverErrorInTime(ErrorEstimate):
+    """Rounding, and what a policy has left. Its look-ahead is the same run with every solve taken to its end."""
+
+    run: TimeIntegration
+    causes: Mapping[str, str]
+
+    @cached_property
+    def _others(self) -> list[Trajectory]:
+        return self.run.method.draws() or [self.run.method.converged]
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        run, scale = self.run, len(self._others) ** -0.5
+        first, *rest = (run.difference(run.method.mean, other).times(scale) for other in self._others)
+        noise = replace(run.noise, answers=run.noise.answer_stds, readings=run.noise.reading_stds)
+        return [first.widened(noise, 1), *rest]
+
+    def part(self, time: float | None = None) -> WeightPart:
+        run, mark = self.run, self.run.mark(time)
+        values = run.method.mean.state(mark)
+        changes = np.column_stack([other.state(mark) - values for other in self._others]) / len(self._others) ** 0.5
+        noise = np.hypot(run.method.mean.noise, _LOCAL_SHARE * np.sqrt(np.mean(changes**2)))
+        floor = noise * ~run.system.dofs.is_fixed + np.finfo(float).eps * np.abs(values)
+        return WeightPart(run.timeline.model.space, changes, floor)
+
+    @property
+    def infinite(self) -> Mapping[str, str]:
+        return self.causes

@@ -1,0 +1,55 @@
+"""The mesh that a reference starts from, and all else of it that can be made before the mean is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pfem.estimate.reference import Grading, Reference
+from pfem.fem.conforming import follow_jumps, for_one_draw
+from pfem.fem.features import resolve_features
+from pfem.fem.problem import Problem
+from pfem.fem.space import Space
+from pfem.mesh.refine import refine_uniformly
+from pfem.mesh.refinement_map import RefinementMap
+
+_FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
+_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
+
+
+def reference_base(
+    problem: Problem,
+    fewest_cells: int = _FEWEST_CELLS,
+    prepare: Callable[[RefinementMap], RefinementMap] = lambda base: base,
+    known: RefinementMap | None = None,
+) -> tuple[RefinementMap, str | None, bool]:
+    """The mesh that a reference is graded from, any feature that it misses, and whether these data shaped it.
+
+    `prepare` refines it before it is fitted to the data. A `known` one serves again if the data would not shape it.
+    """
+    base = RefinementMap.unchanged(problem.mesh)
+    while base.fine.n_cells < fewest_cells:
+        base = base.then(refine_uniformly(base.fine))
+    base = prepare(base)
+    step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
+    follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
+    if known is None or follows_inputs or known.coarse is not problem.mesh:
+        known = follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim])
+    return known, unresolved, follows_inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Groundwork:
+    """All of a linear problem's reference that does not depend on the mean, so it can be made while that is solved."""
+
+    base: RefinementMap
+    unresolved: str | None
+    follows_inputs: bool
+    reference: Reference
+
+    @classmethod
+    def of(cls, problem: Problem, space: Space) -> "Groundwork":
+        problem = for_one_draw(problem)
+        base, unresolved, follows_inputs = reference_base(problem)
+        grading = Grading.of(problem, space, base)
+        reference = Reference(problem.on(grading.space.mesh), grading, grading.corners)
+        reference.prepare(has_cycle=grading.space.mesh is problem.mesh)
+        return cls(base, unresolved, follows_inputs, reference)

@@ -1,0 +1,235 @@
+"""The coefficients at the points of a quadrature, for any time and any state. This is all that terms ever see."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.errors import InputError
+from pfem.expressions import Expression, Scope
+from pfem.expressions.prepared import Prepared
+from pfem.expressions.syntax import SOLUTION, TIME
+from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, Places, expressions_in
+from pfem.fem.dual import VALUE, Dual, value_of
+from pfem.fem.enthalpy import Enthalpy, EnthalpyAtPoints
+from pfem.mesh.geometry import CellPoints
+
+# Where a coefficient has no value, u is moved by these shares of the way to its typical value until it has one.
+_PULLS = (1e-6, 1e-4, 1e-2, 0.03, 0.1, 0.3, 0.6, 0.9, 1.0)
+_UNDERSHOOT = 1e-2  # of that way: a polynomial may swing this far out of the range where a coefficient is valid
+_ALL = slice(None)
+
+
+class Data(Protocol):
+    """The part of a problem that gives its coefficients their values."""
+
+    @property
+    def scope(self) -> Scope: ...
+
+    @property
+    def typical_u(self) -> float: ...
+
+    def values_of(self, coefficient: Coefficient) -> CoefficientOnMesh: ...
+
+    def measures_for(self, total: Coefficient) -> ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    """The points at which a coefficient is not valid for the state. An iterate may have some, and so may a polynomial
+    that swings past the data, so the solver judges them."""
+
+    key: str
+    demand: str
+    values: ndarray
+    u: ndarray
+    is_slight: Callable[[], ndarray]  # for each, whether a slight change of u would mend it
+
+    def error(self, chosen: Places, context: str) -> InputError:
+        value, u = self.values[chosen][0], self.u[chosen][0]
+        return InputError(f"{self.key}: is {value:.4g} at u = {u:.6g}, but must be {self.demand}. {context}")
+
+
+class PointData:
+    """The coefficients at some points, with all that depends on neither t nor u worked out once.
+
+    `chunks` lie side by side along the axis of cells. There may be several only where every coefficient is a scalar.
+    """
+
+    def __init__(
+        self, data: Data, chunks: Sequence[CellPoints], enthalpies: Mapping[Expression, Enthalpy] | None = None
+    ) -> None:
+        """A run by steps gives its `enthalpies`. Without those, the time is that of the problem's scope."""
+        self.data, self.chunks, self._enthalpies = data, chunks, enthalpies
+        self.variables = (SOLUTION,) * (SOLUTION not in data.scope.parameters) + (TIME,) * (enthalpies is not None)
+        self.faults: list[Fault] = []
+        self._known: dict[int, ndarray | _Changing] = {}
+        self._contents: dict[int, EnthalpyAtPoints | None] = {}
+
+    def of(self, coefficient: Coefficient) -> "ndarray | _Changing":
+        if (found := self._known.get(id(coefficient))) is None:
+            on_mesh = self.data.values_of(coefficient)
+            is_changing = coefficient.uses_u(self.data.scope) or TIME in self.variables
+            found = _Changing.of(self, on_mesh) if is_changing else None
+            found = self._known[id(coefficient)] = found or self.side_by_side(on_mesh.at)
+        return found
+
+    def side_by_side(self, values_at: Callable[[CellPoints], ndarray]) -> ndarray:
+        first, *others = map(values_at, self.chunks)
+        return np.concatenate([first, *others], axis=-1) if others and first.ndim else first
+
+    def measures_for(self, total: Coefficient) -> ndarray:
+        choices = self.data.values_of(total).choices
+        return self.data.measures_for(total)[self.side_by_side(lambda points: choices[points.cells])]
+
+    def content_of(self, capacity: Coefficient) -> EnthalpyAtPoints | None:
+        """Return the integral of a capacity over u, or None if that is just the capacity times u."""
+        if id(capacity) not in self._contents:
+            found, self._contents[id(capacity)] = self.of(capacity), None
+            if isinstance(found, _Changing) and (enthalpy := (self._enthalpies or {}).get(found.plain)):  # type: ignore[arg-type]
+                self._contents[id(capacity)] = EnthalpyAtPoints(
+                    enthalpy, partial(found.unchecked, found.plain, _ALL, 0)
+                )
+        return self._contents[id(capacity)]
+
+
+class PointValues:
+    """What a term sees at one time and state. If u is a dual number, coefficients carry their slopes too."""
+
+    __slots__ = ("_data", "_time", "gradient", "u")
+
+    def __init__(self, data: PointData, time: float, u: Any, gradient: Any = None) -> None:
+        self._data, self._time, self.u, self.gradient = data, time, u, gradient
+
+    def __call__(self, coefficient: Coefficient) -> Any:
+        found = self._data.of(coefficient)
+        return found if isinstance(found, ndarray) else found.at(self._time, self.u)
+
+    def spread(self, total: Coefficient) -> Any:
+        return self(total) / self._data.measures_for(total)
+
+    def integral(self, coefficient: Coefficient) -> Any:
+        if isinstance(self.u, Dual):  # only a run by steps needs the value, and it asks without slopes
+            return Dual(0.0, {VALUE: PointValues(self._data, self._time, self.u.value)(coefficient)})
+        content = self._data.content_of(coefficient)
+        return self(coefficient) * self.u if content is None else content(self.u)
+
+
+class _Changing:
+    """A coefficient that depends on the time or on u at these points."""
+
+    def __init__(self, owner: PointData, on_mesh: CoefficientOnMesh, formulas: list, used: set[str]) -> None:
+        self._chunks, self._faults, self._typical = owner.chunks, owner.faults, owner.data.typical_u
+        self._on_mesh, self._variables, self._uses_u = on_mesh, owner.variables, SOLUTION in used
+        is_plain = len(formulas) == 1 and isinstance(formulas[0], Expression) and not on_mesh.is_tensor
+        self.plain: Any = formulas[0] if is_plain else None  # the one scalar formula, which needs no dispatch
+        self._prepared: dict[object, Prepared | None] = {}
+        self._last_time, self._last = np.nan, np.empty(0)
+
+    @classmethod
+    def of(cls, owner: PointData, on_mesh: CoefficientOnMesh) -> "_Changing | None":
+        present = on_mesh.used if len(on_mesh.used) == 1 else np.unique(on_mesh.choices[owner.chunks[0].cells])
+        formulas = [on_mesh.formulas[number] for number in present]
+        used = {name for one in expressions_in(formulas) for name in on_mesh.scope.depends_on(one)} & {*owner.variables}
+        return cls(owner, on_mesh, formulas, used) if used else None
+
+    def at(self, time: float, u: Any) -> Any:
+        if not self._uses_u:
+            if time != self._last_time:
+                self._last_time, self._last = time, self._gathered(self._valid, time, 0.0)
+            return self._last
+        values = self._gathered(self._valid, time, value_of(u))
+        if not isinstance(u, Dual):
+            return values
+        return Dual(values, {VALUE: self._gathered(self._slopes, time, u.value, is_checked=False)})
+
+    def _gathered(self, scalars: Callable[..., ndarray], time: float, u: Any, is_checked: bool = True) -> ndarray:
+        if self.plain is not None:
+            return scalars(self.plain, _ALL, time, u)
+
+        def in_region(expression: Expression, _: CellPoints, places: Places) -> ndarray:
+            return scalars(expression, places, time, u[:, places] if self._uses_u else u)
+
+        return self._on_mesh.at(self._chunks[0], in_region, is_checked)
+
+    def _in_chunks(self, values_at: Callable[..., ndarray], expression: Expression, places: Places) -> ndarray:
+        first, *others = (values_at(expression, points, places) for points in self._chunks)
+        return np.concatenate([first, *others], axis=-1) if others and first.size > 1 else first
+
+    def unchecked(self, expression: Expression, places: Places, time: float, u: Any, is_slope: bool = False) -> ndarray:
+        key = expression, is_slope, places is _ALL or np.asarray(places).tobytes()
+        if key not in self._prepared:
+            separated, given = self._on_mesh.separated(expression, self._variables, is_slope), self._on_mesh.as_given
+            self._prepared[key] = separated and separated.prepared(
+                lambda part: self._in_chunks(partial(given, finite=False), part, places)
+            )
+        prepared = self._prepared[key]
+        return np.atleast_2d(prepared({TIME: time, SOLUTION: u}) if prepared else 0.0)
+
+    def _valid(self, expression: Expression, places: Places, time: float, u: Any) -> ndarray:
+        """Evaluate one expression, with a stand-in wherever the state makes it invalid."""
+        on_mesh, of_u = self._on_mesh, self._uses_u and SOLUTION in expression.names
+        if not of_u and (self.plain is None or expression in (on_mesh.curved or ())):
+            return self._at_instant(expression, places, time)
+        values = self.unchecked(expression, places, time, u)
+        if not (np.isfinite(values.sum()) and (on_mesh.sign is None or values.min() > 0)):
+            values = self._mended(expression, places, time, u) if of_u else self._at_instant(expression, places, time)
+        return self._with_detail(expression, places, values) if of_u and on_mesh.sampled else values
+
+    def _at_instant(self, expression: Expression, places: Places, time: float) -> ndarray:
+        """Evaluate an expression that is free of u the slow way, which says what is wrong with a value."""
+        on_mesh = self._on_mesh
+        if TIME in self._variables and TIME in on_mesh.scope.depends_on(expression):
+            on_mesh = copy(on_mesh)
+            on_mesh.scope, on_mesh.sampled = on_mesh.scope.with_values({TIME: time}), set()
+        if self.plain is not None:
+            return np.concatenate([on_mesh.at(points) for points in self._chunks], axis=-1)
+        return on_mesh.scalars(expression, self._chunks[0], places)
+
+    def _mended(self, expression: Expression, places: Places, time: float, u: ndarray) -> ndarray:
+        """A value of the wrong sign is mirrored or cut off at zero, both of which keep the residual continuous."""
+        sign = self._on_mesh.sign_of(expression)
+
+        def pulled(share: float) -> ndarray:
+            return self.unchecked(expression, places, time, u + share * (self._typical - u))
+
+        def is_valid(values: ndarray) -> ndarray:
+            return np.isfinite(values) & (sign is None or (values >= 0 if sign.allows_zero else values > 0))
+
+        values, at = np.broadcast_arrays(pulled(0), u)
+        # A zero at the very edge of the valid range, as of k = u at u = 0, is no fault.
+        if (wrong := ~is_valid(np.where(values == 0, pulled(_PULLS[0]), values))).any():
+            demand = sign.demand if sign and np.isfinite(values).all() else "a finite number"
+            self._faults.append(
+                Fault(expression.key, demand, values[wrong], at[wrong], lambda: is_valid(pulled(_UNDERSHOOT))[wrong])
+            )
+        if sign is not None:
+            values = np.where(np.isfinite(values), values.clip(min=0) if sign.allows_zero else np.abs(values), np.nan)
+        for share in _PULLS:
+            if (holds := is_valid(values)).all():
+                return values
+            values = np.where(holds, values, pulled(share))
+        if not is_valid(values).all():
+            raise self._faults[-1].error(_ALL, "Check its sign and formula.")
+        return values
+
+    def _slopes(self, expression: Expression, places: Places, time: float, u: ndarray) -> ndarray:
+        slopes = np.nan_to_num(self.unchecked(expression, places, time, u, is_slope=True), posinf=0, neginf=0)
+        if self._on_mesh.sign is not None and not self._on_mesh.is_tensor and self._faults:
+            is_negative = self.unchecked(expression, places, time, u) < 0
+            slopes = np.where(is_negative, 0 if self._on_mesh.sign.allows_zero else -slopes, slopes)
+        return self._with_detail(expression, places, slopes, is_slope=True) if self._on_mesh.sampled else slopes
+
+    def _with_detail(self, expression: Expression, places: Places, values: ndarray, is_slope: bool = False) -> ndarray:
+        """Detail that is finer than the cells changes a value as much as it does at the typical u."""
+        on_mesh, points = self._on_mesh, self._chunks[0]
+        if on_mesh.curved is None or expression not in on_mesh.sampled:
+            return values
+        averaged, plain = on_mesh.scalars(expression, points, places), on_mesh.as_given(expression, points, places)
+        is_scaled = (plain != 0) & (on_mesh.sign is not None)
+        shifted = values if is_slope else values + averaged - plain
+        return np.where(is_scaled, values * averaged / np.where(is_scaled, plain, 1), shifted)

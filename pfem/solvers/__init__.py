@@ -1,0 +1,1 @@
+"""Finding the mean: linear systems, nonlinear iterations and the way through time."""

@@ -1,0 +1,142 @@
+"""The one place that chooses how a linear system is solved. `pls` does the solving."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem import pls
+from pfem.case.schema import SolverSpec
+from pfem.errors import InputError
+from pfem.fem.space import Space
+from pfem.fem.system import System
+from pfem.parallel.cached import cached_property
+from pfem.parallel.sparse import multiplier
+from pfem.pls.corrections import MOST_STEPS, solve_to
+from pfem.pls.factor import Factor, Factoriser, Inverse
+
+Belief = pls.LookaheadBelief | pls.ConditionedBelief
+# About how many loads a matrix is solved for.
+ONE_LOAD = 1
+SEVERAL_LOADS = 10  # a solution and its adjoints
+MANY_LOADS = 37  # the stages of some steps in time, or the vectors of a reduced basis
+_FACTORED = {1: 10_000_000, 2: 4000, 3: 1200}  # unknowns, up to which a factor is quicker for one load
+_FACTORED_GROWTH = {1: 0, 2: 1, 3: 0.6}  # the power of the number of loads by which that grows
+_LOADS_AT_HIGH_DEGREE = {1: 1, 2: 8, 3: 32}  # multigrid then takes more steps, and the factor fills less
+_LARGEST_FACTOR = {1: 50_000_000, 2: 1_500_000, 3: 150_000}  # unknowns, for a few GB
+_MEAN_SLACK = 0.03  # gives multigrid at least three times the steps that it usually takes for the mean
+
+
+def is_factor_quicker(unknowns: int, dim: int, loads: int) -> bool:
+    return unknowns <= _FACTORED[dim] * loads ** _FACTORED_GROWTH[dim]
+
+
+def loads_of_one_solve(space: Space) -> int:
+    return _LOADS_AT_HIGH_DEGREE[space.mesh.dim] if space.degree > 2 else ONE_LOAD
+
+
+def steps_worth_a_factor(space: Space, slack: float) -> int:
+    """Stretched cells can stall the iteration. After this many steps, a factor is likely to cost less than the rest."""
+    if space.size > _LARGEST_FACTOR[space.mesh.dim]:
+        return MOST_STEPS
+    digits = 1 - np.log10(min(slack, 1))
+    return min(int(30 * digits) + space.size // (20_000 if space.mesh.dim < 3 else 400), MOST_STEPS - 1)
+
+
+class _Stalled(Exception):
+    pass
+
+
+class LinearSolver:
+    """Solves for the unknowns of a system, by a factor or by multigrid. A factor takes over if multigrid stalls."""
+
+    def __init__(
+        self,
+        system: System,
+        loads: int,
+        cycle: pls.Multigrid | None = None,
+        matrix: sp.csr_array | None = None,
+        factorise: Callable[[], Inverse] | None = None,
+    ) -> None:
+        """With no `loads`, multigrid is always tried. `cycle` is multigrid for this matrix or a nearby one.
+
+        `matrix` takes the place of the system's, and `factorise` is a quicker way to its factor.
+        """
+        self.A = system.A if matrix is None else matrix
+        self._system, self._cycle, self._factorise = system, cycle, factorise
+        self._is_direct = bool(loads) and is_factor_quicker(self.A.shape[0], system.space.mesh.dim, loads)
+
+    @cached_property
+    def _factor(self) -> pls.Multigrid:
+        """An exactly singular matrix raises RuntimeError."""
+        if self._cycle is not None and self._cycle.is_factorisation and self._cycle.serves(self.A):
+            return self._cycle
+        return pls.Multigrid.exact(self.A, self._factorise() if self._factorise else Factor(self.A).solve)
+
+    @property
+    def preconditioner(self) -> pls.Multigrid | None:
+        """The factor or the multigrid cycle. There is none without unknowns."""
+        if self._is_direct and self.A.shape[0]:
+            with suppress(RuntimeError):  # the iteration then says what is wrong
+                return self._factor
+        if self._cycle is None and self.A.shape[0]:
+            self._cycle = pls.multigrid(self.A, self._system.linear_embedding)
+        return self._cycle
+
+    def solve(self, load: ndarray, rtol: float, start: ndarray | None = None) -> ndarray:
+        """Return A⁻¹ load, with a residual of at most this share of the load."""
+        if not load.any():
+            return load
+        if not self._is_direct:
+            cycle, limit = self.preconditioner, steps_worth_a_factor(self._system.space, rtol)
+            assert cycle is not None
+            found = solve_to(multiplier(self.A), cycle.cycle, load, start, rtol, limit)
+            if found.is_converged or limit == MOST_STEPS:
+                return found.checked()
+            self._is_direct = True
+        return self._factor.cycle(load)
+
+    def belief(
+        self, load: ndarray, start: ndarray | None, spec: SolverSpec, progress: Callable[[str], object] = str
+    ) -> Belief:
+        """Return the probabilistic solver's belief about A⁻¹ load, under the case's policy and stopping rules."""
+        options = {key: value for key, value in vars(spec).items() if key != "start"}
+
+        def solve(most_steps: float) -> Belief:
+            def report(iteration: int, residual: float) -> None:
+                progress(f"solving {len(load):,} unknowns: step {iteration}, residual {residual:.1e}")
+                if iteration > most_steps:
+                    raise _Stalled
+
+            try:
+                solver = pls.Solver(self.A, preconditioner=preconditioner, callback=report, **options)
+                return solver.solve(load, start)
+            except InputError as error:
+                raise InputError(f"solver: {error}") from None
+
+        preconditioner, limit = self.preconditioner, steps_worth_a_factor(self._system.space, _MEAN_SLACK)
+        if spec.is_plain and limit < MOST_STEPS:
+            with suppress(_Stalled):
+                return solve(limit)
+            self._is_direct = True
+            preconditioner = self.preconditioner
+        return solve(np.inf)
+
+
+class LinearSolvers:
+    """Makes solvers for many matrices that have one pattern, whose ordering for a factor is found once."""
+
+    def __init__(self, system: System, pattern: sp.csr_array, loads: int = MANY_LOADS) -> None:
+        self._system, self._pattern, self._loads = system, pattern, loads
+
+    @cached_property
+    def _factoriser(self) -> Factoriser:
+        return Factoriser(self._pattern)
+
+    def of(self, entries: ndarray) -> LinearSolver:
+        matrix = copy(self._pattern)
+        matrix.data = entries
+        return LinearSolver(self._system, self._loads, None, matrix, lambda: self._factoriser.inverse(entries))
