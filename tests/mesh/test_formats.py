@@ -428,3 +428,29 @@ def test_strings_bits_and_bytes_written_by_vtk(file_type, tmp_path):
     found.GetCellData().SetScalars(tags)
     path = vtk_write(vtk.vtkUnstructuredGridWriter(), found, tmp_path / "a.vtk", FileType=file_type)
     assert described(path)["regions"] == pytest.approx({"201": measure})
+
+
+SQUARE_NODES = "0 0 0\n1 0 0\n1 1 0\n0 1 0\n"
+WITHOUT_GROUPS = {
+    "2.2": (
+        "4\n" + "".join(f"{number} {line}\n" for number, line in enumerate(SQUARE_NODES.splitlines(), 1)),
+        "5\n1 15 2 0 1 1\n2 1 2 0 4 4 1\n3 1 2 0 7 2 3\n4 2 2 0 7 1 2 3\n5 2 2 0 9 1 3 4\n",
+    ),
+    "4.1": (
+        "1 4 1 4\n2 7 0 4\n1\n2\n3\n4\n" + SQUARE_NODES,
+        "5 5 1 5\n0 1 15 1\n1 1\n1 4 1 1\n2 4 1\n1 7 1 1\n3 2 3\n2 7 2 1\n4 1 2 3\n2 9 2 1\n5 1 3 4\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("version", WITHOUT_GROUPS)
+def test_gmsh_without_physical_groups_offers_its_entities(version, tmp_path):
+    sections = zip(("MeshFormat", "Nodes", "Elements"), (f"{version} 0 8\n", *WITHOUT_GROUPS[version]), strict=True)
+    (tmp_path / "part.msh").write_text("".join(f"${name}\n{body}$End{name}\n" for name, body in sections))
+    mesh = read_mesh(tmp_path / "part.msh")
+    walls = {name: side_centres(mesh, sides).tolist() for name, sides in mesh.boundaries.items()}
+    assert walls == {"4": [[0, 0.5]], "7": [[1, 0.5]]}
+    assert {name: cell_centres(mesh)[cells[0], 0] for name, cells in mesh.regions.items()} == pytest.approx(
+        {"7": 2 / 3, "9": 1 / 3}
+    )
+    assert len(mesh.notes) == 1 and "elementary entities" in mesh.notes[0]

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -61,9 +62,10 @@ Members = dict[Key, list[ndarray]]
 def read(path: Path) -> Contents:
     file = _GmshFile(path.read_bytes())
     members: Members = defaultdict(list)
+    elementary: Members = defaultdict(list)
     labels, points, entities = (*_nodes_2(file), None) if file.version < 4 else _nodes_4(file)
     contents = Contents(points, entities=entities)
-    (_elements_2 if file.version < 4 else _elements_4)(file, FileLabels(labels, "node"), contents, members)
+    (_elements_2 if file.version < 4 else _elements_4)(file, FileLabels(labels, "node"), contents, members, elementary)
     listed = decode(bytes(file.sections.get("PhysicalNames", b"")))
     names = {(int(dim), abs(int(tag))): name for dim, tag, name in _NAME.findall(listed)}
     if names and contents.blocks and not members and file.version < 4:
@@ -71,6 +73,10 @@ def read(path: Path) -> Contents:
             f"its groups ({', '.join(names.values())}) are empty, which is what Mesh.SaveAll does in format 2.2. "
             "Export it again without SaveAll ('Save all elements'), or in format 4.1."
         )
+    if elementary and not members and not names:
+        top = max(block.shape.dim for block in contents.blocks)
+        members = {key: cells for key, cells in elementary.items() if key[0] >= top - 1}
+        contents.notes.append("The file has no physical groups, so its groups are its elementary entities, by number.")
     for key in sorted(members.keys() | names.keys()):
         contents.cell_sets.append(
             FileGroup(np.concatenate(members[key] or [np.empty(0, int)]), names.get(key, ""), key[1])
@@ -149,23 +155,24 @@ def _nodes_2(file: _GmshFile) -> tuple[ndarray, ndarray]:
     return labels, points
 
 
-def _elements_2(file: _GmshFile, nodes: FileLabels, contents: Contents, members: Members) -> None:
+def _elements_2(file: _GmshFile, nodes: FileLabels, contents: Contents, members: Members, elementary: Members) -> None:
     left, numbers = file.counted("Elements", np.int64)
     runs = defaultdict(list)
     while left > 0:
         code, n_tags, rows = _run_of_elements(numbers, file.binary, left)
-        runs[code].append((rows[:, 0] * (n_tags > 0), rows[:, n_tags:]))
+        runs[code].append((rows[:, 0] * (n_tags > 0), rows[:, min(n_tags, 1)] * (n_tags > 1), rows[:, n_tags:]))
         left -= len(rows)
     file.finish(numbers)
     for code, parts in runs.items():
         shape, _, order = _element_type(code)
-        tags, labels = map(np.concatenate, zip(*parts, strict=True))
+        tags, entities, labels = map(np.concatenate, zip(*parts, strict=True))
         rows = nodes.find(labels)
         kept, copy_of = _without_copies(rows[:, : SHAPES[shape].size], tags)
         cells = contents.add_cells(shape, rows[kept], order)[copy_of]
-        for tag, places in places_by_value(np.abs(tags)):
+        groups, numbered = (members, tags) if tags.any() else (elementary, entities)
+        for tag, places in places_by_value(np.abs(numbered)):
             if tag:
-                members[SHAPES[shape].dim, tag].append(cells[places])
+                groups[SHAPES[shape].dim, tag].append(cells[places])
 
 
 def _run_of_elements(numbers: Numbers, binary: bool, left: int) -> tuple[int, int, ndarray]:
@@ -236,7 +243,12 @@ def _nodes_4(file: _GmshFile) -> tuple[ndarray, ndarray, ndarray]:
     return np.concatenate(labels), np.concatenate(points), holders
 
 
-def _physical_tags(file: _GmshFile) -> dict[Key, list[int]]:
+class _EntityTags(NamedTuple):
+    elementary: int  # for a piece of a partitioned mesh, that of the entity which it was cut from; 0 for none
+    physical: list[int]
+
+
+def _entity_tags(file: _GmshFile) -> dict[Key, _EntityTags]:
     tags = {}
     for name in [name for name in ("Entities", "PartitionedEntities") if name in file.sections]:
         numbers, partitioned = file.numbers(name), name != "Entities"
@@ -244,23 +256,24 @@ def _physical_tags(file: _GmshFile) -> dict[Key, list[int]]:
             numbers.take(2 * int(numbers.take(2, file.size)[1]), "i4")  # ghost entities
         for dim, count in enumerate(numbers.take(4, file.size).tolist()):
             for _ in range(count):
-                tag, parent_dim = numbers.one("i4"), dim
+                tag = numbers.one("i4")
+                parent_dim, parent = dim, tag
                 if partitioned:
-                    parent_dim = int(numbers.take(2, "i4")[0])
+                    parent_dim, parent = numbers.take(2, "i4").tolist()
                     numbers.take(numbers.one(file.size), "i4")
                 numbers.take(3 if dim == 0 and file.version > 4 else 6, "f8")
                 physical = np.abs(numbers.take(numbers.one(file.size), "i4")).tolist()
                 # The cut between two partitions carries the tags of the body that it cuts.
-                tags[dim, tag] = physical if parent_dim == dim else []
+                tags[dim, tag] = _EntityTags(parent, physical) if parent_dim == dim else _EntityTags(0, [])
                 if dim:
                     numbers.take(numbers.one(file.size), "i4")
         file.finish(numbers)
     return tags
 
 
-def _elements_4(file: _GmshFile, nodes: FileLabels, contents: Contents, members: Members) -> None:
-    physical = _physical_tags(file)
-    contents.model_dim = max((dim for dim, _ in physical), default=0)
+def _elements_4(file: _GmshFile, nodes: FileLabels, contents: Contents, members: Members, elementary: Members) -> None:
+    listed = _entity_tags(file)
+    contents.model_dim = max((dim for dim, _ in listed), default=0)
     numbers = file.numbers("Elements", np.int64)
     blocks, total = _block_count(file, numbers)
     for _ in range(blocks):
@@ -268,7 +281,10 @@ def _elements_4(file: _GmshFile, nodes: FileLabels, contents: Contents, members:
         shape, width, order = _element_type(code)
         rows = numbers.take(count * (1 + width), "i4" if file.version == 4 else file.size).reshape(count, 1 + width)
         cells = contents.add_cells(shape, nodes.find(rows[:, 1:]), order)
-        for tag in physical.get(entity, ()):
+        tags = listed.get(entity, _EntityTags(entity[1], []))
+        for tag in tags.physical:
             members[entity[0], tag].append(cells)
+        if tags.elementary and count:
+            elementary[SHAPES[shape].dim, tags.elementary].append(cells)
     _check_total(numbers, total, contents.n_cells)
     file.finish(numbers)
