@@ -15,7 +15,7 @@ from pfem.case import Case, load_case
 from pfem.errors import InputError
 from pfem.field import Field
 from pfem.model.prepare import prepare
-from pfem.output.folder import folder_beside
+from pfem.output.folder import ResultFolder, folder_beside
 from pfem.output.manifest import read_manifest
 from pfem.output.progress import ProgressLine, to_stderr
 from pfem.output.summary import FORMAT, summarise
@@ -197,6 +197,7 @@ def load(folder: str | os.PathLike[str]) -> Solution:
         True
     """
     path = Path(folder)
+    ResultFolder(path).recover()
     written = read_manifest(path, bool) if path.is_dir() and not (path / ARCHIVE).exists() else {}
     if not any((path / name).exists() or name in written for name in ("summary.json", ARCHIVE)):
         is_sweep = (path / "sweep.csv").exists()

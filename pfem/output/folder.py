@@ -2,7 +2,8 @@
 
 Files are written to a staging folder and renamed into place. Before the first rename, the staging folder gets
 a hard link to each file that will be replaced or removed, and a journal of the changes. Renaming the new manifest
-comes last and is what commits. Short of that, the journal is undone: at once, or after a kill by the next run.
+comes last and is what commits. Short of that, the journal is undone: at once, or after a kill by the next command or
+`pfem.load`. Until then some files may be absent, but files of two runs never lie side by side.
 
 A file that the user has edited is never removed. If a result needs its name, or that of another command's file, the
 file is kept under a new name.
@@ -29,6 +30,7 @@ from pfem.parallel import meanwhile, thread_map
 
 _STAGING = ".pfem-staging-"
 _JOURNAL = "journal.json"
+_WATCHED = ("summary.json", "sweep.csv")  # scripts poll these, so they are never absent
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _LONGEST_NAME = 120  # bytes, which leaves room for a digest and suffixes under the usual limit of 255
 
@@ -100,6 +102,17 @@ class ResultFolder:
         self._staged[name] = staged
         return staged
 
+    def recover(self) -> None:
+        """Put back the earlier results if a command was killed while it replaced them. Otherwise write nothing."""
+        if not any(map(_is_unfinished, self.path.glob(f"{_STAGING}*"))):
+            return
+        if not os.access(self.path, os.W_OK):
+            raise InputError(
+                f"{self.path}: a command was stopped while it replaced these results, and the earlier ones cannot be "
+                "put back in a read-only folder. Copy the whole folder, with its hidden files, and open the copy."
+            )
+        self.check(())
+
     @contextlib.contextmanager
     def _staging(self) -> Iterator[Path]:
         with locked(self.path, self._say):
@@ -115,16 +128,14 @@ class ResultFolder:
 
     def _discard(self, work: Path) -> None:
         """Remove a staging folder, first undoing a commit that it did not finish."""
-        if (work / _JOURNAL).exists() and (work / MANIFEST).exists():
+        if _is_unfinished(work):
             journal = json.loads((work / _JOURNAL).read_bytes())
-            for name in filter(self._is_inside, journal["added"]):
-                if not (work / "new" / name).exists():
-                    (self.path / name).unlink(missing_ok=True)
+            added, saved = (list(filter(self._is_inside, journal[key])) for key in ("added", "saved"))
+            untouched = {name for name in saved if (work / "new" / name).exists() and (self.path / name).exists()}
+            earlier = {name: file for name in saved if (file := work / "old" / name).exists() and name not in untouched}
+            self._exchange([*(name for name in added if not (work / "new" / name).exists()), *earlier], earlier)
+            for name in added:
                 self._remove_empty_parents(name)
-            for name in filter(self._is_inside, journal["saved"]):
-                untouched = (work / "new" / name).exists() and (self.path / name).exists()
-                if (work / "old" / name).exists() and not untouched:
-                    os.replace(work / "old" / name, self.path / name)
         (work / _JOURNAL).unlink(missing_ok=True)
         shutil.rmtree(work, ignore_errors=True)
 
@@ -188,17 +199,23 @@ class ResultFolder:
             _save(self.path / name, work / "old" / name)
         _write_whole(work / MANIFEST, manifest_data(manifest))
         _write_whole(work / _JOURNAL, {"saved": saved, "added": sorted(written.keys() - saved)})
-        for name in stale:
-            (self.path / name).unlink(missing_ok=True)
-        for name, file in written.items():
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            os.replace(file, self.path / name)
+        self._exchange(saved, written)
         os.replace(work / MANIFEST, self.path / MANIFEST)
 
         for name in stale:
             self._remove_empty_parents(name)
         if not manifest:
             (self.path / MANIFEST).unlink()
+
+    def _exchange(self, leaving: list[str], arriving: dict[str, Path]) -> None:
+        """Remove the files of one run before any file of the other arrives. The first to arrive replaces its own."""
+        names = sorted(arriving, key=lambda name: name not in _WATCHED)
+        for name in leaving:
+            if name not in names[:1]:
+                (self.path / name).unlink(missing_ok=True)
+        for name in names:
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(arriving[name], self.path / name)
 
     def _check_target(self, name: str, manifest: Manifest) -> None:
         target = self.path / name
@@ -242,6 +259,10 @@ class ResultFolder:
 
 def _is_plain_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
+
+
+def _is_unfinished(work: Path) -> bool:
+    return (work / _JOURNAL).exists() and (work / MANIFEST).exists()
 
 
 def _flush(file: Path) -> None:

@@ -1,5 +1,6 @@
 """Results are replaced whole, and nothing but the files that pfem wrote is touched."""
 
+import csv
 import errno
 import itertools
 import json
@@ -12,6 +13,7 @@ from functools import partial
 
 import pytest
 
+import pfem
 from pfem.errors import InputError
 from pfem.output import lock
 from pfem.output.folder import ResultFolder, file_name
@@ -174,26 +176,78 @@ def test_an_error_at_any_moment_leaves_the_old_results_or_the_new(error, tmp_pat
     assert OLD in outcomes and outcomes[-1] == NEW
 
 
-def test_after_a_kill_at_any_moment_the_next_run_recovers(tmp_path, monkeypatch):
+def left_by_each_kill(out, action):
     """A kill leaves the folder as it is at that moment, so each moment is copied."""
-    out, moments, copying = tmp_path / "out", [], []
-    write(out, OLD)
+    moments, copying = [], []
 
     def copy():
         if not copying:
             copying.append(True)
-            moments.append(shutil.copytree(out, tmp_path / str(len(moments))))
+            moments.append(shutil.copytree(out, out.with_name(f"{out.name}-{len(moments)}")))
             copying.clear()
 
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         before_each_change(patch, copy)
-        write(out, NEW)
-    assert any({"new a", "old b"} == {contents(left)[name] for name in ("a.txt", "lines/b.csv")} for left in moments)
-    for left in moments:
-        ResultFolder(left).check(OLD | NEW)
-        assert contents(left) in (OLD, NEW)
-        write(left, {"a.txt": "next"})
-        assert contents(left) == {"a.txt": "next"}
+        action()
+    return moments
+
+
+def visible(out):
+    return {name: text for name, text in contents(out).items() if not name.startswith(".")}
+
+
+def test_a_kill_never_mixes_two_runs_even_during_the_recovery(tmp_path):
+    out = tmp_path / "out"
+    write(out, OLD)
+    moments = left_by_each_kill(out, lambda: write(out, NEW))
+    assert any(visible(left) not in (OLD, NEW) for left in moments)
+    for first in moments:
+        for left in left_by_each_kill(first, ResultFolder(first).recover) or [first]:
+            assert visible(left).items() <= OLD.items() or visible(left).items() <= NEW.items()
+            ResultFolder(left).recover()
+            assert visible(left) in (OLD, NEW)
+            write(left, {"a.txt": "next"})
+            assert contents(left) == {"a.txt": "next"}
+
+
+def rod(value, **tables):
+    walls = {"xmin": {"value": value}}
+    case = {"mesh": {"box": [[0, 1]], "cells": 2}, "equation": {"conductivity": 1}, "boundaries": walls}
+    return case | {"quantities": {"T": {"point": [1]}}} | tables
+
+
+def test_after_a_kill_a_solution_loads_as_the_old_or_the_new(tmp_path):
+    out, found = tmp_path / "out", set()
+    pfem.solve(rod(1, lines={"old": {"from": [0], "to": [1]}})).write(out)
+    new = pfem.solve(rod(2))
+    for left in left_by_each_kill(out, lambda: new.write(out)):
+        assert (left / "summary.json").exists()
+        loaded = pfem.load(left)
+        value = round(loaded.quantities["T"].mean)
+        assert loaded.summary["quantities"]["T"]["mean"] == pytest.approx(value)
+        assert (left / "lines" / "old.csv").exists() == (value == 1) and (left / "solution.vtu").exists()
+        found.add(value)
+    assert found == {1, 2}
+
+
+def test_after_a_kill_the_table_of_a_sweep_agrees_with_its_runs(tmp_path):
+    out, found = tmp_path / "out", set()
+
+    def sweep(value):
+        pfem.sweep(rod(value), {"equation.conductivity": [1]}, out=out, jobs=1)
+
+    sweep(1)
+    for left in left_by_each_kill(out, lambda: sweep(2)):
+        with pytest.raises(InputError, match=r"is a sweep|is no folder of results"):
+            pfem.load(left)
+        assert (left / "sweep.csv").exists() == (left / "sweep.pvd").exists()
+        run = pfem.load(next((left / "runs").iterdir()))
+        found.add(value := round(run.quantities["T"].mean))
+        assert run.summary["quantities"]["T"]["mean"] == pytest.approx(value)
+        if (left / "sweep.csv").exists():
+            (row,) = csv.DictReader((left / "sweep.csv").read_text("utf-8-sig").splitlines())
+            assert float(row["T.mean"]) == pytest.approx(value)
+    assert found == {1, 2}
 
 
 def test_staging_left_by_a_process_that_ended_is_cleaned(tmp_path):
