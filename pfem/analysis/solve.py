@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pfem.analysis.answers import with_details
 from pfem.analysis.remarks import model_notes, unmet_expectations
+from pfem.analysis.table_ranges import check_table_ranges
 from pfem.fem.system import count_unknowns
 from pfem.model.model import Model
 from pfem.model.prepare import blaming
@@ -18,6 +19,7 @@ from pfem.study.run import confirm, result_of, solve_and_measure
 def check_study(model: Model) -> None:
     """The checks that need no solve. The modules for uncertain inputs and sensors are slow to import."""
     with blaming(model.case), limited_threads():
+        check_table_ranges(model)
         solver = model.solver
         if solver.policy != "pcg":
             check_policy(solver.policy, solver.prior, solver.maxiter, count_unknowns(model.problem, model.space))
@@ -61,6 +63,7 @@ def solve_prepared(
         if run.model.mesh.kind != model.mesh.kind:
             notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")
         result = result_of(run)
+        notes += check_table_ranges(model, result)
         result = replace(result, levels=levels, notes=tuple(notes), unmet=(*result.unmet, *unmet))
         if case.uncertain:
             from pfem.propagation import propagate

@@ -24,9 +24,7 @@ class Sensors:
         spec = model.case.measurements
         assert spec is not None
         try:
-            table = read_sensor_table(
-                spec.file, model.mesh.dim, spec.noise, model.case.time.end if model.case.time else None
-            )
+            table = read_sensor_table(spec, model.mesh.dim, model.case.time.end if model.case.time else None)
             sites = _place(table, model.space)
         except InputError as error:
             raise InputError(f"measurements.file: {spec.file.name}: {error}") from None

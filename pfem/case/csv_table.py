@@ -9,172 +9,160 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-from numpy import ndarray
-
-from pfem.case.written_numbers import decimal_marks, is_number, to_number
+from pfem.case.headings import Heading, match_headings
+from pfem.case.written_numbers import DECIMAL_MARKS, decimal_marks, is_number, marks_shown, to_number
 from pfem.errors import InputError
 
-MAX_BYTES, _MAX_GRID_BYTES = 20_000_000, 1_000_000_000
+MAX_BYTES = 20_000_000
+MOST_TITLE_CHARACTERS = 100_000  # far more than any logger writes above its headings
+_MOST_TITLE_ROWS = 1000
 _DELIMITERS = ("\t", ";", ",", "|", " ")
-_MOST_TITLE_ROWS, _MOST_TITLE_CHARACTERS = 1000, 100_000  # far more than any logger writes above its headings
 _MOST_QUOTED = 10  # skipped rows whose text a note shows
 _MOST_LISTED = 100  # further ones, by number
 _QUOTED_CHARACTERS = 40
 
 _CELL_ERROR = r"#N/A|#[A-Z/0]+[!?]"  # such as #DIV/0!
 _NUMBER_LIKE = re.compile(rf"[-+−.,']*\d|{_CELL_ERROR}")
-_MISSING = re.compile(r"|-+|\?|#.*|n/?a|nan|null|none", re.IGNORECASE)
+NO_VALUE = re.compile(r"|-+|\?|#.*|n/?a|nan|null|none", re.IGNORECASE)
 # A row of # alone is how a spreadsheet copies a number from a column that is too narrow.
 _COMMENT = re.compile(rf"(?!{_CELL_ERROR}|##+$)#|//")
 _NUMBERED_NAME = re.compile(r"#\d")
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
+TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class TableRow:
+class TableRow(NamedTuple):
     number: int  # from 1 at the top of the file, as a spreadsheet counts
     cells: list[str]
 
 
-@dataclass(frozen=True, eq=False)
 class CsvTable:
-    headings: TableRow
-    columns: dict[str, int]  # the places of the wanted columns that are there
-    rows: list[TableRow]  # of data, each with a cell for every heading
-    notes: list[str]  # what was skipped or assumed
-    decimal_marks: dict[str, str]
-    delimiter: str
+    """The headings of a table, and the rows that have been added. Messages leave the file's name to the caller."""
 
-    def find_column(self, names: Sequence[str]) -> int | None:
-        """The place of the first of these that is a heading."""
-        keys = list(map(_key, self.headings.cells))
-        return next((keys.index(key) for key in map(_key, names) if key in keys), None)
+    def __init__(
+        self, text: str, required: Sequence[str], optional: Sequence[str], decimal: str | None, max_rows: int
+    ) -> None:
+        """`decimal` is the decimal mark, if the case gives it."""
+        self.delimiter, self.headings = _find_headings(text, required, optional)
+        self.columns = self._find_columns(required, optional)  # the places of the wanted columns that are there
+        self.rows: list[TableRow] = []  # of data, each with a cell for every heading
+        self.decimal = decimal
+        self._required, self._max_rows = required, max_rows
+        self._skipped: list[tuple[TableRow, str]] = []
+        self._marks: dict[int, dict[str, str]] = {}
+
+    def _find_columns(self, required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+        number, cells = self.headings
+        found = match_headings([*required, *optional], cells)
+        if missing := [name for name in required if name not in found]:
+            shown = ", ".join(filter(None, cells))[: 3 * _QUOTED_CHARACTERS]
+            raise InputError(
+                f"{f'row {number} ({shown})' if shown else 'the table'} has no column '{missing[-1]}'. "
+                f"It needs the headings {', '.join(required)}. Give the file's own in `columns`."
+            )
+        for name, places in found.items():
+            if len(places) > 1:
+                raise InputError(
+                    f"row {number}: there are {len(places)} columns '{name}' ({', '.join(cells[at] for at in places)})."
+                    " Give the whole heading of one in `columns`, or rename the others."
+                )
+        return {name: places[0] for name, places in found.items()}
+
+    def add_rows(self, text: str, rows_above: int = 0) -> int:
+        """Add the data among these rows of the file, and return the number of the last row."""
+        headings, numeric, number = self.headings, list(self.columns.values()), rows_above
+        for number, given in _split(text, self.delimiter, rows_above):
+            if not any(given) or given == headings.cells:
+                continue
+            row = TableRow(number, given + [""] * (len(headings.cells) - len(given)))
+            if number < headings.number:
+                if all(is_number(row.cells[self.columns[name]]) for name in self._required):
+                    self._skipped.append((row, "above the headings"))
+            elif any("\n" in cell and re.search(r"\n.*\d.*[,;\t| ].*\d", cell) for cell in given):
+                raise InputError(f"row {number}: a quotation mark takes in the rows below it. Close or remove it.")
+            elif reason := _reason_to_skip(row.cells, numeric):
+                self._skipped.append((row, reason))
+            elif any(map(is_number, given[len(headings.cells) :])):
+                raise InputError(
+                    f"row {number}: has {len(given)} cells under {len(headings.cells)} headings. Give each column a "
+                    "heading; numbers with decimal commas need semicolons or tabs between them."
+                )
+            else:
+                self.rows.append(row)
+                self.check_length(len(self.rows))
+        return number
+
+    def check_length(self, count: int) -> None:
+        if count > self._max_rows:
+            raise InputError(f"has more than {self._max_rows:,} rows of numbers, the limit. Average neighbouring ones.")
+
+    @property
+    def notes(self) -> list[str]:
+        return [_skipped_note(self._skipped)] if self._skipped else []
+
+    def cells(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.rows]
 
     def number(self, row: TableRow, name: str, cure_if_missing: str = "Fill it in or delete the row") -> float:
+        """Ask only when all rows have been added, since the others decide what 1,234 means."""
         text = row.cells[self.columns[name]]
-        shown = repr(text[:_QUOTED_CHARACTERS]) if text else "an empty cell"
-        if _MISSING.fullmatch(text):
-            raise InputError(f"row {row.number}: {name} is missing ({shown}). {cure_if_missing}.")
+        if NO_VALUE.fullmatch(text):
+            raise InputError(f"row {row.number}: {name} is missing ({quoted(text)}). {cure_if_missing}.")
         try:
-            return to_number(text, self.decimal_marks)
+            return to_number(text, lambda: self._marks_in(self.columns[name]))
         except ValueError as error:
-            raise InputError(f"row {row.number}: {name} is {shown}, {error}") from None
+            raise InputError(f"row {row.number}: {name} is {quoted(text)}, {error}") from None
+
+    def _marks_in(self, column: int) -> dict[str, str]:
+        if self.decimal:
+            return dict.fromkeys(DECIMAL_MARKS, self.decimal)
+        if column not in self._marks:
+            self._marks[column] = decimal_marks(self.cells(column), self._marks_shown, self.delimiter)
+        return self._marks[column]
+
+    @cached_property
+    def _marks_shown(self) -> set[str]:
+        return marks_shown(cell for row in self.rows for cell in row.cells)
 
 
-def read_csv_table(path: Path, required: Sequence[str], optional: Sequence[str] = (), *, max_rows: int) -> CsvTable:
-    """Read a table that has columns of numbers with these headings. Messages leave the file's name to the caller."""
-    return _parse(*_read_text(path, MAX_BYTES), required, optional, max_rows)
+def quoted(cell: str) -> str:
+    return repr(cell[:_QUOTED_CHARACTERS]) if cell else "an empty cell"
 
 
-def read_numbers(path: Path, names: Sequence[str], *, max_rows: int) -> tuple[ndarray, ndarray, list[str]]:
-    """The same for a table that may be long: its numbers (rows, names), each row's place in the file, and notes."""
-    text, is_windows_1252 = _read_text(path, _MAX_GRID_BYTES)
-    end_of_top = text.find("\n", _MOST_TITLE_CHARACTERS) + 1 or len(text)
-    table = _parse(text[:end_of_top], is_windows_1252, names, (), max_rows)
-    rest = _plain_rows(text[end_of_top:], table, names)
-    if rest is None:
-        table, rest = _parse(text, is_windows_1252, names, (), max_rows), np.empty((0, len(names)))
-    if not table.rows:
-        missing = f"there are no numbers under the headings in row {table.headings.number}. Add some rows."
-        raise InputError(" Note: ".join([missing, *table.notes]))
-    top = [[table.number(row, name) for name in names] for row in table.rows]
-    places = np.r_[[row.number for row in table.rows], text.count("\n", 0, end_of_top) + 1 + np.arange(len(rest))]
-    return np.concatenate([top, rest]), places, table.notes
-
-
-def _plain_rows(text: str, top: CsvTable, names: Sequence[str]) -> ndarray | None:
-    """The rows below the top of a table, all at once. None unless they hold only numbers, one for each heading."""
-    mark = "," if top.decimal_marks == {",": ","} and top.delimiter != "," else "."
-    data = text.rstrip().encode()
-    if not data or data.translate(None, f"0123456789eE+- \r\n{mark}{top.delimiter}".encode()):
-        return None
-    if top.decimal_marks.get(mark) != mark:
-        return None
-    try:
-        delimiter = None if top.delimiter == " " else top.delimiter
-        rows = np.loadtxt(io.BytesIO(data.replace(mark.encode(), b".")), delimiter=delimiter, ndmin=2)
-    except ValueError:
-        return None
-    is_whole = rows.shape[1] == len(top.headings.cells) and np.isfinite(rows).all()
-    return rows[:, [top.columns[name] for name in names]] if is_whole else None
-
-
-def _parse(
-    text: str, is_windows_1252: bool, required: Sequence[str], optional: Sequence[str], max_rows: int
-) -> CsvTable:
-    delimiter, headings = _find_headings(text, required, optional)
-    keys = list(map(_key, headings.cells))
-    columns = {name: keys.index(_key(name)) for name in (*required, *optional) if _key(name) in keys}
-    for name in columns:
-        if (count := keys.count(_key(name))) > 1:
-            raise InputError(f"row {headings.number}: there are {count} columns '{name}'. Rename all but one.")
-
-    rows: list[TableRow] = []
-    skipped: list[tuple[TableRow, str]] = []
-    for given in _split(text, delimiter):
-        if not any(given.cells) or given.cells == headings.cells:
-            continue
-        row = TableRow(given.number, given.cells + [""] * (len(keys) - len(given.cells)))
-        if row.number < headings.number:
-            if all(is_number(row.cells[columns[name]]) for name in required):
-                skipped.append((row, "above the headings"))
-        elif any(re.search(r"\n.*\d.*[,;\t| ].*\d", cell) for cell in row.cells):
-            raise InputError(f"row {row.number}: a quotation mark takes in the rows below it. Close or remove it.")
-        elif reason := _reason_to_skip(row.cells, list(columns.values())):
-            skipped.append((row, reason))
-        elif any(map(is_number, row.cells[len(keys) :])):
-            raise InputError(
-                f"row {row.number}: has {len(row.cells)} cells under {len(keys)} headings. Give each column a heading; "
-                "numbers with decimal commas need semicolons or tabs between them."
-            )
-        elif len(rows) == max_rows:
-            raise InputError(f"has more than {max_rows:,} rows of numbers, the limit. Average neighbouring ones.")
-        else:
-            rows.append(row)
-
-    notes = [_skipped_note(skipped)] if skipped else []
-    if is_windows_1252:
-        notes.append("it is not UTF-8, and was read as Windows-1252. If a name looks wrong, save it as CSV UTF-8.")
-    marks = decimal_marks([row.cells[column] for row in rows for column in columns.values()], delimiter)
-    return CsvTable(headings, columns, rows, notes, marks, delimiter)
-
-
-def _read_text(path: Path, max_bytes: int) -> tuple[str, bool]:
-    """The text, and whether it was taken to be Windows-1252."""
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"is over {max_bytes // 10**6} MB, the limit. Give fewer rows.")
-        from bs4.dammit import UnicodeDammit  # slow to import
-
-        # Latin-1 takes the five bytes that Windows-1252 lacks.
-        decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252", "latin-1"])
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}. Check the path and its permissions.") from None
+
+
+def as_text(data: bytes) -> tuple[str, list[str]]:
+    """The text, and a note if it was taken to be Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # slow to import
+
+    # Latin-1 takes the five bytes that Windows-1252 lacks.
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
     text = decoded.unicode_markup or ""
     if "\0" in text:
         raise InputError("is a workbook, or other data that is not text. Save it as CSV with the encoding UTF-8.")
-    return text.removesuffix("\x1a"), decoded.original_encoding in ("windows-1252", "latin-1")
+    note = "it is not UTF-8, and was read as Windows-1252. If a name looks wrong, save it as CSV UTF-8."
+    return text.removesuffix("\x1a"), [note] * (decoded.original_encoding in ("windows-1252", "latin-1"))
 
 
-def _key(heading: str) -> str:
-    """A heading without its case, its unit and any comment sign."""
-    bare = re.sub(r"\s*(\(.*\)|\[.*\]|/.*)$", "", heading.lstrip("#% \u00a0\ufeff"))
-    return " ".join(bare.casefold().replace("_", " ").split())
-
-
-def _split(text: str, delimiter: str) -> Iterator[TableRow]:
+def _split(text: str, delimiter: str, rows_above: int = 0) -> Iterator[TableRow]:
     if delimiter == " ":
         # Columns lined up with blanks. A unit beside a heading is no column.
         text = re.sub(r"(?<=\w) +(?=[(\[])", "", text.replace("\t", " "))
         text = re.sub(r"(?<![^\r\n])([#%]) +", "\\1\u00a0", text)  # nor is a comment sign
-    number, lines = 0, io.StringIO(text, newline=None)
+    number, lines = rows_above, io.StringIO(text, newline=None)
     try:
-        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
+        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), rows_above + 1):
             yield TableRow(number, [cell.strip() for cell in cells])
     except csv.Error:
         raise InputError(f"row {number + 1}: a cell never ends. Close its quotation mark.") from None
@@ -182,23 +170,20 @@ def _split(text: str, delimiter: str) -> Iterator[TableRow]:
 
 def _find_headings(text: str, required: Sequence[str], optional: Sequence[str]) -> tuple[str, TableRow]:
     """The delimiter, and the row of headings."""
-    needed, wanted = set(map(_key, required)), set(map(_key, (*required, *optional)))
+    names = [*required, *optional]
+    words = {Heading.of(name).folded for name in names}
 
     def fit(candidate: tuple[str, TableRow]) -> tuple[bool, bool, int]:
         delimiter, row = candidate
-        found = wanted.intersection(map(_key, row.cells))
+        alike = [cell for cell in row.cells if Heading.of(cell).folded in words]
+        found = match_headings(names, alike) if alike else {}
+        is_complete = found.keys() >= set(required)
         # Words in a title can look like headings, so blanks count only where nothing else does.
-        return needed <= found, needed <= found and delimiter != " ", len(found)
+        return is_complete, is_complete and delimiter != " ", len(found)
 
-    top = text[:_MOST_TITLE_CHARACTERS]
+    top = text[:MOST_TITLE_CHARACTERS]
     rows = ((delimiter, row) for delimiter in _DELIMITERS for row in islice(_split(top, delimiter), _MOST_TITLE_ROWS))
-    best = max(rows, key=fit, default=(",", TableRow(0, [])))
-    keys = set(map(_key, best[1].cells))
-    if missing := [name for name in required if _key(name) not in keys]:
-        shown = ", ".join(filter(None, best[1].cells))[: 3 * _QUOTED_CHARACTERS]
-        where = f"row {best[1].number} ({shown})" if keys & wanted else "the table"
-        raise InputError(f"{where} has no column '{missing[-1]}'. It needs the headings {', '.join(required)}.")
-    return best
+    return max(rows, key=fit, default=(",", TableRow(0, [])))
 
 
 def _reason_to_skip(cells: list[str], numeric_columns: list[int]) -> str | None:
@@ -207,7 +192,7 @@ def _reason_to_skip(cells: list[str], numeric_columns: list[int]) -> str | None:
         return "a comment"
     if not any(_NUMBER_LIKE.match(cells[column]) for column in numeric_columns):
         return "no numbers"
-    return "a total or an average" if _TOTAL.fullmatch(next(filter(None, cells))) else None
+    return "a total or an average" if TOTAL.fullmatch(next(filter(None, cells))) else None
 
 
 def _skipped_note(skipped: list[tuple[TableRow, str]]) -> str:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pfem.case.csv_table import NO_VALUE
 from pfem.case.entry import Entry, choice, given, key
+from pfem.case.written_numbers import DECIMAL_MARKS
+from pfem.case.written_times import DATE_ORDERS
 from pfem.choices import KERNELS
-from pfem.expressions.tables import INTERPOLATIONS, LookupTable
+from pfem.expressions.tables import INTERPOLATIONS, LookupTable, Span
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,35 @@ def _read_columns(entry: Entry) -> tuple[str, ...]:
     return columns
 
 
+def _read_missing(entry: Entry) -> tuple[float, ...]:
+    """The numbers among the values. A cell with no number is a gap whenever the key is given."""
+    items = entry.items("a number or a list of numbers", 0) if isinstance(entry.value, list) else [entry]
+    return tuple(item.number() for item in items if not NO_VALUE.fullmatch(str(item.value)))
+
+
 @dataclass(frozen=True)
-class TableSpec:
+class Notation:
+    """How a file writes its numbers and dates. None leaves it to the file to show."""
+
+    decimal: str | None = key(choice(DECIMAL_MARKS))
+    dates: str | None = key(choice(DATE_ORDERS))
+
+
+@dataclass(frozen=True)
+class SensorColumns:
+    """The headings of a sensor table, where they are not these names."""
+
+    x: str | None = key(Entry.name)
+    y: str | None = key(Entry.name)
+    z: str | None = key(Entry.name)
+    value: str | None = key(Entry.name)
+    std: str | None = key(Entry.name)
+    time: str | None = key(Entry.name)
+    name: str | None = key(Entry.name)
+
+
+@dataclass(frozen=True)
+class TableSpec(Notation):
     """A function for expressions. The numbers of `points`, `axes` and `values` are kept in `function` alone."""
 
     points: None = key(Entry.text)
@@ -40,5 +70,8 @@ class TableSpec:
     file: Path | None = key(Entry.file)
     columns: tuple[str, ...] = key(_read_columns, ())
     interpolation: str = key(choice(INTERPOLATIONS), INTERPOLATIONS[0])
+    missing: tuple[float, ...] | None = key(_read_missing)
+    beyond: str | None = key(choice(("hold", "repeat")))
     function: LookupTable | None = None
+    spans: tuple[Span, ...] = ()  # what a file covers of each argument
     notes: tuple[str, ...] = ()  # what users should know of how the file was read

@@ -9,10 +9,12 @@ from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from pfem.case.case_dates import CaseDates
 from pfem.errors import InputError, suggest
 from pfem.expressions.python_values import ArrayValue, FunctionValue
 from pfem.expressions.scope import Scope, unknown_name
 from pfem.expressions.syntax import ARRAY, COORDINATES, NUMBER, SOLUTION, TIME, Expression
+from pfem.expressions.table_calls import with_repeats
 from pfem.expressions.tables import LookupTable
 
 # TOML reads the "\b" of "meshes\bar.msh" as a control character, which no one means in a path.
@@ -81,6 +83,7 @@ class Context:
     dimension: int | None = None  # unknown for a mesh file
     functions: dict[str, LookupTable] = field(default_factory=dict)
     has_time: bool = False
+    dates: CaseDates = field(default_factory=CaseDates)
     has_files: bool = True  # false for the case of a stored solution
 
 
@@ -126,7 +129,7 @@ class Entry:
         if isinstance(value, str):
             value = value.strip()
             if not NUMBER.fullmatch(value.removeprefix("-")):
-                return Expression.calling(value, self.key, self.context.functions)
+                return with_repeats(Expression.calling(value, self.key, self.context.functions))
             value = float(value)
         if not abs(value) < 1e308:
             self.fail(f"must be a finite number, not {value if isinstance(value, float) else 'one so large'}.")

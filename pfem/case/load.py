@@ -14,6 +14,7 @@ from pfem.case.read_parameters import read_parameters
 from pfem.case.read_physics import read_boundaries, read_interface, read_regions
 from pfem.case.read_quantities import read_line, read_quantities
 from pfem.case.schema import Case, Measurements
+from pfem.case.sensor_table import read_case_dates
 from pfem.case.time_schema import declare_time, read_time
 from pfem.case.toml_file import read_toml
 from pfem.errors import InputError
@@ -63,6 +64,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
     parameters: dict[str, Expression | Distribution] = {}
     root = Table(tables, (), Context(Scope(parameters, extent=0), path.parent if path else Path.cwd(), **context))
     declare_time(root, parameters)
+    root.context.dates = read_case_dates(root)
     table_specs = read_parameters(root.section("parameters"), root.section("tables"), parameters)
     mesh, solver = read_mesh(root.section("mesh")), read_solver(root.section("solver"))
     boundaries = read_boundaries(root.section("boundaries"), root.section("equation"))
@@ -82,7 +84,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
         measurements=root.section("measurements").read(
-            Measurements, **({"discrepancy": None} if "time" in root else {})
+            Measurements, origin=root.context.dates.origin, **({"discrepancy": None} if "time" in root else {})
         )
         if "measurements" in root
         else None,

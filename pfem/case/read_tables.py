@@ -1,39 +1,39 @@
 """`[tables]`: functions for expressions, from points in the case or from the columns of a file."""
 
-import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
-from math import prod
-from pathlib import Path
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.case.csv_table import read_numbers
 from pfem.case.data_schema import TableSpec
 from pfem.case.entry import Entry, Table
+from pfem.case.grids import TableGrid, as_grid, with_steps
+from pfem.case.table_files import FileContents, read_table_file, table_from_file
 from pfem.errors import InputError
 from pfem.expressions.operations import FUNCTIONS
 from pfem.expressions.python_values import ArrayValue
 from pfem.expressions.syntax import NAME, RESERVED
 from pfem.expressions.tables import LookupTable
 
-_MOST_ROWS = 20_000_000
-_SAME_LINE = 1e-9  # of an axis's span: coordinates of a grid that differ by less were rounded differently
-
 
 def read_tables(tables: Table) -> dict[str, TableSpec]:
     """Each table also joins the functions that expressions may call from now on."""
+    # The files come first, since the earliest date in any of them is t = 0 in all.
+    context = tables.context
+    files = {name: _read_file(table) for name, table in tables.named_tables() if "file" in table}
+    context.dates = context.dates.including(stamps for file in files.values() for stamps in file.timestamps)
     found = {}
     for name, table in tables.named_tables():
         if name in RESERVED or name.lower() in (*FUNCTIONS, "and", "or", "not"):
             table.fail(f"'{name}' already has a meaning in expressions. Choose another name.")
         if not NAME.fullmatch(name):
             table.fail("cannot be used in an expression. Use letters, digits and _, starting with a letter.")
-        found[name] = spec = _read_table(name, table)
+        found[name] = spec = _read_table(name, table, files.get(name))
         assert spec.function is not None
-        tables.context.functions[name] = spec.function
+        context.functions[name] = spec.function
     return found
 
 
@@ -41,27 +41,41 @@ def calls_table(text: object, tables: Table) -> bool:
     return isinstance(text, str) and any(name in tables for name in re.findall(rf"({NAME.pattern})\s*\(", text))
 
 
-def _read_table(name: str, table: Table) -> TableSpec:
+def _read_keys(table: Table) -> TableSpec:
     form = table.exactly_one("points", "file", "values")
-    for key, partner in (("columns", "file"), ("axes", "values")):
-        if form == partner:
-            table.require(key)
-        else:
-            table.refuse(key, because=f"it goes with `{partner}`, and this table has `{form}`")
-    spec = table.read(TableSpec, points=None, axes=None, values=None)
-    if form == "values":
-        return replace(spec, function=LookupTable(name, *_read_grid(table), spec.interpolation))
-    rows = _read_points(table["points"]) if form == "points" else np.empty(0)
+    for partner, keys in (("file", ("columns", "missing", "decimal", "dates")), ("values", ("axes",))):
+        if form != partner:
+            table.refuse(*keys, because=f"it goes with `{partner}`, and this table has `{form}`")
+    return table.read(TableSpec, points=None, axes=None, values=None)
+
+
+def _read_file(table: Table) -> FileContents:
+    spec = _read_keys(table)
+    with _blaming(table, spec):
+        return read_table_file(spec)
+
+
+def _read_table(name: str, table: Table, contents: FileContents | None) -> TableSpec:
+    spec, origin = _read_keys(table), table.context.dates.origin
+    if contents is not None:
+        with _blaming(table, spec):
+            return table_from_file(name, spec, contents, origin)
+    if "values" in table:
+        grid = _read_grid(table)
+    else:
+        rows = _read_points(table["points"])
+        with _blaming(table, spec):
+            grid = as_grid(with_steps(rows), np.arange(len(rows)), "point")
+    periods = grid.spans if spec.beyond == "repeat" else ()
+    return replace(spec, function=LookupTable(name, grid.axes, grid.values, spec.interpolation, periods))
+
+
+@contextmanager
+def _blaming(table: Table, spec: TableSpec) -> Iterator[None]:
     try:
-        if spec.file is None:
-            function = LookupTable(
-                name, *_as_grid(_with_steps(rows), np.arange(len(rows)), "point"), spec.interpolation
-            )
-            return replace(spec, function=function)
-        function, notes = _from_file(name, spec.file, _digest(spec.file), spec.columns, spec.interpolation)
-        return replace(spec, function=function, notes=notes)
+        yield
     except InputError as error:
-        table[form].fail(f"{spec.file.name}: {error}" if spec.file else str(error))
+        table["file" if spec.file else "points"].fail(f"{spec.file.name}: {error}" if spec.file else str(error))
 
 
 def _plain(value: object) -> object:
@@ -88,7 +102,7 @@ def _read_points(entry: Entry) -> ndarray:
     return np.array([[number.number() for number in point.items(form, size, size)] for point in points])
 
 
-def _read_grid(table: Table) -> tuple[list[ndarray], ndarray]:
+def _read_grid(table: Table) -> TableGrid:
     values, axes = _numbers(table["values"]), []
     if values is None:
         table["values"].expected("an array of finite numbers, with an axis for each argument")
@@ -101,53 +115,4 @@ def _read_grid(table: Table) -> tuple[list[ndarray], ndarray]:
     if values.shape != (shape := tuple(map(len, axes))):
         cure = "Transpose it" if values.shape == shape[::-1] else "Give a value for each point of the grid"
         table["values"].fail(f"has the shape {values.shape}, but the axes make {shape}. {cure}.")
-    return axes, values
-
-
-def _with_steps(rows: ndarray) -> ndarray:
-    """In an ascending list, an argument that is given twice in a row is a step, which takes the later value."""
-    if rows.shape[1] == 2 and (np.diff(rows[:, 0]) >= 0).all():
-        repeated = np.flatnonzero(np.diff(rows[:, 0]) == 0)
-        rows[repeated, 0] = np.nextafter(rows[repeated, 0], -np.inf)
-    return rows
-
-
-def _digest(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}. Check the path and its permissions.") from None
-
-
-@lru_cache(maxsize=8)  # a sweep reads its case once for each run
-def _from_file(
-    name: str, path: Path, _contents: bytes, columns: tuple[str, ...], interpolation: str
-) -> tuple[LookupTable, tuple[str, ...]]:
-    rows, numbers, notes = read_numbers(path, columns, max_rows=_MOST_ROWS)
-    function = LookupTable(name, *_as_grid(rows, numbers, "row"), interpolation)
-    return function, tuple(f"{path.name}: {note}" for note in notes)
-
-
-def _as_grid(rows: ndarray, numbers: ndarray, noun: str) -> tuple[list[ndarray], ndarray]:
-    """The axes and the values, from rows of arguments and a value in any order. `numbers` name the rows."""
-    axes = []
-    for column in rows.T[:-1]:
-        axis = np.unique(column)
-        axes.append(axis[np.diff(axis, prepend=-np.inf) > _SAME_LINE * np.ptp(axis) * (rows.shape[1] > 2)])
-    shape = tuple(map(len, axes))
-    cure = "Give a value for each combination of the arguments; scattered points must be put on a grid first."
-    if prod(shape) > 2 * len(rows):
-        raise InputError(f"its {len(rows):,} {noun}s do not fill a grid of {' by '.join(map(str, shape))}. {cure}")
-    indices = tuple(np.searchsorted(axis, column, side="right") - 1 for axis, column in zip(axes, rows.T, strict=False))
-    values = np.full(shape, np.nan)
-    values[indices] = rows[:, -1]
-    for row in np.flatnonzero(values[indices] != rows[:, -1])[:1]:
-        is_rival = np.all([index == index[row] for index in indices], axis=0) & (rows[:, -1] != rows[row, -1])
-        first, second = sorted(numbers[[row, np.argmax(is_rival)]])
-        place = ", ".join(f"{number:.10g}" for number in rows[row, :-1])
-        raise InputError(f"{noun}s {first} and {second} give different values at {place}. Keep one of them.")
-    for gap in np.argwhere(np.isnan(values))[:1]:
-        place = ", ".join(f"{axis[index]:.10g}" for axis, index in zip(axes, gap, strict=True))
-        raise InputError(f"has no value at {place}. {cure}")
-    return axes, values
+    return TableGrid(axes, values)

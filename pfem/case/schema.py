@@ -6,7 +6,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from pfem.case.data_schema import ParameterSpec, TableSpec
+from pfem.case.case_dates import Origin
+from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
 from pfem.case.output_schema import Output, ViewSpec
@@ -173,11 +174,13 @@ def _read_discrepancy(entry: Entry) -> Discrepancy | None:
     return Discrepancy() if entry.boolean() else None
 
 
-@dataclass(frozen=True)
-class Measurements:
+@dataclass(frozen=True, kw_only=True)
+class Measurements(Notation):
     file: Path = key(Entry.file, given)
+    columns: SensorColumns = key(lambda entry: entry.table().read(SensorColumns), SensorColumns(), holds=SensorColumns)
     noise: float | None = key(Entry.positive)
     discrepancy: Discrepancy | None = key(_read_discrepancy, Discrepancy(), holds=Discrepancy)
+    origin: Origin | None = None  # of the dates and clock times in all the case's files
 
 
 @dataclass(frozen=True)

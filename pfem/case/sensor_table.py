@@ -1,16 +1,27 @@
 """The table of sensor readings."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.case.csv_table import CsvTable, TableRow, read_csv_table
+from pfem.case.case_dates import CaseDates
+from pfem.case.csv_table import MAX_BYTES, CsvTable, TableRow, as_text, read_bytes
+from pfem.case.entry import Table
+from pfem.case.headings import Heading, match_headings
+from pfem.case.no_data import find_no_data
+from pfem.case.schema import Measurements
+from pfem.case.time_schema import read_start
+from pfem.case.written_numbers import is_number
+from pfem.case.written_times import Timestamps, is_timestamp, read_timestamps, timestamp_columns
 from pfem.errors import InputError
 
 MAX_SENSORS = 10_000
 _NAME_HEADINGS = ("name", "sensor", "sensor name", "sensor id", "label", "tag", "id", "channel")
+_TIME_WORD = re.compile(r"time|\b(dates?|elapsed|epoch|zeit|temps|tiempo|tijd|(sec|second|minute|hour|hr|day)s?)\b")
+_TIME_UNIT = re.compile(r"m?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,63 +38,140 @@ class SensorTable:
     times: ndarray | None = None  # in a case with [time]
 
 
-def read_sensor_table(path: Path, dimension: int, noise: float | None, end: float | None = None) -> SensorTable:
-    """`noise` stands in for a missing `std`. `end` is that of a run in time. Errors leave out the file's name."""
-    required, optional = [*"xyz"[:dimension], "value"], [*"xyz"[dimension:], "std", *["time"] * (end is not None)]
-    table = read_csv_table(path, required, optional, max_rows=MAX_SENSORS)
-    if "std" not in table.columns and noise is None:
+def read_case_dates(root: Table) -> CaseDates:
+    """The start of a case and the dates of its sensors, which are needed before any table is made."""
+    time, measurements = root.section("time"), root.section("measurements")
+    dates = CaseDates(read_start(time["start"]) if "start" in time else None)
+    if "time" not in root:
+        measurements.section("columns").refuse("time", because="needs a [time] table, and this case is steady")
+    elif "measurements" in root and root.context.has_files:
+        spec = measurements.read(Measurements, noise=None, discrepancy=None)
+        with suppress(InputError):  # a fault is reported when the whole table is read
+            file = _SensorFile(spec, 1, has_time=True)
+            return dates.including(filter(None, [file.timestamps()]))
+    return dates
+
+
+def read_sensor_table(spec: Measurements, dimension: int, end: float | None = None) -> SensorTable:
+    """`end` is that of a run in time. Errors leave out the file's name."""
+    file = _SensorFile(spec, dimension, has_time=end is not None)
+    table = file.table
+    if not file.has("std") and spec.noise is None:
         raise InputError(
             "the noise of the readings is not given. Set measurements.noise to their standard deviation, "
             "or add a column 'std'."
         )
-    if not table.rows:
-        missing = f"there are no readings under the headings in row {table.headings.number}. Add a row for each sensor."
-        raise InputError(" Note: ".join([missing, *table.notes]))
-    axes = "xyz"[: 3 if "z" in table.columns else 2 if "y" in table.columns else 1]
-    numbers = np.array(
-        [
-            [
-                *(table.number(row, key) if key in table.columns else 0.0 for key in (*axes, "value")),
-                _noise(table, row, noise),
-            ]
-            for row in table.rows
-        ]
-    )
-    name_column = table.find_column(_NAME_HEADINGS)
-    used = (name_column, *table.columns.values())
+    points, readings = file.points(), file.numbers("value")
+    if (suspect := find_no_data(readings)) is not None:
+        row = table.rows[suspect].number
+        raise InputError(f"row {row}: value is {readings[suspect]:.8g}, which stands for no data. Delete the row.")
+    noise, name_column = np.array([file.noise(row) for row in table.rows]), file.name_column()
+    used = {name_column, *table.columns.values(), *file.time_columns}
+    unused = [column for column, text in enumerate(table.headings.cells) if text and column not in used]
+    times = None if end is None else file.times(end, unused)
     return SensorTable(
         rows=[row.number for row in table.rows],
         names=[("" if name_column is None else row.cells[name_column]) or f"row {row.number}" for row in table.rows],
-        points=numbers[:, :-2],
-        readings=numbers[:, -2],
-        noise=numbers[:, -1],
-        unused=[text for column, text in enumerate(table.headings.cells) if text and column not in used],
-        notes=[f"{path.name}: {note}" for note in table.notes],
-        times=None if end is None else np.array([_time(table, row, end) for row in table.rows]),
+        points=points,
+        readings=readings,
+        noise=noise,
+        unused=[table.headings.cells[column] for column in unused],
+        notes=[f"{spec.file.name}: {note}" for note in file.notes],
+        times=times,
     )
 
 
-def _time(table: CsvTable, row: TableRow, end: float) -> float:
-    if "time" not in table.columns:
-        if table.find_column(("t",)) is not None:
-            raise InputError("the column 't' would be left unused. Name it 'time' if it holds the readings' times.")
-        return end
-    time = table.number(row, "time")
-    if not 0 <= time <= end * (1 + 1e-12):
-        raise InputError(
-            f"row {row.number}: time is {time:g}, outside the run, which is from 0 to {end:g}. Check its unit, or "
-            "lengthen the run."
-        )
-    return min(time, end)
+class _SensorFile:
+    """A sensor table whose columns go by their usual names, whatever their headings."""
 
+    def __init__(self, spec: Measurements, dimension: int, has_time: bool) -> None:
+        keys, named = ["x", "y", "z", "value", "std", *["time"] * has_time], vars(spec.columns)
+        # A usual heading that the case gives to another column no longer has its usual meaning.
+        self._headings = {key: named[key] or key for key in keys if named[key] or key not in named.values()}
+        needed = [*"xyz"[:dimension], "value", *(key for key in keys if named[key])]
+        required = list(dict.fromkeys(self._headings.get(key, "") for key in needed))
+        if "" in required or len(set(self._headings.values())) < len(self._headings):
+            raise InputError("two of its columns would have one heading. Give each its own in measurements.columns.")
+        text, notes = as_text(read_bytes(spec.file, MAX_BYTES))
+        optional = [heading for heading in self._headings.values() if heading not in required]
+        self._spec, self.table = spec, CsvTable(text, required, optional, spec.decimal, MAX_SENSORS)
+        self.table.add_rows(text)
+        self.notes = self.table.notes + notes
+        if not self.table.rows:
+            missing = f"there are no readings under the headings in row {self.table.headings.number}."
+            raise InputError(" Note: ".join([f"{missing} Add a row for each sensor.", *self.notes]))
+        self.time_columns = timestamp_columns(self.table, self._column("time")) if self.has("time") else []
 
-def _noise(table: CsvTable, row: TableRow, default: float | None) -> float:
-    text = row.cells[table.columns["std"]] if "std" in table.columns else ""
-    if not text and default is not None:
-        return default
-    std = table.number(row, "std", "Fill it in, or empty it and set measurements.noise")
-    if std <= 0:
-        raise InputError(
-            f"row {row.number}: std is {text}, but must be positive. Give the reading's standard deviation."
-        )
-    return std
+    def has(self, key: str) -> bool:
+        return self._headings.get(key) in self.table.columns
+
+    def _column(self, key: str) -> int:
+        return self.table.columns[self._headings[key]]
+
+    def numbers(self, key: str) -> ndarray:
+        return np.array([self.table.number(row, self._headings[key]) for row in self.table.rows])
+
+    def points(self) -> ndarray:
+        axes = "xyz"[: 3 if self.has("z") else 2 if self.has("y") else 1]
+        zeros = np.zeros(len(self.table.rows))
+        return np.column_stack([self.numbers(axis) if self.has(axis) else zeros for axis in axes])
+
+    def name_column(self) -> int | None:
+        named = self._spec.columns.name
+        found = match_headings([named] if named else _NAME_HEADINGS, self.table.headings.cells)
+        if named and not found:
+            raise InputError(f"has no column '{named}'. Correct measurements.columns.name.")
+        return next((found[name][0] for name in (named, *_NAME_HEADINGS) if name in found), None)
+
+    def noise(self, row: TableRow) -> float:
+        text = row.cells[self._column("std")] if self.has("std") else ""
+        if not text and self._spec.noise is not None:
+            return self._spec.noise
+        std = self.table.number(row, self._headings["std"], "Fill it in, or empty it and set measurements.noise")
+        if std <= 0:
+            raise InputError(
+                f"row {row.number}: std is {text}, but must be positive. Give the reading's standard deviation."
+            )
+        return std
+
+    def timestamps(self) -> Timestamps | None:
+        if not self.time_columns:
+            return None
+        cells = [" ".join(row.cells[column] for column in self.time_columns) for row in self.table.rows]
+        return read_timestamps(cells, [row.number for row in self.table.rows], self._spec.dates, self.points())
+
+    def times(self, end: float, unused: list[int]) -> ndarray:
+        if not self.has("time"):
+            for heading in (self.table.headings.cells[column] for column in self._like_times(unused)):
+                raise InputError(
+                    f"the column '{heading}' seems to hold times, but would be left unused. Set measurements.columns = "
+                    f'{{ time = "{heading}" }}, or delete the column if all readings are from the end of the run.'
+                )
+            return np.full(len(self.table.rows), end)
+        if stamps := self.timestamps():
+            assert self._spec.origin is not None
+            times = self._spec.origin.seconds(stamps)
+            self.notes.append(self._spec.origin.note(stamps))
+        else:
+            times = self.numbers("time")
+        for index in np.flatnonzero((times < 0) | (times > end * (1 + 1e-12))):
+            raise InputError(
+                f"row {self.table.rows[index].number}: time is {times[index]:g}, outside the run, which is from 0 to "
+                f"{end:g}. Check {'time.start' if stamps else 'its unit'}, or lengthen the run."
+            )
+        return np.minimum(times, end)
+
+    def _like_times(self, columns: list[int]) -> list[int]:
+        """Those with the heading or the cells of a time, and then those that change between the rows of one place."""
+        logs: dict[bytes, list[list[str]]] = {}
+        for point, row in zip(self.points(), self.table.rows, strict=True):
+            logs.setdefault(point.tobytes(), []).append(row.cells)
+        named, changing = [], []
+        for column in columns:
+            heading, first = Heading.of(self.table.headings.cells[column]), self.table.rows[0].cells[column]
+            is_t = re.match(r"t(\b|_)", heading.bare) and not heading.unit
+            if is_t or _TIME_WORD.search(heading.folded) or _TIME_UNIT.fullmatch(heading.unit) or is_timestamp(first):
+                named.append(column)
+            elif is_number(first) and any(len({cells[column] for cells in log}) > 1 for log in logs.values()):
+                changing.append(column)
+        return named + changing

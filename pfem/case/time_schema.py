@@ -7,6 +7,7 @@ from unicodedata import normalize
 import numpy as np
 
 from pfem.case.entry import Entry, Table, key
+from pfem.case.written_times import Timestamps, read_timestamps
 from pfem.errors import InputError
 from pfem.expressions.distributions import Distribution
 from pfem.expressions.syntax import TIME, Expression
@@ -27,12 +28,20 @@ def _read_initial(entry: Entry) -> Expression | None:
         raise
 
 
+def read_start(entry: Entry) -> Timestamps:
+    try:
+        return read_timestamps([entry.text()], [1], "year-first")
+    except InputError:
+        entry.expected("a date and a time, such as 2024-01-31T06:00:00, or a time of day, such as 06:00:00")
+
+
 @dataclass(frozen=True)
 class TimeSpec:
     """`end` is the period where there is one, and `initial` is None for a steady start or a repeating state."""
 
     end: float = key(Entry.positive, 0.0)
     period: float | None = key(Entry.positive)
+    start: str | None = key(Entry.text)
     initial: Expression | None = key(_read_initial)
     outputs: tuple[float, ...] = key(Entry.point, ())
     fields: tuple[float, ...] = key(Entry.point, ())  # the end is always one of them

@@ -1,9 +1,13 @@
 """Numbers as a spreadsheet writes them, with either decimal mark and perhaps with groups of thousands."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-_LARGEST = 1e100  # squares and their sums stay finite
+LARGEST = 1e100  # squares and their sums stay finite
+DECIMAL_MARKS = (".", ",")
+# Where no number shows the decimal mark. Spreadsheets of every language write tabs, so those show nothing.
+_USUAL_MARKS = {",": ".", " ": ".", "|": ".", ";": ","}
+_NEAR_THOUSANDS = 100  # beside smaller decimals alone, 21,375 is more likely a slip than twenty-one thousand
 _OTHER = {".": ",", ",": "."}
 _BLANK_GROUPS = re.compile(r"(?<=\d)[ '’\u00a0\u202f\u2009](?=\d{3}(?!\d))")
 _FORMS = {
@@ -26,30 +30,41 @@ def is_number(text: str) -> bool:
     return bool(_readings(text))
 
 
-def decimal_marks(cells: Iterable[str], delimiter: str) -> dict[str, str]:
-    """For a number such as 1,234 or 1.234: from the mark in it to the decimal mark, where the table shows which."""
-    decimal, grouping = set(), set()
-    for text in cells:
-        if len(marks := _readings(text)) == 1:
-            decimal |= set(marks)
-            grouping |= set(text) & set(".,") - set(marks)
-    decimal = decimal or set(".," if delimiter == ";" else ".")
-    return {mark: mark for mark in decimal - grouping} | {mark: _OTHER[mark] for mark in grouping - decimal}
+def marks_shown(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of the numbers that can be read in one way only."""
+    return {mark for text in set(cells) if len(readings := _readings(text)) == 1 for mark in readings}
 
 
-def to_number(text: str, marks: dict[str, str]) -> float:
-    """Raises `ValueError` with the rest of a sentence that begins with the text."""
+def decimal_marks(column: Sequence[str], in_table: set[str], delimiter: str) -> dict[str, str]:
+    """For a number such as 1,234 or 1.234 in a column: from the mark in it to the decimal mark, where that shows.
+
+    `in_table` are the marks that the numbers of all columns show.
+    """
+    if len(own := marks_shown(column)) == 1:
+        mark = own.pop()
+        sizes = [abs(readings[mark]) for text in column if (readings := _readings(text)).keys() == {mark}]
+        return dict.fromkeys(DECIMAL_MARKS if max(sizes) >= _NEAR_THOUSANDS else mark, mark)
+    if own:
+        return {mark: mark for mark in own}
+    if in_table:
+        shown = in_table | set("." * (delimiter == ","))
+        return dict.fromkeys(DECIMAL_MARKS, shown.pop()) if len(shown) == 1 else {}
+    # A column with 500 beside 1,500 has no fixed count of decimals, so those zeros may be of thousands.
+    is_ragged = any(map(str.isdigit, column)) and any(re.search(r",\d\d0$", text) for text in column)
+    return {} if is_ragged else {mark: mark for mark in _USUAL_MARKS.get(delimiter, "")}
+
+
+def to_number(text: str, marks: Callable[[], dict[str, str]]) -> float:
+    """Raises `ValueError` with the rest of a sentence that begins with the text. `marks` is asked only in doubt."""
     readings = _readings(text)
     if not readings:
         raise ValueError("which is not a number. Give the number alone, without a unit or a remark.")
     values = set(readings.values())
     if len(values) > 1:
-        values = {readings[decimal] for mark, decimal in marks.items() if mark in text}
+        values = {readings[decimal] for mark, decimal in marks().items() if mark in text}
     if len(values) != 1:
         low, high = sorted(readings.values(), key=abs)
-        raise ValueError(
-            f"which may be {low:g} or {high:g}. Save the table with one decimal mark and no thousands separators."
-        )
-    if abs(value := values.pop()) > _LARGEST:
+        raise ValueError(f'which may be {low:g} or {high:g}. Give the decimal mark, as `decimal = "."` or `","`.')
+    if abs(value := values.pop()) > LARGEST:
         raise ValueError("which is too large. Correct it or delete the row.")
     return value

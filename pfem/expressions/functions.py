@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 class Function(InMemory, ABC):
     """Two that are equal give the same values."""
 
+    why_undefined = ""  # a sentence for the user, if it is known to give nan in places
+
     @abstractmethod
     def __call__(self, *arguments: Any) -> Any:
         """Values at arrays that broadcast together."""

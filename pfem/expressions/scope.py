@@ -100,7 +100,7 @@ class Scope:
         # An array that the caller gave is copied, so that the result is safe to write to.
         result = np.array(result, dtype=float)
         if finite and not np.isfinite(result).all():
-            raise _not_finite(expression, result, places)
+            raise _not_finite(expression, result, places, self.functions(expression))
         return result
 
     def bounds(self, expression: Expression, boxes: Mapping[str, Interval], *, as_sampled: bool = False) -> Interval:
@@ -242,10 +242,11 @@ def _tests_equality(expressions: Iterable[Expression]) -> bool:
     return any("==" in expression.text or "!=" in expression.text for expression in expressions)
 
 
-def _not_finite(expression: Expression, result: np.ndarray, points: np.ndarray) -> InputError:
+def _not_finite(expression: Expression, result: np.ndarray, points: np.ndarray, called: list[Function]) -> InputError:
     first = np.unravel_index(np.argmin(np.isfinite(result)), result.shape)
     place = ", ".join(f"{np.broadcast_to(axis, result.shape)[first]:.6g}" for axis in points)
     return InputError(
         f"{expression.key}: {expression.quoted} is {result[first]}{f' at ({place})' if place else ''}, "
-        "not a finite number. Look for a division by zero, an overflow, or a log or root of a negative number."
+        f"not a finite number. {''.join(f'{one.why_undefined} ' for one in set(called) if one.why_undefined)}"
+        "Look for a division by zero, an overflow, or a log or root of a negative number."
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -20,26 +20,46 @@ INTERPOLATIONS = ("linear", "nearest", "previous")
 _MOST_LINES, _MOST_PIECES = {1: 128, 2: 128, 3: 16}, {1: 1100, 2: 1100, 3: 64}
 _STRAIGHT = 1e-12  # of the largest value: a point that lies this near its neighbours' line makes no kink
 _EVEN = 1e-3  # of a step: lines this near to an even spacing are found by a division
+_ON_EDGE = 1e-6  # of a step: a place this near to the edge of a gap is outside it
+
+
+class Span(NamedTuple):
+    low: float
+    high: float
 
 
 class LookupTable(Function):
     """It is constant beyond its ends. Two points of a linear table that are neighbouring floats make a jump.
+
+    A value of nan is a gap. The table is nan in the cell around that point, and is interpolated without it elsewhere.
 
     >>> k = LookupTable("k", [[0, 200]], [1.5, 0.7])
     >>> k(np.array([-5, 100, 300])).tolist()
     [1.5, 1.1, 0.7]
     """
 
-    def __init__(self, name: str, axes: Sequence[ArrayLike], values: ArrayLike, interpolation: str = "linear") -> None:
-        """`axes` ascend, and `values` has an axis for each."""
-        self.name, self.interpolation = name, interpolation
+    def __init__(
+        self,
+        name: str,
+        axes: Sequence[ArrayLike],
+        values: ArrayLike,
+        interpolation: str = "linear",
+        periods: Sequence[Span] = (),
+        why_undefined: str = "",
+    ) -> None:
+        """`axes` ascend, and `values` has an axis for each. Expressions wrap each argument into its `periods`."""
+        self.name, self.interpolation, self.periods = name, interpolation, tuple(periods)
+        self.why_undefined = why_undefined
         self.axes = tuple(np.array(axis, dtype=float) for axis in axes)
-        self.values = np.array(values, dtype=float, order="C")
-        self.identity = digest_of(interpolation, [*self.axes, self.values])
+        self.given = np.array(values, dtype=float, order="C")
+        self.identity = digest_of((interpolation, self.periods), [*self.axes, self.given])
+        gaps = np.isnan(self.given)
+        self._gaps = gaps if gaps.any() and not gaps.all() else None
+        self.values = self.given if self._gaps is None else _filled(self.given, gaps)
         self._blocks: dict[tuple[int, ...], tuple[ndarray, ndarray]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LookupTable, (self.name, self.axes, self.values, self.interpolation)
+        return LookupTable, (self.name, self.axes, self.given, self.interpolation, self.periods, self.why_undefined)
 
     @property
     def is_stepped(self) -> bool:
@@ -49,8 +69,12 @@ class LookupTable(Function):
     def _lines(self) -> list[ndarray]:
         """Along each axis, where one piece ends and the next begins."""
         if self.interpolation == "nearest":
-            return [(axis[:-1] + axis[1:]) / 2 for axis in self.axes]
+            return self._midpoints
         return [axis[1:] if self.is_stepped else axis[1:-1] for axis in self.axes]
+
+    @cached_property
+    def _midpoints(self) -> list[ndarray]:
+        return [(axis[:-1] + axis[1:]) / 2 for axis in self.axes]
 
     @cached_property
     def _spacings(self) -> list[float | None]:
@@ -70,6 +94,21 @@ class LookupTable(Function):
 
     def __call__(self, *arguments: Any) -> Any:
         places = [np.asarray(argument, dtype=float) for argument in arguments]
+        found = self._interpolate(places)
+        if self._gaps is None:
+            return found
+        sides = []
+        for axis, lines, at in zip(self.axes, self._gap_lines, places, strict=True):
+            slack = _ON_EDGE * np.ptp(axis) / len(axis)
+            sides.append((np.searchsorted(lines, at - slack), np.searchsorted(lines, at + slack)))
+        return np.where(reduce(np.logical_and, (self._gaps[index] for index in product(*sides))), np.nan, found)
+
+    @property
+    def _gap_lines(self) -> list[ndarray]:
+        """Along each axis, where a gap can begin or end."""
+        return self._lines if self.is_stepped else self._midpoints
+
+    def _interpolate(self, places: list[ndarray]) -> Any:
         if len(places) == 1 and not self.is_stepped and len(self.values) > 1:
             return np.interp(places[0], self.axes[0], self.values)  # several times sooner than the general way
         strides = [stride // self.values.itemsize for stride in self.values.strides]
@@ -94,10 +133,10 @@ class LookupTable(Function):
 
     @cached_property
     def breaks(self) -> list[ndarray]:
-        """For each argument, its values at which the table jumps or has a kink."""
+        """For each argument, its values at which the table jumps, has a kink or meets a gap."""
         found = []
         for index, axis in enumerate(self.axes):
-            rises = np.diff(np.moveaxis(self.values, index, 0).reshape(len(axis), -1), axis=0)
+            rises = _rises(self.values, index)
             if self.is_stepped:
                 found.append(self._lines[index][rises.any(axis=1)])
                 continue
@@ -109,7 +148,12 @@ class LookupTable(Function):
             is_break[:-1] &= ~is_jump
             is_break[1:] |= is_jump
             found.append(axis[is_break])
-        return found
+        return found if self._gaps is None else list(map(np.union1d, found, self._gap_edges))
+
+    @cached_property
+    def _gap_edges(self) -> list[ndarray]:
+        assert self._gaps is not None
+        return [lines[_rises(self._gaps, index).any(axis=1)] for index, lines in enumerate(self._gap_lines)]
 
     @cached_property
     def jumps(self) -> list[ndarray]:
@@ -134,10 +178,14 @@ class LookupTable(Function):
                 np.searchsorted(line, end, side=side) > np.searchsorted(line, start, side="right")
                 for line, start, end in zip(lines, lows, highs, strict=True)
             )
-            return (reduce(np.logical_or, crossings) & (low < high)).reshape(shape)
+            return reduce(np.logical_or, crossings).reshape(shape)
 
-        steep = False if self.is_stepped else meets(self.breaks, "left")
-        return Interval(low.reshape(shape), high.reshape(shape), jumps=meets(self.jumps, "right"), steep=steep)
+        low, high = low.reshape(shape), high.reshape(shape)
+        steep = False if self.is_stepped else meets(self.breaks, "left") & (low < high)
+        jumps = meets(self.jumps, "right") & (low < high)
+        if self._gaps is not None:  # the mesh is then cut around a gap, which its integration points cannot miss
+            jumps |= meets(self._gap_edges, "right")
+        return Interval(low, high, jumps=jumps, steep=steep)
 
     def _stepped_range(self, lows: list[ndarray], highs: list[ndarray]) -> tuple[ndarray, ndarray]:
         first, last = (np.array([self._piece(axis, at) for axis, at in enumerate(ends)]) for ends in (lows, highs))
@@ -160,7 +208,7 @@ class LookupTable(Function):
             )
             for axis, inner, start, end in zip(self.axes, first, lows, highs, strict=True)
         ]
-        values = np.array([self(*corner) for corner in product(*stations)])
+        values = np.array([self._interpolate(list(corner)) for corner in product(*stations)])
         low[is_small], high[is_small] = values.min(axis=0), values.max(axis=0)
         return low, high
 
@@ -192,6 +240,18 @@ class LookupTable(Function):
                 np.maximum(most.take(even, axis), most.take(even + 1, axis, mode="clip")),
             )
         return self._blocks[levels]
+
+
+def _filled(values: ndarray, gaps: ndarray) -> ndarray:
+    """Each gap takes the nearest value, so that the table can be interpolated up to the gap's edge."""
+    from scipy.ndimage import distance_transform_edt  # slow to import
+
+    return values[tuple(distance_transform_edt(gaps, return_distances=False, return_indices=True))]
+
+
+def _rises(values: ndarray, axis: int) -> ndarray:
+    """The steps along one axis, with a row for each."""
+    return np.diff(np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1), axis=0)
 
 
 def _is_jump(axis: ndarray) -> ndarray:

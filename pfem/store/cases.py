@@ -9,7 +9,7 @@ import numpy as np
 from pfem.case import Case
 from pfem.case.load import recall_case
 from pfem.errors import InputError
-from pfem.expressions.tables import LookupTable
+from pfem.expressions.tables import LookupTable, Span
 from pfem.in_memory import InMemory
 from pfem.store.archive import ArchiveReader, ArchiveWriter, Record
 
@@ -48,7 +48,11 @@ def write_case(archive: ArchiveWriter, case: Case) -> Record:
 def read_case(archive: ArchiveReader, record: Record) -> Case:
     functions = {
         name: LookupTable(
-            name, list(map(archive.array, table["axes"])), archive.array(table["values"]), table["interpolation"]
+            name,
+            list(map(archive.array, table["axes"])),
+            archive.array(table["values"]),
+            table["interpolation"],
+            [Span(*period) for period in table.get("periods", ())],
         )
         for name, table in record["functions"].items()
     }
@@ -71,7 +75,7 @@ def outline_of_case(summary: Mapping[str, Any]) -> Case:
 
 def _write_table(archive: ArchiveWriter, table: LookupTable) -> Record:
     axes, values = (
-        (table.axes, table.values)
+        (table.axes, table.given)
         if _is_kept(table)
         else ([np.zeros(1)] * len(table.axes), np.full((1,) * len(table.axes), np.nan))
     )
@@ -79,6 +83,7 @@ def _write_table(archive: ArchiveWriter, table: LookupTable) -> Record:
         "axes": list(map(archive.array, axes)),
         "values": archive.array(values),
         "interpolation": table.interpolation,
+        "periods": table.periods,
     }
 
 

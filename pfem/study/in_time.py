@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.case.schema import Measurements
 from pfem.case.sensor_table import SensorTable, read_sensor_table
 from pfem.errors import NoSolution
 from pfem.fem.flows import cell_flux, flows_of
@@ -276,7 +276,7 @@ def sensors_in_time(model: Model) -> TimedSensors | None:
     if (spec := model.case.measurements) is None:
         return None
     assert model.case.time is not None
-    table = _table(spec.file, spec.file.stat().st_mtime_ns, model.mesh.dim, spec.noise, model.case.time.end)
+    table = _table(spec, spec.file.stat().st_mtime_ns, model.mesh.dim, model.case.time.end)
     points = (
         table.points
         if table.points.shape[1] == model.mesh.dim
@@ -287,6 +287,6 @@ def sensors_in_time(model: Model) -> TimedSensors | None:
 
 
 @lru_cache(maxsize=1)
-def _table(file: Path, _changed: int, dimension: int, noise: float | None, end: float) -> SensorTable:
+def _table(spec: Measurements, _changed: int, dimension: int, end: float) -> SensorTable:
     """A fit reads it for each of hundreds of runs."""
-    return read_sensor_table(file, dimension, noise, end)
+    return read_sensor_table(spec, dimension, end)

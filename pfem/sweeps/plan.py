@@ -177,6 +177,8 @@ def _description(case: Case) -> bytes:
             tables[key] = {**tables[key], "file": Path(tables[key]["file"]).name}
     if case.tables:
         tables["tables"] = {name: table.function and table.function.identity for name, table in case.tables.items()}
+    if case.measurements and case.measurements.origin:
+        tables["origin"] = case.measurements.origin  # another file may set the time of the readings
     if any(isinstance(one, PythonFunction) for expression in case.expressions for one in expression.functions):
         tables["once"] = uuid.uuid4().hex  # nothing shows whether a function has changed
     return json.dumps(sorted(tables.items()), default=str).encode()

@@ -5,7 +5,8 @@ import pytest
 
 import pfem
 from pfem import InputError
-from pfem.case.csv_table import read_csv_table
+from pfem.case.csv_table import CsvTable
+from pfem.case.schema import Measurements
 from pfem.case.sensor_table import read_sensor_table
 
 SAME_TABLE = {
@@ -24,7 +25,7 @@ SAME_TABLE = {
 def read(folder, text, noise=0.1):
     path = folder / "sensors.csv"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_sensor_table(path, 2, noise)
+    return read_sensor_table(Measurements(file=path, noise=noise), 2)
 
 
 @pytest.mark.parametrize("text", SAME_TABLE.values(), ids=SAME_TABLE)
@@ -63,9 +64,10 @@ def test_readings_above_the_headings_are_named(tmp_path):
     assert table.rows == [4] and "2 (above the headings" in table.notes[0]
 
 
-def test_any_headings_can_be_asked_for(tmp_path):
-    (tmp_path / "k.txt").write_text("# T [K]  k\n 300  1,5\n# 350  9\n 400  2,25\n")
-    table = read_csv_table(tmp_path / "k.txt", ["T", "k"], max_rows=9)
+def test_any_headings_can_be_asked_for():
+    text = "# T [K]  k\n 300  1,5\n# 350  9\n 400  2,25\n"
+    table = CsvTable(text, ["T", "k"], (), None, max_rows=9)
+    table.add_rows(text)
     assert [[table.number(row, name) for name in "Tk"] for row in table.rows] == [[300, 1.5], [400, 2.25]]
 
 
@@ -73,6 +75,7 @@ def test_any_headings_can_be_asked_for(tmp_path):
     ("text", "value"),
     [
         ("x;y;value\n1;2;1,234\n", 1.234),
+        ("x;y;value\n0,5;0,5;1.234\n", 1234),
         ("x\ty\tvalue\n0,5\t2\t1,234\n", 1.234),
         ("x;y;value\n0,5;2;1.234\n1;1;1.234,5\n", 1234),
     ],
@@ -97,12 +100,13 @@ def test_other_numbers_settle_an_ambiguous_one(tmp_path, text, value):
         ("x,y,value,std\n0,0,1,-0.5\n", "row 2: std is -0.5"),
         ("x,y,value,std\n0,0,1,0\n", "row 2: std is 0"),
         ("x,y,value\n0,5,0,5,1,2\n", "row 2: .*decimal commas"),
-        ("x;y;value\n0,5;0,5;1.234\n", "row 2: .*1.234 or 1234"),
+        ("x;y;value\n0,5;0.5;1.234\n", "row 2: .*1.234 or 1234"),
+        ("x,y,value\n0,0,20\n0,1,-9999\n1,1,21\n", "row 3: value is -9999, which stands for no data"),
         ("x\ty\tvalue\n1\t2\t1,234\n", "row 2: .*1.234 or 1234"),
         ('x,y,value,note\n0,0,1,"open\n1,1,2,\n', "row 2: .*quotation mark"),
         ("x,value\n0,1\n", "no column 'y'"),
         ("x,y,T\n0,0,1\n", r"row 1 \(x, y, T\) has no column 'value'"),
-        ("x,y,value,Value\n0,0,1,2\n", "2 columns 'value'"),
+        ("x,y,VALUE,Value\n0,0,1,2\n", "2 columns 'value'"),
         ("x,y,value\n", "no readings"),
         (b"PK\x03\x04\x14\x00\x06\x00", "workbook"),
         pytest.param("x,y,value\n" + "0,0,1\n" * 10_001, "10,000", id="too many"),
