@@ -103,7 +103,7 @@ def _check_use(name: str, spec: TableSpec, expression: Expression, scope: Scope,
         return None
     asked = [np.concatenate(list(map(np.ravel, calls))) for calls in zip(*probe.asked, strict=True)]
     covered = " by ".join(f"{low:.10g} to {high:.10g}" for low, high in spec.spans)
-    needed = " by ".join(f"{np.nanmin(at):.3g} to {np.nanmax(at):.3g}" for at in asked)
+    needed = " by ".join(f"{np.nanmin(at):.7g} to {np.nanmax(at):.7g}" for at in asked)
     found = f"{spec.file.name} covers {covered}, but {expression.key} uses it from about {needed}"
     if share > _MOSTLY:
         raise InputError(

@@ -23,6 +23,7 @@ _ESRI_NO_DATA = -9999.0  # the format's default
 _PIXEL_IS_POINT = 2  # of GTRasterTypeGeoKey
 _LERC = 34887  # of the Compression tag
 _SKEW = 1e-3  # of a cell, over the whole raster: less is rounding
+_HARMLESS = re.compile("GDAL_NODATA|ASCII")  # warnings about a tag that is read here, and about labels
 _WARP = "Warp it to a grid along the axes, as gdalwarp does."
 
 
@@ -84,9 +85,9 @@ def read_geotiff(data: bytes) -> Raster:
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
             raster = _read_first_image(list(file.pages))
-        # Its own reading of the no-data tag is not used.
-        for message in (text for record in complaints if "GDAL_NODATA" not in (text := record.getMessage())):
-            raise ValueError(message)
+        for record in complaints:
+            if record.levelno >= logging.ERROR or not _HARMLESS.search(record.getMessage()):
+                raise ValueError(record.getMessage())
         return raster
     except (InputError, MemoryError):
         raise

@@ -17,9 +17,13 @@ from pfem.case.time_schema import read_start
 from pfem.case.written_numbers import is_number
 from pfem.case.written_times import Timestamps, is_timestamp, read_timestamps, timestamp_columns
 from pfem.errors import InputError
+from pfem.expressions.tables import Span
 
 MAX_SENSORS = 10_000
 _NAME_HEADINGS = ("name", "sensor", "sensor name", "sensor id", "label", "tag", "id", "channel")
+_SERIAL_YEARS = Span(36_526, 54_789)  # 2000 to 2050, in the days that a spreadsheet counts
+_LONGEST_SERIAL_LOG = 1000  # days
+_DAYS_A_WEEK = 7
 _TIME_WORD = re.compile(r"time|\b(dates?|elapsed|epoch|zeit|temps|tiempo|tijd|(sec|second|minute|hour|hr|day)s?)\b")
 _TIME_UNIT = re.compile(r"m?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days?")
 
@@ -79,6 +83,14 @@ def read_sensor_table(spec: Measurements, dimension: int, end: float | None = No
         notes=[f"{spec.file.name}: {note}" for note in file.notes],
         times=times,
     )
+
+
+def _are_serial_dates(times: ndarray, heading: str) -> bool:
+    """As seconds, these would all lie within a few minutes, half a day into the run."""
+    if not _SERIAL_YEARS.low <= times.min() <= times.max() <= _SERIAL_YEARS.high:
+        return False
+    is_daily = (times % 1).any() or (np.diff(np.unique(times)) <= _DAYS_A_WEEK).any()
+    return "date" in heading.lower() or bool(is_daily and np.ptp(times) <= _LONGEST_SERIAL_LOG)
 
 
 class _SensorFile:
@@ -154,6 +166,11 @@ class _SensorFile:
             self.notes.append(self._spec.origin.note(stamps))
         else:
             times = self.numbers("time")
+            if _are_serial_dates(times, self.table.headings.cells[self._column("time")]):
+                raise InputError(
+                    f"row {self.table.rows[0].number}: time is {times[0]:.10g}, which seems to be a spreadsheet's "
+                    "count of days. Format the column as dates or as hh:mm:ss, and save it again."
+                )
         for index in np.flatnonzero((times < 0) | (times > end * (1 + 1e-12))):
             raise InputError(
                 f"row {self.table.rows[index].number}: time is {times[index]:g}, outside the run, which is from 0 to "

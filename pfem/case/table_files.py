@@ -21,7 +21,9 @@ from pfem.expressions.tables import LookupTable, Span
 
 _MAX_BYTES = 1_000_000_000
 _KEPT_FILES = 8  # a sweep reads its case once for each run
-_SECONDS_A_DAY, _HOURS_A_DAY = DAY // SECOND, 24
+_HOURS_A_DAY = 24
+_SECONDS_A_DAY = DAY // SECOND
+_SECONDS_A_YEAR = 365 * _SECONDS_A_DAY
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,15 +116,20 @@ def _grid_of(columns: Columns, spec: TableSpec, origin: Origin | None, notes: li
         rows, numbers = rows[~is_gap], numbers[~is_gap]
     if rows[0, 0] > rows[-1, 0]:  # some loggers write the newest row first
         rows, numbers = rows[::-1], numbers[::-1]
-    # Where the ends are given twice too, the rows are rather of two sensors, or of times that were rounded.
-    stepped = rows if len(rows) > 1 and (rows[[0, -1], 0] == rows[[1, -2], 0]).all() else with_steps(rows)
+    stepped = rows if _is_in_pairs(rows) else with_steps(rows)
     if (steps := numbers[stepped[:, 0] != rows[:, 0]]).size:
         notes.append(f"arguments that are given twice make steps: {steps.size:,} in all, the first in row {steps[0]}.")
     return as_grid(stepped, numbers, "row")
 
 
+def _is_in_pairs(rows: ndarray) -> bool:
+    """Whether all times come twice, as they do for two sensors or if they were rounded, and make no staircase."""
+    is_repeat, rises = np.diff(rows[:, 0]) == 0, np.diff(rows[:, 1])
+    return bool(is_repeat.sum() > 1 and is_repeat[::2].all() and rises[~is_repeat].any())
+
+
 def _closed_cycle(series: TableGrid, is_daily: bool) -> TableGrid:
-    """A log of whole days lacks the midnight that ends them, which has the first value again."""
+    """A log of whole days or of a year may lack the midnight that ends it, which has the first value again."""
     (axis,), values = series
     span = np.ptp(axis)
     period = _SECONDS_A_DAY * ceil(span / _SECONDS_A_DAY) if is_daily else span
@@ -131,4 +138,5 @@ def _closed_cycle(series: TableGrid, is_daily: bool) -> TableGrid:
         day = _HOURS_A_DAY if step <= 1 else _SECONDS_A_DAY
         days = (span + step) / day
         period = day * round(days) if step < day and np.isclose(days, round(days), rtol=1e-9) else period
+        period = _SECONDS_A_YEAR if span < _SECONDS_A_YEAR <= span + np.diff(axis).max() else period
     return TableGrid([np.append(axis, axis[0] + period)], np.append(values, values[0])) if period > span else series

@@ -219,6 +219,16 @@ def test_an_unread_column_of_times_is_refused(case_with, tmp_path, heading, rows
     assert read_sensor_table(named, 1, 9).times[0] == (0 if heading == "when" else 5)
 
 
+def test_a_spreadsheets_count_of_days_is_not_taken_for_seconds(case_with, tmp_path):
+    def times(first, second):
+        spec = with_sensors(case_with(log(0)), tmp_path, f"x,time,value\n0,{first},1\n0,{second},2\n").measurements
+        return read_sensor_table(spec, 1, DAY).times.tolist()
+
+    assert times(43200, 43260) == [43200, 43260]
+    with pytest.raises(InputError, match="count of days"):
+        times(45355.25, 45355.5)
+
+
 def test_other_unused_columns_leave_the_readings_at_the_end(case_with, tmp_path):
     spec = with_sensors(case_with(log(0)), tmp_path, "x,T [°C],depth,value\n0,1,2,3\n1,2,3,4\n").measurements
     assert read_sensor_table(spec, 1, 9).times.tolist() == [9, 9]
@@ -230,10 +240,15 @@ def test_a_time_given_twice_is_a_step(case_with, direction):
     assert pfem.solve(case_with("time,air\n" + "".join(rows))).quantities["mean"].mean == pytest.approx(17.5)
 
 
-@pytest.mark.parametrize("times", [(0, 0, 1, 1), (0, 1, 1, 1, 2), (0, 1, 2, 1, 3)])
+@pytest.mark.parametrize("times", [(0, 0, 1, 1), (0, 0, 1, 1, 2), (0, 1, 1, 1, 2), (0, 1, 2, 1, 3)])
 def test_other_repeated_times_are_refused(series, times):
     with pytest.raises(InputError, match="give different values"):
         series(log(*times))
+
+
+def test_a_staircase_may_give_every_time_twice(case_with):
+    text = "time,air\n0,0\n0,10\n900,10\n900,20\n3600,20\n3600,0\n"
+    assert pfem.solve(case_with(text)).quantities["mean"].mean == pytest.approx(17.5)
 
 
 @pytest.mark.parametrize("marker", ["-9999", "-999.9", "99.9", "6999", "-3.40282e+38", "9.96921e36", "", "NAN"])
@@ -289,6 +304,11 @@ def test_a_day_repeats_every_24_hours(case_with, tmp_path, text, keys, mean):
     assert found.quantities["mean"].mean == pytest.approx(mean)
     found.write(tmp_path / "out")
     assert pfem.load(tmp_path / "out").case.boundaries == found.case.boundaries
+
+
+def test_the_months_of_a_year_repeat_every_year(series):
+    times, values = series(log(*(f"2023-{month:02}-01" for month in range(1, 13))), beyond="repeat")
+    assert (times[-1], values[-2:]) == (365 * DAY, [11, 0])
 
 
 @pytest.mark.parametrize("is_steady", [True, False])
