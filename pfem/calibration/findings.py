@@ -131,6 +131,7 @@ def _sensor_entries(field: PosteriorField, sensors: Sensors) -> tuple[list[Senso
     table, likelihood, problem = sensors.table, field.posterior.likelihood, field.posterior.inference.mode.problem
     gaps, stds = likelihood.against_the_rest(problem.misfit, problem.columns)
     z, used = gaps / stds, likelihood.used
+    table.refuse_no_data(used)
     predictions, variances = field.posterior.at_readings(sensors)
     columns = {
         "name": table.names,

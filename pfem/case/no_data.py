@@ -23,13 +23,13 @@ def is_among(values: ndarray, markers: ndarray | tuple[float, ...]) -> ndarray:
     return found
 
 
-def find_no_data(values: ndarray) -> int | None:
-    """The flat index of the first usual no-data value that lies far from the other values."""
+def find_no_data(values: ndarray) -> ndarray:
+    """The flat indices of the usual no-data values that lie far from the other values."""
     is_usual = is_among(values, _USUAL)
     if not is_usual.any():
-        return None
+        return np.empty(0, dtype=int)
     others, suspects = values[~is_usual & ~np.isnan(values)], values[is_usual]
     low, high = (others.min(), others.max()) if others.size else (0, 0)
     distance = np.maximum(low - suspects, suspects - high)
     is_far = (distance > np.maximum(high - low, np.abs(suspects) / 2)) | ((suspects < 0) & (low >= 0))
-    return int(np.flatnonzero(is_usual)[is_far][0]) if is_far.any() else None
+    return np.flatnonzero(is_usual)[is_far]

@@ -41,6 +41,15 @@ class SensorTable:
     notes: list[str]  # for the user: the rows that were skipped, and an encoding that was assumed
     times: ndarray | None = None  # in a case with [time]
 
+    def refuse_no_data(self, is_used: ndarray) -> None:
+        """A value such as -9999 does no harm only if the fit has left it out, as that of a faulty sensor."""
+        for index in find_no_data(self.readings):
+            if is_used[index]:
+                raise InputError(
+                    f"measurements.file: row {self.rows[index]}: value is {self.readings[index]:.8g}, which usually "
+                    "stands for no data. Delete the row."
+                )
+
 
 def read_case_dates(root: Table) -> CaseDates:
     """The start of a case and the dates of its sensors, which are needed before any table is made."""
@@ -66,9 +75,6 @@ def read_sensor_table(spec: Measurements, dimension: int, end: float | None = No
             "or add a column 'std'."
         )
     points, readings = file.points(), file.numbers("value")
-    if (suspect := find_no_data(readings)) is not None:
-        row = table.rows[suspect].number
-        raise InputError(f"row {row}: value is {readings[suspect]:.8g}, which stands for no data. Delete the row.")
     noise, name_column = np.array([file.noise(row) for row in table.rows]), file.name_column()
     used = {name_column, *table.columns.values(), *file.time_columns}
     unused = [column for column, text in enumerate(table.headings.cells) if text and column not in used]

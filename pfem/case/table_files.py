@@ -90,7 +90,7 @@ def _with_gaps(values: ndarray, spec: TableSpec, rows: ndarray | None, notes: li
     values = np.where(is_among(values, spec.missing or ()), np.nan, values)
     if np.isnan(values).all():
         raise InputError("all its values are missing. Give a file with data.")
-    if (suspect := find_no_data(values)) is not None:
+    for suspect in find_no_data(values)[:1]:
         value, place = f"{values.flat[suspect]:.8g}", "a cell" if rows is None else f"row {rows[suspect]}"
         found = f"{place} has {value}, which usually stands for no data."
         if spec.missing is None:

@@ -1,6 +1,7 @@
 """CSV that a spreadsheet opens safely, and strict JSON."""
 
 import csv
+import datetime
 import json
 import math
 import os
@@ -51,6 +52,8 @@ def plain(value: Any) -> Any:
         return {plain(key): plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return [plain(entry) for entry in value]
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
     if isinstance(value, InMemory):
         return repr(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

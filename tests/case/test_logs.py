@@ -177,6 +177,13 @@ def test_times_count_from_the_start(series, time, start, seconds):
     assert series(log(time), start=start)[0] == [seconds]
 
 
+def test_a_sweep_over_the_start(case_with, tmp_path):
+    case = case_with(log("2024-01-01 00:00", "2024-01-01 04:00"))
+    starts = [datetime.datetime(2024, 1, 1, hour) for hour in (0, 2)]
+    rows = pfem.sweep(case, {"time.start": starts}, out=tmp_path / "out", jobs=1)
+    assert [row["T.mean"] for row in rows] == pytest.approx([0.25, 0.75])
+
+
 def test_one_ambiguous_day_is_refused_where_its_date_matters(series):
     with pytest.raises(InputError, match="ambiguous"):
         series(log("01/02/2024 10:00", "01/02/2024 11:00"), start="2024-02-01")

@@ -101,7 +101,6 @@ def test_other_numbers_settle_an_ambiguous_one(tmp_path, text, value):
         ("x,y,value,std\n0,0,1,0\n", "row 2: std is 0"),
         ("x,y,value\n0,5,0,5,1,2\n", "row 2: .*decimal commas"),
         ("x;y;value\n0,5;0.5;1.234\n", "row 2: .*1.234 or 1234"),
-        ("x,y,value\n0,0,20\n0,1,-9999\n1,1,21\n", "row 3: value is -9999, which stands for no data"),
         ("x\ty\tvalue\n1\t2\t1,234\n", "row 2: .*1.234 or 1234"),
         ('x,y,value,note\n0,0,1,"open\n1,1,2,\n', "row 2: .*quotation mark"),
         ("x,value\n0,1\n", "no column 'y'"),
@@ -136,6 +135,14 @@ def square(folder, text):
 def test_a_sensor_outside_the_mesh(tmp_path, row, place):
     with pytest.raises(InputError, match=rf"sensors\.csv: row 3: the sensor at \({place}\) is outside"):
         pfem.solve(square(tmp_path, f"x,y,z,value\n1,1,0,0\n{row}\n"))
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_no_data_is_never_fitted(tmp_path, is_fitted):
+    case = square(tmp_path, "x,y,value\n1,0,0.5\n1,0.5,-9999\n1,1,0.5\n")
+    prior = {"distribution": "lognormal", "mean": 1, "std": 0.5} if is_fitted else 1
+    with pytest.raises(InputError, match="row 3: value is -9999, which usually stands for no data"):
+        pfem.solve(case | {"parameters": {"k": prior}, "equation": {"conductivity": "k", "source": 1}}, jobs=1)
 
 
 def test_a_skipped_row_reaches_the_summary(tmp_path):
