@@ -8,32 +8,34 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from unicodedata import normalize
 
-_UNIT = re.compile(r"\s*(?:\((.*)\)|\[(.*)\]|/(.*))$")
+_UNIT = re.compile(r"\s*(?:([(\[].*[)\]])|/(.*))$")
 _MILLI = re.compile(r"m(?=[A-Z])")  # mW is not MW
 
 
 class Heading(NamedTuple):
-    whole: str
-    bare: str  # without its unit
-    folded: str  # without its letter case too
-    unit: str  # or whatever else is in its brackets
+    text: str
+    whole: str  # without a comment sign or spare blanks
+    bare: str  # without its unit too
+    folded: str  # and without its letter case
+    brackets: frozenset[str]  # what each holds, which is usually a unit
 
     @classmethod
     def of(cls, text: str) -> "Heading":
         whole = " ".join(normalize("NFKC", text).lstrip("#% \ufeff").split())
-        bare, *units = _UNIT.split(whole, maxsplit=1)
-        unit = _MILLI.sub("milli", "".join(filter(None, units))).casefold().replace(" ", "")
-        return cls(whole, bare, " ".join(bare.casefold().replace("_", " ").split()), unit)
+        bare, *rest = _UNIT.split(whole, maxsplit=1)
+        brackets = _MILLI.sub("milli", "".join(filter(None, rest))).casefold().replace(" ", "")
+        folded = " ".join(bare.casefold().replace("_", " ").split())
+        return cls(text, whole, bare, folded, frozenset(re.findall(r"[^()\[\]]+", brackets)))
 
     def agrees_with(self, other: "Heading") -> bool:
-        return self.unit == other.unit or not (self.unit and other.unit)
+        return self.brackets <= other.brackets or other.brackets <= self.brackets
 
 
 def match_headings(names: Sequence[str], cells: Sequence[str]) -> dict[str, list[int]]:
     """The places of the columns that each name may mean. A name that matches none is left out."""
     headings, wanted = list(map(Heading.of, cells)), {name: Heading.of(name) for name in names}
     found: dict[str, list[int]] = {}
-    for spelling in ("whole", "bare", "folded"):
+    for spelling in ("text", "whole", "bare", "folded"):
         taken = {places[0] for places in found.values() if len(places) == 1}
         matches = {
             name: [

@@ -79,15 +79,19 @@ def read_geotiff(data: bytes) -> Raster:
     import tifffile  # slow to import
 
     # The library logs most kinds of damage and reads on, which would leave zeros for values.
-    complaints: list[logging.LogRecord] = []
-    listener = complaints.append
-    tifffile.logger().addFilter(listener)  # type: ignore[arg-type]
+    def note_damage(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR or not _HARMLESS.search(record.getMessage()):
+            complaints.append(record.getMessage())
+        return False
+
+    complaints: list[str] = []
+    tifffile.logger().addFilter(note_damage)
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            raster = _read_first_image(list(file.pages))
-        for record in complaints:
-            if record.levelno >= logging.ERROR or not _HARMLESS.search(record.getMessage()):
-                raise ValueError(record.getMessage())
+            pages = list(file.pages)
+            raster = None if complaints else _read_first_image(pages)
+        if complaints or raster is None:
+            raise ValueError(complaints[0])
         return raster
     except (InputError, MemoryError):
         raise
@@ -95,7 +99,7 @@ def read_geotiff(data: bytes) -> Raster:
         detail = " ".join(str(error).split())[:120]
         raise InputError(f"is a damaged TIFF file ({detail}). Export or copy it again.") from error
     finally:
-        tifffile.logger().removeFilter(listener)  # type: ignore[arg-type]
+        tifffile.logger().removeFilter(note_damage)
 
 
 def _read_first_image(pages: list[Any]) -> Raster:

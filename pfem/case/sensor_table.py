@@ -192,8 +192,9 @@ class _SensorFile:
         named, changing = [], []
         for column in columns:
             heading, first = Heading.of(self.table.headings.cells[column]), self.table.rows[0].cells[column]
-            is_t = re.match(r"t(\b|_)", heading.bare) and not heading.unit
-            if is_t or _TIME_WORD.search(heading.folded) or _TIME_UNIT.fullmatch(heading.unit) or is_timestamp(first):
+            is_t = re.match(r"t(\b|_)", heading.bare) and not heading.brackets
+            has_unit = any(map(_TIME_UNIT.fullmatch, heading.brackets))
+            if is_t or _TIME_WORD.search(heading.folded) or has_unit or is_timestamp(first):
                 named.append(column)
             elif is_number(first) and any(len({cells[column] for cells in log}) > 1 for log in logs.values()):
                 changing.append(column)

@@ -49,6 +49,8 @@ def log(*times):
         ("t [s],T [°C],T [K]", ["t (s)", "T (°C)"]),
         ("TIME / s,Temp (in),Temp (out)", ["time", "temp (in)"]),
         ("time,Temp,Temp (raw)", ["time [s]", "Temp"]),
+        ("time,T (in) [°C],T (out) [°C]", ["time", "T (in)"]),
+        ("time,RH,% RH", ["time", "RH"]),
         ("time,P [mW],P [MW]", ["time", "p [mW]"]),
     ],
 )

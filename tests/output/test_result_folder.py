@@ -206,8 +206,8 @@ def test_a_kill_never_mixes_two_runs_even_during_the_recovery(tmp_path):
             assert visible(left).items() <= OLD.items() or visible(left).items() <= NEW.items()
             ResultFolder(left).recover()
             assert visible(left) in (OLD, NEW)
-            write(left, {"a.txt": "next"})
-            assert contents(left) == {"a.txt": "next"}
+        write(left, {"a.txt": "next"})
+        assert contents(left) == {"a.txt": "next"}
 
 
 def rod(value, **tables):
