@@ -10,6 +10,8 @@ from pfem.in_memory import InMemory
 class Function(InMemory, ABC):
     """Two that are equal give the same values."""
 
+    why_undefined = ""  # a sentence for the user, if it is known to give nan in places
+
     @abstractmethod
     def __call__(self, *arguments: Any) -> Any:
         """Values at arrays that broadcast together."""
