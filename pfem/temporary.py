@@ -1,10 +1,15 @@
-"""One message for a temporary folder that is full or cannot be written."""
+"""Temporary folders that do not pile up, and one message for when they cannot be written."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pfem.errors import InputError
+
+_LOCK = "pfem.lock"
+_MARK = "pfem.temporary"  # written once the lock is held
 
 
 class TemporaryFolderError(InputError):
@@ -21,3 +26,19 @@ def using_temporary_files() -> Iterator[None]:
             f"{tempfile.tempdir or 'TMPDIR'}: temporary files cannot be written: {error.strerror or error}. "
             "Free some space there, or set TMPDIR to another folder."
         ) from None
+
+
+@contextmanager
+def temporary_folder(prefix: str) -> Iterator[Path]:
+    """A folder that is removed after use. Those with this prefix that a killed process left are removed first."""
+    from filelock import FileLock
+
+    for mark in Path(tempfile.gettempdir()).glob(f"{prefix}*/{_MARK}"):
+        # The lock is refused while its process lives, and in a folder of another user.
+        with suppress(OSError):
+            with FileLock(mark.with_name(_LOCK), blocking=False):
+                pass
+            shutil.rmtree(mark.parent)
+    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as name, FileLock(Path(name, _LOCK)):
+        Path(name, _MARK).touch()
+        yield Path(name)

@@ -63,6 +63,7 @@ class MeshSpec:
     shape: str = key(choice(["smooth", "faceted"]), "smooth")
     holes: tuple[str, ...] = key(_names, ())
     ignore: tuple[str, ...] = key(_names, ())
+    join: float | None = key(Entry.positive)
     box: Box | None = key(Entry.box)
     cells: tuple[int, ...] | None = key(Entry.counts)
     blocks: tuple[Block, ...] = tables_in_order(Block)
@@ -76,8 +77,5 @@ class MeshSpec:
     @property
     def reading(self) -> tuple[Any, ...]:
         """All that decides the mesh that a file gives."""
-        return (
-            (self.file, self.scale, self.shape, self.size, self.holes, self.ignore, self.is_periodic)
-            if self.file
-            else ()
-        )
+        geometry = self.size, self.holes, self.ignore, self.join, self.blocks, self.axisymmetric, self.is_periodic
+        return (self.file, self.scale, self.shape, *geometry) if self.file else ()

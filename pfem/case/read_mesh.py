@@ -13,6 +13,8 @@ _SOURCES_OF_KEYS = {
     "shape": ("a mesh file", "mesh.object"),
     "holes": ("a DXF file",),
     "ignore": ("a DXF file",),
+    "join": ("mesh.blocks", "a CAD file", "a DXF file"),
+    "blocks": ("mesh.blocks", "a CAD file", "a DXF file"),
     "cells": ("mesh.box",),
     "size": ("mesh.blocks", "a CAD file", "a DXF file"),
     "cell_type": ("mesh.box", "mesh.blocks"),
@@ -20,13 +22,16 @@ _SOURCES_OF_KEYS = {
 
 
 def read_mesh(table: Table) -> MeshSpec:
-    source = table.exactly_one("file", "box", "blocks", "object")
+    source = table.exactly_one("file", "box", *["blocks"] * ("file" not in table), "object")
     kind = f"mesh.{source}"
     if source == "file":
         kind = {None: "a mesh file", "dxf": "a DXF file"}.get(geometry_format(table["file"].file()), "a CAD file")
     for name, kinds in _SOURCES_OF_KEYS.items():
         if kind not in kinds:
-            table.refuse(name, because=f"goes with {' or '.join(kinds)}, not with {kind}")
+            others = [other for other in kinds if other != f"mesh.{name}"]
+            table.refuse(name, because=f"goes with {' or '.join(others)}, not with {kind}")
+    if source == "file" and "blocks" in table:
+        _check_blocks(table["blocks"], needs_solid=False)
     if source in ("file", "object"):
         return table.read(MeshSpec)
     if source == "box":
@@ -41,6 +46,8 @@ def read_mesh(table: Table) -> MeshSpec:
         table["cell_type"].expected(f"{' or '.join(fitting)} in {dimension}D")
     if mesh.cell_type not in (None, fitting[0]) and any(block.box is None for block in mesh.blocks):
         table["cell_type"].expected(f"{fitting[0]}, unless every block is a box")
+    if mesh.join and (dimension != 2 or mesh.cell_type == "quad"):
+        table["join"].fail("joins blocks only in 2D, and for triangles. Remove it, and make the blocks meet.")
     return replace(mesh, cell_type=mesh.cell_type or fitting[0])
 
 
@@ -59,7 +66,7 @@ def _solid(entry: Entry) -> Box:
     return box
 
 
-def _check_blocks(entry: Entry) -> int:
+def _check_blocks(entry: Entry, needs_solid: bool = True) -> int:
     """Their dimension."""
     tables, first = entry.tables(), None
     for table in tables:
@@ -75,7 +82,7 @@ def _check_blocks(entry: Entry) -> int:
             cure = "Give it `z = [low, high]`." if (shape, first) == ("polygon", 3) else "Make them alike."
             table[shape].fail(f"is {dimension}D, and the first block is {first}D. {cure}")
         _check_shape(table, shape, table.read(Block))
-    if not any("region" in table for table in tables):
+    if needs_solid and not any("region" in table for table in tables):
         entry.fail('has nothing solid. Add a block with region = "NAME".')
     return dimension
 

@@ -19,18 +19,29 @@ def check(case_file: Path, settings: tuple[str, ...], report: bool) -> None:
     from pfem.analysis.remarks import model_notes
     from pfem.analysis.solve import check_study
     from pfem.fem.system import count_unknowns
-    from pfem.model.meshing import build_mesh
+    from pfem.mesh.mesh import Mesh
+    from pfem.model.meshing import build_mesh, survey_of_drawing
     from pfem.model.prepare import blaming, prepare
     from pfem.output.summary import describe_model
     from pfem.output.terminal import model_lines
 
-    with blaming(case):
-        given = build_mesh(case)
-    if report:
+    def draw(mesh: Mesh | None) -> None:
         from pfem.publish.model_page import write_model_page
 
-        # Before the checks, since the names are what a user needs in order to pass them.
-        common.say([f"Drawing: {write_model_page(case_file.with_suffix('.model.html'), case, given)}", ""])
+        survey = survey_of_drawing(case.mesh)
+        if mesh is not None or (survey is not None and survey.lines):
+            common.say([f"Drawing: {write_model_page(case_file.with_suffix('.model.html'), case, mesh, survey)}", ""])
+
+    with blaming(case):
+        try:
+            given = build_mesh(case)
+        except InputError:
+            if report:
+                draw(None)
+            raise
+        if report:
+            # Before the checks, since the names are what a user needs in order to pass them.
+            draw(given)
     model = prepare(case, given)
     check_study(model)
     notes = [f"Note: {note}" for note in model_notes(model)]
@@ -42,8 +53,11 @@ def check(case_file: Path, settings: tuple[str, ...], report: bool) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--hole", "holes", multiple=True, metavar="LAYER", help="A layer of a DXF file that is empty space.")
 @click.option("--ignore", multiple=True, metavar="LAYER", help="A layer of a DXF file that is no part of the model.")
+@click.option(
+    "--join", type=click.FloatRange(0, min_open=True), metavar="SIZE", help="Close gaps up to this size in a CAD file."
+)
 @common.json_option
-def mesh(file: Path, holes: tuple[str, ...], ignore: tuple[str, ...], as_json: bool) -> None:
+def mesh(file: Path, holes: tuple[str, ...], ignore: tuple[str, ...], join: float | None, as_json: bool) -> None:
     """Describe a mesh, STEP, BREP or DXF file: its extent, cells, quality and groups."""
     from pfem.geometry.job import GeometryFile, geometry_format
     from pfem.geometry.mesher import mesh_geometry
@@ -54,5 +68,7 @@ def mesh(file: Path, holes: tuple[str, ...], ignore: tuple[str, ...], as_json: b
     kind = geometry_format(file)
     if (holes or ignore) and kind != "dxf":
         raise InputError("--hole and --ignore name layers of a DXF file. Leave them out.")
-    description = describe(mesh_geometry(GeometryFile(file, 1, holes, ignore)) if kind else read_mesh(file))
+    if join and not kind:
+        raise InputError("--join closes gaps in a STEP, BREP or DXF file. Leave it out.")
+    description = describe(mesh_geometry(GeometryFile(file, 1, holes, ignore), join=join) if kind else read_mesh(file))
     common.say([to_json(description)] if as_json else describe_lines(description, with_centres=bool(kind)))

@@ -33,6 +33,8 @@ _MOST_REMESHINGS = 6  # in one try
 _FEW_TANGLES = 5  # as few as this come and go by chance
 _LOCAL_SHARE = 0.05  # of the cells: more tangles than this come from a thin curved layer
 _STRAIGHT = 1e-12  # of the extent: a bulge that is only rounding
+_MOST_SLENDER = 500  # the length of a facet over the width of its face: the mesher fails or crashes at several thousand
+_CELLS_PER_SLENDER_FACET = 30  # with those that grade away from it
 _MEASURE_MISMATCH = 1e-3  # the kernel's own measure of a free-form body is little better
 
 
@@ -63,6 +65,8 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
             f"mesh.size gives more than the {most_cells:,} cells that fit in memory. Make it larger, or leave it out. "
             "It is in the units of the case, after any `scale`."
         )
+    if dim == 3:
+        _shorten_facets_on_slivers(assembly, size, most_cells)
     geometry, failures = occ.OCCGeometry(occ.Compound(assembly.bodies), dim=dim), []
     is_crowded = dim == 3 and sum(len(body.faces) for body in assembly.bodies) > _MANY_FACES
     for curvature, grading, narrow in (_CROWDED_TRY,) * is_crowded + _TRIES:
@@ -74,6 +78,23 @@ def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
         if dim == 3 and sum(failure.is_local for failure in failures) > 1:
             break  # faces touch at a point, which no smaller cells will mend
     _refuse(assembly, next((failure for failure in failures[::-1] if failure.owner is not None), failures[-1]))
+
+
+def _shorten_facets_on_slivers(assembly: Assembly, size: float, most_cells: int) -> None:
+    """Limit the size of the cells along each very narrow face, such as the side of a low step."""
+    for body in assembly.bodies:
+        for face in body.faces:
+            length = sum(edge.mass for edge in face.edges) / 2
+            if not length or (longest := _MOST_SLENDER * abs(face.mass) / length) >= min(size, length):
+                continue
+            if _CELLS_PER_SLENDER_FACET * length > most_cells * longest:
+                raise InputError(
+                    f"{assembly.owners[int(body.name)].label} has a face that is only "
+                    f"{abs(face.mass) / length / assembly.placing.factor:.2g} wide near "
+                    f"{place(assembly.placing.in_case(coordinates_of(face.center)))}, and its cells would not fit in "
+                    "memory. Remove that step, or close it with mesh.join."
+                )
+            face.maxh = longest
 
 
 def _mended_filling(

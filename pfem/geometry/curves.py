@@ -1,9 +1,8 @@
-"""Plane curves, and making those that were meant to meet do so exactly."""
+"""Plane curves."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import pairwise
 from math import comb
 
 import numpy as np
@@ -11,6 +10,10 @@ from numpy import ndarray
 
 XY = tuple[float, float]
 _CHORDS = 16  # to a curve, where a chain of them need only be roughly right
+_MOST_CHORDS = 512
+FIT_DEGREE = 9  # of the Bézier curves that stand for ellipses and rational splines
+_FIT = 1e-11  # of its length: how closely such a curve follows the true one
+_NEWTON_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,37 @@ class Curve:
         return self.points[0] + np.column_stack([offsets.real, offsets.imag])
 
     def nearest_shares(self, points: ndarray) -> ndarray:
-        """For a line or an arc. They lie beyond 0 to 1 for points that are not beside it."""
+        """They are not strictly between 0 and 1 for points that are not beside the curve."""
         offsets = (points - self.points[0]) @ [1, 1j]
-        if not self.is_arc:
+        if self.is_straight:
             return (offsets / (complex(*self.points[1]) - complex(*self.points[0]))).real
-        arm, sweep = self._arc()
-        return np.angle((offsets + arm) / arm) * np.sign(sweep) % (2 * np.pi) / abs(sweep)
+        if self.is_arc:
+            arm, sweep = self._arc()
+            return np.angle((offsets + arm) / arm) * np.sign(sweep) % (2 * np.pi) / abs(sweep)
+        degree, controls = len(self.points) - 1, np.subtract(self.points, self.points[0]) @ [1, 1j]
+        shares = (np.arange(_CHORDS) + 0.5) / _CHORDS
+        shares = shares[np.abs(offsets[:, None] - bernstein(degree, shares) @ controls).argmin(axis=1)]
+        for _ in range(_NEWTON_STEPS):
+            misses = offsets - bernstein(degree, shares) @ controls
+            slopes = degree * bernstein(degree - 1, shares) @ np.diff(controls)
+            shares = (shares + np.divide(misses, slopes, out=0 * misses, where=slopes != 0).real).clip(0, 1)
+        return shares
+
+    def between(self, low: float, high: float) -> "Curve":
+        """The stretch between two shares of the way along."""
+        shares = np.linspace(0, 1, len(self.points))
+        points = self.at(low + (high - low) * shares)
+        if not self.is_arc:
+            points = points[0] + np.linalg.solve(bernstein(len(points) - 1, shares), points - points[0])
+        return Curve.through(points, self.is_arc)
+
+    def with_ends(self, start: XY, end: XY) -> "Curve":
+        return Curve((start, *self.points[1:-1], end), self.is_arc)
+
+    def chords_within(self, tolerance: float) -> int:
+        """About how many equal chords stay this near to the curve."""
+        bend = np.linalg.norm(np.diff(self.at(np.linspace(0, 1, _CHORDS + 1)), 2, axis=0), axis=1).max()
+        return int(np.clip(np.ceil(_CHORDS * np.sqrt(bend / (8 * tolerance))), 2, _MOST_CHORDS))
 
     def _arc(self) -> tuple[complex, float]:
         """From the centre to the start, and the angle from there to the end."""
@@ -71,11 +99,32 @@ def straight_through(points: Sequence[Sequence[float]]) -> Curves:
     return tuple(Curve(((a[0], a[1]), (b[0], b[1]))) for a, b in pairwise(points) if a != b)
 
 
-def flattened(curves: Curves) -> ndarray:
-    """Points (n, 2) along a chain, with both of its ends."""
-    shares = np.arange(_CHORDS) / _CHORDS
-    parts = [np.array(curve.points[:1]) if curve.is_straight else curve.at(shares) for curve in curves]
-    return np.concatenate([*parts, np.array(curves[-1].points[-1:])])
+def fitted(
+    at: Callable[[ndarray], ndarray], low: float, high: float, degree: int = FIT_DEGREE, halvings: int = 5
+) -> Iterator[ndarray]:
+    """The control points of Bézier curves that follow the points which `at` gives from `low` to `high`."""
+    shares = (1 - np.cos(np.linspace(0, np.pi, 2 * degree + 1))) / 2
+    points, basis = at(low + (high - low) * shares), bernstein(degree, shares)
+    offsets = points - points[0]
+    controls = np.linalg.solve(basis[::2], offsets[::2])
+    allowed = _FIT * np.abs(offsets).max() + 1e-14 * np.abs(points).max()
+    if halvings and np.abs(basis @ controls - offsets).max() > allowed:
+        for start, end in pairwise((low, (low + high) / 2, high)):
+            yield from fitted(at, start, end, degree, halvings - 1)
+    else:
+        yield controls + points[0]
+
+
+def flattened(curves: Curves, tolerance: float | None = None) -> ndarray:
+    """Points (n, 2) along a chain, with both of its ends. Without a tolerance they follow it only roughly."""
+
+    def along(curve: Curve) -> ndarray:
+        if curve.is_straight:
+            return np.array(curve.points[:1])
+        count = _CHORDS if tolerance is None else curve.chords_within(tolerance)
+        return curve.at(np.arange(count) / count)
+
+    return np.concatenate([*map(along, curves), np.array(curves[-1].points[-1:])])
 
 
 def signed_area(loop: Curves) -> float:
@@ -102,70 +151,3 @@ def crossing(loop: Curves) -> ndarray | None:
         if meet.any():
             return points[i] + along[meet][0] * (points[i + 1] - points[i])
     return None
-
-
-def weld(chains: Sequence[Curves], reach: float) -> tuple[list[Curves], float]:
-    """The same chains, and the farthest that a point was moved.
-
-    Ends within `reach` become one point, a line or arc that passes as near to an end goes through it, and two curves
-    that then differ by as little become one.
-    """
-    grid: dict[tuple[int, int], list[XY]] = defaultdict(list)
-    moves = [0.0]
-
-    def node(point: XY) -> XY:
-        i, j = int(point[0] // reach), int(point[1] // reach)
-        for near in product((i - 1, i, i + 1), (j - 1, j, j + 1)):
-            for other in grid.get(near, ()):
-                if (distance := abs(complex(*other) - complex(*point))) <= reach:
-                    moves.append(distance)
-                    return other
-        grid[i, j].append(point)
-        return point
-
-    joined = [
-        [Curve((node(c.points[0]), *c.points[1:-1], node(c.points[-1])), c.is_arc) for c in chain] for chain in chains
-    ]
-    nodes = np.array([point for points in grid.values() for point in points])
-    known: dict[tuple[XY, XY], list[Curve]] = defaultdict(list)
-
-    def pieces(curve: Curve) -> list[Curve]:
-        if not (curve.is_straight or curve.is_arc):
-            return [curve]
-        shares = curve.nearest_shares(nodes)
-        is_end = (nodes == curve.points[0]).all(axis=1) | (nodes == curve.points[-1]).all(axis=1)
-        beside = np.flatnonzero((shares > 0) & (shares < 1) & ~is_end)
-        beside = beside[np.argsort(shares[beside])]
-        distances = np.linalg.norm(curve.at(shares[beside]) - nodes[beside], axis=1)
-        if not (on := beside[distances <= reach]).size:
-            return [curve]
-        moves.append(distances[distances <= reach].max())
-        ends, stops = np.array([curve.points[0], *nodes[on], curve.points[-1]]), np.array([0, *shares[on], 1])
-        middles = curve.at((stops[1:] + stops[:-1]) / 2)
-        return [
-            Curve.through(np.array([a, middle, b] if curve.is_arc else [a, b]), curve.is_arc)
-            for (a, b), middle in zip(pairwise(ends), middles, strict=True)
-        ]
-
-    def first_like(curve: Curve) -> Curve:
-        probes, ends = np.array([0.25, 0.5, 0.75]), (curve.points[0], curve.points[-1])
-        chord = Curve(ends)
-        if curve.is_straight or _height(curve, chord) <= 1e-3 * reach:
-            return chord
-        for other in known[ends]:
-            if np.abs(other.at(probes) - curve.at(probes)).max() <= 2 * reach:
-                return other
-        known[ends].append(curve)
-        known[ends[::-1]].append(curve.reversed())
-        return curve
-
-    welded = [
-        tuple(first_like(piece) for c in chain if c.points[0] != c.points[-1] for piece in pieces(c))
-        for chain in joined
-    ]
-    return welded, float(max(moves))
-
-
-def _height(curve: Curve, chord: Curve) -> float:
-    points = np.array(curve.points)
-    return float(np.abs(chord.at(chord.nearest_shares(points)) - points).max())

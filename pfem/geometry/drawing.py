@@ -1,182 +1,173 @@
-"""What the curves of a drawing mean: closed outlines are regions or holes, and open lines are boundaries."""
+"""What a drawing means: closed outlines and fills are regions or holes, and open lines are boundaries."""
 
-from collections import Counter, defaultdict
-from itertools import pairwise
+from collections import defaultdict
 
 import numpy as np
+import shapely
 
-from pfem.errors import InputError, suggest
-from pfem.geometry.curves import XY, Curve, Curves, flattened, signed_area, weld
-from pfem.geometry.dxf import read_layers
+from pfem.errors import InputError
+from pfem.geometry.curves import Curve, flattened
+from pfem.geometry.dxf import Drawn, read_drawn
 from pfem.geometry.job import GeometryFile
-from pfem.geometry.shapes import LaidShape, Outline, Polyline, place
+from pfem.geometry.loops import in_order, length_of, loops_and_rest, refuse_open
+from pfem.geometry.polygons import Geometry, Lengths, geometry_of, is_thinner, line_of, point_in, polygon_of, uncovered
+from pfem.geometry.regions import LayerArea, fills_of, laid_in_order
+from pfem.geometry.shapes import LaidShape, Outline, PlacedError, Polyline, check_outline, too_thin
+from pfem.geometry.slivers import Part, Walls, refuse_slivers
+from pfem.geometry.survey import Survey
+from pfem.geometry.welding import encloses_nothing, weld, welded
 
-ROUNDING = 2e-5  # of the extent: a tenth of the thinnest layer that is promised, and five digits in a coordinate
+_ROUNDING = 2e-5  # of the extent: a tenth of the thinnest layer that is promised, and five digits in a coordinate
+_UNSAID = 2e-9  # of the extent: a smaller move is not worth a note
 _MOSTLY_BOUNDARY = 0.1  # the share of a boundary line that may overshoot the outlines
-_BREAK = 0.02  # of the size of a layer's open lines: loose ends as near as this were meant to meet
 
 
-def shapes_in_drawing(file: GeometryFile) -> tuple[list[LaidShape], list[str]]:
-    """Outlines with the smaller over the larger, then open lines; and notes for the user."""
-    drawing = read_layers(file)
-    notes, holes = drawing.notes, {name.casefold() for name in file.holes}
-    for name in file.holes:
-        if name.casefold() not in map(str.casefold, drawing.chains):
-            raise InputError(
-                f"mesh.holes names '{name}', and no such layer has a curve. {suggest(name, drawing.chains)}"
-            )
-    given = [(layer, chain) for layer, chains in drawing.chains.items() for chain in chains]
-    if not given:
+def shapes_in_drawing(file: GeometryFile, join: float | None) -> tuple[list[LaidShape], float, list[str]]:
+    """Areas in the order in which they are laid, then open lines; the distance that was joined; and notes."""
+    survey = Survey()
+    drawn = read_drawn(file, survey)
+    lengths = _lengths(drawn, join)
+    return _shapes(drawn, file.blocks, lengths, survey), lengths.reach, survey.facts + survey.remarks
+
+
+def survey_of(file: GeometryFile, join: float | None) -> Survey:
+    """The lines of a drawing, with the places of its notes and of the fault for which it is refused."""
+    survey = Survey()
+    try:
+        drawn = read_drawn(file, survey)
+        lengths = _lengths(drawn, join)
+        for each in drawn:
+            lines = shapely.get_parts([line_of(chain, each.trim, lengths) for chain in each.chains])
+            survey.lines[each.layer] += map(shapely.get_coordinates, lines)
+        _shapes(drawn, file.blocks, lengths, survey)
+    except PlacedError as error:
+        for point in error.points:
+            survey.remark(f"Refused: {error}", point)
+    return survey
+
+
+def _lengths(drawn: list[Drawn], join: float | None) -> Lengths:
+    boxes = [LaidShape(Polyline(chain), "", trim=each.trim).bounds for each in drawn for chain in each.chains]
+    corners = [corner for box in boxes if (box[:, 0] <= box[:, 1]).all() for corner in box.T]
+    if not corners or not (extent := float(np.ptp(corners, axis=0).max())):
         raise InputError("it has no curves in model space. Draw each material as a closed outline on its own layer.")
-    extent = np.ptp([point for _, chain in given for curve in chain for point in curve.points], axis=0).max()
-    chains, moved = weld([chain for _, chain in given], ROUNDING * extent or 1.0)
-    if moved > 1e-4 * ROUNDING * extent:
-        notes.append(f"Ends and sides that missed each other by up to {moved:.2g} were joined.")
-    loops, loose = [], defaultdict[str, list[Curve]](list)
-    for (layer, _), chain in zip(given, chains, strict=True):
-        if closed := _in_order(chain):
-            loops.append((layer, closed))
-        else:
-            loose[layer] += chain
-    lines = {}
-    for layer, curves in loose.items():
-        found, lines[layer] = _loops_and_rest(curves)
-        loops += [(layer, loop) for loop in found]
-    drawn = {way for _, loop in loops for curve in loop for way in (curve, curve.reversed())}
-    corners = {curve.points[0] for curve in drawn}
-    for layer, curves in lines.items():
-        if stray := [curve for curve in curves if curve not in drawn]:
-            _refuse_open(layer, stray, corners)
-            if _length(stray) > _MOSTLY_BOUNDARY * _length(curves):
-                _refuse_open(layer, curves, corners)  # an outline that runs partly along others
-            if layer.casefold() not in holes:
-                notes.append(
-                    f"Layer '{layer}' has open lines off the outlines, as from {place(np.array(stray[0].points[0]))}. "
-                    "They enclose nothing, and are no barrier."
-                )
-    shapes = _outlines(loops, holes, notes)
-    if not any(laid.region is not None for laid in shapes):
+    return Lengths(extent, max(join or _ROUNDING * extent, _UNSAID * extent))
+
+
+def _shapes(drawn: list[Drawn], blocks: tuple[LaidShape, ...], lengths: Lengths, survey: Survey) -> list[LaidShape]:
+    outlines, lines, lost, moved = _outlines_and_lines([each for each in drawn if not each.is_filled], lengths)
+    fills = [fill for each in drawn if each.is_filled for fill in fills_of(each, lengths)]
+    lost += [each for each in outlines + fills if is_thinner(each.area, lengths.reach)]
+    outlines, fills = ([e for e in areas if not is_thinner(e.area, lengths.reach)] for areas in (outlines, fills))
+    _tell_of_lost(lost, {each.layer for each in outlines + fills}, survey)
+    areas = laid_in_order(outlines, fills, lengths, survey)
+    if not any(laid.region is not None for laid in areas):
+        _refuse_open_lines(lines, lines, [], [], lengths)
         raise InputError("it has no closed outline that is not a hole. Draw each material as one, on its own layer.")
-    return shapes + [
-        LaidShape(Polyline((curve,)), f"layer '{layer}'", boundary=layer, is_mark=layer.casefold() not in holes)
-        for layer, curves in lines.items()
-        for curve in curves
-    ], notes
-
-
-def _in_order(chain: Curves) -> Curves:
-    """The curves of one entity head to tail, if they close. Arcs come anticlockwise, whichever way they were drawn."""
-    for first in (*chain[:1], *(curve.reversed() for curve in chain[:1])):
-        loop, rest = [first], list(chain[1:])
-        while rest and (following := next((c for c in rest if loop[-1].points[-1] in _ends(c)), None)):
-            rest.remove(following)
-            loop.append(following if following.points[0] == loop[-1].points[-1] else following.reversed())
-        if not rest and loop[-1].points[-1] == first.points[0] and set(loop) != {c.reversed() for c in loop}:
-            return tuple(loop)
-    return ()
-
-
-def _length(curves: list[Curve]) -> float:
-    return sum(abs(complex(*curve.points[-1]) - complex(*curve.points[0])) for curve in curves)
-
-
-def _ends(curve: Curve) -> tuple[XY, XY]:
-    return curve.points[0], curve.points[-1]
-
-
-def _loops_and_rest(curves: list[Curve]) -> tuple[list[Curves], list[Curve]]:
-    """The smallest areas that pieces enclose, found by always turning left, and the pieces that bound none."""
-    distinct = list(dict.fromkeys(min(curve, curve.reversed(), key=lambda way: way.points) for curve in curves))
-    leaving: dict[XY, list[Curve]] = defaultdict(list)
-    for curve in distinct:
-        for way in (curve, curve.reversed()):
-            leaving[way.points[0]].append(way)
-    following: dict[Curve, Curve] = {}
-    for ways in leaving.values():
-        ways.sort(key=lambda way: np.angle((way.at(np.array([1e-3]))[0] - way.points[0]) @ [1, 1j]))
-        following |= {way.reversed(): before for before, way in pairwise([ways[-1], *ways])}
-    loops = []
-    while following:
-        way, walk, visited = next(iter(following)), list[Curve](), dict[XY, int]()
-        while way in following:
-            visited[way.points[0]] = len(walk)
-            walk.append(way)
-            if way.points[-1] in visited:
-                start = visited[way.points[-1]]
-                loop, walk = tuple(walk[start:]), walk[:start]
-                for curve in loop:
-                    del visited[curve.points[0]]
-                if loop[0] != loop[-1].reversed():
-                    loops.append(loop)
-            way = following.pop(way)
-    # Each area is walked anticlockwise, and the outside of each cluster clockwise. One that crosses itself has no sign.
-    kept = [loop for loop in loops if signed_area(loop) >= 0]
-    used = {way for loop in kept for curve in loop for way in (curve, curve.reversed())}
-    return kept, [curve for curve in distinct if curve not in used]
-
-
-def _refuse_open(layer: str, stray: list[Curve], corners: set[XY]) -> None:
-    """Lines that turn back on themselves, or whose loose ends nearly meet, are an outline that failed to close."""
-    at_end: dict[XY, list[Curve]] = defaultdict(list)
-    for curve in stray:
-        for way in (curve, curve.reversed()):
-            at_end[way.points[0]].append(way)
-    ends = [point for point, count in Counter(end for c in stray for end in _ends(c)).items() if count == 1]
-    size, gaps = np.ptp(list(at_end), axis=0).max(), []
-    for end in ends:
-        chain = list(at_end[end])
-        while len(ways := at_end[chain[-1].points[-1]]) == 2:
-            chain.append(ways[ways[0] == chain[-1].reversed()])
-        steps = np.diff(flattened(tuple(chain)) @ [1, 1j])
-        turns_back = abs(np.angle(steps[1:] / steps[:-1]).sum()) > 0.9 * np.pi
-        for other in ends:
-            distance, is_far_end = abs(complex(*other) - complex(*end)), other == chain[-1].points[-1]
-            is_break = other != end and not is_far_end and distance < _BREAK * size and end not in corners
-            if is_break or (turns_back and is_far_end):
-                gaps.append((distance, end, other))
-        if turns_back:
-            gaps.append((np.inf, end, chain[-1].points[-1]))
-    if gaps:
-        _, end, other = min(gaps)
-        raise InputError(
-            f"an outline on layer '{layer}' is open between {place(np.array(end))} and {place(np.array(other))}. "
-            f"Close it on that layer or, if the layer is no part of the model, list it in mesh.ignore."
+    # Fills are welded only now, so that a hatch which repeats its outline moves nothing.
+    shapes, moved_later = welded(areas + lines, lengths.reach)
+    if max(moved, moved_later) > _UNSAID * lengths.extent:
+        survey.facts.append(
+            f"Ends and sides that missed each other by up to {max(moved, moved_later):.2g} were joined."
         )
+    return _checked(shapes[: len(areas)], shapes[len(areas) :], blocks, lengths, survey)
 
 
-def _outlines(loops: list[tuple[str, Curves]], holes: set[str], notes: list[str]) -> list[LaidShape]:
-    by_curves: dict[frozenset[Curve], tuple[str, Curves]] = {}
-    for layer, loop in sorted(loops, key=lambda pair: pair[0].casefold() not in holes):
-        other, _ = by_curves.setdefault(frozenset(Outline(loop).anticlockwise()), (layer, loop))
-        if other != layer and (other.casefold() in holes) == (layer.casefold() in holes):
-            raise InputError(
-                f"the layers '{other}' and '{layer}' have the same outline, through "
-                f"{place(np.array(loop[0].points[0]))}, so what fills it is not known. Delete it from one of them."
-            )
-    ordered = sorted(by_curves.values(), key=lambda pair: -abs(signed_area(pair[1])))
-    shapes = [
-        LaidShape(Outline(loop), f"layer '{layer}'", *((None, layer) if layer.casefold() in holes else (layer, None)))
-        for layer, loop in ordered
-    ]
-    notes += _nested_notes(shapes)
-    return shapes
+def _outlines_and_lines(
+    drawn: list[Drawn], lengths: Lengths
+) -> tuple[list[LayerArea], list[LaidShape], list[LayerArea], float]:
+    """The outlines, the open lines, the entities of which welding leaves nothing, and the farthest that it moved."""
+
+    def is_closed(each: Drawn) -> bool:
+        return len(curves := each.chains[0]) > 1 and curves[0].points[0] == curves[-1].points[-1]
+
+    # Outlines come first, so that lines are moved onto them.
+    drawn = sorted(drawn, key=lambda each: not is_closed(each))
+    chains, moved = weld([each.chains[0] for each in drawn], lengths.reach)
+    outlines, lost, loose = [], [], defaultdict[Drawn, list[Curve]](list)
+    for each, chain in zip(drawn, chains, strict=True):
+        if loop := in_order(chain):
+            outlines.append(LayerArea.of(each, loop, lengths))
+        elif not chain or (is_closed(each) and polygon_of(each.chains[0], lengths).area and encloses_nothing(chain)):
+            lost.append(LayerArea.of(each, each.chains[0], lengths))
+        else:
+            loose[each._replace(chains=())] += chain
+    lines = []
+    for group, curves in loose.items():
+        loops, rest = loops_and_rest(curves)
+        outlines += [LayerArea.of(group, loop, lengths) for loop in loops]
+        label = f"layer '{group.layer}'"
+        lines += [LaidShape(Polyline((c,)), label, None, group.layer, not group.is_hole, group.trim) for c in rest]
+    for each in outlines:
+        check_outline(each.laid)
+    return outlines, [laid for laid in lines if geometry_of(laid, lengths).length], lost, moved
 
 
-def _nested_notes(shapes: list[LaidShape]) -> list[str]:
-    """A ring is often drawn as two outlines on one layer."""
-    boxes, notes = np.array([laid.shape.bounds for laid in shapes]), {}
-    for number, laid in enumerate(shapes):
-        inside = (boxes[:number, :, 0] < boxes[number, :, 0]) & (boxes[:number, :, 1] > boxes[number, :, 1])
-        around = [other for other in np.flatnonzero(inside.all(axis=1)) if _encloses(shapes[other], laid)]
-        if around and laid.region is not None and shapes[around[-1]].region == laid.region:
-            notes[laid.region] = (
-                f"An outline on {laid.label} lies inside another, near {place(boxes[number].mean(axis=1))}, and is "
-                "filled. If it is a hole, move it to a layer in mesh.holes."
-            )
-    return list(notes.values())
+def _tell_of_lost(lost: list[LayerArea], layers_left: set[str], survey: Survey) -> None:
+    """A material that would vanish whole is refused. What a clip hides is not drawn, and needs no word."""
+    for each in lost:
+        point = flattened(each.loop)[0]
+        if each.area.area and each.layer not in layers_left:
+            raise too_thin(each.laid.label, point)
+        if each.area.area or not any(each.laid.trim):
+            survey.remark(f"Layer '{each.layer}' has a shape that is thinner than mesh.join, and was left out.", point)
 
 
-def _encloses(outer: LaidShape, inner: LaidShape) -> bool:
-    assert isinstance(outer.shape, Outline) and isinstance(inner.shape, Outline)
-    arms = (flattened(outer.shape.curves) - inner.shape.curves[0].at(np.array([0.37]))) @ [1, 1j]
-    return bool(abs(np.angle(arms[1:] * arms[:-1].conj()).sum()) > np.pi)
+def _checked(
+    areas: list[LaidShape], lines: list[LaidShape], blocks: tuple[LaidShape, ...], lengths: Lengths, survey: Survey
+) -> list[LaidShape]:
+    """The shapes that show, once the drawing has been searched for slips."""
+    whole = [geometry_of(laid, lengths) for laid in areas]
+    shown, kept, parts = uncovered(whole), [], []
+    for laid, area, visible in zip(areas, whole, shown, strict=True):
+        is_covered = is_thinner(visible, 2 * lengths.chord_error)
+        if laid.region is not None and is_covered:
+            survey.remark(f"An area on {laid.label} is covered by others, and was left out.", point_in(area))
+            continue
+        kept.append(laid)
+        if laid.region is not None:
+            parts.append(Part(laid.label, visible))
+        elif laid.boundary is None and not is_covered:
+            survey.remark(f"An outline on {laid.label} lies inside another of it, and is a hole.", point_in(visible))
+    if not parts:
+        raise InputError("its holes cover every region. Check the layers in mesh.holes.")
+    walls, materials = Walls(shown, lengths), {laid.region for laid in areas}
+    stray = {laid: line for laid in lines if not walls.run_along(line := geometry_of(laid, lengths))}
+    walls.refuse_misses([(k.label, line) for k, line in stray.items() if k.is_mark and k.boundary not in materials])
+    _refuse_open_lines(lines, list(stray), areas, parts, lengths)
+    holes = {laid: area for laid, area in zip(areas, whole, strict=True) if laid.boundary is not None}
+    slits = {laid: geometry_of(laid, lengths).buffer(lengths.narrow) for laid in lines if not laid.is_mark}
+    declared = [*holes.values(), *slits.values(), *(_box_round(laid, lengths) for laid in blocks)]
+    refuse_slivers(parts, shapely.union_all(declared), lengths)
+    solids = shapely.STRtree([part.area for part in parts])
+    for laid, geometry in (holes | stray).items():
+        if not solids.query(geometry, "dwithin", lengths.reach).size:
+            survey.remark(f"A shape on {laid.label} lies outside every region.", point_in(geometry))
+        elif laid.is_mark:
+            text = f"Open lines on {laid.label} lie off the outlines. They enclose nothing, and are no barrier."
+            survey.remark(text, geometry.interpolate(0.5, normalized=True).coords[0])
+    return kept + lines
+
+
+def _box_round(block: LaidShape, lengths: Lengths) -> Geometry:
+    low, high = block.bounds.T
+    return shapely.box(*low - lengths.narrow, *high + lengths.narrow)
+
+
+def _curves(shapes: list[LaidShape]) -> list[Curve]:
+    return [curve for laid in shapes if isinstance(laid.shape, Outline | Polyline) for curve in laid.shape.curves]
+
+
+def _refuse_open_lines(
+    lines: list[LaidShape], stray: list[LaidShape], areas: list[LaidShape], parts: list[Part], lengths: Lengths
+) -> None:
+    """Refuse the lines off the outlines that look like an outline which failed to close."""
+    corners = {curve.points[0] for curve in _curves(areas)}
+    for layer, label in {str(laid.boundary): laid.label for laid in stray}.items():
+        off, every = ([laid for laid in group if laid.boundary == layer] for group in (stray, lines))
+        # A line within its own material is often a symbol for it, such as the zigzag of insulation.
+        material = shapely.union_all([part.area for part in parts if part.label == label]).buffer(lengths.reach)
+        is_symbol = all(material.covers(geometry_of(laid, lengths)) for laid in off)
+        refuse_open(layer, _curves(off), corners, is_symbol)
+        if length_of(_curves(off)) > _MOSTLY_BOUNDARY * length_of(_curves(every)):
+            refuse_open(layer, _curves(every), corners, is_symbol)  # an outline that runs partly along others

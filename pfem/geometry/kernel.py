@@ -10,7 +10,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from pfem.geometry.curves import Curve, Curves
-from pfem.geometry.shapes import Ball, Brick, Cylinder, Outline, Polyline, Primitive, Prism
+from pfem.geometry.shapes import Ball, Brick, Cylinder, Imported, Outline, Polyline, Primitive, Prism, Trim
 
 Body = Any  # a shape of OpenCASCADE
 # The kernel takes lengths below 1e-7 for none, which at this size is what sums of typed lengths may be off by.
@@ -49,6 +49,7 @@ class Owner:
 
     region: str
     label: str
+    groups: tuple[str, ...] = ()  # further regions, which it shares with others
 
 
 @dataclass(frozen=True)
@@ -114,13 +115,28 @@ def bodies_in(shape: Body, dim: int) -> list[Body]:
     return list(shape.solids if dim == 3 else shape.faces)
 
 
+def sides_of(body: Body, dim: int) -> list[Body]:
+    return list(body.faces if dim == 3 else body.edges)
+
+
 def glued(shapes: list[Body]) -> Body:
     """Split where they cross. A piece that several hold keeps the name of the first."""
     return occ.Glue(shapes) if len(shapes) > 1 else shapes[0]
 
 
-def body_of(shape: Primitive, placing: Placing) -> Body:
+def trimmed_body(shape: Primitive, trim: Trim, placing: Placing) -> Body:
+    body = _body_of(shape, placing)
+    for window in trim.windows:
+        body = body * _body_of(Outline(window), placing)
+    for cutout in trim.cutouts:
+        body = body - _body_of(Outline(cutout), placing)
+    return body
+
+
+def _body_of(shape: Primitive, placing: Placing) -> Body:
     match shape:
+        case Imported():
+            return shape.body
         case Outline():
             return occ.Face(_wire(shape.anticlockwise(), placing))
         case Polyline():

@@ -1,5 +1,6 @@
 """Laying shapes in order, later over earlier."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -7,51 +8,60 @@ from netgen import occ
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.geometry.curves import crossing, straight_through, weld
+from pfem.geometry.curves import straight_through
 from pfem.geometry.kernel import (
     TOUCHING,
     Assembly,
+    Body,
     OuterFace,
     Owner,
     Placing,
     bodies_in,
-    body_of,
     box_of_body,
     boxes_meet,
     glued,
     kernel_point,
+    trimmed_body,
 )
-from pfem.geometry.shapes import Brick, LaidShape, Outline, Polyline, Prism, place, solid_bounds
+from pfem.geometry.shapes import (
+    Brick,
+    Imported,
+    LaidShape,
+    Outline,
+    Polyline,
+    Prism,
+    check_outline,
+    solid_bounds,
+    too_thin,
+)
+from pfem.geometry.welding import welded
 
 _SUMS = 1e-9  # of the extent: what sums of typed lengths may be off by
-TYPED = 1e-6  # of the extent: what a corner that is typed on a sloping side may miss it by
+_TYPED = 1e-6  # of the extent: what a corner that is typed on a sloping side may miss it by
 
 
-def lay(given: list[LaidShape], rounding: float = TYPED) -> Assembly:
-    """In 2D, corners and sides that are nearer than `rounding` times the extent are taken to meet."""
+def lay(given: list[LaidShape], join: float | None, from_file: int = 0, placing: Placing | None = None) -> Assembly:
+    """The shapes as bodies that share their faces.
+
+    Args:
+        given: the shapes, in order.
+        join: in 2D, corners and sides that are nearer are taken to meet.
+        from_file: how many of the shapes, at the start, come from a file.
+        placing: that of the imported solids, if there are any.
+    """
     bounds = solid_bounds(given)
-    placing, extent, notes = Placing.of(bounds), np.ptp(bounds, axis=1).max(), []
+    placing, extent, notes = placing or Placing.of(bounds), np.ptp(bounds, axis=1).max(), []
     shapes = [near for laid in given if (near := _within(laid, bounds, extent)) is not None]
     if placing.dim == 2:
-        shapes, moved = _welded(shapes, rounding * extent)
+        shapes, moved = welded(shapes, max(join or _TYPED * extent, _SUMS * extent))
         if moved > _SUMS * extent:
             notes.append(f"Corners and sides that missed each other by up to {moved:.2g} were joined.")
-    for laid in shapes:
-        _check_outline(laid)
-    whole = [body_of(laid.shape, placing) for laid in shapes]
+    for laid in shapes[from_file:]:
+        check_outline(laid)
+    whole = [trimmed_body(laid.shape, laid.trim, placing) for laid in shapes]
     boxes = np.array([box_of_body(body) for body in whole])
     is_flat = np.array([not bodies_in(body, placing.dim) for body in whole])
-    pieces = []
-    for number, laid in enumerate(shapes):
-        if laid.region is not None:
-            over = boxes_meet(boxes[number], boxes, -TOUCHING * (placing.dim == 3)) & ~is_flat
-            visible = whole[number]
-            for batch in _apart(np.flatnonzero(over[number + 1 :]) + number + 1, boxes):
-                if bodies_in(visible, placing.dim):
-                    visible = visible - occ.Compound([whole[other] for other in batch])
-            for body in bodies_in(visible, placing.dim):
-                body.name = str(number)
-                pieces.append(body)
+    pieces = _uncovered(shapes, whole, boxes, is_flat, from_file, placing.dim)
     if not pieces:
         raise InputError("empty space that is laid later covers every region. List the empty space first.")
     walls = np.flatnonzero([laid.boundary is not None for laid in shapes])
@@ -67,7 +77,7 @@ def lay(given: list[LaidShape], rounding: float = TYPED) -> Assembly:
             applies = is_outer or is_slit or laid.is_mark
             if applies and whole[number].Distance(occ.Vertex(kernel_point(patch.point))) <= patch.slack:
                 return laid.boundary, is_slit
-        return None, False
+        return patch.name, False
 
     return Assembly(
         [body for body in bodies_in(joined, placing.dim) if body.name is not None],
@@ -80,6 +90,35 @@ def lay(given: list[LaidShape], rounding: float = TYPED) -> Assembly:
     )
 
 
+def _uncovered(
+    shapes: list[LaidShape], whole: list[Body], boxes: ndarray, is_flat: ndarray, from_file: int, dim: int
+) -> list[Body]:
+    """What shows of each region, named by its number. A block lies round a part of a file that it would hide whole."""
+    is_in_file = np.arange(len(shapes)) < from_file
+    is_solid_block = ~is_in_file & [laid.region is not None for laid in shapes]
+    pieces, embedded = [], defaultdict[int, list[Body]](list)
+    for number, laid in enumerate(shapes):
+        if laid.region is None:
+            continue
+        is_over = boxes_meet(boxes[number], boxes, -TOUCHING * (dim == 3)) & ~is_flat
+        # The solids of a file do not overlap.
+        is_over[: from_file if isinstance(laid.shape, Imported) else number + 1] = False
+        may_embed, visible = is_over & is_solid_block & is_in_file[number], whole[number]
+        batches = [[whole[other] for other in batch] for batch in _apart(np.flatnonzero(is_over & ~may_embed), boxes)]
+        for batch in batches + [[part] for part in embedded[number]]:
+            if bodies_in(visible, dim):
+                visible = visible - occ.Compound(batch)
+        for block in np.flatnonzero(may_embed).tolist() if bodies_in(visible, dim) else ():
+            if bodies_in(rest := visible - whole[block], dim):
+                visible = rest
+            else:
+                embedded[block].append(visible)
+        pieces += [(number, body) for body in bodies_in(visible, dim)]
+    for number, body in pieces:
+        body.name = str(number)
+    return [body for _, body in pieces]
+
+
 def _within(laid: LaidShape, bounds: ndarray, extent: float) -> LaidShape | None:
     """A box cut down to near the solids, and in 2D as its sides. It is None if it can hold no face."""
     if not isinstance(laid.shape, Brick):
@@ -87,7 +126,7 @@ def _within(laid: LaidShape, bounds: ndarray, extent: float) -> LaidShape | None
     box = laid.shape.bounds.clip(bounds[:, :1] - extent, bounds[:, 1:] + extent)
     is_flat = np.diff(box)[:, 0] <= _SUMS * extent
     if is_flat.any() and laid.region is not None:
-        raise _too_thin(laid, box[:, 0])
+        raise too_thin(laid.label, box[:, 0])
     if is_flat.sum() > 1:
         return None
     box[is_flat, 1] = box[is_flat, 0]
@@ -98,33 +137,6 @@ def _within(laid: LaidShape, bounds: ndarray, extent: float) -> LaidShape | None
         return replace(laid, shape=Polyline(straight_through([(left, bottom), (right, top)])))
     corners = [(left, bottom), (right, bottom), (right, top), (left, top), (left, bottom)]
     return replace(laid, shape=Outline(straight_through(corners)))
-
-
-def _welded(shapes: list[LaidShape], reach: float) -> tuple[list[LaidShape], float]:
-    drawn = {number: laid.shape for number, laid in enumerate(shapes) if isinstance(laid.shape, Outline | Polyline)}
-    chains, moved = weld([shape.curves for shape in drawn.values()], reach)
-    result = list(shapes)
-    for (number, shape), curves in zip(drawn.items(), chains, strict=True):
-        if not curves or (isinstance(shape, Outline) and set(curves) == {curve.reversed() for curve in curves}):
-            raise _too_thin(shapes[number], shape.bounds[:, 0])
-        result[number] = replace(shapes[number], shape=replace(shape, curves=curves))
-    return result, moved
-
-
-def _too_thin(laid: LaidShape, point: ndarray) -> InputError:
-    return InputError(
-        f"{laid.label} at {place(point)} has no width, or too little to mesh beside the size of the model. "
-        "Check its corners and its units, or leave it out."
-    )
-
-
-def _check_outline(laid: LaidShape) -> None:
-    outline = laid.shape.base if isinstance(laid.shape, Prism) else laid.shape
-    if isinstance(outline, Outline) and (point := crossing(outline.curves)) is not None:
-        raise InputError(
-            f"the outline of {laid.label} crosses or touches itself at {place(point)}. "
-            "Give its corners in order round it, or make it two outlines."
-        )
 
 
 def _apart(numbers: ndarray, boxes: ndarray) -> list[list[int]]:
@@ -144,4 +156,4 @@ def _typed(laid: LaidShape, axis: int) -> list[float]:
     shape = laid.shape.base if isinstance(laid.shape, Prism) and axis < 2 else laid.shape
     if isinstance(shape, Outline | Polyline):
         return [curve.points[end][axis] for curve in shape.curves for end in (0, -1)]
-    return shape.bounds[axis].tolist()
+    return [] if isinstance(shape, Imported) else shape.bounds[axis].tolist()

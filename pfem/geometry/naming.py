@@ -34,7 +34,8 @@ def named_mesh(assembly: Assembly, filling: Filling) -> Mesh:
 
     owners_of = defaultdict(list)
     for number, owner in assembly.owners.items():
-        owners_of[owner.region].append(number)
+        for name in (owner.region, *owner.groups):
+            owners_of[name].append(number)
     mesh, numbers = in_space_order(
         replace(
             mesh,

@@ -1,11 +1,13 @@
 """The shapes that are laid over one another, in the units of the case."""
 
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from pfem.geometry.curves import Curves, flattened, signed_area
+from pfem.errors import InputError
+from pfem.geometry.curves import Curves, crossing, flattened, signed_area
 
 Coordinates = tuple[float, ...]
 
@@ -81,7 +83,22 @@ class Cylinder:
         return _box_round(np.array([self.start, self.end])) + np.outer(reach, [-1, 1])
 
 
-Primitive = Outline | Polyline | Prism | Brick | Ball | Cylinder
+@dataclass(frozen=True, eq=False)
+class Imported:
+    """A solid of a STEP or BREP file. Its body is already placed in the kernel."""
+
+    body: Any
+    bounds: ndarray
+
+
+Primitive = Outline | Polyline | Prism | Brick | Ball | Cylinder | Imported
+
+
+class Trim(NamedTuple):
+    """What is kept of a shape in a drawing lies inside all of its windows, and outside all of its cutouts."""
+
+    windows: tuple[Curves, ...] = ()
+    cutouts: tuple[Curves, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -93,11 +110,43 @@ class LaidShape:
     region: str | None = None
     boundary: str | None = None
     is_mark: bool = False  # a line that names what lies along it, inside or out, and opens no slit
+    trim: Trim = field(default_factory=Trim)
+
+    @property
+    def bounds(self) -> ndarray:
+        boxes = np.array([self.shape.bounds, *(Outline(window).bounds for window in self.trim.windows)])
+        return np.column_stack([boxes[..., 0].max(axis=0), boxes[..., 1].min(axis=0)])
+
+
+class PlacedError(InputError):
+    """A fault in a shape, with the points that a picture should mark."""
+
+    def __init__(self, message: str, *points: ndarray) -> None:
+        super().__init__(message)
+        self.points = points
+
+
+def check_outline(laid: LaidShape) -> None:
+    outline = laid.shape.base if isinstance(laid.shape, Prism) else laid.shape
+    if isinstance(outline, Outline) and (point := crossing(outline.curves)) is not None:
+        raise PlacedError(
+            f"the outline of {laid.label} crosses or touches itself at {place(point)}. "
+            "Give its corners in order round it, or make it two outlines.",
+            point,
+        )
+
+
+def too_thin(label: str, point: ndarray) -> PlacedError:
+    return PlacedError(
+        f"{label} at {place(point)} has no width, or too little to mesh beside the size of the model. "
+        "Check its corners and its units, set a smaller mesh.join, or leave it out.",
+        point,
+    )
 
 
 def solid_bounds(shapes: list[LaidShape]) -> ndarray:
     """(dim, 2)"""
-    return _box_round(np.concatenate([laid.shape.bounds.T for laid in shapes if laid.region is not None]))
+    return _box_round(np.concatenate([laid.bounds.T for laid in shapes if laid.region is not None]))
 
 
 def place(point: ndarray) -> str:

@@ -1,18 +1,31 @@
 """The mesher's process. It reads `job` in its working folder, and writes `outcome`: a mesh, or a message."""
 
+import errno
 import os
 import pickle
+import shutil
 import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pfem.errors import InputError
-from pfem.geometry.job import GeometryFile, MeshingJob, geometry_format
+from pfem.geometry.job import CANNOT_WRITE, GeometryFile, MeshingJob, geometry_format
+from pfem.geometry.survey import Survey
 from pfem.mesh.mesh import Mesh
 
 if TYPE_CHECKING:
     from pfem.geometry.kernel import Assembly
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _survey(job: MeshingJob) -> Survey:
+    from pfem.geometry.drawing import survey_of
+
+    assert isinstance(job.source, GeometryFile)
+    _record("reading")
+    return survey_of(job.source, job.join)
 
 
 def _mesh(job: MeshingJob) -> Mesh:
@@ -34,20 +47,22 @@ def _assembly(job: MeshingJob) -> "Assembly":
 
     if not isinstance(job.source, GeometryFile):
         _record("joining")
-        return lay(job.source)
+        return lay(job.source, job.join)
     _record("reading")
     if geometry_format(job.source.path) == "dxf":
-        from pfem.geometry.drawing import ROUNDING, shapes_in_drawing
+        from pfem.geometry.drawing import shapes_in_drawing
 
-        shapes, notes = shapes_in_drawing(job.source)
+        job.source.check_blocks(2)
+        shapes, join, notes = shapes_in_drawing(job.source, job.join)
         _record("joining")
-        assembly = lay(shapes, ROUNDING)
+        assembly = lay([*shapes, *job.source.blocks], join, len(shapes))
         return replace(assembly, notes=notes + assembly.notes)
-    from pfem.geometry.solids import glue_solids, read_solids
+    from pfem.geometry.gluing import glue_solids
+    from pfem.geometry.solids import read_solids
 
     solids = read_solids(job.source)
     _record("joining")
-    return glue_solids(solids)
+    return glue_solids(solids, job.source.blocks, job.join)
 
 
 def _record(stage: str) -> None:
@@ -55,21 +70,31 @@ def _record(stage: str) -> None:
     Path("stage").write_text(stage, encoding="utf-8")
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(folder: Path) -> None:
     os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
 
-def main() -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    outcome: Mesh | Exception
+def _outcome(job: MeshingJob) -> Mesh | Survey | Exception:
     try:
-        outcome = _mesh(pickle.loads(Path("job").read_bytes()))
+        return _survey(job) if job.is_survey else _mesh(job)
     except (InputError, ImportError, MemoryError) as error:
-        outcome = error
+        return error
     except Exception as error:  # the kernel and the readers raise anything at all, in types of their own
-        outcome = RuntimeError(" ".join(f"{type(error).__name__} {error}".split())[:200])
-    Path("outcome").write_bytes(pickle.dumps(outcome))
+        if isinstance(error, OSError) and error.errno in _NO_SPACE:
+            raise
+        return RuntimeError(" ".join(f"{type(error).__name__} {error}".split())[:200])
+
+
+def main() -> None:
+    job = pickle.loads(Path("job").read_bytes())
+    # Only a folder that holds a job is the mesher's own, and may be removed.
+    threading.Thread(target=_end_with_parent, args=[Path.cwd()], daemon=True).start()
+    try:
+        Path("outcome").write_bytes(pickle.dumps(_outcome(job)))
+    except OSError:
+        os._exit(CANNOT_WRITE)
     os._exit(0)  # the kernel is slow to take down
 
 

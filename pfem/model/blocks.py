@@ -18,13 +18,15 @@ def laid_shapes(spec: MeshSpec) -> list[LaidShape]:
         LaidShape(_shape(block), f"block {number} ('{block.region or block.boundary}')", block.region, block.boundary)
         for number, block in enumerate(spec.blocks)
     ]
-    if spec.axisymmetric and solid_bounds(shapes)[0, 0] < 0:
+    if spec.axisymmetric and any(laid.region for laid in shapes) and solid_bounds(shapes)[0, 0] < 0:
         shapes.append(LaidShape(Brick(((-np.inf, 0), (-np.inf, np.inf))), "the space beyond the axis"))
     return shapes
 
 
 def check_uncovered(spec: MeshSpec, mesh: Mesh) -> None:
     """Refuse a hole or a slit that a later solid has filled, since the model would silently lack it."""
+    if not any(block.region for block in spec.blocks):
+        return
     shapes, slack = laid_shapes(spec)[: len(spec.blocks)], _SLACK * mesh.extent
     bounds = np.array([laid.shape.bounds for laid in shapes])
     low, high = bounds[:, :, 0], bounds[:, :, 1]

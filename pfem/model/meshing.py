@@ -8,7 +8,8 @@ from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.geometry.job import CELLS_ACROSS, GeometryFile, geometry_format
-from pfem.geometry.mesher import mesh_geometry
+from pfem.geometry.mesher import mesh_geometry, survey_drawing
+from pfem.geometry.survey import Survey
 from pfem.mesh.cells import CELL_TYPES, CellType
 from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_wasteful
 from pfem.mesh.mesh import Mesh
@@ -16,6 +17,7 @@ from pfem.mesh.objects import mesh_of_object
 from pfem.mesh.refine import refine_uniformly
 from pfem.model.blocks import check_uncovered, laid_shapes
 from pfem.model.limits import check_size
+from pfem.temporary import TemporaryFolderError
 
 
 def degree_for(case: Case, mesh_order: int) -> int:
@@ -37,19 +39,35 @@ def read_mesh_of(spec: MeshSpec) -> Mesh:
     """The same for all specs that have the same `reading`."""
     assert spec.file is not None
     with _naming("mesh.file"):
-        if geometry_format(spec.file):
-            return mesh_geometry(
-                GeometryFile(spec.file, spec.scale, spec.holes, spec.ignore), spec.size, spec.is_periodic
-            )
-        from pfem.mesh.read import read_mesh
+        if not geometry_format(spec.file):
+            from pfem.mesh.read import read_mesh
 
-        return read_mesh(spec.file, spec.scale, smooth=spec.shape == "smooth")
+            return read_mesh(spec.file, spec.scale, smooth=spec.shape == "smooth")
+        mesh = mesh_geometry(_geometry_file(spec), spec.size, spec.is_periodic, spec.join)
+    with _naming("mesh.blocks"):
+        check_uncovered(spec, mesh)
+    return mesh
+
+
+def survey_of_drawing(spec: MeshSpec) -> Survey | None:
+    """None unless the mesh comes from a DXF file."""
+    if spec.file is None or geometry_format(spec.file) != "dxf":
+        return None
+    with _naming("mesh.file"):
+        return survey_drawing(_geometry_file(spec), spec.join)
+
+
+def _geometry_file(spec: MeshSpec) -> GeometryFile:
+    assert spec.file is not None
+    return GeometryFile(spec.file, spec.scale, spec.holes, spec.ignore, tuple(laid_shapes(spec)))
 
 
 @contextmanager
 def _naming(key: str) -> Iterator[None]:
     try:
         yield
+    except TemporaryFolderError:
+        raise
     except InputError as error:
         raise type(error)(f"{key}: {error}") from None
 
@@ -74,9 +92,9 @@ def _unrefined(case: Case) -> Mesh:
 def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
     spec = case.mesh
     boxes = [(block.box, block.region, block.boundary) for block in spec.blocks if block.box is not None]
-    if len(boxes) == len(spec.blocks):
+    if len(boxes) == len(spec.blocks) and spec.join is None:
         size = spec.size or extent_of(boxes) / CELLS_ACROSS[kind.dim]
         if not is_wasteful(boxes, size, kind):
             return block_mesh(boxes, size, kind, lambda count: check_size(case, kind, degree, count, "mesh.size"))
     with _naming("mesh.blocks"):
-        return mesh_geometry(laid_shapes(spec), spec.size, spec.is_periodic)
+        return mesh_geometry(laid_shapes(spec), spec.size, spec.is_periodic, spec.join)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from pfem.case import Case, load_case
 from pfem.errors import InputError
+from pfem.geometry.survey import Survey
 from pfem.mesh.describe import describe, describe_lines
 from pfem.mesh.mesh import Mesh
 from pfem.model.model import Model
-from pfem.model.prepare import blaming
 from pfem.plot.names import named_figures
 from pfem.plot.style import house_style
+from pfem.plot.survey import survey_figure
 from pfem.publish.pages import embedded, write_page
 
 # A case that any mesh fits. Its own box is never meshed.
@@ -19,21 +20,28 @@ _BARE = {"mesh": {"box": [[0, 1]], "cells": 1}, "equation": {"conductivity": 1}}
 _SIGNATURE = b'<div id="pfem-model">'
 
 
-def write_model_page(path: Path, case: Case, mesh: Mesh) -> Path:
+def _model(case: Case, mesh: Mesh) -> Model:
     """If the case does not fit its mesh yet, the mesh is drawn with its own names alone."""
-    with blaming(case):
-        try:
-            model = Model.of(case, mesh)
-        except InputError:
-            model = Model.of(load_case(_BARE), mesh)
+    try:
+        return Model.of(case, mesh)
+    except InputError:
+        return Model.of(load_case(_BARE), mesh)
+
+
+def write_model_page(path: Path, case: Case, mesh: Mesh | None, survey: Survey | None) -> Path:
+    """A drawing that is refused has a survey, and no mesh."""
+    model = None if mesh is None else _model(case, mesh)
+    remarks = [] if survey is None else survey.remarks
     with house_style():
-        pictures = [embedded(figure) for figure in named_figures(model)]
-    facts = "\n".join(describe_lines(describe(model.mesh), with_centres=True))
+        pictures = [embedded(figure) for figure in named_figures(model)] if model else []
+        marked = embedded(survey_figure(survey)) if survey and (remarks or not model) else None
+    facts = "\n".join(describe_lines(describe(model.mesh), with_centres=True)) if model else ""
+    contents = {"pictures": pictures, "facts": facts, "marked": marked, "remarks": remarks}
     try:
         if path.exists() and _SIGNATURE not in path.read_bytes():
             raise InputError(f"{path} is not a page that pfem wrote, so it is not overwritten. Rename it.")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".pfem-") as folder:
-            write_page(Path(folder, path.name), "model.html", title=case.title, pictures=pictures, facts=facts)
+            write_page(Path(folder, path.name), "model.html", title=case.title, **contents)
             os.replace(Path(folder, path.name), path)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Copy the case to another folder.") from None
