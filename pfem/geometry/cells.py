@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from pfem.errors import InputError
 from pfem.geometry.job import CELLS_ACROSS
-from pfem.geometry.kernel import Assembly, Body, coordinates_of
+from pfem.geometry.kernel import TOUCHING, Assembly, Body, coordinates_of, sides_of
 from pfem.geometry.shapes import place
 from pfem.geometry.tangles import tangles_and_measures, untangled
 from pfem.mesh.cells import SIMPLICES, CellType
@@ -33,6 +33,7 @@ _MOST_REMESHINGS = 6  # in one try
 _FEW_TANGLES = 5  # as few as this come and go by chance
 _LOCAL_SHARE = 0.05  # of the cells: more tangles than this come from a thin curved layer
 _STRAIGHT = 1e-12  # of the extent: a bulge that is only rounding
+_SLENDER = 200  # the length of a face over its width, above which it needs care
 _MOST_SLENDER = 500  # the length of a facet over the width of its face: the mesher fails or crashes at several thousand
 _CELLS_PER_SLENDER_FACET = 30  # with those that grade away from it
 _MEASURE_MISMATCH = 1e-3  # the kernel's own measure of a free-form body is little better
@@ -84,17 +85,27 @@ def _shorten_facets_on_slivers(assembly: Assembly, size: float, most_cells: int)
     """Limit the size of the cells along each very narrow face, such as the side of a low step."""
     for body in assembly.bodies:
         for face in body.faces:
-            length = sum(edge.mass for edge in face.edges) / 2
-            if not length or (longest := _MOST_SLENDER * abs(face.mass) / length) >= min(size, length):
+            edges = [edge for edge in face.edges if edge.mass > TOUCHING]
+            length = sum(edge.mass for edge in edges) / 2
+            width = abs(face.mass) / length if length else np.inf
+            longest = min([_MOST_SLENDER * width, *(_longest_chord(edge, width) for edge in edges)])
+            if length < _SLENDER * width or longest >= min(size, length):
                 continue
             if _CELLS_PER_SLENDER_FACET * length > most_cells * longest:
                 raise InputError(
                     f"{assembly.owners[int(body.name)].label} has a face that is only "
-                    f"{abs(face.mass) / length / assembly.placing.factor:.2g} wide near "
+                    f"{width / assembly.placing.factor:.2g} wide near "
                     f"{place(assembly.placing.in_case(coordinates_of(face.center)))}, and its cells would not fit in "
                     "memory. Remove that step, or close it with mesh.join."
                 )
             face.maxh = longest
+
+
+def _longest_chord(edge: Body, width: float) -> float:
+    """About the longest chord that stays within this width of an edge."""
+    # The centroid of a shallow arc lies two thirds of its height from its chord.
+    offset = np.linalg.norm(coordinates_of(edge.center) - (coordinates_of(edge.start) + coordinates_of(edge.end)) / 2)
+    return edge.mass * float(np.sqrt(width / (3 * offset))) if offset > TOUCHING else np.inf
 
 
 def _mended_filling(
@@ -114,7 +125,7 @@ def _mended_filling(
                     raise _MesherFailed(filling.owners[tangled[0]], corners[0].mean(axis=0), is_local)
                 fewest = min(fewest, len(tangled))
             else:
-                _check_measures(np.bincount(filling.owners, found, len(measures)), measures)
+                _check_measures(np.bincount(filling.owners, found, len(measures)), measures, assembly)
                 valid.append(filling)
                 allowed = np.full(mesh.cells.size, _CLOSE_ENOUGH_INSIDE)
                 allowed[mesh.outer] = _CLOSE_ENOUGH
@@ -217,9 +228,12 @@ def facet_normals(corners: ndarray, kind: CellType) -> ndarray:
     return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-300)
 
 
-def _check_measures(found: ndarray, wanted: ndarray) -> None:
+def _check_measures(found: ndarray, wanted: ndarray, assembly: Assembly) -> None:
     """The mesher may return a part of a mesh, and say nothing."""
-    for owner in np.flatnonzero(~(np.abs(found - wanted) <= _MEASURE_MISMATCH * wanted)):
+    allowed = _MEASURE_MISMATCH * wanted
+    for body in assembly.bodies if assembly.slack > TOUCHING else ():
+        allowed[int(body.name)] += assembly.slack * sum(abs(side.mass) for side in sides_of(body, assembly.placing.dim))
+    for owner in np.flatnonzero(~(np.abs(found - wanted) <= allowed)):
         raise _MesherFailed(int(owner))
 
 

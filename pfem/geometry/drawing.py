@@ -98,8 +98,8 @@ def _outlines_and_lines(
         outlines += [LayerArea.of(group, loop, lengths) for loop in loops]
         label = f"layer '{group.layer}'"
         lines += [LaidShape(Polyline((c,)), label, None, group.layer, not group.is_hole, group.trim) for c in rest]
-    for each in outlines:
-        check_outline(each.laid)
+    for outline in outlines:
+        check_outline(outline.laid)
     return outlines, [laid for laid in lines if geometry_of(laid, lengths).length], lost, moved
 
 

@@ -46,14 +46,14 @@ def glue_solids(solids: FileSolids, blocks: tuple[LaidShape, ...], join: float |
     _refuse_gaps(solids, bodies, blocks)
     _number_outer_faces(bodies, placing.dim)
     if not blocks:
-        return Assembly(bodies, owners, placing, lambda patch: (patch.name, False), notes=solids.notes)
+        return Assembly(bodies, owners, placing, lambda patch: (patch.name, False), notes=solids.notes, slack=reach)
     in_order = [owners[int(body.name)] for body in bodies]
     shapes = [
         LaidShape(Imported(body, placing.in_case(box_of_body(body).T).T), owner.label, owner.region)
         for body, owner in zip(bodies, in_order, strict=True)
     ]
     laid = lay([*shapes, *blocks], join, len(shapes), placing)
-    return replace(laid, owners=laid.owners | dict(enumerate(in_order)), notes=solids.notes + laid.notes)
+    return replace(laid, owners=laid.owners | dict(enumerate(in_order)), notes=solids.notes + laid.notes, slack=reach)
 
 
 def _number_outer_faces(bodies: list[Body], dim: int) -> None:
@@ -99,7 +99,7 @@ def _refuse_gaps(solids: FileSolids, bodies: list[Body], blocks: tuple[LaidShape
         return any(boxes_meet(spot, block.bounds, narrow / placing.factor) for block in blocks)
 
     for first, body in enumerate(bodies):
-        for second in np.flatnonzero(boxes_meet(boxes[first], boxes[:first], narrow)):
+        for second in np.flatnonzero(boxes_meet(boxes[first], boxes[:first], narrow)).tolist():
             pair = boxes[[first, second]]
             shared = np.sort([pair[..., 0].max(axis=0), pair[..., 1].min(axis=0)], axis=0).T
             between = np.setdiff1d(np.flatnonzero(is_thin & boxes_meet(shared, boxes)), [first, second])

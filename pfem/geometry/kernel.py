@@ -74,6 +74,7 @@ class Assembly:
     boundaries: list[str] = field(default_factory=list)  # those that exist even if they have no patch
     stops: list[ndarray] = field(default_factory=list)  # on each axis, coordinates that are to come back exactly
     notes: list[str] = field(default_factory=list)
+    slack: float = 0  # how far gluing may have moved a face
 
 
 def kernel_point(coordinates: ArrayLike) -> Any:

@@ -25,9 +25,9 @@ class LayerArea(NamedTuple):
 
     @classmethod
     def of(cls, drawn: Drawn, loop: Curves, lengths: Lengths, islands: tuple[Curves, ...] = ()) -> "LayerArea":
-        names = (None, drawn.layer) if drawn.is_hole else (drawn.layer, None)
+        region, boundary = (None, drawn.layer) if drawn.is_hole else (drawn.layer, None)
         trim = Trim(drawn.trim.windows, drawn.trim.cutouts + islands)
-        laid = LaidShape(Outline(loop), f"layer '{drawn.layer}'", *names, trim=trim)
+        laid = LaidShape(Outline(loop), f"layer '{drawn.layer}'", region, boundary, trim=trim)
         return cls(drawn.layer, laid, geometry_of(laid, lengths))
 
     @property
@@ -40,7 +40,7 @@ def fills_of(drawn: Drawn, lengths: Lengths) -> list[LayerArea]:
     """Each filled area of a hatch with its islands. As in CAD, the nesting of the paths decides which are islands."""
     polygons = np.array([polygon_of(loop, lengths) for loop in drawn.chains])
     parents = _parents(polygons, lengths)
-    depths, islands = {-1: -1}, defaultdict(list)
+    depths, islands = {-1: -1}, defaultdict[int, list[Curves]](list)
     for number in np.argsort(-shapely.area(polygons)).tolist():
         depths[number] = depths[parents[number]] + 1
         islands[parents[number]] += [drawn.chains[number]] * (drawn.island_style != 2)
