@@ -1,6 +1,8 @@
 """What a drawing means: closed outlines and fills are regions or holes, and open lines are boundaries."""
 
 from collections import defaultdict
+from functools import partial
+from math import dist
 
 import numpy as np
 import shapely
@@ -59,7 +61,7 @@ def _shapes(drawn: list[Drawn], blocks: tuple[LaidShape, ...], lengths: Lengths,
     fills = [fill for each in drawn if each.is_filled for fill in fills_of(each, lengths)]
     lost += [each for each in outlines + fills if is_thinner(each.area, lengths.reach)]
     outlines, fills = ([e for e in areas if not is_thinner(e.area, lengths.reach)] for areas in (outlines, fills))
-    _tell_of_lost(lost, {each.layer for each in outlines + fills}, survey)
+    _tell_of_lost(lost, {each.layer for each in outlines + fills} | {str(laid.boundary) for laid in lines}, survey)
     areas = laid_in_order(outlines, fills, lengths, survey)
     if not any(laid.region is not None for laid in areas):
         _refuse_open_lines(lines, lines, [], [], lengths)
@@ -79,7 +81,7 @@ def _outlines_and_lines(
     """The outlines, the open lines, the entities of which welding leaves nothing, and the farthest that it moved."""
 
     def is_closed(each: Drawn) -> bool:
-        return len(curves := each.chains[0]) > 1 and curves[0].points[0] == curves[-1].points[-1]
+        return dist(each.chains[0][0].points[0], each.chains[0][-1].points[-1]) <= lengths.reach
 
     # Outlines come first, so that lines are moved onto them.
     drawn = sorted(drawn, key=lambda each: not is_closed(each))
@@ -96,8 +98,8 @@ def _outlines_and_lines(
     for group, curves in loose.items():
         loops, rest = loops_and_rest(curves)
         outlines += [LayerArea.of(group, loop, lengths) for loop in loops]
-        label = f"layer '{group.layer}'"
-        lines += [LaidShape(Polyline((c,)), label, None, group.layer, not group.is_hole, group.trim) for c in rest]
+        line = partial(LaidShape, label=f"layer '{group.layer}'", boundary=group.layer, is_from_file=True)
+        lines += [line(Polyline((curve,)), is_mark=not group.is_hole, trim=group.trim) for curve in rest]
     for outline in outlines:
         check_outline(outline.laid)
     return outlines, [laid for laid in lines if geometry_of(laid, lengths).length], lost, moved
@@ -131,6 +133,9 @@ def _checked(
             survey.remark(f"An outline on {laid.label} lies inside another of it, and is a hole.", point_in(visible))
     if not parts:
         raise InputError("its holes cover every region. Check the layers in mesh.holes.")
+    # A stray line far from the model must not make its gaps count as narrow.
+    box = shapely.total_bounds([part.area for part in parts]).reshape(2, 2)
+    lengths = lengths._replace(extent=float(np.ptp(box, axis=0).max()))
     walls, materials = Walls(shown, lengths), {laid.region for laid in areas}
     stray = {laid: line for laid in lines if not walls.run_along(line := geometry_of(laid, lengths))}
     walls.refuse_misses([(k.label, line) for k, line in stray.items() if k.is_mark and k.boundary not in materials])

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from ezdxf import bbox, recover, xclip
 from ezdxf.audit import AuditError
 from ezdxf.document import Drawing
 from ezdxf.filemanagement import readfile
+from ezdxf.lldxf.const import DXFError
 from ezdxf.lldxf.types import DXFTag
 from ezdxf.lldxf.validator import is_binary_dxf_file
 from ezdxf.math import BoundingBox2d
@@ -217,16 +219,18 @@ def _clip_of(reference: Any) -> _Clip | None:
 
 def _where(entity: Any, matrix: ndarray) -> ndarray:
     """The middle of an entity, or the origin of its block if it has no known extent."""
+    point = (0, 0, 0)
     if entity.dxftype() == "INSERT":
         point = entity.ocs().to_wcs(entity.dxf.insert).xyz
     else:
-        box = bbox.extents([entity], fast=True)
-        point = box.center.xyz if box.has_data else (0, 0, 0)
+        with suppress(ValueError, DXFError):  # what is left out need not be sound
+            if (box := bbox.extents([entity], fast=True)).has_data:
+                point = box.center.xyz
     return (np.append(point, 1) @ matrix)[:2]
 
 
 def _in_plane(chain: list[Stroke], matrix: ndarray, layer: str) -> Curves:
-    strokes = [piece for stroke in chain for piece in placed(stroke, matrix)] or [Stroke(matrix[[3, 3], :3])]
+    strokes = [piece for stroke in chain for piece in placed(stroke, matrix)]
     points = np.concatenate([stroke.points for stroke in strokes])
     if not np.isfinite(points).all():
         raise InputError(f"a curve on layer '{layer}' has coordinates that are not numbers. Export the file again.")

@@ -18,6 +18,7 @@ _WHOLE_CIRCLE = 1e-3  # degrees: likewise for an arc
 _LONGEST_ARC = 1.5 * np.pi  # three points fix a longer one badly
 _LONGEST_FIT = 1.6  # radians of an ellipse
 _SHARPEST_MITRE = -0.99  # the cosine of the turn at a corner of a wide polyline
+_LEAST_BULGE = 1e-9  # less is rounding
 _CLOSED = 1e-6  # of its size: a hatch's path that returns as near to its start has closed
 
 
@@ -182,11 +183,12 @@ def _old_polyline(entity: Any) -> list[Figure2D]:
         return [Figure2D([[Stroke(np.array(ends)) for ends in pairwise(points)]])]
     start, end = entity.dxf.default_start_width, entity.dxf.default_end_width
     rows = [(*v.location.vec2, v.bulge, v.get("start_width", start), v.get("end_width", end)) for v in vertices]
-    return _polyline(np.array(rows), entity.is_closed)
+    return _polyline(np.array(rows).reshape(-1, 5), entity.is_closed)
 
 
 def _segments(rows: ndarray, is_closed: bool) -> list[_Segment]:
     """Each row has x, y and a bulge, and may have two widths."""
+    rows[:, 2:3] *= np.abs(rows[:, 2:3]) >= _LEAST_BULGE
     corners = rows.tolist() + rows[: int(is_closed)].tolist()
     return [_Segment(_flat(a), _flat(b), *a[2:]) for a, b in pairwise(corners) if a[:2] != b[:2]]
 
@@ -252,10 +254,14 @@ def _bridged(strokes: list[Stroke]) -> list[Stroke]:
 def _hatch_loops(path: Any) -> Iterator[list[Stroke]]:
     """Edges are taken end to nearest end, since programs list them in any order and direction."""
     if isinstance(path, PolylinePath):
-        yield [stroke for segment in _segments(np.array(path.vertices), True) for stroke in _centre_line(segment)]
+        yield [
+            stroke
+            for segment in _segments(np.array(path.vertices).reshape(-1, 3), True)
+            for stroke in _centre_line(segment)
+        ]
         return
     strokes = [stroke for edge in path.edges for stroke in _edge(edge)]
-    ends = np.array([[_flat(stroke.points[end]) for end in (0, -1)] for stroke in strokes])
+    ends = np.array([[_flat(stroke.points[end]) for end in (0, -1)] for stroke in strokes]).reshape(-1, 2)
     loop, slack = list[Stroke](), _CLOSED * np.abs(ends - ends[:1, :1]).max(initial=0)
     for _ in strokes:
         distances = np.abs(ends - _flat(loop[-1].points[-1] if loop else strokes[0].points[0]))
@@ -284,8 +290,15 @@ def _edge(edge: Any) -> list[Stroke]:
 def placed(stroke: Stroke, matrix: ndarray) -> Iterator[Stroke]:
     """The stroke after a transformation. An arc that is stretched becomes part of an ellipse."""
     products = matrix[:2, :3] @ matrix[:2, :3].T
-    if not stroke.is_arc or np.abs(products - products[0, 0] * np.eye(2)).max() <= 1e-12 * products[0, 0]:
-        yield Stroke(stroke.points @ matrix[:3, :3] + matrix[3, :3], stroke.is_arc)
-    elif (stroke.points[0] != stroke.points[-1]).any():
-        for points in fitted(Curve.through(stroke.points[:, :2], True).at, 0, 1):
-            yield Stroke(points @ matrix[:2, :3] + matrix[3, :3])
+    points = stroke.points @ matrix[:3, :3] + matrix[3, :3]
+    if stroke.is_arc and (_is_in_line(points) or _is_in_line(stroke.points)):
+        yield Stroke(points[::2])
+    elif stroke.is_arc and np.abs(products - products[0, 0] * np.eye(2)).max() > 1e-12 * products[0, 0]:
+        for controls in fitted(Curve.through(stroke.points[:, :2], True).at, 0, 1):
+            yield Stroke(controls @ matrix[:2, :3] + matrix[3, :3])
+    else:
+        yield Stroke(points, stroke.is_arc)
+
+
+def _is_in_line(points: ndarray) -> bool:
+    return not np.cross(*np.diff(points, axis=0)).any()

@@ -49,10 +49,10 @@ def glue_solids(solids: FileSolids, blocks: tuple[LaidShape, ...], join: float |
         return Assembly(bodies, owners, placing, lambda patch: (patch.name, False), notes=solids.notes, slack=reach)
     in_order = [owners[int(body.name)] for body in bodies]
     shapes = [
-        LaidShape(Imported(body, placing.in_case(box_of_body(body).T).T), owner.label, owner.region)
+        LaidShape(Imported(body, placing.in_case(box_of_body(body).T).T), owner.label, owner.region, is_from_file=True)
         for body, owner in zip(bodies, in_order, strict=True)
     ]
-    laid = lay([*shapes, *blocks], join, len(shapes), placing)
+    laid = lay([*shapes, *blocks], join, placing)
     return replace(laid, owners=laid.owners | dict(enumerate(in_order)), notes=solids.notes + laid.notes, slack=reach)
 
 

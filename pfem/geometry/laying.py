@@ -40,13 +40,12 @@ _SUMS = 1e-9  # of the extent: what sums of typed lengths may be off by
 _TYPED = 1e-6  # of the extent: what a corner that is typed on a sloping side may miss it by
 
 
-def lay(given: list[LaidShape], join: float | None, from_file: int = 0, placing: Placing | None = None) -> Assembly:
+def lay(given: list[LaidShape], join: float | None, placing: Placing | None = None) -> Assembly:
     """The shapes as bodies that share their faces.
 
     Args:
-        given: the shapes, in order.
+        given: the shapes in order, with those of a file first.
         join: in 2D, corners and sides that are nearer are taken to meet.
-        from_file: how many of the shapes, at the start, come from a file.
         placing: that of the imported solids, if there are any.
     """
     bounds = solid_bounds(given)
@@ -56,12 +55,13 @@ def lay(given: list[LaidShape], join: float | None, from_file: int = 0, placing:
         shapes, moved = welded(shapes, max(join or _TYPED * extent, _SUMS * extent))
         if moved > _SUMS * extent:
             notes.append(f"Corners and sides that missed each other by up to {moved:.2g} were joined.")
-    for laid in shapes[from_file:]:
-        check_outline(laid)
+    for laid in shapes:
+        if not laid.is_from_file:
+            check_outline(laid)
     whole = [trimmed_body(laid.shape, laid.trim, placing) for laid in shapes]
     boxes = np.array([box_of_body(body) for body in whole])
     is_flat = np.array([not bodies_in(body, placing.dim) for body in whole])
-    pieces = _uncovered(shapes, whole, boxes, is_flat, from_file, placing.dim)
+    pieces = _uncovered(shapes, whole, boxes, is_flat, placing.dim)
     if not pieces:
         raise InputError("empty space that is laid later covers every region. List the empty space first.")
     walls = np.flatnonzero([laid.boundary is not None for laid in shapes])
@@ -90,11 +90,9 @@ def lay(given: list[LaidShape], join: float | None, from_file: int = 0, placing:
     )
 
 
-def _uncovered(
-    shapes: list[LaidShape], whole: list[Body], boxes: ndarray, is_flat: ndarray, from_file: int, dim: int
-) -> list[Body]:
+def _uncovered(shapes: list[LaidShape], whole: list[Body], boxes: ndarray, is_flat: ndarray, dim: int) -> list[Body]:
     """What shows of each region, named by its number. A block lies round a part of a file that it would hide whole."""
-    is_in_file = np.arange(len(shapes)) < from_file
+    is_in_file = np.array([laid.is_from_file for laid in shapes])
     is_solid_block = ~is_in_file & [laid.region is not None for laid in shapes]
     pieces, embedded = [], defaultdict[int, list[Body]](list)
     for number, laid in enumerate(shapes):
@@ -102,7 +100,7 @@ def _uncovered(
             continue
         is_over = boxes_meet(boxes[number], boxes, -TOUCHING * (dim == 3)) & ~is_flat
         # The solids of a file do not overlap.
-        is_over[: from_file if isinstance(laid.shape, Imported) else number + 1] = False
+        is_over[: is_in_file.sum() if isinstance(laid.shape, Imported) else number + 1] = False
         may_embed, visible = is_over & is_solid_block & is_in_file[number], whole[number]
         batches = [[whole[other] for other in batch] for batch in _apart(np.flatnonzero(is_over & ~may_embed), boxes)]
         for batch in batches + [[part] for part in embedded[number]]:

@@ -1,6 +1,7 @@
 """Which outlines and fills of a drawing are regions and which are holes, and the order in which they are laid."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class LayerArea(NamedTuple):
     def of(cls, drawn: Drawn, loop: Curves, lengths: Lengths, islands: tuple[Curves, ...] = ()) -> "LayerArea":
         region, boundary = (None, drawn.layer) if drawn.is_hole else (drawn.layer, None)
         trim = Trim(drawn.trim.windows, drawn.trim.cutouts + islands)
-        laid = LaidShape(Outline(loop), f"layer '{drawn.layer}'", region, boundary, trim=trim)
+        laid = LaidShape(Outline(loop), f"layer '{drawn.layer}'", region, boundary, trim=trim, is_from_file=True)
         return cls(drawn.layer, laid, geometry_of(laid, lengths))
 
     @property
@@ -107,7 +108,7 @@ def _regions_and_holes(outlines: list[LayerArea], fills: _ByLayer, lengths: Leng
                 f"{place(point)}, so what fills it is not known. Delete it from one of them.",
                 point,
             )
-        void = LaidShape(group[0].laid.shape, group[0].laid.label, trim=group[0].laid.trim)
+        void = replace(group[0].laid, region=None)
         meanings.append(claims[0] if claims else group[0]._replace(laid=void))
     return meanings
 

@@ -111,6 +111,7 @@ class LaidShape:
     boundary: str | None = None
     is_mark: bool = False  # a line that names what lies along it, inside or out, and opens no slit
     trim: Trim = field(default_factory=Trim)
+    is_from_file: bool = False
 
     @property
     def bounds(self) -> ndarray:
@@ -129,9 +130,10 @@ class PlacedError(InputError):
 def check_outline(laid: LaidShape) -> None:
     outline = laid.shape.base if isinstance(laid.shape, Prism) else laid.shape
     if isinstance(outline, Outline) and (point := crossing(outline.curves)) is not None:
+        join = " If its lines only overshoot a corner, set mesh.join." * laid.is_from_file
         raise PlacedError(
             f"the outline of {laid.label} crosses or touches itself at {place(point)}. "
-            "Give its corners in order round it, or make it two outlines.",
+            f"Give its corners in order round it, or make it two outlines.{join}",
             point,
         )
 

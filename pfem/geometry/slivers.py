@@ -1,5 +1,7 @@
 """Refusing the slips in a drawing that would silently change the physics: thin voids, and lines that miss a wall."""
 
+from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,23 +32,41 @@ class Slip(NamedTuple):
     subject: str
 
 
+def _chords(areas: list[Geometry]) -> tuple[shapely.STRtree, ndarray]:
+    """The straight pieces of the edges of areas, and the number of the area of each."""
+    polygons, area_numbers = shapely.get_parts(areas, return_index=True)
+    rings, polygon_numbers = shapely.get_rings(polygons, return_index=True)
+    points, ring_numbers = shapely.get_coordinates(rings, return_index=True)
+    starts = np.flatnonzero(ring_numbers[:-1] == ring_numbers[1:])
+    chords = shapely.linestrings(np.stack([points[starts], points[starts + 1]], axis=1))
+    return shapely.STRtree(chords), area_numbers[polygon_numbers[ring_numbers[starts]]]
+
+
 def refuse_slivers(parts: list[Part], declared: Geometry, lengths: Lengths) -> None:
     """Voids within `declared` are meant."""
-    error, tree = lengths.chord_error, shapely.STRtree([part.area for part in parts])
-    solid = shapely.union_all(tree.geometries).buffer(error)
+    error, (chords, owners) = lengths.chord_error, _chords([part.area for part in parts])
+    solid = shapely.union_all([part.area for part in parts]).buffer(error, join_style="mitre")
 
-    def voids(width: float) -> ndarray:
-        return shapely.get_parts(solid.buffer(width / 2).buffer(-width / 2).difference(solid).difference(declared))
+    @cache
+    def voids(width: float) -> shapely.STRtree:
+        closed = solid.buffer(width / 2).buffer(-width / 2)
+        pieces = shapely.get_parts(closed.difference(solid).difference(declared))
+        return shapely.STRtree(pieces[shapely.area(pieces) > error**2])
 
-    wider, slips = shapely.STRtree(voids(2 * lengths.narrow)), []
-    for void in voids(lengths.narrow):
-        if void.area <= error**2:
+    slips = []
+    for void in voids(lengths.narrow).geometries:
+        near = chords.query(void, "dwithin", 2 * error)
+        if len(set(owners[near])) < 2:
             continue
-        around, mean_width = void.buffer(2 * error), 2 * void.area / void.length + 2 * error
-        contacts = {int(n): parts[n].area.boundary.intersection(around).length for n in tree.query(around)}
+        contacts, mean_width = defaultdict[int, float](float), 2 * void.area / void.length + 2 * error
+        for owner, piece in zip(
+            owners[near], void.buffer(2 * error).intersection(chords.geometries[near]), strict=True
+        ):
+            contacts[owner] += piece.length
         if sum(contacts.values()) < _ENCLOSED * void.length or void.length < 2 * _SLENDER * mean_width:
             continue
         gap = min(_greatest_width(void, lengths.narrow) + 2 * error, 2 * mean_width)
+        wider = voids(2 * lengths.narrow)
         grown = shapely.length(wider.geometries[wider.query(void, "intersects")]).max(initial=0)
         sides = [parts[n] for n in sorted(contacts, key=lambda n: -contacts[n]) if contacts[n] > _ALONG * gap]
         is_wedge = gap > lengths.narrow / 3 and grown > _WIDENING * void.length
@@ -71,9 +91,7 @@ class Walls:
     """The edges of what shows of a drawing."""
 
     def __init__(self, areas: list[Geometry], lengths: Lengths) -> None:
-        points, rings = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(areas)), return_index=True)
-        chords = np.stack([points[:-1], points[1:]], axis=1)[rings[:-1] == rings[1:]]
-        self._tree, self._lengths = shapely.STRtree(shapely.linestrings(chords)), lengths
+        self._tree, self._lengths = _chords(areas)[0], lengths
 
     def _distances(self, line: Geometry) -> tuple[ndarray, ndarray]:
         """Equally spaced points of a line, and the distance of each from the walls, which is 0 on them."""

@@ -143,12 +143,15 @@ def welded(shapes: list[LaidShape], reach: float) -> tuple[list[LaidShape], floa
     drawn = {number: laid.shape for number, laid in enumerate(shapes) if isinstance(laid.shape, Outline | Polyline)}
     given = [chain for n, shape in drawn.items() for chains in ([shape.curves], *shapes[n].trim) for chain in chains]
     chains, moved = weld(given, reach)
-    result, following = list(shapes), iter(chains)
+    result, following = dict(enumerate(shapes)), iter(chains)
     for number, shape in drawn.items():
         laid, curves = shapes[number], next(following)
-        if not curves or (isinstance(shape, Outline) and encloses_nothing(curves)):
-            raise too_thin(laid.label, shape.bounds[:, 0])
         windows, cutouts = ([next(following) for _ in loops] for loops in laid.trim)
         trim = Trim(tuple(windows), tuple(loop for loop in cutouts if not encloses_nothing(loop)))
-        result[number] = replace(laid, shape=replace(shape, curves=curves), trim=trim)
-    return result, moved
+        if not curves and laid.is_from_file and isinstance(shape, Polyline):
+            del result[number]  # the stub of a line that overshot a corner
+        elif not curves or (isinstance(shape, Outline) and encloses_nothing(curves)):
+            raise too_thin(laid.label, shape.bounds[:, 0])
+        else:
+            result[number] = replace(laid, shape=replace(shape, curves=curves), trim=trim)
+    return list(result.values()), moved

@@ -55,7 +55,7 @@ def _assembly(job: MeshingJob) -> "Assembly":
         job.source.check_blocks(2)
         shapes, join, notes = shapes_in_drawing(job.source, job.join)
         _record("joining")
-        assembly = lay([*shapes, *job.source.blocks], join, len(shapes))
+        assembly = lay([*shapes, *job.source.blocks], join)
         return replace(assembly, notes=notes + assembly.notes)
     from pfem.geometry.gluing import glue_solids
     from pfem.geometry.solids import read_solids

@@ -18,7 +18,7 @@ _MOST_NUMBERED = 20  # of the places of one remark
 def survey_figure(survey: Survey) -> Figure:
     """Each ring has the number of its remark."""
     figure = Figure(figsize=(PAGE_WIDTH, 0.75 * PAGE_WIDTH), layout="constrained")
-    ax, lines = figure.add_subplot(aspect="equal", xlabel="x", ylabel="y"), []
+    ax, lines = figure.add_subplot(aspect="equal", adjustable="datalim", xlabel="x", ylabel="y"), []
     for chains, colour in zip(survey.lines.values(), cycle(_LAYER_COLOURS)):
         lines.append(ax.add_collection(LineCollection(chains, colors=colour, linewidths=0.9)))
     for number, points in enumerate(survey.places.values(), 1):

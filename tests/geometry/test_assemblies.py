@@ -1,6 +1,7 @@
 """STEP files with several parts, slight gaps and low steps, and blocks that are laid over them."""
 
 import re
+from math import pi
 
 import pytest
 from netgen import occ
@@ -106,6 +107,14 @@ def test_a_slight_gap_or_overlap_is_refused_with_its_join(path, gap):
 def test_a_step_of_a_micron_is_meshed(path):
     (box((0, 0, 0), (20, 12, 2)) + box((2, 2, 2), (17, 9, 2.001))).WriteStep(str(path))
     assert meshed(path)["measure"] == pytest.approx(480.105, rel=1e-10)
+
+
+def test_a_thin_round_layer_is_meshed():
+    def disc(name, top):
+        return {"region": name, "cylinder": {"from": [0, 0, 0], "to": [0, 0, top], "radius": 20}}
+
+    case = {"mesh": {"blocks": [disc("board", 1.6), disc("copper", 0.035)]}, "equation": {"conductivity": 1}}
+    assert describe(build_mesh(load_case(case)))["regions"]["copper"] == pytest.approx(14 * pi, rel=1e-6)
 
 
 def test_blocks_add_air_and_cut_half_away(path):

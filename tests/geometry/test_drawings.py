@@ -192,6 +192,15 @@ def test_an_outline_inside_one_of_its_layer_is_a_hole_unless_it_is_filled(sheet)
     assert sheet.meshed()["regions"] == pytest.approx({name: pi * area for name, area in right.items()})
 
 
+def test_entities_of_no_size_do_no_harm(sheet):
+    sheet.space.add_lwpolyline([(0, 0, 1e-17), (9, 0), (9, 4), (0, 4)], "xyb", close=True, dxfattribs={"layer": "wall"})
+    hatch(sheet.space, "wall").paths.add_edge_path()
+    sheet.space.add_circle((1, 1), 0)
+    sheet.space.add_arc((3, 3), 1, 5, 5)
+    sheet.space.add_polyline2d([])
+    assert sheet.meshed()["regions"] == pytest.approx({"wall": 36})
+
+
 def test_a_loose_structure_is_repaired_and_no_unit_is_invented(tmp_path):
     entity = "0\nCIRCLE  \n8\nbar \n10\n0 \n20\n0\n40\n1\n"
     (tmp_path / "a.dxf").write_text(f"0\nSECTION \n2\nENTITIES  \n{entity}0\nENDSEC\n0\nENDSEC\n0\nEOF \n")
