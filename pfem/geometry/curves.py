@@ -10,10 +10,10 @@ from numpy import ndarray
 
 XY = tuple[float, float]
 _CHORDS = 16  # to a curve, where a chain of them need only be roughly right
-_MOST_CHORDS = 512
+_MOST_CHORDS = 512  # to a curve, where they must follow it closely
 FIT_DEGREE = 9  # of the Bézier curves that stand for ellipses and rational splines
 _FIT = 1e-11  # of its length: how closely such a curve follows the true one
-_NEWTON_STEPS = 5
+_NEWTON_STEPS = 5  # to the nearest point of a Bézier curve, from the nearest of its chords
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from functools import partial
 from math import dist
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -15,7 +16,7 @@ from pfem.geometry.loops import in_order, length_of, loops_and_rest, refuse_open
 from pfem.geometry.polygons import Geometry, Lengths, geometry_of, is_thinner, line_of, point_in, polygon_of, uncovered
 from pfem.geometry.regions import LayerArea, fills_of, laid_in_order
 from pfem.geometry.shapes import LaidShape, Outline, PlacedError, Polyline, check_outline, too_thin
-from pfem.geometry.slivers import Part, Walls, refuse_slivers
+from pfem.geometry.slivers import ShownArea, ShownEdges, refuse_slivers
 from pfem.geometry.survey import Survey
 from pfem.geometry.welding import encloses_nothing, weld, welded
 
@@ -24,12 +25,26 @@ _UNSAID = 2e-9  # of the extent: a smaller move is not worth a note
 _MOSTLY_BOUNDARY = 0.1  # the share of a boundary line that may overshoot the outlines
 
 
-def shapes_in_drawing(file: GeometryFile, join: float | None) -> tuple[list[LaidShape], float, list[str]]:
-    """Areas in the order in which they are laid, then open lines; the distance that was joined; and notes."""
+class DrawingShapes(NamedTuple):
+    shapes: list[LaidShape]  # areas in the order in which they are laid, then open lines
+    join: float
+    notes: list[str]
+
+
+class _Traced(NamedTuple):
+    """What the curves of a drawing make once they are welded."""
+
+    outlines: list[LayerArea]
+    lines: list[LaidShape]
+    lost: list[LayerArea]  # the entities of which welding leaves nothing
+    moved: float  # the farthest that it moved a point
+
+
+def shapes_in_drawing(file: GeometryFile, join: float | None) -> DrawingShapes:
     survey = Survey()
     drawn = read_drawn(file, survey)
     lengths = _lengths(drawn, join)
-    return _shapes(drawn, file.blocks, lengths, survey), lengths.reach, survey.facts + survey.remarks
+    return DrawingShapes(_shapes(drawn, file.blocks, lengths, survey), lengths.reach, survey.facts + survey.remarks)
 
 
 def survey_of(file: GeometryFile, join: float | None) -> Survey:
@@ -57,7 +72,7 @@ def _lengths(drawn: list[Drawn], join: float | None) -> Lengths:
 
 
 def _shapes(drawn: list[Drawn], blocks: tuple[LaidShape, ...], lengths: Lengths, survey: Survey) -> list[LaidShape]:
-    outlines, lines, lost, moved = _outlines_and_lines([each for each in drawn if not each.is_filled], lengths)
+    outlines, lines, lost, moved = _traced([each for each in drawn if not each.is_filled], lengths)
     fills = [fill for each in drawn if each.is_filled for fill in fills_of(each, lengths)]
     lost += [each for each in outlines + fills if is_thinner(each.area, lengths.reach)]
     outlines, fills = ([e for e in areas if not is_thinner(e.area, lengths.reach)] for areas in (outlines, fills))
@@ -75,11 +90,7 @@ def _shapes(drawn: list[Drawn], blocks: tuple[LaidShape, ...], lengths: Lengths,
     return _checked(shapes[: len(areas)], shapes[len(areas) :], blocks, lengths, survey)
 
 
-def _outlines_and_lines(
-    drawn: list[Drawn], lengths: Lengths
-) -> tuple[list[LayerArea], list[LaidShape], list[LayerArea], float]:
-    """The outlines, the open lines, the entities of which welding leaves nothing, and the farthest that it moved."""
-
+def _traced(drawn: list[Drawn], lengths: Lengths) -> _Traced:
     def is_closed(each: Drawn) -> bool:
         return dist(each.chains[0][0].points[0], each.chains[0][-1].points[-1]) <= lengths.reach
 
@@ -102,7 +113,7 @@ def _outlines_and_lines(
         lines += [line(Polyline((curve,)), is_mark=not group.is_hole, trim=group.trim) for curve in rest]
     for outline in outlines:
         check_outline(outline.laid)
-    return outlines, [laid for laid in lines if geometry_of(laid, lengths).length], lost, moved
+    return _Traced(outlines, [laid for laid in lines if geometry_of(laid, lengths).length], lost, moved)
 
 
 def _tell_of_lost(lost: list[LayerArea], layers_left: set[str], survey: Survey) -> None:
@@ -128,7 +139,7 @@ def _checked(
             continue
         kept.append(laid)
         if laid.region is not None:
-            parts.append(Part(laid.label, visible))
+            parts.append(ShownArea(laid.label, visible))
         elif laid.boundary is None and not is_covered:
             survey.remark(f"An outline on {laid.label} lies inside another of it, and is a hole.", point_in(visible))
     if not parts:
@@ -136,7 +147,7 @@ def _checked(
     # A stray line far from the model must not make its gaps count as narrow.
     box = shapely.total_bounds([part.area for part in parts]).reshape(2, 2)
     lengths = lengths._replace(extent=float(np.ptp(box, axis=0).max()))
-    walls, materials = Walls(shown, lengths), {laid.region for laid in areas}
+    walls, materials = ShownEdges(shown, lengths), {laid.region for laid in areas}
     stray = {laid: line for laid in lines if not walls.run_along(line := geometry_of(laid, lengths))}
     walls.refuse_misses([(k.label, line) for k, line in stray.items() if k.is_mark and k.boundary not in materials])
     _refuse_open_lines(lines, list(stray), areas, parts, lengths)
@@ -164,7 +175,7 @@ def _curves(shapes: list[LaidShape]) -> list[Curve]:
 
 
 def _refuse_open_lines(
-    lines: list[LaidShape], stray: list[LaidShape], areas: list[LaidShape], parts: list[Part], lengths: Lengths
+    lines: list[LaidShape], stray: list[LaidShape], areas: list[LaidShape], parts: list[ShownArea], lengths: Lengths
 ) -> None:
     """Refuse the lines off the outlines that look like an outline which failed to close."""
     corners = {curve.points[0] for curve in _curves(areas)}

@@ -75,7 +75,7 @@ def laid_in_order(
     by_layer = _ByLayer(outlines)
     kept = [fill for fill in fills if not _is_outlined(fill, by_layer.near(fill), lengths)]
     sized = [(each.area.area, each) for each in _regions_and_holes(outlines, _ByLayer(fills), lengths, survey)]
-    sized += [(each.area.area - lengths.reach * each.area.length, each) for each in kept]
+    sized += [(each.area.area - lengths.reach * each.area.length / 2, each) for each in kept]
     for each in kept:
         check_outline(each.laid)
     return [each.laid for _, each in sorted(sized, key=lambda pair: -pair[0])]

@@ -21,7 +21,7 @@ _LEAST_SAMPLES = 8  # along a line
 _HALVINGS = 12  # in measuring a gap
 
 
-class Part(NamedTuple):
+class ShownArea(NamedTuple):
     label: str
     area: Geometry  # what shows of it
 
@@ -32,17 +32,23 @@ class Slip(NamedTuple):
     subject: str
 
 
-def _chords(areas: list[Geometry]) -> tuple[shapely.STRtree, ndarray]:
-    """The straight pieces of the edges of areas, and the number of the area of each."""
+class _Chords(NamedTuple):
+    """The straight pieces of the edges of areas."""
+
+    tree: shapely.STRtree
+    owners: ndarray  # the number of the area of each
+
+
+def _chords(areas: list[Geometry]) -> _Chords:
     polygons, area_numbers = shapely.get_parts(areas, return_index=True)
     rings, polygon_numbers = shapely.get_rings(polygons, return_index=True)
     points, ring_numbers = shapely.get_coordinates(rings, return_index=True)
     starts = np.flatnonzero(ring_numbers[:-1] == ring_numbers[1:])
     chords = shapely.linestrings(np.stack([points[starts], points[starts + 1]], axis=1))
-    return shapely.STRtree(chords), area_numbers[polygon_numbers[ring_numbers[starts]]]
+    return _Chords(shapely.STRtree(chords), area_numbers[polygon_numbers[ring_numbers[starts]]])
 
 
-def refuse_slivers(parts: list[Part], declared: Geometry, lengths: Lengths) -> None:
+def refuse_slivers(parts: list[ShownArea], declared: Geometry, lengths: Lengths) -> None:
     """Voids within `declared` are meant."""
     error, (chords, owners) = lengths.chord_error, _chords([part.area for part in parts])
     solid = shapely.union_all([part.area for part in parts]).buffer(error, join_style="mitre")
@@ -87,11 +93,11 @@ def _greatest_width(area: Geometry, limit: float) -> float:
     return high
 
 
-class Walls:
+class ShownEdges:
     """The edges of what shows of a drawing."""
 
     def __init__(self, areas: list[Geometry], lengths: Lengths) -> None:
-        self._tree, self._lengths = _chords(areas)[0], lengths
+        self._tree, self._lengths = _chords(areas).tree, lengths
 
     def _distances(self, line: Geometry) -> tuple[ndarray, ndarray]:
         """Equally spaced points of a line, and the distance of each from the walls, which is 0 on them."""
