@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import pfem
-from pfem.output.digits import with_bar
+from pfem.io.output.digits import with_bar
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from problems import PROBLEMS, score

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import pfem
-from pfem.store.results import ARCHIVE, write_result
+from pfem.io.store.results import ARCHIVE, write_result
 
 REPEATS = 2
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import pfem
+from pfem.base.parallel import limited_threads
 from pfem.estimate.cancelling import narrowed_parts
 from pfem.estimate.mesh_error import estimate_mesh_error
 from pfem.estimate.shape import ShapeError
@@ -16,8 +17,7 @@ from pfem.mesh.coordinates import rounding_of
 from pfem.mesh.read import read_mesh
 from pfem.mesh.smooth.recover import with_smooth_shape
 from pfem.model.model import Model
-from pfem.parallel import limited_threads
-from pfem.study.run import solve_model
+from pfem.studies.run import solve_model
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from faceted_models import oval, ring, write_mapped

@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from pfem.analysis.solve import solve_prepared
+from pfem.base.parallel import limited_threads
 from pfem.case import Case, load_case
 from pfem.errors import InputError
 from pfem.field import Field
+from pfem.io.output.folder import ResultFolder, folder_beside
+from pfem.io.output.manifest import read_manifest
+from pfem.io.output.progress import ProgressLine, to_stderr
+from pfem.io.output.summary import FORMAT, summarise
+from pfem.io.output.terminal import quantity_rows
+from pfem.io.output.vtk_xml import write_vtu
+from pfem.io.output.vtu import grid_of
+from pfem.io.store.archive import reading
+from pfem.io.store.results import ARCHIVE, read_result
 from pfem.model.prepare import prepare
-from pfem.output.folder import ResultFolder, folder_beside
-from pfem.output.manifest import read_manifest
-from pfem.output.progress import ProgressLine, to_stderr
-from pfem.output.summary import FORMAT, summarise
-from pfem.output.terminal import quantity_rows
-from pfem.output.vtk_xml import write_vtu
-from pfem.output.vtu import grid_of
-from pfem.parallel import limited_threads
 from pfem.publish.results import save_solve
-from pfem.store.archive import reading
-from pfem.store.results import ARCHIVE, read_result
-from pfem.study.history import History
-from pfem.study.result import Execution, Result, silent
+from pfem.studies.history import History
+from pfem.studies.result import Execution, Result, silent
+from pfem.studies.solve import solve_prepared
 
 if TYPE_CHECKING:
     import meshio
@@ -219,7 +219,7 @@ def load(folder: str | os.PathLike[str]) -> Solution:
         if (path / ARCHIVE).exists() or ARCHIVE in written:
             solution = Solution(read_result(path / ARCHIVE, summary))
         else:
-            from pfem.store.from_vtu import result_from_vtu
+            from pfem.io.store.from_vtu import result_from_vtu
 
             solution = Solution(result_from_vtu(path / "solution.vtu", summary))
     solution.summary = summary

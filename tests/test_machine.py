@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import pfem
+from pfem.base.memory import cgroup_limits
+from pfem.base.temporary import TemporaryFolderError, temporary_folder
 from pfem.case import load_case
-from pfem.geometry import mesher
-from pfem.memory import cgroup_limits
+from pfem.mesh.cad import mesher
 from pfem.model.meshing import build_mesh
-from pfem.temporary import TemporaryFolderError, temporary_folder
 
 ROD = {
     "parameters": {"k": 1},
@@ -126,7 +126,7 @@ DISC = ROD | {"mesh": {"blocks": [{"region": "disc", "circle": {"centre": [0, 0]
 def test_the_folder_of_a_killed_process_is_removed_and_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     (tmp_path / "pfem-mesher-mine").mkdir()
-    script = "import os, pfem.temporary as t\nwith t.temporary_folder('pfem-mesher-'): os._exit(0)"
+    script = "import os, pfem.base.temporary as t\nwith t.temporary_folder('pfem-mesher-'): os._exit(0)"
     with temporary_folder("pfem-mesher-") as living:
         subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(tmp_path)}, check=True)
         assert len(list(tmp_path.iterdir())) == 3
@@ -137,7 +137,7 @@ def test_the_folder_of_a_killed_process_is_removed_and_no_other(tmp_path, monkey
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("mesh", [DISC["mesh"], {"file": Path(__file__).parents[1] / "meshes" / "heat_sink.step"}])
 def test_a_full_temporary_folder_is_not_blamed_on_the_geometry(mesh, monkeypatch):
-    script = "import resource, pfem.geometry.worker as w; resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)); w.main()"
+    script = "import resource, pfem.mesh.cad.worker as w; resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)); w.main()"
     monkeypatch.setattr(mesher, "_COMMAND", [sys.executable, "-B", "-c", script])
     with pytest.raises(TemporaryFolderError, match=r"^(?!mesh).*temporary files cannot be written.*TMPDIR"):
         build_mesh(load_case(DISC | {"mesh": mesh}))

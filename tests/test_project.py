@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -102,7 +103,7 @@ def test_the_readme_lists_every_page():
 
 def test_imports_go_one_way():
     table = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    order = ["version", "errors", "choices", "memory", "temporary", "in_memory"]
+    order = ["version", "errors"]
     order += [*re.findall(r"^\| `(\w+)` \|", table, re.M), "__main__", "__init__"]
     for path in ROOT.glob("pfem/**/*.py"):
         allowed = order[: order.index(Path(path.relative_to(ROOT).parts[1]).stem) + 1]
@@ -110,6 +111,22 @@ def test_imports_go_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("pfem"):
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 assert set(used) <= set(allowed), f"{path.relative_to(ROOT)} imports {node.module}"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("pfem/**/*.py")}
+    files = {name.removesuffix(".__init__"): path for name, path in files.items()}
+    graph = {
+        name: {
+            used if (used := f"{node.module}.{alias.name}") in files else node.module
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        - {"pfem"}
+        for name, path in files.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) >= set(files) - {"pfem"}
 
 
 def test_no_two_classes_share_a_name():

@@ -3,10 +3,10 @@
 import time
 from pathlib import Path
 
-from pfem.analysis.solve import solve_prepared
+from pfem.base.parallel import limited_threads
 from pfem.case import load_case
 from pfem.model.prepare import prepare
-from pfem.parallel import limited_threads
+from pfem.studies.solve import solve_prepared
 
 CASES = Path(__file__).parents[2] / "cases"
 GOALS = [

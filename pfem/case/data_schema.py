@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pfem.base.choices import KERNELS
+from pfem.base.expressions.tables import INTERPOLATIONS, LookupTable, Span
 from pfem.case.csv_table import NO_VALUE
 from pfem.case.entry import Entry, choice, given, key
 from pfem.case.written_numbers import DECIMAL_MARKS
 from pfem.case.written_times import DATE_ORDERS
-from pfem.choices import KERNELS
-from pfem.expressions.tables import INTERPOLATIONS, LookupTable, Span
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from pfem.base.expressions import Expression
+from pfem.base.expressions.derivatives import ONE, Steps, differentiate
+from pfem.base.expressions.syntax import TIME
 from pfem.case.entry import Entry, Table
 from pfem.case.schema import QuantitySpec
 from pfem.errors import suggest
-from pfem.expressions import Expression
-from pfem.expressions.derivatives import ONE, Steps, differentiate
-from pfem.expressions.syntax import TIME
 
 
 def derivative_name(quantity: str, parameter: str) -> str:

@@ -9,13 +9,13 @@ from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from pfem.base.expressions.python_values import ArrayValue, FunctionValue
+from pfem.base.expressions.scope import Scope, unknown_name
+from pfem.base.expressions.syntax import ARRAY, COORDINATES, NUMBER, SOLUTION, TIME, Expression
+from pfem.base.expressions.table_calls import with_repeats
+from pfem.base.expressions.tables import LookupTable
 from pfem.case.case_dates import CaseDates
 from pfem.errors import InputError, suggest
-from pfem.expressions.python_values import ArrayValue, FunctionValue
-from pfem.expressions.scope import Scope, unknown_name
-from pfem.expressions.syntax import ARRAY, COORDINATES, NUMBER, SOLUTION, TIME, Expression
-from pfem.expressions.table_calls import with_repeats
-from pfem.expressions.tables import LookupTable
 
 # TOML reads the "\b" of "meshes\bar.msh" as a control character, which no one means in a path.
 _WINDOWS_PATH = str.maketrans({"\\": "/", "\b": "/b", "\t": "/t", "\n": "/n", "\f": "/f", "\r": "/r"})

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions.tables import Span
 from pfem.errors import InputError
-from pfem.expressions.tables import Span
 
 _SAME_LINE = 1e-9  # of an axis's span: coordinates of a grid that differ by less were rounded differently
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from pfem.base.expressions.python_values import ArrayValue, FunctionValue
+from pfem.base.in_memory import InMemory
 from pfem.case.entry import INDEXED, NAMED, join_key
 from pfem.case.schema import Case
 from pfem.errors import InputError, suggest
-from pfem.expressions.python_values import ArrayValue, FunctionValue
-from pfem.in_memory import InMemory
 from pfem.mesh.objects import MeshObject, is_mesh_object
 
 _MAX_NESTING = 20

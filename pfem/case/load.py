@@ -6,6 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pfem.base.expressions.distributions import Distribution
+from pfem.base.expressions.scope import Scope
+from pfem.base.expressions.syntax import Expression
+from pfem.base.expressions.tables import LookupTable
 from pfem.case.entry import Context, Table
 from pfem.case.overrides import read_scenarios, read_sweep, with_overrides
 from pfem.case.read_mesh import read_mesh
@@ -18,10 +22,6 @@ from pfem.case.sensor_table import read_case_dates
 from pfem.case.time_schema import declare_time, read_time
 from pfem.case.toml_file import read_toml
 from pfem.errors import InputError
-from pfem.expressions.distributions import Distribution
-from pfem.expressions.scope import Scope
-from pfem.expressions.syntax import Expression
-from pfem.expressions.tables import LookupTable
 
 
 def load_case(

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions.tables import Span
 from pfem.case.grids import TableGrid
 from pfem.case.no_data import is_among
 from pfem.case.written_numbers import LARGEST
 from pfem.errors import InputError
-from pfem.expressions.tables import Span
 
 _MOST_CELLS = 50_000_000
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pfem.case.entry import Box, Entry, Table
 from pfem.case.mesh_schema import CELL_TYPES, Block, MeshSpec
-from pfem.geometry.job import geometry_format
+from pfem.mesh.cad.job import geometry_format
 
 RESERVED_GROUPS = ("all", "rest")
 _SHAPES = ("box", "polygon", "circle", "line", "sphere", "cylinder")

@@ -1,11 +1,11 @@
 """`[parameters]`: numbers, named expressions and uncertain inputs."""
 
+from pfem.base.expressions.distributions import Distribution
+from pfem.base.expressions.scope import dependency_order
+from pfem.base.expressions.syntax import ARRAY, NAME, RESERVED, Expression
 from pfem.case.data_schema import ParameterSpec, TableSpec
 from pfem.case.entry import Table
 from pfem.case.read_tables import calls_table, read_tables
-from pfem.expressions.distributions import Distribution
-from pfem.expressions.scope import dependency_order
-from pfem.expressions.syntax import ARRAY, NAME, RESERVED, Expression
 
 _LEAST_KEPT_PROBABILITY = 1e-9
 

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import product
 
+from pfem.base.expressions.distributions import Distribution
+from pfem.base.expressions.scope import Scope, dependency_order, unknown_name
+from pfem.base.expressions.syntax import ARRAY, COORDINATES, Expression
 from pfem.case.derivatives import with_derivatives
 from pfem.case.entry import Table
 from pfem.case.schema import Line, MatrixSpec, QuantitySpec
 from pfem.errors import InputError
-from pfem.expressions.distributions import Distribution
-from pfem.expressions.scope import Scope, dependency_order, unknown_name
-from pfem.expressions.syntax import ARRAY, COORDINATES, Expression
 
 MAX_TERMINALS = 40  # every entry is a quantity, whose joint error is a dense matrix
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions.operations import FUNCTIONS
+from pfem.base.expressions.python_values import ArrayValue
+from pfem.base.expressions.syntax import NAME, RESERVED
+from pfem.base.expressions.tables import LookupTable
 from pfem.case.data_schema import TableSpec
 from pfem.case.entry import Entry, Table
 from pfem.case.grids import TableGrid, as_grid, with_steps
 from pfem.case.table_files import FileContents, read_table_file, table_from_file
 from pfem.errors import InputError
-from pfem.expressions.operations import FUNCTIONS
-from pfem.expressions.python_values import ArrayValue
-from pfem.expressions.syntax import NAME, RESERVED
-from pfem.expressions.tables import LookupTable
 
 
 def read_tables(tables: Table) -> dict[str, TableSpec]:

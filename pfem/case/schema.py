@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from pfem.base.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
+from pfem.base.expressions import Distribution, Expression
+from pfem.base.expressions.syntax import FIELD_NAMES, SOLUTION, Formula
 from pfem.case.case_dates import Origin
 from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
@@ -15,10 +18,7 @@ from pfem.case.mesh_schema import MeshSpec
 from pfem.case.output_schema import Output, ViewSpec
 from pfem.case.signs import read_conductivity
 from pfem.case.time_schema import OVER_TIME, TimeSpec
-from pfem.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
 from pfem.errors import InputError, suggest
-from pfem.expressions import Distribution, Expression
-from pfem.expressions.syntax import FIELD_NAMES, SOLUTION, Formula
 
 MAX_LINE_POINTS, MAX_ORDER, MAX_RUNS = 1_000_000, 40, 1_000_000
 

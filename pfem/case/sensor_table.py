@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions.tables import Span
 from pfem.case.case_dates import CaseDates
 from pfem.case.csv_table import MAX_BYTES, CsvTable, TableRow, as_text, read_bytes
 from pfem.case.entry import Table
@@ -17,7 +18,6 @@ from pfem.case.time_schema import read_start
 from pfem.case.written_numbers import is_number
 from pfem.case.written_times import Timestamps, is_timestamp, read_timestamps, timestamp_columns
 from pfem.errors import InputError
-from pfem.expressions.tables import Span
 
 MAX_SENSORS = 10_000
 _NAME_HEADINGS = ("name", "sensor", "sensor name", "sensor id", "label", "tag", "id", "channel")

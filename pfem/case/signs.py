@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pfem.base.expressions.distributions import Distribution
+from pfem.base.expressions.scope import Scope
+from pfem.base.expressions.syntax import Expression, Formula
 from pfem.case.entry import Entry
-from pfem.expressions.distributions import Distribution
-from pfem.expressions.scope import Scope
-from pfem.expressions.syntax import Expression, Formula
 
 _ONE_IN_A_MILLION = 4.753424  # standard deviations of a normal
 _RADII = np.linspace(0, _ONE_IN_A_MILLION, 17)[1:]

@@ -8,6 +8,7 @@ from math import ceil
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions.tables import LookupTable, Span
 from pfem.case.case_dates import Origin
 from pfem.case.csv_table import as_text, read_bytes
 from pfem.case.data_schema import TableSpec
@@ -17,7 +18,6 @@ from pfem.case.no_data import find_no_data, is_among
 from pfem.case.rasters import TIFF_SIGNATURES, Raster, is_esri_ascii, read_esri_ascii, read_geotiff
 from pfem.case.written_times import DAY, SECOND, Timestamps
 from pfem.errors import InputError
-from pfem.expressions.tables import LookupTable, Span
 
 _MAX_BYTES = 1_000_000_000
 _KEPT_FILES = 8  # a sweep reads its case once for each run

@@ -6,10 +6,10 @@ from unicodedata import normalize
 
 import numpy as np
 
+from pfem.base.expressions.syntax import TIME, Expression
 from pfem.case.entry import Entry, Table, key
 from pfem.case.written_times import Timestamps, read_timestamps
 from pfem.errors import InputError
-from pfem.expressions.syntax import TIME, Expression
 
 MAX_OUTPUTS, MAX_FIELDS = 1_000_000, 1000
 OVER_TIME = ("min", "max", "integral", "average", "amplitude", "lag")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pfem.errors import InputError
-from pfem.output.progress import ProgressLine as ProgressLine
+from pfem.io.output.progress import ProgressLine as ProgressLine
 
 if TYPE_CHECKING:
     from pfem.case import Case
@@ -57,7 +57,7 @@ def read_case(path: Path, settings: Iterable[str], scenario: str | None = None) 
 
 
 def results_folder(case_file: Path, out: Path | None) -> Path:
-    from pfem.output.folder import folder_beside
+    from pfem.io.output.folder import folder_beside
 
     return out or folder_beside(case_file)
 

@@ -17,11 +17,11 @@ def compare(case_file: Path, policies: str, maxiter: int | None, out: Path | Non
     """Run the solver's policies side by side, and write compare.html."""
     case, folder = common.read_case(case_file, settings), common.results_folder(case_file, out)
 
-    from pfem.analysis.compare import Comparison
+    from pfem.base.parallel import limited_threads
+    from pfem.io.output.folder import ResultFolder
     from pfem.model.prepare import blaming, prepare
-    from pfem.output.folder import ResultFolder
-    from pfem.parallel import limited_threads
     from pfem.publish.compare import comparison_names, write_comparison
+    from pfem.studies.compare import Comparison
 
     model = prepare(case)
     with blaming(case), limited_threads():

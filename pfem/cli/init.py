@@ -37,7 +37,7 @@ def _examples() -> dict[str, Path]:
 
 
 def _listing(examples: dict[str, Path]) -> list[str]:
-    from pfem.output.digits import table
+    from pfem.io.output.digits import table
 
     rows = [[name, tomllib.loads(path.read_text(encoding="utf-8"))["title"]] for name, path in examples.items()]
     return ["Examples, each written by `pfem init NAME`:", *table(rows)]

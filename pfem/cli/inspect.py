@@ -16,14 +16,14 @@ def check(case_file: Path, settings: tuple[str, ...], report: bool) -> None:
     """Check a case and describe its model, without solving."""
     case = common.read_case(case_file, settings)
 
-    from pfem.analysis.remarks import model_notes
-    from pfem.analysis.solve import check_study
     from pfem.fem.system import count_unknowns
+    from pfem.io.output.summary import describe_model
+    from pfem.io.output.terminal import model_lines
     from pfem.mesh.mesh import Mesh
     from pfem.model.meshing import build_mesh, survey_of_drawing
     from pfem.model.prepare import blaming, prepare
-    from pfem.output.summary import describe_model
-    from pfem.output.terminal import model_lines
+    from pfem.studies.remarks import model_notes
+    from pfem.studies.solve import check_study
 
     def draw(mesh: Mesh | None) -> None:
         from pfem.publish.model_page import write_model_page
@@ -59,11 +59,11 @@ def check(case_file: Path, settings: tuple[str, ...], report: bool) -> None:
 @common.json_option
 def mesh(file: Path, holes: tuple[str, ...], ignore: tuple[str, ...], join: float | None, as_json: bool) -> None:
     """Describe a mesh, STEP, BREP or DXF file: its extent, cells, quality and groups."""
-    from pfem.geometry.job import GeometryFile, geometry_format
-    from pfem.geometry.mesher import mesh_geometry
+    from pfem.io.output.tables import to_json
+    from pfem.mesh.cad.job import GeometryFile, geometry_format
+    from pfem.mesh.cad.mesher import mesh_geometry
     from pfem.mesh.describe import describe, describe_lines
     from pfem.mesh.read import read_mesh
-    from pfem.output.tables import to_json
 
     kind = geometry_format(file)
     if (holes or ignore) and kind != "dxf":

@@ -30,17 +30,17 @@ def solve(
     """Solve a case, and write solution.vtu and summary.json."""
     case, folder = common.read_case(case_file, settings, scenario), common.results_folder(case_file, out)
 
-    from pfem.analysis.solve import solve_prepared
     from pfem.api import Solution
+    from pfem.io.output.folder import ResultFolder
+    from pfem.io.output.history import check_disk
+    from pfem.io.output.lock import locked
+    from pfem.io.output.summary import describe_model, summarise_failure
+    from pfem.io.output.tables import to_json
+    from pfem.io.output.terminal import model_lines, result_lines
     from pfem.model.prepare import prepare
-    from pfem.output.folder import ResultFolder
-    from pfem.output.history import check_disk
-    from pfem.output.lock import locked
-    from pfem.output.summary import describe_model, summarise_failure
-    from pfem.output.tables import to_json
-    from pfem.output.terminal import model_lines, result_lines
     from pfem.publish.results import result_names, save_failure, save_solve
-    from pfem.study.result import Execution
+    from pfem.studies.result import Execution
+    from pfem.studies.solve import solve_prepared
 
     model = prepare(case)
     with common.ProgressLine() as progress, locked(folder, progress.say):

@@ -52,7 +52,7 @@ def sweep(
     )
 
     from pfem.publish.sweeping import Sweep, SweepOptions
-    from pfem.study.result import Execution
+    from pfem.studies.result import Execution
 
     try:
         with common.ProgressLine() as progress:
@@ -95,9 +95,9 @@ def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...]
 
 
 def _lines(case: "Case", keys: list[str], rows: list[dict[str, Any]]) -> list[str]:
-    from pfem.output.digits import table
-    from pfem.output.wording import quantity_text
-    from pfem.sweeps import Point, value_text
+    from pfem.io.output.digits import table
+    from pfem.io.output.wording import quantity_text
+    from pfem.studies.sweeps import Point, value_text
 
     names = list(case.quantities)[:_MOST_QUANTITIES]
     shown = [[*keys, "status", *(f"{name} ± 95%" for name in names)]]

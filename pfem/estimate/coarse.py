@@ -9,11 +9,11 @@ import numpy as np
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.derived import Adjoint, Adjoints
 from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
-from pfem.parallel.cached import cached_property
 from pfem.solvers.linear import SEVERAL_LOADS, LinearSolver
 from pfem.solvers.nonlinear import fixed_point
 

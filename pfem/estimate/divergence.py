@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
+from pfem.base.parallel.cached import cached_property
 from pfem.estimate.corners import gradient_corners
 from pfem.estimate.wall_conflicts import wall_conflicts
-from pfem.expressions import Expression
 from pfem.fem.jumps import find_jumps
 from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.mesh.geometry import CellPoints, positions
 from pfem.mesh.smooth.motion import motions_of
-from pfem.parallel.cached import cached_property
 
 _SMOOTH = 1e-6  # of the gradient: where all cells at a corner agree this well, the data leave it regular
 _MARGIN = 0.01  # in an exponent, which is itself an estimate

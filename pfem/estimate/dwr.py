@@ -9,6 +9,7 @@ from weakref import proxy
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, strays
 from pfem.estimate.mesh_part import MeshPart
@@ -22,7 +23,6 @@ from pfem.fem.fine_detail import sampling_error
 from pfem.fem.quantities import Functional
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refinement_map import RefinementMap
-from pfem.parallel.cached import cached_property
 from pfem.pls.corrections import Correction
 
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep

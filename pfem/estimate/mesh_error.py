@@ -9,6 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel import meanwhile
+from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.errors import Difference, MeshEstimate
@@ -22,8 +24,6 @@ from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field.parts import gram
 from pfem.mesh.locate import LocatedPoints
-from pfem.parallel import meanwhile
-from pfem.parallel.cached import cached_property
 
 # A quantity needs no finer reference if the residual, weighted by the adjoint, is this share of its error. The test is
 # stricter while another round is cheap.

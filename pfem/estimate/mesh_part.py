@@ -6,13 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.space import Space
 from pfem.field.parts import Factor, FactorPart
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
-from pfem.parallel.cached import cached_property
 
 _LOCAL_SHARE = 0.25  # enough to cover where d crosses zero, and it widens the whole bar by only a tenth
 

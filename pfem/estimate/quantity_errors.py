@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.expressions.scope import STEP
+from pfem.base.parallel.cached import cached_property
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.saturation import remaining_error
-from pfem.expressions.scope import STEP
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
 from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
@@ -20,7 +21,6 @@ from pfem.fem.system import Discretisation, MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel.cached import cached_property
 
 Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
 

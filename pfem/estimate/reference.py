@@ -11,6 +11,9 @@ from numpy import ndarray
 from scipy.sparse.linalg import LinearOperator
 
 from pfem import pls
+from pfem.base.parallel import thread_map
+from pfem.base.parallel.cached import cached_property
+from pfem.base.parallel.sparse import multiplier
 from pfem.estimate.corners import RATIO, Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers
 from pfem.fem.constraints import submatrix
@@ -20,9 +23,6 @@ from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.grading import grade
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
-from pfem.parallel import thread_map
-from pfem.parallel.cached import cached_property
-from pfem.parallel.sparse import multiplier
 from pfem.pls.corrections import MOST_STEPS, Correction, solve_loosely
 from pfem.pls.factor import Factor
 from pfem.solvers.linear import SEVERAL_LOADS, is_factor_quicker, steps_worth_a_factor

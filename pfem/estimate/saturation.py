@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
 from pfem.fem.assembly import CellForm
 from pfem.fem.constraints import FixedValue, Tie
 from pfem.fem.dual import conduct
@@ -18,7 +19,6 @@ from pfem.fem.space import Space
 from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import facet_rule
-from pfem.parallel import thread_map
 
 _JUST_INSIDE = 1e-9  # of the way to the centre, so that a conductivity that jumps at a facet is read on this side
 _INSET = 0.8  # of the nodes towards the centre, where the residual in a cell is read

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.estimate.errors import Difference, ErrorEstimate
 from pfem.estimate.shape_part import ShapePart
 from pfem.fem.quantities import Extreme, Functional, PointValue, QuantityOfInterest
@@ -17,7 +18,6 @@ from pfem.mesh.geometry import CellPoints, positions
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.smooth.motion import Motion, motions_of
 from pfem.mesh.smooth.shape import CURVED
-from pfem.parallel.cached import cached_property
 
 
 class Response(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.field.parts import Factor, FactorPart
@@ -14,7 +15,6 @@ from pfem.mesh.geometry import CellPoints, adjugate, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.motion import Motion
-from pfem.parallel.cached import cached_property
 
 _LOCAL_SHARE = 0.25  # of the mean square nearby, as in the mesh's part: it covers where a response crosses zero
 

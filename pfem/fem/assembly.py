@@ -13,6 +13,7 @@ import scipy.sparse as sp
 import skfem
 from numpy import ndarray
 
+from pfem.base.parallel.sparse import by_rows
 from pfem.fem.integrate import Quadrature, map_chunks, over_cells
 from pfem.fem.problem import Problem
 from pfem.fem.row_sums import summed_rows, summing
@@ -21,7 +22,6 @@ from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.topology import number_keys
-from pfem.parallel.sparse import by_rows
 
 _MESHES = {
     "line": skfem.MeshLine1,

@@ -8,16 +8,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.derivatives import derivative
+from pfem.base.expressions.prepared import Separated
+from pfem.base.expressions.syntax import SOLUTION, Call, Formula
+from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
-from pfem.expressions import Expression, Scope
-from pfem.expressions.derivatives import derivative
-from pfem.expressions.prepared import Separated
-from pfem.expressions.syntax import SOLUTION, Call, Formula
 from pfem.fem.fine_detail import Averages, needs_sampling, sample_count
 from pfem.fem.mesh_arrays import in_cells
 from pfem.mesh.geometry import CellPoints, cell_measures
 from pfem.mesh.mesh import Mesh, Placement
-from pfem.parallel.cached import cached_property
 
 _ASYMMETRY = 1e-9  # of a tensor's largest entry: what rounding in the user's own formulas may leave
 _KEPT: WeakKeyDictionary[Placement, dict[Any, Any]] = WeakKeyDictionary()

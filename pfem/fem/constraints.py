@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
+from pfem.base.parallel.sparse import by_rows
 from pfem.fem.coefficients import Coefficient
-from pfem.parallel.cached import cached_property
-from pfem.parallel.sparse import by_rows
 
 
 @dataclass(frozen=True)

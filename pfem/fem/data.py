@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions import Expression, Scope
-from pfem.expressions.intervals import Interval
-from pfem.expressions.operations import Value
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.intervals import Interval
+from pfem.base.expressions.operations import Value
+from pfem.base.parallel import thread_map
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import positions
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap
-from pfem.parallel import thread_map
 
 Role = Literal["region", "boundary"]
 _AT_ONCE = 30_000

@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
+from pfem.base.expressions.scope import STEP, step_for
+from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
-from pfem.expressions import Expression
-from pfem.expressions.scope import STEP, step_for
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import FixedValue
 from pfem.fem.jumps import ValueJumps, find_jumps
@@ -19,7 +20,6 @@ from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, Inflow, OverGroup, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
-from pfem.parallel.cached import cached_property
 
 _ONE_SIDED = 3  # steps: the share of a slope that a difference to one side may miss
 _EPS = float(np.finfo(float).eps)

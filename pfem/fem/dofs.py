@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
 from pfem.errors import InputError
-from pfem.expressions import Expression
 from pfem.fem.constraints import DofMap, FixedValue, Floating, Tie
 from pfem.fem.integrate import over_sides, side_order, volume_weights
 from pfem.fem.problem import Problem

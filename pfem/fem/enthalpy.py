@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.signals import Channels, Signals
+from pfem.base.expressions.syntax import SOLUTION, Call
 from pfem.errors import InputError
-from pfem.expressions import Expression, Scope
-from pfem.expressions.signals import Channels, Signals
-from pfem.expressions.syntax import SOLUTION, Call
 
 _ACCURACY = 1e-10
 _NEGLIGIBLE = 1e-14  # of a piece's own polynomial: a power that is this small on every piece comes from rounding

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions.tables import LookupTable
+from pfem.base.expressions.tables import LookupTable
 from pfem.fem.data import Datum, whole_box
 from pfem.fem.fine_detail import batches, misfit, needs_sampling, sample_count
 from pfem.fem.fitting import SPARE_CELLS

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions import Expression, Scope
-from pfem.expressions.syntax import COORDINATES
-from pfem.expressions.tables import LookupTable
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.syntax import COORDINATES
+from pfem.base.expressions.tables import LookupTable
+from pfem.base.parallel import thread_map
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CHUNK_NUMBERS
-from pfem.parallel import thread_map
 
 _SAMPLES_PER_ENTRY, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 2**17, 2**20  # over all cells
 _FEWEST_IN_A_CELL = {1: 8, 2: 16, 3: 32}  # about three for each term of a quadratic

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions import Expression
-from pfem.expressions.level_sets import level_sets
+from pfem.base.expressions import Expression
+from pfem.base.expressions.level_sets import level_sets
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.data import Datum, whole_box
 from pfem.mesh.cut import Cut, cut_cells, find_roots, rounding_of
 from pfem.mesh.mesh import Mesh
@@ -16,7 +17,6 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.mesh.smooth.shape import at_vertices
 from pfem.mesh.topology import pair_keys
-from pfem.parallel.cached import cached_property
 
 # How far a surface may bend away from a plane across a cell, as a share of the cell. It gives a circle 8 to 16 sides.
 _MOST_BEND = {1: 0.1, 2: 0.1, 3: 0.17}

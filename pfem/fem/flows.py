@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
 from pfem.fem.assembly import matrix_chunks
 from pfem.fem.dual import conduct
 from pfem.fem.integrate import load_vector
@@ -16,7 +17,6 @@ from pfem.fem.system import Discretisation
 from pfem.fem.terms import Source, Storage, Term
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.topology import is_among
-from pfem.parallel import thread_map
 
 
 @dataclass(frozen=True)

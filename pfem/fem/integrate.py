@@ -7,12 +7,12 @@ from typing import TypeVar
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map, thread_sum
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints, chunks, determinant_order, side_points
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel import thread_map, thread_sum
-from pfem.parallel.cached import cached_property
 
 Outcome = TypeVar("Outcome")
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_sum
 from pfem.fem.assembly import matrix_chunks
 from pfem.fem.integrate import Quadrature, map_chunks, over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.terms import Term
-from pfem.parallel import thread_sum
 
 
 @dataclass(frozen=True, eq=False)

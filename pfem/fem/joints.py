@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
+from pfem.base.expressions.syntax import Call
 from pfem.errors import InputError
-from pfem.expressions import Expression
-from pfem.expressions.syntax import Call
 from pfem.fem.constraints import Tie
 from pfem.fem.data import Datum
 from pfem.fem.fitting import fit_to_jumps

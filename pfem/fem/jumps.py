@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions import Expression
+from pfem.base.expressions import Expression
 from pfem.fem.coefficients import expressions_in
 from pfem.fem.constraints import FixedValue
 from pfem.fem.problem import Problem

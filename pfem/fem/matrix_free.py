@@ -7,6 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map, thread_sum
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.assembly import CellForm, cell_form, matrix_chunks, partial_matrix, summed
 from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
@@ -14,8 +16,6 @@ from pfem.fem.space import Space
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import adjugate
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel import thread_map, thread_sum
-from pfem.parallel.cached import cached_property
 
 
 @dataclass(frozen=True, eq=False)

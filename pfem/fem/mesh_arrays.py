@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.python_values import ArrayValue
+from pfem.base.expressions.syntax import ARRAY, CELL_NUMBER
 from pfem.errors import InputError, suggest
-from pfem.expressions import Expression, Scope
-from pfem.expressions.python_values import ArrayValue
-from pfem.expressions.syntax import ARRAY, CELL_NUMBER
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions import Expression, Scope
-from pfem.expressions.syntax import FIELD_NAMES, Step, arguments_of
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.syntax import FIELD_NAMES, Step, arguments_of
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.dual import conduct
 from pfem.fem.integrand import Integrand
 from pfem.fem.mesh_arrays import in_cells
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
-from pfem.parallel.cached import cached_property
 
 # A parameter may take any of `FIELD_NAMES`, so this has a name that none can have.
 _ENERGY = "energy density"

@@ -12,9 +12,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
+from pfem.base.expressions.syntax import TIME
+from pfem.base.parallel import thread_map
 from pfem.errors import InputError
-from pfem.expressions import Expression
-from pfem.expressions.syntax import TIME
 from pfem.fem.assembly import CellForm, cell_entries, side_entries
 from pfem.fem.constraints import DofMap
 from pfem.fem.enthalpy import Enthalpy
@@ -25,7 +26,6 @@ from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import System, term_load
 from pfem.fem.terms import Term
-from pfem.parallel import thread_map
 
 _REACH = 0.5  # of the last step, over which the capacity is averaged
 _THREADED_POINTS = 100_000  # with fewer, handing the work over costs more than it saves

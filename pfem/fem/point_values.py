@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.prepared import Prepared
+from pfem.base.expressions.syntax import SOLUTION, TIME
 from pfem.errors import InputError
-from pfem.expressions import Expression, Scope
-from pfem.expressions.prepared import Prepared
-from pfem.expressions.syntax import SOLUTION, TIME
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, Places, expressions_in
 from pfem.fem.dual import VALUE, Dual, value_of
 from pfem.fem.enthalpy import Enthalpy, EnthalpyAtPoints

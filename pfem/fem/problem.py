@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy import ndarray
 
-from pfem.expressions import Expression, Scope
-from pfem.expressions.scope import Given
-from pfem.expressions.syntax import SOLUTION, TIME
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.scope import Given
+from pfem.base.expressions.syntax import SOLUTION, TIME
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
@@ -22,7 +23,6 @@ from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures,
 from pfem.mesh.links import Link
 from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh, Placement
-from pfem.parallel.cached import cached_property
 
 # A run in time poses many problems on the same cells.
 _SOURCE_VERTICES: WeakKeyDictionary[Placement, dict[tuple, ndarray]] = WeakKeyDictionary()

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
 from pfem.errors import InputError
-from pfem.expressions import Expression
 from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import (

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression, Scope
 from pfem.errors import InputError
-from pfem.expressions import Expression, Scope
 from pfem.fem.data import Datum, Role
 from pfem.fem.true_walls import on_walls, wall_centres
 from pfem.mesh.faces import connected_sides, smooth_faces

@@ -4,6 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
+from pfem.base.parallel.cached import cached_property
 from pfem.mesh.geometry import CHUNK_NUMBERS, CellPoints, cell_measures, chunks, inverse_jacobians, positions
 from pfem.mesh.links import Link, nearest_rows
 from pfem.mesh.locate import LocatedPoints, Locator
@@ -13,8 +15,6 @@ from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.smooth.shape import ShapeLocator
 from pfem.mesh.topology import number_keys
-from pfem.parallel import thread_map
-from pfem.parallel.cached import cached_property
 
 
 class Space:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.assembly import assemble_matrix
 from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.constraints import DofMap
@@ -16,7 +17,6 @@ from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.terms import Term
-from pfem.parallel.cached import cached_property
 
 
 class Discretisation(ABC):

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from pfem.expressions import Expression
+from pfem.base.expressions import Expression
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.dual import GRADIENT, VALUE, Dual, conduct, linear_map, slope_of, value_of
 

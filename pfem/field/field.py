@@ -7,13 +7,13 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
+from pfem.base.parallel import limited_threads, thread_map
+from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
 from pfem.fem.space import Space
 from pfem.field.parts import Part
 from pfem.field.quantity import Z95
 from pfem.mesh.locate import LocatedPoints
-from pfem.parallel import limited_threads, thread_map
-from pfem.parallel.cached import cached_property
 
 Outside = Literal["raise", "nan"]
 _POINTS_AT_ONCE = 20_000  # their work stays in cache

@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.fem.space import Space
 from pfem.mesh.geometry import inverse_jacobians
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
-from pfem.parallel.cached import cached_property
 from pfem.pls import ConditionedBelief
 
 Factor: TypeAlias = ndarray | sp.csr_array

@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pfem.choices import KERNELS
+from pfem.base.choices import KERNELS
 from pfem.errors import InputError, suggest
 from pfem.gp._arrays import as_points
 

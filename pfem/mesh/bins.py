@@ -3,9 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.mesh import Mesh
-from pfem.parallel import thread_map
 
 _MOST_TRIES = {1: 4, 2: 12, 3: 60}  # cells for each point; where they crowd a bin more than that, a tree does better
 _MOST_BINS_PER_CELL = 16  # on average; long, slanted cells reach into more

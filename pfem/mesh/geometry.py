@@ -7,12 +7,12 @@ from math import prod
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
+from pfem.base.parallel.cached import cached_property
 from pfem.mesh.cells import CellType
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.quadrature import cell_rule, facet_rule
 from pfem.mesh.topology import is_among, number_rows
-from pfem.parallel import thread_map
-from pfem.parallel.cached import cached_property
 
 # Work on this many numbers at a time stays in cache. With fewer, threads spend their time waiting for the interpreter.
 CHUNK_NUMBERS = 300_000

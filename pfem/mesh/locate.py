@@ -9,11 +9,11 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
+from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
 from pfem.mesh.bins import Bins
 from pfem.mesh.geometry import chunks, positions, reference_coordinates
 from pfem.mesh.mesh import Mesh
-from pfem.parallel.cached import cached_property
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree

@@ -3,19 +3,15 @@
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
+from pfem.base.parallel.cached import cached_property
 from pfem.mesh.cells import CellType
 from pfem.mesh.links import Link, lowest_joined, match_facets, nearest_rows
 from pfem.mesh.topology import Numbering, Topology
-from pfem.parallel import thread_map
-from pfem.parallel.cached import cached_property
-
-if TYPE_CHECKING:
-    from pfem.mesh.smooth.shape import SmoothShape
 
 MAX_CELLS = 50_000_000
 # The name of a user's array starts so, as in expressions. The bare sign holds each cell's place in the file or object.
@@ -216,3 +212,16 @@ class Mesh:
         """One point, for a message."""
         world = self.to_world(point)
         return "(" + ", ".join(f"{x:.7g}" for x in np.where(np.abs(world) < 1e-12 * self.extent, 0, world)) + ")"
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothShape:
+    """The smooth walls that the facets of a mesh file stand for. `mesh.smooth` finds them and works with them."""
+
+    cells: Mesh  # those that touch a curved wall, as they were when this was attached
+    offsets: ndarray  # (cells, nodes, dim), from them to the smooth shape
+    degree: int
+    description: str
+    mesh_size: int  # the number of cells of the whole mesh then
+    is_followed: bool  # the cells were bent onto the shape, and the little that is left is counted in the gap
+    locators: list = field(default_factory=list, repr=False)  # made when a point is first sought

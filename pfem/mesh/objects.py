@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.in_memory import InMemory, digest_of
 from pfem.errors import InputError
-from pfem.in_memory import InMemory, digest_of
 from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.contents import FACET_SHAPES, Contents, FileGroup, places_by_value, unread_cells
 from pfem.mesh.formats.vtk_cells import add_tag_array

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
+from pfem.base.parallel.cached import cached_property
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import adjugate, piece_nodes, positions, reference_coordinates
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.topology import Topology, number_rows
-from pfem.parallel import thread_map
-from pfem.parallel.cached import cached_property
 
 _PAIRS = 200_000
 

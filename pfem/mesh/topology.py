@@ -8,9 +8,9 @@ from math import comb
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel import thread_map
+from pfem.base.parallel.cached import cached_property
 from pfem.mesh.cells import CellType, Entities
-from pfem.parallel import thread_map
-from pfem.parallel.cached import cached_property
 
 _CELLS_IN_CACHE = 16384
 

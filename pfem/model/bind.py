@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.syntax import SOLUTION, Call
 from pfem.case import Case
 from pfem.case.schema import Boundary, InterfaceSpec
 from pfem.errors import InputError
-from pfem.expressions import Expression, Scope
-from pfem.expressions.syntax import SOLUTION, Call
 from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign, expressions_in
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.mesh_arrays import with_arrays

@@ -5,8 +5,8 @@ from numpy import ndarray
 
 from pfem.case.mesh_schema import Block, MeshSpec
 from pfem.errors import InputError
-from pfem.geometry.curves import straight_through
-from pfem.geometry.shapes import Ball, Brick, Cylinder, LaidShape, Outline, Polyline, Primitive, Prism, solid_bounds
+from pfem.mesh.cad.curves import straight_through
+from pfem.mesh.cad.shapes import Ball, Brick, Cylinder, LaidShape, Outline, Polyline, Primitive, Prism, solid_bounds
 from pfem.mesh.geometry import side_centres
 from pfem.mesh.mesh import Mesh
 

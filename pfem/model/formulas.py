@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression, Scope, dependency_order
+from pfem.base.expressions.syntax import Call, Step, arguments_of
 from pfem.case import Case
-from pfem.expressions import Expression, Scope, dependency_order
-from pfem.expressions.syntax import Call, Step, arguments_of
 from pfem.field.quantity import Quantity, square_root
 
 _CONDITION_DRAWS = 4096  # of the errors, which finds a threshold up to 3.5 standard deviations away

@@ -1,8 +1,8 @@
 """Refusing a model that is too large, before any of it is built."""
 
+from pfem.base.memory import available_memory, fits_in_memory
 from pfem.case import Case
 from pfem.errors import InputError
-from pfem.memory import available_memory, fits_in_memory
 from pfem.mesh.cells import CellType
 from pfem.mesh.grids import cells_per_box
 from pfem.mesh.mesh import MAX_CELLS, Mesh

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
 
+from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
-from pfem.geometry.job import CELLS_ACROSS, GeometryFile, geometry_format
-from pfem.geometry.mesher import mesh_geometry, survey_drawing
-from pfem.geometry.survey import Survey
+from pfem.mesh.cad.job import CELLS_ACROSS, GeometryFile, geometry_format
+from pfem.mesh.cad.mesher import mesh_geometry, survey_drawing
+from pfem.mesh.cad.survey import Survey
 from pfem.mesh.cells import CELL_TYPES, CellType
 from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_wasteful
 from pfem.mesh.mesh import Mesh
@@ -17,7 +18,6 @@ from pfem.mesh.objects import mesh_of_object
 from pfem.mesh.refine import refine_uniformly
 from pfem.model.blocks import check_uncovered, laid_shapes
 from pfem.model.limits import check_size
-from pfem.temporary import TemporaryFolderError
 
 
 def degree_for(case: Case, mesh_order: int) -> int:

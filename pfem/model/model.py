@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from pfem.base.expressions import Scope
+from pfem.base.expressions.scope import Given
 from pfem.case import Case
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
-from pfem.expressions import Scope
-from pfem.expressions.scope import Given
 from pfem.fem.conforming import conforming
 from pfem.fem.mesh_arrays import arrays_in, with_only_arrays
 from pfem.fem.problem import Problem

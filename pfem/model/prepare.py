@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pfem.base.expressions import Scope
+from pfem.base.parallel import limited_threads
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
-from pfem.expressions import Scope
 from pfem.fem.mesh_arrays import arrays_in
 from pfem.mesh.mesh import Mesh
 from pfem.model.bind import case_data, deciding_parts, has_condition
 from pfem.model.checks import check_model
 from pfem.model.meshing import build_mesh
 from pfem.model.model import Model
-from pfem.parallel import limited_threads
 
 
 @contextmanager

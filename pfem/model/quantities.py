@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.scope import step_for
+from pfem.base.expressions.syntax import NORMALS
 from pfem.case import Case, load_case
 from pfem.case.entry import join_key
 from pfem.errors import InputError, suggest
-from pfem.expressions import Expression, Scope
-from pfem.expressions.scope import step_for
-from pfem.expressions.syntax import NORMALS
 from pfem.fem.derived import MatrixEntry, Sensitivity, StepResponse
 from pfem.fem.observables import ENERGY, spatial_parts
 from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, OverGroup, PointValue, QuantityOfInterest

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.syntax import TIME, Step, arguments_of
 from pfem.case import Case
-from pfem.expressions import Expression, Scope
-from pfem.expressions.syntax import TIME, Step, arguments_of
 from pfem.fem.coefficients import expressions_in
 from pfem.fem.selections import Group
 from pfem.mesh.mesh import Mesh

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.case import Case
 from pfem.errors import InputError
-from pfem.expressions.syntax import SOLUTION
 from pfem.fem.integrate import over_cells, over_sides
 from pfem.fem.problem import Problem
 from pfem.fem.terms import DENSITIES

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pfem.base.expressions import Expression
+from pfem.base.expressions.syntax import TIME, Call, Step
 from pfem.case import Case
 from pfem.case.schema import Boundary
-from pfem.expressions import Expression
-from pfem.expressions.syntax import TIME, Call, Step
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.terms import Source
 from pfem.mesh.mesh import Mesh

@@ -3,7 +3,7 @@
 import logging
 from importlib import import_module
 
-from pfem.temporary import using_temporary_files
+from pfem.base.temporary import using_temporary_files
 
 _log = logging.getLogger("matplotlib")
 _level = _log.level

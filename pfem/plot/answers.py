@@ -6,9 +6,9 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from pfem.field import Z95
-from pfem.output.digits import span
-from pfem.output.matrices import entry_names
-from pfem.output.wording import quantity_text
+from pfem.io.output.digits import span
+from pfem.io.output.matrices import entry_names
+from pfem.io.output.wording import quantity_text
 from pfem.plot.style import GREY, RED, SolutionLike, literal, set_title, time_phrase
 from pfem.plot.units import parameter_unit
 

@@ -8,8 +8,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pfem.errors import InputError, suggest
 from pfem.field import Z95
-from pfem.output.inputs import leading_input
-from pfem.output.wording import parts_of, quantity_text
+from pfem.io.output.inputs import leading_input
+from pfem.io.output.wording import parts_of, quantity_text
 from pfem.plot.convergence import allowed_bars
 from pfem.plot.style import (
     BLUE,

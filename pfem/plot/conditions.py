@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
+from pfem.base.expressions import Expression
+from pfem.base.expressions.syntax import NUMBER, TIME
 from pfem.errors import InputError
-from pfem.expressions import Expression
-from pfem.expressions.syntax import NUMBER, TIME
 from pfem.model.groups import find
 from pfem.model.model import Model
 from pfem.plot.units import unit_of

@@ -10,8 +10,8 @@ from pfem.errors import InputError
 from pfem.field import Z95
 from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, SolutionLike, chart, legend_beside, literal
 from pfem.plot.ticks import whole_decades
-from pfem.study.goals import goals_of
-from pfem.study.result import Result
+from pfem.studies.goals import goals_of
+from pfem.studies.result import Result
 
 _ROUNDING = 1e-17  # of the largest residual: just under what double precision can show
 _MARKED_STEPS = 40  # more markers would touch
@@ -95,7 +95,7 @@ def allowed_bars(result: Result) -> dict[str | None, float]:
     """What each tolerance allows, with None for the field. A percentage is one of the answer, on every mesh."""
     field, quantities = result.field, result.quantities
     if result.case.uncertain and all("inputs" in one.parts for one in quantities.values() if one.mean is not None):
-        from pfem.propagation.shared_mesh import goals_over_inputs  # slow to import
+        from pfem.studies.propagation.shared_mesh import goals_over_inputs  # slow to import
 
         goals = goals_over_inputs(result.case, field, quantities, field.rms_stds().get("std_inputs", 0))
     else:

@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy import ndarray
 
-from pfem.analysis.profiles import profile
 from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
 from pfem.mesh.locate import LocatedPoints
@@ -27,6 +26,7 @@ from pfem.plot.style import (
 )
 from pfem.plot.ticks import decade_ticks, scaled_ticks
 from pfem.plot.units import unit_of
+from pfem.studies.profiles import profile
 
 SAMPLES = 5
 _THIN_CORE = 100  # the ratio of the radii from which a linear axis hides what happens near the inner one

@@ -14,7 +14,6 @@ from numpy import ndarray
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
-from pfem.analysis.compare import Comparison, Step
 from pfem.field import Z95, Field, WeightPart
 from pfem.plot.curves import SAMPLES, along_mesh, with_gaps
 from pfem.plot.layout import Band, stack
@@ -38,6 +37,7 @@ from pfem.plot.style import (
 from pfem.plot.view import WIDE
 from pfem.plot.viewpoints import view_of
 from pfem.pls import ERROR_MODELS
+from pfem.studies.compare import Comparison, Step
 
 CURVE_UNITS = 10_000  # across the axes of a 1D frame, each way
 _DECADES = 4  # of the colour scale, which all steps share

@@ -10,8 +10,8 @@ from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.patches import Patch
 
 from pfem.errors import InputError
+from pfem.io.output.summary import cell_regions
 from pfem.model.model import Model
-from pfem.output.summary import cell_regions
 from pfem.plot.overlays import wall_entries
 from pfem.plot.style import WALL_COLOURS, SolutionLike, given_or_new, legend_beside, literal
 from pfem.plot.view import View

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pfem.output.digits import with_bar
+from pfem.io.output.digits import with_bar
 from pfem.plot.style import INK, RED, SolutionLike, literal
 
 _MOST_SENSORS = 300  # more would hide the map

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from numpy import ndarray
 from scipy.ndimage import distance_transform_edt, find_objects
 
+from pfem.io.output.summary import cell_regions
 from pfem.mesh.geometry import side_centres
 from pfem.model.model import Model
-from pfem.output.summary import cell_regions
 from pfem.plot import triangles
 from pfem.plot.camera import camera
 from pfem.plot.groups import NO_REGION, REGION_COLOURS

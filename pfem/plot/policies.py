@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from pfem.analysis.spectrum import Spectrum
 from pfem.plot.layout import Band
 from pfem.plot.sheets import key
 from pfem.plot.style import BLUE, INK, ORANGE, chart
 from pfem.plot.ticks import decade_ticks, whole_decades
+from pfem.studies.spectrum import Spectrum
 
 Rows = Sequence[Mapping[str, Any]]
 

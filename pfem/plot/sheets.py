@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from pfem.base.parallel import thread_map
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError
-from pfem.parallel import thread_map
 from pfem.plot import answers, bars, convergence, in_time, maps
 from pfem.plot.groups import draw_groups, legend_entries
 from pfem.plot.layout import Band, Drawing, in_pairs, stack

@@ -19,7 +19,7 @@ from PIL import Image
 
 from pfem.errors import InputError
 from pfem.model.model import Model
-from pfem.study.result import Result
+from pfem.studies.result import Result
 
 # From blue to red, without the darkest ends, so that dark lines and words are legible all over it.
 MEAN_COLOURS = ListedColormap(colormaps["RdYlBu_r"](np.linspace(0.1, 0.88, 256)))

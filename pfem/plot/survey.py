@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from pfem.geometry.survey import Survey
+from pfem.mesh.cad.survey import Survey
 from pfem.plot.style import PAGE_WIDTH, literal
 
 _MARK = "#d00000"

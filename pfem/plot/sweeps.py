@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from pfem.errors import InputError, suggest
-from pfem.output.tables import plain
+from pfem.io.output.tables import plain
 from pfem.plot.style import INK, MARKERS, SERIES, chart, legend_beside, literal
 from pfem.plot.ticks import scaled_ticks
 

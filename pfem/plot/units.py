@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
+from pfem.base.expressions import Expression
 from pfem.case.schema import QuantitySpec
-from pfem.expressions import Expression
 from pfem.model.model import Model
 from pfem.plot.ticks import raised
 

@@ -16,9 +16,9 @@ from matplotlib.transforms import Bbox, TransformedBbox
 from numpy import ndarray
 from scipy.ndimage import binary_closing, maximum_filter
 
+from pfem.io.output.summary import cell_regions
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
-from pfem.output.summary import cell_regions
 from pfem.plot.camera import draw_axes
 from pfem.plot.pixels import add_image
 from pfem.plot.raster import barycentric, nearest_triangles, normals

@@ -1,6 +1,6 @@
 """A probabilistic linear solver: a Gaussian belief about the solution of a symmetric positive definite system."""
 
-from pfem.choices import ERROR_MODELS, POLICIES, PRIORS
+from pfem.base.choices import ERROR_MODELS, POLICIES, PRIORS
 from pfem.pls._belief import Belief
 from pfem.pls._conditioned import ConditionedBelief
 from pfem.pls._dense import inverse_root

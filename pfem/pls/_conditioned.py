@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
-from pfem.parallel.cached import cached_property
 from pfem.pls._belief import Belief, Status
 from pfem.pls._checks import as_vector, real_array
 from pfem.pls._iteration import Iteration, LinearProblem

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pfem.parallel.cached import cached_property
+from pfem.base.parallel.cached import cached_property
 from pfem.pls._dense import inverse_root
 from pfem.pls._system import PreconditionedSystem, too_ill_conditioned
 

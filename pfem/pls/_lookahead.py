@@ -5,7 +5,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from pfem.parallel import thread_map
+from pfem.base.parallel import thread_map
 from pfem.pls._belief import Belief, Status
 from pfem.pls._checks import EPS
 from pfem.pls._system import Lanczos, PreconditionedSystem, too_ill_conditioned

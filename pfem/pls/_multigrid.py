@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from pyamg import amg_core
 from scipy.sparse.linalg import LinearOperator
 
+from pfem.base.parallel.cached import cached_property
+from pfem.base.parallel.sparse import by_rows, multiplier
 from pfem.errors import InputError
-from pfem.parallel.cached import cached_property
-from pfem.parallel.sparse import by_rows, multiplier
 from pfem.pls._checks import Matrix, as_csr, as_operator, not_positive_definite
 from pfem.pls._coarsening import aggregation, interpolation, smoothing_complements
 from pfem.pls._dense import inverse_root

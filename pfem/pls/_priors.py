@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 import scipy.sparse as sp
 
-from pfem.choices import PRIORS
+from pfem.base.choices import PRIORS
+from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError, suggest
-from pfem.parallel.cached import cached_property
 from pfem.pls._checks import Matrix, Operator, as_csr, as_operator, checked_row_scale
 from pfem.pls._inverse import Inverse, SampledInverse, inverse_of
 from pfem.pls._system import PreconditionedSystem

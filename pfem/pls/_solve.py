@@ -7,7 +7,7 @@ from typing import Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pfem.choices import ERROR_MODELS, POLICIES, RTOL
+from pfem.base.choices import ERROR_MODELS, POLICIES, RTOL
 from pfem.errors import InputError, suggest
 from pfem.pls._checks import Matrix, as_vector
 from pfem.pls._conditioned import ConditionedBelief

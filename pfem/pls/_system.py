@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from scipy.linalg import eigvalsh_tridiagonal
 from scipy.sparse.linalg import LinearOperator
 
+from pfem.base.parallel.cached import cached_property
+from pfem.base.parallel.sparse import multiplier
 from pfem.errors import InputError
-from pfem.parallel.cached import cached_property
-from pfem.parallel.sparse import multiplier
 from pfem.pls._checks import EPS, Matrix, Operator, as_operator, checked_row_scale, not_positive_definite
 from pfem.pls._multigrid import Multigrid, multigrid
 

@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dpbtrf, dpbtrs
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from pfem.parallel.owned import Owned
+from pfem.base.parallel.owned import Owned
 
 Inverse = Callable[[ndarray], ndarray]
 # Dense arithmetic makes up for the zeros in a band.

@@ -9,18 +9,18 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from pfem.base.expressions.distributions import Distribution
+from pfem.base.expressions.syntax import TIME
 from pfem.case import Case
 from pfem.case.output_schema import Output
 from pfem.case.schema import Material, QuantitySpec, Tolerance
-from pfem.expressions.distributions import Distribution
-from pfem.expressions.syntax import TIME
 from pfem.field import Z95
+from pfem.io.output.digits import span
+from pfem.io.output.summary import cell_regions
+from pfem.io.output.tables import plain
+from pfem.io.output.terminal import measure_words
 from pfem.model.groups import find
 from pfem.model.model import Model
-from pfem.output.digits import span
-from pfem.output.summary import cell_regions
-from pfem.output.tables import plain
-from pfem.output.terminal import measure_words
 from pfem.plot.conditions import datum_text
 from pfem.plot.units import parameter_unit, unit_of
 

@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pfem.analysis.compare import Comparison, Step
-from pfem.analysis.spectrum import spectrum_of
-from pfem.output.digits import table
-from pfem.output.tables import plain, write_csv
-from pfem.output.vtk_xml import write_pvd
-from pfem.output.vtu import write_field
+from pfem.io.output.digits import table
+from pfem.io.output.tables import plain, write_csv
+from pfem.io.output.vtk_xml import write_pvd
+from pfem.io.output.vtu import write_field
 from pfem.plot import policies
 from pfem.plot.frames import CURVE_UNITS, CurveFrames, MapFrames
 from pfem.plot.layout import bands_of, stack
@@ -19,7 +17,9 @@ from pfem.plot.style import house_style, png, rendered
 from pfem.pls import ERROR_MODELS
 from pfem.publish import case_tables
 from pfem.publish.pages import data_url, write_page
-from pfem.study.result import Progress
+from pfem.studies.compare import Comparison, Step
+from pfem.studies.result import Progress
+from pfem.studies.spectrum import spectrum_of
 
 Stage = Callable[[str], Path]
 

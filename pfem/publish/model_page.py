@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pfem.case import Case, load_case
 from pfem.errors import InputError
-from pfem.geometry.survey import Survey
+from pfem.mesh.cad.survey import Survey
 from pfem.mesh.describe import describe, describe_lines
 from pfem.mesh.mesh import Mesh
 from pfem.model.model import Model

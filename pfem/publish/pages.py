@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from pfem.case.output_schema import Output
-from pfem.output.folder import file_name
+from pfem.io.output.folder import file_name
 from pfem.plot.style import literal, png, rendered, svg, with_unit
 from pfem.version import __version__
 

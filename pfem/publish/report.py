@@ -9,13 +9,13 @@ from typing import Any
 from pfem import plot
 from pfem.case import Case
 from pfem.field import Z95
+from pfem.io.output import terminal
+from pfem.io.output.digits import bar, with_bar
+from pfem.io.output.inputs import method_sentence
+from pfem.io.output.matrices import printed_rows
+from pfem.io.output.wording import quantity_text
 from pfem.model.groups import find
 from pfem.model.model import Model
-from pfem.output import terminal
-from pfem.output.digits import bar, with_bar
-from pfem.output.inputs import method_sentence
-from pfem.output.matrices import printed_rows
-from pfem.output.wording import quantity_text
 from pfem.plot.answers import is_skewed
 from pfem.plot.bars import MOST_ROWS, sobol_indices
 from pfem.plot.conditions import condition_text, datum_text, setting_text, wall_texts
@@ -27,7 +27,7 @@ from pfem.plot.units import parameter_unit, unit_of
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, heading, prior_interval
 from pfem.publish.pages import data_url, embedded, view_file, write_page, write_view_script
-from pfem.study.result import Result
+from pfem.studies.result import Result
 
 _MOST_CHARTS = 12  # of one kind
 

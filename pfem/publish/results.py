@@ -5,17 +5,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pfem.analysis.profiles import profile
+from pfem.base.parallel import limited_threads, meanwhile
 from pfem.case import Case
-from pfem.output.folder import ResultFolder, file_name
-from pfem.output.history import history_names, write_curves, write_series
-from pfem.output.matrices import saved_rows
-from pfem.output.tables import write_csv, write_json
-from pfem.output.vtu import write_field
-from pfem.parallel import limited_threads, meanwhile
+from pfem.io.output.folder import ResultFolder, file_name
+from pfem.io.output.history import history_names, write_curves, write_series
+from pfem.io.output.matrices import saved_rows
+from pfem.io.output.tables import write_csv, write_json
+from pfem.io.output.vtu import write_field
+from pfem.io.store.results import ARCHIVE, write_result
 from pfem.publish.pages import view_file
-from pfem.store.results import ARCHIVE, write_result
-from pfem.study.result import Result
+from pfem.studies.profiles import profile
+from pfem.studies.result import Result
 
 REPORT_FILES = ["overview.png", "report.html", "view.py"]
 
@@ -60,7 +60,7 @@ def write_results(
                 write_series(stage, result.model, result.history)
         stored()
         if result.case.measurements:
-            from pfem.output.sensors import write_sensors
+            from pfem.io.output.sensors import write_sensors
 
             write_sensors(stage("sensors.vtu"), summary)
     if report:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pfem.base.temporary import using_temporary_files
 from pfem.case import Case
-from pfem.output.folder import ResultFolder
-from pfem.output.lock import remove_if_empty
-from pfem.output.summary import summarise
-from pfem.output.tables import write_csv, write_json
-from pfem.output.vtk_xml import write_pvd
+from pfem.io.output.folder import ResultFolder
+from pfem.io.output.lock import remove_if_empty
+from pfem.io.output.summary import summarise
+from pfem.io.output.tables import write_csv, write_json
+from pfem.io.output.vtk_xml import write_pvd
 from pfem.publish.results import REPORT_FILES, result_names, write_results
-from pfem.study.result import Result
-from pfem.sweeps import RUN_NAME, Point
-from pfem.temporary import using_temporary_files
+from pfem.studies.result import Result
+from pfem.studies.sweeps import RUN_NAME, Point
 
 Row = dict[str, Any]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pfem.case import Case
-from pfem.output.wording import quantity_text
+from pfem.io.output.wording import quantity_text
 from pfem.plot.layout import Band, Drawing, in_pairs, stack
 from pfem.plot.style import GREY, house_style, literal, png, rendered
 from pfem.plot.sweeps import Rows, quantity_names, sweep, value_text

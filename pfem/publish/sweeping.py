@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pfem.base.parallel.pool import WorkerPool
 from pfem.case import Case
 from pfem.errors import InputError
-from pfem.output.lock import locked
-from pfem.output.progress import bar
-from pfem.parallel.pool import WorkerPool
+from pfem.io.output.lock import locked
+from pfem.io.output.progress import bar
 from pfem.publish.sweep_folder import Row, SweepFolder, cells_only, render, table_of
-from pfem.study.result import Execution, Progress
-from pfem.sweeps import Failure, Point, SweepPlan
-from pfem.sweeps.grid import Runs
+from pfem.studies.result import Execution, Progress
+from pfem.studies.sweeps import Failure, Point, SweepPlan
+from pfem.studies.sweeps.grid import Runs
 
 _TABLE_SECONDS = 10  # between writes of the table, so that it can be watched
 _TABLE_TIME_SHARE = 0.05  # the most of a sweep's time that those writes may take
@@ -77,7 +77,7 @@ class Sweep:
     def _reuse(self, point: Point, case: Case, fingerprint: str) -> bool:
         cells = self._folder.finished(point, case, fingerprint) if self._folder else None
         if cells is None:
-            self._workers.start_worker(preload="pfem.sweeps")
+            self._workers.start_worker(preload="pfem.studies.sweeps")
         else:
             self._cells[point], self.reused = cells, self.reused + 1
         return cells is not None

@@ -8,8 +8,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base.expressions import Expression
 from pfem.errors import InputError
-from pfem.expressions import Expression
 from pfem.fem.operator import Balance, Operator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space

@@ -9,12 +9,12 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base.parallel.cached import cached_property
+from pfem.base.parallel.sparse import multiplier
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
 from pfem.fem.space import Space
 from pfem.fem.system import System
-from pfem.parallel.cached import cached_property
-from pfem.parallel.sparse import multiplier
 from pfem.pls.corrections import MOST_STEPS, solve_to
 from pfem.pls.factor import Factor, Factoriser, Inverse
 

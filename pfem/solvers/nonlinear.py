@@ -117,7 +117,10 @@ def iterate(
             step = correction = equations.correction(now, last)
             size, limit, before = float(np.abs(correction).max(initial=0)), allowed(now.values), sizes[-1:] or [np.inf]
             sizes.append(size)
-            if not sum(sizes) <= _RUNAWAY * max(sizes[0], first_limit) or size == np.inf:
+            if (
+                not size + (depth and np.abs(now.values - values).max()) <= _RUNAWAY * max(sizes[0], first_limit)
+                or size == np.inf
+            ):
                 return Iterated(now, correction, sizes, False)
             if depth:
                 step = anderson.step(now.values, correction)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import pfem
+from pfem.base.expressions import Scope
 from pfem.errors import InputError
-from pfem.expressions import Scope
 
 ROD = {
     "mesh": {"box": [[0, 1]], "cells": 3},

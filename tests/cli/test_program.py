@@ -15,7 +15,7 @@ from vtkmodules.vtkFiltersParallel import vtkIntegrateAttributes
 from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridReader
 
 from pfem.cli import main
-from pfem.output.digits import with_bar
+from pfem.io.output.digits import with_bar
 
 SLAB = """
 mesh = { box = [[0, 2], [0, 1]], cells = [4, 3] }
@@ -130,7 +130,7 @@ def test_bad_input_is_named_and_earlier_results_stay(slab, command, changes, wor
 
 
 def test_a_run_that_cannot_fit_is_refused(slab, monkeypatch):
-    monkeypatch.setattr("pfem.memory.cgroup_limits", lambda: [10**9])
+    monkeypatch.setattr("pfem.base.memory.cgroup_limits", lambda: [10**9])
     done = run("solve", slab, *settings("mesh.cells=[2000, 2000]"))
     assert done.exit_code == 2 and "GB of memory" in done.stderr
 

@@ -14,7 +14,7 @@ from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.refine import refine_cells
 from pfem.model.prepare import prepare
 from pfem.pls.corrections import solve_loosely
-from pfem.study.run import solve_model
+from pfem.studies.run import solve_model
 
 
 def exponent_at_origin(problem):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import pfem
-from pfem.expressions import Expression, Scope
-from pfem.expressions.intervals import Interval
-from pfem.expressions.level_sets import level_sets
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.intervals import Interval
+from pfem.base.expressions.level_sets import level_sets
 from pfem.fem.conforming import follow_jumps
 from pfem.mesh.geometry import cell_measures, side_measures
 from pfem.mesh.refinement_map import RefinementMap

@@ -8,8 +8,7 @@ from bars import assert_covers
 from scipy.integrate import quad
 
 import pfem
-from pfem.analysis.solve import solve_prepared
-from pfem.expressions import Expression
+from pfem.base.expressions import Expression
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.dual import along
 from pfem.fem.operator import Operator
@@ -20,9 +19,10 @@ from pfem.mesh.cells import CELL_TYPES
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.grids import box_mesh
 from pfem.model.prepare import prepare
-from pfem.study.result import Execution
-from pfem.study.reuse import WarmStartCache
-from pfem.study.run import result_of, solve_model
+from pfem.studies.result import Execution
+from pfem.studies.reuse import WarmStartCache
+from pfem.studies.run import result_of, solve_model
+from pfem.studies.solve import solve_prepared
 
 
 @dataclass(frozen=True)

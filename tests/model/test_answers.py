@@ -9,7 +9,7 @@ import pytest
 from scipy.special import ellipk, ellipkm1
 
 import pfem
-from pfem.output.terminal import result_lines
+from pfem.io.output.terminal import result_lines
 
 L_SHAPE = {
     "mesh": {

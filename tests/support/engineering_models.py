@@ -18,7 +18,7 @@ import numpy as np
 import transient_models
 
 import pfem
-from pfem.expressions import Scope
+from pfem.base.expressions import Scope
 
 CELL_TYPES = {1: ["line"], 2: ["triangle", "quad"], 3: ["tet", "hex"]}
 FAMILIES = []

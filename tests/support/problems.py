@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 import pfem
-from pfem.analysis.solve import solve_prepared
-from pfem.expressions import Scope
+from pfem.base.expressions import Scope
 from pfem.mesh.geometry import positions
 from pfem.model.checks import check_model
 from pfem.model.meshing import build_mesh
 from pfem.model.model import Model
+from pfem.studies.solve import solve_prepared
 
 UNIT, CENTRED = [0, 1], [-1, 1]
 FIXED = {"rest": {"value": "u"}}

@@ -6,7 +6,7 @@ import numpy as np
 from problems import Problem, jittered
 from scipy.optimize import minimize
 
-from pfem.expressions import Scope
+from pfem.base.expressions import Scope
 
 _CELL_TYPES = {1: ["line"], 2: ["triangle", "quad"], 3: ["tet", "hex"]}
 _CELLS_A_SIDE = {1: (4, 30), 2: (4, 14), 3: (3, 5)}

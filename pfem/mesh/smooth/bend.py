@@ -12,7 +12,17 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refine import split_edges
 from pfem.mesh.smooth.blending import facet_lattices, resampled
-from pfem.mesh.smooth.shape import BULGE, CURVED, GAP, SmoothShape, at_vertices, spread
+from pfem.mesh.smooth.shape import (
+    BULGE,
+    CURVED,
+    GAP,
+    at_vertices,
+    moved_cells,
+    offsets_in,
+    side_offsets,
+    spread,
+    with_shape,
+)
 from pfem.mesh.smooth.untangle import untangled
 from pfem.mesh.smooth.walls import unit
 
@@ -33,10 +43,10 @@ def bent(mesh: Mesh, accuracy: float) -> Mesh:
     is_refined, mesh = mesh.n_cells > shape.mesh_size, _without_ears(mesh)
     sides = mesh.marks[CURVED]
     if is_refined:  # its cells may be thinner than the wall's move, so all within a cell of the file move together
-        cells = shape.touching(mesh)
-        exact = shape.offsets_in(mesh, cells, kind.nodes(shape.degree))
+        cells = moved_cells(mesh)
+        exact = offsets_in(shape, mesh, cells, kind.nodes(shape.degree))
     else:
-        offsets = shape.side_offsets(mesh, sides, kind.facet_type.nodes(shape.degree))
+        offsets = side_offsets(shape, mesh, sides, kind.facet_type.nodes(shape.degree))
         cells, exact = spread(mesh, sides, shape.degree, offsets)
     homes, facets = mesh.split_sides(sides)
     on_walls = exact[np.searchsorted(cells, homes)[:, None], facet_lattices(kind, shape.degree)[facets]]
@@ -71,7 +81,7 @@ def bent(mesh: Mesh, accuracy: float) -> Mesh:
     if kept.min() < 1:
         description += f". The cells near {mesh.place(points[kept.argmin()])} are too thin to be bent all the way"
     mesh = replace(mesh, points=points, curved_nodes=nodes, geometry_degree=degree, point_arrays=arrays)
-    return SmoothShape.attached(mesh, sides, cells, left, shape.degree, description, is_followed=True)
+    return with_shape(mesh, sides, cells, left, shape.degree, description, is_followed=True)
 
 
 def _missed(kind: CellType, offsets: ndarray, normals: ndarray, degree: int, lower: int) -> ndarray:

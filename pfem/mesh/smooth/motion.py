@@ -6,13 +6,13 @@ from typing import cast
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.mesh.faces import side_normals
 from pfem.mesh.mesh import Mesh, Placement
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.bend import widths
 from pfem.mesh.smooth.blending import facet_lattices, resampled
-from pfem.mesh.smooth.shape import BULGE, CURVED, GAP, at_vertices, spread
-from pfem.parallel.cached import cached_property
+from pfem.mesh.smooth.shape import BULGE, CURVED, GAP, at_vertices, side_offsets, spread
 
 # A gap under this share of the bulge widens a bar by less than a thousandth.
 _NEGLIGIBLE = 0.04
@@ -125,7 +125,7 @@ def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
     if shape is not None and not shape.is_followed:
         assert mesh.kind.facet_type is not None
         sides, degree = mesh.marks[CURVED], min(shape.degree, mesh.geometry_degree + 2)
-        offsets = shape.side_offsets(mesh, sides, mesh.kind.facet_type.nodes(degree))
+        offsets = side_offsets(shape, mesh, sides, mesh.kind.facet_type.nodes(degree))
         onto = Motion(mesh, *spread(mesh, sides, degree, offsets), degree, _area_gains(mesh, sides, offsets, degree))
         bulges, sizes = mesh.point_arrays[BULGE][on_walls], np.ptp(mesh.points[mesh.side_vertices(sides)], axis=1)
         sizes = at_vertices(mesh, mesh.side_vertices(sides), np.linalg.norm(sizes, axis=1))[on_walls]

@@ -13,7 +13,7 @@ from pfem.mesh.smooth.blending import facet_lattices, resampled
 from pfem.mesh.smooth.outlines import curved_outlines
 from pfem.mesh.smooth.patches import Patches, find_patches
 from pfem.mesh.smooth.projection import project
-from pfem.mesh.smooth.shape import BULGE, GAP, SmoothShape, at_vertices, spread
+from pfem.mesh.smooth.shape import BULGE, GAP, at_vertices, spread, with_shape
 from pfem.mesh.smooth.walls import Walls, both_sides, unit, wall_sides
 
 _HIGHEST_DEGREE = {"triangle": 8, "quad": 8, "tet": 6, "hex": 4}
@@ -61,7 +61,7 @@ def with_smooth_shape(mesh: Mesh, rounding: float, entities: ndarray | None = No
     places = [walls.centres, *(one.origin + one.walls.centres @ one.axes for one in outlines)]
     description = _described(mesh, [(part[1], centres) for part, centres in zip(parts, places, strict=True)])
     mesh = replace(mesh, point_arrays={**mesh.point_arrays, GAP: gaps, BULGE: bulges})
-    return SmoothShape.attached(mesh, both_sides(mesh, sides[found.facets]), cells, offsets, degree, description)
+    return with_shape(mesh, both_sides(mesh, sides[found.facets]), cells, offsets, degree, description)
 
 
 def _walls_of(mesh: Mesh, sides: ndarray, rounding: float, entities: ndarray | None) -> Walls:

@@ -1,6 +1,6 @@
 """The way from the cells of a mesh to its smooth shape. It stays with the mesh through refinement."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray
@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from pfem.mesh.geometry import positions, reference_coordinates
 from pfem.mesh.locate import LocatedPoints, Locator
-from pfem.mesh.mesh import Mesh
+from pfem.mesh.mesh import Mesh, SmoothShape
 from pfem.mesh.smooth.blending import blend, facet_lattices, resampled
 from pfem.mesh.topology import Topology
-from pfem.parallel.cached import cached_property
 
 # Point arrays of displacements along the normals of curved walls, as large as what the mesh leaves open about a wall,
 # and as the distance from the cells to it.
@@ -22,89 +21,86 @@ _NOISE = 1e-10  # of a side's largest offset
 _POINTS_AT_ONCE = 20_000
 
 
-@dataclass(frozen=True, eq=False)
-class SmoothShape:
-    cells: Mesh  # those that touch a curved wall, as they were when this was attached
-    offsets: ndarray  # (cells, nodes, dim), from them to the smooth shape
-    degree: int
-    description: str
-    mesh_size: int  # the number of cells of the whole mesh then
-    is_followed: bool  # the cells were bent onto the shape, and the little that is left is counted in the gap
+def with_shape(
+    mesh: Mesh,
+    sides: ndarray,
+    cells: ndarray,
+    offsets: ndarray,
+    degree: int,
+    description: str,
+    is_followed: bool = False,
+) -> Mesh:
+    """The mesh with the shape that these offsets of these cells give it. `sides` are the walls that move."""
+    homes = np.full(mesh.n_cells, -1, dtype=np.int32)
+    homes[cells] = np.arange(len(cells))
+    shape = SmoothShape(part_of(mesh, cells), offsets, degree, description, mesh.n_cells, is_followed)
+    marks, arrays = {**mesh.marks, CURVED: sides}, {**mesh.cell_arrays, _HOME: homes}
+    return replace(mesh, shape=shape, marks=marks, cell_arrays=arrays)
 
-    @classmethod
-    def attached(
-        cls,
-        mesh: Mesh,
-        sides: ndarray,
-        cells: ndarray,
-        offsets: ndarray,
-        degree: int,
-        description: str,
-        is_followed: bool = False,
-    ) -> Mesh:
-        """The mesh with the shape that these offsets of these cells give it. `sides` are the walls that move."""
-        homes = np.full(mesh.n_cells, -1, dtype=np.int32)
-        homes[cells] = np.arange(len(cells))
-        shape = cls(part_of(mesh, cells), offsets, degree, description, mesh.n_cells, is_followed)
-        marks, arrays = {**mesh.marks, CURVED: sides}, {**mesh.cell_arrays, _HOME: homes}
-        return replace(mesh, shape=shape, marks=marks, cell_arrays=arrays)
 
-    @staticmethod
-    def touching(mesh: Mesh) -> ndarray:
-        """The cells of the mesh that the shape moves."""
-        return np.flatnonzero(mesh.cell_arrays[_HOME] >= 0)
+def moved_cells(mesh: Mesh) -> ndarray:
+    """The cells of the mesh that the shape moves."""
+    return np.flatnonzero(mesh.cell_arrays[_HOME] >= 0)
 
-    def _offsets_at(self, homes: ndarray, local: ndarray) -> ndarray:
-        result = np.empty(local.shape)
-        for start in range(0, len(homes), _POINTS_AT_ONCE):
-            part = slice(start, start + _POINTS_AT_ONCE)
-            result[part] = (self.cells.kind.shape(self.degree, local[part])[:, None] @ self.offsets[homes[part]])[:, 0]
-        return result
 
-    def offsets_in(self, mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
-        """(cells, n, dim), at the same reference points (n, dim) in cells that the shape moves."""
-        homes = mesh.cell_arrays[_HOME][cells]
-        if mesh.n_cells == self.mesh_size:
-            return mesh.kind.shape(self.degree, local) @ self.offsets[homes]
-        nodes = mesh.geometry(cells)
-        points = (mesh.kind.shape(mesh.geometry_degree, local) @ (nodes - nodes[:, :1]) + nodes[:, :1]).reshape(
-            -1, mesh.dim
-        )
-        homes = np.repeat(homes, len(local))
-        return self._offsets_at(homes, reference_coordinates(self.cells, homes, points)).reshape(-1, *local.shape)
+def _offsets_at(shape: SmoothShape, homes: ndarray, local: ndarray) -> ndarray:
+    result = np.empty(local.shape)
+    for start in range(0, len(homes), _POINTS_AT_ONCE):
+        part = slice(start, start + _POINTS_AT_ONCE)
+        result[part] = (shape.cells.kind.shape(shape.degree, local[part])[:, None] @ shape.offsets[homes[part]])[:, 0]
+    return result
 
-    def side_offsets(self, mesh: Mesh, sides: ndarray, local: ndarray) -> ndarray:
-        """(sides, n, dim), at points (n, dim - 1) of the reference facet."""
-        kind, (cells, facets) = mesh.kind, mesh.split_sides(sides)
-        assert kind.facet_type is not None
-        result, is_moved = np.zeros((len(sides), len(local), mesh.dim)), np.isin(sides, mesh.marks[CURVED])
-        for number, facet in enumerate(kind.facets):
-            if (rows := np.flatnonzero(is_moved & (facets == number))).size:
-                in_cell = kind.facet_type.shape(1, local) @ kind.vertices[list(facet)]
-                result[rows] = self.offsets_in(mesh, cells[rows], in_cell)
-        # What is mere rounding must not move a vertex.
-        return result * (np.abs(result) > _NOISE * np.abs(result).max(axis=(1, 2), keepdims=True))
 
-    @cached_property
-    def _locators(self) -> tuple[Locator, Locator]:
-        """In the cells as given, and in the smooth ones."""
-        nodes = resampled(self.cells.kind, self.cells.geometry(slice(None)), self.cells.geometry_degree, self.degree)
-        smooth = replace(self.cells, curved_nodes=nodes + self.offsets, geometry_degree=self.degree)
-        return Locator(self.cells), Locator(smooth)
+def offsets_in(shape: SmoothShape, mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
+    """(cells, n, dim), at the same reference points (n, dim) in cells that the shape moves."""
+    homes = mesh.cell_arrays[_HOME][cells]
+    if mesh.n_cells == shape.mesh_size:
+        return mesh.kind.shape(shape.degree, local) @ shape.offsets[homes]
+    nodes = mesh.geometry(cells)
+    points = (mesh.kind.shape(mesh.geometry_degree, local) @ (nodes - nodes[:, :1]) + nodes[:, :1]).reshape(
+        -1, mesh.dim
+    )
+    homes = np.repeat(homes, len(local))
+    return _offsets_at(shape, homes, reference_coordinates(shape.cells, homes, points)).reshape(-1, *local.shape)
 
-    def onto_shape(self, points: ndarray) -> ndarray:
-        """Where points (..., dim) of the mesh lie in the smooth shape."""
-        moved = points.reshape(-1, points.shape[-1]).copy()
-        sites = self._locators[0].find(moved)
-        found = sites.cells >= 0
-        moved[found] += self._offsets_at(sites.cells[found], sites.local[found])
-        return moved.reshape(points.shape)
 
-    def onto_cells(self, points: ndarray) -> tuple[ndarray, ndarray]:
-        """Which points (n, dim) lie in the smooth shape near a curved wall, and where those lie in the mesh."""
-        sites = self._locators[1].find(points)
-        found = sites.cells >= 0
-        return found, positions(self.cells, sites.cells[found], sites.local[found])
+def side_offsets(shape: SmoothShape, mesh: Mesh, sides: ndarray, local: ndarray) -> ndarray:
+    """(sides, n, dim), at points (n, dim - 1) of the reference facet."""
+    kind, (cells, facets) = mesh.kind, mesh.split_sides(sides)
+    assert kind.facet_type is not None
+    result, is_moved = np.zeros((len(sides), len(local), mesh.dim)), np.isin(sides, mesh.marks[CURVED])
+    for number, facet in enumerate(kind.facets):
+        if (rows := np.flatnonzero(is_moved & (facets == number))).size:
+            in_cell = kind.facet_type.shape(1, local) @ kind.vertices[list(facet)]
+            result[rows] = offsets_in(shape, mesh, cells[rows], in_cell)
+    # What is mere rounding must not move a vertex.
+    return result * (np.abs(result) > _NOISE * np.abs(result).max(axis=(1, 2), keepdims=True))
+
+
+def _locators(shape: SmoothShape) -> list[Locator]:
+    """In the cells as given, and in the smooth ones."""
+    if shape.locators:
+        return shape.locators
+    nodes = resampled(shape.cells.kind, shape.cells.geometry(slice(None)), shape.cells.geometry_degree, shape.degree)
+    smooth = replace(shape.cells, curved_nodes=nodes + shape.offsets, geometry_degree=shape.degree)
+    shape.locators.extend([Locator(shape.cells), Locator(smooth)])
+    return shape.locators
+
+
+def onto_shape(shape: SmoothShape, points: ndarray) -> ndarray:
+    """Where points (..., dim) of the mesh lie in the smooth shape."""
+    moved = points.reshape(-1, points.shape[-1]).copy()
+    sites = _locators(shape)[0].find(moved)
+    found = sites.cells >= 0
+    moved[found] += _offsets_at(shape, sites.cells[found], sites.local[found])
+    return moved.reshape(points.shape)
+
+
+def onto_cells(shape: SmoothShape, points: ndarray) -> tuple[ndarray, ndarray]:
+    """Which points (n, dim) lie in the smooth shape near a curved wall, and where those lie in the mesh."""
+    sites = _locators(shape)[1].find(points)
+    found = sites.cells >= 0
+    return found, positions(shape.cells, sites.cells[found], sites.local[found])
 
 
 class ShapeLocator(Locator):
@@ -115,7 +111,7 @@ class ShapeLocator(Locator):
         if shape is not None and (sites.cells < 0).any():
             points, off_plane = self._mesh_axes(given)
             outside = np.flatnonzero((sites.cells < 0) & (off_plane <= self.slack))
-            found, inside = shape.onto_cells(points[outside])
+            found, inside = onto_cells(shape, points[outside])
             again = super().find(self.mesh.to_world(inside))
             sites.cells[outside[found]], sites.local[outside[found]] = again.cells, again.local
         return sites

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.parallel.cached import cached_property
 from pfem.mesh.cells import QUAD, CellType
 from pfem.mesh.groups import materials_of, sides_among
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.topology import entity_keys
-from pfem.parallel.cached import cached_property
 
 _MOST_NOISE = 0.01  # radians: rounding is only guessed, and never explains a larger kink
 

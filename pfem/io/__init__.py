@@ -1,0 +1,1 @@
+"""The files and the text that hold a result, and reading them again."""

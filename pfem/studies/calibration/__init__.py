@@ -1,0 +1,100 @@
+"""`[measurements]`: the parameters, the field and the quantities, given the readings of sensors."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pfem.base.parallel.pool import WorkerPool
+from pfem.errors import InputError
+from pfem.field import Field
+from pfem.model.model import Model
+from pfem.studies.adapt import refine_to_tolerance
+from pfem.studies.calibration.findings import findings
+from pfem.studies.calibration.flows import mean_flows, mean_flux, with_missed
+from pfem.studies.calibration.forward import Forward
+from pfem.studies.calibration.history import posterior_history
+from pfem.studies.calibration.inference import infer
+from pfem.studies.calibration.missed_flows import infer_missed_flows
+from pfem.studies.calibration.posterior import PosteriorField, PosteriorProcess
+from pfem.studies.calibration.quantities import posterior_quantities
+from pfem.studies.calibration.sensors import Sensors
+from pfem.studies.propagation import propagate
+from pfem.studies.propagation.runner import workers_for
+from pfem.studies.result import Execution, Progress, Result
+from pfem.studies.run import Run, confirm, result_of, solve_model
+
+__all__ = ["check_measurements", "condition"]
+
+MAX_PARAMETERS = 30  # beyond them, the surrogate needs too many solves
+_CONDITIONED_NUMBERS = 50_000_000  # 400 MB
+
+
+def check_measurements(model: Model) -> None:
+    case, count = model.case, len(Sensors.of(model))
+    for name, given in case.uncertain.items():
+        if given.is_field:
+            raise InputError(
+                f"parameters.{name}: is a random field, which cannot be combined with [measurements]. Remove its "
+                "kernel and length, or give each region an uncertain parameter of its own."
+            )
+    if len(case.uncertain) > MAX_PARAMETERS:
+        raise InputError(
+            f"parameters: {len(case.uncertain)} are uncertain, and [measurements] can fit {MAX_PARAMETERS}. "
+            "Give numbers to those that matter least."
+        )
+    if case.solver.error_model == "conditioned" and count * model.space.size > _CONDITIONED_NUMBERS:
+        raise InputError(
+            f'solver.error_model: "conditioned" needs a number for each of {count:,} sensors at each of '
+            f"{model.space.size:,} nodes, and the limit is {_CONDITIONED_NUMBERS:,}. Use the default error model."
+        )
+
+
+def condition(run: Run, result: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+    """From the run at the parameters' prior means and the belief before the readings, find the same two after them."""
+    with workers_for(run.model, execution) as workers:
+        return _condition(run, result, execution, workers, progress)
+
+
+def _condition(
+    run: Run, result: Result, execution: Execution, workers: WorkerPool, progress: Progress
+) -> tuple[Run, Result]:
+    case = run.model.case
+    rng = np.random.default_rng(case.propagation.seed)
+    forward = Forward(run, workers, progress)
+    inference = infer(run, forward, rng)
+    if case.uncertain:
+        unmet: list[str] = []
+        if case.has_tolerance:
+            # The readings may lead to parameters at which the mesh is worse than it was on average over the prior.
+            refined = refine_to_tolerance(inference.mode.run, progress)
+            unmet, mesh = list(refined.shortfalls), refined.last.run.model.mesh
+            if mesh is not run.model.mesh:
+                run = confirm(solve_model(run.model.on(mesh), progress), progress)
+                nominal = replace(result_of(run), levels=(*result.levels, *refined.levels[1:]), unmet=tuple(unmet))
+                run, prior = propagate(run, nominal, execution, progress)
+                result, forward = replace(prior, notes=result.notes), Forward(run, workers, progress)
+                inference = infer(run, forward, rng)
+        # What the prior fell short of does not touch the answer.
+        remarks = [f"Before the readings, and with no effect on the answer: {shortfall}" for shortfall in result.unmet]
+        result = replace(result, unmet=tuple(unmet), notes=(*result.notes, *remarks[:1]))
+    workers.close()
+    progress("conditioning the field on the readings")
+    posterior = PosteriorProcess(inference)
+    missed = posterior.errors.outlier_variance or posterior.errors.discrepancy
+    before = Field(
+        run.model.space, result.field.values, result.field.parts | ({"discrepancy": missed} if missed else {})
+    )
+    field = PosteriorField(before, posterior, mean_flux(posterior, forward))
+    flows = mean_flows(posterior)
+    in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
+    record, notes = findings(field, forward)
+    return inference.mode.run, replace(
+        result,
+        model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
+        field=field,
+        quantities=posterior_quantities(field, forward, in_flows, result.quantities, rng),
+        flows=with_missed(flows, in_flows),
+        notes=(*result.notes, *notes),
+        calibration=record,
+        history=posterior_history(posterior),
+    )

@@ -1,0 +1,101 @@
+"""The parameters that fit best. The numerical error and the discrepancy are measured there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.errors import InputError
+from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
+from pfem.studies.calibration.forward import Forward, Solve
+from pfem.studies.calibration.in_time import errors_of_readings
+from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
+from pfem.studies.calibration.outliers import trusted_likelihood
+from pfem.studies.reuse import WarmStartCache
+from pfem.studies.run import Run
+
+_MOST_ROUNDS, _MOST_STEPS = 6, 20  # the draws that follow mend a mode that is not quite reached
+_FARTHEST = 30.0  # normal scores beyond it have no probability in floating point
+_SMALL_FALL = 0.05  # in the log posterior: a step of a third of a standard deviation, which ends the descent
+_LONGEST_STEP = 3.0  # normal scores, over which the linear model is trusted at most
+# The covariance is not fitted again after a fall under one standard deviation, or a modest one in so short a move.
+_SETTLED_FALL, _MODEST_FALL, _SHORT_MOVE = 0.5, 20, 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    run: Run  # by the case's own solver
+    problem: LinearisedReadings
+    likelihood: Likelihood
+    solve: Solve | None = None  # where there are parameters
+
+
+def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None = None) -> Mode:
+    sensors = evidence.sensors
+    probe = errors_of_readings(run, sensors)
+    residual = sensors.table.readings - run.mean.readings(sensors.sites)
+    misfit = residual + (0 if solve is None else slopes @ solve.scores)
+    field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
+    problem = LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
+    return Mode(run, problem, trusted_likelihood(evidence, problem, slopes.shape[1]), solve)
+
+
+def find_mode(forward: Forward, evidence: Evidence, start: Solve) -> Mode:
+    """Fit the errors' covariance and the parameters in turn."""
+    cache, slopes, readings = WarmStartCache(forward.space), forward.slopes(start), evidence.sensors.table.readings
+    for _ in range(_MOST_ROUNDS):
+        run = cache.confirm(cache.solve(forward.model_at_scores(start.scores)))
+        mode = linearise(run, evidence, slopes, start)
+        shared = LowRankGaussian(mode.likelihood.whiten(mode.problem.probe.shared))
+
+        def whiten(
+            array: ndarray, shared: LowRankGaussian = shared, likelihood: Likelihood = mode.likelihood
+        ) -> ndarray:
+            return shared.marginalise(likelihood.whiten(array))
+
+        found, slopes, gain = _descend(forward, whiten, readings, start, slopes)
+        # After so short a move, the linear model that the covariance was fitted with still holds.
+        if gain < _SETTLED_FALL or (gain < _MODEST_FALL and np.abs(found.scores - start.scores).max() < _SHORT_MOVE):
+            break
+        start = found
+    if np.abs(found.scores).max() > _FARTHEST - 2:
+        name = forward.parameters.names[np.abs(found.scores).argmax()]
+        raise InputError(
+            f"parameters.{name}: the readings call for a value that its distribution rules out, over {_FARTHEST - 2:g} "
+            "standard deviations away. Widen the distribution, or check the units of the readings."
+        )
+    return mode
+
+
+def _descend(
+    forward: Forward, whiten: Callable[[ndarray], ndarray], readings: ndarray, at: Solve, slopes: ndarray
+) -> tuple[Solve, ndarray, float]:
+    """Levenberg-Marquardt on minus the log posterior of the normal scores: the end, its slopes, and the fall."""
+
+    def residual(solve: Solve) -> ndarray:
+        return np.concatenate([whiten(readings - solve.readings), -solve.scores])
+
+    now, radius = residual(at), _LONGEST_STEP
+    first = now @ now / 2
+    for _ in range(_MOST_STEPS):
+        basis, sizes, turn = np.linalg.svd(np.vstack([whiten(slopes), np.eye(len(at.scores))]), full_matrices=False)
+        along = basis.T @ now
+        if along @ along < _SMALL_FALL:
+            break
+        while radius > 1e-9:
+            dampings = np.append(0, np.geomspace(0.1, max(np.linalg.norm(sizes * along) / radius, 1), 100))
+            steps = sizes * along / (sizes**2 + dampings[:, None]) @ turn
+            step = steps[np.argmax(np.linalg.norm(steps, axis=1) <= 1.001 * radius)]
+            (trial,) = forward.attempts([(at.scores + step).clip(-_FARTHEST, _FARTHEST)])
+            if isinstance(trial, Solve) and (fall := (now @ now - (then := residual(trial)) @ then) / 2) > 0:
+                break
+            radius = float(np.linalg.norm(step)) / 4
+            if np.linalg.norm(sizes * (turn @ step)) < _SMALL_FALL:
+                radius = 0
+        else:
+            break
+        at, now, slopes, radius = trial, then, forward.slopes(trial), min(2 * radius, _LONGEST_STEP)
+        if fall < _SMALL_FALL:
+            break
+    return at, slopes, float(first - now @ now / 2)

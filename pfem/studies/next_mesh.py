@@ -1,0 +1,173 @@
+"""The mesh and the degree that the next level of a refinement is solved with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.base.memory import fits_in_memory
+from pfem.estimate.edge_grading import choose_edges, grade_edges
+from pfem.estimate.marking import refinements, shares_after_raising
+from pfem.fem.space import Space
+from pfem.fem.system import count_unknowns
+from pfem.mesh.mesh import Mesh
+from pfem.mesh.refine import shortest_edge
+from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.simplices import as_simplices
+from pfem.model.limits import bytes_needed
+from pfem.model.model import Model
+from pfem.studies.degree import degree_to_reach, gains_from_degree
+from pfem.studies.goals import Goal
+from pfem.studies.run import Run
+
+# What one level tries for: a little under the tolerance, but no more than predictions from its mesh can be trusted.
+_AIM, _MOST_REDUCTION = 0.7, 0.05
+_MOST_GROWTH, _MOST_GROWTH_IN_3D = 3, 5  # the second saves dear levels, unless the degree or the grading is new
+_MOST_REDUCTION_AT_HIGH_DEGREE = 0.005  # the error then lies at corners, whose rates are known
+_LEAST_GROWTH = 1.2  # a level that a limit holds to less than this is not worth its solve
+_WITHIN_REACH = 0.45  # a level may grow further if it is this near to its aim, which saves a whole level
+_TELLING, _PACES = 0.5, (0.8, 1.25)  # a smaller step says little about predictions; how far they are corrected
+_WORTH_GRADING = 0.2  # a nearer aim is reached sooner by halving cells
+# A tolerance that no mesh can meet is followed up to this many unknowns, so that its answer is still a good one.
+_HOPELESS_UNKNOWNS = 15_000
+_MOST_GOALS = 6  # that are marked for one by one
+_ROUNDING = "rounding error allows no less"
+BEYOND_SHAPE = (
+    "the mesh does not tell the shape of its curved walls more closely. Give them more facets or cells of a higher "
+    'order, give the geometry itself as mesh.file, or set mesh.shape = "faceted" if the cells are the true shape'
+)
+
+
+class Forecast(NamedTuple):
+    """What halving cells is predicted to do for one goal."""
+
+    goal: Goal
+    reduction: float
+
+
+@dataclass(frozen=True, eq=False)
+class LevelPlan:
+    """How a level's mesh was made."""
+
+    grading: RefinementMap  # from the mesh in which refinement will go on, to the level's
+    refinement: RefinementMap | None = None  # from the last level's mesh, if this one is a refinement of that
+    forecast: Forecast | None = None
+
+    def pace(self, goals: list[Goal]) -> float:
+        """The power of the predicted reduction that came true. The next prediction will be off alike."""
+        if self.forecast is None or self.forecast.reduction > _TELLING:
+            return 1.0
+        before, predicted = self.forecast
+        now = next((goal.mesh for goal in goals if goal.name == before.name and goal.mesh), predicted * before.mesh)
+        return float(np.clip(np.log(now / before.mesh) / np.log(predicted), *_PACES))
+
+
+def next_level(
+    run: Run, last: LevelPlan, unmet: list[Goal], indicators_of: Callable[[Goal], ndarray]
+) -> tuple[Model, LevelPlan] | str:
+    """Or the reason why there is none. `last` is the plan of the run's own level."""
+    helped = _goals_to_follow(run, unmet)
+    if isinstance(helped, str):
+        return helped
+    model, mesh = run.model, run.model.mesh
+    is_too_small = np.ptp(mesh.points[mesh.cells], axis=1).max(axis=1) < 2 * shortest_edge(mesh)
+    goals, indicators = list[Goal](), list[ndarray]()  # each cell's share of each goal's error
+    for goal in sorted(helped, key=_aim):
+        sizes = indicators_of(goal)
+        if sizes[is_too_small].sum() < sizes.sum() / 2:
+            goals.append(goal)
+            indicators.append(last.grading.sum_in_parents(sizes / sizes.sum()))
+    if not goals:
+        return _ROUNDING
+
+    base, candidates = last.grading.coarse, list[tuple[RefinementMap, Forecast | None]]()
+    if cure := _without_halving(model, base, indicators, _aim(goals[0])):
+        model, base, indicators = cure
+        candidates.append((RefinementMap.unchanged(base), None))
+    most, pace = _MOST_REDUCTION if model.degree <= 2 else _MOST_REDUCTION_AT_HIGH_DEGREE, last.pace(goals)
+    aims = [_aim(goal) / sizes.sum() for goal, sizes in zip(goals, indicators, strict=True)]
+    reductions = [max(aim ** (1 / pace), most) for aim in aims]
+    indicators, reductions = _fewer(indicators, reductions)
+    for refinement, predicted in refinements(model.problem.on(base), model.degree, indicators, reductions):
+        candidates.append((refinement, None if cure else Forecast(goals[0], predicted[0])))
+        growth = _MOST_GROWTH_IN_3D if base.dim == 3 and not cure else _MOST_GROWTH
+        growth *= 2 if (reductions / predicted).min() > _WITHIN_REACH else 1
+        if refinement.fine.n_cells >= growth * base.n_cells or _is_at_the_limit(model, refinement):
+            break
+    reason = _ROUNDING
+    for refinement, forecast in reversed(candidates):
+        grading = grade_edges(model.problem.on(refinement.fine), model.degree)
+        finer = model.on(grading.fine)
+        if reason != _ROUNDING and finer.space.size < _LEAST_GROWTH * run.model.space.size:
+            break
+        if not (reason := _too_large(finer)):
+            is_nested = refinement.coarse is mesh and grading.fine is refinement.fine
+            return finer, LevelPlan(grading, refinement if is_nested else None, forecast)
+    return reason
+
+
+def _aim(goal: Goal) -> float:
+    """The share of its mesh error that a goal may keep."""
+    rest = np.hypot(goal.solver, goal.shape)
+    wanted = max(goal.allowed**2 - rest**2, (goal.solver / 2) ** 2, (goal.shape / 3) ** 2) ** 0.5
+    return _AIM * min(wanted / goal.mesh, 1) if goal.mesh else _AIM
+
+
+def _without_halving(
+    model: Model, base: Mesh, indicators: list[ndarray], aim: float
+) -> tuple[Model, Mesh, list[ndarray]] | None:
+    """A higher degree, or more edges to grade towards, with what is predicted to be left of the indicators."""
+    if (degree := degree_to_reach(model, aim)) > model.degree:
+        raised = replace(model.on(model.mesh), space=Space(model.mesh, degree))
+        if not _too_large(raised):
+            shares = shares_after_raising(model.problem.on(base), model.degree, degree)
+            return raised, base, [sizes * shares for sizes in indicators]
+    if base.dim < 3 or aim > _WORTH_GRADING or not gains_from_degree(model):
+        return None
+    split = as_simplices(base)
+    indicators = [(sizes / np.bincount(split.parents))[split.parents] for sizes in indicators]
+    marked, shares = choose_edges(model.problem.on(split.fine), model.degree, indicators)
+    return None if marked is split.fine else (model, marked, [sizes * shares for sizes in indicators])
+
+
+def _goals_to_follow(run: Run, unmet: list[Goal]) -> list[Goal] | str:
+    """Those that a finer mesh can help, or the reason why there are none."""
+    helped = [goal for goal in unmet if not goal.is_beyond_shape]
+    if not helped:
+        return BEYOND_SHAPE
+    helped = [goal for goal in helped if goal.solver < goal.allowed or goal.mesh > goal.solver]
+    if run.mean.system.dofs.count > _HOPELESS_UNKNOWNS:
+        has_zero = any(goal.is_zero for goal in helped)
+        helped = [goal for goal in helped if not goal.is_zero and not goal.is_under_rounding]
+        if has_zero and not helped:
+            return "its value cannot be told from zero, and no mesh meets a percentage of that"
+    if not helped:
+        return _ROUNDING if run.mean.record.status == "converged" else "the solver stopped early; raise solver.maxiter"
+    return helped
+
+
+def _fewer(indicators: list[ndarray], reductions: list[float]) -> tuple[list[ndarray], list[float]]:
+    """Of many goals, the nearer ones, which come last, steer together, each by how far it has to go."""
+    if len(indicators) <= _MOST_GOALS:
+        return indicators, reductions
+    far = _MOST_GOALS - 1
+    joint = np.sum(
+        [sizes / (sizes.sum() * aim) for sizes, aim in zip(indicators[far:], reductions[far:], strict=True)], 0
+    )
+    return [*indicators[:far], joint], reductions[:_MOST_GOALS]
+
+
+def _is_at_the_limit(model: Model, refinement: RefinementMap) -> bool:
+    """Whether a further pass would be, without numbering the nodes."""
+    return len(refinement.fine.points) * model.degree**model.mesh.dim > model.case.accuracy.max_unknowns
+
+
+def _too_large(model: Model) -> str:
+    """The reason, which is empty if the model may be solved."""
+    most = model.case.accuracy.max_unknowns
+    if count_unknowns(model.problem, model.space) > most:
+        return f"a finer mesh would pass accuracy.max_unknowns = {most:,}"
+    fits = fits_in_memory(bytes_needed(model.case, model.mesh, model.degree))
+    return "" if fits else "a finer mesh would not fit in memory"

@@ -1,0 +1,175 @@
+"""Formulas with a jump, a kink or a peak, as `T > 20`. Polynomials fit them badly, but fit their ingredients well."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.base.expressions import Scope
+from pfem.base.expressions.functions import Operation
+from pfem.base.expressions.syntax import Call
+from pfem.case import Case
+from pfem.chaos import Expansion, SobolIndices
+from pfem.field import Z95, Quantity
+from pfem.model.formulas import inputs_of, is_condition, with_formulas
+from pfem.model.model import Model
+from pfem.studies.propagation.features import features_of
+from pfem.studies.propagation.sampling import moments
+from pfem.studies.propagation.statistics import Statistics, weighted_percentiles
+from pfem.studies.propagation.strata import Proposal, notable
+
+_KINKED = ("abs", "min", "max", "where", "and", "or", "not", "%", "atan2")
+_POLYNOMIAL = ("+", "-", "*", "negate")
+# Their scatter gives the error, and these points a probability of 1% to a few percent.
+_REPLICATES, _FIRST_POINTS = 8, 1024
+_WORK_PER_RUN = 50_000  # draws times their cost in terms, for each run that `max_runs` allows: 1,000 take a second
+_MOST_NUMBERS = 50_000_000  # draws times inputs and quantities, which are all kept
+_INPUT_COST = 10  # of drawing an input, in terms of the expansion
+_GOOD_ENOUGH = 0.01  # of a probability, or of any other formula's spread
+_UNDEFINED = 1e-4  # so rare a failure of a formula is put down to the expansion's far tails, which no run has checked
+_LEAST_STEP = 0.03  # of a quantity's spread: a smaller step would carry too few draws across a threshold to count
+
+
+def _formulas_with(case: Case, is_wanted: Callable[[Operation], bool]) -> list[str]:
+    formulas = {name: spec.formula for name, spec in case.quantities.items() if spec.formula is not None}
+    scope = Scope({**case.parameters, **formulas}, 0)
+    found = []
+    for name, formula in formulas.items():
+        entries = [formula, *filter(None, map(scope.definition, scope.depends_on(formula)))]
+        if any(isinstance(step, Call) and is_wanted(step.operation) for entry in entries for step in entry.steps):
+            found.append(name)
+    return found
+
+
+def kinked_formulas(case: Case) -> list[str]:
+    return _formulas_with(case, lambda operation: not isinstance(operation, str) or operation in _KINKED)
+
+
+def nonpolynomial_formulas(case: Case) -> list[str]:
+    return _formulas_with(case, lambda operation: operation not in _POLYNOMIAL)
+
+
+def unseen_chance(values: ndarray) -> ndarray:
+    """A standard error for the outputs that never changed: an event that n draws miss may have a chance of 3 / n."""
+    return (np.ptp(values, axis=0) == 0) * 3 / (Z95 * len(values))
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaDraws:
+    """Weighted draws of the inputs, and of the quantities that are no formulas."""
+
+    model: Model
+    inputs: Mapping[str, ndarray]
+    solved: Mapping[str, ndarray]
+    weights: ndarray  # they add up to one
+
+    @cached_property
+    def values(self) -> dict[str, ndarray]:
+        return self._evaluate(self.solved)
+
+    def _evaluate(self, solved: Mapping[str, ndarray]) -> dict[str, ndarray]:
+        found = with_formulas(self.model.case, self.model.scope.with_values(self.inputs), solved)
+        return {name: np.broadcast_to(values, len(self.weights)) for name, values in found.items()}
+
+    def shift(self, name: str, used: str, error: ndarray | float, spread: float) -> float:
+        """How far a formula's mean moves if a quantity that it uses, and that has this spread, is off by `error`."""
+
+        def moved_by(step: ndarray | float) -> float:
+            up, down = (self._evaluate({**self.solved, used: self.solved[used] + s})[name] for s in (step, -step))
+            is_finite = np.isfinite(up) & np.isfinite(down)
+            return float(self.weights[is_finite] @ np.abs(up[is_finite] - down[is_finite]) / 2)
+
+        size = float(np.sqrt(self.weights @ np.broadcast_to(error, len(self.weights)) ** 2))
+        if not 0 < size < _LEAST_STEP * spread:
+            return moved_by(error)
+        enlargement = _LEAST_STEP * spread / size
+        return moved_by(enlargement * error) / enlargement
+
+    def shifts(self, name: str, made_of: Mapping[str, Quantity]) -> dict[str, float]:
+        """How far each numerical part of the bars of `made_of` moves the formula's mean."""
+        found = dict[str, float]()
+        for used in inputs_of(self.model.case, name):
+            parts = made_of[used].parts
+            for part in parts.keys() - {"inputs", "propagation"}:
+                found[part] = found.get(part, 0) + self.shift(name, used, parts[part], parts["inputs"])
+        return found
+
+
+class Composition:
+    """The formulas at many draws of the expansion of all the quantities."""
+
+    def __init__(self, model: Model, expansion: Expansion) -> None:
+        self._model, self._expansion, case = model, expansion, model.case
+        self._proposal = Proposal(case.uncertain, notable(features_of(model, of_formulas=True)), reach=np.inf)
+        self._rounds: dict[int, tuple[FormulaDraws, ndarray]] = {}
+        cost = len(expansion.terms) + _INPUT_COST * len(case.uncertain)
+        kept = len(case.uncertain) + len(case.quantities)
+        self._most_draws = min(_WORK_PER_RUN * case.propagation.max_runs / cost, _MOST_NUMBERS / kept)
+
+    def _draws(self, points: int) -> tuple[FormulaDraws, ndarray]:
+        """Also the replicate that each belongs to."""
+        if points not in self._rounds:
+            case = self._model.case
+            blocks = [self._proposal.draw(points, (case.propagation.seed, 2, number)) for number in range(_REPLICATES)]
+            scores, weights = (np.concatenate(arrays) for arrays in zip(*blocks, strict=True))
+            inputs = {name: law.from_normal(z) for (name, law), z in zip(case.uncertain.items(), scores.T, strict=True)}
+            replicates = np.repeat(range(_REPLICATES), [len(block[1]) for block in blocks])
+            self._rounds[points] = self._at(inputs, weights / _REPLICATES), replicates
+        return self._rounds[points]
+
+    def _at(self, inputs: Mapping[str, ndarray], weights: ndarray) -> FormulaDraws:
+        outputs = zip(self._model.case.quantities.items(), self._expansion(**inputs).T, strict=True)
+        return FormulaDraws(
+            self._model, inputs, {name: row for (name, spec), row in outputs if not spec.formula}, weights
+        )
+
+    def statistics(self, name: str, made_of: Mapping[str, Quantity]) -> tuple[Statistics, dict[str, float]] | None:
+        """Also how far each part of the bars of `made_of` moves its mean. None if it is not always finite."""
+        points, is_probability = _FIRST_POINTS, is_condition(self._model.case, name)
+        while True:
+            draws, replicates = self._draws(points)
+            is_finite = np.isfinite(draws.values[name])
+            if draws.weights @ ~is_finite > _UNDEFINED:
+                return None
+            values, weights = draws.values[name][is_finite, None], draws.weights[is_finite]
+            mean, variance, error = moments(values, replicates[is_finite], weights, of_mean_alone=is_probability)
+            error = np.hypot(error, unseen_chance(values))
+            size = np.minimum(mean, 1 - mean) if is_probability else np.sqrt(variance)
+            if error <= _GOOD_ENOUGH * size or 4 * len(replicates) > self._most_draws:
+                break
+            points *= 4
+        percentiles, sobol = weighted_percentiles(values, weights), self._sobol(name, mean[0])
+        found = Statistics(mean, variance, np.empty((0, 1)), error, percentiles, sobol, np.zeros(1))
+        return found, draws.shifts(name, made_of) | {"propagation": self._fit_shift(draws, name, made_of)}
+
+    def _fit_shift(self, draws: FormulaDraws, name: str, made_of: Mapping[str, Quantity]) -> float:
+        """What the expansion misses is largest in the tails, which is where a small probability is decided."""
+        names, growth, total = list(self._model.case.quantities), self._expansion.error_growth(**draws.inputs), 0.0
+        for used in inputs_of(self._model.case, name):
+            parts = made_of[used].parts
+            error = np.hypot(parts["propagation"], self._expansion.error[names.index(used)] * growth)
+            total += draws.shift(name, used, error, parts["inputs"])
+        return total
+
+    @cached_property
+    def _mixed(self) -> dict[str, FormulaDraws]:
+        """For each input, the first draws with that input alone drawn afresh."""
+        draws, uncertain = self._draws(_FIRST_POINTS)[0], self._model.case.uncertain
+        rng = np.random.default_rng([self._model.case.propagation.seed, 5])
+        fresh = {name: law.from_normal(rng.standard_normal(len(draws.weights))) for name, law in uncertain.items()}
+        return {name: self._at({**draws.inputs, name: fresh[name]}, draws.weights) for name in uncertain}
+
+    def _sobol(self, name: str, mean: float) -> dict[str, SobolIndices]:
+        """A total index is the covariance lost by drawing its input afresh, and a first one is that of binned means."""
+        draws = self._draws(_FIRST_POINTS)[0]
+        values, weights = np.nan_to_num(draws.values[name] - mean, posinf=0, neginf=0), draws.weights
+        variance, found = weights @ values**2 if np.ptp(values) else np.inf, {}
+        for varied, mixed in self._mixed.items():
+            others = np.nan_to_num(mixed.values[name] - mean, posinf=0, neginf=0)
+            total = np.clip([weights @ (values * (values - others)) / variance], 0, 1)
+            bins = np.array_split(np.argsort(draws.inputs[varied]), int(len(values) ** 0.5))
+            between = sum((weights[part] @ values[part]) ** 2 / weights[part].sum() for part in bins)
+            found[varied] = SobolIndices(np.minimum(between / variance, total), total)
+        return found

@@ -1,0 +1,96 @@
+"""The numerical error over the inputs: the root mean square of the bars of runs spread among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.fem.space import Space
+from pfem.field import Field, Part, Quantity
+from pfem.field.nodal import RicherPart
+from pfem.studies.goals import Goal
+from pfem.studies.propagation.inputs import Draw, Inputs
+from pfem.studies.propagation.runner import Ensemble, PartAtNodes, RunErrors, space_for
+
+_FIRST_CHECKS, _MOST_CHECKS = 16, 64  # each costs several runs, and a bar need only be good to a fifth
+_STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much
+_MODES = 12  # of the numerical error, whose correlation is kept; the rest keeps only its variance
+
+
+@dataclass(frozen=True, eq=False)
+class NumericalError:
+    draws: list[Draw]
+    weights: ndarray
+    runs: list[dict[str, Quantity]]
+    field: Field  # with a rough mean
+    field_spread: float  # rough too
+    indicators: dict[str | None, ndarray]
+
+    def indicators_of(self, goal: Goal) -> ndarray:
+        return self.indicators[goal.name] * (goal.mesh / self.indicators[goal.name].sum())
+
+    def values(self, name: str) -> ndarray:
+        return np.array([run[name].mean for run in self.runs], dtype=float)
+
+    def quantity(self, name: str) -> Quantity:
+        """With a rough mean, and a rough part for the inputs."""
+        for draw, run in zip(self.draws, self.runs, strict=True):
+            if run[name].mean is None:
+                return Quantity(None, cause=f"with {draw}, {run[name].cause}")
+        values = self.values(name)
+        mean = values[0] + self.weights @ (values - values[0])
+        squares = {part: [run[name].parts[part] ** 2 for run in self.runs] for part in self.field.parts}
+        squares["inputs"] = list((values - mean) ** 2)
+        return Quantity(
+            float(mean), {part: float(np.sqrt(self.weights @ of_runs)) for part, of_runs in squares.items()}
+        )
+
+
+def check_count(inputs: Inputs, max_runs: int) -> int:
+    return max(int(np.clip(1 << max_runs.bit_length() - 2, 2, _FIRST_CHECKS)), inputs.fewest_draws)
+
+
+def spread_draws(inputs: Inputs, count: int, seed: tuple[int, ...]) -> tuple[list[Draw], ndarray]:
+    """Draws and their weights, which add up to one."""
+    scores, weights = inputs.scores(count, seed, inflation=2)
+    return inputs.draws(scores, seed), weights / weights.sum()
+
+
+def measure(ensemble: Ensemble, round_number: int) -> NumericalError:
+    """The runs are doubled while a few of them make up most of a bar."""
+    plan, space = ensemble.model.case.propagation, ensemble.space
+    count = check_count(ensemble.inputs, plan.max_runs)
+    checks: list[RunErrors] = []
+    while True:
+        draws, weights = spread_draws(ensemble.inputs, count, (plan.seed, 0, round_number))
+        checks += [check for _, check in sorted(ensemble.checked(draws[len(checks) :]), key=lambda pair: pair[0])]
+        if 2 * count > min(_MOST_CHECKS, plan.max_runs // 2) or _is_steady(space, checks, weights):
+            break
+        count *= 2
+    parts = {name: _averaged(space, name, [check.parts[name] for check in checks], weights) for name in checks[0].parts}
+    values = np.array([check.values for check in checks])
+    field, spread = Field(space, weights @ values, parts), np.sqrt(weights @ (values - weights @ values) ** 2)
+    goals = [name for name in checks[0].indicators if all(name in check.indicators for check in checks)]
+    indicators = {name: weights @ [check.indicators[name] for check in checks] for name in goals}
+    rms_spread = float(np.sqrt(np.average(space.mean_squares(spread), weights=space.measures)))
+    return NumericalError(draws, weights, [check.quantities for check in checks], field, rms_spread, indicators)
+
+
+def _is_steady(space: Space, checks: list[RunErrors], weights: ndarray) -> bool:
+    shares, bars = space.measures / space.measures.sum(), []
+    for check in checks:
+        of_field = sum(shares @ part.cell_variance for part in check.parts.values()) ** 0.5, np.abs(check.values).max()
+        bars.append([of_field, *((quantity.std, quantity.mean) for quantity in check.quantities.values())])
+    stds, sizes = np.array(bars, dtype=float).T
+    # Rounding error is erratic, and matters to nobody.
+    squares = stds[stds.max(axis=1) > 1e-8 * np.abs(sizes).max(axis=1)] ** 2
+    means = squares @ weights
+    return bool((np.linalg.norm((squares - means[:, None]) * weights, axis=1) <= _STEADY * means).all())
+
+
+def _averaged(space: Space, name: str, parts: list[PartAtNodes], weights: ndarray) -> Part:
+    errors = np.array([weight**0.5 * part.error for weight, part in zip(weights, parts, strict=True)])
+    directions = np.linalg.eigh(errors @ errors.T)[1][:, -_MODES:]
+    variance = weights @ [part.variance for part in parts]
+    cells = weights @ [part.cell_variance for part in parts]
+    return RicherPart(space, space_for(name, space), errors.T @ directions, variance, cells)

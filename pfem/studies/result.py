@@ -1,0 +1,70 @@
+"""What a study hands to the writers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from numpy import ndarray
+
+from pfem.case import Case
+from pfem.fem.flows import Flows
+from pfem.field import Field, Quantity
+from pfem.model.model import Model
+from pfem.studies.history import History
+from pfem.studies.records import CalibrationRecord, PropagationRecord
+
+Progress = Callable[[str], object]
+
+
+def silent(_: str) -> None:
+    """The progress of a study that nobody watches."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where a study's many runs are done: in `jobs` processes here (None for all cores), or on a Dask cluster."""
+
+    jobs: int | None = None
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class SolverRecord:
+    iterations: int
+    status: str
+    residuals: ndarray
+    sampling_error: float | None = None
+    nonlinear_steps: int | None = None
+    time_method: str | None = None  # with [time], where `iterations` counts solves and there are no residuals
+    has_policy: bool = True  # false where every solve was taken to its end by the quickest method
+
+
+@dataclass(frozen=True)
+class Level:
+    """One row of the convergence table."""
+
+    unknowns: int
+    cells: int
+    field_std: float  # the root mean square over the mesh
+    quantities: Mapping[str, Quantity]
+    degree: int | None = None  # a stored result may not say
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    model: Model
+    field: Field
+    quantities: Mapping[str, Quantity]
+    unknowns: int
+    solver: SolverRecord
+    flows: Flows
+    levels: tuple[Level, ...] = ()
+    notes: tuple[str, ...] = ()
+    unmet: tuple[str, ...] = ()  # what was asked for and not reached, one sentence each
+    is_mesh_error_interpolated: bool = False  # between other runs of a sweep
+    propagation: PropagationRecord | None = None
+    calibration: CalibrationRecord | None = None
+    history: History | None = None
+
+    @property
+    def case(self) -> Case:
+        return self.model.case

@@ -1,0 +1,77 @@
+"""Everything that `pfem solve` computes."""
+
+from dataclasses import replace
+
+from pfem.base.parallel import limited_threads
+from pfem.fem.system import count_unknowns
+from pfem.model.model import Model
+from pfem.model.prepare import blaming
+from pfem.pls import check_policy
+from pfem.studies.adapt import refine_to_tolerance
+from pfem.studies.remarks import model_notes, unmet_expectations
+from pfem.studies.result import Execution, Progress, Result, silent
+from pfem.studies.reuse import WarmStartCache
+from pfem.studies.run import confirm, result_of, solve_and_measure, with_details
+from pfem.studies.table_ranges import check_table_ranges
+
+
+def check_study(model: Model) -> None:
+    """The checks that need no solve. The modules for uncertain inputs and sensors are slow to import."""
+    with blaming(model.case), limited_threads():
+        check_table_ranges(model)
+        solver = model.solver
+        if solver.policy != "pcg":
+            check_policy(solver.policy, solver.prior, solver.maxiter, count_unknowns(model.problem, model.space))
+        if model.case.time:
+            from pfem.studies.transient.readiness import check_in_time
+
+            check_in_time(model)
+        if model.case.measurements:
+            from pfem.studies.calibration import check_measurements
+
+            check_measurements(model)
+        if model.case.uncertain:
+            from pfem.studies.propagation import check_inputs
+
+            check_inputs(model)
+
+
+def solve_prepared(
+    model: Model, progress: Progress = silent, execution: Execution | None = None, cache: WarmStartCache | None = None
+) -> Result:
+    """Refine, propagate, condition. `cache` holds what earlier runs on this space have left."""
+    check_study(model)
+    case, execution = model.case, execution or Execution()
+    if execution.scheduler is not None and case.uncertain:
+        from pfem.base.parallel.pool import WorkerPool
+
+        WorkerPool(execution).close()  # a scheduler that does not answer is refused before the first solve
+    with blaming(case), limited_threads():
+        notes = model_notes(model)
+        if case.time:
+            from pfem.studies.transient.readiness import with_wall_layers
+
+            (model, note), cache = with_wall_layers(model), None
+            notes += filter(None, [note])
+        if case.has_tolerance:
+            refined = refine_to_tolerance(solve_and_measure(model, progress), progress)
+            run, levels, unmet = refined.last.run, refined.levels, refined.shortfalls
+        else:
+            run = cache.confirm(cache.solve(model)) if cache else confirm(solve_and_measure(model, progress), progress)
+            levels, unmet = (), ()
+        if run.model.mesh.kind != model.mesh.kind:
+            notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")
+        result = result_of(run)
+        notes += check_table_ranges(model, result)
+        result = replace(result, levels=levels, notes=tuple(notes), unmet=(*result.unmet, *unmet))
+        if case.uncertain:
+            from pfem.studies.propagation import propagate
+
+            run, result = propagate(run, result, execution, progress)
+        if case.measurements:
+            from pfem.studies.calibration import condition
+
+            run, result = condition(run, result, execution, progress)
+        return replace(
+            result, quantities=with_details(result, run.mean), unmet=(*result.unmet, *unmet_expectations(result))
+        )

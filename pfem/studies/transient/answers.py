@@ -1,0 +1,115 @@
+"""The quantities of a run, each at its time or over time, and how far apart two runs put them."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.estimate.errors import Difference
+from pfem.fem.derived import truncation_error
+from pfem.fem.quantities import Extreme
+from pfem.studies.transient.probes import Trajectory, is_flow, peak
+from pfem.studies.transient.timeline import Timeline
+
+# An error may cross zero just where it is read. These shares of its size nearby keep the bar open there.
+_OF_EARLIER = 0.3  # of the error at the output before
+_OF_CELL = 0.5  # of the error elsewhere in a point's cell
+_OF_INTEGRAL = 0.05  # of the integral of the error's size
+_OF_PEAK = 0.3  # of the error at the time of a peak
+_OF_HARMONIC = 0.4  # of the error in the complex amplitude
+_RECENT = 0.7  # of the time since a jump: an error from then on is like the present one
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """Arrays run over the model's quantities."""
+
+    trajectory: Trajectory
+    values: ndarray
+    times: ndarray  # of each value or peak, and the end for the rest
+    harmonics: ndarray  # the complex amplitude of the first, where it is asked for
+
+    @classmethod
+    def of(cls, timeline: Timeline, trajectory: Trajectory) -> "Answers":
+        quantities, samples, end = timeline.quantities, trajectory.samples, timeline.end
+        times = np.array([timeline.time_of(name) for name in timeline.model.quantities])
+        values = trajectory.readings[timeline.mark(times), np.arange(len(times))]
+        harmonics = np.zeros(len(times), dtype=complex)
+        for column, (index, kind) in enumerate(timeline.followed.items()):
+            quantity, course = quantities[index], samples.values[:, column]
+            if kind in ("integral", "average"):
+                values[index] = samples.integrals[0, column].real / (end if kind == "average" else 1)
+            elif kind in ("min", "max"):
+                # An extreme in space would find the swing beside a wall that has just jumped, on any mesh.
+                used = timeline.is_resolved(samples.times) | (not isinstance(quantity, Extreme))
+                used &= (timeline.age(samples.times) >= timeline.earliest) | is_flow(quantity)
+                at, sign, course = samples.times[used], 1 if kind == "max" else -1, course[used]
+                # The flow through a fixed wall at the very start is not one of the solution's.
+                if not timeline.spec.period and not (is_flow(quantity) and timeline.spec.initial):
+                    at, course = np.append(0, at), np.append(trajectory.readings[0, index], course)
+                height, times[index] = peak(at, sign * course, timeline.breaks, timeline.jumps)
+                values[index] = sign * height
+            else:
+                harmonics[index] = 2 / end * samples.integrals[1, column]
+                lag = np.angle(harmonics[index]) / (2 * np.pi) % 1 * end
+                values[index] = abs(harmonics[index]) if kind == "amplitude" else lag
+        of_runs = cache(partial(cls.of, timeline))
+        for index, runs in trajectory.shifted.items():
+            below, above = of_runs(runs.below), of_runs(runs.above)
+            rise, turn = above.values[index] - below.values[index], above.harmonics[index] - below.harmonics[index]
+            if timeline.followed.get(index) == "lag":
+                rise, turn = (rise + end / 2) % end - end / 2, turn / (above.harmonics[index] or 1) * end / (2 * np.pi)
+            values[index], harmonics[index], times[index] = rise / runs.width, turn / runs.width, above.times[index]
+        return cls(trajectory, values, times, harmonics)
+
+
+def difference_between(timeline: Timeline, worse: Answers, better: Answers, companions: dict[int, slice]) -> Difference:
+    """Return how far apart two runs are. `companions` are, for a probe at a point, the probes spread over its cell."""
+    gaps, marks, end = better.trajectory.readings - worse.trajectory.readings, timeline.marks, timeline.end
+    ages = timeline.age(marks)
+    is_recent = (np.diff(marks) <= (1 - _RECENT) * ages[1:]) & (marks[:-1] > 0)
+    beside = np.zeros(gaps.shape)
+    beside[1:] = _OF_EARLIER * np.abs(gaps[:-1]) * is_recent[:, None]
+    for index, others in companions.items():
+        local = _OF_CELL * np.sqrt(np.mean(gaps[:, others] ** 2, axis=1))
+        is_exact = np.abs(gaps[:, index]).max() <= 1e-9 * local.max()  # as on a wall that has a value
+        beside[:, index] = 0 if is_exact else np.hypot(beside[:, index], local)
+    changes, at = better.values - worse.values, timeline.mark(better.times)
+    floors = beside[at, np.arange(len(at))]
+    for index, kind in timeline.followed.items():
+        turned = _OF_HARMONIC * abs(better.harmonics[index] - worse.harmonics[index])
+        typical = np.diff(marks) @ np.abs(gaps[1:, index]) / end
+        kind = "amplitude" if kind == "lag" and index in timeline.derivatives else kind
+        if kind == "lag":
+            changes[index] = (changes[index] + end / 2) % end - end / 2
+            floors[index] = end / (2 * np.pi) * min(turned / (abs(better.harmonics[index]) or 1e-300), 2.0)
+        elif kind in ("min", "max"):
+            floors[index] = np.hypot(floors[index], _OF_PEAK * gaps[at[index], index])
+        else:
+            floors[index] = turned if kind == "amplitude" else _OF_INTEGRAL * typical * end ** (kind == "integral")
+    return Difference(changes, floors, gaps, beside)
+
+
+def noise_in(timeline: Timeline, answers: Answers) -> Difference:
+    """Return the error that rounding, the solves and the steps of derivatives have left. Its sign is not known."""
+    run, end = answers.trajectory, timeline.end
+    size = max(np.abs(run.state(0)).max(), np.abs(run.state(len(run.readings) - 1)).max())
+    share = run.noise / max(run.swing, run.noise, 1e-300)
+    # A flow answers to a rough error with all its gain, but the error of a solve is as smooth as the state.
+    noises = np.minimum(run.noise * run.gains, share * np.abs(run.readings[1:]).max(axis=0) + run.noise)
+    noises += 4 * np.finfo(float).eps * (size * run.gains + np.abs(run.readings[1:]).max(axis=0))
+    floors = noises[: len(answers.values)].copy()
+    for index, kind in timeline.followed.items():
+        if kind == "lag":
+            floors[index] = end * min(floors[index] / (abs(answers.harmonics[index]) or 1e-300), 0.3)
+        floors[index] *= end if kind == "integral" else 1
+    noises, of_runs = np.tile(noises, (len(run.readings), 1)), cache(partial(Answers.of, timeline))
+    for index, runs in run.shifted.items():
+        below, above = of_runs(runs.below), of_runs(runs.above)
+        noise, middle = noise_in(timeline, above), runs.middle and of_runs(runs.middle).values[index]
+        truncation = truncation_error(below.values[index], middle, above.values[index])
+        floors[index] = (noise.answer_stds[index] + truncation) / runs.width
+        readings = (one and one.readings[:, index] for one in (runs.below, runs.middle, runs.above))
+        noises[:, index] = (noise.reading_stds[:, index] + truncation_error(*readings)) / runs.width
+    return Difference(0 * floors, floors, 0 * run.readings, noises)

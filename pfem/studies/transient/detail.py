@@ -1,0 +1,35 @@
+"""What detail finer than the cells adds to the error of a value at a point, at every time."""
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.base.expressions.syntax import FIELD_NAMES, NORMALS
+from pfem.estimate.detail import BRIDGE, relative_spread
+from pfem.estimate.errors import Difference
+from pfem.estimate.reference import Grading
+from pfem.fem.quantities import PointValue
+from pfem.studies.transient.answers import Answers
+from pfem.studies.transient.integration import SPREAD, TimeIntegration
+
+_OF_GRADIENT = set(FIELD_NAMES) - {"u", *NORMALS}
+
+
+def strays_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_variances: ndarray) -> Difference:
+    """Only the states at a few times are kept, so the rise of u over a cell is read from a point's companions."""
+    timeline, readings, dim = run.timeline, fine.trajectory.readings, grading.space.mesh.dim
+    sizes = np.zeros(readings.shape)
+    for index, probe in enumerate(run.probes.refined(grading.refinement)):
+        if not isinstance(probe, PointValue) or probe.known_site is None:
+            continue
+        cell = probe.known_site.cells[0]
+        if probe.of and probe.of.names & _OF_GRADIENT:
+            sizes[:, index] = relative_spread(log_variances[1, cell]) * np.abs(readings[:, index])
+        elif index in run.probes.companions:
+            share = grading.space.measures[cell] / grading.coarse.measures[grading.refinement.parents[cell]]
+            rises = np.ptp(readings[:, run.probes.companions[index]], axis=1) / SPREAD * share ** (1 / dim)
+            sizes[:, index] = np.sqrt(BRIDGE * log_variances[0, cell]) * rises
+    answers = sizes[timeline.mark(fine.times), np.arange(len(fine.times))]
+    for index, kind in timeline.followed.items():
+        total = np.diff(timeline.marks) @ sizes[1:, index]
+        answers[index] = {"integral": total, "average": total / timeline.end, "lag": 0}.get(kind, answers[index])
+    return Difference(answers, 0 * answers, sizes, 0 * sizes)

@@ -1,0 +1,221 @@
+"""The mesh error through time: the same run on a richer space, less the mean."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.estimate.coarse import CoarseSolution
+from pfem.estimate.detail import log_variances, strays
+from pfem.estimate.errors import Difference, MeshEstimate
+from pfem.estimate.groundwork import reference_base
+from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.reference import Grading, Reference
+from pfem.fem.conforming import follow_jumps, for_one_draw
+from pfem.fem.problem import Problem
+from pfem.fem.quantities import Functional
+from pfem.fem.system import System
+from pfem.mesh.refine import refine_cells, refine_uniformly
+from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.simplices import as_simplices
+from pfem.studies.transient.answers import Answers, difference_between
+from pfem.studies.transient.detail import strays_at_points
+from pfem.studies.transient.instants import with_initial_load
+from pfem.studies.transient.integration import TimeIntegration
+from pfem.studies.transient.probes import Trajectory
+
+_FEWEST_CELLS = {1: 16, 2: 64, 3: 64}
+_LAYER_RATE = 16  # over the shortest time: the reference's cells at a wall are under the depth that is reached by then
+_MOST_CHECKS, _SETTLED = 3, 0.3  # a check that moves no answer by more than this share of its bar is the last
+_MANY_RUNS = 12  # a check that each of dozens of runs makes must be this much smaller
+_LEFT, _LEFT_UNSETTLED = 0.5, 1.5  # of the last check's change, for what further ones would add
+_BESIDE = "answer_stds", "reading_stds"
+_BISECTIONS = 8
+_ADJOINT_RATE = 2  # over the time that an answer remembers
+_AT_KINKS = 0.6  # flattens the indicators, since an error at a kink falls more slowly than marking expects
+_UNWEIGHTED = 0.1  # the share of the indicators that takes no notice of the adjoint, which is only a steady stand-in
+
+
+@dataclass(frozen=True, eq=False)
+class TransientMeshError(MeshEstimate):
+    run: TimeIntegration
+    base: RefinementMap
+    grading: Grading
+    coarse: Trajectory
+    fine: Answers
+    difference: Difference
+    unresolved: str | None
+    log_variances: ndarray | None  # of detail that is finer than the reference's cells
+    is_settled: bool = False
+
+    @classmethod
+    def of(cls, run: TimeIntegration) -> "TransientMeshError":
+        """From a first reference, which `settled` checks."""
+        problem = _for_one_draw(run)
+        base, unresolved, _ = reference_base(problem, _FEWEST_CELLS[problem.mesh.dim], partial(_bisected, problem))
+        return cls._on(run, base, _grading(run, base), unresolved)
+
+    @classmethod
+    def _on(
+        cls, run: TimeIntegration, base: RefinementMap, grading: Grading, unresolved: str | None
+    ) -> "TransientMeshError":
+        timeline, probes = run.timeline, run.probes
+        problem = _for_one_draw(run)
+        coarse, fine = run.method.reference(problem, grading, probes.refined(grading.refinement))
+        answers = Answers.of(timeline, fine)
+        difference = difference_between(timeline, Answers.of(timeline, coarse), answers, probes.companions)
+        if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
+            difference = difference.widened(strays_at_points(run, grading, answers, variances), 1)
+        return cls(run, base, grading, coarse, answers, difference, unresolved, variances)
+
+    def settled(self) -> "TransientMeshError":
+        """From ever finer references, for as long as they are cheap and change the bars."""
+        error, run = self, self.run
+        most = run.method.check_size / (_MANY_RUNS if run.timeline.model.case.uncertain else 1)
+        for _ in range(_MOST_CHECKS):
+            if error.grading.space.size * 2**self.base.fine.dim > 1.5 * most:
+                break
+            base = follow_jumps(_for_one_draw(run), error.base.then(refine_uniformly(error.base.fine)))
+            if (grading := _grading(run, base)).space.size > most:
+                break
+            finer = self._on(run, base, grading, self.unresolved)
+            change = difference_between(run.timeline, error.fine, finer.fine, {})
+            sizes = [np.sqrt(one.part().cell_squares.sum()) for one in (error, finer)]
+            bars = np.linalg.norm([finer.difference.stds, run.time_difference.stds, run.noise.stds], axis=0)
+            is_settled = (np.abs(change.answers) <= _SETTLED * bars).all() and sizes[1] <= (1 + _SETTLED) * sizes[0]
+            error = replace(
+                finer, difference=finer.difference.widened(change, _LEFT if is_settled else _LEFT_UNSETTLED)
+            )
+            if is_settled:
+                break
+        return replace(error, is_settled=True)
+
+    def with_leftovers(self, stds: Mapping[str, float], causes: Mapping[str, str]) -> "TransientMeshError":
+        more = np.array([stds.get(name, 0.0) for name in self.run.timeline.model.quantities])
+        return replace(
+            self, difference=replace(self.difference, answer_stds=np.hypot(self.difference.answer_stds, more))
+        )
+
+    def under(self, run: TimeIntegration) -> "TransientMeshError":
+        """For the same run by shorter steps. The error of the mesh depends on the steps only at fronts."""
+        if not run.method.has_fronts:
+            return self
+        again, before = self._on(run, self.base, self.grading, self.unresolved), self.difference
+        beside = {name: np.maximum(vars(before)[name], vars(again.difference)[name]) for name in _BESIDE}
+        return replace(again, difference=replace(again.difference, **beside), is_settled=self.is_settled)
+
+    def _difference(self, mark: int, index: int | None = None) -> ndarray:
+        """Return that of the states, or of their derivatives if the quantity of this index is one."""
+        fine, coarse = (one.shifted.get(index, one) for one in (self.fine.trajectory, self.coarse))  # type: ignore[arg-type]
+        return fine.state(mark) - self.grading.transfer @ coarse.state(mark)
+
+    def part(self, time: float | None = None) -> MeshPart:
+        return self._last_part if time is None else self._part(self.run.mark(time))
+
+    def _part(self, mark: int) -> MeshPart:
+        run, grading = self.run, self.grading
+        conductivities = run.system.problem.conductivities.clip(min=1e-300)
+        fixed = run.timeline.model.problem.on(grading.space.mesh).fixed_sides
+        space = run.timeline.model.space
+        inside = strays(self.log_variances, grading.space, self.fine.trajectory.state(mark), grading.refinement)
+        return MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed, inside)
+
+    @cached_property
+    def _last_part(self) -> MeshPart:
+        return self._part(self.run.last)
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [self.difference]
+
+    def indicators(self, name: str | None) -> ndarray:
+        """What each cell adds to the error in a quantity, or in the fields.
+
+        That is the energy of the error there up to the quantity's time, weighted by the error of the adjoint of one
+        implicit step that is as long as the quantity remembers.
+        """
+        timeline, summed = self.run.timeline, self.grading.refinement.sum_in_parents
+        if name is None:
+            squares = [self.part(time).cell_squares for time in timeline.watched_states]
+            energies = self._energies(self._reference(timeline.end, _ADJOINT_RATE / timeline.end), timeline.end, 1)
+            return _shares(np.max(squares, axis=0)) + _shares(energies)
+        index = list(timeline.model.quantities).index(name)
+        is_spread = timeline.over_time.get(name, "max") not in ("min", "max")
+        time = max(float(self.fine.times[index]), timeline.shortest)
+        memory = timeline.end if is_spread else float(timeline.age(np.array([time]))[0])
+        rate = (2 * np.pi if timeline.spec.period else _ADJOINT_RATE) / memory
+        reference, space = self._reference(time, rate), timeline.model.space
+        system = System(_linear_problem(self.run, time, rate), space)
+        mark = _kept_near(self.run, time)
+        quantity = self.run.probes.refined(self.grading.refinement)[index]
+        fine = quantity.linearise(reference.system, self.fine.trajectory.state(mark))
+        coarse = self.run.probes.all[index].linearise(system, self.coarse.state(mark))
+        if fine.site is not None:
+            coarse = Functional(fine.weights @ self.grading.transfer)
+        test = self.grading.transfer @ CoarseSolution(system, self.coarse.state(mark), None).adjoint(name, coarse)
+        test = test if fine.lift is None else test + fine.lift
+        missed = reference.solve(fine.weights - reference.system.apply(test), -test, None, 3).values
+        weights = summed(reference.system.operator.cell_products(missed, [missed])[0].clip(min=0))
+        energies = self._energies(reference, time, 0 if is_spread else 1, index)
+        shares = (1 - _UNWEIGHTED) * _shares(np.sqrt(energies * weights)) + _UNWEIGHTED * _shares(energies)
+        if timeline.model.problem.is_nonlinear:
+            shares = _shares(shares**_AT_KINKS)
+        return shares * 2 * self.difference.stds[index]
+
+    def _reference(self, time: float, rate: float) -> Reference:
+        space, state = self.grading.space, self.fine.trajectory.state(_kept_near(self.run, time))
+        problem = _linear_problem(self.run, time, rate).on(space.mesh).about(space, state)
+        return Reference(problem, self.grading, self.grading.corners)
+
+    def _energies(self, reference: Reference, time: float, of_last: float, index: int | None = None) -> ndarray:
+        """For each of the mean's cells, a mean over the states up to that time, in which the last counts more."""
+        timeline = self.run.timeline
+        times = timeline.watched_states
+        times = times[: len(times) if timeline.spec.period else np.searchsorted(times, time - 2 * timeline.gap) + 1]
+        weights = np.diff(times, prepend=0) / times[-1] * (times / times[-1]) ** of_last
+        weights[np.abs(times - time).argmin()] += of_last
+        total = np.zeros(self.base.coarse.n_cells)
+        for weight, mark in zip(weights, timeline.mark(times).tolist(), strict=True):
+            difference = self._difference(mark, index)
+            energies = reference.system.operator.cell_products(difference, [difference])[0].clip(min=0)
+            total += weight * np.sqrt(self.grading.refinement.sum_in_parents(energies))
+        return total**2
+
+
+def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:
+    """A source may have cut slivers from its cell. Grading would keep their angles, which bisection mends."""
+    if not problem.sources or problem.mesh.dim == 1:
+        return base
+    base, vertices = base.then(as_simplices(base.fine)), problem.source_vertices
+    for _ in range(_BISECTIONS):
+        base = base.then(refine_cells(base.fine, np.flatnonzero(np.isin(base.fine.cells, vertices).any(axis=1))))
+    return base
+
+
+def _shares(sizes: ndarray) -> ndarray:
+    return sizes / (sizes.sum() or 1)
+
+
+def _kept_near(run: TimeIntegration, time: float) -> int:
+    return min(sorted(run.timeline.kept), key=lambda mark: abs(run.timeline.marks[mark] - time))
+
+
+def _for_one_draw(run: TimeIntegration) -> Problem:
+    timeline = run.timeline
+    return for_one_draw(timeline.model.problem.at_time(timeline.end - timeline.gap))
+
+
+def _linear_problem(run: TimeIntegration, time: float, rate: float) -> Problem:
+    timeline = run.timeline
+    mark = _kept_near(run, time)
+    problem = _for_one_draw(run).at_time(max(time - timeline.gap, 0), rate)
+    return problem.about(timeline.model.space, run.method.mean.state(mark))
+
+
+def _grading(run: TimeIntegration, base: RefinementMap) -> Grading:
+    timeline = run.timeline
+    rate = _LAYER_RATE / timeline.shortest
+    problem = with_initial_load(_linear_problem(run, timeline.sharpest, rate), timeline.spec.initial, rate)
+    return Grading.of(problem, timeline.model.space, base)

@@ -1,0 +1,276 @@
+"""The two ways through time. Each gives a mean, a better run that measures its error, and a run on a reference."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.base.expressions.signals import Channels
+from pfem.base.parallel import meanwhile
+from pfem.base.parallel.cached import cached_property
+from pfem.estimate.reference import Grading, Reference
+from pfem.fem.problem import Problem
+from pfem.fem.quantities import QuantityOfInterest
+from pfem.fem.space import Space
+from pfem.solvers.linear import MANY_LOADS, is_factor_quicker
+from pfem.studies.transient.equations import TimedEquations, enthalpies_of
+from pfem.studies.transient.instants import has_constant_matrices
+from pfem.studies.transient.march import StepPlan
+from pfem.studies.transient.modal import ReducedModel
+from pfem.studies.transient.operators import Assembled, MatrixFree, Operators
+from pfem.studies.transient.probes import Trajectory
+from pfem.studies.transient.stages import StagePolicy
+from pfem.studies.transient.stepping import Stepper
+from pfem.studies.transient.timeline import Timeline
+
+Progress = Callable[[str], object]
+Probes = Sequence[QuantityOfInterest]
+_MOST_CHANNELS = 24  # shapes of load, beyond which steps are quicker than a basis for each
+# The accuracy of a basis, as a share of a step response.
+_WHEN_SMALL = 1e-6  # far past the mesh error, since that is nearly free
+_WHEN_MANY = 1e-4  # over uncertain inputs, whose hundreds of runs make that no longer free
+_WHEN_LARGE = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}  # by the degree
+_TIGHTER = 0.03  # each time that a tolerance asks for more
+_TIGHTEST = 1e-12
+_SMALL = 20_000  # nodes
+_ASSEMBLED_REFERENCE = {1: 40_000, 2: 40_000, 3: 10_000}  # nodes, up to which a reference has matrices
+_STEPPED_CHECK = 2500  # nodes, up to which a stepped reference is cheap enough to be solved only as a check
+_MOST_LOOSE = 24  # vectors that a large reference adds to the mean's
+_LAST_ROUND = 0.3  # of all that a large reference has added to the mean: a smaller round is its last
+_MOST_HALVINGS = 5
+_DRAWS = 8  # from the solver's beliefs, which give their spread to a quarter
+_WORTH_A_THREAD = 6000  # nodes; smaller steps are mostly work for the interpreter, which threads cannot share
+
+
+class Pair(NamedTuple):
+    """Two runs that differ in one thing alone."""
+
+    first: Trajectory
+    second: Trajectory
+
+
+class Method(ABC):
+    name: str
+    timeline: Timeline
+    mean: Trajectory
+    check_size: int  # a reference of up to so many nodes is cheap enough to be solved only as a check
+    has_fronts = False  # whether fronts of latent heat cross the nodes, which makes the error of the steps erratic
+    policy: StagePolicy | None = None  # if the case's solver stops the mean's solves early
+
+    @property
+    def converged(self) -> Trajectory:
+        """The mean, with every solve taken to its end."""
+        return self.mean
+
+    @property
+    @abstractmethod
+    def better(self) -> Trajectory:
+        """The same on the same space, with far less error in time."""
+
+    def draws(self) -> list[Trajectory]:
+        """Return runs whose solves are draws from the solver's beliefs, if those are not of the look-ahead."""
+        return []
+
+    @abstractmethod
+    def tightened(self) -> Self | None:
+        """Return the method with both runs more accurate, if that can be done."""
+
+    def nearby(self, timeline: Timeline, share: float, like: "Method | None" = None) -> "Method":
+        """Return the method for slightly other data, with this share of its solves' error, and the basis of `like`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def reference(self, problem: Problem, grading: Grading, probes: Probes, like: Trajectory | None = None) -> Pair:
+        """Return a run on the mean's space and one on the reference's, which is to err as the run `like` does."""
+
+    @abstractmethod
+    def moved(self, problem: Problem, space: Space, probes: Probes) -> Pair:
+        """Return a run on the mean's cells, and one on the same cells in other places."""
+
+
+def method_for(timeline: Timeline, probes: Probes, progress: Progress, guess: ndarray | None) -> Method:
+    """`guess` is near the state at t = 0, for a nonlinear run that is given none."""
+    model = timeline.model
+    if has_constant_matrices(model.problem) and model.solver.runs_to_the_end and timeline.signals.factors is not None:
+        channels = Channels(timeline.signals, timeline.exact_edges)
+        if len(channels.places) <= _MOST_CHANNELS:
+            return ByModes(timeline, channels, probes, progress)
+    return BySteps(timeline, probes, progress, guess)
+
+
+class ByModes(Method):
+    name = "modes"
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        channels: Channels,
+        probes: Probes,
+        progress: Progress,
+        near: "ByModes | None" = None,
+        share: float = 1.0,
+    ) -> None:
+        """It starts from the basis of a `near` run, and has this share of its error."""
+        model, self.timeline, self._progress, self._halvings = timeline.model, timeline, progress, 0
+        self.check_size = _ASSEMBLED_REFERENCE[model.mesh.dim]
+        self._home = model.space if model.case.uncertain else None
+        self._when_small: float = share * near._when_small if near else _WHEN_MANY if self._home else _WHEN_SMALL
+        is_small = model.space.size <= _SMALL and is_factor_quicker(model.space.size, model.mesh.dim, MANY_LOADS)
+        accuracy = self._when_small if is_small else _WHEN_LARGE[model.degree]
+        self._accuracy: float = max(share * near._accuracy if near else accuracy, _TIGHTEST)
+        progress(f"assembling {model.mesh.n_cells:,} cells")
+        self._model = ReducedModel(timeline, channels, Assembled(model.problem, model.space, home=self._home), probes)
+        for vector in near._model.basis.vectors if near else ():
+            self._model.basis.add(vector)
+        self._grow()
+
+    def _grow(self) -> None:
+        basis = self._model.basis
+        basis.grow(partial(basis.is_within, self._accuracy), self._progress)
+        self.mean, self._size = self._model.trajectory(basis.sizes[-2], self._halvings), basis.size
+        self._model.operators.release()
+
+    @cached_property
+    def better(self) -> Trajectory:
+        return self._model.trajectory(self._size, self._halvings + 1)
+
+    def tightened(self) -> "ByModes | None":
+        """The basis is shared, since further vectors leave the first ones as they are."""
+        if self._accuracy <= _TIGHTEST:
+            return None
+        other = copy(self)
+        vars(other).pop("better", None)
+        other._accuracy, other._halvings = self._accuracy * _TIGHTER, min(self._halvings + 1, _MOST_HALVINGS)
+        other._grow()
+        return other
+
+    def nearby(self, timeline: Timeline, share: float, like: Method | None = None) -> "ByModes":
+        channels = Channels(timeline.signals, timeline.exact_edges)
+        near, share = (like, 1.0) if isinstance(like, ByModes) else (self, share)
+        return ByModes(timeline, channels, self._model.probes, self._progress, near, share)
+
+    def reference(self, problem: Problem, grading: Grading, probes: Probes, like: Trajectory | None = None) -> Pair:
+        coarse, reference = self._model, Reference(problem.at_time(0), grading, grading.corners)
+        is_large = grading.space.size > self.check_size and problem.mesh.dim > 1
+        operators: Operators
+        if is_large:
+            operators = MatrixFree(reference)
+        else:
+            operators = Assembled(reference.system.problem, grading.space, reference.softening, self._home)
+        fine = ReducedModel(coarse.timeline, coarse.channels, operators, probes)
+        basis = fine.basis
+        if not is_large:
+            basis.grow(partial(basis.is_within, max(min(self._accuracy, self._when_small), _TIGHTEST)), self._progress)
+        elif like is not None and like.vectors is not None:
+            for vector in like.vectors:
+                basis.add(vector)
+        else:
+            # It starts from all that the mean holds, so its few loose solves go to the difference alone.
+            for vector in (*coarse.basis.loads.lifts, *coarse.basis.vectors):
+                basis.add(operators.dofs.expand(operators.dofs.unknowns_of(grading.transfer @ vector)))
+            held = basis.size
+
+            def is_enough(before: ndarray, after: ndarray) -> bool:
+                last, added = (np.linalg.norm(after - one, axis=0) for one in (before, basis.responses(held)))
+                return bool((last <= _LAST_ROUND * added).all()) or basis.size >= held + _MOST_LOOSE
+
+            basis.grow(is_enough, self._progress)
+        operators.release()
+        return Pair(self.better, fine.trajectory(basis.size, self._halvings + 1))
+
+    def moved(self, problem: Problem, space: Space, probes: Probes) -> Pair:
+        """Both have the same basis, so that what it lacks cancels."""
+        mean = self._model
+        after = ReducedModel(mean.timeline, mean.channels, Assembled(problem, space), probes)
+        for vector in mean.basis.vectors:
+            after.basis.add(vector)
+        after.basis.grow(partial(after.basis.is_within, self._accuracy), self._progress)
+        after.operators.release()
+        before = ReducedModel(mean.timeline, mean.channels, mean.operators, mean.probes)
+        for vector in after.basis.vectors:
+            before.basis.add(vector)
+        return Pair(*(one.trajectory(one.basis.size, self._halvings) for one in (before, after)))
+
+
+class BySteps(Method):
+    name, check_size = "steps", _STEPPED_CHECK
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        probes: Probes,
+        progress: Progress,
+        guess: ndarray | None,
+        plan: StepPlan | None = None,
+    ) -> None:
+        """A run that is given its `plan` only serves another, and takes every solve to its end."""
+        model, self.timeline, self._probes, self._progress, self._halvings = (
+            timeline.model,
+            timeline,
+            probes,
+            progress,
+            0,
+        )
+        self._enthalpies, self._has_policy = enthalpies_of(timeline), plan is None and not model.solver.runs_to_the_end
+        self.has_fronts = bool(self._enthalpies)
+        equations = TimedEquations(timeline, model.problem, model.space, self._enthalpies)
+        self._stepper = Stepper(timeline, equations, probes, progress, guess)
+        self._take(*self._stepper.run(plan))
+
+    def _take(self, converged: Trajectory, plan: StepPlan) -> None:
+        self._converged, self._plan = converged, plan
+        self.policy = StagePolicy(self.timeline.model.solver) if self._has_policy else None
+        self.mean = self._run(self._stepper.equations, self._probes, self.policy) if self.policy else converged
+
+    def _run(
+        self, equations: TimedEquations, probes: Probes, policy: StagePolicy | None = None, start: ndarray | None = None
+    ) -> Trajectory:
+        start = self._converged.state(0) if start is None else start
+        return Stepper(self.timeline, equations, probes, self._progress, start, policy).run(self._plan)[0]
+
+    @property
+    def converged(self) -> Trajectory:
+        return self._converged
+
+    @cached_property
+    def better(self) -> Trajectory:
+        return self._stepper.run(self._plan.halved())[0]
+
+    def draws(self) -> list[Trajectory]:
+        spec = self.timeline.model.solver
+        streams = np.random.default_rng(spec.seed).spawn(_DRAWS * (spec.error_model == "conditioned"))
+        return [self._run(self._stepper.equations, self._probes, StagePolicy(spec, rng)) for rng in streams]
+
+    def tightened(self) -> "BySteps | None":
+        if self._halvings == _MOST_HALVINGS:
+            return None
+        other = copy(self)
+        vars(other).pop("better", None)
+        other._halvings += 1
+        other._take(self.better, self._plan.halved())
+        return other
+
+    def nearby(self, timeline: Timeline, share: float, like: Method | None = None) -> "BySteps":
+        plan = replace(self._plan.moved(self.timeline, timeline), looseness=share * self._plan.looseness)
+        return BySteps(timeline, self._probes, self._progress, self._converged.state(0), plan)
+
+    def reference(self, problem: Problem, grading: Grading, probes: Probes, like: Trajectory | None = None) -> Pair:
+        model, space = self.timeline.model, grading.space
+        # Under a tolerance only the last mesh needs the better run, and a table of the enthalpy cannot be shared.
+        is_parallel = model.space.size >= _WORTH_A_THREAD and not (model.case.has_tolerance or self.has_fronts)
+        with meanwhile(lambda: self.better) if is_parallel else nullcontext():
+            equations = TimedEquations(
+                self.timeline, problem.on(space.mesh), space, self._enthalpies, is_reference=True
+            )
+            return Pair(
+                self._converged, self._run(equations, probes, start=grading.transfer @ self._converged.state(0))
+            )
+
+    def moved(self, problem: Problem, space: Space, probes: Probes) -> Pair:
+        return Pair(self._converged, self._run(TimedEquations(self.timeline, problem, space, self._enthalpies), probes))

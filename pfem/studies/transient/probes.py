@@ -1,0 +1,181 @@
+"""Reading quantities off states, and off their whole course in time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+
+from pfem.base.expressions.syntax import TIME
+from pfem.fem.quantities import Extreme, Flow, Inflow, PointValue, QuantityOfInterest
+from pfem.fem.space import Space
+from pfem.fem.system import Discretisation
+from pfem.mesh.locate import LocatedPoints
+
+_CANDIDATES, _LATTICE, _ZOOMS = 12, 6, 9  # cells that may hold an extreme, and the search in the best of them
+_STENCIL = 5  # samples, through which a polynomial finds a peak between them
+
+
+def is_flow(quantity: QuantityOfInterest) -> bool:
+    return isinstance(quantity, Inflow | Flow)
+
+
+def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
+    """Whether one functional serves at all states and times, if the conductivity stays the same."""
+    if isinstance(quantity, Extreme) or quantity.of is None:
+        return not isinstance(quantity, Extreme)
+    if TIME in system.problem.scope.depends_on(quantity.of):
+        return False
+    is_free = set(quantity.of.names) - {"u", "ux", "uy", "uz", "qx", "qy", "qz"} - {"nx", "ny", "nz", *"xyz"}
+    operations = {getattr(step, "operation", "+") for step in quantity.of.steps}
+    if not (is_free <= system.problem.scope.parameters.keys() and operations <= {"+", "-", "*", "negate"}):
+        return False
+    states = np.random.default_rng(0).normal(size=(2, system.space.size))
+    first, second = (quantity.linearise(system, state).weights for state in states)
+    return bool(np.abs(first - second).max() <= 1e-8 * np.abs(first).max())
+
+
+def point_rows(probes: Sequence[QuantityOfInterest], space: Space) -> tuple[list[int], sp.csr_array]:
+    """Which probes are values of u at points, and their weights (points, nodes). Most are, so they go together."""
+    sites = {
+        index: one.site(space) for index, one in enumerate(probes) if isinstance(one, PointValue) and one.of is None
+    }
+    if not sites:
+        return [], sp.csr_array((0, space.size))
+    cells, local = zip(*((site.cells, site.local) for site in sites.values()), strict=True)
+    return list(sites), space.evaluation(LocatedPoints(np.concatenate(cells), np.concatenate(local)))
+
+
+class Summit:
+    """The extreme of u over a group, for many states at once."""
+
+    def __init__(self, extreme: Extreme, system: Discretisation) -> None:
+        mesh, kind = system.problem.mesh, system.problem.mesh.kind
+        self._space: Space = system.space
+        self._sign, members, lattice = extreme.sign, extreme.group.members(mesh), kind.nodes(_LATTICE)
+        if extreme.group.role == "region":
+            self._cells, self._facets, self._lattices = members, np.zeros(len(members), dtype=int), lattice[None]
+            self._nodes = self._space.cell_dofs[members].T
+        else:
+            self._cells, self._facets = mesh.split_sides(members)
+            self._lattices, self._nodes = lattice[kind.facet_nodes(_LATTICE)], self._space.side_nodes(members).T
+        self._shapes = kind.shape(self._space.degree, self._lattices)
+
+    def __call__(self, states: ndarray) -> ndarray:
+        """(n,), for states (n, nodes)."""
+        space, heights, each = self._space, self._sign * states, np.arange(len(states))
+        tops = np.max([heights[:, nodes] for nodes in self._nodes], axis=0)
+        if space.degree == 1:
+            return self._sign * tops.max(axis=1)
+        count = min(_CANDIDATES, tops.shape[1])
+        chosen = np.argpartition(-tops, count - 1, axis=1)[:, :count]
+        nodal = heights[each[:, None, None], space.cell_dofs[self._cells[chosen]]]
+        found = np.einsum("ncqb,ncb->ncq", self._shapes[self._facets[chosen]], nodal)
+        best, point = np.divmod(found.reshape(len(each), -1).argmax(axis=1), found.shape[2])
+        lattice, nodal = self._lattices[self._facets[chosen[each, best]]], nodal[each, best]
+        summit, height = lattice[each, point], found[each, best, point]
+        for zoom in range(1, _ZOOMS + 1):
+            trials = summit[:, None] + (lattice - summit[:, None]) * 0.5**zoom
+            found = np.einsum("nqb,nb->nq", space.mesh.kind.shape(space.degree, trials), nodal)
+            is_higher = found.max(axis=1) > height
+            summit = np.where(is_higher[:, None], trials[each, found.argmax(axis=1)], summit)
+            height = np.maximum(height, found.max(axis=1))
+        return self._sign * np.maximum(height, tops.max(axis=1))
+
+
+Reader = Callable[[ndarray, ndarray], ndarray]  # from times (n,) and states (n, nodes) to values (n,)
+
+
+def reader_of(
+    quantity: QuantityOfInterest, system: Discretisation, system_at: Callable[[float, ndarray], Discretisation]
+) -> Reader:
+    """For a quantity that is not affine. `system_at` gives the equations at a time and a state."""
+    if isinstance(quantity, Extreme) and quantity.of is None:
+        summit = Summit(quantity, system)
+        return lambda _, states: summit(states)
+
+    def read(time: float, state: ndarray) -> float:
+        return quantity.value(system_at(time, state), state)
+
+    return lambda times, states: np.array(list(map(read, times, states)))
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Some quantities along a whole run."""
+
+    times: ndarray  # in order
+    values: ndarray  # (times, quantities)
+    integrals: ndarray  # (2, quantities), against the `kernels`
+
+
+def kernels(times: ndarray, end: float) -> ndarray:
+    """(2, times): 1, and one turn of a phase over the run."""
+    return np.array([np.ones(len(times)), np.exp(2j * np.pi * times / end)])
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """The course of a problem on one space."""
+
+    readings: ndarray  # (marks, probes)
+    samples: Samples  # of the quantities that are taken over time
+    state: Callable[[int], ndarray]  # at a mark that is kept
+    storing: Callable[[], ndarray]  # M du/dt at the end
+    noise: float  # about the error that rounding and the solves have left at any node
+    gains: ndarray  # (probes,): the most that a change of 1 at every node can change each
+    work: int  # solves
+    vectors: ndarray | None = None  # the reduced basis that it lies in, if there is one
+    shifted: Mapping[int, "Shifted"] = field(default_factory=dict)  # for each quantity that is a derivative
+
+    @cached_property
+    def swing(self) -> float:
+        """How far the states range, in space and from the first to the last."""
+        return float(np.ptp([self.state(0), self.state(len(self.readings) - 1)]))
+
+
+class Shifted(NamedTuple):
+    """The runs whose difference is a derivative."""
+
+    below: Trajectory
+    above: Trajectory
+    width: float  # between the two values of the parameter
+    middle: Trajectory | None  # if the difference is central
+
+    def state(self, mark: int) -> ndarray:
+        return (self.above.state(mark) - self.below.state(mark)) / self.width
+
+
+def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> tuple[float, float]:
+    """The highest value and its time, between the samples too. A sample at a break is the limit from before it.
+
+    >>> times = np.linspace(0, 3, 30)
+    >>> np.round(peak(times, np.sin(times), np.array([0, 3]), np.empty(0)), 6).tolist()
+    [1.0, 1.570796]
+    """
+    gap = 1e-11 * breaks[-1]
+    spans, best = np.searchsorted(breaks, times - gap), (float(values.max()), float(times[values.argmax()]))
+    is_top = (values >= np.roll(values, 1)) & (values >= np.roll(values, -1))
+    is_top[[0, -1]] = True
+    tops = np.flatnonzero(is_top)
+    for top in tops[np.argsort(-values[tops], kind="stable")[:_CANDIDATES]]:
+        for left in range(max(top - 1, 0), min(top + 1, len(times) - 1)):
+            span = spans[left + 1]
+            first, last = np.searchsorted(spans, [span, span + 1])
+            if first and not np.isin(breaks[span - 1], jumps) and abs(times[first - 1] - breaks[span - 1]) <= gap:
+                first -= 1
+            start = int(np.clip(left - _STENCIL // 2 + (left == top), first, max(last - _STENCIL, first)))
+            used = slice(start, min(start + _STENCIL, last))
+            width = times[left + 1] - times[left]
+            if left < first or width <= gap or (np.diff(times[used]) < width / 50).any():
+                continue
+            at = (times[used] - times[left]) / width
+            curve = np.polynomial.Polynomial(
+                np.linalg.solve(np.vander(at, increasing=True), values[used] - values[top])
+            )
+            for place in curve.deriv().roots().real.clip(0, 1):
+                best = max(best, (float(curve(place) + values[top]), float(times[left] + place * width)))
+    return best

@@ -1,0 +1,104 @@
+"""A run by steps, for problems that are nonlinear, or whose matrices or shapes of load change in time."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.errors import InputError
+from pfem.fem.operator import Balance
+from pfem.fem.quantities import QuantityOfInterest
+from pfem.solvers.nonlinear import Anderson
+from pfem.studies.transient.equations import TimedEquations
+from pfem.studies.transient.gauges import Gauges
+from pfem.studies.transient.instants import projected
+from pfem.studies.transient.march import NOTHING, March, StepPlan
+from pfem.studies.transient.probes import Trajectory
+from pfem.studies.transient.stages import StagePolicy, StageSolver, Stuck
+from pfem.studies.transient.timeline import Timeline
+
+_FORESEEN_SHARE, _MOST_FORESEEN = 0.1, 1000
+_MOST_CYCLES, _REPLANNED, _CYCLES_KEPT = 80, (0, 3), 20
+
+
+class Stepper:
+    def __init__(
+        self,
+        timeline: Timeline,
+        equations: TimedEquations,
+        probes: Sequence[QuantityOfInterest],
+        progress: Callable[[str], object],
+        guess: ndarray | None = None,
+        policy: StagePolicy | None = None,
+    ) -> None:
+        """`guess` is near the state at t = 0, where that has to be found."""
+        self.timeline, self.equations, self.progress = timeline, equations, progress
+        self.solver, initial = StageSolver(equations, policy), timeline.spec.initial
+        if initial:
+            self._start = self._balance(projected(equations.problem, equations.space, initial))
+            if equations.operator.is_conservative:
+                self._start = replace(self._start, content=equations.operator.content_of(initial))
+        else:
+            self._start = self._balance(guess) if guess is not None and timeline.spec.period else self._steady(guess)
+        self.gauges = Gauges(equations, probes, self._start.values)
+
+    def _balance(self, values: ndarray) -> Balance:
+        return self.equations.operator.balance(values, known=values)
+
+    def _steady(self, guess: ndarray | None) -> Balance:
+        guess = np.zeros(self.equations.space.size) if guess is None else guess
+        try:
+            return self.solver.solve(0, guess, guess, 0, guess, lambda values: 1e-11 * float(np.ptp(values))).balance
+        except Stuck as stuck:
+            raise InputError(stuck.cause or "time: no steady state was found under the data at t = 0.") from None
+
+    def run(self, plan: StepPlan | None = None) -> tuple[Trajectory, StepPlan]:
+        """By these steps, or by steps of its own choice."""
+        if self.timeline.spec.period:
+            return self._repeat(plan)
+        done, plan = self._once(plan)
+        return done.trajectory(), plan
+
+    def _once(self, plan: StepPlan | None) -> tuple[March, StepPlan]:
+        least_scale, looseness = (plan.least_scale, plan.looseness) if plan else (self._foresee(), StepPlan.looseness)
+        done = March(self.timeline, self.solver, self.gauges, self.progress, self._start, least_scale, looseness)
+        done.follow(plan) if plan else done.adapt()
+        return done, plan or StepPlan(np.array(done.ends), np.array(done.is_first_order), done.least_scale)
+
+    def _foresee(self) -> float:
+        """A share of the range that u reaches in a rough run by Euler's method, if the data change."""
+        timeline, now = self.timeline, self._start
+        low, high = now.values.min(), now.values.max()
+        edges = timeline.rough_edges[: _MOST_FORESEEN * bool(timeline.signals.expressions)]
+        with suppress(Stuck):
+            for begin, end in pairwise(edges.tolist()):
+                stage = self.solver.euler(
+                    now, end - begin, end - timeline.gap, lambda values: 1e-2 * np.ptp(values) + NOTHING
+                )
+                now, low, high = (
+                    stage.balance,
+                    min(low, stage.balance.values.min()),
+                    max(high, stage.balance.values.max()),
+                )
+        return _FORESEEN_SHARE * float(high - low)
+
+    def _repeat(self, given: StepPlan | None) -> tuple[Trajectory, StepPlan]:
+        """Period after period, with Anderson's acceleration, until the state comes back."""
+        plan, anderson, cycles = given, Anderson(_CYCLES_KEPT), 0
+        for number in range(_MOST_CYCLES):
+            if given is None and number in _REPLANNED:
+                plan, anderson, cycles = None, Anderson(_CYCLES_KEPT), 0
+            done, plan = self._once(plan)
+            start, end, cycles = self._start.values, done.stage.balance.values, cycles + 1
+            step = anderson.step(start, end - start)
+            left = max(np.abs(step).max(), np.abs(end - start).max())
+            if cycles > 2 and left <= 10 * plan.looseness * done.scale(end) + 10 * done.noise:
+                break
+            self._start = self._balance(start + step)
+        assert plan is not None
+        done.noise += left
+        done.readings[0], done.kept[0] = done.readings[-1], end
+        return done.trajectory(), plan
