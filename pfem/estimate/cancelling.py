@@ -3,14 +3,12 @@
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.mesh_error import MeshError
 from pfem.estimate.shape import ShapeError
 from pfem.fem.space import Space
 from pfem.field.parts import Factor, FactorPart
 from pfem.mesh.locate import LocatedPoints
-
-_COMPARABLE = 0.02  # of the larger variance: a smaller one can cancel only a seventh of the bar
-_LEAST_SHARE = 0.15  # of the variance: each error is known only to about a third, so their difference is no smaller
 
 
 class NarrowedPart(FactorPart):
@@ -42,7 +40,7 @@ def narrowed_parts(mesh_error: MeshError, shape_error: ShapeError) -> dict[str, 
     fine, refinement, space = of_mesh.fine, of_mesh.refinement, of_mesh.space
     signed, unsigned = of_shape.cell_squares * space.measures
     smaller, larger = sorted([signed.sum(), of_mesh.cell_squares.sum()])
-    if not of_shape.has_sign or mesh_error.widening != 1 or smaller < _COMPARABLE * larger:
+    if not of_shape.has_sign or mesh_error.widening != 1 or smaller < tuning.CANCELLING_LEAST_RATIO * larger:
         return {}
     change = mesh_error.solution.grading.transfer @ of_shape.responses[:, 0]
     is_near = np.zeros(fine.size, dtype=bool)
@@ -53,5 +51,5 @@ def narrowed_parts(mesh_error: MeshError, shape_error: ShapeError) -> dict[str, 
         sum(np.bincount(column, weights, len(space.mesh.points)) for column in space.mesh.cells.T)
         for weights in (together + unsigned, of_mesh.cell_squares + signed + unsigned)
     )
-    shares = np.clip(np.divide(kept, np.maximum(apart, 1e-300)), _LEAST_SHARE, 1)
+    shares = np.clip(np.divide(kept, np.maximum(apart, 1e-300)), tuning.CANCELLING_LEAST_KEPT, 1)
     return {"mesh": NarrowedPart(of_mesh, shares), "shape": NarrowedPart(of_shape, shares)}

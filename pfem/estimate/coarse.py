@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.derived import Adjoint, Adjoints
 from pfem.fem.matrix_free import MatrixFreeOperator
@@ -17,9 +18,6 @@ from pfem.fem.system import System
 from pfem.solvers.linear import SEVERAL_LOADS, LinearSolver
 from pfem.solvers.nonlinear import fixed_point
 
-_ADJOINT_RTOL = 1e-5  # on the mean's mesh; what it leaves, the reference's adjoint corrects
-_TIGHT_RTOL, _CYCLE_SLACK = 1e-9, 10  # the second is how far one cycle of multigrid may understate an error's energy
-_INNER_RTOL = 0.02  # of each solve within the iteration for a nonlinear problem's adjoint
 _MOST_KEPT, _KEPT_UNKNOWNS = 8, 2_000_000  # adjoints that others may be sums of, and the unknowns in all of those
 
 
@@ -61,15 +59,17 @@ class CoarseSolution:
         @cache
         def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:
             functional = solver.functional(quantity)
-            adjoint = Adjoint(system, quantity, functional, solver.adjoint(quantity, functional, _TIGHT_RTOL))
+            found = solver.adjoint(quantity, functional, tuning.TIGHT_ADJOINT_RTOL)
+            adjoint = Adjoint(system, quantity, functional, found)
             residual = system.dofs.restrict(adjoint.residual)
-            left = _CYCLE_SLACK * abs(float(residual @ (solver.cycle @ residual))) if solver.cycle else 0.0
-            return replace(adjoint, energy_left=left)
+            energy = abs(float(residual @ (solver.cycle @ residual))) if solver.cycle else 0.0
+            return replace(adjoint, energy_left=tuning.CYCLE_ENERGY_FACTOR * energy)
 
         system, values, solver = self.system, self.values, proxy(self)
         return Adjoints(system, values, adjoint_of)
 
-    def adjoint(self, key: Hashable, functional: Functional, rtol: float = _ADJOINT_RTOL) -> ndarray:
+    def adjoint(self, key: Hashable, functional: Functional, rtol: float | None = None) -> ndarray:
+        rtol = rtol or tuning.ADJOINT_RTOL
         system, dofs, lift = self.system, self.system.dofs, 0 if functional.lift is None else functional.lift
         load, rest = dofs.restrict(functional.weights), system.jacobian_rest
         if rest is None:
@@ -78,7 +78,7 @@ class CoarseSolution:
 
             def correct(x: ndarray) -> ndarray:
                 residual = load - system.A @ x - dofs.restrict(rest.apply(dofs.expand(x) - lift, is_transposed=True))
-                return self._solve(residual, None, _INNER_RTOL)
+                return self._solve(residual, None, tuning.INNER_ADJOINT_RTOL)
 
             unknowns = fixed_point(correct, np.zeros(len(load)), rtol)
         self.starts[key] = unknowns
@@ -93,7 +93,7 @@ class CoarseSolution:
         if np.linalg.norm(load - self.system.A @ guess) <= rtol * np.linalg.norm(load):
             return guess
         found = self.solver.solve(load, rtol, guess if start is None else start)
-        if rtol <= _TIGHT_RTOL:
+        if rtol <= tuning.TIGHT_ADJOINT_RTOL:
             self._known.add(found)
         return found
 

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.fem.conforming import curved_data
 from pfem.fem.constraints import Tie
 from pfem.fem.dual import conduct
@@ -24,21 +25,9 @@ from pfem.mesh.refine import shortest_edge
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
 
-RATIO = 1 / 3  # by which each level of grading shrinks the cells at a corner
 GRADED = "graded_levels"  # the point array that tells by how many levels a mesh has been graded at each vertex
 _AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
-_SINGULAR = 0.9  # above this λ, one degree more finds the error without grading
-_LEFT_OVER = 0.02  # the share of a singularity's error energy that the reference may keep
-_DEEPEST = {2: 12, 3: 4}  # levels; the softened core stands for the rest, and in 3D each level is a row of cells
-_STRONG_FILM = 0.3  # a cell's Biot number, above which an exchange bends the solution as a fixed value would
-_NEARLY_LINEAR = 1.1  # up to this λ, a step in the data adds a logarithm that grading must resolve
-_DEPTH_AT_JUMP = 6  # where the fixed value jumps there is no λ; these levels leave a thousandth of the cell
-_DEPTH_AT_SOURCE = 10  # these reach about as near to a point source as a point can be told from it
-_UNBOUNDED = 0.98  # a corner with a higher λ is within 4 degrees of flat, as between the cells of a curved wall
 _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
-_SUSPECT_STEP, _LEAST_STEP = 0.1, 0.05  # in the logarithm of the conductivity, between cells; less leaves λ near 1
-_FLAT = 1e-3  # a λ this near to 1 is that of a flat wall, where the solution is smooth
-_FLAT_INTERFACE = 0.2  # radians: an interface that turns by less than this has λ over 0.9 at any contrast
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +38,7 @@ class Corners:
 
     def junctions(self, mesh: Mesh) -> ndarray:
         """The vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
-        ends = self.ends[(self.exponents < _SINGULAR) & (self.ends[:, 0] != self.ends[:, 1])]
+        ends = self.ends[(self.exponents < tuning.SINGULAR_EXPONENT) & (self.ends[:, 0] != self.ends[:, 1])]
         along = mesh.points[ends[:, 1]] - mesh.points[ends[:, 0]]
         along /= np.linalg.norm(along, axis=1, keepdims=True)
         vertices, places, counts = np.unique(ends, return_inverse=True, return_counts=True)
@@ -119,30 +108,33 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
 
     # Next to cells that are large beside k/h, an exchange acts as a fixed value, down to that length.
     biot = transfer * (wedges.sizes / wedges.conductances)[:, None]
-    to_film = np.ceil(np.log1p(ring.highest(biot.max(axis=1))) / -np.log(RATIO)).astype(int)
-    as_fixed = ring.exponents(is_fixed | (biot > _STRONG_FILM)) if (biot > _STRONG_FILM).any() else exponents
+    to_film = np.ceil(np.log1p(ring.highest(biot.max(axis=1))) / -np.log(tuning.GRADING_RATIO)).astype(int)
+    is_strong = biot > tuning.STRONG_FILM_BIOT
+    as_fixed = ring.exponents(is_fixed | is_strong) if is_strong.any() else exponents
     depths = np.maximum(depths, np.minimum(_depths(as_fixed, degree), to_film + 1))
     # Where the influx jumps along a wall, or meets a value at a right angle, the solution goes as r log r.
     on_wall = is_among(wedges.sides, np.setdiff1d(mesh.outer, problem.tied_sides, assume_unique=True)) | is_fixed
     changes = ring.highest(np.where(on_wall, owner, -1).max(axis=1)) + ring.highest(
         np.where(on_wall, -owner, -np.inf).max(axis=1)
     )
-    steps = (changes > 0) & (ring.highest(is_open.sum(axis=1)) > 0) & (np.minimum(exponents, as_fixed) < _NEARLY_LINEAR)
+    is_nearly_linear = np.minimum(exponents, as_fixed) < tuning.LOGARITHMIC_EXPONENT
+    steps = (changes > 0) & (ring.highest(is_open.sum(axis=1)) > 0) & is_nearly_linear
     depths = np.where(steps, np.maximum(depths, to_film + 1), depths)
 
     ends = wedges.ends[ring.corners.first]
     jumping = ring.jumping
-    depths[jumping] = np.maximum(depths[jumping], _DEPTH_AT_JUMP)
+    depths[jumping] = np.maximum(depths[jumping], tuning.JUMP_LEVELS)
     if GRADED in mesh.point_arrays:
         depths = np.maximum(depths - mesh.point_arrays[GRADED][ends].min(axis=1).astype(int), np.minimum(depths, 1))
     no_power = (
         jumping
-        | (exponents > _SINGULAR)
+        | (exponents > tuning.SINGULAR_EXPONENT)
         | (problem.axisymmetric & (mesh.points[ends[:, 0], 0] <= mesh.precision * mesh.bounds[0, 1]))
     )
-    room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(RATIO)
-    depths = np.minimum(depths, np.minimum(room, _DEEPEST[mesh.dim]).astype(int))
-    found, mild = (depths > 0) | ~no_power, np.where(with_mild & (np.abs(exponents - 1) > _FLAT), exponents, np.inf)
+    room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(tuning.GRADING_RATIO)
+    depths = np.minimum(depths, np.minimum(room, tuning.CORNER_MOST_LEVELS[mesh.dim]).astype(int))
+    found = (depths > 0) | ~no_power
+    mild = np.where(with_mild & (np.abs(exponents - 1) > tuning.FLAT_EXPONENT_MARGIN), exponents, np.inf)
     ends, rings = ring.places(found | np.isfinite(mild))
     exponents = np.where(jumping, _AT_JUMP, np.where(no_power, 1, exponents))
     exponents = np.minimum(np.where(found, exponents, np.inf), mild)
@@ -150,10 +142,10 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     sizes = np.array(
         [np.ptp(mesh.points[mesh.cells[(mesh.cells == one).any(axis=1)]], axis=1).max() for one in sources]
     )
-    room = np.log(sizes / shortest_edge(mesh)) / -np.log(RATIO)
+    room = np.log(sizes / shortest_edge(mesh)) / -np.log(tuning.GRADING_RATIO)
     return Corners(
         np.concatenate([ends, np.column_stack([sources, sources])]),
-        np.concatenate([depths[rings].clip(min=0), room.clip(0, _DEPTH_AT_SOURCE).astype(int)]),
+        np.concatenate([depths[rings].clip(min=0), room.clip(0, tuning.POINT_SOURCE_LEVELS).astype(int)]),
         np.concatenate([exponents[rings], np.full(len(sources), _AT_JUMP)]),
     )
 
@@ -171,19 +163,20 @@ def gradient_corners(problem: Problem) -> GradientCorners:
     wedges = _wedges(problem, _suspects(problem))
     ring = _Rings(problem, wedges)
     exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, problem.equipotential_sides)))
-    ends, rings = ring.places(exponents < _UNBOUNDED)
+    ends, rings = ring.places(exponents < tuning.UNBOUNDED_EXPONENT)
     rows, columns = np.nonzero(is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
     corners = ring.corners.ids[rows]
-    is_critical = (np.abs(exponents[corners] - 1) < 1 - _UNBOUNDED) & (np.bincount(corners)[corners] == 2)
+    is_critical = np.abs(exponents[corners] - 1) < 1 - tuning.UNBOUNDED_EXPONENT
+    is_critical &= np.bincount(corners)[corners] == 2
     pairs = np.flatnonzero(is_critical)[np.argsort(corners[is_critical], kind="stable")].reshape(-1, 2)
     return GradientCorners(ends, exponents[rings], wedges.ends[rows[pairs]], wedges.sides[rows[pairs], columns[pairs]])
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:
-    # One degree more leaves (p / (p + 1))^4λ of the energy error, and each level RATIO^2λ of that.
+    # One degree more leaves (p / (p + 1))^4λ of the energy error, and each level GRADING_RATIO^2λ of that.
     left = 4 * exponents * np.log(degree / (degree + 1))
-    levels = np.ceil((np.log(_LEFT_OVER) - left) / (2 * exponents * np.log(RATIO)))
-    return np.where(exponents < _SINGULAR, levels.clip(1, 100), 0).astype(int)
+    levels = np.ceil((np.log(tuning.GRADING_ENERGY_LEFT) - left) / (2 * exponents * np.log(tuning.GRADING_RATIO)))
+    return np.where(exponents < tuning.SINGULAR_EXPONENT, levels.clip(1, 100), 0).astype(int)
 
 
 def core_softening(exponents: ndarray, degree: int) -> ndarray:
@@ -206,7 +199,7 @@ def _suspects(problem: Problem) -> ndarray:
         for column in columns:
             one[column] = mark
         for column in columns:
-            suspects[column[np.abs(one.take(column) - mark) > _SUSPECT_STEP]] = True
+            suspects[column[np.abs(one.take(column) - mark) > tuning.INTERFACE_LOG_STEP]] = True
     # The cut along a curved edge has corners that the edge itself has not.
     for datum in curved_data(problem) if suspects.any() else ():
         if datum.role == "region":
@@ -286,15 +279,16 @@ class _Rings:
         is_fixed[rays[fixed_sides]] = True
         is_end = np.bincount(rays.ravel()) == 1
         is_step = np.zeros(self.rays.count, dtype=bool)
-        is_step[rays[np.abs(np.log(k[:, None] / k[self.rays.first // 2][rays])) > _LEAST_STEP]] = True
+        is_step[rays[np.abs(np.log(k[:, None] / k[self.rays.first // 2][rays])) > tuning.CORNER_LOG_STEP]] = True
         ends, fixed, fixed_ends, steps = (
             np.bincount(self.ray_corners, mask) for mask in (is_end, is_fixed, is_fixed & is_end, is_step)
         )
         total = np.bincount(corner, angles)
         result = np.where(ends == 2, np.where(fixed == 1, 0.5, 1) * np.pi / total, 1)
         is_plain = (steps == 0) & (ends <= 2) & (fixed == fixed_ends)
-        higher = np.bincount(corner, angles * (k > np.exp(-0.6 * _LEAST_STEP) * self.highest(k)[corner]))
-        is_flat_interface = (steps == 2) & (ends == 0) & (fixed == 0) & (np.abs(higher - np.pi) < _FLAT_INTERFACE)
+        higher = np.bincount(corner, angles * (k > np.exp(-0.6 * tuning.CORNER_LOG_STEP) * self.highest(k)[corner]))
+        is_flat = np.abs(higher - np.pi) < tuning.FLAT_INTERFACE_ANGLE
+        is_flat_interface = (steps == 2) & (ends == 0) & (fixed == 0) & is_flat
         counts = np.where(is_plain | is_flat_interface, 0, np.bincount(self.ray_corners))
         for count in np.unique(counts[counts > 1]):
             chosen = np.flatnonzero(counts == count)

@@ -6,14 +6,11 @@ No average can show that, and it is of first order in the detail, where the gap 
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.refinement_map import RefinementMap
-
-# Across layers of random conductivity, u strays from a straight line as a Brownian bridge does. Its variance is this
-# share of the squared rise over the cell, times the variance of the quadratic that fits log k there.
-BRIDGE = 1 / 12
 
 
 def log_variances(problem: Problem) -> ndarray | None:
@@ -35,6 +32,7 @@ def strays(variances: ndarray | None, space: Space, values: ndarray, refinement:
         return None
     cells, found = np.flatnonzero(variances[1]), np.zeros(variances.shape)
     slopes = space.gradients(values, CellPoints(space.mesh, cells, space.mesh.kind.centre[None]))[:, 0]
-    found[0, cells] = BRIDGE * variances[0, cells] * np.ptp(values[space.cell_dofs[cells]], axis=1) ** 2
+    rises = np.ptp(values[space.cell_dofs[cells]], axis=1)
+    found[0, cells] = tuning.SUBCELL_VARIANCE_SHARE * variances[0, cells] * rises**2
     found[1, cells] = relative_spread(variances[1, cells]) ** 2 * (slopes**2).sum(axis=0)
     return np.array([refinement.sum_in_parents(row * space.measures) for row in found])

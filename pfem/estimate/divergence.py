@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.corners import gradient_corners
@@ -16,10 +17,6 @@ from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInteres
 from pfem.fem.system import System
 from pfem.mesh.geometry import CellPoints, positions
 from pfem.mesh.smooth.motion import motions_of
-
-_SMOOTH = 1e-6  # of the gradient: where all cells at a corner agree this well, the data leave it regular
-_MARGIN = 0.01  # in an exponent, which is itself an estimate
-_MOST_CORNERS = 200  # the strongest, which are enough to find one that matters
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ class Divergences:
             return quantity.divergence(self._problem, self._jumps)
         places = self._sources + (self._corners if quantity.of else [])
         reached = self._vertices_of(quantity) if places else np.empty(0)
-        for place in [place for place in places if reached[list(place.ends)].all()][:_MOST_CORNERS]:
+        for place in [place for place in places if reached[list(place.ends)].all()][: tuning.DIVERGENCE_MOST_CORNERS]:
             if any(self._grows(quantity, place, observed) for observed in self._around(quantity, place)):
                 return self._sentence(place, quantity.of is None)
         return None
@@ -89,7 +86,7 @@ class Divergences:
         if (
             not place.sign
             and place.exponent
-            and np.ptp(gradients, axis=(1, 2)).max() <= _SMOOTH * np.abs(gradients).max()
+            and np.ptp(gradients, axis=(1, 2)).max() <= tuning.REGULAR_GRADIENT_SPREAD * np.abs(gradients).max()
         ):
             return
         parts: list[tuple[int, int | None]] = [(int(cell), None) for cell in cells]
@@ -115,9 +112,10 @@ class Divergences:
         for with_u, exponent in [(0.0, 1 - place.exponent)] + [(place.sign, -place.exponent)] * bool(place.sign):
             powers, signs = observed.growth(with_u, place.directions)
             if isinstance(quantity, Integral):
-                is_infinite = powers * exponent > place.codimension - (observed.facet is not None) - _MARGIN
+                across = place.codimension - (observed.facet is not None)
+                is_infinite = powers * exponent > across - tuning.DIVERGENCE_MARGIN
             else:
-                is_infinite = (powers > _MARGIN) & (signs == getattr(quantity, "sign", signs))
+                is_infinite = (powers > tuning.DIVERGENCE_MARGIN) & (signs == getattr(quantity, "sign", signs))
             if is_infinite.any():
                 return True
         return False

@@ -9,6 +9,7 @@ from weakref import proxy
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, strays
@@ -26,11 +27,6 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.pls.corrections import Correction
 
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
-_ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
-_AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
-# The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
-# case that error cancels the rest.
-_DATA_LEFT = {1: 0.1, 2: 0.1, 3: 0.3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,12 +142,10 @@ class ReferenceSolution:
         """For each cell, about the most that the reference's own error there adds to a quantity."""
         remaining = np.sqrt(self._remaining[0] * self.system.operator.top_energies(adjoint).clip(min=0))
         nodes = self.space.cell_dofs[self._poles]
-        remaining[self._poles] += _AT_POLE * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
+        remaining[self._poles] += tuning.POLE_LOAD_ERROR * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
         return remaining
 
-    def adjoint_correction(
-        self, key: Hashable, lifted: ndarray, fine: Functional, slack: float = _ADJOINT_SLACK
-    ) -> AdjointCorrection:
+    def adjoint_correction(self, key: Hashable, lifted: ndarray, fine: Functional, slack: float) -> AdjointCorrection:
         """For the adjoint z that is `lifted` from the mean's space."""
         # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         test = lifted if fine.lift is None else lifted + fine.lift
@@ -190,7 +184,7 @@ class ReferenceSolution:
         adjoint = self.coarse.adjoint(key, coarse)
         lifted = self.grading.transfer @ adjoint
         lift = np.zeros(len(lifted)) if fine.lift is None else fine.lift
-        correction, load, multiple = self.adjoint_correction(key, lifted, fine)
+        correction, load, multiple = self.adjoint_correction(key, lifted, fine, tuning.ADJOINT_SLACK)
         # The adjoint times the residual makes up for the looseness of the solve.
         value = (
             fine(self.values)
@@ -212,7 +206,8 @@ class ReferenceSolution:
             terms = ((load - system.apply(correction)) * self.difference)[system.dofs.fixed]
             from_walls = np.bincount(self._wall_cells, terms, len(sizes))
             contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
-        left = _DATA_LEFT[self.space.mesh.dim] * (np.abs(from_data) if system.problem.curved else from_data).sum()
+        data_error = (np.abs(from_data) if system.problem.curved else from_data).sum()
+        left = tuning.DATA_ERROR_LEFT[self.space.mesh.dim] * data_error
         if system.problem.has_fine_detail:
             left = np.hypot(left, sampling_error(from_data, self.space.mesh.dim))
         difference = float(value) - coarse(self.coarse.values)

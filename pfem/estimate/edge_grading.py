@@ -9,34 +9,30 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
-from pfem.estimate.corners import GRADED, RATIO, find_corners
+from pfem.base import tuning
+from pfem.estimate.corners import GRADED, find_corners
 from pfem.estimate.marking import dorfler_mark
 from pfem.fem.problem import Problem
 from pfem.mesh.grading import grade
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap
 
-_STRONG = 0.3  # times the degree. Halving the cells keeps its full rate of convergence down to λ = degree / 3
-_MARKED_SHARE = 0.9  # of a goal's error: the edges of the cells that hold it are graded
-_LEAST_SHARE = 0.5  # of a goal's error, which must lie at singular edges for any to be graded
-_LEVELS, _MOST_LEVELS = 0.73, 4  # times degree / λ, the first leaves the core as much error as the layers around it
-_LEFT = 0.25  # about what grading leaves of the error in a cell
-
 
 def choose_edges(problem: Problem, degree: int, indicators: list[ndarray]) -> tuple[Mesh, ndarray]:
     """The base mesh with a mark on the edges that hold these errors, and the share of error that each cell keeps."""
     mesh = problem.mesh
-    is_singular = find_corners(problem, degree).exponents_at_vertices(len(mesh.points)) < _STRONG * min(degree, 3)
+    exponents = find_corners(problem, degree).exponents_at_vertices(len(mesh.points))
+    is_singular = exponents < tuning.EDGE_EXPONENT_PER_DEGREE * min(degree, 3)
     before = mesh.point_arrays.get(GRADED, np.zeros(len(mesh.points))) > 0
     chosen, at_edges = np.zeros_like(before), is_singular[mesh.cells].any(axis=1)
     for sizes in indicators:
-        if sizes[at_edges].sum() > _LEAST_SHARE * sizes.sum():
-            chosen[mesh.cells[dorfler_mark(sizes, _MARKED_SHARE)]] = True
+        if sizes[at_edges].sum() > tuning.EDGE_LEAST_SHARE * sizes.sum():
+            chosen[mesh.cells[dorfler_mark(sizes, tuning.EDGE_MARKED_SHARE)]] = True
     chosen &= is_singular & ~before
     if not chosen.any():
         return mesh, np.ones(mesh.n_cells)
     marked = replace(mesh, point_arrays={**mesh.point_arrays, GRADED: (chosen | before).astype(float)})
-    return marked, np.where(chosen[mesh.cells].any(axis=1), _LEFT, 1)
+    return marked, np.where(chosen[mesh.cells].any(axis=1), tuning.EDGE_ERROR_LEFT, 1)
 
 
 def grade_edges(problem: Problem, degree: int) -> RefinementMap:
@@ -46,7 +42,7 @@ def grade_edges(problem: Problem, degree: int) -> RefinementMap:
         return RefinementMap.unchanged(mesh)
     corners = find_corners(problem, degree)
     exponents = corners.exponents_at_vertices(len(mesh.points))
-    levels = np.round(_LEVELS * degree / exponents).clip(1, _MOST_LEVELS)
-    levels *= (exponents < _STRONG * min(degree, 3)) & (mesh.point_arrays[GRADED] > 0)
+    levels = np.round(tuning.EDGE_LEVEL_FACTOR * degree / exponents).clip(1, tuning.EDGE_MOST_LEVELS)
+    levels *= (exponents < tuning.EDGE_EXPONENT_PER_DEGREE * min(degree, 3)) & (mesh.point_arrays[GRADED] > 0)
     base = replace(mesh, point_arrays={**mesh.point_arrays, GRADED: levels})
-    return grade(base, levels.astype(int), corners.ends, RATIO)
+    return grade(base, levels.astype(int), corners.ends, tuning.GRADING_RATIO)

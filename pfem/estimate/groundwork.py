@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pfem.base import tuning
 from pfem.estimate.reference import Grading, Reference
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.fem.features import resolve_features
@@ -11,13 +12,10 @@ from pfem.fem.space import Space
 from pfem.mesh.refine import refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 
-_FEWEST_CELLS = 64  # with fewer, quadrature may miss the data, and there are too few facets to show it
-_CLOSER = {1: 1, 2: 12, 3: 2.5}  # how many times nearer to a curved edge the reference is cut
-
 
 def reference_base(
     problem: Problem,
-    fewest_cells: int = _FEWEST_CELLS,
+    fewest_cells: int | None = None,
     prepare: Callable[[RefinementMap], RefinementMap] = lambda base: base,
     known: RefinementMap | None = None,
 ) -> tuple[RefinementMap, str | None, bool]:
@@ -26,13 +24,13 @@ def reference_base(
     `prepare` refines it before it is fitted to the data. A `known` one serves again if the data would not shape it.
     """
     base = RefinementMap.unchanged(problem.mesh)
-    while base.fine.n_cells < fewest_cells:
+    while base.fine.n_cells < (fewest_cells or tuning.REFERENCE_FEWEST_CELLS):
         base = base.then(refine_uniformly(base.fine))
     base = prepare(base)
     step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
     follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
     if known is None or follows_inputs or known.coarse is not problem.mesh:
-        known = follow_jumps(problem, base.then(step), _CLOSER[problem.mesh.dim])
+        known = follow_jumps(problem, base.then(step), tuning.REFERENCE_CUT_CLOSENESS[problem.mesh.dim])
     return known, unresolved, follows_inputs
 
 

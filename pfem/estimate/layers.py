@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 from scipy.sparse.csgraph import dijkstra
 
-from pfem.estimate.corners import RATIO
+from pfem.base import tuning
 from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.mesh.faces import smooth_faces
@@ -18,11 +18,6 @@ from pfem.mesh.refine import shortest_edge, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.mesh.topology import is_among
-
-# One degree more finds the error in a cell if the solution's length scale grows by no more than this across it.
-_MOST_GROWTH = 4
-_LEAST_LOG_GROWTH = 0.1  # across a cell; under it, a layer is resolved and the error has another cause
-_DEEPEST = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +36,8 @@ def find_layers(problem: Problem) -> Layers | None:
     ends, growths = problem.mesh.edge_ends, np.ones(len(scales))
     for near, far in (ends.T, ends.T[::-1]):
         np.maximum.at(growths, near, scales[far] / scales[near])
-    depths = np.ceil(np.log(growths / _MOST_GROWTH) / -np.log(RATIO)).astype(int).clip(0, _DEEPEST)
+    levels = np.log(growths / tuning.LAYER_MOST_GROWTH) / -np.log(tuning.GRADING_RATIO)
+    depths = np.ceil(levels).astype(int).clip(0, tuning.LAYER_MOST_LEVELS)
     return Layers(depths, scales) if depths.any() else None
 
 
@@ -49,7 +45,7 @@ def length_scales(problem: Problem) -> ndarray | None:
     """At each vertex, the thickness of the nearest layer plus the distance to it. None if no layer is thin."""
     mesh = problem.mesh
     sides, thicknesses = _thicknesses(problem)
-    if not (thicknesses < mesh.extent / _MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
+    if not (thicknesses < mesh.extent / tuning.LAYER_MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
         return None
     count, ends = len(mesh.points), mesh.edge_ends
     at_walls = np.full(count, np.inf)
@@ -68,7 +64,7 @@ def refine_across_layers(problem: Problem, marked: ndarray) -> RefinementMap | N
     if scales is None:
         return None
     growths = np.ptp(np.log(scales[mesh.cells[marked]]), axis=1)
-    if np.median(growths) < _LEAST_LOG_GROWTH:
+    if np.median(growths) < tuning.LAYER_LEAST_LOG_GROWTH:
         return None
     if layers := find_layers(problem):
         return grade_layers(mesh, layers)
@@ -85,8 +81,9 @@ def grade_layers(mesh: Mesh, layers: Layers | None) -> RefinementMap:
         return RefinementMap.unchanged(mesh)
     split = as_simplices(mesh)
     ends = split.fine.edge_ends
-    is_along = (layers.depths[ends] > 0).all(axis=1) & (np.ptp(np.log(layers.scales[ends]), axis=1) < -np.log(RATIO))
-    return split.then(grade(split.fine, layers.depths, ends[is_along], RATIO))
+    is_level = np.ptp(np.log(layers.scales[ends]), axis=1) < -np.log(tuning.GRADING_RATIO)
+    is_along = (layers.depths[ends] > 0).all(axis=1) & is_level
+    return split.then(grade(split.fine, layers.depths, ends[is_along], tuning.GRADING_RATIO))
 
 
 def _largest_cell(mesh: Mesh) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.corners import Corners, find_corners
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.problem import Problem
@@ -12,11 +13,6 @@ from pfem.mesh.geometry import cell_measures
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
-
-_SHARE = 0.4  # small, since a pass costs little, and many small passes follow a singularity best
-_LEAST_SHARE = 0.1
-_SMOOTH_GAIN = 0.05  # about what one degree more leaves of the error in a cell with no singularity
-_MOST_PASSES = 20  # predictions drift, so a solve must follow
 
 
 def dorfler_mark(indicators: ndarray, share: float) -> ndarray:
@@ -42,9 +38,9 @@ def refinements(
     counts = np.bincount(refinement.parents)
     predicted = np.array([(sizes / (sizes.sum() * counts))[refinement.parents] for sizes in indicators])
     needed, corners = np.array(reductions), _corners(problem.on(refinement.fine), degree)
-    for _ in range(_MOST_PASSES):
+    for _ in range(tuning.MARKING_MOST_PASSES):
         # The last pass marks only what it must. Neighbours are cut too, so a marked share gains more than itself.
-        shares = np.clip(1 - needed, _LEAST_SHARE, _SHARE)
+        shares = np.clip(1 - needed, tuning.MARKED_LEAST_SHARE, tuning.MARKED_MOST_SHARE)
         marked = [dorfler_mark(predicted[goal], shares[goal]) for goal in np.flatnonzero(needed < 1)]
         if not marked or (step := refine_cells(refinement.fine, np.unique(np.concatenate(marked)))).fine is step.coarse:
             return
@@ -72,7 +68,7 @@ def shares_after_raising(problem: Problem, degree: int, higher: int) -> ndarray:
     """The share of its error that each cell keeps at a higher degree. At a singularity it falls only as p^-4λ."""
     mesh = problem.mesh
     exponents = _corners(problem, higher).exponents_at_vertices(len(mesh.points))[mesh.cells].min(axis=1)
-    return np.maximum((degree / higher) ** (4 * exponents), _SMOOTH_GAIN ** (higher - degree))
+    return np.maximum((degree / higher) ** (4 * exponents), tuning.DEGREE_ERROR_LEFT ** (higher - degree))
 
 
 def _corners(problem: Problem, degree: int) -> Corners:

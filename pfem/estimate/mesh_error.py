@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel import meanwhile
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
@@ -17,7 +18,7 @@ from pfem.estimate.errors import Difference, MeshEstimate
 from pfem.estimate.groundwork import Groundwork, reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.quantity_errors import errors_in
-from pfem.estimate.settling import SATURATED, cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
+from pfem.estimate.settling import cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Derived
 from pfem.fem.quantities import QuantityOfInterest
@@ -25,14 +26,7 @@ from pfem.fem.system import System
 from pfem.field.parts import gram
 from pfem.mesh.locate import LocatedPoints
 
-# A quantity needs no finer reference if the residual, weighted by the adjoint, is this share of its error. The test is
-# stricter while another round is cheap.
-_SURE_WHEN_SMALL, _SURE, _SMALL_UNKNOWNS = 0.12, 0.25, 30_000
 _ROUNDING = 1e-9  # of the field's range: a change this small in a quantity says nothing
-_MOST_ROUNDS = 14  # with two passes each, they shrink a cell to near the rounding of its coordinates
-_FREE_UNKNOWNS, _MOST_SOLVES = 600_000, 3.5  # over all rounds; a larger reference may be solved this many times over
-_NONLINEAR_COST = 4  # about how many linear solves a nonlinear one is worth
-_SLOW_GROWTH = 1.8  # a round that adds fewer unknowns than this factor is followed by two passes at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +117,8 @@ def _settled(error: MeshError) -> MeshError:
         return error
     history, roundings = [], _roundings(error)
     size = before = error.solution.space.size
-    free = _FREE_UNKNOWNS / (_NONLINEAR_COST if error.solution.system.problem.is_nonlinear else 1)
-    budget = max(free, _MOST_SOLVES * size) - size
+    cost = tuning.NONLINEAR_SOLVE_COST if error.solution.system.problem.is_nonlinear else 1
+    budget = max(tuning.REFERENCE_NODE_BUDGET / cost, tuning.REFERENCE_SOLVE_BUDGET * size) - size
     while True:
         with meanwhile(partial(getattr, error.solution, "saturation")) as checked:
             history.append(error.corrections)
@@ -136,19 +130,22 @@ def _settled(error: MeshError) -> MeshError:
         ratios = np.array([indicators.sum() for indicators in remaining]) / np.where(
             sizes + roundings > 0, sizes + roundings, 1
         )
-        is_open = needs_finer(np.array(history), stds, ratios, _SURE_WHEN_SMALL if size < _SMALL_UNKNOWNS else _SURE)
+        limit = tuning.SMALL_QUANTITY_SATURATION if size < tuning.SMALL_REFERENCE_NODES else tuning.QUANTITY_SATURATION
+        is_open = needs_finer(np.array(history), stds, ratios, limit)
         wanted = [indicators for indicators, is_wanted in zip(remaining, is_open, strict=True) if is_wanted]
         wanted = [
             indicators
-            for indicators in wanted + [saturation] * bool(saturation.sum() > SATURATED**2)
+            for indicators in wanted + [saturation] * bool(saturation.sum() > tuning.SATURATION_LIMIT**2)
             if indicators.any()
         ]
         if not wanted:
-            is_ample = len(history) == 1 and 0 < saturation.sum() < SATURATED**2 / 2 and (ratios < _SURE / 2).all()
+            has_room = 0 < saturation.sum() < tuning.SATURATION_LIMIT**2 / 2
+            is_ample = len(history) == 1 and has_room and (ratios < tuning.QUANTITY_SATURATION / 2).all()
             return replace(error, is_settled=True, is_ample=bool(is_ample))
-        if len(history) > _MOST_ROUNDS or budget < size:
+        if len(history) > tuning.REFERENCE_MOST_ROUNDS or budget < size:
             break
-        base = finer_base(error.solution, wanted, 2 if len(history) > 1 and size < _SLOW_GROWTH * before else 1)
+        is_slow = len(history) > 1 and size < tuning.REFERENCE_SLOW_GROWTH * before
+        base = finer_base(error.solution, wanted, 2 if is_slow else 1)
         if base is None:
             break
         error = replace(error, solution=ReferenceSolution(error.solution.coarse, base))
@@ -156,7 +153,7 @@ def _settled(error: MeshError) -> MeshError:
         budget -= size
     left = np.maximum(np.minimum(ratios, 2) * stds, steps_to_come(np.array(history)))
     leftovers = {name: float(left[index]) for index, name in enumerate(error.quantities) if is_open[index]}
-    widening = (1 + min(float(saturation.sum()), 3)) ** 0.5 if saturation.sum() > SATURATED**2 else 1.0
+    widening = (1 + min(float(saturation.sum()), 3)) ** 0.5 if saturation.sum() > tuning.SATURATION_LIMIT**2 else 1.0
     is_growing = is_open & keeps_growing(np.array(history))
     diverging = {
         name: cause_of_growth(error.solution, remaining[index])

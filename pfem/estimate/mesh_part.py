@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.space import Space
 from pfem.field.parts import Factor, FactorPart
@@ -13,8 +14,6 @@ from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
-
-_LOCAL_SHARE = 0.25  # enough to cover where d crosses zero, and it widens the whole bar by only a tenth
 
 
 class MeshPart(FactorPart):
@@ -53,7 +52,7 @@ class MeshPart(FactorPart):
     @property
     def local_squares(self) -> ndarray:
         """What each cell gives to ∫ s²."""
-        return _LOCAL_SHARE * self.cell_squares + (0 if self.strays is None else self.strays[0])
+        return tuning.MESH_LOCAL_VARIANCE_SHARE * self.cell_squares + (0 if self.strays is None else self.strays[0])
 
     @cached_property
     def _local_variance(self) -> ndarray:
@@ -97,7 +96,9 @@ class MeshPart(FactorPart):
             slopes = fine.gradients(self.difference, CellPoints(fine.mesh, cells, local))
             squares[:, cells] = weights / weights.sum() @ slopes**2 * fine.measures[cells]
         strays = 0 if self.strays is None else self.strays[1]
-        return np.column_stack([(_LOCAL_SHARE * summed(row) + strays) / self.space.measures for row in squares])
+        return np.column_stack(
+            [(tuning.MESH_LOCAL_VARIANCE_SHARE * summed(row) + strays) / self.space.measures for row in squares]
+        )
 
     def gradient_variance(self, sites: LocatedPoints) -> ndarray:
         slopes = [rows @ self.difference for rows in self.fine.derivatives(self.refinement.to_fine(sites))]

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.errors import Difference
 from pfem.estimate.shape import Response, kept_in_place
@@ -18,10 +19,7 @@ from pfem.mesh.smooth.motion import Motion
 from pfem.pls.corrections import solve_loosely
 from pfem.solvers.nonlinear import fixed_point
 
-_STEP = 1e-5  # of a cell's width: the difference is then linear, and still far above rounding
-_LONG_STEP = 5e-3  # for a difference of differences, or coordinates far from the origin
 _ROUNDINGS = 1e4  # the least step, in units of the last place of the coordinates
-_SETTLED = 0.1  # a response needs one digit
 
 
 class _MovedSystem(Discretisation):
@@ -52,7 +50,7 @@ def steady_response(
     """Take the equations and the quantities again on a slightly moved mesh, which serves any term and quantity."""
     system, values, mesh = solution.system, solution.values, solution.system.problem.mesh
     least = _ROUNDINGS * np.spacing(np.abs(mesh.bounds).max()) / np.median(motion.widths)
-    step = float(np.clip(least, _STEP, _LONG_STEP)) / motion.strain
+    step = float(np.clip(least, tuning.SHAPE_STEP, tuning.SHAPE_LONG_STEP)) / motion.strain
     moved = _MovedSystem(system, motion, step)
     response, sites = _response(solution, moved) / step, {}
     derived = {name: one for name, one in quantities.items() if isinstance(one, Derived)}
@@ -78,7 +76,7 @@ def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:
     response = held + _solved(solution, load - system.apply(held))
     if system.jacobian_rest is None or not response.any():
         return response
-    return fixed_point(lambda x: _solved(solution, load - system.jacobian(x)), response, _SETTLED)
+    return fixed_point(lambda x: _solved(solution, load - system.jacobian(x)), response, tuning.SHAPE_RESPONSE_RTOL)
 
 
 def _solved(solution: CoarseSolution, load: ndarray) -> ndarray:
@@ -87,7 +85,7 @@ def _solved(solution: CoarseSolution, load: ndarray) -> ndarray:
     if solution.cycle is None or not load.any():
         return np.zeros(system.space.size)
     return system.dofs.expand(
-        solve_loosely(system.A.__matmul__, solution.cycle.cycle, 0 * load, load, _SETTLED).checked()
+        solve_loosely(system.A.__matmul__, solution.cycle.cycle, 0 * load, load, tuning.SHAPE_RESPONSE_RTOL).checked()
     )
 
 
@@ -95,7 +93,7 @@ def _derived_changes(
     solution: CoarseSolution, quantities: Mapping[str, Derived], motion: Motion, response: ndarray, is_onto: bool
 ) -> dict[str, float]:
     """For the numbers that come from adjoints, which respond to the move as u does."""
-    step = _LONG_STEP / motion.strain
+    step = tuning.SHAPE_LONG_STEP / motion.strain
     mesh, values = motion.moved(step), solution.values + step * response
     space = solution.system.space.on(mesh)
     system = System(solution.system.problem.on(mesh).about(space, values), space)

@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.reference import Reference
 from pfem.pls.corrections import Correction
 from pfem.solvers.nonlinear import LastStep, fixed_point, iterate, no_solution
-
-_SETTLED = 0.05  # the last step, next to the whole difference; the adjoint times the residual makes up for the rest
-_MOST_STEPS = 60
 
 
 class _Difference(NamedTuple):
@@ -47,13 +45,13 @@ def balanced_reference(
 
     def allowed(difference: ndarray) -> float:
         # Its largest entries, at a singularity, say little about the rest.
-        return slack * _SETTLED * float(np.sqrt(np.abs(difference).max() * np.abs(difference).mean())) + noise
+        typical = float(np.sqrt(np.abs(difference).max() * np.abs(difference).mean()))
+        return slack * tuning.NONLINEAR_REFERENCE_RTOL * typical + noise
 
-    found = iterate(equations, first.values, allowed, _MOST_STEPS)
+    found = iterate(equations, first.values, allowed, tuning.NONLINEAR_REFERENCE_STEPS)
     if not found.is_converged:
-        found = iterate(
-            equations, first.values - dofs.expand(dofs.unknowns_of(first.values)), allowed, 3 * _MOST_STEPS, 0
-        )
+        start = first.values - dofs.expand(dofs.unknowns_of(first.values))
+        found = iterate(equations, start, allowed, 3 * tuning.NONLINEAR_REFERENCE_STEPS, 0)
     if not found.is_converged:
         raise no_solution(found, reference.space, lifted, " on the finer mesh that measures the error")
     return found.state.reference, Correction(found.state.values, found.state.residual, first.steps)
@@ -72,5 +70,7 @@ def true_correction(
         residual = dofs.fold(frozen_load(correction)) - reference.apply(correction)
         return reference.solve(residual, 0 * held, None, 3).values
 
-    correction = fixed_point(correct, held - dofs.expand(dofs.unknowns_of(held)), 2 * slack * _SETTLED)
+    correction = fixed_point(
+        correct, held - dofs.expand(dofs.unknowns_of(held)), 2 * slack * tuning.NONLINEAR_REFERENCE_RTOL
+    )
     return correction, frozen_load(correction)

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions.scope import STEP
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.detail import relative_spread
@@ -24,22 +25,17 @@ from pfem.mesh.quadrature import cell_rule
 
 Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
 
-_FEW_POINTS = 8  # up to here each point has an adjoint of its own
-_LOCAL_SHARE = 0.25  # of the mean square of a gradient's error over its cell, as for the field
-_POINTS_SLACK = 0.2  # for points that have no adjoint of their own
-_TIGHT_SLACK = 0.003  # a derivative's error is of first order in what the loose solves leave
-
 
 def slack_for(quantities: Mapping[str, QuantityOfInterest]) -> float:
     """How loosely the reference may be solved."""
     if any(isinstance(quantity, Sensitivity) for quantity in quantities.values()):
-        return _TIGHT_SLACK
-    return _POINTS_SLACK if _many_points(quantities) else 1.0
+        return tuning.DERIVATIVE_SLACK
+    return tuning.MANY_POINTS_SLACK if _many_points(quantities) else 1.0
 
 
 def _many_points(quantities: Mapping[str, QuantityOfInterest]) -> dict[str, PointValue]:
     points = {name: one for name, one in quantities.items() if isinstance(one, PointValue) and one.of is None}
-    return points if len(points) > _FEW_POINTS else {}
+    return points if len(points) > tuning.MOST_POINT_ADJOINTS else {}
 
 
 def errors_in(
@@ -123,7 +119,7 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
         spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(at.gradient)
         moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
         strayed = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
-    return parent, float(np.sqrt(_LOCAL_SHARE * square + strayed**2))
+    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + strayed**2))
 
 
 def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
@@ -172,7 +168,7 @@ class _DerivedErrors:
                 start = solution.coarse.adjoint(quantity, Functional(fine.weights @ solution.grading.transfer))
             lifted = solution.grading.transfer @ start
             correction, load, _ = solution.adjoint_correction(quantity, lifted, fine, solution.coarse.slack)
-            if solution.coarse.slack == _TIGHT_SLACK:
+            if solution.coarse.slack == tuning.DERIVATIVE_SLACK:
                 # A derivative feels the smooth part of what the solve has left, which the mean's space can remove.
                 left = solution.system.dofs.fold(load) - solution.reference.apply(correction)
                 lifted += solution.grading.transfer @ solution.coarse.adjoint(

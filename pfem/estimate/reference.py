@@ -11,10 +11,11 @@ from numpy import ndarray
 from scipy.sparse.linalg import LinearOperator
 
 from pfem import pls
+from pfem.base import tuning
 from pfem.base.parallel import thread_map
 from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
-from pfem.estimate.corners import RATIO, Corners, core_softening, find_corners
+from pfem.estimate.corners import Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers
 from pfem.fem.constraints import submatrix
 from pfem.fem.problem import Problem
@@ -27,12 +28,8 @@ from pfem.pls.corrections import MOST_STEPS, Correction, solve_loosely
 from pfem.pls.factor import Factor
 from pfem.solvers.linear import SEVERAL_LOADS, is_factor_quicker, steps_worth_a_factor
 
-_NO_SOFTER = 0.98  # a core that would be softened less is left as it is, which saves its matrix
-_STRETCHED = 5  # past this, Jacobi is too slow
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
-_JUNCTION_DEPTH, _CELLS_AT_JUNCTION = 2, 150  # two levels find all of the error at the corner of a room
-_MOST_DRIFT = 0.4  # in the logarithm of the diagonal
-_SETTLED = 0.1  # the last steps' size, next to that of the whole correction
+_CELLS_AT_JUNCTION = 150  # about how many of those each junction takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +54,15 @@ class Grading:
         junctions = corners.junctions(layered.fine)
         if 0 < len(junctions) * _CELLS_AT_JUNCTION < base.fine.n_cells + _SPARE_CELLS:
             split = as_simplices(layered.fine)
-            depths = _JUNCTION_DEPTH * np.isin(np.arange(len(split.fine.points)), junctions)
-            layered = layered.then(split).then(grade(split.fine, depths, np.empty((0, 2), dtype=int), RATIO))
+            depths = tuning.JUNCTION_LEVELS * np.isin(np.arange(len(split.fine.points)), junctions)
+            layered = layered.then(split).then(
+                grade(split.fine, depths, np.empty((0, 2), dtype=int), tuning.GRADING_RATIO)
+            )
             corners = find_corners(problem.on(layered.fine), coarse.degree)
         step = RefinementMap.unchanged(layered.fine)
         if corners.depths.any():
             step = as_simplices(layered.fine)
-            step = step.then(grade(step.fine, _affordable_depths(step, corners), corners.ends, RATIO))
+            step = step.then(grade(step.fine, _affordable_depths(step, corners), corners.ends, tuning.GRADING_RATIO))
         refinement = base.then(layered).then(step)
         space = Space(refinement.fine, coarse.degree + 1)
         transfer = space.interpolation(coarse, refinement)
@@ -123,7 +122,7 @@ class Reference:
             exponents = corners.exponents_at_vertices(len(self.space.mesh.points))[self.space.mesh.cells].min(axis=1)
             self.is_core = exponents < 1
             factors = core_softening(exponents[self.is_core], self.space.degree)
-            self.stiffness_factors[self.is_core] = np.where(factors < _NO_SOFTER, factors, 1)
+            self.stiffness_factors[self.is_core] = np.where(factors < tuning.CORE_MOST_STIFFNESS, factors, 1)
         self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
 
@@ -131,7 +130,7 @@ class Reference:
         """For a nonlinear problem, frozen at other values. While the matrix is near, solves stay with the old one."""
         other = Reference(self.system.problem.about(self.space, values), self.grading, self._corners)
         other.system.dofs, solver = self.system.dofs, self._solver or self
-        if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < _MOST_DRIFT:
+        if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < tuning.DIAGONAL_MOST_DRIFT:
             other._solver = solver
         return other
 
@@ -163,7 +162,9 @@ class Reference:
             # Next to the energy in a good contact, that of all other errors would look settled.
             nodes = self._contact_pairs[0][0]
             slack /= np.sqrt((self.system.diagonal[nodes] / self.system.operator.diagonal[nodes]).max(initial=1))
-            solved = solve_loosely(self.apply, self._precondition, x, residual, slack * _SETTLED, guess, limit)
+            solved = solve_loosely(
+                self.apply, self._precondition, x, residual, slack * tuning.REFERENCE_RTOL, guess, limit
+            )
             if solved.is_converged or limit == MOST_STEPS:
                 return replace(solved, values=solved.checked())
             self._is_direct = True
@@ -212,7 +213,7 @@ class Reference:
         # The few slivers that grading cuts from a plump cell do no harm.
         least = np.full(self.grading.layered.fine.n_cells, np.inf)
         np.minimum.at(least, self.grading.layered_cells, self.system.operator.stretches())
-        is_stretched = least[self.grading.layered_cells] > _STRETCHED
+        is_stretched = least[self.grading.layered_cells] > tuning.STRETCHED_CELL_RATIO
         dofs = self.system.dofs
         places = np.flatnonzero(
             dofs.gather(np.bincount(self.space.cell_dofs[is_stretched].ravel(), minlength=self.space.size))[dofs.free]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel import thread_map
 from pfem.fem.assembly import CellForm
 from pfem.fem.constraints import FixedValue, Tie
@@ -21,7 +22,6 @@ from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import facet_rule
 
 _JUST_INSIDE = 1e-9  # of the way to the centre, so that a conductivity that jumps at a facet is read on this side
-_INSET = 0.8  # of the nodes towards the centre, where the residual in a cell is read
 _CHUNKS_AT_ONCE = 16  # their flows are held until they are added up
 
 
@@ -87,10 +87,12 @@ class _Residuals:
         self._on_facets = (points + _JUST_INSIDE * (kind.centre - points)).reshape(-1, kind.dim)
         self._normals = np.array([kind.facet_normal(facet) for facet in range(n_facets)])
         self._facet_slopes = kind.shape_gradients(degree, self._on_facets).reshape(-1, space.dofs_per_cell)
-        self._inside = kind.centre + _INSET * (kind.nodes(degree) - kind.centre)
+        self._inside = kind.centre + tuning.RESIDUAL_POINT_SCALE * (kind.nodes(degree) - kind.centre)
         self._shapes = kind.shape(degree, self._inside)
         self._slopes = np.ascontiguousarray(kind.shape_gradients(degree, self._inside))
-        self._divergence = np.ascontiguousarray(kind.shape_gradients(degree, kind.nodes(degree))) / _INSET
+        self._divergence = (
+            np.ascontiguousarray(kind.shape_gradients(degree, kind.nodes(degree))) / tuning.RESIDUAL_POINT_SCALE
+        )
         # Second derivatives have a lower degree, so a few modes give them at all the points.
         curvatures = np.einsum("apq,bqn->pabn", self._divergence, self._slopes).reshape(len(self._inside), -1)
         modes, sizes, _ = np.linalg.svd(curvatures, full_matrices=False)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.dwr import ReferenceSolution
 from pfem.estimate.marking import dorfler_mark
 from pfem.fem.conforming import follow_jumps, for_one_draw
@@ -10,11 +11,6 @@ from pfem.mesh.geometry import positions
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
-
-SATURATED = 0.35  # the most that the reference's own error may be, next to its distance from the mean
-_SMALL_STEP = 0.1  # of its standard deviation, for each of the last two rounds
-_MARKED_SHARE = 0.7
-_GROWING_ROUNDS = 6  # a quantity diverges if its steps have not shrunk over this many
 
 
 def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: int) -> RefinementMap | None:
@@ -25,7 +21,8 @@ def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: i
     predicted = (shares / np.bincount(step.parents))[:, step.parents]
     for _ in range(passes):
         finer = refine_cells(
-            step.fine, np.unique(np.concatenate([dorfler_mark(row, _MARKED_SHARE) for row in predicted]))
+            step.fine,
+            np.unique(np.concatenate([dorfler_mark(row, tuning.REFERENCE_MARKED_SHARE) for row in predicted])),
         )
         step, predicted = step.then(finer), (predicted / np.bincount(finer.parents) ** 1.5)[:, finer.parents]
     if step.fine.n_cells == base.fine.n_cells:
@@ -36,9 +33,10 @@ def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: i
 def needs_finer(history: ndarray, stds: ndarray, ratios: ndarray, sure: float) -> ndarray:
     """For each quantity, whether it needs a finer reference. `history` is its distance from the mean in each round."""
     steps = np.abs(np.diff(history[-3:], axis=0))
-    is_sure = (ratios <= sure) & (steps[-1:] <= 2 * _SMALL_STEP * stds).all(axis=0)
-    has_stopped = (steps <= _SMALL_STEP * stds).all(axis=0) & (len(steps) == 2) & (ratios <= 2 * SATURATED)
-    return ~(is_sure | has_stopped) | (steps_to_come(history) > SATURATED * stds) & (ratios > 0)
+    is_sure = (ratios <= sure) & (steps[-1:] <= 2 * tuning.SETTLED_CHANGE_SHARE * stds).all(axis=0)
+    is_small = (steps <= tuning.SETTLED_CHANGE_SHARE * stds).all(axis=0)
+    has_stopped = is_small & (len(steps) == 2) & (ratios <= 2 * tuning.SATURATION_LIMIT)
+    return ~(is_sure | has_stopped) | (steps_to_come(history) > tuning.SATURATION_LIMIT * stds) & (ratios > 0)
 
 
 def steps_to_come(history: ndarray) -> ndarray:
@@ -51,11 +49,11 @@ def steps_to_come(history: ndarray) -> ndarray:
 
 
 def keeps_growing(history: ndarray) -> ndarray:
-    if len(history) <= _GROWING_ROUNDS:
+    if len(history) <= tuning.DIVERGENCE_ROUNDS:
         return np.zeros(history.shape[1], dtype=bool)
-    steps = np.diff(history[-_GROWING_ROUNDS - 1 :], axis=0)
-    early, late = np.abs(steps.reshape(2, _GROWING_ROUNDS // 2, -1).sum(axis=1))
-    is_steady = (np.abs(np.sign(steps).sum(axis=0)) == _GROWING_ROUNDS) & (late >= 0.9 * early)
+    steps = np.diff(history[-tuning.DIVERGENCE_ROUNDS - 1 :], axis=0)
+    early, late = np.abs(steps.reshape(2, tuning.DIVERGENCE_ROUNDS // 2, -1).sum(axis=1))
+    is_steady = (np.abs(np.sign(steps).sum(axis=0)) == tuning.DIVERGENCE_ROUNDS) & (late >= 0.9 * early)
     return is_steady & (late > 1e-3 * np.abs(history[-1]))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.space import Space
 from pfem.fem.system import System
@@ -15,8 +16,6 @@ from pfem.mesh.geometry import CellPoints, adjugate, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.motion import Motion
-
-_LOCAL_SHARE = 0.25  # of the mean square nearby, as in the mesh's part: it covers where a response crosses zero
 
 
 @dataclass(eq=False)
@@ -96,7 +95,7 @@ class ShapePart(FactorPart):
             sum(np.bincount(column, of_cells, len(mesh.points)) for column in mesh.cells.T)
             for of_cells in (weights * self.cell_squares.sum(axis=0), weights)
         )
-        return _LOCAL_SHARE * np.divide(squares, totals)
+        return tuning.SHAPE_LOCAL_VARIANCE_SHARE * np.divide(squares, totals)
 
     def factors(self, sites: LocatedPoints) -> list[Factor]:
         rows = self.space.evaluation(sites)

@@ -7,10 +7,9 @@ terminals a sum of the others, and that of the work of the load.
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.fem.system import Discretisation
 
-_MISFIT = 1e-4  # the share of a load that a sum may leave out
-_MOST_CANCELLING = 6  # a sum whose terms are more than this many times its size would magnify their errors too much
 _KEPT_UNKNOWNS = 8_000_000  # over all loads but the first
 
 
@@ -44,8 +43,11 @@ class Superposition:
         if not (len(sizes) and size):
             return None
         cosines = np.array([scaled @ load for load in self._loads]) / (sizes * size)
-        weights = np.linalg.lstsq(self._products / np.outer(sizes, sizes), cosines, _MISFIT**2)[0]
-        if weights @ cosines < 1 - _MISFIT**2 or np.abs(weights).sum() > _MOST_CANCELLING:
+        weights = np.linalg.lstsq(self._products / np.outer(sizes, sizes), cosines, tuning.SUPERPOSITION_MISFIT**2)[0]
+        if (
+            weights @ cosines < 1 - tuning.SUPERPOSITION_MISFIT**2
+            or np.abs(weights).sum() > tuning.SUPERPOSITION_MOST_WEIGHT
+        ):
             return None
         return weights * size / sizes
 

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
 
 _BESIDE = 1e-7  # of the way from the corner to the middle of a side, where its data are read
-# As shares of the steepest slope that a wall asks for. That of a value is known only from its interpolant.
-_CONFLICT, _CONFLICT_WITH_VALUE = 1e-4, 0.2
 
 
 def wall_conflicts(
@@ -29,8 +28,9 @@ def wall_conflicts(
     # At λ = 1, a wall that has a value runs along the other's conormal, and so dictates the slope through that one.
     dictated = np.vecdot(gradients, conormals[:, ::-1]) / sizes[:, ::-1]
     slopes = np.where(is_held, dictated, slopes)
-    allowed = _CONFLICT * np.abs(slopes).max(initial=0) + 1e-9 * np.linalg.norm(gradients, axis=2).max(axis=1)
-    allowed += _CONFLICT_WITH_VALUE * (np.abs(dictated) * is_held).max(axis=1)
+    rounding = 1e-9 * np.linalg.norm(gradients, axis=2).max(axis=1)
+    allowed = tuning.WALL_CONFLICT_SHARE * np.abs(slopes).max(initial=0) + rounding
+    allowed += tuning.VALUE_CONFLICT_SHARE * (np.abs(dictated) * is_held).max(axis=1)
     for row in np.flatnonzero((np.abs(slopes[:, 0] - slopes[:, 1]) > allowed) & ~is_held.all(axis=1)):
         across = np.outer(*[normals[row, is_held[row].argmax()]] * 2)
         yield ends[row, 0], across if is_held[row].any() else np.eye(len(across)) - across

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions.tables import LookupTable
 from pfem.fem.data import Datum, whole_box
 from pfem.fem.fine_detail import batches, misfit, needs_sampling, sample_count
@@ -17,18 +18,7 @@ from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
-# As shares of a datum's whole range: a peak that no sample meets is sought if it may be this high, and one that the
-# samples do meet is resolved until a quadratic misses less than that.
-_HIDDEN_SHARE, _ROUGH_SHARE = 1e-3, 0.02
-_HIDDEN_FACTOR = 3  # bounds hide a peak if they pass the samples by this many times the samples' own range
-_LOG_RANGE = 5  # stands for the range of a conductivity or a resistance, which is judged by its logarithm
-_SCREENING_BOXES = {1: 4096, 2: 96, 3: 24}  # along each axis
-_MOST_PASSES = 45
 _PLAIN = ("+", "-", "*", "negate")
-_SAMPLED_CELLS, _SAMPLED_PASSES = (
-    3000,
-    12,
-)  # what may be spent on data that are only sampled, whose bar holds without it
 
 
 @cache
@@ -64,10 +54,11 @@ class _Search:
         values = self._scaled(datum.at(datum.points(local)))
         low, high = values.min(axis=1), values.max(axis=1)
         self.least, self.greatest = np.fmin.reduce(low, initial=self.least), np.fmax.reduce(high, initial=self.greatest)
-        scale = _LOG_RANGE if self.is_divisor else self.greatest - self.least
-        margins = _HIDDEN_FACTOR * (high - low) + _HIDDEN_SHARE * scale + 1e-12 * np.maximum(-low, high)
+        scale = tuning.FEATURE_LOG_RANGE if self.is_divisor else self.greatest - self.least
+        rounding = 1e-12 * np.maximum(-low, high)
+        margins = tuning.FEATURE_HIDDEN_FACTOR * (high - low) + tuning.FEATURE_HIDDEN_SHARE * scale + rounding
         is_hidden, bounds = self._passes(datum, low - margins, high + margins), datum.bounds()
-        is_rough = (np.abs(values @ remainder).max(axis=1) > _ROUGH_SHARE * scale) & ~bounds.jumps
+        is_rough = (np.abs(values @ remainder).max(axis=1) > tuning.FEATURE_ROUGH_SHARE * scale) & ~bounds.jumps
         hidden = datum.only(is_hidden)
         self.hidden = hidden.cells[self._passes(hidden, low[is_hidden] - scale, high[is_hidden] + scale)]
         return datum.cells[is_hidden | (is_rough & np.isfinite(bounds.high - bounds.low))]
@@ -84,8 +75,8 @@ class _SampledSearch:
     def __init__(self, datum: Datum) -> None:
         self.datum, self.hidden = datum, np.empty(0, dtype=int)
         self.density = sample_count(datum.scope, datum.expression) / 4 / self._measures().sum()
-        self.scale, self.passes = _LOG_RANGE * datum.is_divisor, 0
-        self.spare = _SAMPLED_CELLS + datum.mesh.n_cells // 10
+        self.scale, self.passes = tuning.FEATURE_LOG_RANGE * datum.is_divisor, 0
+        self.spare = tuning.SAMPLED_FEATURE_CELLS + datum.mesh.n_cells // 10
 
     def _measures(self) -> ndarray:
         datum = self.datum
@@ -107,18 +98,20 @@ class _SampledSearch:
             missed[places] = np.abs(left).max(axis=0) * ~is_smooth
             lows[places], highs[places] = values.min(axis=0), values.max(axis=0)
         self.scale = self.scale or highs.max(initial=-np.inf) - lows.min(initial=np.inf)
-        is_rough = missed > _ROUGH_SHARE * self.scale
+        is_rough = missed > tuning.FEATURE_ROUGH_SHARE * self.scale
         is_raster = any(isinstance(one, LookupTable) for one in datum.scope.functions(datum.expression))
         is_everywhere = not self.passes and measures[is_rough].sum() > measures.sum() / 2
         self.passes, self.spare = self.passes + 1, self.spare - is_rough.sum() * 2**datum.mesh.dim
         is_hopeless = is_raster and is_everywhere and datum.shape.dim > 1
-        self.datum = datum.only(is_rough & (self.spare >= 0 and self.passes <= _SAMPLED_PASSES and not is_hopeless))
+        self.datum = datum.only(
+            is_rough & (self.spare >= 0 and self.passes <= tuning.SAMPLED_FEATURE_PASSES and not is_hopeless)
+        )
         return self.datum.cells
 
 
 def may_be_steep(datum: Datum) -> bool:
     """A quick look at the whole box, which clears smooth data whatever the number of cells."""
-    boxes = whole_box(datum.mesh, _SCREENING_BOXES[datum.mesh.dim if datum.mesh.frame is None else 3])
+    boxes = whole_box(datum.mesh, tuning.FEATURE_SCREENING_BOXES[datum.mesh.dim if datum.mesh.frame is None else 3])
     if datum.shape is None or not len(datum.members) or not datum.scope.varies(datum.expression):
         return False
     if not datum.scope.operations(datum.expression, lambda one: isinstance(one, str) and one not in _PLAIN):
@@ -143,7 +136,7 @@ def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, 
     searches: list[_Search | _SampledSearch] = [_Search(datum) for datum in data if may_be_steep(datum)]
     searches += [_SampledSearch(datum) for datum in data if needs_sampling(datum.scope, datum.expression)]
     refinement = RefinementMap.unchanged(mesh)
-    for _ in range(_MOST_PASSES):
+    for _ in range(tuning.FEATURE_MOST_PASSES):
         marked = np.unique(np.concatenate([np.empty(0, dtype=int), *(search.unresolved() for search in searches)]))
         if not len(marked) or refinement.fine.n_cells + len(marked) * 3**mesh.dim > SPARE_CELLS + 2 * mesh.n_cells:
             break

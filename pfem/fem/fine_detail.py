@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import COORDINATES
 from pfem.base.expressions.tables import LookupTable
@@ -20,13 +21,8 @@ from pfem.base.parallel import thread_map
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CHUNK_NUMBERS
 
-_SAMPLES_PER_ENTRY, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 2**17, 2**20  # over all cells
-_FEWEST_IN_A_CELL = {1: 8, 2: 16, 3: 32}  # about three for each term of a quadratic
 _MOST_IN_A_CELL = 2**15
 _NEAR_VERTEX = 1e-4  # of the way to the centre. A straight jump that only clips a cell still parts one of these off
-_SMOOTH = 0.02  # the most that a quadratic may miss of a smooth datum, next to its spread in the cell
-_ROUGH = 0.05  # where it misses more of a logarithm than this, it is no guide, and the cell takes one value
-_PAST_FIT = 0.25  # what the waves just shorter than a quadratic's do to u, next to its own
 _ROUNDING = 1e-6  # of the values, which may be single precision
 _GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}  # the roots of g^(dim + 1) = g + 1
 
@@ -58,7 +54,7 @@ def _pattern(kind: CellType, count: int, start: float, with_vertices: bool) -> P
 def sample_count(scope: Scope, expression: Expression) -> int:
     """How many samples the whole of a datum is worth."""
     entries = max((one.values.size for one in scope.functions(expression) if isinstance(one, LookupTable)), default=0)
-    return int(np.clip(_SAMPLES_PER_ENTRY * entries, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    return int(np.clip(tuning.SAMPLES_PER_ENTRY * entries, tuning.FEWEST_SAMPLES, tuning.MOST_SAMPLES))
 
 
 def batches(
@@ -68,7 +64,7 @@ def batches(
 
     The reference has points of its own, so that the luck of the sampling shows in its distance from the solution.
     """
-    fewest = _FEWEST_IN_A_CELL[kind.dim] * (1 if kind.is_simplex else 2)
+    fewest = tuning.FEWEST_CELL_SAMPLES[kind.dim] * (1 if kind.is_simplex else 2)
     counts = 2 ** np.rint(np.log2(wanted.clip(fewest, _MOST_IN_A_CELL))).astype(int)
     for count in np.unique(counts).tolist():
         places, size = np.flatnonzero(counts == count), max(CHUNK_NUMBERS // 2 // count, 1)
@@ -83,7 +79,7 @@ def misfit(values: ndarray, pattern: Pattern) -> tuple[ndarray, ndarray, ndarray
     nodal = pattern.fit @ gaps
     left = gaps - pattern.shapes @ nodal
     missed, spread = np.einsum("qn,qn->n", left, left), np.einsum("qn,qn->n", gaps, gaps)
-    return nodal + middle, left, missed <= _SMOOTH**2 * spread + len(values) * (_ROUNDING * middle) ** 2
+    return nodal + middle, left, missed <= tuning.SMOOTH_MISFIT**2 * spread + len(values) * (_ROUNDING * middle) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +117,11 @@ class Averages:
             left_out = np.zeros((2, len(cells)))
             if not is_load:
                 missed, whole = np.einsum("qn,qn->n", left, left) / len(left), scaled.var(axis=0)
-                is_flat, level, fitted = (missed > _ROUGH**2) | (signs == 0), scaled.mean(axis=0), whole - missed
-                left_out[:] = np.where(is_flat, [fitted, whole], [_PAST_FIT * np.minimum(fitted, missed), missed])
+                is_flat = (missed > tuning.ROUGH_LOG_MISFIT**2) | (signs == 0)
+                level, fitted = scaled.mean(axis=0), whole - missed
+                left_out[:] = np.where(
+                    is_flat, [fitted, whole], [tuning.SHORT_WAVE_WEIGHT * np.minimum(fitted, missed), missed]
+                )
                 nodal, left = np.where(is_flat, level, nodal), np.where(is_flat, scaled - level, left)
                 power = -1 if is_divisor and is_reference else 1
                 nodal += power * np.log(np.exp(left * (power * np.abs(signs))).mean(axis=0))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.expressions.level_sets import level_sets
 from pfem.base.parallel.cached import cached_property
@@ -18,12 +19,6 @@ from pfem.mesh.simplices import as_simplices
 from pfem.mesh.smooth.shape import at_vertices
 from pfem.mesh.topology import pair_keys
 
-# How far a surface may bend away from a plane across a cell, as a share of the cell. It gives a circle 8 to 16 sides.
-_MOST_BEND = {1: 0.1, 2: 0.1, 3: 0.17}
-_SNAP_SHARE = 0.1
-_SMALLEST_SHARE = 1e-3  # of a surface's extent; at its cusps, no cell is small enough to find it flat
-_MOST_PASSES = 100
-_MOST_HALVINGS = {2: 6, 3: 2}
 SPARE_CELLS = 300_000  # a mesh may grow by this many cells, or double, to follow its data
 
 
@@ -112,14 +107,14 @@ class _Surface:
     def too_coarse(self) -> ndarray:
         """The cells that must be smaller before they are cut."""
         (low, high, _), (_, bends, sizes) = self._ranges, self._samples
-        is_bent = self.is_crossed & (sizes > _SMALLEST_SHARE * self.extent)
-        is_bent &= bends > _MOST_BEND[self.level.mesh.dim] * (high - low)
+        is_bent = self.is_crossed & (sizes > tuning.CUT_SMALLEST_CELL * self.extent)
+        is_bent &= bends > tuning.CUT_MOST_BEND[self.level.mesh.dim] * (high - low)
         if self.level.shape is not None and self.level.shape.dim > 1:
             # A sliver that lies along the surface sees little of the level's slope.
             steps = 1e-3 * sizes[is_bent, None, None] * np.eye(self.level.mesh.dim)
             centres = self.level.only(is_bent).points(self.level.shape.centre[None])
             rises = 500 * np.linalg.norm(self.level.at(centres + steps) - self.level.at(centres - steps), axis=1)
-            is_bent[is_bent] = bends[is_bent] > _MOST_BEND[self.level.mesh.dim] * rises
+            is_bent[is_bent] = bends[is_bent] > tuning.CUT_MOST_BEND[self.level.mesh.dim] * rises
         return self.level.cells[is_bent | (self.is_hidden & (sizes > 100 * self.slack))]
 
     @cached_property
@@ -174,7 +169,7 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
         cuts = [Cut(one.level.at, one.level.cells[one.is_crossed], snap * one.is_curved) for one in surfaces]
         return cut_cells(refinement.fine, cuts)
 
-    for _ in range(_MOST_PASSES):
+    for _ in range(tuning.CUT_MOST_PASSES):
         surfaces = [surface for surface in surfaces if surface.is_crossed.any() or surface.is_hidden.any()]
         if not surfaces:
             return Fit(refinement, frozenset())
@@ -184,7 +179,7 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
             break
         advance(refine_cells(refinement.fine, marked, long_share=0.8))
     rough = frozenset(one.source for one in surfaces if one.is_curved or len(one.too_coarse))
-    step = cut(_SNAP_SHARE / closer**2)
+    step = cut(tuning.CUT_SNAP_SHARE / closer**2)
     if closer == 1 or not any(surface.is_curved for surface in surfaces):
         return Fit(refinement.then(step), rough)
     surfaces = [surface for surface in surfaces if surface.is_curved]
@@ -198,14 +193,14 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
     # Where the cells are smaller, an answer is likely to feel the gap more. So each is measured by those beside it.
     ends, _, gaps = chords()
     nearby = at_vertices(refinement.fine, ends, gaps.clip(max=1))
-    for _ in range(_MOST_HALVINGS[mesh.dim]):
+    for _ in range(tuning.CUT_MOST_HALVINGS[mesh.dim]):
         ends, places, gaps = chords()
         deep = np.flatnonzero(gaps > nearby[ends].max(axis=1) / closer)
         deep = deep[np.unique(pair_keys(*ends[deep].T), return_index=True)[1]]
         if not len(deep):
             break
         advance(halving := split_edges(refinement.fine, ends[deep], places[deep]))
-        advance(step := cut(_SNAP_SHARE / closer**2))
+        advance(step := cut(tuning.CUT_SNAP_SHARE / closer**2))
         nearby = step.pass_point_array(halving.pass_point_array(nearby))
     return Fit(refinement, rough)
 

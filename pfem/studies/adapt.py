@@ -8,6 +8,7 @@ from typing import Generic, Protocol, Self, TypeVar
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.layers import refine_across_layers
 from pfem.estimate.marking import dorfler_mark
 from pfem.fem.conforming import follow_jumps
@@ -20,10 +21,6 @@ from pfem.studies.next_mesh import BEYOND_SHAPE, LevelPlan, next_level
 from pfem.studies.result import Level, Progress
 from pfem.studies.run import Run, confirm, measure, solve_and_measure, solve_model
 from pfem.studies.steady import SteadySolution
-
-_MOST_LEVELS = 100  # a last resort: the limit on unknowns usually ends the refinement first
-_LAYERED_UNKNOWNS = 200_000  # a trial that may be thrown away stays under this
-_LAYERED_SHARE = 0.7  # of the error, which must lie in layers for that trial to be made
 
 
 class Assessment(Protocol):
@@ -83,7 +80,7 @@ def refine_until_met(
             now = assess(Run(SteadySolution.of(model, progress, mean.system, mean.best, mean.cycle), {}))
             continue
         step: tuple[Model, LevelPlan] | str = "refinement no longer shrinks it"
-        if now.unmet and len(levels) < _MOST_LEVELS:
+        if now.unmet and len(levels) < tuning.MOST_LEVELS:
             step = next_level(now.run, plan, now.unmet, now.indicators)
         # Only a mesh that may be the last needs a reference that has been checked.
         if isinstance(step, str) and (checked := now.confirmed()) is not now:
@@ -105,14 +102,14 @@ def refine_until_met(
 
 def _across_layers(now: Judged, assess: Callable[[Run], Judged], progress: Progress) -> Judged | None:
     model, worst = now.run.model, max(now.unmet, key=lambda goal: goal.mesh / (goal.allowed or 1e-300))
-    refinement = refine_across_layers(model.problem, dorfler_mark(now.indicators(worst), _LAYERED_SHARE))
+    refinement = refine_across_layers(model.problem, dorfler_mark(now.indicators(worst), tuning.LAYER_TRIAL_SHARE))
     if refinement is None:
         return None
     refinement = follow_jumps(model.problem, refinement)
     finer = model.on(refinement.fine)
     if (
         count_unknowns(finer.problem, finer.space) > model.case.accuracy.max_unknowns
-        or finer.space.size > _LAYERED_UNKNOWNS
+        or finer.space.size > tuning.LAYER_TRIAL_MOST_NODES
     ):
         return None
     solved = solve_model(finer, progress, start=finer.space.interpolation(model.space, refinement) @ now.run.mean.best)

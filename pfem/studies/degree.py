@@ -2,16 +2,13 @@
 
 import numpy as np
 
+from pfem.base import tuning
 from pfem.base.expressions.syntax import SOLUTION
 from pfem.estimate.corners import find_corners
 from pfem.mesh.grids import cells_per_box
 from pfem.model.model import Model
 
-# The factors by which the error must still fall for degrees 3 and 4 to pay. At the first, 2 and 3 take about as long.
-_WORTH_RAISING = (300, 1e5)
-_CELLS_PER_HALVING = 40  # that refinement adds around a corner in 2D
 _KINKS = ("abs", "min", "max")
-_ROOM = 3  # the limit on unknowns must be this many times what is foreseen
 
 
 def gains_from_degree(model: Model) -> bool:
@@ -33,7 +30,7 @@ def degree_to_reach(model: Model, reduction: float) -> int:
     case, dim = model.case, model.mesh.dim
     if case.mesh.degree or not gains_from_degree(model):
         return model.degree
-    degree = 2 + sum(reduction * factor < 1 for factor in _WORTH_RAISING)
+    degree = 2 + sum(reduction * factor < 1 for factor in tuning.DEGREE_THRESHOLDS)
     if degree <= model.degree:
         return model.degree
     exponents = find_corners(model.problem, degree).exponents
@@ -42,6 +39,7 @@ def degree_to_reach(model: Model, reduction: float) -> int:
     if dim == 3 and len(exponents):
         return model.degree
     # A corner needs as many halvings at any degree. If the unknowns run out, a lower degree has got further.
-    cells = model.mesh.n_cells + _CELLS_PER_HALVING * (-np.log2(max(reduction, 1e-16)) / (2 * exponents)).sum()
+    cells = model.mesh.n_cells + tuning.CELLS_PER_HALVING * (-np.log2(max(reduction, 1e-16)) / (2 * exponents)).sum()
     nodes_each = (np.arange(degree + 1) ** dim) / cells_per_box(model.mesh.kind)
-    return max(model.degree, int(np.flatnonzero(_ROOM * cells * nodes_each <= case.accuracy.max_unknowns)[-1]))
+    fits = tuning.DEGREE_HEADROOM * cells * nodes_each <= case.accuracy.max_unknowns
+    return max(model.degree, int(np.flatnonzero(fits)[-1]))

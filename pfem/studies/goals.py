@@ -6,19 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.case import Case
 from pfem.case.read_quantities import entry_name
 from pfem.field import Z95, Field, Quantity
 
 NOT_NUMERICAL = ("inputs", "propagation", "discrepancy")  # no refinement shrinks these parts of a bar
-_SOLVER_SHARE = 0.3  # of a bar: beyond it, solving further is cheaper than refining
-# Rounding error grows by this factor or more while refinement shrinks the mesh error by that one.
-_ROUNDING_GROWTH, _MESH_SHRINKAGE = 10, 1000
-_SHAPE_SHARE = 0.95  # of a tolerance: with more of it taken, the rest would need a needlessly fine mesh
-_ZERO_SHARE = 0.3  # of the bar: a value that the reference puts this near to zero cannot be told from it
-_LEAST_RANGE = 1e-6  # of its size, for a constant field, which has no range to take a share of
-_LEAST_ENTRY = 0.01  # of the two diagonal entries: a percentage of a smaller entry of a matrix is taken of this
-_ACCOUNTED_SHARE = 0.02  # of a bar: indicators that add up to less than this do not explain it
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,7 @@ class Goal:
     @property
     def is_beyond_shape(self) -> bool:
         """Whether what the mesh leaves open about its walls rules the tolerance out, and now makes up the bar."""
-        return self.shape > _SHAPE_SHARE * self.allowed and self.mesh < self.shape / 2
+        return self.shape > tuning.SHAPE_MOST_SHARE * self.allowed and self.mesh < self.shape / 2
 
     @property
     def is_met(self) -> bool:
@@ -58,15 +51,16 @@ class Goal:
 
     @property
     def needs_tighter_solver(self) -> bool:
-        return self.solver > min(_SOLVER_SHARE * self.half_width, self.allowed / _ROUNDING_GROWTH)
+        return self.solver > min(tuning.SOLVER_MOST_SHARE * self.half_width, self.allowed / tuning.ROUNDING_GROWTH)
 
     @property
     def is_under_rounding(self) -> bool:
         """Once the solver has gone as far as it can."""
-        return self.solver * (_ROUNDING_GROWTH if self.mesh > _MESH_SHRINKAGE * self.allowed else 1) >= self.allowed
+        growth = tuning.ROUNDING_GROWTH if self.mesh > tuning.LONG_REFINEMENT * self.allowed else 1
+        return self.solver * growth >= self.allowed
 
     def is_explained_by(self, indicators: ndarray) -> bool:
-        return bool(indicators.sum() > _ACCOUNTED_SHARE * self.mesh)
+        return bool(indicators.sum() > tuning.INDICATOR_LEAST_SHARE * self.mesh)
 
     def shortfall(self, reason: str) -> str:
         what = "the field" if self.name is None else self.name
@@ -89,7 +83,9 @@ def goals_of(
     goals = []
     if case.accuracy.tolerance is not None:
         stds = field.rms_stds()
-        scale = max(float(np.ptp(field.values)), _LEAST_RANGE * float(np.abs(field.values).max()), least_range)
+        scale = max(
+            float(np.ptp(field.values)), tuning.FIELD_LEAST_RANGE * float(np.abs(field.values).max()), least_range
+        )
         parts = numerical({part: stds[f"std_{part}"] for part in field.parts})
         goals.append(Goal(None, case.accuracy.tolerance.absolute(scale), parts))
     for name, quantity in quantities.items():
@@ -98,9 +94,9 @@ def goals_of(
             scale = abs(quantity.mean)
             if entry := case.quantities[name].entry:
                 diagonal = [quantities[entry_name(entry[0], one, one)].mean or 0.0 for one in entry[1:]]
-                scale = max(scale, _LEAST_ENTRY * abs(diagonal[0] * diagonal[1]) ** 0.5)
+                scale = max(scale, tuning.MATRIX_LEAST_ENTRY * abs(diagonal[0] * diagonal[1]) ** 0.5)
             may_be_zero = tolerance.relative and scale <= sum(parts.values())
             value = corrected[name] if corrected else quantity.mean
-            is_zero = may_be_zero and bool(abs(value) <= _ZERO_SHARE * np.linalg.norm(list(parts.values())))
+            is_zero = may_be_zero and bool(abs(value) <= tuning.ZERO_VALUE_SHARE * np.linalg.norm(list(parts.values())))
             goals.append(Goal(name, tolerance.absolute(scale), parts, may_be_zero, is_zero))
     return goals

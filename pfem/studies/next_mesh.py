@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.memory import fits_in_memory
 from pfem.estimate.edge_grading import choose_edges, grade_edges
 from pfem.estimate.marking import refinements, shares_after_raising
@@ -22,17 +23,6 @@ from pfem.studies.degree import degree_to_reach, gains_from_degree
 from pfem.studies.goals import Goal
 from pfem.studies.run import Run
 
-# What one level tries for: a little under the tolerance, but no more than predictions from its mesh can be trusted.
-_AIM, _MOST_REDUCTION = 0.7, 0.05
-_MOST_GROWTH, _MOST_GROWTH_IN_3D = 3, 5  # the second saves dear levels, unless the degree or the grading is new
-_MOST_REDUCTION_AT_HIGH_DEGREE = 0.005  # the error then lies at corners, whose rates are known
-_LEAST_GROWTH = 1.2  # a level that a limit holds to less than this is not worth its solve
-_WITHIN_REACH = 0.45  # a level may grow further if it is this near to its aim, which saves a whole level
-_TELLING, _PACES = 0.5, (0.8, 1.25)  # a smaller step says little about predictions; how far they are corrected
-_WORTH_GRADING = 0.2  # a nearer aim is reached sooner by halving cells
-# A tolerance that no mesh can meet is followed up to this many unknowns, so that its answer is still a good one.
-_HOPELESS_UNKNOWNS = 15_000
-_MOST_GOALS = 6  # that are marked for one by one
 _ROUNDING = "rounding error allows no less"
 BEYOND_SHAPE = (
     "the mesh does not tell the shape of its curved walls more closely. Give them more facets or cells of a higher "
@@ -57,11 +47,11 @@ class LevelPlan:
 
     def pace(self, goals: list[Goal]) -> float:
         """The power of the predicted reduction that came true. The next prediction will be off alike."""
-        if self.forecast is None or self.forecast.reduction > _TELLING:
+        if self.forecast is None or self.forecast.reduction > tuning.FORECAST_MOST_SHARE:
             return 1.0
         before, predicted = self.forecast
         now = next((goal.mesh for goal in goals if goal.name == before.name and goal.mesh), predicted * before.mesh)
-        return float(np.clip(np.log(now / before.mesh) / np.log(predicted), *_PACES))
+        return float(np.clip(np.log(now / before.mesh) / np.log(predicted), *tuning.FORECAST_POWER_RANGE))
 
 
 def next_level(
@@ -86,21 +76,22 @@ def next_level(
     if cure := _without_halving(model, base, indicators, _aim(goals[0])):
         model, base, indicators = cure
         candidates.append((RefinementMap.unchanged(base), None))
-    most, pace = _MOST_REDUCTION if model.degree <= 2 else _MOST_REDUCTION_AT_HIGH_DEGREE, last.pace(goals)
+    most = tuning.LEVEL_MOST_REDUCTION if model.degree <= 2 else tuning.HIGH_DEGREE_MOST_REDUCTION
+    pace = last.pace(goals)
     aims = [_aim(goal) / sizes.sum() for goal, sizes in zip(goals, indicators, strict=True)]
     reductions = [max(aim ** (1 / pace), most) for aim in aims]
     indicators, reductions = _fewer(indicators, reductions)
     for refinement, predicted in refinements(model.problem.on(base), model.degree, indicators, reductions):
         candidates.append((refinement, None if cure else Forecast(goals[0], predicted[0])))
-        growth = _MOST_GROWTH_IN_3D if base.dim == 3 and not cure else _MOST_GROWTH
-        growth *= 2 if (reductions / predicted).min() > _WITHIN_REACH else 1
+        growth = tuning.LEVEL_MOST_GROWTH_IN_3D if base.dim == 3 and not cure else tuning.LEVEL_MOST_GROWTH
+        growth *= 2 if (reductions / predicted).min() > tuning.LEVEL_WITHIN_REACH else 1
         if refinement.fine.n_cells >= growth * base.n_cells or _is_at_the_limit(model, refinement):
             break
     reason = _ROUNDING
     for refinement, forecast in reversed(candidates):
         grading = grade_edges(model.problem.on(refinement.fine), model.degree)
         finer = model.on(grading.fine)
-        if reason != _ROUNDING and finer.space.size < _LEAST_GROWTH * run.model.space.size:
+        if reason != _ROUNDING and finer.space.size < tuning.LEVEL_LEAST_GROWTH * run.model.space.size:
             break
         if not (reason := _too_large(finer)):
             is_nested = refinement.coarse is mesh and grading.fine is refinement.fine
@@ -112,7 +103,7 @@ def _aim(goal: Goal) -> float:
     """The share of its mesh error that a goal may keep."""
     rest = np.hypot(goal.solver, goal.shape)
     wanted = max(goal.allowed**2 - rest**2, (goal.solver / 2) ** 2, (goal.shape / 3) ** 2) ** 0.5
-    return _AIM * min(wanted / goal.mesh, 1) if goal.mesh else _AIM
+    return tuning.LEVEL_AIM * min(wanted / goal.mesh, 1) if goal.mesh else tuning.LEVEL_AIM
 
 
 def _without_halving(
@@ -124,7 +115,7 @@ def _without_halving(
         if not _too_large(raised):
             shares = shares_after_raising(model.problem.on(base), model.degree, degree)
             return raised, base, [sizes * shares for sizes in indicators]
-    if base.dim < 3 or aim > _WORTH_GRADING or not gains_from_degree(model):
+    if base.dim < 3 or aim > tuning.EDGE_GRADING_AIM or not gains_from_degree(model):
         return None
     split = as_simplices(base)
     indicators = [(sizes / np.bincount(split.parents))[split.parents] for sizes in indicators]
@@ -138,7 +129,7 @@ def _goals_to_follow(run: Run, unmet: list[Goal]) -> list[Goal] | str:
     if not helped:
         return BEYOND_SHAPE
     helped = [goal for goal in helped if goal.solver < goal.allowed or goal.mesh > goal.solver]
-    if run.mean.system.dofs.count > _HOPELESS_UNKNOWNS:
+    if run.mean.system.dofs.count > tuning.HOPELESS_UNKNOWNS:
         has_zero = any(goal.is_zero for goal in helped)
         helped = [goal for goal in helped if not goal.is_zero and not goal.is_under_rounding]
         if has_zero and not helped:
@@ -150,13 +141,13 @@ def _goals_to_follow(run: Run, unmet: list[Goal]) -> list[Goal] | str:
 
 def _fewer(indicators: list[ndarray], reductions: list[float]) -> tuple[list[ndarray], list[float]]:
     """Of many goals, the nearer ones, which come last, steer together, each by how far it has to go."""
-    if len(indicators) <= _MOST_GOALS:
+    if len(indicators) <= tuning.MARKING_MOST_GOALS:
         return indicators, reductions
-    far = _MOST_GOALS - 1
+    far = tuning.MARKING_MOST_GOALS - 1
     joint = np.sum(
         [sizes / (sizes.sum() * aim) for sizes, aim in zip(indicators[far:], reductions[far:], strict=True)], 0
     )
-    return [*indicators[:far], joint], reductions[:_MOST_GOALS]
+    return [*indicators[:far], joint], reductions[: tuning.MARKING_MOST_GOALS]
 
 
 def _is_at_the_limit(model: Model, refinement: RefinementMap) -> bool:

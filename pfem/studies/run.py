@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel import meanwhile
 from pfem.base.parallel.cached import cached_property
 from pfem.case.derivatives import derivative_name
@@ -30,8 +31,6 @@ from pfem.studies.solution import MeanSolution, history_of
 from pfem.studies.steady import SteadySolution
 
 _WORTH_A_THREAD = 3000  # nodes; a smaller reference is mostly work for the interpreter, which threads cannot share
-_SMOOTH_ENOUGH = 1e-5  # of a cell's width: what cells then miss of a curved wall does not show in a gradient
-_TIME_SHARE = 0.3  # of a tolerance, which leaves the mesh 95% of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +181,7 @@ def _accurate_in_time(run: Run) -> Run:
     while True:
         goals = [goal for goal in now.goals if not goal.may_be_zero]
         excess = max((np.hypot(goal.parts["time"], goal.solver) / goal.allowed for goal in goals), default=0)
-        if not _TIME_SHARE < excess < before or (mean := now.mean.tightened()) is None:
+        if not tuning.TIME_MOST_SHARE < excess < before or (mean := now.mean.tightened()) is None:
             break
         now, before = Run(mean, now.measured).with_errors(time=mean.time_error()), excess
     is_new = now.mean is not run.mean and run.mesh_error is not None
@@ -194,7 +193,7 @@ def _with_errors_at_kinks(run: Run) -> Run:
     mesh, shape, model = run.mesh_error, run.shape_error, run.model
     if mesh is None or shape is None or shape.variances is not None or not (wanted := run.mean.at_kinks):
         return run
-    on_smooth = model.on(bent(model.mesh, _SMOOTH_ENOUGH))
+    on_smooth = model.on(bent(model.mesh, tuning.SMOOTH_WALL_TOLERANCE))
     smooth, is_wanted = confirm(solve_model(on_smooth)).quantity_belief, np.isin(list(model.quantities), list(wanted))
     variances = (smooth.means - run.mean.means) ** 2 + smooth.covariances["shape"].diagonal()
     stds = dict(zip(model.quantities, np.sqrt(smooth.covariances["mesh"].diagonal()), strict=True))

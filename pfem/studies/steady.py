@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.divergence import Divergences
@@ -32,7 +33,6 @@ from pfem.solvers.linear import Belief, LinearSolver, loads_of_one_solve
 from pfem.studies.result import Progress, SolverRecord
 from pfem.studies.solution import MeanSolution
 
-_LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
 Known = MutableMapping[QuantityOfInterest, Functional]  # those that depend on the space alone, shared among runs
 
 
@@ -68,7 +68,7 @@ class SteadySolution(MeanSolution):
                 model.problem, model.space, guess, progress, spec.rtol
             )
             # A policy that is being studied solves the last linear system from its own start.
-            start, leftover = values if spec.is_plain else None, _LEFTOVER_FACTOR * step
+            start, leftover = values if spec.is_plain else None, tuning.NONLINEAR_ERROR_FACTOR * step
             model = replace(model, problem=system.problem)
         if system is None:
             progress(f"assembling {model.mesh.n_cells:,} cells")

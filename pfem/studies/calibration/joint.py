@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.estimate.settling import SATURATED
+from pfem.base import tuning
 from pfem.fem.derived import Derived
 from pfem.fem.quantities import Extreme, Integral
 from pfem.studies.calibration.errors import Probe
@@ -14,7 +14,6 @@ from pfem.studies.calibration.missed_flows import MissedFlows, crossed
 from pfem.studies.calibration.posterior import PosteriorField
 
 _CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
-_REFERENCE_SHARE = SATURATED**2  # the share of a mesh error's variance that the reference itself may be off by
 
 
 class Joint:
@@ -135,5 +134,7 @@ class Joint:
             open_share = (
                 posterior.inference.given_parameters[:, size].var() + (posterior.inference.spread[size] ** 2).sum()
             )
-            found[part] += _REFERENCE_SHARE * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
+            found[part] += (
+                tuning.SATURATION_LIMIT**2 * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
+            )
         return found

@@ -6,19 +6,12 @@ from functools import cache, partial
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.errors import Difference
 from pfem.fem.derived import truncation_error
 from pfem.fem.quantities import Extreme
 from pfem.studies.transient.probes import Trajectory, is_flow, peak
 from pfem.studies.transient.timeline import Timeline
-
-# An error may cross zero just where it is read. These shares of its size nearby keep the bar open there.
-_OF_EARLIER = 0.3  # of the error at the output before
-_OF_CELL = 0.5  # of the error elsewhere in a point's cell
-_OF_INTEGRAL = 0.05  # of the integral of the error's size
-_OF_PEAK = 0.3  # of the error at the time of a peak
-_OF_HARMONIC = 0.4  # of the error in the complex amplitude
-_RECENT = 0.7  # of the time since a jump: an error from then on is like the present one
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,26 +61,28 @@ def difference_between(timeline: Timeline, worse: Answers, better: Answers, comp
     """Return how far apart two runs are. `companions` are, for a probe at a point, the probes spread over its cell."""
     gaps, marks, end = better.trajectory.readings - worse.trajectory.readings, timeline.marks, timeline.end
     ages = timeline.age(marks)
-    is_recent = (np.diff(marks) <= (1 - _RECENT) * ages[1:]) & (marks[:-1] > 0)
+    is_recent = (np.diff(marks) <= (1 - tuning.PREVIOUS_OUTPUT_LEAST_AGE) * ages[1:]) & (marks[:-1] > 0)
     beside = np.zeros(gaps.shape)
-    beside[1:] = _OF_EARLIER * np.abs(gaps[:-1]) * is_recent[:, None]
+    beside[1:] = tuning.PREVIOUS_OUTPUT_WEIGHT * np.abs(gaps[:-1]) * is_recent[:, None]
     for index, others in companions.items():
-        local = _OF_CELL * np.sqrt(np.mean(gaps[:, others] ** 2, axis=1))
+        local = tuning.CELL_ERROR_WEIGHT * np.sqrt(np.mean(gaps[:, others] ** 2, axis=1))
         is_exact = np.abs(gaps[:, index]).max() <= 1e-9 * local.max()  # as on a wall that has a value
         beside[:, index] = 0 if is_exact else np.hypot(beside[:, index], local)
     changes, at = better.values - worse.values, timeline.mark(better.times)
     floors = beside[at, np.arange(len(at))]
     for index, kind in timeline.followed.items():
-        turned = _OF_HARMONIC * abs(better.harmonics[index] - worse.harmonics[index])
+        turned = tuning.HARMONIC_ERROR_WEIGHT * abs(better.harmonics[index] - worse.harmonics[index])
         typical = np.diff(marks) @ np.abs(gaps[1:, index]) / end
         kind = "amplitude" if kind == "lag" and index in timeline.derivatives else kind
         if kind == "lag":
             changes[index] = (changes[index] + end / 2) % end - end / 2
             floors[index] = end / (2 * np.pi) * min(turned / (abs(better.harmonics[index]) or 1e-300), 2.0)
         elif kind in ("min", "max"):
-            floors[index] = np.hypot(floors[index], _OF_PEAK * gaps[at[index], index])
+            floors[index] = np.hypot(floors[index], tuning.PEAK_ERROR_WEIGHT * gaps[at[index], index])
         else:
-            floors[index] = turned if kind == "amplitude" else _OF_INTEGRAL * typical * end ** (kind == "integral")
+            floors[index] = (
+                turned if kind == "amplitude" else tuning.INTEGRAL_ERROR_WEIGHT * typical * end ** (kind == "integral")
+            )
     return Difference(changes, floors, gaps, beside)
 
 

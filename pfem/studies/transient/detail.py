@@ -3,13 +3,14 @@
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions.syntax import FIELD_NAMES, NORMALS
-from pfem.estimate.detail import BRIDGE, relative_spread
+from pfem.estimate.detail import relative_spread
 from pfem.estimate.errors import Difference
 from pfem.estimate.reference import Grading
 from pfem.fem.quantities import PointValue
 from pfem.studies.transient.answers import Answers
-from pfem.studies.transient.integration import SPREAD, TimeIntegration
+from pfem.studies.transient.integration import TimeIntegration
 
 _OF_GRADIENT = set(FIELD_NAMES) - {"u", *NORMALS}
 
@@ -26,8 +27,9 @@ def strays_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_
             sizes[:, index] = relative_spread(log_variances[1, cell]) * np.abs(readings[:, index])
         elif index in run.probes.companions:
             share = grading.space.measures[cell] / grading.coarse.measures[grading.refinement.parents[cell]]
-            rises = np.ptp(readings[:, run.probes.companions[index]], axis=1) / SPREAD * share ** (1 / dim)
-            sizes[:, index] = np.sqrt(BRIDGE * log_variances[0, cell]) * rises
+            probed = np.ptp(readings[:, run.probes.companions[index]], axis=1)
+            rises = probed / tuning.CELL_PROBE_SPREAD * share ** (1 / dim)
+            sizes[:, index] = np.sqrt(tuning.SUBCELL_VARIANCE_SHARE * log_variances[0, cell]) * rises
     answers = sizes[timeline.mark(fine.times), np.arange(len(fine.times))]
     for index, kind in timeline.followed.items():
         total = np.diff(timeline.marks) @ sizes[1:, index]

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.errors import Difference, ErrorEstimate
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Extreme, PointValue, QuantityOfInterest
@@ -21,13 +22,6 @@ from pfem.studies.transient.kept import site_of
 from pfem.studies.transient.methods import Method, method_for
 from pfem.studies.transient.probes import Trajectory, is_affine
 from pfem.studies.transient.timeline import Timeline
-
-SPREAD = 0.6  # of the way from a cell's centre to each vertex, where the error round a point is read
-_MOST_RETRIES, _EARLIER = 3, 0.2  # the second is a share of the time from a jump to a peak
-_REAL_PEAK = 0.1  # of a quantity's range: a lower peak may be only the swing beside a wall that jumps
-_SUDDEN = 1e-7  # of the run: a peak that comes sooner is the value just after the jump
-_AT_FRONTS = 1.5  # halving the steps then finds only about half of their error
-_LOCAL_SHARE = 0.3  # of the root mean square of the time error, which keeps its bar open where it crosses zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +48,9 @@ class Probes:
             _, first, of_sensors = np.unique(places, axis=0, return_index=True, return_inverse=True)
             of_sensors = of_sensors.ravel() + len(found)
             found += [PointValue("measurements", (), sensors.sites[row : row + 1]) for row in first]
-        spread = kind.centre + SPREAD * np.vstack([kind.vertices - kind.centre, (kind.centre - kind.vertices[0]) / 4])
+        spread = kind.centre + tuning.CELL_PROBE_SPREAD * np.vstack(
+            [kind.vertices - kind.centre, (kind.centre - kind.vertices[0]) / 4]
+        )
         system = (
             System(model.problem.about(space, np.ones(space.size)), space) if any(one.of for one in found) else None
         )
@@ -94,7 +90,7 @@ class TimeIntegration:
         timeline = Timeline(model, tuple(sensors.times.tolist()) if sensors else ())
         probes = Probes.of(timeline, sensors)
         run = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
-        for _ in range(_MOST_RETRIES):
+        for _ in range(tuning.PEAK_MOST_RETRIES):
             if not (times := run._hasty_peaks()):
                 break
             timeline = replace(timeline, early_times=(*timeline.early_times, *times))
@@ -110,10 +106,10 @@ class TimeIntegration:
             rises = (mean.samples.values[:, column] - mean.readings[0, index]) * (-1 if kind == "min" else 1)
             time, rise = mean.samples.times[rises.argmax()], rises.max()
             age = float(timeline.age(np.array([time]))[0])
-            is_real = kind in ("min", "max") and rise > _REAL_PEAK * np.ptp(rises)
+            is_real = kind in ("min", "max") and rise > tuning.PEAK_LEAST_HEIGHT * np.ptp(rises)
             is_masked = timeline.shocks and isinstance(self.probes.all[index], Extreme)
-            if is_real and _SUDDEN * timeline.end < age < timeline.shortest and not is_masked:
-                found.append(float(time - (1 - _EARLIER) * age))
+            if is_real and tuning.PEAK_LEAST_AGE * timeline.end < age < timeline.shortest and not is_masked:
+                found.append(float(time - (1 - tuning.PEAK_RETRY_AGE) * age))
         return found
 
     def mark(self, time: float | None) -> int:
@@ -155,7 +151,7 @@ class TimeIntegration:
     def time_difference(self) -> Difference:
         gap = self.difference(self.method.converged, self.method.better)
         if self.method.has_fronts:
-            gap = gap.widened(gap, _AT_FRONTS)
+            gap = gap.widened(gap, tuning.FRONT_TIME_ERROR_WEIGHT)
         # Both runs follow the data by the same polynomials.
         return gap.widened(
             Difference(self.answers.values, gap.answer_stds, self.method.mean.readings, gap.readings),
@@ -176,7 +172,7 @@ class TimeError(ErrorEstimate):
     def part(self, time: float | None = None) -> WeightPart:
         run, mark = self.run, self.run.mark(time)
         change = run.method.better.state(mark) - run.method.converged.state(mark)
-        floor = _LOCAL_SHARE * np.sqrt(np.mean(change**2)) * ~run.system.dofs.is_fixed
+        floor = tuning.TIME_LOCAL_STD_SHARE * np.sqrt(np.mean(change**2)) * ~run.system.dofs.is_fixed
         return WeightPart(run.timeline.model.space, change[:, None], floor)
 
 
@@ -202,7 +198,7 @@ class SolverErrorInTime(ErrorEstimate):
         run, mark = self.run, self.run.mark(time)
         values = run.method.mean.state(mark)
         changes = np.column_stack([other.state(mark) - values for other in self._others]) / len(self._others) ** 0.5
-        noise = np.hypot(run.method.mean.noise, _LOCAL_SHARE * np.sqrt(np.mean(changes**2)))
+        noise = np.hypot(run.method.mean.noise, tuning.TIME_LOCAL_STD_SHARE * np.sqrt(np.mean(changes**2)))
         floor = noise * ~run.system.dofs.is_fixed + np.finfo(float).eps * np.abs(values)
         return WeightPart(run.timeline.model.space, changes, floor)
 

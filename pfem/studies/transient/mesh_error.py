@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, strays
 from pfem.estimate.errors import Difference, MeshEstimate
@@ -26,16 +27,7 @@ from pfem.studies.transient.instants import with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import Trajectory
 
-_FEWEST_CELLS = {1: 16, 2: 64, 3: 64}
-_LAYER_RATE = 16  # over the shortest time: the reference's cells at a wall are under the depth that is reached by then
-_MOST_CHECKS, _SETTLED = 3, 0.3  # a check that moves no answer by more than this share of its bar is the last
-_MANY_RUNS = 12  # a check that each of dozens of runs makes must be this much smaller
-_LEFT, _LEFT_UNSETTLED = 0.5, 1.5  # of the last check's change, for what further ones would add
 _BESIDE = "answer_stds", "reading_stds"
-_BISECTIONS = 8
-_ADJOINT_RATE = 2  # over the time that an answer remembers
-_AT_KINKS = 0.6  # flattens the indicators, since an error at a kink falls more slowly than marking expects
-_UNWEIGHTED = 0.1  # the share of the indicators that takes no notice of the adjoint, which is only a steady stand-in
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +46,9 @@ class TransientMeshError(MeshEstimate):
     def of(cls, run: TimeIntegration) -> "TransientMeshError":
         """From a first reference, which `settled` checks."""
         problem = _for_one_draw(run)
-        base, unresolved, _ = reference_base(problem, _FEWEST_CELLS[problem.mesh.dim], partial(_bisected, problem))
+        base, unresolved, _ = reference_base(
+            problem, tuning.TRANSIENT_FEWEST_CELLS[problem.mesh.dim], partial(_bisected, problem)
+        )
         return cls._on(run, base, _grading(run, base), unresolved)
 
     @classmethod
@@ -73,8 +67,8 @@ class TransientMeshError(MeshEstimate):
     def settled(self) -> "TransientMeshError":
         """From ever finer references, for as long as they are cheap and change the bars."""
         error, run = self, self.run
-        most = run.method.check_size / (_MANY_RUNS if run.timeline.model.case.uncertain else 1)
-        for _ in range(_MOST_CHECKS):
+        most = run.method.check_size / (tuning.ENSEMBLE_CHECK_DIVISOR if run.timeline.model.case.uncertain else 1)
+        for _ in range(tuning.MOST_CHECKS):
             if error.grading.space.size * 2**self.base.fine.dim > 1.5 * most:
                 break
             base = follow_jumps(_for_one_draw(run), error.base.then(refine_uniformly(error.base.fine)))
@@ -84,10 +78,10 @@ class TransientMeshError(MeshEstimate):
             change = difference_between(run.timeline, error.fine, finer.fine, {})
             sizes = [np.sqrt(one.part().cell_squares.sum()) for one in (error, finer)]
             bars = np.linalg.norm([finer.difference.stds, run.time_difference.stds, run.noise.stds], axis=0)
-            is_settled = (np.abs(change.answers) <= _SETTLED * bars).all() and sizes[1] <= (1 + _SETTLED) * sizes[0]
-            error = replace(
-                finer, difference=finer.difference.widened(change, _LEFT if is_settled else _LEFT_UNSETTLED)
-            )
+            share = tuning.CHECK_SETTLED_SHARE
+            is_settled = (np.abs(change.answers) <= share * bars).all() and sizes[1] <= (1 + share) * sizes[0]
+            weight = tuning.SETTLED_CHECK_WEIGHT if is_settled else tuning.UNSETTLED_CHECK_WEIGHT
+            error = replace(finer, difference=finer.difference.widened(change, weight))
             if is_settled:
                 break
         return replace(error, is_settled=True)
@@ -139,13 +133,15 @@ class TransientMeshError(MeshEstimate):
         timeline, summed = self.run.timeline, self.grading.refinement.sum_in_parents
         if name is None:
             squares = [self.part(time).cell_squares for time in timeline.watched_states]
-            energies = self._energies(self._reference(timeline.end, _ADJOINT_RATE / timeline.end), timeline.end, 1)
+            energies = self._energies(
+                self._reference(timeline.end, tuning.ADJOINT_RATE / timeline.end), timeline.end, 1
+            )
             return _shares(np.max(squares, axis=0)) + _shares(energies)
         index = list(timeline.model.quantities).index(name)
         is_spread = timeline.over_time.get(name, "max") not in ("min", "max")
         time = max(float(self.fine.times[index]), timeline.shortest)
         memory = timeline.end if is_spread else float(timeline.age(np.array([time]))[0])
-        rate = (2 * np.pi if timeline.spec.period else _ADJOINT_RATE) / memory
+        rate = (2 * np.pi if timeline.spec.period else tuning.ADJOINT_RATE) / memory
         reference, space = self._reference(time, rate), timeline.model.space
         system = System(_linear_problem(self.run, time, rate), space)
         mark = _kept_near(self.run, time)
@@ -159,9 +155,10 @@ class TransientMeshError(MeshEstimate):
         missed = reference.solve(fine.weights - reference.system.apply(test), -test, None, 3).values
         weights = summed(reference.system.operator.cell_products(missed, [missed])[0].clip(min=0))
         energies = self._energies(reference, time, 0 if is_spread else 1, index)
-        shares = (1 - _UNWEIGHTED) * _shares(np.sqrt(energies * weights)) + _UNWEIGHTED * _shares(energies)
+        unweighted = tuning.UNWEIGHTED_INDICATOR_SHARE
+        shares = (1 - unweighted) * _shares(np.sqrt(energies * weights)) + unweighted * _shares(energies)
         if timeline.model.problem.is_nonlinear:
-            shares = _shares(shares**_AT_KINKS)
+            shares = _shares(shares**tuning.NONLINEAR_INDICATOR_POWER)
         return shares * 2 * self.difference.stds[index]
 
     def _reference(self, time: float, rate: float) -> Reference:
@@ -189,7 +186,7 @@ def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:
     if not problem.sources or problem.mesh.dim == 1:
         return base
     base, vertices = base.then(as_simplices(base.fine)), problem.source_vertices
-    for _ in range(_BISECTIONS):
+    for _ in range(tuning.SOURCE_BISECTIONS):
         base = base.then(refine_cells(base.fine, np.flatnonzero(np.isin(base.fine.cells, vertices).any(axis=1))))
     return base
 
@@ -216,6 +213,6 @@ def _linear_problem(run: TimeIntegration, time: float, rate: float) -> Problem:
 
 def _grading(run: TimeIntegration, base: RefinementMap) -> Grading:
     timeline = run.timeline
-    rate = _LAYER_RATE / timeline.shortest
+    rate = tuning.REFERENCE_LAYER_RATE / timeline.shortest
     problem = with_initial_load(_linear_problem(run, timeline.sharpest, rate), timeline.spec.initial, rate)
     return Grading.of(problem, timeline.model.space, base)

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions.signals import Channels
 from pfem.base.parallel import meanwhile
 from pfem.base.parallel.cached import cached_property
@@ -31,20 +32,7 @@ from pfem.studies.transient.timeline import Timeline
 
 Progress = Callable[[str], object]
 Probes = Sequence[QuantityOfInterest]
-_MOST_CHANNELS = 24  # shapes of load, beyond which steps are quicker than a basis for each
-# The accuracy of a basis, as a share of a step response.
-_WHEN_SMALL = 1e-6  # far past the mesh error, since that is nearly free
-_WHEN_MANY = 1e-4  # over uncertain inputs, whose hundreds of runs make that no longer free
-_WHEN_LARGE = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}  # by the degree
-_TIGHTER = 0.03  # each time that a tolerance asks for more
 _TIGHTEST = 1e-12
-_SMALL = 20_000  # nodes
-_ASSEMBLED_REFERENCE = {1: 40_000, 2: 40_000, 3: 10_000}  # nodes, up to which a reference has matrices
-_STEPPED_CHECK = 2500  # nodes, up to which a stepped reference is cheap enough to be solved only as a check
-_MOST_LOOSE = 24  # vectors that a large reference adds to the mean's
-_LAST_ROUND = 0.3  # of all that a large reference has added to the mean: a smaller round is its last
-_MOST_HALVINGS = 5
-_DRAWS = 8  # from the solver's beliefs, which give their spread to a quarter
 _WORTH_A_THREAD = 6000  # nodes; smaller steps are mostly work for the interpreter, which threads cannot share
 
 
@@ -99,7 +87,7 @@ def method_for(timeline: Timeline, probes: Probes, progress: Progress, guess: nd
     model = timeline.model
     if has_constant_matrices(model.problem) and model.solver.runs_to_the_end and timeline.signals.factors is not None:
         channels = Channels(timeline.signals, timeline.exact_edges)
-        if len(channels.places) <= _MOST_CHANNELS:
+        if len(channels.places) <= tuning.BASIS_MOST_LOADS:
             return ByModes(timeline, channels, probes, progress)
     return BySteps(timeline, probes, progress, guess)
 
@@ -118,11 +106,14 @@ class ByModes(Method):
     ) -> None:
         """It starts from the basis of a `near` run, and has this share of its error."""
         model, self.timeline, self._progress, self._halvings = timeline.model, timeline, progress, 0
-        self.check_size = _ASSEMBLED_REFERENCE[model.mesh.dim]
+        self.check_size = tuning.ASSEMBLED_REFERENCE_NODES[model.mesh.dim]
         self._home = model.space if model.case.uncertain else None
-        self._when_small: float = share * near._when_small if near else _WHEN_MANY if self._home else _WHEN_SMALL
-        is_small = model.space.size <= _SMALL and is_factor_quicker(model.space.size, model.mesh.dim, MANY_LOADS)
-        accuracy = self._when_small if is_small else _WHEN_LARGE[model.degree]
+        self._when_small: float = (
+            share * near._when_small if near else tuning.ENSEMBLE_BASIS_RTOL if self._home else tuning.SMALL_BASIS_RTOL
+        )
+        size = model.space.size
+        is_small = size <= tuning.SMALL_BASIS_NODES and is_factor_quicker(size, model.mesh.dim, MANY_LOADS)
+        accuracy = self._when_small if is_small else tuning.LARGE_BASIS_RTOL[model.degree]
         self._accuracy: float = max(share * near._accuracy if near else accuracy, _TIGHTEST)
         progress(f"assembling {model.mesh.n_cells:,} cells")
         self._model = ReducedModel(timeline, channels, Assembled(model.problem, model.space, home=self._home), probes)
@@ -146,7 +137,8 @@ class ByModes(Method):
             return None
         other = copy(self)
         vars(other).pop("better", None)
-        other._accuracy, other._halvings = self._accuracy * _TIGHTER, min(self._halvings + 1, _MOST_HALVINGS)
+        other._accuracy = self._accuracy * tuning.BASIS_TIGHTENING
+        other._halvings = min(self._halvings + 1, tuning.STEP_MOST_HALVINGS)
         other._grow()
         return other
 
@@ -178,7 +170,8 @@ class ByModes(Method):
 
             def is_enough(before: ndarray, after: ndarray) -> bool:
                 last, added = (np.linalg.norm(after - one, axis=0) for one in (before, basis.responses(held)))
-                return bool((last <= _LAST_ROUND * added).all()) or basis.size >= held + _MOST_LOOSE
+                is_full = basis.size >= held + tuning.REFERENCE_MOST_VECTORS
+                return bool((last <= tuning.REFERENCE_BASIS_RTOL * added).all()) or is_full
 
             basis.grow(is_enough, self._progress)
         operators.release()
@@ -199,7 +192,7 @@ class ByModes(Method):
 
 
 class BySteps(Method):
-    name, check_size = "steps", _STEPPED_CHECK
+    name = "steps"
 
     def __init__(
         self,
@@ -219,6 +212,7 @@ class BySteps(Method):
         )
         self._enthalpies, self._has_policy = enthalpies_of(timeline), plan is None and not model.solver.runs_to_the_end
         self.has_fronts = bool(self._enthalpies)
+        self.check_size = tuning.STEPPED_CHECK_NODES
         equations = TimedEquations(timeline, model.problem, model.space, self._enthalpies)
         self._stepper = Stepper(timeline, equations, probes, progress, guess)
         self._take(*self._stepper.run(plan))
@@ -244,11 +238,11 @@ class BySteps(Method):
 
     def draws(self) -> list[Trajectory]:
         spec = self.timeline.model.solver
-        streams = np.random.default_rng(spec.seed).spawn(_DRAWS * (spec.error_model == "conditioned"))
+        streams = np.random.default_rng(spec.seed).spawn(tuning.SOLVER_DRAWS * (spec.error_model == "conditioned"))
         return [self._run(self._stepper.equations, self._probes, StagePolicy(spec, rng)) for rng in streams]
 
     def tightened(self) -> "BySteps | None":
-        if self._halvings == _MOST_HALVINGS:
+        if self._halvings == tuning.STEP_MOST_HALVINGS:
             return None
         other = copy(self)
         vars(other).pop("better", None)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pfem.base import tuning
 from pfem.base.memory import available_memory, fits_in_memory
 from pfem.errors import InputError
 from pfem.estimate.divergence import Divergences
@@ -19,10 +20,6 @@ from pfem.studies.transient.instants import capacity_of, projected
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.timeline import Timeline
 
-_LAYER_RATE = (
-    4  # over the time since a jump: cells at its wall are then at most 1.5 times the depth that it has reached
-)
-_FOR_PEAKS = 1e-3  # of that time, where the peak at a point would otherwise be the swing before the first output
 _VECTORS = 50  # in a basis, about
 
 
@@ -59,8 +56,8 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
     has_peak = timeline.shocks and any(
         kinds.get(name) in ("min", "max") and isinstance(one, PointValue) for name, one in model.quantities.items()
     )
-    age = timeline.youngest * (_FOR_PEAKS if has_peak else 1)
-    problem = model.problem.at_time(0, _LAYER_RATE / age)
+    age = timeline.youngest * (tuning.PEAK_LAYER_AGE if has_peak else 1)
+    problem = model.problem.at_time(0, tuning.WALL_LAYER_RATE / age)
     model, initial = replace(model, problem=problem), timeline.spec.initial
     if not (timeline.shocks or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
         return model, None

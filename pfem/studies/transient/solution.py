@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.case.schema import Measurements
 from pfem.case.sensor_table import SensorTable, read_sensor_table
 from pfem.errors import NoSolution
@@ -26,10 +27,6 @@ from pfem.studies.transient.integration import SolverErrorInTime, TimedSensors, 
 from pfem.studies.transient.kept import sites_of
 from pfem.studies.transient.mesh_error import TransientMeshError
 from pfem.studies.transient.readiness import infinite_answers
-
-# The walls are moved by so little that the change is near to linear, and still far above what the solves leave.
-_STRAIN = 0.01  # of a cell's width
-_MOST_OF_MOVE = 0.03  # of the whole move onto the smooth shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +120,9 @@ class TransientSolution(MeanSolution):
         return near.under(self.run) if is_same_model else TransientMeshError.of(self.run)  # type: ignore[union-attr]
 
     def response_to(self, motion: Motion, is_onto: bool) -> Response:
-        run, model, step = self.run, self.model, min(_STRAIN / motion.strain, _MOST_OF_MOVE if is_onto else np.inf)
+        run, model = self.run, self.model
+        most = tuning.TRANSIENT_SHAPE_MOST_SHARE if is_onto else np.inf
+        step = min(tuning.TRANSIENT_SHAPE_STEP / motion.strain, most)
         probes = [
             kept_in_place(one, Functional(np.empty(0), site=one.known_site), motion, step, is_onto and bool(one.point))
             if isinstance(one, PointValue)
