@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from pfem.case.entry import Box, Entry, choice, integer, key
 
-MAX_SAMPLES, MAX_CONTOURS, MAX_FLOW_LINES = 1000, 200, 200
+MAX_SAMPLES = 1000  # drawn of the field
+MAX_CONTOURS = 200  # in a list of values
+MAX_FLOW_LINES = 200  # in a picture
 _PLANE = 'an axis with its value, such as "z = 0.5", or an axis alone'
 
 

@@ -20,7 +20,9 @@ from pfem.case.signs import read_conductivity
 from pfem.case.time_schema import OVER_TIME, TimeSpec
 from pfem.errors import InputError, suggest
 
-MAX_LINE_POINTS, MAX_ORDER, MAX_RUNS = 1_000_000, 40, 1_000_000
+MAX_LINE_POINTS = 1_000_000  # along one line
+MAX_ORDER = 40  # of a polynomial chaos expansion
+MAX_RUNS = 1_000_000  # over uncertain inputs
 
 
 @dataclass(frozen=True)

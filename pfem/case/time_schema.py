@@ -11,9 +11,11 @@ from pfem.case.entry import Entry, Table, key
 from pfem.case.written_times import Timestamps, read_timestamps
 from pfem.errors import InputError
 
-MAX_OUTPUTS, MAX_FIELDS = 1_000_000, 1000
+MAX_OUTPUTS = 1_000_000  # times at which the quantities are reported
+MAX_FIELDS = 1000  # times at which the field is kept
 OVER_TIME = ("min", "max", "integral", "average", "amplitude", "lag")
-_OUTPUTS, _FIELDS = 100, 20
+_OUTPUTS = 100  # evenly spaced, if the case names none
+_FIELDS = 20  # the most that are kept if the case names none
 _SAME = 1e-12  # of the run: a time this near to its end is the end
 
 

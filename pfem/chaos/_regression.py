@@ -17,7 +17,8 @@ from pfem.errors import InputError
 
 _FILTERS = (0.0, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)  # Tikhonov parameters that are tried
 _SKETCH_COLUMNS = 16  # random sums that stand for a group of outputs while terms are chosen
-_MOST_TERMS, _MOST_SAMPLE_TERMS = 1500, 300  # an SVD takes seconds; a fit for Sobol indices alone needs fewer
+_MOST_TERMS = 1500  # with more, an SVD takes seconds
+_MOST_SAMPLE_TERMS = 300  # a fit for Sobol indices alone needs fewer
 _MOST_ENTRIES = 30_000_000  # of the design matrix
 
 

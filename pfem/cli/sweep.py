@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from pfem.case import Case
 
 _INTERRUPTED = 130  # as shells report Ctrl-C
-_MOST_ROWS, _MOST_QUANTITIES, _MOST_MESSAGES = 30, 4, 10  # that fit on a screen
+_MOST_ROWS = 30  # of the table, which fit on a screen
+_MOST_QUANTITIES = 4  # in its columns
+_MOST_MESSAGES = 10  # under it
 
 
 @click.command()

@@ -18,7 +18,8 @@ from pfem.fem.system import System
 from pfem.solvers.linear import SEVERAL_LOADS, LinearSolver
 from pfem.solvers.nonlinear import fixed_point
 
-_MOST_KEPT, _KEPT_UNKNOWNS = 8, 2_000_000  # adjoints that others may be sums of, and the unknowns in all of those
+_MOST_KEPT = 8  # adjoints that others may be sums of
+_KEPT_UNKNOWNS = 2_000_000  # in all of those together
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,8 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.mesh import Mesh
 
 _MOST_CANDIDATES = 400
-_CLIMBED, _CLIMBS = 4, 7  # the cells that are searched for the summit of an expression, and the lattices in each
+_CLIMBED = 4  # the cells that are searched for the maximum of an expression
+_CLIMBS = 7  # the ever smaller lattices in each
 Heights = Callable[[CellPoints, int | None], ndarray]  # (q, cells), at points that may lie on one facet of each cell
 
 

@@ -8,12 +8,13 @@ from pfem.mesh.mesh import Frame
 
 _SAMPLED_POINTS = 2000  # enough that short decimals are no coincidence
 _AS_GOOD_AS_ZERO = 1e-12  # of the largest coordinate; such numbers are noise, and show nothing of the digits
-_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 2e-7, 1e-15  # a few units in the last place
+_SINGLE_ROUNDING = 2e-7  # a few units in the last place of single precision
+_DOUBLE_ROUNDING = 1e-15  # and of double precision
 _DECIMALS = range(5, 12)  # fewer are round numbers that were meant, and more cannot be told from doubles
 _WHOLE = 1e-3  # how near a whole number a double comes when shifted by up to 11 decimals
 _GENERATOR_ERROR = 1e-8  # of the extent: mesh generators place nodes by iterations that stop at about 1e-9
-# A mesh is flat within its rounding, held between these shares of its extent: CAD's tolerance, and a visible bend.
-_ALWAYS_FLAT, _NEVER_FLAT = 1e-7, 1e-4
+_ALWAYS_FLAT = 1e-7  # of its extent: a mesh is flat within CAD's tolerance, however little it is rounded
+_NEVER_FLAT = 1e-4  # of its extent: a visible bend is not flat, however much it is rounded
 _NOT_FLAT = {
     1: "it holds only lines, and they do not lie on one straight line. If they are the edges of a 2D or 3D model, mesh "
     "the surface or volume too and put it in a group (in Gmsh, add a Physical Surface or Physical Volume).",

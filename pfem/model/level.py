@@ -14,7 +14,8 @@ from pfem.mesh.smooth.bend import bent
 from pfem.model.model import Model
 
 _IMBALANCE = 1e-5  # of all loads; data that were typed with six digits balance this well
-_FEWEST_CELLS, _ORDERS = 500, (4, 7)  # the loads are integrated twice, which shows how far quadrature may be off
+_FEWEST_CELLS = 500  # on which the loads are integrated
+_ORDERS = (4, 7)  # the loads are integrated twice, which shows how far quadrature may be off
 
 
 def check_level(model: Model, is_anchored: ndarray) -> None:

@@ -24,7 +24,8 @@ from pfem.studies.steady import SteadySolution
 
 _SMALL = 5000  # nodes; below this a fresh start costs next to nothing, and gives the numbers of a single solve
 _NEAR = 2.0  # how far the matrix may drift from that of the preconditioner, beyond a common factor
-_BASIS_NUMBERS, _BASIS_SIZES = 30_000_000, (4, 40)  # 240 MB; more than 40 vectors cost more than they save
+_BASIS_NUMBERS = 30_000_000  # in the basis of earlier solutions, which is 240 MB
+_BASIS_SIZES = (4, 40)  # the fewest and most vectors; more than 40 cost more than they save
 
 
 def can_share(model: Model) -> bool:

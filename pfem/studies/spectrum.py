@@ -12,7 +12,9 @@ from scipy.sparse.linalg import lobpcg
 from pfem import pls
 
 _DENSE = 2500  # unknowns
-_SMALLEST, _LANCZOS_STEPS, _PROBES = 12, 300, 8
+_SMALLEST = 12  # eigenvalues that are found one by one
+_LANCZOS_STEPS = 300  # for each probe of the density of the rest
+_PROBES = 8  # random vectors, over which that density is averaged
 
 
 @dataclass(frozen=True, eq=False)

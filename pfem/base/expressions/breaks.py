@@ -14,11 +14,13 @@ from pfem.base.expressions.tables import LookupTable
 
 _HALVINGS = 48  # of the whole span, which leaves a few units of rounding
 _SAME = 2.0**-44  # of the span: breaks this near to each other are one
-# Bounds cannot tell where two sides only touch. After this many halvings, so long a run of boxes counts as one break.
-_FIRST_HALVINGS, _LONGEST_RUN = 26, 256
+_FIRST_HALVINGS = 26  # bounds cannot tell where two sides only touch, so runs of boxes are judged from this depth
+_LONGEST_RUN = 256  # a longer run of boxes then counts as one break
 _MOST_BOXES = 4_000_000
-_FEW_BOXES, _AT_ONCE = 8, 6  # bounds cost no more on hundreds of boxes, so a few are halved several times at once
-_SAMPLES, _LEAST_JUMP = 2**16, 1e-6  # of a Python function; a smaller share of its size may be single precision
+_FEW_BOXES = 8  # bounds cost no more on hundreds of boxes, so this few are halved several times at once
+_AT_ONCE = 6  # the halvings that they then get
+_SAMPLES = 2**16  # at which a Python function is searched for jumps
+_LEAST_JUMP = 1e-6  # of that function's size; a smaller jump may be single precision
 _ZERO = np.zeros(1)
 
 

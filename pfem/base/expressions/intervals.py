@@ -11,9 +11,9 @@ from pfem.base.expressions.functions import Function, Operation
 from pfem.base.expressions.operations import apply
 from pfem.base.expressions.values import Interval, Value
 
-# A few Gauss points follow exp, sin or tanh over this much of their argument, and a root, logarithm or reciprocal
-# over this ratio of it. They follow a power up to this one anywhere.
-_GENTLE_WIDTH, _GENTLE_RATIO, _GENTLE_POWER = 2, 3, 4
+_GENTLE_WIDTH = 2  # a few Gauss points follow exp, sin or tanh over this much of their argument
+_GENTLE_RATIO = 3  # they follow a root, a logarithm or a reciprocal over this ratio of it
+_GENTLE_POWER = 4  # they follow a power up to this one anywhere
 
 
 def enclose(operation: Operation, arguments: list[Interval], as_sampled: bool = False) -> Interval:

@@ -24,7 +24,8 @@ NODES = (np.polynomial.legendre.leggauss(DEGREE + 1)[0] + 1) / 2
 _TO_POWERS = np.linalg.inv(np.vander(NODES, increasing=True))
 _CHECKS = np.array([0.002, 0.27, 0.5, 0.73, 0.998])
 _AT_CHECKS = np.vander(_CHECKS, DEGREE + 1, increasing=True) @ _TO_POWERS
-_FIRST_PIECES, _MOST_PIECES = 32, 2_000_000
+_FIRST_PIECES = 32  # into which the run is cut before any is halved
+_MOST_PIECES = 2_000_000  # data that need more are refused
 _HIDDEN = 0.1  # of a function's range: bounds that pass its samples by more may hide a pulse
 _MOST_SUSPECTS = 20_000  # pieces; with more, the bounds are merely loose
 _MOST_FACTORS = 64

@@ -16,8 +16,8 @@ from pfem.base.in_memory import digest_of
 from pfem.base.parallel.cached import cached_property
 
 INTERPOLATIONS = ("linear", "nearest", "previous")
-# Cutting a mesh along more lines (by its dimension), or into more pieces, takes over a few seconds.
-_MOST_LINES, _MOST_PIECES = {1: 128, 2: 128, 3: 16}, {1: 1100, 2: 1100, 3: 64}
+_MOST_LINES = {1: 128, 2: 128, 3: 16}  # by dimension; cutting a mesh along more lines takes over a few seconds
+_MOST_PIECES = {1: 1100, 2: 1100, 3: 64}  # and so does cutting it into more pieces
 _STRAIGHT = 1e-12  # of the largest value: a point that lies this near its neighbours' line makes no kink
 _EVEN = 1e-3  # of a step: lines this near to an even spacing are found by a division
 _ON_EDGE = 1e-6  # of a step: a place this near to the edge of a gap is outside it

@@ -3,7 +3,8 @@
 from math import floor, log10
 
 _TENTH_DIGIT = 1e-9
-_PLAIN_FROM, _PLAIN_TO = 1e-4, 1e7  # outside these, an exponent is easier to read than zeros
+_PLAIN_FROM = 1e-4  # under this, an exponent is easier to read than zeros
+_PLAIN_TO = 1e7  # and so it is from this on
 
 
 def with_bar(value: float, half_width: float) -> str:

@@ -13,7 +13,9 @@ from pfem.model.model import Model
 from pfem.studies.history import History
 
 TABLE, SERIES, LAST_FIELD = "history.csv", "solution.pvd", "solution.vtu"
-_BYTES_A_NODE, _BYTES_A_CELL, _BYTES_A_NUMBER = 90, 60, 30  # in the VTU file and the archive of a field, and in a table
+_BYTES_A_NODE = 90  # in the VTU file and the archive of one field
+_BYTES_A_CELL = 60  # in the same two files
+_BYTES_A_NUMBER = 30  # in a table
 
 
 def field_files(count: int) -> list[str]:

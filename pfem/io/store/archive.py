@@ -18,7 +18,8 @@ from pfem.version import __version__
 FORMAT = 1
 _INDEX = "index.json"
 _EXACT_NUMBERS = 20_000  # a smaller array of errors is not worth rounding
-_TRIAL_BYTES, _WORTH_PACKING = 2**15, 0.5  # an array is compressed if a piece of it shrinks to this share
+_TRIAL_BYTES = 2**15  # the piece of an array that is compressed as a trial
+_WORTH_PACKING = 0.5  # the array is compressed if that piece shrinks to this share
 
 Record = dict[str, Any]
 Item = TypeVar("Item")

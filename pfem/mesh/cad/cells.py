@@ -26,7 +26,8 @@ _MOST_CLOSINGS = 2  # each halves the cells that miss by more; the tip of a cone
 _CELLS_PER_CUBE = {2: 2.3, 3: 4}  # of side `size`: the fewest that the mesher makes
 # Cells to a radius of curvature, the grading, and cells across a narrow part. Each try is finer than the last.
 _TRIES = ((2, 0.5, None), (4, 0.4, None), (9, 0.3, None), (20, 0.3, 0.1), (4, 0.3, 0.5))
-_MANY_FACES, _CROWDED_TRY = 200, (1.3, 0.8, None)  # a model with more starts with far fewer cells
+_MANY_FACES = 200  # a model with more starts with far fewer cells
+_CROWDED_TRY = (1.3, 0.8, None)  # the first try for such a model
 # A short edge need not make its surroundings as fine, since a tolerance refines where it matters.
 _COARSE_START = {"segmentsperedge": 0.5, "optsteps3d": 2}
 _MOST_REMESHINGS = 6  # in one try

@@ -12,17 +12,18 @@ from pfem.mesh.faces import component_labels
 from pfem.mesh.smooth.quadrics import Quadric, fit_quadric, round_fit
 from pfem.mesh.smooth.walls import Walls, unit
 
-# A hexagon or an octagon is taken as meant. A heptagon is what Gmsh makes of a small circle.
-_SHARPEST, _HEPTAGON = np.radians(42), 2 * np.pi / 7
+_SHARPEST = np.radians(42)  # the sharpest kink of a curve, so that a hexagon or an octagon is taken as meant
+_HEPTAGON = 2 * np.pi / 7  # this kink is of a curve too, since Gmsh makes a heptagon of a small circle
 _SHARPEST_IN_AN_ENTITY = np.radians(80)  # an entity that was made from a triangulation may hold real corners
-# Up to here, kinks are still those of a curve if more flat pieces than an octagon has lie on one quadric.
-_STEEPEST, _FEWEST_STEEP = np.radians(65), 9
+_STEEPEST = np.radians(65)  # up to here, kinks are still those of a curve if enough flat pieces lie on one quadric
+_FEWEST_STEEP = 9  # that many pieces, which is more than an octagon has
 _KINK_PER_TURN = 0.25  # curved cells on one smooth wall meet at far less than the angle that they turn through
 _LENGTH_RATIO = 3.5  # no mesher grades a curve as steeply, so the longer facet is a straight side
 # Fewer flat pieces are a chamfer or a roof, unless they lie on a circle or the file says that they are one entity.
 _FEWEST_PIECES = {2: 4, 3: 7}
 _SEED_FACETS = {2: 4, 3: 36}  # enough to prove a circle or a quadric
-_MOST_MISSES, _MOST_SEEDS = 16, 200
+_MOST_MISSES = 16  # seeds that may fail to grow a quadric before the search ends
+_MOST_SEEDS = 200  # that are tried in all
 _CLEAR_BULGE = 1000  # roundings; where facets bulge less, any few of them lie on a quadric
 
 

@@ -14,11 +14,13 @@ from pfem.mesh.smooth.patches import Patches
 from pfem.mesh.smooth.walls import Walls
 from pfem.mesh.topology import Topology
 
-_MOST_STEPS, _CONVERGED = 8, 1e-6  # Newton's last step, as a share of the facet; what it leaves is its square
+_MOST_STEPS = 8  # of Newton's method
+_CONVERGED = 1e-6  # its last step, as a share of the facet; what it leaves is its square
 _RESPACINGS = 3
 _LONGEST_STEP = 0.2  # of a facet's size
 _TANGENT = 0.01  # tan² of half the angle, about 11°, under which two surfaces do not fix the line where they meet
-_RINGS, _NEARBY_SHARE = 2, 0.5  # of facets around each, and the share that passes from one ring to the next
+_RINGS = 2  # of facets around each, to which its gap spreads
+_NEARBY_SHARE = 0.5  # of the gap, which passes from one ring to the next
 _SHORT_SHARE = 0.3  # of its bulge: the doubt in a patch that is too short to show how its curvature changes
 
 

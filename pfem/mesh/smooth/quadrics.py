@@ -14,8 +14,8 @@ _ALIGNED = 0.6  # the least cosine between a facet's normal and the surface's
 _DEEPEST = 0.3  # of a facet's size: how far its centre may lie from the surface
 _CLEAR_OF_THE_TIP = 0.9  # of a cone's facets; those at its tip may lie across it
 _EQUAL = 1e-4  # eigenvalues that differ by less than this share of the largest are equal
-# Three points lie on a circle and five on a conic, so it takes more flat pieces than these have to show one.
-FEWEST_FOR_A_CIRCLE, _FEWEST_FOR_A_CONIC = 3, 6
+FEWEST_FOR_A_CIRCLE = 3  # flat pieces that show a circle, since any three points lie on one
+_FEWEST_FOR_A_CONIC = 6  # flat pieces that show a conic, since any five points lie on one
 
 
 @dataclass(frozen=True, eq=False)

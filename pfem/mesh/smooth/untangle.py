@@ -10,8 +10,9 @@ from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.blending import resampled
 from pfem.mesh.smooth.walls import wall_sides
 
-# Shares of the Jacobian before the move, anywhere inside a cell: what is tried for, what is good, and what is valid.
-_AIM, _GOOD, _VALID = 0.3, 0.15, 0.01
+_AIM = 0.3  # the share of its Jacobian before the move that a cell tries to keep everywhere
+_GOOD = 0.15  # the share that needs no mending
+_VALID = 0.01  # the share under which a cell is tangled
 _LAYERS = 1, 4, 24  # of cells round a tangled one that may give way, in turn
 _MOST_STEPS = 10
 _STIFFNESS = 0.01  # of the cells against a step, beside the pull of the volumes that they lack

@@ -21,7 +21,8 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
 
 _FEW_CELLS = 5000  # so coarse a mesh may have no vertex off its walls
-_EXACT_DRAWS, _WAVES = 3000, 2048  # at more points than these, waves are cheaper than a Cholesky factor
+_EXACT_DRAWS = 3000  # at more points than these, waves are cheaper than a Cholesky factor
+_WAVES = 2048  # random Fourier features in such a draw
 
 
 @dataclass(frozen=True, eq=False)

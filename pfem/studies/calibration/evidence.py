@@ -16,7 +16,8 @@ from pfem.studies.calibration.likelihood import covariance_of_readings, inverse_
 from pfem.studies.calibration.sensors import Sensors, neighbourhoods
 
 _GROUP = 300  # sensors whose covariance is taken exactly while searching
-_LENGTH_RATIO, _STD_RATIO = 1.5, 1.6  # between the values that are tried; the evidence is smooth on that scale
+_LENGTH_RATIO = 1.5  # between the lengths that are tried; the evidence is smooth on that scale
+_STD_RATIO = 1.6  # between the standard deviations that are tried
 _LIKELY_SHARE = 0.3  # of the field's range: a larger discrepancy needs the readings to show it
 
 

@@ -19,9 +19,8 @@ from pfem.studies.calibration.surrogate import Surrogate
 
 DRAWS = 8192  # of the final posterior, which gives a mean to about 1% of its spread
 SEARCHING_DRAWS = 2000  # of each round, which only has to place the next solves
-# The surrogate's error that is allowed: in standard deviations of all the readings together, and in the posterior
-# spread of the field and of each flow.
-_IN_READINGS, _IN_SPREAD = 0.1, 0.03
+_IN_READINGS = 0.1  # the surrogate's allowed error, in standard deviations of all the readings together
+_IN_SPREAD = 0.03  # the same, as a share of the posterior spread of the field and of each flow
 _NEAR = 2.5  # standard deviations beyond the bulk of the draws: a solve further out would bend the surrogate
 _TRUSTED = 6.0  # likewise: how far the surrogate is extrapolated, and so how far one round can move the draws
 _MOST_ROUNDS = 60  # a last resort: the runs or the progress usually end first
@@ -30,13 +29,15 @@ _LEAST_ERROR_MODE = 0.1  # of the allowed error: a smaller mode adds under 1% to
 _WATCHED_NODES = 300  # a random few stand for the whole field
 _STORED_NUMBERS = 100_000_000  # node values of all solves together, or 800 MB
 _SOLVER_NOISE = 1e-7  # of an output's size: a smaller spread is the solver's, and no surrogate can fit it
-_FEWEST_SOLVES, _SOLVES_PER_PARAMETER = 10, 4  # enough for the linear terms and some curvature, with solves to spare
-# The posterior has moved if its Gaussian fit diverges from the last round's by more than this (Kullback-Leibler).
-# That is a shift of about one standard deviation; the share of each parameter allows for the noise of the draws.
-_MOVED, _MOVED_PER_PARAMETER = 0.4, 0.03
-_PATIENCE, _PROGRESS = 3, 0.7  # so many rounds must shrink the error to this share, or the response is too rough
+_FEWEST_SOLVES = 10  # in the first design
+_SOLVES_PER_PARAMETER = 4  # enough for the linear terms and some curvature, with solves to spare
+_MOVED = 0.4  # the posterior has moved at this Kullback-Leibler divergence from the last round's, about one std
+_MOVED_PER_PARAMETER = 0.03  # added to that, for the noise of the draws
+_PATIENCE = 3  # the rounds in which the surrogate's error must shrink, or the response is too rough
+_PROGRESS = 0.7  # the share to which it must shrink
 _GROWTH = 1.6  # of the solves in each round, which keeps both the rounds and the surplus solves few
-_FEWEST_CANDIDATES, _CANDIDATES_PER_SOLVE = 300, 4  # draws to choose among: with more, the furthest are outliers
+_FEWEST_CANDIDATES = 300  # draws among which the next solves are chosen
+_CANDIDATES_PER_SOLVE = 4  # with more, the furthest are outliers
 
 
 def first_design_size(parameters: int) -> int:

@@ -13,7 +13,8 @@ from pfem.studies.calibration.functionals import joined, rule_for, sites_of, thi
 from pfem.studies.calibration.missed_flows import MissedFlows, crossed
 from pfem.studies.calibration.posterior import PosteriorField
 
-_CANDIDATES, _CLOUD_POINTS = 600, 8000  # for all the extremes, and for all the integrals
+_CANDIDATES = 600  # places at which an extreme may lie, for all the extremes together
+_CLOUD_POINTS = 8000  # at which the discrepancy is integrated, for all the integrals together
 
 
 class Joint:

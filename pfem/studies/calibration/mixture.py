@@ -5,7 +5,8 @@ from numpy import ndarray
 
 _COUNTS = (3, 9, 27, 60)  # of components, tried in turn
 _WORTHWHILE = 0.05  # gain in the mean log density of points that were not fitted
-_MOST_POINTS, _PASSES = 4000, 8  # a proposal need not be a converged fit
+_MOST_POINTS = 4000  # to which a mixture is fitted
+_PASSES = 8  # of k-means, and half as many of EM; a proposal need not be a converged fit
 
 
 class Mixture:

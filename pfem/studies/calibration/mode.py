@@ -15,12 +15,14 @@ from pfem.studies.calibration.outliers import trusted_likelihood
 from pfem.studies.reuse import WarmStartCache
 from pfem.studies.run import Run
 
-_MOST_ROUNDS, _MOST_STEPS = 6, 20  # the draws that follow mend a mode that is not quite reached
+_MOST_ROUNDS = 6  # of fitting the covariance and then the parameters
+_MOST_STEPS = 20  # of Gauss-Newton in each; the draws that follow mend a mode that is not quite reached
 _FARTHEST = 30.0  # normal scores beyond it have no probability in floating point
 _SMALL_FALL = 0.05  # in the log posterior: a step of a third of a standard deviation, which ends the descent
 _LONGEST_STEP = 3.0  # normal scores, over which the linear model is trusted at most
-# The covariance is not fitted again after a fall under one standard deviation, or a modest one in so short a move.
-_SETTLED_FALL, _MODEST_FALL, _SHORT_MOVE = 0.5, 20, 0.02
+_SETTLED_FALL = 0.5  # the covariance is not fitted again after a smaller fall, which is one standard deviation
+_MODEST_FALL = 20  # nor after a fall under this one in a short move
+_SHORT_MOVE = 0.02  # in the normal score of any parameter
 
 
 @dataclass(frozen=True, eq=False)

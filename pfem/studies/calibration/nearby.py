@@ -12,7 +12,9 @@ from pfem.mesh.geometry import positions
 from pfem.studies.calibration.likelihood import Likelihood, covariance_of_readings
 from pfem.studies.calibration.sensors import neighbourhoods
 
-_CLUSTERS, _NEAR_CLUSTERS, _POINTS_AT_ONCE = 256, 16, 1000  # these widen a bar by under 2%
+_CLUSTERS = 256  # into which the sensors are pooled
+_NEAR_CLUSTERS = 16  # whose sensors count one by one; pooling the rest widens a bar by under 2%
+_POINTS_AT_ONCE = 1000  # in one batch
 
 
 class Nearby:

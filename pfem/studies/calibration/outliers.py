@@ -11,7 +11,8 @@ from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.studies.calibration.outlier_variance import OutlierVariance
 
-_SUSPECT, _FAULT = 2.0, 5.0  # z-scores
+_SUSPECT = 2.0  # the least z-score at which a sensor is tried as a fault
+_FAULT = 5.0  # the z-score above which it is one
 _CONFIRMING = 0.15  # of a sensor's misfit: a neighbour that shows as much confirms it
 _FEWEST_SPARE = 4  # sensors beyond one for each parameter; fewer cannot outvote one
 _CLEARLY_OFF = 2.5  # standard deviations, which a sound neighbour passes in one direction under 1% of the time

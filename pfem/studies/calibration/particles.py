@@ -8,10 +8,12 @@ from numpy import ndarray
 from pfem.field import Z95
 from pfem.studies.calibration.mixture import Mixture
 
-_MOST_STAGES, _MOST_MOVES = 200, 12  # of tempering, and in each stage; both usually end far sooner
+_MOST_STAGES = 200  # of tempering, which usually ends far sooner
+_MOST_MOVES = 12  # in each stage
 _DRAWN_ERROR = 0.1  # of the std
 _EFFECTIVE_SHARE = 0.4  # of the draws, which each stage of tempering must leave effective
-_RENEWED, _RENEWED_AT_LAST = 0.6, 0.9  # the share of draws that must have jumped, so that few are copies
+_RENEWED = 0.6  # the share of draws that must have jumped in a stage, so that few are copies
+_RENEWED_AT_LAST = 0.9  # the same in the last stage
 
 
 def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, rng: np.random.Generator) -> ndarray:

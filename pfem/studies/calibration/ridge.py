@@ -6,7 +6,8 @@ from numpy import ndarray
 from pfem.studies.calibration.surrogate import Surrogate
 
 _THIN = 0.1  # a direction's width, next to the posterior's length
-_NEWTON_STEPS, _NEWTON_TOLERANCE = 15, 1e-3  # the tolerance is in widths of the ridge
+_NEWTON_STEPS = 15  # the most that a point may take
+_NEWTON_TOLERANCE = 1e-3  # in widths of the ridge
 
 
 class RidgeReparametrisation:

@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-_ROUGH_SHARE, _DECAY = 0.1, 5.0  # the reference is off by about a third, which is a tenth in variance
+_ROUGH_SHARE = 0.1  # the reference is off by about a third, which is a tenth in variance
+_DECAY = 5.0  # how fast that share loses its correlation, with the distance between unit rows of the factor
 _WAVES = 8  # for each draw; the covariance is right for any number
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy import ndarray
 from scipy.linalg import solve_triangular
 
-_MOST_DEGREE, _MOST_TERMS = 14, 400  # beyond them, monomials are too ill-conditioned and too slow
+_MOST_DEGREE = 14  # beyond it, monomials are too ill-conditioned
+_MOST_TERMS = 400  # more are too slow
 _DECAY = 0.4  # the guessed size of a term next to the one before it, over one standard deviation of the prior
 
 

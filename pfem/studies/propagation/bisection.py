@@ -8,7 +8,8 @@ from scipy.special import ndtr, ndtri
 
 from pfem.studies.propagation.features import Feature, reach_of
 
-_MOST_ROUNDS, _MOST_BOXES = 150, 4000  # enough to close in on a window of 1e-12 in each of three inputs
+_MOST_ROUNDS = 150  # enough to close in on a window of 1e-12 in each of three inputs
+_MOST_BOXES = 4000  # that the rounds may leave
 _SPLITS_AT_ONCE = 128  # of the boxes with most at stake, so that a narrow feature is followed before the rest
 _RESOLVED = 3e-3  # of the feature's standard deviation: a box that can add less to it is not halved
 _EVEN_SHARE = 0.25  # of the draws go to all leaves alike, in case the bounds mislead; the rest follow the variance

@@ -22,8 +22,8 @@ from pfem.studies.propagation.strata import Proposal, notable
 
 _KINKED = ("abs", "min", "max", "where", "and", "or", "not", "%", "atan2")
 _POLYNOMIAL = ("+", "-", "*", "negate")
-# Their scatter gives the error, and these points a probability of 1% to a few percent.
-_REPLICATES, _FIRST_POINTS = 8, 1024
+_REPLICATES = 8  # independent sets of points, whose scatter gives the error
+_FIRST_POINTS = 1024  # in each, which give a probability of 1% to a few percent
 _WORK_PER_RUN = 50_000  # draws times their cost in terms, for each run that `max_runs` allows: 1,000 take a second
 _MOST_NUMBERS = 50_000_000  # draws times inputs and quantities, which are all kept
 _INPUT_COST = 10  # of drawing an input, in terms of the expansion

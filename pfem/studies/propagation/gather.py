@@ -31,7 +31,8 @@ from pfem.studies.propagation.shared_mesh import SharedMesh
 from pfem.studies.propagation.statistics import Estimator, Statistics, interval
 from pfem.studies.records import FieldSobol
 
-_QUANTITY_DRAWS, _FIELD_DRAWS = 2**15, 2**11  # of an expansion, for percentiles; the field's are paid at every node
+_QUANTITY_DRAWS = 2**15  # of an expansion, for the percentiles of the quantities
+_FIELD_DRAWS = 2**11  # the same for the field, where they are paid at every node
 _DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
 _MODE_NUMBERS = 20_000_000  # of the field's covariance, or 160 MB
 _EARLIER_MODE_NUMBERS = 10_000_000  # of all the earlier fields together

@@ -12,7 +12,8 @@ from pfem.studies.goals import Goal
 from pfem.studies.propagation.inputs import Draw, Inputs
 from pfem.studies.propagation.runner import Ensemble, PartAtNodes, RunErrors, space_for
 
-_FIRST_CHECKS, _MOST_CHECKS = 16, 64  # each costs several runs, and a bar need only be good to a fifth
+_FIRST_CHECKS = 16  # draws at which the numerical error is measured first; each costs several runs
+_MOST_CHECKS = 64  # enough, since a bar need only be good to a fifth
 _STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much
 _MODES = 12  # of the numerical error, whose correlation is kept; the rest keeps only its variance
 

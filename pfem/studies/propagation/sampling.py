@@ -15,7 +15,8 @@ from pfem.studies.propagation.record import Record
 from pfem.studies.propagation.statistics import Statistics, sobol_by_owner, weighted_percentiles
 from pfem.studies.records import MethodRecord
 
-_FEWEST_REPLICATES, _FIRST_POINTS = 8, 16  # with fewer replicates, Student's factor grows fast
+_FEWEST_REPLICATES = 8  # with fewer, Student's factor grows fast
+_FIRST_POINTS = 16  # in each replicate, in the first round
 _SETTLED = 1e-3  # of the spread
 _FEWEST_FOR_PERCENTILES = 40  # runs, of which one lies beyond each end of the interval
 _TAIL_RUNS = 3  # times the root of their number, as in Pareto smoothing: the runs through which a tail is fitted

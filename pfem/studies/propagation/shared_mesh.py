@@ -20,8 +20,8 @@ from pfem.studies.result import Level, Progress
 from pfem.studies.run import Run
 from pfem.studies.steady import SteadySolution
 
-# The means that relative tolerances are shares of are still rough here, so a goal needs some room.
-_ROOM, _MEAN_ERROR = 0.9, 0.3
+_ROOM = 0.9  # the share of a tolerance that is aimed at, since the means that it may be a share of are still rough
+_MEAN_ERROR = 0.3  # how far such a mean may be off, as a share of the spread
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,8 @@ from pfem.studies.records import InputRecord, PropagationRecord
 from pfem.studies.result import Execution, Progress, Result
 from pfem.studies.run import Run, confirm, result_of
 
-_ACCEPTABLE, _VALIDATED = 0.05, 0.01  # of the spread
+_ACCEPTABLE = 0.05  # of the spread; a larger propagation error is remarked on
+_VALIDATED = 0.01  # of the spread, the most that an expansion may miss at the draws that check it
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
 
 

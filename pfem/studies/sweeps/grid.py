@@ -15,7 +15,8 @@ from pfem.case.overrides import read_changes
 from pfem.errors import InputError
 
 MOST_RUNS = 100_000  # each is a folder, and more are likelier a slip than a plan
-_LONGEST_LABEL, _LONGEST_VALUE = 60, 20  # characters in a name, so that paths stay under the limit of Windows
+_LONGEST_LABEL = 60  # characters in a folder's name, so that paths stay under the limit of Windows
+_LONGEST_VALUE = 20  # characters of each value in it
 RUN_NAME = re.compile(r".*-[0-9a-f]{12}")
 SCENARIO = "scenario"  # its column
 Runs = Sequence[Mapping[str, Any]]

@@ -17,9 +17,11 @@ from pfem.base.memory import fits_in_memory
 from pfem.studies.transient.operators import Operators
 
 _VECTORS_A_ROUND = 8  # four found only 0.82 of the error in trials, and eight 0.95
-_DECADES_A_SHIFT, _MOST_SHIFTS = 2, 7
+_DECADES_A_SHIFT = 2  # of rates, between one shift and the next
+_MOST_SHIFTS = 7  # however many decades there are
 _FASTEST = 16  # over the shortest time, for the highest shift; with 4, the earliest answers converged slowly
-_MOST_VECTORS, _PATIENCE = 600, 3  # the second is the rounds in which the change must halve
+_MOST_VECTORS = 600  # in a basis
+_PATIENCE = 3  # the rounds in which the change must halve
 _NEW = 1e-13  # of the response: a smaller correction is rounding
 _LEAST_MASS = 1e-14  # of the largest: that of a faster mode is lost in rounding
 _FOREVER = 1e12  # periods, by which any body has settled

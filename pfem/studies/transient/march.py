@@ -18,13 +18,16 @@ from pfem.studies.transient.timeline import Timeline
 ACCURACY = 3e-4
 _ITERATION_SHARE = 2e-4  # of that, for what an implicit solve may leave
 _FIRST_STEP = 3e-4  # of the time to the next stop, for the step of first order after a jump
-_MOST_GROWTH, _LEAST_GROWTH, _SAFETY = 5.0, 1.5, 0.85
+_MOST_GROWTH = 5.0  # of a step over the one before
+_LEAST_GROWTH = 1.5  # a step that could grow by less keeps its length
+_SAFETY = 0.85  # of the step that the error estimate allows
 _STENCIL = 5  # ends of steps, through which the outputs between the last two are interpolated
 _UNDERSHOOT = 0.25  # of the range of u
 _RUNAWAY = 1e-4  # of the time so far: a state that would double in less has run away
 NOTHING = 1e-60  # in any units
 _SHORTEST = 1e-11  # of the run
-_MOST_STEPS, _MOST_SPLITS = 2_000_000, 10
+_MOST_STEPS = 2_000_000  # in one run
+_MOST_SPLITS = 10  # how often a planned step that fails may be halved
 
 
 @dataclass(frozen=True, eq=False)

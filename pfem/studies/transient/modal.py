@@ -28,9 +28,11 @@ from pfem.studies.transient.timeline import Timeline
 # Radau's rule of order 7, whose last point is the end of the piece.
 _POINTS = np.array([0.08858795951270395, 0.4094668644407347, 0.7876594617608471, 1.0])
 _WEIGHTS = np.linalg.solve(np.vander(_POINTS, increasing=True).T, 1 / np.arange(1, 5))
-_PIECES_AT_ONCE, _NUMBERS_AT_ONCE = 2048, 2_000_000
+_PIECES_AT_ONCE = 2048  # of time, in one block
+_NUMBERS_AT_ONCE = 2_000_000  # in the states that are formed together
 _NEGLIGIBLE = 1e-11  # a power that is this small on every piece comes from rounding
-_SERIES_BELOW, _SERIES_TERMS = 2.0, 22
+_SERIES_BELOW = 2.0  # a smaller decay over a piece is integrated by a series
+_SERIES_TERMS = 22  # enough for that series to reach rounding
 _FINEST = 1e-10  # of the run: the shortest piece after a jump
 
 

@@ -15,7 +15,9 @@ from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 from pfem.mesh.locate import LocatedPoints
 
-_CANDIDATES, _LATTICE, _ZOOMS = 12, 6, 9  # cells that may hold an extreme, and the search in the best of them
+_CANDIDATES = 12  # cells, or peaks in time, that may hold an extreme
+_LATTICE = 6  # the degree of the lattice that is searched in each cell
+_ZOOMS = 9  # how often that lattice is halved round the best point
 _STENCIL = 5  # samples, through which a polynomial finds a peak between them
 
 

@@ -20,8 +20,11 @@ from pfem.studies.transient.probes import Trajectory
 from pfem.studies.transient.stages import StagePolicy, StageSolver, Stuck
 from pfem.studies.transient.timeline import Timeline
 
-_FORESEEN_SHARE, _MOST_FORESEEN = 0.1, 1000
-_MOST_CYCLES, _REPLANNED, _CYCLES_KEPT = 80, (0, 3), 20
+_FORESEEN_SHARE = 0.1  # of the range of u in a rough first pass, as the least scale of the steps' errors
+_MOST_FORESEEN = 1000  # steps in that pass
+_MOST_CYCLES = 80  # periods that are run in search of the periodic state
+_REPLANNED = (0, 3)  # the periods in which the steps are chosen afresh
+_CYCLES_KEPT = 20  # by Anderson's acceleration
 
 
 class Stepper:

@@ -21,9 +21,13 @@ from pfem.model.model import Model
 from pfem.studies.transient.instants import all_data, expressions_of
 
 _POINTS = 48  # at which data that vary in space and time at once are watched
-_ROUGH, _EXACT = 1e-4, 1e-10  # how well polynomials follow the data, for a step's greatest length and for integration
-_SHORTLY_BEFORE, _LONG_BEFORE = 0.8, 0.25  # of the time since a jump
-_KEPT_JUMPS, _KEPT_EVENLY, _KEPT_OF_FRONT = 6, 4, 14
+_ROUGH = 1e-4  # how well polynomials follow the data over the longest step that is allowed
+_EXACT = 1e-10  # how well they follow it for integration
+_SHORTLY_BEFORE = 0.8  # quantities are also recorded at this share of a stated time's age since a jump
+_LONG_BEFORE = 0.25  # the state is also kept at this share of that age
+_KEPT_JUMPS = 6  # the first jumps at which the state is kept
+_KEPT_EVENLY = 4  # states that are kept among the times of the fields
+_KEPT_OF_FRONT = 14  # further states, where a front or a source may move
 _BREAK_ROUNDING = 2.0**-43  # of the run
 _FOR_PEAKS = 1e-3  # of the shortest time; a run that finds a peak before the shortest is repeated
 _LEAST_SCALE = 1e-9  # of the run
