@@ -1,11 +1,14 @@
 """The terms on the walls of a problem, and the flow through any of its sides."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.assembly import side_entries
 from pfem.fem.dual import conduct
+from pfem.fem.fronts import Front
 from pfem.fem.integrate import over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.row_sums import summed_rows
@@ -29,7 +32,7 @@ def _matrix_of(blocks: list[Rows], shape: tuple[int, int]) -> sp.csr_array:
 class BoundaryTerms:
     """`matrix` and `load` add to those of the cells. Each side with such terms has the inflow `supply - uptake @ u`."""
 
-    def __init__(self, problem: Problem, space: Space) -> None:
+    def __init__(self, problem: Problem, space: Space, fronts: Iterable[Front] = ()) -> None:
         self._problem, self._space, self._sides = problem, space, problem.wall_sides
         self.load, self._supply = np.zeros(space.size), np.zeros(len(self._sides))
         matrix, uptake = list[Rows](), list[Rows]()
@@ -46,6 +49,9 @@ class BoundaryTerms:
                 for columns, sign in [(dofs, 1)] + ([] if across is None else [(across[chunk.places], -1)]):
                     uptake.append((rows, columns, sign * masses))
                     matrix.append((dofs.ravel(), columns.repeat(width, axis=0), sign * products.reshape(-1, width)))
+        for front in (front for front in fronts if front.sides is not None):
+            np.add.at(self.load, space.cell_dofs[front.cells], loads := front.loads(space))
+            self._supply[np.searchsorted(self._sides, front.sides)] += loads.sum(axis=1)  # type: ignore[arg-type]
         self.matrix = _matrix_of(matrix, (space.size, space.size))
         self._uptake = _matrix_of(uptake, (len(self._sides), space.size))
 

@@ -151,15 +151,16 @@ class CoefficientOnMesh:
         if not self.scope.varies(expression):
             return self.scope.evaluate(expression).reshape(1, 1)
         if self.curved is not None and expression in self.sampled:
-            averages, cells = self.averages[expression], points.cells[places]
-            is_smooth, values = averages.rows[cells] < 0, np.empty((len(points.local), len(cells)))
-            values[:, ~is_smooth] = averages.at(cells[~is_smooth], points.local)
+            averages, some = self.averages[expression], points.only(places)
+            is_smooth, values = averages.rows[some.cells] < 0, np.empty((len(some.local), len(some.cells)))
+            values[:, ~is_smooth] = averages.at(some.only(~is_smooth))
             if is_smooth.any():
-                values[:, is_smooth] = self.as_given(expression, CellPoints(mesh, cells[is_smooth], points.local))
+                values[:, is_smooth] = self.as_given(expression, some.only(is_smooth))
             return values
         if expression in (self.curved or ()):
             # Each cell lies wholly on its centre's side of a curved jump, as it does of a region's edge.
-            with_centre = CellPoints(mesh, points.cells[places], np.concatenate([mesh.kind.centre[None], points.local]))
+            some = points.only(places)
+            with_centre = CellPoints(mesh, some.cells, np.insert(some.local, 0, mesh.kind.centre, axis=0))
             values = in_cells(self.scope, with_centre).evaluate(
                 expression, mesh.to_world(with_centre.coordinates.T).T, finite=False, as_first=True
             )

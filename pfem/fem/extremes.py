@@ -1,6 +1,6 @@
 """Where a function is largest, between the nodes too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import product
 
@@ -76,19 +76,27 @@ def lattices(mesh: Mesh, role: Role, members: ndarray, degree: int) -> Iterator[
 
 
 def highest_point(
-    heights: Heights, mesh: Mesh, role: Role, members: ndarray, degree: int
+    heights: Heights,
+    mesh: Mesh,
+    role: Role,
+    members: ndarray,
+    degree: int,
+    others: Sequence[tuple[CellPoints, int | None]] = (),
 ) -> tuple[CellPoints, int | None]:
     """The same for any function, which need not be continuous. It gives one point, and the facet that it lies on."""
     starts = []
-    for points, facet in lattices(mesh, role, members, degree + 1):
-        found = heights(points, facet)
+    nodes, on_facets = mesh.kind.nodes(degree + 1), mesh.kind.facet_nodes(degree + 1)
+    for points, facet in (*lattices(mesh, role, members, degree + 1), *others):
+        found, lattice = heights(points, facet), nodes if facet is None else nodes[on_facets[facet]]
         for place in np.argsort(-found.max(axis=0), kind="stable")[:_CLIMBED]:
             best = found[:, place].argmax()
-            starts.append((found[best, place], points.cells[[place]], points.local[best], points.local, facet))
+            starts.append(
+                (found[best, place], points.cells[[place]], points.only([place]).local[best].ravel(), lattice, facet)
+            )
     summits = []
     for height, cell, summit, lattice, facet in sorted(starts, key=lambda start: -start[0])[:_CLIMBED]:
         # Each lattice is the first one shrunk towards the summit so far, and so stays on the cell or the facet.
-        for climb in range(1, _CLIMBS + 1):
+        for climb in range(1, _CLIMBS * (2 if others else 1) + 1):
             trials = summit + (lattice - summit) * 0.45**climb
             found = heights(CellPoints(mesh, cell, trials), facet)[:, 0]
             if found.max() > height:

@@ -19,7 +19,7 @@ from pfem.base.expressions.syntax import COORDINATES
 from pfem.base.expressions.tables import LookupTable
 from pfem.base.parallel import thread_map
 from pfem.mesh.cells import CellType
-from pfem.mesh.geometry import CHUNK_NUMBERS
+from pfem.mesh.geometry import CHUNK_NUMBERS, CellPoints
 
 _MOST_IN_A_CELL = 2**15
 _NEAR_VERTEX = 1e-4  # of the way to the centre. A straight jump that only clips a cell still parts one of these off
@@ -133,10 +133,10 @@ class Averages:
         rows[cells] = np.arange(len(cells))
         return cls(kind, rows, nodal, signs, left_out.clip(min=0))
 
-    def at(self, cells: ndarray, local: ndarray) -> ndarray:
+    def at(self, points: CellPoints) -> ndarray:
         """(q, cells), for cells that are not smooth."""
-        rows = self.rows[cells]
-        values, signs = self.kind.shape(2, local) @ self.nodal[:, rows], self.signs[rows]
+        rows = self.rows[points.cells]
+        values, signs = points.interpolate(2, self.nodal[:, rows]), self.signs[rows]
         return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))
 
 

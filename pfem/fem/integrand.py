@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pfem.fem.dual import GRADIENT, VALUE, Dual, slope_of, value_of
+from pfem.fem.dual import GRADIENT, VALUE, Dual, conduct, slope_of, value_of
 from pfem.fem.point_values import PointData, PointValues
 from pfem.fem.terms import Term
 
@@ -100,6 +100,16 @@ class Integrand:
     def load(self) -> ndarray:
         held = (np.maximum(slope, 0) * self.u for slope in self._loss_slopes)
         return self._total([*self._linear_sources("load", 0.0), *map(value_of, self._sources), *held])
+
+    @property
+    def source(self) -> ndarray:
+        """The source of the nonlinear terms at the state."""
+        return self._total(map(value_of, self._sources))
+
+    @property
+    def flux(self) -> ndarray:
+        """The flux (dim, q, cells) at the state."""
+        return -conduct(self.diffusion, self._gradient())
 
     @cached_property
     def growth(self) -> ndarray | None:

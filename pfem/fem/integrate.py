@@ -23,7 +23,7 @@ class Quadrature:
 
     problem: Problem
     points: CellPoints
-    weights: ndarray  # (q, 1), on the reference cell or facet
+    weights: ndarray  # (q, 1 or cells), on the reference cell or facet
     facet: int | None = None
     places: ndarray | None = None  # of these sides, among those that were asked for
 
@@ -41,6 +41,11 @@ class Quadrature:
         """(dim, q, cells): outward, and as long as the reciprocal of the cell's height over the facet."""
         assert self.facet is not None
         return np.tensordot(self.points.mesh.kind.facet_normal(self.facet), self.points.inverse, 1)
+
+    def only(self, chosen: ndarray) -> "Quadrature":
+        return replace(
+            self, points=self.points.only(chosen), places=None if self.places is None else self.places[chosen]
+        )
 
     def inside(self, depth: float) -> CellPoints:
         """The points, moved this share of the way to the cell's centre, so that a jump is read on the cell's side."""

@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from pfem.base.parallel import thread_sum
 from pfem.fem.assembly import matrix_chunks
+from pfem.fem.fronts import Front
 from pfem.fem.integrate import Quadrature, map_chunks, over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -38,11 +39,28 @@ class _Piece:
             moments += (into_flux * at_points).reshape(len(self.slopes), -1).T @ self.slopes
         return self.dofs, moments
 
+    def outflow_weights(self, factors: ndarray) -> ndarray:
+        """Return the slope (sides, nodes) of what leaves through each side, times its factor."""
+        return (factors * (0 * self.shapes[:, :1] if self.growth is None else self.growth)).T @ self.shapes
+
+
+@dataclass(frozen=True, eq=False)
+class _AtFront:
+    dofs: ndarray  # (cells, nodes)
+    matrices: ndarray  # (cells, nodes, nodes)
+    sides: ndarray | None
+
+    def product(self, values: ndarray, is_transposed: bool) -> tuple[ndarray, ndarray]:
+        return self.dofs, np.einsum("nij,ni->nj" if is_transposed else "nij,nj->ni", self.matrices, values[self.dofs])
+
+    def outflow_weights(self, factors: ndarray) -> ndarray:
+        return factors[:, None] * self.matrices.sum(axis=1)
+
 
 class JacobianRest:
     """E = J - A, which is ∫ v drift·∇w + (advection·∇v + growth v) w for a trial function v and a test function w."""
 
-    def __init__(self, problem: Problem, space: Space) -> None:
+    def __init__(self, problem: Problem, space: Space, fronts: list[Front]) -> None:
         self._space, kind = space, space.mesh.kind
 
         def piece(chunk: Quadrature, terms: tuple[Term, ...], sides: ndarray | None = None) -> _Piece:
@@ -63,15 +81,16 @@ class JacobianRest:
         for wall in (wall for wall in problem.walls if wall.name in on):
             chunks = over_sides(problem, wall.sides, side_order(space))
             pieces += [piece(chunk, wall.terms, wall.sides[chunk.places]) for chunk in chunks]
-        self._pieces = [one for one in pieces if any(d is not None for d in (one.drift, one.advection, one.growth))]
+        kept = [one for one in pieces if any(density is not None for density in (one.drift, one.advection, one.growth))]
+        at_fronts = [_AtFront(space.cell_dofs[one.cells], one.matrices(space), one.sides) for one in fronts]
+        self._pieces: list[_Piece | _AtFront] = [*kept, *at_fronts]
+        # Only where some gain may grow with u can there be several solutions, or none.
+        self.feeds_back = any(one.growth is not None for one in kept) or any(
+            hasattr(one.term, "source") for one in fronts
+        )
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
-
-    @property
-    def feeds_back(self) -> bool:
-        """Whether some gain grows with u. Only then can there be several solutions, or none."""
-        return any(piece.growth is not None for piece in self._pieces)
 
     def apply(self, values: ndarray, is_transposed: bool = False) -> ndarray:
         """Multiply values at all nodes by E, or by its transpose."""
@@ -81,9 +100,9 @@ class JacobianRest:
         """Return what the slopes that A leaves out add to the weights of these sides' inflows, times their factors."""
         total = np.zeros(self._space.size)
         for piece in self._pieces:
-            if piece.sides is not None and piece.growth is not None:
+            if piece.sides is not None:
                 _, here, listed = np.intersect1d(piece.sides, sides, return_indices=True)
-                density = np.zeros(piece.growth.shape)
-                density[:, here] = piece.growth[:, here] * factors[listed]
-                np.add.at(total, piece.dofs.ravel(), -(density.T @ piece.shapes).ravel())
+                np.add.at(
+                    total, piece.dofs, -piece.outflow_weights(np.bincount(here, factors[listed], len(piece.sides)))
+                )
         return total

@@ -35,17 +35,18 @@ class MeshArray:
         at_vertices = mesh.point_arrays[self.name][mesh.cells[sites.cells]]
         return np.vecdot(mesh.kind.shape(1, sites.local), at_vertices).reshape(points.shape[1:])
 
-    def in_cells(self, mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
-        """(q or 1, cells) at reference points (q, dim), on this mesh or any refinement of it."""
+    def in_cells(self, points: CellPoints) -> ndarray:
+        """Return its values (q or 1, cells), on this mesh or any refinement of it."""
+        mesh = points.mesh
         if self.is_per_cell:
-            return mesh.cell_arrays[self.name][cells][None]
-        return mesh.kind.shape(1, local) @ mesh.point_arrays[self.name][mesh.cells[cells].T]
+            return mesh.cell_arrays[self.name][points.cells][None]
+        return points.interpolate(1, mesh.point_arrays[self.name][mesh.cells[points.cells].T])
 
 
 def in_cells(scope: Scope, points: CellPoints, places: ndarray | slice = slice(None)) -> Scope:
     """The scope for evaluating at these points, as (q, cells), with each array taken from the points' own cells."""
     arrays = {name: value for name, value in scope.values.items() if isinstance(value, MeshArray)}
-    found = {name: array.in_cells(points.mesh, points.cells[places], points.local) for name, array in arrays.items()}
+    found = {name: array.in_cells(points.only(places)) for name, array in arrays.items()}
     return scope.with_values(found) if found else scope
 
 

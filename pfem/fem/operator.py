@@ -19,6 +19,7 @@ from pfem.errors import InputError
 from pfem.fem.assembly import CellForm, cell_entries, side_entries
 from pfem.fem.constraints import DofMap
 from pfem.fem.enthalpy import Enthalpy
+from pfem.fem.fronts import fronts_of, may_cross
 from pfem.fem.integrand import Integrand
 from pfem.fem.integrate import Outcome, Quadrature, over_cells, over_sides, side_order
 from pfem.fem.point_values import Fault, PointData, PointValues
@@ -210,6 +211,8 @@ class Operator:
             gains.append(block.gains(block.state(time, values)))
             influxes[rows] = gains[-1].sum(axis=0)
         residual, content = self._summed(self._nodes, [*gains, self._source_rates(time)]) + self._load, values
+        if self.problem.switches:
+            self._add_fronts(values, time, residual, influxes)
         if known is None:
             storing = np.zeros(len(values))
         elif self.is_conservative:
@@ -221,6 +224,18 @@ class Operator:
             raise InputError("the state has grown past all numbers.")
         faults = [fault for block in (*self._cells, *(one for one, _ in self._walls)) for fault in block.data.faults]
         return Balance(values, residual, content, storing, influxes, faults)
+
+    def _add_fronts(self, values: ndarray, time: float, residual: ndarray, influxes: ndarray) -> None:
+        problem, space, span = self._posed, self.space, (values.min(), values.max())
+        switches = [one for search in self.problem.switches.values() for one in search.within(*span)]
+        if not switches or not may_cross(switches, values.take(space.cell_dofs.T)):
+            return
+        if self._is_stepped and any(self._changing([term]) for term in self.problem.switches):
+            problem = problem.at_time(time, problem.rate)
+        for front in fronts_of(problem.about(space, values), space):
+            np.add.at(residual, space.cell_dofs[front.cells], loads := front.loads(space))
+            if front.sides is not None:
+                influxes[np.searchsorted(problem.wall_sides, front.sides)] += loads.sum(axis=1)
 
     def capacity_faults(self, time: float, values: ndarray) -> Iterator[Fault]:
         """The enthalpy is a table, so the sign of the capacity is checked apart."""

@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.scope import Given
+from pfem.base.expressions.switches import Breaks, Switches
 from pfem.base.expressions.syntax import SOLUTION, TIME
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
@@ -37,8 +38,7 @@ class SolutionState:
 
     def at(self, points: CellPoints) -> ndarray:
         """Return its values (q, cells)."""
-        shapes = points.mesh.kind.shape(self.space.degree, points.local)
-        return shapes @ self.values[self.space.cell_dofs[points.cells].T]
+        return points.interpolate(self.space.degree, self.values[self.space.cell_dofs[points.cells].T])
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +93,9 @@ class Problem:
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
     state: SolutionState | None = None  # that it is made linear about; without one, u has its typical value
+    has_moving_fronts: bool = (
+        False  # in time, where a front passes all Gauss points in turn, so that few need splitting
+    )
     rate: float = 0.0  # at which u grows, which makes the matrix K + rate M
     is_reference: bool = False  # for measuring the error, which takes the other bound on detail finer than the cells
 
@@ -113,12 +116,28 @@ class Problem:
         return bool(self.nonlinear_terms)
 
     @cached_property
+    def switches(self) -> dict[Term, Switches]:
+        """The places in u where each term's flux or source changes too suddenly for a Gauss rule, if it has any."""
+        found = {}
+        for term in (term for term in self.nonlinear_terms if hasattr(term, "flux") or hasattr(term, "source")):
+            breaks: Breaks = (
+                "sharp" if not self.has_moving_fronts else "abrupt" if hasattr(term, "source") else "narrow"
+            )
+            data = [one for datum in term.coefficients if datum.uses_u(self.scope) for one in datum.expressions]
+            found[term] = Switches(self.scope, data, [SOLUTION], breaks)
+        return {term: switches for term, switches in found.items() if switches}
+
+    @cached_property
     def typical_u(self) -> float:
         return float(self.scope.values.get(SOLUTION, 0.0))  # type: ignore[arg-type]
 
     def about(self, space: Space, values: ndarray) -> "Problem":
         """Return the linear problem whose residual at these values is the true one. A linear one stays as it is."""
-        return replace(self, state=SolutionState(space, values)) if self.is_nonlinear else self
+        if not self.is_nonlinear:
+            return self
+        problem = replace(self, state=SolutionState(space, values))
+        vars(problem).update(walls=self.walls, switches=self.switches)  # which an iteration would find again and again
+        return problem
 
     def at_time(self, time: float, rate: float = 0.0) -> "Problem":
         return replace(self, scope=self.scope.with_values({TIME: float(time)}), rate=rate)

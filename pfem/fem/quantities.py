@@ -1,18 +1,20 @@
 """Quantities of interest, each of which can be linearised into a functional of the solution."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
+from pfem.base.expressions.switches import Switch, U
 from pfem.errors import InputError
+from pfem.fem.cut_rules import CutRule, cut_rules
 from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import (
-    Outcome,
     Quadrature,
     load_vector,
     map_chunks,
@@ -22,7 +24,7 @@ from pfem.fem.integrate import (
     volume_weights,
 )
 from pfem.fem.jumps import ValueJumps
-from pfem.fem.observables import Observed
+from pfem.fem.observables import Observed, switches_of
 from pfem.fem.problem import Problem
 from pfem.fem.selections import Group, off_axis
 from pfem.fem.space import Space
@@ -33,6 +35,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap
 
 _ON_A_FACET = 1e-7  # a shape function that is smaller at a point is zero there
+_ON_A_FRONT = 1e-6  # of the range of u
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +142,35 @@ class OverGroup(QuantityOfInterest):
                 f"{self.key}: this group is empty. Check how the mesh defines it, or what was laid over it."
             )
 
+    def _chunks(self, system: Discretisation) -> list[Quadrature]:
+        problem, space, members = system.problem, system.space, self.group.members(system.problem.mesh)
+        order = 2 * space.degree + problem.axisymmetric + bool(self.of and problem.scope.varies(self.of))
+        if self.group.role == "boundary":
+            return over_sides(problem, members, order + 2)
+        more = determinant_order(problem.mesh)
+        return over_cells(problem, lambda affine: order + (0 if affine else more), 4 * space.dofs_per_cell, members)
+
+
+def _observed(of: Expression, rule: Quadrature, space: Space, values: ndarray) -> Observed:
+    return Observed(of, rule.problem, space, values, rule.points, rule.facet)
+
+
+def _cut(chunk: Quadrature, switches: list[Switch], space: Space, values: ndarray) -> Iterator[CutRule]:
+    def evaluate(switch: Switch, points: CellPoints) -> ndarray:
+        observed = Observed(switch.part, chunk.problem, space, values, points, chunk.facet)
+        return observed.u if switch.part is U else observed.at(observed.u, observed.gradient, finite=False)
+
+    return cut_rules(chunk, switches, evaluate, space.degree)
+
+
+class _Sums(NamedTuple):
+    """What some cells, or their sides, add to an integral."""
+
+    cells: ndarray
+    totals: ndarray
+    measures: ndarray
+    weights: ndarray  # (cells, nodes), or empty where they are not wanted
+
 
 @dataclass(frozen=True)
 class Integral(OverGroup):
@@ -149,47 +181,54 @@ class Integral(OverGroup):
         if self.of is None:
             weights = integral_weights(system.problem, space, self.group)
             return Functional(weights / weights.sum() if self.is_average else weights)
-
-        def integrate(observed: Observed, measures: ndarray) -> tuple[ndarray, ndarray, float, float]:
-            return observed.points.cells, observed.weights(measures), (measures * observed.values).sum(), measures.sum()
-
-        weights, total, measure = np.zeros(space.size), 0.0, 0.0
-        for cells, of_cells, part, size in self._over_chunks(system, values, integrate):
-            np.add.at(weights, space.cell_dofs[cells], of_cells)
-            total, measure = total + part, measure + size
-        scale = measure if self.is_average else 1
-        return Functional(weights / scale, (total - float(weights @ values)) / scale)
+        sums = self._sums(system, values, with_weights=True)
+        weights = np.bincount(space.cell_dofs[sums.cells].ravel(), sums.weights.ravel(), space.size)
+        scale = sums.measures.sum() if self.is_average else 1
+        return Functional(weights / scale, float(sums.totals.sum() - weights @ values) / scale)
 
     def value(self, system: Discretisation, values: ndarray) -> float:
         return float(self.cell_totals(system, values).sum()) if self.of else super().value(system, values)
 
     def cell_totals(self, system: Discretisation, values: ndarray) -> ndarray:
-        """What each cell, or its sides, adds to the integral of `of`."""
+        """Return what each cell, or its sides, adds to the integral of `of`."""
+        sums = self._sums(system, values, with_weights=False)
+        totals = np.bincount(sums.cells, sums.totals, system.space.mesh.n_cells)
+        return totals / (sums.measures.sum() if self.is_average else 1)
 
-        def integrate(observed: Observed, measures: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-            return observed.points.cells, (measures * observed.values).sum(axis=0), measures.sum(axis=0)
+    def observations(self, system: Discretisation, values: ndarray) -> Iterator[tuple[Observed, ndarray]]:
+        """Yield `of` at Gauss points, with the share of the quantity that a value of 1 at each would make."""
+        assert self.of is not None
+        chunks = self._chunks(system)
+        measures = [chunk.measures * self._shares(chunk) for chunk in chunks]
+        scale = sum(one.sum() for one in measures) if self.is_average else 1
+        return (
+            (_observed(self.of, one, system.space, values), m / scale) for one, m in zip(chunks, measures, strict=True)
+        )
 
-        cells, totals, sizes = map(np.concatenate, zip(*self._over_chunks(system, values, integrate), strict=True))
-        return np.bincount(cells, totals, system.space.mesh.n_cells) / (sizes.sum() if self.is_average else 1)
+    def _shares(self, rule: Quadrature) -> ndarray | float:
+        mesh = rule.problem.mesh
+        return 1.0 if rule.facet is None else side_shares(mesh, rule.points.cells * len(mesh.kind.facets) + rule.facet)
 
-    def _over_chunks(
-        self, system: Discretisation, values: ndarray, work: Callable[[Observed, ndarray], Outcome]
-    ) -> list[Outcome]:
-        problem, space, of = system.problem, system.space, self.of
+    def _sums(self, system: Discretisation, values: ndarray, with_weights: bool) -> _Sums:
+        space, of = system.space, self.of
         assert of is not None
-        mesh, members = problem.mesh, self.group.members(problem.mesh)
-        order = 2 * space.degree + problem.axisymmetric + problem.scope.varies(of)
-        if self.group.role == "boundary":
-            chunks, shares = over_sides(problem, members, order + 2), side_shares(mesh, members)
-        else:
-            width, more = 4 * space.dofs_per_cell, determinant_order(mesh)
-            chunks = over_cells(problem, lambda affine: order + (0 if affine else more), width, members)
+        switches = switches_of(of, system.problem, values)
 
-        def on_chunk(chunk: Quadrature) -> Outcome:
-            measures = chunk.measures * (1 if chunk.facet is None else shares[chunk.places])
-            return work(Observed(of, problem, space, values, chunk.points, chunk.facet), measures)
+        def summed(rule: Quadrature) -> _Sums:
+            observed, measures = _observed(of, rule, space, values), rule.measures * self._shares(rule)
+            weights = observed.weights(measures) if with_weights else np.empty((len(rule.points.cells), 0))
+            return _Sums(rule.points.cells, (measures * observed.values).sum(axis=0), measures.sum(axis=0), weights)
 
-        return map_chunks(on_chunk, chunks)
+        def on_chunk(chunk: Quadrature) -> _Sums:
+            sums = summed(chunk)
+            for cut in _cut(chunk, switches, space, values):
+                _, sums.totals[cut.places], _, sums.weights[cut.places] = summed(cut.rule)
+                for switch, rule in cut.fronts if with_weights else ():
+                    jumps = rule.measures * self._shares(rule) * _observed(of, rule, space, values).values
+                    sums.weights[cut.places] += _observed(switch.part, rule, space, values).weights(jumps)
+            return sums
+
+        return _Sums(*map(np.concatenate, zip(*map_chunks(on_chunk, self._chunks(system)), strict=True)))
 
     def check(self, problem: Problem, space: Space) -> None:
         super().check(problem, space)
@@ -225,8 +264,19 @@ class Extreme(OverGroup):
         def heights(points: CellPoints, facet: int | None) -> ndarray:
             return self.sign * Observed(of, problem, space, values, points, facet).values
 
-        summit = highest_point(heights, problem.mesh, self.group.role, self.group.members(problem.mesh), space.degree)
-        return _observed_at(Observed(of, problem, space, values, *summit))
+        switches, members = switches_of(of, problem, values), self.group.members(problem.mesh)
+        cuts = [
+            cut for chunk in (self._chunks(system) if switches else ()) for cut in _cut(chunk, switches, space, values)
+        ]
+        rules = [rule for cut in cuts for rule in (cut.rule, *(rule for _, rule in cut.fronts))]
+        near_fronts = [(rule.points, rule.facet) for rule in rules]
+        summit = highest_point(heights, problem.mesh, self.group.role, members, space.degree, near_fronts)
+        functional = _observed_at(observed := Observed(of, problem, space, values, *summit))
+        if switches and switches[0].part is U and not (observed.uses_gradient or problem.scope.varies(of)):
+            # An extreme at a break in u goes wherever that value of u does, and stays as it is.
+            if np.abs(switches[0].levels - observed.u.item()).min() <= _ON_A_FRONT * np.ptp(values):
+                return replace(functional, weights=0 * functional.weights, constant=observed.values.item())
+        return functional
 
     def place(self, system: Discretisation, values: ndarray) -> tuple[float, ...]:
         """Where it lies, in the user's coordinates."""

@@ -105,8 +105,7 @@ class Space:
 
     def gradients(self, values: ndarray, points: CellPoints) -> ndarray:
         """(dim, q, cells), in the mesh's axes."""
-        nodal = values.take(self.cell_dofs[points.cells].T)
-        slopes = self.mesh.kind.shape_gradients(self.degree, points.local) @ (nodal - nodal[0])
+        slopes = points.slopes(self.degree, values.take(self.cell_dofs[points.cells].T))
         return np.einsum("ai...,a...->i...", points.inverse, slopes)
 
     def derivatives(self, sites: LocatedPoints) -> list[sp.csr_array]:

@@ -11,6 +11,7 @@ from pfem.fem.assembly import assemble_matrix
 from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
+from pfem.fem.fronts import Front, fronts_of
 from pfem.fem.integrate import load_vector, over_cells
 from pfem.fem.jacobian import JacobianRest
 from pfem.fem.matrix_free import MatrixFreeOperator
@@ -44,22 +45,30 @@ class Discretisation(ABC):
         return dof_map(self.problem, self.space)
 
     @cached_property
+    def fronts(self) -> list[Front]:
+        return list(fronts_of(self.problem, self.space))
+
+    @cached_property
     def boundary(self) -> BoundaryTerms:
-        return BoundaryTerms(self.problem, self.space)
+        return BoundaryTerms(self.problem, self.space, self.fronts)
 
     @cached_property
     def jacobian_rest(self) -> JacobianRest | None:
         """None where the matrix is the whole Jacobian."""
-        return (JacobianRest(self.problem, self.space) or None) if self.problem.state else None
+        return (JacobianRest(self.problem, self.space, self.fronts) or None) if self.problem.state else None
 
     @cached_property
     def cell_loads(self) -> dict[Term, ndarray]:
         """The load of each cell term that has one."""
-        return {
-            term: term_load(self.problem, self.space, term)
-            for term in self.problem.cell_terms
-            if "load" in self.problem.densities_of(term)
+        problem, space = self.problem, self.space
+        loads = {
+            term: term_load(problem, space, term) for term in problem.cell_terms if "load" in problem.densities_of(term)
         }
+        for front in (front for front in self.fronts if front.sides is None):
+            np.add.at(
+                loads.setdefault(front.term, np.zeros(space.size)), space.cell_dofs[front.cells], front.loads(space)
+            )
+        return loads
 
     @cached_property
     def load(self) -> ndarray:

@@ -68,11 +68,34 @@ def _batches(mesh: Mesh, cells: ndarray, points_each: int) -> Iterator[ndarray |
 
 @dataclass(frozen=True, eq=False)
 class CellPoints:
-    """Some cells seen at the same reference points (q, dim). On affine cells, derivatives have q = 1."""
+    """Some cells seen at reference points: the same (q, dim), or their own (q, cells, dim).
+
+    On affine cells, derivatives have q = 1.
+    """
 
     mesh: Mesh
     cells: ndarray
     local: ndarray
+
+    def only(self, places: ndarray | slice) -> "CellPoints":
+        return CellPoints(self.mesh, self.cells[places], self.local if self.local.ndim == 2 else self.local[:, places])
+
+    def _combined(self, tables: ndarray, nodal: ndarray) -> ndarray:
+        """Sum tables (..., points, nodes) of shape functions, times values (..., nodes, cells) at the nodes."""
+        return tables @ nodal if self.local.ndim == 2 else np.einsum("...qnb,...bn->...qn", tables, nodal)
+
+    def interpolate(self, degree: int, nodal: ndarray) -> ndarray:
+        """Return the values (q, cells) of the polynomials that have these values (nodes, cells)."""
+        return self._combined(self.mesh.kind.shape(degree, self.local), nodal)
+
+    def slopes(self, degree: int, nodal: ndarray) -> ndarray:
+        """Return their gradients (dim, q, cells) on the reference cell."""
+        return self._combined(self.mesh.kind.shape_gradients(degree, self.local), nodal - nodal[0])
+
+    def by_cell(self, degree: int) -> tuple[ndarray, ndarray]:
+        """Return the shape functions (cells or 1, q, nodes), and their reference gradients with dim before that."""
+        local = self.local[None] if self.local.ndim == 2 else self.local.swapaxes(0, 1)
+        return self.mesh.kind.shape(degree, local), self.mesh.kind.shape_gradients(degree, local)
 
     @cached_property
     def _is_affine(self) -> bool:
@@ -88,8 +111,8 @@ class CellPoints:
         """(dim, q, cells)"""
         degree, nodes = self._degree_and_nodes
         weights = _node_weights(self.mesh.kind, degree, self.local)
-        anchor = nodes[:, [weights.any(axis=0).argmax()]]
-        return weights @ (nodes - anchor) + anchor
+        anchor = nodes[:, [weights.any(axis=0).argmax() if self.local.ndim == 2 else 0]]
+        return self._combined(weights, nodes - anchor) + anchor
 
     @cached_property
     def _jacobian(self) -> ndarray:
@@ -100,7 +123,7 @@ class CellPoints:
             ends = np.moveaxis(mesh.points.take(vertices, axis=0), -1, 0)
             return np.subtract(ends[:, 1:], ends[:, :1], order="C")[:, :, None]
         degree, nodes = self._degree_and_nodes
-        return kind.shape_gradients(degree, self.local) @ (nodes - nodes[:, :1])[:, None]
+        return self._combined(kind.shape_gradients(degree, self.local), (nodes - nodes[:, :1])[:, None])
 
     @cached_property
     def inverse(self) -> ndarray:

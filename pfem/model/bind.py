@@ -94,6 +94,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         case.mesh.axisymmetric,
         Selections(tuple(_selections(case)), claims, interfaces),
         moving=moving,
+        has_moving_fronts=bool(case.time) and not any(one.derivative or one.entry for one in case.quantities.values()),
         sources=tuple(PointSource(one.point, one.rate, f"sources.{name}") for name, one in case.sources.items()),
         average=case.equation.average,
         weights=(*weights_of(case, mesh, scope), *fixed_shapes(case, mesh, scope)),

@@ -34,7 +34,7 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
     [2.0, 10.0, 12.0, 15.0, 20.0]
     """
     found, size = [np.empty(0)], max(abs(low), abs(high))
-    for steps, levels in _crossings(scope, expression):
+    for steps, levels in crossings(scope, expression):
         part = Expression(expression.text, expression.key, steps)
         names = scope.depends_on(part)
         is_known = all(other in scope.parameters or other in scope.values for other in names - {name})
@@ -49,7 +49,7 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
     return places[np.diff(places, prepend=-np.inf) > _SAME * size]
 
 
-def _crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Step, ...], ndarray | None]]:
+def crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Step, ...], ndarray | None]]:
     """Parts of the expression, each with its values that make a break. None stands for all whole numbers."""
     for operation, arguments in scope.operations(expression):
         if isinstance(operation, LookupTable):

@@ -1,0 +1,128 @@
+"""Where an expression of the solution jumps, has a kink, or changes too fast for a Gauss rule."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.base.expressions.breaks import crossings
+from pfem.base.expressions.functions import Function
+from pfem.base.expressions.prepared import Separated
+from pfem.base.expressions.scope import Scope
+from pfem.base.expressions.signals import Signals
+from pfem.base.expressions.syntax import SOLUTION, TIME, Call, Expression, Step
+from pfem.base.expressions.values import Interval
+
+# Which breaks count: all; those that are sharp; jumps and narrow peaks; or narrow peaks alone.
+Breaks = Literal["all", "sharp", "abrupt", "narrow"]
+U = Expression(SOLUTION)
+_SCREENING_BOXES = 16  # over the range of u. A function that is gentle on each needs no search
+_ACCURACY = 1e-4  # of its range, to which polynomials must follow a function between two levels
+_WIDEST_PIECE = 1 / 40  # of the range of u: the edges of wider pieces are no features
+_NARROWEST_PIECE = 1e-6  # of it: nearer edges only close in on a singularity
+_WINDOW = 1 / 32  # of it, to each side of a break, over which its sharpness is judged
+_NARROW_WINDOW = 1 / 100  # of it: a front that moves meets a wider peak at enough Gauss points
+_SHARP = 0.02  # of a function's size: how far it may leave its chord over that window unnoticed
+_JUMP = 1e-6  # of its size
+_MOST_LEVELS = 200
+_SMOOTH = ("+", "-", "*", "negate")
+
+
+class Switch(NamedTuple):
+    """An expression is smooth between the places where `part` takes one of the `levels`, which ascend."""
+
+    part: Expression
+    levels: ndarray | None  # None stands for all whole numbers
+
+    def pieces(self, values: ndarray) -> ndarray:
+        """Return the number of the interval between two levels that each value of the part lies in."""
+        return np.floor(values) if self.levels is None else np.searchsorted(self.levels, values, side="right")
+
+
+class Switches:
+    """The switches of some expressions.
+
+    >>> found = Switches(Scope({}, 1), [Expression("where(63 < u < 63.1, 20, 1) + abs(u - x)")], ["u"])
+    >>> [(switch.part.text, switch.levels.tolist()) for switch in found.within(0, 100)]
+    [('u', [63.0, 63.1]), ('(u - x)', [0.0])]
+    """
+
+    def __init__(
+        self, scope: Scope, expressions: Collection[Expression], state: Collection[str], breaks: Breaks = "all"
+    ) -> None:
+        """`state` are the names that stand for the solution and for what is derived from it."""
+        self._breaks, self._of_u, self._mixed = breaks, list[Expression](), list[Switch]()
+        for expression in expressions:
+            if expression.names.isdisjoint(state) or _is_polynomial(expression.steps):
+                continue
+            others = {name for name in scope.depends_on(expression) if _changes(scope, name, state)} - {SOLUTION}
+            parts = Separated.of(scope, expression, others).parts.values() if SOLUTION in state else ()
+            closed = (_with_numbers(scope, part) for part in parts if SOLUTION in part.names)
+            self._of_u += [part for part in closed if not _is_polynomial(part.steps)]
+            for steps, levels in crossings(scope, expression) if others else ():
+                part, last = Expression.of_steps(steps, expression.key), steps[-1]
+                is_sampled = levels is None and isinstance(last, Call) and isinstance(last.operation, Function)
+                if not (part.names.isdisjoint(state) or scope.depends_on(part).isdisjoint(others) or is_sampled):
+                    self._mixed.append(Switch(part, levels))
+
+    def __bool__(self) -> bool:
+        return bool(self._of_u or self._mixed)
+
+    def within(self, low: float, high: float) -> list[Switch]:
+        """Return the switches for a solution that has about this range."""
+        # The range is rounded outwards, so that the levels stay the same while an iteration settles.
+        unit = 2.0 ** np.ceil(np.log2(0.53 * max(high - low, 1e-3 * abs(high), 1e-3 * abs(low)) or 1)) / 2
+        ends = unit * np.floor(low / unit - 0.37), unit * np.ceil(high / unit + 0.37)
+        found = [_levels(part, *ends, self._breaks) for part in self._of_u] if np.isfinite(ends).all() else []
+        levels = np.unique(np.concatenate([np.empty(0), *found]))
+        return [Switch(U, levels)] * bool(len(levels)) + self._mixed
+
+
+def _changes(scope: Scope, name: str, state: Collection[str]) -> bool:
+    is_given = name in scope.parameters or name in scope.values
+    is_spatial = scope.definition(name) is None and scope.varies(Expression.of_steps((name,), name))
+    return name in state or name == TIME or not is_given or is_spatial
+
+
+def _is_polynomial(steps: tuple[Step, ...]) -> bool:
+    return all(step.operation in _SMOOTH for step in steps if isinstance(step, Call))
+
+
+def _with_numbers(scope: Scope, part: Expression) -> Expression:
+    """Put in the values of its parameters, so that the expression alone decides its levels."""
+    values = {name: float(scope.evaluate(Expression.of_steps((name,), name))) for name in part.names - {SOLUTION}}
+    steps = tuple(values.get(step, step) if isinstance(step, str) else step for step in part.steps)
+    return Expression.of_steps(steps, part.key)
+
+
+@lru_cache(maxsize=256)
+def _levels(part: Expression, low: float, high: float, breaks: Breaks) -> ndarray:
+    """Find the breaks of a function of u alone, and the edges of the pieces that resolve its narrow features."""
+    scope, span, lines = Scope({}, 1), high - low, np.linspace(low, high, _SCREENING_BOXES + 1)
+    bounds = scope.bounds(part, {SOLUTION: Interval(lines[:-1], lines[1:])})
+    if not (np.any(bounds.jumps | bounds.steep) or part.functions):
+        return np.empty(0)
+    signals = Signals(scope, [part], SOLUTION, np.zeros((3, 1)))
+    kinks = signals.breaks(low, high)
+    edges = signals.pieces(np.concatenate([[low], kinks, [high]]), _ACCURACY)
+    widths = np.minimum(np.diff(edges)[:-1], np.diff(edges)[1:]) / span
+    is_refined = np.maximum(np.diff(edges)[:-1], np.diff(edges)[1:]) < _WIDEST_PIECE * span
+    levels = np.union1d(kinks, edges[1:-1][is_refined & (widths > _NARROWEST_PIECE)])
+    levels = levels[:: len(levels) // _MOST_LEVELS + 1]
+    return levels if breaks == "all" or not len(levels) else levels[_count(signals, part, levels, span, breaks)]
+
+
+def _count(signals: Signals, part: Expression, levels: ndarray, span: float, breaks: Breaks) -> ndarray:
+    """Tell for each level whether it belongs to a feature of the wanted kind."""
+    window = span * (_WINDOW if breaks == "sharp" else _NARROW_WINDOW)
+    places = levels + np.array([-window, -1e-11 * span, 1e-11 * span, window])[:, None]
+    first, before, after, last = values = np.nan_to_num(signals.values([part], places)[0], posinf=0, neginf=0)
+    sizes, sides = np.abs(values).max(axis=0), np.array([before, after])
+    if breaks == "sharp":
+        misses = np.abs(sides - (first + last) / 2).max(axis=0)
+    else:
+        misses = np.maximum(sides - np.maximum(first, last), np.minimum(first, last) - sides).max(axis=0)
+    is_near = np.abs(levels[:, None] - levels[misses > _SHARP * sizes]) <= window
+    return is_near.any(axis=1) | ((np.abs(after - before) > _JUMP * sizes) & (breaks != "narrow"))

@@ -1,0 +1,195 @@
+"""Gauss rules that are split where a function of the solution crosses some levels, as at a front.
+
+A cell or a side is taken as a cube, which for a simplex is collapsed. Each axis in turn is split where a level meets the
+edges along it, so the integrand is smooth on every piece, and the rule keeps its order.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from math import factorial
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from numpy.polynomial import chebyshev, legendre
+
+from pfem.base.expressions.switches import Switch, U
+from pfem.fem.integrate import Quadrature
+from pfem.mesh.geometry import CellPoints
+
+Evaluate = Callable[[Switch, CellPoints], ndarray]  # the values (q, cells) of a switch's part
+_MARGIN = 0.1  # of its range over a cell's nodes, by which a function may pass them in between
+_FLAT = 1e-12  # of a function's size: a smaller range is rounding
+_INTERVALS = 32  # along a line, on each of which a function is taken to be monotone
+_NEWTON_STEPS = 3
+_MOST_CROSSINGS = 16  # in one of those intervals
+_BESIDE = 1e-7  # of a line: how far from a crossing a value on each side of it is read
+_OUTER_PIECES = 6  # along the axes across the lines, where a level may close up inside a cell
+_NUMBERS_AT_ONCE = 3_000_000
+
+
+class CutRule(NamedTuple):
+    """Rules for some of the cells or sides of a chunk."""
+
+    places: ndarray  # in the chunk
+    rule: Quadrature
+    # For each switch, points on both sides of its crossings. With their weights, the sum of any integrand there is the
+    # derivative of its integral by a change in the switch's part.
+    fronts: list[tuple[Switch, Quadrature]]
+
+
+class _Lines(NamedTuple):
+    owners: ndarray  # (lines,), as places among the cut cells
+    coordinates: ndarray  # (lines, axes so far), in the cube
+    weights: ndarray
+
+
+def cut_rules(chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, degree: int) -> Iterator[CutRule]:
+    """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree."""
+    mesh, points = chunk.points.mesh, chunk.points
+    shape = mesh.kind if chunk.facet is None else mesh.kind.facet_type
+    if shape is None or not switches:
+        return
+    corners = mesh.kind.vertices[slice(None) if chunk.facet is None else list(mesh.kind.facets[chunk.facet])]
+    lattice = CellPoints(mesh, points.cells, shape.shape(1, shape.nodes(degree + 1)) @ corners)
+    is_cut, is_closed = np.zeros((2, len(points.cells)), dtype=bool)
+    at_corners = np.zeros((len(corners), len(points.cells)))
+    for switch in switches:
+        values = np.nan_to_num(evaluate(switch, lattice))
+        low, high = values.min(axis=0), values.max(axis=0)
+        margin = _MARGIN * (high - low) * (degree > 1 or switch.part is not U)
+        crosses = (switch.pieces(low - margin) != switch.pieces(high + margin)) & (
+            high - low > _FLAT * np.abs(values).max()
+        )
+        at_corners[:, crosses & ~is_cut] = values[: len(corners), crosses & ~is_cut]
+        is_closed |= crosses & (np.ptp(values[: len(corners)], axis=0) < (1 - _MARGIN) * (high - low))
+        is_cut |= crosses
+    places, count = np.flatnonzero(is_cut), degree + 2
+    size = max(_NUMBERS_AT_ONCE // ((3 * count) ** shape.dim * len(mesh.kind.nodes(degree))), 1)
+    for first in range(0, len(places), size):
+        some = places[first : first + size]
+        cube = _Cubes(chunk, some, corners, at_corners[:, some].T)
+        yield cube.rule(switches, evaluate, count, is_closed[some])
+
+
+class _Cubes:
+    """Maps from the unit cube onto some cells or sides. The last axis is that along which a function changes most."""
+
+    def __init__(self, chunk: Quadrature, places: ndarray, corners: ndarray, values: ndarray) -> None:
+        kind = chunk.points.mesh.kind
+        shape = kind if chunk.facet is None else kind.facet_type
+        assert shape is not None
+        self._chunk, self._places, self._dim, self._is_simplex = chunk, places, shape.dim, shape.is_simplex
+        if shape.is_simplex:
+            order = np.argsort(values, axis=1, kind="stable")
+            self._corners = corners[order[:, [*range(1, shape.dim), 0, shape.dim]]]
+        else:
+            order = np.argsort(np.abs(values @ (2 * shape.vertices - 1)), axis=1, kind="stable")
+            self._origin, self._corners = corners[0], (corners[shape.axis_ends] - corners[0])[order]
+
+    def _local(self, owners: ndarray, coordinates: ndarray) -> ndarray:
+        """Map points (..., n, axes) of the cube to the reference cell."""
+        if not self._is_simplex:
+            return self._origin + np.einsum("...na,nai->...ni", coordinates, self._corners[owners])
+        left = np.cumprod(1 - coordinates, axis=-1)
+        shares = np.concatenate([coordinates[..., :1], coordinates[..., 1:] * left[..., :-1], left[..., -1:]], axis=-1)
+        return np.einsum("...nv,nvi->...ni", shares, self._corners[owners])
+
+    def _on_lines(self, lines: _Lines, along: ndarray, rest: tuple[int, ...]) -> CellPoints:
+        """Return the points at places (q, lines) along the next axis, with the later axes at these ends."""
+        done = lines.coordinates.shape[1]
+        coordinates = np.empty((len(along), len(lines.owners), self._dim))
+        coordinates[..., :done], coordinates[..., done], coordinates[..., done + 1 :] = lines.coordinates, along, rest
+        points = self._chunk.points
+        return CellPoints(points.mesh, points.cells[self._places[lines.owners]], self._local(lines.owners, coordinates))
+
+    def rule(self, switches: list[Switch], evaluate: Evaluate, count: int, is_closed: ndarray) -> CutRule:
+        size, fronts = len(self._places), []
+        lines = _Lines(np.arange(size), np.empty((size, 0)), np.ones(size))
+        for axis in range(self._dim):
+            later = self._dim - 1 - axis
+            closed = np.flatnonzero(is_closed[lines.owners] & bool(later))
+            cuts = [(np.repeat(closed, _OUTER_PIECES), np.tile(np.arange(_OUTER_PIECES) / _OUTER_PIECES, len(closed)))]
+            for switch, rest in product(switches, product((0, 1), repeat=later)):
+                rows, places, slopes = self._crossings(lines, rest, switch, evaluate, count)
+                cuts.append((rows, places))
+                if not later and len(rows):
+                    rows, sides = np.repeat(rows, 2), np.tile([-1.0, 1.0], len(rows))
+                    beside = (np.repeat(places, 2) + _BESIDE * sides).clip(0, 1)
+                    fronts.append((switch, self._padded(_extended(lines, rows, beside, sides / np.repeat(slopes, 2)))))
+            lines = _split(lines, *map(np.concatenate, zip(*cuts, strict=True)), count, later * self._is_simplex)
+        return CutRule(self._places, self._padded(lines), fronts)
+
+    def _crossings(
+        self, lines: _Lines, rest: tuple[int, ...], switch: Switch, evaluate: Evaluate, count: int
+    ) -> tuple[ndarray, ndarray, ndarray]:
+        """Return each crossing's line, its place along that, and the slope of the switch's part there."""
+        samples, to_series, to_grid = _line_tables(count + 1)
+        values = np.nan_to_num(evaluate(switch, self._on_lines(lines, samples[:, None], rest)))
+        series = to_series @ (values - values[0])
+        grid = (values[0] + to_grid @ series).T
+        pieces = switch.pieces(grid).astype(np.int64)
+        counts = np.abs(np.diff(pieces)).clip(max=_MOST_CROSSINGS).ravel()
+        found = np.repeat(np.arange(counts.size), counts)
+        rows, intervals = np.divmod(found, _INTERVALS)
+        numbers = np.minimum(pieces[rows, intervals], pieces[rows, intervals + 1]) + _ranks(found)
+        levels = numbers + 1.0 if switch.levels is None else switch.levels[numbers]
+        before, after = grid[rows, intervals], grid[rows, intervals + 1]
+        low, slopes = intervals / _INTERVALS, (after - before) * _INTERVALS
+        places, series = low + (levels - before) / slopes, series[:, rows]
+        for _ in range(_NEWTON_STEPS if len(rows) else 0):
+            tangents = 2 * chebyshev.chebval(2 * places - 1, chebyshev.chebder(series), tensor=False)
+            slopes = np.where(tangents * slopes > 0, tangents, slopes)
+            if switch.part is U:  # which is a polynomial
+                here = values[0, rows] + chebyshev.chebval(2 * places - 1, series, tensor=False)
+            else:
+                crossed = _Lines(*(array[rows] for array in lines))
+                here = np.nan_to_num(evaluate(switch, self._on_lines(crossed, places[None], rest))[0])
+            places = (places - (here - levels) / slopes).clip(low, low + 1 / _INTERVALS)
+        return rows, places, slopes
+
+    def _padded(self, points: _Lines) -> Quadrature:
+        """Give every cell as many points, of which the spare ones have no weight."""
+        chunk, size, ranks = self._chunk, len(self._places), _ranks(points.owners)
+        coordinates, weights = np.full((ranks.max() + 1, size, self._dim), 0.5), np.zeros((ranks.max() + 1, size))
+        coordinates[ranks, points.owners], weights[ranks, points.owners] = points.coordinates, points.weights
+        own = CellPoints(chunk.points.mesh, chunk.points.cells[self._places], self._local(np.arange(size), coordinates))
+        scale = chunk.weights.sum() * (factorial(self._dim) if self._is_simplex else 1)
+        return replace(chunk.only(self._places), points=own, weights=scale * weights)
+
+
+def _ranks(ascending: ndarray) -> ndarray:
+    """Number the entries of each run of equal ones from 0."""
+    return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)
+
+
+def _extended(lines: _Lines, rows: ndarray, places: ndarray, factors: ndarray) -> _Lines:
+    return _Lines(lines.owners[rows], np.column_stack([lines.coordinates[rows], places]), lines.weights[rows] * factors)
+
+
+def _split(lines: _Lines, rows: ndarray, places: ndarray, count: int, collapse: int) -> _Lines:
+    """Put a Gauss rule on each piece between the cuts. The measure falls along the line by the power `collapse`."""
+    every = np.arange(len(lines.owners))
+    rows, places = np.concatenate([every, rows, every]), np.concatenate([0.0 * every, places, 0.0 * every + 1])
+    order = np.lexsort((places, rows))
+    rows, places = rows[order], places[order]
+    pieces = np.flatnonzero(np.diff(places) > 1e-14)
+    nodes, weights = _gauss(count)
+    widths = np.diff(places)[pieces, None]
+    along = (places[pieces, None] + widths * nodes).ravel()
+    return _extended(lines, np.repeat(rows[pieces], count), along, (widths * weights).ravel() * (1 - along) ** collapse)
+
+
+@cache
+def _gauss(count: int) -> tuple[ndarray, ndarray]:
+    nodes, weights = legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+@cache
+def _line_tables(count: int) -> tuple[ndarray, ndarray, ndarray]:
+    """Return samples of a line, the matrix from those to a Chebyshev series, and that from the series to a grid."""
+    nodes, grid = chebyshev.chebpts2(count), np.linspace(-1, 1, _INTERVALS + 1)
+    return (nodes + 1) / 2, np.linalg.inv(chebyshev.chebvander(nodes, count - 1)), chebyshev.chebvander(grid, count - 1)
