@@ -25,8 +25,8 @@ _FEWEST_POINTS = 64  # of each replicate, for one feature
 _WIDENING = 2.0  # of the normal scores, which reaches the rare branches of sums that bisection cannot close in on
 _WIDENED_INPUTS = 10  # more are widened less, or their weights would all be next to zero
 _UNUSUAL = 3  # strata start this far from the median, in widths of the central 80%; a normal gets to 2 within `REACH`
-_OUTLYING = 20  # a number that gets this far has strata, and is narrow if that is at a peak
-_NARROW = 3000  # a number that gets this far is narrow even in a tail
+_OUTLYING = 20  # a number that gets this far has strata, and is too abrupt for polynomials at a peak
+_NARROW = 3000  # a number that gets this far is too abrupt even in a tail
 _INTERIOR = 3  # normal scores: an extreme within them is a peak, and not the end of a tail that polynomials can follow
 _HEIGHTS = (1e-4, 1e-2, 0.1, 0.5)  # of a peak, which bound its branches
 
