@@ -35,7 +35,7 @@ class NarrowedPart(FactorPart):
 
 
 def narrowed_parts(mesh_error: MeshError, shape_error: ShapeError) -> dict[str, FactorPart]:
-    """Both parts, scaled so that round each vertex they add up to no more than the square of the summed errors."""
+    """Return both parts, scaled so that round each vertex they add up to at most the square of the summed errors."""
     of_mesh, of_shape = mesh_error.field, shape_error.field
     fine, refinement, space = of_mesh.fine, of_mesh.refinement, of_mesh.space
     signed, unsigned = of_shape.cell_squares * space.measures

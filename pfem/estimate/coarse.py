@@ -34,7 +34,7 @@ class CoarseSolution:
     functionals: dict[QuantityOfInterest, Functional] = field(default_factory=dict)  # those found so far
 
     def functional(self, quantity: QuantityOfInterest) -> Functional:
-        """Linearised at these values."""
+        """Return the quantity linearised at these values."""
         if quantity not in self.functionals:
             self.functionals[quantity] = quantity.linearise(self.system, self.values)
         return self.functionals[quantity]
@@ -55,7 +55,7 @@ class CoarseSolution:
 
     @cached_property
     def adjoints(self) -> Adjoints:
-        """Solved tightly, for the numbers that are made of them."""
+        """The adjoints, solved tightly for the numbers that are made of them."""
 
         @cache
         def adjoint_of(quantity: QuantityOfInterest) -> Adjoint:

@@ -37,7 +37,7 @@ class Corners:
     exponents: ndarray  # λ, or 1 where the solution does not go as a power
 
     def junctions(self, mesh: Mesh) -> ndarray:
-        """The vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
+        """Return the vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
         ends = self.ends[(self.exponents < tuning.SINGULAR_EXPONENT) & (self.ends[:, 0] != self.ends[:, 1])]
         along = mesh.points[ends[:, 1]] - mesh.points[ends[:, 0]]
         along /= np.linalg.norm(along, axis=1, keepdims=True)
@@ -52,13 +52,13 @@ class Corners:
         return depths
 
     def exponents_at_vertices(self, count: int) -> ndarray:
-        """The least exponent at each vertex, and infinity away from the corners."""
+        """Return the least exponent at each vertex, and infinity away from the corners."""
         exponents = np.full(count, np.inf)
         np.minimum.at(exponents, self.ends.ravel(), np.repeat(self.exponents, 2))
         return exponents
 
     def after(self, halving: RefinementMap) -> "Corners":
-        """On a mesh in which some edges have been halved, which costs far less than finding them there."""
+        """Carry the corners to a mesh in which some edges are halved, which costs far less than finding them there."""
         if halving.fine.dim < 3:
             return self
         # A new vertex on an edge takes its value from that edge's two ends alone.
@@ -88,7 +88,7 @@ _FOUND: WeakKeyDictionary[Problem, dict[tuple[int, bool], Corners]] = WeakKeyDic
 
 
 def find_corners(problem: Problem, degree: int, with_mild: bool = False) -> Corners:
-    """The depths are for a mean of this degree. `with_mild` adds all that bend the solution at all, with no depth."""
+    """Find the corners and their depths for a mean of this degree. `with_mild` adds all others, with no depth."""
     known = _FOUND.setdefault(problem, {})
     if (degree, with_mild) not in known:
         known[degree, with_mild] = _corners(problem, degree, with_mild)
@@ -180,14 +180,14 @@ def _depths(exponents: ndarray, degree: int) -> ndarray:
 
 
 def core_softening(exponents: ndarray, degree: int) -> ndarray:
-    """The true stiffness of a core in which u = r^λ, over the least that a polynomial in r gives it."""
+    """Return the true stiffness of a core in which u = r^λ, over the least that a polynomial in r gives it."""
     powers = np.arange(1, degree + 1)
     energy = (np.outer(powers, powers) + exponents[:, None, None] ** 2) / np.add.outer(powers, powers)
     return np.minimum(exponents * np.linalg.inv(energy).sum(axis=(1, 2)), 1)
 
 
 def _suspects(problem: Problem) -> ndarray:
-    """A mask of the vertices on walls and on material interfaces."""
+    """Return a mask of the vertices on walls and on material interfaces."""
     mesh, materials = problem.mesh, problem.materials("diffusion")
     suspects = np.zeros(len(mesh.points), dtype=bool)
     marks = [materials.astype(float)] if materials.any() else []
@@ -230,7 +230,7 @@ def _wedges(problem: Problem, suspects: ndarray) -> _Wedges:
 
 
 def _side_conditions(problem: Problem, sides: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """For each side: which condition it has (0 for none), its h, and whether anything passes but for a value."""
+    """Return each side's condition (0 for none), its h, and whether anything passes but for a value."""
     owner, transfer, is_open = np.zeros(sides.shape), np.zeros(sides.shape), np.zeros(sides.shape, dtype=bool)
     for number, wall in enumerate(problem.walls, 1):
         is_on = is_among(sides, wall.sides)
@@ -263,7 +263,7 @@ class _Rings:
         return np.isin(pair_keys(*self._numbers[corners].T), pair_keys(*self._numbers[jumps].T))
 
     def places(self, chosen: ndarray) -> tuple[ndarray, ndarray]:
-        """The ends of the chosen corners, once on each side of a tie, and the corner that each is."""
+        """Return the ends of the chosen corners, once on each side of a tie, and the corner that each is."""
         wedges = np.flatnonzero(chosen[self.corners.ids])
         wedges = wedges[np.unique(pair_keys(*self.wedges.ends[wedges].T), return_index=True)[1]]
         return self.wedges.ends[wedges], self.corners.ids[wedges]

@@ -14,7 +14,7 @@ from pfem.mesh.refinement_map import RefinementMap
 
 
 def log_variances(problem: Problem) -> ndarray | None:
-    """(2, cells): of what the averages leave out of log k, in its longest waves and in all. None if there are none."""
+    """Return the variance (2, cells) of log k that averages leave out, in its longest waves and in all, or None."""
     averages = [one for values in problem.coefficients_in("diffusion") for one in values.averages.values()]
     if not any((one.rows >= 0).any() for one in averages):
         return None
@@ -22,12 +22,12 @@ def log_variances(problem: Problem) -> ndarray | None:
 
 
 def relative_spread(variances: ndarray) -> ndarray:
-    """The standard deviation of a gradient or a flux over its mean, from the variance of log k."""
+    """Return the standard deviation of a gradient or a flux over its mean, from the variance of log k."""
     return np.sqrt(np.expm1(variances.clip(max=20)))
 
 
 def strays(variances: ndarray | None, space: Space, values: ndarray, refinement: RefinementMap) -> ndarray | None:
-    """(2, coarse cells): the integrals of the variance of u and of its gradient, for a function on the fine mesh."""
+    """Integrate the subcell variance of a fine function and of its gradient, as (2, coarse cells)."""
     if variances is None:
         return None
     cells, found = np.flatnonzero(variances[1]), np.zeros(variances.shape)

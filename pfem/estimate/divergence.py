@@ -58,7 +58,7 @@ class Divergences:
         return powers + [_Singularity(tuple(ends), 1, 2, directions=along) for ends, along in conflicts]
 
     def cause(self, quantity: QuantityOfInterest) -> str | None:
-        """Why the exact value is infinite, if it is."""
+        """Say why the exact value is infinite, if it is."""
         if not isinstance(quantity, PointValue | Extreme | Integral):
             return quantity.divergence(self._problem, self._jumps)
         places = self._sources + (self._corners if quantity.of else [])
@@ -79,7 +79,7 @@ class Divergences:
         return reached
 
     def _around(self, quantity: PointValue | Extreme | Integral, place: _Singularity) -> Iterator[Observed]:
-        """The quantity's expression, near the singularity in each cell or side that it is taken over."""
+        """Yield the quantity's expression, near the singularity in each cell or side that it is taken over."""
         mesh, kind, of = self._mesh, self._mesh.kind, quantity.of or Expression("u")
         cells = np.flatnonzero((mesh.cells == place.ends[0]).any(axis=1) & (mesh.cells == place.ends[1]).any(axis=1))
         gradients = self._space.gradients(self._values, CellPoints(mesh, cells, kind.nodes(1)))
@@ -108,7 +108,7 @@ class Divergences:
             yield Observed(of, self._problem, self._space, self._values, points, facet)
 
     def _grows(self, quantity: QuantityOfInterest, place: _Singularity, observed: Observed) -> bool:
-        """An integral is infinite if its integrand goes as 1/r to the number of dimensions across the singularity."""
+        """Return whether it is infinite. An integral is if its integrand goes as 1/r to the codimension."""
         for with_u, exponent in [(0.0, 1 - place.exponent)] + [(place.sign, -place.exponent)] * bool(place.sign):
             powers, signs = observed.growth(with_u, place.directions)
             if isinstance(quantity, Integral):

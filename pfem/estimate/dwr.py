@@ -44,7 +44,7 @@ class AdjointCorrection(NamedTuple):
 
 
 class ReferenceSolution:
-    """`values` is the reference, and `difference` is d: those less the coarse solution."""
+    """The reference's `values`, and their `difference` d from the coarse solution."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class ReferenceSolution:
 
     @cached_property
     def _rough_energies(self) -> ndarray:
-        """Without what the mean's space could hold. That part of d comes from afar, and no refinement here cures it."""
+        """The energies of d less what the mean's space could hold, which comes from afar and is not cured here."""
         injection = self.coarse.system.space.injection(self.space, self.grading.refinement)
         rough = self.difference - self.grading.transfer @ (injection @ self.difference)
         return self.system.operator.cell_products(rough, [rough])[0]
@@ -139,14 +139,14 @@ class ReferenceSolution:
         return cells_with_poles(self.system.problem.data())
 
     def remaining_in(self, adjoint: ndarray) -> ndarray:
-        """For each cell, about the most that the reference's own error there adds to a quantity."""
+        """Return, for each cell, about the most that the reference's own error there adds to a quantity."""
         remaining = np.sqrt(self._remaining[0] * self.system.operator.top_energies(adjoint).clip(min=0))
         nodes = self.space.cell_dofs[self._poles]
         remaining[self._poles] += tuning.POLE_LOAD_ERROR * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
         return remaining
 
     def adjoint_correction(self, key: Hashable, lifted: ndarray, fine: Functional, slack: float) -> AdjointCorrection:
-        """For the adjoint z that is `lifted` from the mean's space."""
+        """Return the reference's correction to the adjoint z that is `lifted` from the mean's space."""
         # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         test = lifted if fine.lift is None else lifted + fine.lift
         load = fine.weights - self.system.apply(test)
@@ -164,7 +164,7 @@ class ReferenceSolution:
         return AdjointCorrection(solved.values, load)
 
     def sizes_of(self, first: ndarray, second: ndarray) -> ndarray:
-        """For each of the mean's cells, the product of two functions' energy norms, from their energies here."""
+        """Return for each of the mean's cells the product of two functions' energy norms, from their energies here."""
         summed, first, second = self.grading.refinement.sum_in_parents, first.clip(min=0), second.clip(min=0)
         sizes = np.sqrt(summed(first) * summed(second))
         if (problem := self.coarse.system.problem).sources:
@@ -176,7 +176,7 @@ class ReferenceSolution:
     def error_in(
         self, key: Hashable, coarse: Functional, fine: Functional, moved: ndarray | float = 0.0
     ) -> FunctionalError:
-        """The error in a quantity, given as a functional on the mean's space and on the reference's.
+        """Return the error in a quantity, given as a functional on the mean's space and on the reference's.
 
         `moved` is what each of the mean's cells adds through the quantity's own quadrature, and the edge of its group.
         """
@@ -215,7 +215,7 @@ class ReferenceSolution:
         return FunctionalError(difference, np.append(contributions, left), sizes, remaining)
 
     def _data_errors(self, adjoint: ndarray, lifted: ndarray, moved: ndarray | float) -> ndarray:
-        """For each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
+        """Return, for each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
         space = self.coarse.system.space
         errors = np.bincount(space.node_sites().cells, adjoint * self._missed_load, space.mesh.n_cells) + moved
         if self.coarse.operator is not None:
@@ -226,7 +226,7 @@ class ReferenceSolution:
         return errors
 
     def field_indicators(self) -> ndarray:
-        """What each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
+        """Return what each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
         weights = self.space.moments(self.difference)
         error = self.error_in("", Functional(weights @ self.grading.transfer), Functional(weights))
         return error.indicators + self.part.cell_squares + (0 if self.part.strays is None else self.part.strays[0])

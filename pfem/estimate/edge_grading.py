@@ -19,7 +19,7 @@ from pfem.mesh.refinement_map import RefinementMap
 
 
 def choose_edges(problem: Problem, degree: int, indicators: list[ndarray]) -> tuple[Mesh, ndarray]:
-    """The base mesh with a mark on the edges that hold these errors, and the share of error that each cell keeps."""
+    """Mark the edges that hold these errors. Return that base mesh, and the share of error that each cell keeps."""
     mesh = problem.mesh
     exponents = find_corners(problem, degree).exponents_at_vertices(len(mesh.points))
     is_singular = exponents < tuning.EDGE_EXPONENT_PER_DEGREE * min(degree, 3)
@@ -36,7 +36,7 @@ def choose_edges(problem: Problem, degree: int, indicators: list[ndarray]) -> tu
 
 
 def grade_edges(problem: Problem, degree: int) -> RefinementMap:
-    """From a base mesh to the one that is solved on. Vertices that refinement added to a marked edge are graded too."""
+    """Grade a base mesh into the one that is solved on, at every vertex of a marked edge."""
     mesh = problem.mesh
     if GRADED not in mesh.point_arrays:
         return RefinementMap.unchanged(mesh)

@@ -63,7 +63,7 @@ class ErrorEstimate(ABC):
 
     @property
     def covariance(self) -> ndarray:
-        """(quantities, quantities)"""
+        """The covariance of the quantities' errors."""
         return np.sum([difference.covariance for difference in self.differences], axis=0)
 
     @property

@@ -19,7 +19,7 @@ def reference_base(
     prepare: Callable[[RefinementMap], RefinementMap] = lambda base: base,
     known: RefinementMap | None = None,
 ) -> tuple[RefinementMap, str | None, bool]:
-    """The mesh that a reference is graded from, any feature that it misses, and whether these data shaped it.
+    """Return the mesh that a reference is graded from, any feature that it misses, and whether these data shaped it.
 
     `prepare` refines it before it is fitted to the data. A `known` one serves again if the data would not shape it.
     """

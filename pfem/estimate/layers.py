@@ -29,7 +29,7 @@ class Layers:
 
 
 def find_layers(problem: Problem) -> Layers | None:
-    """None if the cells are fine enough for every layer."""
+    """Return the layers, or None if the cells are fine enough for all of them."""
     scales = length_scales(problem)
     if scales is None:
         return None
@@ -42,7 +42,7 @@ def find_layers(problem: Problem) -> Layers | None:
 
 
 def length_scales(problem: Problem) -> ndarray | None:
-    """At each vertex, the thickness of the nearest layer plus the distance to it. None if no layer is thin."""
+    """Return at each vertex the nearest layer's thickness plus the distance to it, or None if no layer is thin."""
     mesh = problem.mesh
     sides, thicknesses = _thicknesses(problem)
     if not (thicknesses < mesh.extent / tuning.LAYER_MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
@@ -59,7 +59,7 @@ def length_scales(problem: Problem) -> ndarray | None:
 
 
 def refine_across_layers(problem: Problem, marked: ndarray) -> RefinementMap | None:
-    """Thinner cells in the layers, of the same size along them. None unless most marked cells are thick for a layer."""
+    """Make the cells in the layers thinner. Return None unless most marked cells are thick for a layer."""
     scales, mesh = length_scales(problem), problem.mesh
     if scales is None:
         return None
@@ -76,7 +76,7 @@ def refine_across_layers(problem: Problem, marked: ndarray) -> RefinementMap | N
 
 
 def grade_layers(mesh: Mesh, layers: Layers | None) -> RefinementMap:
-    """Cells shrink towards the layers, and keep their size along them."""
+    """Shrink the cells towards the layers, and keep their size along them."""
     if layers is None:
         return RefinementMap.unchanged(mesh)
     split = as_simplices(mesh)
@@ -91,7 +91,7 @@ def _largest_cell(mesh: Mesh) -> float:
 
 
 def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
-    """Sides, and a layer at each: as thick as √(k/c), as the radius of a well, or as its wall is wide."""
+    """Return sides and the thickness of a layer at each: √(k/c), the radius of a well, or the wall's width."""
     mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
     is_wall, widths, rates = is_among(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
@@ -115,7 +115,7 @@ def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
 
 
 def _face_widths(problem: Problem, walls: ndarray) -> ndarray:
-    """For each of these sides, the width of the smooth face that it shares with others of its condition."""
+    """Return, for each of these sides, the width of the smooth face that it shares with others of its condition."""
     mesh, widths = problem.mesh, np.full(len(walls), np.inf)
     if mesh.dim == 1:
         return widths
@@ -135,7 +135,7 @@ def _face_widths(problem: Problem, walls: ndarray) -> ndarray:
 
 
 def _reaction_steps(problem: Problem) -> ndarray:
-    """Both sides of each facet where a cell with a strong reaction meets one with other data."""
+    """Return both sides of each facet where a cell with a strong reaction meets one with other data."""
     mesh = problem.mesh
     if not problem.has("mass"):
         return np.empty(0, dtype=int)

@@ -16,7 +16,7 @@ from pfem.mesh.simplices import as_simplices
 
 
 def dorfler_mark(indicators: ndarray, share: float) -> ndarray:
-    """The fewest cells whose indicators make up this share of the total, largest first.
+    """Return the fewest cells whose indicators make up this share of the total, largest first.
 
     >>> dorfler_mark(np.array([1.0, 6.0, 3.0]), 0.7).tolist()
     [1, 2]
@@ -29,7 +29,7 @@ def dorfler_mark(indicators: ndarray, share: float) -> ndarray:
 def refinements(
     problem: Problem, degree: int, indicators: list[ndarray], reductions: list[float]
 ) -> Iterator[tuple[RefinementMap, ndarray]]:
-    """Ever finer meshes, until each goal's indicators are predicted to have shrunk by its reduction.
+    """Yield ever finer meshes, until each goal's indicators are predicted to have shrunk by its reduction.
 
     With each comes the reduction that is predicted for each goal. A pass costs far less than a solve, and a
     singularity needs many.
@@ -54,7 +54,7 @@ def refinements(
 
 
 def _inherited_shares(exponents: ndarray, degree: int, step: RefinementMap) -> ndarray:
-    """The share of its parent's error that each cell keeps: it falls as h^2p, but only as h^2λ at a singularity."""
+    """Return the share of its parent's error that each cell keeps: h^2p, but only h^2λ at a singularity."""
     mesh, parents = step.fine, step.parents
     measures = cell_measures(mesh)
     fractions = measures / step.sum_in_parents(measures)[parents]
@@ -65,12 +65,12 @@ def _inherited_shares(exponents: ndarray, degree: int, step: RefinementMap) -> n
 
 
 def shares_after_raising(problem: Problem, degree: int, higher: int) -> ndarray:
-    """The share of its error that each cell keeps at a higher degree. At a singularity it falls only as p^-4λ."""
+    """Return the share of its error that each cell keeps at a higher degree: only p^-4λ at a singularity."""
     mesh = problem.mesh
     exponents = _corners(problem, higher).exponents_at_vertices(len(mesh.points))[mesh.cells].min(axis=1)
     return np.maximum((degree / higher) ** (4 * exponents), tuning.DEGREE_ERROR_LEFT ** (higher - degree))
 
 
 def _corners(problem: Problem, degree: int) -> Corners:
-    """From degree 3 on, even mild corners hold the error back."""
+    """Find the corners that hold the error back. From degree 3 on, even mild ones do."""
     return find_corners(problem, degree, with_mild=degree > 2)

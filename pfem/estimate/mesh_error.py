@@ -71,7 +71,7 @@ class MeshError(MeshEstimate):
 
     @cached_property
     def errors(self) -> dict[str, tuple[FunctionalError, LocatedPoints | None]]:
-        """For each quantity that is finite, with its place if it is the value of u at a point."""
+        """The error of each finite quantity, with its place if it is the value of u at a point."""
         if not self.solution.quantity_errors:
             finite = {name: quantity for name, quantity in self.quantities.items() if quantity is not None}
             self.solution.quantity_errors = errors_in(self.solution, finite, self.goals, self.progress)
@@ -104,7 +104,7 @@ class MeshError(MeshEstimate):
         return covariance + gram(*[[sp.vstack(local, format="csr")]] * 2) if local else covariance
 
     def indicators(self, name: str | None) -> ndarray:
-        """What each cell adds to the error in a quantity, or in the field."""
+        """Return what each cell adds to the error in a quantity, or in the field."""
         if name is None:
             return self.solution.field_indicators()
         error, site = self.errors[name]
@@ -164,7 +164,7 @@ def _settled(error: MeshError) -> MeshError:
 
 
 def _roundings(error: MeshError) -> ndarray:
-    """For each quantity, a change so small that it may come from rounding alone."""
+    """Return, for each quantity, a change so small that it may come from rounding alone."""
     coarse, best = error.solution.coarse, error.solution.coarse.values
 
     def size(quantity: QuantityOfInterest) -> float:
@@ -189,7 +189,7 @@ def estimate_mesh_error(
     progress: Callable[[str], object] = str,
     ready: Groundwork | None = None,
 ) -> MeshError:
-    """From a first reference, which `settled` must check before the bars are trusted.
+    """Estimate the error from a first reference, which `settled` must check before the bars are trusted.
 
     `near` is the mesh error of a problem on the same space with nearly the same matrix.
     """
@@ -209,6 +209,6 @@ def estimate_mesh_error(
 
 
 def _differ_in_constants_only(a: System, b: System) -> bool:
-    """Whether the loads are the same and no coefficient varies inside cells, so that no new feature can appear."""
+    """Return whether the loads are the same and no coefficient varies inside cells, so no feature can appear."""
     varies = any(system.problem.varies("diffusion", "mass") for system in (a, b))
     return not varies and np.array_equal(a.load, b.load) and np.array_equal(a.dofs.offsets, b.dofs.offsets)

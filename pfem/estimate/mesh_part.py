@@ -79,7 +79,7 @@ class MeshPart(FactorPart):
         return [self.scale * (rows @ self.difference)[:, None], self.local_factor(sites, rows)]
 
     def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
-        """The second term, at sites whose evaluation in the fine space is `rows`."""
+        """Return the second term, at sites whose evaluation in the fine space is `rows`."""
         hats = Space(self.space.mesh, 1).evaluation(sites)
         variance = (hats @ self._local_variance).clip(min=0) / ((hats * hats).sum(axis=1))
         amplitude = self.scale * np.sqrt(variance) * (rows @ self._is_uncertain).clip(0, 1)
@@ -88,7 +88,7 @@ class MeshPart(FactorPart):
 
     @cached_property
     def _local_gradient_variance(self) -> ndarray:
-        """(cells, dim): the same share of the mean square over each cell of each derivative of d."""
+        """The same share of the mean square over each cell of each derivative of d, as (cells, dim)."""
         fine, summed = self.fine, self.refinement.sum_in_parents
         local, weights = cell_rule(fine.mesh.kind, 2 * fine.degree - 2)
         squares = np.empty((fine.mesh.dim, fine.mesh.n_cells))
@@ -105,7 +105,7 @@ class MeshPart(FactorPart):
         return self.scale**2 * (np.column_stack(slopes) ** 2 + self._local_gradient_variance[sites.cells])
 
     def local_indicators(self, site: LocatedPoints) -> ndarray:
-        """s at one site of the fine mesh, shared among the cells that cause it."""
+        """Share s at one site of the fine mesh among the cells that cause it."""
         factor = self.local_factor(self.refinement.to_coarse(site), self.fine.evaluation(site))
         shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.local_squares
         return shares * (np.linalg.norm(factor.data) / (shares.sum() or 1))

@@ -32,7 +32,7 @@ class _MovedSystem(Discretisation):
         self._before, self._after = (MatrixFreeOperator(one.problem, one.space, motion.cells) for one in (base, self))
 
     def change(self, values: ndarray) -> ndarray:
-        """What the move adds to A u."""
+        """Return what the move adds to A u."""
         on_walls = self.boundary.matrix @ values - self._base.boundary.matrix @ values
         return self._after.apply(values) - self._before.apply(values) + on_walls
 
@@ -68,7 +68,7 @@ def steady_response(
 
 
 def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:
-    """What the move adds to the values at the nodes."""
+    """Return what the move adds to the values at the nodes."""
     system, values, dofs = solution.system, solution.values, solution.system.dofs
     unknowns = dofs.unknowns_of(values)
     held = moved.dofs.complete(unknowns) - dofs.complete(unknowns)
@@ -92,7 +92,7 @@ def _solved(solution: CoarseSolution, load: ndarray) -> ndarray:
 def _derived_changes(
     solution: CoarseSolution, quantities: Mapping[str, Derived], motion: Motion, response: ndarray, is_onto: bool
 ) -> dict[str, float]:
-    """For the numbers that come from adjoints, which respond to the move as u does."""
+    """Return the change in each number that comes from adjoints, which respond to the move as u does."""
     step = tuning.SHAPE_LONG_STEP / motion.strain
     mesh, values = motion.moved(step), solution.values + step * response
     space = solution.system.space.on(mesh)

@@ -39,7 +39,7 @@ class _ReferenceEquations:
 def balanced_reference(
     reference: Reference, lifted: ndarray, first: Correction, slack: float = 1.0
 ) -> tuple[Reference, Correction]:
-    """From a first difference to one that solves the nonlinear equations, and the reference that is frozen there."""
+    """Iterate a first difference until it solves the nonlinear equations, and freeze the reference there."""
     equations, dofs = _ReferenceEquations(reference, lifted), reference.system.dofs
     noise = 1e-11 * float(np.abs(lifted).max())
 
@@ -60,7 +60,7 @@ def balanced_reference(
 def true_correction(
     reference: Reference, load: ndarray, lifted: ndarray, held: ndarray, slack: float
 ) -> tuple[ndarray, ndarray]:
-    """The correction of an adjoint by the transposed Jacobian, and the load that the frozen matrix then answers."""
+    """Return an adjoint's correction by the transposed Jacobian, and the load that the frozen matrix answers."""
     rest, dofs = reference.system.jacobian_rest, reference.system.dofs
 
     def frozen_load(correction: ndarray) -> ndarray:

@@ -27,7 +27,7 @@ Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
 
 
 def slack_for(quantities: Mapping[str, QuantityOfInterest]) -> float:
-    """How loosely the reference may be solved."""
+    """Return how loosely the reference may be solved."""
     if any(isinstance(quantity, Sensitivity) for quantity in quantities.values()):
         return tuning.DERIVATIVE_SLACK
     return tuning.MANY_POINTS_SLACK if _many_points(quantities) else 1.0
@@ -89,7 +89,7 @@ def _error_in(
 def _quadrature_errors(
     solution: ReferenceSolution, integral: Integral, coarse: Functional, fine: Functional
 ) -> ndarray | float:
-    """For each of the mean's cells, what its rule misses of a weight, or of a group that it follows only roughly."""
+    """Return what the rule of each mean's cell misses of a weight, or of a group that it follows only roughly."""
     system, best, grading = solution.coarse.system, solution.coarse.values, solution.grading
     is_rough, count = bool(solution.system.problem.curved), system.space.mesh.n_cells
     if integral.of is None and is_rough:
@@ -102,7 +102,7 @@ def _quadrature_errors(
 
 
 def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:
-    """The mean's cell at a site, and a share of the typical error there, which at the site may happen to be zero."""
+    """Return the mean's cell at a site, and a share of the typical error there, which may be zero at the site."""
     mesh, space, parents = at.points.mesh, solution.space, solution.grading.refinement.parents
     parent = int(parents[at.points.cells[0]])
     local, weights = cell_rule(mesh.kind, 2 * space.degree)
@@ -123,7 +123,7 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
 
 
 def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
-    """For each of the mean's cells, how far its error could carry it past the extreme, which may move there next."""
+    """Return how far its error could carry each of the mean's cells past the extreme, which may move there next."""
     coarse = extreme.cell_heights(solution.coarse.system, solution.coarse.values)
     fine = np.full(len(coarse), -np.inf)
     np.maximum.at(fine, solution.grading.refinement.parents, extreme.cell_heights(solution.system, solution.values))
@@ -135,7 +135,7 @@ def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
 
 
 def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointValue]) -> Errors:
-    """Many points take the field's own bar, and share one adjoint: that of the sum of their errors' sizes."""
+    """Give many points the field's own bar and one shared adjoint, that of the sum of their errors' sizes."""
     coarse_space, refinement = solution.coarse.system.space, solution.grading.refinement
     sites = refinement.to_fine(coarse_space.locator.locate([one.point for one in points.values()]))
     rows = solution.space.evaluation(sites)
@@ -217,8 +217,10 @@ class _DerivedErrors:
         return (np.sqrt(left_a * top_b) + np.sqrt(left_b * top_a)) / 2
 
     def in_sensitivity(self, sensitivity: Sensitivity, base: FunctionalError) -> FunctionalError:
-        """Its errors may happen to cancel. So those from u and from the adjoint count apart too, and so do the cells'
-        contributions to the quantity's own error, in proportion."""
+        """Return the error in a derivative, whose parts may happen to cancel.
+
+        So those from u and from the adjoint also count apart, as does a share of each cell's error in the quantity.
+        """
         solution, adjoints, difference = self._solution, self._adjoints, self._difference(sensitivity)
         adjoint, (below, above) = self._adjoint(sensitivity.quantity), sensitivity.ends(adjoints)
         from_adjoint = float(adjoint.correction @ (above.residual - below.residual)) / (

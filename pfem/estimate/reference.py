@@ -69,7 +69,7 @@ class Grading:
         return cls(layers, corners, base, layered, step.parents, refinement, space, coarse, transfer)
 
     def corners_of(self, problem: Problem) -> Corners | None:
-        """Those of a model with other coefficients, if this grading is as deep as that needs."""
+        """Return the corners of a model with other coefficients, if this grading is as deep as they need."""
         corners, count = (
             find_corners(problem.on(self.layered.fine), self.space.degree - 1),
             len(self.layered.fine.points),
@@ -93,7 +93,7 @@ class Grading:
 
 
 def _affordable_depths(refinement: RefinementMap, corners: Corners) -> ndarray:
-    """The depth at each vertex, capped so that a mesh that is singular nearly everywhere grows a few times at most."""
+    """Return the depth at each vertex, capped so that a mesh with corners everywhere grows a few times at most."""
     mesh = refinement.fine
     depths = corners.depths_at_vertices(len(mesh.points))
     of_cells = depths[mesh.cells].max(axis=1)
@@ -105,7 +105,7 @@ def _affordable_depths(refinement: RefinementMap, corners: Corners) -> ndarray:
 
 
 class Reference:
-    """Corrections are solved with the innermost cells at each singularity softened.
+    """The reference's equations, which solve for corrections with the innermost cells at a singularity softened.
 
     Those cells stand for all the levels of grading that were not made. Softening only the correction's equations
     leaves an exact mean exact.
@@ -127,7 +127,7 @@ class Reference:
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
 
     def about(self, values: ndarray) -> "Reference":
-        """For a nonlinear problem, frozen at other values. While the matrix is near, solves stay with the old one."""
+        """Freeze a nonlinear problem at other values. While the matrix is near, solves stay with the old one."""
         other = Reference(self.system.problem.about(self.space, values), self.grading, self._corners)
         other.system.dofs, solver = self.system.dofs, self._solver or self
         if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < tuning.DIAGONAL_MOST_DRIFT:
@@ -149,7 +149,7 @@ class Reference:
         return self.system.dofs.fold(product)
 
     def solve(self, load: ndarray, held: ndarray, near: Correction | None, slack: float = 1.0) -> Correction:
-        """The correction that meets the constraints as `held` does. `near` is that of a nearby problem."""
+        """Return the correction that meets the constraints as `held` does. `near` is that of a nearby problem."""
         if self._solver is not None:
             return self._solver.solve(load, held, near, slack)
         dofs = self.system.dofs
@@ -228,7 +228,7 @@ class Reference:
         return nodes, pls.multigrid(matrix)
 
     def _precondition(self, residual: ndarray) -> ndarray:
-        """Jacobi, or multigrid where cells are stretched, plus multigrid for degree 1."""
+        """Apply Jacobi, or multigrid where cells are stretched, plus multigrid for degree 1."""
         result = self._smoothing * residual
         if self._patch is not None:
             nodes, cycle = self._patch

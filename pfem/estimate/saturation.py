@@ -26,7 +26,7 @@ _CHUNKS_AT_ONCE = 16  # their flows are held until they are added up
 
 
 def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = True) -> tuple[ndarray, ndarray]:
-    """For each cell, estimates of the error's energy and of the integral of its square.
+    """Return, for each cell, estimates of the error's energy and of the integral of its square.
 
     For a function that answers other data than the problem's, only the residuals between cells count.
     """
@@ -62,7 +62,7 @@ def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = 
 
 
 class _InCells(NamedTuple):
-    """Arrays have the cells on their last axis."""
+    """The residuals of some cells, which are on the last axis of each array."""
 
     cells: ndarray
     facets: ndarray  # (facets,): their numbers in the mesh
@@ -74,7 +74,7 @@ class _InCells(NamedTuple):
 
 
 class _Residuals:
-    """Those of one function, read in some cells at a time."""
+    """The residuals of one function, read in some cells at a time."""
 
     def __init__(self, problem: Problem, space: Space, values: ndarray, has_data: bool) -> None:
         self._problem, self._space, self._values, self._has_data = problem, space, values, has_data
@@ -104,7 +104,7 @@ class _Residuals:
             self.ids.ravel()[beyond] = self.ids.ravel()[before]
 
     def _metric_at(self, points: CellPoints, form: CellForm) -> ndarray:
-        """(dim, dim, q, cells). The operator's own serves if it is the same all over each cell."""
+        """Return the metric (dim, dim, q, cells). The operator's own serves if it is the same all over each cell."""
         if not form.is_uniform:
             diffusion = self._problem.integrand(points).diffusion
             form = CellForm.of(points, form.order, diffusion, None, self._problem.revolution(points))
@@ -133,7 +133,7 @@ class _Residuals:
         return _InCells(cells, facets, facets[:, None] * self.each + ranks, flows, stiffnesses, compliances, inner)
 
     def _inner_energies(self, form: CellForm, nodal: ndarray, changes: ndarray) -> ndarray:
-        """From f + div(k grad u) - c u, with the flux interpolated in each cell, so that k needs no derivative."""
+        """Return the energies of f + div(k grad u) - c u. The flux is interpolated, so that k needs no derivative."""
         problem, mesh, p = self._problem, self._space.mesh, self._space.degree
         points, count = CellPoints(mesh, form.cells, self._inside), len(form.cells)
         metric, revolution, integrand = (
@@ -160,7 +160,7 @@ class _Residuals:
 
 
 def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[tuple[ndarray, ndarray]]:
-    """For the sides with a condition: from the influx that is not met, or the value that is not interpolated."""
+    """Yield sides with a condition, and the energy of their unmet influx or of their value's interpolation error."""
     for wall in problem.walls:
         value = problem.values_of(wall.constraint.value) if isinstance(wall.constraint, FixedValue) else None
         if wall.constraint and not (value and value.varies):
@@ -189,5 +189,5 @@ def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[
 
 
 def _by_facet(array: ndarray, n_facets: int) -> ndarray:
-    """(..., q, cells) as (..., facets, points of each, cells), keeping what is constant in a cell so."""
+    """Reshape (..., q, cells) to (..., facets, points of each, cells), keeping what is constant in a cell so."""
     return array.reshape(*array.shape[:-2], min(array.shape[-2], n_facets), -1, array.shape[-1])

@@ -14,7 +14,7 @@ from pfem.mesh.simplices import as_simplices
 
 
 def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: int) -> RefinementMap | None:
-    """Finer where each of these, on the reference's cells, is large."""
+    """Refine the base mesh where each of these indicators, on the reference's cells, is large."""
     base, cells = solution.base, solution.grading.base_cells
     step = as_simplices(base.fine)
     shares = np.array([np.bincount(cells, sizes / sizes.sum()) for sizes in indicators])
@@ -31,7 +31,7 @@ def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: i
 
 
 def needs_finer(history: ndarray, stds: ndarray, ratios: ndarray, sure: float) -> ndarray:
-    """For each quantity, whether it needs a finer reference. `history` is its distance from the mean in each round."""
+    """Return which quantities need a finer reference. `history` is their distance from the mean in each round."""
     steps = np.abs(np.diff(history[-3:], axis=0))
     is_sure = (ratios <= sure) & (steps[-1:] <= 2 * tuning.SETTLED_CHANGE_SHARE * stds).all(axis=0)
     is_small = (steps <= tuning.SETTLED_CHANGE_SHARE * stds).all(axis=0)
@@ -40,7 +40,7 @@ def needs_finer(history: ndarray, stds: ndarray, ratios: ndarray, sure: float) -
 
 
 def steps_to_come(history: ndarray) -> ndarray:
-    """What further rounds would add, if steps go on in one direction and shrink as the last two did."""
+    """Return what further rounds would add, if steps go on in one direction and shrink as the last two did."""
     if len(history) < 3:
         return np.zeros(history.shape[1])
     before, last = np.diff(history[-3:], axis=0)

@@ -84,7 +84,7 @@ class ShapeError(ErrorEstimate):
 
 
 def feels_kinks(quantity: QuantityOfInterest, system: System, values: ndarray) -> bool:
-    """Whether it is a gradient beside flat facets that stand for a curve. Between those it may well be infinite."""
+    """Return whether it is a gradient beside flat facets that stand for a curve, where it may well be infinite."""
     mesh = system.problem.mesh
     if (
         mesh.shape is None
@@ -106,7 +106,7 @@ def feels_kinks(quantity: QuantityOfInterest, system: System, values: ndarray) -
 def kept_in_place(
     quantity: QuantityOfInterest, before: Functional, motion: Motion, step: float, is_onto: bool
 ) -> QuantityOfInterest:
-    """A given point stays where it is. One between a facet and the smooth wall was read inside, and is reached."""
+    """Keep a given point where it is. One between a facet and the smooth wall was read inside, and is reached."""
     if not isinstance(quantity, PointValue) or before.site is None:
         return quantity
     mesh, site = motion.mesh, before.site

@@ -50,7 +50,7 @@ class ShapePart(FactorPart):
         return mask
 
     def slips(self, sites: LocatedPoints) -> ndarray:
-        """d · grad u, as (sites, motions)."""
+        """Return d · grad u, as (sites, motions)."""
         mesh, slips = self.space.mesh, np.zeros((len(sites), len(self.motions)))
         near = np.flatnonzero(self.is_moved[sites.cells])
         cells, local = sites.cells[near], sites.local[near]

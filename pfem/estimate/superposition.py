@@ -21,7 +21,7 @@ class Superposition:
         self._loads, self._solutions, self._products = list[ndarray](), list[ndarray](), np.empty((0, 0))
 
     def scaled(self, load: ndarray, held: ndarray) -> ndarray:
-        """A load and its fixed values as one vector, whose square would be their energy if A were diagonal."""
+        """Return a load and its fixed values as one vector, whose square would be their energy if A were diagonal."""
         dofs = self._dofs
         both = dofs.fold(load.copy())
         both /= self._roots
@@ -38,7 +38,7 @@ class Superposition:
             self._products[-1] = self._products[:, -1] = [scaled @ load for load in self._loads]
 
     def weights(self, scaled: ndarray) -> ndarray | None:
-        """With which the known loads add up to this one, if they do."""
+        """Return the weights with which the known loads add up to this one, if they do."""
         sizes, size = np.sqrt(self._products.diagonal()), np.linalg.norm(scaled)
         if not (len(sizes) and size):
             return None

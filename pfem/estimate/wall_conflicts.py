@@ -17,7 +17,7 @@ _BESIDE = 1e-7  # of the way from the corner to the middle of a side, where its 
 def wall_conflicts(
     problem: Problem, space: Space, values: ndarray, ends: ndarray, sides: ndarray
 ) -> Iterator[tuple[ndarray, ndarray]]:
-    """Of corners (n, 2, 2) between sides (n, 2): the ends of each such, and a projection on its infinite directions."""
+    """Yield the ends of each corner (n, 2, 2) whose sides (n, 2) conflict, and a projector on its infinite slopes."""
     normals, conormals, gradients, influxes = (
         array.reshape(*sides.shape, *array.shape[1:])
         for array in _beside_corners(problem, space, values, ends.reshape(-1, 2), sides.ravel())
@@ -39,7 +39,7 @@ def wall_conflicts(
 def _beside_corners(
     problem: Problem, space: Space, values: ndarray, ends: ndarray, sides: ndarray
 ) -> tuple[ndarray, ndarray, ndarray, ndarray]:
-    """On each side, next to its corner: n, k n, the gradient, and the influx that its terms give."""
+    """Return n, k n, the gradient and the terms' influx on each side, next to its corner."""
     mesh, kind = problem.mesh, problem.mesh.kind
     cells, facets = mesh.split_sides(sides)
     places = (mesh.cells[cells][:, None] == ends[..., None]).argmax(axis=2)

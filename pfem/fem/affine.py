@@ -17,7 +17,7 @@ _MOST_MATERIALS = 50  # each costs an assembly to set up
 
 
 class AffineMatrix:
-    """It holds each material's matrix for a diffusion of 1, and for a mass of 1, on one sparsity pattern."""
+    """Each material's matrix for a diffusion of 1, and for a mass of 1, on one sparsity pattern."""
 
     def __init__(self, problem: Problem, space: Space) -> None:
         self._materials, self._has_mass = problem.materials("diffusion", "mass"), problem.has("mass")

@@ -63,7 +63,7 @@ class CellForm:
         return self.metric.shape[2] == 1 and self.scale.size == 1 and (self.mass is None or len(self.mass) == 1)
 
     def averaged(self, weights: ndarray) -> "CellForm":
-        """With the mean of the metric over each cell, by the weights of its rule."""
+        """Return the form with the mean of the metric over each cell, by the weights of its rule."""
         shares = self.scale * (weights / weights.sum())[:, None]
         metric = (
             self.metric * shares.sum(axis=0)
@@ -73,7 +73,7 @@ class CellForm:
         return CellForm(self.cells, self.order, metric, np.ones((1, 1)), None)
 
     def scaled(self, factors: ndarray) -> "CellForm":
-        """Each cell's form times its factor. Those whose factor is zero are left out."""
+        """Multiply each cell's form by its factor, and leave out those whose factor is zero."""
         kept = np.flatnonzero(factors)
         scale = self.scale if self.scale.shape[1] == 1 else self.scale[:, kept]
         mass = None if self.mass is None else self.mass[:, kept] * factors[kept]
@@ -95,7 +95,7 @@ def matrix_chunks(problem: Problem, space: Space, width: int, cells: ndarray | N
 
 
 def assemble_matrix(problem: Problem, space: Space, cells: ndarray | None = None) -> sp.csr_array:
-    """The matrix of the cell terms, over all cells or some."""
+    """Assemble the matrix of the cell terms, over all cells or some."""
     chunks = matrix_chunks(problem, space, assembly_width(space), cells)
     return summed(space, map_chunks(lambda chunk: partial_matrix(cell_form(chunk, space.degree), space), chunks))
 
@@ -113,7 +113,7 @@ class PartialMatrix(NamedTuple):
     values: ndarray
 
     def between(self, low: int, high: int) -> tuple[ndarray, ndarray, ndarray, ndarray]:
-        """For the nodes in this range: their numbers, the counts of their entries, and those columns and values."""
+        """Return the nodes in this range, the counts of their entries, and those columns and values."""
         first, last = self.nodes.searchsorted(np.array([low, high], self.nodes.dtype))
         starts = self.starts[first : last + 1]
         entries = slice(starts[0], starts[-1])
@@ -121,7 +121,7 @@ class PartialMatrix(NamedTuple):
 
 
 def partial_matrix(form: CellForm, space: Space) -> PartialMatrix:
-    """Both of a pair of entries are summed in the order of the cells, which keeps the matrix symmetric."""
+    """Assemble one form. Both of a pair of entries are summed in the order of the cells, which keeps it symmetric."""
     dofs, values = space.cell_dofs.take(form.cells, axis=0), cell_entries(form, space)
     numbering, width = number_keys(dofs), space.dofs_per_cell
     nodes, columns = dofs.take(numbering.first), np.repeat(numbering.ids, width, axis=0)
@@ -130,7 +130,7 @@ def partial_matrix(form: CellForm, space: Space) -> PartialMatrix:
 
 
 def summed(space: Space, parts: list[PartialMatrix]) -> sp.csr_array:
-    """The whole matrix."""
+    """Add the parts up into the whole matrix."""
 
     def some_rows(wanted: slice) -> sp.csr_array:
         pieces = [part.between(wanted.start, wanted.stop) for part in parts]
@@ -187,7 +187,7 @@ _upper_half = cache(np.triu_indices)
 
 @cache
 def _mirrored(width: int) -> ndarray:
-    """For each entry of a symmetric matrix, its place in the upper half."""
+    """Return, for each entry of a symmetric matrix, its place in the upper half."""
     (rows, columns), places = _upper_half(width), np.empty((width, width), dtype=int)
     places[rows, columns] = places[columns, rows] = np.arange(len(rows))
     return places.ravel()
@@ -195,7 +195,7 @@ def _mirrored(width: int) -> ndarray:
 
 @cache
 def _unit_matrices(kind: CellType, degree: int, order: int, is_uniform: bool) -> ndarray:
-    """A row for a 1 in each entry of the metric's upper half in turn, and then for a mass of 1.
+    """Return a row for a 1 in each entry of the metric's upper half in turn, and then for a mass of 1.
 
     The 1 holds all over the cell if `is_uniform`. Otherwise each of the rule's points has its own row.
     """

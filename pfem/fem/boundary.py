@@ -27,7 +27,7 @@ def _matrix_of(blocks: list[Rows], shape: tuple[int, int]) -> sp.csr_array:
 
 
 class BoundaryTerms:
-    """`matrix` and `load` add to those of the cells. Each side with such terms has the inflow `supply - uptake @ u`."""
+    """The walls' `matrix` and `load`. Each side with such terms has the inflow `supply - uptake @ u`."""
 
     def __init__(self, problem: Problem, space: Space) -> None:
         self._problem, self._space, self._sides = problem, space, problem.wall_sides
@@ -50,15 +50,14 @@ class BoundaryTerms:
         self._uptake = _matrix_of(uptake, (len(self._sides), space.size))
 
     def flow_terms(self, sides: ndarray, factors: ndarray | float = 1.0) -> tuple[ndarray, ndarray, float]:
-        """(lift, weights, constant): the inflows of the sides, times their factors, add up to
-        `lift @ (A u - b) + weights @ u + constant`."""
+        """Write the sum of the sides' inflows times their factors as `lift @ (A u - b) + weights @ u + constant`."""
         of_sides, is_wall = np.zeros(len(self._sides)), is_among(sides, self._sides)
         of_sides[np.searchsorted(self._sides, sides[is_wall])] = np.broadcast_to(factors, len(sides))[is_wall]
         lift, weights = self._held_flows(of_sides)
         return lift, weights - of_sides @ self._uptake, float(of_sides @ self._supply)
 
     def _held_flows(self, of_sides: ndarray) -> tuple[ndarray, ndarray]:
-        """The lift and the weights for what passes to keep the constraints. The residual at a node is that inflow."""
+        """Return the lift and the weights for the inflow that keeps the constraints, which is the residual."""
         problem, space = self._problem, self._space
         sides, pairs = [problem.equipotential_sides], [np.empty((0, 2), dtype=int)]
         factors = [of_sides[np.searchsorted(self._sides, sides[0])]]
@@ -93,7 +92,7 @@ class BoundaryTerms:
         return lift[leaders], self._gradient_flows(held, factor[:, None] - lift[nodes])
 
     def _gradient_flows(self, sides: ndarray, tests: ndarray) -> ndarray:
-        """The weights of ∫ v k ∇u·n, where v has the values (sides, k) at the nodes of each side."""
+        """Return the weights of ∫ v k ∇u·n, where v has the values (sides, k) at the nodes of each side."""
         problem, space, weights = self._problem, self._space, np.zeros(self._space.size)
         for chunk in over_sides(problem, sides, side_order(space)):
             points, normals = chunk.points, chunk.normals / np.linalg.norm(chunk.normals, axis=0)

@@ -67,13 +67,13 @@ class Coefficient:
         return SOLUTION in self.names and SOLUTION not in scope.parameters
 
     def overlaid(self, where: Expression, formula: Formula) -> "Coefficient":
-        """With another formula wherever a condition holds, which is tested at each point and not for each cell."""
+        """Use another formula wherever a condition holds, which is tested at each point and not for each cell."""
         regions = tuple((name, _chosen(where, formula, under)) for name, under in self.regions)
         return Coefficient(_chosen(where, formula, self.default), regions, self.sign)
 
 
 def expressions_in(formula: Any) -> Iterator[Expression]:
-    """In a formula, or in any nesting of formulas and None."""
+    """Yield the expressions in a formula, or in any nesting of formulas and None."""
     if isinstance(formula, Expression):
         yield formula
     elif formula is not None:
@@ -97,7 +97,7 @@ def _chosen(where: Expression, over: Any, under: Any) -> Any:
 
 
 class CoefficientOnMesh:
-    """`choices` gives each cell's place in the coefficient's `formulas`, and `used` the places that some cell has."""
+    """A coefficient on a mesh. `choices` has each cell's place in `formulas`, and `used` those that occur."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ from pfem.mesh.refinement_map import RefinementMap
 
 
 def conforming(problem: Problem) -> Problem:
-    """The problem with its groups chosen, on a mesh that is cut along all jumps that do not move."""
+    """Return the problem with its groups chosen, on a mesh that is cut along all jumps that do not move."""
     selections, scope, moving = problem.selections, problem.scope, problem.moving
     problem = with_early_links(problem.on(selections.marked(problem.mesh, scope)))
     problem = with_source_vertices(cut_along_interfaces(problem))
@@ -44,14 +44,14 @@ def curved_data(problem: Problem) -> list[Datum]:
 
 
 def for_one_draw(problem: Problem) -> Problem:
-    """For the reference, which serves one value of the inputs. `follow_jumps` then cuts along the moving jumps too."""
+    """Return the problem for one value of the inputs, so that `follow_jumps` cuts along the moving jumps too."""
     problem = replace(problem, is_reference=True) if problem.has_fine_detail else problem
     jumping = {datum.expression for datum in _all_data(problem) if may_jump(datum)} if problem.moving else set()
     return replace(problem, curved=problem.curved | (jumping & problem.moving)) if jumping & problem.moving else problem
 
 
 def follow_jumps(problem: Problem, refinement: RefinementMap, closer: float = 1) -> RefinementMap:
-    """A refinement of the problem's mesh, cut again along the jumps that it follows only roughly."""
+    """Return a refinement of the problem's mesh, cut again along the jumps that it follows only roughly."""
     data = curved_data(problem.on(refinement.fine))
     refinement = refinement.then(fit_to_jumps(refinement.fine, data, closer).refinement)
     if refinement.fine is problem.mesh:

@@ -13,7 +13,7 @@ from pfem.fem.coefficients import Coefficient
 
 @dataclass(frozen=True)
 class FixedValue:
-    """u = value on a boundary, the Dirichlet condition. A node that two of them share takes their mean."""
+    """The Dirichlet condition u = value on a boundary. A node that two of them share takes their mean."""
 
     boundary: str
     value: Coefficient
@@ -26,7 +26,7 @@ class FixedValue:
 
 @dataclass(frozen=True)
 class Floating:
-    """u has one unknown value all over a boundary."""
+    """The condition that u has one unknown value all over a boundary."""
 
     boundary: str
     name = "floating"
@@ -58,7 +58,7 @@ Constraint = FixedValue | Floating | Tie
 
 @dataclass(frozen=True, eq=False)
 class DofMap:
-    """u = T x + g, from the unknowns x to the values u at all nodes.
+    """The map u = T x + g, from the unknowns x to the values u at all nodes.
 
     A tied node takes the unknown of its leader, the lowest of its set. Where only an average fixes the level, the first
     node has no unknown, and T then shifts each function so that its average is zero. Tᵀ A T stays positive definite.
@@ -91,58 +91,58 @@ class DofMap:
 
     @cached_property
     def copies(self) -> sp.csr_array:
-        """(nodes, count): T, but for the shift of the level."""
+        """T as (nodes, count), but for the shift of the level."""
         ones, shape = np.ones(self.count), (len(self.is_fixed), self.count)
         matrix = sp.csr_array((ones, (self.free, np.arange(self.count))), shape=shape)
         return matrix if self.leaders is None else matrix[self.leaders]
 
     def unfold(self, functions: ndarray) -> ndarray:
-        """From values (nodes, ...) at the leaders to the function in the range of T that they stand for."""
+        """Turn values (nodes, ...) at the leaders into the function in the range of T that they stand for."""
         functions = functions if self.leaders is None else functions[self.leaders]
         return functions if self.averaging is None else functions - self.averaging @ functions
 
     def gather(self, load: ndarray) -> ndarray:
-        """With each tied node's share moved to its leader."""
+        """Move each tied node's share of a load to its leader."""
         return load if self.leaders is None else np.bincount(self.leaders, load, len(load))
 
     def fold(self, load: ndarray) -> ndarray:
-        """The transpose of `unfold`, with zero at the fixed nodes. The load may be overwritten."""
+        """Apply the transpose of `unfold`, with zero at the fixed nodes. The load may be overwritten."""
         load = self.gather(load if self.averaging is None else load - self.averaging * load.sum())
         load[self.fixed] = 0
         return load
 
     def expand(self, unknowns: ndarray) -> ndarray:
-        """T x, for unknowns (count, ...)."""
+        """Return T x, for unknowns (count, ...)."""
         functions = np.zeros((len(self.is_fixed), *unknowns.shape[1:]))
         functions[self.free] = unknowns
         return self.unfold(functions)
 
     def complete(self, unknowns: ndarray) -> ndarray:
-        """T x + g"""
+        """Return T x + g."""
         return self.offsets + self.expand(unknowns)
 
     def unknowns_of(self, values: ndarray) -> ndarray:
-        """The x of T x + g, or of T x."""
+        """Return the x of T x + g, or of T x."""
         return values[self.free] if self.averaging is None else values[self.free] - values[0]
 
     def restrict(self, load: ndarray) -> ndarray:
-        """Tᵀ b"""
+        """Return Tᵀ b."""
         return self.fold(load.copy())[self.free]
 
     def reduce(self, matrix: sp.csr_array) -> sp.csr_array:
-        """Tᵀ A T"""
+        """Return Tᵀ A T."""
         if self.leaders is None:
             return submatrix(matrix, self.free, self.free)
         return sp.csr_array(self.copies.T @ matrix @ self.copies).sorted_indices()
 
     def embedding(self, interpolation: sp.csr_array, coarse: "DofMap") -> sp.csr_array:
-        """From the unknowns of a coarser space to these, given the same for all nodes."""
+        """Turn an interpolation from a coarser space's nodes into one from its unknowns to these."""
         if self.leaders is None:
             return submatrix(interpolation, self.free, coarse.free)
         return sp.csr_array(interpolation[self.free] @ coarse.copies)
 
     def on_first(self, count: int) -> "DofMap":
-        """For the first so many nodes alone, which for the vertices is a map of degree 1."""
+        """Return the map for the first so many nodes alone, which for the vertices is one of degree 1."""
         leaders = None if self.leaders is None else self.leaders[:count]
         averaging = None if self.averaging is None else np.full(count, 1 / count)
         return DofMap(self.is_fixed[:count], self.offsets[:count], leaders, averaging)
@@ -152,7 +152,7 @@ class DofMap:
 
 
 def submatrix(matrix: sp.csr_array, rows: ndarray, columns: ndarray) -> sp.csr_array:
-    """For ascending rows and columns."""
+    """Return the block of these rows and columns, which must be ascending."""
     if matrix.shape == (len(rows), len(columns)):
         return matrix
     numbers = np.full(matrix.shape[1], -1, dtype=matrix.indices.dtype)

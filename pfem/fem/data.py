@@ -43,7 +43,7 @@ class Datum:
         return self.mesh.kind if self.role == "region" else self.mesh.kind.facet_type
 
     def vertices(self) -> ndarray:
-        """(members, vertices, dim)"""
+        """Return the coordinates of each member's vertices, as (members, vertices, dim)."""
         mesh = self.mesh
         return mesh.points[mesh.cells[self.members] if self.role == "region" else mesh.side_vertices(self.members)]
 
@@ -55,12 +55,12 @@ class Datum:
         return self if step.fine is self.mesh else replace(self, mesh=step.fine, members=passed(self.members))
 
     def at(self, points: ndarray) -> ndarray:
-        """Values, which may be nan, at points (..., dim) in the mesh's axes."""
+        """Return values, which may be nan, at points (..., dim) in the mesh's axes."""
         values = self.scope.evaluate(self.expression, np.moveaxis(self.mesh.to_world(points), -1, 0), finite=False)
         return np.broadcast_to(values, points.shape[:-1])
 
     def points(self, local: ndarray) -> ndarray:
-        """(members, q, dim), for points (q, dim of `shape`) on each member's reference cell."""
+        """Map points (q, dim of `shape`) of the reference cell onto each member, as (members, q, dim)."""
         kind = self.mesh.kind
         if self.role == "region":
             return kind.shape(self.mesh.geometry_degree, local) @ self.mesh.geometry(self.members)
@@ -69,7 +69,7 @@ class Datum:
         return positions(self.mesh, cells, (self.shape.shape(1, local) @ corners if self.shape else corners)[facets])
 
     def bounds(self, as_sampled: bool = False) -> Interval:
-        """Over a box round each member, with arrays (members,)."""
+        """Bound the datum over a box round each member, with arrays (members,)."""
 
         def piece(start: int) -> tuple[ndarray, ...]:
             boxes = self.only(slice(start, start + _AT_ONCE))._boxes()
@@ -82,7 +82,7 @@ class Datum:
         return Interval(low, high, jumps=jumps, steep=steep)
 
     def exceeds(self, signs: ndarray, limits: ndarray, as_sampled: bool = False) -> ndarray:
-        """For each member, whether a point is found in its box where sign × value passes the limit, and is bounded.
+        """Return for each member whether sign × value is found to pass the limit in its box, and is bounded.
 
         Bounds alone may be far too wide, so each box is halved towards its highest bound until a sample settles it.
         """
@@ -126,7 +126,7 @@ _facet_nodes = cache(CellType.facet_nodes)
 
 
 def whole_box(mesh: Mesh, parts: int = 1) -> dict[str, Interval]:
-    """The box round the mesh, in this many parts along each axis."""
+    """Return the box round the mesh, in this many parts along each axis."""
     lines = [np.linspace(low, high, parts + 1 if high > low else 2) for low, high in mesh.world_bounds]
     lows, highs = (np.ix_(*(line[ends] for line in lines)) for ends in (slice(-1), slice(1, None)))
     return {

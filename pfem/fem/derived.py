@@ -27,7 +27,7 @@ _EPS = float(np.finfo(float).eps)
 
 @dataclass(frozen=True, eq=False)
 class Adjoint:
-    """z, such that A z = w at every unknown. It is minus the functional's lift where the constraints hold it."""
+    """The z with A z = w at every unknown. It is minus the functional's lift where the constraints hold it."""
 
     system: Discretisation
     quantity: QuantityOfInterest  # as it is on this system's mesh
@@ -48,7 +48,7 @@ class Adjoint:
 
     @cached_property
     def size(self) -> float:
-        """That of the terms which cancel in z·A z."""
+        """The size of the terms that cancel in z·A z."""
         return float(self.system.diagonal @ self.values**2)
 
     @property
@@ -94,7 +94,7 @@ class Adjoints:
         self._systems: dict[tuple[str, float], Discretisation] = {}  # at other values of a parameter
 
     def at(self, values: ndarray) -> "Adjoints":
-        """The same adjoints with a nearby solution."""
+        """Return the same adjoints with a nearby solution."""
         other = Adjoints(self.system, values, self.of)
         other._systems = self._systems
         return other
@@ -105,7 +105,7 @@ class Adjoints:
         return self._values[quantity]
 
     def softened(self, system: Discretisation, a: ndarray | None, b: ndarray | None = None) -> float:
-        """What the softening takes from the energy product of two corrections. The second is by default that of u."""
+        """Return what softening takes from the energy product of two corrections. The second defaults to u's."""
         if self._softening is None or a is None:
             return 0.0
         return float(a @ (self._softening(system) @ (self._correction if b is None else b)))
@@ -123,7 +123,7 @@ class Adjoints:
 
 @dataclass(frozen=True)
 class Derived(QuantityOfInterest):
-    """It has no functional of its own."""
+    """A quantity that is made of the adjoints of others, and has no functional of its own."""
 
     @property
     def uses_equations(self) -> bool:
@@ -136,7 +136,7 @@ class Derived(QuantityOfInterest):
 
     @abstractmethod
     def evaluate(self, adjoints: Adjoints) -> Evaluated:
-        """Its value, and the error that rounding and the solves of the adjoints leave in that."""
+        """Return its value, and the error that rounding and the solves of the adjoints leave in that."""
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         raise TypeError(f"{self.key} comes from adjoints")

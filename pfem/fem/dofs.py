@@ -30,7 +30,7 @@ def dof_map(problem: Problem, space: Space) -> DofMap:
 
 
 def _fixed_values(problem: Problem, space: Space) -> tuple[ndarray, ndarray]:
-    """For each node, the sum of the values that walls give it, and how many do."""
+    """Return, for each node, the sum of the values that walls give it, and how many do."""
     mesh, on_facets = problem.mesh, problem.mesh.kind.facet_nodes(space.degree)
     totals, counts = np.zeros(space.size), np.zeros(space.size, dtype=np.int16)
     for wall in problem.walls:
@@ -48,7 +48,7 @@ def _fixed_values(problem: Problem, space: Space) -> tuple[ndarray, ndarray]:
 
 
 def _ties(problem: Problem, space: Space) -> tuple[ndarray, ndarray, ndarray]:
-    """Pairs of nodes (n, 2), how much higher u is at the second of each, and the number of the constraint."""
+    """Return pairs of nodes (n, 2), how much higher u is at the second of each, and their constraint's number."""
     rows = [(np.empty((0, 2), dtype=int), np.empty(0), np.empty(0, dtype=int))]
     for number, constraint in enumerate(problem.constraints):
         step = 0.0
@@ -98,7 +98,7 @@ def _tied(problem: Problem, space: Space, plain: DofMap, pairs: ndarray, steps: 
 
 
 def with_facet_means(dofs: DofMap, problem: Problem, space: Space) -> DofMap:
-    """With the nodes inside each fixed facet shifted, so that the value has its true mean there.
+    """Shift the nodes inside each fixed facet, so that the value has its true mean there.
 
     Cubic interpolation integrates no better than quadratic, and a reference must not share the mean's error.
     """

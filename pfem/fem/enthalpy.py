@@ -52,7 +52,7 @@ class Enthalpy:
             self._cover(min(low, self._low), max(high, self._high))
 
     def __call__(self, u: ndarray, table: ndarray) -> ndarray:
-        """(..., *u.shape), from the `table` (powers, channels, pieces) or from sums of its channels."""
+        """Evaluate the `table` (powers, channels, pieces), or sums of its channels, as (..., *u.shape)."""
         pieces = self._edges[1:-1].searchsorted(u, side="right")
         offsets, (*lower, total) = u - self._edges.take(pieces), table.take(pieces, axis=-1)
         for coefficient in reversed(lower):

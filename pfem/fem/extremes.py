@@ -22,13 +22,13 @@ Heights = Callable[[CellPoints, int | None], ndarray]  # (q, cells), at points t
 
 @cache
 def _overshoot(kind: CellType, degree: int) -> float:
-    """The most that a polynomial passes its values at the nodes by, over their range, with a margin for sampling."""
+    """Return the most that a polynomial passes its node values by, over their range, with a margin for sampling."""
     negative_parts = -kind.shape(degree, kind.nodes(3 * degree)).clip(max=0).sum(axis=1)
     return 0.0 if degree == 1 else 1.5 * float(negative_parts.max())
 
 
 def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) -> LocatedPoints:
-    """The place among these cells or sides where the function is highest."""
+    """Return the place among these cells or sides where the function is highest."""
     mesh, kind = space.mesh, space.mesh.kind
     nodal = values[(space.cell_dofs[members] if role == "region" else space.side_nodes(members)).T]
     top = nodal.max(axis=0)
@@ -65,7 +65,7 @@ def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) ->
 
 
 def lattices(mesh: Mesh, role: Role, members: ndarray, degree: int) -> Iterator[tuple[CellPoints, int | None]]:
-    """The nodes of this degree on some cells or sides, in chunks."""
+    """Yield the nodes of this degree on some cells or sides, in chunks."""
     nodes = mesh.kind.nodes(degree)
     if role == "region":
         yield from ((CellPoints(mesh, cells, nodes), None) for cells in chunks(mesh, 4 * len(nodes), members))
@@ -78,7 +78,7 @@ def lattices(mesh: Mesh, role: Role, members: ndarray, degree: int) -> Iterator[
 def highest_point(
     heights: Heights, mesh: Mesh, role: Role, members: ndarray, degree: int
 ) -> tuple[CellPoints, int | None]:
-    """The same for any function, which need not be continuous. It gives one point, and the facet that it lies on."""
+    """Return the point where any function, even a discontinuous one, is highest, and the facet that it lies on."""
     starts = []
     for points, facet in lattices(mesh, role, members, degree + 1):
         found = heights(points, facet)

@@ -23,7 +23,7 @@ _PLAIN = ("+", "-", "*", "negate")
 
 @cache
 def probes(kind: CellType) -> tuple[ndarray, ndarray]:
-    """Points inside the cell, and a matrix that leaves of values there what is not quadratic."""
+    """Return points inside the cell, and a matrix that leaves of values there what is not quadratic."""
     local = kind.centre + 0.85 * (kind.nodes(3) - kind.centre)
     shapes = kind.shape(2, local)
     return local, np.eye(len(local)) - shapes @ np.linalg.pinv(shapes)
@@ -45,7 +45,7 @@ class _Search:
             return np.log(values) if self.is_divisor else values
 
     def unresolved(self) -> ndarray:
-        """The cells to halve. A pole is left alone: its flanks are seen from afar, and it may not be integrable."""
+        """Return the cells to halve. A pole is left: its flanks are seen from afar, and it may not be integrable."""
         self.datum = datum = self.datum.only(self.datum.bounds(as_sampled=True).steep)
         if datum.shape is None or not len(datum.members):
             self.hidden = datum.cells
@@ -110,7 +110,7 @@ class _SampledSearch:
 
 
 def may_be_steep(datum: Datum) -> bool:
-    """A quick look at the whole box, which clears smooth data whatever the number of cells."""
+    """Take a quick look at the whole box, which clears smooth data whatever the number of cells."""
     boxes = whole_box(datum.mesh, tuning.FEATURE_SCREENING_BOXES[datum.mesh.dim if datum.mesh.frame is None else 3])
     if datum.shape is None or not len(datum.members) or not datum.scope.varies(datum.expression):
         return False
@@ -122,7 +122,7 @@ def may_be_steep(datum: Datum) -> bool:
 
 
 def cells_with_poles(data: Iterable[Datum]) -> ndarray:
-    """Where a datum has no bound, as 1/r has none at r = 0. No quadrature rule can be trusted there."""
+    """Return the cells where a datum has no bound, as 1/r has none at r = 0, so that no quadrature can be trusted."""
     found = [np.empty(0, dtype=int)]
     for datum in (datum for datum in data if not datum.is_divisor and may_be_steep(datum)):
         bounds = datum.bounds(as_sampled=True)
@@ -131,7 +131,7 @@ def cells_with_poles(data: Iterable[Datum]) -> ndarray:
 
 
 def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, str | None]:
-    """The refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared."""
+    """Return the refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared."""
     data = [datum for datum in data if datum.shape is not None and len(datum.members)]
     searches: list[_Search | _SampledSearch] = [_Search(datum) for datum in data if may_be_steep(datum)]
     searches += [_SampledSearch(datum) for datum in data if needs_sampling(datum.scope, datum.expression)]

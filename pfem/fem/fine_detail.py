@@ -28,7 +28,7 @@ _GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}
 
 
 def needs_sampling(scope: Scope, expression: Expression) -> bool:
-    """Values that the scope holds for some points alone, such as the solution's, cannot be sampled elsewhere."""
+    """Return whether it has fine detail, and uses no value that is held for some points alone, as the solution is."""
     names = scope.depends_on(expression) if scope.has_fine_detail(expression) else ()
     return bool(names) and not any(np.ndim(scope.values.get(name, 0)) for name in names if name not in COORDINATES)  # type: ignore[arg-type]
 
@@ -52,7 +52,7 @@ def _pattern(kind: CellType, count: int, start: float, with_vertices: bool) -> P
 
 
 def sample_count(scope: Scope, expression: Expression) -> int:
-    """How many samples the whole of a datum is worth."""
+    """Return how many samples the whole of a datum is worth."""
     entries = max((one.values.size for one in scope.functions(expression) if isinstance(one, LookupTable)), default=0)
     return int(np.clip(tuning.SAMPLES_PER_ENTRY * entries, tuning.FEWEST_SAMPLES, tuning.MOST_SAMPLES))
 
@@ -60,7 +60,7 @@ def sample_count(scope: Scope, expression: Expression) -> int:
 def batches(
     kind: CellType, wanted: ndarray, is_reference: bool, with_vertices: bool
 ) -> Iterator[tuple[ndarray, Pattern]]:
-    """Places in `wanted`, which is the number of samples for each cell, and the points for them.
+    """Yield places in `wanted`, which is the number of samples for each cell, and the points for them.
 
     The reference has points of its own, so that the luck of the sampling shows in its distance from the solution.
     """
@@ -73,7 +73,7 @@ def batches(
 
 
 def misfit(values: ndarray, pattern: Pattern) -> tuple[ndarray, ndarray, ndarray]:
-    """For samples (q, cells): the quadratic's node values, what it leaves of them, and which cells are smooth."""
+    """Fit a quadratic to samples (q, cells). Return its node values, what it leaves, and which cells are smooth."""
     middle = values.mean(axis=0)
     gaps = values - middle
     nodal = pattern.fit @ gaps
@@ -102,7 +102,7 @@ class Averages:
         is_load: bool,
         is_reference: bool,
     ) -> "Averages":
-        """`sample` takes cells and reference points to values (q, cells). Cells with no `wanted` samples are left out.
+        """Average `sample(cells, local)`, which gives (q, cells), over each cell that has any `wanted` samples.
 
         A datum that is no load keeps its sign.
         """
@@ -134,14 +134,14 @@ class Averages:
         return cls(kind, rows, nodal, signs, left_out.clip(min=0))
 
     def at(self, cells: ndarray, local: ndarray) -> ndarray:
-        """(q, cells), for cells that are not smooth."""
+        """Return the values (q, cells) in cells that are not smooth."""
         rows = self.rows[cells]
         values, signs = self.kind.shape(2, local) @ self.nodal[:, rows], self.signs[rows]
         return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))
 
 
 def sampling_error(by_cell: ndarray, dim: int) -> float:
-    """The size of a sum of errors of sampling. They are independent, but the cells along a layer may share one."""
+    """Return the size of a sum of sampling errors. They are independent, but cells along a layer may share one."""
     size = float(np.linalg.norm(by_cell))
     count = 1 / np.sum((by_cell / size) ** 4) if size else 1
     return size * count ** ((dim - 1) / (2 * dim))

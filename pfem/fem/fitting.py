@@ -69,7 +69,7 @@ class _Surface:
         return is_crossed
 
     def roots(self, places: ndarray) -> ndarray:
-        """A point of the surface in each of these members, between its least and its greatest sample."""
+        """Return a point of the surface in each of these members, between its least and its greatest sample."""
         assert self.level.shape is not None
         points, values = self.level.only(places).points(self.level.shape.nodes(3)), self._samples[0][places]
         start, end = (points[np.arange(len(places)), pick(values, axis=1)] for pick in (np.nanargmin, np.nanargmax))
@@ -147,7 +147,7 @@ def may_jump(datum: Datum) -> bool:
 
 
 def _may_break(datum: Datum) -> ndarray:
-    """For each member, whether the datum may jump in it, or pass a point of a table."""
+    """Return, for each member, whether the datum may jump in it, or pass a point of a table."""
     bounds = datum.bounds()
     return bounds.jumps | bounds.steep if datum.scope.functions(datum.expression) else bounds.jumps
 
@@ -206,7 +206,7 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
 
 
 def is_near_curve(datum: Datum) -> ndarray:
-    """For each member, whether a curved jump passes through it."""
+    """Return, for each member, whether a curved jump passes through it."""
     curves = [one.level.members[one.is_crossed] for one in _surfaces_of(datum) if one.is_curved]
     return np.isin(datum.members, np.concatenate([datum.members[:0], *curves]))
 
@@ -233,7 +233,7 @@ def _as_rounded(surfaces: list[_Surface]) -> list[_Surface]:
 
 
 def _has_twin(surface: _Surface, others: list[_Surface], reach: float) -> bool:
-    """Whether another surface runs beside this one, within `reach` but distinct from it."""
+    """Return whether another surface runs beside this one, within `reach` but distinct from it."""
     roots = surface.roots(np.flatnonzero(surface.is_crossed))
     for other in others if len(roots) else ():
         distances = np.abs(other.level.at(roots)) / np.median(other._ranges[2])

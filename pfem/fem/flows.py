@@ -33,23 +33,23 @@ class Flows:
         return self.surface + sum(self.terms.values())
 
     def packed(self) -> ndarray:
-        """As one vector, so that the flows of many runs can be averaged or fitted."""
+        """Return the flows as one vector, so that those of many runs can be averaged or fitted."""
         return np.array([*self.boundaries.values(), self.surface, *self.terms.values()])
 
     def unpacked(self, vector: ndarray) -> "Flows":
-        """Flows like these, with the values of a vector."""
+        """Return flows like these, with the values of a vector."""
         values = iter(vector.tolist())
         boundaries, surface = {name: next(values) for name in self.boundaries}, next(values)
         return replace(self, boundaries=boundaries, surface=surface, terms={name: next(values) for name in self.terms})
 
 
 def has_flow(problem: Problem, sides: ndarray) -> ndarray:
-    """For each side, whether a flow into the body passes there: it is outer, or holds a value."""
+    """Return, for each side, whether a flow into the body passes there: it is outer, or holds a value."""
     return is_among(sides, problem.mesh.exterior) | is_among(sides, problem.equipotential_sides)
 
 
 def flows_of(system: Discretisation, values: ndarray) -> Flows:
-    """They come from the residual and not from the gradient. Only the residual balances, and it is more accurate."""
+    """Return the flows from the residual, which balances and is more accurate than the gradient."""
     problem, jumps = system.problem, find_jumps(system.problem)
     residual = system.apply(values) - system.load
 
@@ -76,7 +76,7 @@ def flows_of(system: Discretisation, values: ndarray) -> Flows:
 
 
 def _added_by(term: Term, system: Discretisation, values: ndarray) -> float:
-    """∫ load - mass u"""
+    """Return ∫ load - mass u."""
     problem, space = system.problem, system.space
     total = float(system.cell_loads[term].sum()) if "load" in problem.densities_of(term) else 0.0
     if "mass" not in problem.densities_of(term):
@@ -88,7 +88,7 @@ def _added_by(term: Term, system: Discretisation, values: ndarray) -> float:
 
 
 def cell_flux(problem: Problem, space: Space, values: ndarray) -> ndarray:
-    """-k grad u at the cell centres, as (cells, dim) in the mesh's axes."""
+    """Return -k grad u at the cell centres, as (cells, dim) in the mesh's axes."""
     mesh, flux = problem.mesh, np.empty((problem.mesh.n_cells, problem.mesh.dim))
 
     def fill(cells: ndarray) -> None:

@@ -29,7 +29,7 @@ class Quadrature:
 
     @cached_property
     def measures(self) -> ndarray:
-        """(q, cells): the volume or area that each point stands for, over the whole revolution if there is one."""
+        """The volume or area (q, cells) that each point stands for, over the whole revolution if there is one."""
         if self.facet is None:
             sizes = np.abs(self.points.determinant)
         else:
@@ -38,12 +38,12 @@ class Quadrature:
 
     @cached_property
     def normals(self) -> ndarray:
-        """(dim, q, cells): outward, and as long as the reciprocal of the cell's height over the facet."""
+        """Outward normals (dim, q, cells), as long as the reciprocal of the cell's height over the facet."""
         assert self.facet is not None
         return np.tensordot(self.points.mesh.kind.facet_normal(self.facet), self.points.inverse, 1)
 
     def inside(self, depth: float) -> CellPoints:
-        """The points, moved this share of the way to the cell's centre, so that a jump is read on the cell's side."""
+        """Move the points this share of the way to the cell's centre, so that a jump is read on the cell's side."""
         local = self.points.local
         return replace(self.points, local=local + depth * (self.points.mesh.kind.centre - local))
 
@@ -51,26 +51,26 @@ class Quadrature:
         return slice(None) if self.facet is None else space.mesh.kind.facet_nodes(space.degree)[self.facet]
 
     def dofs(self, space: Space) -> ndarray:
-        """(cells, k): the nodes whose shape functions are not zero here."""
+        """Return the nodes (cells, k) whose shape functions are not zero here."""
         return space.cell_dofs.take(self.points.cells, axis=0)[:, self._columns(space)]
 
     def shapes(self, space: Space) -> ndarray:
-        """(q, k)"""
+        """Return the shape functions at the points, as (q, k)."""
         return space.mesh.kind.shape(space.degree, self.points.local)[:, self._columns(space)]
 
     def values(self, space: Space, function: ndarray) -> ndarray:
-        """(q, cells)"""
+        """Return a function's values at the points, as (q, cells)."""
         return self.shapes(space) @ function[self.dofs(space)].T
 
     def moments(self, space: Space, density: ndarray | float) -> ndarray:
-        """(cells, k): ∫ density φ for each shape function."""
+        """Return ∫ density φ for each shape function, as (cells, k)."""
         return (density * self.measures).T @ self.shapes(space)
 
 
 def over_cells(
     problem: Problem, order: Callable[[bool], int], width: int, cells: ndarray | None = None
 ) -> list[Quadrature]:
-    """`order` gives the rule's order for affine cells and for others. Chunks are sized for `width` numbers a cell."""
+    """Return rules of the order `order(is_affine)`, in chunks that are sized for `width` numbers a cell."""
     mesh, found = problem.mesh, []
     for chunk in chunks(mesh, width, cells):
         local, weights = cell_rule(mesh.kind, order(bool(mesh.affine[chunk[0]])))
@@ -84,7 +84,7 @@ def over_sides(problem: Problem, sides: ndarray, order: int) -> list[Quadrature]
 
 
 def side_order(space: Space) -> int:
-    """Exact for the product of two shape functions and a quadratic."""
+    """Return an order that is exact for the product of two shape functions and a quadratic."""
     return 2 * space.degree + 2
 
 
@@ -94,14 +94,14 @@ def _copied(chunk: Quadrature) -> Quadrature:
 
 
 def map_chunks(work: Callable[[Quadrature], Outcome], quadratures: Iterable[Quadrature]) -> list[Outcome]:
-    """On all threads."""
+    """Apply the work to each chunk, on all threads."""
     return thread_map(lambda chunk: work(_copied(chunk)), quadratures)
 
 
 def load_vector(
     space: Space, quadratures: Iterable[Quadrature], density: Callable[[Quadrature], ndarray | float]
 ) -> ndarray:
-    """∫ density φ for each shape function φ of the space."""
+    """Return ∫ density φ for each shape function φ of the space."""
 
     def terms(chunk: Quadrature) -> tuple[ndarray, ndarray]:
         return chunk.dofs(space), chunk.moments(space, density(chunk))
@@ -110,7 +110,7 @@ def load_vector(
 
 
 def volume_weights(problem: Problem, space: Space, cells: ndarray | None = None) -> ndarray:
-    """The weights of ∫ u, over all cells or some."""
+    """Return the weights of ∫ u, over all cells or some."""
 
     def order(affine: bool) -> int:
         return space.degree + problem.axisymmetric + (0 if affine else determinant_order(problem.mesh))

@@ -28,7 +28,7 @@ _GRAZING = 1e-6  # the cosine between `towards` and a facet's normal, under whic
 
 
 def with_source_vertices(problem: Problem) -> Problem:
-    """With a vertex at each point source, which the reference can be graded towards."""
+    """Give the mesh a vertex at each point source, which the reference can be graded towards."""
     mesh = problem.mesh
     for source in problem.sources:
         for _ in range(mesh.dim + 1):
@@ -48,7 +48,7 @@ def with_source_vertices(problem: Problem) -> Problem:
 
 
 def cut_along_interfaces(problem: Problem) -> Problem:
-    """Along the surface of each comparison in the `where` of an interface."""
+    """Cut the mesh along the surface of each comparison in the `where` of an interface."""
     mesh, scope = problem.mesh, problem.scope
     for where in (interface.where for interface in problem.selections.interfaces if interface.where):
         sides = [(*switch.steps[:-1], Call(("<",), 2)) for switch in scope.switches(where)]
@@ -71,7 +71,7 @@ def _curved(key: str) -> InputError:
 
 
 def with_interfaces(problem: Problem) -> Problem:
-    """The mesh opened along each interface, whose faces become a link and a boundary of that name."""
+    """Open the mesh along each interface, whose faces become a link and a boundary of that name."""
     mesh, interfaces = problem.mesh, problem.selections.interfaces
     if not interfaces:
         return problem
@@ -101,7 +101,7 @@ def _opened(mesh: Mesh, marks: list[str]) -> Mesh:
 
 
 def _faces_of(problem: Problem, interface: Interface) -> ndarray:
-    """Its sides (2, n): those of the cells that it leads from, above those of the cells that it leads to."""
+    """Return its sides (2, n): those of the cells that it leads from, above those of the cells that it leads to."""
     mesh, key, ids = problem.mesh, interface.key, problem.mesh.facets.ids.ravel()
     sides = np.flatnonzero(mesh.facets.first[ids] != np.arange(len(ids)))
     faces = np.array([mesh.facets.first[ids[sides]], sides])
@@ -149,7 +149,7 @@ def _faces_of(problem: Problem, interface: Interface) -> ndarray:
 
 
 def with_early_links(problem: Problem) -> Problem:
-    """Linked already, if the periodic walls match on the mesh as given, so that every cut keeps them matched."""
+    """Link the periodic walls now if they match on the mesh as given, so that every cut keeps them matched."""
     mesh = problem.mesh
     for tie in _periodic(problem):
         wheres = [one.where for one in problem.selections.chosen if one.name in (tie.boundary, tie.other)]
@@ -218,7 +218,7 @@ def _unlike(key: str, names: tuple[str, str], is_of_facets: bool = False) -> Inp
 
 
 def _with_vertices(mesh: Mesh, name: str, points: ndarray, slack: float) -> Mesh:
-    """In 2D, with a vertex on a wall at the nearest place to each point."""
+    """Give a 2D mesh a vertex on a wall at the nearest place to each point."""
     from scipy.spatial import KDTree
 
     while True:

@@ -18,7 +18,7 @@ _REACHES = 2e-6, 4e-5  # the first is just past what `==` takes for equal
 
 
 def corners_of(kind: CellType) -> tuple[ndarray, ndarray]:
-    """A corner is a vertex in 2D and an edge in 3D. For each of a cell's: its two ends, and the two facets at it."""
+    """Return the two ends and the two facets of each corner of a cell, which is a vertex in 2D and an edge in 3D."""
     ends = np.array(kind.edges if kind.dim == 3 else [(vertex, vertex) for vertex in range(len(kind.corners))])
     facets = [[i for i, facet in enumerate(kind.facets) if set(pair) <= set(facet)] for pair in ends.tolist()]
     return ends, np.array(facets)
@@ -35,7 +35,7 @@ class ValueJumps:
     points: ndarray
 
     def cause(self, sides: ndarray) -> str | None:
-        """Why the flow through these sides is infinite, if it is. Over both sides of a jump, it cancels."""
+        """Say why the flow through these sides is infinite, if it is. Over both sides of a jump, it cancels."""
         inside, keys = np.isin(self.sides, sides), pair_keys(*self.ends.T)
         for row in np.flatnonzero(inside & np.isin(keys, keys[~inside]))[:1]:
             here, place = self.values[keys == keys[row]], self.problem.mesh.place(self.points[row])
@@ -48,7 +48,7 @@ class ValueJumps:
 
 
 def find_jumps(problem: Problem) -> ValueJumps:
-    """Between two boundaries, or within one whose value is an expression like `where(y == 0, 1, 0)`."""
+    """Find where a fixed value jumps: between two boundaries, or within one as in `where(y == 0, 1, 0)`."""
     mesh = problem.mesh
     fixed = [
         (wall.sides, value)
@@ -76,7 +76,7 @@ def find_jumps(problem: Problem) -> ValueJumps:
 
 
 def _rims(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray, ndarray, ndarray]:
-    """For each corner of each side: the side, the corner's ends and middle, and the direction into the side."""
+    """Return for each corner of each side: the side, the corner's ends and middle, and the way into the side."""
     local_ends, local_facets = corners_of(mesh.kind)
     rims = np.array([np.flatnonzero((local_facets == facet).any(axis=1)) for facet in range(len(mesh.kind.facets))])
     cells, facets = mesh.split_sides(sides)
@@ -90,7 +90,7 @@ def _rims(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray, ndarray, ndarra
 
 
 def _limit(problem: Problem, value: Expression, points: ndarray, offsets: ndarray) -> ndarray:
-    """The value at the points, extrapolated from one side. The offsets are shares of the mesh's extent."""
+    """Return the value at the points, extrapolated from one side. The offsets are shares of the mesh's extent."""
     places = (problem.mesh.to_world(points + steps * problem.mesh.extent * offsets).T for steps in range(3))
     at, near, far = (problem.scope.evaluate(value, place, finite=False) for place in places)
     return np.broadcast_to(np.where(np.isfinite(near + far), 2 * near - far, at), len(points))

@@ -37,7 +37,7 @@ def _tables(kind: CellType, degree: int, order: int) -> _Tables:
 
 @cache
 def _modal_tables(kind: CellType, degree: int, order: int) -> _Tables:
-    """For a form that is constant in each cell: orthogonal polynomials take the place of the points, and are fewer."""
+    """Tabulate a form that is constant in each cell by orthogonal polynomials, which are fewer than the points."""
     local, weights = cell_rule(kind, order)
     roots, tables = np.sqrt(weights)[:, None], _tables(kind, degree, order)
 
@@ -55,7 +55,7 @@ class _Chunk:
     tables: _Tables
 
     def multiply(self, values: ndarray) -> ndarray:
-        """The cell matrices times values (cells, nodes)."""
+        """Multiply values (cells, nodes) by the cell matrices."""
         form, tables = self.form, self.tables
         dim, q, width = tables.gradients.shape
         slopes = (tables.gradients.reshape(-1, width) @ values.T).reshape(dim, q, -1)
@@ -80,7 +80,7 @@ class _Chunk:
 
 class MatrixFreeOperator:
     def __init__(self, problem: Problem, space: Space, cells: ndarray | None = None) -> None:
-        """Over all cells, or some."""
+        """The operator acts over all cells, or over the given ones."""
         self.space, self._n_cells = space, problem.mesh.n_cells
         self._chunks = map_chunks(self._prepare, matrix_chunks(problem, space, 2 * space.dofs_per_cell, cells))
 
@@ -103,7 +103,7 @@ class MatrixFreeOperator:
         return thread_sum(self.space.size, terms, self._chunks)
 
     def cell_products(self, u: ndarray, others: list[ndarray]) -> ndarray:
-        """The energy product of a function with each of some others, as (others, cells)."""
+        """Return the energy product of a function with each of some others, as (others, cells)."""
         products = np.empty((len(others), self._n_cells))
 
         def fill(chunk: _Chunk) -> None:
@@ -116,7 +116,7 @@ class MatrixFreeOperator:
         return products
 
     def top_energies(self, u: ndarray) -> ndarray:
-        """For each cell, the energy of what interpolation at one degree less would lose there."""
+        """Return, for each cell, the energy of what interpolation at one degree less would lose there."""
         kind, degree, energies = self.space.mesh.kind, self.space.degree, np.empty(self._n_cells)
         kept = kind.shape(degree - 1, kind.nodes(degree)) @ kind.shape(degree, kind.nodes(degree - 1))
         lost = np.eye(len(kept)) - kept
@@ -133,7 +133,7 @@ class MatrixFreeOperator:
         return thread_sum(self.space.size, lambda chunk: (chunk.dofs, chunk.diagonal()), self._chunks)
 
     def stretches(self) -> ndarray:
-        """For each cell, about half its length over its thickness, once the material is made isotropic."""
+        """Return, for each cell, about half its length over its thickness, once the material is made isotropic."""
         ratios = np.empty(self._n_cells)
 
         def fill(chunk: _Chunk) -> None:
@@ -147,6 +147,6 @@ class MatrixFreeOperator:
         return ratios
 
     def matrix(self, space: Space, factors: ndarray) -> sp.csr_array:
-        """The cell terms, each times its factor, assembled on this space or one of lower degree on the same mesh."""
+        """Assemble the cell terms, each times its factor, on this space or one of lower degree on the same mesh."""
         forms = (form for form in self.forms if factors[form.cells].any())
         return summed(space, thread_map(lambda form: partial_matrix(form.scaled(factors[form.cells]), space), forms))

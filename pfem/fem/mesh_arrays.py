@@ -17,7 +17,7 @@ from pfem.mesh.mesh import Mesh
 
 @dataclass(frozen=True, eq=False)
 class MeshArray:
-    """Called with points (axes, ...) in the file's coordinates, it finds their cells. `in_cells` needs no search."""
+    """An array of the mesh, as a function of points (axes, ...) in the file's axes. `in_cells` needs no search."""
 
     locator: Locator
     name: str
@@ -36,21 +36,21 @@ class MeshArray:
         return np.vecdot(mesh.kind.shape(1, sites.local), at_vertices).reshape(points.shape[1:])
 
     def in_cells(self, mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
-        """(q or 1, cells) at reference points (q, dim), on this mesh or any refinement of it."""
+        """Return the values (q or 1, cells) at reference points (q, dim), on this mesh or any refinement of it."""
         if self.is_per_cell:
             return mesh.cell_arrays[self.name][cells][None]
         return mesh.kind.shape(1, local) @ mesh.point_arrays[self.name][mesh.cells[cells].T]
 
 
 def in_cells(scope: Scope, points: CellPoints, places: ndarray | slice = slice(None)) -> Scope:
-    """The scope for evaluating at these points, as (q, cells), with each array taken from the points' own cells."""
+    """Return the scope for evaluating at these points, as (q, cells), with arrays from the points' own cells."""
     arrays = {name: value for name, value in scope.values.items() if isinstance(value, MeshArray)}
     found = {name: array.in_cells(points.mesh, points.cells[places], points.local) for name, array in arrays.items()}
     return scope.with_values(found) if found else scope
 
 
 def arrays_in(scope: Scope, expressions: Iterable[Expression]) -> dict[str, Expression]:
-    """The name of each array that they use, with one expression that does."""
+    """Return the name of each array that they use, with one expression that does."""
     return {
         name: expression
         for expression in expressions
@@ -60,7 +60,7 @@ def arrays_in(scope: Scope, expressions: Iterable[Expression]) -> dict[str, Expr
 
 
 def with_only_arrays(mesh: Mesh, names: Iterable[str]) -> Mesh:
-    """The user's other arrays would be carried through every refinement for nothing."""
+    """Drop the user's other arrays, which would be carried through every refinement for nothing."""
     present = {*mesh.cell_arrays, *mesh.point_arrays}
     wanted = set(names) | {name for name in present if not name.startswith(ARRAY)}
     if not wanted < present:
@@ -73,7 +73,7 @@ def with_only_arrays(mesh: Mesh, names: Iterable[str]) -> Mesh:
 
 
 def with_arrays(scope: Scope, mesh: Mesh, expressions: Iterable[Expression]) -> Scope:
-    """The scope with values for the arrays that the expressions use, which must fit the mesh."""
+    """Return the scope with values for the arrays that the expressions use, which must fit the mesh."""
     expressions, locator, values = list(expressions), Locator(mesh), {}
     for name, user in arrays_in(scope, expressions).items():
         if name != CELL_NUMBER and name not in (*mesh.cell_arrays, *mesh.point_arrays):

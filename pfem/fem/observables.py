@@ -72,7 +72,7 @@ class Observed:
         return {prefix + axis: in_world[i] if i < len(in_world) else 0.0 for i, axis in enumerate("xyz")}
 
     def at(self, u: ndarray, gradient: ndarray, finite: bool = True) -> ndarray:
-        """The values that it would have for another u and gradient."""
+        """Return the values that it would have for another u and gradient."""
         known = {"u": u, "gradient": np.linalg.norm(gradient, axis=0), **self._components("u", gradient)}
         if not self._names.isdisjoint(("flux", "qx", "qy", "qz", _ENERGY)):
             flux = -conduct(self._conductivity(u), gradient)
@@ -93,7 +93,7 @@ class Observed:
         return not self._names <= {"u", "nx", "ny", "nz"}
 
     def weights(self, measures: ndarray | float) -> ndarray:
-        """(cells, nodes): the derivative of Σ measures × values by the value at each node of each cell."""
+        """Return the derivative (cells, nodes) of Σ measures × values by the value at each node of each cell."""
         u, gradient, space = self.u, self.gradient, self.space
 
         def slope(step: ndarray, of_u: float, of_gradient: ndarray | float) -> ndarray:
@@ -117,7 +117,7 @@ class Observed:
         return weights
 
     def growth(self, with_u: float = 0.0, directions: ndarray | None = None) -> tuple[ndarray, ndarray]:
-        """The power of the gradient's size that it goes as when that is very large, and its sign then.
+        """Return the power of the gradient's size that it goes as when that is very large, and its sign then.
 
         With `with_u`, u grows instead, with that sign. With a projection on some `directions`, only those grow.
         """
@@ -134,7 +134,7 @@ class Observed:
 
 
 def spatial_parts(scope: Scope, expression: Expression) -> Iterator[Expression]:
-    """The largest parts of an expression that vary in space, and do not depend on the solution.
+    """Yield the largest parts of an expression that vary in space, and do not depend on the solution.
 
     >>> [part.text for part in spatial_parts(Scope({}, 1), Expression("2 * u * exp(-x)"))]
     ['exp((-x))']

@@ -71,7 +71,7 @@ class _CellBlock:
         return self.shapes @ (nodal if self.across is None else nodal - values.take(self.across))
 
     def gradient(self, values: ndarray) -> ndarray | None:
-        """It is taken from differences, so that the level of u adds no rounding. A wall's terms have none."""
+        """Return the gradient, from differences so that the level of u adds no rounding. A wall's terms have none."""
         if self.chunk.facet is not None:
             return None
         nodal, inverse = values.take(self.dofs), self.chunk.points.inverse
@@ -223,7 +223,7 @@ class Operator:
         return Balance(values, residual, content, storing, influxes, faults)
 
     def capacity_faults(self, time: float, values: ndarray) -> Iterator[Fault]:
-        """The enthalpy is a table, so the sign of the capacity is checked apart."""
+        """Yield the faults in the sign of the capacity, which the enthalpy's table would hide."""
         for block in self._cells if self._enthalpies else ():
             block.integrand(time, values).capacity  # noqa: B018
             yield from block.data.faults

@@ -191,7 +191,7 @@ class _Changing:
         return on_mesh.scalars(expression, self._chunks[0], places)
 
     def _mended(self, expression: Expression, places: Places, time: float, u: ndarray) -> ndarray:
-        """A value of the wrong sign is mirrored or cut off at zero, both of which keep the residual continuous."""
+        """Mirror a value of the wrong sign or cut it off at zero, both of which keep the residual continuous."""
         sign = self._on_mesh.sign_of(expression)
 
         def pulled(share: float) -> ndarray:
@@ -225,7 +225,7 @@ class _Changing:
         return self._with_detail(expression, places, slopes, is_slope=True) if self._on_mesh.sampled else slopes
 
     def _with_detail(self, expression: Expression, places: Places, values: ndarray, is_slope: bool = False) -> ndarray:
-        """Detail that is finer than the cells changes a value as much as it does at the typical u."""
+        """Change the values by as much as detail that is finer than the cells does at the typical u."""
         on_mesh, points = self._on_mesh, self._chunks[0]
         if on_mesh.curved is None or expression not in on_mesh.sampled:
             return values

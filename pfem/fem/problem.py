@@ -142,7 +142,7 @@ class Problem:
         return self._densities[id(term)]
 
     def with_values(self, values: Mapping[str, Given]) -> "Problem":
-        """With other values of some inputs, and with the groups that those choose."""
+        """Return the problem with other values of some inputs, and with the groups that those choose."""
         scope = self.scope.with_values(values)
         return replace(self, scope=scope, mesh=self.selections.applied(self.mesh, scope, self.moving, self.moving))
 
@@ -163,7 +163,7 @@ class Problem:
         }
 
     def values_of(self, coefficient: Coefficient) -> CoefficientOnMesh:
-        """For a coefficient of one of this problem's terms or constraints."""
+        """Return a coefficient of one of this problem's terms or constraints, laid on the mesh."""
         return self._on_mesh[id(coefficient)]
 
     @cached_property
@@ -171,7 +171,7 @@ class Problem:
         return {}
 
     def measures_for(self, total: Coefficient) -> ndarray:
-        """For each formula of a term's coefficient, the measure of the cells or the sides that it is for."""
+        """Return, for each formula of a term's coefficient, the measure of the cells or the sides that it is for."""
         if id(total) not in self._measures:
             values, mesh = self.values_of(total), self.mesh
             name = next(term.boundary for term in self.terms if any(one is total for one in term.coefficients))
@@ -188,7 +188,7 @@ class Problem:
 
     @cached_property
     def tied_links(self) -> list[Link]:
-        """Those across which u is continuous, but for an offset."""
+        """The links across which u is continuous, but for an offset."""
         return [self.link(tie.boundary) for tie in self.constraints if isinstance(tie, Tie)]
 
     @cached_property
@@ -207,7 +207,7 @@ class Problem:
 
     @cached_property
     def cell_terms(self) -> tuple[Term, ...]:
-        """Those that lie on the cells, but for any whose coefficients are all zero."""
+        """The terms that lie on the cells, but for any whose coefficients are all zero."""
         return tuple(
             term
             for term in self.terms
@@ -221,7 +221,7 @@ class Problem:
         )
 
     def coefficients_in(self, *densities: Density) -> list[CoefficientOnMesh]:
-        """Those of the cell terms that add to any of these densities."""
+        """Return the coefficients of the cell terms that add to any of these densities."""
         terms = (term for term in self.cell_terms if not self.densities_of(term).isdisjoint(densities))
         return [self.values_of(coefficient) for term in terms for coefficient in term.coefficients]
 
@@ -239,14 +239,14 @@ class Problem:
         return any(density in self.densities_of(term) for term in self.cell_terms)
 
     def varies(self, *densities: Density) -> bool:
-        """Whether any of these densities changes inside cells."""
+        """Return whether any of these densities changes inside cells."""
         of_state = [term for term in self.cell_terms if not term.structure.is_linear] if self.state else []
         return any(one.varies for one in self.coefficients_in(*densities)) or any(
             not self.densities_of(term).isdisjoint(densities) for term in of_state
         )
 
     def materials(self, *densities: Density) -> ndarray:
-        """A label from 0 up for each cell, which is equal where these densities have the same formulas."""
+        """Return a label from 0 up for each cell, which is equal where these densities have the same formulas."""
         return self.labels_of(self.coefficients_in(*densities))
 
     def labels_of(self, coefficients: list[CoefficientOnMesh]) -> ndarray:
@@ -295,7 +295,7 @@ class Problem:
 
     @cached_property
     def equipotential_sides(self) -> ndarray:
-        """Those that are fixed or floating, both of which dictate the shape of u along them."""
+        """The sides that are fixed or floating, both of which dictate the shape of u along them."""
         return _sides_of([wall for wall in self.walls if isinstance(wall.constraint, FixedValue | Floating)])
 
     @cached_property
@@ -313,7 +313,7 @@ class Problem:
         return np.setdiff1d(self.mesh.outer, self.wall_sides, assume_unique=True)
 
     def data(self, varying: bool = True) -> Iterator[Datum]:
-        """Each expression of each coefficient, with the cells or sides that use it; by default, those that vary."""
+        """Yield each coefficient's expressions, with the cells or sides that use them; by default, those that vary."""
         for coefficient in (one for term in self.terms if term.boundary is None for one in term.coefficients):
             values = self.values_of(coefficient)
             for number in values.used if values.varies or not varying else ():
@@ -332,11 +332,11 @@ class Problem:
             yield Datum(weight, self.scope, self.mesh, group.role, group.members(self.mesh))
 
     def revolution(self, points: CellPoints) -> ndarray:
-        """The factor (q, cells) that turns a measure in the plane into that of the body."""
+        """Return the factor (q, cells) that turns a measure in the plane into that of the body."""
         return 2 * np.pi * np.abs(points.coordinates[0]) if self.axisymmetric else np.ones((1, 1))
 
     def matrix_order(self, degree: int, affine: bool) -> int:
-        """The lowest quadrature order that is exact for constant coefficients on affine cells, or two more."""
+        """Return the lowest quadrature order that is exact for constant coefficients on affine cells, or two more."""
         gradients_only = self.mesh.kind.is_simplex and not self.has("mass")
         inexact = not affine or self.varies("diffusion", "mass")
         return 2 * (degree - gradients_only + inexact) + self.axisymmetric

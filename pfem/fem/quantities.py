@@ -37,7 +37,7 @@ _ON_A_FACET = 1e-7  # a shape function that is smaller at a point is zero there
 
 @dataclass(frozen=True, eq=False)
 class Functional:
-    """u ↦ weights @ u + constant"""
+    """The map u ↦ weights @ u + constant."""
 
     weights: ndarray
     constant: float = 0.0
@@ -70,10 +70,10 @@ class QuantityOfInterest(ABC):
 
     @abstractmethod
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        """The functional that agrees with the quantity at these values, and to first order near them."""
+        """Return the functional that agrees with the quantity at these values, and to first order near them."""
 
     def value(self, system: Discretisation, values: ndarray) -> float:
-        """At these values, which may cost far less than its functional."""
+        """Return the quantity at these values, which may cost far less than its functional."""
         return self.linearise(system, values)(values)
 
     @abstractmethod
@@ -81,11 +81,11 @@ class QuantityOfInterest(ABC):
         """Raise `InputError` if the quantity has no meaning here."""
 
     def refined(self, coarse: Functional, refinement: RefinementMap) -> "QuantityOfInterest":
-        """The same quantity, with what its functional on a coarser mesh tells of it."""
+        """Return the same quantity, with what its functional on a coarser mesh tells of it."""
         return self
 
     def divergence(self, problem: Problem, jumps: ValueJumps) -> str | None:
-        """Why the exact value is infinite, if that is known beforehand."""
+        """Say why the exact value is infinite, if that is known beforehand."""
         return None
 
 
@@ -164,7 +164,7 @@ class Integral(OverGroup):
         return float(self.cell_totals(system, values).sum()) if self.of else super().value(system, values)
 
     def cell_totals(self, system: Discretisation, values: ndarray) -> ndarray:
-        """What each cell, or its sides, adds to the integral of `of`."""
+        """Return what each cell, or its sides, adds to the integral of `of`."""
 
         def integrate(observed: Observed, measures: ndarray) -> tuple[ndarray, ndarray, ndarray]:
             return observed.points.cells, (measures * observed.values).sum(axis=0), measures.sum(axis=0)
@@ -200,7 +200,7 @@ class Integral(OverGroup):
 
 @dataclass(frozen=True)
 class Extreme(OverGroup):
-    """It is linearised as the value at the place where it lies."""
+    """A maximum or a minimum, which is linearised as the value at the place where it lies."""
 
     sign: int  # 1 for a maximum, and -1 for a minimum
 
@@ -229,13 +229,13 @@ class Extreme(OverGroup):
         return _observed_at(Observed(of, problem, space, values, *summit))
 
     def place(self, system: Discretisation, values: ndarray) -> tuple[float, ...]:
-        """Where it lies, in the user's coordinates."""
+        """Return where it lies, in the user's coordinates."""
         mesh, site = system.problem.mesh, self.linearise(system, values).site
         assert site is not None
         return tuple(mesh.to_world(positions(mesh, site.cells, site.local))[0].tolist())
 
     def cell_heights(self, system: Discretisation, values: ndarray) -> ndarray:
-        """For each cell, about the highest of sign × `of` in it, or minus infinity outside the group."""
+        """Return, for each cell, about the highest of sign × `of` in it, or minus infinity outside the group."""
         problem, space, mesh = system.problem, system.space, system.problem.mesh
         heights = np.full(mesh.n_cells, -np.inf)
         assert self.of is not None
@@ -252,7 +252,7 @@ class Inflow(OverGroup):
         return True
 
     def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
-        """It is the sum of the inflows through these sides, each times its factor."""
+        """Return the sides and the factors whose weighted inflows add up to this quantity."""
         sides = self.group.members(mesh)
         return sides, np.ones(len(sides))
 
@@ -275,7 +275,7 @@ class Inflow(OverGroup):
 
 @dataclass(frozen=True)
 class Flow(QuantityOfInterest):
-    """Across interfaces. With a source on one, that is the mean of the flows at its two faces."""
+    """The flow across interfaces. With a source on one, that is the mean of the flows at its two faces."""
 
     interfaces: tuple[str, ...]
 
@@ -284,7 +284,6 @@ class Flow(QuantityOfInterest):
         return True
 
     def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
-        """It is the sum of the inflows through these sides, each times its factor."""
         twins = np.hstack([mesh.twin_sides[name] for name in self.interfaces])
         return twins.ravel(), np.repeat([-0.5, 0.5], twins.shape[1])
 
@@ -331,7 +330,7 @@ def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.
 
 
 def integral_weights(problem: Problem, space: Space, group: Group) -> ndarray:
-    """The weights of ∫ u."""
+    """Return the weights of ∫ u."""
     mesh, members = problem.mesh, group.members(problem.mesh)
     if group.role == "boundary":
         shares = side_shares(mesh, members)

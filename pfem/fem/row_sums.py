@@ -6,13 +6,13 @@ from numpy import ndarray
 
 
 def summing(targets: ndarray, count: int) -> sp.csr_array:
-    """The matrix (count, len(targets)) that adds each row of another to its target."""
+    """Return the matrix (count, len(targets)) that adds each row of another to its target."""
     starts = np.arange(len(targets) + 1, dtype=np.int32)
     return sp.csc_array((np.ones(len(targets)), targets.astype(np.int32), starts), (count, len(targets))).tocsr()
 
 
 def summed_rows(targets: ndarray, columns: ndarray, values: ndarray, shape: tuple[int, int]) -> sp.csr_array:
-    """Each row of the values (n, k), with its columns (n, k), is added to the row that its target (n,) names.
+    """Add each row of the values (n, k), with its columns (n, k), to the row that its target (n,) names.
 
     The columns of the result are in no order.
 

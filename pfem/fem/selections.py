@@ -64,7 +64,7 @@ class Selections:
     interfaces: tuple[Interface, ...] = ()
 
     def marked(self, mesh: Mesh, scope: Scope) -> Mesh:
-        """With what must be decided once, on the mesh as given: the sides that are closed to each boundary."""
+        """Mark what must be decided once, on the mesh as given: the sides that are closed to each boundary."""
         for selection in self.chosen:
             if scope.has_fine_detail(selection.where):
                 raise InputError(
@@ -79,7 +79,7 @@ class Selections:
         return mesh.with_groups(mesh.regions, mesh.boundaries, marks)
 
     def data(self, mesh: Mesh, scope: Scope) -> Iterator[Datum]:
-        """Each condition, over the cells or sides that it chooses from."""
+        """Yield each condition, over the cells or sides that it chooses from."""
         for selection in self.chosen:
             if selection.role == "region":
                 yield Datum(selection.where, scope, mesh, "region", np.arange(mesh.n_cells))
@@ -90,7 +90,7 @@ class Selections:
     def applied(
         self, mesh: Mesh, scope: Scope, moving: Collection[Expression], only: Collection[Expression] | None = None
     ) -> Mesh:
-        """The mesh with these groups, or with `only` some of them chosen anew. They then survive refinement.
+        """Return the mesh with these groups, or with `only` some of them chosen anew. They then survive refinement.
 
         A cell or facet belongs to a selection if its centre does, which is the set as written once the mesh is cut
         along it. A `moving` region is not cut along, and may lie between the centres or, when chosen anew, be empty.
@@ -115,19 +115,19 @@ class Selections:
 
 
 def with_axis(mesh: Mesh) -> Mesh:
-    """With the sides on x = 0 marked. Refinement would otherwise bring a wall's facets within rounding of it."""
+    """Mark the sides on x = 0. Refinement would otherwise bring a wall's facets within rounding of it."""
     radii = mesh.points[mesh.side_vertices(mesh.outer), 0].max(axis=1)
     on_axis = mesh.outer[radii <= mesh.precision * mesh.bounds[0, 1]]
     return mesh.with_groups(mesh.regions, mesh.boundaries, {_AXIS: on_axis})
 
 
 def off_axis(mesh: Mesh, sides: ndarray) -> ndarray:
-    """The sides that have an area. Those on the axis of an axisymmetric model have none."""
+    """Return the sides that have an area. Those on the axis of an axisymmetric model have none."""
     return np.setdiff1d(sides, mesh.marks[_AXIS], assume_unique=True) if _AXIS in mesh.marks else sides
 
 
 def _spill(where: Datum) -> ndarray:
-    """The sides that a selection reaches only round a sharp corner, on a face where it holds no facet's centre."""
+    """Return the sides that a selection reaches only round a sharp corner, on a face where it holds no centre."""
     mesh, sides = where.mesh, where.members
     is_held = _holds(where, wall_centres(mesh, sides))
     is_reached = where.bounds().jumps & ~is_held

@@ -25,7 +25,7 @@ class Space:
         self.cell_dofs, self.size = mesh.topology.number_nodes(degree)
 
     def on(self, mesh: Mesh) -> "Space":
-        """On the same cells in other places."""
+        """Return the space on the same cells in other places."""
         moved = Space(mesh, 1)
         moved.degree, moved.cell_dofs, moved.size = self.degree, self.cell_dofs, self.size
         return moved
@@ -70,7 +70,7 @@ class Space:
         return LocatedPoints(cells[nodes], self.mesh.kind.nodes(self.degree).take(places[nodes], axis=0))
 
     def from_vertices(self, values: ndarray) -> ndarray:
-        """The function of degree 1 that has these values at the vertices."""
+        """Return the function of degree 1 that has these values at the vertices."""
         return values if self.degree == 1 else self.linear_embedding @ values
 
     @cached_property
@@ -83,7 +83,7 @@ class Space:
         return self.cell_dofs[cells[:, None], self.mesh.kind.facet_nodes(self.degree)[facets]]
 
     def twin_nodes(self, link: Link) -> ndarray:
-        """(2, sides, k): the nodes of a link's first sides, each above its twin."""
+        """Return the nodes (2, sides, k) of a link's first sides, each above its twin."""
         mesh, (first, second) = self.mesh, self.mesh.twin_sides[link.name]
         local = mesh.kind.nodes(self.degree)[mesh.kind.facet_nodes(self.degree)]
         here, there = (
@@ -93,31 +93,31 @@ class Space:
         return np.array([self.side_nodes(first), np.take_along_axis(self.side_nodes(second), places, axis=1)])
 
     def nodes_across(self, link: Link, sides: ndarray) -> ndarray:
-        """For some sides of either face of a link, the twins of their `side_nodes`."""
+        """Return the twins of the `side_nodes` of some sides of either face of a link."""
         pairs, twins = self.twin_nodes(link), self.mesh.twin_sides[link.name]
         back = np.take_along_axis(pairs[0], (self.side_nodes(twins[1])[:, :, None] == pairs[1][:, None]).argmax(2), 1)
         order = np.argsort(twins.ravel())
         return np.concatenate([pairs[1], back])[order[np.searchsorted(twins.ravel(), sides, sorter=order)]]
 
     def evaluation(self, sites: LocatedPoints) -> sp.csr_array:
-        """The matrix that takes a function to its values at the sites."""
+        """Return the matrix that takes a function to its values at the sites."""
         return self._in_cells(self._shapes(sites.local), sites.cells)
 
     def gradients(self, values: ndarray, points: CellPoints) -> ndarray:
-        """(dim, q, cells), in the mesh's axes."""
+        """Return the gradients (dim, q, cells) in the mesh's axes."""
         nodal = values.take(self.cell_dofs[points.cells].T)
         slopes = self.mesh.kind.shape_gradients(self.degree, points.local) @ (nodal - nodal[0])
         return np.einsum("ai...,a...->i...", points.inverse, slopes)
 
     def derivatives(self, sites: LocatedPoints) -> list[sp.csr_array]:
-        """For each of the mesh's axes, the matrix that takes a function to its derivative at the sites."""
+        """Return, for each of the mesh's axes, the matrix that takes a function to its derivative at the sites."""
         slopes = self.mesh.kind.shape_gradients(self.degree, sites.local)
         weights = np.einsum("ain,anb->inb", inverse_jacobians(self.mesh, sites.cells, sites.local), slopes)
         nodes, starts = self.cell_dofs[sites.cells].ravel(), np.arange(len(sites) + 1) * self.dofs_per_cell
         return [sp.csr_array((rows.ravel(), nodes, starts), (len(sites), self.size)) for rows in weights]
 
     def _shapes(self, local: ndarray) -> sp.csr_array:
-        """(points, nodes of a cell): the shape functions at reference points (points, dim)."""
+        """Return the shape functions (points, nodes of a cell) at reference points (points, dim)."""
         width = self.dofs_per_cell
 
         def entries(start: int) -> tuple[ndarray, ndarray, ndarray]:
@@ -135,13 +135,13 @@ class Space:
         return sp.csr_array((weights, places, starts), (len(local), width))
 
     def _in_cells(self, shapes: sp.csr_array, cells: ndarray) -> sp.csr_array:
-        """Each row of `_shapes`, moved to the nodes of its cell."""
+        """Move each row of `_shapes`, moved to the nodes of its cell."""
         places = np.repeat(cells.astype(np.intp) * self.dofs_per_cell, np.diff(shapes.indptr))
         places += shapes.indices
         return sp.csr_array((shapes.data, self.cell_dofs.take(places), shapes.indptr), (len(cells), self.size))
 
     def interpolation(self, coarse: "Space", refinement: RefinementMap | None = None) -> sp.csr_array:
-        """The matrix that takes a function of `coarse` to its values at these nodes."""
+        """Return the matrix that takes a function of `coarse` to its values at these nodes."""
         (cells, rows), local = self._homes, self.mesh.kind.nodes(self.degree)
         if refinement is not None and len(refinement.corners):
             # Cells are cut in few ways, so the shape functions are needed at few points.
@@ -152,7 +152,7 @@ class Space:
         return coarse._in_cells(coarse._shapes(local)[rows], cells)
 
     def injection(self, fine: "Space", refinement: RefinementMap) -> sp.csr_array:
-        """The matrix that takes a function of `fine`, on a refinement of this mesh, to its values at these nodes."""
+        """Return the matrix that takes a function of `fine`, on a refined mesh, to its values at these nodes."""
         same, local = np.full(self.mesh.n_cells, -1), self.mesh.kind.nodes(self.degree)
         same[refinement.parents[: refinement.n_whole]] = np.arange(refinement.n_whole)
         cells, rows = same[self._homes[0]], self._homes[1].copy()
@@ -168,7 +168,7 @@ class Space:
         return np.linalg.qr(values).R
 
     def mean_squares(self, functions: ndarray) -> ndarray:
-        """For each cell, the mean over it of the sum of squares of functions (size,) or (size, k)."""
+        """Return, for each cell, the mean over it of the sum of squares of functions (size,) or (size, k)."""
         columns = [np.ascontiguousarray(column) for column in functions.reshape(self.size, -1).T]
         result, root = np.zeros(self.mesh.n_cells), self._mass_root
 
@@ -182,6 +182,6 @@ class Space:
         return result
 
     def moments(self, values: ndarray) -> ndarray:
-        """∫ u φ for each shape function φ, taking each cell's Jacobian as constant."""
+        """Return ∫ u φ for each shape function φ, taking each cell's Jacobian as constant."""
         terms = values[self.cell_dofs] @ (self._mass_root.T @ self._mass_root) * self.measures[:, None]
         return np.bincount(self.cell_dofs.ravel(), terms.ravel(), self.size)

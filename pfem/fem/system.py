@@ -32,12 +32,12 @@ class Discretisation(ABC):
 
     @abstractmethod
     def apply(self, values: ndarray) -> ndarray:
-        """A u"""
+        """Return A u."""
 
     @property
     @abstractmethod
     def diagonal(self) -> ndarray:
-        """That of A."""
+        """The diagonal of A."""
 
     @cached_property
     def dofs(self) -> DofMap:
@@ -49,7 +49,7 @@ class Discretisation(ABC):
 
     @cached_property
     def jacobian_rest(self) -> JacobianRest | None:
-        """None where the matrix is the whole Jacobian."""
+        """The Jacobian less the matrix, or None where the matrix is all of it."""
         return (JacobianRest(self.problem, self.space) or None) if self.problem.state else None
 
     @cached_property
@@ -75,7 +75,7 @@ class Discretisation(ABC):
 
 
 class System(Discretisation):
-    """Assembled. `A x = b` is the system for the unknowns, which is symmetric and positive definite."""
+    """The assembled equations. `A x = b` is the system for the unknowns, which is symmetric and positive definite."""
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class System(Discretisation):
 
 
 class MatrixFreeSystem(Discretisation):
-    """For the reference, whose matrix would cost more than all the rest of a run."""
+    """The equations of the reference, whose matrix would cost more than all the rest of a run."""
 
     @cached_property
     def operator(self) -> MatrixFreeOperator:
@@ -143,7 +143,7 @@ class MatrixFreeSystem(Discretisation):
 
 
 def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None = None) -> ndarray:
-    """∫ load v for one cell term."""
+    """Return ∫ load v for one cell term."""
     # The load of a nonlinear term holds its mass times u, so the two must share a rule.
     order = problem.matrix_order if term in problem.nonlinear_terms else problem.load_order
     chunks = over_cells(problem, lambda affine: order(space.degree, affine), space.dofs_per_cell + 4, cells)

@@ -229,7 +229,7 @@ class SurfaceSource(Term):
 
 @dataclass(frozen=True)
 class PointSource:
-    """It has no density, and adds its rate to the load of the vertex that the mesh is given there."""
+    """A source with no density, which adds its rate to the load of the vertex that the mesh is given there."""
 
     point: tuple[float, ...]
     rate: Expression

@@ -40,7 +40,7 @@ _CONDUCTANCE = Sign(False, "positive (for a barrier, lay a flat boundary block o
 
 
 def pose(case: Case, mesh: Mesh) -> Problem:
-    """`mesh` has a group for each name in the case, as `with_case_groups` gives it."""
+    """Return the case's problem. `mesh` has a group for each name in the case, as `with_case_groups` gives it."""
     scope = with_arrays(Scope(case.parameters, mesh.extent, dimension=mesh.dim), mesh, case.expressions)
     scope = scope.with_values(dict.fromkeys(step_parameters(case).values(), 0.0))
     moving = frozenset(datum for datum in case_data(case) if is_moving(case, scope, datum))
@@ -168,7 +168,7 @@ def _selections(case: Case) -> Iterator[Selection]:
 
 
 def with_case_groups(case: Case, mesh: Mesh) -> Mesh:
-    """With an empty group for each selection and for `rest`, so that their names can be looked up already."""
+    """Add an empty group for each selection and for `rest`, so that their names can be looked up already."""
     boundaries = {f"boundary:{REST}" if name == REST else name: sides for name, sides in mesh.boundaries.items()}
     groups = {"region": dict(mesh.regions), "boundary": boundaries}
     for selection in _selections(case):
@@ -191,7 +191,7 @@ def with_case_groups(case: Case, mesh: Mesh) -> Mesh:
 
 
 def case_data(case: Case) -> Iterator[Expression]:
-    """Every coefficient, boundary datum and `where` of a case."""
+    """Yield every coefficient, boundary datum and `where` of a case."""
     for table in (case.equation, *case.regions.values(), *case.boundaries.values(), *case.interfaces.values()):
         yield from expressions_in(value for key, value in vars(table).items() if key not in _NOT_DATA)
     yield from expressions_in(case.time and case.time.initial)
@@ -200,12 +200,12 @@ def case_data(case: Case) -> Iterator[Expression]:
 
 
 def deciding_parts(case: Case, scope: Scope, expression: Expression) -> list[Expression]:
-    """The parts of an expression that decide where it jumps. A `where` is such a part as a whole."""
+    """Return the parts of an expression that decide where it jumps. A `where` is such a part as a whole."""
     parts = [replace(expression, steps=steps) for _, arguments in scope.calls(expression) for steps in arguments]
     return parts + [expression] * (expression in case.selections)
 
 
 def is_moving(case: Case, scope: Scope, expression: Expression) -> bool:
-    """Whether an uncertain input decides where the expression jumps. No one mesh can then be cut along it."""
+    """Return whether an uncertain input decides where the expression jumps. No one mesh can then be cut along it."""
     parts = deciding_parts(case, scope, expression) if case.uncertain else ()
     return any(not scope.depends_on(part).isdisjoint(case.uncertain) for part in parts)

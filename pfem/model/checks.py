@@ -82,7 +82,7 @@ def _check_boundaries(model: Model) -> None:
 
 
 def _check_regions(model: Model) -> None:
-    """No two give one cell different values of a key, and every cell has a conductivity."""
+    """Check that no two regions give one cell different values of a key, and that every cell has a conductivity."""
     case, mesh, cells = model.case, model.mesh, {}
     for word, region in case.regions.items():
         cells[word] = mesh.regions[find(mesh, word, "region", f"regions.{word}")]

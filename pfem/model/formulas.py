@@ -34,11 +34,11 @@ class QuantityBelief:
     diverging: Mapping[str, str]  # name to cause
 
     def evaluate(self, case: Case, scope: Scope, values: ndarray) -> dict[str, ndarray]:
-        """Every quantity of the case, from `values` (names,) or draws (names, draws) of those in `names`."""
+        """Return every quantity of the case, from `values` (names,) or draws (names, draws) of those in `names`."""
         return with_formulas(case, scope, dict(zip(self.names, values, strict=True)))
 
     def quantities(self, case: Case, scope: Scope) -> dict[str, Quantity]:
-        """Every quantity of the case. Formulas keep the correlations of what they use."""
+        """Return every quantity of the case. Formulas keep the correlations of what they use."""
         centre = self.evaluate(case, scope, self.means)
         stds: dict[str, dict[str, float]] = {name: {} for name in centre}
         conditions = [name for name in case.quantities if is_condition(case, name)]
@@ -73,7 +73,7 @@ class QuantityBelief:
 
 
 def with_formulas(case: Case, scope: Scope, values: Mapping[str, ndarray]) -> dict[str, ndarray]:
-    """The values (numbers, or arrays of draws) of the other quantities, and those of the formulas over them."""
+    """Return the values (numbers, or arrays of draws) of the other quantities, and those of the formulas over them."""
     formulas = {name: spec.formula for name, spec in case.quantities.items() if spec.formula is not None}
     known = dict(values)
     for name in dependency_order(formulas):
@@ -84,7 +84,7 @@ def with_formulas(case: Case, scope: Scope, values: Mapping[str, ndarray]) -> di
 
 
 def inputs_of(case: Case, name: str) -> list[str]:
-    """The quantities, other than formulas, that this one is made from."""
+    """Return the quantities, other than formulas, that this one is made from."""
     seen, pending = {name}, [name]
     while pending:
         formula = case.quantities[pending.pop()].formula
@@ -95,7 +95,7 @@ def inputs_of(case: Case, name: str) -> list[str]:
 
 
 def is_condition(case: Case, name: str) -> bool:
-    """Whether the quantity is a formula that can only be 1 or 0."""
+    """Return whether the quantity is a formula that can only be 1 or 0."""
     formulas = {other: spec.formula for other, spec in case.quantities.items() if spec.formula is not None}
     scope = Scope({**formulas, **case.parameters}, 0)
 

@@ -11,7 +11,7 @@ from pfem.mesh.mesh import Mesh
 
 
 def lookup(mesh: Mesh, word: str, role: Role) -> str | None:
-    """The mesh's own name for the group that a case calls `word`."""
+    """Return the mesh's own name for the group that a case calls `word`."""
     groups, aliases = (
         (mesh.regions, mesh.region_aliases) if role == "region" else (mesh.boundaries, mesh.boundary_aliases)
     )
@@ -40,7 +40,7 @@ def find(mesh: Mesh, word: str, role: Role, key: str) -> str:
 
 
 def find_either(mesh: Mesh, word: str, key: str) -> Group:
-    """What a quantity is taken over."""
+    """Return the region or boundary that a quantity is taken over."""
     if word == "all":
         return Group("region")
     region, boundary = lookup(mesh, word, "region"), lookup(mesh, word, "boundary")

@@ -19,7 +19,7 @@ _ORDERS = (4, 7)  # the loads are integrated twice, which shows how far quadratu
 
 
 def check_level(model: Model, is_anchored: ndarray) -> None:
-    """`is_anchored` tells for each vertex whether it has a value, a film or a reaction."""
+    """Check that the level of u is settled. `is_anchored` marks the vertices with a value, a film or a reaction."""
     mesh, (count, labels) = model.mesh, model.space.pieces
     if model.problem.average is not None:
         if is_anchored.any() or count > 1:
@@ -63,7 +63,7 @@ def _check_balance(problem: Problem) -> None:
 
 
 def _loads(problem: Problem, order: int) -> tuple[float, float]:
-    """The sum of all that enters, and that of its sizes."""
+    """Return the sum of all that enters, and that of its sizes."""
     parts = [problem.source_rates]
     for chunk in over_cells(problem, lambda _: order, 60) if problem.has("load") else ():
         parts.append((problem.integrand(chunk.points).load * chunk.measures).ravel())

@@ -14,12 +14,12 @@ def bytes_needed(case: Case, mesh: Mesh, degree: int) -> float:
 
 
 def _shape_bytes(mesh: Mesh) -> float:
-    """The nodes of curved cells, and the copies of them that refinement makes."""
+    """Return the bytes for the nodes of curved cells, and for the copies of them that refinement makes."""
     return 0 if mesh.curved_nodes is None else 3 * mesh.curved_nodes.nbytes
 
 
 def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float) -> float:
-    """At the peak of a run. The factors are rounded up from whole runs of every cell type and degree."""
+    """Return the bytes at the peak of a run, rounded up from whole runs of every cell type and degree."""
     nodes, reference_nodes = (order**kind.dim / cells_per_box(kind) for order in (degree, degree + 1))
     # From degree 3 on, multigrid may need a second hierarchy, on the whole matrix.
     per_entry = 20 if degree < 3 else 75 if kind.name == "hex" else 45
@@ -33,7 +33,7 @@ def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float
 
 
 def check_size(case: Case, kind: CellType, degree: int, n_cells: int, key: str, like: Mesh | None = None) -> None:
-    """The cells are straight, or as curved as those of the mesh that they are `like`."""
+    """Refuse a mesh that is too large. Its cells are straight, or as curved as those of the mesh `like`."""
     if n_cells > MAX_CELLS:
         count = f"{n_cells:,}" if n_cells < 10**15 else "over 1e15"
         raise InputError(f"{key}: gives {count} cells, and the limit is {MAX_CELLS:,}. Ask for fewer.")

@@ -25,7 +25,7 @@ def degree_for(case: Case, mesh_order: int) -> int:
 
 
 def build_mesh(case: Case, as_read: Mesh | None = None) -> Mesh:
-    """`as_read` is what `read_mesh_of` gave, if the file has been read already."""
+    """Build the case's mesh. `as_read` is what `read_mesh_of` gave, if the file has been read already."""
     spec, mesh = case.mesh, as_read or _unrefined(case)
     key = "mesh.refine" if spec.refine else "mesh.file" if spec.file else "mesh"
     count = mesh.n_cells << mesh.dim * min(spec.refine, 64)
@@ -36,7 +36,7 @@ def build_mesh(case: Case, as_read: Mesh | None = None) -> Mesh:
 
 
 def read_mesh_of(spec: MeshSpec) -> Mesh:
-    """The same for all specs that have the same `reading`."""
+    """Read the mesh, which is the same for all specs that have the same `reading`."""
     assert spec.file is not None
     with _naming("mesh.file"):
         if not geometry_format(spec.file):
@@ -50,7 +50,7 @@ def read_mesh_of(spec: MeshSpec) -> Mesh:
 
 
 def survey_of_drawing(spec: MeshSpec) -> Survey | None:
-    """None unless the mesh comes from a DXF file."""
+    """Return the survey of the DXF file that the mesh comes from, or None if there is none."""
     if spec.file is None or geometry_format(spec.file) != "dxf":
         return None
     with _naming("mesh.file"):

@@ -36,7 +36,7 @@ class Model:
 
     @classmethod
     def of(cls, case: Case, mesh: Mesh | None = None) -> "Model":
-        """`mesh` is what `build_mesh` gave for the same `[mesh]` table."""
+        """Bind a case to the mesh that `build_mesh` gave for the same `[mesh]` table."""
         given = build_mesh(case) if mesh is None else mesh
         given = with_only_arrays(given, arrays_in(Scope(case.parameters, 0), case.expressions))
         if case.mesh.axisymmetric:
@@ -52,7 +52,7 @@ class Model:
         return cls(case, problem, space, quantities_of(case, problem.mesh), case.solver)
 
     def with_case(self, case: Case) -> "Model":
-        """Another case whose mesh and groups are the same."""
+        """Return the model of another case whose mesh and groups are the same."""
         problem = replace(pose(case, self.mesh), curved=self.problem.curved)
         problem = with_typical_u(case, problem) if problem.is_nonlinear else problem
         return Model(case, problem, self.space, quantities_of(case, self.mesh), case.solver)
@@ -74,7 +74,7 @@ class Model:
         return self.problem.axisymmetric
 
     def on(self, mesh: Mesh) -> "Model":
-        """On a refined mesh. On its own, it is a copy without all that has been computed, as for a worker."""
+        """Return the model on a refined mesh. On its own mesh, it is a copy without all that has been computed."""
         return replace(self, problem=replace(self.problem, mesh=mesh, state=None), space=Space(mesh, self.degree))
 
     def with_inputs(self, values: Mapping[str, Given]) -> "Model":
@@ -82,7 +82,7 @@ class Model:
 
 
 def _shape_accuracy(case: Case, dim: int) -> float:
-    """How closely the cells must follow a curved wall, as a share of their width. Only in 3D is that costly."""
+    """Return how closely the cells must follow a curved wall, as a share of their width. Only in 3D is that costly."""
     if dim < 3:
         return 1e-10
     tolerances = [case.accuracy.tolerance, *(quantity.tolerance for quantity in case.quantities.values())]

@@ -28,7 +28,7 @@ def blaming(case: Case) -> Iterator[None]:
 
 
 def prepare(case: Case, mesh: Mesh | None = None) -> Model:
-    """The case on its mesh, after every check that needs no solve."""
+    """Return the case on its mesh, after every check that needs no solve."""
     with blaming(case), limited_threads():
         model = Model.of(case, mesh)
         check_model(model)
@@ -45,7 +45,7 @@ class Workspace:
         self._last: tuple[object, Model] | None = None
 
     def prepare(self, case: Case) -> Model:
-        """Like `prepare`, but a case that shares the last space is left unchecked."""
+        """Prepare a case as `prepare` does, but leave one that shares the last space unchecked."""
         layout = _layout(case)
         with blaming(case), limited_threads():
             if self._last is not None and self._last[0] == layout:
@@ -59,7 +59,7 @@ class Workspace:
 
 
 def _layout(case: Case) -> object:
-    """All that decides the mesh, its groups and the space."""
+    """Return all that decides the mesh, its groups and the space."""
     scope = Scope(case.parameters, 0)
     shaping = [datum for datum in case_data(case) if datum in case.selections or scope.varies(datum)]
     deciding = [(datum.key, datum, part) for datum in shaping for part in deciding_parts(case, scope, datum)]

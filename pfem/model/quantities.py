@@ -18,12 +18,12 @@ from pfem.model.unit_steps import step_parameters
 
 
 def quantities_of(case: Case, mesh: Mesh) -> dict[str, QuantityOfInterest]:
-    """All but the formulas."""
+    """Return the case's quantities other than formulas."""
     return {name: _quantity(case, name, mesh) for name, spec in case.quantities.items() if spec.formula is None}
 
 
 def weights_of(case: Case, mesh: Mesh, scope: Scope) -> Iterator[tuple[Expression, Group]]:
-    """What varies in space in the expressions that are taken over groups."""
+    """Yield what varies in space in the expressions that are taken over groups."""
     for name, spec in case.quantities.items():
         if spec.of and isinstance(quantity := _quantity(case, name, mesh), OverGroup):
             yield from ((part, quantity.group) for part in spatial_parts(scope, spec.of))
@@ -94,7 +94,7 @@ def _heated(case: Case, word: str, mesh: Mesh, key: str) -> OverGroup:
 
 
 def check_sensitivities(case: Case, deciding: list[Expression]) -> None:
-    """A derivative is taken on one mesh, so its parameter may move nothing, nor be in what is `deciding` a jump."""
+    """Refuse a derivative by a parameter that moves anything or is `deciding` a jump, since it is taken on one mesh."""
     scope = Scope(case.parameters, 0)
 
     def places(one: Case) -> object:

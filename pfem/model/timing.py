@@ -16,7 +16,7 @@ def uses_time(case: Case, scope: Scope, expression: Expression) -> bool:
 
 
 def fixed_shapes(case: Case, mesh: Mesh, scope: Scope) -> Iterator[tuple[Expression, Group]]:
-    """The initial state, and the shapes in data that change, which may not show at t = 0. A mesh must follow them."""
+    """Yield what a mesh must follow: the initial state, and shapes in changing data that may not show at t = 0."""
     if case.time is None:
         return
     if case.time.initial and scope.varies(case.time.initial):

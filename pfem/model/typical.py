@@ -21,8 +21,10 @@ def at_u(problem: Problem, value: float) -> Problem:
 
 
 def with_typical_u(case: Case, problem: Problem) -> Problem:
-    """It is the first of the data's levels at which every coefficient is valid. If only films and radiation hold the
-    level, it is where they balance the loads."""
+    """Set the typical u to the first of the data's levels at which every coefficient is valid.
+
+    If only films and radiation hold the level, it is where they balance the loads.
+    """
     levels, fault = list(_levels(case, problem)), None
     middle = float(np.mean(levels or [0.0]))
     first = levels[:1] if case.solver.start or (case.time and case.time.initial) else []
@@ -49,7 +51,7 @@ def _levels(case: Case, problem: Problem) -> Iterator[float]:
 
 
 def _net_gain(problem: Problem) -> float:
-    """All that would enter if u had its typical value everywhere. Coefficients that are invalid there are refused."""
+    """Return all that would enter if u had its typical value everywhere, and refuse coefficients invalid there."""
     count, total = problem.mesh.n_cells, float(problem.source_rates.sum())
     cells = np.arange(0, count, count // _SAMPLED_CELLS + 1)
     groups = [(problem.cell_terms, over_cells(problem, lambda _: 2, 8, cells), count / len(cells))]
@@ -64,7 +66,7 @@ def _net_gain(problem: Problem) -> float:
 
 
 def _balancing(problem: Problem, start: float) -> float:
-    """The nearest level, in the direction that the gain drives u, at which that gain turns round."""
+    """Return the nearest level, in the direction that the gain drives u, at which that gain turns round."""
 
     def direction(value: float) -> float:
         try:

@@ -40,6 +40,6 @@ def step_sources(case: Case, mesh: Mesh) -> Iterator[Source]:
 
 
 def _step(case: Case, parameter: str) -> tuple[Step, ...]:
-    """A steady start is the state before the step."""
+    """Return the expression of a unit step. A steady start is the state before it."""
     is_delayed = case.time is not None and case.time.initial is None
     return (parameter, TIME, 0.0, Call((">",), 2), Call("*", 2)) if is_delayed else (parameter,)

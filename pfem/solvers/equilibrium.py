@@ -79,7 +79,7 @@ def find_equilibrium(
     progress: Callable[[str], object],
     rtol: float,
 ) -> Equilibrium:
-    """`start` is the values at the nodes, or a guess. Without one, the first solve takes u at its typical value."""
+    """Solve the steady equations from `start`, which is node values or a guess, or else from the typical u."""
     operator = Operator(problem, space, System(problem, space).dofs)
     equations, first = _SteadyEquations(operator, progress), _first_state(operator, start)
 

@@ -39,7 +39,7 @@ def loads_of_one_solve(space: Space) -> int:
 
 
 def steps_worth_a_factor(space: Space, slack: float) -> int:
-    """Stretched cells can stall the iteration. After this many steps, a factor is likely to cost less than the rest."""
+    """Return the steps after which a factor is likely to cost less than the rest, as on stretched cells."""
     if space.size > _LARGEST_FACTOR[space.mesh.dim]:
         return MOST_STEPS
     digits = 1 - np.log10(min(slack, 1))
@@ -51,7 +51,7 @@ class _Stalled(Exception):
 
 
 class LinearSolver:
-    """Solves for the unknowns of a system, by a factor or by multigrid. A factor takes over if multigrid stalls."""
+    """A solver for the unknowns of a system, by a factor or by multigrid. A factor takes over if multigrid stalls."""
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ class LinearSolver:
 
 
 class LinearSolvers:
-    """Makes solvers for many matrices that have one pattern, whose ordering for a factor is found once."""
+    """A source of solvers for many matrices that have one pattern, whose ordering for a factor is found once."""
 
     def __init__(self, system: System, pattern: sp.csr_array, loads: int = MANY_LOADS) -> None:
         self._system, self._pattern, self._loads = system, pattern, loads

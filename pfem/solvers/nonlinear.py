@@ -21,7 +21,7 @@ _ROUNDING = 1e-8  # of the values: smaller corrections that do not halve come fr
 
 
 class Anderson:
-    """Combines the last few corrections so that they would cancel best."""
+    """Anderson's acceleration, which combines the last few corrections so that they would cancel best."""
 
     def __init__(self, depth: int = _DEPTH) -> None:
         self._history: deque[tuple[ndarray, ndarray]] = deque(maxlen=depth + 1)
@@ -139,7 +139,7 @@ def iterate(
 
 
 def _has_stalled(sizes: list[float], allowed: float) -> bool:
-    """Whether noise keeps the corrections a little over what is allowed."""
+    """Return whether noise keeps the corrections a little over what is allowed."""
     if len(sizes) <= _STALLED or len(sizes) - np.argmin(sizes) <= _STALLED or min(sizes) > 1e4 * allowed:
         return False
     # It may have run away since, and what is allowed may have grown with it.
@@ -170,7 +170,7 @@ def _line_search(equations: Equations[State], now: State, step: ndarray) -> tupl
 
 
 def no_solution(found: Iterated, space: Space, base: ndarray | float = 0.0, context: str = "") -> NoSolution:
-    """What was seen. The values are counted from `base`."""
+    """Return the error that says what was seen. The values are counted from `base`."""
     node = (
         np.abs(found.next_step).argmax() if np.isfinite(found.next_step).all() else np.abs(found.state.values).argmax()
     )

@@ -42,7 +42,7 @@ class Assessment(Protocol):
     def indicators(self, goal: Goal) -> ndarray: ...
 
     def confirmed(self) -> Self:
-        """With bars that can be reported, or itself if they already can."""
+        """Return the assessment with bars that can be reported, or itself if they already can."""
 
 
 Judged = TypeVar("Judged", bound=Assessment)
@@ -64,7 +64,7 @@ class Refined(Generic[Judged]):
 def refine_until_met(
     run: Run, assess: Callable[[Run], Judged], progress: Progress, solve: Callable[..., Run] = solve_model
 ) -> Refined[Judged]:
-    """Each solve starts from the last. If the solver's error is in the way, it goes on to rounding from then on.
+    """Refine until the tolerances are met. If the solver's error is in the way, it goes on to rounding from then on.
 
     `solve` takes the place of `solve_model` on each finer mesh.
     """
@@ -120,7 +120,7 @@ def _across_layers(now: Judged, assess: Callable[[Run], Judged], progress: Progr
 
 
 def _is_still_far(trial: Run, before: Run, name: str | None) -> bool:
-    """Whether the reference of the run before shows that a trial has not halved the error. That saves it its own."""
+    """Return whether the last run's reference shows that a trial has not halved the error, which saves its own."""
     if name is None or before.model.case.uncertain or (mean := trial.quantities[name].mean) is None:
         return False
     return bool(abs(mean - before.corrected[name]) > before.quantities[name].parts.get("mesh", np.inf) / 2)

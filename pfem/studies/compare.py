@@ -35,7 +35,7 @@ class Step:
     fields: dict[str, Field]
 
     def row(self) -> dict[str, Any]:
-        """Errors are root mean squares. Coverage is the share of the unknowns whose error lies in the 95% band."""
+        """Return the step's row, with root mean square errors and the share of the unknowns inside the 95% band."""
         row = {"policy": self.policy, "step": self.number, "residual": self.residual, "true_error": _rms(self.error)}
         row |= {f"{name}_std": _rms(std) for name, std in self.stds.items()}
         for name, std in self.stds.items():
@@ -44,7 +44,7 @@ class Step:
 
 
 class Comparison:
-    """On the mesh as given, with uncertain inputs at their means. The prior, the seed and rtol are the case's.
+    """A comparison on the mesh as given, with uncertain inputs at their means, and the case's prior, seed and rtol.
 
     A nonlinear model is made linear about its solution, and a run in time is taken as one implicit step.
     """
@@ -91,7 +91,7 @@ class Comparison:
         return kept | {"error_model": "conditioned", "preconditioner": self.cycle}
 
     def steps(self, policy: str) -> Iterator[Step]:
-        """From step 0, before any action. Both error models describe the same mean."""
+        """Yield a policy's steps from step 0, before any action. Both error models describe the same mean."""
         A, b, variance = self.system.A, self.system.b, self.start.variance()
         beliefs = pls.iterate(A, b, policy=policy, maxiter=self.maxiter, **self._options)
         for belief, following in pairwise(chain([self.start], beliefs, [None])):

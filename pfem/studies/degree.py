@@ -12,7 +12,7 @@ _KINKS = ("abs", "min", "max")
 
 
 def gains_from_degree(model: Model) -> bool:
-    """Whether it pays to have fewer unknowns that each cost more."""
+    """Return whether it pays to have fewer unknowns that each cost more."""
     # Where the mesh follows a jump in the data only roughly, that sets the error, and only smaller cells cure it.
     problem, scope = model.problem, model.scope
     of_state = (one for term in problem.nonlinear_terms for datum in term.coefficients for one in datum.expressions)
@@ -26,7 +26,7 @@ def gains_from_degree(model: Model) -> bool:
 
 
 def degree_to_reach(model: Model, reduction: float) -> int:
-    """For an error that must shrink to this share of itself. It is never lower than the model's."""
+    """Return the degree, no lower than the model's, for an error that must shrink to this share of itself."""
     case, dim = model.case, model.mesh.dim
     if case.mesh.degree or not gains_from_degree(model):
         return model.degree

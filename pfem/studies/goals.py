@@ -55,7 +55,7 @@ class Goal:
 
     @property
     def is_under_rounding(self) -> bool:
-        """Once the solver has gone as far as it can."""
+        """Whether rounding rules the tolerance out, once the solver has gone as far as it can."""
         growth = tuning.ROUNDING_GROWTH if self.mesh > tuning.LONG_REFINEMENT * self.allowed else 1
         return self.solver * growth >= self.allowed
 
@@ -75,7 +75,7 @@ def goals_of(
     least_range: float = 0,
     corrected: Mapping[str, ndarray] | None = None,
 ) -> list[Goal]:
-    """`corrected` has the reference's value of each quantity, where that is known."""
+    """Return a goal for each tolerance. `corrected` has the reference's value of each quantity, where that is known."""
 
     def numerical(stds: Mapping[str, float]) -> dict[str, float]:
         return {part: Z95 * std for part, std in stds.items() if part not in NOT_NUMERICAL}

@@ -46,7 +46,7 @@ class LevelPlan:
     forecast: Forecast | None = None
 
     def pace(self, goals: list[Goal]) -> float:
-        """The power of the predicted reduction that came true. The next prediction will be off alike."""
+        """Return the power of the predicted reduction that came true. The next prediction will be off alike."""
         if self.forecast is None or self.forecast.reduction > tuning.FORECAST_MOST_SHARE:
             return 1.0
         before, predicted = self.forecast
@@ -57,7 +57,7 @@ class LevelPlan:
 def next_level(
     run: Run, last: LevelPlan, unmet: list[Goal], indicators_of: Callable[[Goal], ndarray]
 ) -> tuple[Model, LevelPlan] | str:
-    """Or the reason why there is none. `last` is the plan of the run's own level."""
+    """Return the next mesh and degree, or the reason why refinement stops. `last` is the plan of the run's level."""
     helped = _goals_to_follow(run, unmet)
     if isinstance(helped, str):
         return helped
@@ -100,7 +100,7 @@ def next_level(
 
 
 def _aim(goal: Goal) -> float:
-    """The share of its mesh error that a goal may keep."""
+    """Return the share of its mesh error that a goal may keep."""
     rest = np.hypot(goal.solver, goal.shape)
     wanted = max(goal.allowed**2 - rest**2, (goal.solver / 2) ** 2, (goal.shape / 3) ** 2) ** 0.5
     return tuning.LEVEL_AIM * min(wanted / goal.mesh, 1) if goal.mesh else tuning.LEVEL_AIM
@@ -109,7 +109,7 @@ def _aim(goal: Goal) -> float:
 def _without_halving(
     model: Model, base: Mesh, indicators: list[ndarray], aim: float
 ) -> tuple[Model, Mesh, list[ndarray]] | None:
-    """A higher degree, or more edges to grade towards, with what is predicted to be left of the indicators."""
+    """Return a higher degree, or more edges to grade towards, with what is predicted to be left of the indicators."""
     if (degree := degree_to_reach(model, aim)) > model.degree:
         raised = replace(model.on(model.mesh), space=Space(model.mesh, degree))
         if not _too_large(raised):
@@ -124,7 +124,7 @@ def _without_halving(
 
 
 def _goals_to_follow(run: Run, unmet: list[Goal]) -> list[Goal] | str:
-    """Those that a finer mesh can help, or the reason why there are none."""
+    """Return the goals that a finer mesh can help, or the reason why there are none."""
     helped = [goal for goal in unmet if not goal.is_beyond_shape]
     if not helped:
         return BEYOND_SHAPE
@@ -140,7 +140,7 @@ def _goals_to_follow(run: Run, unmet: list[Goal]) -> list[Goal] | str:
 
 
 def _fewer(indicators: list[ndarray], reductions: list[float]) -> tuple[list[ndarray], list[float]]:
-    """Of many goals, the nearer ones, which come last, steer together, each by how far it has to go."""
+    """Pool the nearer of many goals, which come last, so that each steers by how far it has to go."""
     if len(indicators) <= tuning.MARKING_MOST_GOALS:
         return indicators, reductions
     far = tuning.MARKING_MOST_GOALS - 1
@@ -151,12 +151,12 @@ def _fewer(indicators: list[ndarray], reductions: list[float]) -> tuple[list[nda
 
 
 def _is_at_the_limit(model: Model, refinement: RefinementMap) -> bool:
-    """Whether a further pass would be, without numbering the nodes."""
+    """Return whether a further pass would exceed the limit on unknowns, without numbering the nodes."""
     return len(refinement.fine.points) * model.degree**model.mesh.dim > model.case.accuracy.max_unknowns
 
 
 def _too_large(model: Model) -> str:
-    """The reason, which is empty if the model may be solved."""
+    """Say why the model is too large, or nothing if it may be solved."""
     most = model.case.accuracy.max_unknowns
     if count_unknowns(model.problem, model.space) > most:
         return f"a finer mesh would pass accuracy.max_unknowns = {most:,}"

@@ -8,7 +8,7 @@ from pfem.field import Field
 
 
 def profile(field: Field, line: Line) -> dict[str, ndarray]:
-    """Columns: distance, the coordinates, mean, std, and the 95% band. They are nan where the line leaves the mesh."""
+    """Return the distance, coordinates, mean, std and 95% band, which are nan where the line leaves the mesh."""
     points = np.linspace(line.start, line.end, line.points)
     sites = field.space.locator.find(points)
     inside = sites.cells >= 0

@@ -16,7 +16,7 @@ Progress = Callable[[str], object]
 
 
 def silent(_: str) -> None:
-    """The progress of a study that nobody watches."""
+    """Ignore the progress of a study that nobody watches."""
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,12 @@ _BASIS_SIZES = (4, 40)  # the fewest and most vectors; more than 40 cost more th
 
 
 def can_share(model: Model) -> bool:
-    """Whether a run starts from earlier ones. It does not where the solver's own path is what the case asks about."""
+    """Return whether a run starts from earlier ones. It does not where the case asks about the solver's own path."""
     return model.solver.is_plain and model.space.size >= _SMALL
 
 
 def meaning_of(problem: Problem, holders: Iterable[Term | Constraint]) -> object:
-    """Something that is equal for two problems on one mesh if these terms or constraints of theirs are."""
+    """Return something that is equal for two problems on one mesh if these terms or constraints of theirs are."""
     scope, holders = problem.scope, tuple(holders)
     formulas = [coefficient.formulas for holder in holders for coefficient in holder.coefficients]
     formulas.append((problem.average, *(source.rate for source in problem.sources)))
@@ -66,7 +66,7 @@ class WarmStartCache:
         self._anchor = np.empty(0)  # the diagonal of the matrix that the preconditioner was built for
 
     def solve(self, model: Model) -> Run:
-        """A run of a model on this space, with the solver's error alone."""
+        """Solve a model on this space, with the solver's error alone."""
         if model.case.time:
             return solve_model(model)
         problem, wanted = model.problem, set(model.quantities.values())
@@ -95,7 +95,7 @@ class WarmStartCache:
         return Run(mean, {})
 
     def _solve_nonlinear(self, model: Model) -> Run:
-        """From the last solution, unless there may be several. Which one is found must not depend on the order."""
+        """Solve from the last solution, unless there may be several, since the order must not choose among them."""
         last, self._last = self._last, None
         is_unique = last is not None and not ((rest := last.system.jacobian_rest) and rest.feeds_back)
         start = last.best if last and is_unique and can_share(model) else None
@@ -103,7 +103,7 @@ class WarmStartCache:
         return Run(self._last, {})
 
     def confirm(self, run: Run) -> Run:
-        """The last run with every part of its error, whose reference starts from the last one."""
+        """Return the last run with every part of its error, whose reference starts from the last one."""
         near, self._near = self._near, None
         run = confirm(measure(run, near=near))
         self._near = run.mesh_error

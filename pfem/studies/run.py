@@ -189,7 +189,7 @@ def _accurate_in_time(run: Run) -> Run:
 
 
 def _with_errors_at_kinks(run: Run) -> Run:
-    """A gradient beside flat facets that stand for a curve gets its bar from a second solve, on the smooth shape."""
+    """Give a gradient beside flat facets that stand for a curve its bar from a second solve, on the smooth shape."""
     mesh, shape, model = run.mesh_error, run.shape_error, run.model
     if mesh is None or shape is None or shape.variances is not None or not (wanted := run.mean.at_kinks):
         return run

@@ -16,7 +16,7 @@ from pfem.studies.table_ranges import check_table_ranges
 
 
 def check_study(model: Model) -> None:
-    """The checks that need no solve. The modules for uncertain inputs and sensors are slow to import."""
+    """Run the checks that need no solve. The modules for uncertain inputs and sensors are slow to import."""
     with blaming(model.case), limited_threads():
         check_table_ranges(model)
         solver = model.solver
@@ -39,7 +39,7 @@ def check_study(model: Model) -> None:
 def solve_prepared(
     model: Model, progress: Progress = silent, execution: Execution | None = None, cache: WarmStartCache | None = None
 ) -> Result:
-    """Refine, propagate, condition. `cache` holds what earlier runs on this space have left."""
+    """Refine, propagate and condition. `cache` holds what earlier runs on this space have left."""
     check_study(model)
     case, execution = model.case, execution or Execution()
     if execution.scheduler is not None and case.uncertain:

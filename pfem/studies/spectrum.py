@@ -51,7 +51,7 @@ def spectrum_of(A: sp.csr_array, cycle: pls.Multigrid) -> Spectrum:
 
 
 def _gauss_rule(A: sp.csr_array, probe: ndarray) -> ndarray:
-    """Nodes and weights for the density of eigenvalues, by Lanczos steps from a random vector."""
+    """Return nodes and weights for the density of eigenvalues, by Lanczos steps from a random vector."""
     vector, previous = probe / np.linalg.norm(probe), np.zeros_like(probe)
     diagonal, beside = [], [0.0]
     for _ in range(_LANCZOS_STEPS):

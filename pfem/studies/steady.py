@@ -60,7 +60,7 @@ class SteadySolution(MeanSolution):
         cycle: pls.Multigrid | None = None,
         known: Known | None = None,
     ) -> "SteadySolution":
-        """The last four are what earlier runs have left. `start` is at all nodes."""
+        """Solve the model. The last four arguments are what earlier runs have left, and `start` is at all nodes."""
         case, spec, steps, leftover = model.case, model.solver, None, None
         if model.problem.is_nonlinear:
             guess = spec.start if start is None else start
@@ -128,7 +128,7 @@ class SteadySolution(MeanSolution):
         return found
 
     def functional_of(self, name: str) -> Functional:
-        """It is linearised at the mean. A number that comes from adjoints is a constant."""
+        """Return the quantity linearised at the mean. A number that comes from adjoints is a constant."""
         quantity = self.model.quantities[name]
         if isinstance(quantity, Derived):
             return Functional(np.zeros(self.model.space.size), self.derived[quantity].value)

@@ -136,7 +136,7 @@ def _uses(model: Model) -> Iterator[_Use]:
 
 
 def _sample_points(mesh: Mesh, use: _Use, rng: np.random.Generator) -> ndarray:
-    """Points (dim, samples) in the case's coordinates, spread evenly over the cells or the sides."""
+    """Return points (dim, samples) in the case's coordinates, spread evenly over the cells or the sides."""
     members = np.arange(mesh.n_cells) if use.members is None else use.members
     measures = side_measures(mesh, members) if use.on_sides else cell_measures(mesh)[members]
     cells, corners = rng.choice(members, _SAMPLES, p=measures / measures.sum()), mesh.kind.vertices[None]
@@ -152,7 +152,7 @@ def _sample_points(mesh: Mesh, use: _Use, rng: np.random.Generator) -> ndarray:
 
 
 def _sample_solution(result: Result, points: ndarray) -> ndarray:
-    """u at each point. In a run in time, the points share out the fields that were kept, from the first to the last."""
+    """Return u at each point. In time, the points share out the fields that were kept, from first to last."""
     earlier = range(len(result.history.field_times) - 1 if result.history else 0)
     chosen = earlier[:: len(earlier) // _MOST_FIELDS + 1]
     fields = [*(result.history.field_at(index) for index in chosen if result.history), result.field]

@@ -50,7 +50,7 @@ def check_measurements(model: Model) -> None:
 
 
 def condition(run: Run, result: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
-    """From the run at the parameters' prior means and the belief before the readings, find the same two after them."""
+    """Condition the run at the parameters' prior means, and its result, on the readings."""
     with workers_for(run.model, execution) as workers:
         return _condition(run, result, execution, workers, progress)
 

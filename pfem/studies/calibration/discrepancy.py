@@ -61,7 +61,7 @@ class WallDepth:
         return (self.space.evaluation(sites) @ self.values).clip(min=0)
 
     def ramp(self, depths: ndarray, length: float) -> ndarray:
-        """From 0 at the walls to 1 at the deepest place, as steeply as such a process leaves a known value."""
+        """Rise from 0 at the walls to 1 at the deepest place, as steeply as such a process leaves a known value."""
         if not self.has_walls:
             return np.ones(len(depths))
         return np.tanh(3**0.5 * depths / length) / np.tanh(3**0.5 * self.deepest / length)
@@ -100,7 +100,7 @@ class DiscrepancyPart(Part):
         return draws * self.ramp(sites)
 
     def _waves(self, dim: int, rng: np.random.Generator) -> tuple[ndarray, ndarray]:
-        """Random Fourier features. Short waves, which are all that is left between sensors, are drawn more often."""
+        """Draw random Fourier features. Short waves, which are all that is left between sensors, come more often."""
         strata = (np.arange(_WAVES) + rng.uniform(0.1, 0.9, _WAVES)) / _WAVES
         tails, shares = strata**4, strata**3
         if isinstance(self.kernel, gp.Matern):

@@ -16,7 +16,7 @@ from pfem.studies.calibration.roughness import rough_draws, roughened, row_norms
 
 
 class Errors:
-    """Split in two. The *shared* errors are a few shapes over the whole mesh, each times a standard normal number.
+    """The errors, split in two. The *shared* ones are a few shapes over the whole mesh, each times a normal number.
 
     They may be a million times the noise, so they are inferred like parameters and never added to a covariance matrix.
     The *local* errors are the rest.
@@ -104,7 +104,7 @@ class Probe:
         return found
 
     def local_covariance(self, other: "Probe") -> ndarray:
-        """What is costly for `other` is kept, so it should be the one that is used again."""
+        """Return the local errors' covariance with `other`, which keeps what is costly and should be reused."""
         if self.errors.discrepancy is not None:
             (points, ramp), (other_points, other_ramp) = self.discrepancy, other.discrepancy
             total = self.errors.discrepancy.kernel(points, other_points)

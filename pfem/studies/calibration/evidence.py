@@ -33,7 +33,7 @@ class LinearisedReadings:
 
 
 def size_prior(problem: LinearisedReadings, noise: ndarray, used: ndarray) -> tuple[float, float]:
-    """(least, scale): the size s of what the model misses is over `least`, with the density exp(-s / scale) / s."""
+    """Return `least` and `scale`. The size s of what the model misses is over `least`, with density exp(-s/scale)/s."""
     noise = noise[used]
     size = max(problem.field_range, (np.abs(problem.residual[used]) - 3 * noise).max()) or noise.min()
     scale = _LIKELY_SHARE * size
@@ -47,7 +47,7 @@ class Evidence:
 
     @cached_property
     def _lengths(self) -> ndarray:
-        """From half the sensors' spacing, below which a discrepancy is only more noise, to the mesh's extent."""
+        """The lengths to try, from half the sensors' spacing, where a discrepancy is noise, to the mesh's extent."""
         assert self.spec is not None and self.depth is not None
         if self.spec.length:
             return np.array([self.spec.length])
@@ -57,7 +57,7 @@ class Evidence:
         return np.geomspace(shortest, longest, int(np.log(longest / shortest) / np.log(_LENGTH_RATIO)) + 2)
 
     def fit(self, problem: LinearisedReadings, used: ndarray) -> DiscrepancyPart | None:
-        """The posterior median of the length and, at that length, the posterior mean of the variance.
+        """Return the posterior median of the length and, at that length, the posterior mean of the variance.
 
         The most likely variance is often zero when sensors are few, and would claim that the model is right.
         """
@@ -80,7 +80,7 @@ class Evidence:
         return DiscrepancyPart(problem.probe.errors.space, depth, gp.kernel_named(spec.kernel, length, std))
 
     def _log_evidence(self, problem: LinearisedReadings, used: ndarray, stds: ndarray) -> ndarray:
-        """(lengths, stds), with the parameters and the shared errors integrated out."""
+        """Return the log evidence (lengths, stds), with the parameters and the shared errors integrated out."""
         assert self.spec is not None and self.depth is not None
         sensors, depths = self.sensors, self.depth.at(self.sensors.sites)
         members = [numbers for group in self.groups if (numbers := group[used[group]]).size]

@@ -54,11 +54,11 @@ class Target:
     offset: ndarray
 
     def residuals(self, solves: list[Solve]) -> ndarray:
-        """(sensors, solves), whitened but for the shared errors."""
+        """Return the residuals (sensors, solves), whitened but for the shared errors."""
         return self.likelihood.whiten(np.array([self.readings + self.offset - solve.readings for solve in solves]).T)
 
     def costs(self, solves: list[Solve]) -> ndarray:
-        """Minus the log posterior of the normal scores."""
+        """Return minus the log posterior of the normal scores."""
         return _costs(self.shared.marginalise(self.residuals(solves)), solves)
 
 
@@ -101,7 +101,7 @@ class SurrogateFit:
         return self._parameters.log_prior(points) - np.einsum("ij,ij->i", misfits, misfits) / 2
 
     def draw(self, earlier: ndarray, region: Mixture, size: int, rng: np.random.Generator) -> ndarray:
-        """From the posterior, no further from the earlier draws, which `region` fits, than the surrogate is trusted."""
+        """Draw from the posterior, as far from the earlier draws, which `region` fits, as the surrogate is trusted."""
         ridge = RidgeReparametrisation(self.surrogate, self._to_residual, earlier)
         is_bent = len(region.weights) > 1 and ridge.holds(earlier)
         start = Mixture.fit(ridge.straighten(earlier), rng) if is_bent else region
@@ -124,7 +124,7 @@ def _in_spreads(outputs: ndarray, least: float) -> ndarray:
 def explore(
     forward: Forward, target: Target, points: ndarray, solves: list[Solve], rng: np.random.Generator
 ) -> tuple[SurrogateFit, ndarray]:
-    """The last fit and draws of the coordinates. `points` cover where to look, and `solves` are at hand."""
+    """Return the last fit and draws of the coordinates. `points` cover where to look, and `solves` are at hand."""
     dim = points.shape[1]
     least = first_design_size(dim)
     last_run = forward.count + forward.model.case.propagation.max_runs
@@ -155,7 +155,7 @@ def explore(
 
 
 def _solves_among(forward: Forward, points: ndarray, count: int, earlier: list[Solve]) -> list[Solve]:
-    """At some of the points: a half as they come, and a half as far as can be from the other solves."""
+    """Solve at some of the points: a half as they come, and a half as far as can be from the other solves."""
     axes, pool = Mixture.gaussian(points), points[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_SOLVE * count)]
     white, gaps = axes.whiten(pool), np.full(len(pool), np.inf)
     for solve in earlier:

@@ -31,7 +31,7 @@ _BY_CHANCE = 1e-4  # a scatter that is less likely than this is pointed out
 
 
 def findings(field: PosteriorField, forward: Forward) -> tuple[CalibrationRecord, list[str]]:
-    """Entries for the summary, and notes."""
+    """Return entries for the summary, and notes."""
     inference, spec, sensors = field.posterior.inference, forward.model.case.measurements, forward.sensors
     assert spec is not None
     parameters, part = forward.parameters, field.posterior.errors.discrepancy
@@ -74,7 +74,7 @@ def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str
 
 
 def _identifiability(inference: Inference, names: list[str], scores: ndarray) -> tuple[list[list[str]], list[str]]:
-    """A parameter is loose if priors are what bound it, and tied too if knowing the others would fix it."""
+    """Find the parameters that only priors bound, and among them those that knowing the others would fix."""
     count = len(names)
     columns = inference.likelihood.whiten(inference.mode.problem.columns)
     slopes = LowRankGaussian(columns[:, count:]).marginalise(columns[:, :count])
@@ -113,7 +113,7 @@ def _parameter_notes(inference: Inference, names: list[str], scores: ndarray) ->
 
 
 def _widening(mode: Mode, count: int) -> ndarray:
-    """Each parameter's std over what it would be with no solver or mesh error, in the linearised model."""
+    """Return each parameter's std over what it would be with no solver or mesh error, in the linearised model."""
     likelihood, columns = mode.likelihood, mode.problem.columns
     bare = Errors(
         {"solver": WeightPart(mode.run.model.space, np.empty((mode.run.model.space.size, 0)))},

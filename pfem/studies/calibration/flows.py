@@ -21,7 +21,7 @@ def mean_flows(posterior: PosteriorProcess) -> Flows:
 
 
 def with_missed(flows: Flows, missed: MissedFlows | None) -> Flows:
-    """The source takes up whatever more leaves through the surface, so that the flows still balance."""
+    """Add the missed flows. The source takes up whatever more leaves through the surface, so that they balance."""
     if missed is None:
         return flows
     gains = dict(zip(missed.groups, missed.means.tolist(), strict=True))

@@ -25,7 +25,7 @@ _WORTH_SHARING = 8  # fewer runs are done here, where each starts from the last
 
 
 class Parameters:
-    """Arrays are (..., parameters), in one of three forms: values, the prior's normal scores, or *coordinates*.
+    """The fitted parameters. Arrays are (..., parameters) of values, the prior's normal scores, or *coordinates*.
 
     A coordinate is the value, or its log where it is positive, scaled by the prior. Products and ratios of parameters
     are what readings tend to fix, and in logs their ridges are straight.
@@ -67,7 +67,7 @@ class Parameters:
         return scores
 
     def log_prior(self, coordinates: ndarray) -> ndarray:
-        """The density of the coordinates, up to a factor."""
+        """Return the log density of the coordinates, up to a constant."""
         total = (coordinates * self._scale) @ self._is_log
         for prior, values in zip(self.priors, self.values(coordinates).T, strict=True):
             total += prior.logpdf(values)
@@ -87,7 +87,7 @@ class Solve:
 
 
 class Forward:
-    """Solves to convergence whatever the case's `[solver]`, since an iterate is no smooth function of a parameter."""
+    """The model, solved to convergence whatever its `[solver]`, since an iterate is not smooth in a parameter."""
 
     def __init__(self, run: Run, workers: WorkerPool, progress: Progress) -> None:
         self.model, self.space, self.progress, self.count = run.model, run.model.space, progress, 0

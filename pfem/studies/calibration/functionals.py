@@ -27,7 +27,7 @@ def joined(sites: list[LocatedPoints], dim: int) -> LocatedPoints:
 def sites_of(
     field: PosteriorField, model: Model, quantity: QuantityOfInterest, most: int, rng: np.random.Generator
 ) -> LocatedPoints:
-    """A point's site, or about `most` places where an extreme may lie, of which the likeliest comes first."""
+    """Return a point's site, or about `most` places where an extreme may lie, of which the likeliest comes first."""
     space, inference = field.space, field.posterior.inference
     if isinstance(quantity, PointValue):
         return quantity.site(space)
@@ -58,7 +58,7 @@ def sites_of(
 
 
 def quadrature(model: Model, role: Role, members: ndarray) -> tuple[LocatedPoints, ndarray]:
-    """Points and weights over cells or sides, with thousands of points even where there are few of those."""
+    """Return points and weights over cells or sides, with thousands of points even where there are few of those."""
     mesh = model.mesh
     along = (_FINE_POINTS / len(members)) ** (1 / max(mesh.dim - (role != "region"), 1))
     order, problem = 2 * int(min(along, 60)) + 1, model.problem
@@ -74,7 +74,7 @@ def quadrature(model: Model, role: Role, members: ndarray) -> tuple[LocatedPoint
 
 
 def rule_for(mean: MeanSolution, name: str) -> tuple[LocatedPoints, ndarray]:
-    """Sites and weights that give the change in a quantity when a function is added to the field."""
+    """Return sites and weights that give the change in a quantity when a function is added to the field."""
     model, quantity, factor = mean.model, mean.model.quantities[name], mean.persistence(name)
     if isinstance(quantity, Integral) and quantity.of is None:
         sites, weights = quadrature(model, quantity.group.role, quantity.group.members(model.mesh))
@@ -85,7 +85,7 @@ def rule_for(mean: MeanSolution, name: str) -> tuple[LocatedPoints, ndarray]:
 
 
 def thinned(points: ndarray, weights: ndarray, most: int) -> tuple[ndarray, ndarray]:
-    """A rule of at most so many points, each for a compact group of the given ones."""
+    """Return a rule of at most so many points, each for a compact group of the given ones."""
     if len(points) <= most:
         return points, weights
     groups = neighbourhoods(points, -(-2 * len(points) // most))

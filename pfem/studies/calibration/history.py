@@ -13,7 +13,7 @@ from pfem.studies.history import History
 
 
 def posterior_history(posterior: PosteriorProcess) -> History | None:
-    """The numerical error of each output and field is that of the run at the mode."""
+    """Return the history after the readings. Its numerical error is that of the run at the mode."""
     run, space, terms = posterior.inference.mode.run, posterior.space, posterior.inference.response.shape[1]
     if (history := run.history) is None:
         return None

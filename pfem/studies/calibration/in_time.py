@@ -13,7 +13,7 @@ LOCAL = "numerical"  # the name of the readings' own errors, which no point of t
 
 
 def errors_of_readings(run: Run, sensors: Sensors) -> Probe:
-    """In time, each shared error is the one that the last field has, at the reading's own time."""
+    """Return the errors at readings in time. Each shared one is that of the last field, at the reading's own time."""
     probe = Errors(run.field.parts).at(sensors.sites)
     if sensors.table.times is None:
         return probe

@@ -134,6 +134,6 @@ def _infer_parameters(
 
 
 def _latin(dim: int, rng: np.random.Generator) -> ndarray:
-    """Normal scores that cover each parameter's range evenly."""
+    """Return normal scores that cover each parameter's range evenly."""
     levels = np.linspace(-_SURVEYED, _SURVEYED, first_design_size(dim))
     return rng.permuted(np.tile(levels, (dim, 1)), axis=1).T

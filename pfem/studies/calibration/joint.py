@@ -85,7 +85,7 @@ class Joint:
         return np.hstack(columns)
 
     def _local_errors(self, rows: sp.csr_array, probe: Probe) -> tuple[ndarray, ndarray, dict[str, ndarray]]:
-        """The functionals' covariance with the readings and among themselves, and each part's variance."""
+        """Return the functionals' covariance with the readings and among themselves, and each part's variance."""
         sensors, errors, count = self._posterior.sensors, self._posterior.errors, len(self._sums)
         cross = np.pad(probe.local_covariance(sensors), ((count, 0), (0, 0)))
         among = np.pad(probe.local_covariance(probe), (count, 0))
@@ -113,7 +113,7 @@ class Joint:
         return cross, among, variances
 
     def _unseen(self, shared: ndarray, left: ndarray) -> dict[str, ndarray]:
-        """For each numerical part, a covariance among the quantities: what their own bars hold beyond the field's.
+        """Return for each numerical part the covariance that the quantities' own bars hold beyond the field's.
 
         `left` is the share of each functional's local variance that the readings leave.
         """

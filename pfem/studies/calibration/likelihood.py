@@ -22,7 +22,7 @@ def covariance_of_readings(probe: Probe, noise: ndarray) -> ndarray:
 
 
 def inverse_root(covariance: ndarray) -> ndarray:
-    """The lower triangle W with Wᵀ W = C⁻¹, in the memory of C."""
+    """Return the lower triangle W with Wᵀ W = C⁻¹, in the memory of C."""
     if not covariance.size:
         return covariance
     upper, failed = dpotrf(covariance.T, overwrite_a=True)
@@ -32,12 +32,12 @@ def inverse_root(covariance: ndarray) -> ndarray:
 
 
 def triangle(matrix: ndarray) -> ndarray:
-    """R with Rᵀ R = Aᵀ A, without squaring A's condition number."""
+    """Return R with Rᵀ R = Aᵀ A, without squaring A's condition number."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 class Likelihood:
-    """Arrays have a row for each sensor. Whitening gives zeros in the rows of those that are not `used`.
+    """The likelihood, with a row for each sensor. Whitening gives zeros in the rows of those that are not `used`.
 
     With one group of all the sensors it is exact. Several groups are taken as independent, which is far cheaper.
     """
@@ -59,7 +59,7 @@ class Likelihood:
         return self.whiten(self.whiten(array), transposed=True)
 
     def against_the_rest(self, misfit: ndarray, columns: ndarray) -> tuple[ndarray, ndarray]:
-        """For each sensor, its misfit less what the other used sensors predict of it, and the std of that.
+        """Return, for each sensor, its misfit less what the other used sensors predict of it, and the std of that.
 
         The misfit is `columns` times standard normal numbers, plus the local errors and the noise.
         """
@@ -92,16 +92,16 @@ class LowRankGaussian:
         self.kept = 1 / np.hypot(1, self.sizes)
 
     def marginalise(self, white: ndarray) -> ndarray:
-        """(I + H Hᵀ)^(-1/2) times a vector or columns: whitened once ξ is integrated out."""
+        """Multiply a vector or columns by (I + H Hᵀ)^(-1/2), which whitens them once ξ is integrated out."""
         along = self.basis.T @ white
         across = white - self.basis @ along
         return across + (self.basis * self.kept) @ along - self.basis @ (self.basis.T @ across)
 
     def estimate(self, white: ndarray) -> ndarray:
-        """The posterior mean of ξ."""
+        """Return the posterior mean of ξ."""
         return (self.turn.T * self.sizes * self.kept**2) @ (self.basis.T @ white)
 
     def spread(self) -> ndarray:
-        """An upper triangular root of the posterior covariance of ξ."""
+        """Return an upper triangular root of the posterior covariance of ξ."""
         count = self.columns.shape[1]
         return np.linalg.inv(triangle(np.vstack([self.columns, np.eye(count)])))

@@ -48,12 +48,12 @@ class MissedFlows:
 
 
 def crossed(flow: Inflow | Flow) -> Group | Flow:
-    """What a flow passes through, which is equal for two that are the same."""
+    """Return what a flow passes through, which is equal for two that are the same."""
     return flow.group if isinstance(flow, Inflow) else flow
 
 
 def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Iterable[str]) -> MissedFlows:
-    """For these boundaries, those of the `inflow` quantities, and the whole surface."""
+    """Infer what the model misses of the flows of these boundaries, the `inflow` quantities and the whole surface."""
     groups = [crossed(flow) for flow in forward.inflows.values()]
     boundaries = list(dict.fromkeys([*groups, *(Group("boundary", (name,)) for name in names), WHOLE_SURFACE]))
     mode, likelihood, sensors = posterior.inference.mode, posterior.likelihood, forward.sensors
@@ -97,7 +97,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
     chosen = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT * weights.max())
 
     def averaged(misfit: ndarray, slopes: ndarray) -> tuple[ndarray, ndarray]:
-        """The flows' gain on the misfit, and their covariance, with further standard normal causes of these slopes."""
+        """Return the flows' gain on the misfit and their covariance, with further normal causes of these slopes."""
         gain, squares = np.zeros((len(boundaries), count)), np.zeros((len(boundaries), len(boundaries)))
         for index, weight in zip(chosen, weights[chosen] / weights[chosen].sum(), strict=True):
             prior = covariance(*hypotheses[index])
@@ -130,7 +130,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
 def _parameter_slopes(
     posterior: PosteriorProcess, forward: Forward, columns: ndarray, boundaries: list[Group | Flow]
 ) -> tuple[ndarray, ndarray]:
-    """Draws of the parameters' normal scores, and the slopes in them of the readings and of the `inflow` quantities."""
+    """Return draws of the parameters' normal scores, and the slopes in them of the readings and the inflows."""
     inference = posterior.inference
     assert inference.fit is not None
     scores, features = (
@@ -146,7 +146,7 @@ def _parameter_slopes(
 
 
 def _group_averages(points: ndarray, noise: ndarray, used: ndarray) -> sp.csr_array:
-    """(groups, sensors): the used sensors one by one if they are few, and else averages weighted by precision."""
+    """Return (groups, sensors): the used sensors one by one if they are few, else averages weighted by precision."""
     numbers = np.flatnonzero(used)
     most = 1 if len(numbers) <= _MOST_READINGS else -(-2 * len(numbers) // _MOST_READINGS)
     groups = [numbers[group] for group in neighbourhoods(points[numbers], most)]
@@ -158,7 +158,7 @@ def _group_averages(points: ndarray, noise: ndarray, used: ndarray) -> sp.csr_ar
 def _unit_covariances(
     found: Sensitivities, readings: int, gauges: int, parameters: ndarray, field_range: float, extent: float
 ) -> tuple[list[ndarray], ndarray]:
-    """Among the readings and the flows, for causes that move the field by about 1: each length's, and the data's.
+    """Return the covariances of readings and flows for each length, and for the data, at a field error of about 1.
 
     `parameters` are the readings' slopes. An error in a datum counts only as far as no parameter can stand in for it.
     """
@@ -178,7 +178,7 @@ def _unit_covariances(
 
 
 def _root(whiten: ndarray, missed: ndarray, slopes: ndarray | None = None) -> ndarray:
-    """The Cholesky factor of the whitened readings' covariance, given that of what the model misses in them."""
+    """Return the Cholesky factor of the whitened readings' covariance, given that of what the model misses in them."""
     covariance = missed + np.diag(_UNRESOLVED**2 * missed.diagonal()) + (0 if slopes is None else slopes @ slopes.T)
     white = whiten @ covariance @ whiten.T
     return np.linalg.cholesky(white + np.eye(len(white)) * (1 + 1e-14 * white.trace()))

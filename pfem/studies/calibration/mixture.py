@@ -11,7 +11,7 @@ _PASSES = 8  # of k-means, and half as many of EM; a proposal need not be a conv
 
 class Mixture:
     def __init__(self, points: ndarray, shares: ndarray) -> None:
-        """The components that hold these shares (components, points) of the points."""
+        """Fit the components that hold these shares (components, points) of the points."""
         dim = points.shape[1]
         shares = shares[shares.sum(axis=1) >= min(3 * dim + 3, len(points))]
         masses = shares.sum(axis=1)
@@ -29,7 +29,7 @@ class Mixture:
 
     @classmethod
     def fit(cls, points: ndarray, rng: np.random.Generator) -> "Mixture":
-        """With more components for as long as they describe other points better."""
+        """Fit a mixture, with more components for as long as they describe other points better."""
         best = cls.gaussian(points)
         points = rng.permutation(points)[:_MOST_POINTS]
         held, fitted = np.split(points, [len(points) // 4])
@@ -57,7 +57,7 @@ class Mixture:
         return float(densities.clip(min=np.median(densities) - 10 - points.shape[1]).mean())
 
     def whiten(self, points: ndarray) -> ndarray:
-        """In the axes of the first component."""
+        """Return the points in the axes of the first component."""
         return (points - self.means[0]) @ self._inverses[0]
 
     def _squares(self, points: ndarray) -> ndarray:
@@ -68,15 +68,15 @@ class Mixture:
         return self._heights[:, None] - self._squares(points) / (2 * width**2)
 
     def distance(self, points: ndarray) -> ndarray:
-        """To the nearest component, in its standard deviations."""
+        """Return the distance to the nearest component, in its standard deviations."""
         return np.sqrt(self._squares(points).min(axis=0))
 
     def log_density(self, points: ndarray, width: float = 1.0) -> ndarray:
-        """With every component `width` times as wide; up to a constant that depends on the width alone."""
+        """Return the log density with every component `width` times as wide, up to a constant for each width."""
         return _log_sum(self._terms(points, width))
 
     def steps(self, size: int, rng: np.random.Generator) -> tuple[ndarray, ndarray]:
-        """Components drawn by weight, and a draw from each about zero."""
+        """Return components drawn by weight, and a draw from each about zero."""
         chosen = rng.choice(len(self.weights), size, p=self.weights)
         return chosen, np.einsum("ni,nij->nj", rng.standard_normal((size, self.means.shape[1])), self.roots[chosen])
 

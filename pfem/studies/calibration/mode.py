@@ -73,7 +73,7 @@ def find_mode(forward: Forward, evidence: Evidence, start: Solve) -> Mode:
 def _descend(
     forward: Forward, whiten: Callable[[ndarray], ndarray], readings: ndarray, at: Solve, slopes: ndarray
 ) -> tuple[Solve, ndarray, float]:
-    """Levenberg-Marquardt on minus the log posterior of the normal scores: the end, its slopes, and the fall."""
+    """Run Levenberg-Marquardt on minus the log posterior of the scores. Return the end, its slopes and the fall."""
 
     def residual(solve: Solve) -> ndarray:
         return np.concatenate([whiten(readings - solve.readings), -solve.scores])

@@ -42,14 +42,14 @@ class Nearby:
         return int(likelihood.used.sum()) > 3 * _CLUSTERS
 
     def tiles(self, points: ndarray) -> Iterator[tuple[ndarray, int]]:
-        """Batches of the points' numbers, each with the cluster that is nearest to it."""
+        """Yield batches of the points' numbers, each with the cluster that is nearest to it."""
         homes = self._centres.query(points)[1]
         for tile, chosen in enumerate(np.split(np.argsort(homes, kind="stable"), np.bincount(homes).cumsum()[:-1])):
             for first in range(0, len(chosen), _POINTS_AT_ONCE):
                 yield chosen[first : first + _POINTS_AT_ONCE], tile
 
     def whiten(self, cross: ndarray, tile: int) -> ndarray:
-        """(actions, points), from the covariance (points, sensors) of points of this tile with the readings."""
+        """Whiten the covariance (points, sensors) of points of this tile with the readings, as (actions, points)."""
         close = self._centres.query(self._centres.data[tile], _NEAR_CLUSTERS)[1]
         near = np.concatenate([self._clusters[index] for index in close])
         far = np.setdiff1d(np.arange(len(self._clusters)), close)

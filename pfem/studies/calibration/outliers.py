@@ -22,7 +22,7 @@ _MEDIAN_SCORE = 0.675  # of |z|, for a standard normal
 
 
 def trusted_likelihood(evidence: Evidence, problem: LinearisedReadings, parameters: int) -> Likelihood:
-    """The likelihood of the sensors that are not faults, with the discrepancy fitted to them.
+    """Return the likelihood of the sensors that are not faults, with the discrepancy fitted to them.
 
     A fault inflates the fitted discrepancy and so hides itself. Suspects are therefore judged by a fit without them.
     """
@@ -61,7 +61,7 @@ def trusted_likelihood(evidence: Evidence, problem: LinearisedReadings, paramete
 
 
 def _with_outlier_variance(likelihood: Likelihood, problem: LinearisedReadings) -> Likelihood:
-    """Where a discrepancy is allowed, a reading that is off by less than the field's range may be a real feature."""
+    """Give a left-out reading that is off by less than the field's range a variance, as it may be a real feature."""
     errors, sites, used = likelihood.probe.errors, likelihood.probe.sites, likelihood.used
     if errors.discrepancy is not None and not used.all():
         gaps = likelihood.against_the_rest(problem.misfit, problem.columns)[0]
@@ -73,7 +73,7 @@ def _with_outlier_variance(likelihood: Likelihood, problem: LinearisedReadings) 
 
 
 def _is_confirmed(likelihood: Likelihood, problem: LinearisedReadings, near: ndarray) -> ndarray:
-    """Whether a neighbour is clearly off the model in the same direction, as it is around a real hot spot."""
+    """Return whether a neighbour is clearly off the model in the same direction, as it is around a real hot spot."""
     coefficients = LowRankGaussian(likelihood.whiten(problem.columns)).estimate(likelihood.whiten(problem.misfit))
     off = problem.misfit - problem.columns @ coefficients
     stds = np.sqrt(likelihood.noise**2 + sum(problem.probe.local_variances().values()))

@@ -17,7 +17,7 @@ _RENEWED_AT_LAST = 0.9  # the same in the last stage
 
 
 def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, rng: np.random.Generator) -> ndarray:
-    """Equally weighted draws (size, dim), tempered from `start` to the density, which may be -inf in places."""
+    """Return equally weighted draws (size, dim), tempered from `start` to the density, which may be -inf in places."""
     dim = start.means.shape[1]
     width = 1 + 0.4 / dim**0.5
 
@@ -59,7 +59,7 @@ def draw(log_density: Callable[[ndarray], ndarray], start: Mixture, size: int, r
 
 
 def central_interval(draws: ndarray, mean: float | ndarray, std: float | ndarray) -> ndarray:
-    """The ends (2, ...) of the central 95% of draws (..., size): a Gaussian's, unless the draws clearly differ."""
+    """Return the ends (2, ...) of the central 95% of draws (..., size): a Gaussian's, unless they clearly differ."""
     gaussian, drawn = np.array([mean - Z95 * std, mean + Z95 * std]), np.percentile(draws, [2.5, 97.5], axis=-1)
     return np.where(np.abs(drawn - gaussian).max(axis=0) <= _DRAWN_ERROR * std, gaussian, drawn)
 

@@ -65,7 +65,7 @@ class Posterior(Part):
         )
 
     def _probe(self, sites: LocatedPoints) -> tuple[Probe, ndarray]:
-        """The errors at the sites, and c(x)."""
+        """Return the errors at the sites, and c(x)."""
         probe = self.errors.at(sites)
         return probe, probe.local_covariance(self.sensors)
 
@@ -73,7 +73,7 @@ class Posterior(Part):
         return probe.rows @ self.values + self.columns(probe) @ self.latent_mean + cross @ self.weights
 
     def _slopes(self, probe: Probe, cross: ndarray) -> ndarray:
-        """How the field moves with the latent, once the local errors have answered for it at the sensors."""
+        """Return how the field moves with the latent, once the local errors have answered for it at the sensors."""
         return self.columns(probe) - cross @ self.pull
 
     @cached_property
@@ -84,7 +84,7 @@ class Posterior(Part):
         return self.moments(sites)[1]
 
     def moments(self, sites: LocatedPoints) -> ndarray:
-        """(2, sites): the mean and the variance."""
+        """Return the mean and the variance, as (2, sites)."""
         jobs: list[tuple[ndarray | slice, int | None]] = [(batch, None) for batch in self._batches(len(sites))]
         if len(sites) * len(self.weights) ** 2 > _EXACT_WORK and Nearby.saves_work(self.likelihood):
             jobs = list(self._nearby.tiles(positions(self.space.mesh, sites.cells, sites.local)))
@@ -114,7 +114,7 @@ class Posterior(Part):
         return found
 
     def percentiles(self, sites: LocatedPoints) -> ndarray:
-        """(2, sites): the ends of the central 95%, from the mean. The parameters may make them lopsided."""
+        """Return the ends (2, sites) of the central 95%, from the mean. The parameters may make them lopsided."""
         moves, variances = self.given_parameters - self.latent_mean, self.variance(sites)
         others, ends = np.random.default_rng(0).standard_normal(len(moves)), np.empty((2, len(sites)))
         for first in range(0, len(sites), 200):
@@ -132,7 +132,7 @@ class Posterior(Part):
         return left.local_covariance(right) - explained + left_factor @ right_factor.T
 
     def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
-        """Draws of the prior's local errors, each corrected by readings that are simulated with it."""
+        """Draw the prior's local errors, and correct each by readings that are simulated with it."""
         sensors = self.sensors.sites
         latent = rng.choice(self.given_parameters, size) - self.latent_mean
         latent += rng.standard_normal((size, self.spread.shape[1])) @ self.spread.T
@@ -147,7 +147,7 @@ class Posterior(Part):
 
 
 class PosteriorProcess(Posterior):
-    """With the inference that it came from, which flows and quantities need."""
+    """The posterior field, with the inference that it came from, which flows and quantities need."""
 
     def __init__(self, inference: Inference) -> None:
         self.inference, mode = inference, inference.mode
@@ -162,7 +162,7 @@ class PosteriorProcess(Posterior):
         )
 
     def at_readings(self, sensors: Sensors) -> ndarray:
-        """(2, sensors): the mean and the variance of what each would read, but for its noise."""
+        """Return the mean and the variance (2, sensors) of what each would read, but for its noise."""
         if sensors.table.times is None:
             return self.moments(sensors.sites)
         columns = self.inference.at_sensors

@@ -23,7 +23,7 @@ def posterior_quantities(
     before: Mapping[str, Quantity],
     rng: np.random.Generator,
 ) -> dict[str, Quantity]:
-    """The parts of each are the posterior's. `before` are the quantities without the readings."""
+    """Return the quantities with the posterior's parts. `before` are the quantities without the readings."""
     if not before:
         return {}
     inference, run = field.posterior.inference, field.posterior.inference.mode.run
@@ -98,7 +98,7 @@ def _finite_mean(values: ndarray) -> float:
 
 
 def _independent_draws(others: ndarray, count: int, rng: np.random.Generator) -> ndarray:
-    """(count, draws) standard normal draws with no sampling error in their moments, among them or with `others`."""
+    """Return standard normal draws (count, draws) whose moments, among them and with `others`, are exact."""
     size, known = len(others), others.shape[1] + 1
     draws = rng.standard_normal((size, count))
     if known + count > size // 4:

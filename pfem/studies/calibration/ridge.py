@@ -27,7 +27,7 @@ class RidgeReparametrisation:
         self._middle, self._sizes = points.mean(axis=0), sizes[:count]
 
     def holds(self, points: ndarray) -> bool:
-        """Whether there is a ridge, and it never turns back on itself as a ring or two separate modes would."""
+        """Return whether there is a ridge, and it never turns back on itself as a ring or two separate modes would."""
         if not len(self._sizes):
             return False
         again = self.bend(self.straighten(points))[0]
@@ -37,7 +37,7 @@ class RidgeReparametrisation:
         return np.hstack([points @ self._along, self._surrogate.monomials(points) @ self._to_misfits])
 
     def bend(self, straight: ndarray) -> tuple[ndarray, ndarray]:
-        """The points, by Newton's method, and the log of the volume that each stands for: -inf where there is none."""
+        """Return the points, by Newton's method, and the log of each one's volume: -inf where there is none."""
         count = len(self._sizes)
         along, misfits = np.split(straight, [straight.shape[1] - count], axis=1)
         points = along @ self._along.T + self._middle @ self._across @ self._across.T

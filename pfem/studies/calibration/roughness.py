@@ -19,14 +19,14 @@ def row_norms(factor: sp.csr_array) -> ndarray:
 
 
 def roughened(products: ndarray, left_norms: ndarray, right_norms: ndarray) -> ndarray:
-    """The covariances of pairs of sites, from the products and the norms of their rows."""
+    """Return the covariances of pairs of sites, from the products and the norms of their rows."""
     cosines = products / (left_norms * right_norms).clip(min=1e-300)
     distances = _DECAY * np.sqrt((2 - 2 * cosines).clip(min=0))
     return products * (1 - _ROUGH_SHARE + _ROUGH_SHARE * (1 + distances) * np.exp(-distances))
 
 
 def rough_draws(factor: sp.csr_array, size: int, rng: np.random.Generator) -> ndarray:
-    """(size, sites) with that covariance: draws of the factor, times random waves along its normalised rows."""
+    """Draw (size, sites) with that covariance: draws of the factor, times random waves along its normalised rows."""
     factor = factor[:, np.unique(factor.indices)]
     norms, draws = row_norms(factor).clip(min=1e-300), np.empty((size, factor.shape[0]))
     for draw in draws:

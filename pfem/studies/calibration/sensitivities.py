@@ -41,7 +41,7 @@ class Sensitivities:
 def sensitivities(
     problem: Problem, sites: LocatedPoints, averages: sp.csr_array, boundaries: list[Group | Flow]
 ) -> Sensitivities:
-    """Of `averages @ u(sites)`, and of the inflow through each of the boundaries."""
+    """Return the sensitivities of `averages @ u(sites)`, and of the inflow through each of the boundaries."""
     while problem.mesh.n_cells < _FEWEST_CELLS:
         refinement = refine_uniformly(problem.mesh)
         problem, sites = problem.on(refinement.fine), refinement.to_fine(sites)
@@ -87,7 +87,7 @@ def sensitivities(
 
 
 def _body_loads(system: System, field: ndarray) -> Iterator[ndarray]:
-    """The load that a relative change in each material, and in each source, amounts to."""
+    """Yield the load that a relative change in each material, and in each source, amounts to."""
     problem, space = system.problem, system.space
 
     def regions(labels: ndarray) -> list[ndarray]:
@@ -102,7 +102,7 @@ def _body_loads(system: System, field: ndarray) -> Iterator[ndarray]:
 
 
 def _wall_load(system: System, field: ndarray, wall: Wall) -> ndarray:
-    """What enters at each node through the sides of one wall that has terms."""
+    """Return what enters at each node through the sides of one wall that has terms."""
     problem, space = system.problem, system.space
     across = field[space.nodes_across(problem.link(wall.name), wall.sides)] if wall.has_jump else None
 

@@ -54,7 +54,7 @@ def _place(table: SensorTable, space: Space) -> LocatedPoints:
 
 
 def neighbourhoods(points: ndarray, most: int) -> list[ndarray]:
-    """The points' numbers in compact groups of at most so many, by halving across the longest side."""
+    """Return the points' numbers in compact groups of at most so many, by halving across the longest side."""
     groups, pending = [], [np.arange(len(points))]
     while pending:
         group = pending.pop()

@@ -12,7 +12,7 @@ _DECAY = 0.4  # the guessed size of a term next to the one before it, over one s
 
 
 class Surrogate:
-    """Any output Y (solves, ...) is predicted as `features(points) @ basis.T @ Y`."""
+    """A polynomial fit, which predicts any output Y (solves, ...) as `features(points) @ basis.T @ Y`."""
 
     def __init__(self, design: ndarray, outputs: ndarray) -> None:
         """`outputs` (solves, any) choose the terms, and are scaled so that their errors count alike."""
@@ -49,7 +49,7 @@ class Surrogate:
         self.misses /= self.misses.diagonal().clip(min=1e-12)[:, None]
 
     def monomials(self, points: ndarray) -> ndarray:
-        """(points, terms)"""
+        """Return the monomials at the points, as (points, terms)."""
         white = np.ascontiguousarray(((points - self._middle) @ self._axes).T)
         values = np.ones((len(self._powers), len(points)))
         for term, axis in enumerate(self._powers.argmax(axis=1).tolist()[1:], 1):
@@ -57,7 +57,7 @@ class Surrogate:
         return values.T
 
     def derivatives(self, coefficients: ndarray) -> ndarray:
-        """From coefficients (terms, outputs) of the monomials to those of the slopes, (dim, terms, outputs)."""
+        """Turn coefficients (terms, outputs) of the monomials into those of the slopes, (dim, terms, outputs)."""
         slopes = np.zeros((len(self._axes), *coefficients.shape))
         terms, axes = np.nonzero(self._powers)
         slopes[axes, self._lowered[terms, axes]] = self._powers[terms, axes, None] * coefficients[terms]
@@ -68,7 +68,7 @@ class Surrogate:
 
 
 def _likeliest_terms(spreads: ndarray, count: int) -> ndarray:
-    """The linear terms, then the others by their guessed size, so that the thin side of a ridge takes few."""
+    """Return the linear terms, then the others by their guessed size, so that the thin side of a ridge takes few."""
     costs, zero = -np.log(_DECAY * spreads.clip(max=1)), (0,) * len(spreads)
     pending, seen = [(0.0, zero)], {zero}
     terms: list[tuple[int, ...]] = []

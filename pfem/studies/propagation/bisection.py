@@ -60,7 +60,7 @@ class Bisection:
         return cls(low, high, axis, child, chances)
 
     def draw(self, uniform: ndarray) -> ndarray:
-        """From uniform points (count, inputs) to points of this distribution. Evenly spread points stay so."""
+        """Map uniform points (count, inputs) to points of this distribution. Evenly spread points stay so."""
         points, boxes = uniform.copy(), np.zeros(len(uniform), dtype=int)
         while (rows := np.flatnonzero(self.child[boxes])).size:
             axes, lower = self.axis[boxes[rows]], self.child[boxes[rows]]
@@ -79,7 +79,7 @@ class Bisection:
 
 
 def _examined(feature: Feature, low: ndarray, high: ndarray) -> tuple[ndarray, ndarray]:
-    """The value at the middle of each box, and the width of the bounds of those boxes in which it is rough."""
+    """Return the value at the middle of each box, and the width of the bounds of those boxes in which it is rough."""
     least, most, is_rough = feature.bounds(ndtri(low), ndtri(high))
     values = feature.at(ndtri((low + high) / 2)).clip(-1e100, 1e100)
     with np.errstate(invalid="ignore", over="ignore"):

@@ -66,7 +66,7 @@ def _check_method(case: Case) -> None:
 
 
 def _check_extremes(model: Model) -> None:
-    """Each input far out in each tail, then all of them at once. A field stands at that value everywhere."""
+    """Check each input far out in each tail, then all of them at once. A field stands at that value everywhere."""
     uncertain = model.case.uncertain
     axes = np.eye(len(uncertain))[:_MOST_EXPANDED]
     directions = [*axes, *[np.full(len(uncertain), len(uncertain) ** -0.5)] * (len(uncertain) > 1)]

@@ -37,7 +37,7 @@ def expand(
 
 
 def validation_error(expansion: chaos.Expansion, checks: NumericalError) -> ndarray:
-    """For each quantity, the misfit at the runs that measured the numerical error, beyond what the fit admits to.
+    """Return for each quantity the misfit at the runs that measured the numerical error, beyond what the fit admits to.
 
     Those runs lie elsewhere than the fit's, and further out.
     """
@@ -110,7 +110,7 @@ def _keep_signs(percentiles: ndarray, values: ndarray, fitted: chaos.Expansion, 
 
 
 def _balanced_blocks(weights: ndarray) -> tuple[ndarray, ndarray]:
-    """Runs, and the block of each. A power of two of Sobol points in a row is evenly spread, as a replicate is."""
+    """Return runs and the block of each. A power of two of Sobol points in a row is spread as evenly as a replicate."""
     runs = np.flatnonzero(weights)
     size = 1 << (len(runs) // 8).bit_length() - 1
     runs = runs[: len(runs) // size * size]

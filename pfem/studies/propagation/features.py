@@ -22,7 +22,7 @@ Kind = Literal["jump", "kink", "value"]
 
 
 def reach_of(distribution: Distribution) -> float:
-    """The furthest normal score at which features are looked for."""
+    """Return the furthest normal score at which features are looked for."""
     return _BOUNDED_REACH if distribution.kind == "uniform" else REACH
 
 
@@ -37,7 +37,7 @@ class Feature:
     places: Mapping[str, Interval]  # boxes (pieces, 1) that cover the coordinates and random fields that it depends on
 
     def bounds(self, low: ndarray, high: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-        """Over boxes (count, inputs) of normal scores and over all places: the least, the most, and if it is rough."""
+        """Return the least, the most and whether it is rough, over all places and boxes (count, inputs) of scores."""
         boxes = {
             name: Interval(law.from_normal(low[:, index]), law.from_normal(high[:, index]))
             for index, (name, law) in enumerate(self.inputs.items())
@@ -47,7 +47,7 @@ class Feature:
         return least.min(axis=0), most.max(axis=0), np.asarray(is_rough.any(axis=0))
 
     def at(self, scores: ndarray) -> ndarray:
-        """The middle of its range over the places. A condition gives 0, 1, or 1/2 where it holds in some places."""
+        """Return the middle of its range over the places. A condition gives 1/2 where it holds in only some."""
         if self.places:
             least, most, _ = self.bounds(scores, scores)
         else:
@@ -57,7 +57,7 @@ class Feature:
 
 
 def features_of(model: Model, of_formulas: bool) -> list[Feature]:
-    """Of the coefficients, the boundary data and each `where`; or of the formulas, as far as they use inputs alone."""
+    """Return the features of the data and of each `where`, or of the formulas as far as they use inputs alone."""
     case, mesh, found = model.case, model.mesh, dict[tuple, Feature]()
     formulas = {name: spec.formula for name, spec in case.quantities.items() if spec.formula is not None}
     scope, uncertain = Scope({**formulas, **case.parameters}, mesh.extent, model.scope.values), case.uncertain
@@ -79,7 +79,7 @@ def features_of(model: Model, of_formulas: bool) -> list[Feature]:
 
 
 def conditions_on_fields(model: Model) -> list[str]:
-    """The keys of the expressions in which a random field can take a comparison either way."""
+    """Return the keys of the expressions in which a random field can take a comparison either way."""
     fields = {name: law for name, law in model.case.uncertain.items() if law.is_field}
     keys = []
     for expression, _ in _uses(model) if fields else ():
@@ -92,7 +92,7 @@ def conditions_on_fields(model: Model) -> list[str]:
 
 
 def _uses(model: Model) -> Iterator[tuple[Expression, ndarray]]:
-    """Each expression of the model, with the vertices around the places where it counts."""
+    """Yield each expression of the model, with the vertices around the places where it counts."""
     mesh, problem = model.mesh, model.problem
     moves = any(selection.where in problem.moving for selection in problem.selections.chosen)
     for datum in problem.data(varying=False):
@@ -101,7 +101,7 @@ def _uses(model: Model) -> Iterator[tuple[Expression, ndarray]]:
 
 
 def parts_of(expression: Expression, scope: Scope) -> Iterator[tuple[tuple[Step, ...], Kind]]:
-    """The steps of each operation in the expression or its parameters, and of the conditions that those imply."""
+    """Yield the steps of each operation in the expression or its parameters, and of the conditions that those imply."""
     definitions = [entry for name in sorted(scope.depends_on(expression)) if (entry := scope.definition(name))]
     for entry in (*definitions, expression):
         for place, step in enumerate(entry.steps):

@@ -52,7 +52,7 @@ def nonpolynomial_formulas(case: Case) -> list[str]:
 
 
 def unseen_chance(values: ndarray) -> ndarray:
-    """A standard error for the outputs that never changed: an event that n draws miss may have a chance of 3 / n."""
+    """Return a standard error for outputs that never changed: what n draws miss may have a chance of 3 / n."""
     return (np.ptp(values, axis=0) == 0) * 3 / (Z95 * len(values))
 
 
@@ -74,7 +74,7 @@ class FormulaDraws:
         return {name: np.broadcast_to(values, len(self.weights)) for name, values in found.items()}
 
     def shift(self, name: str, used: str, error: ndarray | float, spread: float) -> float:
-        """How far a formula's mean moves if a quantity that it uses, and that has this spread, is off by `error`."""
+        """Return how far a formula's mean moves if a quantity that it uses, with this spread, is off by `error`."""
 
         def moved_by(step: ndarray | float) -> float:
             up, down = (self._evaluate({**self.solved, used: self.solved[used] + s})[name] for s in (step, -step))
@@ -88,7 +88,7 @@ class FormulaDraws:
         return moved_by(enlargement * error) / enlargement
 
     def shifts(self, name: str, made_of: Mapping[str, Quantity]) -> dict[str, float]:
-        """How far each numerical part of the bars of `made_of` moves the formula's mean."""
+        """Return how far each numerical part of the bars of `made_of` moves the formula's mean."""
         found = dict[str, float]()
         for used in inputs_of(self.model.case, name):
             parts = made_of[used].parts
@@ -109,7 +109,7 @@ class Composition:
         self._most_draws = min(_WORK_PER_RUN * case.propagation.max_runs / cost, _MOST_NUMBERS / kept)
 
     def _draws(self, points: int) -> tuple[FormulaDraws, ndarray]:
-        """Also the replicate that each belongs to."""
+        """Return the draws, and the replicate that each belongs to."""
         if points not in self._rounds:
             case = self._model.case
             blocks = [self._proposal.draw(points, (case.propagation.seed, 2, number)) for number in range(_REPLICATES)]
@@ -126,7 +126,7 @@ class Composition:
         )
 
     def statistics(self, name: str, made_of: Mapping[str, Quantity]) -> tuple[Statistics, dict[str, float]] | None:
-        """Also how far each part of the bars of `made_of` moves its mean. None if it is not always finite."""
+        """Return a formula's statistics and the shift from each part of `made_of`, or None unless always finite."""
         points, is_probability = _FIRST_POINTS, is_condition(self._model.case, name)
         while True:
             draws, replicates = self._draws(points)
@@ -145,7 +145,7 @@ class Composition:
         return found, draws.shifts(name, made_of) | {"propagation": self._fit_shift(draws, name, made_of)}
 
     def _fit_shift(self, draws: FormulaDraws, name: str, made_of: Mapping[str, Quantity]) -> float:
-        """What the expansion misses is largest in the tails, which is where a small probability is decided."""
+        """Return how far the expansion's misfit moves the mean. It is largest in the tails, where small chances lie."""
         names, growth, total = list(self._model.case.quantities), self._expansion.error_growth(**draws.inputs), 0.0
         for used in inputs_of(self._model.case, name):
             parts = made_of[used].parts
@@ -162,7 +162,7 @@ class Composition:
         return {name: self._at({**draws.inputs, name: fresh[name]}, draws.weights) for name in uncertain}
 
     def _sobol(self, name: str, mean: float) -> dict[str, SobolIndices]:
-        """A total index is the covariance lost by drawing its input afresh, and a first one is that of binned means."""
+        """Return total indices, from drawing each input afresh, and first ones, from binned means."""
         draws = self._draws(_FIRST_POINTS)[0]
         values, weights = np.nan_to_num(draws.values[name] - mean, posinf=0, neginf=0), draws.weights
         variance, found = weights @ values**2 if np.ptp(values) else np.inf, {}

@@ -73,7 +73,7 @@ def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> d
 
 
 def _composed(model: Model, expansion: Expansion, fitted: dict[str, Quantity]) -> dict[str, Quantity]:
-    """The formulas that their own polynomials cannot be trusted with, from those of what they are made of."""
+    """Return the formulas that their own polynomials cannot be trusted with, from those of what they are made of."""
     case, found = model.case, dict[str, Quantity]()
     kinked, names = kinked_formulas(case), nonpolynomial_formulas(case)
     composition = Composition(model, expansion) if names else None
@@ -98,14 +98,14 @@ def _composed(model: Model, expansion: Expansion, fitted: dict[str, Quantity]) -
 
 
 def _probability(quantity: Quantity, errors: dict[str, float]) -> Quantity:
-    """The inputs' spread is what a probability sums up, so it is no part of its error."""
+    """Return a probability, whose error leaves out the inputs' spread, since that is what it sums up."""
     assert quantity.mean is not None
     parts = {part: errors.get(part, 0.0) for part in quantity.parts}
     return quantity.as_probability(quantity.mean, parts)
 
 
 def _quantity(statistics: Statistics, index: int, parts: dict[str, float]) -> Quantity:
-    """`parts` already holds what these statistics leave out of the inputs' part and of the propagation's."""
+    """Return one quantity. `parts` holds what the statistics leave out of the inputs' and the propagation's parts."""
     parts["inputs"] = float(np.sqrt(parts["inputs"] ** 2 + statistics.variance[index]))
     parts["propagation"] = float(np.hypot(parts["propagation"], statistics.error[index]))
     variances = {part: std**2 for part, std in parts.items()}
@@ -128,7 +128,7 @@ def flows_of_mean(record: Record, estimator: Estimator, nominal: Flows) -> Flows
 
 
 def history_of(record: Record, estimator: Estimator, nominal: History) -> History:
-    """The numerical error of each output and earlier field is that of the run at the nominal inputs."""
+    """Return the history. The numerical error of each output and earlier field is that of the nominal run."""
     means, variances = np.empty((2, record.curves.columns))
     for part, values in record.curves.blocks():
         found = estimator.statistics(np.nan_to_num(values), 2)
@@ -193,7 +193,7 @@ class _Spread(NamedTuple):
 
 
 def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, FieldSobol]:
-    """Also the Sobol indices of the whole field, which are shares of its variance summed over the mesh."""
+    """Return the field and its Sobol indices, which are shares of its variance summed over the mesh."""
     space, truncation = shared.run.model.space, shared.truncation
     spread = _Spread.of(
         record.fields.blocks(), record, estimator, *_directions(record, estimator, max(_MODE_NUMBERS // space.size, 16))

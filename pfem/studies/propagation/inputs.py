@@ -61,13 +61,13 @@ class Inputs:
 
     @property
     def fewest_draws(self) -> int:
-        """That visit every stratum. It is a power of two."""
+        """The fewest draws that visit every stratum, as a power of two."""
         return 2 << (self.strata.count - 1).bit_length() if self.strata else 1
 
     def scores(
         self, count: int, seed: tuple[int, ...], inflation: float, replicate: int | None = None
     ) -> tuple[ndarray, ndarray]:
-        """Scores (count, owners), and the weights that make them standard normal. More draws start with the same ones.
+        """Return scores (count, owners) and weights that make them standard normal. More draws start with the same.
 
         Where there are strata, every other draw goes to them in turn, and the draws in each share its probability.
         """
@@ -85,7 +85,7 @@ class Inputs:
         return scores, weights * probabilities[labels] / np.bincount(labels, weights)[labels]
 
     def _inflated_scores(self, count: int, seed: tuple[int, ...], inflation: float) -> tuple[ndarray, ndarray]:
-        """From scrambled Sobol points, with weights of about one.
+        """Return scores from scrambled Sobol points, with weights of about one.
 
         Each input's leading score reaches further than a normal's, since much of a variance may lie in a tail.
         """
@@ -100,7 +100,7 @@ class Inputs:
         return scores, widening ** leading.shape[1] * np.exp(-(1 - widening**-2) * (leading**2).sum(axis=1) / 2)
 
     def draws(self, scores: ndarray, seed: tuple[int, ...], first: int = 0) -> list[Draw]:
-        """`first` is the place of these scores in their sequence."""
+        """Turn scores into draws. `first` is the place of these scores in their sequence."""
         owners = np.array(self.owners)
         values = {name: law.from_normal(scores[:, index]) for index, (name, law) in enumerate(self.scalars.items())}
         return [
@@ -121,13 +121,13 @@ class Inputs:
 
 
 def sobol_scores(columns: int, count: int, seed: tuple[int, ...]) -> ndarray:
-    """Standard normal scores. `count` is a power of two."""
+    """Return standard normal scores. `count` is a power of two."""
     points = qmc.Sobol(columns, rng=np.random.default_rng(seed)).random_base2(count.bit_length() - 1)
     return ndtri(points + 2.0**-31)
 
 
 def with_values(model: Model, values: Mapping[str, Given]) -> Model:
-    """Where the inputs choose other groups, the model is checked again."""
+    """Return the model at these values, checked again if they choose other groups."""
     moved = model.with_inputs(values)
     if moved.mesh is not model.mesh:
         check_model(moved)
@@ -135,7 +135,7 @@ def with_values(model: Model, values: Mapping[str, Given]) -> Model:
 
 
 def moving_groups(model: Model) -> list[Expression]:
-    """Each `where` that depends on an uncertain input."""
+    """Return each `where` that depends on an uncertain input."""
     return [selection.where for selection in model.problem.selections.chosen if selection.where in model.problem.moving]
 
 

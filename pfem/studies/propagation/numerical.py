@@ -34,7 +34,7 @@ class NumericalError:
         return np.array([run[name].mean for run in self.runs], dtype=float)
 
     def quantity(self, name: str) -> Quantity:
-        """With a rough mean, and a rough part for the inputs."""
+        """Return a quantity with its numerical parts, a rough mean, and a rough part for the inputs."""
         for draw, run in zip(self.draws, self.runs, strict=True):
             if run[name].mean is None:
                 return Quantity(None, cause=f"with {draw}, {run[name].cause}")
@@ -52,13 +52,13 @@ def check_count(inputs: Inputs, max_runs: int) -> int:
 
 
 def spread_draws(inputs: Inputs, count: int, seed: tuple[int, ...]) -> tuple[list[Draw], ndarray]:
-    """Draws and their weights, which add up to one."""
+    """Return draws and their weights, which add up to one."""
     scores, weights = inputs.scores(count, seed, inflation=2)
     return inputs.draws(scores, seed), weights / weights.sum()
 
 
 def measure(ensemble: Ensemble, round_number: int) -> NumericalError:
-    """The runs are doubled while a few of them make up most of a bar."""
+    """Measure the numerical error over the inputs. The runs are doubled while a few make up most of a bar."""
     plan, space = ensemble.model.case.propagation, ensemble.space
     count = check_count(ensemble.inputs, plan.max_runs)
     checks: list[RunErrors] = []

@@ -13,13 +13,13 @@ from pfem.studies.propagation.statistics import interval
 
 
 def leading_directions(deviations: ndarray, most: int) -> ndarray:
-    """Orthonormal columns that combine the rows of `deviations` into its strongest modes."""
+    """Return orthonormal columns that combine the rows of `deviations` into its strongest modes."""
     vectors, values, _ = np.linalg.svd(deviations, full_matrices=False)
     return vectors[:, : np.clip(np.count_nonzero(values > 1e-6 * values[0]), 1, most)]
 
 
 class UncertainField(Field):
-    """`sample` draws from the Gaussian with this mean and covariance. The percentiles are those of the true shape."""
+    """A field whose `sample` is Gaussian with this mean and covariance. The percentiles are those of the true shape."""
 
     def __init__(
         self,

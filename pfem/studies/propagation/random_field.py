@@ -31,7 +31,7 @@ class RandomField:
 
     @classmethod
     def over(cls, distribution: Distribution, box: ndarray, points: int) -> "RandomField":
-        """On a grid that loses next to nothing, or as near to that as this many points allow."""
+        """Lay the field on a grid that loses next to nothing, or as near to that as this many points allow."""
         length = float(distribution.length or 0)
         field = cls(distribution, box, length / 2)
         while field.lost_variance() > _NEGLIGIBLE or 0 < np.ptp(box, axis=1).max() < 16 * field.spacing:
@@ -67,7 +67,7 @@ class RandomField:
         return prod(self._padded)
 
     def lost_variance(self, step: int = 1) -> float:
-        """The share of the variance, on average over a cell, that interpolation between every `step` points loses."""
+        """Return the mean share of the variance in a cell that interpolation between every `step` points loses."""
         offsets = np.array(list(product(*[(0, 1) if count > 1 else (0,) for count in self._shape])))
         weights = 0.5 ** offsets.sum(axis=1)
         distances = step * self.spacing * np.linalg.norm(offsets, axis=1)
@@ -89,7 +89,7 @@ class RandomField:
 
     @cached_property
     def _cosines(self) -> list[ndarray]:
-        """For each axis, (modes, points)."""
+        """The cosines (modes, points) along each axis."""
         most = _MODES[sum(count > 1 for count in self._shape)]
         return [np.cos(np.pi * np.outer(range(min(most, n)), (np.arange(n) + 0.5) / n)) / n for n in self._shape]
 
@@ -99,7 +99,7 @@ class RandomField:
         return values.ravel()
 
     def _response(self, weights: ndarray) -> ndarray:
-        """The covariance of the grid's values with this combination of the moments."""
+        """Return the covariance of the grid's values with this combination of the moments."""
         values = weights.reshape([len(cosines) for cosines in self._cosines])
         for cosines in self._cosines:
             values = np.tensordot(values, cosines, (0, 0))
@@ -124,7 +124,7 @@ class RandomField:
         return self._features.shape[1]
 
     def draw(self, scores: ndarray, rng: np.random.Generator, step: int = 1) -> Callable[[ndarray], ndarray]:
-        """A function of points (dim, ...). It is a draw of the field if the scores are standard normal."""
+        """Return a function of points (dim, ...). It is a draw of the field if the scores are standard normal."""
         noise = rng.standard_normal((*self._spectrum.shape, 2)).view(complex)[..., 0]
         noise *= np.sqrt(self._spectrum * (self.size / 2))
         # These planes of the half spectrum are their own mirror images, and half of their noise is dropped.

@@ -61,7 +61,7 @@ class RunErrors:
 
 
 def space_for(part: str, space: Space) -> Space:
-    """The errors of the mesh and of its shape lie between the nodes, and so need a degree more."""
+    """Return the space for a part. The errors of the mesh and its shape lie between nodes, and need a degree more."""
     return Space(space.mesh, space.degree + 1) if part in ("mesh", "shape") else space
 
 
@@ -94,7 +94,7 @@ class Runner:
         return self._outcome(nearer, is_check)
 
     def _within_reach(self, draw: Draw) -> Draw | None:
-        """A Gauss node may lie further out than a valid case has to hold. Its weight is next to nothing."""
+        """Pull in a Gauss node that lies further out than a valid case has to hold, or else return None."""
         laws = {name: self.inputs.scalars[name] for name in draw.values}
         normal = {name: law for name, law in laws.items() if law.kind == "normal"}
         scores = np.array([ndtri(law.frozen().cdf(draw.values[name])) for name, law in normal.items()]).clip(-9, 9)
@@ -178,7 +178,7 @@ def workers_for(model: Model, execution: Execution) -> WorkerPool:
 
 
 class Ensemble:
-    """Runs a model at many values of its inputs, in batches whose make-up does not depend on the workers."""
+    """A model that is run at many values of its inputs, in batches whose make-up does not depend on the workers."""
 
     def __init__(
         self,
@@ -194,7 +194,7 @@ class Ensemble:
         )
 
     def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, RunOutputs]]:
-        """Each draw's place and outcome, in no fixed order."""
+        """Yield each draw's place and outcome, in no fixed order."""
         return self._run(draws, False, max(min(len(draws) // 8, 16, 4_000_000 // self.space.size), 1), activity)
 
     def checked(self, draws: Sequence[Draw]) -> Iterator[tuple[int, RunErrors]]:

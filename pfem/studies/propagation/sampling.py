@@ -28,7 +28,7 @@ _MOST_FITTED = 4096  # runs, for the fit that gives Sobol indices
 def moments(
     values: ndarray, replicates: ndarray, weights: ndarray | float = 1, of_mean_alone: bool = False
 ) -> tuple[ndarray, ndarray, ndarray]:
-    """The mean and the variance of values (runs, outputs), and the larger standard error of mean and std."""
+    """Return the mean and the variance of values (runs, outputs), and the larger standard error of mean and std."""
     count = replicates.max() + 1
     averaging = (replicates == np.arange(count)[:, None]) * weights
     averaging = averaging / averaging.sum(axis=1, keepdims=True)
@@ -46,7 +46,7 @@ def moments(
 
 
 def _variance_beyond(deviations: ndarray, weights: ndarray) -> ndarray:
-    """What lies further out than the runs (runs, outputs) have reached, if their tail goes on as a lognormal's.
+    """Return what lies further out than the runs (runs, outputs) have reached, if their tail goes on as a lognormal's.
 
     The scatter of replicates cannot show it: where a tail is heavy, nearly all of them fall short together.
     """
@@ -136,7 +136,7 @@ def sample(record: Record, watch: Sequence[Any]) -> Sampled:
 def _fit_for_indices(
     record: Record, scores: ndarray, weights: ndarray, watch: Sequence[Any]
 ) -> tuple[list[str], chaos.Expansion | None]:
-    """Polynomials through the runs that are there share the variance out, at the price of no more runs."""
+    """Fit polynomials through the runs that are there, which share the variance out with no more runs."""
     inputs = record.ensemble.inputs
     count = len(inputs.scalars) + len(inputs.fields)
     owners = inputs.owners[: max(len(scores) // 8, count)]

@@ -64,7 +64,7 @@ class SharedMesh:
 def goals_over_inputs(
     case: Case, field: Field, quantities: Mapping[str, Quantity], field_spread: float, mean_error: float = 0
 ) -> list[Goal]:
-    """A relative tolerance is a share of the mean, or of the spread where that is larger, less `mean_error` spreads."""
+    """Return the goals. A percentage is of the mean, or of the spread if that is larger, less `mean_error` spreads."""
     sized = dict(quantities)
     for name, quantity in quantities.items():
         if quantity.mean is not None:
@@ -74,7 +74,7 @@ def goals_over_inputs(
 
 
 def choose_mesh(run: Run, strata: Strata | None, workers: WorkerPool, progress: Progress) -> Refined[SharedMesh]:
-    """Each mesh is judged at fresh draws, and not at those that it was refined for."""
+    """Refine the shared mesh. Each is judged at fresh draws, and not at those that it was refined for."""
     inputs, rounds, check_runs = replace(Inputs.of(run.model), strata=strata), 0, 0
 
     def assess(nominal: Run) -> SharedMesh:

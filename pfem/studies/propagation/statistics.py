@@ -29,22 +29,22 @@ class Statistics:
 
 
 class Estimator(Protocol):
-    """Made by running a design. It serves any outputs of those runs."""
+    """What running a design gives, which serves any outputs of those runs."""
 
     @property
     def method(self) -> MethodRecord:
-        """For the summary."""
+        """The method, as the summary reports it."""
 
     @property
     def mean_weights(self) -> ndarray:
-        """Of the runs, in the mean of any output."""
+        """The weights of the runs in the mean of any output."""
 
     def statistics(self, values: ndarray, draws: int) -> Statistics:
-        """Of values (runs, outputs). `draws` is how many of them a surrogate may spend on percentiles."""
+        """Return the statistics of values (runs, outputs). A surrogate may spend `draws` on percentiles."""
 
 
 def interval(percentiles: ndarray, mean: ndarray, variances: Mapping[str, Any]) -> tuple[ndarray, ndarray]:
-    """The central 95%, from the percentiles over the inputs and the variance of each part.
+    """Return the central 95%, from the percentiles over the inputs and the variance of each part.
 
     Where values of one sign span a wide range, their errors are in proportion to them, and cannot change that sign.
     """
@@ -61,7 +61,7 @@ def interval(percentiles: ndarray, mean: ndarray, variances: Mapping[str, Any]) 
 
 
 def widened(percentiles: ndarray, other_std: ndarray | float) -> tuple[ndarray, ndarray]:
-    """The central 95% once independent normal errors are added. It is exact where either of the two dominates."""
+    """Return the central 95% once independent normal errors are added. It is exact where either dominates."""
     low, median, high = percentiles
     return median - np.hypot(median - low, Z95 * other_std), median + np.hypot(high - median, Z95 * other_std)
 
@@ -71,7 +71,7 @@ def weighted_percentiles(values: ndarray, weights: ndarray) -> ndarray:
 
 
 def sobol_by_owner(expansion: Expansion, owners: Sequence[str]) -> tuple[dict[str, SobolIndices], ndarray]:
-    """Indices of groups of variables, such as the scores of one field, and the share that the fit leaves out."""
+    """Return the indices of groups of variables, such as one field's scores, and the share that the fit leaves out."""
     present, squares = expansion.terms > 0, expansion.coefficients**2
     varies = expansion.variance > (1e-14 * expansion.mean) ** 2
     whole, indices = np.where(varies, expansion.variance, np.inf), {}

@@ -52,7 +52,7 @@ class Proposal:
         return [self._names.index(name) for name in feature.inputs]
 
     def draw(self, count: int, seed: tuple[int, ...]) -> tuple[ndarray, ndarray]:
-        """Scores (two to four times `count`, inputs), and weights that add up to one. `count` is a power of two."""
+        """Draw two to four times `count` scores, and weights that add up to one. `count` is a power of two."""
         each = max(count >> max(len(self._components).bit_length() - 1, 0), _FEWEST_POINTS)
         rng = np.random.default_rng(seed)
 
@@ -75,7 +75,7 @@ class Proposal:
 
 
 def notable(features: Sequence[Feature]) -> list[Feature]:
-    """Those whose bounds allow a second branch, or values far beyond the usual ones."""
+    """Return the features whose bounds allow a second branch, or values far beyond the usual ones."""
     found = []
     for feature in features:
         reach = np.array([[reach_of(law) for law in feature.inputs.values()]])
@@ -91,7 +91,7 @@ def notable(features: Sequence[Feature]) -> list[Feature]:
 
 @dataclass(frozen=True, eq=False)
 class _States:
-    """Sorts one feature's values into a few states."""
+    """The few states into which one feature's values are sorted."""
 
     feature: Feature
     columns: list[int]  # of its inputs, among those of the strata
@@ -116,7 +116,7 @@ class _States:
 
 
 def strata_of(model: Model, features: Sequence[Feature]) -> "Strata | None":
-    """None where there is one branch."""
+    """Return the strata, or None where there is one branch."""
     if not features:
         return None
     plan, laws = model.case.propagation, {name: law for name, law in model.case.uncertain.items() if not law.is_field}
@@ -163,7 +163,7 @@ class Strata:
         self._members = [order[labels[order] == stratum] for stratum in range(self.count)]
 
     def _keys(self, scores: ndarray) -> ndarray:
-        """A number for each branch: for the states of all features, or for the rarest of those states alone.
+        """Return a number for each branch: for the states of all features, or for the rarest of those states alone.
 
         In the second case, draws in which several rare states coincide are told apart only by how many do.
         """
@@ -177,13 +177,13 @@ class Strata:
         return np.where(self._by_rarest & (rare > 1), -rare, keys)
 
     def of(self, scores: ndarray) -> ndarray:
-        """The stratum of each draw, from the scores (count, inputs) of all inputs."""
+        """Return the stratum of each draw, from the scores (count, inputs) of all inputs."""
         keys = self._keys(scores[:, self.columns])
         places = np.searchsorted(self._known, keys).clip(max=len(self._known) - 1)
         return np.where(self._known[places] == keys, self._strata[places], 0)
 
     def draw(self, stratum: int, quantiles: ndarray) -> ndarray:
-        """Scores (count, columns) inside a stratum, one for each uniform number."""
+        """Draw scores (count, columns) inside a stratum, one for each uniform number."""
         members = self._members[stratum]
         cumulative = self._weights[members].cumsum()
         return self._scores[members[np.searchsorted(cumulative, quantiles * cumulative[-1])]]

@@ -29,7 +29,7 @@ _NOISE = 3  # standard deviations of the solver's error, within which runs may d
 
 
 def propagate(run: Run, nominal: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
-    """The run at the nominal inputs on the shared mesh, and the result over all inputs."""
+    """Return the run at the nominal inputs on the shared mesh, and the result over all inputs."""
     model, case = run.model, run.model.case
     progress("looking for the branches of conditions on the inputs")
     strata, sampled = _branches(model)
@@ -71,7 +71,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
 
 
 def _branches(model: Model) -> tuple[Strata | None, bool]:
-    """The strata that the runs must visit, and whether the method is sampling."""
+    """Return the strata that the runs must visit, and whether the method is sampling."""
     case, features = model.case, notable(features_of(model, of_formulas=False))
     strata, is_free = strata_of(model, features), case.propagation.method == "auto" and case.propagation.order is None
     if not (is_sampled(case) or (is_free and strata and strata.is_abrupt)):
@@ -130,7 +130,7 @@ def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]
 
 
 def _unreached(model: Model, field: Field) -> list[str]:
-    """A random field has no strata, so a rare condition on one can escape all the runs."""
+    """Warn if the inputs changed nothing, since a rare condition on a random field can escape all the runs."""
     stds = field.rms_stds()
     if stds["std_inputs"] > _NOISE * stds["std_solver"]:
         return []

@@ -13,7 +13,7 @@ _HARMLESS = 0.02  # of the spread
 
 @dataclass(frozen=True, eq=False)
 class Truncation:
-    """For the quantities, and after them the nodes."""
+    """What the random fields' grids lose, for the quantities and after them the nodes."""
 
     lost: ndarray  # the variance that the results lack
     error: ndarray  # how far their mean or their standard deviation may be off besides

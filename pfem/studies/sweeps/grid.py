@@ -33,7 +33,7 @@ class Point:
 
 
 def points_of(case: Case, runs: Runs | None = None) -> list[Point]:
-    """Each scenario with each of the `runs`, or with each combination of the case's sweep.
+    """Return each scenario with each of the `runs`, or with each combination of the case's sweep.
 
     The last key changes fastest. A combination that comes twice is the same object.
     """
@@ -74,7 +74,7 @@ def _read_run(case: Case, run: Mapping[str, Any], number: int) -> dict[str, Any]
 
 
 def _written(case: Case, key: str) -> Any:
-    """What a run that does not set the key has for it, or None if the case leaves it out."""
+    """Return what a run that does not set the key has for it, or None if the case leaves it out."""
     value: Any = case.written
     for part in split_key(key):
         table = dict(zip(map(str, range(len(value))), value, strict=True)) if isinstance(value, list) else value
@@ -87,7 +87,7 @@ def value_text(value: Any) -> str:
 
 
 def _name(settings: Mapping[str, Any]) -> str:
-    """Readable where it can be, safe on every file system, and distinct by its digest."""
+    """Return a name that is readable where it can be, safe on every file system, and distinct by its digest."""
     label = ",".join(
         f"{key.rpartition('.')[2]}_{value_text(value)[-_LONGEST_VALUE:]}" for key, value in settings.items()
     )

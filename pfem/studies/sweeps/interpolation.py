@@ -37,7 +37,7 @@ class RunConductivities:
 
     @classmethod
     def of(cls, model: Model) -> "RunConductivities | None":
-        """None for a run that always measures its mesh error."""
+        """Return those of a model, or None for a run that always measures its mesh error."""
         case, problem = model.case, model.problem
         is_one_solve = not (case.has_tolerance or case.uncertain or case.measurements or case.time)
         is_plain = not any(one.varies or one.is_tensor for one in problem.coefficients_in("diffusion"))
@@ -56,7 +56,7 @@ class RunConductivities:
 
 
 def ends_first(settings: Sequence[RunConductivities | None]) -> list[int]:
-    """An order for these runs that does the far end of each span of near runs before the runs inside it."""
+    """Return an order for these runs that does the far end of each span of near runs before the runs inside it."""
     order, start = [0], 0
     while start < len(settings) - 1:
         here, end = settings[start], start + 1

@@ -87,7 +87,7 @@ class SweepPlan:
                 self._chains += [(points, Chain(payload, [runs[point] for point in points])) for points in chains]
 
     def run(self, workers: WorkerPool) -> Iterator[tuple[Point, Any]]:
-        """Each point with what `finish` made of its result, or with a `Failure`, as soon as it is done."""
+        """Yield each point with what `finish` made of its result, or with a `Failure`, as soon as it is done."""
         for number, place, outcome in workers.run([chain for _, chain in self._chains]):
             yield self._chains[number][0][place], Failure(outcome.reason) if isinstance(outcome, LostTask) else outcome
 
@@ -99,7 +99,7 @@ class SweepPlan:
         is_finished: IsFinished,
         progress: Progress,
     ) -> tuple[dict[Point, RunConductivities | None], list[Point]]:
-        """The valid runs that are still to do: those that gain from following each other, and the others."""
+        """Return the valid runs that are still to do: those that gain from following each other, and the others."""
         shared: dict[Point, RunConductivities | None] = {}
         alone: list[Point] = []
         last_checked: object = None
@@ -131,7 +131,7 @@ class SweepPlan:
 
 
 def _chained(settings: dict[Point, RunConductivities | None]) -> list[list[Point]]:
-    """Similar runs side by side, in chains whose make-up does not depend on how many workers there are."""
+    """Put similar runs side by side, in chains whose make-up does not depend on how many workers there are."""
     points = list(settings)
     known = [setting for setting in settings.values() if setting]
     ranks = {rest: rank for rank, rest in enumerate(dict.fromkeys(setting.rest for setting in known))}
@@ -157,7 +157,7 @@ def _contents(file: Path | None) -> bytes:
 
 
 def _mesh_contents(mesh: Mesh | None) -> list[bytes]:
-    """A mesh file may point to others, as XDMF and Abaqus do, so what was read counts too."""
+    """Return what was read of the mesh, since its file may point to others, as XDMF and Abaqus do."""
     if mesh is None:
         return []
     groups = [*mesh.regions.items(), *mesh.boundaries.items()]
@@ -170,7 +170,7 @@ def _mesh_contents(mesh: Mesh | None) -> list[bytes]:
 
 
 def _description(case: Case) -> bytes:
-    """Files count by their names and contents, so a project that is moved keeps its results."""
+    """Describe the case. Files count by their names and contents, so a project that is moved keeps its results."""
     tables: dict[str, Any] = {**case.written, "title": case.title}
     for key in ("mesh", "measurements"):
         if "file" in tables.get(key, {}):

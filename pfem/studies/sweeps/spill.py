@@ -13,7 +13,7 @@ from pfem.base.temporary import using_temporary_files
 
 @dataclass(frozen=True, eq=False)
 class Spilled:
-    """Called, it gives the pickle of the object. Pickled, it arrives as the object."""
+    """An object on disk. Called, it gives its pickle. Pickled, it arrives as the object."""
 
     file: BinaryIO
     start: int

@@ -16,7 +16,7 @@ from pfem.studies.transient.timeline import Timeline
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Arrays run over the model's quantities."""
+    """The answers of one run. Arrays run over the model's quantities."""
 
     trajectory: Trajectory
     values: ndarray

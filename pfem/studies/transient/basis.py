@@ -48,7 +48,7 @@ class Modes:
     start: ndarray
 
     def step_responses(self, times: ndarray) -> ndarray:
-        """(vectors, channels, times), with the initial state in the first channel."""
+        """Return the responses (vectors, channels, times), with the initial state in the first channel."""
         decays = self.rates[:, None] * times
         y = self.drives[:, :, None] * (times * -np.expm1(-decays) / decays)[:, None]
         y[:, 0] += self.start[:, None] * np.exp(-decays)
@@ -56,7 +56,7 @@ class Modes:
 
 
 class Basis:
-    """Its vectors are orthonormal in K + M / span, which keeps the slow modes accurate on any mesh."""
+    """A basis that is orthonormal in K + M / span, which keeps the slow modes accurate on any mesh."""
 
     def __init__(self, operators: Operators, loads: Loads, shortest: float, span: float) -> None:
         self.operators, self.loads, self._shift, self.solves = operators, loads, 1 / span, 0
@@ -89,7 +89,7 @@ class Basis:
         )
 
     def add(self, vector: ndarray, least: float = 0.0) -> None:
-        """Unless what is new in it is smaller than `least`."""
+        """Add a vector, unless what is new in it is smaller than `least`."""
         operators, vectors, first = self.operators, self.vectors, 0.0
         for _ in range(4):
             stiff, heavy = operators.stiffness(vector), operators.mass(vector)
@@ -122,7 +122,7 @@ class Basis:
         self._projected = np.vstack([self._projected, row])
 
     def modes(self, size: int) -> Modes:
-        """Of the first so many vectors, which later ones do not change."""
+        """Return the modes of the first so many vectors, which later ones do not change."""
         if size not in self._modes:
             self._modes[size] = self._find_modes(size)
         return self._modes[size]
@@ -153,7 +153,7 @@ class Basis:
         self.add(operators.solve(shift, residual), _NEW * np.linalg.norm(response) + self._roundings[channel])
 
     def grow(self, is_enough: Callable[[ndarray, ndarray], bool], progress: Callable[[str], object]) -> None:
-        """By rounds, until `is_enough` of the step responses before the last round and after it."""
+        """Add vectors by rounds, until `is_enough` of the step responses before the last round and after it."""
         is_periodic = self.loads.initial is None
         visits = [
             (channel, shift)
@@ -178,7 +178,7 @@ class Basis:
                 return
 
     def responses(self, size: int) -> ndarray:
-        """(vectors, channels, times), to a step in each channel."""
+        """Return the responses (vectors, channels, times) to a step in each channel."""
         found = np.zeros((self.size, len(self.loads.lifts), len(self._times)))
         found[:size] = self.modes(size).step_responses(self._times)
         if self.loads.initial is None:
@@ -191,5 +191,5 @@ class Basis:
         return bool((np.linalg.norm(after - before, axis=0) <= allowed).all())
 
     def noise(self, size: int) -> float:
-        """The share of a state that rounding in K may change."""
+        """Return the share of a state that rounding in K may change."""
         return 2 * _EPS * max(float(((self.vectors[: min(size, 8)] ** 2) @ self.operators.diagonal).max(initial=0)), 8)

@@ -16,7 +16,7 @@ _OF_GRADIENT = set(FIELD_NAMES) - {"u", *NORMALS}
 
 
 def strays_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_variances: ndarray) -> Difference:
-    """Only the states at a few times are kept, so the rise of u over a cell is read from a point's companions."""
+    """Return the subcell std at each point. Few states are kept, so the rise of u is read from its companions."""
     timeline, readings, dim = run.timeline, fine.trajectory.readings, grading.space.mesh.dim
     sizes = np.zeros(readings.shape)
     for index, probe in enumerate(run.probes.refined(grading.refinement)):

@@ -53,7 +53,7 @@ class TimedEquations:
 
     @cached_property
     def _channels(self) -> Channels | None:
-        """None unless the constraints are shapes in space times functions of time."""
+        """The channels of the constraints, or None unless those are shapes in space times functions of time."""
         return Channels(self._moving_values, self._timeline.rough_edges) if self._moving_values.factors else None
 
     @cached_property

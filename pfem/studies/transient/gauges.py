@@ -48,7 +48,7 @@ class Gauges:
         return self._equations.operator.linearised(values, time)
 
     def _flow_terms(self, flow: Inflow | Flow, system: System) -> tuple[ndarray, ndarray, ndarray]:
-        """The weights of the residual, of the values, and of the influxes through the walls' terms."""
+        """Return the weights of the residual, of the values, and of the influxes through the walls' terms."""
         problem = system.problem
         sides, factors = flow.sides_and_factors(problem.mesh)
         held = replace(problem, terms=tuple(term for term in problem.terms if term.boundary is None))
@@ -59,7 +59,7 @@ class Gauges:
         return lift, weights, of_walls
 
     def __call__(self, stages: Sequence[Stage], followed: Sequence[int]) -> ndarray:
-        """(stages, probes). The last stage has every probe, and the others only those that are followed."""
+        """Read (stages, probes). The last stage has every probe, and the others only those that are followed."""
         times, states = np.array([one.time for one in stages]), np.array([one.balance.values for one in stages])
         found = (self._rows @ states.T).T + self._constants
         for index, reader in self._readers.items():

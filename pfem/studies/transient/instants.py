@@ -54,7 +54,7 @@ def all_data(problem: Problem) -> list[Expression]:
 
 
 def has_constant_matrices(problem: Problem) -> bool:
-    """Whether K and M are the same at all states and times."""
+    """Return whether K and M are the same at all states and times."""
     used = (
         one for term in problem.terms for coefficient in term.matrix_coefficients() for one in coefficient.expressions
     )
@@ -76,7 +76,7 @@ class _Released(Term):
 
 
 def with_initial_load(problem: Problem, initial: Expression | None, rate: float) -> Problem:
-    """Its layers then include those at steps in the initial state."""
+    """Add the initial state as a load, so that the problem's layers include those at its steps."""
     if initial is None or not problem.scope.varies(initial):
         return problem
     values = problem.scope.evaluate(initial, problem.mesh.to_world(cell_centres(problem.mesh)).T)
@@ -91,7 +91,7 @@ def one_step(problem: Problem, initial: Expression | None, length: float) -> Pro
 
 
 def projected(problem: Problem, space: Space, initial: Expression) -> ndarray:
-    """The values at all nodes that hold the same as `initial` does, weighted by each shape function."""
+    """Return the values at all nodes that hold the same as `initial` does, weighted by each shape function."""
     if not problem.scope.varies(initial):
         return np.full(space.size, float(problem.scope.evaluate(initial)))
     weight = Reaction(Coefficient(Expression("1")))

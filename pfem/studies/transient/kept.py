@@ -40,7 +40,7 @@ def site_of(space: Space, probe: PointValue) -> LocatedPoints:
 
 
 def cell_matrix(home: Space, problem: Problem, space: Space) -> sp.csr_array | None:
-    """As a sum of kept matrices, or None if the coefficients do not allow that.
+    """Return the matrix as a sum of kept ones, or None if the coefficients do not allow that.
 
     The space is `home`, or a reference for it. Each run makes its reference anew, but most come out the same.
     """

@@ -58,7 +58,7 @@ class StepPlan:
 
 
 class March:
-    """Once through the run, keeping what is asked for and nothing of the steps but their times."""
+    """One pass through the run, which keeps what is asked for and nothing of the steps but their times."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class March:
         )
 
     def _read(self, end: float, stages: list[Stage], weights: ndarray) -> None:
-        """The probes at the end of a step, and what it adds to the integrals over time."""
+        """Read the probes at the end of a step, and what it adds to the integrals over time."""
         followed, at_start = self._followed, self._reading
         if not followed:
             self._reading = self.gauges(stages[-1:], ())[0]
@@ -132,7 +132,7 @@ class March:
         self._samples += [[end, *read[-1, followed]]] * (len(used) > 1)
 
     def _check_signs(self, end: float, last: Stage) -> None:
-        """A coefficient may be negative only where a polynomial swings a little way past the data."""
+        """Refuse a negative coefficient, unless a polynomial only swings a little way past the data there."""
         equations, values = self.solver.equations, last.balance.values
         held = np.append(values[equations.dofs.fixed], self._data)
         low, high = self._data = held.min(), held.max()

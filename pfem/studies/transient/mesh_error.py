@@ -44,7 +44,7 @@ class TransientMeshError(MeshEstimate):
 
     @classmethod
     def of(cls, run: TimeIntegration) -> "TransientMeshError":
-        """From a first reference, which `settled` checks."""
+        """Estimate the error from a first reference, which `settled` checks."""
         problem = _for_one_draw(run)
         base, unresolved, _ = reference_base(
             problem, tuning.TRANSIENT_FEWEST_CELLS[problem.mesh.dim], partial(_bisected, problem)
@@ -65,7 +65,7 @@ class TransientMeshError(MeshEstimate):
         return cls(run, base, grading, coarse, answers, difference, unresolved, variances)
 
     def settled(self) -> "TransientMeshError":
-        """From ever finer references, for as long as they are cheap and change the bars."""
+        """Return the error from ever finer references, for as long as they are cheap and change the bars."""
         error, run = self, self.run
         most = run.method.check_size / (tuning.ENSEMBLE_CHECK_DIVISOR if run.timeline.model.case.uncertain else 1)
         for _ in range(tuning.MOST_CHECKS):
@@ -93,7 +93,7 @@ class TransientMeshError(MeshEstimate):
         )
 
     def under(self, run: TimeIntegration) -> "TransientMeshError":
-        """For the same run by shorter steps. The error of the mesh depends on the steps only at fronts."""
+        """Return the error for the same run by shorter steps, on which it depends only at fronts."""
         if not run.method.has_fronts:
             return self
         again, before = self._on(run, self.base, self.grading, self.unresolved), self.difference
@@ -125,7 +125,7 @@ class TransientMeshError(MeshEstimate):
         return [self.difference]
 
     def indicators(self, name: str | None) -> ndarray:
-        """What each cell adds to the error in a quantity, or in the fields.
+        """Return what each cell adds to the error in a quantity, or in the fields.
 
         That is the energy of the error there up to the quantity's time, weighted by the error of the adjoint of one
         implicit step that is as long as the quantity remembers.
@@ -167,7 +167,7 @@ class TransientMeshError(MeshEstimate):
         return Reference(problem, self.grading, self.grading.corners)
 
     def _energies(self, reference: Reference, time: float, of_last: float, index: int | None = None) -> ndarray:
-        """For each of the mean's cells, a mean over the states up to that time, in which the last counts more."""
+        """Return for each of the mean's cells a mean over the states up to that time, in which the last counts more."""
         timeline = self.run.timeline
         times = timeline.watched_states
         times = times[: len(times) if timeline.spec.period else np.searchsorted(times, time - 2 * timeline.gap) + 1]
@@ -182,7 +182,7 @@ class TransientMeshError(MeshEstimate):
 
 
 def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:
-    """A source may have cut slivers from its cell. Grading would keep their angles, which bisection mends."""
+    """Bisect the cells at each point source, which mends slivers whose angles grading would keep."""
     if not problem.sources or problem.mesh.dim == 1:
         return base
     base, vertices = base.then(as_simplices(base.fine)), problem.source_vertices

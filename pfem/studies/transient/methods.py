@@ -83,7 +83,7 @@ class Method(ABC):
 
 
 def method_for(timeline: Timeline, probes: Probes, progress: Progress, guess: ndarray | None) -> Method:
-    """`guess` is near the state at t = 0, for a nonlinear run that is given none."""
+    """Choose modes or steps. `guess` is near the state at t = 0, for a nonlinear run that is given none."""
     model = timeline.model
     if has_constant_matrices(model.problem) and model.solver.runs_to_the_end and timeline.signals.factors is not None:
         channels = Channels(timeline.signals, timeline.exact_edges)
@@ -132,7 +132,7 @@ class ByModes(Method):
         return self._model.trajectory(self._size, self._halvings + 1)
 
     def tightened(self) -> "ByModes | None":
-        """The basis is shared, since further vectors leave the first ones as they are."""
+        """Grow the basis, which stays shared, since further vectors leave the first ones as they are."""
         if self._accuracy <= _TIGHTEST:
             return None
         other = copy(self)
@@ -178,7 +178,7 @@ class ByModes(Method):
         return Pair(self.better, fine.trajectory(basis.size, self._halvings + 1))
 
     def moved(self, problem: Problem, space: Space, probes: Probes) -> Pair:
-        """Both have the same basis, so that what it lacks cancels."""
+        """Return both runs on the same basis, so that what it lacks cancels."""
         mean = self._model
         after = ReducedModel(mean.timeline, mean.channels, Assembled(problem, space), probes)
         for vector in mean.basis.vectors:

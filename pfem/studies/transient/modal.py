@@ -37,7 +37,7 @@ _FINEST = 1e-10  # of the run: the shortest piece after a jump
 
 
 def phi(decays: ndarray, count: int) -> list[ndarray]:
-    """∫ exp(-decay (1 - θ)) θᵏ dθ over [0, 1], for k below the count.
+    """Return ∫ exp(-decay (1 - θ)) θᵏ dθ over [0, 1], for k below the count.
 
     >>> np.round(phi(np.array([0.0, 50.0]), 2), 4).tolist()
     [[1.0, 0.02], [0.5, 0.0196]]
@@ -136,7 +136,7 @@ class ReducedModel:
         return edges
 
     def _march(self, modes: Modes, edges: ndarray, y: ndarray, points: ndarray) -> Iterator["_Block"]:
-        """The pieces in blocks, each seen at these shares of its length, of which the last is 1."""
+        """Yield the pieces in blocks, each seen at these shares of its length, of which the last is 1."""
         for first in range(0, len(edges) - 1, _PIECES_AT_ONCE):
             ends = edges[first : first + _PIECES_AT_ONCE + 1]
             widths, powers = np.diff(ends), self.channels.powers(ends)
@@ -158,7 +158,7 @@ class ReducedModel:
             yield _Block(first, ends, decays * starts + gains, a, slopes / widths[:, None])
 
     def trajectory(self, size: int, halvings: int = 0) -> Trajectory:
-        """From the first so many vectors. `halvings` makes the rule for integrals and peaks over time finer."""
+        """Return the run on the first so many vectors. `halvings` refines the rule for integrals and peaks."""
         timeline, basis, modes, rows = self.timeline, self.basis, self.basis.modes(size), self._rows(size)
         edges, initial, y = self._edges(modes, halvings), basis.loads.initial, modes.start
         vectors, lifts = basis.vectors[:size], basis.loads.lifts
@@ -234,7 +234,7 @@ class ReducedModel:
 
 
 def _integrals(modes: Modes, sums: ndarray, change: ndarray, end: float) -> ndarray:
-    """Those of [y, a] against the kernels, from their `sums` by quadrature and the `change` in y over the run.
+    """Integrate [y, a] against the kernels, from their `sums` by quadrature and the `change` in y over the run.
 
     The sums are exact for a and for slow modes, and the equations give the rest. The second row needs a period.
     """
@@ -265,5 +265,5 @@ class _Block:
     slopes: ndarray  # of a
 
     def holding(self, pieces: ndarray) -> ndarray:
-        """The places in a sorted list of the pieces that are in this block."""
+        """Return the places in a sorted list of the pieces that are in this block."""
         return np.arange(*np.searchsorted(pieces, [self.first, self.first + len(self.ends) - 1]))

@@ -25,7 +25,7 @@ _BASIS_RTOL = 1e-5  # the noise of looser solves stalls a basis at an error of a
 
 
 class Operators(ABC):
-    """Vectors have a value at every node."""
+    """The matrices K and M, on vectors that have a value at every node."""
 
     system: Discretisation  # with K as its matrix
     _mass: "System | _MassByCells"
@@ -53,14 +53,14 @@ class Operators(ABC):
 
     @abstractmethod
     def solve(self, shift: float, load: ndarray) -> ndarray:
-        """About (K + shift M)⁻¹ load, and zero where the constraints hold u."""
+        """Return about (K + shift M)⁻¹ load, and zero where the constraints hold u."""
 
     @abstractmethod
     def release(self) -> None:
         """Let go of the factors and the preconditioners."""
 
     def steady(self) -> ndarray:
-        """The steady state under the data at t = 0."""
+        """Return the steady state under the data at t = 0."""
         start = self.system_at(0)
         offsets = start.dofs.offsets
         load = start.load - self.stiffness(offsets)
@@ -88,7 +88,7 @@ class Assembled(Operators):
 
     @cached_property
     def _pencil(self) -> tuple[LinearSolvers, ndarray, ndarray]:
-        """With the entries of K and of M on one pattern, which a complex sum gives them."""
+        """Solvers, and the entries of K and of M on one pattern, which a complex sum gives them."""
         both = self.dofs.reduce(self.system.matrix + 1j * self._mass.matrix)
         return LinearSolvers(self.system, both.real), both.data.real, both.data.imag
 
@@ -127,7 +127,7 @@ class _MassByCells:
 
 
 class MatrixFree(Operators):
-    """For a large reference."""
+    """The operators of a large reference."""
 
     def __init__(self, reference: Reference) -> None:
         self.system, self._softening = reference.system, reference.softening

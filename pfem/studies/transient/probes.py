@@ -26,7 +26,7 @@ def is_flow(quantity: QuantityOfInterest) -> bool:
 
 
 def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
-    """Whether one functional serves at all states and times, if the conductivity stays the same."""
+    """Return whether one functional serves at all states and times, if the conductivity stays the same."""
     if isinstance(quantity, Extreme) or quantity.of is None:
         return not isinstance(quantity, Extreme)
     if TIME in system.problem.scope.depends_on(quantity.of):
@@ -41,7 +41,7 @@ def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
 
 
 def point_rows(probes: Sequence[QuantityOfInterest], space: Space) -> tuple[list[int], sp.csr_array]:
-    """Which probes are values of u at points, and their weights (points, nodes). Most are, so they go together."""
+    """Return the probes that are values of u at points, and their weights (points, nodes), all in one go."""
     sites = {
         index: one.site(space) for index, one in enumerate(probes) if isinstance(one, PointValue) and one.of is None
     }
@@ -67,7 +67,7 @@ class Summit:
         self._shapes = kind.shape(self._space.degree, self._lattices)
 
     def __call__(self, states: ndarray) -> ndarray:
-        """(n,), for states (n, nodes)."""
+        """Return the extreme (n,) of each of the states (n, nodes)."""
         space, heights, each = self._space, self._sign * states, np.arange(len(states))
         tops = np.max([heights[:, nodes] for nodes in self._nodes], axis=0)
         if space.degree == 1:
@@ -94,7 +94,7 @@ Reader = Callable[[ndarray, ndarray], ndarray]  # from times (n,) and states (n,
 def reader_of(
     quantity: QuantityOfInterest, system: Discretisation, system_at: Callable[[float, ndarray], Discretisation]
 ) -> Reader:
-    """For a quantity that is not affine. `system_at` gives the equations at a time and a state."""
+    """Return a reader for a quantity that is not affine. `system_at` gives the equations at a time and a state."""
     if isinstance(quantity, Extreme) and quantity.of is None:
         summit = Summit(quantity, system)
         return lambda _, states: summit(states)
@@ -115,7 +115,7 @@ class Samples:
 
 
 def kernels(times: ndarray, end: float) -> ndarray:
-    """(2, times): 1, and one turn of a phase over the run."""
+    """Return 1 and one turn of a phase over the run, as (2, times)."""
     return np.array([np.ones(len(times)), np.exp(2j * np.pi * times / end)])
 
 
@@ -152,7 +152,7 @@ class Shifted(NamedTuple):
 
 
 def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> tuple[float, float]:
-    """The highest value and its time, between the samples too. A sample at a break is the limit from before it.
+    """Return the highest value and its time, between the samples too. A sample at a break is the limit from before it.
 
     >>> times = np.linspace(0, 3, 30)
     >>> np.round(peak(times, np.sin(times), np.array([0, 3]), np.empty(0)), 6).tolist()

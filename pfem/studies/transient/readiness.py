@@ -24,7 +24,7 @@ _VECTORS = 50  # in a basis, about
 
 
 def check_in_time(model: Model) -> None:
-    """What can be refused before any solve."""
+    """Refuse what can be refused before any solve."""
     problem = model.problem
     capacity = problem.values_of(capacity_of(problem))
     map_chunks(lambda chunk: capacity.at(chunk.points).size, over_cells(problem, lambda _: 2 * capacity.varies, 8))
@@ -47,7 +47,7 @@ def _check_memory(model: Model) -> None:
 
 
 def with_wall_layers(model: Model) -> tuple[Model, str | None]:
-    """With cells at the walls that follow a sudden change there up to the first answer, and a note if that took more.
+    """Grade the walls to follow a sudden change there up to the first answer. Return a note too if that took cells.
 
     Its problem is left with the rate of that layer, which lets a tolerance refine across it.
     """
@@ -73,7 +73,7 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
 
 
 def infinite_answers(run: TimeIntegration) -> dict[str, str]:
-    """The quantities that have no finite value, each with the cause."""
+    """Return the quantities that have no finite value, each with the cause."""
     timeline, found, judges = run.timeline, {}, dict[int, Divergences]()
     model, mean = timeline.model, run.method.mean
     for name, quantity in model.quantities.items():
@@ -87,7 +87,7 @@ def infinite_answers(run: TimeIntegration) -> dict[str, str]:
 
 
 def _marks_to_judge(timeline: Timeline, name: str) -> list[int]:
-    """Its own, and for an extreme over the whole run, earlier ones too, when a point source may still have been on."""
+    """Return its own mark, and for an extreme over the run also earlier ones, when a point source may have been on."""
     model, kind, times = timeline.model, timeline.over_time.get(name), [timeline.time_of(name)]
     quantity = model.quantities[name]
     if kind and model.problem.sources and isinstance(quantity, Extreme) and kind != ("min", "max")[quantity.sign < 0]:

@@ -139,7 +139,7 @@ class TransientSolution(MeanSolution):
 
 
 def _first_guess(model: Model, progress: Progress) -> ndarray | None:
-    """For a nonlinear run with no initial state: the steady one, or for a period just a typical level."""
+    """Guess the start of a nonlinear run that has none: the steady state, or for a period just a typical level."""
     problem, spec = model.problem.at_time(0), model.case.time
     if not problem.is_nonlinear or spec is None or spec.initial:
         return None
@@ -152,7 +152,7 @@ def _first_guess(model: Model, progress: Progress) -> ndarray | None:
 
 
 def sensors_in_time(model: Model) -> TimedSensors | None:
-    """The places and times of the readings. `check_measurements` has found any fault in their table."""
+    """Return the places and times of the readings. `check_measurements` has found any fault in their table."""
     if (spec := model.case.measurements) is None:
         return None
     assert model.case.time is not None
@@ -168,5 +168,5 @@ def sensors_in_time(model: Model) -> TimedSensors | None:
 
 @lru_cache(maxsize=1)
 def _table(spec: Measurements, _changed: int, dimension: int, end: float) -> SensorTable:
-    """A fit reads it for each of hundreds of runs."""
+    """Read the table of sensors once, since a fit needs it for each of hundreds of runs."""
     return read_sensor_table(spec, dimension, end)

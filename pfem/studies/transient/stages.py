@@ -39,7 +39,7 @@ Allowed = Callable[[ndarray], float]  # for a state, the largest correction that
 
 
 def _guessing(stage: int) -> ndarray:
-    """The weights of the earlier stages in a polynomial through the first and the last two, at this one."""
+    """Return the weights of the earlier stages in a polynomial through the first and the last two, at this one."""
     used, weights = [0, *range(1, stage)[-2:]], np.zeros(stage)
     weights[used] = np.linalg.solve(np.vander(SHARES[used], increasing=True).T, SHARES[stage] ** np.arange(len(used)))
     return weights
@@ -64,7 +64,7 @@ class Stage:
 
 
 class StagePolicy:
-    """Has the probabilistic solver do the last linear system of each stage, from the state of the stage before."""
+    """The probabilistic solver, which does the last linear system of each stage from the state of the stage before."""
 
     def __init__(self, spec: SolverSpec, rng: np.random.Generator | None = None) -> None:
         """With `rng`, a stage takes a draw from the belief in place of its mean."""
@@ -79,7 +79,7 @@ class StagePolicy:
 
 
 class StageSolver:
-    """Solves the implicit equations of a stage. The matrix is kept from stage to stage for as long as it serves."""
+    """The solver of a stage's implicit equations. The matrix is kept from stage to stage for as long as it serves."""
 
     def __init__(self, equations: TimedEquations, policy: StagePolicy | None = None) -> None:
         self.equations, self.operator, self.solves, self._policy = equations, equations.operator, 0, policy
@@ -113,7 +113,7 @@ class StageSolver:
     def solve(
         self, time: float, before: ndarray, guess: ndarray, rate: float, known: ndarray, allowed: Allowed
     ) -> Stage:
-        """`before` is the state of the last stage, and `guess` is near this one's."""
+        """Solve one stage. `before` is the state of the last stage, and `guess` is near this one's."""
         stop_if_unwanted()
         self._time, self._rate, self._known, self._allowance = time, rate, known, allowed(guess)
         guess, floor = self.equations.constrained(time, guess), _ROUNDING * np.abs(guess).max()
@@ -133,13 +133,13 @@ class StageSolver:
         return Stage(time, now, rate * (now.content - known), found.next_step)
 
     def euler(self, start: Balance, length: float, end: float, allowed: Allowed) -> Stage:
-        """A first short step, which needs no slope and takes up any jump in the data."""
+        """Take a first short step, which needs no slope and takes up any jump in the data."""
         return self.solve(end, start.values, start.values, 1 / length, start.content, allowed)
 
     def step(
         self, start: Stage, drift: ndarray, begin: float, length: float, end: float, allowed: Allowed
     ) -> list[Stage]:
-        """`drift` is a guess at du/dt. The data of the last stage are those at `end`."""
+        """Take one step. `drift` is a guess at du/dt. The data of the last stage are those at `end`."""
         stages, first = [start], start.balance
         states, slopes = np.empty((2, len(TABLEAU), len(drift)))
         for count, (row, guessing, share) in enumerate(_ROWS, 1):
@@ -151,7 +151,7 @@ class StageSolver:
         return stages
 
     def error_of(self, stages: list[Stage], length: float) -> ndarray:
-        """That of the embedded formula, without the stiff part that the next step would damp."""
+        """Return the error of the embedded formula, without the stiff part that the next step would damp."""
         gap = length * (WEIGHTS - EMBEDDED) @ np.array([stage.slope for stage in stages])
         rate, last = 1 / (GAMMA * length), stages[-1]
         if self.operator.is_conservative:

@@ -59,7 +59,7 @@ class Stepper:
             raise InputError(stuck.cause or "time: no steady state was found under the data at t = 0.") from None
 
     def run(self, plan: StepPlan | None = None) -> tuple[Trajectory, StepPlan]:
-        """By these steps, or by steps of its own choice."""
+        """Run by these steps, or by steps of its own choice."""
         if self.timeline.spec.period:
             return self._repeat(plan)
         done, plan = self._once(plan)
@@ -72,7 +72,7 @@ class Stepper:
         return done, plan or StepPlan(np.array(done.ends), np.array(done.is_first_order), done.least_scale)
 
     def _foresee(self) -> float:
-        """A share of the range that u reaches in a rough run by Euler's method, if the data change."""
+        """Return a share of the range that u reaches in a rough run by Euler's method, if the data change."""
         timeline, now = self.timeline, self._start
         low, high = now.values.min(), now.values.max()
         edges = timeline.rough_edges[: _MOST_FORESEEN * bool(timeline.signals.expressions)]
@@ -89,7 +89,7 @@ class Stepper:
         return _FORESEEN_SHARE * float(high - low)
 
     def _repeat(self, given: StepPlan | None) -> tuple[Trajectory, StepPlan]:
-        """Period after period, with Anderson's acceleration, until the state comes back."""
+        """Run period after period, with Anderson's acceleration, until the state comes back."""
         plan, anderson, cycles = given, Anderson(_CYCLES_KEPT), 0
         for number in range(_MOST_CYCLES):
             if given is None and number in _REPLANNED:

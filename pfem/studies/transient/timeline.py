@@ -51,7 +51,7 @@ class Timeline:
 
     @property
     def gap(self) -> float:
-        """Data are read this far to either side of a jump."""
+        """How far to either side of a jump the data are read."""
         return NEAR * self.end
 
     @cached_property
@@ -92,7 +92,7 @@ class Timeline:
 
     @cached_property
     def rough_edges(self) -> ndarray:
-        """No step passes one of these."""
+        """The times that no step passes."""
         edges = self._watched.pieces(self.breaks, _ROUGH) if self._watched.expressions else self.breaks
         at = nodes_of(edges).ravel()
         for expression in self.signals.expressions:
@@ -130,7 +130,7 @@ class Timeline:
         return _EXACT + _BREAK_ROUNDING * self.end / float(np.diff(self.jumps).min(initial=self.end))
 
     def age(self, times: ndarray) -> ndarray:
-        """The time since the last jump before each."""
+        """Return the time since the last jump before each."""
         earlier = np.concatenate([self.jumps[-1:] - self.end if len(self.jumps) else [-self.end], self.jumps])
         return np.minimum(times - earlier[np.searchsorted(self.jumps, times - 2 * self.gap)], self.end)
 
@@ -239,7 +239,7 @@ class Timeline:
         return float(times[self.age(times).argmin()])
 
     def _steps_at(self, wall: Wall) -> ndarray:
-        """By how much a fixed value jumps, at some places on its wall and at each time that it does."""
+        """Return by how much a fixed value jumps, at some places on its wall and at each time that it does."""
         assert isinstance(wall.constraint, FixedValue)
         (value,), scope, mesh = expressions_of([wall.constraint]), self.model.scope, self.model.mesh
         sides = wall.sides[:: len(wall.sides) // _POINTS + 1]
@@ -264,7 +264,7 @@ class Timeline:
         return {wall.name: steps for wall in walls if (steps := self._steps_at(wall)).any()}
 
     def is_resolved(self, times: ndarray) -> ndarray:
-        """False just after a value has jumped, while the layer at its wall is thinner than any mesh has to follow."""
+        """Return False just after a value has jumped, while its layer is thinner than any mesh has to follow."""
         if not self.shocks:
             return np.ones(len(times), dtype=bool)
         has_shock = np.any([steps.any(axis=0) for steps in self.shocks.values()], axis=0)
