@@ -78,11 +78,11 @@ class Solution:
 
     @property
     def history(self) -> History | None:
-        """With `[time]`: the `times` of the outputs, and the `means` and `stds` of each quantity then, by its name."""
+        """The `times` of the outputs, and the `means` and `stds` of each quantity by name, if the case has `[time]`."""
         return self.result.history
 
     def at(self, time: float) -> "Snapshot":
-        """The field at one of the `times`.
+        """Return the field at one of the `times`.
 
         Example:
             >>> import pfem
@@ -122,7 +122,7 @@ class Solution:
         return f"{self.case.title!r}: {'unmet' if self.result.unmet else 'ok'}, {self.result.unknowns:,} unknowns"
 
     def to_meshio(self) -> "meshio.Mesh":
-        """The mesh with the arrays that `solution.vtu` holds.
+        """Return the mesh with the arrays that `solution.vtu` holds.
 
         Example:
             >>> import pfem
@@ -230,7 +230,7 @@ class PushedField(Field):
     """What `pfem.pushforward` returns: a `Field` that can be written by itself."""
 
     def to_meshio(self) -> "meshio.Mesh":
-        """The mesh with the arrays that `write` writes."""
+        """Return the mesh with the arrays that `write` writes."""
         return grid_of(self).to_meshio()
 
     def write(self, path: str | os.PathLike[str]) -> None:
@@ -251,7 +251,7 @@ class PushedField(Field):
 
 
 def pushforward(belief: Any, basis: Any, x: ArrayLike | None = None, I: ArrayLike | None = None) -> PushedField:  # noqa: E741
-    """The belief about a scikit-fem system of your own, as a Gaussian process over its mesh.
+    """Return the belief about a scikit-fem system of your own, as a Gaussian process over its mesh.
 
     Its one part is the solver's error. That of the mesh is not in it, since pfem does not know the equation.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Something is wrong with a case, a mesh or an argument. The message gives the cause and the cure."""
+    """A fault in a case, a mesh or an argument. The message gives the cause and the cure."""
 
 
 class NoSolution(InputError):
@@ -13,7 +13,7 @@ class NoSolution(InputError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else lists them."""
+    """Return a sentence that offers the nearest known word, or else lists them."""
     choices = list(known)
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class InMemory:
-    """Two are equal if their `identity` is. In tables and summaries, each shows as its name and the start of that."""
+    """A value in memory, which is compared by its `identity`, and shown as its name and the start of that."""
 
     name: str
     identity: str
@@ -23,7 +23,7 @@ class InMemory:
 
 
 def digest_of(label: object, arrays: Iterable[np.ndarray]) -> str:
-    """An identity that follows the contents."""
+    """Return an identity that follows the contents."""
     digest = hashlib.sha256(repr(label).encode())
     for array in arrays:
         digest.update(f"{array.dtype} {array.shape}".encode())

@@ -11,7 +11,7 @@ def fits_in_memory(needed: float) -> bool:
 
 
 def available_memory() -> float:
-    """In bytes, including what this process holds already."""
+    """Return the bytes that may be used, including what this process holds already."""
     import psutil
 
     free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
@@ -19,7 +19,7 @@ def available_memory() -> float:
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The limits of this process's control groups and of all those above them, under either version of cgroups."""
+    """Yield the limits of this process's control groups and of all above them, under either version of cgroups."""
     mount = root / "sys/fs/cgroup"
     for line in _text(root / "proc/self/cgroup").splitlines() or ["0::/"]:
         _, controllers, group = line.split(":", 2)

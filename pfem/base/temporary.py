@@ -18,7 +18,7 @@ class TemporaryFolderError(InputError):
 
 @contextmanager
 def using_temporary_files() -> Iterator[None]:
-    """Around code whose only files are temporary ones."""
+    """Report an OSError as a fault of the temporary folder, round code that has no other files."""
     try:
         yield
     except OSError as error:
@@ -30,7 +30,7 @@ def using_temporary_files() -> Iterator[None]:
 
 @contextmanager
 def temporary_folder(prefix: str) -> Iterator[Path]:
-    """A folder that is removed after use. Those with this prefix that a killed process left are removed first."""
+    """Yield a folder that is removed after use. Those with this prefix that a killed process left are removed first."""
     from filelock import FileLock
 
     for mark in Path(tempfile.gettempdir()).glob(f"{prefix}*/{_MARK}"):

@@ -143,7 +143,7 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def as_text(data: bytes) -> tuple[str, list[str]]:
-    """The text, and a note if it was taken to be Windows-1252."""
+    """Return the text, and a note if it was taken to be Windows-1252."""
     from bs4.dammit import UnicodeDammit  # slow to import
 
     # Latin-1 takes the five bytes that Windows-1252 lacks.
@@ -169,7 +169,7 @@ def _split(text: str, delimiter: str, rows_above: int = 0) -> Iterator[TableRow]
 
 
 def _find_headings(text: str, required: Sequence[str], optional: Sequence[str]) -> tuple[str, TableRow]:
-    """The delimiter, and the row of headings."""
+    """Return the delimiter, and the row of headings."""
     names = [*required, *optional]
     words = {Heading.of(name).folded for name in names}
 
@@ -196,7 +196,7 @@ def _reason_to_skip(cells: list[str], numeric_columns: list[int]) -> str | None:
 
 
 def _skipped_note(skipped: list[tuple[TableRow, str]]) -> str:
-    """Rows with numbers come first, since they may have been meant as data."""
+    """Note the skipped rows. Those with numbers come first, since they may have been meant as data."""
     ranked = sorted(skipped, key=lambda entry: not any(map(is_number, entry[0].cells)))
     listed = [
         f"{row.number} ({reason}: {', '.join(filter(None, row.cells))[:_QUOTED_CHARACTERS]!r})"

@@ -34,7 +34,7 @@ def _read_columns(entry: Entry) -> tuple[str, ...]:
 
 
 def _read_missing(entry: Entry) -> tuple[float, ...]:
-    """The numbers among the values. A cell with no number is a gap whenever the key is given."""
+    """Return the numbers among the values. A cell with no number is a gap whenever the key is given."""
     items = entry.items("a number or a list of numbers", 0) if isinstance(entry.value, list) else [entry]
     return tuple(item.number() for item in items if not NO_VALUE.fullmatch(str(item.value)))
 

@@ -35,7 +35,7 @@ def join_key(*parts: str) -> str:
 def key(
     read: Callable[["Entry"], Any], default: Any = None, spelt: str = "", holds: type | None = None, under: str = ""
 ) -> Any:
-    """A field that is a key of the case. If it is a table, or tables `under` names, it `holds` their schema."""
+    """Return a field that is a key of the case. If it is a table, or tables `under` names, it `holds` their schema."""
     return field(default=default, metadata={"read": read, "spelt": spelt, "holds": holds, "under": under})
 
 
@@ -118,7 +118,7 @@ class Entry:
         return [Entry(value, (*self.parts, str(index)), self.context) for index, value in enumerate(self.value)]
 
     def unchecked_expression(self, variables: Collection[str] = ()) -> Expression:
-        """An expression whose names are not looked up yet."""
+        """Return an expression whose names are not looked up yet."""
         value = self.value
         if isinstance(value, ArrayValue):
             return value.expression(self.key)
@@ -137,7 +137,7 @@ class Entry:
         return Expression(repr(float(value)).removesuffix(".0"), self.key)
 
     def expression(self, variables: Collection[str] = ()) -> Expression:
-        """It may use the coordinates, the parameters and these variables."""
+        """Return an expression that may use the coordinates, the parameters and these variables."""
         expression = self.unchecked_expression(variables)
         for name in sorted(expression.names):
             if (
@@ -160,14 +160,14 @@ class Entry:
         return expression
 
     def coefficient(self) -> Expression:
-        """An expression that may use u."""
+        """Return an expression that may use u."""
         return self.expression((SOLUTION,))
 
     def uses_u(self, expression: Expression) -> bool:
         return SOLUTION in expression.names and SOLUTION not in self.scope.parameters
 
     def uniform_expression(self) -> Expression:
-        """One that is the same everywhere, though it may be uncertain."""
+        """Return an expression that is the same everywhere, though it may be uncertain."""
         expression = self.expression()
         for name in sorted(self.scope.depends_on(expression)):
             if (
@@ -226,7 +226,7 @@ class Entry:
         return self.text()
 
     def names(self) -> tuple[str, ...]:
-        """One name, or a list of different ones."""
+        """Return one name, or a list of different ones."""
         names = (
             [item.name() for item in self.items("a name or a list of names")]
             if isinstance(self.value, list)
@@ -300,7 +300,7 @@ class Table(Entry):
         return entry
 
     def section(self, name: str) -> "Table":
-        """The table of that name, or an empty one."""
+        """Return the table of that name, or an empty one."""
         return Entry(self.value.get(name, {}), (*self.parts, name), self.context).table()
 
     def named_tables(self) -> Iterator[tuple[str, "Table"]]:
@@ -312,7 +312,7 @@ class Table(Entry):
             yield name, self.section(name)
 
     def read(self, schema: type[Spec], **known: Any) -> Spec:
-        """The keys of a schema, but for those that are `known` already. Its defaults stand for those left out."""
+        """Read the keys of a schema, but for those that are `known` already. Its defaults stand for those left out."""
         for member in fields(schema):  # type: ignore[arg-type]
             name, metadata = member.metadata.get("spelt") or member.name, member.metadata
             if member.name not in known and metadata and (name in self or member.default is given):

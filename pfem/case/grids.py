@@ -18,7 +18,7 @@ class TableGrid(NamedTuple):
 
     @property
     def spans(self) -> tuple[Span, ...]:
-        """From the first point to the last."""
+        """The span of each axis, from the first point to the last."""
         return tuple(Span(float(axis[0]), float(axis[-1])) for axis in self.axes)
 
     @property
@@ -30,7 +30,7 @@ class TableGrid(NamedTuple):
 
 
 def with_steps(rows: ndarray) -> ndarray:
-    """In an ascending list, an argument that is given twice in a row is a step, which takes the later value."""
+    """Make a step, which takes the later value, of each argument that an ascending list gives twice in a row."""
     if rows.shape[1] == 2 and (np.diff(rows[:, 0]) >= 0).all():
         places, values = rows.T
         last_there = np.searchsorted(places, places, side="right") - 1
@@ -39,7 +39,7 @@ def with_steps(rows: ndarray) -> ndarray:
 
 
 def as_grid(rows: ndarray, numbers: ndarray, noun: str) -> TableGrid:
-    """The axes and the values, from rows of arguments and a value in any order. `numbers` name the rows."""
+    """Return the axes and the values, from rows of arguments and a value in any order. `numbers` name the rows."""
     axes = []
     for column in rows.T[:-1]:
         axis = np.unique(column)

@@ -32,7 +32,7 @@ class Heading(NamedTuple):
 
 
 def match_headings(names: Sequence[str], cells: Sequence[str]) -> dict[str, list[int]]:
-    """The places of the columns that each name may mean. A name that matches none is left out."""
+    """Return the places of the columns that each name may mean. A name that matches none is left out."""
     headings, wanted = list(map(Heading.of, cells)), {name: Heading.of(name) for name in names}
     found: dict[str, list[int]] = {}
     for spelling in ("text", "whole", "bare", "folded"):

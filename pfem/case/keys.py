@@ -52,7 +52,7 @@ _PART = r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^."'\s](?:[^."']*[^."'\s])?))\
 
 
 def split_key(key: str) -> list[str]:
-    """The parts of a dotted key, spelt as in LAYOUT."""
+    """Return the parts of a dotted key, spelt as in LAYOUT."""
     if not isinstance(key, str) or not re.fullmatch(rf"{_PART}(?:\.{_PART})*", key):
         raise InputError(f'{key!r} is not a key. Write one such as mesh.degree or boundaries."hot side".value.')
     parts: list[str] = []
@@ -64,7 +64,7 @@ def split_key(key: str) -> list[str]:
 
 
 def clean_copy(value: Any, layout: Layout = LAYOUT, path: tuple[str, ...] = ()) -> Any:
-    """A copy in TOML's own types, with known keys in their one spelling. Keys set to None are left out.
+    """Return a copy in TOML's own types, with known keys in their one spelling. Keys set to None are left out.
 
     Functions, meshes and arrays of data become `InMemory` values.
     """
@@ -109,7 +109,7 @@ def clean_copy(value: Any, layout: Layout = LAYOUT, path: tuple[str, ...] = ()) 
 
 
 def _holds_data(array: np.ndarray, path: tuple[str, ...]) -> bool:
-    """Up to three rows are a point or a tensor, and an array directly under a key of the sweep lists its values."""
+    """Return whether it is data. Up to three rows are a point or a tensor, and a sweep's array lists its values."""
     is_there = bool(path) and (path[0] in _WITH_ARRAYS or (path[0] == "sweep" and path[-1].isdigit()))
     return is_there and array.ndim > 0 and len(array) > 3 and array.dtype.kind in "fiub" and path[-1] != "axes"
 
@@ -122,7 +122,7 @@ def _from_array(array: np.ndarray, path: tuple[str, ...]) -> Any:
 
 
 def _by_entry(tensors: np.ndarray) -> Any:
-    """(cells, dim) or (cells, dim, dim) as lists of arrays (cells,)."""
+    """Turn (cells, dim) or (cells, dim, dim) into lists of arrays (cells,)."""
     return ArrayValue(tensors) if tensors.ndim == 1 else [_by_entry(part) for part in tensors.swapaxes(0, 1)]
 
 

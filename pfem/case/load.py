@@ -56,7 +56,7 @@ def load_case(
 
 
 def recall_case(tables: Mapping[str, Any], functions: Mapping[str, LookupTable]) -> Case:
-    """The case of a stored solution, whose files need not be there. It may call the `functions` as tables."""
+    """Return the case of a stored solution, whose files need not be there. It may call the `functions` as tables."""
     return _read_case(with_overrides(tables, {}), None, None, functions=dict(functions), has_files=False)
 
 

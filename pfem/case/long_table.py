@@ -36,7 +36,7 @@ class _RowBlock(NamedTuple):
 
 
 def read_columns(text: str, spec: TableSpec) -> Columns:
-    """The `columns` of a table. Dates and clock times, in one column or in two, make one argument."""
+    """Return the `columns` of a table. Dates and clock times, in one column or in two, make one argument."""
     table = CsvTable(text, spec.columns, (), spec.decimal, MOST_ROWS)
     pieces, last_row = _pieces(text.replace("\r\n", "\n").replace("\r", "\n").rstrip()), 0
     while not table.rows and (piece := next(pieces, None)) is not None:
@@ -88,7 +88,7 @@ def _numbers(table: CsvTable, name: str, spec: TableSpec) -> ndarray:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Whole rows. A piece does not end between two quotation marks."""
+    """Yield whole rows. A piece does not end between two quotation marks."""
     start = 0
     while start < len(text):
         end, quotes = start, 0
@@ -100,7 +100,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 class _PlainRows:
-    """Reads rows that are like those at the top of a table, and have a finite number in each numeric column."""
+    """A reader of rows that are like those at the top of a table, with a finite number in each numeric column."""
 
     def __init__(self, top: CsvTable, numeric: list[int], textual: list[int]) -> None:
         self._numeric, self._textual, self._delimiter = numeric, textual, top.delimiter

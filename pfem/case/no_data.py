@@ -24,7 +24,7 @@ def is_among(values: ndarray, markers: ndarray | tuple[float, ...]) -> ndarray:
 
 
 def find_no_data(values: ndarray) -> ndarray:
-    """The flat indices of the usual no-data values that lie far from the other values."""
+    """Return the flat indices of the usual no-data values that lie far from the other values."""
     is_usual = is_among(values, _USUAL)
     if not is_usual.any():
         return np.empty(0, dtype=int)

@@ -25,7 +25,7 @@ def _read_window(entry: Entry) -> Box:
 
 
 def _read_plane(entry: Entry) -> str | tuple[str, float]:
-    """From "z = 0.5", ["z", 0.5], { z = 0.5 } or "z"."""
+    """Read "z = 0.5", ["z", 0.5], { z = 0.5 } or "z"."""
     words = entry.value
     if isinstance(words, str):
         words = words.replace("==", "=").split("=")

@@ -13,13 +13,13 @@ _QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
-    """`KEY=VALUE`, where the value is TOML or a bare word."""
+    """Parse `KEY=VALUE`, where the value is TOML or a bare word."""
     key, text = _split_setting(setting, "KEY=VALUE, such as mesh.degree=2")
     return key, _parse_value(text)
 
 
 def parse_variation(variation: str) -> tuple[str, list[Any]]:
-    """`KEY=V1,V2,...`, split at the commas outside brackets and quotes."""
+    """Parse `KEY=V1,V2,...`, split at the commas outside brackets and quotes."""
     key, text = _split_setting(variation, "KEY=V1,V2,..., such as parameters.k=1,2,4")
     pieces, depth = [""], 0
     for token in re.findall(rf"{_QUOTED}|.", text, re.DOTALL):
@@ -52,7 +52,7 @@ def _parse_value(text: str) -> Any:
 
 
 def with_overrides(tables: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A clean copy of the tables with each dotted key set, or removed if its value is None."""
+    """Return a clean copy of the tables with each dotted key set, or removed if its value is None."""
     result = clean_copy(tables)
     declared = list(result["parameters"]) if isinstance(result.get("parameters"), dict) else []
     for key, value in overrides.items():
@@ -90,7 +90,7 @@ def read_scenarios(tables: Any, parameters: list[str]) -> dict[str, dict[str, An
 
 
 def read_changes(table: Any, where: str, parameters: list[str]) -> dict[str, Any]:
-    """Overrides by dotted key. Nested tables change the keys that they name, and a quoted key is replaced whole."""
+    """Read overrides by dotted key. Nested tables change the keys that they name; a quoted key is replaced whole."""
     if not isinstance(table, dict):
         raise InputError(f"{where}: must be a table of keys and their values, such as parameters.h = 8.")
     changes = {}
@@ -118,7 +118,7 @@ def _leaves(parts: list[str], value: Any, is_whole: bool) -> Iterator[tuple[list
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `parameters.k = [...]` as nested tables."""
+    """Yield dotted keys and their values, since TOML reads an unquoted `parameters.k = [...]` as nested tables."""
     for name, entry in table.items():
         key = f"{prefix}.{join_key(name)}" if prefix else name
         if isinstance(entry, dict) and entry:

@@ -126,7 +126,7 @@ def _read_first_image(pages: list[Any]) -> Raster:
 
 
 def _placement(page: Any) -> tuple[ndarray, ndarray]:
-    """The outer corner of the first cell, and the steps in x from column to column and in y from row to row."""
+    """Return the outer corner of the first cell, and the steps in x from column to column and in y from row to row."""
     scale, ties, matrix = (
         page.tags.valueof(f"Model{name}Tag") for name in ("PixelScale", "Tiepoint", "Transformation")
     )
@@ -152,7 +152,7 @@ def _check_size(count: float) -> None:
 
 
 def _raster(rows: ndarray, corner: Any, steps: Any, no_data: float | None) -> Raster:
-    """`corner` is that of the first cell of the first row, and `steps` lead away from it in x and y."""
+    """Return the raster whose first row and cell start at `corner`, from which `steps` lead away in x and y."""
     values, axes, spans = rows.T, [], []
     is_gap = ~(np.abs(values) <= LARGEST)
     values[is_gap] = np.nan

@@ -52,7 +52,7 @@ def read_mesh(table: Table) -> MeshSpec:
 
 
 def _least_x(mesh: MeshSpec) -> float:
-    """Of the solids other than circles, which are cut off at the axis."""
+    """Return the least x of the solids other than circles, which are cut off at the axis."""
     solids = [block for block in mesh.blocks if block.region is not None]
     rows = [box[0] for box in (mesh.box, *(block.box for block in solids)) if box]
     return min((row[0] for row in rows + [point for block in solids for point in block.polygon or ()]), default=0)
@@ -67,7 +67,7 @@ def _solid(entry: Entry) -> Box:
 
 
 def _check_blocks(entry: Entry, needs_solid: bool = True) -> int:
-    """Their dimension."""
+    """Check the blocks, and return their dimension."""
     tables, first = entry.tables(), None
     for table in tables:
         role, shape = table.exactly_one("region", "boundary"), table.exactly_one(*_SHAPES)

@@ -40,7 +40,7 @@ def entry_name(matrix: str, row: str, column: str) -> str:
 
 
 def _add_entries(name: str, table: Table, quantities: dict[str, QuantitySpec], is_symmetric: bool) -> None:
-    """In a symmetric matrix, each entry under the diagonal is a formula that repeats the one above."""
+    """Add a matrix's entries. In a symmetric one, each under the diagonal is a formula that repeats the one above."""
     listed, matrix = table.exactly_one("terminals", "sources"), table.read(MatrixSpec)
     if len(matrix.names) > MAX_TERMINALS:
         table[listed].fail(f"has {len(matrix.names)} names, and the limit is {MAX_TERMINALS}. Join some, or split it.")

@@ -20,7 +20,7 @@ from pfem.errors import InputError
 
 
 def read_tables(tables: Table) -> dict[str, TableSpec]:
-    """Each table also joins the functions that expressions may call from now on."""
+    """Read the tables, and add each to the functions that expressions may call from now on."""
     # The files come first, since the earliest date in any of them is t = 0 in all.
     context = tables.context
     files = {name: _read_file(table) for name, table in tables.named_tables() if "file" in table}
@@ -85,7 +85,7 @@ def _plain(value: object) -> object:
 
 
 def _numbers(entry: Entry) -> ndarray | None:
-    """All at once, if it is a regular nest of plain, finite numbers."""
+    """Read it all at once, if it is a regular nest of plain, finite numbers."""
     try:
         array = np.asarray(_plain(entry.value))
     except ValueError:

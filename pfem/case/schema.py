@@ -27,7 +27,7 @@ MAX_RUNS = 1_000_000  # over uncertain inputs
 
 @dataclass(frozen=True)
 class Material:
-    """None means not given here."""
+    """The data of a material. None means not given here."""
 
     conductivity: Formula | None = key(read_conductivity)
     reaction: Expression | None = key(Entry.coefficient)
@@ -51,7 +51,7 @@ class Region(Material):
 
 @dataclass(frozen=True)
 class Boundary:
-    """With no condition, the table only names some facets."""
+    """A boundary's table. With no condition, it only names some facets."""
 
     value: Expression | None = key(Entry.expression)
     influx: Expression | None = key(Entry.coefficient)
@@ -114,7 +114,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class QuantitySpec:
-    """Exactly one of the keys in `KINDS` is given, unless the case asks for it by another table or key."""
+    """A quantity, with exactly one of the keys in `KINDS`, unless the case asks for it by another table or key."""
 
     KINDS = ("point", "inflow", "flow", "average", "integral", "min", "max", "energy", "formula")
     point: tuple[float, ...] | None = key(Entry.point)
@@ -148,7 +148,7 @@ class QuantitySpec:
 
 @dataclass(frozen=True)
 class MatrixSpec:
-    """Exactly one of terminals and sources is given."""
+    """A matrix, with exactly one of terminals and sources."""
 
     terminals: tuple[str, ...] = key(Entry.names, ())
     sources: tuple[str, ...] = key(Entry.names, ())
@@ -170,7 +170,7 @@ class Propagation:
 
 @dataclass(frozen=True)
 class Discrepancy:
-    """None means fitted to the readings."""
+    """What the model may miss. None means fitted to the readings."""
 
     kernel: str = key(choice(KERNELS), "matern32")
     std: float | None = key(Entry.positive)
@@ -235,7 +235,7 @@ class Case:
     text: str | None = None
 
     def scenario(self, name: str) -> Mapping[str, Any]:
-        """The overrides that make one scenario, for `load_case`."""
+        """Return the overrides that make one scenario, for `load_case`."""
         if name not in self.scenarios:
             cure = suggest(name, self.scenarios) if self.scenarios else f"Add [scenarios.{name}]."
             raise InputError(f"The case has no scenario '{name}'. {cure}")

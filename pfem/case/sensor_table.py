@@ -30,7 +30,7 @@ _TIME_UNIT = re.compile(r"m?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days
 
 @dataclass(frozen=True, eq=False)
 class SensorTable:
-    """`rows` count from 1 at the top of the file, as a spreadsheet does."""
+    """The readings. `rows` count from 1 at the top of the file, as a spreadsheet does."""
 
     rows: list[int]
     names: list[str]
@@ -42,7 +42,7 @@ class SensorTable:
     times: ndarray | None = None  # in a case with [time]
 
     def refuse_no_data(self, is_used: ndarray) -> None:
-        """A value such as -9999 does no harm only if the fit has left it out, as that of a faulty sensor."""
+        """Refuse a value such as -9999, unless the fit has left it out as that of a faulty sensor."""
         for index in find_no_data(self.readings):
             if is_used[index]:
                 raise InputError(
@@ -52,7 +52,7 @@ class SensorTable:
 
 
 def read_case_dates(root: Table) -> CaseDates:
-    """The start of a case and the dates of its sensors, which are needed before any table is made."""
+    """Return the start of a case and the dates of its sensors, which are needed before any table is made."""
     time, measurements = root.section("time"), root.section("measurements")
     dates = CaseDates(read_start(time["start"]) if "start" in time else None)
     if "time" not in root:
@@ -66,7 +66,7 @@ def read_case_dates(root: Table) -> CaseDates:
 
 
 def read_sensor_table(spec: Measurements, dimension: int, end: float | None = None) -> SensorTable:
-    """`end` is that of a run in time. Errors leave out the file's name."""
+    """Read the sensors' file. `end` is that of a run in time. Errors leave out the file's name."""
     file = _SensorFile(spec, dimension, has_time=end is not None)
     table = file.table
     if not file.has("std") and spec.noise is None:
@@ -92,7 +92,7 @@ def read_sensor_table(spec: Measurements, dimension: int, end: float | None = No
 
 
 def _are_serial_dates(times: ndarray, heading: str) -> bool:
-    """As seconds, these would all lie within a few minutes, half a day into the run."""
+    """Return whether they count days. As seconds, they would all lie within minutes, half a day into the run."""
     if not _SERIAL_YEARS.low <= times.min() <= times.max() <= _SERIAL_YEARS.high:
         return False
     is_daily = (times % 1).any() or (np.diff(np.unique(times)) <= _DAYS_A_WEEK).any()
@@ -185,7 +185,7 @@ class _SensorFile:
         return np.minimum(times, end)
 
     def _like_times(self, columns: list[int]) -> list[int]:
-        """Those with the heading or the cells of a time, and then those that change between the rows of one place."""
+        """Return the columns with the heading or cells of a time, then those that change between one place's rows."""
         logs: dict[bytes, list[list[str]]] = {}
         for point, row in zip(self.points(), self.table.rows, strict=True):
             logs.setdefault(point.tobytes(), []).append(row.cells)

@@ -49,7 +49,7 @@ def _check_conductivity(conductivity: Formula, entry: Entry) -> None:
 
 
 def check_exchange(coefficient: Expression, entry: Entry, may_be_zero: bool) -> None:
-    """For `h` and `resistance`."""
+    """Check the sign of `h` or `resistance`."""
     if entry.scope.varies(coefficient) or entry.uses_u(coefficient):
         return
     value = float(entry.scope.evaluate(coefficient))

@@ -59,7 +59,7 @@ def _read(spec: TableSpec, _digest: bytes) -> FileContents:
 
 @lru_cache(maxsize=_KEPT_FILES)
 def table_from_file(name: str, spec: TableSpec, contents: FileContents, origin: Origin | None) -> TableSpec:
-    """The keys of a table, with its function, its spans and its notes."""
+    """Return the keys of a table, with its function, its spans and its notes."""
     assert spec.file is not None
     data, notes, markers = contents.data, list(contents.notes), spec.missing or ()
     if isinstance(data, Raster):
@@ -86,7 +86,7 @@ def table_from_file(name: str, spec: TableSpec, contents: FileContents, origin: 
 
 
 def _with_gaps(values: ndarray, spec: TableSpec, rows: ndarray | None, notes: list[str]) -> ndarray:
-    """The values with nan for those that are `missing`."""
+    """Return the values with nan for those that are `missing`."""
     values = np.where(is_among(values, spec.missing or ()), np.nan, values)
     if np.isnan(values).all():
         raise InputError("all its values are missing. Give a file with data.")
@@ -123,13 +123,13 @@ def _grid_of(columns: Columns, spec: TableSpec, origin: Origin | None, notes: li
 
 
 def _is_in_pairs(rows: ndarray) -> bool:
-    """Whether all times come twice, as they do for two sensors or if they were rounded, and make no staircase."""
+    """Return whether all times come twice, as for two sensors or after rounding, and make no staircase."""
     is_repeat, rises = np.diff(rows[:, 0]) == 0, np.diff(rows[:, 1])
     return bool(is_repeat.sum() > 1 and is_repeat[::2].all() and rises[~is_repeat].any())
 
 
 def _closed_cycle(series: TableGrid, is_daily: bool) -> TableGrid:
-    """A log of whole days or of a year may lack the midnight that ends it, which has the first value again."""
+    """Return a log of whole days or of a year may lack the midnight that ends it, which has the first value again."""
     (axis,), values = series
     span = np.ptp(axis)
     period = _SECONDS_A_DAY * ceil(span / _SECONDS_A_DAY) if is_daily else span

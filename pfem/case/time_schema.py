@@ -38,7 +38,7 @@ def read_start(entry: Entry) -> Timestamps:
 
 @dataclass(frozen=True)
 class TimeSpec:
-    """`end` is the period where there is one, and `initial` is None for a steady start or a repeating state."""
+    """The `[time]` table. `end` is the period if there is one, and `initial` is None for a steady or periodic start."""
 
     end: float = key(Entry.positive, 0.0)
     period: float | None = key(Entry.positive)
@@ -49,7 +49,7 @@ class TimeSpec:
 
 
 def declare_time(root: Table, parameters: dict) -> None:
-    """The time is a parameter that is 0 until a solver sets it, so every check of the data is made at the start."""
+    """Make the time a parameter that is 0 until a solver sets it, so that the data are checked at the start."""
     if "time" in root:
         if TIME in root.section("parameters"):
             root.section("parameters")[TIME].fail("'t' is the time in a case with [time]. Choose another name.")
@@ -79,7 +79,7 @@ def read_time(root: Table) -> TimeSpec | None:
 
 
 def _even(end: float, count: int) -> tuple[float, ...]:
-    """Rounded, so that the third tenth of 1 is 0.3."""
+    """Return evenly spaced times, rounded so that the third tenth of 1 is 0.3."""
     return (*(float(f"{time:.14g}") for time in end * np.arange(1, count) / count), end)
 
 

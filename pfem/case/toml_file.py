@@ -31,7 +31,7 @@ _CURES = (
 
 
 def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
-    """The text of the file and its tables."""
+    """Return the text of the file and its tables."""
     text = _read_text(path)
     try:
         return text, tomllib.loads(text)

@@ -17,7 +17,7 @@ _FORMS = {
 
 
 def _readings(text: str) -> dict[str, float]:
-    """The number that the text is under each decimal mark that fits it."""
+    """Return the number that the text is under each decimal mark that fits it."""
     text = _BLANK_GROUPS.sub("", text).replace("−", "-").removeprefix("'")
     return {
         mark: float(text.replace(other, "").replace(mark, ".").lower().replace("d", "e"))
@@ -31,12 +31,12 @@ def is_number(text: str) -> bool:
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
-    """The decimal marks of the numbers that can be read in one way only."""
+    """Return the decimal marks of the numbers that can be read in one way only."""
     return {mark for text in set(cells) if len(readings := _readings(text)) == 1 for mark in readings}
 
 
 def decimal_marks(column: Sequence[str], in_table: set[str], delimiter: str) -> dict[str, str]:
-    """For a number such as 1,234 or 1.234 in a column: from the mark in it to the decimal mark, where that shows.
+    """Map the mark in a number such as 1,234 or 1.234 to its column's decimal mark, where that shows.
 
     `in_table` are the marks that the numbers of all columns show.
     """
@@ -55,7 +55,7 @@ def decimal_marks(column: Sequence[str], in_table: set[str], delimiter: str) -> 
 
 
 def to_number(text: str, marks: Callable[[], dict[str, str]]) -> float:
-    """Raises `ValueError` with the rest of a sentence that begins with the text. `marks` is asked only in doubt."""
+    """Read a number, or raise `ValueError` with the rest of a sentence about the text. `marks` is asked in doubt."""
     readings = _readings(text)
     if not readings:
         raise ValueError("which is not a number. Give the number alone, without a unit or a remark.")

@@ -61,7 +61,7 @@ def is_timestamp(cell: str) -> bool:
 
 
 def timestamp_columns(table: CsvTable, column: int) -> list[int]:
-    """The columns that together give the time: this one, and any that has its date or its clock. None for numbers."""
+    """Return the columns that give the time: this one, and any that has its date or its clock. Numbers have none."""
     headings, first = table.headings.cells, table.rows[0].cells
     if not is_timestamp(first[column]):
         return []
@@ -85,7 +85,7 @@ def timestamp_columns(table: CsvTable, column: int) -> list[int]:
 def read_timestamps(
     cells: Sequence[str], rows: Sequence[int] | ndarray, order: str | None, places: ndarray | None = None
 ) -> Timestamps:
-    """`rows` are the cells' numbers in the file. Rows with equal `places` (rows, any) are one sensor's log."""
+    """Read the cells of these `rows` of the file. Rows with equal `places` (rows, any) are one sensor's log."""
 
     def refuse(index: int, problem: str) -> NoReturn:
         raise InputError(f"row {rows[index]}: the time is {quoted(cells[index])}, {problem}")
@@ -133,7 +133,7 @@ def _with_colons(cell: str) -> str:
 
 
 def _stamp(cell: str) -> _Stamp | None:
-    """The date is not yet checked."""
+    """Parse a cell, without checking its date yet."""
     cell = _with_colons(cell).removeprefix("'")
     if not (found := _CLOCK.search(cell)):
         return _Stamp(cell.strip(), 0, "") if cell.strip() else None
@@ -152,7 +152,7 @@ def _stamp(cell: str) -> _Stamp | None:
 
 
 def _readings(date: str) -> dict[str, int]:
-    """The start of the day under each order that fits."""
+    """Return the start of the day under each order that fits."""
     words = re.findall(r"\d+|[^\W\d_]+|[^-/.,:_\s]", _COMPACT_DATE.sub(r"\1-\2-\3", date).lower())
     words = [word if word.isdigit() else word[:3] for word in words]
     text = " ".join(word for word in words if not _FILLER.fullmatch(word))
@@ -170,13 +170,13 @@ def _day(text: str, form: str) -> int | None:
 
 
 def _is_unbroken(times: ndarray) -> bool:
-    """Whether a log never skips a day. Daily rows show it only over more than a month, or they could be monthly."""
+    """Return whether a log never skips a day. Daily rows show it only over more than a month."""
     longest = np.diff(np.sort(times)).max(initial=0)
     return bool(longest < DAY or (longest == DAY and np.ptp(times) > _LONGEST_MONTH))
 
 
 def _past_midnights(clocks: ndarray, places: ndarray | None) -> ndarray:
-    """Clock times from the first midnight. In one place's log, a fall of half a day or more begins the next day."""
+    """Count clock times from the first midnight. In one log, a fall of half a day or more begins the next day."""
     labels = np.zeros(len(clocks)) if places is None else np.unique(places, axis=0, return_inverse=True)[1]
     by_place, times, starts = np.argsort(labels, kind="stable"), clocks.copy(), []
     for log in np.split(by_place, np.flatnonzero(np.diff(labels[by_place])) + 1):

@@ -32,7 +32,7 @@ def expand(
     watch: Sequence[OutputGroup] | None = None,
     confirm: Callable[[Expansion], bool] | None = None,
 ) -> Expansion:
-    """The polynomial chaos expansion of `f(**inputs)`.
+    """Return the polynomial chaos expansion of `f(**inputs)`.
 
     Without `order` or `nodes`, runs are added until mean and std have settled to 0.1% of the spread.
 
@@ -88,7 +88,7 @@ def fit(
     weights: ArrayLike = 1,
     watch: Sequence[OutputGroup] | None = None,
 ) -> Expansion:
-    """The expansion of runs that are already made, by regression.
+    """Return the expansion of runs that are already made, by regression.
 
     Args:
         inputs: Independent, frozen, continuous `scipy.stats` distributions, by name.

@@ -35,14 +35,14 @@ class CoefficientFit(Protocol):
 
     @property
     def weights(self) -> np.ndarray:
-        """Of each run, as a sample of the inputs."""
+        """The weight of each run, as a sample of the inputs."""
 
     @property
     def mean_weights(self) -> np.ndarray:
-        """Of each run, in the fitted mean."""
+        """The weight of each run in the fitted mean."""
 
     def apply(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For values (runs, outputs): the coefficients, and the rows `error`, `mean_error` and `std_error`."""
+        """Fit values (runs, outputs). Return the coefficients, and the rows `error`, `mean_error` and `std_error`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class Expansion:
         outputs: Sequence[np.ndarray] | np.ndarray,
         shape: tuple[int, ...],
     ) -> "Expansion":
-        """From the flat outputs of all runs."""
+        """Fit the expansion to the flat outputs of all runs."""
         coefficients, errors = np.empty((len(fit.terms), outputs[0].size)), np.empty((3, outputs[0].size))
         for part, block in _in_blocks(outputs):
             coefficients[:, part], errors[:, part] = fit.apply(block)
@@ -87,7 +87,7 @@ class Expansion:
         return cls(variables, fit, coefficients, error, mean_error, std_error, len(outputs))
 
     def refit(self, outputs: ArrayLike) -> "Expansion":
-        """The expansion, in the same terms, of other `outputs` (runs, ...) of the same runs."""
+        """Return the expansion, in the same terms, of other `outputs` (runs, ...) of the same runs."""
         values = np.asarray(outputs, dtype=float)
         if values.shape[:1] != (self.runs,):
             raise InputError(f"outputs has shape {values.shape}. Give one row for each of the {self.runs} runs.")
@@ -120,7 +120,7 @@ class Expansion:
 
     @cached_property
     def sobol(self) -> dict[str, SobolIndices]:
-        """By input. The indices of an output that does not vary are zero."""
+        """The Sobol indices by input. Those of an output that does not vary are zero."""
         present = self.terms > 0
         alone = present.sum(axis=1) == 1
         whole = np.where(self.variance > (1e-14 * self.mean) ** 2, self.variance, np.inf)
@@ -130,12 +130,12 @@ class Expansion:
         }
 
     def __call__(self, /, **inputs: ArrayLike) -> np.ndarray:
-        """The expansion at these inputs. Arrays broadcast, and their shape comes before that of the output."""
+        """Evaluate the expansion at these inputs. Arrays broadcast, and their shape comes before that of the output."""
         points = self._points(inputs)
         return self._at(points.reshape(-1, len(self.variables))).reshape(points.shape[:-1] + self.error.shape)
 
     def error_growth(self, /, **inputs: ArrayLike) -> np.ndarray:
-        """How many times `error` the expansion may be off by at these inputs: the root mean square of its terms."""
+        """Return how many times `error` it may be off by at these inputs: the root mean square of its terms."""
         points = self._points(inputs)
         batches = np.array_split(points.reshape(-1, len(self.variables)), points[..., 0].size // _POINTS_AT_ONCE + 1)
         squares = [(design_matrix(self.variables, self.terms, batch) ** 2).mean(axis=1) for batch in batches]
@@ -148,13 +148,13 @@ class Expansion:
         return np.stack(np.broadcast_arrays(*(np.asarray(inputs[name], dtype=float) for name in names)), axis=-1)
 
     def sample(self, size: int, rng: np.random.Generator | int | None = None) -> np.ndarray:
-        """The expansion at `size` random draws of the inputs, as (size, ...). `rng` is a generator or a seed."""
+        """Evaluate it at `size` random draws of the inputs, as (size, ...). `rng` is a generator or a seed."""
         scores = np.random.default_rng(rng).standard_normal((len(self.variables), size))
         columns = [variable.at_score(row) for variable, row in zip(self.variables, scores, strict=True)]
         return self._at(np.column_stack(columns)).reshape(size, *self.error.shape)
 
     def percentiles(self, levels: Sequence[float], draws: int = 2**14) -> np.ndarray:
-        """Each output's percentiles at `levels` (0 to 100), as (levels, ...), from this many evenly spread `draws`."""
+        """Return each output's percentiles (levels, ...) at `levels` (0 to 100), from evenly spread `draws`."""
         from scipy.stats import qmc
 
         uniform = qmc.Sobol(len(self.variables), rng=0).random_base2((draws - 1).bit_length())
@@ -180,7 +180,7 @@ class Expansion:
 
 
 def _in_blocks(outputs: Sequence[np.ndarray] | np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """The outputs less those of the first run, a few columns at a time. One that does not vary is exactly zero."""
+    """Yield the outputs less the first run's, a few columns at a time. One that does not vary is exactly zero."""
     width = _NUMBERS_AT_ONCE // len(outputs) + 1
     for first in range(0, outputs[0].size, width):
         part = slice(first, first + width)

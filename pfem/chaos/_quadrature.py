@@ -67,7 +67,7 @@ class _Projection:
 
 
 def grid_runs(inputs: int, nodes: int) -> int:
-    """The cost of a grid and of the next smaller one, which checks it."""
+    """Return the cost of a grid and of the next smaller one, which checks it."""
     return nodes**inputs + (nodes - 1) ** inputs
 
 
@@ -99,7 +99,7 @@ def until_settled(variables: Sequence[Variable], runs: Runs) -> Expansion:
 
 
 def _run_grids(variables: Sequence[Variable], runs: Runs, node_counts: Sequence[int]) -> list[_Grid]:
-    """These grids, run as one batch."""
+    """Run these grids as one batch."""
     inputs, first = len(variables), runs.count
     grids, points = [], []
     for nodes in node_counts:
@@ -124,7 +124,7 @@ def _squares(rows: np.ndarray) -> np.ndarray:
 
 
 def _slow_tail(terms: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    """The size of the terms past the grid, if each doubling of the degree shrinks them as the last did.
+    """Return the size of the terms past the grid, if each doubling of the degree shrinks them as the last did.
 
     Where a function has a jump or a kink, two grids agree far better with each other than with the function.
     """

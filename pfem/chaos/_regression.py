@@ -23,7 +23,7 @@ _MOST_ENTRIES = 30_000_000  # of the design matrix
 
 
 class _LeastSquares(NamedTuple):
-    """With the weighted design U diag(σ) Vᵀ, the coefficients are V diag(f / σ) Uᵀ y for filter factors f."""
+    """A fit whose coefficients are V diag(f / σ) Uᵀ y, for the weighted design U diag(σ) Vᵀ and filter factors f."""
 
     score: float
     terms: np.ndarray
@@ -35,7 +35,7 @@ class _LeastSquares(NamedTuple):
     amplification: np.ndarray
 
     def left_out(self, projected: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The error at each point of the fit that leaves it out, given Uᵀ values."""
+        """Return the error at each point of the fit that leaves it out, given Uᵀ values."""
         residual = values - self.U @ (self.filters[:, None] * projected)
         return residual / np.maximum(1 - self.leverage, 1e-12)[:, None]
 
@@ -77,7 +77,7 @@ class _Regression:
 
 
 def _std_error(fit: _LeastSquares, coefficients: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """The jackknife error of the standard deviation, from the squared leave-one-out errors (runs, outputs).
+    """Return the jackknife error of the standard deviation, from the squared leave-one-out errors (runs, outputs).
 
     The runs' influences on it have a norm of 1 where they cover the variance. A larger norm says that much of it lies
     in a tail beyond them. The fit is then an extrapolation, whose errors add up and do not average out.
@@ -116,7 +116,7 @@ def regress(variables: Sequence[Variable], runs: Runs, order: int | None, seed: 
 
 
 def fit_samples(variables: Sequence[Variable], runs: Runs, points: np.ndarray, weights: np.ndarray) -> Expansion:
-    """From draws of the inputs that have been run already."""
+    """Fit an expansion to draws of the inputs that have been run already."""
     selection = _Selection(variables, points, weights, runs.at(points), runs.groups)
     costs = np.ones(len(variables))
     linear = selection.fit(terms_up_to(1, costs, len(variables) + 1))
@@ -125,7 +125,7 @@ def fit_samples(variables: Sequence[Variable], runs: Runs, points: np.ndarray, w
 
 
 def _batch_ends(first: int, last: int) -> Iterator[int]:
-    """Powers of two, at which Sobol points are balanced, and for dear batches the sizes halfway between."""
+    """Yield powers of two, at which Sobol points are balanced, and for dear batches the sizes halfway between."""
     count = max(32, 1 << (first - 1).bit_length())
     while count < last:
         yield count
@@ -136,7 +136,7 @@ def _batch_ends(first: int, last: int) -> Iterator[int]:
 
 
 def _design(variables: Sequence[Variable], count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Points and their weights. They are spread wider than the inputs, since polynomials go wrong at the edges."""
+    """Return points and weights, spread wider than the inputs, since polynomials go wrong at the edges."""
     from scipy.stats import qmc
 
     widening = np.sqrt(1 + 2 / len(variables))
@@ -148,7 +148,7 @@ def _design(variables: Sequence[Variable], count: int, seed: int) -> tuple[np.nd
 
 
 class _Selection:
-    """Compares sets of terms on a few random combinations of each watched group, whatever the number of outputs."""
+    """A comparison of sets of terms on a few random combinations of each watched group, however many outputs it has."""
 
     def __init__(
         self,
@@ -205,7 +205,7 @@ class _Selection:
         return best
 
     def costs(self, fit: _LeastSquares) -> np.ndarray:
-        """The price of a degree in each input: higher for those that matter little to every group."""
+        """Return the price of a degree in each input: higher for those that matter little to every group."""
         squares = np.add.reduceat((fit.to_coefficients @ (fit.U.T @ self._values)) ** 2, self._starts, axis=1)
         shares = ((fit.terms > 0).T @ squares).max(axis=1) + 1e-12
         return 1 + np.log(shares.max() / shares) / 8

@@ -42,7 +42,7 @@ class Runs:
         return self._budget - self.count
 
     def at(self, points: np.ndarray) -> list[np.ndarray]:
-        """The flat outputs at points of shape (count, inputs), from one batch."""
+        """Return the flat outputs at points of shape (count, inputs), from one batch."""
         batch = [dict(zip(self._names, point, strict=True)) for point in points.tolist()]
         first = self.count
         for output, inputs in zip(self._evaluate(batch), batch, strict=False):
@@ -67,7 +67,7 @@ class Runs:
         return groups
 
     def expansion(self, variables: Sequence[Variable], fit: CoefficientFit) -> Expansion:
-        """It has settled if every group has its moments within 0.1% of its spread, and a fit good for percentiles."""
+        """Return the expansion, settled if each group fits well and has its moments within 0.1% of its spread."""
         found = Expansion.of(variables, fit, self.outputs, self.shape)
         moment_error = np.maximum(found.mean_error, found.std_error).ravel()
         for group in self.groups:

@@ -8,7 +8,7 @@ from pfem.chaos._variable import MAX_DEGREE, Variable
 
 
 def terms_up_to(order: float, costs: np.ndarray, limit: int, power: float = 1) -> np.ndarray | None:
-    """All degrees α with Σ (costᵢ αᵢ)^power ≤ order^power and all linear terms, or None if they are over the limit.
+    """Return the linear terms and all degrees α with Σ (costᵢ αᵢ)^power ≤ order^power, or None if over the limit.
 
     A power below 1 leaves out high interactions. The shape is (terms, inputs), by rising total degree.
     """
@@ -26,7 +26,7 @@ def terms_up_to(order: float, costs: np.ndarray, limit: int, power: float = 1) -
 
 
 def design_matrix(variables: Sequence[Variable], terms: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The terms at points of shape (count, inputs), as a (count, terms) array."""
+    """Return the terms at points of shape (count, inputs), as a (count, terms) array."""
     products = np.ones((len(terms), len(points)))
     for variable, degrees, values in zip(variables, terms.T, points.T, strict=True):
         used = np.flatnonzero(degrees)

@@ -34,7 +34,7 @@ class ContinuousDistribution(Protocol):
 
 
 class Variable:
-    """Polynomials are in the value itself, its logarithm, or its normal score Φ⁻¹(F(value)).
+    """An input, whose polynomials are in the value itself, its logarithm, or its normal score Φ⁻¹(F(value)).
 
     Unbounded inputs take the score: polynomials in a value with a long tail, such as a lognormal, need not converge.
     """
@@ -68,7 +68,7 @@ class Variable:
         return np.where(scores < 0, self.distribution.ppf(tail), self.distribution.isf(tail))
 
     def polynomials(self, values: np.ndarray, degree: int) -> np.ndarray:
-        """Shape (degree + 1, values)."""
+        """Return the polynomials at the values, as (degree + 1, values)."""
         t = (self._to_scale(values) - self._centre) / self._spread
         rows = [np.zeros_like(t), np.ones_like(t)]
         for k in range(degree):
@@ -76,7 +76,7 @@ class Variable:
         return np.array(rows[1:])
 
     def gauss(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Gauss points, and the matrix that turns values there into coefficients. Its first row is the weights."""
+        """Return Gauss points, and the matrix from values there to coefficients. Its first row is the weights."""
         t, vectors = eigh_tridiagonal(self._diagonal[:count], self._coupling[1:count])
         t = self._centre + self._spread * t
         values = self.at_score(t) if self.scale == "score" else np.exp(t) if self.scale == "log" else t
@@ -90,7 +90,7 @@ class Variable:
 
 
 def _recurrence(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The three-term recurrence of a discrete distribution, by Stieltjes' procedure."""
+    """Return the three-term recurrence of a discrete distribution, by Stieltjes' procedure."""
     diagonal, coupling = np.zeros(MAX_DEGREE + 1), np.zeros(MAX_DEGREE + 2)
     earlier, current = np.zeros_like(points), np.sqrt(weights)
     for k in range(MAX_DEGREE + 1):

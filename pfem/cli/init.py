@@ -30,7 +30,7 @@ def init(example: str | None, only_list: bool) -> None:
 
 
 def _examples() -> dict[str, Path]:
-    """A wheel carries the repository's cases/ and meshes/ inside the package. A checkout has them beside it."""
+    """Find the shipped cases, which a wheel carries inside the package and a checkout has beside it."""
     package = Path(__file__).parents[1]
     root = package / "examples" if (package / "examples").is_dir() else package.parent
     return {path.stem: path for path in sorted((root / "cases").glob("*.toml"))}
@@ -44,7 +44,7 @@ def _listing(examples: dict[str, Path]) -> list[str]:
 
 
 def _files_of(case: Path) -> dict[str, bytes]:
-    """The case and its inputs by name, changed to lie in one folder."""
+    """Return the case and its inputs by name, changed to lie in one folder."""
     text, inputs = case.read_text(encoding="utf-8"), {}
     tables = tomllib.loads(text)
     for key in ("mesh", "measurements"):

@@ -77,7 +77,7 @@ def sweep(
 
 
 def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...], chosen: tuple[str, ...]) -> "Case":
-    """The case with `--vary` as its sweep. `--set` fixes a key of the scenarios, and of the case's own `[sweep]`."""
+    """Make `--vary` the case's sweep. `--set` fixes a key of the scenarios, and of the case's own `[sweep]`."""
     from pfem.case import load_case, parse_setting, parse_variation
     from pfem.case.entry import join_key
     from pfem.case.keys import split_key

@@ -53,36 +53,36 @@ class Field:
         return f"<Field on {mesh.n_cells:,} {mesh.kind.name} cells, degree {self.space.degree}; errors: {parts}>"
 
     def mean(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
-        """The mean (n,) at `points` (n, dim). With `outside="nan"`, a point outside the mesh gives nan."""
+        """Return the mean (n,) at `points` (n, dim). With `outside="nan"`, a point outside the mesh gives nan."""
         return self._at(self.mean_at, points, outside)
 
     def variance(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
-        """The variance (n,) at `points` (n, dim), of all parts together."""
+        """Return the variance (n,) at `points` (n, dim), of all parts together."""
         return self._at(self.variance_at, points, outside)
 
     def std(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
-        """The standard deviation (n,) at `points` (n, dim)."""
+        """Return the standard deviation (n,) at `points` (n, dim)."""
         return np.sqrt(self.variance(points, outside))
 
     def gradient(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
-        """The gradient (n, dim) of the mean at `points` (n, dim). Between two cells, it is that in one of them."""
+        """Return the gradient (n, dim) of the mean at `points` (n, dim). Between two cells, it is that in one."""
         return self._at(self.gradient_at, points, outside) @ self._axes(points)
 
     def gradient_std(self, points: ArrayLike, outside: Outside = "raise") -> ndarray:
-        """The standard deviation (n, dim) of each component of the gradient at `points` (n, dim)."""
+        """Return the standard deviation (n, dim) of each component of the gradient at `points` (n, dim)."""
         stds = np.sqrt(self._at(self.gradient_variance_at, points, outside))
         return stds @ np.abs(self._axes(points))  # a bound, for a flat mesh that lies at an angle
 
     def interval(self, points: ArrayLike) -> tuple[ndarray, ndarray]:
-        """The lower and the upper end, each (n,), of the central 95% at `points` (n, dim)."""
+        """Return the lower and the upper end, each (n,), of the central 95% at `points` (n, dim)."""
         return self.interval_at(self._sites(points))
 
     def covariance(self, a: ArrayLike, b: ArrayLike) -> ndarray:
-        """The covariance (n, m) of the values at the points `a` (n, dim) with those at `b` (m, dim)."""
+        """Return the covariance (n, m) of the values at the points `a` (n, dim) with those at `b` (m, dim)."""
         return self.covariance_at(self._sites(a), self._sites(b))
 
     def sample(self, points: ArrayLike, size: int, rng: np.random.Generator | int | None = None) -> ndarray:
-        """Joint draws (size, n) at `points` (n, dim). `rng` is a generator or a seed."""
+        """Return joint draws (size, n) at `points` (n, dim). `rng` is a generator or a seed."""
         return self.sample_at(self._sites(points), size, np.random.default_rng(rng))
 
     def _sites(self, points: ArrayLike) -> LocatedPoints:
@@ -103,7 +103,7 @@ class Field:
         return result
 
     def _axes(self, points: ArrayLike) -> ndarray:
-        """The mesh's axes, with as many components as the points have."""
+        """Return the mesh's axes, with as many components as the points have."""
         mesh = self.space.mesh
         width = np.shape(points)[-1] if np.ndim(points) > 1 or mesh.dim > 1 else 1
         return np.eye(mesh.dim, width) if mesh.frame is None or width == mesh.dim else mesh.frame.axes
@@ -121,7 +121,7 @@ class Field:
         return np.sum([part.variance(sites) for part in self.parts.values()], axis=0)
 
     def interval_at(self, sites: LocatedPoints) -> tuple[ndarray, ndarray]:
-        """The ends of the central 95%."""
+        """Return the ends of the central 95%."""
         mean, half_width = self.mean_at(sites), Z95 * np.sqrt(self.variance_at(sites))
         return mean - half_width, mean + half_width
 
@@ -150,7 +150,7 @@ class Field:
         return np.sum(list(self.cell_variances.values()), axis=0)
 
     def rms_stds(self) -> dict[str, float]:
-        """The root mean square over the mesh of `std`, and of each `std_PART`."""
+        """Return the root mean square over the mesh of `std`, and of each `std_PART`."""
         weights = self.space.measures / self.space.measures.sum()
         variances = {"std": self.cell_variance} | {
             f"std_{name}": variance for name, variance in self.cell_variances.items()
@@ -158,7 +158,7 @@ class Field:
         return {name: float(np.sqrt(weights @ variance)) for name, variance in variances.items()}
 
     def node_arrays(self) -> dict[str, ndarray]:
-        """What a result file holds at the nodes."""
+        """Return what a result file holds at the nodes."""
         variance = self.node_variance
         parts = {f"std_{name}": np.sqrt(of_part) for name, of_part in self.node_variances.items()}
         return {"mean": self.values, "variance": variance, "std": np.sqrt(variance), **parts}

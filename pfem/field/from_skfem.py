@@ -21,7 +21,7 @@ _DEGREES = range(1, 5)
 def belief_on_basis(
     belief: Any, basis: Any, x: ArrayLike | None, free: ArrayLike | None
 ) -> tuple[Space, ndarray, Part]:
-    """The space of the basis, the mean at its nodes, and the solver's part."""
+    """Return the space of the basis, the mean at its nodes, and the solver's part."""
     if not isinstance(belief, LookaheadBelief | ConditionedBelief):
         raise InputError(f"belief must be what pfem.pls.solve returns, not a {type(belief).__name__}.")
     space, nodes = _space_of(basis)
@@ -48,7 +48,7 @@ def belief_on_basis(
 
 
 def _space_of(basis: Any) -> tuple[Space, ndarray]:
-    """The space, and its node for each weight of the basis."""
+    """Return the space, and its node for each weight of the basis."""
     if not all(hasattr(basis, name) for name in ("mesh", "elem", "dofs")):
         raise InputError(f"basis must be a skfem.Basis, not a {type(basis).__name__}.")
     name, order, cells = skfem_cells(basis.mesh)
@@ -79,6 +79,6 @@ def _space_of(basis: Any) -> tuple[Space, ndarray]:
 
 
 def _is_lagrange(element: Any, places: ndarray, shapes: ndarray, point: ndarray) -> bool:
-    """Whether it has the values `shapes` at a point that is no node."""
+    """Return whether it has the values `shapes` at a point that is no node."""
     values = [element.lbasis(point[:, None], place)[0] for place in places]
     return np.shape(values) == (len(shapes), 1) and np.allclose(np.ravel(values), shapes)

@@ -31,7 +31,7 @@ class NodalPart(WeightPart):
 
 
 class RicherPart(NodalPart):
-    """Held at a higher degree than the field that it belongs to."""
+    """A part that is held at a higher degree than the field that it belongs to."""
 
     def __init__(self, field_space: Space, space: Space, modes: ndarray, variance: ndarray, cells: ndarray) -> None:
         super().__init__(space, modes, variance, cells)

@@ -22,7 +22,7 @@ _SECANT = 0.08  # of a cell, each way: a process that is rough at a point still 
 
 
 def secants(space: Space, sites: LocatedPoints, reach: float) -> Iterator[tuple[LocatedPoints, LocatedPoints, ndarray]]:
-    """For each axis: points before and after the sites, moved just enough to be in their cells, and their distances."""
+    """Yield, for each axis, points before and after the sites, moved just into their cells, and their distances."""
     kind = space.mesh.kind
     middles = sites.local + reach * (kind.dim + 1) * (kind.centre - sites.local)
     for direction in inverse_jacobians(space.mesh, sites.cells, sites.local).transpose(1, 2, 0):
@@ -38,18 +38,18 @@ class Part(ABC):
 
     @abstractmethod
     def variance(self, sites: LocatedPoints) -> ndarray:
-        """The variance (sites,) at located points."""
+        """Return the variance (sites,) at located points."""
 
     @abstractmethod
     def covariance(self, a: LocatedPoints, b: LocatedPoints) -> ndarray:
-        """The covariance (len(a), len(b)) between two sets of located points."""
+        """Return the covariance (len(a), len(b)) between two sets of located points."""
 
     @abstractmethod
     def sample(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
-        """Joint draws (size, sites) at located points."""
+        """Return joint draws (size, sites) at located points."""
 
     def gradient_variance(self, sites: LocatedPoints) -> ndarray:
-        """The variance (sites, dim) of the derivative along each of the mesh's axes."""
+        """Return the variance (sites, dim) of the derivative along each of the mesh's axes."""
         result = np.empty(sites.local.shape)
         for axis, (before, after, lengths) in enumerate(secants(self.space, sites, _SECANT)):
             result[:, axis] = self._variance_of_difference(before, after).clip(min=0) / lengths**2
@@ -63,11 +63,11 @@ class Part(ABC):
         return result
 
     def node_variance(self) -> ndarray:
-        """The variance (nodes,) at the nodes of `space`."""
+        """Return the variance (nodes,) at the nodes of `space`."""
         return self.variance(self.space.node_sites())
 
     def cell_variance(self) -> ndarray:
-        """The mean of the variance over each cell, as (cells,)."""
+        """Return the mean of the variance over each cell, as (cells,)."""
         local, weights = cell_rule(self.space.mesh.kind, 2 * self.space.degree)
         cells = np.arange(self.space.mesh.n_cells)
         at_points = [self.variance(LocatedPoints(cells, np.tile(point, (len(cells), 1)))) for point in local]
@@ -81,7 +81,7 @@ class FactorPart(Part):
 
     @abstractmethod
     def factors(self, sites: LocatedPoints) -> list[Factor]:
-        """Each term's F, as (sites, rank)."""
+        """Return each term's F, as (sites, rank)."""
 
     def variance(self, sites: LocatedPoints) -> ndarray:
         result = np.zeros(len(sites))
@@ -107,7 +107,7 @@ class FactorPart(Part):
 
 
 def gram(left: list[Factor], right: list[Factor]) -> ndarray:
-    """The covariance (n, m) of two sums of the same terms, from their factors (n, rank) and (m, rank)."""
+    """Return the covariance (n, m) of two sums of the same terms, from their factors (n, rank) and (m, rank)."""
     total = np.zeros((left[0].shape[0], right[0].shape[0]))
     for a, b in zip(left, right, strict=True):
         product = a @ b.T

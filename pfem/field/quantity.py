@@ -11,7 +11,7 @@ Z95 = 1.96
 
 
 class SobolShares(TypedDict):
-    """Of the variance from the inputs: the share of one input alone, and with all its interactions."""
+    """The shares of the inputs' variance that are due to one input alone, and with all its interactions."""
 
     first: float
     total: float
@@ -47,7 +47,7 @@ class Quantity:
         return f"<Quantity {self.mean:.8g} ± {Z95 * self.std:.2g} (95%), from {shares or 'nothing'}>"
 
     def as_probability(self, mean: float, parts: Mapping[str, float]) -> "Quantity":
-        """`parts` are the errors of the probability itself, and not the spread of an outcome that is 1 or 0."""
+        """Return it as a probability, whose `parts` are its own errors and not the spread of an outcome of 1 or 0."""
         mean = min(max(mean, 0.0), 1.0)
         ends = wilson_interval(mean, Z95 * float(np.linalg.norm(list(parts.values()))))
         return replace(self, mean=mean, parts=parts, percentiles=ends, is_probability=True)
@@ -68,7 +68,7 @@ class Quantity:
 
 
 def wilson_interval(probability: float, half_width: float) -> tuple[float, float]:
-    """The 95% interval of a probability, from the half-width that a normal error would give. It lies within [0, 1].
+    """Return a probability's 95% interval within [0, 1], from the half-width that a normal error would give.
 
     >>> [round(end, 4) for end in wilson_interval(0.001, 0.002)]
     [0.0002, 0.0058]
@@ -82,7 +82,7 @@ def wilson_interval(probability: float, half_width: float) -> tuple[float, float
 
 
 def square_root(covariance: ndarray) -> ndarray:
-    """L with L Lᵀ equal to the covariance, however different the units of its rows. Both are (n, n).
+    """Return L with L Lᵀ equal to the covariance, however different the units of its rows. Both are (n, n).
 
     >>> root = square_root(np.array([[4.0, 2.0], [2.0, 1.0]]))
     >>> (root @ root.T).round(6).tolist()

@@ -14,7 +14,7 @@ def finite(values: ArrayLike, name: str) -> np.ndarray:
 
 
 def as_points(points: ArrayLike, name: str, dimension: int | None = None) -> np.ndarray:
-    """Shape (count, dimension). A flat array is one point, or in one dimension a list of them."""
+    """Return an array (count, dimension). A flat array is one point, or in one dimension a list of them."""
     array = finite(points, name)
     if array.ndim < 2:
         array = array.reshape(-1, 1) if dimension in (None, 1) else array.reshape(1, -1)
@@ -24,7 +24,7 @@ def as_points(points: ArrayLike, name: str, dimension: int | None = None) -> np.
 
 
 def per_point(values: ArrayLike, count: int, name: str) -> np.ndarray:
-    """One number for each point, from as many or from one for all."""
+    """Return one number for each point, from as many or from one for all."""
     array = finite(values, name)
     if array.shape not in ((), (count,), (count, 1)):
         raise InputError(f"{name} has shape {array.shape}. Give {count} numbers, one for each point.")

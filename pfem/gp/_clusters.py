@@ -11,7 +11,7 @@ _TILE = 256
 
 
 def cluster_actions(X: np.ndarray, noise_variance: np.ndarray, count: int) -> sp.csr_array:
-    """(points, actions). The most spread-out group is halved each time, so more actions span all that fewer do."""
+    """Return (points, actions). The most spread-out group is halved each time, so more span all that fewer do."""
     pending, made = [(0.0, 0, np.arange(len(X)))], 0
     while len(pending) < min(count, len(X)):
         group = heapq.heappop(pending)[2]
@@ -28,7 +28,7 @@ def cluster_actions(X: np.ndarray, noise_variance: np.ndarray, count: int) -> sp
 
 
 def projected(kernel: Kernel, X: np.ndarray, noise_variance: np.ndarray, actions: sp.csr_array) -> np.ndarray:
-    """Sᵀ (K + noise²) S, in one pass over the tiles of half of K. Each point is in one action."""
+    """Return Sᵀ (K + noise²) S, in one pass over the tiles of half of K. Each point is in one action."""
     order = np.argsort(actions.indices, kind="stable")
     tiles = []
     for first in range(0, len(X), _TILE):

@@ -32,7 +32,7 @@ def condition(
     maxiter: int | None = None,
     seed: int = 0,
 ) -> ConditionedProcess:
-    """The Gaussian process with this kernel and prior mean, given noisy values at some points.
+    """Return the Gaussian process with this kernel and prior mean, given noisy values at some points.
 
     Args:
         kernel: a function from points (m, dimension) and (n, dimension) to their covariances (m, n).
@@ -110,7 +110,7 @@ def _precision_root(lower: np.ndarray) -> np.ndarray:
 
 
 def _product(kernel: Kernel, X: np.ndarray, noise_variance: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """(K + noise²) v from tiles, each used for its mirror image too. Tiles that meet only zeros of v are skipped."""
+    """Return (K + noise²) v from tiles, each used for its mirror image too. Those that meet only zeros are skipped."""
     result = noise_variance * vector
     parts = [slice(first, first + _TILE) for first in range(0, len(X), _TILE)]
     active = [vector[part].any() for part in parts]

@@ -68,7 +68,7 @@ class Gaussian:
 
 
 def kernel_named(name: str, length: float, std: float = 1.0) -> Matern | Gaussian:
-    """The kernel that has this name in `KERNELS`, with a correlation `length` and a standard deviation `std`.
+    """Return the kernel that has this name in `KERNELS`, with a correlation `length` and a standard deviation `std`.
 
     >>> kernel_named("matern32", 0.2)
     Matern(nu=1.5, length=0.2, std=1.0)

@@ -58,19 +58,19 @@ class ConditionedProcess:
         return np.sqrt(self.variance(points))
 
     def interval(self, points: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of the central 95%."""
+        """Return the ends of the central 95%."""
         mean, half_width = self.mean(points), 1.96 * self.std(points)
         return mean - half_width, mean + half_width
 
     def covariance(self, a: ArrayLike, b: ArrayLike | None = None) -> np.ndarray:
-        """The matrix between the points a and b, or among a."""
+        """Return the matrix between the points a and b, or among a."""
         a = self._points(a)
         b = a if b is None else self._points(b)
         left = self._explained(a)
         return self.kernel(a, b) - left @ (left if b is a else self._explained(b)).T
 
     def sample(self, points: ArrayLike, size: int, rng: np.random.Generator | int | None = None) -> np.ndarray:
-        """Joint draws, of shape (size, points)."""
+        """Return joint draws, of shape (size, points)."""
         from scipy.linalg.lapack import dpstrf
 
         points = self._points(points)

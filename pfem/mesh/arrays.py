@@ -10,7 +10,7 @@ from pfem.mesh.mesh import GIVEN, Mesh
 
 
 def with_arrays_of(contents: Contents, mesh: Mesh, parents: ndarray, is_vertex: ndarray) -> Mesh:
-    """`parents` gives each cell's place among the file's cells of that dimension, and `is_vertex` marks its points."""
+    """Add the file's arrays. `parents` has each cell's place among the file's, and `is_vertex` marks its points."""
     blocks = [block for block in contents.blocks if block.shape.dim == mesh.dim]
     cells = np.concatenate([block.start + np.arange(len(block.nodes)) for block in blocks])
 

@@ -45,32 +45,32 @@ class CellType:
         return [self.corners.index(tuple(int(a == b) for b in range(self.dim))) for a in range(self.dim)]
 
     def nodes(self, degree: int) -> ndarray:
-        """Reference coordinates of the nodes: vertices, then those inside edges, faces and the cell."""
+        """Return the nodes' reference coordinates: vertices, then those inside edges, faces and the cell."""
         return _lattice(self, degree)[0]
 
     def node_supports(self, degree: int) -> Entities:
-        """For each node, the vertices of the vertex, edge, face or cell that it lies inside."""
+        """Return, for each node, the vertices of the vertex, edge, face or cell that it lies inside."""
         return _lattice(self, degree)[1]
 
     def facet_nodes(self, degree: int) -> ndarray:
-        """For each facet, the nodes that lie on it."""
+        """Return, for each facet, the nodes that lie on it."""
         return _facet_nodes(self, degree)
 
     def shape(self, degree: int, local: ndarray) -> ndarray:
-        """Shape functions (..., nodes) at reference points (..., dim)."""
+        """Return shape functions (..., nodes) at reference points (..., dim)."""
         return _table(_shapes, self, degree, local)
 
     def shape_gradients(self, degree: int, local: ndarray) -> ndarray:
-        """Reference gradients (dim, ..., nodes) at reference points (..., dim)."""
+        """Return reference gradients (dim, ..., nodes) at reference points (..., dim)."""
         return _table(_shape_gradients, self, degree, local)
 
     def clip(self, local: ndarray) -> ndarray:
-        """A point of the cell near each given one, and equal to it where that is inside."""
+        """Return a point of the cell near each given one, and equal to it where that is inside."""
         inside = np.clip(local, 0, 1)
         return inside / np.maximum(inside.sum(axis=-1, keepdims=True), 1) if self.is_simplex else inside
 
     def facet_normal(self, facet: int) -> ndarray:
-        """The outward normal, as long as the facet is large next to its own reference cell."""
+        """Return the outward normal, as long as the facet is large next to its own reference cell."""
         return _facet_normal(self, facet).copy()
 
 
@@ -130,14 +130,14 @@ def _powers(kind: CellType, degree: int) -> ndarray:
 
 @cache
 def _heights(kind: CellType) -> tuple[ndarray, ndarray]:
-    """`offsets + local @ slopes` gives the height above each facet, from 0 to 1."""
+    """Return `offsets` and `slopes`, so that `offsets + local @ slopes` is the height from 0 to 1 above each facet."""
     opposite = -np.ones((kind.dim, 1)) if kind.is_simplex else -np.eye(kind.dim)
     return np.repeat([0.0, 1.0], opposite.shape), np.hstack([np.eye(kind.dim), opposite])
 
 
 @cache
 def _levels(kind: CellType, degree: int) -> ndarray:
-    """How many layers of nodes lie between each facet and each node, as (facets, nodes)."""
+    """Return how many layers of nodes lie between each facet and each node, as (facets, nodes)."""
     offsets, slopes = _heights(kind)
     return np.rint(degree * (offsets + kind.nodes(degree) @ slopes)).astype(int).T
 
@@ -145,7 +145,7 @@ def _levels(kind: CellType, degree: int) -> ndarray:
 def _factors(
     kind: CellType, degree: int, local: ndarray, with_slopes: bool = False
 ) -> tuple[list[ndarray], list[ndarray]]:
-    """A shape function has a factor (nodes, ...) for each facet, which is 0 on the layers between it and the node.
+    """Return each shape function's factor (nodes, ...) for each facet, which is 0 on the layers up to its node.
 
     A product of these costs little more than its own size, and loses no digits at high degrees.
     """

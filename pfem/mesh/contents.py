@@ -28,7 +28,7 @@ def check_size(count: int) -> None:
 
 
 def listed(names: Iterable[str]) -> str:
-    """Names for a note, each once."""
+    """Join names for a note, each once."""
     distinct = list(dict.fromkeys(names))
     more = len(distinct) - _NAMES_IN_A_NOTE
     return ", ".join(distinct[:_NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")
@@ -136,7 +136,7 @@ class Contents:
                 self.point_arrays[name] = values.astype(float).ravel()
 
     def remove_cells(self, cells: ndarray) -> None:
-        """The cells that are left are numbered afresh."""
+        """Remove these cells, and number those that are left afresh."""
         kept = np.ones(self.n_cells, dtype=bool)
         kept[cells] = False
         numbers, blocks, self.blocks = np.cumsum(kept) - 1, self.blocks, []

@@ -28,7 +28,7 @@ def box_of(points: ndarray) -> ndarray:
 
 
 def rounding_of(points: ndarray) -> float:
-    """How far a point may be from where it was meant, judging by the digits that the coordinates have."""
+    """Return how far a point may be from where it was meant, judging by the digits that the coordinates have."""
     sample = np.abs(points[:: len(points) // _SAMPLED_POINTS + 1]).ravel()
     sample = sample[sample > _AS_GOOD_AS_ZERO * sample.max()]
     box = box_of(points)
@@ -44,7 +44,7 @@ def rounding_of(points: ndarray) -> float:
 
 
 def flatten(points: ndarray, used: ndarray, dim: int, rounding: float) -> tuple[ndarray, Frame | None]:
-    """Points (n, 3) in the axes of the line or plane that the `used` ones lie in."""
+    """Return points (n, 3) in the axes of the line or plane that the `used` ones lie in."""
     if dim == 3:
         return points, None
     box = box_of(used)

@@ -25,12 +25,12 @@ class Cut:
 
 
 def rounding_of(mesh: Mesh) -> float:
-    """Points that are closer than this cannot be told apart."""
+    """Return the distance under which points cannot be told apart."""
     return 1e-12 * float(np.abs(mesh.bounds).max())
 
 
 def cut_cells(mesh: Mesh, cuts: Sequence[Cut]) -> RefinementMap:
-    """Each edge that a surface crosses gets a vertex there. A surface may cross an edge only once."""
+    """Put a vertex where a surface crosses an edge. A surface may cross an edge only once."""
     touched = np.zeros(len(mesh.points), dtype=bool)
     for cut in cuts:
         touched[mesh.cells[cut.cells]] = True
@@ -41,7 +41,7 @@ def cut_cells(mesh: Mesh, cuts: Sequence[Cut]) -> RefinementMap:
 
 
 def _crossings(cutter: EdgeCutter, cut: Cut) -> tuple[ndarray, ndarray]:
-    """The crossed edges, the longest last, and how far along each the surface lies."""
+    """Return the crossed edges, the longest last, and how far along each the surface lies."""
     mesh, local = cutter.mesh, np.array(cutter.mesh.kind.edges)
     pieces = np.flatnonzero(np.isin(cutter.parents, cut.cells))
     values = np.empty(len(cutter.points))
@@ -70,7 +70,7 @@ def _crossings(cutter: EdgeCutter, cut: Cut) -> tuple[ndarray, ndarray]:
 
 
 def find_roots(function: Callable[[ndarray], ndarray], at_start: ndarray, at_end: ndarray, slack: ndarray) -> ndarray:
-    """Zeros in [0, 1] by the Illinois method, which takes one step on a plane. SciPy's is slow to import."""
+    """Find zeros in [0, 1] by the Illinois method, which takes one step on a plane. SciPy's is slow to import."""
     old, new, at_old, at_new = np.zeros(len(slack)), np.ones(len(slack)), at_start, at_end
     for _ in range(_MOST_ROOT_STEPS):
         is_open = np.abs(at_new) > slack

@@ -19,7 +19,7 @@ _MEASURES = ("count", "length", "area", "volume")
 
 
 def cell_qualities(mesh: Mesh) -> ndarray:
-    """The mean ratio at each cell's worst point: 1 for a regular simplex, a square or a cube, and 0 for a flat cell."""
+    """Return the mean ratio at each cell's worst point: 1 for a regular simplex, square or cube, and 0 if flat."""
     dim = mesh.dim
     metric = np.linalg.inv((np.eye(dim) + 1) / 2) if mesh.kind.is_simplex else np.eye(dim)
     qualities = np.empty(mesh.n_cells)
@@ -86,7 +86,7 @@ def _wall_centre(mesh: Mesh, sides: ndarray) -> list[float]:
 
 
 def _moments(points: CellPoints, weights: ndarray) -> ndarray:
-    """The first moments about the mesh's lowest corner, and then the measure."""
+    """Return the first moments about the mesh's lowest corner, and then the measure."""
     offsets = points.coordinates - points.mesh.bounds[:, :1, None]
     return np.append((offsets * weights).sum(axis=(1, 2)), weights.sum())
 

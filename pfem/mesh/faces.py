@@ -13,7 +13,7 @@ SHARP_ANGLE = np.radians(40)  # between normals; a circle of ten facets or more 
 
 
 def side_normals(mesh: Mesh, sides: ndarray) -> ndarray:
-    """Outward unit normals (sides, dim), at the centres."""
+    """Return outward unit normals (sides, dim), at the centres."""
     normals = np.empty((len(sides), mesh.dim))
     for places, facet, cell_points, _ in side_points(mesh, sides, 1):
         normals[places] = cell_points.area_vectors(facet)[:, 0].T
@@ -21,7 +21,7 @@ def side_normals(mesh: Mesh, sides: ndarray) -> ndarray:
 
 
 def neighbouring_sides(mesh: Mesh, sides: ndarray) -> ndarray:
-    """Pairs (n, 2) of places in `sides` that share a vertex in 2D, or an edge in 3D."""
+    """Return pairs (n, 2) of places in `sides` that share a vertex in 2D, or an edge in 3D."""
     facet_type = mesh.kind.facet_type
     if facet_type is None:
         return np.empty((0, 2), dtype=int)
@@ -32,7 +32,7 @@ def neighbouring_sides(mesh: Mesh, sides: ndarray) -> ndarray:
 
 
 def component_labels(count: int, pairs: ndarray) -> ndarray:
-    """A label for each of `count` things, which is equal where a chain of pairs joins them."""
+    """Return a label for each of `count` things, which is equal where a chain of pairs joins them."""
     links = sp.coo_array((np.ones(len(pairs), dtype=bool), tuple(pairs.T)), shape=(count, count))
     return connected_components(links, directed=False)[1]
 
@@ -42,7 +42,7 @@ def connected_sides(mesh: Mesh, sides: ndarray) -> ndarray:
 
 
 def smooth_faces(mesh: Mesh) -> ndarray:
-    """A label for each outer side, which changes at sharp corners."""
+    """Return a label for each outer side, which changes at sharp corners."""
     pairs, normals = neighbouring_sides(mesh, mesh.outer), side_normals(mesh, mesh.outer)
     is_smooth = np.vecdot(normals[pairs[:, 0]], normals[pairs[:, 1]]) > np.cos(SHARP_ANGLE)
     return component_labels(len(mesh.outer), pairs[is_smooth])

@@ -22,13 +22,13 @@ _WORTH_A_MATRIX = 3  # pieces that are cut alike
 
 
 def adjugate(jacobian: ndarray) -> tuple[ndarray, ndarray]:
-    """The adjugate and the determinant of matrices (dim, dim, ...)."""
+    """Return the adjugate and the determinant of matrices (dim, dim, ...)."""
     result = _cofactors(jacobian, len(jacobian))
     return result, np.einsum("a...,a...->...", jacobian[0], result[:, 0])
 
 
 def _cofactors(J: ndarray, columns: int) -> ndarray:
-    """The first columns of the adjugate. One is enough for the determinant."""
+    """Return the first columns of the adjugate. One is enough for the determinant."""
     if len(J) == 1:
         return np.ones_like(J)
     if len(J) == 2:
@@ -42,21 +42,21 @@ def _cofactors(J: ndarray, columns: int) -> ndarray:
 
 
 def _node_weights(kind: CellType, degree: int, local: ndarray) -> ndarray:
-    """Exact zeros, and offsets from a node that counts, put a wall's points on it exactly, so that sqrt(x) is real."""
+    """Return weights with exact zeros, which put a wall's points exactly on it, so that sqrt(x) is real."""
     weights = kind.shape(degree, local)
     weights[np.abs(weights) <= 1e-14 * degree] = 0
     return weights
 
 
 def _defining_nodes(mesh: Mesh, cells: ndarray) -> tuple[int, ndarray]:
-    """A degree and its nodes (cells, nodes, dim). Straight cells need only their vertices."""
+    """Return a degree and its nodes (cells, nodes, dim). Straight cells need only their vertices."""
     if mesh.curved_nodes is None or mesh.affine[cells].all():
         return 1, mesh.points.take(mesh.cells[cells], axis=0)
     return mesh.geometry_degree, mesh.curved_nodes[cells]
 
 
 def _batches(mesh: Mesh, cells: ndarray, points_each: int) -> Iterator[ndarray | slice]:
-    """Places in `cells`, with the curved ones apart and few enough for their shape functions to stay in cache."""
+    """Yield places in `cells`, with the curved ones apart and few enough for their shape functions to stay in cache."""
     if mesh.curved_nodes is None:
         yield slice(None)
         return
@@ -85,7 +85,7 @@ class CellPoints:
 
     @cached_property
     def coordinates(self) -> ndarray:
-        """(dim, q, cells)"""
+        """The points' coordinates, as (dim, q, cells)."""
         degree, nodes = self._degree_and_nodes
         weights = _node_weights(self.mesh.kind, degree, self.local)
         anchor = nodes[:, [weights.any(axis=0).argmax()]]
@@ -112,7 +112,7 @@ class CellPoints:
 
     @cached_property
     def determinant(self) -> ndarray:
-        """(q, cells), signed."""
+        """The signed determinant of the Jacobian, as (q, cells)."""
         known = self.mesh.placement.determinants
         if not np.isnan(found := known.take(self.cells)[None]).any():
             return found
@@ -122,7 +122,7 @@ class CellPoints:
         return found
 
     def area_vectors(self, facet: int) -> ndarray:
-        """Outward normals (dim, q, cells), as long as the facet is large next to its reference cell."""
+        """Return outward normals (dim, q, cells), as long as the facet is large next to its reference cell."""
         mesh, sizes = self.mesh, np.abs(self.determinant)
         if mesh.stretches is not None:
             sizes = sizes * (1 + mesh.stretches[self.cells * len(mesh.kind.facets) + facet])
@@ -130,7 +130,7 @@ class CellPoints:
 
 
 def chunks(mesh: Mesh, width: int, cells: ndarray | None = None) -> Iterator[ndarray]:
-    """The cells in pieces sized for `width` numbers a cell, each all affine or all not."""
+    """Yield the cells in pieces sized for `width` numbers a cell, each all affine or all not."""
     cells = np.arange(mesh.n_cells) if cells is None else cells
     size = max(CHUNK_NUMBERS // width, 8)
     affine = mesh.affine.take(cells)
@@ -142,7 +142,7 @@ def chunks(mesh: Mesh, width: int, cells: ndarray | None = None) -> Iterator[nda
 
 
 def determinant_order(mesh: Mesh) -> int:
-    """The degree of the Jacobian determinant on cells that are not affine, or as much of it as shows."""
+    """Return the degree of the Jacobian determinant on cells that are not affine, or as much of it as shows."""
     degree = mesh.geometry_degree
     return min(mesh.dim * (degree - 1), _HIGHEST_ORDER[mesh.dim]) if mesh.kind.is_simplex else mesh.dim * degree - 1
 
@@ -162,7 +162,7 @@ def cell_measures(mesh: Mesh, axisymmetric: bool = False) -> ndarray:
 
 
 def side_points(mesh: Mesh, sides: ndarray, order: int) -> Iterator[tuple[ndarray, int, CellPoints, ndarray]]:
-    """For each local facet: places in `sides`, the facet, the chart of its quadrature points, and their weights."""
+    """Yield places in `sides`, their local facet, the chart of its quadrature points, and their weights."""
     cells, facets = mesh.split_sides(sides)
     for facet in np.unique(facets).tolist():
         places = np.flatnonzero(facets == facet)
@@ -171,7 +171,7 @@ def side_points(mesh: Mesh, sides: ndarray, order: int) -> Iterator[tuple[ndarra
 
 
 def side_measures(mesh: Mesh, sides: ndarray, axisymmetric: bool = False) -> ndarray:
-    """Each of the two sides of an inner facet gets half, so that sums count it once."""
+    """Return the sides' measures. Each of the two at an inner facet gets half, so that sums count it once."""
     measures, order = np.empty(len(sides)), 1 if mesh.affine.all() else max(6, 2 * mesh.geometry_degree)
     for places, facet, cell_points, weights in side_points(mesh, sides, order):
         density = np.linalg.norm(cell_points.area_vectors(facet), axis=0)
@@ -186,7 +186,7 @@ def side_shares(mesh: Mesh, sides: ndarray) -> ndarray:
 
 
 def positions(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
-    """Where reference points (cells, ..., dim), different in each cell, lie."""
+    """Return where reference points (cells, ..., dim), different in each cell, lie."""
     result = np.empty(local.shape)
     for batch in _batches(mesh, cells, prod(local.shape[1:-1])):
         degree, nodes = _defining_nodes(mesh, cells[batch])
@@ -198,7 +198,7 @@ def positions(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
 
 
 def piece_nodes(mesh: Mesh, parents: ndarray, corners: ndarray, lattice: ndarray) -> ndarray:
-    """Where the nodes (pieces, nodes, dim) of pieces of cells lie.
+    """Return where the nodes (pieces, nodes, dim) of pieces of cells lie.
 
     `corners` (pieces, vertices, dim) are in the reference coordinates of the parents, and `lattice` (nodes, vertices)
     places the nodes between them. Refinement cuts most cells in a few ways, and each way is one matrix.
@@ -220,7 +220,7 @@ def piece_nodes(mesh: Mesh, parents: ndarray, corners: ndarray, lattice: ndarray
 
 
 def _between(weights: ndarray, nodes: ndarray) -> ndarray:
-    """`weights @ nodes`, exactly on a wall along the axes if all the nodes that count are on it."""
+    """Return `weights @ nodes`, exactly on a wall along the axes if all the nodes that count are on it."""
     count, each, dim = nodes.shape
     by_node, anchors = np.ascontiguousarray(nodes.swapaxes(0, 1)).reshape(each, count * dim), weights.argmax(axis=1)
     offsets = by_node - by_node[0]
@@ -231,7 +231,7 @@ def _between(weights: ndarray, nodes: ndarray) -> ndarray:
 
 
 def inverse_jacobians(mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
-    """d(local a)/d(x i) as (a, i, n), at one reference point (n, dim) in each of the cells (n,)."""
+    """Return d(local a)/d(x i) as (a, i, n), at one reference point (n, dim) in each of the cells (n,)."""
     if mesh.affine[cells].all():
         return CellPoints(mesh, cells, mesh.kind.centre[None]).inverse[:, :, 0]
     nodes, slopes = mesh.geometry(cells), mesh.kind.shape_gradients(mesh.geometry_degree, local)
@@ -252,7 +252,7 @@ def cell_centres(mesh: Mesh) -> ndarray:
 
 
 def reference_coordinates(mesh: Mesh, cells: ndarray, points: ndarray, guess: ndarray | None = None) -> ndarray:
-    """Where points (n, dim) lie in the reference coordinates of cells (n,), by Newton's method."""
+    """Return where points (n, dim) lie in the reference coordinates of cells (n,), by Newton's method."""
     local = np.tile(mesh.kind.centre, (len(cells), 1)) if guess is None else guess.copy()
     for batch in _batches(mesh, cells, 1):
         local[batch] = _newton(mesh, cells[batch], points[batch], local[batch])

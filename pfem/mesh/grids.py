@@ -45,7 +45,7 @@ def extent_of(blocks: Boxes) -> float:
 
 
 def is_wasteful(blocks: Boxes, size: float, kind: CellType) -> bool:
-    """Whether the grid is huge only because the planes of every box run through the whole model."""
+    """Return whether the grid is huge only because the planes of every box run through the whole model."""
     boxes, low, high = _boxes_and_corners(blocks)
     stops = _stops(boxes, low, high)
     count = prod(np.ceil(np.diff(ends).clip(max=size * MAX_CELLS) / size).sum() for ends in stops)
@@ -54,7 +54,7 @@ def is_wasteful(blocks: Boxes, size: float, kind: CellType) -> bool:
 
 
 def _boxes_and_corners(blocks: Boxes) -> tuple[ndarray, ndarray, ndarray]:
-    """With the lowest and the highest corner of the solids."""
+    """Return the boxes, and the lowest and the highest corner of the solids."""
     boxes = np.array([box for box, _, _ in blocks], dtype=float)
     solids = boxes[[region is not None for _, region, _ in blocks]]
     return boxes, solids[:, :, 0].min(axis=0), solids[:, :, 1].max(axis=0)
@@ -71,7 +71,7 @@ def block_mesh(
     kind: CellType,
     admit: Callable[[int], object] = int,
 ) -> Mesh:
-    """Blocks are (box, region, boundary), later over earlier; one with a boundary name is empty space.
+    """Mesh blocks (box, region, boundary), later over earlier. One with a boundary name is empty space.
 
     A flat one that is laid over a solid is a slit.
 
@@ -135,7 +135,7 @@ def _holds(box: ndarray, slack: float, points: ndarray) -> ndarray:
 
 
 def _covered_sides(mesh: Mesh, box: ndarray, slack: float, is_earlier: ndarray) -> ndarray:
-    """Both sides of the facets in a flat box, where the cells on both were laid before it."""
+    """Return both sides of the facets in a flat box, where the cells on both were laid before it."""
     in_box = _holds(box, slack, mesh.points)
     cells = np.flatnonzero(is_earlier & in_box[mesh.cells].any(axis=1))
     rows, facets = np.nonzero(in_box[mesh.cells[cells][:, np.array(mesh.kind.facets)]].all(axis=2))

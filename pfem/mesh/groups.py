@@ -32,7 +32,7 @@ def _distinct(values: ndarray) -> ndarray:
 
 
 def sets_of_dimension(contents: Contents, dim: int) -> NamedGroups:
-    """The groups that hold cells of one dimension, with those cells numbered among themselves."""
+    """Return the groups that hold cells of one dimension, with those cells numbered among themselves."""
     sizes = [len(block.nodes) for block in contents.blocks]
     chosen = np.repeat([block.shape.dim == dim for block in contents.blocks], sizes)
     number = np.cumsum(chosen) - 1
@@ -48,7 +48,7 @@ def sets_of_dimension(contents: Contents, dim: int) -> NamedGroups:
 
 
 def materials_of(regions: Mapping[str, ndarray], count: int) -> ndarray:
-    """A number for each cell, equal where cells are in the same regions."""
+    """Return a number for each cell, equal where cells are in the same regions."""
     materials, used = np.zeros(count, dtype=np.int32), 1
     for cells in regions.values():
         before = number_keys(materials[cells])
@@ -65,7 +65,7 @@ class MultiMap:
         self._items, self._others = items[order], others[order]
 
     def pairs(self, items: ndarray) -> tuple[ndarray, ndarray]:
-        """Places in `items`, and what those map to."""
+        """Return places in `items`, and what those map to."""
         starts = np.searchsorted(self._items, items)
         counts = np.searchsorted(self._items, items, side="right") - starts
         places = np.repeat(np.arange(len(items)), counts)
@@ -76,7 +76,7 @@ class MultiMap:
 
 
 def _facet_rows(blocks: list[CellBlock], mesh: Mesh, vertex_of: ndarray) -> tuple[ndarray, ndarray]:
-    """The file's cells of one dimension less, cut as the mesh's facets are: their numbers and their vertices."""
+    """Return the file's cells of one dimension less, cut as the mesh's facets are: their numbers and their vertices."""
     width, start = len(mesh.kind.facets[0]), 0
     numbers, rows = [np.empty(0, dtype=int)], [np.empty((0, width), dtype=np.int32)]
     for block in blocks:
@@ -95,7 +95,7 @@ def _facet_rows(blocks: list[CellBlock], mesh: Mesh, vertex_of: ndarray) -> tupl
 
 
 def sides_among(mesh: Mesh, marked: ndarray) -> ndarray:
-    """The sides whose vertices are all marked."""
+    """Return the sides whose vertices are all marked."""
     at = marked[mesh.cells.T]
     facets = [np.logical_and.reduce([at[vertex] for vertex in facet]) for facet in mesh.kind.facets]
     return np.flatnonzero(np.stack(facets, axis=1))
@@ -139,7 +139,7 @@ def _partly_stray(name: str, mesh: Mesh, rows: ndarray) -> str:
 
 
 def _outer_facet_nodes(contents: Contents, mesh: Mesh, vertex_of: ndarray) -> tuple[ndarray, ndarray]:
-    """The outer sides, and for each the vertices and midside nodes of the file's facet that it is, or is half of."""
+    """Return the outer sides, and the vertices and midside nodes of the file's facet that each is, or is half of."""
     outer = mesh.side_vertices(mesh.outer)
     on_surface = np.zeros(len(mesh.points) + 1, dtype=bool)
     on_surface[outer] = True
@@ -195,7 +195,7 @@ def unused_groups_note(contents: Contents, dim: int) -> list[str]:
 
 
 def stray_cells_note(contents: Contents, dim: int, is_used: ndarray) -> list[str]:
-    """Beams, shells and the like that reach outside the model, whose nodes are those that `is_used` marks."""
+    """Note any beams, shells and the like that reach outside the model, whose nodes `is_used` marks."""
     counts: Counter[str] = Counter()
     for block in contents.blocks:
         if 0 < block.shape.dim < dim:

@@ -26,7 +26,7 @@ def _along(corners: ndarray, edges: str, order: int) -> list[ndarray]:
 
 @cache
 def gmsh_lattice(name: str, order: int) -> ndarray:
-    """Reference points (nodes, dim): vertices, edges, then each face and the inside as a cell of a lower order."""
+    """Return reference points (nodes, dim): vertices, edges, then each face and the inside as a lower-order cell."""
     kind = CELL_TYPES[name]
     if order == 0:
         return kind.centre[None]
@@ -44,7 +44,7 @@ def gmsh_lattice(name: str, order: int) -> ndarray:
 
 @cache
 def exodus_lattice(name: str) -> ndarray:
-    """Of order 3. A solid lists its bottom edges, its uprights layer by layer, its top edges and then its layers."""
+    """Return the lattice of order 3. A solid lists its bottom edges, uprights by layer, top edges, then its layers."""
     if name == "tet":
         vertices = CELL_TYPES[name].vertices
         uprights = np.swapaxes(_along(vertices, "03 13 23", 3), 0, 1)
@@ -59,7 +59,7 @@ def exodus_lattice(name: str) -> ndarray:
 
 
 def completion(name: str, order: int, lattice: ndarray) -> ndarray:
-    """The matrix from the positions of a file's nodes to those of the full cell, in pfem's order.
+    """Return the matrix from the positions of a file's nodes to those of the full cell, in pfem's order.
 
     Where a file has nodes on the edges alone, the rest follow those smoothly.
     """

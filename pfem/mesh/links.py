@@ -23,12 +23,12 @@ class Link:
 
 
 def nearest_rows(points: ndarray, others: ndarray) -> ndarray:
-    """For points (n, k, dim), the place of the nearest among the same row's others (n, m, dim)."""
+    """Return for points (n, k, dim) the place of the nearest among the same row's others (n, m, dim)."""
     return ((points[:, :, None] - others[:, None]) ** 2).sum(axis=3).argmin(axis=2)
 
 
 def match_facets(first: ndarray, second: ndarray) -> tuple[ndarray, ndarray]:
-    """For facets' corners (n, k, dim): the nearest of the second to each of the first, and whether it is equal."""
+    """Return the nearest second facet to each first one, by their corners (n, k, dim), and whether it is equal."""
     from scipy.spatial import KDTree  # slow to import, and most meshes have no link
 
     places = KDTree(second.mean(axis=1)).query(first.mean(axis=1))[1]
@@ -39,7 +39,7 @@ def match_facets(first: ndarray, second: ndarray) -> tuple[ndarray, ndarray]:
 
 
 def lowest_joined(count: int, pairs: ndarray) -> ndarray:
-    """For each of `count` things, the lowest that a chain of pairs (n, 2) joins it to.
+    """Return, for each of `count` things, the lowest that a chain of pairs (n, 2) joins it to.
 
     >>> lowest_joined(4, np.array([[3, 1], [2, 3]])).tolist()
     [0, 1, 1, 1]

@@ -45,7 +45,7 @@ class Locator:
         self.slack = 1e-6 * mesh.extent  # files may be single precision
 
     def locate(self, points: ArrayLike) -> LocatedPoints:
-        """Like `find`, but a point outside the mesh is an error."""
+        """Do as `find` does, but refuse a point outside the mesh."""
         sites = self.find(points)
         outside = np.flatnonzero(sites.cells < 0)
         if outside.size:
@@ -78,7 +78,7 @@ class Locator:
         return sites
 
     def nearest(self, points: ArrayLike) -> LocatedPoints:
-        """Like `find`, but a point outside the mesh is moved into the cell whose centre is nearest."""
+        """Do as `find` does, but move a point outside the mesh into the cell whose centre is nearest."""
         sites = self.find(points)
         if (outside := np.flatnonzero(sites.cells < 0)).size:
             moved = self._mesh_axes(points)[0][outside]
@@ -87,7 +87,7 @@ class Locator:
         return sites
 
     def _mesh_axes(self, given: ArrayLike) -> tuple[ndarray, ndarray]:
-        """Points in the mesh's axes, and how far each lies off its line or plane."""
+        """Return points in the mesh's axes, and how far each lies off its line or plane."""
         dim, frame = self.mesh.dim, self.mesh.frame
         try:
             points = np.asarray(given, dtype=float)
@@ -126,7 +126,7 @@ class Locator:
 
     @cached_property
     def _trees_by_size(self) -> list[tuple[ndarray, float, "KDTree"]]:
-        """Cells of like size share a tree, so that a search among small cells keeps a small radius."""
+        """A tree for the cells of each size, so that a search among small cells keeps a small radius."""
         centres, radii = self._balls
         sizes = np.floor(np.log2(radii))
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]

@@ -58,13 +58,13 @@ class Placement:
 
     @cached_property
     def determinants(self) -> ndarray:
-        """Of the Jacobians of affine cells, which nearly every integral needs. Each is nan until it is first found."""
+        """The determinants of affine cells, which nearly every integral needs. Each is nan until it is first found."""
         return np.full(len(self.arrays[1]), np.nan)
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Every point is a vertex of some cell. Cells may have either orientation.
+    """A mesh in which every point is a vertex of some cell. Cells may have either orientation.
 
     A *side* is a facet as one cell sees it, numbered `cell * facets per cell + facet`. A boundary lists its sides in
     ascending order, both of them where a facet is inside the mesh. A region lists its cells in ascending order.
@@ -113,12 +113,12 @@ class Mesh:
 
     @property
     def bounds(self) -> ndarray:
-        """(dim, 2), in the mesh's own axes."""
+        """The box (dim, 2) round the mesh, in its own axes."""
         return self.placement.bounds
 
     @property
     def world_bounds(self) -> ndarray:
-        """(axes, 2), in the coordinates of the mesh's file."""
+        """The box (axes, 2) round the mesh, in the coordinates of its file."""
         return self.bounds if self.frame is None else np.percentile(self.to_world(self.points), [0, 100], axis=0).T
 
     @property
@@ -159,7 +159,7 @@ class Mesh:
         return found
 
     def joined_vertices(self, links: Iterable[Link]) -> ndarray:
-        """For each vertex, the lowest that is the same one across these links."""
+        """Return, for each vertex, the lowest that is the same one across these links."""
         pairs = [np.empty((0, 2), dtype=int)]
         for link in links:
             first, second = map(self.side_vertices, self.twin_sides[link.name])
@@ -173,7 +173,7 @@ class Mesh:
         return self.joined_vertices(self.links)
 
     def with_link(self, link: Link, first: ndarray, second: ndarray) -> "Mesh":
-        """In place of any link of that name."""
+        """Return the mesh with this link, in place of any of that name."""
         links = (*(other for other in self.links if other.name != link.name), link)
         marks = dict(zip(link.marks, (np.sort(first), np.sort(second)), strict=True))
         return replace(self, links=links, marks={**self.marks, **marks})
@@ -189,15 +189,15 @@ class Mesh:
         boundaries: Mapping[str, ndarray],
         marks: Mapping[str, ndarray] | None = None,
     ) -> "Mesh":
-        """The same cells under other names. The marks are added to those that it has."""
+        """Return the same cells under other names. The marks are added to those that it has."""
         return replace(self, regions=regions, boundaries=boundaries, marks={**self.marks, **(marks or {})})
 
     def geometry(self, cells: ndarray | slice) -> ndarray:
-        """The positions (cells, nodes, dim) that the shape functions of `geometry_degree` interpolate."""
+        """Return the positions (cells, nodes, dim) that the shape functions of `geometry_degree` interpolate."""
         return self.points.take(self.cells[cells], axis=0) if self.curved_nodes is None else self.curved_nodes[cells]
 
     def split_sides(self, sides: ndarray) -> tuple[ndarray, ndarray]:
-        """The cell of each side, and which of its facets it is."""
+        """Return the cell of each side, and which of its facets it is."""
         return np.divmod(sides, len(self.kind.facets))
 
     def side_vertices(self, sides: ndarray) -> ndarray:
@@ -205,11 +205,11 @@ class Mesh:
         return self.cells[cell[:, None], np.array(self.kind.facets)[facet]]
 
     def to_world(self, points: ndarray) -> ndarray:
-        """Points (..., dim) in the coordinates of the mesh's file."""
+        """Return points (..., dim) in the coordinates of the mesh's file."""
         return points if self.frame is None else self.frame.origin + points @ self.frame.axes
 
     def place(self, point: ndarray) -> str:
-        """One point, for a message."""
+        """Format one point for a message."""
         world = self.to_world(point)
         return "(" + ", ".join(f"{x:.7g}" for x in np.where(np.abs(world) < 1e-12 * self.extent, 0, world)) + ")"
 

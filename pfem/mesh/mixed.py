@@ -29,7 +29,7 @@ def has_repeats(vertices: ndarray) -> ndarray:
 
 
 def needs_splitting(blocks: list[CellBlock]) -> bool:
-    """Some programs write a wedge or a triangle as a hex or a quad with a vertex repeated."""
+    """Return whether the cells are of mixed or other shapes, or are hexes or quads with a repeated vertex."""
     names = {block.shape.name for block in blocks}
     if len(names) > 1 or not names <= CELL_TYPES.keys():
         return True
@@ -37,7 +37,7 @@ def needs_splitting(blocks: list[CellBlock]) -> bool:
 
 
 def _bulges(block: CellBlock, points: ndarray, rounding: float) -> ndarray | None:
-    """How far each node of the full second-order cells is from its place in a straight-sided cell."""
+    """Return how far each node of the full second-order cells is from its place in a straight-sided cell."""
     shape, count = block.shape, block.nodes.shape[1]
     if count == shape.size:
         return None
@@ -66,7 +66,7 @@ def _curve(mesh: Mesh, bulges: ndarray) -> Mesh:
 
 
 def _of_high_order(mesh: Mesh, blocks: list[CellBlock], points: ndarray, rounding: float, parents: ndarray) -> Mesh:
-    """The straight mesh, curved as these cells of order 3 or more are. Its cells are theirs, or parts of `parents`."""
+    """Curve the straight mesh as these cells of order 3 or more are. Its cells are theirs, or parts of `parents`."""
     kind, order, start = mesh.kind, blocks[0].order, 0
     if any(block.order != order for block in blocks):
         raise InputError("its cells have different orders, some above 2. Give all cells one order and export again.")
@@ -100,7 +100,7 @@ def _bare_mesh(name: str, points: ndarray, vertex_of: ndarray, cells: ndarray) -
 
 
 def join(blocks: list[CellBlock], points: ndarray, vertex_of: ndarray, rounding: float) -> Mesh:
-    """The mesh of blocks that have one shape."""
+    """Return the mesh of blocks that have one shape."""
     shape = blocks[0].shape
     cells = blocks[0].vertices if len(blocks) == 1 else np.concatenate([block.vertices for block in blocks])
     mesh = _bare_mesh(shape.name, points, vertex_of, cells)
@@ -119,7 +119,7 @@ def join(blocks: list[CellBlock], points: ndarray, vertex_of: ndarray, rounding:
 def split(
     blocks: list[CellBlock], points: ndarray, vertex_of: ndarray, rounding: float, materials: ndarray
 ) -> tuple[Mesh, ndarray]:
-    """The mesh of simplices, and the cell that each is part of. `materials` is equal for cells of equal regions."""
+    """Return the mesh of simplices, and the cell that each is part of. `materials` is equal for equal regions."""
     kind = SIMPLICES[blocks[0].shape.dim]
     ends = np.array(kind.edges)
     parts, start = [], 0
@@ -160,7 +160,7 @@ def split(
 
 
 def _untangling_ranks(block: CellBlock, corners: ndarray, bulges: ndarray) -> ndarray:
-    """The vertex numbers of curved quads, changed so that each is cut along the diagonal that distorts it less."""
+    """Rank the vertices of curved quads, so that each is cut along the diagonal that distorts it less."""
     triangle = SIMPLICES[2]
     slopes, straight = triangle.shape_gradients(2, triangle.nodes(4)), triangle.shape(1, triangle.nodes(2))
     margins = []
@@ -178,7 +178,7 @@ def _untangling_ranks(block: CellBlock, corners: ndarray, bulges: ndarray) -> nd
 
 
 def _nearest_places(block: CellBlock, cells: ndarray, a: ndarray, b: ndarray) -> tuple[ndarray, ndarray]:
-    """In a collapsed cell a vertex has several places, and what seems a diagonal between `a` and `b` may be an edge."""
+    """Return the nearest places of `a` and `b`. In a collapsed cell, what seems a diagonal may be an edge."""
     rows = np.flatnonzero(has_repeats(block.vertices)[cells])
     vertices, corners = block.vertices[cells[rows]], np.array(block.shape.corners, dtype=np.int8)
     at_a, at_b = (vertices == np.take_along_axis(vertices, places[rows, None], axis=1) for places in (a, b))
@@ -189,7 +189,7 @@ def _nearest_places(block: CellBlock, cells: ndarray, a: ndarray, b: ndarray) ->
 
 
 def _warps_of_walls(mesh: Mesh, bulges: ndarray, warps: ndarray, materials: ndarray, rounding: float) -> ndarray:
-    """Diagonals follow a warped face only on the surface and between regions; elsewhere the shape does not care."""
+    """Keep the warps of faces only on the surface and between regions, since elsewhere the shape does not care."""
     ids = mesh.facets.ids
     between = ids[materials[:, None] != materials[mesh.split_sides(mesh.facets.first)[0]][ids]]
     sides = np.concatenate([mesh.outer, mesh.facets.first[between]])

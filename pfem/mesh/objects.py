@@ -40,7 +40,7 @@ class MeshObject(InMemory):
 
 
 def mesh_of_object(value: Any, scale: float = 1.0, smooth: bool = True) -> Mesh:
-    """A `skfem.Mesh`, a `meshio.Mesh` or a `MeshObject`, after the checks that a file gets.
+    """Return a `skfem.Mesh`, a `meshio.Mesh` or a `MeshObject`, after the checks that a file gets.
 
     >>> import skfem
     >>> mesh = mesh_of_object(skfem.MeshTri().with_boundaries({"left": lambda x: x[0] == 0}), scale=2)
@@ -55,7 +55,7 @@ def mesh_of_object(value: Any, scale: float = 1.0, smooth: bool = True) -> Mesh:
 
 
 def skfem_node_order(element: Any, kind_name: str, degree: int) -> ndarray | None:
-    """For each of pfem's nodes in a cell, which of the element's lies there. None if they are not the same nodes."""
+    """Return the element's node at each of pfem's nodes in a cell, or None if they are not the same nodes."""
     nodes, given = CELL_TYPES[kind_name].nodes(degree), np.asarray(getattr(element, "doflocs", ()), dtype=float)
     if given.shape != nodes.shape:
         return None
@@ -64,7 +64,7 @@ def skfem_node_order(element: Any, kind_name: str, degree: int) -> ndarray | Non
 
 
 def skfem_cells(mesh: Any) -> tuple[str, int, ndarray]:
-    """The name of the cells, their degree, and their nodes (cells, nodes) in pfem's order."""
+    """Return the name of the cells, their degree, and their nodes (cells, nodes) in pfem's order."""
     name = _SKFEM_CELLS.get(mesh.refdom.__name__)
     for degree in (1, 2) if name and not type(mesh).__name__.endswith("DG") else ():
         if name and (order := skfem_node_order(mesh.elem, name, degree)) is not None:
@@ -122,7 +122,7 @@ def _of_meshio(mesh: Any) -> Contents:
 
 
 def _add_physical_groups(contents: Contents, tags: ndarray, field_data: dict[str, Any]) -> None:
-    """Gmsh numbers its groups afresh in each dimension, and gives 0 to cells in none."""
+    """Add Gmsh's groups, which it numbers afresh in each dimension, with 0 for cells in none."""
     names = {tuple(np.ravel(entry).tolist()): name for name, entry in field_data.items()}
     dims = np.repeat([block.shape.dim for block in contents.blocks], [len(block.nodes) for block in contents.blocks])
     for key, cells in places_by_value(4 * tags.astype(np.int64) + dims):

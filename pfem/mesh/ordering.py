@@ -11,7 +11,7 @@ _BITS = 16  # for each axis; three such fit in one key
 
 
 def in_space_order(mesh: Mesh) -> tuple[Mesh, ndarray]:
-    """The same mesh, which must have no boundaries yet, and the new number of each vertex."""
+    """Return the same mesh, which must have no boundaries yet, and the new number of each vertex."""
     old_vertices = np.argsort(_morton_keys(mesh), kind="stable")
     numbers = _inverse(old_vertices)
     cells = numbers.take(mesh.cells)
@@ -35,7 +35,7 @@ def in_space_order(mesh: Mesh) -> tuple[Mesh, ndarray]:
 
 
 def _morton_keys(mesh: Mesh) -> ndarray:
-    """The bits of the coordinates, interleaved."""
+    """Return the bits of the coordinates, interleaved."""
     spaced = np.zeros(1, dtype=np.int64)
     for bit in range(_BITS):
         spaced = np.concatenate([spaced, spaced + (1 << bit * mesh.dim)])

@@ -9,7 +9,7 @@ from pfem.mesh.mesh import Mesh
 
 
 def connect(rows: ndarray, count: int) -> tuple[int, ndarray]:
-    """How many pieces `count` items form when those in one row are joined, and the piece of each."""
+    """Return how many pieces `count` items form when those in one row are joined, and the piece of each."""
     # Hanging each item on the lowest of its rows settles most of them without building a graph.
     columns = np.ascontiguousarray(rows.T)
     lowest, roots = columns.min(axis=0), np.arange(count, dtype=rows.dtype)
@@ -24,7 +24,7 @@ def connect(rows: ndarray, count: int) -> tuple[int, ndarray]:
 
 
 def piece_labels(mesh: Mesh) -> tuple[int, ndarray]:
-    """The number of pieces that share no vertex and no link, and the piece of each vertex."""
+    """Return the number of pieces that share no vertex and no link, and the piece of each vertex."""
     if not mesh.links:
         return connect(mesh.cells, len(mesh.points))
     classes = np.unique(mesh.vertex_classes, return_inverse=True)[1]

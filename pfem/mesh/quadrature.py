@@ -13,7 +13,7 @@ from pfem.mesh.cells import CellType
 
 @cache
 def cell_rule(kind: CellType, order: int) -> tuple[ndarray, ndarray]:
-    """Points (q, dim) and weights, exact for the total degree on a simplex and for each axis's degree otherwise."""
+    """Return points (q, dim) and weights, exact for the total degree on a simplex, and else for each axis's degree."""
     if kind.dim == 1 or not kind.is_simplex:
         points, weights = np.polynomial.legendre.leggauss(order // 2 + 1)
         grid = np.indices((points.size,) * kind.dim).reshape(kind.dim, -1).T
@@ -34,7 +34,7 @@ def cell_rule(kind: CellType, order: int) -> tuple[ndarray, ndarray]:
 
 
 def _fourteen_points() -> tuple[ndarray, ndarray]:
-    """The symmetric rule of degree 5 on a tet, with 10 points fewer than the positive one in the tables."""
+    """Return the symmetric rule of degree 5 on a tet, with 10 points fewer than the positive one in the tables."""
     a, b, c = 0.3108859192633006, 0.09273525031089123, 0.04550370412564965
     orbits = {
         (a, a, a, 1 - 3 * a): 0.01878132095300264,
@@ -57,7 +57,7 @@ def _collapsed_rule(dim: int, order: int) -> tuple[ndarray, ndarray]:
 
 @cache
 def facet_rule(kind: CellType, facet: int, order: int) -> tuple[ndarray, ndarray]:
-    """Points in the cell's reference coordinates, and weights on the facet's own reference cell."""
+    """Return points in the cell's reference coordinates, and weights on the facet's own reference cell."""
     corners = kind.vertices[list(kind.facets[facet])]
     if kind.facet_type is None:
         return corners, np.ones(1)

@@ -43,7 +43,7 @@ _SUFFIXES = {
 
 
 def read_mesh(path: Path, scale: float = 1.0, smooth: bool = True) -> Mesh:
-    """The mesh in a file, with its coordinates multiplied by `scale`.
+    """Return the mesh in a file, with its coordinates multiplied by `scale`.
 
     If `smooth`, facets that follow a curve stand for that curve, which `Mesh.shape` then holds.
     """
@@ -55,7 +55,7 @@ def read_mesh(path: Path, scale: float = 1.0, smooth: bool = True) -> Mesh:
 
 
 def _printable(text: str) -> str:
-    """Bytes of the file that are not UTF-8 are shown as \\xe9."""
+    """Show the bytes of the file that are not UTF-8 as \\xe9."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 

@@ -35,7 +35,7 @@ def refine_uniformly(mesh: Mesh) -> RefinementMap:
 
 
 def shortest_edge(mesh: Mesh) -> float:
-    """Shorter edges than this would have their shape spoilt by the rounding of coordinates."""
+    """Return the length under which an edge would have its shape spoilt by the rounding of coordinates."""
     return 1e-11 * float(np.abs(mesh.bounds).max())
 
 
@@ -85,7 +85,7 @@ def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> Refin
 
 
 class EdgeCutter:
-    """Cuts edges of a patch of simplices. All cells cut their edges in one order, which keeps the mesh conforming."""
+    """A cutter of a patch of simplices. All cells cut their edges in one order, which keeps the mesh conforming."""
 
     def __init__(self, mesh: Mesh, patch: ndarray) -> None:
         self.mesh, self.points, self.classes = mesh, mesh.points, mesh.vertex_classes
@@ -130,7 +130,7 @@ class EdgeCutter:
         self.cells, self.parents, self.corners = map(np.concatenate, zip(*done, strict=True))
 
     def _with_twins(self, ends: ndarray, fractions: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-        """Each edge beside its twins across the links, so that all are cut alike; and the first of each set."""
+        """Return each edge beside its twins across the links, so that all are cut alike, and the first of each set."""
         edges = self.cells[:, np.array(self.mesh.kind.edges)].reshape(-1, 2)
         keys, listed = np.unique(pair_keys(*self.classes[ends].T), return_index=True)
         of_edges = pair_keys(*self.classes[edges].T)

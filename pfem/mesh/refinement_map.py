@@ -41,7 +41,7 @@ class RefinementMap:
         return number_rows(self.corners.reshape(len(self.corners), -1))
 
     def then(self, later: "RefinementMap") -> "RefinementMap":
-        """This refinement followed by a later one. Whole cells keep their order, so they still come first."""
+        """Return this refinement followed by a later one. Whole cells keep their order, so they still come first."""
         if self.fine is self.coarse:
             return later
         if later.fine is self.fine:
@@ -59,7 +59,7 @@ class RefinementMap:
         return result
 
     def to_coarse(self, sites: LocatedPoints) -> LocatedPoints:
-        """The same points in the coarse mesh."""
+        """Return the same points in the coarse mesh."""
         parents = self.parents[sites.cells]
         local = self._in_parent(sites.cells, sites.local[:, None])[:, 0]
         if self.fine.kind != self.coarse.kind:
@@ -81,7 +81,7 @@ class RefinementMap:
         return np.ascontiguousarray((scaled / determinant).transpose(2, 0, 1))
 
     def to_fine(self, sites: LocatedPoints) -> LocatedPoints:
-        """The same points in the fine mesh; in a warped quad or hex, points close by."""
+        """Return the same points in the fine mesh; in a warped quad or hex, points close by."""
         if self.fine is self.coarse:
             return sites
         children, starts = self._children
@@ -103,11 +103,11 @@ class RefinementMap:
         return result
 
     def with_fine(self, fine: Mesh) -> "RefinementMap":
-        """For the same fine cells with other groups."""
+        """Return the refinement to the same fine cells with other groups."""
         return self if fine is self.fine else replace(self, fine=fine)
 
     def sum_in_parents(self, values: ndarray) -> ndarray:
-        """For each coarse cell, the sum of the values of its fine ones."""
+        """Return, for each coarse cell, the sum of the values of its fine ones."""
         return values if self.fine is self.coarse else np.bincount(self.parents, values)
 
     def pass_cells(self, cells: ndarray) -> ndarray:
@@ -116,7 +116,7 @@ class RefinementMap:
         return np.flatnonzero(chosen[self.parents])
 
     def pass_point_array(self, values: ndarray) -> ndarray:
-        """Values (vertices, ...) at the coarse vertices, interpolated to the fine ones."""
+        """Interpolate values (vertices, ...) at the coarse vertices to the fine ones."""
         result, pieces = np.empty((len(self.fine.points), *values.shape[1:])), slice(self.n_whole, None)
         at_parents = values[self.coarse.cells[self.parents[pieces]]]
         result[self.fine.cells[pieces]] = np.einsum(
@@ -126,7 +126,7 @@ class RefinementMap:
         return result
 
     def pass_sides(self, sides: ndarray) -> ndarray:
-        """The fine sides that lie on these coarse ones."""
+        """Return the fine sides that lie on these coarse ones."""
         old, new = self.coarse.kind, self.fine.kind
         chosen = np.zeros((self.coarse.n_cells, len(old.facets)), dtype=bool)
         chosen.ravel()[sides] = True
@@ -145,7 +145,7 @@ class RefinementMap:
 def derive(
     coarse: Mesh, kind: CellType, cells: ndarray, parents: ndarray, corners: ndarray, degree: int
 ) -> RefinementMap:
-    """The mesh that has these cells, with the coarse one's groups and its geometry interpolated to `degree`."""
+    """Return the mesh that has these cells, with the coarse one's groups and its geometry interpolated to `degree`."""
     n_whole = len(parents) - len(corners)
     points = np.empty((int(cells.max()) + 1, coarse.dim))
     lattice = kind.shape(1, kind.nodes(degree))

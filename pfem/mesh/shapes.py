@@ -30,11 +30,11 @@ class Shape:
         return np.array([np.mean([self.corners[i] for i in support], axis=0) for support in self.supports])
 
     def weights(self, count: int, local: ndarray) -> ndarray:
-        """The shape functions (..., count) of the cell with this many nodes, at reference points (..., dim)."""
+        """Return the shape functions (..., count) of the cell with this many nodes, at reference points (..., dim)."""
         return self._basis(count, local) @ np.linalg.inv(self._basis(count, self.nodes[:count]))
 
     def places(self, listed: str) -> list[int]:
-        """Where each node stands in a format that lists them so: "0 1 01" is two vertices and the node between."""
+        """Return each node's place in a format that lists them so: "0 1 01" is two vertices and the node between."""
         theirs = [set(support) for support in _entities(listed)]
         return [theirs.index(set(support)) for support in self.supports[: len(theirs)]]
 
@@ -52,7 +52,7 @@ class Shape:
 
 
 def _pyramid_basis(local: ndarray) -> ndarray:
-    """Rational functions, which are polynomials of the usual degree on each face."""
+    """Return rational functions, which are polynomials of the usual degree on each face."""
     x, y, z = np.moveaxis(local, -1, 0)
     below = np.maximum(1 - z, 1e-30)
     r = x * y / below

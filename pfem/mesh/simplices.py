@@ -9,7 +9,7 @@ from pfem.mesh.refinement_map import RefinementMap, derive
 
 
 def triangulate(cells: ndarray, facets: Entities) -> tuple[ndarray, ndarray]:
-    """Simplices for convex cells with these facets: the cell that each is part of, and its vertices' places there.
+    """Split convex cells with these facets into simplices. Return each one's cell, and its vertices' places there.
 
     A cell is coned from its lowest-numbered vertex, and a quadrilateral face is cut from its coned lowest, so the two
     cells at a face cut it alike.

@@ -14,7 +14,7 @@ _OPEN = "slit"
 
 
 def open_slit(mesh: Mesh, sides: ndarray) -> Mesh:
-    """`sides` lists both sides of each facet. Vertices on the rim of the slit stay shared.
+    """Open a slit, whose `sides` are both sides of each facet. Vertices on its rim stay shared.
 
     Among quads or hexes, a slit must be at least two facets across, or it has no vertex of its own to part.
     """
@@ -29,7 +29,7 @@ def open_slit(mesh: Mesh, sides: ndarray) -> Mesh:
 
 
 def _parted(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray]:
-    """New cells, in which each fan of cells round a vertex has a vertex of its own, and each vertex's original."""
+    """Return cells in which each fan round a vertex has a vertex of its own, and each vertex's original."""
     on_slit = np.zeros(len(mesh.points), dtype=bool)
     on_slit[mesh.side_vertices(sides)] = True
     near = np.flatnonzero(on_slit[mesh.cells].any(axis=1))
@@ -39,7 +39,7 @@ def _parted(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray]:
     first = np.flatnonzero(np.diff(mesh.facets.ids.ravel()[joined]) == 0)
 
     def corners(of_sides: ndarray) -> ndarray:
-        """Of the cells in `near`, in the order of their vertices' numbers."""
+        """Return the sides' corners in the cells of `near`, in the order of their vertices' numbers."""
         cells, facets = mesh.split_sides(of_sides)
         places = np.searchsorted(near, cells)[:, None] * each + np.array(mesh.kind.facets)[facets]
         return np.take_along_axis(places, mesh.side_vertices(of_sides).argsort(axis=1), axis=1).ravel()
@@ -60,7 +60,7 @@ def _parted(mesh: Mesh, sides: ndarray) -> tuple[ndarray, ndarray]:
 
 
 def _still_joined(mesh: Mesh, sides: ndarray, parted: ndarray) -> ndarray:
-    """The edges (n, 2) inside the slit that run from rim to rim, which parting the vertices leaves shared."""
+    """Return the edges (n, 2) inside the slit that run from rim to rim, which parting the vertices leaves shared."""
     assert mesh.kind.facet_type is not None
     local = np.array(mesh.kind.facet_type.edges)
     before = mesh.side_vertices(sides)[:, local].reshape(-1, 2)

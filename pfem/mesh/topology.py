@@ -17,7 +17,7 @@ _CELLS_IN_CACHE = 16384
 
 @dataclass(frozen=True)
 class Numbering:
-    """`ids[cell, i]` numbers the cell's i-th edge, facet or node; `first[id]` is one flat place where it occurs."""
+    """A numbering: `ids[cell, i]` is of a cell's i-th edge, facet or node, and `first[id]` one flat place of it."""
 
     ids: ndarray
     first: ndarray
@@ -28,7 +28,7 @@ class Numbering:
 
 
 def number_keys(keys: ndarray) -> Numbering:
-    """Equal keys share a number, which rises with the key. `first` is the earliest place of each."""
+    """Give equal keys one number, which rises with the key. `first` is the earliest place of each."""
     order, ordered = _sorted(keys.ravel())
     starts = np.ones(keys.size, dtype=bool)
     np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
@@ -40,7 +40,7 @@ def number_keys(keys: ndarray) -> Numbering:
 
 
 def _sorted(keys: ndarray) -> tuple[ndarray, ndarray]:
-    """The stable order, and numbers that are equal where the keys in that order are."""
+    """Return the stable order, and numbers that are equal where the keys in that order are."""
     bits = len(keys).bit_length()
     if keys.dtype.kind != "i" or not len(keys) or int(keys.max()) - int(low := keys.min()) >= 2 ** (63 - bits):
         order = np.argsort(keys, kind="stable")
@@ -54,7 +54,7 @@ def _sorted(keys: ndarray) -> tuple[ndarray, ndarray]:
 
 
 def number_rows(rows: ndarray) -> ndarray:
-    """For rows (n, m) of real numbers, a number that only equal rows share. Few equal ones fail to share it."""
+    """Give rows (n, m) of real numbers a number that only equal rows share. Few equal ones fail to share it."""
     weights = np.sqrt(np.arange(2, rows.shape[1] + 2) + np.pi)
     found = number_keys((rows @ weights).view(np.int64) >> 20)
     is_equal = (rows == rows[found.first[found.ids]]).all(axis=1)
@@ -62,7 +62,7 @@ def number_rows(rows: ndarray) -> ndarray:
 
 
 def is_among(items: ndarray, ascending: ndarray) -> ndarray:
-    """`np.isin`, for a group whose members are sorted already.
+    """Do as `np.isin` does, for a group whose members are sorted already.
 
     >>> is_among(np.array([7, 2, 9]), np.array([2, 3, 7])).tolist()
     [True, True, False]
@@ -73,7 +73,7 @@ def is_among(items: ndarray, ascending: ndarray) -> ndarray:
 
 
 def pair_keys(a: ndarray, b: ndarray) -> ndarray:
-    """One integer for each unordered pair of vertices."""
+    """Return one integer for each unordered pair of vertices."""
     return (np.minimum(a, b).astype(np.int64) << 32) | np.maximum(a, b)
 
 
@@ -85,7 +85,7 @@ def _ascending(columns: list[ndarray]) -> list[ndarray]:
 
 
 def entity_keys(vertices: ndarray) -> ndarray:
-    """Keys for rows (..., 1 to 4) of vertices, equal where they are one entity. They compare within one call only."""
+    """Return keys for rows (..., 1 to 4) of vertices, equal for one entity. They compare within one call only."""
     columns = _ascending(list(np.moveaxis(vertices, -1, 0)))
     keys = columns[0].astype(np.int64)
     base = int(vertices.max(initial=0)) + 1
@@ -149,7 +149,7 @@ class Topology:
         return int(self.cells.max()) + 1
 
     def number_nodes(self, degree: int) -> tuple[ndarray, int]:
-        """Numbers (cells, nodes) for the Lagrange nodes of any degree, and their count. Vertices keep their own."""
+        """Return numbers (cells, nodes) for the nodes of any degree, and their count. Vertices keep their own."""
         kind, cells, supports = self.kind, self.cells, self.kind.node_supports(degree)
         count = self._vertex_count
         if degree == 1:
@@ -170,14 +170,14 @@ class Topology:
 
 
 def _order_codes(vertices: ndarray) -> ndarray:
-    """For each row, a small number that tells the order of its entries."""
+    """Return, for each row, a small number that tells the order of its entries."""
     pairs = combinations(range(vertices.shape[1]), 2)
     return np.sum([(vertices[:, a] > vertices[:, b]).view(np.uint8) << bit for bit, (a, b) in enumerate(pairs)], axis=0)
 
 
 @cache
 def _node_ranks(kind: CellType, degree: int, entity: tuple[int, ...]) -> ndarray:
-    """For each order code of an edge's or a face's vertices, a rank for each node inside it.
+    """Return, for each order code of an edge's or a face's vertices, a rank for each node inside it.
 
     The nodes are sorted by their weights on the vertices, taken from the lowest-numbered up, which all cells agree on.
     """

@@ -45,12 +45,12 @@ class Belief(ABC):
         )
 
     def sample(self, size: int, rng: np.random.Generator | int | None = None) -> np.ndarray:
-        """Draws, as the rows of a (size, n) array."""
+        """Return draws, as the rows of a (size, n) array."""
         return self.mean + self._draw_errors(size, np.random.default_rng(rng))
 
     @abstractmethod
     def variance(self) -> np.ndarray:
-        """The diagonal of the covariance."""
+        """Return the diagonal of the covariance."""
 
     @abstractmethod
     def _apply_covariance(self, columns: np.ndarray) -> np.ndarray: ...

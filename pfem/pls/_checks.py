@@ -43,7 +43,7 @@ def as_vector(values: ArrayLike, size: int, name: str) -> np.ndarray:
 
 
 def as_operator(matrix: Matrix, name: str, size: int | None = None) -> Operator:
-    """A square real operator: a LinearOperator, or else a CSR array with 32-bit indices."""
+    """Return a square real operator: a LinearOperator, or else a CSR array with 32-bit indices."""
     given: Operator = matrix if sp.issparse(matrix) or isinstance(matrix, LinearOperator) else real_array(matrix, name)
     shape = given.shape
     if len(shape) != 2 or shape[0] != shape[1] or size not in (None, shape[0]):
@@ -66,7 +66,7 @@ def as_csr(matrix: Matrix) -> sp.csr_array:
 
 
 def checked_row_scale(A: Operator, name: str = "A") -> np.ndarray:
-    """The size of each row, once random probes have found the operator finite and symmetric."""
+    """Return the size of each row, once random probes have found the operator finite and symmetric."""
     size = A.shape[0]
     u, v = np.random.default_rng(0).random((2, size)) - 0.5
     if sp.issparse(A):

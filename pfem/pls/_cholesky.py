@@ -19,14 +19,14 @@ _FACTOR_OPERATIONS = 5e11
 
 
 class Structure(NamedTuple):
-    """Unknown i is eliminated at `position[i]`. `layout` is described in `_supernodes`."""
+    """The structure of a factor. Unknown i is eliminated at `position[i]`, and `_supernodes` describes `layout`."""
 
     position: np.ndarray
     layout: _supernodes.Layout
 
 
 def analyse(A: sp.csr_array, pairs: tuple[np.ndarray, np.ndarray] | None) -> Structure | None:
-    """The structure of a factor whose pattern holds A and the pairs, or None if it would be too large."""
+    """Return the structure of a factor whose pattern holds A and the pairs, or None if it would be too large."""
     pattern = sp.csr_array((np.ones(A.nnz, dtype=bool), A.indices, A.indptr), shape=A.shape)
     if pairs is not None:
         pattern = pattern + sp.csr_array((np.ones(pairs[0].size, dtype=bool), pairs), shape=A.shape)
@@ -50,7 +50,7 @@ def analyse(A: sp.csr_array, pairs: tuple[np.ndarray, np.ndarray] | None) -> Str
 
 
 def _minimum_degree(pattern: sp.csr_array) -> np.ndarray:
-    """SuperLU's ordering, had cheaply from an incomplete factorisation that drops everything."""
+    """Return SuperLU's ordering, had cheaply from an incomplete factorisation that drops everything."""
     dominant = pattern + sp.diags_array(np.full(pattern.shape[0], 1e12))
     options = {"SymmetricMode": True}
     factor = spilu(dominant.T, 0.5, 1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, panel_size=1, options=options)

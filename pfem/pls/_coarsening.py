@@ -21,7 +21,7 @@ _UNDAMPED_ERROR = 0.8
 
 
 def aggregation(A: sp.csr_array) -> sp.csr_array | None:
-    """Smoothed aggregation: it coarsens fast, which pays on the largest level, but decays if used on every level."""
+    """Coarsen by smoothed aggregation, which is fast and pays on the largest level, but decays if used on all."""
     strong, diagonal = _strong_couplings(A), A.diagonal()
     # A soft unknown must not tie two stiff bodies into one aggregate.
     alike = strong.copy()
@@ -37,7 +37,7 @@ def aggregation(A: sp.csr_array) -> sp.csr_array | None:
 
 
 def interpolation(A: sp.csr_array) -> sp.csr_array | None:
-    """Interpolation from coarse unknowns up to two strong couplings away. None if smoothing is all there is to do."""
+    """Interpolate from coarse unknowns up to two strong couplings away. Return None if smoothing is all there is."""
     size = A.shape[0]
     strong = _strong_couplings(A)
     is_coarse, transposed = np.empty(size, np.int32), strong.T.tocsr()
@@ -59,7 +59,7 @@ def interpolation(A: sp.csr_array) -> sp.csr_array | None:
 
 
 def smoothing_complements(A: sp.csr_array, prolongation: sp.csr_array) -> bool:
-    """Whether Gauss-Seidel damps what this coarse space leaves out. On stretched cells it does not."""
+    """Return whether Gauss-Seidel damps what this coarse space leaves out. On stretched cells it does not."""
     is_copied = (np.diff(prolongation.indptr) == 1) & (_row_sums(prolongation) == 1)
     rows = np.flatnonzero(~is_copied).astype(np.int32)
     error, zero = 1.0 - is_copied, np.zeros(A.shape[0])
@@ -71,7 +71,7 @@ def smoothing_complements(A: sp.csr_array, prolongation: sp.csr_array) -> bool:
 
 
 def _strong_couplings(A: sp.csr_array) -> sp.csr_array:
-    """-aᵢⱼ where it is large for its row. Positive entries cancel part of the negative ones, so they raise the bar."""
+    """Return -aᵢⱼ where it is large for its row. Positive entries cancel part of the negative, and so raise the bar."""
     couplings = np.negative(A.data)
     np.putmask(couplings, A.indices == _spread(np.arange(A.shape[0], dtype=np.int32), A), 0)
     largest, opposed = _row_maxima(couplings, A), -np.minimum.reduceat(couplings, A.indptr[:-1])
@@ -83,7 +83,7 @@ def _strong_couplings(A: sp.csr_array) -> sp.csr_array:
 
 
 def _share_of_neighbours(A: sp.csr_array, strong: sp.csr_array) -> np.ndarray:
-    """How much of a constant a row takes from its neighbours: not all, if it leaks to a boundary or a reaction."""
+    """Return how much of a constant a row takes from its neighbours: not all, if a wall or a reaction drains it."""
     pull = _row_sums(strong)
     return _ratio(pull, pull + np.maximum(_row_sums(A), 0))
 

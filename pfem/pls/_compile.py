@@ -17,7 +17,7 @@ class _OptionalCache(FunctionCache):
 
 
 def compiled(function: Function) -> Function:
-    """Like `njit(cache=True)`, but where no cache can be written, each process compiles for itself."""
+    """Do as `njit(cache=True)` does, but where no cache can be written, let each process compile for itself."""
     dispatcher: Any = njit(function)
     with suppress(RuntimeError):  # Numba found no folder that it may write to
         dispatcher._cache = _OptionalCache(function)

@@ -65,7 +65,7 @@ class ConditionedBelief(Belief):
         return self._variance.copy()
 
     def entries(self, rows: ArrayLike, cols: ArrayLike) -> np.ndarray:
-        """The covariance of unknowns `rows[...]` and `cols[...]`, pair by pair. Ask for all pairs in one call."""
+        """Return the covariance of unknowns `rows[...]` and `cols[...]`, pair by pair. Ask for all in one call."""
         rows, cols, size = np.asarray(rows), np.asarray(cols), self.mean.size
         if rows.shape != cols.shape:
             raise InputError(f"rows has shape {rows.shape} and cols {cols.shape}. Give them the same shape.")
@@ -86,7 +86,7 @@ class ConditionedBelief(Belief):
         return self._scale**2 * values.reshape(rows.shape)
 
     def condition(self, actions: ArrayLike) -> "ConditionedBelief":
-        """A new belief, after the columns of `actions` (n, k) too. Those that tell nothing new are left out."""
+        """Return a new belief, after the columns of `actions` (n, k) too. Those that tell nothing new are left out."""
         columns, size = real_array(actions, "actions"), self.mean.size
         if columns.ndim not in (1, 2) or len(columns) != size:
             raise InputError(f"actions has shape {columns.shape}. Give one column of {size} numbers for each action.")
@@ -99,7 +99,7 @@ class ConditionedBelief(Belief):
         return self._after(iteration, seen)
 
     def transfer(self, b: ArrayLike) -> "ConditionedBelief":
-        """The belief that the same prior and actions give for another right-hand side (n,)."""
+        """Return the belief that the same prior and actions give for another right-hand side (n,)."""
         problem = self._problem._replace(b=as_vector(b, self.mean.size, "b"))
         iteration = Iteration(problem, problem.x0)
         weights = self._seen.U @ iteration.residual
@@ -118,7 +118,7 @@ class ConditionedBelief(Belief):
         return self.entries(unknowns, unknowns)
 
     def _estimated_entries(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """Moments of conditioned draws. Unlike an estimate of Σ₀ less D Dᵀ, they are positive semidefinite."""
+        """Return moments of conditioned draws. Unlike an estimate of Σ₀ less D Dᵀ, they are positive semidefinite."""
         rng, total = np.random.default_rng(self._problem.seed), np.zeros(i.size)
         for _ in range(_DRAWS):
             error = self._draw_errors(1, rng)[0]

@@ -9,7 +9,7 @@ _LEAST_PIVOT = 4 * EPS  # a smaller one is the rounding of the subtraction that 
 
 
 def inverse_root(A: np.ndarray, *, overwrite: bool = False, least_pivot: float = _LEAST_PIVOT) -> np.ndarray:
-    """The upper triangular G (n, n) with G Gᵀ = A⁻¹: the inverse of A's Cholesky factor.
+    """Return the upper triangular G (n, n) with G Gᵀ = A⁻¹: the inverse of A's Cholesky factor.
 
     Args:
         A: (n, n), symmetric positive definite. Only its lower triangle is read.

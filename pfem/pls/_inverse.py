@@ -24,7 +24,7 @@ class Inverse(Protocol):
 
 
 def inverse_of(system: PreconditionedSystem, pairs: tuple[np.ndarray, np.ndarray] | None = None) -> Inverse:
-    """`pairs` are the entries that will be asked for, so that one factor serves them all."""
+    """Return A⁻¹. `pairs` are the entries that will be asked for, so that one factor serves them all."""
     if system.size <= _DENSE_UNKNOWNS:
         return DenseInverse(system.A.toarray())
     from pfem.pls._cholesky import SparseInverse, analyse
@@ -48,7 +48,7 @@ class DenseInverse:
 
 
 class SampledInverse:
-    """With no factor: products by conjugate gradients, and draws by multigrid Monte Carlo."""
+    """A⁻¹ with no factor: products by conjugate gradients, and draws by multigrid Monte Carlo."""
 
     def __init__(self, system: PreconditionedSystem) -> None:
         self._system = system
@@ -68,7 +68,7 @@ class SampledInverse:
 
     @cached_property
     def _cycles(self) -> int:
-        """After m noisy cycles from zero, a mode that one cycle shrinks by ρ lacks ρ²ᵐ of its variance."""
+        """The cycles for a draw. After m from zero, a mode that each shrinks by ρ lacks ρ²ᵐ of its variance."""
         system = self._system
         error = np.random.default_rng(0).standard_normal(system.size) / np.sqrt(system.row_scale)
         for _ in range(_POWER_STEPS):

@@ -65,7 +65,7 @@ class Iteration:
         )
 
     def by_recurrence(self, preconditioned: bool, maxiter: int | None) -> Iterator[None]:
-        """Conjugate gradients: the residual policies under the inverse prior, in O(n) memory."""
+        """Run conjugate gradients, which are the residual policies under the inverse prior, in O(n) memory."""
         system = self.problem.system
         steps = system.conjugate_steps(self.residual, preconditioned)
         lanczos = Lanczos()
@@ -84,7 +84,7 @@ class Iteration:
             self.advance(step.change)
 
     def by_conditioning(self, policy: Policy, seen: Observations, scale: float, maxiter: int | None) -> Iterator[None]:
-        """Any policy under any prior. An action that tells nothing new spends one of `maxiter` and is not kept."""
+        """Run any policy under any prior. An action that tells nothing new spends one of `maxiter` and is not kept."""
         idle = 0
         if self.has_converged(seen):
             self.status = "converged"

@@ -112,7 +112,7 @@ class LookaheadBelief(Belief):
 def _next_steps(
     system: PreconditionedSystem, residual: np.ndarray, required_drop: float, steps_before: int | None
 ) -> tuple[list[np.ndarray], int] | None:
-    """Steps of conjugate gradients until they die out, summed into a few groups; and their number.
+    """Return steps of conjugate gradients until they die out, summed into a few groups, and their number.
 
     `steps_before` is how many steps have suggested that the system is well conditioned, if that is assumed. The result
     is None if these steps prove otherwise.
@@ -153,7 +153,7 @@ def _next_steps(
 
 
 def _rounding_errors(system: PreconditionedSystem, x: np.ndarray, is_hard: bool) -> list[np.ndarray]:
-    """The smooth errors that rounding, in the entries of A and in its products, leaves in the solution x."""
+    """Return the smooth errors that rounding, in the entries of A and in its products, leaves in the solution x."""
     noise = EPS * system.row_scale * np.abs(x)
     if not noise.any():
         return []
@@ -189,7 +189,7 @@ def _precise_residual(system: PreconditionedSystem, b: np.ndarray, x: np.ndarray
 
 
 def _precise_product(system: PreconditionedSystem, x: np.ndarray | None = None) -> np.ndarray:
-    """A x, or else the sums of A's rows, in extended precision where A has entries."""
+    """Return A x, or else the sums of A's rows, in extended precision where A has entries."""
     A = system.A
     if not system.has_entries:
         return A @ (np.ones(system.size) if x is None else x)

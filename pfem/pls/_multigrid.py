@@ -28,7 +28,7 @@ class _Level:
     inverse_root: np.ndarray | None = None
 
     def sweep(self, x: np.ndarray, b: np.ndarray, forward: bool, rng: np.random.Generator | None) -> None:
-        """Gauss-Seidel in place. With noise in the load it is a Gibbs sweep for N(A⁻¹b, A⁻¹)."""
+        """Sweep by Gauss-Seidel in place. With noise in the load it is a Gibbs sweep for N(A⁻¹b, A⁻¹)."""
         if rng is not None:
             b = b + self._noise_scale * rng.standard_normal(b.size)
         rows = (0, b.size, 1) if forward else (b.size - 1, -1, -1)
@@ -67,11 +67,11 @@ class Multigrid(LinearOperator):
         return self._levels[0].inverse_root is not None
 
     def serves(self, A: sp.csr_array) -> bool:
-        """Whether it was made for this very matrix."""
+        """Return whether it was made for this very matrix."""
         return self._levels[0].A is A
 
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
-        """One cycle from zero. With `rng`, it is a step of multigrid Monte Carlo (Goodman and Sokal)."""
+        """Run one cycle from zero. With `rng`, it is a step of multigrid Monte Carlo (Goodman and Sokal)."""
         level = self._levels[depth]
         if level.inverse_root is not None:
             half = level.inverse_root.T @ b
@@ -87,7 +87,7 @@ class Multigrid(LinearOperator):
 
     @staticmethod
     def exact(A: sp.csr_array, solve: Callable[[np.ndarray], np.ndarray]) -> "Multigrid":
-        """With `solve`, which is b ↦ A⁻¹b, in place of a cycle. It cannot draw samples."""
+        """Return it with `solve`, which is b ↦ A⁻¹b, in place of a cycle. It cannot draw samples."""
         return _Factorised(A, solve)
 
     def _matvec(self, b: np.ndarray) -> np.ndarray:
@@ -98,7 +98,7 @@ class Multigrid(LinearOperator):
 
 
 class _CycleBetweenCorrections(Multigrid):
-    """For stretched cells: a cycle of A's own, between two corrections from the given coarse space."""
+    """A cycle of A's own between two corrections from the given coarse space, for stretched cells."""
 
     def __init__(self, A: sp.csr_array, prolongation: sp.csr_array, coarse: Multigrid) -> None:
         super().__init__([_Level(A, prolongation)], coarse)
@@ -126,7 +126,7 @@ class _Factorised(Multigrid):
 
 
 def multigrid(A: Matrix, prolongation: Matrix | None = None) -> Multigrid:
-    """A V-cycle for A, to pass to `solve` as its preconditioner. Nothing in it is random.
+    """Return a V-cycle for A, to pass to `solve` as its preconditioner. Nothing in it is random.
 
     Args:
         A: (n, n), a symmetric positive definite array or sparse matrix. A small or dense one is factorised instead.

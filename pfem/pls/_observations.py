@@ -42,7 +42,7 @@ class Observations:
         return self._blocks[-1][: self.count]
 
     def with_room(self, more: int) -> "Observations":
-        """A copy with storage of its own for `more` further actions."""
+        """Return a copy with storage of its own for `more` further actions."""
         other = copy.copy(self)
         other._reserve(self.count + more)
         return other
@@ -79,7 +79,7 @@ class Observations:
         return True
 
     def update(self, residual: np.ndarray) -> np.ndarray:
-        """The step that conditions a mean with this residual on all actions. `residual` is updated in place."""
+        """Return the step that conditions a mean with this residual on all actions. `residual` is updated in place."""
         weights = self.U @ residual
         step = weights @ self.D
         residual -= weights @ self.W if self._d_is_u else self.system.A @ step

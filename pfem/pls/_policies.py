@@ -16,7 +16,7 @@ RESIDUAL_POLICIES = ("pcg", "cg")
 
 
 def named_policy(name: str, system: PreconditionedSystem, actions: int, seed: int) -> Policy:
-    """The policy of this name, for a run of at most so many actions."""
+    """Return the policy of this name, for a run of at most so many actions."""
     size, rng = system.size, np.random.default_rng(seed)
     vectors = cache(lambda: _eigenvectors(system, min(actions, size), name == "eigenvector-asc", rng))
     match name:

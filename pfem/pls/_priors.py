@@ -29,11 +29,11 @@ class Prior(ABC):
 
     @abstractmethod
     def entries(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray | None:
-        """Σ₀[rows, cols], or None where only draws can tell."""
+        """Return Σ₀[rows, cols], or None where only draws can tell."""
 
     @abstractmethod
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows from N(0, Σ₀)."""
+        """Draw rows from N(0, Σ₀)."""
 
 
 class DiagonalPrior(Prior):
@@ -122,7 +122,7 @@ def prior_for(prior: str | Matrix, system: PreconditionedSystem) -> Prior:
 
 
 def _with_entries(operator: Operator, name: str) -> sp.csr_array:
-    """The entries of an operator, if need be from its products with the unit vectors."""
+    """Return the entries of an operator, if need be from its products with the unit vectors."""
     if sp.issparse(operator):
         return operator
     size, width = operator.shape[0], 128

@@ -64,7 +64,7 @@ class ReducedBasis:
         return True
 
     def start(self, A: Matrix, b: ArrayLike) -> np.ndarray:
-        """The Galerkin solution (n,) of A x = b in the span, to pass to `solve` as `x0`."""
+        """Return the Galerkin solution (n,) of A x = b in the span, to pass to `solve` as `x0`."""
         rows, size = self._rows[: len(self)], self._rows.shape[1]
         operator, load = as_operator(A, "A", size), as_vector(b, size, "b")
         values, vectors = np.linalg.eigh(rows @ (operator @ rows.T))

@@ -25,7 +25,7 @@ AnyBelief = LookaheadBelief | ConditionedBelief
 
 
 class Solver:
-    """Solves A x = b for any number of loads. The checks, the preconditioner and the prior are made only once.
+    """A solver of A x = b for any number of loads, which makes the checks, the preconditioner and the prior once.
 
     Args:
         A: (n, n), symmetric positive definite: an array, a sparse matrix or a LinearOperator. It may not be copied, so
@@ -69,7 +69,7 @@ class Solver:
         self._maxiter, self._rtol, self._atol, self._seed, self._callback = maxiter, rtol, atol, seed, callback
 
     def solve(self, b: ArrayLike, x0: ArrayLike | None = None) -> AnyBelief:
-        """The belief about the solution for the load `b` (n,), from the prior mean `x0` (n,) or from zero."""
+        """Return the belief about the solution for the load `b` (n,), from the prior mean `x0` (n,) or from zero."""
         iteration, seen, actions = self._start(b, x0)
         for _ in actions:
             pass
@@ -77,12 +77,12 @@ class Solver:
         return belief.look_ahead() if isinstance(belief, LookaheadBelief) else belief
 
     def iterate(self, b: ArrayLike, x0: ArrayLike | None = None) -> Iterator[AnyBelief]:
-        """The belief after each action of `solve`. Its status is "maxiter" for as long as the solver would go on."""
+        """Yield the belief after each action of `solve`. Its status is "maxiter" while the solver would go on."""
         iteration, seen, actions = self._start(b, x0)
         return (self._belief(iteration, seen) for _ in actions)
 
     def _start(self, b: ArrayLike, x0: ArrayLike | None) -> tuple[Iteration, Observations, Iterator[None]]:
-        """The state of a new solve, and the loop that takes its actions."""
+        """Return the state of a new solve, and the loop that takes its actions."""
         system, policy, maxiter = self._system, self._policy, self._maxiter
         start = np.zeros(system.size) if x0 is None else as_vector(x0, system.size, "x0").copy()
         load = as_vector(b, system.size, "b").copy()
@@ -148,7 +148,7 @@ def solve(
     preconditioner: Matrix | Preconditioner | None = None,
     callback: Callback | None = None,
 ) -> AnyBelief:
-    """A Gaussian belief about the solution of A x = b.
+    """Return a Gaussian belief about the solution of A x = b.
 
     Args:
         A: (n, n), symmetric positive definite: an array, a sparse matrix or a LinearOperator.
@@ -212,7 +212,7 @@ def iterate(
     preconditioner: Matrix | Preconditioner | None = None,
     callback: Callback | None = None,
 ) -> Iterator[AnyBelief]:
-    """The belief after each action of `solve`, which takes the same arguments.
+    """Yield the belief after each action of `solve`, which takes the same arguments.
 
     >>> for belief in iterate([[2, -1], [-1, 2]], [0, 3], policy="cg"):
     ...     print(belief.status, belief.mean.round(6).tolist())

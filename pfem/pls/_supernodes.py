@@ -32,7 +32,7 @@ def elimination_tree(indptr: Array, indices: Array, position: Array, order: Arra
 
 @compiled
 def postorder(parent: Array) -> Array:
-    """New numbers under which every subtree is contiguous."""
+    """Return new numbers under which every subtree is contiguous."""
     size = parent.size
     descendants, number, free = np.zeros(size, np.int64), parent.copy(), parent.copy()
     for j in range(size):
@@ -52,7 +52,7 @@ def postorder(parent: Array) -> Array:
 
 @compiled
 def column_counts(indptr: Array, indices: Array, position: Array, order: Array, parent: Array, limit: int) -> Array:
-    """The entries in each column of the factor. Counting stops once their sum is past the limit."""
+    """Return the entries in each column of the factor. Counting stops once their sum is past the limit."""
     counts, visited, total = np.zeros(order.size, np.int64), parent.copy(), 0
     for i in range(order.size):
         visited[i], counts[i] = i, 1
@@ -70,7 +70,7 @@ def column_counts(indptr: Array, indices: Array, position: Array, order: Array, 
 
 @compiled
 def partition(parent: Array, counts: Array) -> Array:
-    """The first columns of the supernodes: chains of the tree, which may store a few zeros to be wider."""
+    """Return the first columns of the supernodes: chains of the tree, which may store a few zeros to be wider."""
     first, found, zeros = np.zeros(parent.size + 1, np.int64), 0, 0
     for j in range(1, parent.size):
         width = j - first[found]
@@ -109,7 +109,7 @@ def row_lists(
 
 @compiled
 def locate(layout: Layout, rows_wanted: Array, cols_wanted: Array) -> Array:
-    """The place of each pair among the values, or -1 outside the pattern."""
+    """Return the place of each pair among the values, or -1 outside the pattern."""
     first, owner, row_start, rows, value_start = layout
     places = rows_wanted.copy()
     for pair in range(places.size):
@@ -129,7 +129,7 @@ def locate(layout: Layout, rows_wanted: Array, cols_wanted: Array) -> Array:
 
 @compiled
 def _block(layout: Layout, values: Array, node: int) -> tuple[Array, Array, int]:
-    """The values of a supernode, its rows below the pivot block, and its width."""
+    """Return the values of a supernode, its rows below the pivot block, and its width."""
     first, _, row_start, rows, value_start = layout
     width, height = first[node + 1] - first[node], row_start[node + 1] - row_start[node]
     block = values[value_start[node] : value_start[node + 1]].reshape((height, width))
@@ -208,7 +208,7 @@ def _add(target: Array, sign: float, values: Array) -> None:
 
 @compiled
 def select(layout: Layout, factor: Array) -> Array:
-    """Z = A⁻¹ on the pattern, by Takahashi's recurrence: Z₂₁ = -Z₂₂T and Z₁₁ = A₁₁⁻¹ - TᵀZ₂₁."""
+    """Return Z = A⁻¹ on the pattern, by Takahashi's recurrence: Z₂₁ = -Z₂₂T and Z₁₁ = A₁₁⁻¹ - TᵀZ₂₁."""
     values, offsets = np.zeros(factor.size), layout[1].copy()
     for node in range(layout[0].size - 2, -1, -1):
         block, below, width = _block(layout, factor, node)
@@ -230,7 +230,7 @@ def select(layout: Layout, factor: Array) -> Array:
 
 @compiled
 def forward(layout: Layout, factor: Array, x: Array) -> None:
-    """x ← Gᵀx, where A⁻¹ = G Gᵀ."""
+    """Replace x by Gᵀx, where A⁻¹ = G Gᵀ."""
     for node in range(layout[0].size - 1):
         block, below, width = _block(layout, factor, node)
         first = layout[0][node]
@@ -244,7 +244,7 @@ def forward(layout: Layout, factor: Array, x: Array) -> None:
 
 @compiled
 def backward(layout: Layout, factor: Array, x: Array) -> None:
-    """x ← G x."""
+    """Replace x by G x."""
     for node in range(layout[0].size - 2, -1, -1):
         block, below, width = _block(layout, factor, node)
         first = layout[0][node]

@@ -28,7 +28,7 @@ class ConjugateStep(NamedTuple):
 def conjugate_steps(
     apply: Preconditioner, precondition: Preconditioner, residual: np.ndarray, subject: str = "A"
 ) -> Iterator[ConjugateStep]:
-    """Each step of preconditioned conjugate gradients. The caller adds up the changes, and decides when to stop.
+    """Yield each step of preconditioned conjugate gradients. The caller adds them up, and decides when to stop.
 
     Args:
         apply: x ↦ A x, for vectors (n,).
@@ -70,7 +70,7 @@ class Lanczos:
         self._lengths.append(step.length)
 
     def condition_number(self, steps: int | None = None) -> float:
-        """A lower bound on that of M A, from the first so many steps or from all."""
+        """Return a lower bound on that of M A, from the first so many steps or from all."""
         energies, inverse = np.array(self.energies[:steps]), 1 / np.array(self._lengths[:steps])
         if len(energies) < 2:
             return 1.0
@@ -129,7 +129,7 @@ class PreconditionedSystem:
         return result.reshape(self.size)
 
     def at_rounding_level(self, residual: np.ndarray, x: np.ndarray) -> bool:
-        """Whether the residual is below the error of computing it. Rows are scaled, so stiff ones hide no soft ones."""
+        """Return whether the residual is below its own rounding. Rows are scaled, so stiff ones hide no soft ones."""
         level = _ROUNDING_LEVEL * np.linalg.norm(x)
         is_near = np.linalg.norm(residual) <= level * self._stiffest  # which nearly always saves the division
         return bool(is_near and np.linalg.norm(residual / self.row_scale) <= level)
@@ -145,7 +145,7 @@ class PreconditionedSystem:
         return conjugate_steps(self._apply, precondition, residual, subject)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
-        """A⁻¹b, to rounding."""
+        """Return A⁻¹b, to rounding."""
         x, residual = np.zeros(self.size), np.array(b, dtype=float)
         for count, step in enumerate(self.conjugate_steps(residual)):
             x += step.change

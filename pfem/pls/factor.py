@@ -32,7 +32,7 @@ class Factor:
         self._lu = Owned(partial(factorise, matrix.tocsc()))
 
     def solve(self, load: ndarray) -> ndarray:
-        """For one load (n,) or several (n, k)."""
+        """Solve for one load (n,) or several (n, k)."""
         # SuperLU solves for one load sooner with the transpose, and that is the same matrix.
         return self._lu.value.solve(load, "T" if load.ndim == 1 else "N")
 
@@ -47,7 +47,7 @@ class Factor:
 
 
 class Factoriser:
-    """Factorises many matrices of one pattern, in a band where that is the quicker.
+    """A factoriser of many matrices of one pattern, in a band where that is the quicker.
 
     >>> pattern = sp.csr_array(np.ones((2, 2)))
     >>> Factoriser(pattern).inverse(np.array([2.0, 1, 1, 2]))(np.array([3.0, 3])).round(9).tolist()
@@ -69,7 +69,7 @@ class Factoriser:
         self._permuted: sp.csc_array | None = None  # each of its entries is a place in the data
 
     def inverse(self, data: ndarray) -> Inverse:
-        """For the matrix that has these entries. An exactly singular one raises RuntimeError."""
+        """Factorise the matrix that has these entries. An exactly singular one raises RuntimeError."""
         if self._is_banded:
             band = np.zeros(self._size * self._width)
             band[self._in_band] = data.take(self._lower)

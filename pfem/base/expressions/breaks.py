@@ -25,7 +25,7 @@ _ZERO = np.zeros(1)
 
 
 def breaks(scope: Scope, expression: Expression, name: str, low: float, high: float) -> ndarray:
-    """The sorted values of `name` in [low, high] between which the expression is smooth.
+    """Return the sorted values of `name` in [low, high] between which the expression is smooth.
 
     A break that moves from place to place, as in `x < t`, is not listed. A Python function is sampled, which finds
     its jumps but not its kinks.
@@ -50,7 +50,7 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
 
 
 def _crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Step, ...], ndarray | None]]:
-    """Parts of the expression, each with its values that make a break. None stands for all whole numbers."""
+    """Yield parts of the expression, each with its values that make a break. None stands for all whole numbers."""
     for operation, arguments in scope.operations(expression):
         if isinstance(operation, LookupTable):
             yield from zip(arguments, operation.breaks, strict=True)
@@ -110,7 +110,7 @@ def _sampled_jumps(scope: Scope, part: Expression, name: str, low: float, high: 
 
 
 def _rounded(places: ndarray, slack: float) -> ndarray:
-    """Each as the shortest decimal within the slack, so that a break at 3600 is exactly there."""
+    """Round each to the shortest decimal within the slack, so that a break at 3600 is exactly there."""
     result = places
     if slack > 0:
         finest = int(-np.log10(slack))

@@ -45,7 +45,7 @@ class Distribution:
         return (math.erfc(a / math.sqrt(2)) - math.erfc(b / math.sqrt(2))) / 2
 
     def frozen(self) -> Any:
-        """The scipy.stats distribution of the input, or of a field at one point."""
+        """Return the scipy.stats distribution of the input, or of a field at one point."""
         from scipy import stats
 
         if self.kind == "uniform":
@@ -59,7 +59,7 @@ class Distribution:
         return stats.norm(*self._moments)
 
     def from_normal(self, z: ArrayLike) -> np.ndarray:
-        """The values of the input that have the same quantiles as the standard normal values z."""
+        """Return the values of the input that have the same quantiles as the standard normal values z."""
         z = np.asarray(z, dtype=float)
         if self.kind == "lognormal":
             mu, sigma = self._log_moments

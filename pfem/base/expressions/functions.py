@@ -8,20 +8,20 @@ from pfem.base.in_memory import InMemory
 
 
 class Function(InMemory, ABC):
-    """Two that are equal give the same values."""
+    """A function that expressions can call. Two that are equal give the same values."""
 
     why_undefined = ""  # a sentence for the user, if it is known to give nan in places
 
     @abstractmethod
     def __call__(self, *arguments: Any) -> Any:
-        """Values at arrays that broadcast together."""
+        """Return the values at arrays that broadcast together."""
 
     def enclose(self, arguments: list[Interval], as_sampled: bool) -> Interval | None:
-        """Bounds over boxes of its arguments. With None, it keeps its value at each box's sample."""
+        """Return bounds over boxes of its arguments. With None, it keeps its value at each box's sample."""
         return None
 
     def has_fine_detail(self, in_space: list[bool], dimension: int) -> bool:
-        """Whether it may change in more places than a mesh can be cut along, if these arguments vary in space."""
+        """Return whether it may change in more places than a mesh can be cut along, if these arguments vary."""
         return any(in_space)
 
 

@@ -17,7 +17,7 @@ _GENTLE_POWER = 4  # they follow a power up to this one anywhere
 
 
 def enclose(operation: Operation, arguments: list[Interval], as_sampled: bool = False) -> Interval:
-    """The bounds of one operation. With `as_sampled`, comparisons keep all over a box their truth at its sample."""
+    """Bound one operation. With `as_sampled`, comparisons keep all over a box their truth at its sample."""
     sample = apply(operation, [argument.sample or Value((argument.low + argument.high) / 2) for argument in arguments])
     if isinstance(operation, tuple) or (isinstance(operation, str) and operation in _LOGIC):
         if as_sampled:

@@ -29,7 +29,7 @@ _INVERSES: dict[str, Callable[[np.float64], np.float64]] = {
 
 
 def level_sets(scope: Scope, expression: Expression, box: Mapping[str, Interval]) -> list[Expression]:
-    """Functions of the coordinates. Inside the box, the expression jumps only where one of them is zero.
+    """Return functions of the coordinates. Inside the box, the expression jumps only where one of them is zero.
 
     The kinks of a table count as jumps. Detail that is too fine to cut along is left out.
 
@@ -73,7 +73,7 @@ def _lines_of(
 
 
 class _Solver:
-    """Splits an equation `left = right` into simpler ones, whose solutions together include its own."""
+    """A solver that splits `left = right` into simpler equations, whose solutions together include its own."""
 
     def __init__(self, scope: Scope, box: Mapping[str, Interval], key: str) -> None:
         self.scope, self.box, self.key = scope, box, key
@@ -103,7 +103,7 @@ class _Solver:
         return self.scope.varies(self._expression(steps))
 
     def _resolved(self, steps: Steps) -> Steps:
-        """A constant as its number, and a parameter as its definition."""
+        """Replace a constant by its number, and a parameter by its definition."""
         if not self._varies(steps):
             return (float(self.scope.evaluate(self._expression(steps), finite=False)),)
         while isinstance(steps[-1], str) and (definition := self.scope.definition(steps[-1])):
@@ -120,7 +120,7 @@ class _Solver:
         return any(isinstance(s, Call) and s.operation in ("abs", "min", "max", "where") for s in (*steps, *used))
 
     def _split(self, left: Steps, right: Steps) -> list[tuple[Steps, Steps]] | None:
-        """None if the last operation on the left cannot be undone."""
+        """Undo the last operation on the left, or return None if that cannot be done."""
         if not isinstance(left[-1], Call):
             return None
         operation, parts = left[-1].operation, [self._resolved(part) for part in arguments_of(left)]
@@ -131,7 +131,7 @@ class _Solver:
         return None if branches is None else [(branch, right) for branch in branches]
 
     def _branches(self, steps: Steps) -> list[Steps] | None:
-        """The smooth functions that this one is pieced together from, or None if they cannot be listed."""
+        """Return the smooth functions that this one is pieced together from, or None if they cannot be listed."""
         steps = self._resolved(steps)
         if not self._has_corners(steps):
             return [steps]
@@ -152,7 +152,7 @@ class _Solver:
         return [(*branch, last) for branch in combined]
 
     def _solve(self, operation: Operation, parts: list[Steps], value: float) -> list[tuple[Steps, Steps]] | None:
-        """The equations that `operation(parts) = value` comes to."""
+        """Return the equations that `operation(parts) = value` comes to."""
         if isinstance(operation, LookupTable) and operation.is_stepped:
             return []  # it passes a value only where it jumps
         if operation == "*" and value == 0:
@@ -172,7 +172,7 @@ class _Solver:
     def _roots(
         self, operation: Operation, part: Steps, is_first: bool, other: np.float64, value: np.float64
     ) -> list[np.float64] | None:
-        """The values of the one part that varies. Those that do not exist come out as nan."""
+        """Return the values of the one part that varies. Those that do not exist come out as nan."""
         if isinstance(operation, str) and operation in _INVERSES:
             return [_INVERSES[operation](value)]
         if operation == "abs":

@@ -43,7 +43,7 @@ COMPARISONS = (*_ORDERINGS, "==", "!=")
 
 
 def _both(a: Any, b: Any) -> Any:
-    """False if either is, so that `x > 0 and log(x) < 1` is defined everywhere."""
+    """Return False if either is, so that `x > 0 and log(x) < 1` is defined everywhere."""
     return np.where((a == 0) | (b == 0), 0.0, np.abs(np.sign(a) * np.sign(b)))
 
 

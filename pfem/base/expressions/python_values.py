@@ -42,14 +42,14 @@ class ArrayValue(Function):
 
 
 class FunctionValue(InMemory):
-    """Nothing shows whether a function has changed, since it may read globals or files. So each is taken for new."""
+    """A Python function in a case. Each is taken for new, since it may read globals or files that have changed."""
 
     def __init__(self, function: Callable[..., Any], identity: str = "") -> None:
         self.function, self.identity = function, identity or uuid.uuid4().hex
         self.name = f"function {getattr(function, '__name__', type(function).__name__).strip('<>')}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The code travels too, unless it is installed: a worker may not have the user's files."""
+        """Pickle the code too, unless it is installed, since a worker may not have the user's files."""
         import cloudpickle
 
         module = sys.modules.get(getattr(self.function, "__module__", ""))
@@ -68,7 +68,7 @@ class FunctionValue(InMemory):
             ) from error
 
     def expression(self, key: str, known: Collection[str]) -> Expression:
-        """Its arguments are names. One that has a default keeps it, unless that name is `known`."""
+        """Return a call of it by its arguments' names. One that has a default keeps it, unless that name is `known`."""
         try:
             given = inspect.signature(self.function).parameters.values()
         except (TypeError, ValueError):
@@ -90,7 +90,7 @@ def _arrived(pickled: bytes, identity: str) -> FunctionValue:
 
 
 class PythonFunction(Function):
-    """It is called with numbers, and with flat arrays of one length. It has no bounds, so it is sampled densely."""
+    """A user's function of numbers, or of flat arrays of one length. It has no bounds, so it is sampled densely."""
 
     def __init__(self, given: FunctionValue, key: str, names: tuple[str, ...], positional: int) -> None:
         self._given, self._key, self._names, self._positional = given, key, names, positional
@@ -135,7 +135,7 @@ class PythonFunction(Function):
         return np.broadcast_to(result.astype(float).ravel(), count)
 
     def _check_pointwise(self, flat: list[Any], values: ndarray) -> None:
-        """`lambda x: x[0]`, as scikit-fem would have it, gives a wrong answer and no error."""
+        """Refuse the likes of scikit-fem's `lambda x: x[0]`, which would give a wrong answer and no error."""
         firsts = {pick(one) for one in flat if np.ndim(one) for pick in (np.argmin, np.argmax)}
         slack = 1e-5 * np.abs(values[np.isfinite(values)]).max(initial=0)  # it may work in single precision
         for first in firsts:

@@ -26,7 +26,7 @@ def step_for(value: float) -> float:
 
 
 def dependency_order(definitions: Mapping[str, Expression]) -> list[str]:
-    """The names of the definitions, each after those that it uses."""
+    """Return the names of the definitions, each after those that it uses."""
     graph = {name: sorted(n for n in entry.names if n in definitions) for name, entry in definitions.items()}
     try:
         return list(TopologicalSorter(graph).static_order())
@@ -60,7 +60,7 @@ class Scope:
         return Scope(self.parameters, self.extent, {**self.values, **values}, self.dimension)
 
     def depends_on(self, expression: Expression) -> frozenset[str]:
-        """Every name that the expression uses, directly or through parameters."""
+        """Return every name that the expression uses, directly or through parameters."""
         found = set(expression.names)
         pending = list(found)
         while pending:
@@ -70,13 +70,13 @@ class Scope:
         return frozenset(found)
 
     def varies(self, expression: Expression) -> bool:
-        """Whether the expression changes from place to place."""
+        """Return whether the expression changes from place to place."""
         return any(map(self._is_spatial, self.depends_on(expression)))
 
     def evaluate(
         self, expression: Expression, points: ArrayLike | None = None, *, finite: bool = True, as_first: bool = False
     ) -> np.ndarray:
-        """Values at points of shape (dim, ...). The result is 0-d if the expression is constant in space.
+        """Return the values at points (dim, ...). The result is 0-d if the expression is constant in space.
 
         With `as_first`, each comparison keeps along the points' first axis the truth that it has at the first of them.
         """
@@ -104,7 +104,7 @@ class Scope:
         return result
 
     def bounds(self, expression: Expression, boxes: Mapping[str, Interval], *, as_sampled: bool = False) -> Interval:
-        """Bounds that enclose the expression while the coordinates or inputs named in `boxes` run over their intervals.
+        """Bound the expression while the coordinates or inputs named in `boxes` run over their intervals.
 
         A random field has no bounds, and keeps its value at each box's sample. So do comparisons, with `as_sampled`.
 
@@ -124,7 +124,7 @@ class Scope:
         return self._compute(expression, given, Interval.exactly, partial(enclose, as_sampled=as_sampled))
 
     def switches(self, expression: Expression) -> list[Expression]:
-        """Each comparison of two sides in the expression, or in the parameters that it uses."""
+        """Return each comparison of two sides in the expression, or in the parameters that it uses."""
         return [
             Expression.of_steps((*left, *right, Call((operator,), 2)), expression.key)
             for operation, arguments in self.calls(expression)
@@ -133,13 +133,13 @@ class Scope:
         ]
 
     def calls(self, expression: Expression) -> list[tuple[Operation, list[tuple[Step, ...]]]]:
-        """The operations that can jump, and the tables, each with the steps of its arguments."""
+        """Return the operations that can jump, and the tables, each with the steps of its arguments."""
         return self.operations(expression, lambda one: isinstance(one, tuple | LookupTable) or one in ("%", "atan2"))
 
     def operations(
         self, expression: Expression, is_wanted: Callable[[Operation], bool] = bool
     ) -> list[tuple[Operation, list[tuple[Step, ...]]]]:
-        """Those in the expression or its parameters, each with the steps of its arguments."""
+        """Return the wanted operations in the expression or its parameters, each with the steps of its arguments."""
         used = [entry for name in sorted(self.depends_on(expression)) if (entry := self.definition(name))]
         return [
             (step.operation, arguments_of(entry.steps[: place + 1]))
@@ -149,12 +149,12 @@ class Scope:
         ]
 
     def functions(self, expression: Expression) -> list[Function]:
-        """The tables and Python functions that the expression calls, directly or through parameters."""
+        """Return the tables and Python functions that the expression calls, directly or through parameters."""
         used = [entry for name in sorted(self.depends_on(expression)) if (entry := self.definition(name))]
         return [function for entry in (*used, expression) for function in entry.functions]
 
     def has_fine_detail(self, expression: Expression) -> bool:
-        """Whether it may change inside cells in places that the mesh cannot be cut along.
+        """Return whether it may change inside cells in places that the mesh cannot be cut along.
 
         Those are the lines of a fine raster, anything in a Python function, and a threshold on an array at points.
         """

@@ -53,7 +53,7 @@ class Signals:
         return self.scope.with_values({self.name: 0.0})
 
     def _uses(self, steps: Steps) -> tuple[bool, bool]:
-        """Whether it depends on the variable, and whether on the place or on a variable that has no value."""
+        """Return whether it depends on the variable, and whether on the place or on a variable that has no value."""
         part, scope = Expression("part", steps=steps), self._scope
         names = scope.depends_on(part)
         return self.name in names, scope.varies(part) or not names <= {*scope.parameters, *scope.values}
@@ -64,7 +64,7 @@ class Signals:
         return steps
 
     def _factors_of(self, steps: Steps) -> list[Steps] | None:
-        """Functions of the variable alone, such that at each place this is a constant plus multiples of them."""
+        """Return functions of the variable alone, such that at each place this is a constant plus multiples of them."""
         changes, varies = self._uses(steps)
         if not (changes and varies):
             return [steps] * changes
@@ -92,7 +92,7 @@ class Signals:
 
     @cached_property
     def factors(self) -> list[Expression] | None:
-        """None unless each expression is a sum of shapes in space times functions of the variable."""
+        """The functions of the variable, or None unless each expression is a sum of shapes in space times those."""
         found: dict[Expression, None] = {}
         for expression in self.expressions:
             if (factors := self._factors_of(expression.steps)) is None:
@@ -101,7 +101,7 @@ class Signals:
         return list(found)
 
     def _parts(self) -> Iterator[tuple[Expression, bool]]:
-        """Each part that depends on the variable, and whether it is one of the largest that do not vary in space."""
+        """Yield each part that depends on the variable, and whether it is a largest one that is uniform in space."""
         pending = [(expression.steps, expression.key, True) for expression in self.expressions]
         while pending:
             steps, key, is_outer = pending.pop()
@@ -128,7 +128,7 @@ class Signals:
         ]
 
     def values(self, expressions: Iterable[Expression], at: ndarray) -> ndarray:
-        """(rows, *at.shape), with a row for each expression, or for each point if it varies in space."""
+        """Return (rows, *at.shape), with a row for each expression, or for each point if it varies in space."""
         scope, rows = self.scope.with_values({self.name: at}), [np.empty((0, *at.shape))]
         for expression in expressions:
             found = scope.evaluate(expression, self.points.reshape(*self.points.shape, *[1] * at.ndim), finite=False)
@@ -137,19 +137,19 @@ class Signals:
         return np.concatenate(rows)
 
     def breaks(self, low: float, high: float) -> ndarray:
-        """The jumps and kinks inside the span."""
+        """Return the jumps and kinks inside the span."""
         found = np.concatenate([[], *(breaks(self._scope, one, self.name, low, high) for one in self.expressions)])
         found, gap = np.sort(found), 4 * NEAR * (high - low)
         return found[(np.diff(found, prepend=low) > gap) & (found < high - gap)]
 
     def differ(self, before: ndarray, after: ndarray, edges: ndarray) -> ndarray:
-        """For each pair of places, whether a value jumps between them. The `edges` show how far values range."""
+        """Return for each pair of places whether a value jumps between them. The `edges` show how far values range."""
         sizes = np.nan_to_num(self.values(self._followed, nodes_of(edges).ravel()), posinf=0, neginf=0)
         steps = np.abs(self.values(self._followed, after) - self.values(self._followed, before))
         return (steps > (_JUMP * np.ptp(sizes, axis=1) + 8 * _EPS * np.abs(sizes).max(axis=1))[:, None]).any(axis=0)
 
     def pieces(self, edges: ndarray, accuracy: float) -> ndarray:
-        """More edges, between which polynomials follow all values to this share of their range."""
+        """Add edges until polynomials between them follow all values to this share of their range."""
         span = edges[-1] - edges[0]
         if len(edges) <= _FIRST_PIECES or np.diff(edges).max() > span / _FIRST_PIECES:
             edges = merged(edges, np.linspace(edges[0], edges[-1], _FIRST_PIECES + 1))
@@ -221,7 +221,7 @@ def _halving(edges: ndarray, is_too_long: Callable[[ndarray, ndarray], ndarray],
 
 
 def merged(edges: ndarray, others: ndarray) -> ndarray:
-    """The sorted edges, with those of the others that are not as good as one of them."""
+    """Return the sorted edges, with those of the others that are not as good as one of them."""
     others, gap = np.sort(others), 2 * NEAR * (edges[-1] - edges[0])
     is_new = (np.abs(edges[nearest(edges, others)] - others) > gap) & (np.diff(others, prepend=-np.inf) > gap)
     return np.union1d(edges, others[is_new])
@@ -232,12 +232,12 @@ def nearest(edges: ndarray, places: ndarray | float) -> ndarray:
 
 
 def nodes_of(edges: ndarray) -> ndarray:
-    """(pieces, DEGREE + 1)"""
+    """Return the nodes of each piece, as (pieces, DEGREE + 1)."""
     return edges[:-1, None] + np.diff(edges)[:, None] * NODES
 
 
 def powers_of(values: ndarray) -> ndarray:
-    """The coefficients of 1, θ, θ², ... on each piece, from values (..., DEGREE + 1) at its nodes."""
+    """Return the coefficients of 1, θ, θ², ... on each piece, from values (..., DEGREE + 1) at its nodes."""
     powers = (values - values[..., :1]) @ _TO_POWERS.T
     powers[..., 0] += values[..., 0]
     return powers
@@ -268,10 +268,10 @@ class Channels:
         return np.nan_to_num(self._signals.values(self._factors, at), posinf=0, neginf=0)
 
     def multiples(self, at: ndarray) -> ndarray:
-        """(channels - 1, len(at)): those of the steps."""
+        """Return the multiples of the steps, as (channels - 1, len(at))."""
         return self._inverse @ ((self._values(at) - self._first) / self._sizes)
 
     def powers(self, edges: ndarray) -> ndarray:
-        """(channels, pieces, DEGREE + 1): the polynomials of the multiples. That of the first channel is 1."""
+        """Return the polynomials (channels, pieces, DEGREE + 1) of the multiples. That of the first channel is 1."""
         at = nodes_of(edges)
         return powers_of(np.vstack([np.ones(at.size), self.multiples(at.ravel())]).reshape(-1, *at.shape))

@@ -42,7 +42,7 @@ _CURES = {"=": "Compare with ==.", "&": "Write 'and'.", "|": "Write 'or'.", "!":
 
 
 class Call(NamedTuple):
-    """Replace the last `arguments` values by a result. A tuple of operators is a chain of comparisons."""
+    """A step that replaces the last `arguments` values by a result. A tuple of operators is a chain of comparisons."""
 
     operation: Operation
     arguments: int
@@ -75,12 +75,12 @@ class Expression:
 
     @classmethod
     def calling(cls, text: str, key: str, tables: Mapping[str, LookupTable]) -> "Expression":
-        """An expression that may call these tables."""
+        """Return an expression that may call these tables."""
         return cls(text, key, _Parser(text, key, tables).parse())
 
     @classmethod
     def of_steps(cls, steps: tuple[Step, ...], key: str) -> "Expression":
-        """An expression made from parts of others."""
+        """Return an expression made from parts of others."""
         return cls(run_steps(steps, str, _written), key, steps)
 
     @property
@@ -89,7 +89,7 @@ class Expression:
 
 
 def _quoted(text: str) -> str:
-    """The text for a message: on one line, and short."""
+    """Return the text for a message: on one line, and short."""
     text = " ".join(text.split())
     return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'
 
@@ -114,7 +114,7 @@ def run_steps(
 
 
 def arguments_of(steps: tuple[Step, ...]) -> list[tuple[Step, ...]]:
-    """The steps that make each argument of the last one. There are none if that is a number or a name."""
+    """Return the steps that make each argument of the last one. There are none if that is a number or a name."""
     arguments: list[tuple[Step, ...]] = []
     end = start = len(steps) - 1
     for _ in range(steps[-1].arguments if isinstance(steps[-1], Call) else 0):

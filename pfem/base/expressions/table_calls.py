@@ -15,7 +15,7 @@ def call_of(operation: Operation, arguments: list[Steps]) -> Steps:
 
 
 def rewritten(expression: Expression, rewrite: Callable[[LookupTable, list[Steps]], Steps]) -> Expression:
-    """`rewrite` gives the steps that stand for a table and the steps of its arguments."""
+    """Replace each call of a table by the steps that `rewrite` gives for it and the steps of its arguments."""
     if not expression.functions:
         return expression
 
@@ -29,7 +29,7 @@ def rewritten(expression: Expression, rewrite: Callable[[LookupTable, list[Steps
 
 
 def with_repeats(expression: Expression) -> Expression:
-    """The arguments of a table that repeats are wrapped with `%`, whose jumps the mesh and the time steps follow."""
+    """Wrap the arguments of a table that repeats with `%`, whose jumps the mesh and the time steps follow."""
 
     def wrapped(table: LookupTable, arguments: list[Steps]) -> Steps:
         for index, (low, high) in enumerate(table.periods):

@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
 
 class LookupTable(Function):
-    """It is constant beyond its ends. Two points of a linear table that are neighbouring floats make a jump.
+    """A table that is constant beyond its ends. Two neighbouring floats in a linear one make a jump.
 
     A value of nan is a gap. The table is nan in the cell around that point, and is interpolated without it elsewhere.
 
@@ -85,7 +85,7 @@ class LookupTable(Function):
         return [spacing(lines) if len(lines) > 1 else None for lines in self._lines]
 
     def _piece(self, axis: int, at: Any) -> ndarray:
-        """How many lines lie at or before each place."""
+        """Return how many lines lie at or before each place."""
         lines, step = self._lines[axis], self._spacings[axis]
         if step is None:
             return np.searchsorted(lines, at, side="right")
@@ -157,7 +157,7 @@ class LookupTable(Function):
 
     @cached_property
     def jumps(self) -> list[ndarray]:
-        """Those of the breaks at which it is not continuous."""
+        """The breaks at which it is not continuous."""
         return self.breaks if self.is_stepped else [axis[1:][_is_jump(axis)] for axis in self.axes]
 
     def has_fine_detail(self, in_space: list[bool], dimension: int) -> bool:
@@ -192,7 +192,7 @@ class LookupTable(Function):
         return self._range_of_entries(first, last)
 
     def _linear_range(self, lows: list[ndarray], highs: list[ndarray]) -> tuple[ndarray, ndarray]:
-        """Exact for a box that holds at most one point along each axis, so that bounds shrink with their box."""
+        """Return bounds that are exact for a box with at most one point along each axis, and so shrink with it."""
         first = np.array([np.searchsorted(axis, at, side="right") for axis, at in zip(self.axes, lows, strict=True)])
         last = np.array([np.searchsorted(axis, at) for axis, at in zip(self.axes, highs, strict=True)])
         is_small, limits = (last - first <= 1).all(axis=0), np.array(self.values.shape)[:, None] - 1
@@ -213,7 +213,7 @@ class LookupTable(Function):
         return low, high
 
     def _range_of_entries(self, first: ndarray, last: ndarray) -> tuple[ndarray, ndarray]:
-        """Bounds on the entries between two indices (axes, boxes), from at most three blocks along each axis."""
+        """Bound the entries between two indices (axes, boxes), from at most three blocks along each axis."""
         levels = np.ceil(np.log2(np.maximum(last - first, 2))).astype(int) - 1
         kinds = np.ravel_multi_index(tuple(levels), (64,) * len(levels))
         low, high = np.empty((2, len(kinds)))
@@ -228,7 +228,7 @@ class LookupTable(Function):
         return low, high
 
     def _block_ranges(self, levels: tuple[int, ...]) -> tuple[ndarray, ndarray]:
-        """The least and the greatest entry in blocks of 2**level along each axis."""
+        """Return the least and the greatest entry in blocks of 2**level along each axis."""
         if not any(levels):
             return self.values, self.values
         if levels not in self._blocks:
@@ -243,14 +243,14 @@ class LookupTable(Function):
 
 
 def _filled(values: ndarray, gaps: ndarray) -> ndarray:
-    """Each gap takes the nearest value, so that the table can be interpolated up to the gap's edge."""
+    """Give each gap the nearest value, so that the table can be interpolated up to the gap's edge."""
     from scipy.ndimage import distance_transform_edt  # slow to import
 
     return values[tuple(distance_transform_edt(gaps, return_distances=False, return_indices=True))]
 
 
 def _rises(values: ndarray, axis: int) -> ndarray:
-    """The steps along one axis, with a row for each."""
+    """Return the steps along one axis, with a row for each."""
     return np.diff(np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1), axis=0)
 
 

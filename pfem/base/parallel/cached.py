@@ -9,7 +9,7 @@ else:
     _locks = {}  # of the values that are being computed
 
     class cached_property:
-        """Each value is computed once, and only a thread that needs that same value waits for it.
+        """A property that is computed once, and for which only a thread that needs that same value waits.
 
         The standard one has a single lock for all instances up to Python 3.11, and none after that.
         """

@@ -113,7 +113,7 @@ class DaskCluster:
 
 
 def _pfem_found(version: object) -> str:
-    """From what a worker gave, or raised, when it was asked for its version."""
+    """Describe a worker's pfem, from what it gave or raised when it was asked for its version."""
     if isinstance(version, str):
         return f"pfem {version}"
     if isinstance(version, AttributeError):
@@ -122,5 +122,5 @@ def _pfem_found(version: object) -> str:
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """The client logs each failed attempt to reconnect. One message about the lost scheduler is enough."""
+    """Drop the client's log of each failed attempt to reconnect. One message about the scheduler is enough."""
     return not record.exc_info

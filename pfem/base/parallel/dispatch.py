@@ -99,7 +99,7 @@ class Dispatcher:
             self._submit(slot, running)
 
     def _give_up(self, slot: Hashable) -> None:
-        """The slot stays empty until the next poll, by when a cluster knows whether its worker has gone."""
+        """Leave the slot empty until the next poll, by when a cluster knows whether its worker has gone."""
         running = self._busy.pop(slot)
         self._slots = [other for other in self._slots if other != slot]
         self._next_poll = time.monotonic() + _POLL_SECONDS

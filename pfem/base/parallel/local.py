@@ -25,7 +25,7 @@ class ThisProcess:
         return range(1)
 
     def submit(self, slot: int, payload: Payload, message: bytes) -> Future:
-        """The task waits until its result is asked for, so that the one before it can be saved first."""
+        """Hold the task until its result is asked for, so that the one before it can be saved first."""
         future: Future = Future()
         future.set_result((payload, message))
         return future

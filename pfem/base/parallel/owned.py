@@ -42,13 +42,13 @@ class Owned(Generic[Value]):
 
     @property
     def value(self) -> Value:
-        """For use at once, and not to be kept."""
+        """The value, for use at once and not to be kept."""
         return self._held[0]
 
 
 @cache
 def _jobs(process: int) -> SimpleQueue[Job | None]:
-    """A forked process has none of its parent's threads."""
+    """Return this process's queue, since a forked process has none of its parent's threads."""
     jobs = SimpleQueue[Job | None]()
 
     def serve() -> None:

@@ -30,7 +30,7 @@ class PoolOptions(Protocol):
 
 
 class WorkerPool:
-    """Does chains of tasks in this process, in local processes or on a Dask cluster, by one code path."""
+    """A pool that does chains of tasks in this process, in local processes or on a Dask cluster, by one code path."""
 
     def __init__(self, options: PoolOptions, patience: float = 0) -> None:
         """Unless `options` says how many jobs to use, there is one for each core.
@@ -64,12 +64,12 @@ class WorkerPool:
             self._local.count = max(min(self._local.count, fitting), 1)
 
     def start_worker(self, preload: str) -> None:
-        """There will be another task, so let one more process import `preload` while this one is busy."""
+        """Let one more process import `preload` while this one is busy, since there will be another task."""
         if self._cluster is None and self._local.count > 1:
             self._local.start_one(preload)
 
     def run(self, chains: Sequence[Chain]) -> Iterator[Finished]:
-        """The number of a chain, a place in it, and the outcome of that task or a `LostTask`, as each is finished."""
+        """Yield a chain's number, a place in it, and that task's outcome or a `LostTask`, as each is finished."""
         waiting = pending(chains)
         if self._cluster is not None:
             yield from Dispatcher(self._cluster, waiting, 1)

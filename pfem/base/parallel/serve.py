@@ -15,7 +15,7 @@ from pfem.base.parallel.tasks import LoadedPayload
 
 
 def _listen(requests: SimpleQueue) -> None:
-    """The end of the pipe means that the parent has gone, and stops the worker even in the middle of a run."""
+    """Queue requests until the pipe ends. The parent has then gone, so the worker stops even in a run."""
     try:
         while True:
             requests.put(pickle.load(sys.stdin.buffer))

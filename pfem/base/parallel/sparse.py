@@ -14,7 +14,7 @@ _MOST_BLOCKS = 16  # each also costs as much as a row of the matrix is long
 
 
 def row_blocks(matrix: sp.csr_array) -> list[sp.csr_array]:
-    """One for each thread, sharing the matrix's memory."""
+    """Return one block for each thread, sharing the matrix's memory."""
     count = min(thread_count(), matrix.nnz // _WORTH_A_THREAD)
     if count <= 1:
         return [matrix]
@@ -30,7 +30,7 @@ def row_blocks(matrix: sp.csr_array) -> list[sp.csr_array]:
 
 
 def by_rows(work: Callable[[slice], sp.csr_array], rows: int, entries: int) -> sp.csr_array:
-    """A matrix of so many rows, of which `work` makes some at a time. `entries` is about the size of the whole job.
+    """Build a matrix of so many rows, some at a time by `work`. `entries` is about the size of the whole job.
 
     >>> by_rows(lambda rows: sp.eye_array(3, format="csr")[rows], 3, 10**7).toarray().diagonal().tolist()
     [1.0, 1.0, 1.0]
@@ -59,7 +59,7 @@ def by_rows(work: Callable[[slice], sp.csr_array], rows: int, entries: int) -> s
 
 
 def multiplier(matrix: sp.csr_array) -> Callable[[ndarray], ndarray]:
-    """x ↦ matrix @ x, for a matrix that is applied many times.
+    """Return x ↦ matrix @ x, for a matrix that is applied many times.
 
     >>> multiplier(sp.csr_array([[2.0, 1.0]]))(np.ones(2)).tolist()
     [3.0]

@@ -10,7 +10,7 @@ from pfem.base.parallel.threads import limited_threads
 
 
 class WorkerState(Protocol):
-    """Does tasks one after another, and may reuse the work of earlier ones."""
+    """A worker's state, which does tasks one after another and may reuse the work of earlier ones."""
 
     def forget(self) -> None:
         """Drop all that would make the next outcome depend on the tasks before it."""
@@ -58,11 +58,11 @@ class Backend(Protocol):
     """Slots, each of which takes one task at a time."""
 
     def slots(self) -> Sequence[Hashable]:
-        """Those that are there now."""
+        """Return the slots that are there now."""
 
     def submit(self, slot: Any, payload: Payload, message: bytes) -> Future: ...
 
     def result(self, slot: Any, future: Future) -> Any:
-        """The outcome of a future that is done. Raises what the task raised, or `WorkerDied`."""
+        """Return the outcome of a future that is done, or raise what the task raised, or `WorkerDied`."""
 
     def close(self) -> None: ...

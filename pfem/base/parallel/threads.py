@@ -27,18 +27,18 @@ def core_count() -> int:
 
 
 def thread_count() -> int:
-    """How many threads the caller may use."""
+    """Return how many threads the caller may use."""
     return min(_threads.get() or core_count(), _MOST_THREADS)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """It is kept, since a new thread is slow to reach an idle core. A forked process has none of its parent's."""
+    """Return the pool, kept since a new thread is slow to reach an idle core. A forked process needs its own."""
     return ThreadPoolExecutor(_MOST_THREADS - 1)
 
 
 def thread_map(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    """`work` on each item, with the outcomes in order. Of several errors, the earliest item's is raised."""
+    """Do `work` on each item, and return the outcomes in order. Of several errors, raise the earliest item's."""
     pending = deque(enumerate(items))
     count = min(thread_count(), len(pending))
     if count <= 1:
@@ -67,7 +67,7 @@ def thread_map(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[O
 
 
 def thread_sum(size: int, terms: Callable[[Item], tuple[np.ndarray, np.ndarray]], items: Iterable[Item]) -> np.ndarray:
-    """A vector (size,), to which each item adds its `terms`: places, and values of the same shape.
+    """Return a vector (size,), to which each item adds its `terms`: places, and values of the same shape.
 
     >>> thread_sum(3, lambda first: (np.array([first, 2]), np.ones(2)), [0, 1]).tolist()
     [1.0, 1.0, 2.0]
@@ -112,7 +112,7 @@ def meanwhile(work: Callable[[], Outcome]) -> Iterator[Callable[[], Outcome]]:
 
 
 def stop_if_unwanted() -> None:
-    """For long work under `meanwhile`, so that an error or Ctrl-C in the block need not wait for it."""
+    """Stop long work under `meanwhile`, so that an error or Ctrl-C in the block need not wait for it."""
     if (has_failed := _unwanted.get()) and has_failed.is_set():
         raise CancelledError
 

@@ -8,7 +8,7 @@ _PLAIN_TO = 1e7  # and so it is from this on
 
 
 def with_bar(value: float, half_width: float) -> str:
-    """`value ± half_width`, with the bar rounded up to two digits, and the value to the same place."""
+    """Format `value ± half_width`, with the bar rounded up to two digits, and the value to the same place."""
     if half_width == 0:
         return f"{value:.12g} ± 0"
     size = max(abs(value), half_width)
@@ -29,7 +29,7 @@ def bar(half_width: float) -> str:
 
 
 def span(low: float, high: float) -> str:
-    """An interval, with digits enough to tell its ends apart. A skewed belief has no honest ±."""
+    """Return an interval, with digits enough to tell its ends apart. A skewed belief has no honest ±."""
     digits = 3 + max(int(log10(max(abs(low), abs(high)) / (high - low))), 0) if high > low else 6
     return f"{low:.{digits}g} to {high:.{digits}g}"
 
@@ -40,6 +40,6 @@ def _rounded_up(number: float) -> float:
 
 
 def table(rows: list[list[str]], indent: str = "  ") -> list[str]:
-    """Rows of text in aligned columns."""
+    """Lay out rows of text in aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [(indent + "   ".join(map(str.ljust, row, widths))).rstrip() for row in rows]

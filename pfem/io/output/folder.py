@@ -40,7 +40,7 @@ def folder_beside(case_file: Path) -> Path:
 
 
 def file_name(text: str) -> str:
-    """A file name for a user's name. One that has to change gets a digest of the original, to stay distinct."""
+    """Return a file name for a user's name. One that has to change gets a digest of the original, to stay distinct."""
     safe = re.sub(r"[^\w .,()+-]", "_", text).strip(" .").encode()[:_LONGEST_NAME].decode(errors="ignore")
     if _WINDOWS_DEVICE.fullmatch(safe):
         safe = f"_{safe}"
@@ -93,7 +93,7 @@ class ResultFolder:
                 self._check_target(name, manifest)
 
     def stage(self, name: str) -> Path:
-        """Where to write the file that becomes `name` when the block ends without an error."""
+        """Return where to write the file that becomes `name` when the block ends without an error."""
         self._check_target(name, self._manifest)
         staged = self._work / "new" / name
         if name not in self._staged and staged.exists():
@@ -186,7 +186,7 @@ class ResultFolder:
             self._say(f"Note: {note}")
 
     def _free_name(self, name: str, label: str) -> str:
-        """Such as `view.edited.py`, and then `view.edited-2.py`."""
+        """Return a name that is not taken, such as `view.edited.py` and then `view.edited-2.py`."""
         path = PurePosixPath(name)
         labels = itertools.chain([file_name(label)], (f"{file_name(label)}-{count}" for count in itertools.count(2)))
         names = (str(path.with_stem(f"{path.stem}.{label}")) for label in labels)

@@ -53,7 +53,7 @@ def write_curves(stage: Callable[[str], Path], history: History) -> None:
 
 
 def write_series(stage: Callable[[str], Path], model: Model, history: History) -> None:
-    """All but the last field, which is the result's own."""
+    """Write all but the last field, which is the result's own."""
     names = field_files(len(history.field_times))
     for index, name in enumerate(names[:-1]):
         write_field(stage(name), model, history.field_at(index))

@@ -24,7 +24,7 @@ def method_sentence(summary: Summary) -> str:
 
 
 def leading_input(entry: dict[str, Any]) -> str | None:
-    """The one with the largest total Sobol index, of a quantity or the field. None if it does not vary."""
+    """Return the input with the largest total Sobol index of a quantity or the field, or None if it does not vary."""
     totals = {name: indices["total"] for name, indices in entry.get("sobol", {}).items() if indices["total"]}
     is_noise = "std_inputs" in entry and entry["std_inputs"] <= min(3 * entry["std_solver"], 1e-8 * abs(entry["mean"]))
     is_noise &= not entry.get("probability")

@@ -28,7 +28,7 @@ def checksum(file: Path) -> str:
 
 
 def read_manifest(folder: Path, is_allowed: Callable[[str], bool]) -> Manifest:
-    """The files by their names in the folder, less any name that is not allowed."""
+    """Return the files by their names in the folder, less any name that is not allowed."""
     file = folder / MANIFEST
     try:
         data = json.loads(file.read_bytes())
@@ -48,7 +48,7 @@ def read_manifest(folder: Path, is_allowed: Callable[[str], bool]) -> Manifest:
 
 
 def _sums_by_age(manifest: Path, names: list[str], commands: int) -> dict[str, str]:
-    """Version 0.1.0 kept no checksums. A file no newer than the manifest that was written with it is unedited."""
+    """Return checksums of the files that are no newer than their manifest, for version 0.1.0, which kept none."""
     if commands > 1:  # a later command may have renewed the manifest after an edit
         return {}
     files, written = {name: manifest.parent / name for name in names}, manifest.stat().st_mtime_ns

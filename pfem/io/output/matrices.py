@@ -26,7 +26,7 @@ def printed_rows(summary: Summary, matrix: str) -> list[list[str]]:
 
 
 def saved_rows(summary: Summary, matrix: str) -> list[dict[str, Any]]:
-    """The means side by side as a matrix, and then the standard deviations."""
+    """Return the means side by side as a matrix, and then the standard deviations."""
     return [
         {"row": name} | {f"{column}.{key}": entry[key] for key in ("mean", "std") for column, entry in row.items()}
         for name, row in _entries(summary, matrix).items()

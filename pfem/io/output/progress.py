@@ -53,7 +53,7 @@ class ProgressLine:
         self._clear()
 
     def say(self, text: str) -> None:
-        """Text that stays."""
+        """Print text that stays."""
         self._clear()
         to_stderr(text)
 

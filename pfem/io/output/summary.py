@@ -20,7 +20,7 @@ def region_numbers(model: Model) -> dict[str, int]:
 
 
 def cell_regions(model: Model) -> np.ndarray:
-    """Each cell's region number, or 0. A cell in several shows the smallest, so that no region hides another."""
+    """Return each cell's region number, or 0. A cell in several shows the smallest, so that none hides another."""
     regions, numbers = model.mesh.regions, region_numbers(model)
     found = np.zeros(model.mesh.n_cells, dtype=np.int32)
     for name in sorted(numbers, key=lambda name: -len(regions[name])):
@@ -29,7 +29,7 @@ def cell_regions(model: Model) -> np.ndarray:
 
 
 def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str, Any]:
-    """The model as it was read. `measures` are the cells', where they are already known."""
+    """Return the model as it was read. `measures` are the cells', where they are already known."""
     mesh, revolved = model.mesh, model.axisymmetric
     if measures is None or revolved:
         measures = cell_measures(mesh, revolved)
@@ -117,7 +117,7 @@ def summarise(result: Result) -> dict[str, Any]:
 
 
 def summarise_failure(model: Model, cause: str) -> dict[str, Any]:
-    """For a problem whose solution was not found. It has no number but those of the model."""
+    """Summarise a problem whose solution was not found, with no number but those of the model."""
     entry = {"mean": None, "std": None, "interval": None, "status": "unsolved", "cause": cause}
     summary = {"format": FORMAT, "version": __version__, "status": "unsolved", **describe_model(model)}
     return plain(summary | {"quantities": dict.fromkeys(model.case.quantities, entry), "notes": [], "unmet": [cause]})

@@ -15,7 +15,7 @@ from pfem.base.in_memory import InMemory
 
 
 def write_csv(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]], encoding: str = "utf-8-sig") -> None:
-    """Columns come in order of first appearance. None, a missing key and a non-finite number are empty cells."""
+    """Write columns in order of first appearance. None, a missing key and a non-finite number are empty cells."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     with open(path, "w", encoding=encoding, errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
@@ -24,7 +24,7 @@ def write_csv(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]], e
 
 
 def to_json(data: Any) -> str:
-    """Strict JSON in ASCII, which any console can print. A non-finite number is null."""
+    """Return strict JSON in ASCII, which any console can print. A non-finite number is null."""
     return json.dumps(plain(data), indent=2, allow_nan=False)
 
 
@@ -43,7 +43,7 @@ def _cell(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """The same data in the types that JSON has."""
+    """Return the same data in the types that JSON has."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float):

@@ -28,7 +28,7 @@ _NEGLIGIBLE = 1e-8  # of a value: nobody needs advice on shrinking a smaller bar
 
 
 def measure_words(summary: Summary) -> tuple[str, str]:
-    """What the measure of a region is called, and that of a boundary."""
+    """Return what the measure of a region is called, and that of a boundary."""
     dim = summary["mesh"]["dimension"] + summary["mesh"]["axisymmetric"]
     return ("length", "area", "volume")[dim - 1], ("ends", "length", "area")[dim - 1]
 
@@ -50,7 +50,7 @@ def insulation_sentence(summary: Summary) -> str:
 
 
 def boundaries_to_list(summary: Summary) -> tuple[Summary, str]:
-    """Those worth a row, and a sentence on the rest. A CAD file names every face, and would bury the conditions."""
+    """Return the boundaries worth a row, and a sentence on the rest, since a CAD file names every face."""
     every = summary["boundaries"]
     with_condition = {name: one for name, one in every.items() if one["condition"]}
     if not with_condition or (others := len(every) - len(with_condition)) <= _MOST_UNUSED:
@@ -133,7 +133,7 @@ def quantity_rows(summary: Summary) -> list[list[str]]:
 
 
 def budget_lines(summary: Summary) -> list[str]:
-    """What would shrink each bar, and why a quantity has none."""
+    """Return what would shrink each bar, and why a quantity has none."""
     by_cure: dict[str, list[str]] = {}
     cures = _CURES | (_CURES_AFTER_REFINEMENT if "refinement" in summary else {})
     lines = []
@@ -163,7 +163,7 @@ def _probability_line(name: str, entry: dict[str, Any], cures: dict[str, str]) -
 
 
 def refinement_rows(summary: Summary) -> list[list[str]]:
-    """With uncertain inputs, a level's values are for a few draws and are not the answer, so they are left out."""
+    """Return a row for each level. Its values are left out under uncertain inputs, where they are not the answer."""
     names, has_values = summary["goals"][:4], "propagation" not in summary and "sensors" not in summary
     rows = [["level", "unknowns", "field ± 95%", *(name + " (numerical error)" * (not has_values) for name in names)]]
     for number, level in enumerate(summary["refinement"]):

@@ -28,7 +28,7 @@ def vtk_type(kind: CellType, degree: int) -> int:
 
 @cache
 def vtk_order(kind: CellType, degree: int) -> ndarray:
-    """For each node of VTK's cell, its place among `kind.nodes(degree)`. The degree is at most 4."""
+    """Return, for each node of VTK's cell, its place among `kind.nodes(degree)`. The degree is at most 4."""
     if degree < 3:
         return np.arange(len(kind.nodes(degree)))
     points = [kind.vertices]
@@ -39,7 +39,7 @@ def vtk_order(kind: CellType, degree: int) -> ndarray:
 
 
 def _inside(dim: int, degree: int, is_simplex: bool) -> ndarray:
-    """The nodes inside a reference cell: in a box row by row, and in a simplex as a smaller simplex."""
+    """Return the nodes inside a reference cell: in a box row by row, and in a simplex as a smaller simplex."""
     if dim == 1 or not is_simplex:
         return np.array(list(product(range(1, degree), repeat=dim)))[:, ::-1] / degree
     lower = degree - dim - 1

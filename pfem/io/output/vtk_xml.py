@@ -91,7 +91,7 @@ def _serialise(root: Element) -> bytes:
 
 
 def _xml_text(text: str) -> str:
-    """XML cannot hold most control characters, even escaped."""
+    """Replace the control characters that XML cannot hold, even escaped."""
     return re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 

@@ -50,7 +50,7 @@ def write_field(path: Path, model: Model, field: Field, more_point_data: dict[st
 
 
 def grid_of(field: Field, model: Model | None = None) -> Grid:
-    """Without a model, there are no regions, flux or samples."""
+    """Return the field's grid. Without a model, there are no regions, flux or samples."""
     space, mesh = field.space, field.space.mesh
     point_data, cell_data = field.node_arrays(), {"std_cell": np.sqrt(field.cell_variance)}
     if model is not None:
@@ -71,7 +71,7 @@ def in_three_dimensions(vectors: ndarray) -> ndarray:
 
 
 def _positive_cells(space: Space) -> ndarray:
-    """The cells turned the way that VTK wants them."""
+    """Return the cells turned the way that VTK wants them."""
     mesh, kind = space.mesh, space.mesh.kind
     nodes, lattice = space.cell_dofs.copy(), kind.nodes(space.degree)
     mirrored = 1 - lattice if mesh.dim == 1 else lattice[:, [1, 0, 2][: mesh.dim]]

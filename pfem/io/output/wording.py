@@ -23,5 +23,5 @@ def quantity_text(entry: dict[str, Any]) -> str:
 
 
 def parts_of(entry: dict[str, Any]) -> dict[str, float]:
-    """A quantity's standard deviation from each source of error."""
+    """Return a quantity's standard deviation from each source of error."""
     return {key.removeprefix("std_"): std for key, std in entry.items() if key.startswith("std_")}

@@ -26,7 +26,7 @@ Item = TypeVar("Item")
 
 
 class ArchiveWriter:
-    """`index` takes any JSON, in which the records that these methods return stand for arrays and shared objects."""
+    """A writer whose `index` takes any JSON, in which the records from its methods stand for arrays and objects."""
 
     def __init__(self, path: Path) -> None:
         self.index: Record = {"format": FORMAT, "version": __version__, "shared": [], "fields": {}}
@@ -46,7 +46,7 @@ class ArchiveWriter:
         self._file.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED * is_packed, compresslevel=1)
 
     def array(self, values: ndarray) -> Record:
-        """Exactly. Whole numbers are kept as the steps from row to row, which are small and repeat."""
+        """Store an array exactly. Whole numbers are kept as the steps from row to row, which are small and repeat."""
         record: Record = {"file": f"{len(self._file.filelist)}.npy"}
         if values.dtype.kind == "i" and values.size > 1:
             values, record["steps"] = np.diff(values, axis=0, prepend=np.zeros_like(values[:1])), True
@@ -58,14 +58,14 @@ class ArchiveWriter:
         return record
 
     def errors(self, values: ndarray) -> Record:
-        """To seven digits if there are many, since no error is known better."""
+        """Store errors, to seven digits if there are many, since no error is known better."""
         if values.size <= _EXACT_NUMBERS:
             return self.array(values)
         exponent = int(np.frexp(max(values.max(), -values.min()))[1])
         return self.array(np.ldexp(values, -exponent).astype(np.float32)) | {"exponent": exponent}
 
     def shared(self, item: Item, describe: Callable[[Item], Record]) -> int:
-        """A number for something that is written once, however many refer to it."""
+        """Return a number for something that is written once, however many refer to it."""
         if id(item) not in self._shared:
             record = describe(item)
             self._shared[id(item)] = item, len(self.index["shared"])
@@ -90,7 +90,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class ArchiveReader:
-    """It holds the file's bytes, so the file may move or be replaced while fields are still to be read."""
+    """A reader that holds the file's bytes, so the file may move or be replaced while fields are still to be read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

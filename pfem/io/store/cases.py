@@ -23,7 +23,7 @@ def left_out(x: object) -> NoReturn:
 
 
 def is_whole(case: Case) -> bool:
-    """Whether the stored case can still evaluate its coefficients."""
+    """Return whether the stored case can still evaluate its coefficients."""
     return all(_is_kept(function) for expression in case.expressions for function in expression.functions)
 
 
@@ -32,7 +32,7 @@ def _is_kept(function: object) -> bool:
 
 
 def write_case(archive: ArchiveWriter, case: Case) -> Record:
-    """Files go by their names alone, so that results give no path away."""
+    """Store the case. Files go by their names alone, so that results give no path away."""
     tables = {name: table for name, table in case.written.items() if name not in ("tables", "sweep", "scenarios")}
     if "object" in tables["mesh"]:
         tables["mesh"] = {key: value for key, value in tables["mesh"].items() if key != "object"} | {
@@ -60,7 +60,7 @@ def read_case(archive: ArchiveReader, record: Record) -> Case:
 
 
 def outline_of_case(summary: Mapping[str, Any]) -> Case:
-    """What the summary shows of a case that cannot be read again. It has no conditions, and no usable data."""
+    """Return what the summary shows of a case that cannot be read again. It has no conditions, and no usable data."""
     tables = {
         "title": summary["title"],
         "mesh": {"file": "solution.vtu", "axisymmetric": summary["mesh"]["axisymmetric"]},

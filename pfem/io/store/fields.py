@@ -74,7 +74,7 @@ def _rebuild_sum(archive: ArchiveReader, space: Space, record: Record) -> Field:
 
 
 def _describe_posterior(archive: ArchiveWriter, posterior: Any) -> Record:
-    """What it was conditioned on. The factor of the readings' covariance is made again, since it is far larger."""
+    """Record what it was conditioned on. The factor of the readings' covariance is far larger, and is made again."""
     errors, likelihood = posterior.errors, posterior.likelihood
     others = {"discrepancy": errors.discrepancy, "outlier_variance": errors.outlier_variance}
     return {

@@ -25,7 +25,7 @@ from pfem.studies.result import Level, Result, SolverRecord
 
 
 class VariancePart(Part):
-    """Known at the nodes, and by its mean over each cell. What that has over the nodes' lies between them."""
+    """A variance that is known at the nodes and by its mean over each cell, whose excess lies between the nodes."""
 
     def __init__(self, space: Space, at_nodes: ndarray, in_cells: ndarray | None = None) -> None:
         self.space, self._at_nodes = space, at_nodes
@@ -36,7 +36,7 @@ class VariancePart(Part):
         self._heights = (self._in_cells - from_nodes).clip(min=0) / between
 
     def _shapes(self, local: ndarray) -> tuple[ndarray, ndarray]:
-        """Each node's share at each point, and a bump that is zero at the nodes."""
+        """Return each node's share at each point, and a bump that is zero at the nodes."""
         sizes = np.abs(self.space.mesh.kind.shape(self.space.degree, local))
         shares = sizes / sizes.sum(axis=1, keepdims=True)
         return shares, (1 - (shares**2).sum(axis=1)).clip(min=0)
@@ -64,7 +64,7 @@ class VariancePart(Part):
 
 
 class VtuField(Field):
-    """After measurements the parts are the prior's, so the whole variance is taken from its own array."""
+    """A field from a VTU file. The whole variance has its own array, since measurements leave the prior's parts."""
 
     def __init__(self, space: Space, arrays: dict[str, ndarray], cell_variance: ndarray) -> None:
         variances = {name[4:]: values**2 for name, values in arrays.items() if name.startswith("std_")}

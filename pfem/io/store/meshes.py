@@ -30,7 +30,7 @@ def read_arrays(archive: ArchiveReader, records: Record) -> dict[str, ndarray]:
 
 
 def write_mesh(archive: ArchiveWriter, mesh: Mesh) -> int:
-    """With its groups. Meshes that differ only in those share the rest."""
+    """Store a mesh with its groups. Meshes that differ only in those share the rest."""
 
     def describe(_: object) -> Record:
         record: Record = {name: write_arrays(archive, getattr(mesh, name)) for name in _NAMED_ARRAYS}
@@ -54,7 +54,7 @@ def read_mesh(archive: ArchiveReader, number: int) -> Mesh:
 
 
 def _write_shape(archive: ArchiveWriter, shape: SmoothShape) -> Record:
-    """It keeps the points between a facet and its true wall inside."""
+    """Store the smooth shape, which keeps the points between a facet and its true wall inside."""
     plain = {name: np.asarray(getattr(shape, name)).item() for name in _OF_SHAPE}
     return {"cells": _write_cells(archive, shape.cells), "offsets": archive.array(shape.offsets), "plain": plain}
 
@@ -64,7 +64,7 @@ def _read_shape(archive: ArchiveReader, record: Record) -> SmoothShape:
 
 
 def _write_cells(archive: ArchiveWriter, mesh: Mesh, origin: RefinementMap | None = None) -> int:
-    """A mesh that has an `origin` leaves out the vertices and the cells that it kept."""
+    """Store the cells. A mesh that has an `origin` leaves out the vertices and the cells that it kept."""
 
     def describe(_: object) -> Record:
         record: Record = {"kind": mesh.kind.name} | {name: np.asarray(getattr(mesh, name)).item() for name in _PLAIN}
@@ -114,7 +114,7 @@ def _read_cells(archive: ArchiveReader, number: int) -> Mesh:
 
 
 def write_refinement(archive: ArchiveWriter, refinement: RefinementMap) -> int:
-    """Without groups, which no field needs."""
+    """Store a refinement without groups, which no field needs."""
 
     def describe(_: object) -> Record:
         return {
@@ -135,7 +135,7 @@ def read_refinement(archive: ArchiveReader, number: int) -> RefinementMap:
 
 
 def write_space(archive: ArchiveWriter, space: Space, with_groups: bool = False) -> int:
-    """The nodes are numbered again when it is read, and a checksum shows that they come out the same."""
+    """Store a space. Its nodes are numbered again when it is read, and a checksum shows that they are the same."""
 
     def describe(_: object) -> Record:
         mesh = (

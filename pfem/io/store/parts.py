@@ -24,14 +24,14 @@ _MOST_MODES = 8  # of such a part's own terms, each of which takes more room tha
 
 
 class Codec(NamedTuple):
-    """`write` takes the archive, the part, and a function that stores an array of errors."""
+    """How a part is stored. `write` takes the archive, the part, and a function that stores an array of errors."""
 
     write: Callable[[ArchiveWriter, Any, Callable[[ndarray], Record]], Record]
     read: Callable[[ArchiveReader, Space, Record], Part]
 
 
 def write_part(archive: ArchiveWriter, part: Part, is_exact: bool = False) -> int:
-    """With `is_exact`, no error is rounded: readings may explain all of it but its last digits."""
+    """Store a part. With `is_exact`, no error is rounded, since readings may explain all but its last digits."""
 
     def describe(_: object) -> Record:
         # Classes go by their names, since some are slow to import and most runs need none of those.
@@ -56,7 +56,7 @@ def read_part(archive: ArchiveReader, number: int) -> Any:
 
 
 def _imitation(part: Part) -> Part:
-    """Its variance at the nodes of one degree more, since errors hide between nodes, and its far-reaching terms."""
+    """Return its far-reaching terms, and its variance at the nodes of one degree more, since errors hide between."""
     richer = Space(part.space.mesh, part.space.degree + 1)
     sites = richer.node_sites()
     variance = part.variance(sites)
@@ -173,7 +173,7 @@ def _read_matrix(archive: ArchiveReader, record: Record) -> sp.csr_array:
 
 
 def _write_conditioned(archive: ArchiveWriter, part: ConditionedPart, _: object) -> Record:
-    """What the belief was made from is smaller than its covariance."""
+    """Store what the belief was made from, which is smaller than its covariance."""
     matrix, prior, scale = part.belief.origin
     matrices = {"A": _write_matrix(archive, matrix), "copies": _write_matrix(archive, part.copies)}
     return matrices | {"actions": archive.array(part.belief.actions), "prior": prior, "scale": scale}

@@ -71,12 +71,12 @@ def _read_history(archive: ArchiveReader, record: dict[str, Any]) -> History:
 
 
 def model_for(case: Case, field: Field) -> Model:
-    """Enough of a model to draw and write the field, whose mesh has all the groups already."""
+    """Return enough of a model to draw and write the field, whose mesh has all the groups already."""
     return Model(case, pose(case, field.space.mesh), field.space, {}, case.solver)
 
 
 def _as_json(value: Any) -> Any:
-    """Each table, tuple, array and record becomes a table whose one key says which it is."""
+    """Turn each table, tuple, array and record into a table whose one key says which it is."""
     if is_dataclass(value) and type(value).__name__ in _RECORDS:
         return {type(value).__name__: {member.name: _as_json(getattr(value, member.name)) for member in fields(value)}}
     if isinstance(value, Mapping):
@@ -99,5 +99,5 @@ def _from_json(value: Any) -> Any:
 
 
 def _made(kind: Any, entries: dict[str, Any]) -> Any:
-    """What a later version has added is passed over."""
+    """Make a record from its entries, passing over what a later version has added."""
     return kind(**{member.name: entries[member.name] for member in fields(kind) if member.name in entries})

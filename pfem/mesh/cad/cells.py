@@ -42,7 +42,7 @@ _MEASURE_MISMATCH = 1e-3  # the kernel's own measure of a free-form body is litt
 
 @dataclass(frozen=True)
 class Filling:
-    """In the kernel's coordinates."""
+    """The cells that fill an assembly, in the kernel's coordinates."""
 
     mesh: Mesh
     owners: ndarray  # of each cell
@@ -58,7 +58,7 @@ class _MesherFailed(Exception):
 
 
 def fill(assembly: Assembly, size: float | None, most_cells: int) -> Filling:
-    """`size` is in the kernel's units."""
+    """Fill an assembly with cells, whose `size` is in the kernel's units."""
     dim, measures = assembly.placing.dim, np.zeros(max(assembly.owners) + 1)
     np.add.at(measures, [int(body.name) for body in assembly.bodies], [abs(body.mass) for body in assembly.bodies])
     size = min(size or assembly.placing.extent / CELLS_ACROSS[dim], 2 * assembly.placing.extent)
@@ -103,7 +103,7 @@ def _shorten_facets_on_slivers(assembly: Assembly, size: float, most_cells: int)
 
 
 def _longest_chord(edge: Body, width: float) -> float:
-    """About the longest chord that stays within this width of an edge."""
+    """Return about the longest chord that stays within this width of an edge."""
     # The centroid of a shallow arc lies two thirds of its height from its chord.
     offset = np.linalg.norm(coordinates_of(edge.center) - (coordinates_of(edge.start) + coordinates_of(edge.end)) / 2)
     return edge.mass * float(np.sqrt(width / (3 * offset))) if offset > TOUCHING else np.inf
@@ -112,7 +112,7 @@ def _longest_chord(edge: Body, width: float) -> float:
 def _mended_filling(
     geometry: Any, options: Any, narrow: float | None, assembly: Assembly, measures: ndarray
 ) -> Filling:
-    """Meshed again with smaller cells where they are tangled or miss the faces, for as long as that helps."""
+    """Mesh again with smaller cells where they are tangled or miss the faces, for as long as that helps."""
     valid: list[Filling] = []
     fewest = np.inf
     try:
@@ -176,14 +176,14 @@ def _filling(geometry: Any, options: Any, narrow: float | None, assembly: Assemb
 
 
 def _is_among(mesh: Mesh, facets: ndarray) -> ndarray:
-    """For each side, as (cells, facets)."""
+    """Return whether each side is one of these facets, as (cells, facets)."""
     every = mesh.cells[:, np.array(mesh.kind.facets)].reshape(-1, mesh.dim)
     keys = entity_keys(np.concatenate([every, facets]))
     return np.isin(keys[: len(every)], keys[len(every) :]).reshape(mesh.cells.shape)
 
 
 def _curved(made: Any, mesh: Mesh, on_faces: ndarray, extent: float) -> tuple[Mesh, ndarray]:
-    """With what each side misses of its face."""
+    """Return the curved mesh, with what each side misses of its face."""
     kind, corners, misses = mesh.kind, mesh.points[mesh.cells], np.zeros(mesh.cells.shape)
     probe = np.array([[0.17, 0.31, 0.23], [0.43, 0.19, 0.11]])[:, : mesh.dim]  # on no line of symmetry
     bulges = _mapped(made, _DEGREES[mesh.dim][0], probe) - kind.shape(1, probe) @ corners
@@ -201,7 +201,7 @@ def _curved(made: Any, mesh: Mesh, on_faces: ndarray, extent: float) -> tuple[Me
 
 
 def _mapped(made: Any, degree: int, local: ndarray) -> ndarray:
-    """(cells, points, dim)"""
+    """Map reference points into each cell, as (cells, points, dim)."""
     dim = local.shape[1]
     points = np.zeros((len(made.Elements3D() if dim == 3 else made.Elements2D()), *local.shape))
     if made.GetCurveOrder() != degree:
@@ -211,7 +211,7 @@ def _mapped(made: Any, degree: int, local: ndarray) -> ndarray:
 
 
 def _misses(made: Any, kind: CellType, degree: int, nodes: ndarray, chosen: ndarray) -> ndarray:
-    """Measured against cells of two degrees more, which miss far less."""
+    """Measure what the sides miss of their faces, against cells of two degrees more, which miss far less."""
     assert kind.facet_type is not None
     patch, count = kind.facet_type, 2 * degree if kind.dim == 2 else degree
     weights = patch.shape(1, patch.centre + (patch.nodes(count) - patch.centre) * count / (count + 1))
@@ -223,14 +223,14 @@ def _misses(made: Any, kind: CellType, degree: int, nodes: ndarray, chosen: ndar
 
 
 def facet_normals(corners: ndarray, kind: CellType) -> ndarray:
-    """Outward unit normals (cells, facets, dim) of straight simplices (cells, vertices, dim)."""
+    """Return outward unit normals (cells, facets, dim) of straight simplices (cells, vertices, dim)."""
     inverse = np.linalg.pinv(corners[:, 1:] - corners[:, :1])
     normals = np.array([kind.facet_normal(facet) for facet in range(kind.dim + 1)]) @ inverse.swapaxes(1, 2)
     return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-300)
 
 
 def _check_measures(found: ndarray, wanted: ndarray, assembly: Assembly) -> None:
-    """The mesher may return a part of a mesh, and say nothing."""
+    """Refuse a part of a mesh, which the mesher may return without a word."""
     allowed = _MEASURE_MISMATCH * wanted
     for body in assembly.bodies if assembly.slack > TOUCHING else ():
         allowed[int(body.name)] += assembly.slack * sum(abs(side.mass) for side in sides_of(body, assembly.placing.dim))

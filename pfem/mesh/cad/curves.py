@@ -35,7 +35,7 @@ class Curve:
         return Curve(self.points[::-1], self.is_arc)
 
     def at(self, shares: ndarray) -> ndarray:
-        """Points (n, 2), at these shares of the way along."""
+        """Return points (n, 2), at these shares of the way along."""
         if not self.is_arc:
             return self.points[0] + bernstein(len(self.points) - 1, shares) @ np.subtract(self.points, self.points[0])
         arm, sweep = self._arc()
@@ -43,7 +43,7 @@ class Curve:
         return self.points[0] + np.column_stack([offsets.real, offsets.imag])
 
     def nearest_shares(self, points: ndarray) -> ndarray:
-        """They are not strictly between 0 and 1 for points that are not beside the curve."""
+        """Return the share of the way along that is nearest to each point: in (0, 1) only beside the curve."""
         offsets = (points - self.points[0]) @ [1, 1j]
         if self.is_straight:
             return (offsets / (complex(*self.points[1]) - complex(*self.points[0]))).real
@@ -60,7 +60,7 @@ class Curve:
         return shares
 
     def between(self, low: float, high: float) -> "Curve":
-        """The stretch between two shares of the way along."""
+        """Return the stretch between two shares of the way along."""
         shares = np.linspace(0, 1, len(self.points))
         points = self.at(low + (high - low) * shares)
         if not self.is_arc:
@@ -71,12 +71,12 @@ class Curve:
         return Curve((start, *self.points[1:-1], end), self.is_arc)
 
     def chords_within(self, tolerance: float) -> int:
-        """About how many equal chords stay this near to the curve."""
+        """Return about how many equal chords stay this near to the curve."""
         bend = np.linalg.norm(np.diff(self.at(np.linspace(0, 1, _CHORDS + 1)), 2, axis=0), axis=1).max()
         return int(np.clip(np.ceil(_CHORDS * np.sqrt(bend / (8 * tolerance))), 2, _MOST_CHORDS))
 
     def _arc(self) -> tuple[complex, float]:
-        """From the centre to the start, and the angle from there to the end."""
+        """Return the vector from the centre to the start, and the angle from there to the end."""
         middle, end = (complex(*point) - complex(*self.points[0]) for point in self.points[1:])
         sweep = 2 * float(np.angle((end - middle) / middle))
         return end / (np.exp(1j * sweep) - 1), sweep
@@ -91,7 +91,7 @@ def bernstein(degree: int, shares: ndarray) -> ndarray:
 
 
 def straight_through(points: Sequence[Sequence[float]]) -> Curves:
-    """Lines from each point to the next that differs from it.
+    """Return lines from each point to the next that differs from it.
 
     >>> len(straight_through([(0, 0), (1, 0), (1, 0), (1, 1)]))
     2
@@ -102,7 +102,7 @@ def straight_through(points: Sequence[Sequence[float]]) -> Curves:
 def fitted(
     at: Callable[[ndarray], ndarray], low: float, high: float, degree: int = FIT_DEGREE, halvings: int = 5
 ) -> Iterator[ndarray]:
-    """The control points of Bézier curves that follow the points which `at` gives from `low` to `high`."""
+    """Yield the control points of Bézier curves that follow the points which `at` gives from `low` to `high`."""
     shares = (1 - np.cos(np.linspace(0, np.pi, 2 * degree + 1))) / 2
     points, basis = at(low + (high - low) * shares), bernstein(degree, shares)
     offsets = points - points[0]
@@ -116,7 +116,7 @@ def fitted(
 
 
 def flattened(curves: Curves, tolerance: float | None = None) -> ndarray:
-    """Points (n, 2) along a chain, with both of its ends. Without a tolerance they follow it only roughly."""
+    """Return points (n, 2) along a chain, with both of its ends. Without a tolerance they follow it roughly."""
 
     def along(curve: Curve) -> ndarray:
         if curve.is_straight:
@@ -128,13 +128,13 @@ def flattened(curves: Curves, tolerance: float | None = None) -> ndarray:
 
 
 def signed_area(loop: Curves) -> float:
-    """Roughly, if it is curved. It is positive for an anticlockwise loop."""
+    """Return the area, roughly if the loop is curved. It is positive for an anticlockwise loop."""
     x, y = (flattened(loop) - loop[0].points[0]).T
     return float(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
 
 
 def crossing(loop: Curves) -> ndarray | None:
-    """A place where a loop crosses or touches itself."""
+    """Return a place where a loop crosses or touches itself."""
     points = flattened(loop)
     corners = (points - points[0]) @ [1, 1j]
     starts, steps, slack = corners[:-1], np.diff(corners), 1e-12

@@ -48,7 +48,7 @@ def shapes_in_drawing(file: GeometryFile, join: float | None) -> DrawingShapes:
 
 
 def survey_of(file: GeometryFile, join: float | None) -> Survey:
-    """The lines of a drawing, with the places of its notes and of the fault for which it is refused."""
+    """Return the lines of a drawing, with the places of its notes and of the fault for which it is refused."""
     survey = Survey()
     try:
         drawn = read_drawn(file, survey)
@@ -117,7 +117,7 @@ def _traced(drawn: list[Drawn], lengths: Lengths) -> _Traced:
 
 
 def _tell_of_lost(lost: list[LayerArea], layers_left: set[str], survey: Survey) -> None:
-    """A material that would vanish whole is refused. What a clip hides is not drawn, and needs no word."""
+    """Refuse a material that would vanish whole. What a clip hides is not drawn, and needs no word."""
     for each in lost:
         point = flattened(each.loop)[0]
         if each.area.area and each.layer not in layers_left:
@@ -129,7 +129,7 @@ def _tell_of_lost(lost: list[LayerArea], layers_left: set[str], survey: Survey) 
 def _checked(
     areas: list[LaidShape], lines: list[LaidShape], blocks: tuple[LaidShape, ...], lengths: Lengths, survey: Survey
 ) -> list[LaidShape]:
-    """The shapes that show, once the drawing has been searched for slips."""
+    """Return the shapes that show, once the drawing has been searched for slips."""
     whole = [geometry_of(laid, lengths) for laid in areas]
     shown, kept, parts = uncovered(whole), [], []
     for laid, area, visible in zip(areas, whole, shown, strict=True):

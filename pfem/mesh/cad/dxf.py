@@ -80,7 +80,7 @@ def read_drawn(file: GeometryFile, survey: Survey) -> list[Drawn]:
 
 
 def _document(path: Path) -> Any:
-    """The file with its structure repaired. It is not audited, since that deletes periodic splines."""
+    """Read the file and repair its structure. It is not audited, since that deletes periodic splines."""
     if is_binary_dxf_file(str(path)):
         return readfile(path)
     text = b"\n".join(line.rstrip() for line in path.read_bytes().splitlines())
@@ -98,7 +98,7 @@ def _document(path: Path) -> Any:
 
 
 def _matching(patterns: Iterable[str], layers: Iterable[str], complaint: str = "") -> set[str]:
-    """The layers that the names or patterns select. With a complaint, one that selects none is refused."""
+    """Return the layers that the names or patterns select. With a complaint, one that selects none is refused."""
     selected = set()
     for pattern in patterns:
         wanted = pattern.casefold()
@@ -135,7 +135,7 @@ class _Reader:
         self._frozen = {layer.dxf.name for layer in others if layer.is_frozen()}
 
     def contents(self, block: Any, outer_layer: str, within: tuple[str, ...]) -> _Contents:
-        """What is on layer 0 takes the layer of the reference. Only a frozen reference hides what is on others."""
+        """Return a block's contents. Layer 0 takes the reference's layer, and only a frozen one hides the others."""
         if block.name in within:
             raise InputError(f"the block '{block.name}' holds a reference to itself. Remove that, and export it again.")
         if (known := self._contents.get((block.name, outer_layer))) is not None:
@@ -158,7 +158,7 @@ class _Reader:
         return self._contents.setdefault((block.name, outer_layer), _Contents(members, sum(map(_count, members))))
 
     def drawn(self, contents: _Contents, matrix: ndarray, trim: Trim) -> Iterator[Drawn]:
-        """The matrix takes a row (x, y, z, 1) of the block to the case."""
+        """Yield what is drawn. The matrix takes a row (x, y, z, 1) of the block to the case."""
         for entity, layer, is_hidden, inner in contents.members:
             if is_hidden:
                 self._survey.remark(f"Layer '{layer}' is off or frozen, and was left out.", _where(entity, matrix))
@@ -218,7 +218,7 @@ def _clip_of(reference: Any) -> _Clip | None:
 
 
 def _where(entity: Any, matrix: ndarray) -> ndarray:
-    """The middle of an entity, or the origin of its block if it has no known extent."""
+    """Return the middle of an entity, or the origin of its block if it has no known extent."""
     point = (0, 0, 0)
     if entity.dxftype() == "INSERT":
         point = entity.ocs().to_wcs(entity.dxf.insert).xyz

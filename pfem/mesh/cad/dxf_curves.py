@@ -55,7 +55,7 @@ class _Segment(NamedTuple):
 
 
 def own_axes(entity: Any) -> ndarray:
-    """The matrix that takes a row (x, y, z, 1) of the entity's figures to its block."""
+    """Return the matrix that takes a row (x, y, z, 1) of the entity's figures to its block."""
     kind, matrix = entity.dxftype(), np.eye(4)
     if kind not in ("LINE", "ELLIPSE", "SPLINE") and not (kind == "POLYLINE" and entity.is_3d_polyline):
         axes = entity.ocs()
@@ -64,7 +64,7 @@ def own_axes(entity: Any) -> ndarray:
 
 
 def figures_of(entity: Any) -> list[Figure2D] | None:
-    """None for an entity that is not a curve or a fill. Heights that are the same all over are left at 0."""
+    """Return the figures, or None if it is no curve or fill. Heights that are the same all over are left at 0."""
     dxf = entity.dxf
     match entity.dxftype():
         case "LINE":
@@ -108,7 +108,7 @@ def _spatial(points: Any) -> ndarray:
 
 
 def _through(*points: complex) -> Stroke:
-    """A line through two points, or an arc through three."""
+    """Return a line through two points, or an arc through three."""
     return Stroke(_spatial(points), len(points) == 3)
 
 
@@ -117,7 +117,7 @@ def _sweep(start: float, end: float, turn: float, slack: float) -> float:
 
 
 def _arc(centre: complex, radius: float, start: float, end: float) -> list[Stroke]:
-    """Anticlockwise between two angles in degrees."""
+    """Return an arc that runs anticlockwise between two angles in degrees."""
     return _swept(centre, radius * np.exp(1j * np.radians(start)), np.radians(_sweep(start, end, 360, _WHOLE_CIRCLE)))
 
 
@@ -142,7 +142,7 @@ def _rows(points: Any) -> ndarray:
 
 
 def _spline(spline: Any, degree: int, knots: Any, tangents: tuple[Any, Any], is_closed: bool) -> list[Stroke]:
-    """Of a SPLINE, or of a spline in the path of a hatch."""
+    """Return the strokes of a SPLINE, or of a spline in the path of a hatch."""
     from scipy.interpolate import BSpline, CubicSpline
 
     controls, through, knots = _rows(spline.control_points), _rows(spline.fit_points), np.array(knots, dtype=float)
@@ -187,7 +187,7 @@ def _old_polyline(entity: Any) -> list[Figure2D]:
 
 
 def _segments(rows: ndarray, is_closed: bool) -> list[_Segment]:
-    """Each row has x, y and a bulge, and may have two widths."""
+    """Return the segments of rows that have x, y and a bulge, and may have two widths."""
     rows[:, 2:3] *= np.abs(rows[:, 2:3]) >= _LEAST_BULGE
     corners = rows.tolist() + rows[: int(is_closed)].tolist()
     return [_Segment(_flat(a), _flat(b), *a[2:]) for a, b in pairwise(corners) if a[:2] != b[:2]]
@@ -205,7 +205,7 @@ def _centre_line(segment: _Segment) -> list[Stroke]:
 
 
 def _polyline(rows: ndarray, is_closed: bool) -> list[Figure2D]:
-    """Each segment that has a width is a filled band."""
+    """Return a polyline's figures, in which each segment that has a width is a filled band."""
     segments, figures, thin = _segments(rows, is_closed), [], list[Stroke]()
     for number, segment in enumerate(segments):
         if not (segment.start_width or segment.end_width):
@@ -218,7 +218,7 @@ def _polyline(rows: ndarray, is_closed: bool) -> list[Figure2D]:
 
 
 def _band_side(segment: _Segment, before: _Segment, after: _Segment, side: float) -> list[Stroke]:
-    """The edge that lies this share of the width to the left. Straight segments meet in a mitre."""
+    """Return the edge that lies this share of the width to the left. Straight segments meet in a mitre."""
     first, last = side * segment.start_width, side * segment.end_width
     if not segment.bulge:
         start, end = _mitre(before, segment) or segment.left, _mitre(segment, after) or segment.left
@@ -236,7 +236,7 @@ def _band_side(segment: _Segment, before: _Segment, after: _Segment, side: float
 
 
 def _mitre(first: _Segment, second: _Segment) -> complex | None:
-    """From the corner between two segments to where their edges meet, if those are 1 to the left."""
+    """Return the vector from the corner of two segments to where their edges meet, if those are 1 to the left."""
     cosine = (second.left / first.left).real
     if first.end != second.start or first.bulge or second.bulge or not first.end_width or not second.start_width:
         return None
@@ -244,7 +244,7 @@ def _mitre(first: _Segment, second: _Segment) -> complex | None:
 
 
 def _bridged(strokes: list[Stroke]) -> list[Stroke]:
-    """A loop of these strokes, with a line across each gap."""
+    """Return a loop of these strokes, with a line across each gap."""
     loop = []
     for stroke, following in pairwise([*strokes, *strokes[:1]]):
         loop += [stroke, Stroke(np.array([stroke.points[-1], following.points[0]]))]
@@ -252,7 +252,7 @@ def _bridged(strokes: list[Stroke]) -> list[Stroke]:
 
 
 def _hatch_loops(path: Any) -> Iterator[list[Stroke]]:
-    """Edges are taken end to nearest end, since programs list them in any order and direction."""
+    """Join edges end to nearest end, since programs list them in any order and direction."""
     if isinstance(path, PolylinePath):
         yield [
             stroke
@@ -288,7 +288,7 @@ def _edge(edge: Any) -> list[Stroke]:
 
 
 def placed(stroke: Stroke, matrix: ndarray) -> Iterator[Stroke]:
-    """The stroke after a transformation. An arc that is stretched becomes part of an ellipse."""
+    """Yield the stroke after a transformation. An arc that is stretched becomes part of an ellipse."""
     products = matrix[:2, :3] @ matrix[:2, :3].T
     points = stroke.points @ matrix[:3, :3] + matrix[3, :3]
     if stroke.is_arc and (_is_in_line(points) or _is_in_line(stroke.points)):

@@ -57,7 +57,7 @@ def glue_solids(solids: FileSolids, blocks: tuple[LaidShape, ...], join: float |
 
 
 def _number_outer_faces(bodies: list[Body], dim: int) -> None:
-    """This is done before blocks are laid, so that they change no number."""
+    """Number the outer faces before blocks are laid, so that those change no number."""
     uses = Counter(side for body in bodies for side in dict.fromkeys(sides_of(body, dim)))
     taken = {side.name for side in uses}
     numbered = (name for number in count(1) if (name := f"face{number}") not in taken)
@@ -84,7 +84,7 @@ def _refuse_overlaps(solids: FileSolids) -> None:
 
 
 def _thickness(body: Body, dim: int) -> float:
-    """Of a body that is thin."""
+    """Return the thickness of a body that is thin."""
     return 2 * abs(body.mass) / sum(abs(side.mass) for side in sides_of(body, dim))
 
 

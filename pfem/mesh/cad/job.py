@@ -13,7 +13,7 @@ _FORMATS = {".step": "step", ".stp": "step", ".brep": "brep", ".brp": "brep", ".
 
 
 def geometry_format(path: Path) -> str | None:
-    """None for a file that is no geometry.
+    """Return the format of a geometry file, or None for a file that is no geometry.
 
     >>> geometry_format(Path("PART.STP"))
     'step'

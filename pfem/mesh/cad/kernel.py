@@ -20,7 +20,7 @@ TOUCHING = 1e-6  # at the standard size
 
 @dataclass(frozen=True)
 class Placing:
-    """`kernel = (case - origin) * factor`"""
+    """The map `kernel = (case - origin) * factor`."""
 
     origin: ndarray
     factor: float
@@ -86,7 +86,7 @@ def coordinates_of(point: Any) -> ndarray:
 
 
 def box_of_body(body: Body) -> ndarray:
-    """(3, 2)"""
+    """Return the bounding box, as (3, 2)."""
     return np.column_stack([coordinates_of(corner) for corner in body.bounding_box])
 
 

@@ -41,7 +41,7 @@ _TYPED = 1e-6  # of the extent: what a corner that is typed on a sloping side ma
 
 
 def lay(given: list[LaidShape], join: float | None, placing: Placing | None = None) -> Assembly:
-    """The shapes as bodies that share their faces.
+    """Return the shapes as bodies that share their faces.
 
     Args:
         given: the shapes in order, with those of a file first.
@@ -91,7 +91,7 @@ def lay(given: list[LaidShape], join: float | None, placing: Placing | None = No
 
 
 def _uncovered(shapes: list[LaidShape], whole: list[Body], boxes: ndarray, is_flat: ndarray, dim: int) -> list[Body]:
-    """What shows of each region, named by its number. A block lies round a part of a file that it would hide whole."""
+    """Return what shows of each region, named by its number. A block lies round a part that it would hide whole."""
     is_in_file = np.array([laid.is_from_file for laid in shapes])
     is_solid_block = ~is_in_file & [laid.region is not None for laid in shapes]
     pieces, embedded = [], defaultdict[int, list[Body]](list)
@@ -118,7 +118,7 @@ def _uncovered(shapes: list[LaidShape], whole: list[Body], boxes: ndarray, is_fl
 
 
 def _within(laid: LaidShape, bounds: ndarray, extent: float) -> LaidShape | None:
-    """A box cut down to near the solids, and in 2D as its sides. It is None if it can hold no face."""
+    """Cut a box down to near the solids, and in 2D to its sides. Return None if it can hold no face."""
     if not isinstance(laid.shape, Brick):
         return laid
     box = laid.shape.bounds.clip(bounds[:, :1] - extent, bounds[:, 1:] + extent)
@@ -138,7 +138,7 @@ def _within(laid: LaidShape, bounds: ndarray, extent: float) -> LaidShape | None
 
 
 def _apart(numbers: ndarray, boxes: ndarray) -> list[list[int]]:
-    """Batches in which no two boxes meet, since the kernel subtracts such a batch at once."""
+    """Return batches in which no two boxes meet, since the kernel subtracts such a batch at once."""
     batches: list[list[int]] = []
     for number in numbers.tolist():
         for batch in batches:

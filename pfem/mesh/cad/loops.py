@@ -13,7 +13,7 @@ _BREAK = 0.02  # of the size of a layer's open lines: loose ends as near as this
 
 
 def in_order(chain: Curves) -> Curves:
-    """The curves of one entity head to tail, if they close. Arcs come anticlockwise, whichever way they were drawn."""
+    """Put one entity's curves head to tail, if they close. Arcs come anticlockwise, however they were drawn."""
     for first in (*chain[:1], *(curve.reversed() for curve in chain[:1])):
         loop, rest = [first], list(chain[1:])
         while rest and (following := next((c for c in rest if loop[-1].points[-1] in _ends(c)), None)):
@@ -33,7 +33,7 @@ def _ends(curve: Curve) -> tuple[XY, XY]:
 
 
 def loops_and_rest(curves: list[Curve]) -> tuple[list[Curves], list[Curve]]:
-    """The smallest areas that pieces enclose, found by always turning left, and the pieces that bound none."""
+    """Return the smallest areas that pieces enclose, found by always turning left, and the pieces that bound none."""
     distinct = list(dict.fromkeys(min(curve, curve.reversed(), key=lambda way: way.points) for curve in curves))
     leaving: dict[XY, list[Curve]] = defaultdict(list)
     for curve in distinct:
@@ -64,7 +64,7 @@ def loops_and_rest(curves: list[Curve]) -> tuple[list[Curves], list[Curve]]:
 
 
 def refuse_open(layer: str, stray: list[Curve], corners: set[XY], may_turn: bool = False) -> None:
-    """Lines whose loose ends nearly meet are an outline that failed to close. So are lines that turn back."""
+    """Refuse lines whose loose ends nearly meet, or that turn back, as an outline that failed to close."""
     at_end: dict[XY, list[Curve]] = defaultdict(list)
     for curve in stray:
         for way in (curve, curve.reversed()):

@@ -37,7 +37,7 @@ def mesh_geometry(
     is_periodic: bool = False,
     join: float | None = None,
 ) -> Mesh:
-    """Triangles or tets, curved to a high degree where the shape is.
+    """Mesh a geometry with triangles or tets, curved to a high degree where the shape is.
 
     Args:
         source: shapes in the order in which they are laid, or a STEP, BREP or DXF file.
@@ -57,7 +57,7 @@ def mesh_geometry(
 
 
 def survey_drawing(file: GeometryFile, join: float | None) -> Survey:
-    """The lines of a DXF file and the places that need a look, even if it cannot be meshed."""
+    """Return the lines of a DXF file and the places that need a look, even if it cannot be meshed."""
     return _done(MeshingJob(file, None, 0, join=join, is_survey=True))
 
 

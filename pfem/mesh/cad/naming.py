@@ -58,7 +58,7 @@ def named_mesh(assembly: Assembly, filling: Filling) -> Mesh:
 
 
 def _sides_at(mesh: Mesh, facets: ndarray) -> ndarray:
-    """(2, facets), with the same side twice for an outer facet."""
+    """Return the sides (2, facets) at each facet, with the same side twice for an outer one."""
     every = mesh.cells[:, np.array(mesh.kind.facets)].reshape(-1, mesh.dim)
     keys, wanted = np.split(entity_keys(np.concatenate([every, facets])), [len(every)])
     order = np.argsort(keys, kind="stable")
@@ -69,7 +69,7 @@ def _sides_at(mesh: Mesh, facets: ndarray) -> ndarray:
 
 
 def _named_facets(assembly: Assembly, filling: Filling, sides: ndarray) -> tuple[dict[str, list[int]], ...]:
-    """The facets of each boundary, and those of them that are slits."""
+    """Return the facets of each boundary, and those of them that are slits."""
     mesh = filling.mesh
     walls: dict[str, list[int]] = defaultdict(list, {name: [] for name in assembly.boundaries})
     slits: dict[str, list[int]] = defaultdict(list)
@@ -92,7 +92,7 @@ def _named_facets(assembly: Assembly, filling: Filling, sides: ndarray) -> tuple
 
 
 def _gaps_at_vertices(filling: Filling, sides: ndarray) -> ndarray:
-    """Along the normal, and as long as the root mean square of what the curved sides round the vertex miss."""
+    """Return vectors along the normal, as long as the root mean square of what the sides round each vertex miss."""
     mesh, misses = filling.mesh, filling.misses.ravel()[sides]
     counts = misses > 1e-3 * _ROUNDING * mesh.extent
     (cells, facets), vertices = mesh.split_sides(sides[counts]), mesh.side_vertices(sides[counts])
@@ -105,7 +105,7 @@ def _gaps_at_vertices(filling: Filling, sides: ndarray) -> ndarray:
 
 
 def _in_case(assembly: Assembly, points: ndarray) -> ndarray:
-    """Walls come back exactly where they were typed, and 0 is never -1e-17."""
+    """Map points to the case's axes, so that walls are exactly where they were typed, and 0 is never -1e-17."""
     placing = assembly.placing
     points = placing.in_case(points)
     for axis in range(placing.dim):

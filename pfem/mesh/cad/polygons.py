@@ -64,7 +64,7 @@ def point_in(geometry: Geometry) -> ndarray:
 
 
 def uncovered(areas: list[Geometry]) -> list[Geometry]:
-    """What shows of each area, when later ones cover earlier ones."""
+    """Return what shows of each area, when later ones cover earlier ones."""
     tree, shown = shapely.STRtree(areas), []
     for number, area in enumerate(areas):
         over = tree.query(area, "intersects")

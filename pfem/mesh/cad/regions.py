@@ -38,7 +38,7 @@ class LayerArea(NamedTuple):
 
 
 def fills_of(drawn: Drawn, lengths: Lengths) -> list[LayerArea]:
-    """Each filled area of a hatch with its islands. As in CAD, the nesting of the paths decides which are islands."""
+    """Return each filled area of a hatch with its islands, which the nesting of the paths decides, as in CAD."""
     polygons = np.array([polygon_of(loop, lengths) for loop in drawn.chains])
     parents = _parents(polygons, lengths)
     depths, islands = {-1: -1}, defaultdict[int, list[Curves]](list)
@@ -50,7 +50,7 @@ def fills_of(drawn: Drawn, lengths: Lengths) -> list[LayerArea]:
 
 
 def _parents(areas: np.ndarray, lengths: Lengths) -> list[int]:
-    """For each area, the smallest of those that are larger and hold it, or else -1."""
+    """Return, for each area, the smallest of those that are larger and hold it, or else -1."""
     sizes, parents = shapely.area(areas), [-1] * len(areas)
     outer, inner = shapely.STRtree(areas).query(shapely.buffer(areas, 2 * lengths.chord_error), "covers")
     for place_in_order in np.argsort(-sizes[outer], kind="stable"):
@@ -64,14 +64,14 @@ class _ByLayer:
         self._areas, self._tree = areas, shapely.STRtree([each.area for each in areas])
 
     def near(self, given: LayerArea) -> list[LayerArea]:
-        """Those of the same layer whose boxes meet its box."""
+        """Return the areas of the same layer whose boxes meet its box."""
         return [self._areas[n] for n in self._tree.query(given.area) if self._areas[n].layer == given.layer]
 
 
 def laid_in_order(
     outlines: list[LayerArea], fills: list[LayerArea], lengths: Lengths, survey: Survey
 ) -> list[LaidShape]:
-    """The smaller over the larger, and a fill over an outline of the same size."""
+    """Lay the smaller over the larger, and a fill over an outline of the same size."""
     by_layer = _ByLayer(outlines)
     kept = [fill for fill in fills if not _is_outlined(fill, by_layer.near(fill), lengths)]
     sized = [(each.area.area, each) for each in _regions_and_holes(outlines, _ByLayer(fills), lengths, survey)]
@@ -82,7 +82,7 @@ def laid_in_order(
 
 
 def _is_outlined(fill: LayerArea, outlines: list[LayerArea], lengths: Lengths) -> bool:
-    """Whether outlines already draw a fill. A hatch is often a little off, since it stays when its outline is moved."""
+    """Return whether outlines already draw a fill. A hatch is often a little off, as it stays when they are moved."""
     if not outlines:
         return False
     whole = polygon_of(fill.loop, lengths).buffer(lengths.narrow, join_style="mitre")
@@ -91,7 +91,7 @@ def _is_outlined(fill: LayerArea, outlines: list[LayerArea], lengths: Lengths) -
 
 
 def _regions_and_holes(outlines: list[LayerArea], fills: _ByLayer, lengths: Lengths, survey: Survey) -> list[LayerArea]:
-    """One meaning for each outline, however many layers draw it."""
+    """Return one meaning for each outline, however many layers draw it."""
     alike: dict[tuple[frozenset[Curve], Trim], dict[str, LayerArea]] = defaultdict(dict)
     for each in sorted(outlines, key=lambda each: -each.area.area):
         alike[frozenset(each.loop), each.laid.trim].setdefault(each.layer, each)
@@ -116,7 +116,7 @@ def _regions_and_holes(outlines: list[LayerArea], fills: _ByLayer, lengths: Leng
 def _is_bore(
     outline: LayerArea, parent: LayerArea | None, fills: list[LayerArea], lengths: Lengths, survey: Survey
 ) -> bool:
-    """Whether an outline bounds its layer from the inside, as the inner circle of a tube does."""
+    """Return whether an outline bounds its layer from the inside, as the inner circle of a tube does."""
     area = outline.area
     if sum(fill.area.intersection(area).area for fill in fills) > _MOSTLY * area.area:
         return False

@@ -147,7 +147,7 @@ def too_thin(label: str, point: ndarray) -> PlacedError:
 
 
 def solid_bounds(shapes: list[LaidShape]) -> ndarray:
-    """(dim, 2)"""
+    """Return the box (dim, 2) round the solids."""
     return _box_round(np.concatenate([laid.bounds.T for laid in shapes if laid.region is not None]))
 
 

@@ -49,7 +49,7 @@ def _chords(areas: list[Geometry]) -> _Chords:
 
 
 def refuse_slivers(parts: list[ShownArea], declared: Geometry, lengths: Lengths) -> None:
-    """Voids within `declared` are meant."""
+    """Refuse slivers, but for voids within `declared`, which are meant."""
     error, (chords, owners) = lengths.chord_error, _chords([part.area for part in parts])
     solid = shapely.union_all([part.area for part in parts]).buffer(error, join_style="mitre")
 
@@ -100,7 +100,7 @@ class ShownEdges:
         self._tree, self._lengths = _chords(areas).tree, lengths
 
     def _distances(self, line: Geometry) -> tuple[ndarray, ndarray]:
-        """Equally spaced points of a line, and the distance of each from the walls, which is 0 on them."""
+        """Return equally spaced points of a line, and the distance of each from the walls, which is 0 on them."""
         shares = np.linspace(0, 1, _LEAST_SAMPLES + int(2 * line.length / self._lengths.narrow))
         points = shapely.line_interpolate_point(line, shares, normalized=True)
         distances = self._tree.query_nearest(points, return_distance=True, all_matches=False)[1]
@@ -110,7 +110,7 @@ class ShownEdges:
         return not self._distances(line)[1].any()
 
     def refuse_misses(self, lines: list[tuple[str, Geometry]]) -> None:
-        """Each line comes with its label."""
+        """Refuse each of these labelled lines that just misses the walls."""
         slips, narrow = [], self._lengths.narrow
         for label, line in lines:
             points, distances = self._distances(line)

@@ -74,7 +74,7 @@ def read_solids(file: GeometryFile) -> FileSolids:
 
 
 def _instances(node: Any, outer_name: str | None) -> Iterator[_Instance]:
-    """Of every root and every assembly."""
+    """Yield the instances of every root and every assembly."""
     if node is not None:
         name = _name(node.name) or outer_name
         if node.shape is not None:
@@ -100,7 +100,7 @@ def _name(given: str | None) -> str | None:
 
 
 def _owners(body_names: list[str | None], parts: list[str | None]) -> list[Owner]:
-    """Solids that share a name are numbered, and the name is all of them."""
+    """Name the solids. Those that share a name are numbered, and the name is all of them."""
     names = [body or part or f"solid{n}" for n, (body, part) in enumerate(zip(body_names, parts, strict=True), 1)]
     counts, parts_of = Counter(names), defaultdict(set)
     for name, part in zip(names, parts, strict=True):

@@ -17,7 +17,7 @@ class StepUnits(NamedTuple):
 
 
 def for_the_kernel(text: str) -> str:
-    """The text without unset names, which crash the kernel, and without instance names, which hide those of parts.
+    """Remove unset names, which crash the kernel, and instance names, which hide those of parts.
 
     >>> for_the_kernel("#1=CLOSED_SHELL($,(#2)); #3=NEXT_ASSEMBLY_USAGE_OCCURRENCE('1','it''s',$,#4,#5,$);")
     "#1=CLOSED_SHELL('',(#2)); #3=NEXT_ASSEMBLY_USAGE_OCCURRENCE('','','',#4,#5,$);"
@@ -34,7 +34,7 @@ def for_the_kernel(text: str) -> str:
 
 
 def declared_units(text: str) -> StepUnits:
-    """A file that is not whole is refused.
+    """Return the units that the file declares, and refuse one that is not whole.
 
     >>> units = "DATA; #1=(GLOBAL_UNIT_ASSIGNED_CONTEXT((#2))); #2=(LENGTH_UNIT() SI_UNIT(.CENTI.,.METRE.));"
     >>> declared_units(units + "#3=UNCERTAINTY_MEASURE_WITH_UNIT(LENGTH_MEASURE(1.E-2),#2); END-ISO-10303-21;")

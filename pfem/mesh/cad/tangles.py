@@ -20,7 +20,7 @@ _STEPS = (0.01, 0.03, 0.1, 0.2)  # of the cell's size
 
 @cache
 def _samples(kind: CellType) -> tuple[ndarray, ndarray]:
-    """Points, with weights that integrate polynomials of the sampled degree."""
+    """Return points, with weights that integrate polynomials of the sampled degree."""
     lattice = kind.nodes(_SAMPLED_DEGREE)
     local, powers = kind.centre + _INSET * (lattice - kind.centre), np.rint(_SAMPLED_DEGREE * lattice).astype(int)
     factorials = np.cumprod([1, *range(1, _SAMPLED_DEGREE + kind.dim + 1)])
@@ -33,7 +33,7 @@ def _straight_determinants(corners: ndarray) -> ndarray:
 
 
 def tangles_and_measures(mesh: Mesh) -> tuple[ndarray, ndarray]:
-    """The simplices that are flat or partly inside out, and roughly the measure of each."""
+    """Return the simplices that are flat or partly inside out, and roughly the measure of each."""
     (local, weights), plain = _samples(mesh.kind), _straight_determinants(mesh.points[mesh.cells])
     measures, is_tangled = np.abs(plain) * weights.sum(), plain == 0
     curved, slopes = np.flatnonzero(~mesh.affine), mesh.kind.shape_gradients(mesh.geometry_degree, local)
@@ -45,7 +45,7 @@ def tangles_and_measures(mesh: Mesh) -> tuple[ndarray, ndarray]:
 
 
 def untangled(mesh: Mesh, on_faces: ndarray) -> Mesh:
-    """Vertices are moved and edges bent, where they are on none of the facets `on_faces`. Some tangles may stay."""
+    """Move vertices and bend edges that are on none of the facets `on_faces`. Some tangles may stay."""
     tangled = tangles_and_measures(mesh)[0]
     if mesh.curved_nodes is None or not 0 < len(tangled) <= _MOST_MENDED:
         return mesh
@@ -65,7 +65,7 @@ def untangled(mesh: Mesh, on_faces: ndarray) -> Mesh:
 
 
 def _best_move(mesh: Mesh, nodes: ndarray, is_end: ndarray, plain: ndarray, size: float) -> ndarray:
-    """The shifts of the nodes of the cells round one vertex or edge that most raise their least determinant."""
+    """Return the shifts of the nodes of the cells round one vertex or edge that most raise their least determinant."""
     kind, degree = mesh.kind, mesh.geometry_degree
     heights = kind.shape(1, kind.nodes(degree))
     bumps = np.where(is_end[:, None], heights * is_end[0].sum(), 1).prod(axis=2)

@@ -20,7 +20,7 @@ _MARGIN = 1.5  # a join that is offered exceeds the gap so much, since corners m
 
 
 def join_for(gap: float) -> str:
-    """A round `mesh.join` that closes this gap.
+    """Return a round `mesh.join` that closes this gap.
 
     >>> join_for(0.00011)
     '0.0002'
@@ -92,7 +92,7 @@ class _Nodes:
 
 
 def weld(chains: Sequence[Curves], reach: float) -> tuple[list[Curves], float]:
-    """The same chains, and the farthest that a point was moved. Earlier chains stay in place where they can.
+    """Return the same chains, and the farthest that a point was moved. Earlier chains stay in place where they can.
 
     Ends within `reach` become one point, a curve that passes as near to an end goes through it, and two curves that
     then differ by as little become one.
@@ -129,7 +129,7 @@ def weld(chains: Sequence[Curves], reach: float) -> tuple[list[Curves], float]:
 
 
 def _distance(curve: Curve, other: Curve) -> float:
-    """The farthest that a curve strays from another with the same ends."""
+    """Return the farthest that a curve strays from another with the same ends."""
     points = curve.at(np.linspace(0.1, 0.9, 7))
     return float(np.linalg.norm(other.at(other.nearest_shares(points).clip(0, 1)) - points, axis=1).max())
 
@@ -139,7 +139,7 @@ def encloses_nothing(loop: Curves) -> bool:
 
 
 def welded(shapes: list[LaidShape], reach: float) -> tuple[list[LaidShape], float]:
-    """The shapes with their outlines, lines and trims welded, and the farthest that a point was moved."""
+    """Return the shapes with their outlines, lines and trims welded, and the farthest that a point was moved."""
     drawn = {number: laid.shape for number, laid in enumerate(shapes) if isinstance(laid.shape, Outline | Polyline)}
     given = [chain for n, shape in drawn.items() for chains in ([shape.curves], *shapes[n].trim) for chain in chains]
     chains, moved = weld(given, reach)

@@ -66,7 +66,7 @@ def _assembly(job: MeshingJob) -> "Assembly":
 
 
 def _record(stage: str) -> None:
-    """So that a crash can be told of."""
+    """Record the stage, so that a crash can be told of."""
     Path("stage").write_text(stage, encoding="utf-8")
 
 

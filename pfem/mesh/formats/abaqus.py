@@ -72,7 +72,7 @@ def read(path: Path) -> Contents:
 
 
 def _parts(text: str) -> tuple[AbaqusPart, dict[str, AbaqusPart], list[str]]:
-    """What stands outside any part; the instances, each moved to its place; and the parts that have none."""
+    """Return what stands outside any part; the instances, each moved to its place; and the parts that have none."""
     current = model = AbaqusPart()
     parts: dict[str, AbaqusPart] = {}
     instances: dict[str, AbaqusPart] = {}
@@ -105,7 +105,7 @@ def _parts(text: str) -> tuple[AbaqusPart, dict[str, AbaqusPart], list[str]]:
 
 
 def _moved(rows: ndarray, move: ndarray) -> ndarray:
-    """A translation, then perhaps a turn in degrees about the line through two points."""
+    """Apply a translation, then perhaps a turn in degrees about the line through two points."""
     points = rows[:, 1:] + np.append(move, np.zeros(3))[:3]
     if len(move) > 3:
         origin, axis, angle = move[3:6], move[6:9] - move[3:6], np.radians(move[9])
@@ -154,7 +154,7 @@ class _AbaqusSets:
         return start + labels.find(numbers[known])
 
     def _resolve(self, kind: str, instance: str, words: list[str]) -> ndarray:
-        """The members that numbers and names of sets stand for. Either may start with an instance and a dot."""
+        """Return the members that numbers and names of sets stand for. Either may start with an instance and a dot."""
         found, numbers = [np.empty(0, dtype=int)], defaultdict(list)
         for word in words:
             prefix, _, rest = word.partition(".")
@@ -227,7 +227,7 @@ class _AbaqusSets:
             )
 
     def _faces(self, cells: ndarray, label: str) -> ndarray | None:
-        """The cells that stand for one face of each of these; None if the label names no facet of them.
+        """Return the cells that stand for one face of each of these; None if the label names no facet of them.
 
         A solid or plane element numbers its facets from S1. A shell's S1 and S2 are its two sides, like SNEG and
         SPOS, and its edges are numbered from S3 in CalculiX and from E1 in Abaqus.
@@ -244,7 +244,7 @@ class _AbaqusSets:
         return np.append(cells[is_side], self.contents.add_faces(cells[~is_side], numbers[~is_side], _FACES))
 
     def publish(self) -> None:
-        """A name that several instances use is prefixed by each. A material yields its name to a set."""
+        """Publish the sets. Instances that share a name prefix it, and a material yields its name to a set."""
         shown = {key: group for key, group in self._sets.items() if group.shown}
         uses = Counter(name for _, name in {(home, name) for kind, home, name in shown if kind != "MATERIAL"})
         cell_sets = defaultdict(list)

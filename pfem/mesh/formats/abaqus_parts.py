@@ -64,17 +64,17 @@ class Keyword:
 
 
 def fields(text: str) -> list[str]:
-    """The entries between commas, with their quotation marks."""
+    """Return the entries between commas, with their quotation marks."""
     return [word for found in _FIELD.findall(text) if (word := found.strip())]
 
 
 def key_of(word: str) -> str:
-    """What decides whether two words are the same: letter case does not count, and blanks only within quotes."""
+    """Return what decides whether two words are the same: letter case does not count, and blanks only within quotes."""
     return "".join(part if i % 2 else "".join(part.split()) for i, part in enumerate(word.upper().split('"')))
 
 
 def spelled_out(word: str, known: Iterable[str]) -> str:
-    """Keywords, parameters and their values may be cut short, as long as they stay distinct."""
+    """Spell out a keyword, parameter or value, which may be cut short as long as it stays distinct."""
     key = key_of(word)
     matches = [name for name in known if key and name.replace(" ", "").startswith(key)]
     return matches[0] if len(matches) == 1 else " ".join(word.upper().split())
@@ -164,7 +164,7 @@ class AbaqusPart:
 
 
 def _element_starts(data: str, width: int) -> ndarray | None:
-    """Where each element starts among the numbers of its data lines; None if one is incomplete.
+    """Return where each element starts among the numbers of its data lines; None if one is incomplete.
 
     An element starts a line. It goes on over further lines until it has `width` numbers, or else ends with its line.
     """

@@ -52,7 +52,7 @@ class _ExodusFile:
             raise InputError(f"{name} cannot be read. {DAMAGED}") from error
 
     def sets(self, prefix: str, variable: str) -> Iterator[tuple[int, str, int]]:
-        """For each block or set that is not empty: its place from 1, its name and its id."""
+        """Yield, for each block or set that is not empty, its place from 1, its name and its id."""
         ids = self.array(f"{prefix}_prop1").tolist() if f"{prefix}_prop1" in self.variables else []
         names = self.array(f"{prefix}_names") if f"{prefix}_names" in self.variables else np.zeros((len(ids), 1), "S1")
         for place, (number, letters) in enumerate(zip(ids, names, strict=True), start=1):
@@ -91,7 +91,7 @@ def read(path: Path) -> Contents:
 
 
 def _add_blocks(file: _ExodusFile, contents: Contents) -> list[bool]:
-    """Returns, for each block, whether its type says that it holds shells."""
+    """Add the blocks, and return for each whether its type says that it holds shells."""
     declared = []
     for place, name, number in file.sets("eb", "connect"):
         kind, nodes = str(file.variables[f"connect{place}"].elem_type).upper(), file.array(f"connect{place}") - 1
@@ -108,7 +108,7 @@ def _add_blocks(file: _ExodusFile, contents: Contents) -> list[bool]:
 
 
 def _shells(contents: Contents, declared: list[bool], cells: ndarray, sides: ndarray) -> ndarray:
-    """Whether each cell numbers its sides as a shell does. `cells` and `sides` are the entries of all side sets.
+    """Return whether each cell numbers its sides as a shell does. `cells` and `sides` are the entries of all side sets.
 
     By the standard a triangle with three coordinates is a shell, but writers of plane meshes give it the sides 1 to 3.
     """

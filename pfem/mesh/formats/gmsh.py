@@ -114,7 +114,7 @@ class _GmshFile:
         return Numbers(body if self.binary else parse(bytes(body), text_type, f"${name}"), f"${name}")
 
     def counted(self, name: str, text_type: type = float) -> tuple[int, Numbers]:
-        """A section of format 2, whose count is text even in a binary file."""
+        """Return a section of format 2, whose count is text even in a binary file."""
         numbers = self.numbers(name, text_type)
         if not self.binary:
             return numbers.one("i4"), numbers
@@ -128,7 +128,7 @@ class _GmshFile:
 
 
 def _element_type(code: int) -> tuple[str, int, str | ndarray | None]:
-    """The shape, the number of nodes, and their order as `Contents.add_cells` takes it."""
+    """Return the shape, the number of nodes, and their order as `Contents.add_cells` takes it."""
     if code in _HIGH_TYPES:
         shape, order, is_full = _HIGH_TYPES[code]
         kind = CELL_TYPES[shape]
@@ -176,7 +176,7 @@ def _elements_2(file: _GmshFile, nodes: FileLabels, contents: Contents, members:
 
 
 def _run_of_elements(numbers: Numbers, binary: bool, left: int) -> tuple[int, int, ndarray]:
-    """The type and the number of tags of the next elements that agree in both, and their tags and nodes."""
+    """Return the type and the number of tags of the next elements that agree in both, and their tags and nodes."""
     head = numbers.peek(3, "i4").tolist()
     code, count, n_tags = head if binary else (head[1], 1, head[2])
     if n_tags < 0 or not 1 <= count <= left:
@@ -197,7 +197,7 @@ def _run_of_elements(numbers: Numbers, binary: bool, left: int) -> tuple[int, in
 
 
 def _without_copies(vertices: ndarray, tags: ndarray) -> tuple[ndarray | slice, ndarray | slice]:
-    """Format 2 writes a cell once for each of its groups. The rows to keep, and which of those each row is."""
+    """Return the rows to keep and which of those each row is, since format 2 writes a cell once for each group."""
     if tags.min() == tags.max():
         return slice(None), slice(None)
     ids = np.zeros(len(vertices), dtype=np.int32)

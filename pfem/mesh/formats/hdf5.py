@@ -18,7 +18,7 @@ def open_hdf5(path: Path) -> Any:
 
 
 def whole_array(dataset: Any, selection: tuple[slice, ...] = ()) -> ndarray:
-    """All the numbers of a data set, or those in a slice along each axis."""
+    """Return all the numbers of a data set, or those in a slice along each axis."""
     if dataset.nbytes > MOST_COMPRESSION * dataset.file.id.get_filesize():
         raise InputError(f"{dataset.name} claims more than the file holds. {DAMAGED}")
     return dataset[selection]

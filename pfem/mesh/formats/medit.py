@@ -63,7 +63,7 @@ def read(path: Path) -> Contents:
 
 
 def _places_of_nodes(table: str, shape: Shape) -> ndarray:
-    """An ordering table gives twice the reference coordinates of each node; barycentric ones in triangles and tets."""
+    """Place the nodes of an ordering table, which has twice their reference coordinates, barycentric in simplices."""
     barycentric = shape.name in ("triangle", "tet")
     given = _rows(table, np.int64, shape.dim + barycentric, "An ordering table")[:, int(barycentric) :]
     matches = (2 * shape.nodes[:, None] == given).all(axis=2)

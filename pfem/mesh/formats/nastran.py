@@ -65,7 +65,7 @@ def read(path: Path) -> Contents:
 
 
 def _cards(bulk: str) -> Iterator[list[str]]:
-    """Each card's name and fields, with its continuation lines joined."""
+    """Yield each card's name and fields, with its continuation lines joined."""
     card: list[str] = []
     for whole in bulk.split("\n"):
         line = whole.partition("$")[0].expandtabs()
@@ -90,7 +90,7 @@ def _cards(bulk: str) -> Iterator[list[str]]:
 
 
 def _table(cards: list[list[str]], start: int, stop: int, dtype: type, name: str) -> ndarray:
-    """Fields of all cards, in which blanks are zero."""
+    """Return fields of all cards, in which blanks are zero."""
     blank = [""] * stop
     text = " ".join([field.strip() or "0" for card in cards for field in (card + blank)[start:stop]])
     if dtype is float:

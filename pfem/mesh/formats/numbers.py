@@ -10,7 +10,7 @@ from pfem.mesh.contents import DAMAGED
 
 
 def parse(text: str | bytes, dtype: type, where: str) -> ndarray:
-    """All the numbers of a text that holds nothing else but white space."""
+    """Return all the numbers of a text that holds nothing else but white space."""
     if not text or text.isspace():
         return np.empty(0, dtype=dtype)
     with warnings.catch_warnings():
@@ -51,7 +51,7 @@ class Numbers:
         return int(self.take(1, dtype)[0])
 
     def labelled_rows(self, count: int, width: int) -> tuple[ndarray, ndarray]:
-        """Rows of a four-byte label and `width` reals."""
+        """Read rows of a four-byte label and `width` reals."""
         if isinstance(self._source, np.ndarray):
             rows = self.take(count * (1 + width), "f8").reshape(count, 1 + width)
             return rows[:, 0].astype(np.int64), rows[:, 1:]

@@ -10,7 +10,7 @@ _MOST_INCLUDES = 10_000  # a few files that each include the next twice would ot
 
 
 def decode(data: bytes) -> str:
-    """Bytes that are not UTF-8 are kept as surrogates. They do no harm in a comment, and are refused in a name."""
+    """Decode UTF-8, keeping other bytes as surrogates. They do no harm in a comment, and are refused in a name."""
     return data.decode("utf-8-sig", errors="surrogateescape")
 
 
@@ -19,7 +19,7 @@ def read_text(path: Path) -> str:
 
 
 def read_with_includes(job: Path, include: re.Pattern[str]) -> str:
-    """A file's text, with the files that `include` names (as its first group) in place of those lines.
+    """Return a file's text, with the files that `include` names (as its first group) in place of those lines.
 
     A name is looked for in the folder of the job, and then in that of the file that gives it.
     """

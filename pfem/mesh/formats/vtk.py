@@ -38,7 +38,7 @@ class _Stream:
         self._data, self._position, self._binary = data, position, binary
 
     def words(self, only: str = "") -> list[str]:
-        """The next line; none if it does not start with `only`."""
+        """Return the next line; none if it does not start with `only`."""
         line = _LINE.match(self._data, self._position)
         if not line or not line[1].upper().startswith(only.encode()):
             return []
@@ -70,13 +70,13 @@ class _Stream:
         return values.astype(native)
 
     def colours(self, count: int, where: str) -> ndarray:
-        """Bytes, which a text file gives as shares of 255."""
+        """Read bytes, which a text file gives as shares of 255."""
         if self._binary:
             return self.array(count, "unsigned_char", where)
         return np.round(255 * self.array(count, "float", where)).astype(np.int64)
 
     def _skip_strings(self, count: int, with_lengths: bool, where: str) -> None:
-        """A string is a line, or follows its length, whose first two bits say if that takes 8, 4, 2 or 1 bytes."""
+        """Skip strings: lines, or each after its length, whose first two bits say if it takes 8, 4, 2 or 1 bytes."""
         for _ in range(count):
             if self._position >= len(self._data):
                 raise InputError(f"{where} claims more than it holds. {DAMAGED}")
@@ -134,7 +134,7 @@ def read(path: Path) -> Contents:
 
 
 def _add_lattice(contents: Contents, lattice: dict[str, ndarray], dataset: str) -> ndarray:
-    """The cells of a structured data set, in which x runs fastest."""
+    """Add the cells of a structured data set, in which x runs fastest."""
     counts = [int(count) for count in lattice["DIMENSIONS"]]
     check_size(prod(max(count - 1, 1) for count in counts))
     if dataset == "STRUCTURED_POINTS":
@@ -150,7 +150,7 @@ def _add_lattice(contents: Contents, lattice: dict[str, ndarray], dataset: str) 
 
 
 def _cell_list(stream: _Stream, count: int, total: int) -> tuple[ndarray, ndarray, ndarray]:
-    """Where each cell starts, how many nodes it has, and the nodes."""
+    """Return where each cell starts, how many nodes it has, and the nodes."""
     if words := stream.words(only="OFFSETS"):
         offsets = stream.array(count, words[1], "OFFSETS")
         return offsets[:-1], np.diff(offsets), stream.array(total, stream.words()[1], "CONNECTIVITY")

@@ -50,7 +50,7 @@ def add_vtk_cells(contents: Contents, types: ndarray, starts: ndarray, sizes: nd
 
 
 def _order_uprights(points: ndarray, rows: ndarray) -> None:
-    """VTK 9 swapped the last two edges of its Lagrange hex, and writers do not all say which order they follow."""
+    """Order the last two edges of a Lagrange hex, which VTK 9 swapped, since not all writers say which they follow."""
     across = points[rows[:, 2]] + points[rows[:, 6]] - points[rows[:, 3]] - points[rows[:, 7]]
     if np.sum((points[rows[:, 18]] - points[rows[:, 19]]) * across) < 0:
         rows[:, [18, 19]] = rows[:, [19, 18]]

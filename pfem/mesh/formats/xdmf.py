@@ -48,11 +48,11 @@ class _XdmfFile:
         self.root, self._folder = ElementTree.parse(path).getroot(), path.parent
 
     def array(self, parent: Element) -> ndarray:
-        """The items of an element side by side, one row for each."""
+        """Return the items of an element side by side, one row for each."""
         return np.array([self._item(item) for item in parent.findall("DataItem")])
 
     def _item(self, item: Element, selection: tuple[slice, ...] = ()) -> ndarray:
-        """The numbers of a DataItem, or those of them that a hyperslab selects, as one row."""
+        """Return the numbers of a DataItem, or those of them that a hyperslab selects, as one row."""
         if reference := item.get("Reference"):
             target = ((item.text or "") if reference == "XML" else reference).strip()
             item = self.root.findall(re.sub("^/Xdmf", ".", target))[0]
@@ -95,7 +95,7 @@ def _kind_of(item: Element) -> str:
 
 
 def _slices(slab: ndarray) -> tuple[slice, ...]:
-    """From the starts, the strides and the counts along each axis."""
+    """Return slices from the starts, the strides and the counts along each axis."""
     axes = slab.astype(np.int64).reshape(3, -1).T.tolist()
     return tuple(slice(start, start + stride * count, stride) for start, stride, count in axes)
 
@@ -130,7 +130,7 @@ def read(path: Path) -> Contents:
 
 
 def _add_attributes(file: _XdmfFile, grid: Element, cells: ndarray, contents: Contents) -> str:
-    """Returns the name of the attribute that gave groups, if one did."""
+    """Add the attributes, and return the name of the one that gave groups, if one did."""
     arrays, at_points, computed = {}, {}, []
     for attribute in grid.findall("Attribute"):
         name, centre = attribute.get("Name", ""), attribute.get("Center", "Node").lower()
@@ -165,7 +165,7 @@ def _add_sets(file: _XdmfFile, grid: Element, cells: ndarray, contents: Contents
 
 
 def _tell_apart(contents: Contents, sources: list[tuple[str, str]]) -> None:
-    """A tag that several grids give to different cells of one dimension is prefixed by the name of each grid."""
+    """Prefix the grid's name to a tag that several grids give to different cells of one dimension."""
     dims = np.repeat([block.shape.dim for block in contents.blocks], [len(block.nodes) for block in contents.blocks])
     sets, namesakes = contents.cell_sets, defaultdict(list)
     for place, group in enumerate(sets):
@@ -209,7 +209,7 @@ def _add_topology(file: _XdmfFile, topology: Element, contents: Contents) -> nda
 
 
 def _without_repeats(contents: Contents, earlier: int, cells: ndarray) -> ndarray:
-    """Where a grid only lists cells of the first block again, drop its block and give the numbers of those."""
+    """Drop the block of a grid that only lists cells of the first block again, and return the numbers of those."""
     if not earlier or len(contents.blocks) != earlier + 1 or contents.blocks[-1].shape != contents.blocks[0].shape:
         return cells
     known, again = contents.blocks[0].vertices, contents.blocks.pop().vertices

@@ -32,7 +32,7 @@ _DEGREE_FOR_SLIVERS = 4
 
 
 def bent(mesh: Mesh, accuracy: float) -> Mesh:
-    """The mesh on its smooth shape. What its cells cannot follow is added to the gap.
+    """Return the mesh on its smooth shape. What its cells cannot follow is added to the gap.
 
     Their degree is the lowest that comes within `accuracy` times a cell's width of that shape.
     """
@@ -85,7 +85,7 @@ def bent(mesh: Mesh, accuracy: float) -> Mesh:
 
 
 def _missed(kind: CellType, offsets: ndarray, normals: ndarray, degree: int, lower: int) -> ndarray:
-    """For each side, the mean size of what a lower degree loses of its offsets along its normal."""
+    """Return, for each side, the mean size of what a lower degree loses of its offsets along its normal."""
     facet = kind.facet_type
     assert facet is not None
     local, weights = cell_rule(facet, 2 * degree)
@@ -94,7 +94,7 @@ def _missed(kind: CellType, offsets: ndarray, normals: ndarray, degree: int, low
 
 
 def widths(mesh: Mesh, cells: ndarray) -> ndarray:
-    """About the smallest height of each cell."""
+    """Return about the smallest height of each cell."""
     spans = mesh.points[mesh.cells[cells][:, mesh.kind.axis_ends]] - mesh.points[mesh.cells[cells, :1]]
     scaled, determinant = adjugate(spans.T)
     longest = np.abs(spans).max(axis=(1, 2))
@@ -102,7 +102,7 @@ def widths(mesh: Mesh, cells: ndarray) -> ndarray:
 
 
 def _without_ears(mesh: Mesh) -> Mesh:
-    """A simplex with two facets on one smooth wall would be flat where they meet, so it is cut between them."""
+    """Cut each simplex between two facets that it has on one smooth wall, since it would be flat where they meet."""
     if not mesh.kind.is_simplex:
         return mesh
     sides = mesh.marks[CURVED]

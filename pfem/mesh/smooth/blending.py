@@ -9,7 +9,7 @@ from pfem.mesh.cells import CellType
 
 
 def blend(kind: CellType, degree: int, values: ndarray, is_known: ndarray) -> ndarray:
-    """Values (cells, nodes, dim) that keep the known ones, which cover whole vertices, edges or faces.
+    """Return values (cells, nodes, dim) that keep the known ones, which cover whole vertices, edges or faces.
 
     Two cells that know the same of a face agree on all of it.
     """
@@ -21,7 +21,7 @@ def blend(kind: CellType, degree: int, values: ndarray, is_known: ndarray) -> nd
 
 @cache
 def _extensions(kind: CellType, degree: int) -> list[tuple[ndarray, ndarray]]:
-    """For vertices, edges and faces in turn: the nodes inside them, and how a value at each spreads over the cell."""
+    """Return for vertices, edges and faces the nodes inside them, and how a value at each spreads over the cell."""
     supports, hats = kind.node_supports(degree), kind.shape(1, kind.nodes(degree))
     levels = [(np.arange(len(kind.corners)), hats)]
     for entities in (kind.edges, kind.facets)[: kind.dim - 1]:
@@ -42,14 +42,14 @@ def _extensions(kind: CellType, degree: int) -> list[tuple[ndarray, ndarray]]:
 
 @cache
 def facet_lattices(kind: CellType, degree: int) -> ndarray:
-    """For each facet, the cell's nodes on it, in the order of the facet's own nodes."""
+    """Return, for each facet, the cell's nodes on it, in the order of the facet's own nodes."""
     assert kind.facet_type is not None
     local = kind.facet_type.shape(1, kind.facet_type.nodes(degree)) @ kind.vertices[np.array(kind.facets)]
     return np.abs(local[:, :, None] - kind.nodes(degree)).sum(axis=3).argmin(axis=2)
 
 
 def resampled(kind: CellType, values: ndarray, degree: int, new_degree: int) -> ndarray:
-    """Values (cells, nodes, dim) at the nodes of another degree. What is constant along an axis stays exactly so."""
+    """Resample values (cells, nodes, dim) at another degree. What is constant along an axis stays exactly so."""
     if degree == new_degree:
         return values
     return kind.shape(degree, kind.nodes(new_degree)) @ (values - values[:, :1]) + values[:, :1]

@@ -20,7 +20,7 @@ _ROUGH_CURL = 0.8  # of the best fit's, so that the two differ even where the no
 
 @dataclass(frozen=True, eq=False)
 class Heights:
-    """Over each facet, z - curl z² = p(s), with z along its normal. The second term makes a circle's p quadratic."""
+    """The surface z - curl z² = p(s) over each facet, with z along its normal. A circle's p is then quadratic."""
 
     origins: ndarray  # (facets, dim)
     frames: ndarray  # (facets, dim, dim): from an offset to s and z
@@ -29,7 +29,7 @@ class Heights:
     curls: ndarray
 
     def level(self, rows: ndarray, points: ndarray) -> tuple[ndarray, ndarray]:
-        """The value and the gradient at points (rows, n, dim)."""
+        """Return the value and the gradient at points (rows, n, dim)."""
         values, gradients = np.empty(points.shape[:2]), np.empty(points.shape)
         lowered = self.powers[:, None] - np.eye(self.powers.shape[1], dtype=int)
         derivative = self.powers[:, None] * (lowered[:, None] == self.powers[None, :, None]).all(axis=3)
@@ -53,7 +53,7 @@ def _monomials(powers: ndarray, local: ndarray) -> ndarray:
 
 
 def fit_heights(walls: Walls, facets: ndarray, labels: ndarray) -> tuple[Heights, Heights]:
-    """The best fit over these facets, each to the nodes of its own patch, and a rougher one to judge it by."""
+    """Return the best fit over these facets, each to the nodes of its own patch, and a rougher one to judge it by."""
     points, stencils, turns = _stencils(walls, facets, labels)
     origins, normals = walls.centres[facets], walls.normals[facets]
     degrees = walls.order + (4 if walls.dim == 2 else 3), walls.order + 2
@@ -82,7 +82,7 @@ def fit_heights(walls: Walls, facets: ndarray, labels: ndarray) -> tuple[Heights
 
 
 def _stencils(walls: Walls, facets: ndarray, labels: ndarray) -> tuple[ndarray, sp.csr_array, ndarray]:
-    """Nodes; for each facet, 2 at its own and 1 at those near it; and the angle that the wall turns through there."""
+    """Return nodes, each facet's stencil (2 at its own, 1 near it), and the angle that the wall turns through there."""
     vertices = number_keys(labels[:, None].astype(np.int64) << 32 | walls.vertices[facets]).ids
     samples, normals = walls.samples[facets], walls.normals[facets]
     nodes, count = Topology(walls.kind, vertices).number_nodes(walls.order)
@@ -105,7 +105,7 @@ def _stencils(walls: Walls, facets: ndarray, labels: ndarray) -> tuple[ndarray, 
 
 
 def _frames(offsets: ndarray, normals: ndarray, counts: ndarray) -> ndarray:
-    """Axes in each facet's plane along which its stencil has unit width, and then its normal."""
+    """Return axes in each facet's plane along which its stencil has unit width, and then its normal."""
     flat = offsets - normals[:, None] * (offsets @ normals[..., None])
     squares, axes = np.linalg.eigh(flat.mT @ flat / counts[:, None, None])
     return np.concatenate([axes[..., 1:] / np.sqrt(squares[:, None, 1:]), normals[..., None]], axis=2)
@@ -120,7 +120,7 @@ def _least_squares(terms: ndarray, wanted: ndarray, weights: ndarray, ridge: nda
 
 
 def _curls(local: ndarray, frames: ndarray, weights: ndarray) -> ndarray:
-    """Half of the larger principal curvature, from a fit of circles through the normal."""
+    """Return half of the larger principal curvature, from a fit of circles through the normal."""
     scales, z = np.linalg.norm(frames[..., :-1], axis=1), local[..., -1]
     powers = _powers(scales.shape[1], 2)
     terms, is_square = _monomials(powers, local[..., :-1]), powers.sum(axis=1) == 2

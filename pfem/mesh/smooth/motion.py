@@ -59,14 +59,14 @@ class Motion:
         return float((np.abs(self.offsets).max(axis=(1, 2)) / self.widths).max(initial=0))
 
     def at(self, cells: ndarray, local: ndarray) -> ndarray:
-        """The displacement (n, dim) at a reference point in each of these cells."""
+        """Return the displacement (n, dim) at a reference point in each of these cells."""
         result, rows = np.zeros(local.shape), self.rows[cells]
         moved = rows >= 0
         result[moved] = (self.mesh.kind.shape(self.degree, local[moved])[:, None] @ self.offsets[rows[moved]])[:, 0]
         return result
 
     def moved(self, step: float) -> Mesh:
-        """The mesh, moved by this multiple of the displacement."""
+        """Return the mesh, moved by this multiple of the displacement."""
         mesh, degree = self.mesh, max(self.degree, self.mesh.geometry_degree)
         points = mesh.points.copy()
         points[mesh.cells[self.cells]] += step * self.offsets[:, : mesh.cells.shape[1]]
@@ -81,7 +81,7 @@ class Motion:
 
 
 class _MovedNodes:
-    """Stands for `Mesh.curved_nodes`, which for all cells would take more memory than the solve."""
+    """A stand-in for `Mesh.curved_nodes`, which for all cells would take more memory than the solve."""
 
     def __init__(self, motion: Motion, step: float, degree: int) -> None:
         self._motion, self._step, self._degree = motion, step, degree
@@ -97,7 +97,7 @@ class _MovedNodes:
 
 
 def _area_gains(mesh: Mesh, sides: ndarray, offsets: ndarray, degree: int) -> tuple[ndarray, ndarray]:
-    """These sides, and for each half the mean square of the slope that the offsets give it."""
+    """Return these sides, and for each half the mean square of the slope that the offsets give it."""
     facet, (cells, facets) = mesh.kind.facet_type, mesh.split_sides(sides)
     assert facet is not None
     local, weights = cell_rule(facet, 2 * degree - 2)
@@ -113,7 +113,7 @@ def _area_gains(mesh: Mesh, sides: ndarray, offsets: ndarray, degree: int) -> tu
 
 
 def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
-    """The move onto the smooth shape, unless the cells follow that already, and those that the mesh leaves open."""
+    """Return the move onto the smooth shape, unless the cells follow it already, and those that are left open."""
     shape, gaps, onto = mesh.shape, mesh.point_arrays.get(GAP), None
     if gaps is None:
         return None, []

@@ -34,7 +34,7 @@ class FlatOutline:
         self.patches = find_patches(self.walls)
 
     def edge_offsets(self, walls: Walls, edges: ndarray, offsets: ndarray) -> Iterator[tuple[int, ndarray]]:
-        """For both rims at each of these edges, the offsets of its inner nodes, in the order of that facet's nodes."""
+        """Yield the offsets of the inner nodes for both rims at each of these edges, in their facet's order."""
         for edge, of_edge in zip(edges, offsets[:, 2:] @ self.axes, strict=True):
             for rim in self.hinges[edge].tolist():
                 nodes = facet_lattices(walls.kind, len(of_edge) + 1)[rim % len(walls.kind.facets), 2:]
@@ -43,7 +43,7 @@ class FlatOutline:
 
 
 def curved_outlines(walls: Walls, patches: Patches, names: ndarray) -> list[FlatOutline]:
-    """`names` is equal for facets of the same boundaries. An edge on which a curved interface ends follows that."""
+    """Return the curved outlines between facets of different `names`, unless a curved interface ends there."""
     a, b = walls.pairs.T
     is_on_a_curve = np.zeros(walls.vertices.max() + 1, dtype=bool)
     is_on_a_curve[walls.vertices[patches.labels >= 0]] = True

@@ -36,7 +36,7 @@ class Patches:
 
 
 def find_patches(walls: Walls) -> Patches:
-    """Exact surfaces are looked for first, on ever smaller sets of facets."""
+    """Find the patches. Exact surfaces are looked for first, on ever smaller sets of facets."""
     sorter = _Sorter(walls)
     if sorter.is_unproved.any():
         if sorter.is_steep.any():
@@ -54,7 +54,7 @@ def find_patches(walls: Walls) -> Patches:
 
 
 def _entity_hints(walls: Walls) -> tuple[ndarray, ndarray]:
-    """For each hinge, whether the file puts it inside one CAD entity, and whether between two."""
+    """Return, for each hinge, whether the file puts it inside one CAD entity, and whether between two."""
     if walls.entities is None:
         return np.zeros(len(walls.hinges), dtype=bool), np.zeros(len(walls.hinges), dtype=bool)
     dims, tags = walls.entities[walls.rims[walls.hinges[:, 0]]].T
@@ -109,7 +109,7 @@ class _Sorter:
         return component_labels(self.count, self.walls.pairs[joined])
 
     def _inner_vertices(self, labels: ndarray, joined: ndarray) -> ndarray:
-        """For each label, how many vertices its facets surround."""
+        """Return, for each label, how many vertices its facets surround."""
         walls, base = self.walls, np.int64(self.walls.vertices.max() + 1)
         is_rim = np.ones(len(walls.rims), dtype=bool)
         is_rim[walls.hinges[joined]] = False
@@ -132,7 +132,7 @@ class _Sorter:
         return len(np.unique(self.planes[facets]))
 
     def _is_wide(self, facets: ndarray) -> bool:
-        """Whether some facet has no vertex on the rim of these."""
+        """Return whether some facet has no vertex on the rim of these."""
         if self.walls.dim == 2 or self.walls.order > 1:
             return True
         vertices = self.walls.vertices[facets].astype(np.int64)
@@ -171,7 +171,7 @@ class _Sorter:
                 self._claim(facets, quadric)
 
     def claim_from_seeds(self) -> bool:
-        """Where the file does not say so, one smooth wall may be several quadrics, as a capsule is."""
+        """Grow quadrics from seeds, since one smooth wall may be several, as a capsule is."""
         walls, before, dice = self.walls, len(self.quadrics), np.random.default_rng(0)
         size = _SEED_FACETS[walls.dim] // walls.order
         a, b = walls.pairs[self.is_smooth].T
@@ -198,7 +198,7 @@ class _Sorter:
         return len(self.quadrics) > before
 
     def claim_fillets(self) -> None:
-        """However few and steep its facets are, an arc is proved by straight neighbours that are tangent to it."""
+        """Claim each arc that straight neighbours are tangent to, however few and steep its facets are."""
         walls = self.walls
         is_straight = ~self.is_open & (self.labels < 0)
         is_left = self.is_unproved & (self.labels < 0)
@@ -216,7 +216,7 @@ class _Sorter:
                     self._claim(facets, circle)
 
     def claim_strays(self) -> None:
-        """On a coarse mesh of a quadric, a few facets meet their neighbours at angles that pass for corners."""
+        """Claim the few facets of a coarse quadric that meet their neighbours at angles that pass for corners."""
         walls, is_small = self.walls, np.bincount(self.planes)[self.planes] <= 2
         inner, outer = np.concatenate([walls.pairs, walls.pairs[:, ::-1]]).T
         while True:

@@ -41,7 +41,7 @@ class _Surfaces:
         self.fits = fit_heights(walls, self.free, patches.labels[self.free]) if len(self.free) else None
 
     def steps(self, facets: ndarray, given: ndarray, offsets: ndarray, fit: int = 0) -> tuple[ndarray, ndarray]:
-        """The signed distances (facets, n) of points from their surfaces, and the normals (facets, n, dim) there."""
+        """Return the signed distances (facets, n) of points from their surfaces, and the normals (facets, n, dim)."""
         labels, count = self.patches.labels[facets], len(self.patches.quadrics)
         values, gradients = np.empty(given.shape[:2]), np.empty(given.shape)
         for label, rows in places_by_value(labels.clip(max=count)):
@@ -61,7 +61,7 @@ class _Surfaces:
 
 
 def project(walls: Walls, patches: Patches, degree: int, edges: dict[int, ndarray] | None = None) -> Projection:
-    """Vertices stay. Edges move first, and the inside of a facet follows them, so that its map stays smooth.
+    """Move the edges onto the surfaces, and the insides of facets after them, so that maps stay smooth. Vertices stay.
 
     `edges` gives, by their places in `walls.rims`, the offsets (degree - 1, dim) of edges that are known already.
     """
@@ -108,7 +108,7 @@ def project(walls: Walls, patches: Patches, degree: int, edges: dict[int, ndarra
 
 
 def _with_neighbours(gaps: ndarray, vertices: ndarray) -> ndarray:
-    """Two fits may cross where both are off, so each facet's gap is at least a share of those nearby."""
+    """Raise each facet's gap to a share of those nearby, since two fits may cross where both are off."""
     for _ in range(_RINGS):
         largest = np.zeros(vertices.max(initial=0) + 1)
         np.maximum.at(largest, vertices, gaps[:, None])
@@ -117,7 +117,7 @@ def _with_neighbours(gaps: ndarray, vertices: ndarray) -> ndarray:
 
 
 def _evenly_spaced(nodes: ndarray, degree: int) -> ndarray:
-    """The inner nodes of curves, moved towards equal chords. A polynomial follows an arc best by its length."""
+    """Return the inner nodes of curves, moved towards equal chords. A polynomial follows an arc best by its length."""
     along = nodes[:, [0, *range(2, degree + 1), 1]]
     lengths = np.cumsum(np.linalg.norm(np.diff(along, axis=1), axis=2), axis=1)
     local = 2 * LINE.nodes(degree)[2:] - (lengths[:, :-1] / lengths[:, -1:])[..., None]
@@ -125,7 +125,7 @@ def _evenly_spaced(nodes: ndarray, degree: int) -> ndarray:
 
 
 def _onto_edges(surfaces: _Surfaces, facets: ndarray, given: ndarray, degree: int) -> ndarray:
-    """Offsets for the nodes inside edges, onto the surfaces of all facets that share them."""
+    """Return offsets for the nodes inside edges, onto the surfaces of all facets that share them."""
     walls, labels = surfaces.walls, surfaces.patches.labels[facets]
     topology, corners = Topology(walls.kind, walls.vertices[facets]), len(walls.kind.corners)
     nodes = topology.number_nodes(degree)[0][:, corners : corners + given.shape[1]] - (topology.cells.max() + 1)

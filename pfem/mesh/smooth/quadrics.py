@@ -26,7 +26,7 @@ class Quadric:
     form: ndarray
 
     def level(self, points: ndarray) -> tuple[ndarray, ndarray]:
-        """The value and the gradient at points (..., dim)."""
+        """Return the value and the gradient at points (..., dim)."""
         offsets = points - self.origin
         half = offsets @ self.form[:-1, :-1] + self.form[-1, :-1]
         return np.vecdot(half + self.form[-1, :-1], offsets) + self.form[-1, -1], 2 * half
@@ -37,7 +37,7 @@ class Quadric:
         return np.abs(values) / np.maximum(slopes, 0.1 * slopes.mean() + 1e-300)  # a cone has no slope at its tip
 
     def holds(self, walls: Walls, facets: ndarray) -> ndarray:
-        """Whether each facet has its nodes on the surface, and lies along it."""
+        """Return whether each facet has its nodes on the surface, and lies along it."""
         centres = walls.centres[facets]
         return (
             (self.distances(walls.samples[facets]).max(axis=1) <= _ROUNDINGS * walls.rounding)
@@ -71,7 +71,7 @@ class Quadric:
 
 
 def fit_quadric(walls: Walls, facets: ndarray, pieces: int, is_wide: bool) -> Quadric | None:
-    """The simplest quadric that holds these facets, which make up so many flat pieces, if the nodes prove one.
+    """Return the simplest quadric that holds these facets, which make up so many flat pieces, if the nodes prove one.
 
     Any three rings about an axis lie on a quadric. Unless the facets are wider than that, only a plain one is taken.
     """
@@ -120,7 +120,7 @@ def _candidates(points: ndarray, normals: ndarray, pieces: int, slack: float) ->
 
 
 def round_fit(points: ndarray, plane: ndarray) -> Quadric:
-    """The circle nearest to the points, or the cylinder on a circle in the plane of two axes (dim, 2)."""
+    """Return the circle nearest to the points, or the cylinder on a circle in the plane of two axes (dim, 2)."""
     origin = points.mean(axis=0)
     flat = (points - origin) @ plane
     size = np.abs(flat).max()

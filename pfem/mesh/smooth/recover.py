@@ -24,7 +24,7 @@ _NAMED_PLACES = 3
 
 
 def with_smooth_shape(mesh: Mesh, rounding: float, entities: ndarray | None = None) -> Mesh:
-    """The same cells, with the way to the smooth shape if any wall is curved.
+    """Return the same cells, with the way to the smooth shape if any wall is curved.
 
     Args:
         mesh: A checked mesh with its groups.
@@ -78,7 +78,7 @@ def _walls_of(mesh: Mesh, sides: ndarray, rounding: float, entities: ndarray | N
 
 
 def _degree(mesh: Mesh, parts: list[tuple[Walls, Patches]]) -> int:
-    """An even degree p misses an arc of the angle θ by about (θ / 5)^(p + 2) of its radius."""
+    """Choose the degree. An even degree p misses an arc of the angle θ by about (θ / 5)^(p + 2) of its radius."""
     turn, count = 0.0, 0
     for walls, patches in parts:
         labels, is_curved = patches.labels[walls.pairs], patches.labels >= 0
@@ -98,7 +98,7 @@ def _degree(mesh: Mesh, parts: list[tuple[Walls, Patches]]) -> int:
 
 
 def _along_normals(mesh: Mesh, walls: Walls, patches: Patches, facets: ndarray, sizes: ndarray) -> ndarray:
-    """Displacements of the vertices, each that of its largest facet. Flat faces that cross the wall stay flat."""
+    """Return the vertices' moves, each that of its largest facet. Flat faces that cross the wall stay flat."""
     is_curved = patches.labels[facets] >= 0
     facets, sizes = facets[is_curved], sizes[is_curved]
     order = np.argsort(sizes)
@@ -112,7 +112,7 @@ def _along_normals(mesh: Mesh, walls: Walls, patches: Patches, facets: ndarray, 
 
 
 def _with_gap_alone(mesh: Mesh, walls: Walls) -> Mesh:
-    """The cells are taken for the shape, to within what their highest degrees add."""
+    """Take the cells for the shape, to within what their highest degrees add."""
     heights, sizes = np.vecdot(walls.nodes - walls.centres[:, None], walls.normals[:, None])[..., None], 0 * walls.sizes
     # A symmetric arc has terms of every other degree only, each smaller than the last by about its bulge.
     for degree, share in ((walls.degree - 1, 1), (walls.degree - 2, walls.bulges / walls.sizes)):
@@ -126,7 +126,7 @@ def _with_gap_alone(mesh: Mesh, walls: Walls) -> Mesh:
 
 
 def _described(mesh: Mesh, parts: list[tuple[Patches, ndarray]]) -> str:
-    """Such as "2 circles near (0, 1), (0, 2)". Each part comes with the centres of its facets."""
+    """Describe the parts, each given with its facets' centres, as in "2 circles near (0, 1), (0, 2)"."""
     counts: Counter[str] = Counter()
     places: dict[str, list[str]] = {}
     for patches, centres in parts:

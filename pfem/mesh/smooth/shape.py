@@ -30,7 +30,7 @@ def with_shape(
     description: str,
     is_followed: bool = False,
 ) -> Mesh:
-    """The mesh with the shape that these offsets of these cells give it. `sides` are the walls that move."""
+    """Return the mesh with the shape that these offsets of these cells give it. `sides` are the walls that move."""
     homes = np.full(mesh.n_cells, -1, dtype=np.int32)
     homes[cells] = np.arange(len(cells))
     shape = SmoothShape(part_of(mesh, cells), offsets, degree, description, mesh.n_cells, is_followed)
@@ -39,7 +39,7 @@ def with_shape(
 
 
 def moved_cells(mesh: Mesh) -> ndarray:
-    """The cells of the mesh that the shape moves."""
+    """Return the cells of the mesh that the shape moves."""
     return np.flatnonzero(mesh.cell_arrays[_HOME] >= 0)
 
 
@@ -52,7 +52,7 @@ def _offsets_at(shape: SmoothShape, homes: ndarray, local: ndarray) -> ndarray:
 
 
 def offsets_in(shape: SmoothShape, mesh: Mesh, cells: ndarray, local: ndarray) -> ndarray:
-    """(cells, n, dim), at the same reference points (n, dim) in cells that the shape moves."""
+    """Return the offsets (cells, n, dim) at the same reference points (n, dim) in cells that the shape moves."""
     homes = mesh.cell_arrays[_HOME][cells]
     if mesh.n_cells == shape.mesh_size:
         return mesh.kind.shape(shape.degree, local) @ shape.offsets[homes]
@@ -65,7 +65,7 @@ def offsets_in(shape: SmoothShape, mesh: Mesh, cells: ndarray, local: ndarray) -
 
 
 def side_offsets(shape: SmoothShape, mesh: Mesh, sides: ndarray, local: ndarray) -> ndarray:
-    """(sides, n, dim), at points (n, dim - 1) of the reference facet."""
+    """Return the offsets (sides, n, dim) at points (n, dim - 1) of the reference facet."""
     kind, (cells, facets) = mesh.kind, mesh.split_sides(sides)
     assert kind.facet_type is not None
     result, is_moved = np.zeros((len(sides), len(local), mesh.dim)), np.isin(sides, mesh.marks[CURVED])
@@ -78,7 +78,7 @@ def side_offsets(shape: SmoothShape, mesh: Mesh, sides: ndarray, local: ndarray)
 
 
 def _locators(shape: SmoothShape) -> list[Locator]:
-    """In the cells as given, and in the smooth ones."""
+    """Return locators in the cells as given, and in the smooth ones."""
     if shape.locators:
         return shape.locators
     nodes = resampled(shape.cells.kind, shape.cells.geometry(slice(None)), shape.cells.geometry_degree, shape.degree)
@@ -88,7 +88,7 @@ def _locators(shape: SmoothShape) -> list[Locator]:
 
 
 def onto_shape(shape: SmoothShape, points: ndarray) -> ndarray:
-    """Where points (..., dim) of the mesh lie in the smooth shape."""
+    """Return where points (..., dim) of the mesh lie in the smooth shape."""
     moved = points.reshape(-1, points.shape[-1]).copy()
     sites = _locators(shape)[0].find(moved)
     found = sites.cells >= 0
@@ -97,7 +97,7 @@ def onto_shape(shape: SmoothShape, points: ndarray) -> ndarray:
 
 
 def onto_cells(shape: SmoothShape, points: ndarray) -> tuple[ndarray, ndarray]:
-    """Which points (n, dim) lie in the smooth shape near a curved wall, and where those lie in the mesh."""
+    """Return which points (n, dim) lie in the smooth shape near a curved wall, and where those lie in the mesh."""
     sites = _locators(shape)[1].find(points)
     found = sites.cells >= 0
     return found, positions(shape.cells, sites.cells[found], sites.local[found])
@@ -118,7 +118,7 @@ class ShapeLocator(Locator):
 
 
 def part_of(mesh: Mesh, cells: ndarray) -> Mesh:
-    """Some cells, with no groups."""
+    """Return a mesh of some cells, with no groups."""
     is_used = np.zeros(len(mesh.points), dtype=bool)
     is_used[mesh.cells[cells]] = True
     vertices = (np.cumsum(is_used, dtype=np.int32) - 1)[mesh.cells[cells]]
@@ -127,14 +127,14 @@ def part_of(mesh: Mesh, cells: ndarray) -> Mesh:
 
 
 def at_vertices(mesh: Mesh, vertices: ndarray, sizes: ndarray) -> ndarray:
-    """For each point, the largest size among the rows of `vertices` that hold it."""
+    """Return, for each point, the largest size among the rows of `vertices` that hold it."""
     largest = np.zeros(len(mesh.points))
     np.maximum.at(largest, vertices, sizes[:, None])
     return largest
 
 
 def spread(mesh: Mesh, sides: ndarray, degree: int, offsets: ndarray) -> tuple[ndarray, ndarray]:
-    """The cells that move when these sides do by `offsets` (sides, nodes, dim), and the offsets of their nodes."""
+    """Return the cells that move when these sides do by `offsets` (sides, nodes, dim), and their nodes' offsets."""
     vertices, reach = mesh.side_vertices(sides), np.zeros(len(mesh.points), dtype=np.int8)
     reach[vertices] = 1
     reach[vertices[offsets[:, : vertices.shape[1]].any(axis=2)]] = 2

@@ -20,7 +20,7 @@ _HELD_BACK = 0.25  # of the wall's move at a time, where nothing else helps
 
 
 def untangled(mesh: Mesh, moves: ndarray, degree: int) -> tuple[ndarray, ndarray]:
-    """Moves (cells, nodes, dim) that leave every cell valid, and at each vertex the share of them that is kept."""
+    """Return moves (cells, nodes, dim) that leave every cell valid, and at each vertex the share that is kept."""
     kept, ratios = np.ones(len(mesh.points)), _least_ratios(mesh, moves, degree)
     for layers in _LAYERS:
         if ratios.min() >= (_GOOD if layers == _LAYERS[0] else _VALID):
@@ -43,12 +43,12 @@ def untangled(mesh: Mesh, moves: ndarray, degree: int) -> tuple[ndarray, ndarray
 
 
 def _probes(mesh: Mesh, degree: int) -> ndarray:
-    """Corners are left out: a quad with two edges on one smooth wall is rightly flat where they meet."""
+    """Return points off the corners, since a quad with two edges on one smooth wall is rightly flat where they meet."""
     return mesh.kind.centre + 0.95 * (mesh.kind.nodes(degree + 1) - mesh.kind.centre)
 
 
 def _ratios(mesh: Mesh, cells: ndarray, moves: ndarray, degree: int) -> tuple[ndarray, ndarray]:
-    """The Jacobian after the moves over that before (q, cells), and its slopes (dim, dim, q, cells)."""
+    """Return the Jacobian after the moves over that before (q, cells), and its slopes (dim, dim, q, cells)."""
     local, nodes = _probes(mesh, degree), mesh.geometry(cells).T
     jacobian = mesh.kind.shape_gradients(mesh.geometry_degree, local) @ (nodes - nodes[:, :1])[:, None]
     before = adjugate(jacobian)[1]
@@ -91,7 +91,7 @@ class _Patch:
         return resampled(self.mesh.kind, changes.reshape(len(self.cells), -1, self.mesh.dim), 2, self.degree)
 
     def relaxed(self, moves: ndarray, from_harmonic: bool) -> ndarray:
-        """Gauss-Newton steps on the volume that the cells lack. A harmonic move takes thin layers along as one."""
+        """Take Gauss-Newton steps on the volume that the cells lack. A harmonic move takes thin layers along as one."""
         mesh, best, least = self.mesh, moves, np.inf
         gradients = mesh.kind.shape_gradients(2, _probes(mesh, self.degree))
         for step in range(_MOST_STEPS if self._spread.shape[1] else 0):

@@ -19,7 +19,7 @@ def unit(vectors: ndarray) -> ndarray:
 
 
 def equal_pairs(keys: ndarray) -> ndarray:
-    """The places (n, 2) of the keys that occur exactly twice."""
+    """Return the places (n, 2) of the keys that occur exactly twice."""
     order = np.argsort(keys)
     same = np.concatenate([[False], np.diff(keys[order]) == 0, [False]])
     twice = np.flatnonzero(same[1:-1] & ~same[:-2] & ~same[2:])
@@ -81,7 +81,7 @@ class Walls:
 
     @cached_property
     def _arms(self) -> ndarray:
-        """(hinges, 2, dim): the tangents that lead from the middle of a hinge straight into its two facets."""
+        """The tangents (hinges, 2, dim) that lead from the middle of a hinge straight into its two facets."""
         kind = self.kind
         ends = kind.vertices[np.array(kind.facets)]
         slopes, offsets = kind.shape_gradients(self.degree, ends.mean(axis=1)), self.nodes - self.nodes[:, :1]
@@ -105,7 +105,7 @@ class Walls:
 
 
 def wall_sides(mesh: Mesh) -> ndarray:
-    """The outer sides first, then one side of each facet that parts two materials or has a name."""
+    """Return the outer sides first, then one side of each facet that parts two materials or has a name."""
     sides, materials = [mesh.outer[:0], *mesh.boundaries.values()], None
     if any(len(cells) < mesh.n_cells for cells in mesh.regions.values()):
         materials = materials_of(mesh.regions, mesh.n_cells)
@@ -124,7 +124,7 @@ def wall_sides(mesh: Mesh) -> ndarray:
 
 
 def both_sides(mesh: Mesh, sides: ndarray) -> ndarray:
-    """These sides and those that face them, in ascending order."""
+    """Return these sides and those that face them, in ascending order."""
     inner = mesh.side_vertices(np.setdiff1d(sides, mesh.outer))
     if not len(inner):
         return np.sort(sides)

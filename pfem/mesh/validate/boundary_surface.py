@@ -28,7 +28,7 @@ def dot(a: ndarray, b: ndarray) -> ndarray:
 
 
 def normals_of(corners: ndarray) -> ndarray:
-    """Unit normals (dim, n) of segments, triangles or quads (dim, corners, n)."""
+    """Return unit normals (dim, n) of segments, triangles or quads (dim, corners, n)."""
     if len(corners) == 2:
         normals = np.array([corners[1, 1] - corners[1, 0], corners[0, 0] - corners[0, 1]])
     else:
@@ -37,7 +37,7 @@ def normals_of(corners: ndarray) -> ndarray:
 
 
 class BoundarySurface:
-    """Arrays have patches on their last axis.
+    """The patches of the boundary, which are on the last axis of each array.
 
     `owners` are places in `mesh.outer`, and `tolerance` is the distance within which a patch touches another.
     """
@@ -77,7 +77,7 @@ class BoundarySurface:
         return dot(points - self.centres[:, patches], self.normals[:, patches])
 
     def covers(self, points: ndarray, patches: ndarray, margin: ndarray | float) -> ndarray:
-        """Whether points (dim, n) lie over patches (n,), or within a margin of that."""
+        """Return whether points (dim, n) lie over patches (n,), or within a margin of that."""
         corners, centres = self.corners[:, :, patches], self.centres[:, patches]
         inside = np.ones(len(patches), dtype=bool)
         for i in range(len(corners)):
@@ -92,7 +92,7 @@ class BoundarySurface:
         return (np.abs(self.heights(points, patches)) <= tolerance) & self.covers(points, patches, tolerance)
 
     def crossings(self, a: ndarray, b: ndarray, tolerance: ndarray) -> tuple[ndarray, ndarray]:
-        """The pairs in which an edge of patch `a` goes through patch `b`, and the points (dim, n) where."""
+        """Return the pairs in which an edge of patch `a` goes through patch `b`, and the points (dim, n) where."""
         heights = [self.heights(self.corners[:, i, a], b) for i in range(len(self.corners))]
         found = []
         for i in range(len(heights)):

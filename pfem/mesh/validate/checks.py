@@ -15,7 +15,7 @@ _EDGE_MISMATCH = 3e-3  # of an edge's length: a little more than the bulge that 
 
 
 def regions_of(mesh: Mesh, cells: ndarray) -> str:
-    """Words for a message: " in region 'a'", or none where the cells have no region."""
+    """Return words for a message: " in region 'a'", or none where the cells have no region."""
     chosen = np.zeros(mesh.n_cells, dtype=bool)
     chosen[cells] = True
     names = [f"'{name}'" for name, members in mesh.regions.items() if chosen[members].any()]
@@ -33,7 +33,7 @@ def _near_facet(mesh: Mesh, facet: int) -> str:
 
 
 def jacobians(mesh: Mesh) -> Iterator[tuple[ndarray, ndarray]]:
-    """Cells, and their Jacobians (dim, dim, q, cells) at enough points to see a change of sign."""
+    """Yield cells, and their Jacobians (dim, dim, q, cells) at enough points to see a change of sign."""
     kind, degree = mesh.kind, mesh.geometry_degree
     slopes = kind.shape_gradients(degree, kind.nodes(min(2 * degree, degree + 3) if degree > 1 or kind.dim == 3 else 1))
     for cells in chunks(mesh, 16 if kind.is_simplex and degree == 1 else 64):
@@ -49,7 +49,7 @@ def check_cells(mesh: Mesh) -> None:
 
 
 def _orientations(mesh: Mesh) -> ndarray:
-    """Whether each cell is positive."""
+    """Return whether each cell is positive."""
     low, high = np.empty((2, mesh.n_cells))
     for cells, jacobian in jacobians(mesh):
         sizes = np.sqrt(np.einsum("ia...,ia...->a...", jacobian, jacobian)).prod(axis=0).max(axis=0)
@@ -85,7 +85,7 @@ def _listed_outward(kind: CellType, facet: int) -> bool:
 
 
 def _turns(ring: list[ndarray]) -> ndarray:
-    """Which way round a facet's vertices go, judged by their numbers alone."""
+    """Return which way round a facet's vertices go, judged by their numbers alone."""
     if len(ring) <= 2:
         return ring[0] <= ring[-1]
     if len(ring) == 3:
@@ -95,7 +95,7 @@ def _turns(ring: list[ndarray]) -> ndarray:
 
 
 def _check_facets(mesh: Mesh, positive: ndarray) -> None:
-    """The two cells at a facet lie on its two sides, so they go round it in opposite ways."""
+    """Check that the two cells at a facet lie on its two sides, and so go round it in opposite ways."""
     kind, columns = mesh.kind, np.ascontiguousarray(mesh.cells.T)
     turns = [
         _turns([columns[vertex] for vertex in facet]) ^ positive ^ _listed_outward(kind, number)

@@ -32,7 +32,7 @@ def _refusal(mesh: Mesh, cause: str, point: ndarray, cells: ndarray, cure: str =
 
 
 def check_contact(mesh: Mesh, rounding: float) -> list[str]:
-    """Returns a note on the slits, if there are any."""
+    """Check how the surfaces touch, and return a note on the slits, if there are any."""
     if mesh.dim == 1:
         _check_intervals(mesh, rounding)
         return []
@@ -83,14 +83,14 @@ class _ClosePatches:
             raise _refusal(self.mesh, cause, points[:, 0], cells, cure)
 
     def _facing_within(self, reach: ndarray) -> ndarray:
-        """The pairs in which the centre of `a` is over `b`, and no further from it than this."""
+        """Return the pairs in which the centre of `a` is over `b`, and no further from it than this."""
         pairs = np.flatnonzero(self.facing)
         centres, b = self.surface.centres[:, self.a[pairs]], self.b[pairs]
         close = np.abs(self.surface.heights(centres, b)) <= reach[pairs]
         return pairs[close & self.surface.covers(centres, b, self.tolerance[pairs])]
 
     def refuse_hanging_nodes(self) -> None:
-        """The facets that face a facet use all its vertices only where nodes hang; a slit has vertices of its own."""
+        """Refuse hanging nodes, where the facets that face a facet use all its vertices. A slit has its own."""
         mesh, surface = self.mesh, self.surface
         pairs = self._facing_within(_HANGING_REACH * surface.sizes[self.b])
         owners = surface.owners[self.b[pairs]]
@@ -144,7 +144,7 @@ class _ClosePatches:
 
 
 def _unfused(mesh: Mesh, sides: ndarray, matching: ndarray) -> ndarray:
-    """Which coinciding sides (2, n) look like regions that were never fused, though others join them into one piece.
+    """Return which coinciding sides (2, n) look like regions that were never fused, though others join them.
 
     They are in no group, and either were meshed apart or lie between regions that share no facet anywhere.
     """
@@ -158,7 +158,7 @@ def _unfused(mesh: Mesh, sides: ndarray, matching: ndarray) -> ndarray:
 
 
 def _refuse_nested(mesh: Mesh, pieces: ndarray) -> None:
-    """No surfaces cross, so a piece is inside another if any one of its points is."""
+    """Refuse a piece inside another. No surfaces cross, so any one of its points tells."""
     members = np.split(np.argsort(pieces, kind="stable"), np.cumsum(np.bincount(pieces))[:-1])
     probed = np.array([cells[0] for cells in members])
     probes = positions(mesh, probed, np.tile(mesh.kind.centre, (len(probed), 1)))

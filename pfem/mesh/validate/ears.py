@@ -12,7 +12,7 @@ _BLUNT = -0.7
 
 
 def without_folded_ears(mesh: Mesh) -> tuple[Mesh, list[str]]:
-    """The mesh, which must have no boundaries yet, with the same outline and no such fold; and a note if it had one.
+    """Return the mesh, which must have no boundaries yet, with the same outline and no such fold, and any note.
 
     An ear (a, b, tip) that lies within its one neighbour (a, b, far) becomes (a, tip, far) and (tip, b, far).
     """
@@ -58,7 +58,7 @@ def without_folded_ears(mesh: Mesh) -> tuple[Mesh, list[str]]:
 
 
 def _nodes_of(mesh: Mesh, triangle: np.ndarray, old_cells: list[int]) -> np.ndarray:
-    """The six nodes of a new triangle. An edge of the old cells keeps its curve, and a new edge is straight."""
+    """Return the six nodes of a new triangle. An edge of the old cells keeps its curve, and a new edge is straight."""
     nodes = mesh.kind.shape(1, mesh.kind.nodes(2)) @ mesh.points[triangle]
     middles = {
         frozenset(mesh.cells[cell, ends]): old_nodes[3 + edge]
@@ -71,7 +71,7 @@ def _nodes_of(mesh: Mesh, triangle: np.ndarray, old_cells: list[int]) -> np.ndar
 
 
 def _open_corners(mesh: Mesh, nodes: np.ndarray, cell: int, materials: np.ndarray) -> None:
-    """Where the curve of the wall closes over half of a thin corner, bend the inner edge there by the same angle."""
+    """Bend a thin corner's inner edge by the same angle, where the curve of the wall closes over half of it."""
     ids, points = mesh.facets.ids, nodes[cell] @ [1, 1j]
     sharing = [np.nonzero(ids == facet) for facet in ids[cell]]
     for wall in (edge for edge in range(3) if len(sharing[edge][0]) == 1):

@@ -49,7 +49,7 @@ def _facing_ends(mesh: Mesh, pieces: ndarray, share: float) -> tuple[ndarray, nd
 
 
 def _facing_facets(mesh: Mesh, pieces: ndarray, share: float) -> tuple[ndarray, ndarray]:
-    """Sides (2, n) of different pieces that are closer than this share of the smaller one's size, and how close."""
+    """Return sides (2, n) of different pieces that are within this share of the smaller one's size, and how close."""
     surface = BoundarySurface(mesh, 0.0)
     reach, sides = share * surface.sizes, mesh.outer[surface.owners]
     piece = pieces[mesh.side_vertices(sides)[:, 0]]

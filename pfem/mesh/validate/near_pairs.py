@@ -12,7 +12,7 @@ _WORTH_HALVING = 0.97  # the share of pairs that may be left; patches that span 
 
 
 def near_pairs(low: ndarray, high: ndarray, normals: ndarray) -> tuple[ndarray, ndarray]:
-    """Pairs, each once, whose boxes meet and whose normals differ by over 60 degrees. All arrays are (dim, patches)."""
+    """Return once each pair whose boxes (dim, patches) meet and whose normals differ by over 60 degrees."""
     count, found = low.shape[1], [np.empty(0, dtype=np.int64)]
     for a, b in _candidates(low, high, normals):
         steep = np.einsum("in,in->n", normals.take(a, axis=1), normals.take(b, axis=1)) < _STEEP
@@ -25,7 +25,7 @@ def near_pairs(low: ndarray, high: ndarray, normals: ndarray) -> tuple[ndarray, 
 
 
 def _candidates(low: ndarray, high: ndarray, normals: ndarray) -> Iterator[tuple[ndarray, ndarray]]:
-    """Space is halved again and again. A part where the surface is nearly flat is dropped, which leaves little."""
+    """Halve space again and again. A part where the surface is nearly flat is dropped, which leaves little."""
     items, sizes = np.arange(low.shape[1]), np.array([low.shape[1]])
     while sizes.size:
         starts = np.cumsum(sizes) - sizes
