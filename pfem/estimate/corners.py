@@ -28,6 +28,7 @@ from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
 GRADED = "graded_levels"  # the point array that tells by how many levels a mesh has been graded at each vertex
 _AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
 _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
+ON_A_CORNER = 1e-7  # of the mesh's extent: a point this near to a corner lies on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Corners:
     exponents: ndarray  # λ, or 1 where the solution does not go as a power
 
     def junctions(self, mesh: Mesh) -> ndarray:
-        """The vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
+        """Return the vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
         ends = self.ends[(self.exponents < tuning.SINGULAR_EXPONENT) & (self.ends[:, 0] != self.ends[:, 1])]
         along = mesh.points[ends[:, 1]] - mesh.points[ends[:, 0]]
         along /= np.linalg.norm(along, axis=1, keepdims=True)
@@ -52,13 +53,13 @@ class Corners:
         return depths
 
     def exponents_at_vertices(self, count: int) -> ndarray:
-        """The least exponent at each vertex, and infinity away from the corners."""
+        """Return the least exponent at each vertex, and infinity away from the corners."""
         exponents = np.full(count, np.inf)
         np.minimum.at(exponents, self.ends.ravel(), np.repeat(self.exponents, 2))
         return exponents
 
     def after(self, halving: RefinementMap) -> "Corners":
-        """On a mesh in which some edges have been halved, which costs far less than finding them there."""
+        """Carry the corners to a mesh in which some edges are halved, which costs far less than finding them there."""
         if halving.fine.dim < 3:
             return self
         # A new vertex on an edge takes its value from that edge's two ends alone.
@@ -88,7 +89,7 @@ _FOUND: WeakKeyDictionary[Problem, dict[tuple[int, bool], Corners]] = WeakKeyDic
 
 
 def find_corners(problem: Problem, degree: int, with_mild: bool = False) -> Corners:
-    """The depths are for a mean of this degree. `with_mild` adds all that bend the solution at all, with no depth."""
+    """Find the corners and their depths for a mean of this degree. `with_mild` adds all others, with no depth."""
     known = _FOUND.setdefault(problem, {})
     if (degree, with_mild) not in known:
         known[degree, with_mild] = _corners(problem, degree, with_mild)
@@ -133,6 +134,10 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     )
     room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(tuning.GRADING_RATIO)
     depths = np.minimum(depths, np.minimum(room, tuning.CORNER_MOST_LEVELS[mesh.dim]).astype(int))
+    # A point that is asked for must not lie in the innermost cell, whose polynomial says nothing of it.
+    is_bent = (np.abs(exponents - 1) > 1 - tuning.UNBOUNDED_EXPONENT) & (exponents < 2) | jumping
+    to_probe = _levels_to_probes(problem, ends, ring.highest(wedges.sizes), is_bent)
+    depths = np.maximum(depths, np.minimum(to_probe, room).astype(int))
     found = (depths > 0) | ~no_power
     mild = np.where(with_mild & (np.abs(exponents - 1) > tuning.FLAT_EXPONENT_MARGIN), exponents, np.inf)
     ends, rings = ring.places(found | np.isfinite(mild))
@@ -150,6 +155,21 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     )
 
 
+def _levels_to_probes(problem: Problem, ends: ndarray, sizes: ndarray, is_bent: ndarray) -> ndarray:
+    """Return the levels of grading that bring the cells at each corner down to the nearest probe beside it."""
+    mesh, levels = problem.mesh, np.zeros(len(ends))
+    start, end = mesh.to_world(mesh.points[ends[is_bent]]).swapaxes(0, 1)
+    along, nearest = end - start, np.full(len(start), np.inf)
+    for probe in problem.probes if len(start) else ():
+        gaps = np.pad(probe, (0, 3))[: start.shape[1]] - start
+        shares = (np.vecdot(gaps, along) / np.vecdot(along, along).clip(min=1e-300)).clip(0, 1)
+        distances = np.linalg.norm(gaps - shares[:, None] * along, axis=1)
+        nearest = np.where(distances > ON_A_CORNER * mesh.extent, np.minimum(nearest, distances), nearest)
+    needed = np.ceil(np.log((sizes[is_bent] / nearest).clip(min=1e-300)) / -np.log(tuning.GRADING_RATIO))
+    levels[is_bent] = np.where(needed > 0, needed + tuning.LEVELS_PAST_PROBE, 0)
+    return levels
+
+
 @dataclass(frozen=True, eq=False)
 class GradientCorners:
     ends: ndarray  # (n, 2), of the corners where the gradient is infinite
@@ -160,8 +180,13 @@ class GradientCorners:
 
 
 def gradient_corners(problem: Problem) -> GradientCorners:
-    wedges = _wedges(problem, _suspects(problem))
+    # Only a true jump makes the gradient infinite, and not a conductivity that merely changes fast or is an average.
+    wedges = _wedges(problem, _suspects(problem), inset=1e-7)
     ring = _Rings(problem, wedges)
+    is_averaged = (
+        ring.highest(problem.is_averaged[problem.mesh.split_sides(wedges.sides[:, 0])[0]])[ring.corners.ids] > 0
+    )
+    wedges.conductances[is_averaged] = 1
     exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, problem.equipotential_sides)))
     ends, rings = ring.places(exponents < tuning.UNBOUNDED_EXPONENT)
     rows, columns = np.nonzero(is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
@@ -180,14 +205,14 @@ def _depths(exponents: ndarray, degree: int) -> ndarray:
 
 
 def core_softening(exponents: ndarray, degree: int) -> ndarray:
-    """The true stiffness of a core in which u = r^λ, over the least that a polynomial in r gives it."""
+    """Return the true stiffness of a core in which u = r^λ, over the least that a polynomial in r gives it."""
     powers = np.arange(1, degree + 1)
     energy = (np.outer(powers, powers) + exponents[:, None, None] ** 2) / np.add.outer(powers, powers)
     return np.minimum(exponents * np.linalg.inv(energy).sum(axis=(1, 2)), 1)
 
 
 def _suspects(problem: Problem) -> ndarray:
-    """A mask of the vertices on walls and on material interfaces."""
+    """Return a mask of the vertices on walls and on material interfaces."""
     mesh, materials = problem.mesh, problem.materials("diffusion")
     suspects = np.zeros(len(mesh.points), dtype=bool)
     marks = [materials.astype(float)] if materials.any() else []
@@ -209,12 +234,12 @@ def _suspects(problem: Problem) -> ndarray:
     return suspects
 
 
-def _wedges(problem: Problem, suspects: ndarray) -> _Wedges:
+def _wedges(problem: Problem, suspects: ndarray, inset: float = 1e-3) -> _Wedges:
     mesh, kind, rows = problem.mesh, problem.mesh.kind, []
     marked = suspects[mesh.cells]
     for ends, facets in zip(*corners_of(kind), strict=True):
         # Just inside the cell, so that a conductivity which jumps at the corner is read on the right side.
-        local = 0.999 * kind.vertices[ends].mean(axis=0) + 0.001 * kind.centre
+        local = (1 - inset) * kind.vertices[ends].mean(axis=0) + inset * kind.centre
         for cells in chunks(mesh, 4, np.flatnonzero(marked[:, ends[0]] & marked[:, ends[1]])):
             cell_points = CellPoints(mesh, cells, local[None])
             a, b = (np.tensordot(kind.facet_normal(facet), cell_points.inverse, 1) for facet in facets)
@@ -230,7 +255,7 @@ def _wedges(problem: Problem, suspects: ndarray) -> _Wedges:
 
 
 def _side_conditions(problem: Problem, sides: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """For each side: which condition it has (0 for none), its h, and whether anything passes but for a value."""
+    """Return each side's condition (0 for none), its h, and whether anything passes but for a value."""
     owner, transfer, is_open = np.zeros(sides.shape), np.zeros(sides.shape), np.zeros(sides.shape, dtype=bool)
     for number, wall in enumerate(problem.walls, 1):
         is_on = is_among(sides, wall.sides)
@@ -263,7 +288,7 @@ class _Rings:
         return np.isin(pair_keys(*self._numbers[corners].T), pair_keys(*self._numbers[jumps].T))
 
     def places(self, chosen: ndarray) -> tuple[ndarray, ndarray]:
-        """The ends of the chosen corners, once on each side of a tie, and the corner that each is."""
+        """Return the ends of the chosen corners, once on each side of a tie, and the corner that each is."""
         wedges = np.flatnonzero(chosen[self.corners.ids])
         wedges = wedges[np.unique(pair_keys(*self.wedges.ends[wedges].T), return_index=True)[1]]
         return self.wedges.ends[wedges], self.corners.ids[wedges]

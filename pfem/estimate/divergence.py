@@ -9,7 +9,7 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.parallel.cached import cached_property
-from pfem.estimate.corners import gradient_corners
+from pfem.estimate.corners import ON_A_CORNER, gradient_corners
 from pfem.estimate.wall_conflicts import wall_conflicts
 from pfem.fem.jumps import find_jumps
 from pfem.fem.observables import Observed
@@ -58,7 +58,7 @@ class Divergences:
         return powers + [_Singularity(tuple(ends), 1, 2, directions=along) for ends, along in conflicts]
 
     def cause(self, quantity: QuantityOfInterest) -> str | None:
-        """Why the exact value is infinite, if it is."""
+        """Say why the exact value is infinite, if it is."""
         if not isinstance(quantity, PointValue | Extreme | Integral):
             return quantity.divergence(self._problem, self._jumps)
         places = self._sources + (self._corners if quantity.of else [])
@@ -72,14 +72,15 @@ class Divergences:
         mesh, reached = self._mesh, np.zeros(len(self._mesh.points), dtype=bool)
         if isinstance(quantity, PointValue):
             site = quantity.site(self._space)
-            reached[mesh.cells[site.cells]] = True
+            # An edge may end at the point and lie in another cell.
+            reached[mesh.cells[np.isin(mesh.cells, mesh.cells[site.cells]).any(axis=1)]] = True
         else:
             members = quantity.group.members(mesh)
             reached[mesh.cells[members] if quantity.group.role == "region" else mesh.side_vertices(members)] = True
         return reached
 
     def _around(self, quantity: PointValue | Extreme | Integral, place: _Singularity) -> Iterator[Observed]:
-        """The quantity's expression, near the singularity in each cell or side that it is taken over."""
+        """Yield the quantity's expression, near the singularity in each cell or side that it is taken over."""
         mesh, kind, of = self._mesh, self._mesh.kind, quantity.of or Expression("u")
         cells = np.flatnonzero((mesh.cells == place.ends[0]).any(axis=1) & (mesh.cells == place.ends[1]).any(axis=1))
         gradients = self._space.gradients(self._values, CellPoints(mesh, cells, kind.nodes(1)))
@@ -93,7 +94,10 @@ class Divergences:
         if isinstance(quantity, PointValue):
             site, (start, end) = quantity.site(self._space), mesh.points[list(place.ends)]
             gap, along = positions(mesh, site.cells, site.local)[0] - start, end - start
-            if np.linalg.norm(gap - along * np.clip(gap @ along / (along @ along or 1), 0, 1)) > 1e-7 * mesh.extent:
+            if (
+                np.linalg.norm(gap - along * np.clip(gap @ along / (along @ along or 1), 0, 1))
+                > ON_A_CORNER * mesh.extent
+            ):
                 return
         elif quantity.group.role == "region":
             parts = [(int(cell), None) for cell in np.intersect1d(cells, quantity.group.members(mesh))]
@@ -108,7 +112,7 @@ class Divergences:
             yield Observed(of, self._problem, self._space, self._values, points, facet)
 
     def _grows(self, quantity: QuantityOfInterest, place: _Singularity, observed: Observed) -> bool:
-        """An integral is infinite if its integrand goes as 1/r to the number of dimensions across the singularity."""
+        """Return whether it is infinite. An integral is if its integrand goes as 1/r to the codimension."""
         for with_u, exponent in [(0.0, 1 - place.exponent)] + [(place.sign, -place.exponent)] * bool(place.sign):
             powers, signs = observed.growth(with_u, place.directions)
             if isinstance(quantity, Integral):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,7 +14,7 @@ from pfem.base.expressions.prepared import Separated
 from pfem.base.expressions.syntax import SOLUTION, Call, Formula
 from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
-from pfem.fem.fine_detail import Averages, needs_sampling, sample_count
+from pfem.fem.fine_detail import Averages, harmonic_tensors, needs_sampling, sample_count
 from pfem.fem.mesh_arrays import in_cells
 from pfem.mesh.geometry import CellPoints, cell_measures
 from pfem.mesh.mesh import Mesh, Placement
@@ -67,13 +67,13 @@ class Coefficient:
         return SOLUTION in self.names and SOLUTION not in scope.parameters
 
     def overlaid(self, where: Expression, formula: Formula) -> "Coefficient":
-        """With another formula wherever a condition holds, which is tested at each point and not for each cell."""
+        """Use another formula wherever a condition holds, which is tested at each point and not for each cell."""
         regions = tuple((name, _chosen(where, formula, under)) for name, under in self.regions)
         return Coefficient(_chosen(where, formula, self.default), regions, self.sign)
 
 
 def expressions_in(formula: Any) -> Iterator[Expression]:
-    """In a formula, or in any nesting of formulas and None."""
+    """Yield the expressions in a formula, or in any nesting of formulas and None."""
     if isinstance(formula, Expression):
         yield formula
     elif formula is not None:
@@ -96,8 +96,13 @@ def _chosen(where: Expression, over: Any, under: Any) -> Any:
     return tuple(tuple(_chosen(where, item(over, i, j), item(under, i, j)) for j in range(size)) for i in range(size))
 
 
+class _HarmonicTensors(NamedTuple):
+    rows: ndarray  # for each cell, its place among the tensors, or -1
+    tensors: ndarray
+
+
 class CoefficientOnMesh:
-    """`choices` gives each cell's place in the coefficient's `formulas`, and `used` the places that some cell has."""
+    """A coefficient on a mesh. `choices` has each cell's place in `formulas`, and `used` those that occur."""
 
     def __init__(
         self,
@@ -220,6 +225,29 @@ class CoefficientOnMesh:
         is_divisor = self.sign is not None and not self.sign.allows_zero
         return Averages.of(mesh.kind, wanted, sample, is_divisor, self.sign is None, self.is_reference)
 
+    @cached_property
+    def _harmonic(self) -> dict[Any, _HarmonicTensors]:
+        """For each full tensor with detail finer than the cells, the lower bound that the reference takes."""
+        found, mesh, measures = {}, self.mesh, cell_measures(self.mesh)
+        for formula in (self.formulas[number] for number in self.used):
+            parts = list(expressions_in(formula))
+            sampled = [part for part in parts if part in self.sampled]
+            if np.ndim(formula) < 2 or not sampled or any(SOLUTION in part.names for part in parts):  # type: ignore[arg-type]
+                continue
+
+            def sample(cells: ndarray, local: ndarray, parts: list[Expression] = parts) -> ndarray:
+                points, size = CellPoints(mesh, cells, local), int(len(parts) ** 0.5)
+                values = [np.broadcast_to(self.as_given(part, points), (len(local), len(cells))) for part in parts]
+                return np.reshape(values, (size, size, len(local), len(cells)))
+
+            is_rough = np.any([self.averages[part].rows >= 0 for part in sampled], axis=0)
+            if len(cells := np.flatnonzero(is_rough & (self.choices == self.formulas.index(formula)))):
+                wanted = max(sample_count(self.scope, part) for part in sampled) * measures[cells] / measures.sum()
+                rows = np.full(mesh.n_cells, -1)
+                rows[cells] = np.arange(len(cells))
+                found[formula] = _HarmonicTensors(rows, harmonic_tensors(mesh.kind, cells, wanted, sample))
+        return found
+
     def _tensors(
         self, formula: tuple, points: CellPoints, places: Places, scalars: Scalars, is_checked: bool
     ) -> ndarray:
@@ -234,6 +262,9 @@ class CoefficientOnMesh:
             tensor = values.reshape(size, size, *values.shape[1:])
         if not np.allclose(tensor, tensor.swapaxes(0, 1), rtol=0, atol=_ASYMMETRY * np.abs(tensor).max()):
             raise InputError(f"{key}: is not symmetric. Give row i, column j the same value as row j, column i.")
+        if self.is_reference and len(parts) > size and (harmonic := self._harmonic.get(formula)):
+            rows = harmonic.rows[points.cells[places]]
+            tensor = np.where(rows >= 0, harmonic.tensors[rows].T[:, :, None], tensor)
         if mesh.frame and size != mesh.dim:
             tensor = np.einsum("ai,ij...,bj->ab...", mesh.frame.axes, tensor, mesh.frame.axes)
         if is_checked:

@@ -1,7 +1,7 @@
 """Gauss rules that are split where a function of the solution crosses some levels, as at a front.
 
-A cell or a side is taken as a cube, which for a simplex is collapsed. Each axis in turn is split where a level meets the
-edges along it, so the integrand is smooth on every piece, and the rule keeps its order.
+A cell or a side is taken as a cube, which for a simplex is collapsed. Each axis in turn is split where a level meets
+the edges along it, so the integrand is smooth on every piece, and the rule keeps its order.
 """
 
 from collections.abc import Callable, Iterator

@@ -28,7 +28,7 @@ _GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}
 
 
 def needs_sampling(scope: Scope, expression: Expression) -> bool:
-    """Values that the scope holds for some points alone, such as the solution's, cannot be sampled elsewhere."""
+    """Return whether it has fine detail, and uses no value that is held for some points alone, as the solution is."""
     names = scope.depends_on(expression) if scope.has_fine_detail(expression) else ()
     return bool(names) and not any(np.ndim(scope.values.get(name, 0)) for name in names if name not in COORDINATES)  # type: ignore[arg-type]
 
@@ -52,7 +52,7 @@ def _pattern(kind: CellType, count: int, start: float, with_vertices: bool) -> P
 
 
 def sample_count(scope: Scope, expression: Expression) -> int:
-    """How many samples the whole of a datum is worth."""
+    """Return how many samples the whole of a datum is worth."""
     entries = max((one.values.size for one in scope.functions(expression) if isinstance(one, LookupTable)), default=0)
     return int(np.clip(tuning.SAMPLES_PER_ENTRY * entries, tuning.FEWEST_SAMPLES, tuning.MOST_SAMPLES))
 
@@ -60,7 +60,7 @@ def sample_count(scope: Scope, expression: Expression) -> int:
 def batches(
     kind: CellType, wanted: ndarray, is_reference: bool, with_vertices: bool
 ) -> Iterator[tuple[ndarray, Pattern]]:
-    """Places in `wanted`, which is the number of samples for each cell, and the points for them.
+    """Yield places in `wanted`, which is the number of samples for each cell, and the points for them.
 
     The reference has points of its own, so that the luck of the sampling shows in its distance from the solution.
     """
@@ -73,7 +73,7 @@ def batches(
 
 
 def misfit(values: ndarray, pattern: Pattern) -> tuple[ndarray, ndarray, ndarray]:
-    """For samples (q, cells): the quadratic's node values, what it leaves of them, and which cells are smooth."""
+    """Fit a quadratic to samples (q, cells). Return its node values, what it leaves, and which cells are smooth."""
     middle = values.mean(axis=0)
     gaps = values - middle
     nodal = pattern.fit @ gaps
@@ -102,7 +102,7 @@ class Averages:
         is_load: bool,
         is_reference: bool,
     ) -> "Averages":
-        """`sample` takes cells and reference points to values (q, cells). Cells with no `wanted` samples are left out.
+        """Average `sample(cells, local)`, which gives (q, cells), over each cell that has any `wanted` samples.
 
         A datum that is no load keeps its sign.
         """
@@ -123,6 +123,8 @@ class Averages:
                     is_flat, [fitted, whole], [tuning.SHORT_WAVE_WEIGHT * np.minimum(fitted, missed), missed]
                 )
                 nodal, left = np.where(is_flat, level, nodal), np.where(is_flat, scaled - level, left)
+                # The spread of a few distinct materials is far less than that of a lognormal of the same variance.
+                left_out[1] = np.max([_log_variance(left * np.abs(signs) * power) for power in (1, -1)], axis=0)
                 power = -1 if is_divisor and is_reference else 1
                 nodal += power * np.log(np.exp(left * (power * np.abs(signs))).mean(axis=0))
             return cells[~is_smooth], nodal[:, ~is_smooth], signs[~is_smooth], (left_out * abs(signs))[:, ~is_smooth]
@@ -140,8 +142,26 @@ class Averages:
         return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))
 
 
+def _log_variance(logs: ndarray) -> ndarray:
+    """Return that of the lognormal whose spread is the same share of its mean as that of these samples (q, cells)."""
+    values = np.exp(logs - logs.max(axis=0))
+    return np.log1p(values.var(axis=0) / values.mean(axis=0) ** 2)
+
+
+def harmonic_tensors(
+    kind: CellType, cells: ndarray, wanted: ndarray, sample: Callable[[ndarray, ndarray], ndarray]
+) -> ndarray:
+    """Return the inverse of the mean inverse (cells, dim, dim) of the tensors (dim, dim, q, cells) from `sample`."""
+    found = []
+    for places, pattern in batches(kind, wanted, True, False):
+        inverses = np.linalg.inv(sample(cells[places], pattern.local).T)
+        found.append((places, np.linalg.inv(inverses.mean(axis=1))))
+    places, tensors = map(np.concatenate, zip(*found, strict=True))
+    return tensors[np.argsort(places)]
+
+
 def sampling_error(by_cell: ndarray, dim: int) -> float:
-    """The size of a sum of errors of sampling. They are independent, but the cells along a layer may share one."""
+    """Return the size of a sum of sampling errors. They are independent, but cells along a layer may share one."""
     size = float(np.linalg.norm(by_cell))
     count = 1 / np.sum((by_cell / size) ** 4) if size else 1
     return size * count ** ((dim - 1) / (2 * dim))

@@ -129,7 +129,7 @@ class Observed:
         return np.einsum("qn,nqb->nb", np.concatenate(densities), np.concatenate(tables, axis=1))
 
     def growth(self, with_u: float = 0.0, directions: ndarray | None = None) -> tuple[ndarray, ndarray]:
-        """The power of the gradient's size that it goes as when that is very large, and its sign then.
+        """Return the power of the gradient's size that it goes as when that is very large, and its sign then.
 
         With `with_u`, u grows instead, with that sign. With a projection on some `directions`, only those grow.
         """
@@ -155,7 +155,7 @@ def switches_of(expression: Expression, problem: Problem, values: ndarray) -> li
 
 
 def spatial_parts(scope: Scope, expression: Expression) -> Iterator[Expression]:
-    """The largest parts of an expression that vary in space, and do not depend on the solution.
+    """Yield the largest parts of an expression that vary in space, and do not depend on the solution.
 
     >>> [part.text for part in spatial_parts(Scope({}, 1), Expression("2 * u * exp(-x)"))]
     ['exp((-x))']

@@ -25,7 +25,7 @@ _ZERO = np.zeros(1)
 
 
 def breaks(scope: Scope, expression: Expression, name: str, low: float, high: float) -> ndarray:
-    """The sorted values of `name` in [low, high] between which the expression is smooth.
+    """Return the sorted values of `name` in [low, high] between which the expression is smooth.
 
     A break that moves from place to place, as in `x < t`, is not listed. A Python function is sampled, which finds
     its jumps but not its kinks.
@@ -110,7 +110,7 @@ def _sampled_jumps(scope: Scope, part: Expression, name: str, low: float, high: 
 
 
 def _rounded(places: ndarray, slack: float) -> ndarray:
-    """Each as the shortest decimal within the slack, so that a break at 3600 is exactly there."""
+    """Round each to the shortest decimal within the slack, so that a break at 3600 is exactly there."""
     result = places
     if slack > 0:
         finest = int(-np.log10(slack))

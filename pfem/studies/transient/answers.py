@@ -13,10 +13,12 @@ from pfem.fem.quantities import Extreme
 from pfem.studies.transient.probes import Trajectory, is_flow, peak
 from pfem.studies.transient.timeline import Timeline
 
+_EVENT_FACTOR = 30  # how much more a quantity may change than u does across a break, as shares of each
+
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Arrays run over the model's quantities."""
+    """The answers of one run. Arrays run over the model's quantities."""
 
     trajectory: Trajectory
     values: ndarray
@@ -28,6 +30,8 @@ class Answers:
         quantities, samples, end = timeline.quantities, trajectory.samples, timeline.end
         times = np.array([timeline.time_of(name) for name in timeline.model.quantities])
         values = trajectory.readings[timeline.mark(times), np.arange(len(times))]
+        for index, value in timeline.at_start.items():
+            values[index] = values[index] if times[index] else value
         harmonics = np.zeros(len(times), dtype=complex)
         for column, (index, kind) in enumerate(timeline.followed.items()):
             quantity, course = quantities[index], samples.values[:, column]
@@ -40,7 +44,10 @@ class Answers:
                 at, sign, course = samples.times[used], 1 if kind == "max" else -1, course[used]
                 # The flow through a fixed wall at the very start is not one of the solution's.
                 if not timeline.spec.period and not (is_flow(quantity) and timeline.spec.initial):
-                    at, course = np.append(0, at), np.append(trajectory.readings[0, index], course)
+                    at, course = (
+                        np.append(0, at),
+                        np.append(timeline.at_start.get(index, trajectory.readings[0, index]), course),
+                    )
                 height, times[index] = peak(at, sign * course, timeline.breaks, timeline.jumps)
                 values[index] = sign * height
             else:
@@ -79,6 +86,7 @@ def difference_between(timeline: Timeline, worse: Answers, better: Answers, comp
             floors[index] = end / (2 * np.pi) * min(turned / (abs(better.harmonics[index]) or 1e-300), 2.0)
         elif kind in ("min", "max"):
             floors[index] = np.hypot(floors[index], tuning.PEAK_ERROR_WEIGHT * gaps[at[index], index])
+            floors[index] = min(floors[index], abs(changes[index]) / tuning.PEAK_AGREEMENT)
         else:
             floors[index] = (
                 turned if kind == "amplitude" else tuning.INTEGRAL_ERROR_WEIGHT * typical * end ** (kind == "integral")
@@ -99,6 +107,7 @@ def noise_in(timeline: Timeline, answers: Answers) -> Difference:
         if kind == "lag":
             floors[index] = end * min(floors[index] / (abs(answers.harmonics[index]) or 1e-300), 0.3)
         floors[index] *= end if kind == "integral" else 1
+        floors[index] += _EVENT_FACTOR * run.event_error * abs(answers.values[index])
     noises, of_runs = np.tile(noises, (len(run.readings), 1)), cache(partial(Answers.of, timeline))
     for index, runs in run.shifted.items():
         below, above = of_runs(runs.below), of_runs(runs.above)

@@ -19,7 +19,7 @@ class Gauges:
     """The probes, read from the balance at a stage."""
 
     def __init__(self, equations: TimedEquations, probes: Sequence[QuantityOfInterest], values: ndarray) -> None:
-        self._equations, self._probes, problem = equations, probes, equations.problem
+        self._equations, self.probes, problem = equations, probes, equations.problem
         conductivities = [one for found in problem.coefficients_in("diffusion") for one in found.expressions]
         self._is_moving = bool(problem.changing(conductivities)) or any(
             hasattr(one, "flux") for one in problem.nonlinear_terms
@@ -48,7 +48,7 @@ class Gauges:
         return self._equations.operator.linearised(values, time)
 
     def _flow_terms(self, flow: Inflow | Flow, system: System) -> tuple[ndarray, ndarray, ndarray]:
-        """The weights of the residual, of the values, and of the influxes through the walls' terms."""
+        """Return the weights of the residual, of the values, and of the influxes through the walls' terms."""
         problem = system.problem
         sides, factors = flow.sides_and_factors(problem.mesh)
         held = replace(problem, terms=tuple(term for term in problem.terms if term.boundary is None))
@@ -59,7 +59,7 @@ class Gauges:
         return lift, weights, of_walls
 
     def __call__(self, stages: Sequence[Stage], followed: Sequence[int]) -> ndarray:
-        """(stages, probes). The last stage has every probe, and the others only those that are followed."""
+        """Read (stages, probes). The last stage has every probe, and the others only those that are followed."""
         times, states = np.array([one.time for one in stages]), np.array([one.balance.values for one in stages])
         found = (self._rows @ states.T).T + self._constants
         for index, reader in self._readers.items():
@@ -71,7 +71,7 @@ class Gauges:
         return found
 
     def _flow(self, index: int, stage: Stage) -> float:
-        (lift, weights, of_walls), flow, balance = self._flows[index], self._probes[index], stage.balance
+        (lift, weights, of_walls), flow, balance = self._flows[index], self.probes[index], stage.balance
         if self._is_moving and weights.any() and isinstance(flow, Inflow | Flow):
             weights = self._flow_terms(flow, self._system_at(stage.time, balance.values))[1]
         return float(weights @ balance.values + of_walls @ balance.influxes - lift @ balance.residual)

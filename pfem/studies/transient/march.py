@@ -9,6 +9,7 @@ from numpy import ndarray
 from pfem.base.expressions.signals import merged, nearest
 from pfem.errors import InputError, NoSolution
 from pfem.fem.operator import Balance
+from pfem.studies.transient.events import NEAREST, Events
 from pfem.studies.transient.gauges import Gauges
 from pfem.studies.transient.probes import Samples, Trajectory, kernels
 from pfem.studies.transient.stages import GAMMA, WEIGHTS, Stage, StageSolver, Stuck
@@ -58,7 +59,7 @@ class StepPlan:
 
 
 class March:
-    """Once through the run, keeping what is asked for and nothing of the steps but their times."""
+    """One pass through the run, which keeps what is asked for and nothing of the steps but their times."""
 
     def __init__(
         self,
@@ -77,6 +78,12 @@ class March:
         self.low, self.high, self.noise = start.values.min(), start.values.max(), 0.0
         self._data = self.low, self.high  # the range of the first state and of the fixed values so far
         self._followed = list(timeline.followed)
+        equations = solver.equations
+        followed = [gauges.probes[index] for index in self._followed]
+        self._events = Events(
+            equations.system, lambda time, state: equations.operator.linearised(state, time), followed
+        )
+        self._nearest = max(looseness, NEAREST)
         self.readings, self.kept = np.empty((len(timeline.marks), len(gauges.gains))), {0: start.values}
         self.readings[0] = self._reading = gauges([self.stage], ())[0]
         self._samples: list[list[float]] = []
@@ -98,6 +105,15 @@ class March:
             return [solver.euler(self.stage.balance, length, seen, allowed)]
         return solver.step(self.stage, self.drift, self.time, length, seen, allowed)
 
+    def _end_before_break(self, end: float, values: ndarray | None = None) -> float:
+        """Shorten a step that would leap over a break in u, on its way to these values or else at its present rate."""
+        length, now, shortest = end - self.time, self.stage.balance.values, 2 * _SHORTEST * self.timeline.end
+        if not self._events or length <= 2 * shortest:
+            return end
+        states, gap = np.array([now, now + length * self.drift if values is None else values]), self.timeline.gap
+        share = self._events.shares(np.array([self.time + gap, end - gap]), states, self._nearest)[0]
+        return end if share == 1 else self.time + max(share * length, shortest)
+
     def accept(self, end: float, stages: list[Stage]) -> None:
         timeline, last = self.timeline, stages[-1]
         values, weights = last.balance.values, WEIGHTS if len(stages) > 1 else np.ones(1)
@@ -118,7 +134,7 @@ class March:
         )
 
     def _read(self, end: float, stages: list[Stage], weights: ndarray) -> None:
-        """The probes at the end of a step, and what it adds to the integrals over time."""
+        """Read the probes at the end of a step, and what it adds to the integrals over time."""
         followed, at_start = self._followed, self._reading
         if not followed:
             self._reading = self.gauges(stages[-1:], ())[0]
@@ -132,7 +148,7 @@ class March:
         self._samples += [[end, *read[-1, followed]]] * (len(used) > 1)
 
     def _check_signs(self, end: float, last: Stage) -> None:
-        """A coefficient may be negative only where a polynomial swings a little way past the data."""
+        """Refuse a negative coefficient, unless a polynomial only swings a little way past the data there."""
         equations, values = self.solver.equations, last.balance.values
         held = np.append(values[equations.dofs.fixed], self._data)
         low, high = self._data = held.min(), held.max()
@@ -161,17 +177,24 @@ class March:
 
     def follow(self, plan: StepPlan) -> None:
         for end, is_first_order in zip(plan.times[1:], plan.is_first_order, strict=True):
-            self._reach(float(end), bool(is_first_order), 0)
+            self._reach(float(end), bool(is_first_order))
 
-    def _reach(self, end: float, is_first_order: bool, splits: int) -> None:
-        try:
-            stages = self.attempt(end, is_first_order)
-        except Stuck as stuck:
-            if splits == _MOST_SPLITS:
-                raise self._failure(stuck) from None
-            self._reach((self.time + end) / 2, is_first_order, splits + 1)
-            return self._reach(end, False, splits + 1)
-        return self.accept(end, stages)
+    def _reach(self, goal: float, is_first_order: bool) -> None:
+        """Take one step to the goal, or several if the iteration fails or u meets a break."""
+        end, splits = goal, 0
+        while self.time < goal:
+            try:
+                stages = self.attempt(end := self._end_before_break(end), is_first_order)
+            except Stuck as stuck:
+                if (splits := splits + 1) > _MOST_SPLITS:
+                    raise self._failure(stuck) from None
+                end = (self.time + end) / 2
+                continue
+            if (sooner := self._end_before_break(end, stages[-1].balance.values)) < end:
+                end = sooner
+                continue
+            self.accept(end, stages)
+            end, is_first_order, splits = goal, False, 0
 
     def adapt(self) -> None:
         timeline = self.timeline
@@ -187,14 +210,21 @@ class March:
                 if len(self._recent) < _STENCIL - 1:  # too few to interpolate an output from
                     following = timeline.marks[np.searchsorted(timeline.marks, self.time + 2 * timeline.gap)]
                     end = following if following < end - 2 * timeline.gap else end
-                tried, stuck = end - self.time, Stuck()
+                wanted, end = end, self._end_before_break(end)
+                tried, stuck, sooner = end - self.time, Stuck(), end
                 try:
                     stages = self.attempt(end, is_first_order)
+                    sooner = self._end_before_break(end, stages[-1].balance.values)
                     excess = 0.0 if is_first_order else self._excess(stages, tried)
                 except Stuck as failure:
                     excess, stuck = np.inf, failure
                 factor = float(np.clip(_SAFETY * (excess + 1e-300) ** -0.25, 0.2, _MOST_GROWTH))
-                if excess <= 1:
+                if sooner < end:
+                    length, excess = sooner - self.time, 0.0
+                elif excess <= 1 and end < wanted:
+                    self.accept(end, stages)
+                    is_first_order = False
+                elif excess <= 1:
                     self.accept(end, stages)
                     # A step of the same length needs no new factor.
                     length = (
@@ -239,4 +269,5 @@ class March:
             noise,
             self.gauges.gains,
             self.solver.solves,
+            self._nearest * bool(self._events),
         )

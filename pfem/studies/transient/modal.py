@@ -1,6 +1,6 @@
 """A linear problem with constant matrices, reduced to a few modes that are each integrated exactly."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import factorial
@@ -11,6 +11,7 @@ from numpy import ndarray
 from pfem.base.expressions.signals import Channels, merged, nearest
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.studies.transient.basis import Basis, Loads, Modes
+from pfem.studies.transient.events import NEAREST, Events
 from pfem.studies.transient.instants import projected
 from pfem.studies.transient.operators import Operators
 from pfem.studies.transient.probes import (
@@ -34,10 +35,12 @@ _NEGLIGIBLE = 1e-11  # a power that is this small on every piece comes from roun
 _SERIES_BELOW = 2.0  # a smaller decay over a piece is integrated by a series
 _SERIES_TERMS = 22  # enough for that series to reach rounding
 _FINEST = 1e-10  # of the run: the shortest piece after a jump
+_MOST_LANDINGS = 40  # rounds, each of which at least halves a piece that holds a break
+_PAST = 1.04  # times the way to just before a break
 
 
 def phi(decays: ndarray, count: int) -> list[ndarray]:
-    """∫ exp(-decay (1 - θ)) θᵏ dθ over [0, 1], for k below the count.
+    """Return ∫ exp(-decay (1 - θ)) θᵏ dθ over [0, 1], for k below the count.
 
     >>> np.round(phi(np.array([0.0, 50.0]), 2), 4).tolist()
     [[1.0, 0.02], [0.5, 0.0196]]
@@ -85,6 +88,32 @@ class ReducedModel:
             for index, probe in enumerate(self.probes)
             if not is_affine(probe, operators.system)
         }
+
+    @cached_property
+    def _events(self) -> Events:
+        operators, followed = self.operators, [self.probes[index] for index in self.timeline.followed]
+        return Events(operators.system, lambda time, _: operators.system_at(time), followed)
+
+    def _landing(self, modes: Modes, edges: ndarray, y: ndarray, states: Callable[[ndarray], ndarray]) -> ndarray:
+        """Add edges on both sides of each moment at which a quantity passes a break."""
+        timeline, step = self.timeline, _NUMBERS_AT_ONCE // self.operators.space.size + 1
+        for _ in range(_MOST_LANDINGS if self._events else 0):
+            blocks = self._march(modes, edges, y, _POINTS[-1:])
+            ends = np.vstack([np.hstack([block.y[0], block.a[0]]) for block in blocks])
+            ends = np.vstack(
+                [np.append(y, ends[0, len(y) :]) if self.basis.loads.initial is not None else ends[-1], ends]
+            )
+            parts = [slice(first, first + step + 1) for first in range(0, len(edges) - 1, step)]
+            times = (edges - timeline.gap).clip(min=0)
+            shares = np.concatenate([self._events.shares(times[part], states(ends[part])) for part in parts])
+            pieces = np.flatnonzero((shares < 1) & (np.diff(edges) > _FINEST * timeline.end))
+            if not len(pieces):
+                break
+            ways = np.array(
+                [shares[pieces], np.minimum(_PAST * shares[pieces], (1 + shares[pieces]) / 2), 0.5 + 0 * pieces]
+            )
+            edges = merged(edges, (edges[pieces] + ways * np.diff(edges)[pieces]).ravel())
+        return edges
 
     def _rows(self, size: int) -> "_Rows":
         operators, loads = self.operators, self.basis.loads
@@ -136,7 +165,7 @@ class ReducedModel:
         return edges
 
     def _march(self, modes: Modes, edges: ndarray, y: ndarray, points: ndarray) -> Iterator["_Block"]:
-        """The pieces in blocks, each seen at these shares of its length, of which the last is 1."""
+        """Yield the pieces in blocks, each seen at these shares of its length, of which the last is 1."""
         for first in range(0, len(edges) - 1, _PIECES_AT_ONCE):
             ends = edges[first : first + _PIECES_AT_ONCE + 1]
             widths, powers = np.diff(ends), self.channels.powers(ends)
@@ -158,7 +187,7 @@ class ReducedModel:
             yield _Block(first, ends, decays * starts + gains, a, slopes / widths[:, None])
 
     def trajectory(self, size: int, halvings: int = 0) -> Trajectory:
-        """From the first so many vectors. `halvings` makes the rule for integrals and peaks over time finer."""
+        """Return the run on the first so many vectors. `halvings` refines the rule for integrals and peaks."""
         timeline, basis, modes, rows = self.timeline, self.basis, self.basis.modes(size), self._rows(size)
         edges, initial, y = self._edges(modes, halvings), basis.loads.initial, modes.start
         vectors, lifts = basis.vectors[:size], basis.loads.lifts
@@ -185,7 +214,7 @@ class ReducedModel:
         if initial is None:
             *_, last = self._march(modes, edges, 0 * y, _POINTS[-1:])
             y = last.y[-1, -1] / -np.expm1(-modes.rates * timeline.end)
-        followed = list(timeline.followed)
+        followed, edges = list(timeline.followed), self._landing(modes, edges, y, states)
         points, every = _POINTS if followed else _POINTS[-1:], list(range(len(self.probes)))
         readings, kept = np.empty((len(timeline.marks), len(every))), dict[int, ndarray]()
         marked, sampled = nearest(edges, timeline.marks) - 1, [(np.empty(0), np.empty((0, len(followed))))]
@@ -229,12 +258,20 @@ class ReducedModel:
         noise = basis.noise(size) * largest
         mass = self.operators.mass
         return Trajectory(
-            readings, samples, state, lambda: mass(states(last_rate)), noise, rows.gains, basis.solves, vectors
+            readings,
+            samples,
+            state,
+            lambda: mass(states(last_rate)),
+            noise,
+            rows.gains,
+            basis.solves,
+            NEAREST * bool(self._events),
+            vectors,
         )
 
 
 def _integrals(modes: Modes, sums: ndarray, change: ndarray, end: float) -> ndarray:
-    """Those of [y, a] against the kernels, from their `sums` by quadrature and the `change` in y over the run.
+    """Integrate [y, a] against the kernels, from their `sums` by quadrature and the `change` in y over the run.
 
     The sums are exact for a and for slow modes, and the equations give the rest. The second row needs a period.
     """
@@ -265,5 +302,5 @@ class _Block:
     slopes: ndarray  # of a
 
     def holding(self, pieces: ndarray) -> ndarray:
-        """The places in a sorted list of the pieces that are in this block."""
+        """Return the places in a sorted list of the pieces that are in this block."""
         return np.arange(*np.searchsorted(pieces, [self.first, self.first + len(self.ends) - 1]))

@@ -9,15 +9,17 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.base.expressions.syntax import TIME
+from pfem.base.expressions.syntax import FIELD_NAMES, SOLUTION, TIME
 from pfem.fem.quantities import Extreme, Flow, Inflow, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
+from pfem.mesh.geometry import positions
 from pfem.mesh.locate import LocatedPoints
 
 _CANDIDATES = 12  # cells, or peaks in time, that may hold an extreme
 _LATTICE = 6  # the degree of the lattice that is searched in each cell
 _ZOOMS = 9  # how often that lattice is halved round the best point
+_OF_GRADIENT = set(FIELD_NAMES) - {SOLUTION}
 _STENCIL = 5  # samples, through which a polynomial finds a peak between them
 
 
@@ -26,7 +28,7 @@ def is_flow(quantity: QuantityOfInterest) -> bool:
 
 
 def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
-    """Whether one functional serves at all states and times, if the conductivity stays the same."""
+    """Return whether one functional serves at all states and times, if the conductivity stays the same."""
     if isinstance(quantity, Extreme) or quantity.of is None:
         return not isinstance(quantity, Extreme)
     if TIME in system.problem.scope.depends_on(quantity.of):
@@ -36,12 +38,13 @@ def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
     if not (is_free <= system.problem.scope.parameters.keys() and operations <= {"+", "-", "*", "negate"}):
         return False
     states = np.random.default_rng(0).normal(size=(2, system.space.size))
-    first, second = (quantity.linearise(system, state).weights for state in states)
-    return bool(np.abs(first - second).max() <= 1e-8 * np.abs(first).max())
+    first, second = (quantity.linearise(system, state) for state in states)
+    is_same = np.abs(first.weights - second.weights).max() <= 1e-8 * np.abs(first.weights).max()
+    return bool(is_same) and not first.is_on_walls  # whose data may change
 
 
 def point_rows(probes: Sequence[QuantityOfInterest], space: Space) -> tuple[list[int], sp.csr_array]:
-    """Which probes are values of u at points, and their weights (points, nodes). Most are, so they go together."""
+    """Return the probes that are values of u at points, and their weights (points, nodes), all in one go."""
     sites = {
         index: one.site(space) for index, one in enumerate(probes) if isinstance(one, PointValue) and one.of is None
     }
@@ -67,7 +70,7 @@ class Summit:
         self._shapes = kind.shape(self._space.degree, self._lattices)
 
     def __call__(self, states: ndarray) -> ndarray:
-        """(n,), for states (n, nodes)."""
+        """Return the extreme (n,) of each of the states (n, nodes)."""
         space, heights, each = self._space, self._sign * states, np.arange(len(states))
         tops = np.max([heights[:, nodes] for nodes in self._nodes], axis=0)
         if space.degree == 1:
@@ -94,10 +97,22 @@ Reader = Callable[[ndarray, ndarray], ndarray]  # from times (n,) and states (n,
 def reader_of(
     quantity: QuantityOfInterest, system: Discretisation, system_at: Callable[[float, ndarray], Discretisation]
 ) -> Reader:
-    """For a quantity that is not affine. `system_at` gives the equations at a time and a state."""
+    """Return a reader for a quantity that is not affine. `system_at` gives the equations at a time and a state."""
     if isinstance(quantity, Extreme) and quantity.of is None:
         summit = Summit(quantity, system)
         return lambda _, states: summit(states)
+
+    if isinstance(quantity, PointValue) and quantity.of and quantity.of.names.isdisjoint(_OF_GRADIENT):
+        site, mesh, of = quantity.site(system.space), system.space.mesh, quantity.of
+        row, place = system.space.evaluation(site), mesh.to_world(positions(mesh, site.cells, site.local)).T
+
+        def read_all(times: ndarray, states: ndarray) -> ndarray:
+            known = {TIME: times} | (
+                {} if SOLUTION in system.problem.scope.parameters else {SOLUTION: (row @ states.T)[0]}
+            )
+            return np.broadcast_to(system.problem.scope.with_values(known).evaluate(of, place), len(times))
+
+        return read_all
 
     def read(time: float, state: ndarray) -> float:
         return quantity.value(system_at(time, state), state)
@@ -115,7 +130,7 @@ class Samples:
 
 
 def kernels(times: ndarray, end: float) -> ndarray:
-    """(2, times): 1, and one turn of a phase over the run."""
+    """Return 1 and one turn of a phase over the run, as (2, times)."""
     return np.array([np.ones(len(times)), np.exp(2j * np.pi * times / end)])
 
 
@@ -130,6 +145,7 @@ class Trajectory:
     noise: float  # about the error that rounding and the solves have left at any node
     gains: ndarray  # (probes,): the most that a change of 1 at every node can change each
     work: int  # solves
+    event_error: float = 0.0  # the share of a quantity over time that the landing on its breaks may leave
     vectors: ndarray | None = None  # the reduced basis that it lies in, if there is one
     shifted: Mapping[int, "Shifted"] = field(default_factory=dict)  # for each quantity that is a derivative
 
@@ -152,7 +168,7 @@ class Shifted(NamedTuple):
 
 
 def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> tuple[float, float]:
-    """The highest value and its time, between the samples too. A sample at a break is the limit from before it.
+    """Return the highest value and its time, between the samples too. A sample at a break is the limit from before it.
 
     >>> times = np.linspace(0, 3, 30)
     >>> np.round(peak(times, np.sin(times), np.array([0, 3]), np.empty(0)), 6).tolist()

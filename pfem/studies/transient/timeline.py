@@ -13,10 +13,12 @@ from pfem.base.expressions.syntax import TIME
 from pfem.case.time_schema import TimeSpec
 from pfem.errors import InputError
 from pfem.fem.constraints import FixedValue
+from pfem.fem.data import whole_box
 from pfem.fem.derived import Sensitivity
+from pfem.fem.extremes import highest_point
 from pfem.fem.problem import Wall
-from pfem.fem.quantities import QuantityOfInterest
-from pfem.mesh.geometry import cell_centres, side_centres
+from pfem.fem.quantities import Extreme, QuantityOfInterest
+from pfem.mesh.geometry import CellPoints, cell_centres, side_centres
 from pfem.model.model import Model
 from pfem.studies.transient.instants import all_data, expressions_of
 
@@ -32,6 +34,7 @@ _BREAK_ROUNDING = 2.0**-43  # of the run
 _FOR_PEAKS = 1e-3  # of the shortest time; a run that finds a peak before the shortest is repeated
 _LEAST_SCALE = 1e-9  # of the run
 _MISMATCH = 1e-6  # of the values: a wall that starts this near to the initial state does not jump
+_JUST_INSIDE = 1e-9  # of the way to a cell's centre, so that a jump at its facet is read on its own side
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class Timeline:
 
     @property
     def gap(self) -> float:
-        """Data are read this far to either side of a jump."""
+        """How far to either side of a jump the data are read."""
         return NEAR * self.end
 
     @cached_property
@@ -92,7 +95,7 @@ class Timeline:
 
     @cached_property
     def rough_edges(self) -> ndarray:
-        """No step passes one of these."""
+        """The times that no step passes."""
         edges = self._watched.pieces(self.breaks, _ROUGH) if self._watched.expressions else self.breaks
         at = nodes_of(edges).ravel()
         for expression in self.signals.expressions:
@@ -130,7 +133,7 @@ class Timeline:
         return _EXACT + _BREAK_ROUNDING * self.end / float(np.diff(self.jumps).min(initial=self.end))
 
     def age(self, times: ndarray) -> ndarray:
-        """The time since the last jump before each."""
+        """Return the time since the last jump before each."""
         earlier = np.concatenate([self.jumps[-1:] - self.end if len(self.jumps) else [-self.end], self.jumps])
         return np.minimum(times - earlier[np.searchsorted(self.jumps, times - 2 * self.gap)], self.end)
 
@@ -239,7 +242,7 @@ class Timeline:
         return float(times[self.age(times).argmin()])
 
     def _steps_at(self, wall: Wall) -> ndarray:
-        """By how much a fixed value jumps, at some places on its wall and at each time that it does."""
+        """Return by how much a fixed value jumps, at some places on its wall and at each time that it does."""
         assert isinstance(wall.constraint, FixedValue)
         (value,), scope, mesh = expressions_of([wall.constraint]), self.model.scope, self.model.mesh
         sides = wall.sides[:: len(wall.sides) // _POINTS + 1]
@@ -263,11 +266,35 @@ class Timeline:
         walls = [wall for wall in self.model.problem.walls if isinstance(wall.constraint, FixedValue)]
         return {wall.name: steps for wall in walls if (steps := self._steps_at(wall)).any()}
 
+    @cached_property
+    def starts_with_jump(self) -> bool:
+        """Whether the initial state may jump from place to place, which is a shock as that of a wall is."""
+        initial, model = self.spec.initial, self.model
+        return bool(
+            initial and model.scope.varies(initial) and np.any(model.scope.bounds(initial, whole_box(model.mesh)).jumps)
+        )
+
+    @cached_property
+    def at_start(self) -> dict[int, float]:
+        """The extremes of u in an initial state that jumps, past which its projection on any mesh swings."""
+        mesh, initial, found = self.model.mesh, self.spec.initial, {}
+        for index, one in enumerate(self.quantities if self.starts_with_jump else ()):
+            if initial and isinstance(one, Extreme) and one.of is None:
+
+                def heights(points: CellPoints, _: object, sign: int = one.sign) -> ndarray:
+                    inside = replace(points, local=points.local + _JUST_INSIDE * (mesh.kind.centre - points.local))
+                    return sign * self.model.scope.evaluate(initial, mesh.to_world(inside.coordinates.T).T)
+
+                top = highest_point(heights, mesh, one.group.role, one.group.members(mesh), self.model.degree)
+                found[index] = one.sign * heights(*top).item()
+        return found
+
     def is_resolved(self, times: ndarray) -> ndarray:
-        """False just after a value has jumped, while the layer at its wall is thinner than any mesh has to follow."""
-        if not self.shocks:
+        """Return False just after a value has jumped, while its layer is thinner than any mesh has to follow."""
+        if not (self.shocks or self.starts_with_jump):
             return np.ones(len(times), dtype=bool)
-        has_shock = np.any([steps.any(axis=0) for steps in self.shocks.values()], axis=0)
+        at_start = (self.jumps == 0) & self.starts_with_jump
+        has_shock = np.any([at_start, *(steps.any(axis=0) for steps in self.shocks.values())], axis=0)
         return ~has_shock[np.searchsorted(self.jumps, times - 2 * self.gap) - 1] | (
             self.age(times) >= self.youngest / 2
         )
