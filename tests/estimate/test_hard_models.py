@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from engineering_models import trials
+from judging import trials
 
 import pfem
 

@@ -1,53 +1,37 @@
 """Models as engineers build them, drawn from a seed: coarse meshes, sizes over four decades, probes near features.
 
-Each family gives a case, and the right value of each quantity if there is a closed form. The other models are judged
-by a solve with far tighter tolerances.
+Each family gives a case and its right answers, or a function that works them out if that is slow.
 """
 
 import math
-from copy import deepcopy
-from dataclasses import dataclass
+from functools import partial
 
+import corner_models
 import curved_models
 import data_models
 import edge_models
 import faceted_models
 import joined_models
+import laminate_models
 import nonlinear_models
 import numpy as np
+import response_models
+import stiff_models
+import tail_models
+import threshold_models
+import timed_threshold_models
 import transient_models
+from dice import CELL_TYPES, Dice
+from grid_solver import grid_answers
+from manufactured_models import manufactured
+from truths import FIELD, field_in
 
-import pfem
-from pfem.base.expressions import Scope
-
-CELL_TYPES = {1: ["line"], 2: ["triangle", "quad"], 3: ["tet", "hex"]}
-FAMILIES = []
+FAMILIES = []  # seeds take these in turn, so one more would change the model of every seed. Add to `AIMED`
 
 
 def family(function):
     FAMILIES.append(function)
     return function
-
-
-class Dice:
-    """Draws as plain Python numbers, which can be written into expressions."""
-
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-
-    def between(self, low, high):
-        return float(self.rng.uniform(low, high))
-
-    def decades(self, low, high):
-        return 10 ** self.between(low, high)
-
-    def pick(self, *choices):
-        return choices[self.rng.integers(len(choices))]
-
-    def box(self, sides, **options):
-        dim = len(sides)
-        cells = [int(self.rng.integers(2, {1: 30, 2: 16, 3: 5}[dim])) for _ in sides]
-        return {"box": sides, "cells": cells, "cell_type": self.pick(*CELL_TYPES[dim]), **options}
 
 
 def material(dice, case, name, condition, **values):
@@ -156,7 +140,7 @@ def small_source(dice):
     mesh, centre, radius, distance, direction = round_feature(dice, -3)
     dim, k = len(centre), dice.decades(-3, 2)
     case = {"parameters": {"r": distance, "a": radius}, "mesh": mesh, "equation": {"conductivity": k}}
-    if dice.pick(True, False):
+    if is_sharp := dice.pick(True, False):
         volume = math.pi * radius**dim * (1 if dim == 2 else 4 / 3)
         material(dice, case, "heater", "r < a", source=1 / volume)
         inner, outer = ("1/2 - (r/a)^2/2", "-log(r/a)") if dim == 2 else ("(3 - (r/a)^2) / (4*a)", "1 / (2*r)")
@@ -167,9 +151,16 @@ def small_source(dice):
     case["boundaries"] = {"rest": {"value": "u"}}
     places = {"near": centre + radius * dice.between(0.3, 1.3) * direction, "far": centre * 0.4, "peak": centre}
     case["quantities"] = {name: {"point": list(at)} for name, at in places.items()} | {"peak": {"max": "all"}}
-    parameters = pfem.load_case(case).parameters
-    scope = Scope(parameters, 1)
-    return case, {name: float(scope.evaluate(parameters["u"], at)) for name, at in places.items()}
+
+    def exact(*point):
+        s = np.linalg.norm(np.transpose(point) - centre, axis=-1) / radius
+        if dim == 2:
+            inner = np.where(s < 1, (1 - s**2) / 2, -np.log(np.maximum(s, 1)))
+            return (inner if is_sharp else -np.log1p(s**2) / 2) / (2 * np.pi * k)
+        inner = np.where(s < 1, (3 - s**2) / 2, 1 / np.maximum(s, 1))
+        return (inner if is_sharp else 1 / np.hypot(s, 1)) / (4 * np.pi * k * radius)
+
+    return case, {name: float(exact(*at)) for name, at in places.items()} | {FIELD: field_in(mesh["box"], exact)}
 
 
 @family
@@ -202,13 +193,14 @@ def built_up_section(dice):
     mesh = {"blocks": blocks, "size": max(sides) * dice.between(0.1 * (dim - 1), 0.5)}
     mesh["cell_type"] = dice.pick(*CELL_TYPES[dim])
     equation = {"conductivity": k}
-    return {
+    case = {
         "mesh": mesh,
         "equation": equation,
         "regions": regions,
         "boundaries": boundaries,
         "quantities": quantities,
-    }, None
+    }
+    return case, partial(grid_answers, case, blocks)
 
 
 @family
@@ -224,7 +216,7 @@ def heated_patch(dice):
     tensor = k * axes.T @ np.diag([1, ratio]) @ axes
     start, width = length * dice.between(0.2, 0.6), size * 0.3 * dice.decades(-2, 0)
     patch = dice.pick({"value": 1}, {"influx": k / width}, {"h": k / width * dice.decades(-1, 2), "ambient": 1})
-    return {
+    case = {
         "mesh": dice.box([[0, length], [0, size]]),
         "equation": {"conductivity": ((tensor + tensor.T) / 2).tolist()},
         "boundaries": {
@@ -236,7 +228,10 @@ def heated_patch(dice):
             "hottest": {"max": "all"},
             "probe": {"point": [start - width * dice.between(0.05, 0.6), size - width * dice.between(0, 1)]},
         },
-    }, None
+    }
+    faces = {"patch": [[start, start + width], [size, size]], "ymin": [[0, length], [0, 0]]}
+    blocks = [{"region": "plate", "box": case["mesh"]["box"]}]
+    return case, partial(grid_answers, case, blocks + [{"boundary": name, "box": box} for name, box in faces.items()])
 
 
 FAMILIES += (
@@ -248,63 +243,27 @@ FAMILIES += (
     + transient_models.FAMILIES
     + edge_models.FAMILIES
 )
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One number, and how far it is from the right value."""
-
-    seed: int
-    family: str
-    name: str
-    mean: float
-    std: float
-    right: float
-    slack: float  # how well the right value is known
-    is_met_falsely: bool  # its tolerance is said to be met, and is not
-
-    @property
-    def error_in_stds(self):
-        return max(abs(self.mean - self.right) - self.slack, 0) / self.std
-
-    @property
-    def is_exact(self):
-        return self.std < 1e-7 * abs(self.right) or self.std < self.slack
+AIMED = [
+    *threshold_models.FAMILIES,
+    *timed_threshold_models.FAMILIES,
+    *response_models.FAMILIES,
+    *tail_models.FAMILIES,
+    *laminate_models.FAMILIES,
+    *corner_models.FAMILIES,
+    *stiff_models.FAMILIES,
+]
+GROUPS = {"plain": FAMILIES, "aimed": AIMED, "combined": [manufactured]}
+BY_NAME = {one.__name__: one for group in GROUPS.values() for one in group}
 
 
 def engineering_model(seed, name=None, degrees=(1, 2)):
-    """The family's name, the case, and the right values if they are known. Seeds take the families in turn."""
-    dice, make = Dice(seed), {one.__name__: one for one in FAMILIES}[name] if name else FAMILIES[seed % len(FAMILIES)]
+    """The family's name, the case, and its right answers. With no name, seeds take the plain families in turn."""
+    dice, make = Dice(seed), BY_NAME[name] if name else FAMILIES[seed % len(FAMILIES)]
     case, right = make(dice)
     case["mesh"]["degree"] = dice.pick(*degrees)
-    if dice.between(0, 1) < 0.3:
-        chosen = case["quantities"][dice.pick(*case["quantities"])]
-        chosen["tolerance"], case["accuracy"] = dice.pick("3%", "1%", "0.2%"), {"max_unknowns": 20_000}
+    # The combined family draws its own tolerances.
+    if dice.between(0, 1) < 0.3 and make is not manufactured:
+        chosen = dice.pick(*(case["quantities"] or case["matrices"]).values())
+        chosen["tolerance"] = dice.pick("3%", "1%", "0.2%")
+        case["accuracy"] = {"max_unknowns": 20_000 if make in FAMILIES else 3000}
     return make.__name__, case, right
-
-
-def far_tighter(case, quantities):
-    """Each value with its own 95% bar, from a solve that is asked for a twentieth of the bar under test."""
-    case = deepcopy(case)
-    case["mesh"]["degree"], case["accuracy"] = 2, {"max_unknowns": 60_000}
-    for name, found in quantities.items():
-        if name in case["quantities"]:
-            case["quantities"][name]["tolerance"] = max(found.std / 10, 1e-7 * abs(found.mean), 1e-300)
-    for matrix in case.get("matrices", {}).values():
-        matrix["tolerance"] = "0.02%"
-    return {name: (found.mean, 1.96 * found.std) for name, found in pfem.solve(case).quantities.items()}
-
-
-def trials(seed, name=None, degrees=(1, 2)):
-    name, case, right = engineering_model(seed, name, degrees)
-    solution = pfem.solve(case)
-    known = {key: (value, 0) for key, value in right.items()} if right else far_tighter(case, solution.quantities)
-    found = []
-    for key, quantity in solution.quantities.items():
-        value, slack = known[key]
-        slack += 1e-10 * abs(value)
-        tolerance = solution.case.quantities[key].tolerance
-        is_met = tolerance is not None and not solution.summary["unmet"]
-        is_false = is_met and abs(quantity.mean - value) - slack > tolerance.absolute(quantity.mean)
-        found.append(Trial(seed, name, key, quantity.mean, quantity.std, value, slack, is_false))
-    return found

@@ -1,8 +1,10 @@
 """Families with interfaces, ties, point sources, gradients, matrices and derivatives."""
 
 import math
+from functools import partial
 
 import numpy as np
+from grid_solver import grid_answers
 
 
 def bonded_layers(dice):
@@ -162,7 +164,7 @@ def conductors(dice):
         case["boundaries"] |= {"a": {"value": 1}, "b": {"floating": True, "inflow": dice.pick(0, 1)}, "c": {"value": 0}}
         case["matrices"] = {"M": {"terminals": ["a", "c", "ground"]}}
         case["quantities"] = {"induced": {"average": "b", "sensitivity": "k"}}
-    return case, None
+    return case, partial(grid_answers, case, [*blocks, {"boundary": "ground", "box": [[0, 6 * size], [0, 0]]}])
 
 
 FAMILIES = [bonded_layers, periodic_cell, point_wells, peak_field, conductors]
