@@ -140,7 +140,9 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
     square = np.average(weights @ changes**2 / weights.sum(), weights=space.measures[is_near])
     strayed = 0.0
     if solution.log_variances is not None:
-        spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(at.gradient)
+        # Detail scatters the gradient about its average. The reference's own gradient has some scatter in it already.
+        average = at.gradient - space.gradients(solution.difference, at.points)
+        spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(average)
         moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
         strayed = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
     return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + strayed**2))

@@ -39,7 +39,7 @@ def corner_gradient(problem: Problem, space: Space, site: LocatedPoints) -> Corn
     sides = sides[np.isin(mesh.side_vertices(sides), ends).sum(axis=1) == len(ends)]
     if not len(sides) or len(np.unique(problem.materials("diffusion")[cells])) > 1:
         return None
-    directions, rows, constants, normals = [], [], [], []
+    directions, rows, constants, normals = list[ndarray](), list[ndarray](), list[float](), []
     for side, cell, facet in zip(sides, *mesh.split_sides(sides), strict=True):
         local = (shares @ kind.vertices[(mesh.cells[cell] == ends[:, None]).argmax(axis=1)])[None]
         points, here = CellPoints(mesh, np.array([cell]), local), LocatedPoints(np.array([cell]), local)

@@ -119,7 +119,8 @@ class _Cubes:
                     rows, sides = np.repeat(rows, 2), np.tile([-1.0, 1.0], len(rows))
                     beside = (np.repeat(places, 2) + _BESIDE * sides).clip(0, 1)
                     fronts.append((switch, self._padded(_extended(lines, rows, beside, sides / np.repeat(slopes, 2)))))
-            lines = _split(lines, *map(np.concatenate, zip(*cuts, strict=True)), count, later * self._is_simplex)
+            rows, places = map(np.concatenate, zip(*cuts, strict=True))
+            lines = _split(lines, rows, places, count, later * self._is_simplex)
         return CutRule(self._places, self._padded(lines), fronts)
 
     def _crossings(

@@ -91,7 +91,13 @@ def highest_point(
         for place in np.argsort(-found.max(axis=0), kind="stable")[:_CLIMBED]:
             best = found[:, place].argmax()
             starts.append(
-                (found[best, place], points.cells[[place]], points.only([place]).local[best].ravel(), lattice, facet)
+                (
+                    found[best, place],
+                    points.cells[[place]],
+                    points.only(np.array([place])).local[best].ravel(),
+                    lattice,
+                    facet,
+                )
             )
     summits = []
     for height, cell, summit, lattice, facet in sorted(starts, key=lambda start: -start[0])[:_CLIMBED]:

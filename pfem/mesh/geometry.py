@@ -111,7 +111,7 @@ class CellPoints:
         """The points' coordinates, as (dim, q, cells)."""
         degree, nodes = self._degree_and_nodes
         weights = _node_weights(self.mesh.kind, degree, self.local)
-        anchor = nodes[:, [weights.any(axis=0).argmax() if self.local.ndim == 2 else 0]]
+        anchor = nodes[:, [int(weights.any(axis=0).argmax()) if self.local.ndim == 2 else 0]]
         return self._combined(weights, nodes - anchor) + anchor
 
     @cached_property

@@ -44,6 +44,7 @@ def _describe(archive: ArchiveWriter, field: Any) -> Record:
     if hasattr(field, "percentiles"):
         record["percentiles"] = archive.array(field.percentiles)
         record["sobol"] = {name: list(map(archive.errors, indices)) for name, indices in field.sobol.items()}
+        record |= {"draws": list(map(archive.array, field.draws))} if field.draws else {}
     return record
 
 
@@ -67,10 +68,11 @@ def _rebuild_sum(archive: ArchiveReader, space: Space, record: Record) -> Field:
     if "percentiles" not in record:
         return Field(space, values, parts)
     from pfem.chaos import SobolIndices
-    from pfem.studies.propagation.parts import UncertainField
+    from pfem.studies.propagation.parts import InputDraws, UncertainField
 
     sobol = {name: SobolIndices(*map(archive.array, indices)) for name, indices in record["sobol"].items()}
-    return UncertainField(space, values, parts, archive.array(record["percentiles"]), sobol)
+    draws = InputDraws(*map(archive.array, record["draws"])) if "draws" in record else None
+    return UncertainField(space, values, parts, archive.array(record["percentiles"]), sobol, draws)
 
 
 def _describe_posterior(archive: ArchiveWriter, posterior: Any) -> Record:

@@ -69,6 +69,9 @@ class Expanded:
     def mean_weights(self) -> ndarray:
         return self.expansion.fit.mean_weights
 
+    def draws(self, values: ndarray, count: int) -> ndarray:
+        return self.expansion.refit(values).sample(count, 0)
+
     def statistics(self, values: ndarray, draws: int) -> Statistics:
         fitted = self.expansion.refit(values)
         # What the fit misses is due to the inputs too.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy import ndarray
@@ -15,6 +16,7 @@ from pfem.chaos import Expansion, SobolIndices
 from pfem.field import Z95, Quantity
 from pfem.model.formulas import inputs_of, is_condition, with_formulas
 from pfem.model.model import Model
+from pfem.studies.propagation.confirming import Confirmation
 from pfem.studies.propagation.features import features_of
 from pfem.studies.propagation.sampling import moments
 from pfem.studies.propagation.statistics import Statistics, weighted_percentiles
@@ -30,6 +32,14 @@ _INPUT_COST = 10  # of drawing an input, in terms of the expansion
 _GOOD_ENOUGH = 0.01  # of a probability, or of any other formula's spread
 _UNDEFINED = 1e-4  # so rare a failure of a formula is put down to the expansion's far tails, which no run has checked
 _LEAST_STEP = 0.03  # of a quantity's spread: a smaller step would carry too few draws across a threshold to count
+_RUNS_A_ROUND = 12  # of real solves where the answer is decided
+_MOST_ROUNDS = 8
+_ROUNDS_FOR_MEANS = 3
+_CONFIRMED = 0.03  # of a probability: a surrogate that moves it by less needs no further round
+_RARE = 0.05  # a chance below which every draw on its side is doubted
+_MEDIAN_TO_STD = 1.5  # of normal errors
+_FOR_CONFIRMING = 4  # times the first points, which those solves are chosen among
+_NEAR_LIMIT = (0.01, 0.03, 0.1, 0.3, 1.0)  # of a quantity's spread, tried in turn until enough draws are that near
 
 
 def _formulas_with(case: Case, is_wanted: Callable[[Operation], bool]) -> list[str]:
@@ -73,6 +83,26 @@ class FormulaDraws:
         found = with_formulas(self.model.case, self.model.scope.with_values(self.inputs), solved)
         return {name: np.broadcast_to(values, len(self.weights)) for name, values in found.items()}
 
+    def spread(self, name: str) -> float:
+        values = self.solved[name]
+        return float(np.sqrt(self.weights @ (values - self.weights @ values) ** 2))
+
+    def near_limit(self, name: str) -> ndarray:
+        """Mark the draws at which a small change in a quantity would turn a condition round."""
+        is_near = np.zeros(len(self.weights), dtype=bool)
+        for share in _NEAR_LIMIT:
+            for used, sign in product(inputs_of(self.model.case, name), (-1, 1)):
+                moved = self._evaluate({**self.solved, used: self.solved[used] + sign * share * self.spread(used)})
+                is_near |= moved[name] + self.values[name] == 1
+            if np.count_nonzero(is_near) >= 2 * _RUNS_A_ROUND:
+                break
+        return is_near
+
+    def share_turned(self, name: str, rows: ndarray, misses: Mapping[str, ndarray]) -> float:
+        """Return the share of some draws at which a condition turns round once its quantities have what they miss."""
+        moved = {used: self.solved[used] + np.bincount(rows, miss, len(self.weights)) for used, miss in misses.items()}
+        return float(np.mean((self._evaluate({**self.solved, **moved})[name] + self.values[name])[rows] == 1))
+
     def shift(self, name: str, used: str, error: ndarray | float, spread: float) -> float:
         """Return how far a formula's mean moves if a quantity that it uses, with this spread, is off by `error`."""
 
@@ -100,8 +130,10 @@ class FormulaDraws:
 class Composition:
     """The formulas at many draws of the expansion of all the quantities."""
 
-    def __init__(self, model: Model, expansion: Expansion) -> None:
-        self._model, self._expansion, case = model, expansion, model.case
+    def __init__(self, model: Model, expansion: Expansion, confirmation: Confirmation) -> None:
+        self._model, self.expansion, case = model, expansion, model.case
+        self._confirmation, self._is_corrected = confirmation, False
+        self._rng = np.random.default_rng(case.propagation.seed)
         self._proposal = Proposal(case.uncertain, notable(features_of(model, of_formulas=True)), reach=np.inf)
         self._rounds: dict[int, tuple[FormulaDraws, ndarray]] = {}
         cost = len(expansion.terms) + _INPUT_COST * len(case.uncertain)
@@ -120,14 +152,63 @@ class Composition:
         return self._rounds[points]
 
     def _at(self, inputs: Mapping[str, ndarray], weights: ndarray) -> FormulaDraws:
-        outputs = zip(self._model.case.quantities.items(), self._expansion(**inputs).T, strict=True)
+        values = self.expansion(**inputs) + (self._confirmation.correction(inputs) if self._is_corrected else 0)
+        outputs = zip(self._model.case.quantities.items(), values.T, strict=True)
         return FormulaDraws(
             self._model, inputs, {name: row for (name, spec), row in outputs if not spec.formula}, weights
         )
 
+    def _solve_among(self, draws: FormulaDraws, chances: ndarray) -> tuple[ndarray, ndarray]:
+        """Solve at some draws, and return their rows and how far off the surrogate was there (draws, quantities)."""
+        count = min(_RUNS_A_ROUND, int(np.count_nonzero(chances)))
+        rows = self._rng.choice(len(chances), count, replace=False, p=chances / chances.sum())
+        inputs = {name: values[rows] for name, values in draws.inputs.items()}
+        known = self._confirmation.correction(inputs) if self._is_corrected else 0
+        return rows, self._confirmation.solve(inputs) - known
+
+    def unseen_means(self) -> ndarray:
+        """Return what each quantity's mean may lack, where real solves have shown the expansion to be wrong."""
+        draws, confirmation = self._draws(_FIRST_POINTS)[0], self._confirmation
+        for _ in range(_ROUNDS_FOR_MEANS):
+            parts = draws.weights[:, None] * confirmation.excess(draws.inputs)
+            matters = parts.sum(axis=0) > self.expansion.mean_error
+            if not matters.any():
+                break
+            self._solve_among(draws, (parts[:, matters] / parts[:, matters].sum(axis=0)).sum(axis=1))
+        return draws.weights @ confirmation.excess(draws.inputs)
+
+    def _confirmed_shift(self, name: str) -> float:
+        """Solve where a condition is decided, correct the surrogate there, and return what it may still move."""
+        names, used = list(self._model.case.quantities), inputs_of(self._model.case, name)
+        if not self._is_corrected and self._confirmation.is_missed[[names.index(one) for one in used]].any():
+            self._is_corrected, self._rounds = True, {}
+        shifts, solved = [0.0], list[int]()
+        for _ in range(_MOST_ROUNDS):
+            draws = self._draws(_FIRST_POINTS * _FOR_CONFIRMING)[0]
+            chance = float(draws.weights @ np.nan_to_num(draws.values[name]))
+            # A polynomial that overshoots puts draws deep on the rare side that do not belong there.
+            is_rare = (draws.values[name] == (chance < 0.5)) & (min(chance, 1 - chance) < _RARE)
+            chances = draws.weights * (draws.near_limit(name) | is_rare)
+            doubted, chances[solved] = chances.sum(), 0
+            if not chances.any():
+                break
+            rows, errors = self._solve_among(draws, chances)
+            misses = {one: errors[:, names.index(one)] for one in used}
+            typical = {one: _MEDIAN_TO_STD * np.median(np.abs(miss)) for one, miss in misses.items()}
+            shift = sum(draws.shift(name, one, typical[one], draws.spread(one)) for one in used)
+            shifts.append(max(shift, doubted * draws.share_turned(name, rows, misses)))
+            solved.extend(rows)
+            is_close = shifts[-1] <= _CONFIRMED * min(chance, 1 - chance)
+            if self._is_corrected or not is_close:
+                self._is_corrected, self._rounds = True, {}
+            if is_close and max(shifts[-2:]) <= 2 * _CONFIRMED * min(chance, 1 - chance):
+                break
+        return max(shifts[-2:])  # a dozen solves may all fall where the surrogate happens to be right
+
     def statistics(self, name: str, made_of: Mapping[str, Quantity]) -> tuple[Statistics, dict[str, float]] | None:
         """Return a formula's statistics and the shift from each part of `made_of`, or None unless always finite."""
         points, is_probability = _FIRST_POINTS, is_condition(self._model.case, name)
+        confirmed = self._confirmed_shift(name) if is_probability else 0.0
         while True:
             draws, replicates = self._draws(points)
             is_finite = np.isfinite(draws.values[name])
@@ -142,14 +223,15 @@ class Composition:
             points *= 4
         percentiles, sobol = weighted_percentiles(values, weights), self._sobol(name, mean[0])
         found = Statistics(mean, variance, np.empty((0, 1)), error, percentiles, sobol, np.zeros(1))
-        return found, draws.shifts(name, made_of) | {"propagation": self._fit_shift(draws, name, made_of)}
+        of_fit = 0.0 if self._is_corrected and confirmed else self._fit_shift(draws, name, made_of)
+        return found, draws.shifts(name, made_of) | {"propagation": max(confirmed, of_fit)}
 
     def _fit_shift(self, draws: FormulaDraws, name: str, made_of: Mapping[str, Quantity]) -> float:
         """Return how far the expansion's misfit moves the mean. It is largest in the tails, where small chances lie."""
-        names, growth, total = list(self._model.case.quantities), self._expansion.error_growth(**draws.inputs), 0.0
+        names, growth, total = list(self._model.case.quantities), self.expansion.error_growth(**draws.inputs), 0.0
         for used in inputs_of(self._model.case, name):
             parts = made_of[used].parts
-            error = np.hypot(parts["propagation"], self._expansion.error[names.index(used)] * growth)
+            error = np.hypot(parts["propagation"], self.expansion.error[names.index(used)] * growth)
             total += draws.shift(name, used, error, parts["inputs"])
         return total
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from pfem.chaos import Expansion, SobolIndices
+from pfem.chaos import SobolIndices
 from pfem.fem.flows import Flows
 from pfem.fem.space import Space
 from pfem.field import Part, Quantity
@@ -16,6 +16,7 @@ from pfem.field.quantity import SobolShares
 from pfem.model.formulas import is_condition
 from pfem.model.model import Model
 from pfem.studies.history import History
+from pfem.studies.propagation.confirming import Confirmation
 from pfem.studies.propagation.expanding import Expanded, validation_error
 from pfem.studies.propagation.formulas import (
     Composition,
@@ -24,7 +25,7 @@ from pfem.studies.propagation.formulas import (
     nonpolynomial_formulas,
     unseen_chance,
 )
-from pfem.studies.propagation.parts import UncertainField, leading_directions
+from pfem.studies.propagation.parts import InputDraws, UncertainField, leading_directions
 from pfem.studies.propagation.record import Record
 from pfem.studies.propagation.sampling import Sampled, moments
 from pfem.studies.propagation.shared_mesh import SharedMesh
@@ -36,18 +37,36 @@ _FIELD_DRAWS = 2**11  # the same for the field, where they are paid at every nod
 _DISAGREEMENT = 3  # standard errors, beyond which a formula's own polynomial has missed something
 _MODE_NUMBERS = 20_000_000  # of the field's covariance, or 160 MB
 _EARLIER_MODE_NUMBERS = 10_000_000  # of all the earlier fields together
+_SAMPLED_INPUTS = 2048  # draws of the inputs, among which a field's samples are taken
+_EXACT_FIT = 1e-8  # of the variance
 
 
-def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> dict[str, Quantity]:
+def confirmation_of(shared: SharedMesh, record: Record, estimator: Estimator) -> Confirmation | None:
+    """Return None where the statistics come from the runs themselves."""
+    rough = [shared.error.quantity(name) for name in shared.run.model.case.quantities]
+    if not (isinstance(estimator, Expanded) and rough):
+        return None
+    expansion = estimator.expansion.refit(np.array(record.outputs)[:, record.quantities])
+    # A polynomial is not asked to follow a formula with a kink, nor a quantity that has no value.
+    is_free = np.isin(list(shared.run.model.case.quantities), kinked_formulas(shared.run.model.case))
+    noise = np.array([one.parts.get("solver", np.inf) for one in rough])
+    return Confirmation(record, expansion, np.where(is_free, np.inf, noise))
+
+
+def quantities_of(
+    shared: SharedMesh, record: Record, estimator: Estimator, confirmation: Confirmation | None
+) -> dict[str, Quantity]:
     case, values = shared.run.model.case, np.array(record.outputs)[:, record.quantities]
     found = {name: shared.error.quantity(name) for name in case.quantities}
     if not found:
         return found
     statistics = estimator.statistics(values, _QUANTITY_DRAWS)
     lost, errors = shared.truncation.lost[: len(found)] ** 0.5, shared.truncation.error[: len(found)]
-    expansion = estimator.expansion.refit(values) if isinstance(estimator, Expanded) else None
-    if expansion is not None:
-        lost = errors = validation_error(expansion, shared.error)
+    composition = None
+    if confirmation is not None:
+        composition = Composition(shared.run.model, confirmation.expansion, confirmation)
+        lost = validation_error(confirmation.expansion, shared.error)
+        errors = np.hypot(lost, composition.unseen_means()) if confirmation.is_missed.any() else lost
     else:
         errors = np.hypot(errors, np.isin(list(found), kinked_formulas(case)) * unseen_chance(values))
     for index, (name, rough) in enumerate(found.items()):
@@ -56,8 +75,8 @@ def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> d
         elif rough.mean is not None:
             parts = {**rough.parts, "inputs": lost[index], "propagation": errors[index]}
             found[name] = _quantity(statistics, index, parts)
-    if expansion is not None:
-        return found | _composed(shared.run.model, expansion, found)
+    if composition is not None:
+        return found | _composed(shared.run.model, composition, found)
     assert isinstance(estimator, Sampled)
     inputs = {name: np.array([draw.values[name] for draw in record.draws]) for name in record.draws[0].values}
     solved = {
@@ -72,14 +91,14 @@ def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> d
     return found
 
 
-def _composed(model: Model, expansion: Expansion, fitted: dict[str, Quantity]) -> dict[str, Quantity]:
+def _composed(model: Model, composition: Composition, fitted: dict[str, Quantity]) -> dict[str, Quantity]:
     """Return the formulas that their own polynomials cannot be trusted with, from those of what they are made of."""
     case, found = model.case, dict[str, Quantity]()
     kinked, names = kinked_formulas(case), nonpolynomial_formulas(case)
-    composition = Composition(model, expansion) if names else None
+    expansion = composition.expansion
     for name in names:
         direct = fitted[name]
-        if direct.mean is None or composition is None or not (composed := composition.statistics(name, fitted)):
+        if direct.mean is None or not (composed := composition.statistics(name, fitted)):
             continue
         statistics, shifts = composed
         parts = {part: max(std, shifts.get(part, 0)) for part, std in direct.parts.items()}
@@ -136,9 +155,11 @@ def history_of(record: Record, estimator: Estimator, nominal: History) -> Histor
         variances[part] = found.variance + found.error**2
     space = record.ensemble.space
     count = record.earlier.columns // space.size
-    directions = _directions(record, estimator, max(_EARLIER_MODE_NUMBERS // (space.size * max(count, 1)), 8))[0]
+    modes = _Modes.of(record, estimator, max(_EARLIER_MODE_NUMBERS // (space.size * max(count, 1)), 8))._replace(
+        inputs=[]
+    )
     spreads = [
-        _Spread.of(record.earlier.blocks(index * space.size, space.size), record, estimator, directions, ())
+        _Spread.of(record.earlier.blocks(index * space.size, space.size), record, estimator, modes)
         for index in range(count)
     ]
     return nominal.over_inputs(
@@ -146,10 +167,20 @@ def history_of(record: Record, estimator: Estimator, nominal: History) -> Histor
     )
 
 
-def _directions(record: Record, estimator: Estimator, most: int) -> tuple[ndarray, list[str]]:
-    """Return the combinations of the runs that make the field's strongest modes, and the inputs that have indices."""
-    sketch = estimator.statistics(np.array(record.outputs)[:, record.sketch], 2)
-    return leading_directions(sketch.deviations, most), list(sketch.sobol)
+class _Modes(NamedTuple):
+    directions: ndarray  # the combinations of the runs, or of the terms, that make the field's strongest modes
+    draws: ndarray  # (draws, modes): the multiples of those at random inputs
+    inputs: list[str]  # that have indices
+
+    @classmethod
+    def of(cls, record: Record, estimator: Estimator, most: int) -> "_Modes":
+        values = np.array(record.outputs)[:, record.sketch]
+        sketch = estimator.statistics(values, 2)
+        directions = leading_directions(sketch.deviations, most)
+        draws = (estimator.draws(values, _SAMPLED_INPUTS) - sketch.mean) @ np.linalg.pinv(
+            directions.T @ sketch.deviations
+        )
+        return cls(directions, draws, list(sketch.sobol))
 
 
 class _Spread(NamedTuple):
@@ -162,6 +193,7 @@ class _Spread(NamedTuple):
     modes: ndarray
     percentiles: ndarray
     sobol: dict[str, SobolIndices]
+    draws: InputDraws
 
     @classmethod
     def of(
@@ -169,34 +201,37 @@ class _Spread(NamedTuple):
         blocks: Iterable[tuple[slice, ndarray]],
         record: Record,
         estimator: Estimator,
-        directions: ndarray,
-        inputs: Iterable[str],
+        leading: _Modes,
     ) -> "_Spread":
         size = record.ensemble.space.size
-        sobol = {name: SobolIndices(*np.empty((2, size))) for name in inputs}
+        sobol = {name: SobolIndices(*np.empty((2, size))) for name in leading.inputs}
         mean, variance, error, unexplained = moments = np.empty((4, size))
-        modes, percentiles = np.empty((size, directions.shape[1])), np.empty((3, size))
+        modes, percentiles = np.empty((size, leading.directions.shape[1])), np.empty((3, size))
+        limits = np.empty((2, size))
         for part, values in blocks:
             record.ensemble.progress(f"gathering the statistics of the field: {100 * part.start // size}%")
             found = estimator.statistics(values, _FIELD_DRAWS)
             moments[:, part] = found.mean, found.variance, found.error, found.unexplained
-            modes[part], percentiles[:, part] = found.deviations.T @ directions, found.percentiles
+            modes[part], percentiles[:, part] = found.deviations.T @ leading.directions, found.percentiles
+            # A polynomial that is not exact may overshoot in its tails, where the runs cannot.
+            is_exact = found.unexplained <= _EXACT_FIT
+            limits[:, part] = np.where(is_exact, np.nan, [values.min(axis=0), values.max(axis=0)])
             for name, indices in sobol.items():
                 indices.first[part], indices.total[part] = found.sobol[name]
-        return cls(mean, variance, error, unexplained, modes, percentiles, sobol)
+        return cls(mean, variance, error, unexplained, modes, percentiles, sobol, InputDraws(leading.draws, limits))
 
     def field(self, space: Space, numerical: Mapping[str, Part]) -> UncertainField:
         # All nodes have their statistics from the same runs, so their errors do not average out.
         of_runs = NodalPart(space, self.error[:, None], self.error**2)
         parts = {**numerical, "inputs": NodalPart(space, self.modes, self.variance), "propagation": of_runs}
-        return UncertainField(space, self.mean, parts, self.percentiles, self.sobol)
+        return UncertainField(space, self.mean, parts, self.percentiles, self.sobol, self.draws)
 
 
 def field_of(shared: SharedMesh, record: Record, estimator: Estimator) -> tuple[UncertainField, FieldSobol]:
     """Return the field and its Sobol indices, which are shares of its variance summed over the mesh."""
     space, truncation = shared.run.model.space, shared.truncation
     spread = _Spread.of(
-        record.fields.blocks(), record, estimator, *_directions(record, estimator, max(_MODE_NUMBERS // space.size, 16))
+        record.fields.blocks(), record, estimator, _Modes.of(record, estimator, max(_MODE_NUMBERS // space.size, 16))
     )
     variance, sobol, unexplained = spread.variance, spread.sobol, spread.unexplained
     lost, error = truncation.lost[-space.size :], np.hypot(spread.error, truncation.error[-space.size :])

@@ -89,6 +89,9 @@ class Sampled:
         totals = np.bincount(self.replicates, self.weights)
         return self.weights / (totals[self.replicates] * len(totals))
 
+    def draws(self, values: ndarray, count: int) -> ndarray:
+        return values[np.searchsorted(self.mean_weights.cumsum(), (np.arange(count) + 0.5) / count)]
+
     def statistics(self, values: ndarray, draws: int) -> Statistics:
         mean, variance, error = moments(values, self.replicates, self.weights)
         varies = 1.0 * (variance > (1e-14 * mean) ** 2)

@@ -39,6 +39,9 @@ class Estimator(Protocol):
     def mean_weights(self) -> ndarray:
         """The weights of the runs in the mean of any output."""
 
+    def draws(self, values: ndarray, count: int) -> ndarray:
+        """Return outputs (count, outputs) at equally likely inputs, from their values (runs, outputs)."""
+
     def statistics(self, values: ndarray, draws: int) -> Statistics:
         """Return the statistics of values (runs, outputs). A surrogate may spend `draws` on percentiles."""
 

@@ -11,7 +11,7 @@ from pfem.studies.propagation.checks import is_sampled
 from pfem.studies.propagation.expanding import Expanded, expand, validation_error
 from pfem.studies.propagation.features import conditions_on_fields, features_of
 from pfem.studies.propagation.formulas import kinked_formulas
-from pfem.studies.propagation.gather import field_of, flows_of_mean, history_of, quantities_of
+from pfem.studies.propagation.gather import confirmation_of, field_of, flows_of_mean, history_of, quantities_of
 from pfem.studies.propagation.inputs import Draw
 from pfem.studies.propagation.record import Record
 from pfem.studies.propagation.runner import workers_for
@@ -43,8 +43,9 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
             shared.ensemble, {name: shared.error.quantity(name) for name in case.quantities}, nominal.flows
         ) as record:
             estimator = _estimator(shared, record, sampled)
+            confirmation = confirmation_of(shared, record, estimator)
+            quantities = quantities_of(shared, record, estimator, confirmation)
             workers.close()
-            quantities = quantities_of(shared, record, estimator)
             field, of_field = field_of(shared, record, estimator)
             flows = flows_of_mean(record, estimator, nominal.flows)
             history = nominal.history and history_of(record, estimator, nominal.history)
@@ -52,7 +53,10 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
     unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
     unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
     summary = PropagationRecord(
-        **estimator.method, check_runs=shared.check_runs, inputs=_inputs(shared), field=of_field
+        **estimator.method,
+        check_runs=shared.check_runs + (confirmation.runs if confirmation else 0),
+        inputs=_inputs(shared),
+        field=of_field,
     )
     if strata:
         summary["strata"] = strata.count
