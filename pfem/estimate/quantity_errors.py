@@ -142,7 +142,8 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
     if solution.log_variances is not None:
         # Detail scatters the gradient about its average. The reference's own gradient has some scatter in it already.
         average = at.gradient - space.gradients(solution.difference, at.points)
-        spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(average)
+        variance = np.average(solution.log_variances[1, is_near], weights=space.measures[is_near])
+        spread = relative_spread(np.asarray(variance)) * np.linalg.norm(average)
         moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
         strayed = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
     return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + strayed**2))
