@@ -6,12 +6,12 @@ from scipy.integrate import quad
 from scipy.linalg import expm
 
 import pfem
+from pfem.base import tuning
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.signals import Signals
 from pfem.errors import InputError, NoSolution
 from pfem.fem import operator
 from pfem.solvers import linear
-from pfem.studies.transient import methods
 from pfem.studies.transient.modal import phi
 from pfem.studies.transient.stages import EMBEDDED, GAMMA, SHARES, TABLEAU, WEIGHTS
 
@@ -136,7 +136,7 @@ def test_a_large_reference_finds_the_same_error_by_loose_solves(monkeypatch):
     }
     exact = pfem.solve(case).quantities
     monkeypatch.setitem(linear._FACTORED, 3, 10)
-    monkeypatch.setitem(methods._ASSEMBLED_REFERENCE, 3, 100)
+    monkeypatch.setitem(tuning.ASSEMBLED_REFERENCE_NODES, 3, 100)
     for name, loose in pfem.solve(case).quantities.items():
         assert loose.mean == pytest.approx(exact[name].mean, rel=1e-4)
         assert loose.std == pytest.approx(exact[name].std, rel=0.25)

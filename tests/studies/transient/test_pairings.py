@@ -5,8 +5,8 @@ import pytest
 from bars import assert_covers
 
 import pfem
+from pfem.base import tuning
 from pfem.solvers import linear
-from pfem.studies.transient import methods
 
 ODD = np.pi * np.arange(1, 400, 2)
 
@@ -19,7 +19,7 @@ def solve(equation, time, cells=8, dim=1, **tables):
 @pytest.mark.parametrize("way", ["modes", "large", "steps"])
 def test_derivatives_of_a_decay(way, monkeypatch):
     if way == "large":
-        monkeypatch.setitem(methods._ASSEMBLED_REFERENCE, 2, 0)
+        monkeypatch.setitem(tuning.ASSEMBLED_REFERENCE_NODES, 2, 0)
         monkeypatch.setitem(linear._FACTORED, 2, 1)
     asked = {"point": [0.5, 0.5], "sensitivity": ["k"]}
     solution = solve(
