@@ -48,7 +48,7 @@ class Divergences:
         if self._mesh.dim == 1:
             return []
         # The kinks between the facets of a smooth wall are no corners.
-        onto = motions_of(self._mesh)[0]
+        onto = motions_of(self._mesh).onto
         problem = self._problem if onto is None else self._problem.on(onto.moved(1))
         found = gradient_corners(problem)
         powers = [_Singularity(tuple(found.ends[row]), found.exponents[row], 2) for row in np.argsort(found.exponents)]

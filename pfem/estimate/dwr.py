@@ -16,7 +16,7 @@ from pfem.estimate.detail import log_variances, strays
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
 from pfem.estimate.reference import Grading, Reference
-from pfem.estimate.saturation import remaining_error
+from pfem.estimate.saturation import RemainingError, remaining_error
 from pfem.estimate.superposition import Superposition
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.features import cells_with_poles
@@ -35,6 +35,8 @@ class FunctionalError:
     contributions: ndarray  # η_K = a_K(d, z_ref - z) on the mean's cells, which add up to about the difference
     indicators: ndarray  # |d|_K |z_ref - z|_K and the errors in the cell's data, which cannot cancel
     remaining: Callable[[], ndarray] | None = None  # on the reference's cells, the most that its own error there adds
+    site: LocatedPoints | None = None  # on the reference's mesh, if the quantity is the value of u at a point
+    site: LocatedPoints | None = None  # on the reference's mesh, if the quantity is the value of u at a point
 
 
 class AdjointCorrection(NamedTuple):
@@ -84,7 +86,7 @@ class ReferenceSolution:
             self._known.add(self._known.scaled(residual, held), self.difference)
         self._missed_load = at_mean.load @ self.grading.transfer - system.load  # by the mean's quadrature
         self._corrections: dict[Hashable, Correction] = dict(near._corrections) if near else {}  # z_ref - z
-        self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
+        self.quantity_errors: dict[str, FunctionalError] = {}  # those found so far
         self.log_variances = log_variances(self.system.problem)
         self.part = MeshPart(
             system.space,
@@ -116,7 +118,7 @@ class ReferenceSolution:
         return self.grading.refinement.parents[self.space.node_sites(fixed).cells]
 
     @cached_property
-    def _remaining(self) -> tuple[ndarray, ndarray]:
+    def _remaining(self) -> RemainingError:
         """For each cell, the energy of the reference's own error and the integral of its square."""
         space, is_known = self.space, self._energies > 0
         noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
@@ -126,7 +128,7 @@ class ReferenceSolution:
         scaled = energy * space.mean_squares(self.difference) * space.measures
         squares[is_known] = np.minimum(squares[is_known], scaled[is_known] / self._energies[is_known])
         is_counted = ~self.reference.is_core & ~self.system.problem.is_averaged & (not is_noise)
-        return energy * is_counted, squares * is_counted
+        return RemainingError(energy * is_counted, squares * is_counted)
 
     @cached_property
     def saturation(self) -> ndarray:
@@ -140,7 +142,7 @@ class ReferenceSolution:
 
     def remaining_in(self, adjoint: ndarray) -> ndarray:
         """Return, for each cell, about the most that the reference's own error there adds to a quantity."""
-        remaining = np.sqrt(self._remaining[0] * self.system.operator.top_energies(adjoint).clip(min=0))
+        remaining = np.sqrt(self._remaining.energies * self.system.operator.top_energies(adjoint).clip(min=0))
         nodes = self.space.cell_dofs[self._poles]
         remaining[self._poles] += tuning.POLE_LOAD_ERROR * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
         return remaining

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pfem.base import tuning
 from pfem.estimate.reference import Grading, Reference
@@ -13,13 +14,25 @@ from pfem.mesh.refine import refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 
 
+class ReferenceBase(NamedTuple):
+    refinement: RefinementMap
+    unresolved: str | None  # a sentence on any feature of the data that it misses
+    follows_inputs: bool  # whether these values of the data shaped it
+
+
+class ReferenceBase(NamedTuple):
+    refinement: RefinementMap
+    unresolved: str | None  # a sentence on any feature of the data that it misses
+    follows_inputs: bool  # whether these values of the data shaped it
+
+
 def reference_base(
     problem: Problem,
     fewest_cells: int | None = None,
     prepare: Callable[[RefinementMap], RefinementMap] = lambda base: base,
     known: RefinementMap | None = None,
-) -> tuple[RefinementMap, str | None, bool]:
-    """Return the mesh that a reference is graded from, any feature that it misses, and whether these data shaped it.
+) -> ReferenceBase:
+    """Return the mesh that a reference is graded from.
 
     `prepare` refines it before it is fitted to the data. A `known` one serves again if the data would not shape it.
     """
@@ -31,7 +44,7 @@ def reference_base(
     follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
     if known is None or follows_inputs or known.coarse is not problem.mesh:
         known = follow_jumps(problem, base.then(step), tuning.REFERENCE_CUT_CLOSENESS[problem.mesh.dim])
-    return known, unresolved, follows_inputs
+    return ReferenceBase(known, unresolved, follows_inputs)
 
 
 @dataclass(frozen=True, eq=False)

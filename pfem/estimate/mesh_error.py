@@ -24,7 +24,6 @@ from pfem.fem.derived import Derived
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field.parts import gram
-from pfem.mesh.locate import LocatedPoints
 
 _ROUNDING = 1e-9  # of the field's range: a change this small in a quantity says nothing
 
@@ -70,8 +69,8 @@ class MeshError(MeshEstimate):
         return _settled(self)
 
     @cached_property
-    def errors(self) -> dict[str, tuple[FunctionalError, LocatedPoints | None]]:
-        """The error of each finite quantity, with its place if it is the value of u at a point."""
+    def errors(self) -> dict[str, FunctionalError]:
+        """The error of each finite quantity."""
         if not self.solution.quantity_errors:
             finite = {name: quantity for name, quantity in self.quantities.items() if quantity is not None}
             self.solution.quantity_errors = errors_in(self.solution, finite, self.goals, self.progress)
@@ -81,9 +80,7 @@ class MeshError(MeshEstimate):
     def corrections(self) -> ndarray:
         """The estimate of each quantity's error, which is the part of it that goes with the field's d(x)."""
         errors = self.errors
-        return self.widening * np.array(
-            [errors[name][0].difference if name in errors else 0 for name in self.quantities]
-        )
+        return self.widening * np.array([errors[name].difference if name in errors else 0 for name in self.quantities])
 
     @cached_property
     def covariance(self) -> ndarray:
@@ -91,10 +88,10 @@ class MeshError(MeshEstimate):
         local = [sp.csr_array((1, len(refinement.coarse.points))) for _ in self.quantities]
         contributions = {}
         for index, name in enumerate(self.quantities):
-            error, site = self.errors.get(name, (None, None))
+            error = self.errors.get(name)
             if error is not None and error.contributions.size:
                 contributions[index] = self.widening * error.contributions
-            if site is not None:
+            if error is not None and (site := error.site) is not None:
                 local[index] = part.local_factor(refinement.to_coarse(site), part.fine.evaluation(site))
         covariance = np.outer(self.corrections, self.corrections)
         covariance += np.diag([self.leftovers.get(name, 0.0) ** 2 for name in self.quantities])
@@ -107,8 +104,8 @@ class MeshError(MeshEstimate):
         """Return what each cell adds to the error in a quantity, or in the field."""
         if name is None:
             return self.solution.field_indicators()
-        error, site = self.errors[name]
-        return error.indicators + (0 if site is None else self.field.local_indicators(site))
+        error = self.errors[name]
+        return error.indicators + (0 if error.site is None else self.field.local_indicators(error.site))
 
 
 def _settled(error: MeshError) -> MeshError:
@@ -125,7 +122,7 @@ def _settled(error: MeshError) -> MeshError:
         stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, checked()
         remaining = [_remaining(error, name) for name in error.quantities]
         sizes = np.array(
-            [error.errors[name][0].indicators.sum() if name in error.errors else 0 for name in error.quantities]
+            [error.errors[name].indicators.sum() if name in error.errors else 0 for name in error.quantities]
         )
         ratios = np.array([indicators.sum() for indicators in remaining]) / np.where(
             sizes + roundings > 0, sizes + roundings, 1
@@ -177,7 +174,7 @@ def _roundings(error: MeshError) -> ndarray:
 
 
 def _remaining(error: MeshError, name: str) -> ndarray:
-    remaining = error.errors[name][0].remaining if name in error.errors else None
+    remaining = error.errors[name].remaining if name in error.errors else None
     return np.zeros(1) if remaining is None else remaining()
 
 

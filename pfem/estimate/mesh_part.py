@@ -68,7 +68,7 @@ class MeshPart(FactorPart):
     def _is_uncertain(self) -> ndarray:
         """1 at the fine nodes, but 0 on walls whose value the mean already has exactly."""
         nodes = self.fine.side_nodes(self.fixed_sides)
-        parents = self.refinement.parents[self.fine.mesh.split_sides(self.fixed_sides)[0]]
+        parents = self.refinement.parents[self.fine.mesh.split_sides(self.fixed_sides).cells]
         nearby = self._local_variance[self.space.mesh.cells[parents]].max(axis=1, initial=0)
         mask = np.ones(self.fine.size)
         mask[nodes[np.abs(self.difference[nodes]).max(axis=1, initial=0) ** 2 <= 1e-8 * nearby]] = 0

@@ -20,10 +20,9 @@ from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import Discretisation, MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
-from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 
-Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
+Errors = dict[str, FunctionalError]
 
 
 def slack_for(quantities: Mapping[str, QuantityOfInterest]) -> float:
@@ -50,11 +49,11 @@ def errors_in(
     for name, quantity in quantities.items():
         progress(f"measuring the mesh error of {name}")
         if isinstance(quantity, MatrixEntry):
-            errors[name] = derived.in_entry(quantity), None
+            errors[name] = derived.in_entry(quantity)
         elif isinstance(quantity, Sensitivity):
-            known = (error for other, (error, _) in errors.items() if quantities[other] == quantity.quantity)
-            base = next(known, None) or _error_in(solution, quantity.quantity, False)[0]
-            errors[name] = derived.in_sensitivity(quantity, base), None
+            known = (error for other, error in errors.items() if quantities[other] == quantity.quantity)
+            base = next(known, None) or _error_in(solution, quantity.quantity, False)
+            errors[name] = derived.in_sensitivity(quantity, base)
         elif name not in errors:
             errors[name] = _error_in(solution, quantity, name in goals)
     return errors
@@ -65,25 +64,23 @@ def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> t
     return coarse, quantity.refined(coarse, solution.grading.refinement).linearise(solution.system, solution.values)
 
 
-def _error_in(
-    solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool
-) -> tuple[FunctionalError, LocatedPoints | None]:
+def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool) -> FunctionalError:
     (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
     if fine.site is None:
         moved = _quadrature_errors(solution, quantity, coarse, fine) if isinstance(quantity, Integral) else 0
-        return solution.error_in(quantity, coarse, fine, moved), None
+        return solution.error_in(quantity, coarse, fine, moved)
     # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
     error = solution.error_in(quantity, Functional(fine.weights @ transfer, fine.constant), fine)
     error = replace(error, difference=error.difference + fine(solution.values - solution.difference) - coarse(best))
     if fine.observed is None:
-        return error, fine.site
+        return replace(error, site=fine.site)
     parent, local = _local_error(solution, fine.observed)
     indicators = error.indicators
     if isinstance(quantity, Extreme) and is_goal:
         indicators = indicators + _rival_errors(solution, quantity)
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
-    return replace(error, contributions=contributions, indicators=indicators), None
+    return replace(error, contributions=contributions, indicators=indicators)
 
 
 def _quadrature_errors(
@@ -145,7 +142,7 @@ def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointVal
     shared = replace(shared, contributions=np.empty(0), remaining=cache(shared.remaining))
     differences = rows @ solution.difference
     return {
-        name: (replace(shared, difference=float(differences[row])), sites[row : row + 1])
+        name: replace(shared, difference=float(differences[row]), site=sites[row : row + 1])
         for row, name in enumerate(points)
     }
 
@@ -211,7 +208,7 @@ class _DerivedErrors:
         for base in entry.bases:
             if base not in self._remaining:
                 values = self._adjoint(base).values
-                left = remaining_error(system, values, has_data=False)[0] * ~is_core
+                left = remaining_error(system, values, has_data=False).energies * ~is_core
                 self._remaining[base] = left, system.operator.top_energies(values).clip(min=0)
         (left_a, top_a), (left_b, top_b) = (self._remaining[base] for base in entry.bases)
         return (np.sqrt(left_a * top_b) + np.sqrt(left_b * top_a)) / 2

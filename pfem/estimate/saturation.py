@@ -25,7 +25,17 @@ _JUST_INSIDE = 1e-9  # of the way to the centre, so that a conductivity that jum
 _CHUNKS_AT_ONCE = 16  # their flows are held until they are added up
 
 
-def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = True) -> tuple[ndarray, ndarray]:
+class RemainingError(NamedTuple):
+    energies: ndarray
+    squares: ndarray
+
+
+class RemainingError(NamedTuple):
+    energies: ndarray
+    squares: ndarray
+
+
+def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = True) -> RemainingError:
     """Return, for each cell, estimates of the error's energy and of the integral of its square.
 
     For a function that answers other data than the problem's, only the residuals between cells count.
@@ -58,7 +68,7 @@ def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = 
         squares[cells] = np.einsum("fn,fn->n", shares, compliances) + (whole - between) * compliances.min(axis=0)
 
     thread_map(fill, kept)
-    return energies, squares / (2 * (2 * degree + 3) * (2 * degree - 1))
+    return RemainingError(energies, squares / (2 * (2 * degree + 3) * (2 * degree - 1)))
 
 
 class _InCells(NamedTuple):
@@ -82,7 +92,7 @@ class _Residuals:
         self._corners = np.array(kind.facets)
         n_facets, self.each = self._corners.shape
         # One Gauss point near each vertex of each facet, just inside the cell. Both cells can order them alike.
-        points = np.array([facet_rule(kind, facet, 2)[0] for facet in range(n_facets)])
+        points = np.array([facet_rule(kind, facet, 2).points for facet in range(n_facets)])
         self._nearest = kind.shape(1, points).argmax(axis=2)
         self._on_facets = (points + _JUST_INSIDE * (kind.centre - points)).reshape(-1, kind.dim)
         self._normals = np.array([kind.facet_normal(facet) for facet in range(n_facets)])

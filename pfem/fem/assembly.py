@@ -151,9 +151,9 @@ def cell_entries(form: CellForm, space: Space) -> ndarray:
     """Return the matrix of each cell, as (cells, nodes²)."""
     kind, width = space.mesh.kind, space.dofs_per_cell
     if space.degree == 1 and kind.is_simplex and form.mass is None and not form.is_uniform:
-        form = form.averaged(cell_rule(kind, form.order)[1])  # the gradients are constant
+        form = form.averaged(cell_rule(kind, form.order).weights)  # the gradients are constant
     metric, is_uniform = (form.metric * form.scale)[_upper_half(kind.dim)], form.is_uniform
-    count = 1 if is_uniform else len(cell_rule(kind, form.order)[1])
+    count = 1 if is_uniform else len(cell_rule(kind, form.order).weights)
     if len(_upper_half(width)[0]) * (len(metric) + 1) * count > _LARGEST_TABLE:
         upper = _cell_matrices(kind, space.degree, form).T
     else:

@@ -1,6 +1,7 @@
 """The terms on the walls of a problem, and the flow through any of its sides."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -29,6 +30,18 @@ def _matrix_of(blocks: list[Rows], shape: tuple[int, int]) -> sp.csr_array:
     return matrix
 
 
+class FlowTerms(NamedTuple):
+    lift: ndarray
+    weights: ndarray
+    constant: float
+
+
+class FlowTerms(NamedTuple):
+    lift: ndarray
+    weights: ndarray
+    constant: float
+
+
 class BoundaryTerms:
     """The walls' `matrix` and `load`. Each side with such terms has the inflow `supply - uptake @ u`."""
 
@@ -55,12 +68,12 @@ class BoundaryTerms:
         self.matrix = _matrix_of(matrix, (space.size, space.size))
         self._uptake = _matrix_of(uptake, (len(self._sides), space.size))
 
-    def flow_terms(self, sides: ndarray, factors: ndarray | float = 1.0) -> tuple[ndarray, ndarray, float]:
+    def flow_terms(self, sides: ndarray, factors: ndarray | float = 1.0) -> FlowTerms:
         """Write the sum of the sides' inflows times their factors as `lift @ (A u - b) + weights @ u + constant`."""
         of_sides, is_wall = np.zeros(len(self._sides)), is_among(sides, self._sides)
         of_sides[np.searchsorted(self._sides, sides[is_wall])] = np.broadcast_to(factors, len(sides))[is_wall]
         lift, weights = self._held_flows(of_sides)
-        return lift, weights - of_sides @ self._uptake, float(of_sides @ self._supply)
+        return FlowTerms(lift, weights - of_sides @ self._uptake, float(of_sides @ self._supply))
 
     def _held_flows(self, of_sides: ndarray) -> tuple[ndarray, ndarray]:
         """Return the lift and the weights for the inflow that keeps the constraints, which is the residual."""

@@ -35,7 +35,7 @@ class Datum:
 
     @property
     def cells(self) -> ndarray:
-        return self.members if self.role == "region" else self.mesh.split_sides(self.members)[0]
+        return self.members if self.role == "region" else self.mesh.split_sides(self.members).cells
 
     @property
     def shape(self) -> CellType | None:

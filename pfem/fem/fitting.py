@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -28,6 +29,30 @@ class Fit:
     curved: frozenset[Expression]  # the data whose jumps the straight cuts follow only roughly
 
 
+class _LevelSamples(NamedTuple):
+    values: ndarray  # (members, q), at a lattice of points
+    bends: ndarray  # how far those are from linear
+    sizes: ndarray  # of the members
+
+
+class _LevelRanges(NamedTuple):
+    low: ndarray  # the least sample on each member
+    high: ndarray
+    slopes: ndarray
+
+
+class _LevelSamples(NamedTuple):
+    values: ndarray  # (members, q), at a lattice of points
+    bends: ndarray  # how far those are from linear
+    sizes: ndarray  # of the members
+
+
+class _LevelRanges(NamedTuple):
+    low: ndarray  # the least sample on each member
+    high: ndarray
+    slopes: ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class _Surface:
     """The zeros of `level`, on the members where `source` may jump."""
@@ -43,21 +68,19 @@ class _Surface:
         return replace(self, level=level, known_extent=self.extent)
 
     @cached_property
-    def _samples(self) -> tuple[ndarray, ndarray, ndarray]:
-        """The level at a lattice of points (members, q), how far it is from linear, and the members' sizes."""
+    def _samples(self) -> _LevelSamples:
         shape = self.level.shape
         assert shape is not None
         points = self.level.points(shape.nodes(3))
         values, count = self.level.at(points), len(shape.corners)
         bends = np.abs(values - values[:, :count] @ shape.shape(1, shape.nodes(3)).T)
-        return values, np.nan_to_num(bends).max(axis=1), np.ptp(points, axis=1).max(axis=1)
+        return _LevelSamples(values, np.nan_to_num(bends).max(axis=1), np.ptp(points, axis=1).max(axis=1))
 
     @cached_property
-    def _ranges(self) -> tuple[ndarray, ndarray, ndarray]:
-        """The least and greatest sample on each member, and the level's slope there."""
+    def _ranges(self) -> _LevelRanges:
         values, _, sizes = self._samples
         low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-        return low, high, (high - low) / sizes
+        return _LevelRanges(low, high, (high - low) / sizes)
 
     @cached_property
     def is_crossed(self) -> ndarray:
@@ -71,7 +94,7 @@ class _Surface:
     def roots(self, places: ndarray) -> ndarray:
         """Return a point of the surface in each of these members, between its least and its greatest sample."""
         assert self.level.shape is not None
-        points, values = self.level.only(places).points(self.level.shape.nodes(3)), self._samples[0][places]
+        points, values = self.level.only(places).points(self.level.shape.nodes(3)), self._samples.values[places]
         start, end = (points[np.arange(len(places)), pick(values, axis=1)] for pick in (np.nanargmin, np.nanargmax))
         low, high, slopes = (column[places] for column in self._ranges)
         shares = find_roots(
@@ -84,7 +107,7 @@ class _Surface:
         """Whether the surface may pass between the samples."""
         low, high, slopes = self._ranges
         gap = np.maximum(low, -high)
-        is_hidden = (gap > self.slack * slopes) & ((gap < self._samples[1] / 4) | self.level.bounds().steep)
+        is_hidden = (gap > self.slack * slopes) & ((gap < self._samples.bends / 4) | self.level.bounds().steep)
         is_hidden[is_hidden] = self.level.only(is_hidden).exceeds(
             -np.sign(low[is_hidden]), self.slack * slopes[is_hidden]
         )
@@ -93,7 +116,7 @@ class _Surface:
     @cached_property
     def is_curved(self) -> bool:
         """Whether a straight cut would miss it. Along a line it cannot."""
-        is_bent = self._samples[1] > self.slack * self._ranges[2]
+        is_bent = self._samples.bends > self.slack * self._ranges.slopes
         is_spanned = self.level.shape is not None and self.level.shape.dim > 1
         return is_spanned and bool((is_bent & self.is_crossed).any())
 
@@ -126,7 +149,7 @@ class _Surface:
         values = level.at(
             level.points(np.concatenate([level.shape.vertices, level.shape.vertices[edges].mean(axis=1)]))
         )
-        slopes = np.ptp(values, axis=1, keepdims=True) / self._samples[2][self.is_crossed | self._is_touched, None]
+        slopes = np.ptp(values, axis=1, keepdims=True) / self._samples.sizes[self.is_crossed | self._is_touched, None]
         # Along each edge the level is taken for a parabola, turned so that it has a summit.
         bends = values[:, -len(edges) :] - values[:, edges].mean(axis=2)
         start, end = np.moveaxis(values[:, edges] * np.sign(bends)[..., None], 2, 0)
@@ -139,7 +162,7 @@ class _Surface:
 
     @property
     def _is_touched(self) -> ndarray:
-        return np.maximum(self._ranges[0], -self._ranges[1]) < self._samples[1]
+        return np.maximum(self._ranges.low, -self._ranges.high) < self._samples.bends
 
 
 def may_jump(datum: Datum) -> bool:
@@ -188,7 +211,9 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
 
     def chords() -> tuple[ndarray, ndarray, ndarray]:
         ends, places, gaps = map(np.concatenate, zip(*(surface.chords for surface in surfaces), strict=True))
-        return ends, places, gaps / np.repeat(typical, [len(surface.chords[0]) for surface in surfaces]).clip(1e-300)
+        counts = [len(edges) for edges, _, _ in (surface.chords for surface in surfaces)]
+        counts = [len(edges) for edges, _, _ in (surface.chords for surface in surfaces)]
+        return ends, places, gaps / np.repeat(typical, counts).clip(1e-300)
 
     # Where the cells are smaller, an answer is likely to feel the gap more. So each is measured by those beside it.
     ends, _, gaps = chords()
@@ -236,7 +261,7 @@ def _has_twin(surface: _Surface, others: list[_Surface], reach: float) -> bool:
     """Return whether another surface runs beside this one, within `reach` but distinct from it."""
     roots = surface.roots(np.flatnonzero(surface.is_crossed))
     for other in others if len(roots) else ():
-        distances = np.abs(other.level.at(roots)) / np.median(other._ranges[2])
+        distances = np.abs(other.level.at(roots)) / np.median(other._ranges.slopes)
         if np.mean((distances > 10 * surface.slack) & (distances < 2 * reach)) > 0.9:
             return True
     return False

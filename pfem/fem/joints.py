@@ -112,7 +112,7 @@ def _faces_of(problem: Problem, interface: Interface) -> ndarray:
         labels = np.zeros(mesh.n_cells, dtype=int)
         for number in sorted((0, 1), key=lambda number: -len(mesh.regions[interface.between[number]])):
             labels[mesh.regions[interface.between[number]]] = number + 1
-        behind = labels[mesh.split_sides(faces)[0]]
+        behind = labels[mesh.split_sides(faces).cells]
         faces = np.where(behind[0] == 1, faces, faces[::-1])[:, behind.prod(axis=0) == 2]
         if not faces.size:
             raise InputError(

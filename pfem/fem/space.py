@@ -10,7 +10,7 @@ from pfem.mesh.geometry import CHUNK_NUMBERS, CellPoints, cell_measures, chunks,
 from pfem.mesh.links import Link, nearest_rows
 from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.pieces import piece_labels
+from pfem.mesh.pieces import Pieces, piece_labels
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.smooth.shape import ShapeLocator
@@ -39,7 +39,7 @@ class Space:
         return ShapeLocator(self.mesh)
 
     @cached_property
-    def pieces(self) -> tuple[int, ndarray]:
+    def pieces(self) -> Pieces:
         return piece_labels(self.mesh)
 
     @cached_property
@@ -154,7 +154,8 @@ class Space:
         """Return the matrix that takes a function of `fine`, on a refined mesh, to its values at these nodes."""
         same, local = np.full(self.mesh.n_cells, -1), self.mesh.kind.nodes(self.degree)
         same[refinement.parents[: refinement.n_whole]] = np.arange(refinement.n_whole)
-        cells, rows = same[self._homes[0]], self._homes[1].copy()
+        homes, places = self._homes
+        cells, rows = same[homes], places.copy()
         sites = refinement.to_fine(self.node_sites(cut := np.flatnonzero(cells < 0)))
         rows[cut], cells[cut] = len(local) + np.arange(len(cut)), sites.cells
         return fine._in_cells(fine._shapes(np.concatenate([local, sites.local]))[rows], cells)

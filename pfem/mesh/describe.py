@@ -25,7 +25,7 @@ def cell_qualities(mesh: Mesh) -> ndarray:
     qualities = np.empty(mesh.n_cells)
     for cells, jacobian in jacobians(mesh):
         squares = np.einsum("ia...,ab,ib...->...", jacobian, metric, jacobian, optimize=True)
-        volumes = adjugate(jacobian)[1] ** 2 * np.linalg.det(metric)
+        volumes = adjugate(jacobian).determinant ** 2 * np.linalg.det(metric)
         qualities[cells] = (dim * volumes ** (1 / dim) / np.maximum(squares, 1e-300)).min(axis=0)
     return qualities
 
@@ -46,7 +46,7 @@ def describe(mesh: Mesh) -> dict[str, Any]:
         "vertices": len(mesh.points),
         "order": mesh.order,
         "curved": mesh.curved_nodes is not None,
-        "pieces": int(piece_labels(mesh)[0]),
+        "pieces": int(piece_labels(mesh).number),
         "quality": {
             "min": float(qualities.min()),
             "median": float(np.median(qualities)),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -21,10 +22,20 @@ _HIGHEST_ORDER = {1: 9, 2: 9, 3: 6}
 _WORTH_A_MATRIX = 3  # pieces that are cut alike
 
 
-def adjugate(jacobian: ndarray) -> tuple[ndarray, ndarray]:
+class Adjugate(NamedTuple):
+    matrix: ndarray
+    determinant: ndarray
+
+
+class Adjugate(NamedTuple):
+    matrix: ndarray
+    determinant: ndarray
+
+
+def adjugate(jacobian: ndarray) -> Adjugate:
     """Return the adjugate and the determinant of matrices (dim, dim, ...)."""
     result = _cofactors(jacobian, len(jacobian))
-    return result, np.einsum("a...,a...->...", jacobian[0], result[:, 0])
+    return Adjugate(result, np.einsum("a...,a...->...", jacobian[0], result[:, 0]))
 
 
 def _cofactors(J: ndarray, columns: int) -> ndarray:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -60,6 +61,16 @@ class Placement:
     def determinants(self) -> ndarray:
         """The determinants of affine cells, which nearly every integral needs. Each is nan until it is first found."""
         return np.full(len(self.arrays[1]), np.nan)
+
+
+class SideParts(NamedTuple):
+    cells: ndarray
+    facets: ndarray  # which of its cell's facets each side is
+
+
+class SideParts(NamedTuple):
+    cells: ndarray
+    facets: ndarray  # which of its cell's facets each side is
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,9 +207,8 @@ class Mesh:
         """Return the positions (cells, nodes, dim) that the shape functions of `geometry_degree` interpolate."""
         return self.points.take(self.cells[cells], axis=0) if self.curved_nodes is None else self.curved_nodes[cells]
 
-    def split_sides(self, sides: ndarray) -> tuple[ndarray, ndarray]:
-        """Return the cell of each side, and which of its facets it is."""
-        return np.divmod(sides, len(self.kind.facets))
+    def split_sides(self, sides: ndarray) -> SideParts:
+        return SideParts(*np.divmod(sides, len(self.kind.facets)))
 
     def side_vertices(self, sides: ndarray) -> ndarray:
         cell, facet = self.split_sides(sides)

@@ -191,7 +191,7 @@ def _nearest_places(block: CellBlock, cells: ndarray, a: ndarray, b: ndarray) ->
 def _warps_of_walls(mesh: Mesh, bulges: ndarray, warps: ndarray, materials: ndarray, rounding: float) -> ndarray:
     """Keep the warps of faces only on the surface and between regions, since elsewhere the shape does not care."""
     ids = mesh.facets.ids
-    between = ids[materials[:, None] != materials[mesh.split_sides(mesh.facets.first)[0]][ids]]
+    between = ids[materials[:, None] != materials[mesh.split_sides(mesh.facets.first).cells][ids]]
     sides = np.concatenate([mesh.outer, mesh.facets.first[between]])
     cells, facets = mesh.split_sides(sides)
     edges = mesh.kind.facet_nodes(2)[facets, 3:] - mesh.cells.shape[1]

@@ -3,6 +3,7 @@
 from functools import cache
 from itertools import permutations
 from math import factorial
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -11,15 +12,25 @@ from skfem.quadrature import get_quadrature_tet, get_quadrature_tri
 from pfem.mesh.cells import CellType
 
 
+class Rule(NamedTuple):
+    points: ndarray
+    weights: ndarray
+
+
+class Rule(NamedTuple):
+    points: ndarray
+    weights: ndarray
+
+
 @cache
-def cell_rule(kind: CellType, order: int) -> tuple[ndarray, ndarray]:
+def cell_rule(kind: CellType, order: int) -> Rule:
     """Return points (q, dim) and weights, exact for the total degree on a simplex, and else for each axis's degree."""
     if kind.dim == 1 or not kind.is_simplex:
         points, weights = np.polynomial.legendre.leggauss(order // 2 + 1)
         grid = np.indices((points.size,) * kind.dim).reshape(kind.dim, -1).T
-        return (points[grid] + 1) / 2, (weights[grid] / 2).prod(axis=1)
+        return Rule((points[grid] + 1) / 2, (weights[grid] / 2).prod(axis=1))
     if order <= 1:
-        return kind.centre[None], np.array([1 / factorial(kind.dim)])
+        return Rule(kind.centre[None], np.array([1 / factorial(kind.dim)]))
     if kind.dim == 3 and 3 <= order <= 5:
         return _fourteen_points()
     # Some tabulated rules have negative weights, which would cost a matrix its definiteness,
@@ -29,11 +40,11 @@ def cell_rule(kind: CellType, order: int) -> tuple[ndarray, ndarray]:
         points, weights = table(named)
         exact = factorial(order) / factorial(order + kind.dim)
         if weights.min() > 0 and points.min() > 0 and abs(weights @ points[0] ** order / exact - 1) < 1e-11:
-            return points.T, weights
+            return Rule(points.T, weights)
     return _collapsed_rule(kind.dim, order)
 
 
-def _fourteen_points() -> tuple[ndarray, ndarray]:
+def _fourteen_points() -> Rule:
     """Return the symmetric rule of degree 5 on a tet, with 10 points fewer than the positive one in the tables."""
     a, b, c = 0.3108859192633006, 0.09273525031089123, 0.04550370412564965
     orbits = {
@@ -42,24 +53,24 @@ def _fourteen_points() -> tuple[ndarray, ndarray]:
         (c, c, 0.5 - c, 0.5 - c): 0.007091003462846911,
     }
     rule = np.array([(*p[1:], weight) for orbit, weight in orbits.items() for p in sorted(set(permutations(orbit)))])
-    return rule[:, :3], rule[:, 3]
+    return Rule(rule[:, :3], rule[:, 3])
 
 
-def _collapsed_rule(dim: int, order: int) -> tuple[ndarray, ndarray]:
+def _collapsed_rule(dim: int, order: int) -> Rule:
     from scipy.special import roots_jacobi
 
     points, weights = np.array([roots_jacobi(order // 2 + 1, dim - 1 - axis, 0) for axis in range(dim)]).swapaxes(0, 1)
     grid = np.arange(dim), np.indices((points.shape[1],) * dim).reshape(dim, -1).T
     cube = (points[grid] + 1) / 2
     left = np.cumprod(np.column_stack([np.ones(len(cube)), 1 - cube[:, :-1]]), axis=1)
-    return cube * left, weights[grid].prod(axis=1) / 2 ** (dim * (dim + 1) // 2)
+    return Rule(cube * left, weights[grid].prod(axis=1) / 2 ** (dim * (dim + 1) // 2))
 
 
 @cache
-def facet_rule(kind: CellType, facet: int, order: int) -> tuple[ndarray, ndarray]:
+def facet_rule(kind: CellType, facet: int, order: int) -> Rule:
     """Return points in the cell's reference coordinates, and weights on the facet's own reference cell."""
     corners = kind.vertices[list(kind.facets[facet])]
     if kind.facet_type is None:
-        return corners, np.ones(1)
+        return Rule(corners, np.ones(1))
     points, weights = cell_rule(kind.facet_type, order)
-    return kind.facet_type.shape(1, points) @ corners, weights
+    return Rule(kind.facet_type.shape(1, points) @ corners, weights)

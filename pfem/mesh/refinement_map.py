@@ -130,7 +130,7 @@ class RefinementMap:
         old, new = self.coarse.kind, self.fine.kind
         chosen = np.zeros((self.coarse.n_cells, len(old.facets)), dtype=bool)
         chosen.ravel()[sides] = True
-        cells = self.pass_cells(self.coarse.split_sides(sides)[0])
+        cells = self.pass_cells(self.coarse.split_sides(sides).cells)
         whole, pieces = cells[cells < self.n_whole], cells[cells >= self.n_whole]
         rows, facets = np.nonzero(chosen[self.parents[whole]])
         found = [whole[rows] * len(new.facets) + facets]

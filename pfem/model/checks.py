@@ -40,9 +40,9 @@ def check_model(model: Model) -> None:
     for term in (term for term in problem.nonlinear_terms if hasattr(term, "source")):
         # Whether its slope holds the level shows only at the solution.
         is_anchored[space.side_nodes(model.mesh.boundaries[term.boundary]) if term.boundary else slice(None)] = True
-    if model.case.mesh.file and space.pieces[0] > 1:
+    if model.case.mesh.file and space.pieces.number > 1:
         try:
-            check_gaps(model.mesh, space.pieces[1], problem.insulated, model.case.mesh.refine)
+            check_gaps(model.mesh, space.pieces.labels, problem.insulated, model.case.mesh.refine)
         except InputError as error:
             raise InputError(f"mesh.file: {error}") from None
     if not (model.case.time and model.case.time.initial):

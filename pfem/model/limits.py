@@ -28,7 +28,9 @@ def _bytes_per_cell(case: Case, kind: CellType, degree: int, curved_share: float
         adjoints = sum(len(matrix.names) for matrix in case.matrices.values())  # each keeps about six vectors
         needed += (320 + 48 * adjoints) * reference_nodes + 20 * len(kind.nodes(degree + 1))
         # A curved cell keeps its metric at each quadrature point.
-        needed += curved_share * 8 * (kind.dim**2 + 5) * len(cell_rule(kind, 2 * degree + 4 - 2 * kind.is_simplex)[1])
+        needed += (
+            curved_share * 8 * (kind.dim**2 + 5) * len(cell_rule(kind, 2 * degree + 4 - 2 * kind.is_simplex).weights)
+        )
     return needed
 
 

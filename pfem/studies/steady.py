@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, MutableMapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 from weakref import proxy
 
 import numpy as np
@@ -34,6 +35,16 @@ from pfem.studies.result import Progress, SolverRecord
 from pfem.studies.solution import MeanSolution
 
 Known = MutableMapping[QuantityOfInterest, Functional]  # those that depend on the space alone, shared among runs
+
+
+class Functionals(NamedTuple):
+    rows: sp.csr_array
+    constants: ndarray
+
+
+class Functionals(NamedTuple):
+    rows: sp.csr_array
+    constants: ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,13 +151,13 @@ class SteadySolution(MeanSolution):
         return functional
 
     @cached_property
-    def functionals(self) -> tuple[sp.csr_array, ndarray]:
+    def functionals(self) -> Functionals:
         """The quantities as `rows @ u + constants`."""
         rows, constants = [sp.csr_array((0, self.model.space.size))], []
         for functional in map(self.functional_of, self.model.quantities):
             rows.append(sp.csr_array(functional.weights[None]))
             constants.append(functional.constant)
-        return sp.vstack(rows, format="csr"), np.array(constants)
+        return Functionals(sp.vstack(rows, format="csr"), np.array(constants))
 
     @cached_property
     def means(self) -> ndarray:
@@ -197,7 +208,7 @@ class _SolverError(ErrorEstimate):
     def differences(self) -> list[Difference]:
         if isinstance(self._part, ConditionedPart):
             return []
-        return [Difference.steady(column) for column in (self._mean.functionals[0] @ self._part.factor).T]
+        return [Difference.steady(column) for column in (self._mean.functionals.rows @ self._part.factor).T]
 
     @cached_property
     def covariance(self) -> ndarray:

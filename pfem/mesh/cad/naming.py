@@ -24,9 +24,9 @@ def named_mesh(assembly: Assembly, filling: Filling) -> Mesh:
     placing, mesh = assembly.placing, filling.mesh
     sides = _sides_at(mesh, filling.facets)
     # Both sides of an interface miss it alike, so one of them gives all its normals.
-    sides = np.take_along_axis(sides, filling.owners[mesh.split_sides(sides)[0]].argsort(axis=0), axis=0)
+    sides = np.take_along_axis(sides, filling.owners[mesh.split_sides(sides).cells].argsort(axis=0), axis=0)
     for side in np.setdiff1d(mesh.outer, sides)[:1]:
-        label = assembly.owners[filling.owners[mesh.split_sides(side)[0]]].label
+        label = assembly.owners[filling.owners[mesh.split_sides(side).cells]].label
         point = placing.in_case(mesh.points[mesh.side_vertices(side[None])[0]].mean(axis=0))
         raise InputError(f"the mesher left a hole in {label} at {place(point)}. Try another mesh.size.")
     walls, slits = _named_facets(assembly, filling, sides)

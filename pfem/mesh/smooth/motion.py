@@ -1,7 +1,7 @@
 """Small moves of the cells along curved walls, for the derivatives of a solution by its shape."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy import ndarray
@@ -112,11 +112,21 @@ def _area_gains(mesh: Mesh, sides: ndarray, offsets: ndarray, degree: int) -> tu
     return sides, gains
 
 
-def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
+class Motions(NamedTuple):
+    onto: Motion | None
+    undecided: list[Motion]
+
+
+class Motions(NamedTuple):
+    onto: Motion | None
+    undecided: list[Motion]
+
+
+def motions_of(mesh: Mesh) -> Motions:
     """Return the move onto the smooth shape, unless the cells follow it already, and those that are left open."""
     shape, gaps, onto = mesh.shape, mesh.point_arrays.get(GAP), None
     if gaps is None:
-        return None, []
+        return Motions(None, [])
     if shape is not None:
         # Refinement spreads the gap to new vertices off the walls, where a move changes no shape.
         on_walls = np.unique(mesh.side_vertices(mesh.marks[CURVED]))
@@ -133,12 +143,12 @@ def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
         heights = np.linalg.norm(bulges, axis=1)
         gaps[on_walls] += bulges * (_SECOND_ORDER * heights / sizes)[:, None]
         if (np.linalg.norm(gaps[on_walls], axis=1) <= _NEGLIGIBLE * (heights + _AT_INFLECTIONS * heights.mean())).all():
-            return onto, []
+            return Motions(onto, [])
     outward = Motion.of_vertices(mesh, gaps)
     if outward.strain < _WAVE_GAP:
-        return onto, [outward]
+        return Motions(onto, [outward])
     # The moves of two walls may cancel in a quantity, and the gap's sign is not known.
     phases = (mesh.points - mesh.bounds[:, 0]) @ _WAVE[: mesh.dim] / mesh.extent
     # With only one wave, both responses may happen to vanish at the same point.
     waves = (gaps * (wave(phases) / np.sqrt(2))[:, None] for wave in (np.cos, np.sin))
-    return onto, [outward, *(Motion.of_vertices(mesh, moves) for moves in waves)]
+    return Motions(onto, [outward, *(Motion.of_vertices(mesh, moves) for moves in waves)])

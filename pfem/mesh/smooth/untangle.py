@@ -51,7 +51,7 @@ def _ratios(mesh: Mesh, cells: ndarray, moves: ndarray, degree: int) -> tuple[nd
     """Return the Jacobian after the moves over that before (q, cells), and its slopes (dim, dim, q, cells)."""
     local, nodes = _probes(mesh, degree), mesh.geometry(cells).T
     jacobian = mesh.kind.shape_gradients(mesh.geometry_degree, local) @ (nodes - nodes[:, :1])[:, None]
-    before = adjugate(jacobian)[1]
+    before = adjugate(jacobian).determinant
     slopes, after = adjugate(jacobian + mesh.kind.shape_gradients(degree, local) @ moves.T[:, None])
     return after / before, slopes / before
 

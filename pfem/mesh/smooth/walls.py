@@ -115,11 +115,11 @@ def wall_sides(mesh: Mesh) -> ndarray:
         mixed[mesh.cells[at_vertex[mesh.cells] != materials[:, None]]] = True
         near = sides_among(mesh, mixed)
         twins = near[equal_pairs(entity_keys(mesh.side_vertices(near)))]
-        sides.append(twins[np.diff(materials[mesh.split_sides(twins)[0]])[:, 0] != 0].ravel())
+        sides.append(twins[np.diff(materials[mesh.split_sides(twins).cells])[:, 0] != 0].ravel())
     inner = np.setdiff1d(np.concatenate(sides), mesh.outer)
     twins = inner[equal_pairs(entity_keys(mesh.side_vertices(inner)))]
     # All facets of an interface then face the same way.
-    first = 0 if materials is None else materials[mesh.split_sides(twins)[0]].argmin(axis=1)
+    first = 0 if materials is None else materials[mesh.split_sides(twins).cells].argmin(axis=1)
     return np.concatenate([mesh.outer, twins[np.arange(len(twins)), first]])
 
 

@@ -29,7 +29,7 @@ def _near_cells(mesh: Mesh, cells: ndarray) -> str:
 def _near_facet(mesh: Mesh, facet: int) -> str:
     sides = np.flatnonzero(mesh.facets.ids.ravel() == facet)
     centre = mesh.points[mesh.side_vertices(sides[:1])[0]].mean(axis=0)
-    return f"near {mesh.place(centre)}{regions_of(mesh, mesh.split_sides(sides)[0])}"
+    return f"near {mesh.place(centre)}{regions_of(mesh, mesh.split_sides(sides).cells)}"
 
 
 def jacobians(mesh: Mesh) -> Iterator[tuple[ndarray, ndarray]]:
@@ -53,7 +53,7 @@ def _orientations(mesh: Mesh) -> ndarray:
     low, high = np.empty((2, mesh.n_cells))
     for cells, jacobian in jacobians(mesh):
         sizes = np.sqrt(np.einsum("ia...,ia...->a...", jacobian, jacobian)).prod(axis=0).max(axis=0)
-        scaled = adjugate(jacobian)[1] / np.maximum(sizes, 1e-300)
+        scaled = adjugate(jacobian).determinant / np.maximum(sizes, 1e-300)
         low[cells], high[cells] = scaled.min(axis=0), scaled.max(axis=0)
     curved = mesh.curved_nodes is not None
     if (tangled := np.flatnonzero((low < -_FLAT) & (high > _FLAT))).size:

@@ -60,9 +60,11 @@ def _check_intervals(mesh: Mesh, rounding: float) -> None:
 
 def _pieces_of_cells(mesh: Mesh) -> ndarray:
     vertices = number_keys(mesh.side_vertices(mesh.outer))
-    if connect(vertices.ids, vertices.count)[0] == 1:  # one connected surface holds one piece, and is quicker to follow
+    if (
+        connect(vertices.ids, vertices.count).number == 1
+    ):  # one connected surface holds one piece, and is quicker to follow
         return np.zeros(mesh.n_cells, dtype=np.int32)
-    return piece_labels(mesh)[1][mesh.cells[:, 0]]
+    return piece_labels(mesh).labels[mesh.cells[:, 0]]
 
 
 class _ClosePatches:
@@ -71,7 +73,7 @@ class _ClosePatches:
     def __init__(self, mesh: Mesh, rounding: float) -> None:
         self.mesh, self.surface = mesh, (surface := BoundarySurface(mesh, rounding))
         a, b = near_pairs(surface.low - surface.tolerance, surface.high + surface.tolerance, surface.normals)
-        self.cells = mesh.split_sides(mesh.outer)[0][surface.owners]
+        self.cells = mesh.split_sides(mesh.outer).cells[surface.owners]
         a, b = (patches[self.cells[a] != self.cells[b]] for patches in (a, b))
         self.a, self.b = a, b = np.append(a, b), np.append(b, a)
         self.tolerance = np.minimum(surface.tolerance[a], surface.tolerance[b])
@@ -130,7 +132,7 @@ class _ClosePatches:
         cells, centres = self.cells[[a, b]], surface.centres[:, a]
         # Parts that share some nodes of their interface, but no whole facet, are as good as apart.
         ids = mesh.facets.ids
-        bodies = connect(ids, mesh.facets.count)[1][ids[cells, 0]]
+        bodies = connect(ids, mesh.facets.count).labels[ids[cells, 0]]
         self._refuse(_TOUCH, pairs[bodies[0] != bodies[1]], centres[:, bodies[0] != bodies[1]])
         sides = mesh.outer[surface.owners[[a, b]]]
         matching = np.linalg.norm(centres - surface.centres[:, b], axis=0) <= self.tolerance[pairs]
@@ -149,8 +151,8 @@ def _unfused(mesh: Mesh, sides: ndarray, matching: ndarray) -> ndarray:
     They are in no group, and either were meshed apart or lie between regions that share no facet anywhere.
     """
     materials, ids = materials_of(mesh.regions, mesh.n_cells), mesh.facets.ids
-    first, second = materials[mesh.split_sides(sides)[0]]
-    behind = materials[mesh.split_sides(mesh.facets.first)[0]][ids]
+    first, second = materials[mesh.split_sides(sides).cells]
+    behind = materials[mesh.split_sides(mesh.facets.first).cells][ids]
     cells, facets = np.nonzero(behind != materials[:, None])
     joined = np.isin(pair_keys(first, second), pair_keys(materials[cells], behind[cells, facets]))
     named = np.isin(sides, np.concatenate([sides[0, :0], *mesh.boundaries.values()])).any(axis=0)

@@ -34,7 +34,7 @@ def check_gaps(mesh: Mesh, pieces: ndarray, insulated: ndarray, refinements: int
         place = mesh.place(side_centres(mesh, sides[0, bare[:1]])[0])
         raise InputError(
             f"two pieces are unfused: they face each other across a gap of {widths[bare[0]]:.2g}, under a thousandth "
-            f"of a cell, near {place}{regions_of(mesh, mesh.split_sides(sides[:, bare].ravel())[0])}, and nothing "
+            f"of a cell, near {place}{regions_of(mesh, mesh.split_sides(sides[:, bare].ravel()).cells)}, and nothing "
             f"would flow between them. {FUSE} If the gap is meant, give its faces a condition, such as `influx = 0`."
         )
 
@@ -44,7 +44,7 @@ def _facing_ends(mesh: Mesh, pieces: ndarray, share: float) -> tuple[ndarray, nd
     order = np.argsort(along, kind="stable")
     # Pieces do not overlap, so after the first end each two in turn enclose a gap.
     sides, widths = mesh.outer[order][1:-1].reshape(-1, 2).T, np.diff(along[order])[1::2]
-    narrow = widths < share * cell_measures(mesh)[mesh.split_sides(sides)[0]].min(axis=0)
+    narrow = widths < share * cell_measures(mesh)[mesh.split_sides(sides).cells].min(axis=0)
     return sides[:, narrow], widths[narrow]
 
 

@@ -45,7 +45,7 @@ class WallDepth:
         if not len(walls):
             return cls(space, ones, deepest, False)
         labels = np.empty(space.size, dtype=int)
-        labels[space.cell_dofs] = space.pieces[1][mesh.cells[:, :1]]
+        labels[space.cell_dofs] = space.pieces.labels[mesh.cells[:, :1]]
         fixed = np.unique(space.side_nodes(walls))
         is_walled = np.isin(labels, labels[fixed])
         free = np.setdiff1d(np.flatnonzero(is_walled), fixed)

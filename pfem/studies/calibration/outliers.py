@@ -64,7 +64,7 @@ def _with_outlier_variance(likelihood: Likelihood, problem: LinearisedReadings) 
     """Give a left-out reading that is off by less than the field's range a variance, as it may be a real feature."""
     errors, sites, used = likelihood.probe.errors, likelihood.probe.sites, likelihood.used
     if errors.discrepancy is not None and not used.all():
-        gaps = likelihood.against_the_rest(problem.misfit, problem.columns)[0]
+        gaps, _ = likelihood.against_the_rest(problem.misfit, problem.columns)
         left_out = ~used & (np.abs(gaps) < problem.field_range)
         if left_out.any():
             outlier_variance = OutlierVariance(errors.discrepancy, sites[used], sites[left_out], gaps[left_out])

@@ -64,7 +64,7 @@ def quantities_of(shared: SharedMesh, record: Record, estimator: Estimator) -> d
         name: row for (name, spec), row in zip(case.quantities.items(), values.T, strict=True) if not spec.formula
     }
     draws = FormulaDraws(shared.run.model, inputs, solved, estimator.mean_weights)
-    of_means = moments(values, estimator.replicates, estimator.weights, of_mean_alone=True)[2]
+    of_means = moments(values, estimator.replicates, estimator.weights, of_mean_alone=True).error
     for index, (name, quantity) in enumerate(found.items()):
         if quantity.mean is not None and is_condition(case, name):
             error = np.linalg.norm([of_means[index], errors[index]])

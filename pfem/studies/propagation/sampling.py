@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -25,9 +25,19 @@ _STEEPEST_TAIL = 3.0  # the log of a lognormal whose spread is 90 times its mean
 _MOST_FITTED = 4096  # runs, for the fit that gives Sobol indices
 
 
-def moments(
-    values: ndarray, replicates: ndarray, weights: ndarray | float = 1, of_mean_alone: bool = False
-) -> tuple[ndarray, ndarray, ndarray]:
+class Moments(NamedTuple):
+    mean: ndarray
+    variance: ndarray
+    error: ndarray
+
+
+class Moments(NamedTuple):
+    mean: ndarray
+    variance: ndarray
+    error: ndarray
+
+
+def moments(values: ndarray, replicates: ndarray, weights: ndarray | float = 1, of_mean_alone: bool = False) -> Moments:
     """Return the mean and the variance of values (runs, outputs), and the larger standard error of mean and std."""
     count = replicates.max() + 1
     averaging = (replicates == np.arange(count)[:, None]) * weights
@@ -39,10 +49,12 @@ def moments(
     of_std = of_variance / np.maximum(2 * np.sqrt(variance), np.finfo(float).tiny)
     student = stats.t.ppf(0.975, count - 1) / Z95  # so that 1.96 of these errors make Student's interval
     if of_mean_alone:
-        return mean, variance, student * of_mean
+        return Moments(mean, variance, student * of_mean)
     unseen = np.sqrt(variance + _variance_beyond(values - mean, averaging.mean(axis=0))) - np.sqrt(variance)
     # An error as large as the spread already says that the spread is unknown.
-    return mean, variance, np.hypot(student * np.maximum(of_mean, of_std), np.minimum(unseen, np.sqrt(variance)))
+    return Moments(
+        mean, variance, np.hypot(student * np.maximum(of_mean, of_std), np.minimum(unseen, np.sqrt(variance)))
+    )
 
 
 def _variance_beyond(deviations: ndarray, weights: ndarray) -> ndarray:

@@ -70,5 +70,6 @@ class TimedEquations:
         elif self._channels is None:
             offsets = self._dofs_at(time).offsets
         else:
-            offsets = self._lifts[0] + self._lifts[1] @ self._channels.multiples(np.array([time]))[:, 0]
+            constant, per_channel = self._lifts
+            offsets = constant + per_channel @ self._channels.multiples(np.array([time]))[:, 0]
         return offsets + self.dofs.expand(self.dofs.unknowns_of(values - offsets))

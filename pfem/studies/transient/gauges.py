@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +14,18 @@ from pfem.fem.system import System
 from pfem.studies.transient.equations import TimedEquations
 from pfem.studies.transient.probes import is_affine, reader_of
 from pfem.studies.transient.stages import Stage
+
+
+class _FlowWeights(NamedTuple):
+    of_residual: ndarray
+    of_values: ndarray
+    of_walls: ndarray  # of the influxes through the walls' terms
+
+
+class _FlowWeights(NamedTuple):
+    of_residual: ndarray
+    of_values: ndarray
+    of_walls: ndarray  # of the influxes through the walls' terms
 
 
 class Gauges:
@@ -47,8 +60,7 @@ class Gauges:
     def _system_at(self, time: float, values: ndarray) -> System:
         return self._equations.operator.linearised(values, time)
 
-    def _flow_terms(self, flow: Inflow | Flow, system: System) -> tuple[ndarray, ndarray, ndarray]:
-        """Return the weights of the residual, of the values, and of the influxes through the walls' terms."""
+    def _flow_terms(self, flow: Inflow | Flow, system: System) -> _FlowWeights:
         problem = system.problem
         sides, factors = flow.sides_and_factors(problem.mesh)
         held = replace(problem, terms=tuple(term for term in problem.terms if term.boundary is None))
@@ -56,7 +68,7 @@ class Gauges:
         walls = self._equations.problem.wall_sides
         of_walls, is_wall = np.zeros(len(walls)), np.isin(sides, walls)
         of_walls[np.searchsorted(walls, sides[is_wall])] = factors[is_wall]
-        return lift, weights, of_walls
+        return _FlowWeights(lift, weights, of_walls)
 
     def __call__(self, stages: Sequence[Stage], followed: Sequence[int]) -> ndarray:
         """Read (stages, probes). The last stage has every probe, and the others only those that are followed."""
@@ -73,5 +85,5 @@ class Gauges:
     def _flow(self, index: int, stage: Stage) -> float:
         (lift, weights, of_walls), flow, balance = self._flows[index], self._probes[index], stage.balance
         if self._is_moving and weights.any() and isinstance(flow, Inflow | Flow):
-            weights = self._flow_terms(flow, self._system_at(stage.time, balance.values))[1]
+            weights = self._flow_terms(flow, self._system_at(stage.time, balance.values)).of_values
         return float(weights @ balance.values + of_walls @ balance.influxes - lift @ balance.residual)

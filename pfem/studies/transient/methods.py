@@ -226,7 +226,7 @@ class BySteps(Method):
         self, equations: TimedEquations, probes: Probes, policy: StagePolicy | None = None, start: ndarray | None = None
     ) -> Trajectory:
         start = self._converged.state(0) if start is None else start
-        return Stepper(self.timeline, equations, probes, self._progress, start, policy).run(self._plan)[0]
+        return Stepper(self.timeline, equations, probes, self._progress, start, policy).run(self._plan).trajectory
 
     @property
     def converged(self) -> Trajectory:
@@ -234,7 +234,7 @@ class BySteps(Method):
 
     @cached_property
     def better(self) -> Trajectory:
-        return self._stepper.run(self._plan.halved())[0]
+        return self._stepper.run(self._plan.halved()).trajectory
 
     def draws(self) -> list[Trajectory]:
         spec = self.timeline.model.solver

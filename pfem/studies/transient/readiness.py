@@ -103,7 +103,7 @@ def _at_a_shock(timeline: Timeline, name: str) -> str | None:
     members = quantity.group.members(model.mesh)
     for wall, steps in timeline.shocks.items():
         sides, times = model.mesh.boundaries[wall], timeline.jumps
-        touched = model.mesh.split_sides(sides)[0] if quantity.group.role == "region" else sides
+        touched = model.mesh.split_sides(sides).cells if quantity.group.role == "region" else sides
         if isinstance(quantity, Inflow):
             is_infinite = (steps != 0 if is_at_start else steps * (1 if kind == "max" else -1) > 0).any(axis=0)
         else:

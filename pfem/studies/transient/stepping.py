@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -25,6 +26,16 @@ _MOST_FORESEEN = 1000  # steps in that pass
 _MOST_CYCLES = 80  # periods that are run in search of the periodic state
 _REPLANNED = (0, 3)  # the periods in which the steps are chosen afresh
 _CYCLES_KEPT = 20  # by Anderson's acceleration
+
+
+class Stepped(NamedTuple):
+    trajectory: Trajectory
+    plan: StepPlan
+
+
+class Stepped(NamedTuple):
+    trajectory: Trajectory
+    plan: StepPlan
 
 
 class Stepper:
@@ -58,12 +69,12 @@ class Stepper:
         except Stuck as stuck:
             raise InputError(stuck.cause or "time: no steady state was found under the data at t = 0.") from None
 
-    def run(self, plan: StepPlan | None = None) -> tuple[Trajectory, StepPlan]:
+    def run(self, plan: StepPlan | None = None) -> Stepped:
         """Run by these steps, or by steps of its own choice."""
         if self.timeline.spec.period:
             return self._repeat(plan)
         done, plan = self._once(plan)
-        return done.trajectory(), plan
+        return Stepped(done.trajectory(), plan)
 
     def _once(self, plan: StepPlan | None) -> tuple[March, StepPlan]:
         least_scale, looseness = (plan.least_scale, plan.looseness) if plan else (self._foresee(), StepPlan.looseness)
@@ -88,7 +99,7 @@ class Stepper:
                 )
         return _FORESEEN_SHARE * float(high - low)
 
-    def _repeat(self, given: StepPlan | None) -> tuple[Trajectory, StepPlan]:
+    def _repeat(self, given: StepPlan | None) -> Stepped:
         """Run period after period, with Anderson's acceleration, until the state comes back."""
         plan, anderson, cycles = given, Anderson(_CYCLES_KEPT), 0
         for number in range(_MOST_CYCLES):
@@ -104,4 +115,4 @@ class Stepper:
         assert plan is not None
         done.noise += left
         done.readings[0], done.kept[0] = done.readings[-1], end
-        return done.trajectory(), plan
+        return Stepped(done.trajectory(), plan)
