@@ -36,7 +36,6 @@ class FunctionalError:
     indicators: ndarray  # |d|_K |z_ref - z|_K and the errors in the cell's data, which cannot cancel
     remaining: Callable[[], ndarray] | None = None  # on the reference's cells, the most that its own error there adds
     site: LocatedPoints | None = None  # on the reference's mesh, if the quantity is the value of u at a point
-    site: LocatedPoints | None = None  # on the reference's mesh, if the quantity is the value of u at a point
 
 
 class AdjointCorrection(NamedTuple):

@@ -20,12 +20,6 @@ class ReferenceBase(NamedTuple):
     follows_inputs: bool  # whether these values of the data shaped it
 
 
-class ReferenceBase(NamedTuple):
-    refinement: RefinementMap
-    unresolved: str | None  # a sentence on any feature of the data that it misses
-    follows_inputs: bool  # whether these values of the data shaped it
-
-
 def reference_base(
     problem: Problem,
     fewest_cells: int | None = None,

@@ -160,7 +160,7 @@ class Reference:
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             limit = steps_worth_a_factor(self.space, slack)
             # Next to the energy in a good contact, that of all other errors would look settled.
-            (nodes, _), _ = self._contact_pairs
+            nodes = self._contact_pairs[0][0]
             slack /= np.sqrt((self.system.diagonal[nodes] / self.system.operator.diagonal[nodes]).max(initial=1))
             solved = solve_loosely(
                 self.apply, self._precondition, x, residual, slack * tuning.REFERENCE_RTOL, guess, limit

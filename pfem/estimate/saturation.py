@@ -30,11 +30,6 @@ class RemainingError(NamedTuple):
     squares: ndarray
 
 
-class RemainingError(NamedTuple):
-    energies: ndarray
-    squares: ndarray
-
-
 def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = True) -> RemainingError:
     """Return, for each cell, estimates of the error's energy and of the integral of its square.
 

@@ -36,12 +36,6 @@ class FlowTerms(NamedTuple):
     constant: float
 
 
-class FlowTerms(NamedTuple):
-    lift: ndarray
-    weights: ndarray
-    constant: float
-
-
 class BoundaryTerms:
     """The walls' `matrix` and `load`. Each side with such terms has the inflow `supply - uptake @ u`."""
 

@@ -41,18 +41,6 @@ class _LevelRanges(NamedTuple):
     slopes: ndarray
 
 
-class _LevelSamples(NamedTuple):
-    values: ndarray  # (members, q), at a lattice of points
-    bends: ndarray  # how far those are from linear
-    sizes: ndarray  # of the members
-
-
-class _LevelRanges(NamedTuple):
-    low: ndarray  # the least sample on each member
-    high: ndarray
-    slopes: ndarray
-
-
 @dataclass(frozen=True, eq=False)
 class _Surface:
     """The zeros of `level`, on the members where `source` may jump."""
@@ -211,7 +199,6 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
 
     def chords() -> tuple[ndarray, ndarray, ndarray]:
         ends, places, gaps = map(np.concatenate, zip(*(surface.chords for surface in surfaces), strict=True))
-        counts = [len(edges) for edges, _, _ in (surface.chords for surface in surfaces)]
         counts = [len(edges) for edges, _, _ in (surface.chords for surface in surfaces)]
         return ends, places, gaps / np.repeat(typical, counts).clip(1e-300)
 

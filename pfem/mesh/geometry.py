@@ -27,11 +27,6 @@ class Adjugate(NamedTuple):
     determinant: ndarray
 
 
-class Adjugate(NamedTuple):
-    matrix: ndarray
-    determinant: ndarray
-
-
 def adjugate(jacobian: ndarray) -> Adjugate:
     """Return the adjugate and the determinant of matrices (dim, dim, ...)."""
     result = _cofactors(jacobian, len(jacobian))

@@ -68,11 +68,6 @@ class SideParts(NamedTuple):
     facets: ndarray  # which of its cell's facets each side is
 
 
-class SideParts(NamedTuple):
-    cells: ndarray
-    facets: ndarray  # which of its cell's facets each side is
-
-
 @dataclass(frozen=True, eq=False)
 class Mesh:
     """A mesh in which every point is a vertex of some cell. Cells may have either orientation.

@@ -15,11 +15,6 @@ class Pieces(NamedTuple):
     labels: ndarray  # the piece of each item
 
 
-class Pieces(NamedTuple):
-    number: int
-    labels: ndarray  # the piece of each item
-
-
 def connect(rows: ndarray, count: int) -> Pieces:
     """Return how many pieces `count` items form when those in one row are joined, and the piece of each."""
     # Hanging each item on the lowest of its rows settles most of them without building a graph.

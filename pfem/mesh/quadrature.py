@@ -17,11 +17,6 @@ class Rule(NamedTuple):
     weights: ndarray
 
 
-class Rule(NamedTuple):
-    points: ndarray
-    weights: ndarray
-
-
 @cache
 def cell_rule(kind: CellType, order: int) -> Rule:
     """Return points (q, dim) and weights, exact for the total degree on a simplex, and else for each axis's degree."""

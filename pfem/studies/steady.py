@@ -42,11 +42,6 @@ class Functionals(NamedTuple):
     constants: ndarray
 
 
-class Functionals(NamedTuple):
-    rows: sp.csr_array
-    constants: ndarray
-
-
 @dataclass(frozen=True, eq=False)
 class SteadySolution(MeanSolution):
     model: Model

@@ -117,11 +117,6 @@ class Motions(NamedTuple):
     undecided: list[Motion]
 
 
-class Motions(NamedTuple):
-    onto: Motion | None
-    undecided: list[Motion]
-
-
 def motions_of(mesh: Mesh) -> Motions:
     """Return the move onto the smooth shape, unless the cells follow it already, and those that are left open."""
     shape, gaps, onto = mesh.shape, mesh.point_arrays.get(GAP), None

@@ -31,12 +31,6 @@ class Moments(NamedTuple):
     error: ndarray
 
 
-class Moments(NamedTuple):
-    mean: ndarray
-    variance: ndarray
-    error: ndarray
-
-
 def moments(values: ndarray, replicates: ndarray, weights: ndarray | float = 1, of_mean_alone: bool = False) -> Moments:
     """Return the mean and the variance of values (runs, outputs), and the larger standard error of mean and std."""
     count = replicates.max() + 1

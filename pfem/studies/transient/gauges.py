@@ -22,12 +22,6 @@ class _FlowWeights(NamedTuple):
     of_walls: ndarray  # of the influxes through the walls' terms
 
 
-class _FlowWeights(NamedTuple):
-    of_residual: ndarray
-    of_values: ndarray
-    of_walls: ndarray  # of the influxes through the walls' terms
-
-
 class Gauges:
     """The probes, read from the balance at a stage."""
 

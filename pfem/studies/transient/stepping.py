@@ -33,11 +33,6 @@ class Stepped(NamedTuple):
     plan: StepPlan
 
 
-class Stepped(NamedTuple):
-    trajectory: Trajectory
-    plan: StepPlan
-
-
 class Stepper:
     def __init__(
         self,
