@@ -206,3 +206,13 @@ FEWEST_CELL_SAMPLES = {1: 8, 2: 16, 3: 32}  # by dimension, about three for each
 SMOOTH_MISFIT = 0.02  # the most that a quadratic may miss of a smooth datum, over its spread in the cell
 ROUGH_LOG_MISFIT = 0.05  # where a quadratic misses more of a logarithm than this, the cell takes one value
 SHORT_WAVE_WEIGHT = 0.25  # what the waves just shorter than a quadratic's do to u, over what its own do
+
+# Singular integrands, and points near corners
+SLOW_CORE_RATE = 0.6  # an integral that shrinks with a lower power of the innermost cell's size is extrapolated there
+CORE_DOUBT = 0.4  # of what that adds, as an independent term
+LEVELS_PAST_PROBE = 2  # of grading towards a corner, beyond those that reach a point which is asked for
+GRADED_PROBE_SHARE = 0.01  # of its cell on the mean's mesh: a point in a smaller reference cell has been graded to
+GRADED_PROBE_DOUBT = 0.4  # of the error at such a point, which does not cross zero there, as an independent term
+
+# Peaks in time
+PEAK_AGREEMENT = 1e-3  # of the error near it in time: a peak that two runs agree on better does not depend on its time

@@ -28,6 +28,7 @@ from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
 GRADED = "graded_levels"  # the point array that tells by how many levels a mesh has been graded at each vertex
 _AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
 _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
+ON_A_CORNER = 1e-7  # of the mesh's extent: a point this near to a corner lies on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +134,10 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     )
     room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(tuning.GRADING_RATIO)
     depths = np.minimum(depths, np.minimum(room, tuning.CORNER_MOST_LEVELS[mesh.dim]).astype(int))
+    # A point that is asked for must not lie in the innermost cell, whose polynomial says nothing of it.
+    is_bent = (np.abs(exponents - 1) > 1 - tuning.UNBOUNDED_EXPONENT) & (exponents < 2) | jumping
+    to_probe = _levels_to_probes(problem, ends, ring.highest(wedges.sizes), is_bent)
+    depths = np.maximum(depths, np.minimum(to_probe, room).astype(int))
     found = (depths > 0) | ~no_power
     mild = np.where(with_mild & (np.abs(exponents - 1) > tuning.FLAT_EXPONENT_MARGIN), exponents, np.inf)
     ends, rings = ring.places(found | np.isfinite(mild))
@@ -150,6 +155,21 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     )
 
 
+def _levels_to_probes(problem: Problem, ends: ndarray, sizes: ndarray, is_bent: ndarray) -> ndarray:
+    """Return the levels of grading that bring the cells at each corner down to the nearest probe beside it."""
+    mesh, levels = problem.mesh, np.zeros(len(ends))
+    start, end = mesh.to_world(mesh.points[ends[is_bent]]).swapaxes(0, 1)
+    along, nearest = end - start, np.full(len(start), np.inf)
+    for probe in problem.probes if len(start) else ():
+        gaps = np.pad(probe, (0, 3))[: start.shape[1]] - start
+        shares = (np.vecdot(gaps, along) / np.vecdot(along, along).clip(min=1e-300)).clip(0, 1)
+        distances = np.linalg.norm(gaps - shares[:, None] * along, axis=1)
+        nearest = np.where(distances > ON_A_CORNER * mesh.extent, np.minimum(nearest, distances), nearest)
+    needed = np.ceil(np.log((sizes[is_bent] / nearest).clip(min=1e-300)) / -np.log(tuning.GRADING_RATIO))
+    levels[is_bent] = np.where(needed > 0, needed + tuning.LEVELS_PAST_PROBE, 0)
+    return levels
+
+
 @dataclass(frozen=True, eq=False)
 class GradientCorners:
     ends: ndarray  # (n, 2), of the corners where the gradient is infinite
@@ -160,8 +180,13 @@ class GradientCorners:
 
 
 def gradient_corners(problem: Problem) -> GradientCorners:
-    wedges = _wedges(problem, _suspects(problem))
+    # Only a true jump makes the gradient infinite, and not a conductivity that merely changes fast or is an average.
+    wedges = _wedges(problem, _suspects(problem), inset=1e-7)
     ring = _Rings(problem, wedges)
+    is_averaged = (
+        ring.highest(problem.is_averaged[problem.mesh.split_sides(wedges.sides[:, 0])[0]])[ring.corners.ids] > 0
+    )
+    wedges.conductances[is_averaged] = 1
     exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, problem.equipotential_sides)))
     ends, rings = ring.places(exponents < tuning.UNBOUNDED_EXPONENT)
     rows, columns = np.nonzero(is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
@@ -209,12 +234,12 @@ def _suspects(problem: Problem) -> ndarray:
     return suspects
 
 
-def _wedges(problem: Problem, suspects: ndarray) -> _Wedges:
+def _wedges(problem: Problem, suspects: ndarray, inset: float = 1e-3) -> _Wedges:
     mesh, kind, rows = problem.mesh, problem.mesh.kind, []
     marked = suspects[mesh.cells]
     for ends, facets in zip(*corners_of(kind), strict=True):
         # Just inside the cell, so that a conductivity which jumps at the corner is read on the right side.
-        local = 0.999 * kind.vertices[ends].mean(axis=0) + 0.001 * kind.centre
+        local = (1 - inset) * kind.vertices[ends].mean(axis=0) + inset * kind.centre
         for cells in chunks(mesh, 4, np.flatnonzero(marked[:, ends[0]] & marked[:, ends[1]])):
             cell_points = CellPoints(mesh, cells, local[None])
             a, b = (np.tensordot(kind.facet_normal(facet), cell_points.inverse, 1) for facet in facets)

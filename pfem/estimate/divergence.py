@@ -9,7 +9,7 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.parallel.cached import cached_property
-from pfem.estimate.corners import gradient_corners
+from pfem.estimate.corners import ON_A_CORNER, gradient_corners
 from pfem.estimate.wall_conflicts import wall_conflicts
 from pfem.fem.jumps import find_jumps
 from pfem.fem.observables import Observed
@@ -72,7 +72,8 @@ class Divergences:
         mesh, reached = self._mesh, np.zeros(len(self._mesh.points), dtype=bool)
         if isinstance(quantity, PointValue):
             site = quantity.site(self._space)
-            reached[mesh.cells[site.cells]] = True
+            # An edge may end at the point and lie in another cell.
+            reached[mesh.cells[np.isin(mesh.cells, mesh.cells[site.cells]).any(axis=1)]] = True
         else:
             members = quantity.group.members(mesh)
             reached[mesh.cells[members] if quantity.group.role == "region" else mesh.side_vertices(members)] = True
@@ -93,7 +94,10 @@ class Divergences:
         if isinstance(quantity, PointValue):
             site, (start, end) = quantity.site(self._space), mesh.points[list(place.ends)]
             gap, along = positions(mesh, site.cells, site.local)[0] - start, end - start
-            if np.linalg.norm(gap - along * np.clip(gap @ along / (along @ along or 1), 0, 1)) > 1e-7 * mesh.extent:
+            if (
+                np.linalg.norm(gap - along * np.clip(gap @ along / (along @ along or 1), 0, 1))
+                > ON_A_CORNER * mesh.extent
+            ):
                 return
         elif quantity.group.role == "region":
             parts = [(int(cell), None) for cell in np.intersect1d(cells, quantity.group.members(mesh))]

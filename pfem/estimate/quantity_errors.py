@@ -14,6 +14,7 @@ from pfem.base.expressions.scope import STEP
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
+from pfem.estimate.integrands import missed_at_corners, missed_in_averages
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
 from pfem.fem.observables import Observed
@@ -66,12 +67,25 @@ def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> t
 
 def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool) -> FunctionalError:
     (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
-    if fine.site is None:
-        moved = _quadrature_errors(solution, quantity, coarse, fine) if isinstance(quantity, Integral) else 0
-        return solution.error_in(quantity, coarse, fine, moved)
+    if isinstance(quantity, Integral):
+        error = solution.error_in(quantity, coarse, fine, _quadrature_errors(solution, quantity, coarse, fine))
+        return _with_missed(solution, quantity, error) if quantity.of else error
+    if fine.site is None or fine.is_on_walls:
+        return solution.error_in(quantity, coarse, fine)
     # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
     error = solution.error_in(quantity, Functional(fine.weights @ transfer, fine.constant), fine)
     error = replace(error, difference=error.difference + fine(solution.values - solution.difference) - coarse(best))
+    cell, measures = fine.site.cells[0], solution.coarse.system.space.measures
+    parent = solution.grading.refinement.parents[cell]
+    is_graded = (
+        solution.grading.corners.depths.any()
+        and solution.space.measures[cell] < tuning.GRADED_PROBE_SHARE * measures[parent]
+    )
+    if is_graded and isinstance(quantity, PointValue):
+        # The errors elsewhere in the mean's cell, and their cancelling around the corner, say nothing of this point.
+        return replace(
+            error, contributions=np.append(0 * error.indicators, tuning.GRADED_PROBE_DOUBT * error.difference)
+        )
     if fine.observed is None:
         return replace(error, site=fine.site)
     parent, local = _local_error(solution, fine.observed)
@@ -81,6 +95,16 @@ def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
     return replace(error, contributions=contributions, indicators=indicators)
+
+
+def _with_missed(solution: ReferenceSolution, integral: Integral, error: FunctionalError) -> FunctionalError:
+    at_corners, in_averages = missed_at_corners(solution, integral), missed_in_averages(solution, integral)
+    contributions = error.contributions.copy()
+    contributions[-1] = np.linalg.norm([contributions[-1], tuning.CORE_DOUBT * at_corners.sum(), in_averages.sum()])
+    sizes = solution.grading.refinement.sum_in_parents(np.abs(at_corners) + in_averages)
+    return FunctionalError(
+        error.difference + at_corners.sum(), contributions, error.indicators + sizes, error.remaining
+    )
 
 
 def _quadrature_errors(

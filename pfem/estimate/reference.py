@@ -114,7 +114,7 @@ class Reference:
     def __init__(self, problem: Problem, grading: Grading, corners: Corners) -> None:
         self.grading, self.space = grading, grading.space
         self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
-        self._corners, self._is_direct = corners, is_factor_quicker(self.space.size, self.space.mesh.dim, SEVERAL_LOADS)
+        self.corners, self._is_direct = corners, is_factor_quicker(self.space.size, self.space.mesh.dim, SEVERAL_LOADS)
         self._solver: Reference | None = None
         self.stiffness_factors = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
@@ -128,7 +128,7 @@ class Reference:
 
     def about(self, values: ndarray) -> "Reference":
         """Freeze a nonlinear problem at other values. While the matrix is near, solves stay with the old one."""
-        other = Reference(self.system.problem.about(self.space, values), self.grading, self._corners)
+        other = Reference(self.system.problem.about(self.space, values), self.grading, self.corners)
         other.system.dofs, solver = self.system.dofs, self._solver or self
         if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < tuning.DIAGONAL_MOST_DRIFT:
             other._solver = solver

@@ -123,6 +123,8 @@ class Averages:
                     is_flat, [fitted, whole], [tuning.SHORT_WAVE_WEIGHT * np.minimum(fitted, missed), missed]
                 )
                 nodal, left = np.where(is_flat, level, nodal), np.where(is_flat, scaled - level, left)
+                # The spread of a few distinct materials is far less than that of a lognormal of the same variance.
+                left_out[1] = np.max([_log_variance(left * np.abs(signs) * power) for power in (1, -1)], axis=0)
                 power = -1 if is_divisor and is_reference else 1
                 nodal += power * np.log(np.exp(left * (power * np.abs(signs))).mean(axis=0))
             return cells[~is_smooth], nodal[:, ~is_smooth], signs[~is_smooth], (left_out * abs(signs))[:, ~is_smooth]
@@ -138,6 +140,24 @@ class Averages:
         rows = self.rows[points.cells]
         values, signs = points.interpolate(2, self.nodal[:, rows]), self.signs[rows]
         return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))
+
+
+def _log_variance(logs: ndarray) -> ndarray:
+    """Return that of the lognormal whose spread is the same share of its mean as that of these samples (q, cells)."""
+    values = np.exp(logs - logs.max(axis=0))
+    return np.log1p(values.var(axis=0) / values.mean(axis=0) ** 2)
+
+
+def harmonic_tensors(
+    kind: CellType, cells: ndarray, wanted: ndarray, sample: Callable[[ndarray, ndarray], ndarray]
+) -> ndarray:
+    """Return the inverse of the mean inverse (cells, dim, dim) of the tensors (dim, dim, q, cells) from `sample`."""
+    found = []
+    for places, pattern in batches(kind, wanted, True, False):
+        inverses = np.linalg.inv(sample(cells[places], pattern.local).T)
+        found.append((places, np.linalg.inv(inverses.mean(axis=1))))
+    places, tensors = map(np.concatenate, zip(*found, strict=True))
+    return tensors[np.argsort(places)]
 
 
 def sampling_error(by_cell: ndarray, dim: int) -> float:

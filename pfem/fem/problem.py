@@ -92,6 +92,7 @@ class Problem:
     sources: tuple[PointSource, ...] = ()
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
+    probes: tuple[tuple[float, ...], ...] = ()  # the points that quantities are asked at
     state: SolutionState | None = None  # that it is made linear about; without one, u has its typical value
     has_moving_fronts: bool = (
         False  # in time, where a front passes all Gauss points in turn, so that few need splitting

@@ -11,6 +11,7 @@ from numpy import ndarray
 from pfem.base.expressions import Expression
 from pfem.base.expressions.switches import Switch, U
 from pfem.errors import InputError
+from pfem.fem.corner_gradient import corner_gradient
 from pfem.fem.cut_rules import CutRule, cut_rules
 from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
@@ -47,6 +48,7 @@ class Functional:
     site: LocatedPoints | None = None  # where it is a value at a point
     lift: ndarray | None = None  # for a flow: minus the adjoint's values at the fixed nodes
     observed: Observed | None = None  # at that site, unless it is the value of u
+    is_on_walls: bool = False  # whether it comes from the conditions on the walls at that site
 
     def __call__(self, values: ndarray) -> float:
         return float(self.weights @ values + self.constant)
@@ -106,10 +108,22 @@ class PointValue(QuantityOfInterest):
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         if self.of is None:
             return value_at(system.space, self.site(system.space))
-        return _observed_at(self._observed(self.of, system, values))
+        observed, space = self._observed(self.of, system, values), system.space
+        corner = corner_gradient(system.problem, space, self.site(space)) if observed.uses_gradient else None
+        if corner is None:
+            return _observed_at(observed)
+        vars(observed)["gradient"] = (corner.rows @ values + corner.constants)[:, None, None]
+        by_u, by_gradient = observed.slopes()
+        weights = by_u.item() * value_at(space, self.site(space)).weights + by_gradient.ravel() @ corner.rows
+        return Functional(weights, float(observed.values.item() - weights @ values), self.site(space), is_on_walls=True)
 
     def value(self, system: Discretisation, values: ndarray) -> float:
-        return float(self._observed(self.of, system, values).values[0, 0]) if self.of else super().value(system, values)
+        observed = self._observed(self.of, system, values) if self.of else None
+        if observed is None or (
+            observed.uses_gradient and corner_gradient(system.problem, system.space, self.site(system.space))
+        ):
+            return super().value(system, values)
+        return float(observed.values[0, 0])
 
     def _observed(self, of: Expression, system: Discretisation, values: ndarray) -> Observed:
         site = self.site(system.space)
@@ -195,15 +209,15 @@ class Integral(OverGroup):
         totals = np.bincount(sums.cells, sums.totals, system.space.mesh.n_cells)
         return totals / (sums.measures.sum() if self.is_average else 1)
 
-    def observations(self, system: Discretisation, values: ndarray) -> Iterator[tuple[Observed, ndarray]]:
-        """Yield `of` at Gauss points, with the share of the quantity that a value of 1 at each would make."""
+    def observations(
+        self, system: Discretisation, values: ndarray, cells: ndarray
+    ) -> Iterator[tuple[Observed, ndarray]]:
+        """Yield `of` at the Gauss points of the cells in a mask, with each point's weight in the quantity."""
         assert self.of is not None
         chunks = self._chunks(system)
-        measures = [chunk.measures * self._shares(chunk) for chunk in chunks]
-        scale = sum(one.sum() for one in measures) if self.is_average else 1
-        return (
-            (_observed(self.of, one, system.space, values), m / scale) for one, m in zip(chunks, measures, strict=True)
-        )
+        scale = sum(map_chunks(lambda one: (one.measures * self._shares(one)).sum(), chunks)) if self.is_average else 1
+        for chunk in (one.only(chosen) for one in chunks if (chosen := cells[one.points.cells]).any()):
+            yield _observed(self.of, chunk, system.space, values), chunk.measures * self._shares(chunk) / scale
 
     def _shares(self, rule: Quadrature) -> ndarray | float:
         mesh = rule.problem.mesh
@@ -272,10 +286,10 @@ class Extreme(OverGroup):
         near_fronts = [(rule.points, rule.facet) for rule in rules]
         summit = highest_point(heights, problem.mesh, self.group.role, members, space.degree, near_fronts)
         functional = _observed_at(observed := Observed(of, problem, space, values, *summit))
-        if switches and switches[0].part is U and not (observed.uses_gradient or problem.scope.varies(of)):
-            # An extreme at a break in u goes wherever that value of u does, and stays as it is.
-            if np.abs(switches[0].levels - observed.u.item()).min() <= _ON_A_FRONT * np.ptp(values):
-                return replace(functional, weights=0 * functional.weights, constant=observed.values.item())
+        of_u_alone = switches and switches[0].part is U and not (observed.uses_gradient or problem.scope.varies(of))
+        # An extreme at a break in u goes wherever that value of u does, and stays as it is.
+        if of_u_alone and np.abs(switches[0].levels - observed.u.item()).min() <= _ON_A_FRONT * np.ptp(values):
+            return replace(functional, weights=0 * functional.weights, constant=observed.values.item())
         return functional
 
     def place(self, system: Discretisation, values: ndarray) -> tuple[float, ...]:

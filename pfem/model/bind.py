@@ -97,6 +97,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         has_moving_fronts=bool(case.time) and not any(one.derivative or one.entry for one in case.quantities.values()),
         sources=tuple(PointSource(one.point, one.rate, f"sources.{name}") for name, one in case.sources.items()),
         average=case.equation.average,
+        probes=tuple(one.point for one in case.quantities.values() if one.point),
         weights=(*weights_of(case, mesh, scope), *fixed_shapes(case, mesh, scope)),
     )
 

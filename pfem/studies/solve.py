@@ -1,18 +1,26 @@
 """Everything that `pfem solve` computes."""
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from pfem.base.parallel import limited_threads
+from pfem.errors import NoSolution
+from pfem.fem.conforming import follow_jumps
 from pfem.fem.system import count_unknowns
+from pfem.mesh.refine import refine_uniformly
 from pfem.model.model import Model
 from pfem.model.prepare import blaming
 from pfem.pls import check_policy
 from pfem.studies.adapt import refine_to_tolerance
 from pfem.studies.remarks import model_notes, unmet_expectations
-from pfem.studies.result import Execution, Progress, Result, silent
+from pfem.studies.result import Execution, Level, Progress, Result, silent
 from pfem.studies.reuse import WarmStartCache
-from pfem.studies.run import confirm, result_of, solve_and_measure, with_details
+from pfem.studies.run import Run, confirm, result_of, solve_and_measure, with_details
 from pfem.studies.table_ranges import check_table_ranges
+
+_MOST_HALVINGS = 8
+_MOST_RETRIED_NODES = 6000  # which bounds the time that a true runaway takes to be reported
 
 
 def check_study(model: Model) -> None:
@@ -53,12 +61,7 @@ def solve_prepared(
 
             (model, note), cache = with_wall_layers(model), None
             notes += filter(None, [note])
-        if case.has_tolerance:
-            refined = refine_to_tolerance(solve_and_measure(model, progress), progress)
-            run, levels, unmet = refined.last.run, refined.levels, refined.shortfalls
-        else:
-            run = cache.confirm(cache.solve(model)) if cache else confirm(solve_and_measure(model, progress), progress)
-            levels, unmet = (), ()
+        run, levels, unmet = _solved_on_fine_enough_cells(model, progress, cache, notes)
         if run.model.mesh.kind != model.mesh.kind:
             notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")
         result = result_of(run)
@@ -75,3 +78,37 @@ def solve_prepared(
         return replace(
             result, quantities=with_details(result, run.mean), unmet=(*result.unmet, *unmet_expectations(result))
         )
+
+
+class _Solved(NamedTuple):
+    run: Run
+    levels: tuple[Level, ...] = ()
+    unmet: tuple[str, ...] = ()
+
+
+def _solved(model: Model, progress: Progress, cache: WarmStartCache | None) -> _Solved:
+    if model.case.has_tolerance:
+        refined = refine_to_tolerance(solve_and_measure(model, progress), progress)
+        return _Solved(refined.last.run, refined.levels, refined.shortfalls)
+    return _Solved(
+        cache.confirm(cache.solve(model)) if cache else confirm(solve_and_measure(model, progress), progress)
+    )
+
+
+def _solved_on_fine_enough_cells(
+    model: Model, progress: Progress, cache: WarmStartCache | None, notes: list[str]
+) -> _Solved:
+    """Coarse cells may have no solution where the model has one, so finer ones are tried before that is said."""
+    try:
+        return _solved(model, progress, cache)
+    except NoSolution as error:
+        failure = error
+    for _ in range(0 if model.case.time else _MOST_HALVINGS):
+        if model.space.size * 2**model.mesh.dim > min(_MOST_RETRIED_NODES, model.case.accuracy.max_unknowns):
+            break
+        model = model.on(follow_jumps(model.problem, refine_uniformly(model.mesh)).fine)
+        with suppress(NoSolution):
+            solved = _solved(model, progress, None)
+            notes.append(f"No solution was found on the given cells, so they were halved, to {model.mesh.n_cells:,}.")
+            return solved
+    raise failure

@@ -19,6 +19,7 @@ from pfem.errors import InputError, suggest
 # A number, samples of one, or a random field's realisation from points (dim, ...) to values (...).
 Given = float | np.ndarray | Callable[[np.ndarray], np.ndarray]
 STEP = 1e-4  # of a parameter, for central differences; their error is then near 1e-8, and rounding's is less
+_MOST_WAVES = {1: 2000, 2: 100, 3: 20}  # across a mesh of each dimension, that a reference can afford to resolve
 
 
 def step_for(value: float) -> float:
@@ -156,8 +157,11 @@ class Scope:
     def has_fine_detail(self, expression: Expression) -> bool:
         """Return whether it may change inside cells in places that the mesh cannot be cut along.
 
-        Those are the lines of a fine raster, anything in a Python function, and a threshold on an array at points.
+        Those are the lines of a fine raster, anything in a Python function, a threshold on an array at points, and the
+        crests of many waves.
         """
+        if expression.names and self._has_many_waves(expression):
+            return True
         at_points = {name for name, value in self.values.items() if getattr(value, "is_per_cell", None) is False}
         for _, arguments in self.calls(expression) if at_points else ():
             if any(at_points & self.depends_on(Expression("part", steps=steps)) for steps in arguments):
@@ -168,6 +172,22 @@ class Scope:
             for function, arguments in calls
             if isinstance(function, Function)
         )
+
+    def _has_many_waves(self, expression: Expression) -> bool:
+        for _, (steps,) in self.operations(expression, lambda one: one in ("sin", "cos")):
+            phase = Expression("phase", steps=steps)
+            if self.depends_on(phase) <= {*self.parameters, *self.values, *COORDINATES} and self.follows_coordinates(
+                steps
+            ):
+                # Only a phase that is about linear has the same range wherever the mesh lies.
+                here, there = (
+                    self.bounds(phase, dict.fromkeys(COORDINATES, Interval(start, start + self.extent)))
+                    for start in (0.0, -self.extent / 2)
+                )
+                waves = np.max(here.high - here.low) / (2 * np.pi)
+                if waves > _MOST_WAVES[self.dimension] and np.allclose(there.high - there.low, here.high - here.low):
+                    return True
+        return False
 
     def follows_coordinates(self, steps: tuple[Step, ...]) -> bool:
         return not self.depends_on(Expression("part", steps=steps)).isdisjoint(COORDINATES)

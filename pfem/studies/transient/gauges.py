@@ -26,7 +26,7 @@ class Gauges:
     """The probes, read from the balance at a stage."""
 
     def __init__(self, equations: TimedEquations, probes: Sequence[QuantityOfInterest], values: ndarray) -> None:
-        self._equations, self._probes, problem = equations, probes, equations.problem
+        self._equations, self.probes, problem = equations, probes, equations.problem
         conductivities = [one for found in problem.coefficients_in("diffusion") for one in found.expressions]
         self._is_moving = bool(problem.changing(conductivities)) or any(
             hasattr(one, "flux") for one in problem.nonlinear_terms
@@ -77,7 +77,7 @@ class Gauges:
         return found
 
     def _flow(self, index: int, stage: Stage) -> float:
-        (lift, weights, of_walls), flow, balance = self._flows[index], self._probes[index], stage.balance
+        (lift, weights, of_walls), flow, balance = self._flows[index], self.probes[index], stage.balance
         if self._is_moving and weights.any() and isinstance(flow, Inflow | Flow):
             weights = self._flow_terms(flow, self._system_at(stage.time, balance.values)).of_values
         return float(weights @ balance.values + of_walls @ balance.influxes - lift @ balance.residual)

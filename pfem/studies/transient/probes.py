@@ -9,15 +9,17 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.base.expressions.syntax import TIME
+from pfem.base.expressions.syntax import FIELD_NAMES, SOLUTION, TIME
 from pfem.fem.quantities import Extreme, Flow, Inflow, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
+from pfem.mesh.geometry import positions
 from pfem.mesh.locate import LocatedPoints
 
 _CANDIDATES = 12  # cells, or peaks in time, that may hold an extreme
 _LATTICE = 6  # the degree of the lattice that is searched in each cell
 _ZOOMS = 9  # how often that lattice is halved round the best point
+_OF_GRADIENT = set(FIELD_NAMES) - {SOLUTION}
 _STENCIL = 5  # samples, through which a polynomial finds a peak between them
 
 
@@ -36,8 +38,9 @@ def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
     if not (is_free <= system.problem.scope.parameters.keys() and operations <= {"+", "-", "*", "negate"}):
         return False
     states = np.random.default_rng(0).normal(size=(2, system.space.size))
-    first, second = (quantity.linearise(system, state).weights for state in states)
-    return bool(np.abs(first - second).max() <= 1e-8 * np.abs(first).max())
+    first, second = (quantity.linearise(system, state) for state in states)
+    is_same = np.abs(first.weights - second.weights).max() <= 1e-8 * np.abs(first.weights).max()
+    return bool(is_same) and not first.is_on_walls  # whose data may change
 
 
 def point_rows(probes: Sequence[QuantityOfInterest], space: Space) -> tuple[list[int], sp.csr_array]:
@@ -99,6 +102,18 @@ def reader_of(
         summit = Summit(quantity, system)
         return lambda _, states: summit(states)
 
+    if isinstance(quantity, PointValue) and quantity.of and quantity.of.names.isdisjoint(_OF_GRADIENT):
+        site, mesh, of = quantity.site(system.space), system.space.mesh, quantity.of
+        row, place = system.space.evaluation(site), mesh.to_world(positions(mesh, site.cells, site.local)).T
+
+        def read_all(times: ndarray, states: ndarray) -> ndarray:
+            known = {TIME: times} | (
+                {} if SOLUTION in system.problem.scope.parameters else {SOLUTION: (row @ states.T)[0]}
+            )
+            return np.broadcast_to(system.problem.scope.with_values(known).evaluate(of, place), len(times))
+
+        return read_all
+
     def read(time: float, state: ndarray) -> float:
         return quantity.value(system_at(time, state), state)
 
@@ -130,6 +145,7 @@ class Trajectory:
     noise: float  # about the error that rounding and the solves have left at any node
     gains: ndarray  # (probes,): the most that a change of 1 at every node can change each
     work: int  # solves
+    event_error: float = 0.0  # the share of a quantity over time that the landing on its breaks may leave
     vectors: ndarray | None = None  # the reduced basis that it lies in, if there is one
     shifted: Mapping[int, "Shifted"] = field(default_factory=dict)  # for each quantity that is a derivative
 

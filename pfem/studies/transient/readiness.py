@@ -16,7 +16,7 @@ from pfem.fem.quantities import Extreme, Inflow, Integral, PointValue
 from pfem.fem.system import System
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.studies.transient.instants import capacity_of, projected
+from pfem.studies.transient.instants import capacity_of, projected, with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.timeline import Timeline
 
@@ -53,16 +53,18 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
     """
     timeline = Timeline(model)
     kinds = timeline.over_time
-    has_peak = timeline.shocks and any(
+    has_shock = timeline.shocks or timeline.starts_with_jump
+    has_peak = has_shock and any(
         kinds.get(name) in ("min", "max") and isinstance(one, PointValue) for name, one in model.quantities.items()
     )
     age = timeline.youngest * (tuning.PEAK_LAYER_AGE if has_peak else 1)
     problem = model.problem.at_time(0, tuning.WALL_LAYER_RATE / age)
     model, initial = replace(model, problem=problem), timeline.spec.initial
-    if not (timeline.shocks or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
+    if not (has_shock or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
         return model, None
     values = projected(problem, model.space, initial) if initial else np.ones(model.space.size)
-    layers, steady = (find_layers(one.about(model.space, values)) for one in (problem, problem.at_time(0)))
+    released = with_initial_load(problem, initial, problem.rate) if timeline.starts_with_jump else problem
+    layers, steady = (find_layers(one.about(model.space, values)) for one in (released, problem.at_time(0)))
     if layers is None or (steady is not None and (layers.depths <= steady.depths).all()):
         return model, None
     mesh = follow_jumps(problem, grade_layers(model.mesh, layers)).fine

@@ -13,10 +13,12 @@ from pfem.base.expressions.syntax import TIME
 from pfem.case.time_schema import TimeSpec
 from pfem.errors import InputError
 from pfem.fem.constraints import FixedValue
+from pfem.fem.data import whole_box
 from pfem.fem.derived import Sensitivity
+from pfem.fem.extremes import highest_point
 from pfem.fem.problem import Wall
-from pfem.fem.quantities import QuantityOfInterest
-from pfem.mesh.geometry import cell_centres, side_centres
+from pfem.fem.quantities import Extreme, QuantityOfInterest
+from pfem.mesh.geometry import CellPoints, cell_centres, side_centres
 from pfem.model.model import Model
 from pfem.studies.transient.instants import all_data, expressions_of
 
@@ -32,6 +34,7 @@ _BREAK_ROUNDING = 2.0**-43  # of the run
 _FOR_PEAKS = 1e-3  # of the shortest time; a run that finds a peak before the shortest is repeated
 _LEAST_SCALE = 1e-9  # of the run
 _MISMATCH = 1e-6  # of the values: a wall that starts this near to the initial state does not jump
+_JUST_INSIDE = 1e-9  # of the way to a cell's centre, so that a jump at its facet is read on its own side
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,11 +266,35 @@ class Timeline:
         walls = [wall for wall in self.model.problem.walls if isinstance(wall.constraint, FixedValue)]
         return {wall.name: steps for wall in walls if (steps := self._steps_at(wall)).any()}
 
+    @cached_property
+    def starts_with_jump(self) -> bool:
+        """Whether the initial state may jump from place to place, which is a shock as that of a wall is."""
+        initial, model = self.spec.initial, self.model
+        return bool(
+            initial and model.scope.varies(initial) and np.any(model.scope.bounds(initial, whole_box(model.mesh)).jumps)
+        )
+
+    @cached_property
+    def at_start(self) -> dict[int, float]:
+        """The extremes of u in an initial state that jumps, past which its projection on any mesh swings."""
+        mesh, initial, found = self.model.mesh, self.spec.initial, {}
+        for index, one in enumerate(self.quantities if self.starts_with_jump else ()):
+            if initial and isinstance(one, Extreme) and one.of is None:
+
+                def heights(points: CellPoints, _: object, sign: int = one.sign) -> ndarray:
+                    inside = replace(points, local=points.local + _JUST_INSIDE * (mesh.kind.centre - points.local))
+                    return sign * self.model.scope.evaluate(initial, mesh.to_world(inside.coordinates.T).T)
+
+                top = highest_point(heights, mesh, one.group.role, one.group.members(mesh), self.model.degree)
+                found[index] = one.sign * heights(*top).item()
+        return found
+
     def is_resolved(self, times: ndarray) -> ndarray:
         """Return False just after a value has jumped, while its layer is thinner than any mesh has to follow."""
-        if not self.shocks:
+        if not (self.shocks or self.starts_with_jump):
             return np.ones(len(times), dtype=bool)
-        has_shock = np.any([steps.any(axis=0) for steps in self.shocks.values()], axis=0)
+        at_start = (self.jumps == 0) & self.starts_with_jump
+        has_shock = np.any([at_start, *(steps.any(axis=0) for steps in self.shocks.values())], axis=0)
         return ~has_shock[np.searchsorted(self.jumps, times - 2 * self.gap) - 1] | (
             self.age(times) >= self.youngest / 2
         )
