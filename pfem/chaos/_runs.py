@@ -13,7 +13,7 @@ from pfem.errors import InputError
 
 Evaluate = Callable[[list[dict[str, float]]], Sequence[ArrayLike] | np.ndarray]
 OutputGroup = int | slice | Sequence[int] | np.ndarray  # indices into the flattened output
-_SETTLED = 1e-3  # of the spread: the error allowed in the mean and the standard deviation
+_MOMENT_RTOL = 1e-3  # of the spread: the error allowed in the mean and the standard deviation
 _FITTED = 0.03  # of the spread: the error allowed in the fit, which percentiles inherit
 _NOISE = 1e-10  # of the mean: a smaller error is rounding
 _WATCHED_SINGLY = 64  # more outputs are taken for a field
@@ -73,7 +73,7 @@ class Runs:
         for group in self.groups:
             spread = np.sqrt(found.variance.ravel()[group].sum())
             noise = _NOISE * np.linalg.norm(found.coefficients[0, group])
-            if np.linalg.norm(moment_error[group]) > _SETTLED * spread + noise:
+            if np.linalg.norm(moment_error[group]) > _MOMENT_RTOL * spread + noise:
                 return found
             if np.linalg.norm(found.error.ravel()[group]) > _FITTED * spread + noise:
                 return found

@@ -1,6 +1,6 @@
-"""How far u and its gradient stray inside cells whose conductivity is an average of finer detail.
+"""The subcell variance of u and its gradient, in cells whose conductivity is an average of finer detail.
 
-No average can show that, and it is of first order in the detail, where the gap between two averages is of second.
+No average can show that, and it is of first order in the detail, where the difference of two averages is of second.
 """
 
 import numpy as np
@@ -26,7 +26,9 @@ def relative_spread(variances: ndarray) -> ndarray:
     return np.sqrt(np.expm1(variances.clip(max=20)))
 
 
-def strays(variances: ndarray | None, space: Space, values: ndarray, refinement: RefinementMap) -> ndarray | None:
+def subcell_variances(
+    variances: ndarray | None, space: Space, values: ndarray, refinement: RefinementMap
+) -> ndarray | None:
     """Integrate the subcell variance of a fine function and of its gradient, as (2, coarse cells)."""
     if variances is None:
         return None

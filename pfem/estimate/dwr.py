@@ -12,7 +12,7 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
-from pfem.estimate.detail import log_variances, strays
+from pfem.estimate.detail import log_variances, subcell_variances
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
 from pfem.estimate.reference import Grading, Reference
@@ -94,7 +94,7 @@ class ReferenceSolution:
             self.space,
             self.difference,
             self.system.problem.fixed_sides,
-            strays(self.log_variances, self.space, self.values, self.grading.refinement),
+            subcell_variances(self.log_variances, self.space, self.values, self.grading.refinement),
         )
 
     @cached_property
@@ -230,4 +230,5 @@ class ReferenceSolution:
         """Return what each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
         weights = self.space.moments(self.difference)
         error = self.error_in("", Functional(weights @ self.grading.transfer), Functional(weights))
-        return error.indicators + self.part.cell_squares + (0 if self.part.strays is None else self.part.strays[0])
+        subcell = 0 if self.part.subcell_variances is None else self.part.subcell_variances[0]
+        return error.indicators + self.part.cell_squares + subcell

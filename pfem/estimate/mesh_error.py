@@ -15,9 +15,9 @@ from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.errors import Difference, MeshEstimate
-from pfem.estimate.groundwork import Groundwork, reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.quantity_errors import errors_in
+from pfem.estimate.reference_mesh import PreparedReference, reference_base
 from pfem.estimate.settling import cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Derived
@@ -184,7 +184,7 @@ def estimate_mesh_error(
     goals: Collection[str] = (),
     near: MeshError | None = None,
     progress: Callable[[str], object] = str,
-    ready: Groundwork | None = None,
+    ready: PreparedReference | None = None,
 ) -> MeshError:
     """Estimate the error from a first reference, which `settled` must check before the bars are trusted.
 

@@ -32,11 +32,11 @@ class MeshPart(FactorPart):
         fine: Space,
         difference: ndarray,
         fixed_sides: ndarray,
-        strays: ndarray | None = None,
+        subcell_variances: ndarray | None = None,
     ) -> None:
-        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value. `strays` is from `detail`."""
+        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value."""
         self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
-        self.conductivities, self.difference, self.strays = conductivities, difference, strays
+        self.conductivities, self.difference, self.subcell_variances = conductivities, difference, subcell_variances
         self.scale = 1.0
 
     def widened(self, scale: float) -> "MeshPart":
@@ -52,7 +52,8 @@ class MeshPart(FactorPart):
     @property
     def local_squares(self) -> ndarray:
         """What each cell gives to ∫ s²."""
-        return tuning.MESH_LOCAL_VARIANCE_SHARE * self.cell_squares + (0 if self.strays is None else self.strays[0])
+        subcell = 0 if self.subcell_variances is None else self.subcell_variances[0]
+        return tuning.MESH_LOCAL_VARIANCE_SHARE * self.cell_squares + subcell
 
     @cached_property
     def _local_variance(self) -> ndarray:
@@ -95,9 +96,9 @@ class MeshPart(FactorPart):
         for cells in chunks(fine.mesh, len(local) * fine.mesh.dim):
             slopes = fine.gradients(self.difference, CellPoints(fine.mesh, cells, local))
             squares[:, cells] = weights / weights.sum() @ slopes**2 * fine.measures[cells]
-        strays = 0 if self.strays is None else self.strays[1]
+        subcell = 0 if self.subcell_variances is None else self.subcell_variances[1]
         return np.column_stack(
-            [(tuning.MESH_LOCAL_VARIANCE_SHARE * summed(row) + strays) / self.space.measures for row in squares]
+            [(tuning.MESH_LOCAL_VARIANCE_SHARE * summed(row) + subcell) / self.space.measures for row in squares]
         )
 
     def gradient_variance(self, sites: LocatedPoints) -> ndarray:

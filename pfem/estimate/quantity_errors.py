@@ -135,12 +135,12 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
     u, gradient = near.u.reshape(-1, 1), near.gradient.reshape(mesh.dim, -1, 1)
     changes = np.nan_to_num(at.at(at.u - u, at.gradient - gradient, finite=False) - at.values).reshape(near.u.shape)
     square = np.average(weights @ changes**2 / weights.sum(), weights=space.measures[is_near])
-    strayed = 0.0
+    subcell_std = 0.0
     if solution.log_variances is not None:
         spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(at.gradient)
         moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
-        strayed = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
-    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + strayed**2))
+        subcell_std = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
+    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + subcell_std**2))
 
 
 def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
@@ -149,9 +149,10 @@ def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
     fine = np.full(len(coarse), -np.inf)
     np.maximum.at(fine, solution.grading.refinement.parents, extreme.cell_heights(solution.system, solution.values))
     is_in, rivals = np.isfinite(coarse) & np.isfinite(fine), np.zeros(len(coarse))
-    gaps = coarse[is_in] - fine[is_in]
-    gaps = np.minimum(np.abs(gaps), np.abs(gaps - gaps[fine[is_in].argmax()]))  # an error that all share moves nothing
-    rivals[is_in] = (fine[is_in] + 2 * gaps - fine.max()).clip(0, gaps)
+    errors = coarse[is_in] - fine[is_in]
+    # An error that all share moves nothing.
+    errors = np.minimum(np.abs(errors), np.abs(errors - errors[fine[is_in].argmax()]))
+    rivals[is_in] = (fine[is_in] + 2 * errors - fine.max()).clip(0, errors)
     return rivals
 
 

@@ -53,14 +53,14 @@ def highest_site(space: Space, values: ndarray, role: Role, members: ndarray) ->
     moves, step = np.array(list(product((0, -1, 1, -2, 2), repeat=patch.dim))), 0.3 / degree
     trials, found = np.broadcast_to(lattice, (len(cells), *lattice.shape)), nodal @ patch.shape(degree, lattice).T
     while True:
-        # The better ones go on each time, down to the few that may share the summit.
+        # The better ones go on each time, down to the few that may share the peak.
         keep = np.argsort(-found.max(axis=1), kind="stable")[: max(len(cells) // 2, 8)]
         cells, corners, nodal = cells[keep], corners[keep], nodal[keep]
-        summits = trials[keep, found[keep].argmax(axis=1)]
-        # At degree 1 the summit is a vertex, which the first trials include.
+        peaks = trials[keep, found[keep].argmax(axis=1)]
+        # At degree 1 the peak is a vertex, which the first trials include.
         if degree == 1 or step < 1e-7:
-            return LocatedPoints(cells[:1], patch.shape(1, summits[:1]) @ corners[0])
-        trials, step = patch.clip(summits[:, None] + step * moves), step * 0.4
+            return LocatedPoints(cells[:1], patch.shape(1, peaks[:1]) @ corners[0])
+        trials, step = patch.clip(peaks[:, None] + step * moves), step * 0.4
         found = np.einsum("ntb,nb->nt", patch.shape(degree, trials), nodal)
 
 
@@ -93,13 +93,13 @@ def highest_point(
             starts.append(
                 (found[best, place], points.cells[[place]], points.only([place]).local[best].ravel(), lattice, facet)
             )
-    summits = []
-    for height, cell, summit, lattice, facet in sorted(starts, key=lambda start: -start[0])[:_CLIMBED]:
-        # Each lattice is the first one shrunk towards the summit so far, and so stays on the cell or the facet.
+    peaks = []
+    for height, cell, peak, lattice, facet in sorted(starts, key=lambda start: -start[0])[:_CLIMBED]:
+        # Each lattice is the first one shrunk towards the peak so far, and so stays on the cell or the facet.
         for climb in range(1, _CLIMBS * (2 if others else 1) + 1):
-            trials = summit + (lattice - summit) * 0.45**climb
+            trials = peak + (lattice - peak) * 0.45**climb
             found = heights(CellPoints(mesh, cell, trials), facet)[:, 0]
             if found.max() > height:
-                height, summit = found.max(), trials[found.argmax()]
-        summits.append((height, CellPoints(mesh, cell, summit[None]), facet))
-    return max(summits, key=lambda one: one[0])[1:]
+                height, peak = found.max(), trials[found.argmax()]
+        peaks.append((height, CellPoints(mesh, cell, peak[None]), facet))
+    return max(peaks, key=lambda one: one[0])[1:]

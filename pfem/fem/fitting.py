@@ -138,15 +138,15 @@ class _Surface:
             level.points(np.concatenate([level.shape.vertices, level.shape.vertices[edges].mean(axis=1)]))
         )
         slopes = np.ptp(values, axis=1, keepdims=True) / self._samples.sizes[self.is_crossed | self._is_touched, None]
-        # Along each edge the level is taken for a parabola, turned so that it has a summit.
+        # Along each edge the level is taken for a parabola, turned so that it has a peak.
         bends = values[:, -len(edges) :] - values[:, edges].mean(axis=2)
         start, end = np.moveaxis(values[:, edges] * np.sign(bends)[..., None], 2, 0)
         with np.errstate(all="ignore"):
             places = (0.5 + (end - start) / (8 * np.abs(bends))).clip(0, 1)
-        summits = start + (end - start) * places + 4 * np.abs(bends) * places * (1 - places)
-        is_chord = (summits > 2 * np.maximum(start, end)) & (summits > self.slack * slopes)
+        peaks = start + (end - start) * places + 4 * np.abs(bends) * places * (1 - places)
+        is_chord = (peaks > 2 * np.maximum(start, end)) & (peaks > self.slack * slopes)
         vertices = mesh.cells[level.members] if level.role == "region" else mesh.side_vertices(level.members)
-        return vertices[:, edges][is_chord], places[is_chord], summits[is_chord]
+        return vertices[:, edges][is_chord], places[is_chord], peaks[is_chord]
 
     @property
     def _is_touched(self) -> ndarray:

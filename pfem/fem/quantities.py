@@ -284,8 +284,8 @@ class Extreme(OverGroup):
         ]
         rules = [rule for cut in cuts for rule in (cut.rule, *(rule for _, rule in cut.fronts))]
         near_fronts = [(rule.points, rule.facet) for rule in rules]
-        summit = highest_point(heights, problem.mesh, self.group.role, members, space.degree, near_fronts)
-        functional = _observed_at(observed := Observed(of, problem, space, values, *summit))
+        peak = highest_point(heights, problem.mesh, self.group.role, members, space.degree, near_fronts)
+        functional = _observed_at(observed := Observed(of, problem, space, values, *peak))
         of_u_alone = switches and switches[0].part is U and not (observed.uses_gradient or problem.scope.varies(of))
         # An extreme at a break in u goes wherever that value of u does, and stays as it is.
         if of_u_alone and np.abs(switches[0].levels - observed.u.item()).min() <= _ON_A_FRONT * np.ptp(values):

@@ -11,7 +11,7 @@ from pfem.field import Field
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The course of each quantity, before its `time` or `over_time` is applied, and the fields that were kept."""
+    """Each quantity through time, before its `time` or `over_time` is applied, and the fields that were kept."""
 
     times: ndarray  # (outputs,)
     means: Mapping[str, ndarray]  # nan where there is no finite value

@@ -14,8 +14,8 @@ from pfem.base.parallel.cached import cached_property
 from pfem.case.derivatives import derivative_name
 from pfem.estimate.cancelling import narrowed_parts
 from pfem.estimate.errors import ErrorEstimate, MeshEstimate
-from pfem.estimate.groundwork import Groundwork
 from pfem.estimate.mesh_error import MeshError
+from pfem.estimate.reference_mesh import PreparedReference
 from pfem.estimate.shape import ShapeError
 from pfem.fem.flows import cell_flux, flows_of
 from pfem.fem.quantities import Extreme
@@ -142,10 +142,10 @@ def solve_and_measure(model: Model, progress: Progress = silent, start: ndarray 
     case, problem = model.case, model.problem
     if case.time or problem.is_nonlinear or not case.accuracy.mesh_error or model.space.size < _WORTH_A_THREAD:
         return measure(solve_model(model, progress, start), progress)
-    with meanwhile(lambda: Groundwork.of(problem, model.space)) as groundwork:
+    with meanwhile(lambda: PreparedReference.of(problem, model.space)) as prepared:
         mean = SteadySolution.of(model, progress, start=start)
         mean.solver_error.covariance  # noqa: B018 (it may take adjoints, and the reference is often not ready yet)
-    mean.prepared.append(groundwork())
+    mean.prepared.append(prepared())
     return measure(Run(mean, {}), progress)
 
 

@@ -15,10 +15,10 @@ from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.divergence import Divergences
 from pfem.estimate.errors import Difference, ErrorEstimate, MeshEstimate
-from pfem.estimate.groundwork import Groundwork
 from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
 from pfem.estimate.moved import steady_response
 from pfem.estimate.quantity_errors import slack_for
+from pfem.estimate.reference_mesh import PreparedReference
 from pfem.estimate.shape import Response
 from pfem.fem.derived import Derived, Evaluated, Sensitivity
 from pfem.fem.problem import Problem
@@ -53,7 +53,7 @@ class SteadySolution(MeanSolution):
     leftover: ndarray | None = (
         None  # the error that a nonlinear iteration has left in the state that it is linear about
     )
-    prepared: list[Groundwork] = field(default_factory=list)  # for the reference, which takes it
+    prepared: list[PreparedReference] = field(default_factory=list)  # for the reference, which takes it
     is_shared_by_threads = True
 
     @classmethod

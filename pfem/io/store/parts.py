@@ -106,7 +106,7 @@ def _write_mesh_error(archive: ArchiveWriter, part: MeshPart, errors: Callable[[
         "difference": errors(part.difference),
         "fixed_sides": archive.array(part.fixed_sides),
         "scale": float(part.scale),
-    } | ({} if part.strays is None else {"strays": archive.array(part.strays)})
+    } | ({} if part.subcell_variances is None else {"strays": archive.array(part.subcell_variances)})
 
 
 def _read_mesh_error(archive: ArchiveReader, space: Space, record: Record) -> Part:
@@ -114,8 +114,8 @@ def _read_mesh_error(archive: ArchiveReader, space: Space, record: Record) -> Pa
         archive.array(record[key]) for key in ("conductivities", "difference", "fixed_sides")
     )
     refinement, fine = read_refinement(archive, record["refinement"]), read_space(archive, record["fine"])
-    strays = _optional(archive, record.get("strays"))
-    return MeshPart(space, conductivities, refinement, fine, difference, sides, strays).widened(record["scale"])
+    subcell = _optional(archive, record.get("strays"))
+    return MeshPart(space, conductivities, refinement, fine, difference, sides, subcell).widened(record["scale"])
 
 
 def _write_shape_error(archive: ArchiveWriter, part: ShapePart, errors: Callable[[ndarray], Record]) -> Record:

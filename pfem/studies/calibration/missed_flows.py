@@ -27,7 +27,7 @@ from pfem.studies.calibration.sensitivities import WHOLE_SURFACE, Sensitivities,
 from pfem.studies.calibration.sensors import neighbourhoods
 
 _MOST_READINGS = 200  # each costs a solve, so more sensors are averaged in small groups
-_GAUGES = 12  # places all over the body, at which the size of an unknown source's field is defined
+_CONTROL_POINTS = 12  # places all over the body, at which the size of an unknown source's field is defined
 _LENGTHS = (0.03, 0.1, 0.3, 1.0)  # of the source, in extents of the mesh: from a hot spot to a trend
 _SIZE_RATIO = 1.8  # between the sizes that are tried; the evidence is never sharp enough for it to matter
 _VISIBLE = 0.1  # of the field's range: a datum that moves the readings less, per relative change, is doubted less
@@ -60,15 +60,15 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
     problem, space = mode.problem, forward.space
     averages = _group_averages(sensors.points, likelihood.noise, likelihood.used)
     count = averages.shape[0]
-    gauges = space.node_sites(np.random.default_rng(0).permutation(space.size)[:_GAUGES])
-    outputs = sp.block_diag([averages, sp.eye_array(len(gauges))], format="csr")
+    controls = space.node_sites(np.random.default_rng(0).permutation(space.size)[:_CONTROL_POINTS])
+    outputs = sp.block_diag([averages, sp.eye_array(len(controls))], format="csr")
     found = sensitivities(
-        mode.run.mean.linear_problem(), joined([sensors.sites, gauges], space.mesh.dim), outputs, boundaries
+        mode.run.mean.linear_problem(), joined([sensors.sites, controls], space.mesh.dim), outputs, boundaries
     )
     # Whitened, the readings' noise and local numerical errors are standard normal.
     whiten = inverse_root(averages @ (averages @ covariance_of_readings(problem.probe, likelihood.noise)).T)
     parameters = averages @ problem.columns[:, : len(forward.parameters)]
-    sources, data = _unit_covariances(found, count, len(gauges), parameters, problem.field_range, space.mesh.extent)
+    sources, data = _unit_covariances(found, count, len(controls), parameters, problem.field_range, space.mesh.extent)
 
     spec = forward.model.case.measurements
     assert spec is not None and spec.discrepancy is not None
@@ -156,13 +156,13 @@ def _group_averages(points: ndarray, noise: ndarray, used: ndarray) -> sp.csr_ar
 
 
 def _unit_covariances(
-    found: Sensitivities, readings: int, gauges: int, parameters: ndarray, field_range: float, extent: float
+    found: Sensitivities, readings: int, controls: int, parameters: ndarray, field_range: float, extent: float
 ) -> tuple[list[ndarray], ndarray]:
     """Return the covariances of readings and flows for each length, and for the data, at a field error of about 1.
 
     `parameters` are the readings' slopes. An error in a datum counts only as far as no parameter can stand in for it.
     """
-    values, sources = readings + gauges, []
+    values, sources = readings + controls, []
     kept = np.r_[:readings, values : len(found.to_source)]
     for length in _LENGTHS:
         kernel = gp.Matern(0.5, length * extent)

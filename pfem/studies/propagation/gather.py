@@ -90,9 +90,9 @@ def _composed(model: Model, expansion: Expansion, fitted: dict[str, Quantity]) -
                 cure = f"set propagation.order above {expansion.order}"
                 found[name] = replace(found[name], cure=cure)
             continue
-        gap = max(abs(statistics.mean[0] - direct.mean), abs(quantity.parts["inputs"] - direct.parts["inputs"]))
+        apart = max(abs(statistics.mean[0] - direct.mean), abs(quantity.parts["inputs"] - direct.parts["inputs"]))
         errors = quantity.parts["propagation"], direct.parts["propagation"]
-        if name in kinked or gap > _DISAGREEMENT * np.hypot(*errors) or _DISAGREEMENT * errors[0] < errors[1]:
+        if name in kinked or apart > _DISAGREEMENT * np.hypot(*errors) or _DISAGREEMENT * errors[0] < errors[1]:
             found[name] = quantity
     return found
 

@@ -17,7 +17,7 @@ from pfem.studies.records import MethodRecord
 
 _FEWEST_REPLICATES = 8  # with fewer, Student's factor grows fast
 _FIRST_POINTS = 16  # in each replicate, in the first round
-_SETTLED = 1e-3  # of the spread
+_SAMPLING_RTOL = 1e-3  # of the spread: the error at which sampling stops
 _FEWEST_FOR_PERCENTILES = 40  # runs, of which one lies beyond each end of the interval
 _TAIL_RUNS = 3  # times the root of their number, as in Pareto smoothing: the runs through which a tail is fitted
 _FEWEST_IN_TAIL = 4  # fewer runs give no slope worth having
@@ -134,7 +134,7 @@ def sample(record: Record, watch: Sequence[Any]) -> Sampled:
             scores = np.vstack([scores, drawn[done:]])[:_MOST_FITTED]
         record.add(draws)
         mean, variance, error = moments(np.array(record.outputs), replicates, weights)
-        allowed = _SETTLED**2 * variance + (1e-10 * mean) ** 2
+        allowed = _SAMPLING_RTOL**2 * variance + (1e-10 * mean) ** 2
         done, settled = count, all(np.sum(error[group] ** 2) <= np.sum(allowed[group]) for group in watch)
     return Sampled(replicates, weights, settled, *_fit_for_indices(record, scores, weights[: len(scores)], watch))
 

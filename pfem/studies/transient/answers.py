@@ -34,21 +34,21 @@ class Answers:
             values[index] = values[index] if times[index] else value
         harmonics = np.zeros(len(times), dtype=complex)
         for column, (index, kind) in enumerate(timeline.followed.items()):
-            quantity, course = quantities[index], samples.values[:, column]
+            quantity, series = quantities[index], samples.values[:, column]
             if kind in ("integral", "average"):
                 values[index] = samples.integrals[0, column].real / (end if kind == "average" else 1)
             elif kind in ("min", "max"):
                 # An extreme in space would find the swing beside a wall that has just jumped, on any mesh.
                 used = timeline.is_resolved(samples.times) | (not isinstance(quantity, Extreme))
                 used &= (timeline.age(samples.times) >= timeline.earliest) | is_flow(quantity)
-                at, sign, course = samples.times[used], 1 if kind == "max" else -1, course[used]
+                at, sign, series = samples.times[used], 1 if kind == "max" else -1, series[used]
                 # The flow through a fixed wall at the very start is not one of the solution's.
                 if not timeline.spec.period and not (is_flow(quantity) and timeline.spec.initial):
-                    at, course = (
+                    at, series = (
                         np.append(0, at),
-                        np.append(timeline.at_start.get(index, trajectory.readings[0, index]), course),
+                        np.append(timeline.at_start.get(index, trajectory.readings[0, index]), series),
                     )
-                height, times[index] = peak(at, sign * course, timeline.breaks, timeline.jumps)
+                height, times[index] = peak(at, sign * series, timeline.breaks, timeline.jumps)
                 values[index] = sign * height
             else:
                 harmonics[index] = 2 / end * samples.integrals[1, column]
@@ -66,32 +66,32 @@ class Answers:
 
 def difference_between(timeline: Timeline, worse: Answers, better: Answers, companions: dict[int, slice]) -> Difference:
     """Return how far apart two runs are. `companions` are, for a probe at a point, the probes spread over its cell."""
-    gaps, marks, end = better.trajectory.readings - worse.trajectory.readings, timeline.marks, timeline.end
+    differences, marks, end = better.trajectory.readings - worse.trajectory.readings, timeline.marks, timeline.end
     ages = timeline.age(marks)
     is_recent = (np.diff(marks) <= (1 - tuning.PREVIOUS_OUTPUT_LEAST_AGE) * ages[1:]) & (marks[:-1] > 0)
-    beside = np.zeros(gaps.shape)
-    beside[1:] = tuning.PREVIOUS_OUTPUT_WEIGHT * np.abs(gaps[:-1]) * is_recent[:, None]
+    local_stds = np.zeros(differences.shape)
+    local_stds[1:] = tuning.PREVIOUS_OUTPUT_WEIGHT * np.abs(differences[:-1]) * is_recent[:, None]
     for index, others in companions.items():
-        local = tuning.CELL_ERROR_WEIGHT * np.sqrt(np.mean(gaps[:, others] ** 2, axis=1))
-        is_exact = np.abs(gaps[:, index]).max() <= 1e-9 * local.max()  # as on a wall that has a value
-        beside[:, index] = 0 if is_exact else np.hypot(beside[:, index], local)
+        local = tuning.CELL_ERROR_WEIGHT * np.sqrt(np.mean(differences[:, others] ** 2, axis=1))
+        is_exact = np.abs(differences[:, index]).max() <= 1e-9 * local.max()  # as on a wall that has a value
+        local_stds[:, index] = 0 if is_exact else np.hypot(local_stds[:, index], local)
     changes, at = better.values - worse.values, timeline.mark(better.times)
-    floors = beside[at, np.arange(len(at))]
+    floors = local_stds[at, np.arange(len(at))]
     for index, kind in timeline.followed.items():
         turned = tuning.HARMONIC_ERROR_WEIGHT * abs(better.harmonics[index] - worse.harmonics[index])
-        typical = np.diff(marks) @ np.abs(gaps[1:, index]) / end
+        typical = np.diff(marks) @ np.abs(differences[1:, index]) / end
         kind = "amplitude" if kind == "lag" and index in timeline.derivatives else kind
         if kind == "lag":
             changes[index] = (changes[index] + end / 2) % end - end / 2
             floors[index] = end / (2 * np.pi) * min(turned / (abs(better.harmonics[index]) or 1e-300), 2.0)
         elif kind in ("min", "max"):
-            floors[index] = np.hypot(floors[index], tuning.PEAK_ERROR_WEIGHT * gaps[at[index], index])
+            floors[index] = np.hypot(floors[index], tuning.PEAK_ERROR_WEIGHT * differences[at[index], index])
             floors[index] = min(floors[index], abs(changes[index]) / tuning.PEAK_AGREEMENT)
         else:
             floors[index] = (
                 turned if kind == "amplitude" else tuning.INTEGRAL_ERROR_WEIGHT * typical * end ** (kind == "integral")
             )
-    return Difference(changes, floors, gaps, beside)
+    return Difference(changes, floors, differences, local_stds)
 
 
 def noise_in(timeline: Timeline, answers: Answers) -> Difference:

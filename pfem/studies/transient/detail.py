@@ -15,7 +15,7 @@ from pfem.studies.transient.integration import TimeIntegration
 _OF_GRADIENT = set(FIELD_NAMES) - {"u", *NORMALS}
 
 
-def strays_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_variances: ndarray) -> Difference:
+def subcell_stds_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_variances: ndarray) -> Difference:
     """Return the subcell std at each point. Few states are kept, so the rise of u is read from its companions."""
     timeline, readings, dim = run.timeline, fine.trajectory.readings, grading.space.mesh.dim
     sizes = np.zeros(readings.shape)

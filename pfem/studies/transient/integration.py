@@ -91,14 +91,14 @@ class TimeIntegration:
         probes = Probes.of(timeline, sensors)
         run = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
         for _ in range(tuning.PEAK_MOST_RETRIES):
-            if not (times := run._hasty_peaks()):
+            if not (times := run._early_peaks()):
                 break
             timeline = replace(timeline, early_times=(*timeline.early_times, *times))
             run = cls(timeline, probes, method_for(timeline, probes.all, progress, guess))
         columns = {index: probes.columns(index) for index in timeline.derivatives}
         return replace(run, method=WithDerivatives.of(run.method, columns)) if columns else run
 
-    def _hasty_peaks(self) -> list[float]:
+    def _early_peaks(self) -> list[float]:
         """Return times shortly before each peak that comes sooner after a jump than the run was made for."""
         timeline, mean, found = self.timeline, self.method.converged, []
         for column, (index, kind) in enumerate(timeline.followed.items()):
@@ -149,12 +149,12 @@ class TimeIntegration:
 
     @cached_property
     def time_difference(self) -> Difference:
-        gap = self.difference(self.method.converged, self.method.better)
+        error = self.difference(self.method.converged, self.method.better)
         if self.method.has_fronts:
-            gap = gap.widened(gap, tuning.FRONT_TIME_ERROR_WEIGHT)
+            error = error.widened(error, tuning.FRONT_TIME_ERROR_WEIGHT)
         # Both runs follow the data by the same polynomials.
-        return gap.widened(
-            Difference(self.answers.values, gap.answer_stds, self.method.mean.readings, gap.readings),
+        return error.widened(
+            Difference(self.answers.values, error.answer_stds, self.method.mean.readings, error.readings),
             self.timeline.inexactness,
         )
 

@@ -9,11 +9,11 @@ from numpy import ndarray
 
 from pfem.base import tuning
 from pfem.estimate.coarse import CoarseSolution
-from pfem.estimate.detail import log_variances, strays
+from pfem.estimate.detail import log_variances, subcell_variances
 from pfem.estimate.errors import Difference, MeshEstimate
-from pfem.estimate.groundwork import reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.reference import Grading, Reference
+from pfem.estimate.reference_mesh import reference_base
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional
@@ -22,12 +22,12 @@ from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.studies.transient.answers import Answers, difference_between
-from pfem.studies.transient.detail import strays_at_points
+from pfem.studies.transient.detail import subcell_stds_at_points
 from pfem.studies.transient.instants import with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import Trajectory
 
-_BESIDE = "answer_stds", "reading_stds"
+_STD_FIELDS = "answer_stds", "reading_stds"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class TransientMeshError(MeshEstimate):
         answers = Answers.of(timeline, fine)
         difference = difference_between(timeline, Answers.of(timeline, coarse), answers, probes.companions)
         if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
-            difference = difference.widened(strays_at_points(run, grading, answers, variances), 1)
+            difference = difference.widened(subcell_stds_at_points(run, grading, answers, variances), 1)
         return cls(run, base, grading, coarse, answers, difference, unresolved, variances)
 
     def settled(self) -> "TransientMeshError":
@@ -97,8 +97,8 @@ class TransientMeshError(MeshEstimate):
         if not run.method.has_fronts:
             return self
         again, before = self._on(run, self.base, self.grading, self.unresolved), self.difference
-        beside = {name: np.maximum(vars(before)[name], vars(again.difference)[name]) for name in _BESIDE}
-        return replace(again, difference=replace(again.difference, **beside), is_settled=self.is_settled)
+        stds = {name: np.maximum(vars(before)[name], vars(again.difference)[name]) for name in _STD_FIELDS}
+        return replace(again, difference=replace(again.difference, **stds), is_settled=self.is_settled)
 
     def _difference(self, mark: int, index: int | None = None) -> ndarray:
         """Return that of the states, or of their derivatives if the quantity of this index is one."""
@@ -113,7 +113,9 @@ class TransientMeshError(MeshEstimate):
         conductivities = run.system.problem.conductivities.clip(min=1e-300)
         fixed = run.timeline.model.problem.on(grading.space.mesh).fixed_sides
         space = run.timeline.model.space
-        inside = strays(self.log_variances, grading.space, self.fine.trajectory.state(mark), grading.refinement)
+        inside = subcell_variances(
+            self.log_variances, grading.space, self.fine.trajectory.state(mark), grading.refinement
+        )
         return MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed, inside)
 
     @cached_property

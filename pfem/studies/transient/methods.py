@@ -22,12 +22,12 @@ from pfem.fem.space import Space
 from pfem.solvers.linear import MANY_LOADS, is_factor_quicker
 from pfem.studies.transient.equations import TimedEquations, enthalpies_of
 from pfem.studies.transient.instants import has_constant_matrices
-from pfem.studies.transient.march import StepPlan
 from pfem.studies.transient.modal import ReducedModel
 from pfem.studies.transient.operators import Assembled, MatrixFree, Operators
 from pfem.studies.transient.probes import Trajectory
 from pfem.studies.transient.stages import StagePolicy
 from pfem.studies.transient.stepping import Stepper
+from pfem.studies.transient.time_loop import StepPlan
 from pfem.studies.transient.timeline import Timeline
 
 Progress = Callable[[str], object]

@@ -98,7 +98,7 @@ class ReducedModel:
         """Add edges on both sides of each moment at which a quantity passes a break."""
         timeline, step = self.timeline, _NUMBERS_AT_ONCE // self.operators.space.size + 1
         for _ in range(_MOST_LANDINGS if self._events else 0):
-            blocks = self._march(modes, edges, y, _POINTS[-1:])
+            blocks = self._integrate(modes, edges, y, _POINTS[-1:])
             ends = np.vstack([np.hstack([block.y[0], block.a[0]]) for block in blocks])
             ends = np.vstack(
                 [np.append(y, ends[0, len(y) :]) if self.basis.loads.initial is not None else ends[-1], ends]
@@ -164,7 +164,7 @@ class ReducedModel:
             edges = merged(edges, (edges[1:] + edges[:-1]) / 2)
         return edges
 
-    def _march(self, modes: Modes, edges: ndarray, y: ndarray, points: ndarray) -> Iterator["_Block"]:
+    def _integrate(self, modes: Modes, edges: ndarray, y: ndarray, points: ndarray) -> Iterator["_Block"]:
         """Yield the pieces in blocks, each seen at these shares of its length, of which the last is 1."""
         for first in range(0, len(edges) - 1, _PIECES_AT_ONCE):
             ends = edges[first : first + _PIECES_AT_ONCE + 1]
@@ -212,14 +212,14 @@ class ReducedModel:
             return values
 
         if initial is None:
-            *_, last = self._march(modes, edges, 0 * y, _POINTS[-1:])
+            *_, last = self._integrate(modes, edges, 0 * y, _POINTS[-1:])
             y = last.y[-1, -1] / -np.expm1(-modes.rates * timeline.end)
         followed, edges = list(timeline.followed), self._landing(modes, edges, y, states)
         points, every = _POINTS if followed else _POINTS[-1:], list(range(len(self.probes)))
         readings, kept = np.empty((len(timeline.marks), len(every))), dict[int, ndarray]()
         marked, sampled = nearest(edges, timeline.marks) - 1, [(np.empty(0), np.empty((0, len(followed))))]
         sums = np.zeros((2, len(mixing) + len(followed)), dtype=complex)
-        for block in self._march(modes, edges, y, points):
+        for block in self._integrate(modes, edges, y, points):
             coordinates = np.concatenate([block.y, block.a], axis=2)
             rates = np.concatenate([block.a @ modes.drives.T - modes.rates * block.y, block.slopes], axis=2)
             marks = block.holding(marked)

@@ -1,4 +1,4 @@
-"""Reading quantities off states, and off their whole course in time."""
+"""Reading quantities off states, and off their whole history."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -54,7 +54,7 @@ def point_rows(probes: Sequence[QuantityOfInterest], space: Space) -> tuple[list
     return list(sites), space.evaluation(LocatedPoints(np.concatenate(cells), np.concatenate(local)))
 
 
-class Summit:
+class ExtremeReader:
     """The extreme of u over a group, for many states at once."""
 
     def __init__(self, extreme: Extreme, system: Discretisation) -> None:
@@ -81,12 +81,12 @@ class Summit:
         found = np.einsum("ncqb,ncb->ncq", self._shapes[self._facets[chosen]], nodal)
         best, point = np.divmod(found.reshape(len(each), -1).argmax(axis=1), found.shape[2])
         lattice, nodal = self._lattices[self._facets[chosen[each, best]]], nodal[each, best]
-        summit, height = lattice[each, point], found[each, best, point]
+        best_point, height = lattice[each, point], found[each, best, point]
         for zoom in range(1, _ZOOMS + 1):
-            trials = summit[:, None] + (lattice - summit[:, None]) * 0.5**zoom
+            trials = best_point[:, None] + (lattice - best_point[:, None]) * 0.5**zoom
             found = np.einsum("nqb,nb->nq", space.mesh.kind.shape(space.degree, trials), nodal)
             is_higher = found.max(axis=1) > height
-            summit = np.where(is_higher[:, None], trials[each, found.argmax(axis=1)], summit)
+            best_point = np.where(is_higher[:, None], trials[each, found.argmax(axis=1)], best_point)
             height = np.maximum(height, found.max(axis=1))
         return self._sign * np.maximum(height, tops.max(axis=1))
 
@@ -99,8 +99,8 @@ def reader_of(
 ) -> Reader:
     """Return a reader for a quantity that is not affine. `system_at` gives the equations at a time and a state."""
     if isinstance(quantity, Extreme) and quantity.of is None:
-        summit = Summit(quantity, system)
-        return lambda _, states: summit(states)
+        extreme_of = ExtremeReader(quantity, system)
+        return lambda _, states: extreme_of(states)
 
     if isinstance(quantity, PointValue) and quantity.of and quantity.of.names.isdisjoint(_OF_GRADIENT):
         site, mesh, of = quantity.site(system.space), system.space.mesh, quantity.of
@@ -136,7 +136,7 @@ def kernels(times: ndarray, end: float) -> ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """The course of a problem on one space."""
+    """The transient solution of a problem on one space."""
 
     readings: ndarray  # (marks, probes)
     samples: Samples  # of the quantities that are taken over time

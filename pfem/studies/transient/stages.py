@@ -48,7 +48,7 @@ def _guessing(stage: int) -> ndarray:
 _ROWS = [(np.array(row), _guessing(stage), float(SHARES[stage])) for stage, row in enumerate(TABLEAU, 1)]
 
 
-class Stuck(Exception):
+class NotConverged(Exception):
     """An implicit solve that has not converged, perhaps for a reason that the user can mend."""
 
     def __init__(self, cause: str | None = None) -> None:
@@ -108,7 +108,7 @@ class StageSolver:
             return dofs.expand(self._solver.solve(dofs.restrict(load), rtol))
         except RuntimeError:  # an exactly singular factor
             self._matrix_rate = -1.0
-            raise Stuck from None
+            raise NotConverged from None
 
     def solve(
         self, time: float, before: ndarray, guess: ndarray, rate: float, known: ndarray, allowed: Allowed
@@ -120,9 +120,9 @@ class StageSolver:
         try:
             found = iterate(self, guess, lambda values: max(allowed(values), floor), _MOST_ITERATIONS, 0, fewest=1)
         except InputError as error:
-            raise Stuck(str(error)) from None
+            raise NotConverged(str(error)) from None
         if not found.is_converged:
-            raise Stuck
+            raise NotConverged
         now, dofs = found.state, self.operator.dofs
         if self._policy is not None and self._solver is not None:
             exact, start = (dofs.unknowns_of(values) for values in (now.values, before))
@@ -152,9 +152,9 @@ class StageSolver:
 
     def error_of(self, stages: list[Stage], length: float) -> ndarray:
         """Return the error of the embedded formula, without the stiff part that the next step would damp."""
-        gap = length * (WEIGHTS - EMBEDDED) @ np.array([stage.slope for stage in stages])
+        embedded = length * (WEIGHTS - EMBEDDED) @ np.array([stage.slope for stage in stages])
         rate, last = 1 / (GAMMA * length), stages[-1]
         if self.operator.is_conservative:
-            return self._solved(rate * gap)
+            return self._solved(rate * embedded)
         values = last.balance.values
-        return self._solved(self.operator.balance(values, last.time, rate, values - gap).storing)
+        return self._solved(self.operator.balance(values, last.time, rate, values - embedded).storing)

@@ -14,11 +14,11 @@ from pfem.fem.operator import Balance
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.solvers.nonlinear import Anderson
 from pfem.studies.transient.equations import TimedEquations
-from pfem.studies.transient.gauges import Gauges
 from pfem.studies.transient.instants import projected
-from pfem.studies.transient.march import NOTHING, March, StepPlan
+from pfem.studies.transient.probe_reader import ProbeReader
 from pfem.studies.transient.probes import Trajectory
-from pfem.studies.transient.stages import StagePolicy, StageSolver, Stuck
+from pfem.studies.transient.stages import NotConverged, StagePolicy, StageSolver
+from pfem.studies.transient.time_loop import ABSOLUTE_FLOOR, StepPlan, TimeLoop
 from pfem.studies.transient.timeline import Timeline
 
 _FORESEEN_SHARE = 0.1  # of the range of u in a rough first pass, as the least scale of the steps' errors
@@ -52,7 +52,7 @@ class Stepper:
                 self._start = replace(self._start, content=equations.operator.content_of(initial))
         else:
             self._start = self._balance(guess) if guess is not None and timeline.spec.period else self._steady(guess)
-        self.gauges = Gauges(equations, probes, self._start.values)
+        self.reader = ProbeReader(equations, probes, self._start.values)
 
     def _balance(self, values: ndarray) -> Balance:
         return self.equations.operator.balance(values, known=values)
@@ -61,7 +61,7 @@ class Stepper:
         guess = np.zeros(self.equations.space.size) if guess is None else guess
         try:
             return self.solver.solve(0, guess, guess, 0, guess, lambda values: 1e-11 * float(np.ptp(values))).balance
-        except Stuck as stuck:
+        except NotConverged as stuck:
             raise InputError(stuck.cause or "time: no steady state was found under the data at t = 0.") from None
 
     def run(self, plan: StepPlan | None = None) -> Stepped:
@@ -71,9 +71,9 @@ class Stepper:
         done, plan = self._once(plan)
         return Stepped(done.trajectory(), plan)
 
-    def _once(self, plan: StepPlan | None) -> tuple[March, StepPlan]:
+    def _once(self, plan: StepPlan | None) -> tuple[TimeLoop, StepPlan]:
         least_scale, looseness = (plan.least_scale, plan.looseness) if plan else (self._foresee(), StepPlan.looseness)
-        done = March(self.timeline, self.solver, self.gauges, self.progress, self._start, least_scale, looseness)
+        done = TimeLoop(self.timeline, self.solver, self.reader, self.progress, self._start, least_scale, looseness)
         done.follow(plan) if plan else done.adapt()
         return done, plan or StepPlan(np.array(done.ends), np.array(done.is_first_order), done.least_scale)
 
@@ -82,10 +82,10 @@ class Stepper:
         timeline, now = self.timeline, self._start
         low, high = now.values.min(), now.values.max()
         edges = timeline.rough_edges[: _MOST_FORESEEN * bool(timeline.signals.expressions)]
-        with suppress(Stuck):
+        with suppress(NotConverged):
             for begin, end in pairwise(edges.tolist()):
                 stage = self.solver.euler(
-                    now, end - begin, end - timeline.gap, lambda values: 1e-2 * np.ptp(values) + NOTHING
+                    now, end - begin, end - timeline.gap, lambda values: 1e-2 * np.ptp(values) + ABSOLUTE_FLOOR
                 )
                 now, low, high = (
                     stage.balance,

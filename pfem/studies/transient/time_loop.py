@@ -10,9 +10,9 @@ from pfem.base.expressions.signals import merged, nearest
 from pfem.errors import InputError, NoSolution
 from pfem.fem.operator import Balance
 from pfem.studies.transient.events import NEAREST, Events
-from pfem.studies.transient.gauges import Gauges
+from pfem.studies.transient.probe_reader import ProbeReader
 from pfem.studies.transient.probes import Samples, Trajectory, kernels
-from pfem.studies.transient.stages import GAMMA, WEIGHTS, Stage, StageSolver, Stuck
+from pfem.studies.transient.stages import GAMMA, WEIGHTS, NotConverged, Stage, StageSolver
 from pfem.studies.transient.timeline import Timeline
 
 # Of the range of u, for the embedded formula in one step. The true error is ten to a hundred times less.
@@ -25,7 +25,7 @@ _SAFETY = 0.85  # of the step that the error estimate allows
 _STENCIL = 5  # ends of steps, through which the outputs between the last two are interpolated
 _UNDERSHOOT = 0.25  # of the range of u
 _RUNAWAY = 1e-4  # of the time so far: a state that would double in less has run away
-NOTHING = 1e-60  # in any units
+ABSOLUTE_FLOOR = 1e-60  # in any units
 _SHORTEST = 1e-11  # of the run
 _MOST_STEPS = 2_000_000  # in one run
 _MOST_SPLITS = 10  # how often a planned step that fails may be halved
@@ -58,20 +58,20 @@ class StepPlan:
         return replace(self, times=np.interp(self.times, knots, targets))
 
 
-class March:
+class TimeLoop:
     """One pass through the run, which keeps what is asked for and nothing of the steps but their times."""
 
     def __init__(
         self,
         timeline: Timeline,
         solver: StageSolver,
-        gauges: Gauges,
+        reader: ProbeReader,
         progress: Callable[[str], object],
         start: Balance,
         least_scale: float,
         looseness: float,
     ) -> None:
-        self.timeline, self.solver, self.gauges, self.progress = timeline, solver, gauges, progress
+        self.timeline, self.solver, self.reader, self.progress = timeline, solver, reader, progress
         self.least_scale, self.looseness = least_scale, looseness
         self.time, self.drift, self.left = 0.0, 0 * start.values, 0 * start.values
         self.stage = Stage(0.0, start, self.drift, self.drift)
@@ -79,13 +79,13 @@ class March:
         self._data = self.low, self.high  # the range of the first state and of the fixed values so far
         self._followed = list(timeline.followed)
         equations = solver.equations
-        followed = [gauges.probes[index] for index in self._followed]
+        followed = [reader.probes[index] for index in self._followed]
         self._events = Events(
             equations.system, lambda time, state: equations.operator.linearised(state, time), followed
         )
         self._nearest = max(looseness, NEAREST)
-        self.readings, self.kept = np.empty((len(timeline.marks), len(gauges.gains))), {0: start.values}
-        self.readings[0] = self._reading = gauges([self.stage], ())[0]
+        self.readings, self.kept = np.empty((len(timeline.marks), len(reader.gains))), {0: start.values}
+        self.readings[0] = self._reading = reader([self.stage], ())[0]
         self._samples: list[list[float]] = []
         self._integrals = np.zeros((2, len(self._followed)), dtype=complex)
         self._recent: list[tuple[float, ndarray]] = []  # the readings at the last ends of steps since a break
@@ -99,7 +99,7 @@ class March:
         seen = end - timeline.gap * timeline.is_break(end)
 
         def allowed(values: ndarray) -> float:
-            return self.looseness * self.scale(values) + NOTHING
+            return self.looseness * self.scale(values) + ABSOLUTE_FLOOR
 
         if is_first_order:
             return [solver.euler(self.stage.balance, length, seen, allowed)]
@@ -137,11 +137,11 @@ class March:
         """Read the probes at the end of a step, and what it adds to the integrals over time."""
         followed, at_start = self._followed, self._reading
         if not followed:
-            self._reading = self.gauges(stages[-1:], ())[0]
+            self._reading = self.reader(stages[-1:], ())[0]
             return
         used = [stages[index] for index in np.flatnonzero(weights)]
         # A whole step starts from the last stage of the one before, which has been read.
-        read = np.vstack([at_start, self.gauges(used[1:], followed)]) if len(used) > 1 else self.gauges(used, followed)
+        read = np.vstack([at_start, self.reader(used[1:], followed)]) if len(used) > 1 else self.reader(used, followed)
         factors = kernels(np.array([stage.time for stage in used]), self.timeline.end) * weights[weights != 0]
         self._integrals += (end - self.time) * factors @ read[:, followed]
         self._reading = read[-1]
@@ -185,7 +185,7 @@ class March:
         while self.time < goal:
             try:
                 stages = self.attempt(end := self._end_before_break(end), is_first_order)
-            except Stuck as stuck:
+            except NotConverged as stuck:
                 if (splits := splits + 1) > _MOST_SPLITS:
                     raise self._failure(stuck) from None
                 end = (self.time + end) / 2
@@ -211,12 +211,12 @@ class March:
                     following = timeline.marks[np.searchsorted(timeline.marks, self.time + 2 * timeline.gap)]
                     end = following if following < end - 2 * timeline.gap else end
                 wanted, end = end, self._end_before_break(end)
-                tried, stuck, sooner = end - self.time, Stuck(), end
+                tried, stuck, sooner = end - self.time, NotConverged(), end
                 try:
                     stages = self.attempt(end, is_first_order)
                     sooner = self._end_before_break(end, stages[-1].balance.values)
                     excess = 0.0 if is_first_order else self._excess(stages, tried)
-                except Stuck as failure:
+                except NotConverged as failure:
                     excess, stuck = np.inf, failure
                 factor = float(np.clip(_SAFETY * (excess + 1e-300) ** -0.25, 0.2, _MOST_GROWTH))
                 if sooner < end:
@@ -238,11 +238,11 @@ class March:
 
     def _excess(self, stages: list[Stage], length: float) -> float:
         values, error = stages[-1].balance.values, self.solver.error_of(stages, length)
-        allowed = ACCURACY * self.scale(values) + 1e-11 * np.abs(values).max() + NOTHING
+        allowed = ACCURACY * self.scale(values) + 1e-11 * np.abs(values).max() + ABSOLUTE_FLOOR
         # Between the mean square and the largest: a small hot part counts, and one node at a front does not rule.
         return float(np.mean((error / allowed).clip(-1e50, 1e50) ** 4) ** 0.25)
 
-    def _failure(self, stuck: Stuck) -> Exception:
+    def _failure(self, stuck: NotConverged) -> Exception:
         values = self.stage.balance.values
         span = f"{values.min():.4g} to {values.max():.4g}"
         seen = f"No solution was found past t = {self.time:.6g}, where u runs from {span}."
@@ -267,7 +267,7 @@ class March:
             self.kept.__getitem__,
             lambda: storing,
             noise,
-            self.gauges.gains,
+            self.reader.gains,
             self.solver.solves,
             self._nearest * bool(self._events),
         )

@@ -42,7 +42,7 @@ def reference_base(
 
 
 @dataclass(frozen=True, eq=False)
-class Groundwork:
+class PreparedReference:
     """All of a linear problem's reference that does not depend on the mean, so it can be made while that is solved."""
 
     base: RefinementMap
@@ -51,7 +51,7 @@ class Groundwork:
     reference: Reference
 
     @classmethod
-    def of(cls, problem: Problem, space: Space) -> "Groundwork":
+    def of(cls, problem: Problem, space: Space) -> "PreparedReference":
         problem = for_one_draw(problem)
         base, unresolved, follows_inputs = reference_base(problem)
         grading = Grading.of(problem, space, base)

@@ -22,7 +22,7 @@ class _FlowWeights(NamedTuple):
     of_walls: ndarray  # of the influxes through the walls' terms
 
 
-class Gauges:
+class ProbeReader:
     """The probes, read from the balance at a stage."""
 
     def __init__(self, equations: TimedEquations, probes: Sequence[QuantityOfInterest], values: ndarray) -> None:
