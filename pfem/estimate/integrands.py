@@ -50,7 +50,7 @@ def missed_in_averages(solution: ReferenceSolution, integral: Integral) -> ndarr
 
 
 def _changes(observed: Observed, variances: ndarray) -> ndarray:
-    """In a volume the spread averages out to first order. A wall may lie all in one layer, and there it does not."""
+    """Return how the spread moves the integrand: to first order only on a wall, which may lie all in one layer."""
 
     def change(factors: ndarray) -> ndarray:
         return np.nan_to_num(observed.at(observed.u, factors * observed.gradient, finite=False) - observed.values)
