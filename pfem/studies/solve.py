@@ -98,7 +98,7 @@ def _solved(model: Model, progress: Progress, cache: WarmStartCache | None) -> _
 def _solved_on_fine_enough_cells(
     model: Model, progress: Progress, cache: WarmStartCache | None, notes: list[str]
 ) -> _Solved:
-    """Coarse cells may have no solution where the model has one, so finer ones are tried before that is said."""
+    """Solve the model, and try finer cells before giving up, since coarse ones may lack a solution that it has."""
     try:
         return _solved(model, progress, cache)
     except NoSolution as error:
