@@ -136,7 +136,7 @@ class Averages:
         return cls(kind, rows, nodal, signs, left_out.clip(min=0))
 
     def at(self, points: CellPoints) -> ndarray:
-        """(q, cells), for cells that are not smooth."""
+        """Return the values (q, cells) in cells that are not smooth."""
         rows = self.rows[points.cells]
         values, signs = points.interpolate(2, self.nodal[:, rows]), self.signs[rows]
         return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))

@@ -83,7 +83,7 @@ def quantities_of(
         name: row for (name, spec), row in zip(case.quantities.items(), values.T, strict=True) if not spec.formula
     }
     draws = FormulaDraws(shared.run.model, inputs, solved, estimator.mean_weights)
-    of_means = moments(values, estimator.replicates, estimator.weights, of_mean_alone=True)[2]
+    of_means = moments(values, estimator.replicates, estimator.weights, of_mean_alone=True).error
     for index, (name, quantity) in enumerate(found.items()):
         if quantity.mean is not None and is_condition(case, name):
             error = np.linalg.norm([of_means[index], errors[index]])
@@ -109,9 +109,9 @@ def _composed(model: Model, composition: Composition, fitted: dict[str, Quantity
                 cure = f"set propagation.order above {expansion.order}"
                 found[name] = replace(found[name], cure=cure)
             continue
-        gap = max(abs(statistics.mean[0] - direct.mean), abs(quantity.parts["inputs"] - direct.parts["inputs"]))
+        apart = max(abs(statistics.mean[0] - direct.mean), abs(quantity.parts["inputs"] - direct.parts["inputs"]))
         errors = quantity.parts["propagation"], direct.parts["propagation"]
-        if name in kinked or gap > _DISAGREEMENT * np.hypot(*errors) or _DISAGREEMENT * errors[0] < errors[1]:
+        if name in kinked or apart > _DISAGREEMENT * np.hypot(*errors) or _DISAGREEMENT * errors[0] < errors[1]:
             found[name] = quantity
     return found
 

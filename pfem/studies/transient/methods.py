@@ -22,12 +22,12 @@ from pfem.fem.space import Space
 from pfem.solvers.linear import MANY_LOADS, is_factor_quicker
 from pfem.studies.transient.equations import TimedEquations, enthalpies_of
 from pfem.studies.transient.instants import has_constant_matrices
-from pfem.studies.transient.march import StepPlan
 from pfem.studies.transient.modal import ReducedModel
 from pfem.studies.transient.operators import Assembled, MatrixFree, Operators
 from pfem.studies.transient.probes import Trajectory
 from pfem.studies.transient.stages import StagePolicy
 from pfem.studies.transient.stepping import Stepper
+from pfem.studies.transient.time_loop import StepPlan
 from pfem.studies.transient.timeline import Timeline
 
 Progress = Callable[[str], object]
@@ -226,7 +226,7 @@ class BySteps(Method):
         self, equations: TimedEquations, probes: Probes, policy: StagePolicy | None = None, start: ndarray | None = None
     ) -> Trajectory:
         start = self._converged.state(0) if start is None else start
-        return Stepper(self.timeline, equations, probes, self._progress, start, policy).run(self._plan)[0]
+        return Stepper(self.timeline, equations, probes, self._progress, start, policy).run(self._plan).trajectory
 
     @property
     def converged(self) -> Trajectory:
@@ -234,7 +234,7 @@ class BySteps(Method):
 
     @cached_property
     def better(self) -> Trajectory:
-        return self._stepper.run(self._plan.halved())[0]
+        return self._stepper.run(self._plan.halved()).trajectory
 
     def draws(self) -> list[Trajectory]:
         spec = self.timeline.model.solver
