@@ -95,9 +95,8 @@ class Solution:
         times = self.times
         index = min(range(len(times)), key=lambda one: abs(times[one] - time))
         if not abs(times[index] - time) <= 1e-9 * abs(times[index]):
-            is_one = self.case.uncertain or self.case.measurements
-            cure = "Over uncertain inputs or readings, only the last is." if is_one else "List it in time.fields."
-            raise InputError(f"No field was kept at t = {time:g}; the nearest is at {times[index]:.12g}. {cure}")
+            nearest = f"the nearest is at {times[index]:.12g}"
+            raise InputError(f"No field was kept at t = {time:g}; {nearest}. List it in time.fields.")
         with limited_threads():
             return Snapshot(
                 times[index], self.field if index == len(times) - 1 else self.result.history.field_at(index)
