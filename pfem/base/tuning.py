@@ -5,6 +5,8 @@ Read each as `tuning.NAME` when it is needed, and not as a default argument or i
 """
 
 # The local terms, which keep a bar open where the signed error crosses zero.
+SMOOTH_REMAINDER_SHARE = 0.3  # of the mesh error at the nodes, which the reference may still have
+LEAST_SHARES_AROUND_CORNERS = (0.5, 0.25, 0.1)  # of the local term that readings leave, in each ring of cells
 MESH_LOCAL_VARIANCE_SHARE = 0.25  # of the mean square of the mesh error nearby; it widens the bar by a tenth
 SHAPE_LOCAL_VARIANCE_SHARE = 0.25  # of the mean square of the shape error nearby
 GRADIENT_LOCAL_VARIANCE_SHARE = 0.25  # of the mean square of a gradient's error over its cell

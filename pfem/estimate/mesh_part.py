@@ -1,6 +1,7 @@
 """The mesh's part of the field's covariance."""
 
 from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +15,13 @@ from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
+
+
+class Narrowing(NamedTuple):
+    """What readings have shown of the local term."""
+
+    share: float  # of its size
+    vouched: float  # the variance up to which that share holds
 
 
 class MeshPart(FactorPart):
@@ -38,11 +46,24 @@ class MeshPart(FactorPart):
         self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
         self.conductivities, self.difference, self.subcell_variances = conductivities, difference, subcell_variances
         self.scale = 1.0
+        self.narrowing: Narrowing | None = None
 
     def widened(self, scale: float) -> "MeshPart":
         wider = copy(self)
         wider.scale = scale
         return wider
+
+    def narrowed(self, narrowing: Narrowing) -> "MeshPart":
+        """Return the part with a smaller local term in its `factors`."""
+        narrower = copy(self)
+        narrower.narrowing = narrowing
+        return narrower
+
+    @cached_property
+    def smooth_remainder(self) -> ndarray:
+        """The size, at the mean's nodes, of the reference's own error that is too smooth for readings to notice."""
+        at_nodes = self.space.injection(self.fine, self.refinement) @ self.difference
+        return np.asarray(self.scale * tuning.SMOOTH_REMAINDER_SHARE * at_nodes)
 
     @cached_property
     def cell_squares(self) -> ndarray:
@@ -75,6 +96,16 @@ class MeshPart(FactorPart):
         mask[nodes[np.abs(self.difference[nodes]).max(axis=1, initial=0) ** 2 <= 1e-8 * nearby]] = 0
         return mask
 
+    @cached_property
+    def _least_shares(self) -> ndarray:
+        """The share at each vertex that no narrowing passes, since the reference keeps much error near a corner."""
+        mesh, children = self.space.mesh, np.bincount(self.refinement.parents)
+        shares, cells = np.zeros(len(mesh.points)), mesh.cells[children > 2**mesh.dim * children.min()]
+        for share in tuning.LEAST_SHARES_AROUND_CORNERS:
+            shares[cells] = shares[cells].clip(min=share)
+            cells = mesh.cells[shares[mesh.cells].any(axis=1)]
+        return shares
+
     def factors(self, sites: LocatedPoints) -> list[Factor]:
         rows = self.fine.evaluation(self.refinement.to_fine(sites))
         return [self.scale * (rows @ self.difference)[:, None], self.local_factor(sites, rows)]
@@ -82,8 +113,11 @@ class MeshPart(FactorPart):
     def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
         """Return the second term, at sites whose evaluation in the fine space is `rows`."""
         hats = Space(self.space.mesh, 1).evaluation(sites)
-        variance = (hats @ self._local_variance).clip(min=0) / ((hats * hats).sum(axis=1))
-        amplitude = self.scale * np.sqrt(variance) * (rows @ self._is_uncertain).clip(0, 1)
+        variance = self.scale**2 * (hats @ self._local_variance).clip(min=0)
+        if self.narrowing is not None:
+            share = np.maximum(self.narrowing.share, hats @ self._least_shares)
+            variance -= (1 - share**2) * variance.clip(max=self.narrowing.vouched)
+        amplitude = np.sqrt(variance / (hats * hats).sum(axis=1)) * (rows @ self._is_uncertain).clip(0, 1)
         hats.data *= np.repeat(amplitude, np.diff(hats.indptr))
         return hats
 

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.estimate.cancelling import NarrowedPart
-from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.mesh_part import MeshPart, Narrowing
 from pfem.estimate.shape_part import ShapePart
 from pfem.fem.space import Space
 from pfem.field.nodal import NodalPart, RicherPart
@@ -106,6 +106,7 @@ def _write_mesh_error(archive: ArchiveWriter, part: MeshPart, errors: Callable[[
         "difference": errors(part.difference),
         "fixed_sides": archive.array(part.fixed_sides),
         "scale": float(part.scale),
+        **({"narrowing": list(part.narrowing)} if part.narrowing else {}),
     } | ({} if part.subcell_variances is None else {"strays": archive.array(part.subcell_variances)})
 
 
@@ -115,7 +116,8 @@ def _read_mesh_error(archive: ArchiveReader, space: Space, record: Record) -> Pa
     )
     refinement, fine = read_refinement(archive, record["refinement"]), read_space(archive, record["fine"])
     subcell = _optional(archive, record.get("strays"))
-    return MeshPart(space, conductivities, refinement, fine, difference, sides, subcell).widened(record["scale"])
+    part = MeshPart(space, conductivities, refinement, fine, difference, sides, subcell).widened(record["scale"])
+    return part.narrowed(Narrowing(*record["narrowing"])) if "narrowing" in record else part
 
 
 def _write_shape_error(archive: ArchiveWriter, part: ShapePart, errors: Callable[[ndarray], Record]) -> Record:

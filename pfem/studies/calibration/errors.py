@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.estimate.mesh_part import MeshPart
 from pfem.field import ConditionedPart, FactorPart, Part
 from pfem.mesh.locate import LocatedPoints
 from pfem.studies.calibration.discrepancy import DiscrepancyPart
@@ -32,6 +33,8 @@ class Errors:
         self.space = numerical["solver"].space
         self.factored = {name: part for name, part in numerical.items() if isinstance(part, FactorPart)}
         self.conditioned = next((part for part in numerical.values() if isinstance(part, ConditionedPart)), None)
+        mesh = numerical.get("mesh")
+        self.narrowed = mesh if isinstance(mesh, MeshPart) and mesh.narrowing else None
 
     def at(self, sites: LocatedPoints) -> "Probe":
         shared, scattered, owners = [np.empty((len(sites), 0))], {}, []
@@ -42,6 +45,9 @@ class Errors:
                     owners += [name] * factor.shape[1]
                 else:
                     scattered[name] = factor
+        if self.narrowed is not None:
+            shared.append((self.space.evaluation(sites) @ self.narrowed.smooth_remainder)[:, None])
+            owners.append("mesh")
         if self.outlier_variance is not None:
             shared.append(self.outlier_variance.shape(sites)[:, None])
             owners.append("discrepancy")

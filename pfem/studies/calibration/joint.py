@@ -6,8 +6,9 @@ from numpy import ndarray
 
 from pfem.base import tuning
 from pfem.fem.derived import Derived
-from pfem.fem.quantities import Extreme, Integral
-from pfem.studies.calibration.errors import Probe
+from pfem.fem.quantities import Extreme, Integral, PointValue
+from pfem.mesh.locate import LocatedPoints
+from pfem.studies.calibration.errors import Errors, Probe
 from pfem.studies.calibration.forward import Forward
 from pfem.studies.calibration.functionals import joined, rule_for, sites_of, thinned
 from pfem.studies.calibration.missed_flows import MissedFlows, crossed
@@ -51,7 +52,7 @@ class Joint:
         numbers = np.array([list(run.model.quantities).index(name) for name in sums], dtype=int)
         weights = [sp.csr_array(run.mean.functional_of(name).weights[None]) for name in sums]
         rows = sp.vstack([sp.csr_array((0, run.model.space.size)), *weights], format="csr")
-        response, shared = rows @ inference.response, self._shared_errors(numbers)
+        response, shared = rows @ inference.response, self._shared_errors(numbers, rows)
         for name, row in zip(forward.responding, inference.quantity_response, strict=True):
             response[sums.index(name)] = row
         columns = np.vstack([np.hstack([response, shared]), posterior.columns(probe)])
@@ -61,7 +62,7 @@ class Joint:
         self.means = np.concatenate([run.mean.means[numbers], probe.rows @ run.mean.values])
         self.means += columns @ posterior.latent_mean + cross @ posterior.weights
         left = self.local.diagonal().clip(min=0) / among.diagonal().clip(min=1e-300)
-        self.unseen = self._unseen(np.vstack([shared, probe.shared]), left)
+        self.unseen = self._unseen(np.vstack([shared, probe.shared]), left, probe.sites)
         if missed is not None:
             places = np.array([sums.index(name) for name in forward.inflows], dtype=int)
             entries = np.array([missed.groups.index(crossed(one)) for one in forward.inflows.values()], dtype=int)
@@ -72,12 +73,14 @@ class Joint:
             self.local[np.ix_(places, places)] += covariance
             self.local_variances["discrepancy"][places] += covariance.diagonal().clip(min=0)
 
-    def _shared_errors(self, numbers: ndarray) -> ndarray:
+    def _shared_errors(self, numbers: ndarray, rows: sp.csr_array) -> ndarray:
         errors = self._posterior.inference.mode.run.errors.values()
         columns = [
             np.empty((len(numbers), 0)),
             *(one.answers[numbers, None] for error in errors for one in error.differences),
         ]
+        if (mesh := self._posterior.errors.narrowed) is not None:
+            columns.append((rows @ mesh.smooth_remainder)[:, None])
         if (outlier_variance := self._posterior.errors.outlier_variance) is not None:
             columns.append(np.zeros((len(self._sums), 1)))
             for index, (sites, weights) in self._rules.items():
@@ -112,7 +115,7 @@ class Joint:
         among[:count, count:] = among[count:, :count].T
         return cross, among, variances
 
-    def _unseen(self, shared: ndarray, left: ndarray) -> dict[str, ndarray]:
+    def _unseen(self, shared: ndarray, left: ndarray, sites: LocatedPoints) -> dict[str, ndarray]:
         """Return for each numerical part the covariance that the quantities' own bars hold beyond the field's.
 
         `left` is the share of each functional's local variance that the readings leave.
@@ -120,11 +123,13 @@ class Joint:
         posterior, run = self._posterior, self._posterior.inference.mode.run
         firsts = np.array([self.places[name].start for name in list(run.model.quantities)], dtype=int)
         is_sum, owners = firsts < len(self._sums), np.array(posterior.sensors.owners, dtype=str)
-        found = {}
+        found, local, narrowed = {}, dict(self.local_variances), posterior.errors.narrowed
+        if narrowed is not None:
+            local["mesh"] = np.pad(Errors(run.field.parts).at(sites).local_variances()["mesh"], (len(self._sums), 0))
         for part, covariance in run.quantity_belief.covariances.items():
             of_part = shared[firsts][:, owners == part]
             rest = covariance - of_part @ of_part.T
-            beyond = (rest.diagonal() - self.local_variances.get(part, 0 * left)[firsts]).clip(min=0)
+            beyond = (rest.diagonal() - local.get(part, 0 * left)[firsts]).clip(min=0)
             if part == "solver":
                 # What the solver's bar of an extreme adds, the search among its sites has found.
                 found[part] = np.diag(beyond * is_sum)
@@ -138,4 +143,10 @@ class Joint:
             found[part] += (
                 tuning.SATURATION_LIMIT**2 * max(1 - open_share, 0) * of_part @ of_part.T * np.outer(is_sum, is_sum)
             )
+        if narrowed is not None and narrowed.narrowing is not None:
+            # A value or an integral of the field itself is known as well as the field is.
+            of_field = Integral | PointValue | Extreme
+            is_plain = [isinstance(one, of_field) and not one.of for one in run.model.quantities.values()]
+            shares = np.where(is_plain, narrowed.narrowing.share, 1)
+            found["mesh"] *= np.outer(shares, shares)
         return found

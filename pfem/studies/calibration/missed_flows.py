@@ -34,7 +34,7 @@ _VISIBLE = 0.1  # of the field's range: a datum that moves the readings less, pe
 _UNRESOLVED = 1e-3  # of a response's size: the sensitivities are not exact, and must not be fitted as if they were
 _SHIFT_ERROR = 0.02  # of a flow's correction, for the mesh error of the sensitivities
 _ABSENT = 0.5  # the prior chance that a cause is too small to see; more would hide one cause behind the other
-_DOUBT_WITH_SOURCE = 0.6  # the least size of the data's errors, over that of an unknown source
+_DOUBT_WITH_SOURCE = 1.2  # the least size of the data's errors, over that of an unknown source
 _NEGLIGIBLE_WEIGHT = 1e-6  # a hypothesis this much less likely than the best one moves no bar
 
 

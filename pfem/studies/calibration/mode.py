@@ -7,10 +7,12 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.studies.calibration.errors import Probe
 from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
 from pfem.studies.calibration.forward import Forward, Solve
 from pfem.studies.calibration.in_time import errors_of_readings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
+from pfem.studies.calibration.mesh_evidence import with_mesh_error_tested
 from pfem.studies.calibration.outliers import trusted_likelihood
 from pfem.studies.reuse import WarmStartCache
 from pfem.studies.run import Run
@@ -35,11 +37,14 @@ class Mode:
 
 def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None = None) -> Mode:
     sensors = evidence.sensors
-    probe = errors_of_readings(run, sensors)
     residual = sensors.table.readings - run.mean.readings(sensors.sites)
     misfit = residual + (0 if solve is None else slopes @ solve.scores)
     field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
-    problem = LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
+
+    def linearised(probe: Probe) -> LinearisedReadings:
+        return LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
+
+    problem = with_mesh_error_tested(evidence, linearised(errors_of_readings(run, sensors)), linearised)
     return Mode(run, problem, trusted_likelihood(evidence, problem, slopes.shape[1]), solve)
 
 
