@@ -38,7 +38,7 @@ def blunt_wedge(dice):
     case["quantities"] = {"tip": {"point": [0, 0], "of": "gradient"}, "steepest": {"max": "wall", "of": "gradient"}}
     if power < 1:
         return case, right | {"tip": math.inf, "steepest": math.inf}
-    return case, right | {"tip": 0, "steepest": power / size}
+    return case, right | {"tip": Roughly(0, 1e-10 / size), "steepest": power / size}
 
 
 def force_on_an_edge(dice):

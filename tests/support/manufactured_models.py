@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from dice import Dice
-from symbols import Term, cos, derivative, evaluate, exp, sin
+from symbols import Term, cos, derivative, evaluate, exp, named, sin
 from truths import FIELD, Posterior, Spread, field_in, gauss
 
 SETTINGS, FEATURES = [], []  # those that come before the box is laid out, and those that come after
@@ -41,6 +41,7 @@ class Draft:
         self.reaction, self.capacity, self.end = 0, 0, None
         self.walls = {}  # for each wall that is not held, its table as a function of u and the influx
         self.case = {"parameters": {}, "equation": {}, "boundaries": {}}
+        self.waves = {}  # the phases, which are parameters so that the loads stay short
         self.asked = {}  # the keys to add to every quantity
         self.inputs, self.weights = np.ones(1), np.ones(1)  # a rule for averages over the parameter `a`
         self.prior, self.statistic = None, lambda mean, std: mean
@@ -53,8 +54,12 @@ class Draft:
 
     def wave(self, dice, most):
         """Draw a phase that changes by up to `most` along each side."""
-        shares = [(Term(axis) - low) / (high - low) for axis, (low, high) in zip(self.axes, self.sides, strict=True)]
-        return sum(dice.pick(-1, 1) * dice.between(0.3, 1) * most * share for share in shares) + dice.between(0, 6)
+        rates = [dice.pick(-1, 1) * dice.between(0.3, 1) * most / (high - low) for low, high in self.sides]
+        phase = sum(rate * (Term(axis) - self.origin) for axis, rate in zip(self.axes, rates, strict=True))
+        name = f"wave{len(self.waves)}"
+        self.waves[name] = phase + dice.between(0, 6)
+        self.case["parameters"][name] = str(self.waves[name])
+        return named(name, self.waves[name])
 
     def free_wall(self, dice):
         """Pick a wall other than `xmin`, which is kept for a condition that fixes the level."""
@@ -83,6 +88,7 @@ class Draft:
 
     def value(self, term, point, **others):
         names = {"t": self.end, "p": 1.0} | dict(zip(self.axes, point, strict=True))
+        names |= {name: evaluate(phase, **names) for name, phase in self.waves.items()}
         return evaluate(term, **names | others)
 
 
@@ -324,6 +330,9 @@ def manufactured(dice):
     draw(SETTINGS)
     draft.lay_out(dice)
     draw(FEATURES)
+    if draft.cost > _MOST_COST / 4:
+        mesh = draft.case["mesh"]
+        mesh["cells"] = [min(count, (10, 4, 2)[draft.dim - 1]) for count in mesh["cells"]]
     _write_loads(draft)
     questions, right = _questions(draft, dice), {}
     draft.case["quantities"] = {name: asked | draft.asked for name, (asked, *_) in questions.items()}

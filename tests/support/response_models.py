@@ -62,7 +62,7 @@ def step_response(dice):
 
 def small_changes(dice):
     """The matrices of a wall whose conductivity has a bump in u. Kirchhoff's variable responds as a linear wall."""
-    slab, k, (cold, span) = Slab(dice), dice.decades(-2, 2), dice.temperatures()
+    slab, k, (cold, span) = Slab(dice, (1, 1, 1, 2)), dice.decades(-2, 2), dice.temperatures()
     bump, gain, hot = Bump.within(dice, cold, cold + span), dice.decades(-0.7, 1) - 1, cold + span
     case = {
         "parameters": {"at": bump.at},

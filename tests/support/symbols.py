@@ -49,6 +49,11 @@ def exp(term):
     return Term(f"exp({term})", (term,), lambda: (exp(term),))
 
 
+def named(name, term):
+    """Return the same term under a short name, which a case must define."""
+    return Term(name, (term,), lambda: (1,))
+
+
 def derivative(term, name):
     if not isinstance(term, Term):
         return 0
@@ -58,5 +63,5 @@ def derivative(term, name):
 
 
 def evaluate(term, **values):
-    """The text is Python too."""
+    """Run its text, which is Python too."""
     return eval(str(term), _FUNCTIONS | values)
