@@ -21,10 +21,9 @@ from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import Discretisation, MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
-from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 
-Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
+Errors = dict[str, FunctionalError]
 
 
 def slack_for(quantities: Mapping[str, QuantityOfInterest]) -> float:
@@ -51,11 +50,11 @@ def errors_in(
     for name, quantity in quantities.items():
         progress(f"measuring the mesh error of {name}")
         if isinstance(quantity, MatrixEntry):
-            errors[name] = derived.in_entry(quantity), None
+            errors[name] = derived.in_entry(quantity)
         elif isinstance(quantity, Sensitivity):
-            known = (error for other, (error, _) in errors.items() if quantities[other] == quantity.quantity)
-            base = next(known, None) or _error_in(solution, quantity.quantity, False)[0]
-            errors[name] = derived.in_sensitivity(quantity, base), None
+            known = (error for other, error in errors.items() if quantities[other] == quantity.quantity)
+            base = next(known, None) or _error_in(solution, quantity.quantity, False)
+            errors[name] = derived.in_sensitivity(quantity, base)
         elif name not in errors:
             errors[name] = _error_in(solution, quantity, name in goals)
     return errors
@@ -66,15 +65,13 @@ def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> t
     return coarse, quantity.refined(coarse, solution.grading.refinement).linearise(solution.system, solution.values)
 
 
-def _error_in(
-    solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool
-) -> tuple[FunctionalError, LocatedPoints | None]:
+def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool) -> FunctionalError:
     (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
     if isinstance(quantity, Integral):
         error = solution.error_in(quantity, coarse, fine, _quadrature_errors(solution, quantity, coarse, fine))
-        return (_with_missed(solution, quantity, error) if quantity.of else error), None
+        return _with_missed(solution, quantity, error) if quantity.of else error
     if fine.site is None or fine.is_on_walls:
-        return solution.error_in(quantity, coarse, fine), None
+        return solution.error_in(quantity, coarse, fine)
     # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
     error = solution.error_in(quantity, Functional(fine.weights @ transfer, fine.constant), fine)
     error = replace(error, difference=error.difference + fine(solution.values - solution.difference) - coarse(best))
@@ -88,16 +85,16 @@ def _error_in(
         # The errors elsewhere in the mean's cell, and their cancelling around the corner, say nothing of this point.
         return replace(
             error, contributions=np.append(0 * error.indicators, tuning.GRADED_PROBE_DOUBT * error.difference)
-        ), None
+        )
     if fine.observed is None:
-        return error, fine.site
+        return replace(error, site=fine.site)
     parent, local = _local_error(solution, fine.observed)
     indicators = error.indicators
     if isinstance(quantity, Extreme) and is_goal:
         indicators = indicators + _rival_errors(solution, quantity)
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
-    return replace(error, contributions=contributions, indicators=indicators), None
+    return replace(error, contributions=contributions, indicators=indicators)
 
 
 def _with_missed(solution: ReferenceSolution, integral: Integral, error: FunctionalError) -> FunctionalError:
@@ -138,12 +135,15 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
     u, gradient = near.u.reshape(-1, 1), near.gradient.reshape(mesh.dim, -1, 1)
     changes = np.nan_to_num(at.at(at.u - u, at.gradient - gradient, finite=False) - at.values).reshape(near.u.shape)
     square = np.average(weights @ changes**2 / weights.sum(), weights=space.measures[is_near])
-    strayed = 0.0
+    subcell_std = 0.0
     if solution.log_variances is not None:
-        spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(at.gradient)
+        # Detail scatters the gradient about its average. The reference's own gradient has some scatter in it already.
+        average = at.gradient - space.gradients(solution.difference, at.points)
+        variance = np.average(solution.log_variances[1, is_near], weights=space.measures[is_near])
+        spread = relative_spread(np.asarray(variance)) * np.linalg.norm(average)
         moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
-        strayed = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
-    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + strayed**2))
+        subcell_std = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
+    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + subcell_std**2))
 
 
 def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
@@ -152,9 +152,10 @@ def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
     fine = np.full(len(coarse), -np.inf)
     np.maximum.at(fine, solution.grading.refinement.parents, extreme.cell_heights(solution.system, solution.values))
     is_in, rivals = np.isfinite(coarse) & np.isfinite(fine), np.zeros(len(coarse))
-    gaps = coarse[is_in] - fine[is_in]
-    gaps = np.minimum(np.abs(gaps), np.abs(gaps - gaps[fine[is_in].argmax()]))  # an error that all share moves nothing
-    rivals[is_in] = (fine[is_in] + 2 * gaps - fine.max()).clip(0, gaps)
+    errors = coarse[is_in] - fine[is_in]
+    # An error that all share moves nothing.
+    errors = np.minimum(np.abs(errors), np.abs(errors - errors[fine[is_in].argmax()]))
+    rivals[is_in] = (fine[is_in] + 2 * errors - fine.max()).clip(0, errors)
     return rivals
 
 
@@ -169,7 +170,7 @@ def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointVal
     shared = replace(shared, contributions=np.empty(0), remaining=cache(shared.remaining))
     differences = rows @ solution.difference
     return {
-        name: (replace(shared, difference=float(differences[row])), sites[row : row + 1])
+        name: replace(shared, difference=float(differences[row]), site=sites[row : row + 1])
         for row, name in enumerate(points)
     }
 
@@ -235,7 +236,7 @@ class _DerivedErrors:
         for base in entry.bases:
             if base not in self._remaining:
                 values = self._adjoint(base).values
-                left = remaining_error(system, values, has_data=False)[0] * ~is_core
+                left = remaining_error(system, values, has_data=False).energies * ~is_core
                 self._remaining[base] = left, system.operator.top_energies(values).clip(min=0)
         (left_a, top_a), (left_b, top_b) = (self._remaining[base] for base in entry.bases)
         return (np.sqrt(left_a * top_b) + np.sqrt(left_b * top_a)) / 2

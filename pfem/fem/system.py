@@ -54,7 +54,7 @@ class Discretisation(ABC):
 
     @cached_property
     def jacobian_rest(self) -> JacobianRest | None:
-        """None where the matrix is the whole Jacobian."""
+        """The Jacobian less the matrix, or None where the matrix is all of it."""
         return (JacobianRest(self.problem, self.space, self.fronts) or None) if self.problem.state else None
 
     @cached_property

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -21,10 +22,15 @@ _HIGHEST_ORDER = {1: 9, 2: 9, 3: 6}
 _WORTH_A_MATRIX = 3  # pieces that are cut alike
 
 
-def adjugate(jacobian: ndarray) -> tuple[ndarray, ndarray]:
+class Adjugate(NamedTuple):
+    matrix: ndarray
+    determinant: ndarray
+
+
+def adjugate(jacobian: ndarray) -> Adjugate:
     """Return the adjugate and the determinant of matrices (dim, dim, ...)."""
     result = _cofactors(jacobian, len(jacobian))
-    return result, np.einsum("a...,a...->...", jacobian[0], result[:, 0])
+    return Adjugate(result, np.einsum("a...,a...->...", jacobian[0], result[:, 0]))
 
 
 def _cofactors(J: ndarray, columns: int) -> ndarray:
@@ -111,7 +117,7 @@ class CellPoints:
         """The points' coordinates, as (dim, q, cells)."""
         degree, nodes = self._degree_and_nodes
         weights = _node_weights(self.mesh.kind, degree, self.local)
-        anchor = nodes[:, [weights.any(axis=0).argmax() if self.local.ndim == 2 else 0]]
+        anchor = nodes[:, [int(weights.any(axis=0).argmax()) if self.local.ndim == 2 else 0]]
         return self._combined(weights, nodes - anchor) + anchor
 
     @cached_property

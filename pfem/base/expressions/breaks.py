@@ -50,7 +50,7 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
 
 
 def crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Step, ...], ndarray | None]]:
-    """Parts of the expression, each with its values that make a break. None stands for all whole numbers."""
+    """Yield parts of the expression, each with its values that make a break. None stands for all whole numbers."""
     for operation, arguments in scope.operations(expression):
         if isinstance(operation, LookupTable):
             yield from zip(arguments, operation.breaks, strict=True)
