@@ -28,6 +28,9 @@ from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
 GRADED = "graded_levels"  # the point array that tells by how many levels a mesh has been graded at each vertex
 _AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
 _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
+_NEAR_ONE = 0.15  # over the error of a first estimate of λ
+_SLIVER = 1e-3  # radians, below which the exact mass of a wedge is lost to rounding
+_LONE_KINKS = 4  # more slight kinks than this in a plane model are the facets of a curve
 ON_A_CORNER = 1e-7  # of the mesh's extent: a point this near to a corner lies on it
 
 
@@ -188,7 +191,10 @@ def gradient_corners(problem: Problem) -> GradientCorners:
     )
     wedges.conductances[is_averaged] = 1
     exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, problem.equipotential_sides)))
-    ends, rings = ring.places(exponents < tuning.UNBOUNDED_EXPONENT)
+    is_unbounded = exponents < tuning.UNBOUNDED_EXPONENT
+    is_slight = ~is_unbounded & (exponents < 1 - tuning.FLAT_EXPONENT_MARGIN)
+    are_lone = problem.mesh.dim == 2 and np.count_nonzero(is_slight) <= _LONE_KINKS and not problem.curved
+    ends, rings = ring.places(is_unbounded | (is_slight & are_lone))
     rows, columns = np.nonzero(is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
     corners = ring.corners.ids[rows]
     is_critical = np.abs(exponents[corners] - 1) < 1 - tuning.UNBOUNDED_EXPONENT
@@ -319,9 +325,12 @@ class _Rings:
             chosen = np.flatnonzero(counts == count)
             for batch in np.array_split(chosen, len(chosen) * count**2 // 1_000_000 + 1):
                 result[batch] = self._lowest_modes(batch, count, is_fixed)
+                # Whether λ is below 1 decides whether a gradient is infinite, so there it has to be exact.
+                if len(near := batch[np.abs(result[batch] - 1) < _NEAR_ONE]):
+                    result[near] = self._lowest_modes(near, count, is_fixed, is_near_one=True)
         return result
 
-    def _lowest_modes(self, corners: ndarray, count: int, is_fixed: ndarray) -> ndarray:
+    def _lowest_modes(self, corners: ndarray, count: int, is_fixed: ndarray, is_near_one: bool = False) -> ndarray:
         wedges = np.flatnonzero(np.isin(self.corners.ids, corners))
         first_ray = np.searchsorted(self.ray_corners, corners)
         ring = np.searchsorted(corners, self.corners.ids[wedges])
@@ -330,8 +339,12 @@ class _Rings:
         stiffness, mass = np.zeros((2, len(corners), count, count))
         places = ring[:, None, None], rays[:, :, None], rays[:, None]
         np.add.at(stiffness, places, k / angles * np.array([[1, -1], [-1, 1]]))
-        # Halfway between the lumped and the consistent mass, where their errors cancel.
-        np.add.at(mass, places, k * angles * np.array([[5, 1], [1, 5]]) / 12)
+        if is_near_one:  # with this mass, a sine of the angle solves the equations exactly
+            shares = np.where(np.eye(2), 1 / angles - 1 / np.tan(angles), 1 / np.sin(angles) - 1 / angles)
+            shares = np.where(angles > _SLIVER, shares, angles * np.array([[2, 1], [1, 2]]) / 6)
+        else:  # halfway between the lumped and the consistent mass, where their errors cancel
+            shares = angles * np.array([[5, 1], [1, 5]]) / 12
+        np.add.at(mass, places, k * shares)
         fixed = is_fixed[first_ray[:, None] + np.arange(count)]
         scale = ~fixed / np.sqrt(mass.diagonal(axis1=1, axis2=2))
         scale, held = scale[:, :, None] * scale[:, None], fixed[:, :, None] * np.eye(count)

@@ -18,6 +18,7 @@ from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
+_UNEVEN = np.array([0.146, 0.236, 0.472, 0.764, 0.854])  # along a line
 _PLAIN = ("+", "-", "*", "negate")
 
 
@@ -25,6 +26,8 @@ _PLAIN = ("+", "-", "*", "negate")
 def probes(kind: CellType) -> tuple[ndarray, ndarray]:
     """Return points inside the cell, and a matrix that leaves of values there what is not quadratic."""
     local = kind.centre + 0.85 * (kind.nodes(3) - kind.centre)
+    if kind.dim == 1:  # four even points leave one number to judge by, and a wave may well make that zero
+        local = np.concatenate([local, _UNEVEN[:, None]])
     shapes = kind.shape(2, local)
     return local, np.eye(len(local)) - shapes @ np.linalg.pinv(shapes)
 

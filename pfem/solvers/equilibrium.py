@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.base.expressions import Expression
-from pfem.errors import InputError
+from pfem.errors import InputError, NoSolution
 from pfem.fem.operator import Balance, Operator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -98,11 +98,12 @@ def find_equilibrium(
     values = found.state.values
     for fault in found.state.faults:
         if (is_real := ~fault.is_slight()).any():
-            raise fault.error(
+            error = fault.error(
                 is_real,
                 f"That is at the solution, where u runs from {values.min():.6g} to {values.max():.6g}: make it valid "
                 "there, or refine the mesh if u should not get so far.",
             )
+            raise NoSolution(str(error))  # coarse cells may overshoot where the true solution does not
     system = operator.linearised(values)
     return Equilibrium(values, system, equations.cycle_for(system), found.next_step, len(found.sizes))
 

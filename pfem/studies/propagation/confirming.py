@@ -10,6 +10,7 @@ from scipy.linalg import solve
 from scipy.special import ndtri
 
 from pfem import gp
+from pfem.base.expressions.distributions import Distribution
 from pfem.chaos import Expansion
 from pfem.errors import InputError
 from pfem.studies.propagation.inputs import Draw
@@ -39,7 +40,7 @@ class Confirmation:
         self._add([record.draws[row] for row in some], np.array(record.outputs)[some, record.quantities])
         corners = _corners(len(self._laws), min(_MOST_CORNERS, expansion.runs))
         with suppress(InputError):  # a valid case need not have a solution that far out
-            self.solve({name: law.from_normal(z) for (name, law), z in zip(self._laws.items(), corners.T, strict=True)})
+            self.solve({name: _far_out(law, z) for (name, law), z in zip(self._laws.items(), corners.T, strict=True)})
 
     def _scores_of(self, values: Values) -> ndarray:
         shares = np.column_stack([law.frozen().cdf(values[name]) for name, law in self._laws.items()])
@@ -83,6 +84,12 @@ class Confirmation:
         weights, scores = solve(matrix, known, assume_a="pos"), self._scores_of(values)
         batches = np.array_split(scores, len(scores) // _DRAWS_AT_ONCE + 1)
         return np.vstack([self._kernel(batch, self._scores) @ weights for batch in batches])
+
+
+def _far_out(law: Distribution, scores: ndarray) -> ndarray:
+    """Return an input at these scores, or near its ends if it has two, since no run is too far out there."""
+    is_bounded = np.isfinite(law.frozen().support()).all()
+    return np.asarray(law.from_normal(np.sign(scores) * _FAR if is_bounded else scores))
 
 
 def _corners(count: int, most: int) -> ndarray:

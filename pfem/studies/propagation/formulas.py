@@ -166,8 +166,8 @@ class Composition:
         known = self._confirmation.correction(inputs) if self._is_corrected else 0
         return rows, self._confirmation.solve(inputs) - known
 
-    def unseen_means(self) -> ndarray:
-        """Return what each quantity's mean may lack, where real solves have shown the expansion to be wrong."""
+    def unseen_spreads(self) -> ndarray:
+        """Return the size of what each quantity's expansion lacks, where real solves have shown it to be wrong."""
         draws, confirmation = self._draws(_FIRST_POINTS)[0], self._confirmation
         for _ in range(_ROUNDS_FOR_MEANS):
             parts = draws.weights[:, None] * confirmation.excess(draws.inputs)
@@ -175,7 +175,7 @@ class Composition:
             if not matters.any():
                 break
             self._solve_among(draws, (parts[:, matters] / parts[:, matters].sum(axis=0)).sum(axis=1))
-        return draws.weights @ confirmation.excess(draws.inputs)
+        return np.sqrt(draws.weights @ confirmation.excess(draws.inputs) ** 2)
 
     def _confirmed_shift(self, name: str) -> float:
         """Solve where a condition is decided, correct the surrogate there, and return what it may still move."""

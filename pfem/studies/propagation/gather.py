@@ -66,7 +66,7 @@ def quantities_of(
     if confirmation is not None:
         composition = Composition(shared.run.model, confirmation.expansion, confirmation)
         lost = validation_error(confirmation.expansion, shared.error)
-        errors = np.hypot(lost, composition.unseen_means()) if confirmation.is_missed.any() else lost
+        errors = lost = np.hypot(lost, composition.unseen_spreads()) if confirmation.is_missed.any() else lost
     else:
         errors = np.hypot(errors, np.isin(list(found), kinked_formulas(case)) * unseen_chance(values))
     for index, (name, rough) in enumerate(found.items()):

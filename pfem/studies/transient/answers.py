@@ -13,6 +13,7 @@ from pfem.fem.quantities import Extreme
 from pfem.studies.transient.probes import Trajectory, is_flow, peak
 from pfem.studies.transient.timeline import Timeline
 
+_SHARP_LAG = 1e-3  # of the period: a lag this near to its end, and this sharp, is taken for none at all
 _EVENT_FACTOR = 30  # how much more a quantity may change than u does across a break, as shares of each
 
 
@@ -84,6 +85,9 @@ def difference_between(timeline: Timeline, worse: Answers, better: Answers, comp
         if kind == "lag":
             changes[index] = (changes[index] + end / 2) % end - end / 2
             floors[index] = end / (2 * np.pi) * min(turned / (abs(better.harmonics[index]) or 1e-300), 2.0)
+            # A lag whose bar reaches past the end of the period may truly lie at its start.
+            std, room = np.hypot(changes[index], floors[index]), min(better.values[index], end - better.values[index])
+            floors[index] = end / 2 if room < 2 * std and std > _SHARP_LAG * end else floors[index]
         elif kind in ("min", "max"):
             floors[index] = np.hypot(floors[index], tuning.PEAK_ERROR_WEIGHT * differences[at[index], index])
             floors[index] = min(floors[index], abs(changes[index]) / tuning.PEAK_AGREEMENT)
