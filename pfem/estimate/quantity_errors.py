@@ -135,15 +135,17 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
     u, gradient = near.u.reshape(-1, 1), near.gradient.reshape(mesh.dim, -1, 1)
     changes = np.nan_to_num(at.at(at.u - u, at.gradient - gradient, finite=False) - at.values).reshape(near.u.shape)
     square = np.average(weights @ changes**2 / weights.sum(), weights=space.measures[is_near])
-    subcell_std = 0.0
+    scatter = 0.0
     if solution.log_variances is not None:
         # Detail scatters the gradient about its average. The reference's own gradient has some scatter in it already.
         average = at.gradient - space.gradients(solution.difference, at.points)
         variance = np.average(solution.log_variances[1, is_near], weights=space.measures[is_near])
         spread = relative_spread(np.asarray(variance)) * np.linalg.norm(average)
         moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
-        subcell_std = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
-    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + subcell_std**2))
+        # The reference's difference at the site, which the bar has anyway, is one draw of that scatter.
+        counted = at.at(at.u, average, finite=False) - at.values
+        scatter = float(np.sum(np.nan_to_num(moved - at.values) ** 2) - np.sum(np.nan_to_num(counted) ** 2))
+    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + max(scatter, 0)))
 
 
 def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:

@@ -92,7 +92,7 @@ def test_contributions_add_up_to_the_error_and_settling_leaves_its_input_alone()
     problem = Problem(box(UNIT, UNIT, cells=8), "0", {"source": 1}, quantities={"J": {"integral": "all"}})
     mean = solve_model(prepare(problem.case())).mean
     first = estimate_mesh_error(CoarseSolution(mean.system, mean.best, mean.cycle), mean.model.quantities)
-    error, before = first.errors["J"][0], first.covariance.copy()
+    error, before = first.errors["J"], first.covariance.copy()
     assert error.contributions.sum() == pytest.approx(error.difference, rel=1e-6)
     assert mean.means[0] + error.difference == pytest.approx(0.0351442537, rel=1e-3)  # the series for a square
     assert first.settled().is_settled and not first.is_settled and (first.covariance == before).all()

@@ -1,7 +1,6 @@
 """Quantities of gradients and weights, matrices and derivatives."""
 
 import csv
-from functools import partial
 
 import bars
 import numpy as np
@@ -26,7 +25,9 @@ WAVE = {
     "boundaries": {"rest": {"value": "top * sin(pi * x) * exp(-pi * y)"}},
 }
 
-assert_covers = partial(bars.assert_covers, widest=0.05)
+
+def assert_covers(quantity, truth, widest=0.05):
+    bars.assert_covers(quantity, truth, widest)
 
 
 @pytest.mark.parametrize(

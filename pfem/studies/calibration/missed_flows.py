@@ -33,8 +33,8 @@ _SIZE_RATIO = 1.8  # between the sizes that are tried; the evidence is never sha
 _VISIBLE = 0.1  # of the field's range: a datum that moves the readings less, per relative change, is doubted less
 _UNRESOLVED = 1e-3  # of a response's size: the sensitivities are not exact, and must not be fitted as if they were
 _SHIFT_ERROR = 0.02  # of a flow's correction, for the mesh error of the sensitivities
-_ABSENT = 0.5  # the prior chance that a cause is too small to see; more would hide one cause behind the other
-_DOUBT_WITH_SOURCE = 1.2  # the least size of the data's errors, over that of an unknown source
+_ABSENT = 0.25  # the prior chance that a cause is too small to see; more would hide one cause behind the other
+_MIMICKED = 0.1  # of the greatest variance that the data cause: a source must leave patterns this strong to them
 _NEGLIGIBLE_WEIGHT = 1e-6  # a hypothesis this much less likely than the best one moves no bar
 
 
@@ -82,8 +82,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
     hypotheses = list(product(sources, sizes, sizes))
 
     def covariance(source: ndarray, source_size: float, data_size: float) -> ndarray:
-        # A source could stand in for a wrong datum, so the data are never trusted more than the source is.
-        return source_size**2 * source + max(data_size, _DOUBT_WITH_SOURCE * source_size) ** 2 * data
+        return source_size**2 * source + data_size**2 * data
 
     # The evidence has the parameters and the shared errors integrated out.
     marginal = LowRankGaussian(whiten @ (averages @ problem.columns)).marginalise(whiten)
@@ -176,7 +175,19 @@ def _unit_covariances(
     seen = seen - parameters @ np.linalg.lstsq(parameters, seen, rcond=1e-6)[0]
     visibility = (np.sqrt((seen**2).mean(axis=0)) / (_VISIBLE * field_range)).clip(max=1)
     factor = found.to_data[kept] * visibility / field_range
-    return sources, factor @ factor.T
+    # A hot spot that is small enough is a cause of its own, whatever it looks like to the sensors.
+    return sources[:1] + [_unlike(source, factor[:readings]) for source in sources], factor @ factor.T
+
+
+def _unlike(source: ndarray, of_data: ndarray) -> ndarray:
+    """Return a source's covariance, given that it changes the readings in no way that a wrong datum would.
+
+    Otherwise a source that is needed anyway would explain a wrong conductivity too, and the bar would not span both.
+    """
+    patterns, sizes, _ = np.linalg.svd(of_data, full_matrices=False)
+    patterns = patterns[:, sizes**2 > _MIMICKED * sizes.max(initial=0) ** 2]
+    cross = source[:, : len(of_data)] @ patterns
+    return source - cross @ np.linalg.pinv(patterns.T @ cross[: len(of_data)], hermitian=True) @ cross.T
 
 
 def _root(whiten: ndarray, missed: ndarray, slopes: ndarray | None = None) -> ndarray:

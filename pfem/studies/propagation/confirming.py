@@ -36,6 +36,7 @@ class Confirmation:
         self._laws, self.runs = record.ensemble.model.case.uncertain, 0
         self._kernel = gp.Matern(length=_LENGTH * max(len(self._laws) / 2, 1) ** 0.5, nu=1.5)
         self._scores, self._misses, self._excess = np.empty((0, len(self._laws))), *np.empty((2, 0, len(noise)))
+        self.unseen = np.zeros(len(noise))  # the size of what the expansion has been shown to lack
         some = np.random.default_rng(0).permutation(len(record.draws))[:_ANCHORS]
         self._add([record.draws[row] for row in some], np.array(record.outputs)[some, record.quantities])
         corners = _corners(len(self._laws), min(_MOST_CORNERS, expansion.runs))

@@ -66,7 +66,9 @@ def quantities_of(
     if confirmation is not None:
         composition = Composition(shared.run.model, confirmation.expansion, confirmation)
         lost = validation_error(confirmation.expansion, shared.error)
-        errors = lost = np.hypot(lost, composition.unseen_spreads()) if confirmation.is_missed.any() else lost
+        if confirmation.is_missed.any():
+            confirmation.unseen = composition.unseen_spreads()
+        errors = lost = np.hypot(lost, confirmation.unseen)
     else:
         errors = np.hypot(errors, np.isin(list(found), kinked_formulas(case)) * unseen_chance(values))
     for index, (name, rough) in enumerate(found.items()):

@@ -51,7 +51,8 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
             history = nominal.history and history_of(record, estimator, nominal.history)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
-    unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
+    unseen = dict(zip(quantities, confirmation.unseen, strict=True)) if confirmation else {}
+    unmet += _unsettled(shared, field, quantities, unseen) + _unreached(model, field)
     summary = PropagationRecord(
         **estimator.method,
         check_runs=shared.check_runs + (confirmation.runs if confirmation else 0),
@@ -110,7 +111,10 @@ def _estimator(shared: SharedMesh, record: Record, sampled: bool) -> Estimator:
     return Expanded(expand(model.case, evaluate, [*watched, record.sketch], is_validated))
 
 
-def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]) -> list[str]:
+def _unsettled(
+    shared: SharedMesh, field: Field, quantities: dict[str, Quantity], unseen: dict[str, float]
+) -> list[str]:
+    """Say where more runs would help. They do not help with the `unseen` errors, which lie in rare corners."""
     stds = {name.removeprefix("std_"): std for name, std in field.rms_stds().items()}
     subjects = {"the field": Quantity(float(np.abs(field.values).max()), stds)} | quantities
     cure = "Raise propagation.max_runs"
@@ -124,6 +128,7 @@ def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]
         if quantity.mean is None:
             continue
         error, spread = quantity.parts["propagation"], quantity.parts["inputs"]
+        error = max(error**2 - unseen.get(name, 0) ** 2, 0) ** 0.5
         if quantity.is_probability:
             spread = max(quantity.mean * (1 - quantity.mean), 0) ** 0.5
         if spread and error > max(_ACCEPTABLE * spread, _NOISE * quantity.parts["solver"], 1e-9 * abs(quantity.mean)):

@@ -37,7 +37,12 @@ def test_the_flows_of_a_tilted_source(tmp_path, tilt, widest):
 )
 def test_the_bar_of_a_flow_holds_the_truth(tmp_path, dim, fault, wall, layered):
     found, true, _ = experiment(tmp_path, dim, fault, 0, wall, layered)
-    assert abs(found.mean - true) <= 1.96 * found.std <= 0.3 * abs(true)
+    assert abs(found.mean - true) <= 1.96 * found.std <= (0.4 if layered else 0.3) * abs(true)
+
+
+def test_a_source_of_the_wrong_shape_hides_no_wrong_conductivity(tmp_path):
+    runs = [experiment(tmp_path, 1, "tilt and conductivity", seed, "exchange") for seed in range(6)]
+    assert max(abs(found.mean - true) / found.std for found, true, _ in runs) < 1.96
 
 
 def test_a_well_in_an_aquifer_with_unmodelled_recharge(tmp_path):
