@@ -16,7 +16,7 @@ from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import LocatedPoints
 
 _ON_A_FACET = 1e-7  # a shape function that is smaller at a point is zero there
-_LEAST_TURN = 0.07  # the sine of the angle between two conditions, under which they say the same. That is 4 degrees
+_LEAST_TURN = 0.002  # the sine of the angle between two conditions, under which they say the same
 _INSIDE = 1e-7  # of the way to a cell's centre, where its conductivity is read
 
 

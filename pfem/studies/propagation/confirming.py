@@ -16,7 +16,7 @@ from pfem.errors import InputError
 from pfem.studies.propagation.inputs import Draw
 from pfem.studies.propagation.record import Record
 
-_FAR = 3.3  # normal scores, from the middle to each corner
+_FAR = 4.5  # normal scores from the middle to each corner, past which lies a chance of 3e-6
 _MOST_CORNERS = 16
 _ANCHORS = 64  # of the design's runs, which hold a correction to what is known
 _LENGTH = 1.5  # normal scores for each two inputs, over which a miss is taken to carry
