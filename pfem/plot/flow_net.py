@@ -1,10 +1,11 @@
 """Flow lines of a 2D field, with the same flow between each two neighbours.
 
 The cells are divided into small triangles, and the flows across their edges are corrected until every triangle
-balances. Such flows make a field whose lines are straight in each triangle, so they are followed exactly. Unlike a
-stream function, this holds around holes, slits and sources too.
+balances, and every wall has the inflow that was solved for. Such flows make a field whose lines are straight in each
+triangle, so they are followed exactly. Unlike a stream function, this holds around holes, slits and sources too.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from numpy import ndarray
 from scipy.sparse.linalg import spsolve
 
 from pfem.fem.dual import conduct
+from pfem.fem.flows import Flows
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.field import Field
@@ -22,11 +24,13 @@ from pfem.mesh.links import lowest_joined, nearest_rows
 from pfem.mesh.topology import pair_keys
 from pfem.plot.triangles import divided
 
-_TRIANGLES, _MOST_DIVISIONS = 40_000, 10  # enough for the lines to look smooth
-_MOST_BALANCED = 200_000  # triangles. On a finer mesh the flows balance well as they are
-_LEAK = 1e-12  # of the diagonal, which makes a piece with no open wall solvable
-_STILL = 1e-9  # of the largest value: a field that varies by less has only the solver's error for a flux
-_USED_UP, _CONSERVED = 1e-3, 0.02  # of a line's flow: it ends with less than the first; the second is too little to see
+_TRIANGLES = 40_000  # This many make the lines look smooth.
+_MOST_DIVISIONS = 10  # A cell's edge is cut into no more pieces.
+_MOST_BALANCED = 200_000  # With more triangles, the flows balance well as they are.
+_LEAK = 1e-12  # This share of the diagonal fixes the level of the correction.
+_STILL = 1e-9  # A field that varies by a smaller share of its size has only the solver's error for a flux.
+_USED_UP = 1e-3  # A line ends where this share of its flow is left.
+_CONSERVED = 0.02  # A smaller change in a channel's flow cannot be seen.
 _START, _END = [1, 2, 0], [2, 0, 1]  # the ends of the edge that lies opposite each corner
 
 
@@ -35,14 +39,15 @@ class FlowNet:
     lines: list[ndarray]  # each (n, 2), in the direction of the flow
     step: float  # the flow between two neighbours, where they cross the boundary
     is_conserved: bool = True  # whether it stays so along them, with no source or reaction on the way
+    is_balanced: bool = True  # whether the walls were given their solved inflows
 
 
-def flow_net(problem: Problem, field: Field, count: int) -> FlowNet:
-    """`count` lines, which share out the flow into the body, or the flow out of it where that is larger."""
+def flow_net(problem: Problem, field: Field, solved: Flows, count: int) -> FlowNet:
+    """Find `count` lines, which share out the flow into the body, or the flow out of it where that is larger."""
     if not count or np.ptp(field.values) <= _STILL * np.abs(field.values).max():
         return FlowNet([], 0)
     net = _Network(problem.about(field.space, field.values), field)
-    flows = net.flows()
+    flows = net.flows(solved)
     outflows = flows * net.is_open
     direction = 1 if outflows.sum() <= 0.01 * np.abs(outflows).sum() else -1
     flows *= direction
@@ -54,7 +59,8 @@ def flow_net(problem: Problem, field: Field, count: int) -> FlowNet:
     step = passed[-1] / (count + (not is_ring))
     places = np.interp(step * (np.arange(count) + (0.5 if is_ring else 1)), passed, np.arange(len(passed)))
     lines, shares = zip(*(net.follow(flows, edges[int(place)], place % 1) for place in places), strict=True)
-    return FlowNet([line[::direction] for line in lines], float(step), bool(np.allclose(shares, 1, atol=_CONSERVED)))
+    is_conserved = np.allclose(shares, 1, atol=_CONSERVED) and abs(outflows.sum()) <= _CONSERVED * passed[-1]
+    return FlowNet([line[::direction] for line in lines], float(step), bool(is_conserved), net.is_balanced)
 
 
 class _Network:
@@ -80,7 +86,8 @@ class _Network:
         turned = np.flatnonzero(areas < 0)
         for table in (nodes, sides, corners):
             table[turned] = table[turned, ::-1]
-        self._areas, self._corners = np.abs(areas), corners
+        self._areas, self._corners, self._sides = np.abs(areas), corners, sides.ravel()
+        self.is_balanced = len(areas) <= _MOST_BALANCED
 
         self._rates, at_source = np.zeros(len(nodes)), np.zeros(len(nodes), dtype=bool)
         for vertex, rate in zip(problem.source_vertices, problem.source_rates, strict=True):
@@ -103,7 +110,7 @@ class _Network:
 
     @cached_property
     def _sampled(self) -> tuple[ndarray, ndarray, ndarray]:
-        """The flux (n, 2), the conductivity and the net source at the centre of each triangle."""
+        """Sample the flux (n, 2), the conductivity and the net source at the centre of each triangle."""
         problem, space, values = self._problem, self._field.space, self._field.values
         found = np.empty((4, len(self._centres), problem.mesh.n_cells))
         shapes = problem.mesh.kind.shape(space.degree, self._centres)
@@ -117,7 +124,8 @@ class _Network:
         table = found.T.reshape(-1, 4)
         return table[:, :2], table[:, 2], table[:, 3]
 
-    def flows(self) -> ndarray:
+    def flows(self, solved: Flows) -> ndarray:
+        """Return the flow out through each edge."""
         flux, conductivity, source = self._sampled
         along = self._corners[:, _END] - self._corners[:, _START]
         flows = (flux[:, :1] * along[..., 1] - flux[:, 1:] * along[..., 0]).ravel()
@@ -126,30 +134,46 @@ class _Network:
         conductances = (is_inner | self._is_wall) / (resistances + is_inner * resistances[twins])
         # Of an edge's two sides, the poorer conductor knows its flow better.
         flows = conductances * (resistances * flows - is_inner * (resistances * flows)[twins])
-        if len(source) > _MOST_BALANCED:
+        if not self.is_balanced:
             return flows
         owners = np.arange(len(flows)) // 3
-        diagonal = np.bincount(owners, conductances) * (1 + _LEAK)
-        across = sp.coo_array((conductances[is_inner], (owners[is_inner], twins[is_inner] // 3)), (len(source),) * 2)
-        matrix = sp.diags(np.where(diagonal > 0, diagonal, 1)) - across
-        levels = spsolve(matrix.tocsc(), self._rates + source * self._areas - np.bincount(owners, flows))
-        return flows + conductances * (levels[owners] - is_inner * levels[twins // 3])
+        wanted = self._rates + source * self._areas
+        # An interface may have a source, which shows in the jump of the flux across it.
+        at_joints = owners[np.isin(self._sides, self._problem.wall_sides) & ~self._is_wall]
+        wanted[at_joints] = np.bincount(owners, flows)[at_joints]
+        # The gradient misses much of the flow at a sharp edge or in a steep layer. So each wall becomes one more node
+        # of the network, which takes in the flow that was solved for.
+        walls = [wall for wall in self._problem.walls if wall.name in solved.boundaries.keys() - solved.infinite.keys()]
+        beyond = np.where(is_inner, twins // 3, -1)
+        for node, wall in enumerate(walls, len(source)):
+            beyond[np.isin(self._sides, wall.sides)] = node
+        wanted = np.append(wanted, [solved.boundaries[wall.name] for wall in walls])
+        edges = np.flatnonzero((np.arange(len(flows)) < twins) | self._is_wall)
+        crossing = _incidence(owners[edges], beyond[edges], len(wanted))
+        matrix = crossing.T @ sp.diags_array(conductances[edges]) @ crossing
+        leak = sp.diags_array(np.where(matrix.diagonal() > 0, _LEAK * matrix.diagonal(), 1))
+        levels = np.append(spsolve((matrix + leak).tocsc(), wanted - crossing.T @ flows[edges]), 0)
+        return flows + conductances * (levels[owners] - levels[beyond])
 
     def in_order(self, edges: ndarray) -> tuple[ndarray, bool]:
-        """Edges of walls, joined end to end where they meet, and whether some of them close into a ring."""
-        waiting = dict(zip(self._starts[edges].tolist(), edges.tolist(), strict=True))
+        """Join edges of walls end to end where they meet, and say whether some of them close into a ring."""
+        waiting = defaultdict(list)  # A wall inside the mesh has two edges from each node, one on each side.
+        for edge in edges.tolist():
+            waiting[int(self._starts[edge])].append(edge)
         ends, ordered, is_ring = set(self._ends[edges].tolist()), [], False
-        for node in sorted(waiting, key=ends.__contains__):
-            is_ring |= node in waiting and node in ends
-            while node in waiting:
-                ordered.append(waiting.pop(node))
-                node = int(self._ends[ordered[-1]])
+        for node in sorted(waiting, key=lambda node: (node in ends, len(waiting[node]))):
+            is_ring |= bool(waiting[node]) and node in ends
+            previous = -1
+            while waiting[node]:
+                ordered.append(max(waiting[node], key=lambda edge, back=previous: self._ends[edge] != back))  # type: ignore[misc]
+                waiting[node].remove(ordered[-1])
+                previous, node = node, int(self._ends[ordered[-1]])
         return np.array(ordered, dtype=int), is_ring
 
     def follow(self, flows: ndarray, edge: int, share: float) -> tuple[ndarray, float]:
-        """The line that enters at this share of an edge's length, until it leaves the body or its flow is used up.
+        """Follow the line that enters at this share of an edge's length, until it leaves the body or is used up.
 
-        With it comes the share of its flow that is left at its end.
+        Return its points, and the share of its flow that is left at its end.
         """
         points, passed, left = list[ndarray](), set(), 1.0
         while edge >= 0 and edge not in passed and left > _USED_UP:
@@ -170,3 +194,9 @@ class _Network:
             edge = -1 if self.is_open[3 * triangle + corner] else self._twins[3 * triangle + corner]
             share = min(max(weights[_START[corner]], 0), 1)
         return np.array(points), left
+
+
+def _incidence(tails: ndarray, heads: ndarray, nodes: int) -> sp.csr_array:
+    """Return the matrix (edges, nodes) with 1 where an edge starts and -1 where it ends. A head of -1 is no node."""
+    identity = sp.eye_array(nodes + 1, nodes, format="csr")
+    return identity[tails] - identity[heads]

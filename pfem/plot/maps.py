@@ -147,7 +147,7 @@ class Maps:
         """In time, storage takes up flow everywhere, so there is no net."""
         count = self.model.case.output.flow_lines * (self.model.mesh.dim == 2 and not self.model.case.time)
         try:
-            return flow_net(self.model.problem, self.field, count)
+            return flow_net(self.model.problem, self.field, self.solution.result.flows, count)
         except InputError:  # a stored solution may lack its materials, and its field can be drawn without them
             return FlowNet([], 0)
 

@@ -21,7 +21,7 @@ def solve(mesh=SQUARE, boundaries=FALLING, conductivity=1, **tables):
 
 def net_of(count, *arguments, **tables):
     result = solve(*arguments, **tables).result
-    return flow_net(result.model.problem, result.field, count)
+    return flow_net(result.model.problem, result.field, result.flows, count)
 
 
 def levels(net, stream_function, within):
