@@ -8,6 +8,7 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from pfem.base.parallel import limited_threads
@@ -20,7 +21,7 @@ from pfem.io.output.progress import ProgressLine, to_stderr
 from pfem.io.output.summary import FORMAT, summarise
 from pfem.io.output.terminal import quantity_rows
 from pfem.io.output.vtk_xml import write_vtu
-from pfem.io.output.vtu import grid_of
+from pfem.io.output.vtu import Grid, grid_of, in_three_dimensions
 from pfem.io.store.archive import reading
 from pfem.io.store.results import ARCHIVE, read_result
 from pfem.model.prepare import prepare
@@ -111,11 +112,13 @@ class Solution:
         return "\n  ".join([f"<Solution {self._heading}", *lines, *self.result.unmet]) + ">"
 
     def _repr_html_(self) -> str:
+        from pfem.publish.report import picture_tag  # imports matplotlib
+
         rows = (
             f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in quantity_rows(self.summary)
         )
         remarks = "".join(f"<p>{escape(remark)}</p>" for remark in (*self.result.unmet, *self.result.notes))
-        return f"<table><caption>{escape(self._heading)}</caption>{''.join(rows)}</table>{remarks}"
+        return f"<table><caption>{escape(self._heading)}</caption>{''.join(rows)}</table>{remarks}{picture_tag(self)}"
 
     @property
     def _heading(self) -> str:
@@ -235,29 +238,56 @@ class PushedField(Field):
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write a VTU file with `mean`, `variance` and `std` at the nodes, and `std_cell`."""
-        file = Path(path)
-        if file.suffix.lower() != ".vtu":
-            raise InputError(
-                f"{file}: the file will be VTU, so end its name with .vtu. For other formats, use to_meshio()."
-            )
-        staged = file.with_name(f".{file.name}.{os.getpid()}")
-        try:
-            write_vtu(staged, *grid_of(self))
-            staged.replace(file)
-        except OSError as error:
-            raise InputError(f"{file}: cannot be written: {error.strerror}. Check the folder.") from None
-        finally:
-            staged.unlink(missing_ok=True)
+        _write_grid(Path(path), grid_of(self))
 
 
-def pushforward(belief: Any, basis: Any, x: ArrayLike | None = None, I: ArrayLike | None = None) -> PushedField:  # noqa: E741
+class PushedVector(tuple[PushedField, ...]):
+    """What `pfem.pushforward` returns for vector elements: a `PushedField` for each component."""
+
+    def mean(self, points: ArrayLike) -> np.ndarray:
+        """Return the mean (n, components) at `points` (n, dim)."""
+        return np.column_stack([component.mean(points) for component in self])
+
+    def std(self, points: ArrayLike) -> np.ndarray:
+        """Return the standard deviation (n, components) at `points` (n, dim)."""
+        return np.column_stack([component.std(points) for component in self])
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a VTU file whose `mean` and `std` are vectors, so that ParaView can warp the mesh by them."""
+        arrays = [component.node_arrays() for component in self]
+        stacked = {name: np.column_stack([one[name] for one in arrays]) for name in ("mean", "std")}
+        vectors = {name: in_three_dimensions(array) if len(self) < 3 else array for name, array in stacked.items()}
+        _write_grid(Path(path), grid_of(self[0])._replace(point_data=vectors, cell_data={}))
+
+
+def _write_grid(file: Path, grid: Grid) -> None:
+    if file.suffix.lower() != ".vtu":
+        raise InputError(
+            f"{file}: the file will be VTU, so end its name with .vtu. For other formats, use to_meshio()."
+        )
+    staged = file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        write_vtu(staged, *grid)
+        staged.replace(file)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be written: {error.strerror}. Check the folder.") from None
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def pushforward(
+    belief: Any,
+    basis: Any,
+    x: ArrayLike | None = None,
+    I: ArrayLike | None = None,  # noqa: E741
+) -> PushedField | PushedVector:
     """The belief about a scikit-fem system of your own, as a Gaussian process over its mesh.
 
     Its one part is the solver's error. That of the mesh is not in it, since pfem does not know the equation.
 
     Args:
         belief: What `pfem.pls.solve` returns.
-        basis: A `skfem.Basis` of continuous, scalar Lagrange elements.
+        basis: A `skfem.Basis` of continuous Lagrange elements. An `ElementVector` gives a field for each component.
         x: All the weights (N,), of which the fixed ones count. By default they are zero.
         I: The numbers of the weights that the belief is about. By default, all.
 
@@ -271,8 +301,8 @@ def pushforward(belief: Any, basis: Any, x: ArrayLike | None = None, I: ArrayLik
     """
     from pfem.field.from_skfem import belief_on_basis
 
-    space, values, part = belief_on_basis(belief, basis, x, I)
-    return PushedField(space, values, {"solver": part})
+    fields = [PushedField(space, mean, {"solver": part}) for space, mean, part in belief_on_basis(belief, basis, x, I)]
+    return PushedVector(fields) if len(fields) > 1 else fields[0]
 
 
 def sweep(

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+from pfem.base.expressions.syntax import FIELD_NAMES, NORMALS, SOLUTION, Expression
 from pfem.case.entry import Box, Entry, choice, integer, key
 
-MAX_SAMPLES, MAX_CONTOURS, MAX_FLOW_LINES = 1000, 200, 200
+MAX_SAMPLES = 1000
+MAX_CONTOURS = 200
+MAX_FLOW_LINES = 200
 _PLANE = 'an axis with its value, such as "z = 0.5", or an axis alone'
 
 
@@ -23,7 +26,7 @@ def _read_window(entry: Entry) -> Box:
 
 
 def _read_plane(entry: Entry) -> str | tuple[str, float]:
-    """From "z = 0.5", ["z", 0.5], { z = 0.5 } or "z"."""
+    """Read "z = 0.5", ["z", 0.5], { z = 0.5 } or "z"."""
     words = entry.value
     if isinstance(words, str):
         words = words.replace("==", "=").split("=")
@@ -37,16 +40,34 @@ def _read_plane(entry: Entry) -> str | tuple[str, float]:
     return (axis, Entry(words[1], entry.parts, entry.context).number()) if words[1:] else axis
 
 
+def _read_direction(entry: Entry) -> tuple[float, ...]:
+    what = "the direction from the body to the eye, such as [1, -1, 1]"
+    direction = tuple(component.number() for component in entry.items(what, 3, 3))
+    return direction if any(direction) else entry.expected(what)
+
+
+def read_shown(entry: Entry) -> Expression | None:
+    """Read the `of` of a view or a line. None stands for the field itself."""
+    of = entry.expression(FIELD_NAMES)
+    if normals := sorted(of.names.intersection(NORMALS).difference(entry.scope.parameters)):
+        entry.fail(f"uses '{normals[0]}', but only a boundary has a normal. Write the direction out, as in 'qx'.")
+    return None if of == Expression(SOLUTION) and entry.uses_u(of) else of
+
+
 @dataclass(frozen=True)
 class Output:
     name: str = key(Entry.name, "u")
     unit: str = key(Entry.text, "")
     length_unit: str = key(Entry.text, "")
+    length_scale: float = key(Entry.positive, 1.0)  # from the model's lengths to those in `length_unit`
     time_unit: str = key(Entry.text, "")
     flow_unit: str = key(Entry.text, "")
     contours: float | tuple[float, ...] | None = key(_read_contours)  # their spacing, or their values
     flow_lines: int = key(integer(0, MAX_FLOW_LINES), 9)
     samples: int = key(integer(0, MAX_SAMPLES), 0)
+    project: str = key(Entry.text, "")
+    author: str = key(Entry.text, "")
+    date: str = key(Entry.text, "")
 
 
 @dataclass(frozen=True)
@@ -54,3 +75,9 @@ class ViewSpec:
     window: Box | None = key(_read_window)
     plane: str | tuple[str, float] | None = key(_read_plane)
     show: str = key(choice(("mean", "std", "flux")), "mean")
+    of: Expression | None = key(read_shown)
+    name: str | None = key(Entry.name)
+    unit: str | None = key(Entry.text)
+    contours: float | tuple[float, ...] | None = key(_read_contours)
+    eye: tuple[float, ...] | None = key(_read_direction, spelt="from")
+    hide: tuple[str, ...] = key(lambda entry: entry.names() if entry.value != [] else (), ())

@@ -15,7 +15,7 @@ from pfem.case.case_dates import Origin
 from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
-from pfem.case.output_schema import Output, ViewSpec
+from pfem.case.output_schema import Output, ViewSpec, read_shown
 from pfem.case.signs import read_conductivity
 from pfem.case.time_schema import OVER_TIME, TimeSpec
 from pfem.errors import InputError, suggest
@@ -195,6 +195,9 @@ class Line:
     start: tuple[float, ...] = key(Entry.point, given, spelt="from")
     end: tuple[float, ...] = key(Entry.point, given, spelt="to")
     points: int = key(integer(2, MAX_LINE_POINTS), 200)
+    of: Expression | None = key(read_shown)
+    name: str | None = key(Entry.name)
+    unit: str | None = key(Entry.text)
 
 
 @dataclass(frozen=True, kw_only=True)

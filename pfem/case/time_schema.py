@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from difflib import get_close_matches
+from math import ceil, log10
 from unicodedata import normalize
 
 import numpy as np
@@ -14,6 +15,7 @@ from pfem.errors import InputError
 MAX_OUTPUTS, MAX_FIELDS = 1_000_000, 1000
 OVER_TIME = ("min", "max", "integral", "average", "amplitude", "lag")
 _OUTPUTS, _FIELDS = 100, 20
+_PER_DECADE = 5
 _SAME = 1e-12  # of the run: a time this near to its end is the end
 
 
@@ -69,6 +71,8 @@ def read_time(root: Table) -> TimeSpec | None:
     end = table["period" if is_periodic else "end"].positive()
     outputs = _read_times(table["outputs"], end, MAX_OUTPUTS) if "outputs" in table else _even(end, _OUTPUTS)
     fields = outputs if len(outputs) <= _FIELDS else _even(end, _FIELDS)
+    if isinstance(table.value.get("outputs"), dict):
+        fields = outputs[:: ceil(len(outputs) / (_FIELDS - 1))] if len(outputs) > _FIELDS else outputs
     fields = _read_times(table["fields"], end, MAX_FIELDS) if "fields" in table else fields
     for quantity in quantities:
         _check_quantity(quantity, end, is_periodic)
@@ -81,7 +85,22 @@ def _even(end: float, count: int) -> tuple[float, ...]:
     return (*(float(f"{time:.14g}") for time in end * np.arange(1, count) / count), end)
 
 
+def _by_decades(table: Table, end: float, most: int) -> tuple[float, ...]:
+    """Space times evenly in their logarithm, from the first to the end of the run."""
+    table.refuse(*sorted(table.value.keys() - {"from", "per_decade"}), because="is neither `from` nor `per_decade`")
+    per_decade = table["per_decade"].integer(1, 1000) if "per_decade" in table else _PER_DECADE
+    first = table["from"].positive() and _read_instant(table["from"], end)
+    count = ceil(per_decade * (log10(end) - log10(first)) - 1e-6)
+    if count >= most:
+        table.fail(f"gives {count + 1:,} times, and the limit is {most:,}. Lower per_decade, or start later.")
+    # Four digits make times that can be typed, and still tell a thousand in a decade apart.
+    times = (float(f"{10 ** (log10(first) + step / per_decade):.4g}") for step in range(1, count))
+    return tuple(sorted({first, *(time for time in times if time < end), end}))
+
+
 def _read_times(entry: Entry, end: float, most: int) -> tuple[float, ...]:
+    if isinstance(entry.value, dict):
+        return _by_decades(entry.table(), end, most)
     if not isinstance(entry.value, list):
         return _even(end, entry.integer(1, most))
     return tuple(

@@ -151,7 +151,7 @@ def _check_quantities(model: Model) -> None:
     case, scope = model.case, model.scope
     shaping = (datum for datum in case_data(case) if scope.varies(datum))
     check_sensitivities(case, [part for datum in shaping for part in deciding_parts(case, scope, datum)])
-    check_views(case, model.mesh)
+    check_views(model)
     for name, line in model.case.lines.items():
         try:
             sites = model.space.locator.find(np.linspace(line.start, line.end, line.points))

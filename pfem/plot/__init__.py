@@ -6,7 +6,7 @@ from pfem.plot.convergence import refinement, residuals
 from pfem.plot.curves import line
 from pfem.plot.groups import model
 from pfem.plot.in_time import history
-from pfem.plot.maps import flux, mean, std
+from pfem.plot.maps import flux, mean, named_view, std
 from pfem.plot.sheets import overview
 from pfem.plot.sweeps import sweep
 
@@ -17,6 +17,7 @@ __all__ = [
     "line",
     "mean",
     "model",
+    "named_view",
     "overview",
     "refinement",
     "residuals",

@@ -11,6 +11,7 @@ from pfem.field import Z95
 from pfem.io.output.inputs import leading_input
 from pfem.io.output.wording import parts_of, quantity_text
 from pfem.plot.convergence import allowed_bars
+from pfem.plot.given import solved
 from pfem.plot.style import (
     BLUE,
     GREY,
@@ -44,7 +45,7 @@ def budget(solution: SolutionLike, ax: Axes | None = None) -> Axes:
         >>> pfem.plot.budget(solution).get_title("left")
         'Error budget'
     """
-    entries = dict(list(solution.summary["quantities"].items())[:MOST_ROWS])
+    entries = dict(list(solved(solution).summary["quantities"].items())[:MOST_ROWS])
     if not entries:
         raise InputError("The case has no [quantities], so there is no budget to draw. Add one.")
     more = f" of the first {MOST_ROWS} quantities" * (len(solution.summary["quantities"]) > MOST_ROWS)
@@ -96,7 +97,7 @@ def sobol(solution: SolutionLike, quantity: str | None = None, ax: Axes | None =
         >>> pfem.plot.sobol(solution, "hottest").get_title("left")
         'Sobol indices of hottest'
     """
-    found = sobol_indices(solution.summary)
+    found = sobol_indices(solved(solution).summary)
     if not found:
         raise InputError("No quantity has Sobol indices. They need uncertain inputs, and a quantity that they move.")
     quantity = next(iter(found)) if quantity is None else quantity
@@ -133,7 +134,7 @@ def sensors(solution: SolutionLike, ax: Axes | None = None, *, centred: bool = F
         >>> pfem.plot.sensors(solution).get_ylabel()
         'reading (°C)'
     """
-    entries = solution.summary.get("sensors")
+    entries = solved(solution).summary.get("sensors")
     if not entries:
         raise InputError("The case has no [measurements], so there are no sensors to draw.")
     keys = ("row", "reading", "noise", "disagrees", "expected" if centred else "prediction")

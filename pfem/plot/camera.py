@@ -5,31 +5,50 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.collections import LineCollection
 from numpy import ndarray
 
 from pfem.plot.style import GREY
+from pfem.plot.ticks import fitting_ticks, number_text, text_size
 
-_SHORT = 0.12  # a ruler with no more than this share of the picture has no room for ticks
-_END_ON = 1e-3  # an axis that is foreshortened to this is a point, and gets no ruler
-_TOUCHING = 0.06  # of the picture: where two rulers meet, ticks that are nearer have room for one label
-_SIDEWAYS = 0.3  # labels that lie this far to one side of their ruler are aligned by their near edge
+_END_ON = 1e-3  # An axis that is foreshortened to this is a point, and gets no ruler.
+_STAND_OFF = 0.025  # A ruler lies this share of the picture away from the body.
+_SIZE = 8.5  # The numbers are this many points tall.
+_NAME_SIZE = 9.5  # So are the names of the axes.
+_TICK = 3  # A tick is this many points long, and so is the gap after it.
+_SHRINKING = 0.8  # The body keeps about this share of its size once the labels have their room.
 
 
 def camera(azimuth: float, elevation: float) -> ndarray:
-    """Rows: right, up, and towards the eye, which stands at these angles in degrees from x and above the xy plane."""
+    """Return the rows right, up and towards an eye that stands at these degrees from x and above the xy plane."""
     a, e = np.radians([azimuth, elevation])
     right, eye = [-np.sin(a), np.cos(a), 0], [np.cos(e) * np.cos(a), np.cos(e) * np.sin(a), np.sin(e)]
     return np.array([right, np.cross(eye, right), eye])
 
 
-def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...], names: list[str]) -> None:
-    """A ruler for each of x, y and z, along the lower or left edges of the bounding box, where nothing covers them."""
+def angles_of(eye: tuple[float, ...]) -> tuple[float, float]:
+    """Return the azimuth and the elevation of a direction. From straight above or below, x runs to the right."""
+    x, y, z = eye
+    return float(np.degrees(np.arctan2(y, x))) if x or y else -90.0, float(np.degrees(np.arctan2(z, np.hypot(x, y))))
+
+
+def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, names: list[str], scale: float) -> None:
+    """Draw a ruler for each of x, y and z along a lower or left edge of the `bounds`, with lengths times `scale`."""
     ax.set_axis_off()
-    screen = rows[:2].T
-    drawn = np.reshape(extent, (2, 2)).T
+    ax.apply_aspect()
+    screen, drawn = rows[:2].T, np.transpose([ax.get_xlim(), ax.get_ylim()])
     size = np.ptp(drawn, axis=0).max()
-    labelled = np.empty((0, 2))
+    point = size / (_SHRINKING * ax.bbox.size.max() * 72 / ax.figure.dpi)
+    corners = [drawn]
+
+    def write(text: str, place: ndarray, out: ndarray, gap: float, **style: Any) -> float:
+        """Write a text `gap` points out from a place, and return how far out its other side lies."""
+        half = text_size(text, style["size"]) / 2
+        offset = (gap + np.abs(out) @ half) * out
+        ax.annotate(text, tuple(place), tuple(offset), textcoords="offset points", ha="center", va="center", **style)
+        corners.append(place + point * (offset + np.array([-half, half])))
+        return gap + 2 * np.abs(out) @ half
+
     for axis, (low, high) in enumerate(bounds):
         length = np.linalg.norm(screen[axis])
         if length < _END_ON:
@@ -37,24 +56,18 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, extent: tuple[float, ...
         out = np.array([screen[axis, 1], -screen[axis, 0]]) / length
         out *= -np.sign(out @ [1e-3, 1])
         edges = np.array(list(product(*(ends if other != axis else [0] for other, ends in enumerate(bounds))))) @ screen
-        base = edges[(edges @ out).argmax()] + 0.025 * size * out
+        base = edges[(edges @ out).argmax()] + _STAND_OFF * size * out
         ends = base + np.outer([low, high], screen[axis])
-        ax.plot(*ends.T, color=GREY, linewidth=0.8, clip_on=False)
-        drawn = np.vstack([drawn, ends])
-        room = length * (high - low) / size
-        ticks = MaxNLocator(max(int(8 * room), 1), steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(low, high)
-        ticks = ticks[np.abs(ticks - (low + high) / 2) <= 0.5001 * (high - low)] if room > _SHORT else []
-        align: dict[str, Any] = {"ha": "right" if out[0] < -_SIDEWAYS else "left" if out[0] > _SIDEWAYS else "center"}
-        align["va"] = "top" if out[1] < -_SIDEWAYS else "center"
+        ticks = fitting_ticks(scale * low, scale * high, (ends[1] - ends[0]) / point, _SIZE)
+        name, reach, strokes = names[axis], float(_TICK), [ends]
+        if len(ticks) < 2:
+            ticks, name = ticks[:0], f"{name}\n{scale * low:.7g} to {scale * high:.7g}".replace("-", "−")
         for tick in ticks:
-            place = base + tick * screen[axis]
-            ax.plot(*np.transpose([place, place + 0.012 * size * out]), color=GREY, linewidth=0.8, clip_on=False)
-            if (np.linalg.norm(labelled - place, axis=1) > _TOUCHING * size).all():
-                label, tip = f"{tick + 0:.8g}".replace("-", "−"), place + 0.012 * size * out
-                ax.annotate(label, tip, 3 * out, textcoords="offset points", color=GREY, size="small", **align)
-        labelled = np.vstack([labelled, base + np.outer(ticks, screen[axis])])
-        name = names[axis] + f"\n{low:.4g} to {high:.4g}" * bool(room <= _SHORT)
-        ax.annotate(name, ends.mean(axis=0), (28 if room > _SHORT else 6) * out, textcoords="offset points", **align)
-    margin = 0.02 * size
-    (left, bottom), (right, top) = drawn.min(axis=0) - margin, drawn.max(axis=0) + margin
+            place = base + tick / scale * screen[axis]
+            strokes.append(np.array([place, place + _TICK * point * out]))
+            reach = max(reach, write(number_text(tick), place, out, 2 * _TICK, color=GREY, size=_SIZE))
+        write(name, ends.mean(axis=0), out, reach + _TICK, size=_NAME_SIZE, zorder=3.1)
+        ax.add_collection(LineCollection(strokes, colors=GREY, linewidths=0.8, clip_on=False), autolim=False)
+        corners.append(ends)
+    (left, right), (bottom, top) = np.percentile(np.vstack(corners), [0, 100], axis=0).T
     ax.set(xlim=(left, right), ylim=(bottom, top))

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pfem.errors import InputError
 from pfem.field import Z95
+from pfem.plot.given import solved
 from pfem.plot.style import BLUE, GREY, INK, MARKERS, SERIES, SolutionLike, chart, legend_beside, literal
 from pfem.plot.ticks import whole_decades
 from pfem.studies.goals import goals_of
@@ -31,7 +32,7 @@ def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
         >>> pfem.plot.residuals(solution).get_ylabel()
         'residual norm'
     """
-    norms, policy = solution.result.solver.residuals, solution.result.case.solver.policy
+    norms, policy = solved(solution).result.solver.residuals, solution.result.case.solver.policy
     ax = chart(ax, f"Solver ({policy})", "step", "residual norm")
     if norms.any():
         # An exact zero has no place on this scale, and means no more than rounding level.
@@ -62,7 +63,7 @@ def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
         >>> pfem.plot.refinement(solution).get_xlabel()
         'unknowns'
     """
-    result = solution.result
+    result = solved(solution).result
     if not result.levels:
         raise InputError("The mesh was not refined, since the case asks for no tolerance. Give a quantity one.")
     ax, curves = chart(ax, "Refinement", "unknowns", "95% error / tolerance"), []

@@ -4,12 +4,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy import ndarray
 
+from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
-from pfem.plot.flux_size import flux_at
-from pfem.plot.labels import Labels
+from pfem.plot.given import solved
+from pfem.plot.labels import Labels, OverlapGuard
 from pfem.plot.marks import marks_of
 from pfem.plot.style import (
     BLUE,
@@ -19,13 +20,12 @@ from pfem.plot.style import (
     axis_names,
     chart,
     end_phrase,
-    field_label,
     literal,
     part_look,
     with_unit,
 )
-from pfem.plot.ticks import decade_ticks, scaled_ticks
-from pfem.plot.units import unit_of
+from pfem.plot.subject import Subject
+from pfem.plot.ticks import decade_ticks, length_ticks, number_text, scaled_ticks
 from pfem.studies.profiles import profile
 
 SAMPLES = 5
@@ -50,30 +50,41 @@ def with_gaps(values: ndarray, inside: ndarray) -> ndarray:
     return filled
 
 
-def spread_radii(ax: Axes, model: Model) -> None:
-    """Around a well or a wire, the field follows the logarithm of the radius."""
-    inner, outer = model.mesh.bounds[0]
+def mark_lengths(ax: Axes, model: Model) -> None:
+    """Set the ticks along a 1D mesh. Around a well or a wire, the field follows the logarithm of the radius."""
+    (inner, outer), scale = model.mesh.bounds[0], model.case.output.length_scale
     if model.axisymmetric and 0 < _THIN_CORE * inner < outer:
         ax.set_xscale("log")
-        decade_ticks(ax.xaxis)
+        decade_ticks(ax.xaxis, scale)
+    else:
+        length_ticks(ax.xaxis, scale)
 
 
-def band(solution: SolutionLike, ax: Axes | None) -> Axes:
+def draw_mean(ax: Axes | None, subject: Subject, title: str) -> Axes:
+    """Draw the mean along a 1D mesh, with its band."""
+    x, inside, sites = along_mesh(subject.field.space)
+    ax = chart(ax, title.strip(), axis_names(subject.model)[0], subject.label())
+    draw_band(ax, x, *with_gaps(np.array([subject.values.mean_at(sites), *subject.values.interval_at(sites)]), inside))
+    mark_lengths(ax, subject.model)
+    return ax
+
+
+def band(solution: SolutionLike, subject: Subject, ax: Axes | None) -> Axes:
+    ax = draw_mean(ax, subject, f"{subject.name} {end_phrase(subject.model)}")
+    if not subject.of:
+        _draw_samples_and_marks(ax, solution)
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def _draw_samples_and_marks(ax: Axes, solution: SolutionLike) -> None:
     field, model = solution.result.field, solution.result.model
     x, inside, sites = along_mesh(field.space)
-    ax = chart(
-        ax, f"{literal(model.case.output.name)} {end_phrase(model)}".strip(), axis_names(model)[0], field_label(model)
-    )
-    means = field.mean_at(sites)
-    draw_band(ax, x, *with_gaps(np.array([means, *field.interval_at(sites)]), inside))
     draws = with_gaps(field.sample_at(sites, SAMPLES, np.random.default_rng(model.case.solver.seed)), inside)
     ax.plot(x, draws.T, color=ORANGE, linewidth=0.7, zorder=1.5)[0].set_label("samples")
     if field.space.size <= _MARKED_NODES:
         ax.plot(field.space.points[:, 0], field.values, "o", color=BLUE, markersize=3.5, label="nodes")
-    spread_radii(ax, model)
-    _draw_marks(ax, solution, np.column_stack([x[inside], means]))
-    ax.legend(frameon=False, fontsize="small")
-    return ax
+    _draw_marks(ax, solution, np.column_stack([x[inside], field.mean_at(sites)]))
 
 
 def _draw_marks(ax: Axes, solution: SolutionLike, curve: ndarray) -> None:
@@ -84,6 +95,7 @@ def _draw_marks(ax: Axes, solution: SolutionLike, curve: ndarray) -> None:
         x, y, colours = zip(*((mark.point[0], mark.reading, mark.colour) for mark in readings), strict=True)
         ax.scatter(x, y, 16, colours, marker="s", label="readings", zorder=4)
     ax.autoscale_view()
+    ax.add_artist(OverlapGuard()).set_in_layout(False)
     labels = Labels(ax, lambda box: not ((box[0] <= curve) & (curve <= box[1])).all(axis=1).any())
     for mark in marks:
         if mark.reading is None:
@@ -92,33 +104,32 @@ def _draw_marks(ax: Axes, solution: SolutionLike, curve: ndarray) -> None:
             labels.beside(place, mark.text)
 
 
-def flux(solution: SolutionLike, ax: Axes | None) -> Axes:
-    field, model = solution.result.field, solution.result.model
-    x, inside, sites = along_mesh(field.space)
-    ax = chart(ax, "Size of the flux", axis_names(model)[0], with_unit("flux", unit_of(model, "flux")))
-    sizes = flux_at(model.problem, field, sites)
+def flux(_: SolutionLike, subject: Subject, ax: Axes | None) -> Axes:
+    x, inside, sites = along_mesh(subject.field.space)
+    ax = chart(ax, subject.name, axis_names(subject.model)[0], with_unit("flux", subject.unit))
+    sizes = subject.flux_size(sites)
     ax.plot(x, with_gaps(sizes, inside), color=BLUE, linewidth=1.6)
-    spread_radii(ax, model)
+    mark_lengths(ax, subject.model)
+    scaled_ticks(ax.yaxis)
     ax.set_ylim(0, 1.1 * sizes.max() or 1)
     return ax
 
 
-def parts(solution: SolutionLike, ax: Axes | None) -> Axes:
-    field = solution.result.field
+def parts(solution: SolutionLike, subject: Subject, ax: Axes | None) -> Axes:
+    field, title = subject.field, "Standard deviation" + f" of {subject.name}" * bool(subject.of)
     x, inside, sites = along_mesh(field.space)
-    ax = chart(
-        ax, "Standard deviation", axis_names(solution.result.model)[0], field_label(solution.result.model, "std")
-    )
-    total = with_gaps(np.sqrt(field.variance_at(sites)), inside)
+    ax = chart(ax, title, axis_names(subject.model)[0], subject.label("std"))
+    total = with_gaps(np.sqrt(subject.values.variance_at(sites)), inside)
     ax.plot(x, total, color=INK, linewidth=1.8, label="total")
     # With measurements, the parts are those from before the readings.
-    if len(field.parts) > 1 and not solution.result.case.measurements:
+    if len(field.parts) > 1 and not solution.result.case.measurements and not subject.of:
         for name, part in field.parts.items():
             std = with_gaps(np.sqrt(part.variance(sites)), inside)
             ax.plot(x, std, "--", color=part_look(name)[0], linewidth=1.1, label=name)
         ax.legend(frameon=False, fontsize="small", ncols=4, loc="upper center", columnspacing=1)
-    spread_radii(ax, solution.result.model)
-    ax.set_ylim(0, 1.35 * np.nanmax(total) or 1)
+    mark_lengths(ax, subject.model)
+    scaled_ticks(ax.yaxis)
+    ax.set_ylim(0, 1.35 * np.nan_to_num(total).max() or 1)
     return ax
 
 
@@ -137,16 +148,18 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
         >>> pfem.plot.line(solution, "through_heater", centred=True).get_ylabel()
         'Temperature - mean (°C)'
     """
-    lines = solution.result.case.lines
+    lines = solved(solution).result.case.lines
     if name not in lines:
         raise InputError(f"The case has no [lines.{name}]. {suggest(name, lines)}")
-    columns = profile(solution.result.field, lines[name])
-    start, end = (", ".join(f"{x:g}" for x in point) for point in (lines[name].start, lines[name].end))
-    title = "Its band, about the mean" if centred else literal(name)
-    model = solution.result.model
-    distance = with_unit("distance", model.case.output.length_unit)
-    ax = chart(ax, title, f"{distance} from ({start}) to ({end})", field_label(model, "{} - mean" if centred else "{}"))
+    spec, result = lines[name], solution.result
+    subject = Subject(result.model, result.field, ViewSpec(of=spec.of, name=spec.name, unit=spec.unit))
+    columns, scale = profile(result, spec), result.case.output.length_scale
+    start, end = (", ".join(number_text(float(f"{scale * x:.7g}")) for x in point) for point in (spec.start, spec.end))
+    title = "Its band, about the mean" if centred else f"{literal(name)} {end_phrase(result.model)}".strip()
+    distance = with_unit("distance", result.case.output.length_unit)
+    ax = chart(ax, title, f"{distance} from ({start}) to ({end})", subject.label("{} - mean" if centred else "{}"))
     draw_band(ax, columns["distance"], *(columns[key] - columns["mean"] * centred for key in ("mean", "low", "high")))
+    length_ticks(ax.xaxis, scale)
     if not centred:
         ax.legend(frameon=False, fontsize="small")
     return ax
@@ -155,6 +168,5 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
 def draw_band(ax: Axes, x: ndarray, mean: ndarray, low: ndarray, high: ndarray) -> None:
     ax.plot(x, mean, color=BLUE, linewidth=1.6, label="mean")
     ax.fill_between(x, low, high, color=BLUE, alpha=0.2, linewidth=0, label="95% band")
-    scaled_ticks(ax.xaxis)
     scaled_ticks(ax.yaxis)
     ax.margins(x=0.01)

@@ -12,7 +12,8 @@ from matplotlib.patches import Patch
 from pfem.errors import InputError
 from pfem.io.output.summary import cell_regions
 from pfem.model.model import Model
-from pfem.plot.overlays import wall_entries
+from pfem.plot.given import solved
+from pfem.plot.overlays import draw_walls, wall_entries
 from pfem.plot.style import WALL_COLOURS, SolutionLike, given_or_new, legend_beside, literal
 from pfem.plot.view import View
 from pfem.plot.viewpoints import Angles, Plane, view_of
@@ -38,7 +39,7 @@ def model(
         >>> pfem.plot.model(solution).get_title("left")
         'Model'
     """
-    result = solution.result
+    result = solved(solution).result
     if result.model.mesh.dim == 1:
         raise InputError("Regions and boundaries are drawn for 2D and 3D meshes. For this one, see `pfem check`.")
     view, ax = view_of(result.model, result.field, plane, angles), given_or_new(ax)
@@ -51,13 +52,12 @@ def draw_groups(ax: Axes, view: View) -> None:
     model, sides = view.model, view.triangles.sides
     fills = [NO_REGION, *islice(cycle(REGION_COLOURS), len(model.mesh.regions))]
     shown = cell_regions(model)[view.triangles.owners]
-    for wall, colour in zip(model.problem.walls, cycle(WALL_COLOURS)):
-        if sides is not None:
-            shown[np.isin(sides, wall.sides)] = len(fills)
-            fills.append(colour)
-        elif model.mesh.dim == 2:
-            view.trace(ax, wall.sides, color=colour, linewidth=3, zorder=3)
+    for wall, colour in zip(model.problem.walls, cycle(WALL_COLOURS)) if sides is not None else ():
+        shown[np.isin(np.asarray(sides), wall.sides)] = len(fills)
+        fills.append(colour)
     view.show(ax, (255 * to_rgba_array([*fills, ("white", 0)])).astype(np.uint8)[view.labels(shown)])
+    if sides is None:
+        draw_walls(ax, view)
     view.finish(ax, "Model")
 
 

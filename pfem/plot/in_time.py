@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 
 from pfem.errors import InputError, suggest
 from pfem.field import Z95
+from pfem.plot.given import solved
 from pfem.plot.style import BLUE, INK, MARKERS, SERIES, SolutionLike, chart, field_label, literal, with_unit
 from pfem.plot.ticks import decade_ticks, scaled_ticks
 
@@ -26,7 +27,7 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
         >>> pfem.plot.history(pfem.solve("cases/nafems_t3.toml"), "T").get_xlabel()
         't (s)'
     """
-    course = solution.result.history
+    course = solved(solution).result.history
     if course is None:
         raise InputError("The case has no [time], so its quantities have no history.")
     if name not in course.means:

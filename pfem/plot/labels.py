@@ -1,25 +1,62 @@
 """Words on a picture, each placed clear of the others."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.patheffects import withStroke
+from matplotlib.text import Annotation, Text
+from matplotlib.transforms import Bbox
 from numpy import ndarray
 
 from pfem.plot.style import INK
+from pfem.plot.ticks import text_size
 
-_SIZE = 8  # points
-_LETTER = 0.62  # the width of a letter, as a share of its size
-_OVERHANG = np.array([4, 14])  # points that a label may reach beyond the picture
-_TRIES = 24  # places along a contour
-_GAPS = 5, 18, 34, 52  # points between a mark and its label
+_SIZE = 8  # The letters are this many points tall.
+_OVERHANG = np.array([4, 14])  # A label may reach this many points beyond the picture, across and up.
+_TRIES = 24  # A label is tried at this many places along a contour.
+_GAPS = 5, 18, 34, 52  # A label is tried at these distances from its mark, in points.
+_APART = 1.5  # Texts that are nearer than this many points would read as one.
+_MARK_RADIUS = 3  # Labels keep this many points from the middle of a mark.
 _DIRECTIONS = np.array([[1, 1], [-1, 1], [1, -1], [-1, -1], [0, 1], [0, -1], [1, 0], [-1, 0]])
 
 
 def halo(width: float) -> list[Any]:
     return [withStroke(linewidth=width, foreground="white")]
+
+
+def _box(text: Text, renderer: RendererBase) -> Bbox:
+    """Measure the letters of a text in pixels, without the line to its point."""
+    if isinstance(text, Annotation):
+        text.update_positions(renderer)
+    return Text.get_window_extent(text, renderer)
+
+
+class OverlapGuard(Artist):
+    """It hides each text of its axes that touches a tick label, the title or a text of higher `zorder`.
+
+    Labels are placed before the axes have their final size, so only this check at the time of drawing is sure.
+    """
+
+    zorder = 2.9  # The ticks are drawn before it, and the texts after it.
+
+    def draw(self, renderer: RendererBase) -> None:
+        ax = cast(Axes, self.axes)
+        fixed = [*ax.get_xticklabels(), *ax.get_yticklabels()] if ax.axison else []
+        taken = [_box(text, renderer) for text in (*fixed, *_titles(ax))]
+        for text in sorted(ax.texts, key=lambda text: -text.zorder):
+            text.set_visible(True)
+            if (box := _box(text, renderer)).count_overlaps(taken):
+                text.set_visible(False)
+            else:
+                taken.append(box.padded(renderer.points_to_pixels(_APART)))
+
+
+def _titles(ax: Axes) -> list[Text]:
+    return [one for one in ax.get_children() if isinstance(one, Text) and one.get_text() and one not in ax.texts]
 
 
 class Labels:
@@ -31,7 +68,11 @@ class Labels:
         self._is_blank = is_blank
         self._ax, self._scale = ax, 72 / ax.figure.dpi
         self._frame = ax.bbox.get_points() * self._scale
-        self._taken = np.empty((0, 2, 2))  # centres and half sizes
+        self._taken = np.empty((0, 2, 2))  # Each box is a centre and a half size.
+        for text in (*ax.texts, *_titles(ax)):
+            text.get_window_extent()  # This finds it a renderer, and brings its place up to date.
+            low, high = Text.get_window_extent(text).get_points() * self._scale
+            self._taken = np.append(self._taken, [[(low + high) / 2, (high - low) / 2 + 2]], axis=0)
 
     def _places(self, points: ndarray) -> ndarray:
         return self._ax.transData.transform(points) * self._scale
@@ -44,11 +85,11 @@ class Labels:
         return True
 
     def keep_clear(self, points: ndarray) -> None:
-        self._taken = np.append(self._taken, [[place, (3, 3)] for place in self._places(points)], axis=0)
+        self._taken = np.append(self._taken, [[place, [_MARK_RADIUS] * 2] for place in self._places(points)], axis=0)
 
     def beside(self, point: ndarray, text: str, colour: str = INK) -> None:
-        """As near to the point as there is room, with a line to it. With no room, it is left out."""
-        place, half = self._places(point), np.array([_LETTER * _SIZE * len(text) / 2 + 3, _SIZE / 2 + 3])
+        """Write a text as near to a point as there is room, with a line to it. With no room, it is left out."""
+        place, half = self._places(point), text_size(text, _SIZE) / 2 + 3
         offsets = [direction * (half + gap) for gap in _GAPS for direction in _DIRECTIONS]
         to_data, near = self._ax.transData.inverted().transform, offsets[: 2 * len(_DIRECTIONS)]
         offsets[:0] = [one for one in near if self._is_blank(to_data((place + one + [-half, half]) / self._scale))]
@@ -77,8 +118,8 @@ class Labels:
             )
 
     def along(self, line: ndarray, text: str, room: ndarray) -> None:
-        """On a line (n, 2) with `room` (n,) to its neighbours, in units of x: clear of them, near its middle."""
-        places, width = self._places(line), _LETTER * _SIZE * len(text) + 4
+        """Write a text on a line (n, 2), near its middle and where it has `room` (n,), in units of x, beside it."""
+        places, width = self._places(line), text_size(text, _SIZE)[0] + 4
         lengths = np.append(0, np.linalg.norm(np.diff(places, axis=0), axis=1).cumsum())
         if lengths[-1] < 1.3 * width:
             return

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from numpy import ndarray
 from PIL import Image
 
-from pfem.plot.style import DPI, PAGE_WIDTH, literal
+from pfem.plot.style import DPI, PAGE_WIDTH, literal, set_title
 
 Drawing = Callable[[Axes], object]
 
@@ -81,6 +81,11 @@ def _draw_band(figure: Figure, band: Band, top: float) -> None:
     margins[..., 1::2] = margins[..., 1::2].max(axis=1, keepdims=True)
     for ax, corner, margin in zip(axes, corners, margins.reshape(-1, 4), strict=True):
         ax.set_position(box(corner, margin))
+        ax.apply_aspect()
+        # A long title over a narrow picture starts further left, so that it stays in its cell.
+        title, start = set_title(ax, ax.get_title("left")), ax.bbox.x0 - DPI * (corner[0] + _GAP[0])
+        excess = title.get_window_extent().x1 - DPI * (corner[0] + size[0] - _GAP[2])
+        title.set_x(-np.clip(excess, 0, max(start, 0)) / ax.bbox.width)
 
 
 def _overhang(ax: Axes) -> ndarray:

@@ -13,39 +13,31 @@ from matplotlib.markers import TICKRIGHT
 from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_transform_factory
 from numpy import ndarray
 
-from pfem.errors import InputError
+from pfem.case.output_schema import ViewSpec
+from pfem.errors import InputError, suggest
+from pfem.field import Field
 from pfem.plot import curves, overlays
+from pfem.plot.camera import angles_of
+from pfem.plot.contours import contour_levels, draw_contours
 from pfem.plot.flow_net import FlowNet, flow_net
-from pfem.plot.flux_size import flux_at
+from pfem.plot.given import solved, solved_or_field
 from pfem.plot.labels import Labels
 from pfem.plot.marks import Mark, marks_of, quantity_marks, sensor_marks
-from pfem.plot.style import (
-    FLUX_COLOURS,
-    GREY,
-    MEAN_COLOURS,
-    STD_COLOURS,
-    SolutionLike,
-    end_phrase,
-    field_label,
-    given_or_new,
-    with_unit,
-)
+from pfem.plot.style import FLUX_COLOURS, GREY, MEAN_COLOURS, STD_COLOURS, SolutionLike, end_phrase, given_or_new
+from pfem.plot.subject import Subject, is_constant
 from pfem.plot.ticks import decade_ticks, scaled_ticks
-from pfem.plot.units import unit_of
 from pfem.plot.view import PixelSites, View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
 
-_DECADES = 3  # of a logarithmic scale, which is as many as its colours tell apart
-_FLUX_QUANTILE = 0.998  # where its scale ends, since the flux at a sharp corner is as large as the mesh lets it be
-_CONSTANT = 1e-9  # a field that varies by less than this share shows only the solver's error
-_ROUNDING = 1e-7  # of the largest std: the root of the rounding in a variance
-_HOT_SPOT = 12  # times the median, beyond which a linear scale leaves half of the map blank
-_SMALL_GRAIN = 4  # pixels of a view, which a small picture shows as about two
-_FLAT = 0.01  # of the scale: a smaller range has no contours worth drawing
+_DECADES = 3  # The colours tell this many decades of a logarithmic scale apart.
+_CORNERS = 0.002  # A scale leaves out this share of a gradient, which at a corner is as large as the mesh allows.
+_ROUNDING = 1e-7  # This share of the largest std is the root of the rounding in a variance.
+_HOT_SPOT = 12  # If the largest value is this many times the median, a linear scale leaves half of the map blank.
+_SMALL_GRAIN = 4  # A small picture shows this many pixels of a view as about two.
 
 
 def mean(
-    solution: SolutionLike,
+    solution: SolutionLike | Field,
     ax: Axes | None = None,
     *,
     plane: Plane | None = None,
@@ -56,7 +48,7 @@ def mean(
     """Draw the mean with its contours, flow lines, walls and probes. In 1D it comes with its 95% band and samples.
 
     Args:
-        solution: What `pfem.solve` returns.
+        solution: What `pfem.solve` returns, or a field such as that of `pfem.pushforward`.
         ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
         plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
         angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
@@ -69,14 +61,11 @@ def mean(
         >>> pfem.plot.mean(solution, mesh=True).get_title("left")
         'Temperature (°C)'
     """
-    if solution.result.model.mesh.dim == 1:
-        return curves.band(solution, ax)
-    maps = Maps(solution)
-    return maps.mean(within(maps.view(plane, angles), window), given_or_new(ax), mesh=mesh)
+    return Maps(solved_or_field(solution)).draw(ViewSpec(window, plane), ax, angles, mesh)
 
 
 def std(
-    solution: SolutionLike,
+    solution: SolutionLike | Field,
     ax: Axes | None = None,
     *,
     plane: Plane | None = None,
@@ -87,7 +76,7 @@ def std(
     """Draw the standard deviation. In 1D, that of each part is drawn too.
 
     Args:
-        solution: What `pfem.solve` returns.
+        solution: What `pfem.solve` returns, or a field such as that of `pfem.pushforward`.
         ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
         plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
         angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
@@ -100,10 +89,7 @@ def std(
         >>> pfem.plot.std(solution).get_title("left")
         'Standard deviation (°C)'
     """
-    if solution.result.model.mesh.dim == 1:
-        return curves.parts(solution, ax)
-    maps = Maps(solution)
-    return maps.std(within(maps.view(plane, angles), window), given_or_new(ax), mesh=mesh)
+    return Maps(solved_or_field(solution)).draw(ViewSpec(window, plane, "std"), ax, angles, mesh)
 
 
 def flux(
@@ -129,22 +115,40 @@ def flux(
         >>> pfem.plot.flux(solution).get_title("left")
         'Size of the flux (W/m²)'
     """
-    if solution.result.model.mesh.dim == 1:
-        return curves.flux(solution, ax)
-    maps = Maps(solution)
-    return maps.flux(within(maps.view(plane, angles), window), given_or_new(ax))
+    return Maps(solved(solution)).draw(ViewSpec(window, plane, "flux"), ax, angles)
+
+
+def named_view(solution: SolutionLike, name: str, ax: Axes | None = None) -> Axes:
+    """Draw one of the case's `[views]`.
+
+    Args:
+        solution: What `pfem.solve` returns.
+        name: The `NAME` of a `[views.NAME]` in the case.
+        ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+
+    Example:
+        >>> import pfem
+        >>> case = pfem.load_case("cases/plate.toml", {"views.up": {"of": "qy", "name": "Upward flux"}})
+        >>> pfem.plot.named_view(pfem.solve(case), "up").get_title("left")
+        'Upward flux (W/m²)'
+    """
+    views = solved(solution).result.case.views
+    if name not in views:
+        raise InputError(f"The case has no [views.{name}]. {suggest(name, views)}")
+    return Maps(solution).draw(views[name], ax)
 
 
 class Maps:
-    """The maps of one solution in 2D or 3D, which share its flow lines and its marks."""
+    """The maps of one solution, which share its flow lines and its marks."""
 
     def __init__(self, solution: SolutionLike) -> None:
         self.solution, self.model, self.field = solution, solution.result.model, solution.result.field
-        self._stds: dict[tuple[View, int], tuple[PixelSites, ndarray]] = {}  # a report shows one view twice
+        self.subject = Subject(self.model, self.field)
+        self._stds: dict[tuple[View, int, Subject], tuple[PixelSites, ndarray]] = {}  # A report shows one view twice.
 
     @cached_property
     def net(self) -> FlowNet:
-        """In time, storage takes up flow everywhere, so there is no net."""
+        """The flow net is empty in time, since storage then takes up flow everywhere."""
         count = self.model.case.output.flow_lines * (self.model.mesh.dim == 2 and not self.model.case.time)
         try:
             return flow_net(self.model.problem, self.field, self.solution.result.flows, count)
@@ -156,58 +160,95 @@ class Maps:
         wells = self.model.mesh.points[self.model.problem.source_vertices]
         return [*marks_of(self.solution), *(Mark(point, "", "*") for point in wells)]
 
-    def view(self, plane: Plane | None = None, angles: Angles | None = None) -> View:
-        return view_of(self.model, self.field, plane, angles, [mark.point for mark in quantity_marks(self.solution)])
+    def view(self, plane: Plane | None = None, angles: Angles | None = None, hidden: tuple[str, ...] = ()) -> View:
+        spots = [mark.point for mark in quantity_marks(self.solution)]
+        return view_of(self.model, self.field, plane, angles, spots, hidden)
 
-    def mean(
+    def view_for(self, spec: ViewSpec, angles: Angles | None = None) -> View:
+        view = self.view(spec.plane, angles_of(spec.eye) if spec.eye else angles, spec.hide)
+        takes_draws = bool(spec.of and (spec.show == "std" or self.model.case.uncertain))
+        return within(replace(view, is_coarse=takes_draws), cast(Window, spec.window))
+
+    def draw(
         self,
-        view: View,
-        ax: Axes,
-        scale: Normalize | None = None,
-        marks: Sequence[Mark] | None = None,
-        mesh: bool = False,
+        spec: ViewSpec,
+        ax: Axes | None,
+        angles: Angles | None = None,
+        mesh: bool | None = None,
+        view: View | None = None,
     ) -> Axes:
-        values, title = self.field.mean_at(view.sites), f"{field_label(self.model)} {end_phrase(self.model)}".strip()
-        marks = self.marks if marks is None else marks
-        draw_mean(ax, view, values, scale or mean_scale([values]), title, marks, mesh)
-        overlays.draw_flow_lines(ax, view, self.net)
+        """Draw what a view asks for. By default, only a map of the std shows the cells."""
+        subject = Subject(self.model, self.field, spec)
+        if self.model.mesh.dim == 1:
+            ax = {"mean": curves.band, "std": curves.parts, "flux": curves.flux}[spec.show](self.solution, subject, ax)
+            ax.set_xlim(*np.ravel(spec.window or ())[:2])
+            return ax
+        view, ax = view or self.view_for(spec, angles), given_or_new(ax)
+        if spec.show == "flux":
+            return self.flux(view, ax, subject)
+        if spec.show == "std":
+            return self.std(view, ax, mesh is not False, subject=subject)
+        marks = [mark for mark in self.marks if mark.of == spec.of or not spec.of]
+        draw_mean(ax, view, subject, end_phrase(self.model), marks=marks, mesh=bool(mesh))
+        if not spec.of:
+            overlays.draw_flow_lines(ax, view, self.net)
         return ax
 
-    def stds(self, view: View, is_small: bool) -> tuple[PixelSites, ndarray]:
-        """They cost far more than means, so a small picture has no more of them than it can show."""
-        grain = _SMALL_GRAIN if is_small else view.grain
-        if (view, grain) not in self._stds:
-            samples = view.samples(grain)
-            self._stds[view, grain] = samples, np.sqrt(self.field.variance_at(samples.sites))
-        return self._stds[view, grain]
+    def mean(self, view: View, ax: Axes, scale: Normalize, marks: Sequence[Mark]) -> None:
+        draw_mean(ax, view, self.subject, end_phrase(self.model), scale, marks)
+        overlays.draw_flow_lines(ax, view, self.net)
 
-    def std(self, view: View, ax: Axes, mesh: bool = True, is_small: bool = False) -> Axes:
-        samples, values = self.stds(view, is_small)
-        scale, sensors = std_scale([values]), [replace(mark, text="") for mark in sensor_marks(self.solution)]
+    def stds(self, view: View, is_small: bool, subject: Subject | None = None) -> tuple[PixelSites, ndarray]:
+        """Find the stds of a view. They cost far more than means, so a small picture gets only what it can show."""
+        grain, subject = _SMALL_GRAIN if is_small else view.grain, subject or self.subject
+        if (view, grain, subject) not in self._stds:
+            samples = view.samples(grain)
+            self._stds[view, grain, subject] = samples, np.sqrt(subject.values.variance_at(samples.sites))
+        return self._stds[view, grain, subject]
+
+    def std(
+        self, view: View, ax: Axes, mesh: bool = True, is_small: bool = False, subject: Subject | None = None
+    ) -> Axes:
+        subject = subject or self.subject
+        samples, values = self.stds(view, is_small, subject)
+        scale = std_scale([_finite(values, subject)])
         image = samples.image(values.clip(min=scale.vmin or 0))
         colour_bar(ax, view, view.show(ax, image, cmap=STD_COLOURS, norm=scale))
-        view.finish(ax, field_label(self.model, "Standard deviation"), mesh)
-        overlays.draw_marks(ax, view, sensors, Labels(ax))
+        view.finish(ax, subject.label("Standard deviation" + " of {}" * bool(subject.of or subject.spec.name)), mesh)
+        labels, sensors = Labels(ax), [replace(mark, text="") for mark in sensor_marks(self.solution)]
+        overlays.draw_marks(ax, view, sensors, labels)
+        _draw_own_contours(ax, view, values, subject, labels)
         return ax
 
-    def flux(self, view: View, ax: Axes) -> Axes:
-        values = flux_at(self.model.problem, self.field, view.sites)
-        scale = std_scale([values.clip(max=np.quantile(values, _FLUX_QUANTILE))])
-        image = view.image(values.clip(min=scale.vmin or 0))
-        shown = view.show(ax, image, cmap=FLUX_COLOURS, norm=scale)
+    def flux(self, view: View, ax: Axes, subject: Subject) -> Axes:
+        values = subject.flux_size(view.sites)
+        scale = std_scale([values.clip(max=np.quantile(values, 1 - _CORNERS))])
+        shown = view.show(ax, view.image(values.clip(min=scale.vmin or 0)), cmap=FLUX_COLOURS, norm=scale)
         colour_bar(ax, view, shown, is_capped=True)
-        view.finish(ax, with_unit("Size of the flux", unit_of(self.model, "flux")))
+        view.finish(ax, f"{subject.label()} {end_phrase(self.model)}".strip())
         overlays.draw_walls(ax, view)
         overlays.draw_flow_lines(ax, view, self.net)
+        _draw_own_contours(ax, view, values, subject, Labels(ax))
         return ax
+
+
+def _draw_own_contours(ax: Axes, view: View, values: ndarray, subject: Subject, labels: Labels) -> None:
+    """Draw the contours of a std or a flux, which has them only if its view asks."""
+    if subject.spec.contours is not None:
+        draw_contours(ax, view, values, contour_levels(subject.contours, *ax.images[0].get_clim()), labels, None)
+
+
+def _finite(values: ndarray, subject: Subject) -> ndarray:
+    if not np.isfinite(values).any():
+        raise InputError(f"{subject.name} has no finite value in this view. Look for a root or a log of a negative.")
+    return values[np.isfinite(values)]
 
 
 def mean_scale(samples: Sequence[ndarray]) -> Normalize:
-    """A field that is constant but for the solver's error gets one colour."""
+    """Span the values. A field that is constant but for the solver's error gets one colour."""
     values = np.concatenate(samples)
-    low, high, size = values.min(), values.max(), np.abs(values).max()
-    margin = 0.05 * size or 1 if high - low <= _CONSTANT * size else 0
-    return Normalize(low - margin, high + margin)
+    margin = 0.05 * np.abs(values).max() or 1 if is_constant(values) else 0
+    return Normalize(values.min() - margin, values.max() + margin)
 
 
 def std_scale(samples: Sequence[ndarray]) -> Normalize:
@@ -221,33 +262,42 @@ def std_scale(samples: Sequence[ndarray]) -> Normalize:
 
 
 def draw_mean(
-    ax: Axes, view: View, values: ndarray, scale: Normalize, title: str, marks: Sequence[Mark] = (), mesh: bool = False
+    ax: Axes,
+    view: View,
+    subject: Subject,
+    when: str,
+    scale: Normalize | None = None,
+    marks: Sequence[Mark] = (),
+    mesh: bool = False,
 ) -> None:
-    image = view.image(values)
-    shown = view.show(ax, image, cmap=MEAN_COLOURS, norm=scale)
-    colour_bar(ax, view, shown)
-    view.finish(ax, title, mesh)
+    values = subject.values.mean_at(view.sites)
+    if scale is None:
+        left_out = _CORNERS * subject.uses_gradient
+        scale = mean_scale([np.quantile(_finite(values, subject), [left_out, 1 - left_out])])
+    shown = view.show(ax, view.image(values), cmap=MEAN_COLOURS, norm=scale)
+    colour_bar(ax, view, shown, is_capped=subject.uses_gradient, is_floored=subject.uses_gradient)
+    view.finish(ax, f"{subject.label()} {when}".strip(), mesh)
     ax.set_autoscale_on(False)
     labels = Labels(ax, view.is_blank)
     overlays.draw_walls(ax, view)
     overlays.draw_marks(ax, view, marks, labels)
-    if len(values) and np.ptp(values) > _FLAT * np.ptp(shown.get_clim()):
-        overlays.draw_contours(
-            ax, view, image, overlays.contour_levels(view.model.case.output, *shown.get_clim()), labels
-        )
+    draw_contours(ax, view, values, contour_levels(subject.contours, *shown.get_clim()), labels, subject.noise_at)
 
 
-def colour_bar(ax: Axes, view: View, colours: ScalarMappable, is_capped: bool = False) -> Axes:
-    """Beside the picture and as tall as it, within limits, whatever its shape."""
+def colour_bar(
+    ax: Axes, view: View, colours: ScalarMappable, is_capped: bool = False, is_floored: bool = False
+) -> Axes:
+    """Add a colour bar beside a picture, and about as tall. An end that values may pass is pointed."""
     height = max(view.aspect / 12, 1) if view.is_flat else 0.7
     inches_beside = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, cast(Affine2DBase, ax.transAxes))
     bar_ax = ax.inset_axes(
-        (0.16, 0, 0.13, height) if view.is_flat else (0.4, 0.5 - height / 2, 0.13, height),
+        (0.16, 0, 0.13, height) if view.is_flat else (0.2, 0.5 - height / 2, 0.13, height),
         transform=blended_transform_factory(inches_beside, ax.transAxes),
     )
     is_log = isinstance(colours.norm, LogNorm)
     bar_ax.tick_params(labelsize="small")
-    ax.figure.colorbar(colours, cax=bar_ax, extend=["neither", "min", "max", "both"][is_log + 2 * is_capped])
+    extend = ["neither", "min", "max", "both"][(is_log or is_floored) + 2 * is_capped]
+    ax.figure.colorbar(colours, cax=bar_ax, extend=extend)
     bar_ax.spines["outline"].set_visible(False)
     if is_log:
         decade_ticks(bar_ax.yaxis)

@@ -1,11 +1,14 @@
 """The places that a picture points out: probes, extremes and sensors."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
+from pfem.field import Z95
 from pfem.io.output.digits import with_bar
 from pfem.plot.style import INK, RED, SolutionLike, literal
 
@@ -22,6 +25,7 @@ class Mark:
     marker: str = "o"
     colour: str = INK
     reading: float | None = None  # of a sensor
+    of: Expression | None = None  # what a quantity is taken of
 
 
 def marks_of(solution: SolutionLike) -> list[Mark]:
@@ -45,13 +49,13 @@ def quantity_marks(solution: SolutionLike) -> list[Mark]:
         if point and quantity.mean is not None and not (spec.derivative or spec.over_time) and spec.time is None:
             text = f"{literal(name, 20)} = {_rounded(quantity.mean, quantity.std or 0)} {literal(spec.unit, 14)}"
             marker = {"max": "^", "min": "v"}.get(spec.kind, "o")
-            found.append(Mark(_in_mesh_axes(solution, point), text.strip(), marker))
+            found.append(Mark(_in_mesh_axes(solution, point), text.strip(), marker, of=spec.of))
     return found[:_MOST_QUANTITIES]
 
 
 def _rounded(value: float, std: float) -> str:
     """Four digits, or fewer if the bar does not bear them out."""
-    return min(f"{value:.4g}", with_bar(value, 2 * std).split(" ±")[0], key=lambda text: ("(" in text, len(text)))
+    return min(f"{value:.4g}", re.sub(r"^\(| ± [^)]*\)?", "", with_bar(value, 2 * std)), key=len)
 
 
 def _extremes(solution: SolutionLike) -> list[Mark]:
@@ -60,8 +64,8 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
     specs = result.case.quantities
     # The value at a point source is infinite, whatever the mesh makes of it.
     known = [*values[space.side_nodes(problem.fixed_sides).ravel()], *values[problem.source_vertices]]
-    known += [
-        quantity.mean
+    asked = [
+        quantity
         for name, quantity in result.quantities.items()
         if (specs[name].point or quantity.location) and not specs[name].of and quantity.mean is not None
     ]
@@ -71,11 +75,12 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
             getattr(spec, word) == ("all",) and not (spec.of or spec.over_time) and spec.time is None
             for spec in specs.values()
         )
-        if (
-            np.ptp(values)
-            and not is_asked
-            and not (np.abs(np.array(known) - values[node]) <= _SAME * np.ptp(values)).any()
-        ):
+        near = _SAME * np.ptp(values)
+        is_shown = (np.abs(np.array(known) - values[node]) <= near).any() or any(
+            abs((one.mean or 0) - values[node]) <= near + Z95 * (one.std or 0) * (not result.case.uncertain)
+            for one in asked
+        )
+        if np.ptp(values) and not is_asked and not is_shown:
             value = _rounded(values[node], result.field.node_variance[node] ** 0.5)
             found.append(Mark(space.points[node], f"{word} {value} {literal(result.case.output.unit)}".strip(), marker))
     return found

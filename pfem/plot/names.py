@@ -18,7 +18,7 @@ from pfem.plot.groups import NO_REGION, REGION_COLOURS
 from pfem.plot.layout import Band, stack
 from pfem.plot.style import INK, PAGE_WIDTH, WALL_COLOURS, literal
 from pfem.plot.view import View
-from pfem.plot.viewpoints import from_behind
+from pfem.plot.viewpoints import from_behind, slice_view
 
 _ANGLES = -55, 24
 _MOST_NAMES = 60  # in one picture: those of the largest groups
@@ -37,10 +37,9 @@ def named_figures(model: Model) -> list[Figure]:
     kinds = ["Regions", "Boundaries"][: 1 + bool(mesh.boundaries)]
     figures = [_figure(view, kind) for kind in kinds for view in (front, from_behind(front))]
     for axis, (low, high) in enumerate(mesh.bounds):
-        at = low + _OFF_CENTRE * (high - low)
+        at = round(low + _OFF_CENTRE * (high - low), 3 - int(np.floor(np.log10(high - low))))
         if len((cut := triangles.of_slice(mesh, axis, at)).owners):
-            rows = np.eye(3)[[*np.delete(np.arange(3), axis), axis]]
-            figures.append(_figure(View(model, cut, rows, f"at {'xyz'[axis]} = {at:.4g}"), "Regions"))
+            figures.append(_figure(slice_view(model, cut, axis, at), "Regions"))
     return figures
 
 

@@ -1,4 +1,4 @@
-"""What is drawn over a map: contours, flow lines, walls and marks."""
+"""What is drawn over a map: flow lines, walls and marks."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -9,63 +9,26 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.path import Path
-from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
-from numpy import ndarray
-from scipy.ndimage import minimum_filter
+from scipy.ndimage import maximum_filter
 
-from pfem.case.output_schema import MAX_CONTOURS, Output
 from pfem.model.model import Model
 from pfem.plot.conditions import setting_text, wall_texts
 from pfem.plot.flow_net import FlowNet
 from pfem.plot.labels import Labels, halo
 from pfem.plot.marks import Mark
 from pfem.plot.style import INK, WALL_COLOURS, literal
-from pfem.plot.triangles import cut_lines
+from pfem.plot.ticks import number_text
+from pfem.plot.triangles import cut_lines, side_lines
 from pfem.plot.units import unit_of
 from pfem.plot.view import View
 
 _FLOW_COLOUR = "#14503c"
 _ARROW = Path([(1, 0), (-1, 0.65), (-0.5, 0), (-1, -0.65), (1, 0)], closed=True)
-_LABELS_FOR_A_LEVEL = 3
-_RIM = 5  # pixels, of the line around a wall on a surface
-_AT_AN_END = 1e-6  # of the scale: a contour at a fixed wall's own value would trace the rounding there
-
-
-def contour_levels(output: Output, low: float, high: float) -> ndarray:
-    """A spacing that would give too many is multiplied by a power of ten."""
-    if isinstance(output.contours, tuple):
-        levels = np.array(output.contours)
-    elif output.contours is None:
-        levels = np.asarray(MaxNLocator(18, steps=[1, 2, 5, 10]).tick_values(low, high))
-    else:
-        excess = np.log10(high - low) - np.log10(output.contours) - np.log10(MAX_CONTOURS)
-        step = 10 ** (np.log10(output.contours) + max(np.ceil(excess), 0))
-        levels = step * np.arange(np.floor(low / step), np.ceil(high / step) + 1)
-    return levels[np.abs(levels - (low + high) / 2) < (0.5 - _AT_AN_END) * (high - low)]
-
-
-def draw_contours(ax: Axes, view: View, image: ndarray, levels: ndarray, labels: Labels) -> None:
-    coarse = np.s_[view.grain // 2 :: view.grain, view.grain // 2 :: view.grain]
-    values = np.where(view.near_jumps, np.nan, image)[coarse]
-    if min(values.shape) < 2 or not np.isfinite(values).any():
-        return
-    levels = levels[(np.nanmin(values) < levels) & (levels < np.nanmax(values))]
-    if not len(levels):
-        return
-    drawn = ax.contour(
-        values, levels, origin="lower", extent=view.extent, colors=INK, linewidths=0.55, linestyles="solid", zorder=1.2
-    )
-    low, high = np.reshape(view.extent, (2, 2)).T
-    slopes, gaps = np.hypot(*np.gradient(values)), np.gradient(levels) if len(levels) > 1 else [np.inf]
-    for level, gap, lines in zip(levels, gaps, drawn.allsegs, strict=True):
-        text = f"{round(level, 14 - int(np.log10(np.abs(levels).max() or 1))) + 0:.8g}".replace("-", "−")
-        for line in sorted(lines, key=len, reverse=True)[:_LABELS_FOR_A_LEVEL]:
-            if len(line) > 2:
-                columns, rows = ((line - low) / (high - low) * values.shape[::-1]).astype(int).T
-                with np.errstate(divide="ignore"):
-                    apart = np.nan_to_num(gap / slopes[rows, columns], nan=1).clip(max=values.shape[1])
-                labels.along(line, text, apart * (high - low)[0] / values.shape[1])
+_RIM = 3  # The outline of a wall on a surface is this many pixels wide.
+# A wall is a broad stroke under the field, of which only the outer half shows, and a fine one over it. So it never
+# buries a thin part.
+_WALL_STROKES = {"linewidth": 3.6, "zorder": -1}, {"linewidth": 1.1, "zorder": 3}
 
 
 def draw_flow_lines(ax: Axes, view: View, net: FlowNet) -> None:
@@ -93,31 +56,20 @@ def draw_flow_lines(ax: Axes, view: View, net: FlowNet) -> None:
 
 
 def draw_walls(ax: Axes, view: View) -> None:
-    """As lines in 2D and in a slice, and on a surface as the outlines of their patches."""
-    walls, sides = list(zip(view.model.problem.walls, cycle(WALL_COLOURS))), view.triangles.sides
-    if view.model.mesh.dim == 2:
+    """Draw the walls as lines in a flat view, and on a surface as the borders of their patches."""
+    walls, mesh = list(zip(view.model.problem.walls, cycle(WALL_COLOURS))), view.model.mesh
+    if view.triangles.sides is None:
         for wall, colour in walls:
-            view.trace(ax, wall.sides, color=colour, linewidth=2.6, zorder=3, scalex=False, scaley=False)
-    elif sides is None:
-        for wall, colour in walls:
-            line = cut_lines(view.model.mesh, view.triangles, wall.sides) @ view.camera[:2].T
-            ax.plot(
-                *line.T,
-                color=colour,
-                linewidth=2.6,
-                zorder=3,
-                scalex=False,
-                scaley=False,
-                clip_on=bool(view.window),
-                in_layout=False,
-            )
-    else:
-        rims = np.zeros((*view.seen.shape, 4), dtype=np.uint8)
-        for wall, colour in walls[: len(WALL_COLOURS)]:
-            patch = view.labels(np.isin(sides, wall.sides)) > 0
-            if patch.any():
-                rims[patch & ~minimum_filter(patch, 2 * _RIM - 1, mode="constant")] = 255 * to_rgba_array(colour)[0]
-        view.show(ax, rims, zorder=1.4)
+            line = side_lines(mesh, wall.sides) if mesh.dim == 2 else cut_lines(mesh, view.triangles, wall.sides)
+            for style in _WALL_STROKES:
+                view.stroke(ax, line @ view.camera[:2].T, color=colour, **style)
+        return
+    rims = np.zeros((*view.seen.shape, 4), dtype=np.uint8)
+    for wall, colour in walls[: len(WALL_COLOURS)]:
+        patch = view.labels(np.isin(view.triangles.sides, wall.sides))
+        if (patch > 0).any():
+            rims[(patch > 0) & maximum_filter(patch == 0, 2 * _RIM + 1)] = 255 * to_rgba_array(colour)[0]
+    view.show(ax, rims, zorder=1.4)
 
 
 def draw_marks(ax: Axes, view: View, marks: Sequence[Mark], labels: Labels) -> None:
@@ -146,9 +98,10 @@ def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artis
         label = f"{literal(name, 24)}: {literal(setting_text(model, 'rate', source.rate), 64)}"
         entries.append(Line2D([], [], color=INK, marker="*", linestyle="none", label=label))
     if net.lines:
-        step = f"{float(f'{net.step:.3g}'):g} {literal(unit_of(model, 'flow'))}".strip()
-        spacing = f", with a flow of {step} between neighbours" + " at the boundary" * (not net.is_conserved)
-        label = "flow lines" + spacing * (not model.case.uncertain)
+        step = f"{number_text(float(f'{net.step:.3g}'))} {literal(unit_of(model, 'flow'))}".strip()
+        spacing = f", with a {'mean ' * bool(model.case.uncertain)}flow of {step} between neighbours"
+        spacing += " at the boundary" * (not net.is_conserved)
+        label = "flow lines" + spacing * (net.is_balanced or not model.case.uncertain)
         entries.append(Line2D([], [], color=_FLOW_COLOUR, linewidth=0.9, linestyle=(0, (5, 1.6)), label=label))
     for index, colour in enumerate(dict.fromkeys(mark.colour for mark in reversed(marks) if mark.reading is not None)):
         label = "readings that disagree with the others" if index else "readings"

@@ -5,29 +5,31 @@ from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil
 from operator import call
-from typing import cast
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 
 from pfem.base.parallel import thread_map
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError
 from pfem.plot import answers, bars, convergence, in_time, maps
+from pfem.plot.close_ups import close_up
+from pfem.plot.flow_net import FlowNet
+from pfem.plot.given import solved
 from pfem.plot.groups import draw_groups, legend_entries
 from pfem.plot.layout import Band, Drawing, in_pairs, stack
 from pfem.plot.overlays import key_entries, wall_entries
-from pfem.plot.style import PAGE_WIDTH, SolutionLike
+from pfem.plot.style import INK, PAGE_WIDTH, SolutionLike, literal
 from pfem.plot.view import WIDE, View
-from pfem.plot.viewpoints import Window, close_up, from_behind, within
+from pfem.plot.viewpoints import from_behind
 
-_LONG = 5  # from this aspect ratio, a close-up is added
-_SIDE_BY_SIDE = 1.7  # up to this aspect ratio, two pictures share a row
-_UNIFORM = 1e-6  # of the range of the field
-_KEY_LETTERS = 145  # that fit across the page
+_UNIFORM = 1e-6  # A surface with a smaller share of the field's range shows nothing.
+_TELLING = 0.5  # A surface with a smaller share of a slice's range gives way to it in the frames of a run.
+_KEY_LETTERS = 145  # This many fit across the page.
 
 
 def pictures(view: View, drawings: Sequence[Drawing]) -> Band:
@@ -75,15 +77,19 @@ class Sheets:
 
     @cached_property
     def _close_up(self) -> View | None:
-        if len(self.views) != 1 or 1 / _LONG < self.views[0].aspect < _LONG:
-            return None
-        view = close_up(self.views[0], self.result.field.mean_at(self.views[0].sites))
-        return view if len(view.sites) else None
+        view = close_up(self.views[-1], self._maps.subject) if self.views else None
+        return view if view and len(view.sites) else None
 
     @property
     def detail(self) -> View | None:
-        """The one view to show where there is room for no more."""
-        return self._close_up or (self.views[0] if self.views else None)
+        """The one view to show where there is room for no more is the close-up in 2D, and the surface in 3D."""
+        return (self._close_up if len(self.views) == 1 else None) or (self.views[0] if self.views else None)
+
+    @cached_property
+    def telling_view(self) -> View:
+        """The whole view that shows a run in time is the first, unless most of the change is hidden inside."""
+        first, last = (np.ptp(self.result.field.mean_at(view.sites)) for view in (self.views[0], self.views[-1]))
+        return self.views[0 if first >= _TELLING * last else -1]
 
     def prepare(self) -> None:
         """Find the flow lines and the values of the maps side by side, ahead of drawing them."""
@@ -96,17 +102,21 @@ class Sheets:
         if not self.views:
             walls = [Line2D([], [], linestyle="none", label=one.get_label()) for one in wall_entries(self.result.model)]
             return [Band([partial(maps.mean, self.solution)], 3.8), *key(walls)]
-        draw = partial(self._maps.mean, scale=maps.mean_scale([self.result.field.values]))
-        whole, near = self.views[0], self._close_up
-        if near:
-            marks = [one if near.place_of(one.point) is None else replace(one, text="") for one in self._maps.marks]
-            drawings = [(whole, partial(draw, whole, marks=marks)), (near, partial(draw, near))]
+        marks, near = self._maps.marks, self._close_up
+        draw = partial(self._maps.mean, scale=maps.mean_scale([self.result.field.values]), marks=marks)
+        views = [self.views[0], near] if near else self.views
+        if near and len(self.views) == 1:
+
+            def draw_whole(ax: Axes) -> None:
+                elsewhere = [mark for mark in marks if near.place_of(mark.point) is None]
+                draw(views[0], ax, marks=elsewhere)
+                left, right, bottom, top = near.extent
+                ax.add_patch(Rectangle((left, bottom), right - left, top - bottom, fill=False, color=INK, zorder=3.5))
+
+            bands = [alone(views[0], draw_whole, 2.2), alone(near, partial(draw, near), 4.2)]
         else:
-            drawings = [(view, partial(draw, view)) for view in self.views]
-        if len(drawings) == 2 and max(view.aspect for view, _ in drawings) < _SIDE_BY_SIDE:
-            bands = [Band([drawing for _, drawing in drawings], 4.6)]
-        else:
-            bands = [alone(view, drawing, 5.2 if len(drawings) == 1 else 3.4) for view, drawing in drawings]
+            heights = [5.2] if len(views) == 1 else [4.2, 2.8]
+            bands = [alone(view, partial(draw, view), height) for view, height in zip(views, heights, strict=True)]
         return [*bands, *self._key()]
 
     def _key(self) -> list[Band]:
@@ -118,22 +128,16 @@ class Sheets:
         views = filter(None, (*self.views, self._close_up))
         return [alone(view, partial(self._maps.std, view, is_small=True), 3.2) for view in views]
 
-    def view(self, spec: ViewSpec) -> list[Band]:
-        """One of the `[views]`. One that shows nothing says so, since the solve is too dear to lose for it."""
-        if not self.views:
-
-            def draw(ax: Axes) -> None:
-                getattr(maps, spec.show)(self.solution, ax).set_xlim(spec.window[0] if spec.window else None)
-
-            return [Band([draw], 3.8)]
+    def view(self, spec: ViewSpec) -> Figure:
+        """Draw one of the `[views]`. One that shows nothing says so, since the solve is too dear to lose for it."""
         try:
-            view = within(
-                self._maps.view(spec.plane) if spec.plane or len(self.views) > 1 else self.views[0],
-                cast(Window, spec.window),
-            )
+            if not self.views:
+                return stack([Band([partial(self._maps.draw, spec)], 3.8)])
+            view = self._maps.view_for(spec)
+            legend = key(key_entries(self.result.model, FlowNet([], 0), [])) if spec.of else self._key()
+            return stack([alone(view, partial(self._maps.draw, spec, view=view), 5.2), *legend * (spec.show != "std")])
         except InputError as error:
-            return key([Line2D([], [], linestyle="none", label=str(error))])
-        return [alone(view, partial(getattr(self._maps, spec.show), view), 5.2), *self._key() * (spec.show != "std")]
+            return stack(key([Line2D([], [], linestyle="none", label=literal(str(error), _KEY_LETTERS))]))
 
     def budget(self) -> list[Band]:
         rows = min(len(self.result.quantities), bars.MOST_ROWS)
@@ -191,5 +195,5 @@ def overview(solution: SolutionLike) -> Figure:
         >>> pfem.plot.overview(solution).axes[0].get_title("left")
         'Temperature (°C)'
     """
-    sheets = Sheets(solution)
+    sheets = Sheets(solved(solution))
     return stack([*sheets.physics(), *sheets.outcome()], solution.result.case.title)

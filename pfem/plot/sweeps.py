@@ -40,6 +40,8 @@ def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, ke
         >>> pfem.plot.sweep(rows, "hottest").get_xlabel()
         'parameters.h'
     """
+    if not isinstance(rows, Sequence) or not all(isinstance(row, Mapping) for row in rows):
+        raise InputError(f"rows must be the list that pfem.sweep returns, not a {type(rows).__name__}.")
     names, keys = quantity_names(rows), list(takewhile(lambda column: column != "status", rows[0])) if rows else []
     quantity = names[0] if quantity is None and names else quantity or ""
     if quantity not in names:
@@ -91,6 +93,15 @@ def quantity_names(rows: Rows) -> list[str]:
         for name in names
         if any(all(row.get(f"{name}.{column}") is not None for column in _COLUMNS) for row in rows)
     ]
+
+
+def distinct_answers(rows: Rows) -> list[list[str]]:
+    """Group the quantities that are the same in every run, as two entries of a symmetric matrix are."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name in quantity_names(rows):
+        numbers = (row.get(f"{name}.{column}") for row in rows for column in _COLUMNS)
+        groups.setdefault(tuple(map(value_text, numbers)), []).append(name)
+    return list(groups.values())
 
 
 def value_text(value: Any) -> str:

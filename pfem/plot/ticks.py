@@ -1,18 +1,56 @@
-"""Tick labels with powers of ten as plain text. Matplotlib's mathematics takes longer to set than a map to draw."""
+"""Ticks whose labels fit, with powers of ten as plain text, since matplotlib's mathematics is slow to set."""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axis import Axis
-from matplotlib.ticker import Formatter, LogLocator, NullFormatter, NullLocator, ScalarFormatter
+from matplotlib.ticker import Formatter, FuncFormatter, Locator, LogLocator, NullFormatter, NullLocator, ScalarFormatter
+from numpy import ndarray
 
 _RAISED = str.maketrans("-−0123456789", "⁻⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_PLAIN = -3, 5  # the powers of ten between which a number is written out
+_PLAIN = -3, 5  # Between these powers of ten, a number is written out.
+_LETTER = 0.64  # A letter is about this wide, as a share of its size.
+_MOST_TICKS = 9
+_OFFSET_GAP = 7  # This many points keep a shared power of ten clear of the top label.
 
 
 def raised(power: int | str) -> str:
     return str(power).translate(_RAISED)
+
+
+def number_text(number: float) -> str:
+    """Write a number in up to ten digits, with an exponent if it is small."""
+    return re.sub(r"e\+?(-?)0*", r"e\1", f"{number + 0:.10g}").replace("-", "−")
+
+
+def text_size(text: str, size: float) -> ndarray:
+    """Estimate the width and the height of a text, in points."""
+    lines = text.split("\n")
+    return size * np.array([_LETTER * max(map(len, lines)), len(lines)])
+
+
+def fitting_ticks(low: float, high: float, reach: ndarray, size: float) -> ndarray:
+    """Return the most round values whose labels stand clear of each other on a line that spans `reach` points (2,)."""
+    for step in np.outer(10 ** (np.floor(np.log10(high - low)) + np.arange(-1, 2)), [1, 2, 5]).ravel():
+        ticks = step * np.arange(np.ceil(low / step - 1e-6), np.floor(high / step + 1e-6) + 1)
+        needed = text_size(max(map(number_text, ticks), key=len, default=""), size) + size
+        if len(ticks) <= _MOST_TICKS and (np.abs(reach) * step / (high - low) >= needed).any():
+            break
+    return ticks
+
+
+class _Fitting(Locator):
+    """The ticks are round once they are multiplied by `scale`, and are chosen for the axis as it is drawn."""
+
+    def __init__(self, axis: Axis, scale: float = 1) -> None:
+        self._axis, self._scale = axis, scale
+
+    def __call__(self) -> Sequence[float]:
+        axis, ax = self._axis, self._axis.axes
+        reach = ax.bbox.size * 72 / ax.figure.dpi * [axis is ax.xaxis, axis is ax.yaxis]
+        low, high = sorted(self._scale * np.array(axis.get_view_interval()))
+        return (fitting_ticks(low, high, reach, float(axis.majorTicks[0].label1.get_fontsize())) / self._scale).tolist()
 
 
 class _Scaled(ScalarFormatter):
@@ -21,10 +59,14 @@ class _Scaled(ScalarFormatter):
 
 
 class _Decades(Formatter):
-    """Written out if all that are in view are short."""
+    """Powers of ten are written out if all that are in view are short."""
+
+    def __init__(self, scale: float) -> None:
+        self._scale = scale
 
     def __call__(self, x: float, pos: int | None = None) -> str:
-        low, high = np.log10(sorted(self.axis.get_view_interval())) if self.axis else _PLAIN
+        low, high = np.log10(sorted(self.axis.get_view_interval())) + np.log10(self._scale) if self.axis else _PLAIN
+        x *= self._scale
         return f"{x:,g}" if _PLAIN[0] - 1 < low and high < _PLAIN[1] else f"10{raised(round(np.log10(x)))}"
 
     def format_data_short(self, value: float) -> str:
@@ -34,22 +76,37 @@ class _Decades(Formatter):
 class _Within(LogLocator):
     """Each tick costs five artists, so none is made outside the view."""
 
+    def __init__(self, scale: float) -> None:
+        super().__init__(numticks=7)
+        self._scale = scale
+
     def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
-        ticks, slack = np.asarray(super().tick_values(vmin, vmax)), 1 + 1e-9
+        ticks, slack = np.asarray(super().tick_values(vmin * self._scale, vmax * self._scale)) / self._scale, 1 + 1e-9
         return ticks[(min(vmin, vmax) / slack <= ticks) & (ticks <= max(vmin, vmax) * slack)].tolist()
 
 
 def scaled_ticks(axis: Axis, offset: bool = True) -> None:
-    """On a linear axis, very large or small numbers share a power of ten."""
+    """Let very large or small numbers on a linear axis share a power of ten."""
     formatter = _Scaled(useOffset=offset, useMathText=False)
     formatter.set_powerlimits(_PLAIN)
     axis.set_major_formatter(formatter)
+    if axis is axis.axes.xaxis:
+        axis.set_major_locator(_Fitting(axis))
+    else:  # The title starts where matplotlib would write that power.
+        axis.get_offset_text().set_horizontalalignment("right")
+        axis.OFFSETTEXTPAD = _OFFSET_GAP
 
 
-def decade_ticks(axis: Axis) -> None:
-    """On a logarithmic axis that spans two decades or more, only powers of ten are marked."""
-    axis.set_major_locator(_Within(numticks=7))
-    axis.set_major_formatter(_Decades())
+def length_ticks(axis: Axis, scale: float) -> None:
+    """Label an axis of the model's lengths with those lengths times `scale`, each written in full."""
+    axis.set_major_locator(_Fitting(axis, scale))
+    axis.set_major_formatter(FuncFormatter(lambda length, _: number_text(scale * length)))
+
+
+def decade_ticks(axis: Axis, scale: float = 1) -> None:
+    """Mark only the powers of ten on a logarithmic axis, whose values are shown times `scale`."""
+    axis.set_major_locator(_Within(scale))
+    axis.set_major_formatter(_Decades(scale))
     axis.set_minor_locator(NullLocator())
     axis.set_minor_formatter(NullFormatter())
 

@@ -37,24 +37,30 @@ def of_cells(mesh: Mesh) -> Triangles:
     return Triangles(owners, None, local, points)
 
 
-def of_surface(mesh: Mesh) -> Triangles:
-    """The outside of a 3D mesh."""
+def of_surface(mesh: Mesh, is_visible: ndarray | None = None) -> Triangles:
+    """Divide the outside of a 3D mesh, or of its visible cells."""
     assert mesh.kind.facet_type is not None
-    nodes, pieces = _lattice(mesh, mesh.kind.facet_type, len(mesh.outer))
-    cells, facets = mesh.split_sides(mesh.outer)
+    sides = mesh.outer
+    if is_visible is not None:
+        sides = np.flatnonzero(is_visible.repeat(len(mesh.kind.facets)))
+        numbers = mesh.facets.ids.ravel()[sides]
+        sides = sides[np.bincount(numbers)[numbers] == 1]
+    nodes, pieces = _lattice(mesh, mesh.kind.facet_type, len(sides))
+    cells, facets = mesh.split_sides(sides)
     order = np.argsort(facets, kind="stable")
     parts = [_placed(mesh, cells[facets == f], _on_facet(mesh.kind, f, nodes), pieces) for f in np.unique(facets)]
     owners, local, points = map(np.concatenate, zip(*parts, strict=True))
-    return Triangles(owners, np.repeat(mesh.outer[order], len(pieces)), local, points)
+    return Triangles(owners, np.repeat(sides[order], len(pieces)), local, points)
 
 
-def of_slice(mesh: Mesh, axis: int, at: float) -> Triangles:
-    """Where a 3D mesh meets the plane on which coordinate `axis` is `at`."""
+def of_slice(mesh: Mesh, axis: int, at: float, is_visible: ndarray | None = None) -> Triangles:
+    """Cut a 3D mesh, or its visible cells, with the plane on which coordinate `axis` is `at`."""
     # Corner by corner, since NumPy is slow to reduce along a short axis.
     heights = mesh.points[:, axis][mesh.cells.T] if mesh.curved_nodes is None else mesh.curved_nodes[..., axis].T
     low, high = reduce(np.minimum, heights), reduce(np.maximum, heights)
     bulge = (high - low) / 4 * (mesh.curved_nodes is not None)
     cells = np.flatnonzero((low - bulge <= at) & (at <= high + bulge))
+    cells = cells if is_visible is None else cells[is_visible[cells]]
     owners, local, points = _placed(mesh, cells, *_lattice(mesh, mesh.kind, len(cells)))
     order = np.argsort(points[..., axis], axis=1)[..., None]
     tets = np.take_along_axis(np.concatenate([local, points], axis=2), order, axis=1)

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
+from math import isclose
 
 from pfem.base.expressions import Expression
+from pfem.case.output_schema import Output
 from pfem.case.schema import QuantitySpec
 from pfem.model.model import Model
 from pfem.plot.ticks import raised
@@ -14,6 +16,8 @@ _LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789", "^")
 _FACTOR = re.compile(r"((?:[^\W\d_]|°)+)(-?\d)?")
 _DIFFERENCES = {"°C": "K", "degC": "K"}  # inside another unit, a temperature is a difference
 _PRODUCTS = {("W", "s", 1): "J", ("F", "V", 1): "C", ("C", "V", -1): "F"}  # two units, and the power of the second
+_METRES = {"nm": 1e-9, "µm": 1e-6, "μm": 1e-6, "um": 1e-6, "mm": 1e-3, "cm": 0.01, "m": 1, "km": 1e3}
+_METRES |= {"mil": 2.54e-5, "in": 0.0254, "ft": 0.3048}
 # The powers of the flux, the field, the length and the time in each datum.
 _DATA = {
     "flux": (1, 0, 0, 0),
@@ -28,6 +32,14 @@ _DATA = {
 }
 
 
+def model_length_unit(output: Output) -> str:
+    """Return the unit of the model's own lengths, which `length_scale` turns into those shown. It may be empty."""
+    if output.length_scale == 1:
+        return output.length_unit
+    metres = _METRES.get(output.length_unit.strip(), 0) * output.length_scale
+    return next((unit for unit, size in _METRES.items() if isclose(size, metres, rel_tol=1e-3)), "")
+
+
 def unit_of(model: Model, key: str) -> str:
     """Of "flow", "flux" or a key of a material, a boundary or a source. It is empty if the case does not tell."""
     output = model.case.output
@@ -38,8 +50,8 @@ def unit_of(model: Model, key: str) -> str:
     if key not in _DATA:
         return "°" * (key == "angle")
     flux, field, length, time = _DATA[key]
-    flux_unit = _flux_unit(model)
-    return _product((flux_unit, flux), (output.unit, field), (output.length_unit, length), (output.time_unit, time))
+    flux_unit, length_unit = _flux_unit(model), model_length_unit(output)
+    return _product((flux_unit, flux), (output.unit, field), (length_unit, length), (output.time_unit, time))
 
 
 def parameter_unit(model: Model, name: str) -> str:
@@ -60,7 +72,7 @@ def _area_power(model: Model) -> int:
 
 
 def _flux_unit(model: Model) -> str:
-    return _product((_flow_unit(model), 1), (model.case.output.length_unit, -_area_power(model)))
+    return _product((_flow_unit(model), 1), (model_length_unit(model.case.output), -_area_power(model)))
 
 
 def _flow_unit(model: Model) -> str:
@@ -81,7 +93,7 @@ def _flow_unit_from(spec: QuantitySpec, model: Model) -> str:
     if spec.kind in ("inflow", "flow"):
         return spec.unit
     if spec.kind in ("point", "average", "min", "max") and spec.of and spec.of.text in ("flux", "qx", "qy", "qz"):
-        return _product((spec.unit, 1), (model.case.output.length_unit, _area_power(model)))
+        return _product((spec.unit, 1), (model_length_unit(model.case.output), _area_power(model)))
     return ""
 
 

@@ -20,18 +20,20 @@ from pfem.io.output.summary import cell_regions
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
 from pfem.plot.camera import draw_axes
+from pfem.plot.labels import OverlapGuard
 from pfem.plot.pixels import add_image
 from pfem.plot.raster import barycentric, nearest_triangles, normals
 from pfem.plot.style import INK, axis_names, set_title
+from pfem.plot.ticks import length_ticks
 from pfem.plot.triangles import Triangles, side_lines
 
-WIDE = 2.6  # from this aspect ratio, a picture takes the whole width of a page
-_THINNEST = 50  # a shape that is longer than this for its width is stretched, since it would be a hairline
-_LIGHT = np.array([-0.35, 0.65, 0.67])
-_CREASE_COSINE = 0.8  # 37°, which is more than between the facets of a round surface
-_ON_THE_PLANE = 1e-3  # of the model's size
-_SPILL = 0.005  # of a close-up, so that a wall along its edge is not cut to half its width
-_DEPTH_JUMP = 3  # in pixels, which is more than a smooth surface recedes between neighbours
+WIDE = 2.6  # From this aspect ratio, a picture takes the whole width of a page.
+_THINNEST = 50  # A shape that is longer than this for its width is stretched, since it would be a hairline.
+_LIGHT = np.array([-0.35, 0.65, 0.67])  # The light comes from the upper left, in the picture's axes.
+_CREASE_COSINE = 0.8  # This is 37°, which is more than between the facets of a round surface.
+_ON_THE_PLANE = 1e-3  # A point within this share of the model's size lies on a slice.
+_SPILL = 0.005  # Lines pass the edge of a close-up by this share, so that a wall there keeps its width.
+_DEPTH_JUMP = 3  # A smooth surface recedes by fewer pixels than this between neighbours.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class View:
     caption: str = ""
     window: tuple[float, float, float, float] | None = None  # left, right, bottom and top of a close-up
     pixels: int = 1000  # along the longer side, and more if it is wide
+    is_coarse: bool = False  # whether values are so dear that fewer are found
 
     @property
     def is_flat(self) -> bool:
@@ -60,7 +63,7 @@ class View:
     @property
     def grain(self) -> int:
         """The side of a block of pixels that share one value. A posterior costs a sum over the sensors for each."""
-        return 4 if self.model.case.measurements else 2
+        return 4 if self.is_coarse or self.model.case.measurements else 2
 
     @cached_property
     def extent(self) -> tuple[float, float, float, float]:
@@ -217,9 +220,12 @@ class View:
 
     def trace(self, ax: Axes, sides: ndarray, **style: Any) -> None:
         """Draw sides of a 2D mesh."""
-        line = side_lines(self.model.mesh, sides).T
-        style |= {"snap": False, "solid_capstyle": "round", "in_layout": False}
-        (drawn,) = ax.plot(*line, clip_on=self.window is not None, **style)
+        self.stroke(ax, side_lines(self.model.mesh, sides), **style)
+
+    def stroke(self, ax: Axes, line: ndarray, **style: Any) -> None:
+        """Draw a line (n, 2) over a flat view."""
+        style |= {"snap": False, "solid_capstyle": "round", "in_layout": False, "scalex": False, "scaley": False}
+        (drawn,) = ax.plot(*line.T, clip_on=self.window is not None, **style)
         drawn.set_clip_box(TransformedBbox(Bbox.unit().padded(_SPILL), ax.transAxes))
 
     def finish(self, ax: Axes, title: str, mesh: bool = False) -> None:
@@ -228,15 +234,20 @@ class View:
         ink[..., 3] = 255 * (np.maximum(self._outlines, self._mesh_lines) if mesh else self._outlines)
         self.show(ax, ink, zorder=1.5)
         set_title(ax, f"{title} {self.caption}".strip())
+        ax.add_artist(OverlapGuard()).set_in_layout(False)
+        scale = self.model.case.output.length_scale
         if not self.is_flat:
-            draw_axes(ax, self.model.mesh.bounds, self.camera, self.extent, axis_names(self.model))
+            points = self.triangles.points.reshape(-1, 3).T
+            bounds = np.array([[row.min(), row.max()] for row in points])
+            draw_axes(ax, bounds, self.camera, axis_names(self.model), scale)
             return
         if self.model.mesh.dim == 2:
             self.trace(ax, self.model.mesh.outer, color=INK, linewidth=0.7)
         names = [axis_names(self.model)[row.argmax()] for row in self.camera[:2]]
         x, y = (name + f"\n(stretched × {by:g})" * bool(by > 1) for name, by in zip(names, self.stretch, strict=True))
         ax.set(xlabel=x, ylabel=y, xlim=self.extent[:2], ylim=self.extent[2:])
-        ax.locator_params(steps=[1, 2, 5, 10])
+        for axis in (ax.xaxis, ax.yaxis):
+            length_ticks(axis, scale)
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[["left", "bottom"]].set_position(("outward", 5))
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray
-from scipy.ndimage import gaussian_filter1d
 
 from pfem.errors import InputError
 from pfem.field import Field
@@ -13,36 +12,46 @@ from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find_either
 from pfem.model.model import Model
+from pfem.model.views import visible_cells
 from pfem.plot import triangles
 from pfem.plot.camera import camera
 from pfem.plot.style import literal
+from pfem.plot.ticks import number_text
 from pfem.plot.view import View
 
 Plane = str | tuple[str, float]
 Angles = tuple[float, float]
 Window = tuple[tuple[float, float], tuple[float, float]]
 
-_AZIMUTHS, _ELEVATION = (-55, 35, 125, 215), 24
-_CELLS_LOOKED_AT = 20_000  # a sample that is ample for choosing a view
-_FROM_BELOW = 0.8  # such a view is harder to read, so its score counts for only this much
-_ROUND = 1e-3  # of the model's size: how far a slice may be moved to lie at a round number
-_CLOSE_UP = 3  # its width over its height
-_NEARLY_BEST = 0.9  # of the best score: among such views the first is taken, so that noise does not choose
+_AZIMUTHS = -55, 35, 125, 215  # These are tried, in degrees.
+_ELEVATION = 24  # So is this, from above and from below.
+_CELLS_LOOKED_AT = 20_000  # A sample of this many is ample for choosing a view.
+_FROM_BELOW = 0.8  # Such a view is harder to read, so its score counts for only this much.
+_ROUND = 1e-3  # A slice may be moved by this share of the model's size, to lie at a round number.
+_NEARLY_BEST = 0.9  # The first view with this share of the best score is taken, so that noise does not choose.
 
 
 def view_of(
-    model: Model, field: Field, plane: Plane | None = None, angles: Angles | None = None, spots: Sequence[ndarray] = ()
+    model: Model,
+    field: Field,
+    plane: Plane | None = None,
+    angles: Angles | None = None,
+    spots: Sequence[ndarray] = (),
+    hidden: tuple[str, ...] = (),
 ) -> View:
-    """A 2D mesh; in 3D the slice at `plane` if that is given, and otherwise the surface. `spots` should be in view."""
+    """View a 2D mesh, or in 3D the slice at `plane` or else the surface, with the `spots` in sight if they can be."""
     if model.mesh.dim < 3 and (plane is not None or angles is not None):
         raise InputError(f"plane and angles are for a 3D mesh, and this one is {model.mesh.dim}D. Leave them out.")
     if model.mesh.dim == 2:
         return View(model, triangles.of_cells(model.mesh), np.eye(3, 2))
+    is_visible = visible_cells(model.mesh, hidden) if hidden else None
+    without = f", without {literal(', '.join(hidden), 30)}" * bool(hidden)
     if plane is not None:
-        return _slice(model, field, plane, spots)
-    surface = triangles.of_surface(model.mesh)
+        view = _slice(model, field, plane, spots, is_visible)
+        return replace(view, caption=view.caption + without)
+    surface = triangles.of_surface(model.mesh, is_visible)
     rows = _best_camera(model, field, surface, spots) if angles is None else camera(*angles)
-    return View(model, surface, rows, "on the surface")
+    return View(model, surface, rows, "on the surface" + without)
 
 
 def _best_camera(model: Model, field: Field, surface: triangles.Triangles, spots: Sequence[ndarray]) -> ndarray:
@@ -83,19 +92,7 @@ def within(view: View, window: Window | None) -> View:
     return zoomed
 
 
-def close_up(view: View, means: ndarray) -> View:
-    """Of a long flat shape: the stretch along which the mean, given at the view's sites, changes most."""
-    box = np.reshape(view.extent, (2, 2))
-    sizes = np.ptp(box, axis=1)
-    long, length = sizes.argmax(), sizes.min() * (_CLOSE_UP if sizes[0] > sizes[1] else 1)
-    change = np.nan_to_num(np.abs(np.diff(view.image(means), axis=1 - long))).sum(axis=long)
-    change = gaussian_filter1d(change, len(change) * length / sizes[long] / 5, mode="constant")
-    middle = box[long, 0] + sizes[long] * (change.argmax() + 0.5) / len(change)
-    box[long] = np.clip(middle - length / 2, box[long, 0], box[long, 1] - length) + np.array([0, length])
-    return replace(view, window=tuple(box.ravel()), caption=f"{view.caption} in close-up".strip())
-
-
-def _slice(model: Model, field: Field, plane: Plane, spots: Sequence[ndarray]) -> View:
+def _slice(model: Model, field: Field, plane: Plane, spots: Sequence[ndarray], is_visible: ndarray | None) -> View:
     name, at = (plane, None) if isinstance(plane, str) else plane
     if name not in ("x", "y", "z", "auto"):
         raise InputError(f"plane = {plane!r} is not known. Give 'auto', an axis such as 'z', or ('z', 0.5).")
@@ -106,21 +103,29 @@ def _slice(model: Model, field: Field, plane: Plane, spots: Sequence[ndarray]) -
     axis = _quietest_axis(field, cell_points) if name == "auto" else "xyz".index(name)
     if at is None and spots:
         axis = _axis_through(field, spots[0], axis) if name == "auto" else axis
-        step = 10 ** np.floor(np.log10(_ROUND * mesh.extent))
-        at = float(np.clip(np.round(spots[0][axis] / step) * step, *mesh.bounds[axis]))
+        steps = 10 ** (np.floor(np.log10(_ROUND * mesh.extent)) + np.arange(3, -1, -1))
+        rounded = (np.round(spots[0][axis] / steps) * steps).clip(*mesh.bounds[axis])
+        at = float(rounded[(np.abs(rounded - spots[0][axis]) <= _ROUND * mesh.extent).argmax()])
         at = at if len(_cut(mesh, axis, at).owners) else None
     at = _middle_of_error(field, cell_points, axis) if at is None else at
     low, high = mesh.bounds[axis]
-    cut = _cut(mesh, axis, at)
+    cut = _cut(mesh, axis, at, is_visible)
     if not len(cut.owners):
-        raise InputError(f"The plane {'xyz'[axis]} = {at:g} misses the mesh, which spans [{low:g}, {high:g}] there.")
-    rows = np.eye(3)[[*np.delete([0, 1, 2], axis), axis]]
-    return View(model, cut, rows, f"at {'xyz'[axis]} = {at + 0:.8g} {literal(model.case.output.length_unit)}".strip())
+        cause = f"the mesh, which spans [{low:g}, {high:g}] there" if is_visible is None else "all that is not hidden"
+        raise InputError(f"The plane {'xyz'[axis]} = {at:g} misses {cause}.")
+    return slice_view(model, cut, axis, at)
 
 
-def _cut(mesh: Mesh, axis: int, at: float) -> triangles.Triangles:
-    """A plane that holds facets takes the cells on one side of it, so at the body's own faces it is moved inside."""
-    cuts = (triangles.of_slice(mesh, axis, at + nudge * np.ptp(mesh.bounds[axis])) for nudge in (1e-9, -1e-9))
+def slice_view(model: Model, cut: triangles.Triangles, axis: int, at: float) -> View:
+    output, rows = model.case.output, np.eye(3)[[*np.delete([0, 1, 2], axis), axis]]
+    caption = f"at {'xyz'[axis]} = {number_text(output.length_scale * at)} {literal(output.length_unit)}"
+    return View(model, cut, rows, caption.strip())
+
+
+def _cut(mesh: Mesh, axis: int, at: float, is_visible: ndarray | None = None) -> triangles.Triangles:
+    """Cut just beside a plane. One that holds facets takes the cells on one side, which must be inside the body."""
+    nudge = 1e-9 * np.ptp(mesh.bounds[axis])
+    cuts = (triangles.of_slice(mesh, axis, place, is_visible) for place in (at + nudge, at - nudge))
     return max(cuts, key=lambda triangles: len(triangles.owners))
 
 

@@ -22,7 +22,7 @@ from pfem.io.output.terminal import measure_words
 from pfem.model.groups import find
 from pfem.model.model import Model
 from pfem.plot.conditions import datum_text
-from pfem.plot.units import parameter_unit, unit_of
+from pfem.plot.units import model_length_unit, parameter_unit, unit_of
 
 Rows = list[list[str]]
 
@@ -84,7 +84,7 @@ def constants_of(model: Model) -> str:
 
 
 def measure_heading(case: Case, summary: dict[str, Any], codimension: int) -> str:
-    word, unit = measure_words(summary)[codimension], case.output.length_unit
+    word, unit = measure_words(summary)[codimension], model_length_unit(case.output)
     power = {"length": "", "area": "²", "volume": "³"}.get(word)
     return f"{word} ({unit}{power})" if unit and power is not None else word
 

@@ -10,13 +10,12 @@ from pfem.mesh.cad.survey import Survey
 from pfem.mesh.describe import describe, describe_lines
 from pfem.mesh.mesh import Mesh
 from pfem.model.model import Model
+from pfem.plot.given import BARE_CASE
 from pfem.plot.names import named_figures
 from pfem.plot.style import house_style
 from pfem.plot.survey import survey_figure
 from pfem.publish.pages import embedded, write_page
 
-# A case that any mesh fits. Its own box is never meshed.
-_BARE = {"mesh": {"box": [[0, 1]], "cells": 1}, "equation": {"conductivity": 1}}
 _SIGNATURE = b'<div id="pfem-model">'
 
 
@@ -25,7 +24,7 @@ def _model(case: Case, mesh: Mesh) -> Model:
     try:
         return Model.of(case, mesh)
     except InputError:
-        return Model.of(load_case(_BARE), mesh)
+        return Model.of(load_case(BARE_CASE), mesh)
 
 
 def write_model_page(path: Path, case: Case, mesh: Mesh | None, survey: Survey | None) -> Path:

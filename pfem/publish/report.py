@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import partial
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,8 @@ from pfem.plot.conditions import condition_text, datum_text, setting_text, wall_
 from pfem.plot.layout import Band, bands_of, in_pairs, stack
 from pfem.plot.sheets import Sheets
 from pfem.plot.steps import are_narrow, step_figures
-from pfem.plot.style import SummarisedResult, house_style, png, rendered
-from pfem.plot.units import parameter_unit, unit_of
+from pfem.plot.style import SolutionLike, SummarisedResult, house_style, png, rendered
+from pfem.plot.units import model_length_unit, parameter_unit, unit_of
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, heading, prior_interval
 from pfem.publish.pages import data_url, embedded, view_file, write_page, write_view_script
@@ -42,7 +43,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         stage("overview.png").write_bytes(png(overview))
         pictures = _pictures(sheets) | {"field": data_url(png(bands_of(overview, bands, len(physics))))}
         steps = [(f"{time:.6g}", embedded(figure)) for time, figure in step_figures(sheets)]
-        views = {name: png(rendered(stack(sheets.view(spec)))) for name, spec in case.views.items()}
+        views = {name: png(rendered(sheets.view(spec))) for name, spec in case.views.items()}
     for name, picture in views.items():
         stage(view_file(name)).write_bytes(picture)
     write_view_script(stage("view.py"), "solution.pvd" if case.time else "solution.vtu", case.output)
@@ -52,7 +53,8 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         title=case.title,
         summary=summary,
         pictures=pictures,
-        views={name: data_url(picture) for name, picture in views.items()},
+        views=[(_view_caption(name, case), data_url(picture)) for name, picture in views.items()],
+        length_unit=model_length_unit(case.output),
         steps=steps,
         are_steps_narrow=are_narrow(sheets),
         output=case.output,
@@ -87,6 +89,13 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
     )
 
 
+def picture_tag(solution: SolutionLike) -> str:
+    """Return the field with its conditions as an HTML image, for a notebook."""
+    with house_style():
+        url = data_url(png(rendered(stack(Sheets(solution).physics()))))
+    return f'<img src="{url}" alt="{escape(solution.result.case.output.name)}" width="800">'
+
+
 def _pictures(sheets: Sheets) -> dict[str, str]:
     solution = sheets.solution
     indices = dict(list(sobol_indices(solution.summary).items())[:_MOST_CHARTS])
@@ -106,6 +115,12 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
     }
     figures = {name: stack(rows) for name, rows in bands.items() if rows} | {"model": sheets.model()}
     return {name: embedded(figure) for name, figure in figures.items() if figure}
+
+
+def _view_caption(name: str, case: Case) -> str:
+    spec = case.views[name]
+    subject = " = ".join(word for word in (spec.name, spec.of.text if spec.of else None) if word)
+    return f"View: {name}" + f". {subject}" * bool(subject)
 
 
 def _answer(name: str, entry: dict[str, Any], case: Case) -> dict[str, Any]:
@@ -133,7 +148,8 @@ def _interval_text(low: float, high: float) -> str:
         return end.quantize(Decimal(1).scaleb(min(end.adjusted() if low * high > 0 else place, place) - 1), way)
 
     ends = rounded(Decimal(low), ROUND_FLOOR), rounded(Decimal(high), ROUND_CEILING)
-    return " to ".join(f"{end:f}" if -5 < end.adjusted() < 7 else f"{end:e}" if end else "0" for end in ends)
+    least = -3 if place < -4 else -5  # A small value with a small bar has an exponent, as in `with_bar`.
+    return " to ".join(f"{end:f}" if least < end.adjusted() < 7 else f"{end:e}" if end else "0" for end in ends)
 
 
 def _boundary_rows(model: Model, summary: dict[str, Any]) -> Rows:

@@ -68,7 +68,7 @@ def write_results(
 
         write_report(stage, result, summary)
     for name, line in result.case.lines.items():
-        columns = profile(result.field, line)
+        columns = profile(result, line)
         write_csv(
             stage(_line_file(name)),
             [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],

@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, Any
 from pfem.case import Case
 from pfem.io.output.wording import quantity_text
 from pfem.plot.layout import Band, Drawing, in_pairs, stack
-from pfem.plot.style import GREY, house_style, literal, png, rendered
-from pfem.plot.sweeps import Rows, quantity_names, sweep, value_text
+from pfem.plot.style import GREY, house_style, literal, png, rendered, set_title
+from pfem.plot.sweeps import Rows, distinct_answers, quantity_names, sweep, value_text
 from pfem.publish import case_tables
 from pfem.publish.pages import embedded, write_page
 
 if TYPE_CHECKING:  # `pfem.plot` must be the first to load matplotlib
     from matplotlib.axes import Axes
 
-_MOST_CHARTS, _MOST_RUNS = 12, 2000  # so that the page opens quickly; sweep.csv has them all
+_MOST_CHARTS = 12  # More would make the page slow to open.
+_MOST_RUNS = 2000  # So would more rows, and sweep.csv has them all.
 
 
 def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[str], rows: Rows) -> None:
     names = quantity_names(rows)
-    charts: list[Drawing] = [partial(_chart, case, rows, name) for name in names[:_MOST_CHARTS]]
+    distinct = distinct_answers(rows)
+    charts: list[Drawing] = [partial(_chart, case, rows, equal) for equal in distinct[:_MOST_CHARTS]]
     bands = in_pairs(charts, 3.3) if len(charts) > 1 else [Band(charts or [_nothing_to_draw], 4.5)]
     with house_style():
         stage("overview.png").write_bytes(png(rendered(stack(bands, case.title))))
@@ -32,6 +34,7 @@ def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[
         "sweep.html",
         title=case.title,
         keys=keys,
+        output=case.output,
         quantities=[
             {
                 "name": name,
@@ -51,14 +54,15 @@ def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[
         ],
         picture=picture,
         most_runs=_MOST_RUNS,
-        undrawn=len(names[_MOST_CHARTS:]),
+        undrawn=len(distinct[_MOST_CHARTS:]),
         omissions=case_tables.omissions(case),
         source=case_tables.source_of(case),
     )
 
 
-def _chart(case: Case, rows: Rows, name: str, ax: "Axes") -> None:
-    sweep(rows, name, ax)
+def _chart(case: Case, rows: Rows, equal: list[str], ax: "Axes") -> None:
+    sweep(rows, name := equal[0], ax)
+    set_title(ax, f"{literal(' = '.join(equal))}, with 95% bars")
     if name in case.quantities and (unit := case.quantities[name].unit):
         ax.set_ylabel(f"{literal(name, 24)} ({literal(unit, 14)})")
 

@@ -1,19 +1,22 @@
-"""A field along a straight line."""
+"""The field, or an expression over it, along a straight line."""
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.case.schema import Line
-from pfem.field import Field
+from pfem.studies.derived_field import DerivedField, Statistics
+from pfem.studies.result import Result
 
 
-def profile(field: Field, line: Line) -> dict[str, ndarray]:
-    """Columns: distance, the coordinates, mean, std, and the 95% band. They are nan where the line leaves the mesh."""
-    points = np.linspace(line.start, line.end, line.points)
+def profile(result: Result, line: Line) -> dict[str, ndarray]:
+    """Return the columns of a line's table. Its statistics are nan where the line leaves the mesh."""
+    field, points = result.field, np.linspace(line.start, line.end, line.points)
     sites = field.space.locator.find(points)
-    inside = sites.cells >= 0
-    mean, std, low, high = np.full((4, line.points), np.nan)
-    low[inside], high[inside] = field.interval_at(sites[inside])
-    mean[inside], std[inside] = field.mean_at(sites[inside]), np.sqrt(field.variance_at(sites[inside]))
+    inside, columns = sites.cells >= 0, np.full((len(Statistics._fields), line.points), np.nan)
+    sites = sites[inside]
+    if line.of:
+        columns[:, inside] = DerivedField(result.model, field, line.of).statistics(sites)
+    else:
+        columns[:, inside] = field.mean_at(sites), np.sqrt(field.variance_at(sites)), *field.interval_at(sites)
     place = {"distance": np.linalg.norm(points - points[0], axis=1), **dict(zip("xyz", points.T, strict=False))}
-    return place | {"mean": mean, "std": std, "low": low, "high": high}
+    return place | Statistics(*columns)._asdict()

@@ -3,11 +3,13 @@
 from math import floor, log10
 
 _TENTH_DIGIT = 1e-9
-_PLAIN_FROM, _PLAIN_TO = 1e-4, 1e7  # outside these, an exponent is easier to read than zeros
+_SMALL = 1e-4  # Below this, an exponent is easier to read than zeros.
+_LARGE = 1e7  # So it is from this on.
+_SMALL_WITH_BAR = 1e-2  # Below this, a value shares an exponent with a bar that is small.
 
 
 def with_bar(value: float, half_width: float) -> str:
-    """`value ± half_width`, with the bar rounded up to two digits, and the value to the same place."""
+    """Write `value ± half_width`, with the bar rounded up to two digits, and the value to the same place."""
     if half_width == 0:
         return f"{value:.12g} ± 0"
     size = max(abs(value), half_width)
@@ -16,11 +18,15 @@ def with_bar(value: float, half_width: float) -> str:
         shown = f"{value:.10g}"
         return f"{shown} ± {_rounded_up(half_width + abs(float(shown) - value)):.1e}"
     half_width = _rounded_up(half_width)
-    exponent = 0 if _PLAIN_FROM <= size < _PLAIN_TO else floor(log10(size))
+    is_small = half_width < _SMALL and size < _SMALL_WITH_BAR
+    exponent = floor(log10(size)) if is_small or size >= _LARGE else 0
     decimals = 1 - floor(log10(half_width)) + exponent
-    numbers = (round(number / 10.0**exponent, decimals) + 0.0 for number in (value, half_width))
-    text = " ± ".join(f"{number:.{max(decimals, 0)}f}" for number in numbers)
-    return f"({text})e{exponent}" if exponent else text
+    shown, width = (
+        f"{round(number / 10.0**exponent, decimals) + 0.0:.{max(decimals, 0)}f}" for number in (value, half_width)
+    )
+    if exponent:
+        return f"({shown} ± {width})e{exponent}"
+    return f"{shown} ± {width if half_width >= _SMALL / 10 else format(half_width, '.1e')}"
 
 
 def bar(half_width: float) -> str:
@@ -28,7 +34,7 @@ def bar(half_width: float) -> str:
 
 
 def span(low: float, high: float) -> str:
-    """An interval, with digits enough to tell its ends apart. A skewed belief has no honest ±."""
+    """Write an interval with digits enough to tell its ends apart. A skewed belief has no honest ±."""
     digits = 3 + max(int(log10(max(abs(low), abs(high)) / (high - low))), 0) if high > low else 6
     return f"{low:.{digits}g} to {high:.{digits}g}"
 
@@ -39,6 +45,6 @@ def _rounded_up(number: float) -> float:
 
 
 def table(rows: list[list[str]], indent: str = "  ") -> list[str]:
-    """Rows of text in aligned columns."""
+    """Align rows of text in columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [(indent + "   ".join(map(str.ljust, row, widths))).rstrip() for row in rows]

@@ -1,0 +1,30 @@
+"""What the functions of `pfem.plot` are given: a solution, or a bare field."""
+
+import numpy as np
+
+from pfem.case import load_case
+from pfem.errors import InputError
+from pfem.fem.flows import Flows
+from pfem.field import Field
+from pfem.io.store.results import model_for
+from pfem.plot.style import SolutionLike, SummarisedResult
+from pfem.studies.result import Result, SolverRecord
+
+# Any mesh fits this case. Its own box is never meshed.
+BARE_CASE = {"mesh": {"box": [[0, 1]], "cells": 1}, "equation": {"conductivity": 1}, "output": {"flow_lines": 0}}
+
+
+def solved(given: object) -> SolutionLike:
+    """Return the argument if it is a solution, and otherwise refuse it."""
+    if isinstance(getattr(given, "result", None), Result):
+        return given  # type: ignore[return-value]
+    cure = "A bare field, or one component of a vector field such as field[0], is drawn by plot.mean and plot.std."
+    raise InputError(f"solution must be what pfem.solve or pfem.load returns, not a {type(given).__name__}. {cure}")
+
+
+def solved_or_field(given: object) -> SolutionLike:
+    """Return a solution as it is, and a bare field as that of a case with no conditions and no quantities."""
+    if not isinstance(given, Field):
+        return solved(given)
+    model, solver = model_for(load_case(BARE_CASE), given), SolverRecord(0, "converged", np.empty(0))
+    return SummarisedResult(Result(model, given, {}, given.space.size, solver, Flows({}, 0.0, {}, {})), {})
