@@ -6,7 +6,9 @@ import meshio
 import numpy as np
 import pytest
 import skfem
+from matplotlib.figure import Figure
 from skfem.models import laplace, unit_load
+from skfem.models.elasticity import linear_elasticity
 
 import pfem
 from pfem.errors import InputError
@@ -196,10 +198,35 @@ def test_a_pushforward_on_curved_cells_and_its_mistakes(tmp_path):
     for element in (
         skfem.ElementTriCR(),
         skfem.ElementTriDG(skfem.ElementTriP1()),
-        skfem.ElementVector(skfem.ElementTriP1()),
+        skfem.ElementVector(skfem.ElementTriCR()),
+        skfem.ElementTriP1() * skfem.ElementTriP1(),
+        skfem.ElementTriRT0(),
     ):
         with pytest.raises(InputError, match="Lagrange"):
             pfem.pushforward(belief, skfem.Basis(basis.mesh, element))
+
+
+@pytest.mark.parametrize("error_model", ["lookahead", "conditioned"])
+def test_a_pushforward_of_displacements_has_components_that_can_be_drawn(error_model, tmp_path):
+    basis = skfem.Basis(skfem.MeshTri().refined(2), skfem.ElementVector(skfem.ElementTriP2()))
+    load = np.random.default_rng(0).random(basis.N)
+    A, b, x, free = skfem.condense(linear_elasticity().assemble(basis), load, D=basis.get_dofs())
+    belief = pfem.pls.solve(A, b, policy="cg", maxiter=3, error_model=error_model)
+    field, points = pfem.pushforward(belief, basis, x, free), POINTS[:20, :2]
+    probes = basis.with_element(skfem.ElementTriP2()).probes(points.T).toarray()
+    for axis, own in enumerate(basis.split_indices()):
+        rows = (probes @ np.eye(basis.N)[own])[:, free]
+        np.testing.assert_allclose(field.mean(points)[:, axis], rows @ belief.mean, atol=1e-12)
+        np.testing.assert_allclose(field.std(points)[:, axis] ** 2, np.diag(rows @ (belief.covariance @ rows.T)))
+    field.write(tmp_path / "moved.vtu")
+    grid = meshio.read(tmp_path / "moved.vtu")
+    np.testing.assert_allclose(grid.point_data["mean"][:, :2], field.mean(grid.points[:, :2]), atol=1e-12)
+    for draw, values in ((pfem.plot.mean, field.mean), (pfem.plot.std, field.std)):
+        image = draw(field[1], Figure().subplots()).images[0].get_array()
+        assert image[400, 300] == pytest.approx(values([[0.3, 0.4]])[0, 1], rel=0.05)
+    for draw, given in ((pfem.plot.mean, field), (pfem.plot.flux, field[0]), (pfem.plot.budget, "plate.toml")):
+        with pytest.raises(InputError, match="solution must be what"):
+            draw(given)
 
 
 @pytest.mark.parametrize(("dim", "cell_type"), [(1, "line"), (2, "triangle"), (2, "quad"), (3, "tet")])

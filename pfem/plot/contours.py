@@ -21,7 +21,7 @@ Noise = Callable[[LocatedPoints], ndarray]
 _MOST_ROUND_LEVELS = 18
 _LABELS_FOR_A_LEVEL = 3
 _REACH = 0.12  # A contour needs clearly higher and lower values within this share of the picture.
-_CLEARLY = 1.5  # Such values differ from the level by this many standard deviations.
+_CLEARLY = 2  # Such values differ from the level by this many standard deviations.
 _LEAST_NOISE = 1e-3  # They also differ by this share of the colour scale, in case no error was measured.
 _NOISE_GRAIN = 8  # The noise is found at every eighth value each way, since it costs far more than they do.
 _CROWDED = 1.5  # Contours that are fewer values apart run together, as they do at a jump.
@@ -75,11 +75,11 @@ def draw_contours(
 
 
 def _noise_image(view: View, coarse: tuple[slice, slice], noise: Noise) -> ndarray:
-    """Return for each coarse pixel the noise at the nearest point of a sparse lattice."""
+    """Return for each coarse pixel the largest noise at the nearby points of a sparse lattice."""
     sites = view.image(np.arange(len(view.sites)))[coarse]
     lattice = sites[::_NOISE_GRAIN, ::_NOISE_GRAIN]
     is_inside, found = np.isfinite(lattice), np.zeros(lattice.shape)
     if is_inside.any():
         found[is_inside] = np.nan_to_num(noise(view.sites[lattice[is_inside].astype(int)]))
         found = found[tuple(distance_transform_edt(~is_inside, return_distances=False, return_indices=True))]
-    return found[np.ix_(*(np.arange(count) // _NOISE_GRAIN for count in sites.shape))]
+    return maximum_filter(found, 3)[np.ix_(*(np.arange(count) // _NOISE_GRAIN for count in sites.shape))]

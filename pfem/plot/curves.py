@@ -25,7 +25,7 @@ from pfem.plot.style import (
     with_unit,
 )
 from pfem.plot.subject import Subject
-from pfem.plot.ticks import decade_ticks, length_ticks, number_text, scaled_ticks
+from pfem.plot.ticks import decade_ticks, full_ticks, number_text, scaled_ticks
 from pfem.studies.profiles import profile
 
 SAMPLES = 5
@@ -57,7 +57,7 @@ def mark_lengths(ax: Axes, model: Model) -> None:
         ax.set_xscale("log")
         decade_ticks(ax.xaxis, scale)
     else:
-        length_ticks(ax.xaxis, scale)
+        full_ticks(ax.xaxis, scale)
 
 
 def draw_mean(ax: Axes | None, subject: Subject, title: str) -> Axes:
@@ -159,7 +159,7 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
     distance = with_unit("distance", result.case.output.length_unit)
     ax = chart(ax, title, f"{distance} from ({start}) to ({end})", subject.label("{} - mean" if centred else "{}"))
     draw_band(ax, columns["distance"], *(columns[key] - columns["mean"] * centred for key in ("mean", "low", "high")))
-    length_ticks(ax.xaxis, scale)
+    full_ticks(ax.xaxis, scale)
     if not centred:
         ax.legend(frameon=False, fontsize="small")
     return ax

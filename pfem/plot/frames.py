@@ -34,7 +34,7 @@ from pfem.plot.style import (
     set_title,
     with_unit,
 )
-from pfem.plot.ticks import length_ticks
+from pfem.plot.ticks import full_ticks
 from pfem.plot.view import WIDE
 from pfem.plot.viewpoints import view_of
 from pfem.pls import ERROR_MODELS
@@ -117,7 +117,7 @@ class CurveFrames:
                 self._x, with_gaps(self._truth, self._inside), "--", color=INK, linewidth=1, label="converged"
             )
             ax.set(xlim=self._x[[0, -1]], ylim=self._limits[error_model])
-            length_ticks(ax.xaxis, self._model.case.output.length_scale)
+            full_ticks(ax.xaxis, self._model.case.output.length_scale)
             mean, samples = Line2D([], [], color=BLUE, label="mean"), Line2D([], [], color=ORANGE, label="samples")
             legend_beside(ax, handles=[*truth, mean, Patch(facecolor=BLUE, alpha=0.2, label="95% band"), samples])
 

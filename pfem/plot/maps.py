@@ -25,9 +25,10 @@ from pfem.plot.labels import Labels
 from pfem.plot.marks import Mark, marks_of, quantity_marks, sensor_marks
 from pfem.plot.style import FLUX_COLOURS, GREY, MEAN_COLOURS, STD_COLOURS, SolutionLike, end_phrase, given_or_new
 from pfem.plot.subject import Subject, is_constant
-from pfem.plot.ticks import decade_ticks, scaled_ticks
+from pfem.plot.ticks import decade_ticks, full_ticks
 from pfem.plot.view import PixelSites, View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
+from pfem.studies.derived_field import is_averaged
 
 _DECADES = 3  # The colours tell this many decades of a logarithmic scale apart.
 _CORNERS = 0.002  # A scale leaves out this share of a gradient, which at a corner is as large as the mesh allows.
@@ -166,7 +167,7 @@ class Maps:
 
     def view_for(self, spec: ViewSpec, angles: Angles | None = None) -> View:
         view = self.view(spec.plane, angles_of(spec.eye) if spec.eye else angles, spec.hide)
-        takes_draws = bool(spec.of and (spec.show == "std" or self.model.case.uncertain))
+        takes_draws = bool(spec.of and (spec.show == "std" or is_averaged(self.model.case)))
         return within(replace(view, is_coarse=takes_draws), cast(Window, spec.window))
 
     def draw(
@@ -308,6 +309,5 @@ def colour_bar(
         style: dict[str, Any] = {"color": GREY, "markersize": 2, "mew": 0.6, "clip_on": False, "in_layout": False}
         bar_ax.plot(np.ones_like(marks), marks, ls="", marker=TICKRIGHT, scalex=False, scaley=False, **style)
     else:
-        scaled_ticks(bar_ax.yaxis)
-        bar_ax.yaxis.set_offset_position("left")
+        full_ticks(bar_ax.yaxis)
     return bar_ax

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil
 from operator import call
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -21,6 +22,7 @@ from pfem.plot.close_ups import close_up
 from pfem.plot.flow_net import FlowNet
 from pfem.plot.given import solved
 from pfem.plot.groups import draw_groups, legend_entries
+from pfem.plot.labels import halo
 from pfem.plot.layout import Band, Drawing, in_pairs, stack
 from pfem.plot.overlays import key_entries, wall_entries
 from pfem.plot.style import INK, PAGE_WIDTH, SolutionLike, literal
@@ -29,6 +31,7 @@ from pfem.plot.viewpoints import from_behind
 
 _UNIFORM = 1e-6  # A surface with a smaller share of the field's range shows nothing.
 _TELLING = 0.5  # A surface with a smaller share of a slice's range gives way to it in the frames of a run.
+_FRAME: dict[str, Any] = {"fill": False, "color": INK, "linestyle": ":", "path_effects": halo(2.5), "zorder": 3.5}
 _KEY_LETTERS = 145  # This many fit across the page.
 
 
@@ -111,7 +114,7 @@ class Sheets:
                 elsewhere = [mark for mark in marks if near.place_of(mark.point) is None]
                 draw(views[0], ax, marks=elsewhere)
                 left, right, bottom, top = near.extent
-                ax.add_patch(Rectangle((left, bottom), right - left, top - bottom, fill=False, color=INK, zorder=3.5))
+                ax.add_patch(Rectangle((left, bottom), right - left, top - bottom, **_FRAME))
 
             bands = [alone(views[0], draw_whole, 2.2), alone(near, partial(draw, near), 4.2)]
         else:

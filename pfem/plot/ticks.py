@@ -12,6 +12,7 @@ _RAISED = str.maketrans("-−0123456789", "⁻⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _PLAIN = -3, 5  # Between these powers of ten, a number is written out.
 _LETTER = 0.64  # A letter is about this wide, as a share of its size.
 _MOST_TICKS = 9
+_LARGE = 1e7  # From here on, zeros are hard to count. Coordinates on a map stay below it.
 _OFFSET_GAP = 7  # This many points keep a shared power of ten clear of the top label.
 
 
@@ -20,8 +21,10 @@ def raised(power: int | str) -> str:
 
 
 def number_text(number: float) -> str:
-    """Write a number in up to ten digits, with an exponent if it is small."""
-    return re.sub(r"e\+?(-?)0*", r"e\1", f"{number + 0:.10g}").replace("-", "−")
+    """Write a number in up to ten digits, with an exponent if that is much shorter."""
+    plain, short = f"{number + 0:.10g}", np.format_float_scientific(float(f"{number:.10g}"), trim="-")
+    text = short if abs(number) >= _LARGE and len(short) < len(plain) else plain
+    return re.sub(r"e\+?(-?)0*", r"e\1", text).replace("-", "−")
 
 
 def text_size(text: str, size: float) -> ndarray:
@@ -40,6 +43,16 @@ def fitting_ticks(low: float, high: float, reach: ndarray, size: float) -> ndarr
     return ticks
 
 
+def _reach(axis: Axis) -> ndarray:
+    """Return how far an axis runs across and up, in points."""
+    ax = axis.axes
+    return ax.bbox.size * 72 / ax.figure.dpi * [axis is ax.xaxis, axis is ax.yaxis]
+
+
+def _size(axis: Axis) -> float:
+    return float(axis.majorTicks[0].label1.get_fontsize())
+
+
 class _Fitting(Locator):
     """The ticks are round once they are multiplied by `scale`, and are chosen for the axis as it is drawn."""
 
@@ -47,10 +60,8 @@ class _Fitting(Locator):
         self._axis, self._scale = axis, scale
 
     def __call__(self) -> Sequence[float]:
-        axis, ax = self._axis, self._axis.axes
-        reach = ax.bbox.size * 72 / ax.figure.dpi * [axis is ax.xaxis, axis is ax.yaxis]
-        low, high = sorted(self._scale * np.array(axis.get_view_interval()))
-        return (fitting_ticks(low, high, reach, float(axis.majorTicks[0].label1.get_fontsize())) / self._scale).tolist()
+        low, high = sorted(self._scale * np.array(self._axis.get_view_interval()))
+        return (fitting_ticks(low, high, _reach(self._axis), _size(self._axis)) / self._scale).tolist()
 
 
 class _Scaled(ScalarFormatter):
@@ -76,13 +87,18 @@ class _Decades(Formatter):
 class _Within(LogLocator):
     """Each tick costs five artists, so none is made outside the view."""
 
-    def __init__(self, scale: float) -> None:
+    def __init__(self, axis: Axis, scale: float) -> None:
         super().__init__(numticks=7)
-        self._scale = scale
+        self._axis, self._scale = axis, scale
 
     def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
         ticks, slack = np.asarray(super().tick_values(vmin * self._scale, vmax * self._scale)) / self._scale, 1 + 1e-9
-        return ticks[(min(vmin, vmax) / slack <= ticks) & (ticks <= max(vmin, vmax) * slack)].tolist()
+        ticks = ticks[(min(vmin, vmax) / slack <= ticks) & (ticks <= max(vmin, vmax) * slack)]
+        if len(ticks) < 2:
+            return ticks.tolist()
+        room = _reach(self._axis) * np.log(ticks[1] / ticks[0]) / abs(np.log(vmax / vmin))
+        needed = text_size("10,000", _size(self._axis)) + 2
+        return ticks[:: int(np.ceil(1 / max((room / needed).max(), 1 / len(ticks))))].tolist()
 
 
 def scaled_ticks(axis: Axis, offset: bool = True) -> None:
@@ -97,15 +113,15 @@ def scaled_ticks(axis: Axis, offset: bool = True) -> None:
         axis.OFFSETTEXTPAD = _OFFSET_GAP
 
 
-def length_ticks(axis: Axis, scale: float) -> None:
-    """Label an axis of the model's lengths with those lengths times `scale`, each written in full."""
+def full_ticks(axis: Axis, scale: float = 1) -> None:
+    """Label a linear axis with its values times `scale`, each written in full."""
     axis.set_major_locator(_Fitting(axis, scale))
-    axis.set_major_formatter(FuncFormatter(lambda length, _: number_text(scale * length)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: number_text(scale * value)))
 
 
 def decade_ticks(axis: Axis, scale: float = 1) -> None:
     """Mark only the powers of ten on a logarithmic axis, whose values are shown times `scale`."""
-    axis.set_major_locator(_Within(scale))
+    axis.set_major_locator(_Within(axis, scale))
     axis.set_major_formatter(_Decades(scale))
     axis.set_minor_locator(NullLocator())
     axis.set_minor_formatter(NullFormatter())

@@ -24,7 +24,7 @@ from pfem.plot.labels import OverlapGuard
 from pfem.plot.pixels import add_image
 from pfem.plot.raster import barycentric, nearest_triangles, normals
 from pfem.plot.style import INK, axis_names, set_title
-from pfem.plot.ticks import length_ticks
+from pfem.plot.ticks import full_ticks
 from pfem.plot.triangles import Triangles, side_lines
 
 WIDE = 2.6  # From this aspect ratio, a picture takes the whole width of a page.
@@ -63,7 +63,7 @@ class View:
     @property
     def grain(self) -> int:
         """The side of a block of pixels that share one value. A posterior costs a sum over the sensors for each."""
-        return 4 if self.is_coarse or self.model.case.measurements else 2
+        return 2 * (2 if self.is_coarse else 1) * (2 if self.model.case.measurements else 1)
 
     @cached_property
     def extent(self) -> tuple[float, float, float, float]:
@@ -247,7 +247,7 @@ class View:
         x, y = (name + f"\n(stretched × {by:g})" * bool(by > 1) for name, by in zip(names, self.stretch, strict=True))
         ax.set(xlabel=x, ylabel=y, xlim=self.extent[:2], ylim=self.extent[2:])
         for axis in (ax.xaxis, ax.yaxis):
-            length_ticks(axis, scale)
+            full_ticks(axis, scale)
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[["left", "bottom"]].set_position(("outward", 5))
 

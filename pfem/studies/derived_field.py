@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from pfem.base.expressions import Expression
 from pfem.base.expressions.syntax import SOLUTION
+from pfem.case import Case
 from pfem.fem.dual import conduct
 from pfem.fem.mesh_arrays import MeshArray
 from pfem.fem.problem import Problem
@@ -43,6 +44,11 @@ class Statistics(NamedTuple):
     high: ndarray
 
 
+def is_averaged(case: Case) -> bool:
+    """Say whether the mean is taken over the draws. Otherwise it is the value for the best estimate of the field."""
+    return bool(case.uncertain) and not case.measurements
+
+
 def last_problem(model: Model) -> Problem:
     """Return the problem at the time of a result's field, which is the end of a run."""
     return model.problem.at_time(model.case.time.end) if model.case.time else model.problem
@@ -50,7 +56,7 @@ def last_problem(model: Model) -> Problem:
 
 @dataclass(frozen=True, eq=False)
 class DerivedField:
-    """An expression over the last field of a result. `check_shown` has refused those whose bar cannot be had."""
+    """An expression over the last field of a result. Those whose bar cannot be had are refused before the solve."""
 
     model: Model
     field: Field
@@ -65,8 +71,7 @@ class DerivedField:
         return solution_names(self.model.case, self.expression)
 
     def mean_at(self, sites: LocatedPoints) -> ndarray:
-        """Return the mean over the uncertain inputs, or without any the value for the field's mean."""
-        if self.model.case.uncertain:
+        if is_averaged(self.model.case):
             return self.statistics(sites).mean
         state = self._mean_state(sites)
         return self._evaluate(sites, state[:, None], {})[0]
@@ -92,7 +97,7 @@ class DerivedField:
         central, values = self._evaluate(sites, state[:, None], {})[0], self._evaluate(sites, states, inputs)
         # A draw that leaves the expression's domain, as under a root, stays at the central value.
         shifts = np.nan_to_num(values - central)
-        bias = shifts.mean(axis=0) * bool(uncertain)
+        bias = shifts.mean(axis=0) * is_averaged(self.model.case)
         rounding = np.finfo(float).eps * central * bool(self._names)
         std = np.sqrt(((shifts - bias) ** 2).mean(axis=0) + rounding**2)
         low, high = np.percentile(shifts, [2.5, 97.5], axis=0, method="hazen")
@@ -106,15 +111,13 @@ class DerivedField:
     def _errors(self, sites: LocatedPoints, scores: ndarray) -> ndarray:
         """Turn standard normal scores (variables, draws) into errors (variables, draws, sites) of the state."""
         field = self.field
-        stds = np.sqrt(field.variance_at(sites))[None]
-        if len(scores) > 1:
-            stds = np.vstack([stds, np.sqrt(field.gradient_variance_at(sites)).T])
-            errors = np.einsum("nij,jd->idn", _correlation_roots(field, sites), scores, optimize=True)
-        else:
-            errors = np.repeat(scores[..., None], len(sites), axis=2)
-        if self.model.case.uncertain and SOLUTION in self._names:
-            errors[0] = _skewed(errors[0], field.mean_at(sites), *field.interval_at(sites))
-        return stds[:, None] * errors
+        stds, own = np.sqrt(field.variance_at(sites)), np.repeat(scores[..., None], len(sites), axis=2)
+        if is_averaged(self.model.case):  # The gradient has as much of this skew as it has in common with u.
+            own[0] = _skewed(own[0], field.mean_at(sites), *field.interval_at(sites))
+        if len(scores) == 1:
+            return stds * own
+        stds = np.vstack([stds, np.sqrt(field.gradient_variance_at(sites)).T])
+        return stds[:, None] * np.einsum("nij,jdn->idn", _correlation_roots(field, sites), own)
 
     def _evaluate(self, sites: LocatedPoints, states: ndarray, inputs: dict[str, ndarray]) -> ndarray:
         """Return the values (draws, sites) for states (variables, draws, sites), and inputs (draws, 1)."""

@@ -68,6 +68,38 @@ def test_lines_in_a_fin_end_where_its_reaction_has_taken_their_flow():
         assert key_entries(drawn.result.model, Maps(drawn).net, [])[-1].get_label().endswith(ending)
 
 
+PATCHES = {"in": {"where": "y == 1 and x <= 0.5", "value": 1}, "out": {"where": "y == 0 and x >= 0.5", "value": 0}}
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"conductivity": "exp(5 * u)"},
+        {"conductivity": [1000, 1], "boundaries": PATCHES},
+        {"mesh": {"box": [[0.01, 1], [0, 1]], "cells": 8, "axisymmetric": True}},
+        {"equation": {"conductivity": "exp(5 * u)", "source": -5}},
+        {
+            "parameters": {"k": {"distribution": "lognormal", "mean": 1, "std": 1}},
+            "conductivity": "k",
+            "boundaries": {"xmin": {"influx": 1}, "xmax": {"value": 0}},
+        },
+    ],
+)
+def test_the_channels_of_the_key_add_up_to_the_solved_inflow(tables):
+    solution = solve(**tables)
+    key = key_entries(solution.result.model, Maps(solution).net, [])[-1].get_label()
+    inflow = max(solution.result.flows.boundaries.values())
+    assert 10 * float(key.split("flow of ")[1].split()[0]) == pytest.approx(inflow, rel=0.01)
+
+
+def test_lines_leave_both_faces_of_a_strip_evenly():
+    blocks = [{"region": "air", "box": [[-2, 2], [-1, 1]]}, {"boundary": "strip", "box": [[-0.5, 0.5], [0, 0]]}]
+    solution = solve({"blocks": blocks, "size": 0.25}, {"strip": {"value": 1}, "rest": {"value": 0}})
+    net = flow_net(solution.result.model.problem, solution.field, solution.result.flows, 8)
+    assert 8 * net.step == pytest.approx(solution.result.flows.boundaries["strip"], rel=0.01)
+    assert sum(line[-1, 1] > 0 for line in net.lines) == 4
+
+
 def test_a_uniform_field_has_no_lines():
     assert net_of(5, SQUARE, {"xmin": {"value": 3}}).lines == []
 

@@ -1,12 +1,16 @@
 """`--report`, read as text, in Chromium and in ParaView."""
 
+import base64
+import datetime
 import html
+import io
 import re
 import shutil
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from matplotlib.image import imread
 from viewers import chromium, open_page, pixels, pvpython
 
 import pfem
@@ -215,3 +219,27 @@ def test_a_field_in_time_is_stepped_through_in_chromium_and_paraview(tmp_path):
     (tmp_path / "drive.py").write_text(SERIES_IN_PARAVIEW)
     found = pvpython(tmp_path / "drive.py", tmp_path)
     assert found == pytest.approx({"times": 3, "now": 3, "outline": 8})  # the interface has two faces
+
+
+TWO_WALLS = {
+    "mesh": {"box": [[0, 1]], "cells": 2},
+    "equation": {"conductivity": 1},
+    "boundaries": {"xmin": {"value": 1}, "xmax": {"h": 2, "ambient": 0}},
+    "quantities": {"T": {"point": [0.5]}, "same": {"formula": "T"}, "double": {"formula": "2 * T"}},
+    "output": {"project": "Weir <3>", "author": "A & B", "date": datetime.date(2024, 5, 6)},
+}
+
+
+def test_a_sweep_draws_equal_answers_once_and_each_report_has_the_head(tmp_path):
+    pfem.sweep(TWO_WALLS, {"equation.conductivity": [1, 2]}, jobs=1, out=tmp_path / "sweep", report=True)
+    pfem.solve(TWO_WALLS).write(tmp_path / "solve", report=True)
+    pages = [(tmp_path / name / "report.html").read_text(encoding="utf-8") for name in ("sweep", "solve")]
+    assert all(f"<td>{text}</td>" in page for page in pages for text in ("Weir &lt;3&gt;", "A &amp; B", "2024-05-06"))
+    curves = base64.b64decode(re.search(r"svg\+xml;base64,([^\"]*)", pages[0])[1]).decode()
+    assert re.findall(r">([^<]*), with 95% bars", curves) == ["T = same", "double"]
+
+
+def test_a_notebook_shows_the_picture_of_a_solution():
+    html = pfem.solve(TWO_WALLS)._repr_html_()
+    picture = imread(io.BytesIO(base64.b64decode(re.search(r"png;base64,([^\"]*)", html)[1])))
+    assert picture.shape[1] == 1600 and picture.std() > 0.02 and "<td>double</td>" in html
