@@ -12,12 +12,13 @@ from pfem.io.output.wording import quantity_text
 from pfem.plot.style import GREY, RED, SolutionLike, literal, set_title, time_phrase
 from pfem.plot.units import parameter_unit
 
-MOST_ROWS, ROW_HEIGHT = 16, 0.24  # inches
-_SKEWED = 0.25  # of the half-width: an interval whose middle is further from the mean is not told by a ±
+MOST_ROWS = 16  # The overview lists this many answers.
+ROW_HEIGHT = 0.24  # Each takes this many inches.
+_SKEWED = 0.25  # An interval whose middle is off the mean by this share of its half-width is not told by a ±.
 
 
 def answer_rows(solution: SolutionLike) -> list[tuple[str, dict[str, Any]]]:
-    """Fitted parameters come first, and the many entries of matrices last."""
+    """List the answers, with fitted parameters first and the many entries of matrices last."""
     summary, in_matrices = solution.summary, entry_names(solution.summary)
     fitted = [
         (f"{name} (fitted)", entry | {"unit": parameter_unit(solution.result.model, name)})
@@ -27,7 +28,7 @@ def answer_rows(solution: SolutionLike) -> list[tuple[str, dict[str, Any]]]:
 
 
 def answer_text(entry: dict[str, Any]) -> str:
-    """A value with its bar and its unit, or with its interval if that is lopsided."""
+    """Write a value with its bar and its unit, or with its interval if that is lopsided."""
     if entry["mean"] is None:
         return quantity_text(entry)
     (low, high), unit = entry["interval"], f" {entry.get('unit', '')}".rstrip()

@@ -27,9 +27,9 @@ from pfem.plot.style import (
 )
 from pfem.plot.ticks import whole_decades
 
-MOST_ROWS = 30  # that fit on a page
-_CROWD = 200  # more sensors overlap, so their bars are drawn faint
-_MOST_NAMED = 8  # more labels would hide the points
+MOST_ROWS = 30  # This many fit on a page.
+_CROWD = 200  # More sensors overlap, so their bars are drawn faint.
+_MOST_NAMED = 8  # More labels would hide the points.
 
 
 def budget(solution: SolutionLike, ax: Axes | None = None) -> Axes:
@@ -116,7 +116,7 @@ def sobol(solution: SolutionLike, quantity: str | None = None, ax: Axes | None =
 
 
 def sobol_indices(summary: dict[str, Any]) -> dict[str, dict[str, dict[str, float]]]:
-    """Of the quantities that have any."""
+    """Return the indices of the quantities that have any."""
     return {name: entry["sobol"] for name, entry in summary["quantities"].items() if leading_input(entry)}
 
 

@@ -38,7 +38,7 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, names: list[str], scale:
     ax.apply_aspect()
     screen, drawn = rows[:2].T, np.transpose([ax.get_xlim(), ax.get_ylim()])
     size = np.ptp(drawn, axis=0).max()
-    point = size / (_SHRINKING * ax.bbox.size.max() * 72 / ax.figure.dpi)
+    point = size / (_SHRINKING * max(ax.bbox.size) * 72 / ax.figure.dpi)
     corners = [drawn]
 
     def write(text: str, place: ndarray, out: ndarray, gap: float, **style: Any) -> float:

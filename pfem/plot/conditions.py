@@ -15,7 +15,7 @@ _NOT_DATA = ("where", "between", "towards")
 
 
 def datum_text(model: Model, value: Any) -> str:
-    """A number if it is one, and otherwise as it was typed: it varies, or is uncertain."""
+    """Write a datum as a number, or as it was typed if it varies or is uncertain."""
     if isinstance(value, tuple):
         return f"[{', '.join(datum_text(model, part) for part in value)}]"
     if not isinstance(value, Expression):
@@ -29,20 +29,20 @@ def datum_text(model: Model, value: Any) -> str:
 
 
 def setting_text(model: Model, key: str, value: Any, unit_as: str = "") -> str:
-    """A key with its value. A number has the unit of the key, or that of the key `unit_as`."""
+    """Write a key with its value. A number has the unit of the key, or that of the key `unit_as`."""
     text = datum_text(model, value)
     unit = unit_of(model, unit_as or key) if NUMBER.fullmatch(text.removeprefix("-")) else ""
     return key if value is True else f"{key} = {text} {unit}".strip()
 
 
 def condition_text(model: Model, table: Any) -> str:
-    """Of a boundary or an interface. The source of an interface is per area."""
+    """Describe a boundary or an interface. The source of an interface is per area."""
     given = {field.name: getattr(table, field.name) for field in fields(table) if field.name not in _NOT_DATA}
     return ", ".join(setting_text(model, key, one, "flux" * (key == "source")) for key, one in given.items() if one)
 
 
 def wall_texts(model: Model) -> dict[str, str]:
-    """What holds on each wall of the problem, in their order."""
+    """Describe what holds on each wall of the problem, in their order."""
     case, texts = model.case, {}
     for word, table in (*case.boundaries.items(), *case.interfaces.items()):
         if text := condition_text(model, table):

@@ -18,8 +18,8 @@ from pfem.plot.view import View
 
 Noise = Callable[[LocatedPoints], ndarray]
 
-_MOST_ROUND_LEVELS = 18
-_LABELS_FOR_A_LEVEL = 3
+_MOST_ROUND_LEVELS = 18  # Without a spacing, a scale is cut into at most this many steps.
+_LABELS_FOR_A_LEVEL = 3  # This many of a level's longest lines are labelled.
 _REACH = 0.12  # A contour needs clearly higher and lower values within this share of the picture.
 _CLEARLY = 2  # Such values differ from the level by this many standard deviations.
 _LEAST_NOISE = 1e-3  # They also differ by this share of the colour scale, in case no error was measured.

@@ -14,9 +14,9 @@ from pfem.plot.ticks import whole_decades
 from pfem.studies.goals import goals_of
 from pfem.studies.result import Result
 
-_ROUNDING = 1e-17  # of the largest residual: just under what double precision can show
-_MARKED_STEPS = 40  # more markers would touch
-_TICK_GAP = 0.3  # of the axis, which leaves room for labels of seven digits
+_ROUNDING = 1e-17  # This share of the largest residual is just under what double precision can show.
+_MARKED_STEPS = 40  # More markers would touch.
+_TICK_GAP = 0.3  # This share of the axis leaves room for labels of seven digits.
 
 
 def residuals(solution: SolutionLike, ax: Axes | None = None) -> Axes:
@@ -93,7 +93,7 @@ def refinement(solution: SolutionLike, ax: Axes | None = None) -> Axes:
 
 
 def allowed_bars(result: Result) -> dict[str | None, float]:
-    """What each tolerance allows, with None for the field. A percentage is one of the answer, on every mesh."""
+    """Return what each tolerance allows, with None for the field. A percentage is of the final answer."""
     field, quantities = result.field, result.quantities
     if result.case.uncertain and all("inputs" in one.parts for one in quantities.values() if one.mean is not None):
         from pfem.studies.propagation.shared_mesh import goals_over_inputs  # slow to import
@@ -105,7 +105,7 @@ def allowed_bars(result: Result) -> dict[str | None, float]:
 
 
 def _mark_degrees(ax: Axes, unknowns: list[int], degrees: list[int | None]) -> None:
-    """At the first mesh of each degree, if there are several."""
+    """Mark the first mesh of each degree, if there are several."""
     if len(set(degrees)) < 2:
         return
     style: dict[str, Any] = {"rotation": 90, "va": "bottom", "color": GREY, "size": "small", "in_layout": False}

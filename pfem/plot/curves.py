@@ -28,13 +28,13 @@ from pfem.plot.subject import Subject
 from pfem.plot.ticks import decade_ticks, full_ticks, number_text, scaled_ticks
 from pfem.studies.profiles import profile
 
-SAMPLES = 5
-_THIN_CORE = 100  # the ratio of the radii from which a linear axis hides what happens near the inner one
-_MARKED_NODES = 40  # more markers would touch
+SAMPLES = 5  # This many draws of the field go with its band.
+_THIN_CORE = 100  # From this ratio of the radii, a linear axis hides what happens near the inner one.
+_MARKED_NODES = 40  # More markers would touch.
 
 
 def along_mesh(space: Space, count: int = 1200) -> tuple[ndarray, ndarray, LocatedPoints]:
-    """Places along a 1D mesh that follow its grading, which of them are inside it, and their sites."""
+    """Return places along a 1D mesh that follow its grading, which of them are inside it, and their sites."""
     vertices = np.sort(space.mesh.points[:, 0])
     step = max(count // len(vertices) // 2, 1)
     ranks = np.linspace(0, len(vertices) - 1, min(step * (len(vertices) - 1) + 1, count // 2))
@@ -88,7 +88,7 @@ def _draw_samples_and_marks(ax: Axes, solution: SolutionLike) -> None:
 
 
 def _draw_marks(ax: Axes, solution: SolutionLike, curve: ndarray) -> None:
-    """A reading stands at its own height, and any other mark on the curve."""
+    """Draw each reading at its own height, and any other mark on the curve."""
     field, marks = solution.result.field, marks_of(solution)
     readings = [mark for mark in marks if mark.reading is not None and not solution.result.case.time]
     if readings:

@@ -40,10 +40,10 @@ from pfem.plot.viewpoints import view_of
 from pfem.pls import ERROR_MODELS
 from pfem.studies.compare import Comparison, Step
 
-CURVE_UNITS = 10_000  # across the axes of a 1D frame, each way
-_DECADES = 4  # of the colour scale, which all steps share
+CURVE_UNITS = 10_000  # A 1D frame has this many steps across its axes, each way.
+_DECADES = 4  # The colour scale, which all steps share, spans this many.
 _TITLES = {"mean": "Mean", "error": "True error", "lookahead": "Claimed std", "conditioned": "Claimed std"}
-_SHADES = 96  # enough to look smooth, and few enough to keep the frames small
+_SHADES = 96  # This many look smooth, and keep the frames small.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Backdrop:
 
     @classmethod
     def of(cls, ax: Axes) -> "Backdrop":
-        """From what has been drawn so far."""
+        """Make a backdrop of what has been drawn so far."""
         box = ax.bbox.transformed(ax.figure.transFigure.inverted())
         picture = png(Image.fromarray(np.asarray(_canvas(ax).buffer_rgba())))
         return cls(picture, [round(100 * x, 3) for x in (box.x0, 1 - box.y1, box.width, box.height)])
@@ -102,7 +102,7 @@ class CurveFrames:
         return found
 
     def stretches(self) -> list[list[float]]:
-        """The places of a frame's points, in one list for each unbroken piece of the mesh."""
+        """Return the places of a frame's points, in one list for each unbroken piece of the mesh."""
         places = (CURVE_UNITS * (self._x - self._x[0]) / np.ptp(self._x)).round(1)
         pieces = np.cumsum(~self._inside)[self._inside]
         return [places[self._inside][pieces == piece].tolist() for piece in np.unique(pieces)]
@@ -169,11 +169,11 @@ class MapFrames:
 
     @property
     def columns(self) -> int:
-        """How many of the page's two panels stand side by side."""
+        """Count the page's panels that stand side by side, of its two."""
         return 1 if self._view.aspect >= WIDE else 2
 
     def backdrops(self) -> dict[str, Backdrop]:
-        """The axes are drawn once, and each title and colour bar over a copy of them."""
+        """Draw the axes once, and each title and colour bar over a copy of them."""
         view, bars = self._view, {}
         paper = np.where(view.seen[..., None] < 0, np.uint8(255), np.array([255, 255, 255, 0], dtype=np.uint8))
 

@@ -62,7 +62,7 @@ def draw_groups(ax: Axes, view: View) -> None:
 
 
 def legend_entries(model: Model) -> list[Artist]:
-    """With more groups than colours, the colours repeat and only their first round is listed."""
+    """List the groups for a legend. Where colours repeat, only their first round is listed."""
     counts = np.bincount(cell_regions(model), minlength=len(model.mesh.regions) + 1)[1:]
     entries: list[Artist] = [
         Patch(facecolor=colour, edgecolor="grey", linewidth=0.5, label=literal(name, 28))

@@ -9,8 +9,8 @@ from pfem.plot.given import solved
 from pfem.plot.style import BLUE, INK, MARKERS, SERIES, SolutionLike, chart, field_label, literal, with_unit
 from pfem.plot.ticks import decade_ticks, scaled_ticks
 
-_MARKED = 40  # outputs; more markers would touch
-_CROWDED = 25  # the last time over the one by which a quarter have passed; evenly spaced times give 4
+_MARKED = 40  # With more outputs, the markers would touch.
+_CROWDED = 25  # Times crowd if the last is this many times their lower quartile. Even spacing gives 4.
 
 
 def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: bool = False) -> Axes:
@@ -56,7 +56,7 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
 
 
 def readings(solution: SolutionLike, ax: Axes | None = None) -> Axes:
-    """The readings at each place, with a line through what the fitted model predicts for them."""
+    """Draw the readings at each place, with a line through what the fitted model predicts for them."""
     model, places = solution.result.model, dict[tuple[float, ...], list[dict]]()
     for sensor in sorted(solution.summary["sensors"], key=lambda sensor: sensor["time"]):
         places.setdefault(tuple(sensor["point"]), []).append(sensor)
@@ -74,7 +74,7 @@ def readings(solution: SolutionLike, ax: Axes | None = None) -> Axes:
 
 
 def _set_ticks(ax: Axes, times: np.ndarray) -> None:
-    """The time axis is logarithmic if these ascending times would crowd at the start of a linear one."""
+    """Set the ticks, on a logarithmic time axis if these ascending times would crowd a linear one."""
     scaled_ticks(ax.xaxis)
     scaled_ticks(ax.yaxis)
     if times[0] > 0 and _CROWDED * np.quantile(times, 0.25) <= times[-1]:

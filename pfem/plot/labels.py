@@ -52,7 +52,7 @@ class OverlapGuard(Artist):
             if (box := _box(text, renderer)).count_overlaps(taken):
                 text.set_visible(False)
             else:
-                taken.append(box.padded(renderer.points_to_pixels(_APART)))
+                taken.append(box.padded(_APART * ax.figure.dpi / 72))
 
 
 def _titles(ax: Axes) -> list[Text]:
@@ -63,7 +63,7 @@ class Labels:
     """Places are in points. The axes have their limits, but not yet their final size, which is seldom smaller."""
 
     def __init__(self, ax: Axes, is_blank: Callable[[ndarray], bool] = lambda corners: True) -> None:
-        """`is_blank` says whether a box, given by two corners in the picture's units, would hide nothing."""
+        """Start with the texts that are there. `is_blank` says if a box between two corners would hide nothing."""
         ax.apply_aspect()
         self._is_blank = is_blank
         self._ax, self._scale = ax, 72 / ax.figure.dpi

@@ -19,11 +19,11 @@ from pfem.plot.style import DPI, PAGE_WIDTH, literal, set_title
 
 Drawing = Callable[[Axes], object]
 
-# In inches. Margins are in the order left, bottom, right, top.
-_TITLE_HEIGHT = 0.45
-_GAP = np.array([0.12, 0.07, 0.12, 0.09])  # between a chart's labels and the edge of its cell
-_USUAL_MARGINS = np.array([0.75, 0.58, 0.85, 0.32])  # while a chart is drawn, before its own are known
-_MOST_MARGINS = 0.8  # of a cell, so that a chart with very long labels is still seen
+# These are in inches. Margins are in the order left, bottom, right, top.
+_TITLE_HEIGHT = 0.45  # A page's title takes this much of it.
+_GAP = np.array([0.12, 0.07, 0.12, 0.09])  # This lies between a chart's labels and the edge of its cell.
+_USUAL_MARGINS = np.array([0.75, 0.58, 0.85, 0.32])  # A chart is drawn with these, before its own are known.
+_MOST_MARGINS = 0.8  # Margins take at most this share of a cell, so that a chart with long labels is still seen.
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Band:
 
 
 def in_pairs(drawings: Sequence[Drawing], height: float = 3.0) -> list[Band]:
-    """Two charts to a row that is `height` tall. One that is left over has a row to itself."""
+    """Put two charts in each row, which is `height` tall. One that is left over has a row to itself."""
     rows = len(drawings) // 2
     bands = Band(drawings[: 2 * rows], rows * height, rows), Band(drawings[2 * rows :], height)
     return [band for band in bands if band.drawings]
 
 
 def stack(bands: Sequence[Band], title: str = "", width: float = PAGE_WIDTH) -> Figure:
-    """A figure that needs no display, and that pyplot does not keep."""
+    """Draw bands one under another, on a figure that needs no display and that pyplot does not keep."""
     top = sum(band.height for band in bands)
     no_engine: Any = "none"  # whatever the matplotlibrc says
     figure = Figure((width, top + _TITLE_HEIGHT * bool(title)), DPI, layout=no_engine)
@@ -58,13 +58,13 @@ def stack(bands: Sequence[Band], title: str = "", width: float = PAGE_WIDTH) -> 
 
 
 def bands_of(page: Image.Image, bands: Sequence[Band], count: int) -> Image.Image:
-    """The first `count` of the bands that a page was drawn from, without its title. That saves drawing them again."""
+    """Cut the first `count` bands out of a page, without its title. That saves drawing them again."""
     top, bottom = (page.height - round(DPI * sum(band.height for band in bands[first:])) for first in (0, count))
     return page.crop((0, max(top, 0), page.width, bottom))
 
 
 def _draw_band(figure: Figure, band: Band, top: float) -> None:
-    """The charts of a column share their side margins, and those of a row their upper and lower ones."""
+    """Draw a band. Charts in a column share their side margins, and those in a row the other two."""
     columns = len(band.drawings) // band.rows
     size = np.array([figure.get_figwidth() / columns, band.height / band.rows])
     corners = [size * [column, -1 - row] + [0, top] for row, column in np.ndindex(band.rows, columns)]
@@ -89,7 +89,7 @@ def _draw_band(figure: Figure, band: Band, top: float) -> None:
 
 
 def _overhang(ax: Axes) -> ndarray:
-    """How far the labels, the legend and the colour bar reach beyond each side of the axes, in inches."""
+    """Measure how far the labels, the legend and the colour bar reach beyond each side of the axes, in inches."""
     extras = [one for one in (ax.get_legend(), *ax.texts, *ax.child_axes) if one and one.get_in_layout()]
     whole = ax.get_tightbbox(bbox_extra_artists=extras, for_layout_only=True) or ax.bbox
     return (np.subtract(whole.extents, ax.bbox.extents) * [-1, -1, 1, 1]).clip(min=0) / DPI

@@ -149,7 +149,7 @@ class Maps:
 
     @cached_property
     def net(self) -> FlowNet:
-        """The flow net is empty in time, since storage then takes up flow everywhere."""
+        """Find the flow net. There is none in time, since storage then takes up flow everywhere."""
         count = self.model.case.output.flow_lines * (self.model.mesh.dim == 2 and not self.model.case.time)
         try:
             return flow_net(self.model.problem, self.field, self.solution.result.flows, count)
@@ -253,7 +253,7 @@ def mean_scale(samples: Sequence[ndarray]) -> Normalize:
 
 
 def std_scale(samples: Sequence[ndarray]) -> Normalize:
-    """Logarithmic where a few hot spots would otherwise leave the rest blank."""
+    """Return a scale from zero, or a logarithmic one where a few hot spots would leave the rest blank."""
     values = np.concatenate(samples)
     # On a surface with a fixed value, the std is rounding.
     low, middle, high = np.quantile(values[values >= _ROUNDING * values.max()], [0.05, 0.5, 1])

@@ -12,10 +12,10 @@ from pfem.field import Z95
 from pfem.io.output.digits import with_bar
 from pfem.plot.style import INK, RED, SolutionLike, literal
 
-_MOST_SENSORS = 300  # more would hide the map
-_MOST_READINGS = 40  # that are written beside their sensors
-_MOST_QUANTITIES = 30
-_SAME = 2e-3  # of the field's range: an extreme that is this near to a quantity or a fixed value is shown already
+_MOST_SENSORS = 300  # More would hide the map.
+_MOST_READINGS = 40  # Up to this many are written beside their sensors.
+_MOST_QUANTITIES = 30  # More labels would find no room.
+_SAME = 2e-3  # An extreme within this share of the range of a quantity or a fixed value is shown already.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Mark:
 
 
 def marks_of(solution: SolutionLike) -> list[Mark]:
-    """The most important come first, since a label that finds no room is left out."""
+    """List the marks with the most important first, since a label that finds no room is left out."""
     return [*quantity_marks(solution), *_extremes(solution), *sensor_marks(solution)]
 
 
@@ -41,7 +41,7 @@ def _in_mesh_axes(solution: SolutionLike, point: Any) -> ndarray:
 
 
 def quantity_marks(solution: SolutionLike) -> list[Mark]:
-    """Those that have a place, and are of the field that is drawn and not of an earlier one."""
+    """Mark the quantities that have a place, and are of the last field and not of an earlier one."""
     found = []
     for name, quantity in solution.result.quantities.items():
         spec = solution.result.case.quantities[name]
@@ -54,7 +54,7 @@ def quantity_marks(solution: SolutionLike) -> list[Mark]:
 
 
 def _rounded(value: float, std: float) -> str:
-    """Four digits, or fewer if the bar does not bear them out."""
+    """Write a value in four digits, or in fewer if the bar does not bear them out."""
     return min(f"{value:.4g}", re.sub(r"^\(| ± [^)]*\)?", "", with_bar(value, 2 * std)), key=len)
 
 
@@ -87,7 +87,7 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
 
 
 def sensor_marks(solution: SolutionLike) -> list[Mark]:
-    """With their readings, unless those are many or were taken at several times."""
+    """Mark the sensors with their readings, unless those are many or were taken at several times."""
     sensors = sorted(solution.summary.get("sensors", []), key=lambda sensor: not sensor["disagrees"])
     is_written = len(sensors) <= _MOST_READINGS and not solution.result.case.time
     return [

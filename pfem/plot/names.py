@@ -20,14 +20,14 @@ from pfem.plot.style import INK, PAGE_WIDTH, WALL_COLOURS, literal
 from pfem.plot.view import View
 from pfem.plot.viewpoints import from_behind, slice_view
 
-_ANGLES = -55, 24
-_MOST_NAMES = 60  # in one picture: those of the largest groups
-_OFF_CENTRE = 0.5137  # a slice through the very middle often lies along faces
-_LINE_HEIGHT = 15  # points
+_ANGLES = -55, 24  # A solid is seen from this azimuth and elevation, in degrees.
+_MOST_NAMES = 60  # One picture names this many of the largest groups.
+_OFF_CENTRE = 0.5137  # Slices lie at this share of an axis, since one through the very middle often lies along faces.
+_LINE_HEIGHT = 15  # Names are this many points apart.
 
 
 def named_figures(model: Model) -> list[Figure]:
-    """In 3D: regions and boundaries from two sides, and a slice along each axis for what lies inside."""
+    """Draw the groups with their names. A solid is shown from two sides, and in a slice along each axis."""
     mesh = model.mesh
     if mesh.dim == 1:
         return []
@@ -52,7 +52,7 @@ def _figure(view: View, title: str) -> Figure:
 
 
 def _draw(ax: Axes, view: View, title: str) -> list[tuple[str, ndarray, str]]:
-    """Returns each name, with its place and its colour."""
+    """Draw the groups, and return each name with its place and its colour."""
     mesh = view.model.mesh
     names, numbers = list(mesh.regions), cell_regions(view.model)[view.triangles.owners]
     if title == "Boundaries":
@@ -74,7 +74,7 @@ def _draw(ax: Axes, view: View, title: str) -> list[tuple[str, ndarray, str]]:
 
 
 def _middles(view: View, image: ndarray) -> dict[int, ndarray]:
-    """For each positive number in the image, the point that lies deepest inside its pixels."""
+    """Find for each positive number in the image the point that lies deepest inside its pixels."""
     counts, boxes, middles = np.bincount(image.ravel())[1:], find_objects(image), {}
     low, high = np.reshape(view.extent, (2, 2)).T
     for index in np.argsort(-counts)[: min(_MOST_NAMES, np.count_nonzero(counts))]:
@@ -85,7 +85,7 @@ def _middles(view: View, image: ndarray) -> dict[int, ndarray]:
 
 
 def _write(figure: Figure, ax: Axes, labels: list[tuple[str, ndarray, str]]) -> None:
-    """Each name beside its point, and moved up or down until it is clear of the others."""
+    """Write each name beside its point, moved up or down until it is clear of the others."""
     ax.apply_aspect()
     under_title = ax.bbox.y1 * 72 / figure.dpi
     taken: list[tuple[float, float, float]] = []

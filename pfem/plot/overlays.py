@@ -32,7 +32,7 @@ _WALL_STROKES = {"linewidth": 3.6, "zorder": -1}, {"linewidth": 1.1, "zorder": 3
 
 
 def draw_flow_lines(ax: Axes, view: View, net: FlowNet) -> None:
-    """Each has an arrow halfway along the part of it that is in the picture."""
+    """Draw the flow lines, each with an arrow near the middle of its part in the picture."""
     low, high = np.reshape(view.extent, (2, 2)).T
     for line in net.lines:
         ax.plot(
@@ -84,7 +84,7 @@ def draw_marks(ax: Axes, view: View, marks: Sequence[Mark], labels: Labels) -> N
 
 
 def wall_entries(model: Model) -> list[Artist]:
-    """For a legend. With more walls than colours, the colours repeat and only their first round is listed."""
+    """List the walls for a legend. Where colours repeat, only their first round is listed."""
     return [
         Line2D([], [], color=colour, linewidth=3, label=f"{literal(name, 24)}: {literal(text, 90)}")
         for (name, text), colour in zip(wall_texts(model).items(), WALL_COLOURS, strict=False)
@@ -92,7 +92,7 @@ def wall_entries(model: Model) -> list[Artist]:
 
 
 def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artist]:
-    """The legend of a map of the field."""
+    """List the entries of the legend of a map of the field."""
     entries = wall_entries(model) if model.mesh.dim > 1 else []
     for name, source in list(model.case.sources.items())[: len(WALL_COLOURS)]:
         label = f"{literal(name, 24)}: {literal(setting_text(model, 'rate', source.rate), 64)}"

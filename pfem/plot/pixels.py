@@ -26,7 +26,7 @@ class _ScaledAsBytes(AxesImage):
 
 
 def add_image(ax: Axes, pixels: ndarray, extent: tuple[float, float, float, float], **options: Any) -> AxesImage:
-    """Values, or colours as bytes, with the lowest row first."""
+    """Show values, or colours as bytes, with the lowest row first."""
     image = _ScaledAsBytes(ax, origin="lower", interpolation="hanning", interpolation_stage="rgba", **options)
     image.set_data(pixels)
     ax.add_image(image)

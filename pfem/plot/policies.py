@@ -22,15 +22,15 @@ _CURVES: dict[str, dict[str, Any]] = {
     "lookahead_std": {"label": "claimed by the look-ahead", "color": ORANGE, "linewidth": 1.4},
     "conditioned_std": {"label": "claimed by the conditioned prior", "color": BLUE, "linestyle": "--"},
 }
-_LAST_DROP = 1000  # the most of a last fall that the chart follows
-_ROUNDING = 1e-16  # of the first error, below which a curve is noise
-_MARKED_STEPS = 12  # more markers would touch in a small chart
-_LARGE_MARKS = 99  # more eigenvalues need small markers to stay apart
-_LINEAR_RANKS = 50  # with more, a linear axis would hide the smallest eigenvalues
+_LAST_DROP = 1000  # The chart follows a last fall by up to this factor.
+_ROUNDING = 1e-16  # Below this share of the first error, a curve is noise.
+_MARKED_STEPS = 12  # More markers would touch in a small chart.
+_LARGE_MARKS = 99  # More eigenvalues need small markers to stay apart.
+_LINEAR_RANKS = 50  # With more, a linear axis would hide the smallest eigenvalues.
 
 
 def convergence(rows: Rows) -> list[Band]:
-    """For each policy, the true and the claimed errors against the step, all on the same scales."""
+    """Draw each policy's true and claimed errors against the step, all on the same scales."""
     policies = list(dict.fromkeys(row["policy"] for row in rows))
     charts = [partial(_errors, rows, policy) for policy in policies]
     lines = 1 + (len(charts) > 3)

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy import ndarray
 
-_TRIANGLES_AT_ONCE = 50_000  # which bounds the memory for their pixels
-_SLACK = 1e-6  # of a pixel, so that rounding opens no crack between neighbours
-_SLIVER = 1e-3  # of a pixel, in width
-_EDGE_ON = 1e-9  # twice the area in pixels of a triangle that covers nothing
+_TRIANGLES_AT_ONCE = 50_000  # This bounds the memory for their pixels.
+_SLACK = 1e-6  # Triangles grow by this share of a pixel, so that rounding opens no crack between neighbours.
+_SLIVER = 1e-3  # A triangle is a sliver if it is narrower than this share of a pixel.
+_EDGE_ON = 1e-9  # A triangle covers nothing if twice its area, in pixels, is below this.
 
 
 def nearest_triangles(corners: ndarray, shape: tuple[int, int]) -> tuple[ndarray, ndarray]:
-    """Images of the nearest triangle (-1 for none) and of its nearness.
+    """Return images of the nearest triangle (-1 for none) and of its nearness.
 
     `corners` (triangles, 3, 3) are a column, a row and a nearness to the eye. Pixel centres are whole numbers.
     """
@@ -24,12 +24,12 @@ def nearest_triangles(corners: ndarray, shape: tuple[int, int]) -> tuple[ndarray
 
 
 def normals(corners: ndarray) -> ndarray:
-    """As long as twice the triangles' areas."""
+    """Return normals that are as long as twice the triangles' areas."""
     return np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
 
 
 def barycentric(corners: ndarray, points: ndarray) -> ndarray:
-    """The weights (n, 3) of the corners (n, 3, 2) that give the points (n, 2), or nearby ones inside."""
+    """Return the weights (n, 3) of the corners (n, 3, 2) that give the points (n, 2), or nearby ones inside."""
     x, y = (corners - points[:, None]).T
     areas = x[[1, 2, 0]] * y[[2, 0, 1]] - x[[2, 0, 1]] * y[[1, 2, 0]]
     weights = (areas / areas.sum(axis=0)).clip(min=0)
@@ -37,7 +37,7 @@ def barycentric(corners: ndarray, points: ndarray) -> ndarray:
 
 
 def _fragments(corners: ndarray, shape: tuple[int, int]) -> tuple[ndarray, ndarray, ndarray]:
-    """Each pair of a triangle and a pixel in it, with the nearness there. Triangles are cut into rows first."""
+    """List each pair of a triangle and a pixel in it, with the nearness. Triangles are cut into rows first."""
     normal = normals(corners)
     facing = np.flatnonzero(np.abs(normal[:, 2]) > _EDGE_ON)
     x, y, z = corners[facing].T
@@ -57,7 +57,7 @@ def _fragments(corners: ndarray, shape: tuple[int, int]) -> tuple[ndarray, ndarr
 
 
 def _whole_numbers(low: ndarray, high: ndarray, stop: int) -> tuple[ndarray, ndarray]:
-    """Those from 0 to `stop` - 1 in each interval: the interval of each, and the number."""
+    """List the whole numbers from 0 to `stop` - 1 in each interval, as the interval and the number."""
     first, last = np.ceil(low - _SLACK).clip(min=0), np.floor(high + _SLACK).clip(max=stop - 1)
     counts = np.nan_to_num(last - first + 1).clip(min=0).astype(int)
     owner = np.repeat(np.arange(len(counts)), counts)

@@ -36,19 +36,19 @@ _KEY_LETTERS = 145  # This many fit across the page.
 
 
 def pictures(view: View, drawings: Sequence[Drawing]) -> Band:
-    """Pictures of one shape, side by side or one above the other, in a band that is as tall as they need."""
+    """Put pictures of one shape side by side or one above the other, in a band as tall as they need."""
     rows = len(drawings) if view.aspect >= WIDE else 1
     height = min((PAGE_WIDTH * rows / len(drawings) - 1.4) / view.aspect, 4.2 / rows**0.5 if view.is_flat else 3.2)
     return Band(drawings, rows * (max(height, 0.7) + 0.95), rows=rows)
 
 
 def alone(view: View, drawing: Drawing, tallest: float) -> Band:
-    """One picture across the page."""
+    """Put one picture across the page."""
     return Band([drawing], float(np.clip((PAGE_WIDTH - 1.5) / view.aspect, 0.6, tallest)) + 0.95)
 
 
 def key(entries: Sequence[Artist]) -> list[Band]:
-    """A legend as a band of its own, in as many columns as fit."""
+    """Make a legend a band of its own, in as many columns as fit."""
     if not entries:
         return []
     columns = int(np.clip(_KEY_LETTERS // (max(len(str(entry.get_label())) for entry in entries) + 8), 1, 4))
@@ -68,7 +68,7 @@ class Sheets:
 
     @cached_property
     def views(self) -> list[View]:
-        """None in 1D, the mesh in 2D, and the surface and a slice in 3D. Inside a shield, two slices show more."""
+        """Choose no view in 1D, the mesh in 2D, and in 3D the surface and a slice, or inside a shield two slices."""
         field, views = (
             self.result.field,
             [self._maps.view(one) for one in (None, "auto")[: self.result.model.mesh.dim - 1]],
@@ -85,12 +85,12 @@ class Sheets:
 
     @property
     def detail(self) -> View | None:
-        """The one view to show where there is room for no more is the close-up in 2D, and the surface in 3D."""
+        """Choose one view for where there is room for no more: the close-up in 2D, and the surface in 3D."""
         return (self._close_up if len(self.views) == 1 else None) or (self.views[0] if self.views else None)
 
     @cached_property
     def telling_view(self) -> View:
-        """The whole view that shows a run in time is the first, unless most of the change is hidden inside."""
+        """Choose the whole view that shows a run in time: the first, unless most of the change is inside."""
         first, last = (np.ptp(self.result.field.mean_at(view.sites)) for view in (self.views[0], self.views[-1]))
         return self.views[0 if first >= _TELLING * last else -1]
 
@@ -101,7 +101,7 @@ class Sheets:
             thread_map(call, [lambda: self._maps.net, *tasks])
 
     def physics(self) -> list[Band]:
-        """The field with all that is drawn on it, and the key to that."""
+        """Lay out the field with all that is drawn on it, and the key to that."""
         if not self.views:
             walls = [Line2D([], [], linestyle="none", label=one.get_label()) for one in wall_entries(self.result.model)]
             return [Band([partial(maps.mean, self.solution)], 3.8), *key(walls)]
@@ -160,7 +160,7 @@ class Sheets:
         ]
 
     def outcome(self) -> list[Band]:
-        """What the overview shows under the field."""
+        """Lay out what the overview shows under the field."""
         rows = min(len(answers.answer_rows(self.solution)), answers.MOST_ROWS)
         table, height = partial(answers.draw_answers, self.solution), 0.6 + answers.ROW_HEIGHT * rows
         view = self.detail
@@ -187,7 +187,7 @@ class Sheets:
 
 
 def overview(solution: SolutionLike) -> Figure:
-    """The figure of `overview.png`: the field with its conditions, then the answers and a picture of the error.
+    """Draw the figure of `overview.png`: the field with its conditions, then the answers and the error.
 
     Args:
         solution: What `pfem.solve` returns.

@@ -30,9 +30,9 @@ SERIES = BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73"
 WALL_COLOURS = ["#6a3d9a", GREEN, "#e7298a", "#8c564b", BLUE, "#808000", RED, "#444444"]
 MARKERS = "osD^vPX"
 INK, GREY = "#1c2430", "#687280"
-PAGE_WIDTH = 10.0  # inches
-DPI = 160
-_PACKING = 3  # of zlib's nine levels: the higher ones take twice as long, and save little
+PAGE_WIDTH = 10.0  # A page is this many inches wide.
+DPI = 160  # An inch has this many pixels.
+_PACKING = 3  # The higher of zlib's nine levels take twice as long, and save little.
 _WIDE_FONTS = {"Noto Sans CJK JP", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "PingFang SC", "Arial Unicode MS"}
 
 
@@ -53,7 +53,7 @@ class SummarisedResult:
 
 
 def literal(text: str, most: int = 40) -> str:
-    """Users' text as a label. Matplotlib would read $ as mathematics, and hide a legend entry that starts with _."""
+    """Make a label of users' text. Matplotlib would read $ as mathematics, and hide an entry that starts with _."""
     shown = "".join(sign if sign.isprintable() else " " for sign in text)
     if len(shown) > most:
         shown = f"{shown[: most // 2]}…{shown[1 - most // 2 :]}"
@@ -61,7 +61,7 @@ def literal(text: str, most: int = 40) -> str:
 
 
 def part_look(part: str) -> tuple[str, str]:
-    """The colour and the marker of a source of error."""
+    """Return the colour and the marker of a source of error."""
     known = ["mesh", "inputs", "solver", "discrepancy", "propagation", "shape", "time"]
     index = [*known, part].index(part) % len(known)
     return (*SERIES, INK)[index], MARKERS[index]
@@ -72,7 +72,7 @@ def with_unit(name: str, unit: str) -> str:
 
 
 def field_label(model: Model, form: str = "{}") -> str:
-    """The field's name, set in a phrase, with its unit."""
+    """Set the field's name in a phrase, and add its unit."""
     return with_unit(form.format(literal(model.case.output.name)), model.case.output.unit)
 
 
@@ -81,7 +81,7 @@ def time_phrase(model: Model, time: float) -> str:
 
 
 def end_phrase(model: Model) -> str:
-    """When the field of a result holds. A steady one needs no words."""
+    """Say when the field of a result holds. A steady one needs no words."""
     return time_phrase(model, model.case.time.end) if model.case.time else ""
 
 
@@ -111,7 +111,7 @@ def given_or_new(ax: Axes | None) -> Axes:
 
 
 def set_title(ax: Axes, title: str) -> Text:
-    """At a fixed height, since finding one would measure every label again."""
+    """Set a title at a fixed height, since finding one would measure every label again."""
     return ax.set_title(title, loc="left", y=1, fontsize="medium", fontweight="bold")
 
 
@@ -130,7 +130,7 @@ def legend_beside(ax: Axes, **options: Any) -> None:
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """The look of the files that pfem writes, whatever the user's matplotlibrc says."""
+    """Give pictures the look of the files that pfem writes, whatever the user's matplotlibrc says."""
     fonts = ["DejaVu Sans", *sorted(_WIDE_FONTS.intersection(font_manager.get_font_names())), "sans-serif"]
     settings: dict[str, Any] = {"font.family": fonts, "font.size": 9.5, "svg.fonttype": "none", "svg.hashsalt": "pfem"}
     settings |= dict.fromkeys(("text.color", "axes.labelcolor"), INK)

@@ -11,12 +11,12 @@ from pfem.plot.style import PAGE_WIDTH, literal
 
 _MARK = "#d00000"
 _LAYER_COLOURS = ("#1f77b4", "#2ca02c", "#9467bd", "#8c564b", "#17becf", "#bcbd22", "#7f7f7f", "#e69f00", "#222222")
-_MOST_LAYERS = 24  # in the legend
-_MOST_NUMBERED = 20  # of the places of one remark
+_MOST_LAYERS = 24  # The legend lists this many.
+_MOST_NUMBERED = 20  # This many places of one remark get its number.
 
 
 def survey_figure(survey: Survey) -> Figure:
-    """Each ring has the number of its remark."""
+    """Draw the lines by layer, with a numbered ring at each place of a remark."""
     figure = Figure(figsize=(PAGE_WIDTH, 0.75 * PAGE_WIDTH), layout="constrained")
     ax, lines = figure.add_subplot(aspect="equal", adjustable="datalim", xlabel="x", ylabel="y"), []
     for chains, colour in zip(survey.lines.values(), cycle(_LAYER_COLOURS)):

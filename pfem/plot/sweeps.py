@@ -19,10 +19,10 @@ from pfem.plot.ticks import scaled_ticks
 Rows = Sequence[Mapping[str, Any]]
 
 _COLUMNS = ("mean", "low", "high")
-_MOST_ENTRIES = 12  # of a legend that is no taller than its chart
-_LEVEL_CHARACTERS = 45  # of tick labels that fit side by side
-_LOG_SPAN = 30  # values that span this ratio and crowd at the low end get a logarithmic axis
-_MARKED_POINTS = 40  # more markers of full size would touch
+_MOST_ENTRIES = 12  # A legend with this many is no taller than its chart.
+_LEVEL_CHARACTERS = 45  # Tick labels with this many in all fit side by side.
+_LOG_SPAN = 30  # Values that span this ratio and crowd at the low end get a logarithmic axis.
+_MARKED_POINTS = 40  # More markers of full size would touch.
 
 
 def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, key: str | None = None) -> Axes:
@@ -86,7 +86,7 @@ def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, ke
 
 
 def quantity_names(rows: Rows) -> list[str]:
-    """Those that have a value in some run."""
+    """List the quantities that have a value in some run."""
     names = (key.removesuffix(".mean") for key in (rows[0] if rows else ()) if key.endswith(".mean"))
     return [
         name
@@ -120,7 +120,7 @@ def _is_numeric(rows: Rows, key: str) -> bool:
 
 
 def _places(ax: Axes, rows: Rows, key: str) -> np.ndarray:
-    """Where each run stands along the axis, which is set up to suit."""
+    """Return where each run stands along the axis, and set the axis up to suit."""
     if not _is_numeric(rows, key):
         places = {text: place for place, text in enumerate(_distinct(rows, key))}
         labels = [literal(text, 24) for text in places]

@@ -11,7 +11,7 @@ from numpy import ndarray
 _RAISED = str.maketrans("-−0123456789", "⁻⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _PLAIN = -3, 5  # Between these powers of ten, a number is written out.
 _LETTER = 0.64  # A letter is about this wide, as a share of its size.
-_MOST_TICKS = 9
+_MOST_TICKS = 9  # More would clutter even a long axis.
 _LARGE = 1e7  # From here on, zeros are hard to count. Coordinates on a map stay below it.
 _OFFSET_GAP = 7  # This many points keep a shared power of ten clear of the top label.
 
@@ -46,7 +46,7 @@ def fitting_ticks(low: float, high: float, reach: ndarray, size: float) -> ndarr
 def _reach(axis: Axis) -> ndarray:
     """Return how far an axis runs across and up, in points."""
     ax = axis.axes
-    return ax.bbox.size * 72 / ax.figure.dpi * [axis is ax.xaxis, axis is ax.yaxis]
+    return np.array(ax.bbox.size) * 72 / ax.figure.dpi * [axis is ax.xaxis, axis is ax.yaxis]
 
 
 def _size(axis: Axis) -> float:

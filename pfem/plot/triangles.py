@@ -11,8 +11,8 @@ from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 
-_PIECES = 100_000  # how many to divide curved cells into, all together
-_ON_A_FACET = 1e-12  # in the reference cell, which is rounding
+_PIECES = 100_000  # Curved cells are divided into about this many, all together.
+_ON_A_FACET = 1e-12  # A smaller distance in the reference cell is rounding.
 # With a tet's corners in order of height and 1, 2 or 3 of them below a plane: the edges that each triangle cuts.
 _CUTS = (
     (1, ((0, 1), (0, 2), (0, 3))),
@@ -31,7 +31,7 @@ class Triangles:
 
 
 def of_cells(mesh: Mesh) -> Triangles:
-    """A 2D mesh."""
+    """Divide the cells of a 2D mesh."""
     cells = np.arange(mesh.n_cells)
     owners, local, points = _placed(mesh, cells, *_lattice(mesh, mesh.kind, len(cells)))
     return Triangles(owners, None, local, points)
@@ -76,7 +76,7 @@ def of_slice(mesh: Mesh, axis: int, at: float, is_visible: ndarray | None = None
 
 
 def side_lines(mesh: Mesh, sides: ndarray) -> ndarray:
-    """The points (n, 2) of one line along the sides of a 2D mesh, broken by nan after each."""
+    """Return the points (n, 2) of one line along the sides of a 2D mesh, broken by nan after each."""
     along = np.linspace(0, 1, 2 if mesh.curved_nodes is None else 9)[:, None]
     cells, facets = mesh.split_sides(sides)
     lines = np.full((len(sides), len(along) + 1, 2), np.nan)
@@ -88,7 +88,7 @@ def side_lines(mesh: Mesh, sides: ndarray) -> ndarray:
 
 
 def cut_lines(mesh: Mesh, cut: Triangles, sides: ndarray) -> ndarray:
-    """The points (n, 3) of one line along the edges of a slice that lie on these sides, broken by nan after each."""
+    """Return the points (n, 3) of one line along a slice's edges on these sides, broken by nan after each."""
     kind, lines = mesh.kind, []
     for facet, corners in enumerate(kind.facets):
         chosen = np.isin(cut.owners * len(kind.facets) + facet, sides)
@@ -99,7 +99,7 @@ def cut_lines(mesh: Mesh, cut: Triangles, sides: ndarray) -> ndarray:
 
 
 def _lattice(mesh: Mesh, kind: CellType, count: int) -> tuple[ndarray, ndarray]:
-    """Points in a reference cell, and simplices among them, fine enough to follow `count` of the mesh's cells."""
+    """Divide a reference cell into simplices, finely enough to follow `count` of the mesh's cells."""
     divisions = (
         1 if mesh.affine.all() else int(np.clip((_PIECES / max(count, 1)) ** (1 / kind.dim), 1, 20 - 4 * kind.dim))
     )
@@ -107,7 +107,7 @@ def _lattice(mesh: Mesh, kind: CellType, count: int) -> tuple[ndarray, ndarray]:
 
 
 def divided(kind: CellType, divisions: int) -> tuple[ndarray, ndarray]:
-    """Points in a reference cell, and simplices among them, with this many along each edge."""
+    """Return points in a reference cell, and simplices among them, with this many along each edge."""
     # Kuhn's simplices: every path from each little cube's lowest corner to its highest, one axis at a time.
     axes = np.eye(kind.dim, dtype=int)
     paths = np.array([np.vstack([0 * axes[0], *steps]).cumsum(axis=0) for steps in permutations(axes)])
@@ -126,7 +126,7 @@ def _on_facet(kind: CellType, facet: int, nodes: ndarray) -> ndarray:
 
 
 def _placed(mesh: Mesh, cells: ndarray, nodes: ndarray, simplices: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """The simplices in each of the cells: their owners, and their corners there and in space."""
+    """Place the simplices in each of the cells, and return their owners and their corners there and in space."""
     shape = (-1, simplices.shape[1], mesh.dim)
     points = CellPoints(mesh, cells, nodes).coordinates.T[:, simplices]
     local = np.broadcast_to(nodes[simplices], points.shape)

@@ -41,7 +41,7 @@ def model_length_unit(output: Output) -> str:
 
 
 def unit_of(model: Model, key: str) -> str:
-    """Of "flow", "flux" or a key of a material, a boundary or a source. It is empty if the case does not tell."""
+    """Return the unit of "flow", "flux" or a key of a material, a boundary or a source, or "" if it is unknown."""
     output = model.case.output
     if key in ("value", "ambient", "offset"):
         return output.unit
@@ -55,7 +55,7 @@ def unit_of(model: Model, key: str) -> str:
 
 
 def parameter_unit(model: Model, name: str) -> str:
-    """That of the data which are just this parameter."""
+    """Return the unit of the data that are just this parameter."""
     case = model.case
     tables = [case.equation, *case.regions.values(), *case.boundaries.values(), *case.sources.values()]
     found = {
@@ -76,7 +76,7 @@ def _flux_unit(model: Model) -> str:
 
 
 def _flow_unit(model: Model) -> str:
-    """As given, or else what the quantities and the matrices agree on."""
+    """Return the unit of a flow as given, or else the one that the quantities and the matrices agree on."""
     case, output = model.case, model.case.output
     if output.flow_unit:
         return output.flow_unit
@@ -98,7 +98,7 @@ def _flow_unit_from(spec: QuantitySpec, model: Model) -> str:
 
 
 def _product(*factors: tuple[str, int]) -> str:
-    """Of units, each to a power. It is empty if one of them is missing or is not understood."""
+    """Multiply units, each to a power. The product is empty if one is missing or is not understood."""
     total: Powers = Counter()
     for unit, power in factors:
         if power:
@@ -119,7 +119,7 @@ def _product(*factors: tuple[str, int]) -> str:
 
 
 def _powers(unit: str) -> Powers | None:
-    """From "W/(m² K)", "W/m^2/K", "W m-2 K-1" and the like. All that follows a slash divides."""
+    """Read "W/(m² K)", "W/m^2/K", "W m-2 K-1" and the like. All that follows a slash divides."""
     if not unit.strip():
         return None
     powers: Powers = Counter()

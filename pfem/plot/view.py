@@ -42,7 +42,7 @@ class PixelSites:
     shown: ndarray  # the site of each pixel, or -1
 
     def image(self, values: ndarray) -> ndarray:
-        """Values at the sites as an image, with nan outside the body."""
+        """Make an image of the values at the sites, with nan outside the body."""
         return np.append(values, np.nan)[self.shown]
 
 
@@ -62,7 +62,7 @@ class View:
 
     @property
     def grain(self) -> int:
-        """The side of a block of pixels that share one value. A posterior costs a sum over the sensors for each."""
+        """Return the side of a block of pixels that share one value. It is larger where values cost more."""
         return 2 * (2 if self.is_coarse else 1) * (2 if self.model.case.measurements else 1)
 
     @cached_property
@@ -74,19 +74,19 @@ class View:
 
     @cached_property
     def stretch(self) -> ndarray:
-        """Of each axis: 1, or a round number."""
+        """Return the factor by which each axis is stretched: 1, or a round number."""
         size = np.diff(self.extent)[::2]
         needed = size.max() / size
         return np.where((needed > _THINNEST) & self.is_flat, 10 ** np.round(np.log10(needed / 10)), 1)
 
     @property
     def aspect(self) -> float:
-        """Width over height, as drawn."""
+        """Return the width over the height, as drawn."""
         return float(np.divide(*np.diff(self.extent)[::2] * self.stretch))
 
     @cached_property
     def _raster(self) -> tuple[ndarray, ndarray, ndarray]:
-        """The triangles' corners in pixels, and images of the triangle seen and of its nearness."""
+        """Find the triangles' corners in pixels, and images of the triangle seen and of its nearness."""
         longer = self.pixels * (2.2 if self.aspect >= WIDE else 1)
         blocks = np.ceil(longer * np.minimum([self.aspect, 1 / self.aspect], 1) / self.grain)
         columns, rows = self.grain * blocks.astype(int)
@@ -108,11 +108,11 @@ class View:
 
     @property
     def seen(self) -> ndarray:
-        """The triangle at each pixel, or -1."""
+        """Return the triangle at each pixel, or -1."""
         return self._raster[1]
 
     def samples(self, grain: int) -> PixelSites:
-        """One for each block of `grain` pixels each way. Lines need all the pixels, but values do not."""
+        """Choose a site for each block of `grain` pixels each way. Lines need all the pixels, but values do not."""
         seen, (rows, columns) = self.seen, (_middles(count, grain) for count in self.seen.shape)
         shared = rows[:, None] * np.int32(seen.shape[1]) + columns
         is_inside, pixels = seen >= 0, np.arange(seen.size, dtype=np.int32).reshape(seen.shape)
@@ -139,17 +139,17 @@ class View:
         return self._samples.image(values)
 
     def labels(self, of_triangles: ndarray) -> ndarray:
-        """Whole numbers for the triangles as an image, with -1 outside the body."""
+        """Make an image of whole numbers for the triangles, with -1 outside the body."""
         return np.append(of_triangles, -1)[self.seen]
 
     def is_blank(self, corners: ndarray) -> bool:
-        """Whether none of the body lies in the box between a lower left and an upper right corner."""
+        """Say whether none of the body lies in the box between a lower left and an upper right corner."""
         low, high = np.reshape(self.extent, (2, 2)).T
         (left, bottom), (right, top) = (((corners - low) / (high - low)).clip(0, 1) * self.seen.shape[::-1]).astype(int)
         return not (self.seen[bottom:top, left:right] >= 0).any()
 
     def place_of(self, point: ndarray) -> ndarray | None:
-        """Where a point of the mesh lies in the picture, unless it is outside it, off the slice or hidden."""
+        """Return where a point of the mesh lies in the picture, unless it is outside it, off the slice or hidden."""
         *place, depth = self.camera @ point
         low, high = np.reshape(self.extent, (2, 2)).T
         shares = (place - low) / (high - low)
@@ -166,7 +166,7 @@ class View:
 
     @cached_property
     def near_jumps(self) -> ndarray:
-        """The pixels across which the values may jump: at a surface's sharp edges, a slit or an interface."""
+        """Find the pixels across which values may jump: at a surface's sharp edges, a slit or an interface."""
         mesh = self.model.mesh
         if not self.is_flat:
             return maximum_filter(self._outlines > 0.5, self.grain + 1)
@@ -188,7 +188,7 @@ class View:
 
     @cached_property
     def _outlines(self) -> ndarray:
-        """The opacity of black that gives the body its shape: region borders, and in 3D shade and sharp edges."""
+        """Find the opacity of the black that shapes the body: region borders, and in 3D shade and sharp edges."""
         regions = self.labels(cell_regions(self.model)[self.triangles.owners])
         ink = 0.75 * _borders(lambda a, b: regions[a] != regions[b], regions.shape)
         for rim in (np.s_[[0, -1]], np.s_[:, [0, -1]]) if self.window is None else ():
@@ -210,7 +210,7 @@ class View:
 
     @cached_property
     def _mesh_lines(self) -> ndarray:
-        """They fade where the cells are too small to tell apart."""
+        """Find the opacity of the cells' edges, which fade where the cells are too small to tell apart."""
         owners = self.triangles.owners if self.triangles.sides is None else self.triangles.sides
         cells = self.labels(owners) + 1
         lines = _borders(lambda a, b: cells[a] != cells[b], cells.shape)
@@ -253,12 +253,12 @@ class View:
 
 
 def _middles(count: int, grain: int) -> ndarray:
-    """For each of `count` pixels in a row, the middle one of its block."""
+    """Return for each of `count` pixels in a row the middle one of its block."""
     return (np.arange(count, dtype=np.int32) // grain * grain + grain // 2).clip(max=count - 1)
 
 
 def _borders(differ: Callable[[Any, Any], ndarray], shape: tuple[int, ...]) -> ndarray:
-    """The pixels that differ from the next one up or to the right."""
+    """Find the pixels that differ from the next one up or to the right."""
     found = np.zeros(shape, dtype=bool)
     for here, there in ((np.s_[:-1], np.s_[1:]), (np.s_[:, :-1], np.s_[:, 1:])):
         found[here] |= differ(here, there)

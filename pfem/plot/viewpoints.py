@@ -55,7 +55,7 @@ def view_of(
 
 
 def _best_camera(model: Model, field: Field, surface: triangles.Triangles, spots: Sequence[ndarray]) -> ndarray:
-    """The one that sees most of the groups and the spots that the quantities are about, and of the field's variety."""
+    """Choose the camera that sees most of what the quantities are about, and of the field's variety."""
     subjects = []
     for word in dict.fromkeys(word for spec in model.case.quantities.values() for word in spec.groups if word != "all"):
         group = find_either(model.mesh, word, word)
@@ -130,14 +130,14 @@ def _cut(mesh: Mesh, axis: int, at: float, is_visible: ndarray | None = None) ->
 
 
 def _axis_through(field: Field, spot: ndarray, preferred: int) -> int:
-    """The axis across which a slice through the spot holds most of the field's range."""
+    """Choose the axis across which a slice through the spot holds most of the field's range."""
     cells = [_cut(field.space.mesh, axis, spot[axis]).owners for axis in range(3)]
     ranges = np.array([np.ptp(field.values[field.space.cell_dofs[cut]]) if len(cut) else 0 for cut in cells])
     return preferred if ranges[preferred] >= _NEARLY_BEST * ranges.max() else int(ranges.argmax())
 
 
 def _quietest_axis(field: Field, cell_points: CellPoints) -> int:
-    """The one along which the mean changes least, so that a slice across it shows the most. A tie goes to z."""
+    """Choose the axis along which the mean changes least, so that a slice shows most. A tie goes to z."""
     space = field.space
     slopes = (
         space.mesh.kind.shape_gradients(space.degree, cell_points.local)
@@ -149,7 +149,7 @@ def _quietest_axis(field: Field, cell_points: CellPoints) -> int:
 
 
 def _middle_of_error(field: Field, cell_points: CellPoints, axis: int) -> float:
-    """A round number in the cell that has half of the variance on each side."""
+    """Find a round number in the cell that has half of the variance on each side."""
     heights = cell_points.coordinates[axis, 0]
     weights = (field.cell_variance * field.space.measures)[cell_points.cells] + 1e-300
     middle = np.quantile(heights, 0.5, weights=weights, method="inverted_cdf")

@@ -53,7 +53,7 @@ def prior_interval(distribution: Distribution) -> str:
 
 
 def material_rows(model: Model, summary: dict[str, Any]) -> Rows:
-    """Each region with the data that hold in it, whether they are its own or come from `[equation]`."""
+    """List each region with the data that hold in it, whether its own or those of `[equation]`."""
     case = model.case
     given = {find(model.mesh, word, "region", word): region for word, region in case.regions.items()}
     keys = [field.name for field in fields(Material) if field.name != "capacity" or case.time]
@@ -77,7 +77,7 @@ def heading(name: str, unit: str) -> str:
 
 
 def constants_of(model: Model) -> str:
-    """The keys of `[equation]` that are no material's."""
+    """Write the keys of `[equation]` that are no material's."""
     keys = [field.name for field in fields(model.case.equation)][len(fields(Material)) :]
     given = {key: getattr(model.case.equation, key) for key in keys}
     return ", ".join(f"{key} = {datum_text(model, value)}" for key, value in given.items() if value)
@@ -133,7 +133,7 @@ def tolerance_text(tolerance: Tolerance | None, unit: str) -> str:
 
 
 def source_of(case: Case) -> dict[str, Any]:
-    """The text of the case, what this run changed in it, and the names of its files. No path is given away."""
+    """Return the case's text, what this run changed in it, and its files' names. No path is given away."""
     used = dict(_dotted(case.written))
     typed = dict(_dotted(tomllib.loads(case.text))) if case.text else {}
     for key in ("mesh.file", "measurements.file", *(key for key in used if re.fullmatch(r"tables\..*\.file", key))):
@@ -159,7 +159,7 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def omissions(case: Case) -> list[str]:
-    """What the bars leave out."""
+    """List what the bars leave out."""
     found = []
     if case.solver.error_model == "conditioned":
         found.append(

@@ -23,9 +23,9 @@ from pfem.studies.spectrum import spectrum_of
 
 Stage = Callable[[str], Path]
 
-_MOST_FRAMES = 61  # every step of a default run, in a page that can still be mailed
-_FEWEST_FILES = 6  # enough to show a trend, however large the mesh
-_NODES_IN_FILES = 200_000  # for each policy, which is 20 to 60 MB of VTU files
+_MOST_FRAMES = 61  # This holds every step of a default run, in a page that can still be mailed.
+_FEWEST_FILES = 6  # This many show a trend, however large the mesh.
+_NODES_IN_FILES = 200_000  # This many for each policy make 20 to 60 MB of VTU files.
 
 
 def comparison_names(comparison: Comparison) -> list[str]:
@@ -34,7 +34,7 @@ def comparison_names(comparison: Comparison) -> list[str]:
 
 
 def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -> list[str]:
-    """Take the steps and write them as they come. Returns what the terminal should say."""
+    """Take the steps and write them as they come. Return what the terminal should say."""
     model, shown = comparison.model, _some_steps(comparison.maxiter, _MOST_FRAMES)
     saved = _some_steps(comparison.maxiter, max(_NODES_IN_FILES // comparison.space.size, _FEWEST_FILES))
     frames: dict[str, list[dict[str, Any]]] = {}
@@ -89,7 +89,7 @@ def write_comparison(stage: Stage, comparison: Comparison, progress: Progress) -
 
 
 def _some_steps(last: int, count: int) -> set[int]:
-    """All of them if they are few. Otherwise the early ones lie closer, since most happens there."""
+    """Choose all the steps if they are few. Otherwise the early ones lie closer, since most happens there."""
     spare = max(last + 1 - count, 0)
     return set((np.arange(count) + spare * np.linspace(0, 1, count) ** 3).round().astype(int).tolist())
 

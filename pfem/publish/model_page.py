@@ -20,7 +20,7 @@ _SIGNATURE = b'<div id="pfem-model">'
 
 
 def _model(case: Case, mesh: Mesh) -> Model:
-    """If the case does not fit its mesh yet, the mesh is drawn with its own names alone."""
+    """Bind the case to its mesh. If it does not fit yet, the mesh is drawn with its own names alone."""
     try:
         return Model.of(case, mesh)
     except InputError:
@@ -28,7 +28,7 @@ def _model(case: Case, mesh: Mesh) -> Model:
 
 
 def write_model_page(path: Path, case: Case, mesh: Mesh | None, survey: Survey | None) -> Path:
-    """A drawing that is refused has a survey, and no mesh."""
+    """Write the page, and return its path. A drawing that is refused has a survey, and no mesh."""
     model = None if mesh is None else _model(case, mesh)
     remarks = [] if survey is None else survey.remarks
     with house_style():

@@ -34,7 +34,7 @@ def data_url(content: bytes, kind: str = "png") -> str:
 
 
 def embedded(figure: "Figure") -> str:
-    """Charts stay vectors, and their text stays text. Maps are pixels anyway."""
+    """Return a figure as a data URL. Charts stay vectors, so that their text stays text, and maps are pixels."""
     return data_url(png(rendered(figure))) if any(ax.images for ax in figure.axes) else data_url(svg(figure), "svg")
 
 

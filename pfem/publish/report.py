@@ -30,7 +30,7 @@ from pfem.publish.case_tables import Rows, heading, prior_interval
 from pfem.publish.pages import data_url, embedded, view_file, write_page, write_view_script
 from pfem.studies.result import Result
 
-_MOST_CHARTS = 12  # of one kind
+_MOST_CHARTS = 12  # A page draws this many of one kind.
 
 
 def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str, Any]) -> None:
@@ -141,7 +141,7 @@ def _answer(name: str, entry: dict[str, Any], case: Case) -> dict[str, Any]:
 
 
 def _interval_text(low: float, high: float) -> str:
-    """Rounded outwards, at the place of the half-width's second digit. An end near zero keeps two digits of its own."""
+    """Round an interval outwards, at its half-width's second digit. An end near zero keeps two digits."""
     place = Decimal(max((high - low) / 2, 1e-9 * abs(high))).adjusted()
 
     def rounded(end: Decimal, way: str) -> Decimal:
@@ -184,7 +184,7 @@ def _inferred_rows(model: Model, summary: dict[str, Any]) -> Rows:
 
 
 def _sensor_rows(summary: dict[str, Any], unit: str) -> Rows:
-    """Those that disagree most come first."""
+    """List the sensors, with those that disagree most first."""
     rows = [
         [
             sensor["name"] or f"row {sensor['row']}",

@@ -42,7 +42,7 @@ def save_solve(
 
 
 def save_failure(folder: Path, case: Case, summary: dict[str, Any], say: Callable[[str], object]) -> None:
-    """Like any run, it takes the place of the last, whose numbers would otherwise pass for this case's."""
+    """Write a failure in place of the last run, whose numbers would otherwise pass for this case's."""
     with ResultFolder(folder, "solve", case.input_files, say) as results:
         write_json(results.stage("summary.json"), summary)
 
@@ -50,7 +50,7 @@ def save_failure(folder: Path, case: Case, summary: dict[str, Any], say: Callabl
 def write_results(
     stage: Callable[[str], Path], result: Result, summary: dict[str, Any], fields: bool = True, report: bool = False
 ) -> None:
-    """`stage` gives the path to write each named file to."""
+    """Write the files of a result, each to the path that `stage` gives for its name."""
     if result.history:
         write_curves(stage, result.history)
     if fields:

@@ -72,7 +72,7 @@ class SweepFolder:
         return ResultFolder(self.path / _RUNS / name, _COMMAND, self._inputs, self._say)
 
     def finished(self, point: Point, case: Case, fingerprint: str) -> Row | None:
-        """The cells of a run whose results are all there, and were made from this case."""
+        """Return the cells of a run whose results are all there, and were made from this case."""
         self._inputs.update(case.input_files)
         folder = self._run(point.name)
         if not folder.path.exists():
@@ -97,7 +97,7 @@ class SweepFolder:
         return {**rendered.cells, "folder": f"{_RUNS}/{point.name}"}
 
     def write_tables(self, rows: Mapping[int, Row], keys: list[str], is_final: bool) -> None:
-        """`rows` are those that are known, by their place in the sweep."""
+        """Write the tables of the `rows` that are known, which are given by their place in the sweep."""
         with self._top(is_final) as folder:
             if rows:
                 write_csv(folder.stage("sweep.csv"), list(rows.values()))
@@ -113,7 +113,7 @@ class SweepFolder:
                     write_view_script(folder.stage("view.py"), "sweep.pvd", self._case.output)
 
     def runs_other_than(self, points: Iterable[Point]) -> list[str]:
-        """The names of the other runs in the folder."""
+        """List the names of the other runs in the folder."""
         names = {point.name for point in points}
         folders = (record.parent for record in (self.path / _RUNS).glob(f"*/{_RECORD}"))
         return [
@@ -131,7 +131,7 @@ class SweepFolder:
 
 
 def table_of(case: Case, points: Sequence[Point], cells: Mapping[Point, Row]) -> dict[int, Row]:
-    """The rows of the runs that are known, by their place in the sweep. All have the same columns."""
+    """Return the rows of the runs that are known, by their place in the sweep. All have the same columns."""
     columns = [
         "status",
         "message",

@@ -17,9 +17,9 @@ from pfem.studies.result import Execution, Progress
 from pfem.studies.sweeps import Failure, Point, SweepPlan
 from pfem.studies.sweeps.grid import Runs
 
-_TABLE_SECONDS = 10  # between writes of the table, so that it can be watched
-_TABLE_TIME_SHARE = 0.05  # the most of a sweep's time that those writes may take
-_MOST_SHOWN = 10  # mistakes, so that they fit on a screen
+_TABLE_SECONDS = 10  # The table is written this often, so that it can be watched.
+_TABLE_TIME_SHARE = 0.05  # Those writes take at most this share of a sweep's time.
+_MOST_SHOWN = 10  # This many mistakes fit on a screen.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Sweep:
 
     @property
     def keys(self) -> list[str]:
-        """The columns that say what each run is."""
+        """List the columns that say what each run is."""
         return list(self._plan.points[0].settings)
 
     def _run(self) -> list[Row]:

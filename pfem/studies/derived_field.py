@@ -31,7 +31,7 @@ _FEWEST_DRAWS = 128  # They find the ends of a 95% interval to within 3%.
 _MOST_DRAWS = 4096  # They reach 3.7 standard deviations.
 _DRAWS_AT_ONCE = 2**19  # This bounds the memory.
 _FIELD_SAMPLES = 64  # Their correlations give a standard deviation to within about 6%.
-_SECANT = 0.02  # The slope of a sample is taken over this share of a cell, each way.
+_SECANT = 0.08  # The slope of a sample is taken over this share of a cell, each way.
 _SKEWS = np.linspace(0.001, 1.2, 100)  # These stds of a logarithm make an interval ever more lopsided.
 
 
@@ -105,7 +105,7 @@ class DerivedField:
 
     def _mean_state(self, sites: LocatedPoints) -> ndarray:
         """Return u, and under it the gradient if the expression needs that, as (1 or 1 + dim, sites)."""
-        gradient = self.field.gradient_at(sites).T if self._names - {SOLUTION} else []
+        gradient = self.field.gradient_at(sites).T if self._names - {SOLUTION} else np.empty(0)
         return np.array([self.field.mean_at(sites), *gradient])
 
     def _errors(self, sites: LocatedPoints, scores: ndarray) -> ndarray:
