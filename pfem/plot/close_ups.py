@@ -12,7 +12,9 @@ from pfem.plot.view import View
 
 _MOST_PIECES = 20_000  # A sample of this many cells or triangles is ample for finding a window.
 _LEFT_OUT = 0.05  # This share of the change along an axis may lie beyond each end of the core.
-_NEGLIGIBLE = 1e-3  # An axis with a smaller share of all the change does not size the window.
+_NEGLIGIBLE = 1e-2  # An axis with a smaller share of all the change does not size the window.
+_TIE_BREAK = 1e-5  # This share of all the change places the window along an axis that has only noise.
+_LEAST_HELD = 0.6  # A window holds this share of all the change, unless the shape is long.
 _SURROUNDINGS = 2.5  # The window is this many times as large as the core.
 _LEAST_ASPECT = 1.5  # The window is widened to this aspect ratio, which suits a page.
 _MOST_ASPECT = 2.0  # It is made taller if it is wider than this.
@@ -60,19 +62,21 @@ def _window(whole: ndarray, corners: ndarray, sizes: ndarray, slopes: ndarray, s
     changes = slopes.T**2 * sizes * radii
     if not changes.any():
         return None
-    core = np.empty(whole.shape)
+    core, total = np.empty(whole.shape), changes.sum(axis=0)
     for axis, change in enumerate(changes):
-        counts = change.sum() > _NEGLIGIBLE * changes.sum()
-        weights, places = change if counts else changes.sum(axis=0), corners[..., axis]
+        weights, places = change + _TIE_BREAK * total, corners[..., axis]
         ends = [(places.min(axis=1), _LEFT_OUT), (places.max(axis=1), 1 - _LEFT_OUT)]
         core[axis] = [np.quantile(end, share, weights=weights, method="inverted_cdf") for end, share in ends]
-        core[axis] = core[axis] if counts else core[axis].mean()
-    size = _SURROUNDINGS * np.ptp(core, axis=1)
+    counts = changes.sum(axis=1) > _NEGLIGIBLE * total.sum()
+    size = _SURROUNDINGS * np.ptp(core, axis=1) * counts
     if len(size) == 2:
         size = np.maximum(size, size[::-1] * [_LEAST_ASPECT, 1 / _MOST_ASPECT])
     sides = np.ptp(whole, axis=1)
     size = np.minimum(size, sides)
-    if np.prod(size / sides) > (_WORTHWHILE_IF_LONG if sides.max() >= _LONG * sides.min() else _WORTHWHILE):
-        return None
     start = np.clip(core.mean(axis=1) - size / 2, whole[:, 0], whole[:, 1] - size)
-    return np.column_stack([start, start + size])
+    is_held = (np.abs(corners.mean(axis=1) - start - size / 2) <= size / 2)[:, counts].all(axis=1)
+    if sides.max() >= _LONG * sides.min():
+        is_worthwhile = np.prod(size / sides) <= _WORTHWHILE_IF_LONG
+    else:
+        is_worthwhile = np.prod(size / sides) <= _WORTHWHILE and total @ is_held >= _LEAST_HELD * total.sum()
+    return np.column_stack([start, start + size]) if is_worthwhile else None

@@ -58,6 +58,7 @@ def _steadied(wanted: View, before: View) -> View:
 
 
 def _draw_curve(subject: Subject, scale: Normalize, when: str, ax: Axes) -> None:
-    curves.draw_mean(ax, subject, f"{subject.label()} {when}").set_ylim(*scale.inverse(np.array([-0.05, 1.05])))
+    curves.draw_mean(ax, subject, f"{subject.label()} {when}").update_datalim([[0, scale.vmin], [0, scale.vmax]], False)
+    ax.autoscale(axis="y")
     if subject.changes and ax.get_xscale() == "linear" and (stretch := stretch_of_change(subject)) is not None:
         ax.set_xlim(*stretch)

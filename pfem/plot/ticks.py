@@ -109,7 +109,7 @@ def scaled_ticks(axis: Axis, offset: bool = True) -> None:
     if axis is axis.axes.xaxis:
         axis.set_major_locator(_Fitting(axis))
     else:  # The title starts where matplotlib would write that power.
-        axis.get_offset_text().set_horizontalalignment("right")
+        axis.get_offset_text().set(horizontalalignment="right", x=-0.015)
         axis.OFFSETTEXTPAD = _OFFSET_GAP
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pfem import plot
 from pfem.case import Case
+from pfem.errors import InputError
 from pfem.field import Z95
 from pfem.io.output import terminal
 from pfem.io.output.digits import bar, with_bar
@@ -91,8 +92,11 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
 
 def picture_tag(solution: SolutionLike) -> str:
     """Return the field with its conditions as an HTML image, for a notebook."""
-    with house_style():
-        url = data_url(png(rendered(stack(Sheets(solution).physics()))))
+    try:
+        with house_style():
+            url = data_url(png(rendered(stack(Sheets(solution).physics()))))
+    except InputError:  # An old stored result may lack what the picture needs, and its table is still wanted.
+        return ""
     return f'<img src="{url}" alt="{escape(solution.result.case.output.name)}" width="800">'
 
 

@@ -83,6 +83,28 @@ def test_the_overview_closes_in_on_a_strip_in_a_large_box_and_not_on_an_even_slo
     assert not any("close-up" in ax.get_title("left") for ax in plot.overview(even).axes)
 
 
+def test_a_corner_of_two_walls_is_shown_whole_since_the_field_changes_all_along_them():
+    blocks = [{"region": "wall", "box": [[0, 2], [0, 2]]}, {"boundary": "room", "box": [[0.1, 2], [0.1, 2]]}]
+    walls = {"room": {"value": 1}, "outside": {"where": "x == 0 or y == 0", "value": 0}}
+    solution = pfem.solve(
+        {"mesh": {"blocks": blocks, "size": 0.1}, "equation": {"conductivity": 1}, "boundaries": walls}
+    )
+    assert not any("close-up" in ax.get_title("left") for ax in plot.overview(solution).axes)
+
+
+def test_a_contour_is_not_drawn_across_a_plateau_at_its_own_level():
+    case = {
+        "mesh": {"box": [[0, 1], [0, 1]], "cells": 16},
+        "equation": {"conductivity": 1, "reaction": 3000},
+        "boundaries": {"xmin": {"value": 1}, "xmax": {"value": -1}},
+        "output": {"contours": [-0.3, 0, 0.3]},
+    }
+    solution = pfem.solve(case)
+    assert np.ptp(np.sign(solution.field.mean(np.linspace([0.05, 0.45], [0.45, 0.45])))) == 2
+    points = np.vstack(plot.mean(solution, Figure().subplots()).collections[0].get_segments())
+    assert np.abs(solution.field.mean(points)) == pytest.approx(0.3, abs=0.03)
+
+
 def test_frames_over_decades_follow_the_front_and_have_no_contours_ahead_of_it():
     case = {
         "mesh": {"box": [[0, 1], [0, 1]], "cells": [40, 4]},
