@@ -34,6 +34,7 @@ _DECADES = 3  # The colours tell this many decades of a logarithmic scale apart.
 _CORNERS = 0.002  # A scale leaves out this share of a gradient, which at a corner is as large as the mesh allows.
 _ROUNDING = 1e-7  # This share of the largest std is the root of the rounding in a variance.
 _HOT_SPOT = 12  # If the largest value is this many times the median, a linear scale leaves half of the map blank.
+_LEAST_BAR = 0.65  # A colour bar this many inches tall has room for two numbers.
 _SMALL_GRAIN = 4  # A small picture shows this many pixels of a view as about two.
 
 
@@ -289,7 +290,8 @@ def colour_bar(
     ax: Axes, view: View, colours: ScalarMappable, is_capped: bool = False, is_floored: bool = False
 ) -> Axes:
     """Add a colour bar beside a picture, and about as tall. An end that values may pass is pointed."""
-    height = max(view.aspect / 12, 1) if view.is_flat else 0.7
+    ax.apply_aspect()
+    height = max(_LEAST_BAR * ax.figure.dpi / ax.bbox.height, 1) if view.is_flat else 0.7
     inches_beside = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, cast(Affine2DBase, ax.transAxes))
     bar_ax = ax.inset_axes(
         (0.16, 0, 0.13, height) if view.is_flat else (0.2, 0.5 - height / 2, 0.13, height),

@@ -58,7 +58,8 @@ def _steadied(wanted: View, before: View) -> View:
 
 
 def _draw_curve(subject: Subject, scale: Normalize, when: str, ax: Axes) -> None:
-    curves.draw_mean(ax, subject, f"{subject.label()} {when}").update_datalim([[0, scale.vmin], [0, scale.vmax]], False)
+    curves.draw_mean(ax, subject, f"{subject.label()} {when}")
+    ax.update_datalim(np.array([[0, scale.vmin], [0, scale.vmax]]), updatex=False)
     ax.autoscale(axis="y")
     if subject.changes and ax.get_xscale() == "linear" and (stretch := stretch_of_change(subject)) is not None:
         ax.set_xlim(*stretch)

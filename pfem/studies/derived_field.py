@@ -35,7 +35,7 @@ _SECANT = 0.08  # The slope of a sample is taken over this share of a cell, each
 _SKEWS = np.linspace(0.001, 1.2, 100)  # These stds of a logarithm make an interval ever more lopsided.
 
 
-class Statistics(NamedTuple):
+class PointStatistics(NamedTuple):
     """Each is (sites,), and nan where the expression has no finite value. `low` and `high` end the central 95%."""
 
     mean: ndarray
@@ -83,12 +83,12 @@ class DerivedField:
         found = self.statistics(sites)
         return found.low, found.high
 
-    def statistics(self, sites: LocatedPoints) -> Statistics:
+    def statistics(self, sites: LocatedPoints) -> PointStatistics:
         draws = int(np.clip(_DRAWS_IN_ALL // len(sites), _FEWEST_DRAWS, _MOST_DRAWS))
         batches = np.array_split(np.arange(len(sites)), len(sites) * draws // _DRAWS_AT_ONCE + 1)
-        return Statistics(*np.hstack([self._statistics(sites[batch], draws) for batch in batches]))
+        return PointStatistics(*np.hstack([self._statistics(sites[batch], draws) for batch in batches]))
 
-    def _statistics(self, sites: LocatedPoints, draws: int) -> Statistics:
+    def _statistics(self, sites: LocatedPoints, draws: int) -> PointStatistics:
         state, uncertain = self._mean_state(sites), self.model.case.uncertain
         used = sorted(self.model.scope.depends_on(self.expression).intersection(uncertain))
         scores = _scores(len(used) or len(state), draws)
@@ -101,7 +101,7 @@ class DerivedField:
         rounding = np.finfo(float).eps * central * bool(self._names)
         std = np.sqrt(((shifts - bias) ** 2).mean(axis=0) + rounding**2)
         low, high = np.percentile(shifts, [2.5, 97.5], axis=0, method="hazen")
-        return Statistics(central + bias, std, central + np.minimum(low, bias), central + np.maximum(high, bias))
+        return PointStatistics(central + bias, std, central + np.minimum(low, bias), central + np.maximum(high, bias))
 
     def _mean_state(self, sites: LocatedPoints) -> ndarray:
         """Return u, and under it the gradient if the expression needs that, as (1 or 1 + dim, sites)."""

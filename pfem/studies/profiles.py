@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.case.schema import Line
-from pfem.studies.derived_field import DerivedField, Statistics
+from pfem.studies.derived_field import DerivedField, PointStatistics
 from pfem.studies.result import Result
 
 
@@ -12,11 +12,11 @@ def profile(result: Result, line: Line) -> dict[str, ndarray]:
     """Return the columns of a line's table. Its statistics are nan where the line leaves the mesh."""
     field, points = result.field, np.linspace(line.start, line.end, line.points)
     sites = field.space.locator.find(points)
-    inside, columns = sites.cells >= 0, np.full((len(Statistics._fields), line.points), np.nan)
+    inside, columns = sites.cells >= 0, np.full((len(PointStatistics._fields), line.points), np.nan)
     sites = sites[inside]
     if line.of:
         columns[:, inside] = DerivedField(result.model, field, line.of).statistics(sites)
     else:
         columns[:, inside] = field.mean_at(sites), np.sqrt(field.variance_at(sites)), *field.interval_at(sites)
     place = {"distance": np.linalg.norm(points - points[0], axis=1), **dict(zip("xyz", points.T, strict=False))}
-    return place | Statistics(*columns)._asdict()
+    return place | PointStatistics(*columns)._asdict()
