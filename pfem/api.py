@@ -79,11 +79,11 @@ class Solution:
 
     @property
     def history(self) -> History | None:
-        """With `[time]`: the `times` of the outputs, and the `means` and `stds` of each quantity then, by its name."""
+        """The `times` of the outputs, and the `means` and `stds` of each quantity by name, if the case has `[time]`."""
         return self.result.history
 
     def at(self, time: float) -> "Snapshot":
-        """The field at one of the `times`.
+        """Return the field at one of the `times`.
 
         Example:
             >>> import pfem
@@ -96,9 +96,8 @@ class Solution:
         times = self.times
         index = min(range(len(times)), key=lambda one: abs(times[one] - time))
         if not abs(times[index] - time) <= 1e-9 * abs(times[index]):
-            is_one = self.case.uncertain or self.case.measurements
-            cure = "Over uncertain inputs or readings, only the last is." if is_one else "List it in time.fields."
-            raise InputError(f"No field was kept at t = {time:g}; the nearest is at {times[index]:.12g}. {cure}")
+            nearest = f"the nearest is at {times[index]:.12g}"
+            raise InputError(f"No field was kept at t = {time:g}; {nearest}. List it in time.fields.")
         with limited_threads():
             return Snapshot(
                 times[index], self.field if index == len(times) - 1 else self.result.history.field_at(index)
@@ -125,7 +124,7 @@ class Solution:
         return f"{self.case.title!r}: {'unmet' if self.result.unmet else 'ok'}, {self.result.unknowns:,} unknowns"
 
     def to_meshio(self) -> "meshio.Mesh":
-        """The mesh with the arrays that `solution.vtu` holds.
+        """Return the mesh with the arrays that `solution.vtu` holds.
 
         Example:
             >>> import pfem
@@ -233,7 +232,7 @@ class PushedField(Field):
     """What `pfem.pushforward` returns: a `Field` that can be written by itself."""
 
     def to_meshio(self) -> "meshio.Mesh":
-        """The mesh with the arrays that `write` writes."""
+        """Return the mesh with the arrays that `write` writes."""
         return grid_of(self).to_meshio()
 
     def write(self, path: str | os.PathLike[str]) -> None:
@@ -281,7 +280,7 @@ def pushforward(
     x: ArrayLike | None = None,
     I: ArrayLike | None = None,  # noqa: E741
 ) -> PushedField | PushedVector:
-    """The belief about a scikit-fem system of your own, as a Gaussian process over its mesh.
+    """Return the belief about a scikit-fem system of your own, as a Gaussian process over its mesh.
 
     Its one part is the solver's error. That of the mesh is not in it, since pfem does not know the equation.
 

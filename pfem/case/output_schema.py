@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pfem.base.expressions.syntax import FIELD_NAMES, NORMALS, SOLUTION, Expression
 from pfem.case.entry import Box, Entry, choice, integer, key
 
-MAX_SAMPLES = 1000
-MAX_CONTOURS = 200
-MAX_FLOW_LINES = 200
+MAX_SAMPLES = 1000  # drawn of the field
+MAX_CONTOURS = 200  # in a list of values
+MAX_FLOW_LINES = 200  # in a picture
 _PLANE = 'an axis with its value, such as "z = 0.5", or an axis alone'
 
 

@@ -13,7 +13,7 @@ from pfem.errors import InputError
 
 Evaluate = Callable[[list[dict[str, float]]], Sequence[ArrayLike] | np.ndarray]
 OutputGroup = int | slice | Sequence[int] | np.ndarray  # indices into the flattened output
-_SETTLED = 1e-3  # of the spread: the error allowed in the mean and the standard deviation
+_MOMENT_RTOL = 1e-3  # of the spread: the error allowed in the mean and the standard deviation
 _FITTED = 0.03  # of the spread: the error allowed in the fit, which percentiles inherit
 _NOISE = 1e-10  # of the mean: a smaller error is rounding
 _WATCHED_SINGLY = 64  # more outputs are taken for a field
@@ -42,7 +42,7 @@ class Runs:
         return self._budget - self.count
 
     def at(self, points: np.ndarray) -> list[np.ndarray]:
-        """The flat outputs at points of shape (count, inputs), from one batch."""
+        """Return the flat outputs at points of shape (count, inputs), from one batch."""
         batch = [dict(zip(self._names, point, strict=True)) for point in points.tolist()]
         first = self.count
         for output, inputs in zip(self._evaluate(batch), batch, strict=False):
@@ -67,13 +67,13 @@ class Runs:
         return groups
 
     def expansion(self, variables: Sequence[Variable], fit: CoefficientFit) -> Expansion:
-        """It has settled if every group has its moments within 0.1% of its spread, and a fit good for percentiles."""
+        """Return the expansion, settled if each group fits well and has its moments within 0.1% of its spread."""
         found = Expansion.of(variables, fit, self.outputs, self.shape)
         moment_error = np.maximum(found.mean_error, found.std_error).ravel()
         for group in self.groups:
             spread = np.sqrt(found.variance.ravel()[group].sum())
             noise = _NOISE * np.linalg.norm(found.coefficients[0, group])
-            if np.linalg.norm(moment_error[group]) > _SETTLED * spread + noise:
+            if np.linalg.norm(moment_error[group]) > _MOMENT_RTOL * spread + noise:
                 return found
             if np.linalg.norm(found.error.ravel()[group]) > _FITTED * spread + noise:
                 return found

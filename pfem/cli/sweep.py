@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from pfem.case import Case
 
 _INTERRUPTED = 130  # as shells report Ctrl-C
-_MOST_ROWS, _MOST_QUANTITIES, _MOST_MESSAGES = 30, 4, 10  # that fit on a screen
+_MOST_ROWS = 30  # of the table, which fit on a screen
+_MOST_QUANTITIES = 4  # in its columns
+_MOST_MESSAGES = 10  # under it
 
 
 @click.command()
@@ -75,7 +77,7 @@ def sweep(
 
 
 def _varied(case: "Case", variations: tuple[str, ...], settings: tuple[str, ...], chosen: tuple[str, ...]) -> "Case":
-    """The case with `--vary` as its sweep. `--set` fixes a key of the scenarios, and of the case's own `[sweep]`."""
+    """Make `--vary` the case's sweep. `--set` fixes a key of the scenarios, and of the case's own `[sweep]`."""
     from pfem.case import load_case, parse_setting, parse_variation
     from pfem.case.entry import join_key
     from pfem.case.keys import split_key

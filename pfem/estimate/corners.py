@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.fem.conforming import curved_data
 from pfem.fem.constraints import Tie
 from pfem.fem.dual import conduct
@@ -24,21 +25,13 @@ from pfem.mesh.refine import shortest_edge
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
 
-RATIO = 1 / 3  # by which each level of grading shrinks the cells at a corner
 GRADED = "graded_levels"  # the point array that tells by how many levels a mesh has been graded at each vertex
 _AT_JUMP = 0.999  # stands for λ where the fixed value jumps, so that the cells there count as singular
-_SINGULAR = 0.9  # above this λ, one degree more finds the error without grading
-_LEFT_OVER = 0.02  # the share of a singularity's error energy that the reference may keep
-_DEEPEST = {2: 12, 3: 4}  # levels; the softened core stands for the rest, and in 3D each level is a row of cells
-_STRONG_FILM = 0.3  # a cell's Biot number, above which an exchange bends the solution as a fixed value would
-_NEARLY_LINEAR = 1.1  # up to this λ, a step in the data adds a logarithm that grading must resolve
-_DEPTH_AT_JUMP = 6  # where the fixed value jumps there is no λ; these levels leave a thousandth of the cell
-_DEPTH_AT_SOURCE = 10  # these reach about as near to a point source as a point can be told from it
-_UNBOUNDED = 0.98  # a corner with a higher λ is within 4 degrees of flat, as between the cells of a curved wall
 _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is only solved on, and never refined
-_SUSPECT_STEP, _LEAST_STEP = 0.1, 0.05  # in the logarithm of the conductivity, between cells; less leaves λ near 1
-_FLAT = 1e-3  # a λ this near to 1 is that of a flat wall, where the solution is smooth
-_FLAT_INTERFACE = 0.2  # radians: an interface that turns by less than this has λ over 0.9 at any contrast
+_NEAR_ONE = 0.15  # over the error of a first estimate of λ
+_SLIVER = 1e-3  # radians, below which the exact mass of a wedge is lost to rounding
+_LONE_KINKS = 4  # more slight kinks than this in a plane model are the facets of a curve
+ON_A_CORNER = 1e-7  # of the mesh's extent: a point this near to a corner lies on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +41,8 @@ class Corners:
     exponents: ndarray  # λ, or 1 where the solution does not go as a power
 
     def junctions(self, mesh: Mesh) -> ndarray:
-        """The vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
-        ends = self.ends[(self.exponents < _SINGULAR) & (self.ends[:, 0] != self.ends[:, 1])]
+        """Return the vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
+        ends = self.ends[(self.exponents < tuning.SINGULAR_EXPONENT) & (self.ends[:, 0] != self.ends[:, 1])]
         along = mesh.points[ends[:, 1]] - mesh.points[ends[:, 0]]
         along /= np.linalg.norm(along, axis=1, keepdims=True)
         vertices, places, counts = np.unique(ends, return_inverse=True, return_counts=True)
@@ -63,13 +56,13 @@ class Corners:
         return depths
 
     def exponents_at_vertices(self, count: int) -> ndarray:
-        """The least exponent at each vertex, and infinity away from the corners."""
+        """Return the least exponent at each vertex, and infinity away from the corners."""
         exponents = np.full(count, np.inf)
         np.minimum.at(exponents, self.ends.ravel(), np.repeat(self.exponents, 2))
         return exponents
 
     def after(self, halving: RefinementMap) -> "Corners":
-        """On a mesh in which some edges have been halved, which costs far less than finding them there."""
+        """Carry the corners to a mesh in which some edges are halved, which costs far less than finding them there."""
         if halving.fine.dim < 3:
             return self
         # A new vertex on an edge takes its value from that edge's two ends alone.
@@ -99,7 +92,7 @@ _FOUND: WeakKeyDictionary[Problem, dict[tuple[int, bool], Corners]] = WeakKeyDic
 
 
 def find_corners(problem: Problem, degree: int, with_mild: bool = False) -> Corners:
-    """The depths are for a mean of this degree. `with_mild` adds all that bend the solution at all, with no depth."""
+    """Find the corners and their depths for a mean of this degree. `with_mild` adds all others, with no depth."""
     known = _FOUND.setdefault(problem, {})
     if (degree, with_mild) not in known:
         known[degree, with_mild] = _corners(problem, degree, with_mild)
@@ -119,30 +112,37 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
 
     # Next to cells that are large beside k/h, an exchange acts as a fixed value, down to that length.
     biot = transfer * (wedges.sizes / wedges.conductances)[:, None]
-    to_film = np.ceil(np.log1p(ring.highest(biot.max(axis=1))) / -np.log(RATIO)).astype(int)
-    as_fixed = ring.exponents(is_fixed | (biot > _STRONG_FILM)) if (biot > _STRONG_FILM).any() else exponents
+    to_film = np.ceil(np.log1p(ring.highest(biot.max(axis=1))) / -np.log(tuning.GRADING_RATIO)).astype(int)
+    is_strong = biot > tuning.STRONG_FILM_BIOT
+    as_fixed = ring.exponents(is_fixed | is_strong) if is_strong.any() else exponents
     depths = np.maximum(depths, np.minimum(_depths(as_fixed, degree), to_film + 1))
     # Where the influx jumps along a wall, or meets a value at a right angle, the solution goes as r log r.
     on_wall = is_among(wedges.sides, np.setdiff1d(mesh.outer, problem.tied_sides, assume_unique=True)) | is_fixed
     changes = ring.highest(np.where(on_wall, owner, -1).max(axis=1)) + ring.highest(
         np.where(on_wall, -owner, -np.inf).max(axis=1)
     )
-    steps = (changes > 0) & (ring.highest(is_open.sum(axis=1)) > 0) & (np.minimum(exponents, as_fixed) < _NEARLY_LINEAR)
+    is_nearly_linear = np.minimum(exponents, as_fixed) < tuning.LOGARITHMIC_EXPONENT
+    steps = (changes > 0) & (ring.highest(is_open.sum(axis=1)) > 0) & is_nearly_linear
     depths = np.where(steps, np.maximum(depths, to_film + 1), depths)
 
     ends = wedges.ends[ring.corners.first]
     jumping = ring.jumping
-    depths[jumping] = np.maximum(depths[jumping], _DEPTH_AT_JUMP)
+    depths[jumping] = np.maximum(depths[jumping], tuning.JUMP_LEVELS)
     if GRADED in mesh.point_arrays:
         depths = np.maximum(depths - mesh.point_arrays[GRADED][ends].min(axis=1).astype(int), np.minimum(depths, 1))
     no_power = (
         jumping
-        | (exponents > _SINGULAR)
+        | (exponents > tuning.SINGULAR_EXPONENT)
         | (problem.axisymmetric & (mesh.points[ends[:, 0], 0] <= mesh.precision * mesh.bounds[0, 1]))
     )
-    room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(RATIO)
-    depths = np.minimum(depths, np.minimum(room, _DEEPEST[mesh.dim]).astype(int))
-    found, mild = (depths > 0) | ~no_power, np.where(with_mild & (np.abs(exponents - 1) > _FLAT), exponents, np.inf)
+    room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(tuning.GRADING_RATIO)
+    depths = np.minimum(depths, np.minimum(room, tuning.CORNER_MOST_LEVELS[mesh.dim]).astype(int))
+    # A point that is asked for must not lie in the innermost cell, whose polynomial says nothing of it.
+    is_bent = (np.abs(exponents - 1) > 1 - tuning.UNBOUNDED_EXPONENT) & (exponents < 2) | jumping
+    to_probe = _levels_to_probes(problem, ends, ring.highest(wedges.sizes), is_bent)
+    depths = np.maximum(depths, np.minimum(to_probe, room).astype(int))
+    found = (depths > 0) | ~no_power
+    mild = np.where(with_mild & (np.abs(exponents - 1) > tuning.FLAT_EXPONENT_MARGIN), exponents, np.inf)
     ends, rings = ring.places(found | np.isfinite(mild))
     exponents = np.where(jumping, _AT_JUMP, np.where(no_power, 1, exponents))
     exponents = np.minimum(np.where(found, exponents, np.inf), mild)
@@ -150,12 +150,27 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     sizes = np.array(
         [np.ptp(mesh.points[mesh.cells[(mesh.cells == one).any(axis=1)]], axis=1).max() for one in sources]
     )
-    room = np.log(sizes / shortest_edge(mesh)) / -np.log(RATIO)
+    room = np.log(sizes / shortest_edge(mesh)) / -np.log(tuning.GRADING_RATIO)
     return Corners(
         np.concatenate([ends, np.column_stack([sources, sources])]),
-        np.concatenate([depths[rings].clip(min=0), room.clip(0, _DEPTH_AT_SOURCE).astype(int)]),
+        np.concatenate([depths[rings].clip(min=0), room.clip(0, tuning.POINT_SOURCE_LEVELS).astype(int)]),
         np.concatenate([exponents[rings], np.full(len(sources), _AT_JUMP)]),
     )
+
+
+def _levels_to_probes(problem: Problem, ends: ndarray, sizes: ndarray, is_bent: ndarray) -> ndarray:
+    """Return the levels of grading that bring the cells at each corner down to the nearest probe beside it."""
+    mesh, levels = problem.mesh, np.zeros(len(ends))
+    start, end = mesh.to_world(mesh.points[ends[is_bent]]).swapaxes(0, 1)
+    along, nearest = end - start, np.full(len(start), np.inf)
+    for probe in problem.probes if len(start) else ():
+        gaps = np.pad(probe, (0, 3))[: start.shape[1]] - start
+        shares = (np.vecdot(gaps, along) / np.vecdot(along, along).clip(min=1e-300)).clip(0, 1)
+        distances = np.linalg.norm(gaps - shares[:, None] * along, axis=1)
+        nearest = np.where(distances > ON_A_CORNER * mesh.extent, np.minimum(nearest, distances), nearest)
+    needed = np.ceil(np.log((sizes[is_bent] / nearest).clip(min=1e-300)) / -np.log(tuning.GRADING_RATIO))
+    levels[is_bent] = np.where(needed > 0, needed + tuning.LEVELS_PAST_PROBE, 0)
+    return levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,33 +183,42 @@ class GradientCorners:
 
 
 def gradient_corners(problem: Problem) -> GradientCorners:
-    wedges = _wedges(problem, _suspects(problem))
+    # Only a true jump makes the gradient infinite, and not a conductivity that merely changes fast or is an average.
+    wedges = _wedges(problem, _suspects(problem), inset=1e-7)
     ring = _Rings(problem, wedges)
+    is_averaged = (
+        ring.highest(problem.is_averaged[problem.mesh.split_sides(wedges.sides[:, 0])[0]])[ring.corners.ids] > 0
+    )
+    wedges.conductances[is_averaged] = 1
     exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, problem.equipotential_sides)))
-    ends, rings = ring.places(exponents < _UNBOUNDED)
+    is_unbounded = exponents < tuning.UNBOUNDED_EXPONENT
+    is_slight = ~is_unbounded & (exponents < 1 - tuning.FLAT_EXPONENT_MARGIN)
+    are_lone = problem.mesh.dim == 2 and np.count_nonzero(is_slight) <= _LONE_KINKS and not problem.curved
+    ends, rings = ring.places(is_unbounded | (is_slight & are_lone))
     rows, columns = np.nonzero(is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
     corners = ring.corners.ids[rows]
-    is_critical = (np.abs(exponents[corners] - 1) < 1 - _UNBOUNDED) & (np.bincount(corners)[corners] == 2)
+    is_critical = np.abs(exponents[corners] - 1) < 1 - tuning.UNBOUNDED_EXPONENT
+    is_critical &= np.bincount(corners)[corners] == 2
     pairs = np.flatnonzero(is_critical)[np.argsort(corners[is_critical], kind="stable")].reshape(-1, 2)
     return GradientCorners(ends, exponents[rings], wedges.ends[rows[pairs]], wedges.sides[rows[pairs], columns[pairs]])
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:
-    # One degree more leaves (p / (p + 1))^4λ of the energy error, and each level RATIO^2λ of that.
+    # One degree more leaves (p / (p + 1))^4λ of the energy error, and each level GRADING_RATIO^2λ of that.
     left = 4 * exponents * np.log(degree / (degree + 1))
-    levels = np.ceil((np.log(_LEFT_OVER) - left) / (2 * exponents * np.log(RATIO)))
-    return np.where(exponents < _SINGULAR, levels.clip(1, 100), 0).astype(int)
+    levels = np.ceil((np.log(tuning.GRADING_ENERGY_LEFT) - left) / (2 * exponents * np.log(tuning.GRADING_RATIO)))
+    return np.where(exponents < tuning.SINGULAR_EXPONENT, levels.clip(1, 100), 0).astype(int)
 
 
 def core_softening(exponents: ndarray, degree: int) -> ndarray:
-    """The true stiffness of a core in which u = r^λ, over the least that a polynomial in r gives it."""
+    """Return the true stiffness of a core in which u = r^λ, over the least that a polynomial in r gives it."""
     powers = np.arange(1, degree + 1)
     energy = (np.outer(powers, powers) + exponents[:, None, None] ** 2) / np.add.outer(powers, powers)
     return np.minimum(exponents * np.linalg.inv(energy).sum(axis=(1, 2)), 1)
 
 
 def _suspects(problem: Problem) -> ndarray:
-    """A mask of the vertices on walls and on material interfaces."""
+    """Return a mask of the vertices on walls and on material interfaces."""
     mesh, materials = problem.mesh, problem.materials("diffusion")
     suspects = np.zeros(len(mesh.points), dtype=bool)
     marks = [materials.astype(float)] if materials.any() else []
@@ -206,7 +230,7 @@ def _suspects(problem: Problem) -> ndarray:
         for column in columns:
             one[column] = mark
         for column in columns:
-            suspects[column[np.abs(one.take(column) - mark) > _SUSPECT_STEP]] = True
+            suspects[column[np.abs(one.take(column) - mark) > tuning.INTERFACE_LOG_STEP]] = True
     # The cut along a curved edge has corners that the edge itself has not.
     for datum in curved_data(problem) if suspects.any() else ():
         if datum.role == "region":
@@ -216,12 +240,12 @@ def _suspects(problem: Problem) -> ndarray:
     return suspects
 
 
-def _wedges(problem: Problem, suspects: ndarray) -> _Wedges:
+def _wedges(problem: Problem, suspects: ndarray, inset: float = 1e-3) -> _Wedges:
     mesh, kind, rows = problem.mesh, problem.mesh.kind, []
     marked = suspects[mesh.cells]
     for ends, facets in zip(*corners_of(kind), strict=True):
         # Just inside the cell, so that a conductivity which jumps at the corner is read on the right side.
-        local = 0.999 * kind.vertices[ends].mean(axis=0) + 0.001 * kind.centre
+        local = (1 - inset) * kind.vertices[ends].mean(axis=0) + inset * kind.centre
         for cells in chunks(mesh, 4, np.flatnonzero(marked[:, ends[0]] & marked[:, ends[1]])):
             cell_points = CellPoints(mesh, cells, local[None])
             a, b = (np.tensordot(kind.facet_normal(facet), cell_points.inverse, 1) for facet in facets)
@@ -237,7 +261,7 @@ def _wedges(problem: Problem, suspects: ndarray) -> _Wedges:
 
 
 def _side_conditions(problem: Problem, sides: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """For each side: which condition it has (0 for none), its h, and whether anything passes but for a value."""
+    """Return each side's condition (0 for none), its h, and whether anything passes but for a value."""
     owner, transfer, is_open = np.zeros(sides.shape), np.zeros(sides.shape), np.zeros(sides.shape, dtype=bool)
     for number, wall in enumerate(problem.walls, 1):
         is_on = is_among(sides, wall.sides)
@@ -270,7 +294,7 @@ class _Rings:
         return np.isin(pair_keys(*self._numbers[corners].T), pair_keys(*self._numbers[jumps].T))
 
     def places(self, chosen: ndarray) -> tuple[ndarray, ndarray]:
-        """The ends of the chosen corners, once on each side of a tie, and the corner that each is."""
+        """Return the ends of the chosen corners, once on each side of a tie, and the corner that each is."""
         wedges = np.flatnonzero(chosen[self.corners.ids])
         wedges = wedges[np.unique(pair_keys(*self.wedges.ends[wedges].T), return_index=True)[1]]
         return self.wedges.ends[wedges], self.corners.ids[wedges]
@@ -286,23 +310,27 @@ class _Rings:
         is_fixed[rays[fixed_sides]] = True
         is_end = np.bincount(rays.ravel()) == 1
         is_step = np.zeros(self.rays.count, dtype=bool)
-        is_step[rays[np.abs(np.log(k[:, None] / k[self.rays.first // 2][rays])) > _LEAST_STEP]] = True
+        is_step[rays[np.abs(np.log(k[:, None] / k[self.rays.first // 2][rays])) > tuning.CORNER_LOG_STEP]] = True
         ends, fixed, fixed_ends, steps = (
             np.bincount(self.ray_corners, mask) for mask in (is_end, is_fixed, is_fixed & is_end, is_step)
         )
         total = np.bincount(corner, angles)
         result = np.where(ends == 2, np.where(fixed == 1, 0.5, 1) * np.pi / total, 1)
         is_plain = (steps == 0) & (ends <= 2) & (fixed == fixed_ends)
-        higher = np.bincount(corner, angles * (k > np.exp(-0.6 * _LEAST_STEP) * self.highest(k)[corner]))
-        is_flat_interface = (steps == 2) & (ends == 0) & (fixed == 0) & (np.abs(higher - np.pi) < _FLAT_INTERFACE)
+        higher = np.bincount(corner, angles * (k > np.exp(-0.6 * tuning.CORNER_LOG_STEP) * self.highest(k)[corner]))
+        is_flat = np.abs(higher - np.pi) < tuning.FLAT_INTERFACE_ANGLE
+        is_flat_interface = (steps == 2) & (ends == 0) & (fixed == 0) & is_flat
         counts = np.where(is_plain | is_flat_interface, 0, np.bincount(self.ray_corners))
         for count in np.unique(counts[counts > 1]):
             chosen = np.flatnonzero(counts == count)
             for batch in np.array_split(chosen, len(chosen) * count**2 // 1_000_000 + 1):
                 result[batch] = self._lowest_modes(batch, count, is_fixed)
+                # Whether λ is below 1 decides whether a gradient is infinite, so there it has to be exact.
+                if len(near := batch[np.abs(result[batch] - 1) < _NEAR_ONE]):
+                    result[near] = self._lowest_modes(near, count, is_fixed, is_near_one=True)
         return result
 
-    def _lowest_modes(self, corners: ndarray, count: int, is_fixed: ndarray) -> ndarray:
+    def _lowest_modes(self, corners: ndarray, count: int, is_fixed: ndarray, is_near_one: bool = False) -> ndarray:
         wedges = np.flatnonzero(np.isin(self.corners.ids, corners))
         first_ray = np.searchsorted(self.ray_corners, corners)
         ring = np.searchsorted(corners, self.corners.ids[wedges])
@@ -311,8 +339,12 @@ class _Rings:
         stiffness, mass = np.zeros((2, len(corners), count, count))
         places = ring[:, None, None], rays[:, :, None], rays[:, None]
         np.add.at(stiffness, places, k / angles * np.array([[1, -1], [-1, 1]]))
-        # Halfway between the lumped and the consistent mass, where their errors cancel.
-        np.add.at(mass, places, k * angles * np.array([[5, 1], [1, 5]]) / 12)
+        if is_near_one:  # with this mass, a sine of the angle solves the equations exactly
+            shares = np.where(np.eye(2), 1 / angles - 1 / np.tan(angles), 1 / np.sin(angles) - 1 / angles)
+            shares = np.where(angles > _SLIVER, shares, angles * np.array([[2, 1], [1, 2]]) / 6)
+        else:  # halfway between the lumped and the consistent mass, where their errors cancel
+            shares = angles * np.array([[5, 1], [1, 5]]) / 12
+        np.add.at(mass, places, k * shares)
         fixed = is_fixed[first_ray[:, None] + np.arange(count)]
         scale = ~fixed / np.sqrt(mass.diagonal(axis1=1, axis2=2))
         scale, held = scale[:, :, None] * scale[:, None], fixed[:, :, None] * np.eye(count)

@@ -1,23 +1,20 @@
-"""How far u and its gradient stray inside cells whose conductivity is an average of finer detail.
+"""The subcell variance of u and its gradient, in cells whose conductivity is an average of finer detail.
 
-No average can show that, and it is of first order in the detail, where the gap between two averages is of second.
+No average can show that, and it is of first order in the detail, where the difference of two averages is of second.
 """
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.refinement_map import RefinementMap
 
-# Across layers of random conductivity, u strays from a straight line as a Brownian bridge does. Its variance is this
-# share of the squared rise over the cell, times the variance of the quadratic that fits log k there.
-BRIDGE = 1 / 12
-
 
 def log_variances(problem: Problem) -> ndarray | None:
-    """(2, cells): of what the averages leave out of log k, in its longest waves and in all. None if there are none."""
+    """Return the variance (2, cells) of log k that averages leave out, in its longest waves and in all, or None."""
     averages = [one for values in problem.coefficients_in("diffusion") for one in values.averages.values()]
     if not any((one.rows >= 0).any() for one in averages):
         return None
@@ -25,16 +22,19 @@ def log_variances(problem: Problem) -> ndarray | None:
 
 
 def relative_spread(variances: ndarray) -> ndarray:
-    """The standard deviation of a gradient or a flux over its mean, from the variance of log k."""
+    """Return the standard deviation of a gradient or a flux over its mean, from the variance of log k."""
     return np.sqrt(np.expm1(variances.clip(max=20)))
 
 
-def strays(variances: ndarray | None, space: Space, values: ndarray, refinement: RefinementMap) -> ndarray | None:
-    """(2, coarse cells): the integrals of the variance of u and of its gradient, for a function on the fine mesh."""
+def subcell_variances(
+    variances: ndarray | None, space: Space, values: ndarray, refinement: RefinementMap
+) -> ndarray | None:
+    """Integrate the subcell variance of a fine function and of its gradient, as (2, coarse cells)."""
     if variances is None:
         return None
     cells, found = np.flatnonzero(variances[1]), np.zeros(variances.shape)
     slopes = space.gradients(values, CellPoints(space.mesh, cells, space.mesh.kind.centre[None]))[:, 0]
-    found[0, cells] = BRIDGE * variances[0, cells] * np.ptp(values[space.cell_dofs[cells]], axis=1) ** 2
+    rises = np.ptp(values[space.cell_dofs[cells]], axis=1)
+    found[0, cells] = tuning.SUBCELL_VARIANCE_SHARE * variances[0, cells] * rises**2
     found[1, cells] = relative_spread(variances[1, cells]) ** 2 * (slopes**2).sum(axis=0)
     return np.array([refinement.sum_in_parents(row * space.measures) for row in found])

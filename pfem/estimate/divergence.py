@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.parallel.cached import cached_property
-from pfem.estimate.corners import gradient_corners
+from pfem.estimate.corners import ON_A_CORNER, gradient_corners
 from pfem.estimate.wall_conflicts import wall_conflicts
 from pfem.fem.jumps import find_jumps
 from pfem.fem.observables import Observed
@@ -16,10 +17,6 @@ from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInteres
 from pfem.fem.system import System
 from pfem.mesh.geometry import CellPoints, positions
 from pfem.mesh.smooth.motion import motions_of
-
-_SMOOTH = 1e-6  # of the gradient: where all cells at a corner agree this well, the data leave it regular
-_MARGIN = 0.01  # in an exponent, which is itself an estimate
-_MOST_CORNERS = 200  # the strongest, which are enough to find one that matters
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class Divergences:
         if self._mesh.dim == 1:
             return []
         # The kinks between the facets of a smooth wall are no corners.
-        onto = motions_of(self._mesh)[0]
+        onto = motions_of(self._mesh).onto
         problem = self._problem if onto is None else self._problem.on(onto.moved(1))
         found = gradient_corners(problem)
         powers = [_Singularity(tuple(found.ends[row]), found.exponents[row], 2) for row in np.argsort(found.exponents)]
@@ -61,12 +58,12 @@ class Divergences:
         return powers + [_Singularity(tuple(ends), 1, 2, directions=along) for ends, along in conflicts]
 
     def cause(self, quantity: QuantityOfInterest) -> str | None:
-        """Why the exact value is infinite, if it is."""
+        """Say why the exact value is infinite, if it is."""
         if not isinstance(quantity, PointValue | Extreme | Integral):
             return quantity.divergence(self._problem, self._jumps)
         places = self._sources + (self._corners if quantity.of else [])
         reached = self._vertices_of(quantity) if places else np.empty(0)
-        for place in [place for place in places if reached[list(place.ends)].all()][:_MOST_CORNERS]:
+        for place in [place for place in places if reached[list(place.ends)].all()][: tuning.DIVERGENCE_MOST_CORNERS]:
             if any(self._grows(quantity, place, observed) for observed in self._around(quantity, place)):
                 return self._sentence(place, quantity.of is None)
         return None
@@ -75,28 +72,32 @@ class Divergences:
         mesh, reached = self._mesh, np.zeros(len(self._mesh.points), dtype=bool)
         if isinstance(quantity, PointValue):
             site = quantity.site(self._space)
-            reached[mesh.cells[site.cells]] = True
+            # An edge may end at the point and lie in another cell.
+            reached[mesh.cells[np.isin(mesh.cells, mesh.cells[site.cells]).any(axis=1)]] = True
         else:
             members = quantity.group.members(mesh)
             reached[mesh.cells[members] if quantity.group.role == "region" else mesh.side_vertices(members)] = True
         return reached
 
     def _around(self, quantity: PointValue | Extreme | Integral, place: _Singularity) -> Iterator[Observed]:
-        """The quantity's expression, near the singularity in each cell or side that it is taken over."""
+        """Yield the quantity's expression, near the singularity in each cell or side that it is taken over."""
         mesh, kind, of = self._mesh, self._mesh.kind, quantity.of or Expression("u")
         cells = np.flatnonzero((mesh.cells == place.ends[0]).any(axis=1) & (mesh.cells == place.ends[1]).any(axis=1))
         gradients = self._space.gradients(self._values, CellPoints(mesh, cells, kind.nodes(1)))
         if (
             not place.sign
             and place.exponent
-            and np.ptp(gradients, axis=(1, 2)).max() <= _SMOOTH * np.abs(gradients).max()
+            and np.ptp(gradients, axis=(1, 2)).max() <= tuning.REGULAR_GRADIENT_SPREAD * np.abs(gradients).max()
         ):
             return
         parts: list[tuple[int, int | None]] = [(int(cell), None) for cell in cells]
         if isinstance(quantity, PointValue):
             site, (start, end) = quantity.site(self._space), mesh.points[list(place.ends)]
             gap, along = positions(mesh, site.cells, site.local)[0] - start, end - start
-            if np.linalg.norm(gap - along * np.clip(gap @ along / (along @ along or 1), 0, 1)) > 1e-7 * mesh.extent:
+            if (
+                np.linalg.norm(gap - along * np.clip(gap @ along / (along @ along or 1), 0, 1))
+                > ON_A_CORNER * mesh.extent
+            ):
                 return
         elif quantity.group.role == "region":
             parts = [(int(cell), None) for cell in np.intersect1d(cells, quantity.group.members(mesh))]
@@ -111,13 +112,14 @@ class Divergences:
             yield Observed(of, self._problem, self._space, self._values, points, facet)
 
     def _grows(self, quantity: QuantityOfInterest, place: _Singularity, observed: Observed) -> bool:
-        """An integral is infinite if its integrand goes as 1/r to the number of dimensions across the singularity."""
+        """Return whether it is infinite. An integral is if its integrand goes as 1/r to the codimension."""
         for with_u, exponent in [(0.0, 1 - place.exponent)] + [(place.sign, -place.exponent)] * bool(place.sign):
             powers, signs = observed.growth(with_u, place.directions)
             if isinstance(quantity, Integral):
-                is_infinite = powers * exponent > place.codimension - (observed.facet is not None) - _MARGIN
+                across = place.codimension - (observed.facet is not None)
+                is_infinite = powers * exponent > across - tuning.DIVERGENCE_MARGIN
             else:
-                is_infinite = (powers > _MARGIN) & (signs == getattr(quantity, "sign", signs))
+                is_infinite = (powers > tuning.DIVERGENCE_MARGIN) & (signs == getattr(quantity, "sign", signs))
             if is_infinite.any():
                 return True
         return False

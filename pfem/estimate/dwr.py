@@ -9,13 +9,14 @@ from weakref import proxy
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
-from pfem.estimate.detail import log_variances, strays
+from pfem.estimate.detail import log_variances, subcell_variances
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
 from pfem.estimate.reference import Grading, Reference
-from pfem.estimate.saturation import remaining_error
+from pfem.estimate.saturation import RemainingError, remaining_error
 from pfem.estimate.superposition import Superposition
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.features import cells_with_poles
@@ -26,11 +27,6 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.pls.corrections import Correction
 
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
-_ADJOINT_SLACK = 3  # an adjoint only weights the residual, so it may be looser than the reference by this much
-_AT_POLE = 2  # quadrature may miss this many times the load that it finds in a cell where a source is infinite
-# The share of the error from cut edges and quadrature that the reference may have left. It is a term of its own, in
-# case that error cancels the rest.
-_DATA_LEFT = {1: 0.1, 2: 0.1, 3: 0.3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +35,7 @@ class FunctionalError:
     contributions: ndarray  # η_K = a_K(d, z_ref - z) on the mean's cells, which add up to about the difference
     indicators: ndarray  # |d|_K |z_ref - z|_K and the errors in the cell's data, which cannot cancel
     remaining: Callable[[], ndarray] | None = None  # on the reference's cells, the most that its own error there adds
+    site: LocatedPoints | None = None  # on the reference's mesh, if the quantity is the value of u at a point
 
 
 class AdjointCorrection(NamedTuple):
@@ -48,7 +45,7 @@ class AdjointCorrection(NamedTuple):
 
 
 class ReferenceSolution:
-    """`values` is the reference, and `difference` is d: those less the coarse solution."""
+    """The reference's `values`, and their `difference` d from the coarse solution."""
 
     def __init__(
         self,
@@ -88,7 +85,7 @@ class ReferenceSolution:
             self._known.add(self._known.scaled(residual, held), self.difference)
         self._missed_load = at_mean.load @ self.grading.transfer - system.load  # by the mean's quadrature
         self._corrections: dict[Hashable, Correction] = dict(near._corrections) if near else {}  # z_ref - z
-        self.quantity_errors: dict[str, tuple[FunctionalError, LocatedPoints | None]] = {}  # those found so far
+        self.quantity_errors: dict[str, FunctionalError] = {}  # those found so far
         self.log_variances = log_variances(self.system.problem)
         self.part = MeshPart(
             system.space,
@@ -97,7 +94,7 @@ class ReferenceSolution:
             self.space,
             self.difference,
             self.system.problem.fixed_sides,
-            strays(self.log_variances, self.space, self.values, self.grading.refinement),
+            subcell_variances(self.log_variances, self.space, self.values, self.grading.refinement),
         )
 
     @cached_property
@@ -106,7 +103,7 @@ class ReferenceSolution:
 
     @cached_property
     def _rough_energies(self) -> ndarray:
-        """Without what the mean's space could hold. That part of d comes from afar, and no refinement here cures it."""
+        """The energies of d less what the mean's space could hold, which comes from afar and is not cured here."""
         injection = self.coarse.system.space.injection(self.space, self.grading.refinement)
         rough = self.difference - self.grading.transfer @ (injection @ self.difference)
         return self.system.operator.cell_products(rough, [rough])[0]
@@ -120,7 +117,7 @@ class ReferenceSolution:
         return self.grading.refinement.parents[self.space.node_sites(fixed).cells]
 
     @cached_property
-    def _remaining(self) -> tuple[ndarray, ndarray]:
+    def _remaining(self) -> RemainingError:
         """For each cell, the energy of the reference's own error and the integral of its square."""
         space, is_known = self.space, self._energies > 0
         noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
@@ -130,7 +127,7 @@ class ReferenceSolution:
         scaled = energy * space.mean_squares(self.difference) * space.measures
         squares[is_known] = np.minimum(squares[is_known], scaled[is_known] / self._energies[is_known])
         is_counted = ~self.reference.is_core & ~self.system.problem.is_averaged & (not is_noise)
-        return energy * is_counted, squares * is_counted
+        return RemainingError(energy * is_counted, squares * is_counted)
 
     @cached_property
     def saturation(self) -> ndarray:
@@ -143,16 +140,14 @@ class ReferenceSolution:
         return cells_with_poles(self.system.problem.data())
 
     def remaining_in(self, adjoint: ndarray) -> ndarray:
-        """For each cell, about the most that the reference's own error there adds to a quantity."""
-        remaining = np.sqrt(self._remaining[0] * self.system.operator.top_energies(adjoint).clip(min=0))
+        """Return, for each cell, about the most that the reference's own error there adds to a quantity."""
+        remaining = np.sqrt(self._remaining.energies * self.system.operator.top_energies(adjoint).clip(min=0))
         nodes = self.space.cell_dofs[self._poles]
-        remaining[self._poles] += _AT_POLE * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
+        remaining[self._poles] += tuning.POLE_LOAD_ERROR * np.abs(self.system.load[nodes] * adjoint[nodes]).sum(axis=1)
         return remaining
 
-    def adjoint_correction(
-        self, key: Hashable, lifted: ndarray, fine: Functional, slack: float = _ADJOINT_SLACK
-    ) -> AdjointCorrection:
-        """For the adjoint z that is `lifted` from the mean's space."""
+    def adjoint_correction(self, key: Hashable, lifted: ndarray, fine: Functional, slack: float) -> AdjointCorrection:
+        """Return the reference's correction to the adjoint z that is `lifted` from the mean's space."""
         # A flow's weights hold A times the lift, which the adjoint's fixed values stand for here.
         test = lifted if fine.lift is None else lifted + fine.lift
         load = fine.weights - self.system.apply(test)
@@ -170,7 +165,7 @@ class ReferenceSolution:
         return AdjointCorrection(solved.values, load)
 
     def sizes_of(self, first: ndarray, second: ndarray) -> ndarray:
-        """For each of the mean's cells, the product of two functions' energy norms, from their energies here."""
+        """Return for each of the mean's cells the product of two functions' energy norms, from their energies here."""
         summed, first, second = self.grading.refinement.sum_in_parents, first.clip(min=0), second.clip(min=0)
         sizes = np.sqrt(summed(first) * summed(second))
         if (problem := self.coarse.system.problem).sources:
@@ -182,7 +177,7 @@ class ReferenceSolution:
     def error_in(
         self, key: Hashable, coarse: Functional, fine: Functional, moved: ndarray | float = 0.0
     ) -> FunctionalError:
-        """The error in a quantity, given as a functional on the mean's space and on the reference's.
+        """Return the error in a quantity, given as a functional on the mean's space and on the reference's.
 
         `moved` is what each of the mean's cells adds through the quantity's own quadrature, and the edge of its group.
         """
@@ -190,7 +185,7 @@ class ReferenceSolution:
         adjoint = self.coarse.adjoint(key, coarse)
         lifted = self.grading.transfer @ adjoint
         lift = np.zeros(len(lifted)) if fine.lift is None else fine.lift
-        correction, load, multiple = self.adjoint_correction(key, lifted, fine)
+        correction, load, multiple = self.adjoint_correction(key, lifted, fine, tuning.ADJOINT_SLACK)
         # The adjoint times the residual makes up for the looseness of the solve.
         value = (
             fine(self.values)
@@ -212,7 +207,8 @@ class ReferenceSolution:
             terms = ((load - system.apply(correction)) * self.difference)[system.dofs.fixed]
             from_walls = np.bincount(self._wall_cells, terms, len(sizes))
             contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
-        left = _DATA_LEFT[self.space.mesh.dim] * (np.abs(from_data) if system.problem.curved else from_data).sum()
+        data_error = (np.abs(from_data) if system.problem.curved else from_data).sum()
+        left = tuning.DATA_ERROR_LEFT[self.space.mesh.dim] * data_error
         if system.problem.has_fine_detail:
             left = np.hypot(left, sampling_error(from_data, self.space.mesh.dim))
         difference = float(value) - coarse(self.coarse.values)
@@ -220,7 +216,7 @@ class ReferenceSolution:
         return FunctionalError(difference, np.append(contributions, left), sizes, remaining)
 
     def _data_errors(self, adjoint: ndarray, lifted: ndarray, moved: ndarray | float) -> ndarray:
-        """For each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
+        """Return, for each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
         space = self.coarse.system.space
         errors = np.bincount(space.node_sites().cells, adjoint * self._missed_load, space.mesh.n_cells) + moved
         if self.coarse.operator is not None:
@@ -231,7 +227,8 @@ class ReferenceSolution:
         return errors
 
     def field_indicators(self) -> ndarray:
-        """What each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
+        """Return what each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
         weights = self.space.moments(self.difference)
         error = self.error_in("", Functional(weights @ self.grading.transfer), Functional(weights))
-        return error.indicators + self.part.cell_squares + (0 if self.part.strays is None else self.part.strays[0])
+        subcell = 0 if self.part.subcell_variances is None else self.part.subcell_variances[0]
+        return error.indicators + self.part.cell_squares + subcell

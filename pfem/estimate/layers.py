@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 from scipy.sparse.csgraph import dijkstra
 
-from pfem.estimate.corners import RATIO
+from pfem.base import tuning
 from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.mesh.faces import smooth_faces
@@ -19,11 +19,6 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.mesh.topology import is_among
 
-# One degree more finds the error in a cell if the solution's length scale grows by no more than this across it.
-_MOST_GROWTH = 4
-_LEAST_LOG_GROWTH = 0.1  # across a cell; under it, a layer is resolved and the error has another cause
-_DEEPEST = 14
-
 
 @dataclass(frozen=True, eq=False)
 class Layers:
@@ -34,22 +29,23 @@ class Layers:
 
 
 def find_layers(problem: Problem) -> Layers | None:
-    """None if the cells are fine enough for every layer."""
+    """Return the layers, or None if the cells are fine enough for all of them."""
     scales = length_scales(problem)
     if scales is None:
         return None
     ends, growths = problem.mesh.edge_ends, np.ones(len(scales))
     for near, far in (ends.T, ends.T[::-1]):
         np.maximum.at(growths, near, scales[far] / scales[near])
-    depths = np.ceil(np.log(growths / _MOST_GROWTH) / -np.log(RATIO)).astype(int).clip(0, _DEEPEST)
+    levels = np.log(growths / tuning.LAYER_MOST_GROWTH) / -np.log(tuning.GRADING_RATIO)
+    depths = np.ceil(levels).astype(int).clip(0, tuning.LAYER_MOST_LEVELS)
     return Layers(depths, scales) if depths.any() else None
 
 
 def length_scales(problem: Problem) -> ndarray | None:
-    """At each vertex, the thickness of the nearest layer plus the distance to it. None if no layer is thin."""
+    """Return at each vertex the nearest layer's thickness plus the distance to it, or None if no layer is thin."""
     mesh = problem.mesh
     sides, thicknesses = _thicknesses(problem)
-    if not (thicknesses < mesh.extent / _MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
+    if not (thicknesses < mesh.extent / tuning.LAYER_MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
         return None
     count, ends = len(mesh.points), mesh.edge_ends
     at_walls = np.full(count, np.inf)
@@ -63,12 +59,12 @@ def length_scales(problem: Problem) -> ndarray | None:
 
 
 def refine_across_layers(problem: Problem, marked: ndarray) -> RefinementMap | None:
-    """Thinner cells in the layers, of the same size along them. None unless most marked cells are thick for a layer."""
+    """Make the cells in the layers thinner. Return None unless most marked cells are thick for a layer."""
     scales, mesh = length_scales(problem), problem.mesh
     if scales is None:
         return None
     growths = np.ptp(np.log(scales[mesh.cells[marked]]), axis=1)
-    if np.median(growths) < _LEAST_LOG_GROWTH:
+    if np.median(growths) < tuning.LAYER_LEAST_LOG_GROWTH:
         return None
     if layers := find_layers(problem):
         return grade_layers(mesh, layers)
@@ -80,13 +76,14 @@ def refine_across_layers(problem: Problem, marked: ndarray) -> RefinementMap | N
 
 
 def grade_layers(mesh: Mesh, layers: Layers | None) -> RefinementMap:
-    """Cells shrink towards the layers, and keep their size along them."""
+    """Shrink the cells towards the layers, and keep their size along them."""
     if layers is None:
         return RefinementMap.unchanged(mesh)
     split = as_simplices(mesh)
     ends = split.fine.edge_ends
-    is_along = (layers.depths[ends] > 0).all(axis=1) & (np.ptp(np.log(layers.scales[ends]), axis=1) < -np.log(RATIO))
-    return split.then(grade(split.fine, layers.depths, ends[is_along], RATIO))
+    is_level = np.ptp(np.log(layers.scales[ends]), axis=1) < -np.log(tuning.GRADING_RATIO)
+    is_along = (layers.depths[ends] > 0).all(axis=1) & is_level
+    return split.then(grade(split.fine, layers.depths, ends[is_along], tuning.GRADING_RATIO))
 
 
 def _largest_cell(mesh: Mesh) -> float:
@@ -94,7 +91,7 @@ def _largest_cell(mesh: Mesh) -> float:
 
 
 def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
-    """Sides, and a layer at each: as thick as √(k/c), as the radius of a well, or as its wall is wide."""
+    """Return sides and the thickness of a layer at each: √(k/c), the radius of a well, or the wall's width."""
     mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
     is_wall, widths, rates = is_among(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
@@ -118,7 +115,7 @@ def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
 
 
 def _face_widths(problem: Problem, walls: ndarray) -> ndarray:
-    """For each of these sides, the width of the smooth face that it shares with others of its condition."""
+    """Return, for each of these sides, the width of the smooth face that it shares with others of its condition."""
     mesh, widths = problem.mesh, np.full(len(walls), np.inf)
     if mesh.dim == 1:
         return widths
@@ -138,7 +135,7 @@ def _face_widths(problem: Problem, walls: ndarray) -> ndarray:
 
 
 def _reaction_steps(problem: Problem) -> ndarray:
-    """Both sides of each facet where a cell with a strong reaction meets one with other data."""
+    """Return both sides of each facet where a cell with a strong reaction meets one with other data."""
     mesh = problem.mesh
     if not problem.has("mass"):
         return np.empty(0, dtype=int)

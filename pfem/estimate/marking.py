@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.corners import Corners, find_corners
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.problem import Problem
@@ -13,14 +14,9 @@ from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
-_SHARE = 0.4  # small, since a pass costs little, and many small passes follow a singularity best
-_LEAST_SHARE = 0.1
-_SMOOTH_GAIN = 0.05  # about what one degree more leaves of the error in a cell with no singularity
-_MOST_PASSES = 20  # predictions drift, so a solve must follow
-
 
 def dorfler_mark(indicators: ndarray, share: float) -> ndarray:
-    """The fewest cells whose indicators make up this share of the total, largest first.
+    """Return the fewest cells whose indicators make up this share of the total, largest first.
 
     >>> dorfler_mark(np.array([1.0, 6.0, 3.0]), 0.7).tolist()
     [1, 2]
@@ -33,7 +29,7 @@ def dorfler_mark(indicators: ndarray, share: float) -> ndarray:
 def refinements(
     problem: Problem, degree: int, indicators: list[ndarray], reductions: list[float]
 ) -> Iterator[tuple[RefinementMap, ndarray]]:
-    """Ever finer meshes, until each goal's indicators are predicted to have shrunk by its reduction.
+    """Yield ever finer meshes, until each goal's indicators are predicted to have shrunk by its reduction.
 
     With each comes the reduction that is predicted for each goal. A pass costs far less than a solve, and a
     singularity needs many.
@@ -42,9 +38,9 @@ def refinements(
     counts = np.bincount(refinement.parents)
     predicted = np.array([(sizes / (sizes.sum() * counts))[refinement.parents] for sizes in indicators])
     needed, corners = np.array(reductions), _corners(problem.on(refinement.fine), degree)
-    for _ in range(_MOST_PASSES):
+    for _ in range(tuning.MARKING_MOST_PASSES):
         # The last pass marks only what it must. Neighbours are cut too, so a marked share gains more than itself.
-        shares = np.clip(1 - needed, _LEAST_SHARE, _SHARE)
+        shares = np.clip(1 - needed, tuning.MARKED_LEAST_SHARE, tuning.MARKED_MOST_SHARE)
         marked = [dorfler_mark(predicted[goal], shares[goal]) for goal in np.flatnonzero(needed < 1)]
         if not marked or (step := refine_cells(refinement.fine, np.unique(np.concatenate(marked)))).fine is step.coarse:
             return
@@ -58,7 +54,7 @@ def refinements(
 
 
 def _inherited_shares(exponents: ndarray, degree: int, step: RefinementMap) -> ndarray:
-    """The share of its parent's error that each cell keeps: it falls as h^2p, but only as h^2λ at a singularity."""
+    """Return the share of its parent's error that each cell keeps: h^2p, but only h^2λ at a singularity."""
     mesh, parents = step.fine, step.parents
     measures = cell_measures(mesh)
     fractions = measures / step.sum_in_parents(measures)[parents]
@@ -69,12 +65,12 @@ def _inherited_shares(exponents: ndarray, degree: int, step: RefinementMap) -> n
 
 
 def shares_after_raising(problem: Problem, degree: int, higher: int) -> ndarray:
-    """The share of its error that each cell keeps at a higher degree. At a singularity it falls only as p^-4λ."""
+    """Return the share of its error that each cell keeps at a higher degree: only p^-4λ at a singularity."""
     mesh = problem.mesh
     exponents = _corners(problem, higher).exponents_at_vertices(len(mesh.points))[mesh.cells].min(axis=1)
-    return np.maximum((degree / higher) ** (4 * exponents), _SMOOTH_GAIN ** (higher - degree))
+    return np.maximum((degree / higher) ** (4 * exponents), tuning.DEGREE_ERROR_LEFT ** (higher - degree))
 
 
 def _corners(problem: Problem, degree: int) -> Corners:
-    """From degree 3 on, even mild corners hold the error back."""
+    """Find the corners that hold the error back. From degree 3 on, even mild ones do."""
     return find_corners(problem, degree, with_mild=degree > 2)

@@ -9,30 +9,23 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel import meanwhile
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.errors import Difference, MeshEstimate
-from pfem.estimate.groundwork import Groundwork, reference_base
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.quantity_errors import errors_in
-from pfem.estimate.settling import SATURATED, cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
+from pfem.estimate.reference_mesh import PreparedReference, reference_base
+from pfem.estimate.settling import cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Derived
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field.parts import gram
-from pfem.mesh.locate import LocatedPoints
 
-# A quantity needs no finer reference if the residual, weighted by the adjoint, is this share of its error. The test is
-# stricter while another round is cheap.
-_SURE_WHEN_SMALL, _SURE, _SMALL_UNKNOWNS = 0.12, 0.25, 30_000
 _ROUNDING = 1e-9  # of the field's range: a change this small in a quantity says nothing
-_MOST_ROUNDS = 14  # with two passes each, they shrink a cell to near the rounding of its coordinates
-_FREE_UNKNOWNS, _MOST_SOLVES = 600_000, 3.5  # over all rounds; a larger reference may be solved this many times over
-_NONLINEAR_COST = 4  # about how many linear solves a nonlinear one is worth
-_SLOW_GROWTH = 1.8  # a round that adds fewer unknowns than this factor is followed by two passes at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +69,8 @@ class MeshError(MeshEstimate):
         return _settled(self)
 
     @cached_property
-    def errors(self) -> dict[str, tuple[FunctionalError, LocatedPoints | None]]:
-        """For each quantity that is finite, with its place if it is the value of u at a point."""
+    def errors(self) -> dict[str, FunctionalError]:
+        """The error of each finite quantity."""
         if not self.solution.quantity_errors:
             finite = {name: quantity for name, quantity in self.quantities.items() if quantity is not None}
             self.solution.quantity_errors = errors_in(self.solution, finite, self.goals, self.progress)
@@ -87,9 +80,7 @@ class MeshError(MeshEstimate):
     def corrections(self) -> ndarray:
         """The estimate of each quantity's error, which is the part of it that goes with the field's d(x)."""
         errors = self.errors
-        return self.widening * np.array(
-            [errors[name][0].difference if name in errors else 0 for name in self.quantities]
-        )
+        return self.widening * np.array([errors[name].difference if name in errors else 0 for name in self.quantities])
 
     @cached_property
     def covariance(self) -> ndarray:
@@ -97,10 +88,10 @@ class MeshError(MeshEstimate):
         local = [sp.csr_array((1, len(refinement.coarse.points))) for _ in self.quantities]
         contributions = {}
         for index, name in enumerate(self.quantities):
-            error, site = self.errors.get(name, (None, None))
+            error = self.errors.get(name)
             if error is not None and error.contributions.size:
                 contributions[index] = self.widening * error.contributions
-            if site is not None:
+            if error is not None and (site := error.site) is not None:
                 local[index] = part.local_factor(refinement.to_coarse(site), part.fine.evaluation(site))
         covariance = np.outer(self.corrections, self.corrections)
         covariance += np.diag([self.leftovers.get(name, 0.0) ** 2 for name in self.quantities])
@@ -110,11 +101,11 @@ class MeshError(MeshEstimate):
         return covariance + gram(*[[sp.vstack(local, format="csr")]] * 2) if local else covariance
 
     def indicators(self, name: str | None) -> ndarray:
-        """What each cell adds to the error in a quantity, or in the field."""
+        """Return what each cell adds to the error in a quantity, or in the field."""
         if name is None:
             return self.solution.field_indicators()
-        error, site = self.errors[name]
-        return error.indicators + (0 if site is None else self.field.local_indicators(site))
+        error = self.errors[name]
+        return error.indicators + (0 if error.site is None else self.field.local_indicators(error.site))
 
 
 def _settled(error: MeshError) -> MeshError:
@@ -123,32 +114,35 @@ def _settled(error: MeshError) -> MeshError:
         return error
     history, roundings = [], _roundings(error)
     size = before = error.solution.space.size
-    free = _FREE_UNKNOWNS / (_NONLINEAR_COST if error.solution.system.problem.is_nonlinear else 1)
-    budget = max(free, _MOST_SOLVES * size) - size
+    cost = tuning.NONLINEAR_SOLVE_COST if error.solution.system.problem.is_nonlinear else 1
+    budget = max(tuning.REFERENCE_NODE_BUDGET / cost, tuning.REFERENCE_SOLVE_BUDGET * size) - size
     while True:
         with meanwhile(partial(getattr, error.solution, "saturation")) as checked:
             history.append(error.corrections)
         stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, checked()
         remaining = [_remaining(error, name) for name in error.quantities]
         sizes = np.array(
-            [error.errors[name][0].indicators.sum() if name in error.errors else 0 for name in error.quantities]
+            [error.errors[name].indicators.sum() if name in error.errors else 0 for name in error.quantities]
         )
         ratios = np.array([indicators.sum() for indicators in remaining]) / np.where(
             sizes + roundings > 0, sizes + roundings, 1
         )
-        is_open = needs_finer(np.array(history), stds, ratios, _SURE_WHEN_SMALL if size < _SMALL_UNKNOWNS else _SURE)
+        limit = tuning.SMALL_QUANTITY_SATURATION if size < tuning.SMALL_REFERENCE_NODES else tuning.QUANTITY_SATURATION
+        is_open = needs_finer(np.array(history), stds, ratios, limit)
         wanted = [indicators for indicators, is_wanted in zip(remaining, is_open, strict=True) if is_wanted]
         wanted = [
             indicators
-            for indicators in wanted + [saturation] * bool(saturation.sum() > SATURATED**2)
+            for indicators in wanted + [saturation] * bool(saturation.sum() > tuning.SATURATION_LIMIT**2)
             if indicators.any()
         ]
         if not wanted:
-            is_ample = len(history) == 1 and 0 < saturation.sum() < SATURATED**2 / 2 and (ratios < _SURE / 2).all()
+            has_room = 0 < saturation.sum() < tuning.SATURATION_LIMIT**2 / 2
+            is_ample = len(history) == 1 and has_room and (ratios < tuning.QUANTITY_SATURATION / 2).all()
             return replace(error, is_settled=True, is_ample=bool(is_ample))
-        if len(history) > _MOST_ROUNDS or budget < size:
+        if len(history) > tuning.REFERENCE_MOST_ROUNDS or budget < size:
             break
-        base = finer_base(error.solution, wanted, 2 if len(history) > 1 and size < _SLOW_GROWTH * before else 1)
+        is_slow = len(history) > 1 and size < tuning.REFERENCE_SLOW_GROWTH * before
+        base = finer_base(error.solution, wanted, 2 if is_slow else 1)
         if base is None:
             break
         error = replace(error, solution=ReferenceSolution(error.solution.coarse, base))
@@ -156,7 +150,7 @@ def _settled(error: MeshError) -> MeshError:
         budget -= size
     left = np.maximum(np.minimum(ratios, 2) * stds, steps_to_come(np.array(history)))
     leftovers = {name: float(left[index]) for index, name in enumerate(error.quantities) if is_open[index]}
-    widening = (1 + min(float(saturation.sum()), 3)) ** 0.5 if saturation.sum() > SATURATED**2 else 1.0
+    widening = (1 + min(float(saturation.sum()), 3)) ** 0.5 if saturation.sum() > tuning.SATURATION_LIMIT**2 else 1.0
     is_growing = is_open & keeps_growing(np.array(history))
     diverging = {
         name: cause_of_growth(error.solution, remaining[index])
@@ -167,7 +161,7 @@ def _settled(error: MeshError) -> MeshError:
 
 
 def _roundings(error: MeshError) -> ndarray:
-    """For each quantity, a change so small that it may come from rounding alone."""
+    """Return, for each quantity, a change so small that it may come from rounding alone."""
     coarse, best = error.solution.coarse, error.solution.coarse.values
 
     def size(quantity: QuantityOfInterest) -> float:
@@ -180,7 +174,7 @@ def _roundings(error: MeshError) -> ndarray:
 
 
 def _remaining(error: MeshError, name: str) -> ndarray:
-    remaining = error.errors[name][0].remaining if name in error.errors else None
+    remaining = error.errors[name].remaining if name in error.errors else None
     return np.zeros(1) if remaining is None else remaining()
 
 
@@ -190,9 +184,9 @@ def estimate_mesh_error(
     goals: Collection[str] = (),
     near: MeshError | None = None,
     progress: Callable[[str], object] = str,
-    ready: Groundwork | None = None,
+    ready: PreparedReference | None = None,
 ) -> MeshError:
-    """From a first reference, which `settled` must check before the bars are trusted.
+    """Estimate the error from a first reference, which `settled` must check before the bars are trusted.
 
     `near` is the mesh error of a problem on the same space with nearly the same matrix.
     """
@@ -212,6 +206,6 @@ def estimate_mesh_error(
 
 
 def _differ_in_constants_only(a: System, b: System) -> bool:
-    """Whether the loads are the same and no coefficient varies inside cells, so that no new feature can appear."""
+    """Return whether the loads are the same and no coefficient varies inside cells, so no feature can appear."""
     varies = any(system.problem.varies("diffusion", "mass") for system in (a, b))
     return not varies and np.array_equal(a.load, b.load) and np.array_equal(a.dofs.offsets, b.dofs.offsets)

@@ -1,11 +1,13 @@
 """The mesh's part of the field's covariance."""
 
 from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.space import Space
 from pfem.field.parts import Factor, FactorPart
@@ -14,7 +16,12 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
 
-_LOCAL_SHARE = 0.25  # enough to cover where d crosses zero, and it widens the whole bar by only a tenth
+
+class Narrowing(NamedTuple):
+    """What readings have shown of the local term."""
+
+    share: float  # of its size
+    vouched: float  # the variance up to which that share holds
 
 
 class MeshPart(FactorPart):
@@ -33,17 +40,30 @@ class MeshPart(FactorPart):
         fine: Space,
         difference: ndarray,
         fixed_sides: ndarray,
-        strays: ndarray | None = None,
+        subcell_variances: ndarray | None = None,
     ) -> None:
-        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value. `strays` is from `detail`."""
+        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value."""
         self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
-        self.conductivities, self.difference, self.strays = conductivities, difference, strays
+        self.conductivities, self.difference, self.subcell_variances = conductivities, difference, subcell_variances
         self.scale = 1.0
+        self.narrowing: Narrowing | None = None
 
     def widened(self, scale: float) -> "MeshPart":
         wider = copy(self)
         wider.scale = scale
         return wider
+
+    def narrowed(self, narrowing: Narrowing) -> "MeshPart":
+        """Return the part with a smaller local term in its `factors`."""
+        narrower = copy(self)
+        narrower.narrowing = narrowing
+        return narrower
+
+    @cached_property
+    def smooth_remainder(self) -> ndarray:
+        """The size, at the mean's nodes, of the reference's own error that is too smooth for readings to notice."""
+        at_nodes = self.space.injection(self.fine, self.refinement) @ self.difference
+        return np.asarray(self.scale * tuning.SMOOTH_REMAINDER_SHARE * at_nodes)
 
     @cached_property
     def cell_squares(self) -> ndarray:
@@ -53,7 +73,8 @@ class MeshPart(FactorPart):
     @property
     def local_squares(self) -> ndarray:
         """What each cell gives to ∫ s²."""
-        return _LOCAL_SHARE * self.cell_squares + (0 if self.strays is None else self.strays[0])
+        subcell = 0 if self.subcell_variances is None else self.subcell_variances[0]
+        return tuning.MESH_LOCAL_VARIANCE_SHARE * self.cell_squares + subcell
 
     @cached_property
     def _local_variance(self) -> ndarray:
@@ -69,42 +90,57 @@ class MeshPart(FactorPart):
     def _is_uncertain(self) -> ndarray:
         """1 at the fine nodes, but 0 on walls whose value the mean already has exactly."""
         nodes = self.fine.side_nodes(self.fixed_sides)
-        parents = self.refinement.parents[self.fine.mesh.split_sides(self.fixed_sides)[0]]
+        parents = self.refinement.parents[self.fine.mesh.split_sides(self.fixed_sides).cells]
         nearby = self._local_variance[self.space.mesh.cells[parents]].max(axis=1, initial=0)
         mask = np.ones(self.fine.size)
         mask[nodes[np.abs(self.difference[nodes]).max(axis=1, initial=0) ** 2 <= 1e-8 * nearby]] = 0
         return mask
+
+    @cached_property
+    def _least_shares(self) -> ndarray:
+        """The share at each vertex that no narrowing passes, since the reference keeps much error near a corner."""
+        mesh, children = self.space.mesh, np.bincount(self.refinement.parents)
+        shares, cells = np.zeros(len(mesh.points)), mesh.cells[children > 2**mesh.dim * children.min()]
+        for share in tuning.LEAST_SHARES_AROUND_CORNERS:
+            shares[cells] = shares[cells].clip(min=share)
+            cells = mesh.cells[shares[mesh.cells].any(axis=1)]
+        return shares
 
     def factors(self, sites: LocatedPoints) -> list[Factor]:
         rows = self.fine.evaluation(self.refinement.to_fine(sites))
         return [self.scale * (rows @ self.difference)[:, None], self.local_factor(sites, rows)]
 
     def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
-        """The second term, at sites whose evaluation in the fine space is `rows`."""
+        """Return the second term, at sites whose evaluation in the fine space is `rows`."""
         hats = Space(self.space.mesh, 1).evaluation(sites)
-        variance = (hats @ self._local_variance).clip(min=0) / ((hats * hats).sum(axis=1))
-        amplitude = self.scale * np.sqrt(variance) * (rows @ self._is_uncertain).clip(0, 1)
+        variance = self.scale**2 * (hats @ self._local_variance).clip(min=0)
+        if self.narrowing is not None:
+            share = np.maximum(self.narrowing.share, hats @ self._least_shares)
+            variance -= (1 - share**2) * variance.clip(max=self.narrowing.vouched)
+        amplitude = np.sqrt(variance / (hats * hats).sum(axis=1)) * (rows @ self._is_uncertain).clip(0, 1)
         hats.data *= np.repeat(amplitude, np.diff(hats.indptr))
         return hats
 
     @cached_property
     def _local_gradient_variance(self) -> ndarray:
-        """(cells, dim): the same share of the mean square over each cell of each derivative of d."""
+        """The same share of the mean square over each cell of each derivative of d, as (cells, dim)."""
         fine, summed = self.fine, self.refinement.sum_in_parents
         local, weights = cell_rule(fine.mesh.kind, 2 * fine.degree - 2)
         squares = np.empty((fine.mesh.dim, fine.mesh.n_cells))
         for cells in chunks(fine.mesh, len(local) * fine.mesh.dim):
             slopes = fine.gradients(self.difference, CellPoints(fine.mesh, cells, local))
             squares[:, cells] = weights / weights.sum() @ slopes**2 * fine.measures[cells]
-        strays = 0 if self.strays is None else self.strays[1]
-        return np.column_stack([(_LOCAL_SHARE * summed(row) + strays) / self.space.measures for row in squares])
+        subcell = 0 if self.subcell_variances is None else self.subcell_variances[1]
+        return np.column_stack(
+            [(tuning.MESH_LOCAL_VARIANCE_SHARE * summed(row) + subcell) / self.space.measures for row in squares]
+        )
 
     def gradient_variance(self, sites: LocatedPoints) -> ndarray:
         slopes = [rows @ self.difference for rows in self.fine.derivatives(self.refinement.to_fine(sites))]
         return self.scale**2 * (np.column_stack(slopes) ** 2 + self._local_gradient_variance[sites.cells])
 
     def local_indicators(self, site: LocatedPoints) -> ndarray:
-        """s at one site of the fine mesh, shared among the cells that cause it."""
+        """Share s at one site of the fine mesh among the cells that cause it."""
         factor = self.local_factor(self.refinement.to_coarse(site), self.fine.evaluation(site))
         shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.local_squares
         return shares * (np.linalg.norm(factor.data) / (shares.sum() or 1))

@@ -9,37 +9,33 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions.scope import STEP
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
+from pfem.estimate.integrands import missed_at_corners, missed_in_averages
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
 from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import Discretisation, MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
-from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 
-Errors = dict[str, tuple[FunctionalError, LocatedPoints | None]]
-
-_FEW_POINTS = 8  # up to here each point has an adjoint of its own
-_LOCAL_SHARE = 0.25  # of the mean square of a gradient's error over its cell, as for the field
-_POINTS_SLACK = 0.2  # for points that have no adjoint of their own
-_TIGHT_SLACK = 0.003  # a derivative's error is of first order in what the loose solves leave
+Errors = dict[str, FunctionalError]
 
 
 def slack_for(quantities: Mapping[str, QuantityOfInterest]) -> float:
-    """How loosely the reference may be solved."""
+    """Return how loosely the reference may be solved."""
     if any(isinstance(quantity, Sensitivity) for quantity in quantities.values()):
-        return _TIGHT_SLACK
-    return _POINTS_SLACK if _many_points(quantities) else 1.0
+        return tuning.DERIVATIVE_SLACK
+    return tuning.MANY_POINTS_SLACK if _many_points(quantities) else 1.0
 
 
 def _many_points(quantities: Mapping[str, QuantityOfInterest]) -> dict[str, PointValue]:
     points = {name: one for name, one in quantities.items() if isinstance(one, PointValue) and one.of is None}
-    return points if len(points) > _FEW_POINTS else {}
+    return points if len(points) > tuning.MOST_POINT_ADJOINTS else {}
 
 
 def errors_in(
@@ -54,11 +50,11 @@ def errors_in(
     for name, quantity in quantities.items():
         progress(f"measuring the mesh error of {name}")
         if isinstance(quantity, MatrixEntry):
-            errors[name] = derived.in_entry(quantity), None
+            errors[name] = derived.in_entry(quantity)
         elif isinstance(quantity, Sensitivity):
-            known = (error for other, (error, _) in errors.items() if quantities[other] == quantity.quantity)
-            base = next(known, None) or _error_in(solution, quantity.quantity, False)[0]
-            errors[name] = derived.in_sensitivity(quantity, base), None
+            known = (error for other, error in errors.items() if quantities[other] == quantity.quantity)
+            base = next(known, None) or _error_in(solution, quantity.quantity, False)
+            errors[name] = derived.in_sensitivity(quantity, base)
         elif name not in errors:
             errors[name] = _error_in(solution, quantity, name in goals)
     return errors
@@ -69,31 +65,52 @@ def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> t
     return coarse, quantity.refined(coarse, solution.grading.refinement).linearise(solution.system, solution.values)
 
 
-def _error_in(
-    solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool
-) -> tuple[FunctionalError, LocatedPoints | None]:
+def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool) -> FunctionalError:
     (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
-    if fine.site is None:
-        moved = _quadrature_errors(solution, quantity, coarse, fine) if isinstance(quantity, Integral) else 0
-        return solution.error_in(quantity, coarse, fine, moved), None
+    if isinstance(quantity, Integral):
+        error = solution.error_in(quantity, coarse, fine, _quadrature_errors(solution, quantity, coarse, fine))
+        return _with_missed(solution, quantity, error) if quantity.of else error
+    if fine.site is None or fine.is_on_walls:
+        return solution.error_in(quantity, coarse, fine)
     # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
     error = solution.error_in(quantity, Functional(fine.weights @ transfer, fine.constant), fine)
     error = replace(error, difference=error.difference + fine(solution.values - solution.difference) - coarse(best))
+    cell, measures = fine.site.cells[0], solution.coarse.system.space.measures
+    parent = solution.grading.refinement.parents[cell]
+    is_graded = (
+        solution.grading.corners.depths.any()
+        and solution.space.measures[cell] < tuning.GRADED_PROBE_SHARE * measures[parent]
+    )
+    if is_graded and isinstance(quantity, PointValue):
+        # The errors elsewhere in the mean's cell, and their cancelling around the corner, say nothing of this point.
+        return replace(
+            error, contributions=np.append(0 * error.indicators, tuning.GRADED_PROBE_DOUBT * error.difference)
+        )
     if fine.observed is None:
-        return error, fine.site
+        return replace(error, site=fine.site)
     parent, local = _local_error(solution, fine.observed)
     indicators = error.indicators
     if isinstance(quantity, Extreme) and is_goal:
         indicators = indicators + _rival_errors(solution, quantity)
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
-    return replace(error, contributions=contributions, indicators=indicators), None
+    return replace(error, contributions=contributions, indicators=indicators)
+
+
+def _with_missed(solution: ReferenceSolution, integral: Integral, error: FunctionalError) -> FunctionalError:
+    at_corners, in_averages = missed_at_corners(solution, integral), missed_in_averages(solution, integral)
+    contributions = error.contributions.copy()
+    contributions[-1] = np.linalg.norm([contributions[-1], tuning.CORE_DOUBT * at_corners.sum(), in_averages.sum()])
+    sizes = solution.grading.refinement.sum_in_parents(np.abs(at_corners) + in_averages)
+    return FunctionalError(
+        error.difference + at_corners.sum(), contributions, error.indicators + sizes, error.remaining
+    )
 
 
 def _quadrature_errors(
     solution: ReferenceSolution, integral: Integral, coarse: Functional, fine: Functional
 ) -> ndarray | float:
-    """For each of the mean's cells, what its rule misses of a weight, or of a group that it follows only roughly."""
+    """Return what the rule of each mean's cell misses of a weight, or of a group that it follows only roughly."""
     system, best, grading = solution.coarse.system, solution.coarse.values, solution.grading
     is_rough, count = bool(solution.system.problem.curved), system.space.mesh.n_cells
     if integral.of is None and is_rough:
@@ -106,7 +123,7 @@ def _quadrature_errors(
 
 
 def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:
-    """The mean's cell at a site, and a share of the typical error there, which at the site may happen to be zero."""
+    """Return the mean's cell at a site, and a share of the typical error there, which may be zero at the site."""
     mesh, space, parents = at.points.mesh, solution.space, solution.grading.refinement.parents
     parent = int(parents[at.points.cells[0]])
     local, weights = cell_rule(mesh.kind, 2 * space.degree)
@@ -118,28 +135,34 @@ def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]
     u, gradient = near.u.reshape(-1, 1), near.gradient.reshape(mesh.dim, -1, 1)
     changes = np.nan_to_num(at.at(at.u - u, at.gradient - gradient, finite=False) - at.values).reshape(near.u.shape)
     square = np.average(weights @ changes**2 / weights.sum(), weights=space.measures[is_near])
-    strayed = 0.0
+    scatter = 0.0
     if solution.log_variances is not None:
-        spread = relative_spread(solution.log_variances[1, is_near].max()) * np.linalg.norm(at.gradient)
+        # Detail scatters the gradient about its average. The reference's own gradient has some scatter in it already.
+        average = at.gradient - space.gradients(solution.difference, at.points)
+        variance = np.average(solution.log_variances[1, is_near], weights=space.measures[is_near])
+        spread = relative_spread(np.asarray(variance)) * np.linalg.norm(average)
         moved = at.at(at.u.repeat(mesh.dim, axis=0), at.gradient + spread * np.eye(mesh.dim)[:, :, None], finite=False)
-        strayed = float(np.linalg.norm(np.nan_to_num(moved - at.values)))
-    return parent, float(np.sqrt(_LOCAL_SHARE * square + strayed**2))
+        # The reference's difference at the site, which the bar has anyway, is one draw of that scatter.
+        counted = at.at(at.u, average, finite=False) - at.values
+        scatter = float(np.sum(np.nan_to_num(moved - at.values) ** 2) - np.sum(np.nan_to_num(counted) ** 2))
+    return parent, float(np.sqrt(tuning.GRADIENT_LOCAL_VARIANCE_SHARE * square + max(scatter, 0)))
 
 
 def _rival_errors(solution: ReferenceSolution, extreme: Extreme) -> ndarray:
-    """For each of the mean's cells, how far its error could carry it past the extreme, which may move there next."""
+    """Return how far its error could carry each of the mean's cells past the extreme, which may move there next."""
     coarse = extreme.cell_heights(solution.coarse.system, solution.coarse.values)
     fine = np.full(len(coarse), -np.inf)
     np.maximum.at(fine, solution.grading.refinement.parents, extreme.cell_heights(solution.system, solution.values))
     is_in, rivals = np.isfinite(coarse) & np.isfinite(fine), np.zeros(len(coarse))
-    gaps = coarse[is_in] - fine[is_in]
-    gaps = np.minimum(np.abs(gaps), np.abs(gaps - gaps[fine[is_in].argmax()]))  # an error that all share moves nothing
-    rivals[is_in] = (fine[is_in] + 2 * gaps - fine.max()).clip(0, gaps)
+    errors = coarse[is_in] - fine[is_in]
+    # An error that all share moves nothing.
+    errors = np.minimum(np.abs(errors), np.abs(errors - errors[fine[is_in].argmax()]))
+    rivals[is_in] = (fine[is_in] + 2 * errors - fine.max()).clip(0, errors)
     return rivals
 
 
 def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointValue]) -> Errors:
-    """Many points take the field's own bar, and share one adjoint: that of the sum of their errors' sizes."""
+    """Give many points the field's own bar and one shared adjoint, that of the sum of their errors' sizes."""
     coarse_space, refinement = solution.coarse.system.space, solution.grading.refinement
     sites = refinement.to_fine(coarse_space.locator.locate([one.point for one in points.values()]))
     rows = solution.space.evaluation(sites)
@@ -149,7 +172,7 @@ def _errors_at_points(solution: ReferenceSolution, points: Mapping[str, PointVal
     shared = replace(shared, contributions=np.empty(0), remaining=cache(shared.remaining))
     differences = rows @ solution.difference
     return {
-        name: (replace(shared, difference=float(differences[row])), sites[row : row + 1])
+        name: replace(shared, difference=float(differences[row]), site=sites[row : row + 1])
         for row, name in enumerate(points)
     }
 
@@ -172,7 +195,7 @@ class _DerivedErrors:
                 start = solution.coarse.adjoint(quantity, Functional(fine.weights @ solution.grading.transfer))
             lifted = solution.grading.transfer @ start
             correction, load, _ = solution.adjoint_correction(quantity, lifted, fine, solution.coarse.slack)
-            if solution.coarse.slack == _TIGHT_SLACK:
+            if solution.coarse.slack == tuning.DERIVATIVE_SLACK:
                 # A derivative feels the smooth part of what the solve has left, which the mean's space can remove.
                 left = solution.system.dofs.fold(load) - solution.reference.apply(correction)
                 lifted += solution.grading.transfer @ solution.coarse.adjoint(
@@ -215,14 +238,16 @@ class _DerivedErrors:
         for base in entry.bases:
             if base not in self._remaining:
                 values = self._adjoint(base).values
-                left = remaining_error(system, values, has_data=False)[0] * ~is_core
+                left = remaining_error(system, values, has_data=False).energies * ~is_core
                 self._remaining[base] = left, system.operator.top_energies(values).clip(min=0)
         (left_a, top_a), (left_b, top_b) = (self._remaining[base] for base in entry.bases)
         return (np.sqrt(left_a * top_b) + np.sqrt(left_b * top_a)) / 2
 
     def in_sensitivity(self, sensitivity: Sensitivity, base: FunctionalError) -> FunctionalError:
-        """Its errors may happen to cancel. So those from u and from the adjoint count apart too, and so do the cells'
-        contributions to the quantity's own error, in proportion."""
+        """Return the error in a derivative, whose parts may happen to cancel.
+
+        So those from u and from the adjoint also count apart, as does a share of each cell's error in the quantity.
+        """
         solution, adjoints, difference = self._solution, self._adjoints, self._difference(sensitivity)
         adjoint, (below, above) = self._adjoint(sensitivity.quantity), sensitivity.ends(adjoints)
         from_adjoint = float(adjoint.correction @ (above.residual - below.residual)) / (

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.parallel import thread_map
 from pfem.fem.assembly import CellForm
 from pfem.fem.constraints import FixedValue, Tie
@@ -21,12 +22,16 @@ from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import facet_rule
 
 _JUST_INSIDE = 1e-9  # of the way to the centre, so that a conductivity that jumps at a facet is read on this side
-_INSET = 0.8  # of the nodes towards the centre, where the residual in a cell is read
 _CHUNKS_AT_ONCE = 16  # their flows are held until they are added up
 
 
-def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = True) -> tuple[ndarray, ndarray]:
-    """For each cell, estimates of the error's energy and of the integral of its square.
+class RemainingError(NamedTuple):
+    energies: ndarray
+    squares: ndarray
+
+
+def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = True) -> RemainingError:
+    """Return, for each cell, estimates of the error's energy and of the integral of its square.
 
     For a function that answers other data than the problem's, only the residuals between cells count.
     """
@@ -58,11 +63,11 @@ def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = 
         squares[cells] = np.einsum("fn,fn->n", shares, compliances) + (whole - between) * compliances.min(axis=0)
 
     thread_map(fill, kept)
-    return energies, squares / (2 * (2 * degree + 3) * (2 * degree - 1))
+    return RemainingError(energies, squares / (2 * (2 * degree + 3) * (2 * degree - 1)))
 
 
 class _InCells(NamedTuple):
-    """Arrays have the cells on their last axis."""
+    """The residuals of some cells, which are on the last axis of each array."""
 
     cells: ndarray
     facets: ndarray  # (facets,): their numbers in the mesh
@@ -74,7 +79,7 @@ class _InCells(NamedTuple):
 
 
 class _Residuals:
-    """Those of one function, read in some cells at a time."""
+    """The residuals of one function, read in some cells at a time."""
 
     def __init__(self, problem: Problem, space: Space, values: ndarray, has_data: bool) -> None:
         self._problem, self._space, self._values, self._has_data = problem, space, values, has_data
@@ -82,15 +87,17 @@ class _Residuals:
         self._corners = np.array(kind.facets)
         n_facets, self.each = self._corners.shape
         # One Gauss point near each vertex of each facet, just inside the cell. Both cells can order them alike.
-        points = np.array([facet_rule(kind, facet, 2)[0] for facet in range(n_facets)])
+        points = np.array([facet_rule(kind, facet, 2).points for facet in range(n_facets)])
         self._nearest = kind.shape(1, points).argmax(axis=2)
         self._on_facets = (points + _JUST_INSIDE * (kind.centre - points)).reshape(-1, kind.dim)
         self._normals = np.array([kind.facet_normal(facet) for facet in range(n_facets)])
         self._facet_slopes = kind.shape_gradients(degree, self._on_facets).reshape(-1, space.dofs_per_cell)
-        self._inside = kind.centre + _INSET * (kind.nodes(degree) - kind.centre)
+        self._inside = kind.centre + tuning.RESIDUAL_POINT_SCALE * (kind.nodes(degree) - kind.centre)
         self._shapes = kind.shape(degree, self._inside)
         self._slopes = np.ascontiguousarray(kind.shape_gradients(degree, self._inside))
-        self._divergence = np.ascontiguousarray(kind.shape_gradients(degree, kind.nodes(degree))) / _INSET
+        self._divergence = (
+            np.ascontiguousarray(kind.shape_gradients(degree, kind.nodes(degree))) / tuning.RESIDUAL_POINT_SCALE
+        )
         # Second derivatives have a lower degree, so a few modes give them at all the points.
         curvatures = np.einsum("apq,bqn->pabn", self._divergence, self._slopes).reshape(len(self._inside), -1)
         modes, sizes, _ = np.linalg.svd(curvatures, full_matrices=False)
@@ -102,7 +109,7 @@ class _Residuals:
             self.ids.ravel()[beyond] = self.ids.ravel()[before]
 
     def _metric_at(self, points: CellPoints, form: CellForm) -> ndarray:
-        """(dim, dim, q, cells). The operator's own serves if it is the same all over each cell."""
+        """Return the metric (dim, dim, q, cells). The operator's own serves if it is the same all over each cell."""
         if not form.is_uniform:
             diffusion = self._problem.integrand(points).diffusion
             form = CellForm.of(points, form.order, diffusion, None, self._problem.revolution(points))
@@ -131,7 +138,7 @@ class _Residuals:
         return _InCells(cells, facets, facets[:, None] * self.each + ranks, flows, stiffnesses, compliances, inner)
 
     def _inner_energies(self, form: CellForm, nodal: ndarray, changes: ndarray) -> ndarray:
-        """From f + div(k grad u) - c u, with the flux interpolated in each cell, so that k needs no derivative."""
+        """Return the energies of f + div(k grad u) - c u. The flux is interpolated, so that k needs no derivative."""
         problem, mesh, p = self._problem, self._space.mesh, self._space.degree
         points, count = CellPoints(mesh, form.cells, self._inside), len(form.cells)
         metric, revolution, integrand = (
@@ -158,7 +165,7 @@ class _Residuals:
 
 
 def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[tuple[ndarray, ndarray]]:
-    """For the sides with a condition: from the influx that is not met, or the value that is not interpolated."""
+    """Yield sides with a condition, and the energy of their unmet influx or of their value's interpolation error."""
     for wall in problem.walls:
         value = problem.values_of(wall.constraint.value) if isinstance(wall.constraint, FixedValue) else None
         if wall.constraint and not (value and value.varies):
@@ -187,5 +194,5 @@ def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[
 
 
 def _by_facet(array: ndarray, n_facets: int) -> ndarray:
-    """(..., q, cells) as (..., facets, points of each, cells), keeping what is constant in a cell so."""
+    """Reshape (..., q, cells) to (..., facets, points of each, cells), keeping what is constant in a cell so."""
     return array.reshape(*array.shape[:-2], min(array.shape[-2], n_facets), -1, array.shape[-1])

@@ -13,26 +13,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import COORDINATES
 from pfem.base.expressions.tables import LookupTable
 from pfem.base.parallel import thread_map
 from pfem.mesh.cells import CellType
-from pfem.mesh.geometry import CHUNK_NUMBERS
+from pfem.mesh.geometry import CHUNK_NUMBERS, CellPoints
 
-_SAMPLES_PER_ENTRY, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 2**17, 2**20  # over all cells
-_FEWEST_IN_A_CELL = {1: 8, 2: 16, 3: 32}  # about three for each term of a quadratic
 _MOST_IN_A_CELL = 2**15
 _NEAR_VERTEX = 1e-4  # of the way to the centre. A straight jump that only clips a cell still parts one of these off
-_SMOOTH = 0.02  # the most that a quadratic may miss of a smooth datum, next to its spread in the cell
-_ROUGH = 0.05  # where it misses more of a logarithm than this, it is no guide, and the cell takes one value
-_PAST_FIT = 0.25  # what the waves just shorter than a quadratic's do to u, next to its own
 _ROUNDING = 1e-6  # of the values, which may be single precision
 _GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}  # the roots of g^(dim + 1) = g + 1
 
 
 def needs_sampling(scope: Scope, expression: Expression) -> bool:
-    """Values that the scope holds for some points alone, such as the solution's, cannot be sampled elsewhere."""
+    """Return whether it has fine detail, and uses no value that is held for some points alone, as the solution is."""
     names = scope.depends_on(expression) if scope.has_fine_detail(expression) else ()
     return bool(names) and not any(np.ndim(scope.values.get(name, 0)) for name in names if name not in COORDINATES)  # type: ignore[arg-type]
 
@@ -56,19 +52,19 @@ def _pattern(kind: CellType, count: int, start: float, with_vertices: bool) -> P
 
 
 def sample_count(scope: Scope, expression: Expression) -> int:
-    """How many samples the whole of a datum is worth."""
+    """Return how many samples the whole of a datum is worth."""
     entries = max((one.values.size for one in scope.functions(expression) if isinstance(one, LookupTable)), default=0)
-    return int(np.clip(_SAMPLES_PER_ENTRY * entries, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    return int(np.clip(tuning.SAMPLES_PER_ENTRY * entries, tuning.FEWEST_SAMPLES, tuning.MOST_SAMPLES))
 
 
 def batches(
     kind: CellType, wanted: ndarray, is_reference: bool, with_vertices: bool
 ) -> Iterator[tuple[ndarray, Pattern]]:
-    """Places in `wanted`, which is the number of samples for each cell, and the points for them.
+    """Yield places in `wanted`, which is the number of samples for each cell, and the points for them.
 
     The reference has points of its own, so that the luck of the sampling shows in its distance from the solution.
     """
-    fewest = _FEWEST_IN_A_CELL[kind.dim] * (1 if kind.is_simplex else 2)
+    fewest = tuning.FEWEST_CELL_SAMPLES[kind.dim] * (1 if kind.is_simplex else 2)
     counts = 2 ** np.rint(np.log2(wanted.clip(fewest, _MOST_IN_A_CELL))).astype(int)
     for count in np.unique(counts).tolist():
         places, size = np.flatnonzero(counts == count), max(CHUNK_NUMBERS // 2 // count, 1)
@@ -77,13 +73,13 @@ def batches(
 
 
 def misfit(values: ndarray, pattern: Pattern) -> tuple[ndarray, ndarray, ndarray]:
-    """For samples (q, cells): the quadratic's node values, what it leaves of them, and which cells are smooth."""
+    """Fit a quadratic to samples (q, cells). Return its node values, what it leaves, and which cells are smooth."""
     middle = values.mean(axis=0)
     gaps = values - middle
     nodal = pattern.fit @ gaps
     left = gaps - pattern.shapes @ nodal
     missed, spread = np.einsum("qn,qn->n", left, left), np.einsum("qn,qn->n", gaps, gaps)
-    return nodal + middle, left, missed <= _SMOOTH**2 * spread + len(values) * (_ROUNDING * middle) ** 2
+    return nodal + middle, left, missed <= tuning.SMOOTH_MISFIT**2 * spread + len(values) * (_ROUNDING * middle) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +102,7 @@ class Averages:
         is_load: bool,
         is_reference: bool,
     ) -> "Averages":
-        """`sample` takes cells and reference points to values (q, cells). Cells with no `wanted` samples are left out.
+        """Average `sample(cells, local)`, which gives (q, cells), over each cell that has any `wanted` samples.
 
         A datum that is no load keeps its sign.
         """
@@ -121,9 +117,14 @@ class Averages:
             left_out = np.zeros((2, len(cells)))
             if not is_load:
                 missed, whole = np.einsum("qn,qn->n", left, left) / len(left), scaled.var(axis=0)
-                is_flat, level, fitted = (missed > _ROUGH**2) | (signs == 0), scaled.mean(axis=0), whole - missed
-                left_out[:] = np.where(is_flat, [fitted, whole], [_PAST_FIT * np.minimum(fitted, missed), missed])
+                is_flat = (missed > tuning.ROUGH_LOG_MISFIT**2) | (signs == 0)
+                level, fitted = scaled.mean(axis=0), whole - missed
+                left_out[:] = np.where(
+                    is_flat, [fitted, whole], [tuning.SHORT_WAVE_WEIGHT * np.minimum(fitted, missed), missed]
+                )
                 nodal, left = np.where(is_flat, level, nodal), np.where(is_flat, scaled - level, left)
+                # The spread of a few distinct materials is far less than that of a lognormal of the same variance.
+                left_out[1] = np.max([_log_variance(left * np.abs(signs) * power) for power in (1, -1)], axis=0)
                 power = -1 if is_divisor and is_reference else 1
                 nodal += power * np.log(np.exp(left * (power * np.abs(signs))).mean(axis=0))
             return cells[~is_smooth], nodal[:, ~is_smooth], signs[~is_smooth], (left_out * abs(signs))[:, ~is_smooth]
@@ -134,15 +135,33 @@ class Averages:
         rows[cells] = np.arange(len(cells))
         return cls(kind, rows, nodal, signs, left_out.clip(min=0))
 
-    def at(self, cells: ndarray, local: ndarray) -> ndarray:
-        """(q, cells), for cells that are not smooth."""
-        rows = self.rows[cells]
-        values, signs = self.kind.shape(2, local) @ self.nodal[:, rows], self.signs[rows]
+    def at(self, points: CellPoints) -> ndarray:
+        """Return the values (q, cells) in cells that are not smooth."""
+        rows = self.rows[points.cells]
+        values, signs = points.interpolate(2, self.nodal[:, rows]), self.signs[rows]
         return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))
 
 
+def _log_variance(logs: ndarray) -> ndarray:
+    """Return that of the lognormal whose spread is the same share of its mean as that of these samples (q, cells)."""
+    values = np.exp(logs - logs.max(axis=0))
+    return np.log1p(values.var(axis=0) / values.mean(axis=0) ** 2)
+
+
+def harmonic_tensors(
+    kind: CellType, cells: ndarray, wanted: ndarray, sample: Callable[[ndarray, ndarray], ndarray]
+) -> ndarray:
+    """Return the inverse of the mean inverse (cells, dim, dim) of the tensors (dim, dim, q, cells) from `sample`."""
+    found = []
+    for places, pattern in batches(kind, wanted, True, False):
+        inverses = np.linalg.inv(sample(cells[places], pattern.local).T)
+        found.append((places, np.linalg.inv(inverses.mean(axis=1))))
+    places, tensors = map(np.concatenate, zip(*found, strict=True))
+    return tensors[np.argsort(places)]
+
+
 def sampling_error(by_cell: ndarray, dim: int) -> float:
-    """The size of a sum of errors of sampling. They are independent, but the cells along a layer may share one."""
+    """Return the size of a sum of sampling errors. They are independent, but cells along a layer may share one."""
     size = float(np.linalg.norm(by_cell))
     count = 1 / np.sum((by_cell / size) ** 4) if size else 1
     return size * count ** ((dim - 1) / (2 * dim))

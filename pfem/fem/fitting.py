@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.expressions.level_sets import level_sets
 from pfem.base.parallel.cached import cached_property
@@ -18,12 +20,6 @@ from pfem.mesh.simplices import as_simplices
 from pfem.mesh.smooth.shape import at_vertices
 from pfem.mesh.topology import pair_keys
 
-# How far a surface may bend away from a plane across a cell, as a share of the cell. It gives a circle 8 to 16 sides.
-_MOST_BEND = {1: 0.1, 2: 0.1, 3: 0.17}
-_SNAP_SHARE = 0.1
-_SMALLEST_SHARE = 1e-3  # of a surface's extent; at its cusps, no cell is small enough to find it flat
-_MOST_PASSES = 100
-_MOST_HALVINGS = {2: 6, 3: 2}
 SPARE_CELLS = 300_000  # a mesh may grow by this many cells, or double, to follow its data
 
 
@@ -31,6 +27,18 @@ SPARE_CELLS = 300_000  # a mesh may grow by this many cells, or double, to follo
 class Fit:
     refinement: RefinementMap
     curved: frozenset[Expression]  # the data whose jumps the straight cuts follow only roughly
+
+
+class _LevelSamples(NamedTuple):
+    values: ndarray  # (members, q), at a lattice of points
+    bends: ndarray  # how far those are from linear
+    sizes: ndarray  # of the members
+
+
+class _LevelRanges(NamedTuple):
+    low: ndarray  # the least sample on each member
+    high: ndarray
+    slopes: ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +56,19 @@ class _Surface:
         return replace(self, level=level, known_extent=self.extent)
 
     @cached_property
-    def _samples(self) -> tuple[ndarray, ndarray, ndarray]:
-        """The level at a lattice of points (members, q), how far it is from linear, and the members' sizes."""
+    def _samples(self) -> _LevelSamples:
         shape = self.level.shape
         assert shape is not None
         points = self.level.points(shape.nodes(3))
         values, count = self.level.at(points), len(shape.corners)
         bends = np.abs(values - values[:, :count] @ shape.shape(1, shape.nodes(3)).T)
-        return values, np.nan_to_num(bends).max(axis=1), np.ptp(points, axis=1).max(axis=1)
+        return _LevelSamples(values, np.nan_to_num(bends).max(axis=1), np.ptp(points, axis=1).max(axis=1))
 
     @cached_property
-    def _ranges(self) -> tuple[ndarray, ndarray, ndarray]:
-        """The least and greatest sample on each member, and the level's slope there."""
+    def _ranges(self) -> _LevelRanges:
         values, _, sizes = self._samples
         low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-        return low, high, (high - low) / sizes
+        return _LevelRanges(low, high, (high - low) / sizes)
 
     @cached_property
     def is_crossed(self) -> ndarray:
@@ -74,9 +80,9 @@ class _Surface:
         return is_crossed
 
     def roots(self, places: ndarray) -> ndarray:
-        """A point of the surface in each of these members, between its least and its greatest sample."""
+        """Return a point of the surface in each of these members, between its least and its greatest sample."""
         assert self.level.shape is not None
-        points, values = self.level.only(places).points(self.level.shape.nodes(3)), self._samples[0][places]
+        points, values = self.level.only(places).points(self.level.shape.nodes(3)), self._samples.values[places]
         start, end = (points[np.arange(len(places)), pick(values, axis=1)] for pick in (np.nanargmin, np.nanargmax))
         low, high, slopes = (column[places] for column in self._ranges)
         shares = find_roots(
@@ -89,7 +95,7 @@ class _Surface:
         """Whether the surface may pass between the samples."""
         low, high, slopes = self._ranges
         gap = np.maximum(low, -high)
-        is_hidden = (gap > self.slack * slopes) & ((gap < self._samples[1] / 4) | self.level.bounds().steep)
+        is_hidden = (gap > self.slack * slopes) & ((gap < self._samples.bends / 4) | self.level.bounds().steep)
         is_hidden[is_hidden] = self.level.only(is_hidden).exceeds(
             -np.sign(low[is_hidden]), self.slack * slopes[is_hidden]
         )
@@ -98,7 +104,7 @@ class _Surface:
     @cached_property
     def is_curved(self) -> bool:
         """Whether a straight cut would miss it. Along a line it cannot."""
-        is_bent = self._samples[1] > self.slack * self._ranges[2]
+        is_bent = self._samples.bends > self.slack * self._ranges.slopes
         is_spanned = self.level.shape is not None and self.level.shape.dim > 1
         return is_spanned and bool((is_bent & self.is_crossed).any())
 
@@ -112,14 +118,14 @@ class _Surface:
     def too_coarse(self) -> ndarray:
         """The cells that must be smaller before they are cut."""
         (low, high, _), (_, bends, sizes) = self._ranges, self._samples
-        is_bent = self.is_crossed & (sizes > _SMALLEST_SHARE * self.extent)
-        is_bent &= bends > _MOST_BEND[self.level.mesh.dim] * (high - low)
+        is_bent = self.is_crossed & (sizes > tuning.CUT_SMALLEST_CELL * self.extent)
+        is_bent &= bends > tuning.CUT_MOST_BEND[self.level.mesh.dim] * (high - low)
         if self.level.shape is not None and self.level.shape.dim > 1:
             # A sliver that lies along the surface sees little of the level's slope.
             steps = 1e-3 * sizes[is_bent, None, None] * np.eye(self.level.mesh.dim)
             centres = self.level.only(is_bent).points(self.level.shape.centre[None])
             rises = 500 * np.linalg.norm(self.level.at(centres + steps) - self.level.at(centres - steps), axis=1)
-            is_bent[is_bent] = bends[is_bent] > _MOST_BEND[self.level.mesh.dim] * rises
+            is_bent[is_bent] = bends[is_bent] > tuning.CUT_MOST_BEND[self.level.mesh.dim] * rises
         return self.level.cells[is_bent | (self.is_hidden & (sizes > 100 * self.slack))]
 
     @cached_property
@@ -131,20 +137,20 @@ class _Surface:
         values = level.at(
             level.points(np.concatenate([level.shape.vertices, level.shape.vertices[edges].mean(axis=1)]))
         )
-        slopes = np.ptp(values, axis=1, keepdims=True) / self._samples[2][self.is_crossed | self._is_touched, None]
-        # Along each edge the level is taken for a parabola, turned so that it has a summit.
+        slopes = np.ptp(values, axis=1, keepdims=True) / self._samples.sizes[self.is_crossed | self._is_touched, None]
+        # Along each edge the level is taken for a parabola, turned so that it has a peak.
         bends = values[:, -len(edges) :] - values[:, edges].mean(axis=2)
         start, end = np.moveaxis(values[:, edges] * np.sign(bends)[..., None], 2, 0)
         with np.errstate(all="ignore"):
             places = (0.5 + (end - start) / (8 * np.abs(bends))).clip(0, 1)
-        summits = start + (end - start) * places + 4 * np.abs(bends) * places * (1 - places)
-        is_chord = (summits > 2 * np.maximum(start, end)) & (summits > self.slack * slopes)
+        peaks = start + (end - start) * places + 4 * np.abs(bends) * places * (1 - places)
+        is_chord = (peaks > 2 * np.maximum(start, end)) & (peaks > self.slack * slopes)
         vertices = mesh.cells[level.members] if level.role == "region" else mesh.side_vertices(level.members)
-        return vertices[:, edges][is_chord], places[is_chord], summits[is_chord]
+        return vertices[:, edges][is_chord], places[is_chord], peaks[is_chord]
 
     @property
     def _is_touched(self) -> ndarray:
-        return np.maximum(self._ranges[0], -self._ranges[1]) < self._samples[1]
+        return np.maximum(self._ranges.low, -self._ranges.high) < self._samples.bends
 
 
 def may_jump(datum: Datum) -> bool:
@@ -152,7 +158,7 @@ def may_jump(datum: Datum) -> bool:
 
 
 def _may_break(datum: Datum) -> ndarray:
-    """For each member, whether the datum may jump in it, or pass a point of a table."""
+    """Return, for each member, whether the datum may jump in it, or pass a point of a table."""
     bounds = datum.bounds()
     return bounds.jumps | bounds.steep if datum.scope.functions(datum.expression) else bounds.jumps
 
@@ -174,7 +180,7 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
         cuts = [Cut(one.level.at, one.level.cells[one.is_crossed], snap * one.is_curved) for one in surfaces]
         return cut_cells(refinement.fine, cuts)
 
-    for _ in range(_MOST_PASSES):
+    for _ in range(tuning.CUT_MOST_PASSES):
         surfaces = [surface for surface in surfaces if surface.is_crossed.any() or surface.is_hidden.any()]
         if not surfaces:
             return Fit(refinement, frozenset())
@@ -184,7 +190,7 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
             break
         advance(refine_cells(refinement.fine, marked, long_share=0.8))
     rough = frozenset(one.source for one in surfaces if one.is_curved or len(one.too_coarse))
-    step = cut(_SNAP_SHARE / closer**2)
+    step = cut(tuning.CUT_SNAP_SHARE / closer**2)
     if closer == 1 or not any(surface.is_curved for surface in surfaces):
         return Fit(refinement.then(step), rough)
     surfaces = [surface for surface in surfaces if surface.is_curved]
@@ -193,25 +199,26 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
 
     def chords() -> tuple[ndarray, ndarray, ndarray]:
         ends, places, gaps = map(np.concatenate, zip(*(surface.chords for surface in surfaces), strict=True))
-        return ends, places, gaps / np.repeat(typical, [len(surface.chords[0]) for surface in surfaces]).clip(1e-300)
+        counts = [len(edges) for edges, _, _ in (surface.chords for surface in surfaces)]
+        return ends, places, gaps / np.repeat(typical, counts).clip(1e-300)
 
     # Where the cells are smaller, an answer is likely to feel the gap more. So each is measured by those beside it.
     ends, _, gaps = chords()
     nearby = at_vertices(refinement.fine, ends, gaps.clip(max=1))
-    for _ in range(_MOST_HALVINGS[mesh.dim]):
+    for _ in range(tuning.CUT_MOST_HALVINGS[mesh.dim]):
         ends, places, gaps = chords()
         deep = np.flatnonzero(gaps > nearby[ends].max(axis=1) / closer)
         deep = deep[np.unique(pair_keys(*ends[deep].T), return_index=True)[1]]
         if not len(deep):
             break
         advance(halving := split_edges(refinement.fine, ends[deep], places[deep]))
-        advance(step := cut(_SNAP_SHARE / closer**2))
+        advance(step := cut(tuning.CUT_SNAP_SHARE / closer**2))
         nearby = step.pass_point_array(halving.pass_point_array(nearby))
     return Fit(refinement, rough)
 
 
 def is_near_curve(datum: Datum) -> ndarray:
-    """For each member, whether a curved jump passes through it."""
+    """Return, for each member, whether a curved jump passes through it."""
     curves = [one.level.members[one.is_crossed] for one in _surfaces_of(datum) if one.is_curved]
     return np.isin(datum.members, np.concatenate([datum.members[:0], *curves]))
 
@@ -238,10 +245,10 @@ def _as_rounded(surfaces: list[_Surface]) -> list[_Surface]:
 
 
 def _has_twin(surface: _Surface, others: list[_Surface], reach: float) -> bool:
-    """Whether another surface runs beside this one, within `reach` but distinct from it."""
+    """Return whether another surface runs beside this one, within `reach` but distinct from it."""
     roots = surface.roots(np.flatnonzero(surface.is_crossed))
     for other in others if len(roots) else ():
-        distances = np.abs(other.level.at(roots)) / np.median(other._ranges[2])
+        distances = np.abs(other.level.at(roots)) / np.median(other._ranges.slopes)
         if np.mean((distances > 10 * surface.slack) & (distances < 2 * reach)) > 0.9:
             return True
     return False

@@ -1,18 +1,21 @@
 """Quantities of interest, each of which can be linearised into a functional of the solution."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
+from pfem.base.expressions.switches import Switch, U
 from pfem.errors import InputError
+from pfem.fem.corner_gradient import corner_gradient
+from pfem.fem.cut_rules import CutRule, cut_rules
 from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import (
-    Outcome,
     Quadrature,
     load_vector,
     map_chunks,
@@ -22,7 +25,7 @@ from pfem.fem.integrate import (
     volume_weights,
 )
 from pfem.fem.jumps import ValueJumps
-from pfem.fem.observables import Observed
+from pfem.fem.observables import Observed, switches_of
 from pfem.fem.problem import Problem
 from pfem.fem.selections import Group, off_axis
 from pfem.fem.space import Space
@@ -33,17 +36,19 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap
 
 _ON_A_FACET = 1e-7  # a shape function that is smaller at a point is zero there
+_ON_A_FRONT = 1e-6  # of the range of u
 
 
 @dataclass(frozen=True, eq=False)
 class Functional:
-    """u ↦ weights @ u + constant"""
+    """The map u ↦ weights @ u + constant."""
 
     weights: ndarray
     constant: float = 0.0
     site: LocatedPoints | None = None  # where it is a value at a point
     lift: ndarray | None = None  # for a flow: minus the adjoint's values at the fixed nodes
     observed: Observed | None = None  # at that site, unless it is the value of u
+    is_on_walls: bool = False  # whether it comes from the conditions on the walls at that site
 
     def __call__(self, values: ndarray) -> float:
         return float(self.weights @ values + self.constant)
@@ -70,10 +75,10 @@ class QuantityOfInterest(ABC):
 
     @abstractmethod
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        """The functional that agrees with the quantity at these values, and to first order near them."""
+        """Return the functional that agrees with the quantity at these values, and to first order near them."""
 
     def value(self, system: Discretisation, values: ndarray) -> float:
-        """At these values, which may cost far less than its functional."""
+        """Return the quantity at these values, which may cost far less than its functional."""
         return self.linearise(system, values)(values)
 
     @abstractmethod
@@ -81,11 +86,11 @@ class QuantityOfInterest(ABC):
         """Raise `InputError` if the quantity has no meaning here."""
 
     def refined(self, coarse: Functional, refinement: RefinementMap) -> "QuantityOfInterest":
-        """The same quantity, with what its functional on a coarser mesh tells of it."""
+        """Return the same quantity, with what its functional on a coarser mesh tells of it."""
         return self
 
     def divergence(self, problem: Problem, jumps: ValueJumps) -> str | None:
-        """Why the exact value is infinite, if that is known beforehand."""
+        """Say why the exact value is infinite, if that is known beforehand."""
         return None
 
 
@@ -103,10 +108,22 @@ class PointValue(QuantityOfInterest):
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         if self.of is None:
             return value_at(system.space, self.site(system.space))
-        return _observed_at(self._observed(self.of, system, values))
+        observed, space = self._observed(self.of, system, values), system.space
+        corner = corner_gradient(system.problem, space, self.site(space)) if observed.uses_gradient else None
+        if corner is None:
+            return _observed_at(observed)
+        vars(observed)["gradient"] = (corner.rows @ values + corner.constants)[:, None, None]
+        by_u, by_gradient = observed.slopes()
+        weights = by_u.item() * value_at(space, self.site(space)).weights + by_gradient.ravel() @ corner.rows
+        return Functional(weights, float(observed.values.item() - weights @ values), self.site(space), is_on_walls=True)
 
     def value(self, system: Discretisation, values: ndarray) -> float:
-        return float(self._observed(self.of, system, values).values[0, 0]) if self.of else super().value(system, values)
+        observed = self._observed(self.of, system, values) if self.of else None
+        if observed is None or (
+            observed.uses_gradient and corner_gradient(system.problem, system.space, self.site(system.space))
+        ):
+            return super().value(system, values)
+        return float(observed.values[0, 0])
 
     def _observed(self, of: Expression, system: Discretisation, values: ndarray) -> Observed:
         site = self.site(system.space)
@@ -139,6 +156,35 @@ class OverGroup(QuantityOfInterest):
                 f"{self.key}: this group is empty. Check how the mesh defines it, or what was laid over it."
             )
 
+    def _chunks(self, system: Discretisation) -> list[Quadrature]:
+        problem, space, members = system.problem, system.space, self.group.members(system.problem.mesh)
+        order = 2 * space.degree + problem.axisymmetric + bool(self.of and problem.scope.varies(self.of))
+        if self.group.role == "boundary":
+            return over_sides(problem, members, order + 2)
+        more = determinant_order(problem.mesh)
+        return over_cells(problem, lambda affine: order + (0 if affine else more), 4 * space.dofs_per_cell, members)
+
+
+def _observed(of: Expression, rule: Quadrature, space: Space, values: ndarray) -> Observed:
+    return Observed(of, rule.problem, space, values, rule.points, rule.facet)
+
+
+def _cut(chunk: Quadrature, switches: list[Switch], space: Space, values: ndarray) -> Iterator[CutRule]:
+    def evaluate(switch: Switch, points: CellPoints) -> ndarray:
+        observed = Observed(switch.part, chunk.problem, space, values, points, chunk.facet)
+        return observed.u if switch.part is U else observed.at(observed.u, observed.gradient, finite=False)
+
+    return cut_rules(chunk, switches, evaluate, space.degree)
+
+
+class _Sums(NamedTuple):
+    """What some cells, or their sides, add to an integral."""
+
+    cells: ndarray
+    totals: ndarray
+    measures: ndarray
+    weights: ndarray  # (cells, nodes), or empty where they are not wanted
+
 
 @dataclass(frozen=True)
 class Integral(OverGroup):
@@ -149,47 +195,54 @@ class Integral(OverGroup):
         if self.of is None:
             weights = integral_weights(system.problem, space, self.group)
             return Functional(weights / weights.sum() if self.is_average else weights)
-
-        def integrate(observed: Observed, measures: ndarray) -> tuple[ndarray, ndarray, float, float]:
-            return observed.points.cells, observed.weights(measures), (measures * observed.values).sum(), measures.sum()
-
-        weights, total, measure = np.zeros(space.size), 0.0, 0.0
-        for cells, of_cells, part, size in self._over_chunks(system, values, integrate):
-            np.add.at(weights, space.cell_dofs[cells], of_cells)
-            total, measure = total + part, measure + size
-        scale = measure if self.is_average else 1
-        return Functional(weights / scale, (total - float(weights @ values)) / scale)
+        sums = self._sums(system, values, with_weights=True)
+        weights = np.bincount(space.cell_dofs[sums.cells].ravel(), sums.weights.ravel(), space.size)
+        scale = sums.measures.sum() if self.is_average else 1
+        return Functional(weights / scale, float(sums.totals.sum() - weights @ values) / scale)
 
     def value(self, system: Discretisation, values: ndarray) -> float:
         return float(self.cell_totals(system, values).sum()) if self.of else super().value(system, values)
 
     def cell_totals(self, system: Discretisation, values: ndarray) -> ndarray:
-        """What each cell, or its sides, adds to the integral of `of`."""
+        """Return what each cell, or its sides, adds to the integral of `of`."""
+        sums = self._sums(system, values, with_weights=False)
+        totals = np.bincount(sums.cells, sums.totals, system.space.mesh.n_cells)
+        return totals / (sums.measures.sum() if self.is_average else 1)
 
-        def integrate(observed: Observed, measures: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-            return observed.points.cells, (measures * observed.values).sum(axis=0), measures.sum(axis=0)
+    def observations(
+        self, system: Discretisation, values: ndarray, cells: ndarray
+    ) -> Iterator[tuple[Observed, ndarray]]:
+        """Yield `of` at the Gauss points of the cells in a mask, with each point's weight in the quantity."""
+        assert self.of is not None
+        chunks = self._chunks(system)
+        scale = sum(map_chunks(lambda one: (one.measures * self._shares(one)).sum(), chunks)) if self.is_average else 1
+        for chunk in (one.only(chosen) for one in chunks if (chosen := cells[one.points.cells]).any()):
+            yield _observed(self.of, chunk, system.space, values), chunk.measures * self._shares(chunk) / scale
 
-        cells, totals, sizes = map(np.concatenate, zip(*self._over_chunks(system, values, integrate), strict=True))
-        return np.bincount(cells, totals, system.space.mesh.n_cells) / (sizes.sum() if self.is_average else 1)
+    def _shares(self, rule: Quadrature) -> ndarray | float:
+        mesh = rule.problem.mesh
+        return 1.0 if rule.facet is None else side_shares(mesh, rule.points.cells * len(mesh.kind.facets) + rule.facet)
 
-    def _over_chunks(
-        self, system: Discretisation, values: ndarray, work: Callable[[Observed, ndarray], Outcome]
-    ) -> list[Outcome]:
-        problem, space, of = system.problem, system.space, self.of
+    def _sums(self, system: Discretisation, values: ndarray, with_weights: bool) -> _Sums:
+        space, of = system.space, self.of
         assert of is not None
-        mesh, members = problem.mesh, self.group.members(problem.mesh)
-        order = 2 * space.degree + problem.axisymmetric + problem.scope.varies(of)
-        if self.group.role == "boundary":
-            chunks, shares = over_sides(problem, members, order + 2), side_shares(mesh, members)
-        else:
-            width, more = 4 * space.dofs_per_cell, determinant_order(mesh)
-            chunks = over_cells(problem, lambda affine: order + (0 if affine else more), width, members)
+        switches = switches_of(of, system.problem, values)
 
-        def on_chunk(chunk: Quadrature) -> Outcome:
-            measures = chunk.measures * (1 if chunk.facet is None else shares[chunk.places])
-            return work(Observed(of, problem, space, values, chunk.points, chunk.facet), measures)
+        def summed(rule: Quadrature) -> _Sums:
+            observed, measures = _observed(of, rule, space, values), rule.measures * self._shares(rule)
+            weights = observed.weights(measures) if with_weights else np.empty((len(rule.points.cells), 0))
+            return _Sums(rule.points.cells, (measures * observed.values).sum(axis=0), measures.sum(axis=0), weights)
 
-        return map_chunks(on_chunk, chunks)
+        def on_chunk(chunk: Quadrature) -> _Sums:
+            sums = summed(chunk)
+            for cut in _cut(chunk, switches, space, values):
+                _, sums.totals[cut.places], _, sums.weights[cut.places] = summed(cut.rule)
+                for switch, rule in cut.fronts if with_weights else ():
+                    jumps = rule.measures * self._shares(rule) * _observed(of, rule, space, values).values
+                    sums.weights[cut.places] += _observed(switch.part, rule, space, values).weights(jumps)
+            return sums
+
+        return _Sums(*map(np.concatenate, zip(*map_chunks(on_chunk, self._chunks(system)), strict=True)))
 
     def check(self, problem: Problem, space: Space) -> None:
         super().check(problem, space)
@@ -200,7 +253,7 @@ class Integral(OverGroup):
 
 @dataclass(frozen=True)
 class Extreme(OverGroup):
-    """It is linearised as the value at the place where it lies."""
+    """A maximum or a minimum, which is linearised as the value at the place where it lies."""
 
     sign: int  # 1 for a maximum, and -1 for a minimum
 
@@ -225,17 +278,28 @@ class Extreme(OverGroup):
         def heights(points: CellPoints, facet: int | None) -> ndarray:
             return self.sign * Observed(of, problem, space, values, points, facet).values
 
-        summit = highest_point(heights, problem.mesh, self.group.role, self.group.members(problem.mesh), space.degree)
-        return _observed_at(Observed(of, problem, space, values, *summit))
+        switches, members = switches_of(of, problem, values), self.group.members(problem.mesh)
+        cuts = [
+            cut for chunk in (self._chunks(system) if switches else ()) for cut in _cut(chunk, switches, space, values)
+        ]
+        rules = [rule for cut in cuts for rule in (cut.rule, *(rule for _, rule in cut.fronts))]
+        near_fronts = [(rule.points, rule.facet) for rule in rules]
+        peak = highest_point(heights, problem.mesh, self.group.role, members, space.degree, near_fronts)
+        functional = _observed_at(observed := Observed(of, problem, space, values, *peak))
+        of_u_alone = switches and switches[0].part is U and not (observed.uses_gradient or problem.scope.varies(of))
+        # An extreme at a break in u goes wherever that value of u does, and stays as it is.
+        if of_u_alone and np.abs(switches[0].levels - observed.u.item()).min() <= _ON_A_FRONT * np.ptp(values):
+            return replace(functional, weights=0 * functional.weights, constant=observed.values.item())
+        return functional
 
     def place(self, system: Discretisation, values: ndarray) -> tuple[float, ...]:
-        """Where it lies, in the user's coordinates."""
+        """Return where it lies, in the user's coordinates."""
         mesh, site = system.problem.mesh, self.linearise(system, values).site
         assert site is not None
         return tuple(mesh.to_world(positions(mesh, site.cells, site.local))[0].tolist())
 
     def cell_heights(self, system: Discretisation, values: ndarray) -> ndarray:
-        """For each cell, about the highest of sign × `of` in it, or minus infinity outside the group."""
+        """Return, for each cell, about the highest of sign × `of` in it, or minus infinity outside the group."""
         problem, space, mesh = system.problem, system.space, system.problem.mesh
         heights = np.full(mesh.n_cells, -np.inf)
         assert self.of is not None
@@ -252,7 +316,7 @@ class Inflow(OverGroup):
         return True
 
     def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
-        """It is the sum of the inflows through these sides, each times its factor."""
+        """Return the sides and the factors whose weighted inflows add up to this quantity."""
         sides = self.group.members(mesh)
         return sides, np.ones(len(sides))
 
@@ -275,7 +339,7 @@ class Inflow(OverGroup):
 
 @dataclass(frozen=True)
 class Flow(QuantityOfInterest):
-    """Across interfaces. With a source on one, that is the mean of the flows at its two faces."""
+    """The flow across interfaces. With a source on one, that is the mean of the flows at its two faces."""
 
     interfaces: tuple[str, ...]
 
@@ -284,7 +348,6 @@ class Flow(QuantityOfInterest):
         return True
 
     def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
-        """It is the sum of the inflows through these sides, each times its factor."""
         twins = np.hstack([mesh.twin_sides[name] for name in self.interfaces])
         return twins.ravel(), np.repeat([-0.5, 0.5], twins.shape[1])
 
@@ -331,7 +394,7 @@ def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.
 
 
 def integral_weights(problem: Problem, space: Space, group: Group) -> ndarray:
-    """The weights of ∫ u."""
+    """Return the weights of ∫ u."""
     mesh, members = problem.mesh, group.members(problem.mesh)
     if group.role == "boundary":
         shares = side_shares(mesh, members)

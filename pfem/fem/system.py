@@ -11,6 +11,7 @@ from pfem.fem.assembly import assemble_matrix
 from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
+from pfem.fem.fronts import Front, fronts_of
 from pfem.fem.integrate import load_vector, over_cells
 from pfem.fem.jacobian import JacobianRest
 from pfem.fem.matrix_free import MatrixFreeOperator
@@ -32,34 +33,42 @@ class Discretisation(ABC):
 
     @abstractmethod
     def apply(self, values: ndarray) -> ndarray:
-        """A u"""
+        """Return A u."""
 
     @property
     @abstractmethod
     def diagonal(self) -> ndarray:
-        """That of A."""
+        """The diagonal of A."""
 
     @cached_property
     def dofs(self) -> DofMap:
         return dof_map(self.problem, self.space)
 
     @cached_property
+    def fronts(self) -> list[Front]:
+        return list(fronts_of(self.problem, self.space))
+
+    @cached_property
     def boundary(self) -> BoundaryTerms:
-        return BoundaryTerms(self.problem, self.space)
+        return BoundaryTerms(self.problem, self.space, self.fronts)
 
     @cached_property
     def jacobian_rest(self) -> JacobianRest | None:
-        """None where the matrix is the whole Jacobian."""
-        return (JacobianRest(self.problem, self.space) or None) if self.problem.state else None
+        """The Jacobian less the matrix, or None where the matrix is all of it."""
+        return (JacobianRest(self.problem, self.space, self.fronts) or None) if self.problem.state else None
 
     @cached_property
     def cell_loads(self) -> dict[Term, ndarray]:
         """The load of each cell term that has one."""
-        return {
-            term: term_load(self.problem, self.space, term)
-            for term in self.problem.cell_terms
-            if "load" in self.problem.densities_of(term)
+        problem, space = self.problem, self.space
+        loads = {
+            term: term_load(problem, space, term) for term in problem.cell_terms if "load" in problem.densities_of(term)
         }
+        for front in (front for front in self.fronts if front.sides is None):
+            np.add.at(
+                loads.setdefault(front.term, np.zeros(space.size)), space.cell_dofs[front.cells], front.loads(space)
+            )
+        return loads
 
     @cached_property
     def load(self) -> ndarray:
@@ -75,7 +84,7 @@ class Discretisation(ABC):
 
 
 class System(Discretisation):
-    """Assembled. `A x = b` is the system for the unknowns, which is symmetric and positive definite."""
+    """The assembled equations. `A x = b` is the system for the unknowns, which is symmetric and positive definite."""
 
     def __init__(
         self,
@@ -121,7 +130,7 @@ class System(Discretisation):
 
 
 class MatrixFreeSystem(Discretisation):
-    """For the reference, whose matrix would cost more than all the rest of a run."""
+    """The equations of the reference, whose matrix would cost more than all the rest of a run."""
 
     @cached_property
     def operator(self) -> MatrixFreeOperator:
@@ -143,7 +152,7 @@ class MatrixFreeSystem(Discretisation):
 
 
 def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None = None) -> ndarray:
-    """∫ load v for one cell term."""
+    """Return ∫ load v for one cell term."""
     # The load of a nonlinear term holds its mass times u, so the two must share a rule.
     order = problem.matrix_order if term in problem.nonlinear_terms else problem.load_order
     chunks = over_cells(problem, lambda affine: order(space.degree, affine), space.dofs_per_cell + 4, cells)

@@ -8,12 +8,13 @@ from pfem.mesh.mesh import Frame
 
 _SAMPLED_POINTS = 2000  # enough that short decimals are no coincidence
 _AS_GOOD_AS_ZERO = 1e-12  # of the largest coordinate; such numbers are noise, and show nothing of the digits
-_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 2e-7, 1e-15  # a few units in the last place
+_SINGLE_ROUNDING = 2e-7  # a few units in the last place of single precision
+_DOUBLE_ROUNDING = 1e-15  # and of double precision
 _DECIMALS = range(5, 12)  # fewer are round numbers that were meant, and more cannot be told from doubles
 _WHOLE = 1e-3  # how near a whole number a double comes when shifted by up to 11 decimals
 _GENERATOR_ERROR = 1e-8  # of the extent: mesh generators place nodes by iterations that stop at about 1e-9
-# A mesh is flat within its rounding, held between these shares of its extent: CAD's tolerance, and a visible bend.
-_ALWAYS_FLAT, _NEVER_FLAT = 1e-7, 1e-4
+_ALWAYS_FLAT = 1e-7  # of its extent: a mesh is flat within CAD's tolerance, however little it is rounded
+_NEVER_FLAT = 1e-4  # of its extent: a visible bend is not flat, however much it is rounded
 _NOT_FLAT = {
     1: "it holds only lines, and they do not lie on one straight line. If they are the edges of a 2D or 3D model, mesh "
     "the surface or volume too and put it in a group (in Gmsh, add a Physical Surface or Physical Volume).",
@@ -27,7 +28,7 @@ def box_of(points: ndarray) -> ndarray:
 
 
 def rounding_of(points: ndarray) -> float:
-    """How far a point may be from where it was meant, judging by the digits that the coordinates have."""
+    """Return how far a point may be from where it was meant, judging by the digits that the coordinates have."""
     sample = np.abs(points[:: len(points) // _SAMPLED_POINTS + 1]).ravel()
     sample = sample[sample > _AS_GOOD_AS_ZERO * sample.max()]
     box = box_of(points)
@@ -43,7 +44,7 @@ def rounding_of(points: ndarray) -> float:
 
 
 def flatten(points: ndarray, used: ndarray, dim: int, rounding: float) -> tuple[ndarray, Frame | None]:
-    """Points (n, 3) in the axes of the line or plane that the `used` ones lie in."""
+    """Return points (n, 3) in the axes of the line or plane that the `used` ones lie in."""
     if dim == 3:
         return points, None
     box = box_of(used)

@@ -19,13 +19,13 @@ _MEASURES = ("count", "length", "area", "volume")
 
 
 def cell_qualities(mesh: Mesh) -> ndarray:
-    """The mean ratio at each cell's worst point: 1 for a regular simplex, a square or a cube, and 0 for a flat cell."""
+    """Return the mean ratio at each cell's worst point: 1 for a regular simplex, square or cube, and 0 if flat."""
     dim = mesh.dim
     metric = np.linalg.inv((np.eye(dim) + 1) / 2) if mesh.kind.is_simplex else np.eye(dim)
     qualities = np.empty(mesh.n_cells)
     for cells, jacobian in jacobians(mesh):
         squares = np.einsum("ia...,ab,ib...->...", jacobian, metric, jacobian, optimize=True)
-        volumes = adjugate(jacobian)[1] ** 2 * np.linalg.det(metric)
+        volumes = adjugate(jacobian).determinant ** 2 * np.linalg.det(metric)
         qualities[cells] = (dim * volumes ** (1 / dim) / np.maximum(squares, 1e-300)).min(axis=0)
     return qualities
 
@@ -46,7 +46,7 @@ def describe(mesh: Mesh) -> dict[str, Any]:
         "vertices": len(mesh.points),
         "order": mesh.order,
         "curved": mesh.curved_nodes is not None,
-        "pieces": int(piece_labels(mesh)[0]),
+        "pieces": int(piece_labels(mesh).number),
         "quality": {
             "min": float(qualities.min()),
             "median": float(np.median(qualities)),
@@ -86,7 +86,7 @@ def _wall_centre(mesh: Mesh, sides: ndarray) -> list[float]:
 
 
 def _moments(points: CellPoints, weights: ndarray) -> ndarray:
-    """The first moments about the mesh's lowest corner, and then the measure."""
+    """Return the first moments about the mesh's lowest corner, and then the measure."""
     offsets = points.coordinates - points.mesh.bounds[:, :1, None]
     return np.append((offsets * weights).sum(axis=(1, 2)), weights.sum())
 

@@ -40,9 +40,9 @@ def check_model(model: Model) -> None:
     for term in (term for term in problem.nonlinear_terms if hasattr(term, "source")):
         # Whether its slope holds the level shows only at the solution.
         is_anchored[space.side_nodes(model.mesh.boundaries[term.boundary]) if term.boundary else slice(None)] = True
-    if model.case.mesh.file and space.pieces[0] > 1:
+    if model.case.mesh.file and space.pieces.number > 1:
         try:
-            check_gaps(model.mesh, space.pieces[1], problem.insulated, model.case.mesh.refine)
+            check_gaps(model.mesh, space.pieces.labels, problem.insulated, model.case.mesh.refine)
         except InputError as error:
             raise InputError(f"mesh.file: {error}") from None
     if not (model.case.time and model.case.time.initial):
@@ -82,7 +82,7 @@ def _check_boundaries(model: Model) -> None:
 
 
 def _check_regions(model: Model) -> None:
-    """No two give one cell different values of a key, and every cell has a conductivity."""
+    """Check that no two regions give one cell different values of a key, and that every cell has a conductivity."""
     case, mesh, cells = model.case, model.mesh, {}
     for word, region in case.regions.items():
         cells[word] = mesh.regions[find(mesh, word, "region", f"regions.{word}")]

@@ -12,7 +12,9 @@ from scipy.sparse.linalg import lobpcg
 from pfem import pls
 
 _DENSE = 2500  # unknowns
-_SMALLEST, _LANCZOS_STEPS, _PROBES = 12, 300, 8
+_SMALLEST = 12  # eigenvalues that are found one by one
+_LANCZOS_STEPS = 300  # for each probe of the density of the rest
+_PROBES = 8  # random vectors, over which that density is averaged
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ def spectrum_of(A: sp.csr_array, cycle: pls.Multigrid) -> Spectrum:
 
 
 def _gauss_rule(A: sp.csr_array, probe: ndarray) -> ndarray:
-    """Nodes and weights for the density of eigenvalues, by Lanczos steps from a random vector."""
+    """Return nodes and weights for the density of eigenvalues, by Lanczos steps from a random vector."""
     vector, previous = probe / np.linalg.norm(probe), np.zeros_like(probe)
     diagonal, beside = [], [0.0]
     for _ in range(_LANCZOS_STEPS):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, MutableMapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 from weakref import proxy
 
 import numpy as np
@@ -9,14 +10,15 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base import tuning
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.divergence import Divergences
 from pfem.estimate.errors import Difference, ErrorEstimate, MeshEstimate
-from pfem.estimate.groundwork import Groundwork
 from pfem.estimate.mesh_error import MeshError, estimate_mesh_error
 from pfem.estimate.moved import steady_response
 from pfem.estimate.quantity_errors import slack_for
+from pfem.estimate.reference_mesh import PreparedReference
 from pfem.estimate.shape import Response
 from pfem.fem.derived import Derived, Evaluated, Sensitivity
 from pfem.fem.problem import Problem
@@ -32,8 +34,12 @@ from pfem.solvers.linear import Belief, LinearSolver, loads_of_one_solve
 from pfem.studies.result import Progress, SolverRecord
 from pfem.studies.solution import MeanSolution
 
-_LEFTOVER_FACTOR = 3  # the next step finds at least this fraction of what a nonlinear iteration has left
 Known = MutableMapping[QuantityOfInterest, Functional]  # those that depend on the space alone, shared among runs
+
+
+class Functionals(NamedTuple):
+    rows: sp.csr_array
+    constants: ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +53,7 @@ class SteadySolution(MeanSolution):
     leftover: ndarray | None = (
         None  # the error that a nonlinear iteration has left in the state that it is linear about
     )
-    prepared: list[Groundwork] = field(default_factory=list)  # for the reference, which takes it
+    prepared: list[PreparedReference] = field(default_factory=list)  # for the reference, which takes it
     is_shared_by_threads = True
 
     @classmethod
@@ -60,7 +66,7 @@ class SteadySolution(MeanSolution):
         cycle: pls.Multigrid | None = None,
         known: Known | None = None,
     ) -> "SteadySolution":
-        """The last four are what earlier runs have left. `start` is at all nodes."""
+        """Solve the model. The last four arguments are what earlier runs have left, and `start` is at all nodes."""
         case, spec, steps, leftover = model.case, model.solver, None, None
         if model.problem.is_nonlinear:
             guess = spec.start if start is None else start
@@ -68,7 +74,7 @@ class SteadySolution(MeanSolution):
                 model.problem, model.space, guess, progress, spec.rtol
             )
             # A policy that is being studied solves the last linear system from its own start.
-            start, leftover = values if spec.is_plain else None, _LEFTOVER_FACTOR * step
+            start, leftover = values if spec.is_plain else None, tuning.NONLINEAR_ERROR_FACTOR * step
             model = replace(model, problem=system.problem)
         if system is None:
             progress(f"assembling {model.mesh.n_cells:,} cells")
@@ -128,7 +134,7 @@ class SteadySolution(MeanSolution):
         return found
 
     def functional_of(self, name: str) -> Functional:
-        """It is linearised at the mean. A number that comes from adjoints is a constant."""
+        """Return the quantity linearised at the mean. A number that comes from adjoints is a constant."""
         quantity = self.model.quantities[name]
         if isinstance(quantity, Derived):
             return Functional(np.zeros(self.model.space.size), self.derived[quantity].value)
@@ -140,13 +146,13 @@ class SteadySolution(MeanSolution):
         return functional
 
     @cached_property
-    def functionals(self) -> tuple[sp.csr_array, ndarray]:
+    def functionals(self) -> Functionals:
         """The quantities as `rows @ u + constants`."""
         rows, constants = [sp.csr_array((0, self.model.space.size))], []
         for functional in map(self.functional_of, self.model.quantities):
             rows.append(sp.csr_array(functional.weights[None]))
             constants.append(functional.constant)
-        return sp.vstack(rows, format="csr"), np.array(constants)
+        return Functionals(sp.vstack(rows, format="csr"), np.array(constants))
 
     @cached_property
     def means(self) -> ndarray:
@@ -197,7 +203,7 @@ class _SolverError(ErrorEstimate):
     def differences(self) -> list[Difference]:
         if isinstance(self._part, ConditionedPart):
             return []
-        return [Difference.steady(column) for column in (self._mean.functionals[0] @ self._part.factor).T]
+        return [Difference.steady(column) for column in (self._mean.functionals.rows @ self._part.factor).T]
 
     @cached_property
     def covariance(self) -> ndarray:

@@ -14,16 +14,18 @@ from pfem.base.expressions.tables import LookupTable
 
 _HALVINGS = 48  # of the whole span, which leaves a few units of rounding
 _SAME = 2.0**-44  # of the span: breaks this near to each other are one
-# Bounds cannot tell where two sides only touch. After this many halvings, so long a run of boxes counts as one break.
-_FIRST_HALVINGS, _LONGEST_RUN = 26, 256
+_FIRST_HALVINGS = 26  # bounds cannot tell where two sides only touch, so runs of boxes are judged from this depth
+_LONGEST_RUN = 256  # a longer run of boxes then counts as one break
 _MOST_BOXES = 4_000_000
-_FEW_BOXES, _AT_ONCE = 8, 6  # bounds cost no more on hundreds of boxes, so a few are halved several times at once
-_SAMPLES, _LEAST_JUMP = 2**16, 1e-6  # of a Python function; a smaller share of its size may be single precision
+_FEW_BOXES = 8  # bounds cost no more on hundreds of boxes, so this few are halved several times at once
+_AT_ONCE = 6  # the halvings that they then get
+_SAMPLES = 2**16  # at which a Python function is searched for jumps
+_LEAST_JUMP = 1e-6  # of that function's size; a smaller jump may be single precision
 _ZERO = np.zeros(1)
 
 
 def breaks(scope: Scope, expression: Expression, name: str, low: float, high: float) -> ndarray:
-    """The sorted values of `name` in [low, high] between which the expression is smooth.
+    """Return the sorted values of `name` in [low, high] between which the expression is smooth.
 
     A break that moves from place to place, as in `x < t`, is not listed. A Python function is sampled, which finds
     its jumps but not its kinks.
@@ -32,7 +34,7 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
     [2.0, 10.0, 12.0, 15.0, 20.0]
     """
     found, size = [np.empty(0)], max(abs(low), abs(high))
-    for steps, levels in _crossings(scope, expression):
+    for steps, levels in crossings(scope, expression):
         part = Expression(expression.text, expression.key, steps)
         names = scope.depends_on(part)
         is_known = all(other in scope.parameters or other in scope.values for other in names - {name})
@@ -47,8 +49,8 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
     return places[np.diff(places, prepend=-np.inf) > _SAME * size]
 
 
-def _crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Step, ...], ndarray | None]]:
-    """Parts of the expression, each with its values that make a break. None stands for all whole numbers."""
+def crossings(scope: Scope, expression: Expression) -> Iterator[tuple[tuple[Step, ...], ndarray | None]]:
+    """Yield parts of the expression, each with its values that make a break. None stands for all whole numbers."""
     for operation, arguments in scope.operations(expression):
         if isinstance(operation, LookupTable):
             yield from zip(arguments, operation.breaks, strict=True)
@@ -108,7 +110,7 @@ def _sampled_jumps(scope: Scope, part: Expression, name: str, low: float, high: 
 
 
 def _rounded(places: ndarray, slack: float) -> ndarray:
-    """Each as the shortest decimal within the slack, so that a break at 3600 is exactly there."""
+    """Round each to the shortest decimal within the slack, so that a break at 3600 is exactly there."""
     result = places
     if slack > 0:
         finest = int(-np.log10(slack))

@@ -19,6 +19,7 @@ from pfem.errors import InputError, suggest
 # A number, samples of one, or a random field's realisation from points (dim, ...) to values (...).
 Given = float | np.ndarray | Callable[[np.ndarray], np.ndarray]
 STEP = 1e-4  # of a parameter, for central differences; their error is then near 1e-8, and rounding's is less
+_MOST_WAVES = {1: 2000, 2: 100, 3: 20}  # across a mesh of each dimension, that a reference can afford to resolve
 
 
 def step_for(value: float) -> float:
@@ -26,7 +27,7 @@ def step_for(value: float) -> float:
 
 
 def dependency_order(definitions: Mapping[str, Expression]) -> list[str]:
-    """The names of the definitions, each after those that it uses."""
+    """Return the names of the definitions, each after those that it uses."""
     graph = {name: sorted(n for n in entry.names if n in definitions) for name, entry in definitions.items()}
     try:
         return list(TopologicalSorter(graph).static_order())
@@ -60,7 +61,7 @@ class Scope:
         return Scope(self.parameters, self.extent, {**self.values, **values}, self.dimension)
 
     def depends_on(self, expression: Expression) -> frozenset[str]:
-        """Every name that the expression uses, directly or through parameters."""
+        """Return every name that the expression uses, directly or through parameters."""
         found = set(expression.names)
         pending = list(found)
         while pending:
@@ -70,13 +71,13 @@ class Scope:
         return frozenset(found)
 
     def varies(self, expression: Expression) -> bool:
-        """Whether the expression changes from place to place."""
+        """Return whether the expression changes from place to place."""
         return any(map(self._is_spatial, self.depends_on(expression)))
 
     def evaluate(
         self, expression: Expression, points: ArrayLike | None = None, *, finite: bool = True, as_first: bool = False
     ) -> np.ndarray:
-        """Values at points of shape (dim, ...). The result is 0-d if the expression is constant in space.
+        """Return the values at points (dim, ...). The result is 0-d if the expression is constant in space.
 
         With `as_first`, each comparison keeps along the points' first axis the truth that it has at the first of them.
         """
@@ -104,7 +105,7 @@ class Scope:
         return result
 
     def bounds(self, expression: Expression, boxes: Mapping[str, Interval], *, as_sampled: bool = False) -> Interval:
-        """Bounds that enclose the expression while the coordinates or inputs named in `boxes` run over their intervals.
+        """Bound the expression while the coordinates or inputs named in `boxes` run over their intervals.
 
         A random field has no bounds, and keeps its value at each box's sample. So do comparisons, with `as_sampled`.
 
@@ -124,7 +125,7 @@ class Scope:
         return self._compute(expression, given, Interval.exactly, partial(enclose, as_sampled=as_sampled))
 
     def switches(self, expression: Expression) -> list[Expression]:
-        """Each comparison of two sides in the expression, or in the parameters that it uses."""
+        """Return each comparison of two sides in the expression, or in the parameters that it uses."""
         return [
             Expression.of_steps((*left, *right, Call((operator,), 2)), expression.key)
             for operation, arguments in self.calls(expression)
@@ -133,13 +134,13 @@ class Scope:
         ]
 
     def calls(self, expression: Expression) -> list[tuple[Operation, list[tuple[Step, ...]]]]:
-        """The operations that can jump, and the tables, each with the steps of its arguments."""
+        """Return the operations that can jump, and the tables, each with the steps of its arguments."""
         return self.operations(expression, lambda one: isinstance(one, tuple | LookupTable) or one in ("%", "atan2"))
 
     def operations(
         self, expression: Expression, is_wanted: Callable[[Operation], bool] = bool
     ) -> list[tuple[Operation, list[tuple[Step, ...]]]]:
-        """Those in the expression or its parameters, each with the steps of its arguments."""
+        """Return the wanted operations in the expression or its parameters, each with the steps of its arguments."""
         used = [entry for name in sorted(self.depends_on(expression)) if (entry := self.definition(name))]
         return [
             (step.operation, arguments_of(entry.steps[: place + 1]))
@@ -149,15 +150,18 @@ class Scope:
         ]
 
     def functions(self, expression: Expression) -> list[Function]:
-        """The tables and Python functions that the expression calls, directly or through parameters."""
+        """Return the tables and Python functions that the expression calls, directly or through parameters."""
         used = [entry for name in sorted(self.depends_on(expression)) if (entry := self.definition(name))]
         return [function for entry in (*used, expression) for function in entry.functions]
 
     def has_fine_detail(self, expression: Expression) -> bool:
-        """Whether it may change inside cells in places that the mesh cannot be cut along.
+        """Return whether it may change inside cells in places that the mesh cannot be cut along.
 
-        Those are the lines of a fine raster, anything in a Python function, and a threshold on an array at points.
+        Those are the lines of a fine raster, anything in a Python function, a threshold on an array at points, and the
+        crests of many waves.
         """
+        if expression.names and self._has_many_waves(expression):
+            return True
         at_points = {name for name, value in self.values.items() if getattr(value, "is_per_cell", None) is False}
         for _, arguments in self.calls(expression) if at_points else ():
             if any(at_points & self.depends_on(Expression("part", steps=steps)) for steps in arguments):
@@ -168,6 +172,22 @@ class Scope:
             for function, arguments in calls
             if isinstance(function, Function)
         )
+
+    def _has_many_waves(self, expression: Expression) -> bool:
+        for _, (steps,) in self.operations(expression, lambda one: one in ("sin", "cos")):
+            phase = Expression("phase", steps=steps)
+            if self.depends_on(phase) <= {*self.parameters, *self.values, *COORDINATES} and self.follows_coordinates(
+                steps
+            ):
+                # Only a phase that is about linear has the same range wherever the mesh lies.
+                here, there = (
+                    self.bounds(phase, dict.fromkeys(COORDINATES, Interval(start, start + self.extent)))
+                    for start in (0.0, -self.extent / 2)
+                )
+                waves = np.max(here.high - here.low) / (2 * np.pi)
+                if waves > _MOST_WAVES[self.dimension] and np.allclose(there.high - there.low, here.high - here.low):
+                    return True
+        return False
 
     def follows_coordinates(self, steps: tuple[Step, ...]) -> bool:
         return not self.depends_on(Expression("part", steps=steps)).isdisjoint(COORDINATES)

@@ -13,7 +13,9 @@ from pfem.model.model import Model
 from pfem.studies.history import History
 
 TABLE, SERIES, LAST_FIELD = "history.csv", "solution.pvd", "solution.vtu"
-_BYTES_A_NODE, _BYTES_A_CELL, _BYTES_A_NUMBER = 90, 60, 30  # in the VTU file and the archive of a field, and in a table
+_BYTES_A_NODE = 90  # in the VTU file and the archive of one field
+_BYTES_A_CELL = 60  # in the same two files
+_BYTES_A_NUMBER = 30  # in a table
 
 
 def field_files(count: int) -> list[str]:
@@ -51,7 +53,7 @@ def write_curves(stage: Callable[[str], Path], history: History) -> None:
 
 
 def write_series(stage: Callable[[str], Path], model: Model, history: History) -> None:
-    """All but the last field, which is the result's own."""
+    """Write all but the last field, which is the result's own."""
     names = field_files(len(history.field_times))
     for index, name in enumerate(names[:-1]):
         write_field(stage(name), model, history.field_at(index))

@@ -1,7 +1,7 @@
 """Small moves of the cells along curved walls, for the derivatives of a solution by its shape."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy import ndarray
@@ -59,14 +59,14 @@ class Motion:
         return float((np.abs(self.offsets).max(axis=(1, 2)) / self.widths).max(initial=0))
 
     def at(self, cells: ndarray, local: ndarray) -> ndarray:
-        """The displacement (n, dim) at a reference point in each of these cells."""
+        """Return the displacement (n, dim) at a reference point in each of these cells."""
         result, rows = np.zeros(local.shape), self.rows[cells]
         moved = rows >= 0
         result[moved] = (self.mesh.kind.shape(self.degree, local[moved])[:, None] @ self.offsets[rows[moved]])[:, 0]
         return result
 
     def moved(self, step: float) -> Mesh:
-        """The mesh, moved by this multiple of the displacement."""
+        """Return the mesh, moved by this multiple of the displacement."""
         mesh, degree = self.mesh, max(self.degree, self.mesh.geometry_degree)
         points = mesh.points.copy()
         points[mesh.cells[self.cells]] += step * self.offsets[:, : mesh.cells.shape[1]]
@@ -81,7 +81,7 @@ class Motion:
 
 
 class _MovedNodes:
-    """Stands for `Mesh.curved_nodes`, which for all cells would take more memory than the solve."""
+    """A stand-in for `Mesh.curved_nodes`, which for all cells would take more memory than the solve."""
 
     def __init__(self, motion: Motion, step: float, degree: int) -> None:
         self._motion, self._step, self._degree = motion, step, degree
@@ -97,7 +97,7 @@ class _MovedNodes:
 
 
 def _area_gains(mesh: Mesh, sides: ndarray, offsets: ndarray, degree: int) -> tuple[ndarray, ndarray]:
-    """These sides, and for each half the mean square of the slope that the offsets give it."""
+    """Return these sides, and for each half the mean square of the slope that the offsets give it."""
     facet, (cells, facets) = mesh.kind.facet_type, mesh.split_sides(sides)
     assert facet is not None
     local, weights = cell_rule(facet, 2 * degree - 2)
@@ -112,11 +112,16 @@ def _area_gains(mesh: Mesh, sides: ndarray, offsets: ndarray, degree: int) -> tu
     return sides, gains
 
 
-def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
-    """The move onto the smooth shape, unless the cells follow that already, and those that the mesh leaves open."""
+class Motions(NamedTuple):
+    onto: Motion | None
+    undecided: list[Motion]
+
+
+def motions_of(mesh: Mesh) -> Motions:
+    """Return the move onto the smooth shape, unless the cells follow it already, and those that are left open."""
     shape, gaps, onto = mesh.shape, mesh.point_arrays.get(GAP), None
     if gaps is None:
-        return None, []
+        return Motions(None, [])
     if shape is not None:
         # Refinement spreads the gap to new vertices off the walls, where a move changes no shape.
         on_walls = np.unique(mesh.side_vertices(mesh.marks[CURVED]))
@@ -133,12 +138,12 @@ def motions_of(mesh: Mesh) -> tuple[Motion | None, list[Motion]]:
         heights = np.linalg.norm(bulges, axis=1)
         gaps[on_walls] += bulges * (_SECOND_ORDER * heights / sizes)[:, None]
         if (np.linalg.norm(gaps[on_walls], axis=1) <= _NEGLIGIBLE * (heights + _AT_INFLECTIONS * heights.mean())).all():
-            return onto, []
+            return Motions(onto, [])
     outward = Motion.of_vertices(mesh, gaps)
     if outward.strain < _WAVE_GAP:
-        return onto, [outward]
+        return Motions(onto, [outward])
     # The moves of two walls may cancel in a quantity, and the gap's sign is not known.
     phases = (mesh.points - mesh.bounds[:, 0]) @ _WAVE[: mesh.dim] / mesh.extent
     # With only one wave, both responses may happen to vanish at the same point.
     waves = (gaps * (wave(phases) / np.sqrt(2))[:, None] for wave in (np.cos, np.sin))
-    return onto, [outward, *(Motion.of_vertices(mesh, moves) for moves in waves)]
+    return Motions(onto, [outward, *(Motion.of_vertices(mesh, moves) for moves in waves)])

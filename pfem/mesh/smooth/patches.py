@@ -12,17 +12,18 @@ from pfem.mesh.faces import component_labels
 from pfem.mesh.smooth.quadrics import Quadric, fit_quadric, round_fit
 from pfem.mesh.smooth.walls import Walls, unit
 
-# A hexagon or an octagon is taken as meant. A heptagon is what Gmsh makes of a small circle.
-_SHARPEST, _HEPTAGON = np.radians(42), 2 * np.pi / 7
+_SHARPEST = np.radians(42)  # the sharpest kink of a curve, so that a hexagon or an octagon is taken as meant
+_HEPTAGON = 2 * np.pi / 7  # this kink is of a curve too, since Gmsh makes a heptagon of a small circle
 _SHARPEST_IN_AN_ENTITY = np.radians(80)  # an entity that was made from a triangulation may hold real corners
-# Up to here, kinks are still those of a curve if more flat pieces than an octagon has lie on one quadric.
-_STEEPEST, _FEWEST_STEEP = np.radians(65), 9
+_STEEPEST = np.radians(65)  # up to here, kinks are still those of a curve if enough flat pieces lie on one quadric
+_FEWEST_STEEP = 9  # that many pieces, which is more than an octagon has
 _KINK_PER_TURN = 0.25  # curved cells on one smooth wall meet at far less than the angle that they turn through
 _LENGTH_RATIO = 3.5  # no mesher grades a curve as steeply, so the longer facet is a straight side
 # Fewer flat pieces are a chamfer or a roof, unless they lie on a circle or the file says that they are one entity.
 _FEWEST_PIECES = {2: 4, 3: 7}
 _SEED_FACETS = {2: 4, 3: 36}  # enough to prove a circle or a quadric
-_MOST_MISSES, _MOST_SEEDS = 16, 200
+_MOST_MISSES = 16  # seeds that may fail to grow a quadric before the search ends
+_MOST_SEEDS = 200  # that are tried in all
 _CLEAR_BULGE = 1000  # roundings; where facets bulge less, any few of them lie on a quadric
 
 
@@ -35,7 +36,7 @@ class Patches:
 
 
 def find_patches(walls: Walls) -> Patches:
-    """Exact surfaces are looked for first, on ever smaller sets of facets."""
+    """Find the patches. Exact surfaces are looked for first, on ever smaller sets of facets."""
     sorter = _Sorter(walls)
     if sorter.is_unproved.any():
         if sorter.is_steep.any():
@@ -53,7 +54,7 @@ def find_patches(walls: Walls) -> Patches:
 
 
 def _entity_hints(walls: Walls) -> tuple[ndarray, ndarray]:
-    """For each hinge, whether the file puts it inside one CAD entity, and whether between two."""
+    """Return, for each hinge, whether the file puts it inside one CAD entity, and whether between two."""
     if walls.entities is None:
         return np.zeros(len(walls.hinges), dtype=bool), np.zeros(len(walls.hinges), dtype=bool)
     dims, tags = walls.entities[walls.rims[walls.hinges[:, 0]]].T
@@ -108,7 +109,7 @@ class _Sorter:
         return component_labels(self.count, self.walls.pairs[joined])
 
     def _inner_vertices(self, labels: ndarray, joined: ndarray) -> ndarray:
-        """For each label, how many vertices its facets surround."""
+        """Return, for each label, how many vertices its facets surround."""
         walls, base = self.walls, np.int64(self.walls.vertices.max() + 1)
         is_rim = np.ones(len(walls.rims), dtype=bool)
         is_rim[walls.hinges[joined]] = False
@@ -131,7 +132,7 @@ class _Sorter:
         return len(np.unique(self.planes[facets]))
 
     def _is_wide(self, facets: ndarray) -> bool:
-        """Whether some facet has no vertex on the rim of these."""
+        """Return whether some facet has no vertex on the rim of these."""
         if self.walls.dim == 2 or self.walls.order > 1:
             return True
         vertices = self.walls.vertices[facets].astype(np.int64)
@@ -170,7 +171,7 @@ class _Sorter:
                 self._claim(facets, quadric)
 
     def claim_from_seeds(self) -> bool:
-        """Where the file does not say so, one smooth wall may be several quadrics, as a capsule is."""
+        """Grow quadrics from seeds, since one smooth wall may be several, as a capsule is."""
         walls, before, dice = self.walls, len(self.quadrics), np.random.default_rng(0)
         size = _SEED_FACETS[walls.dim] // walls.order
         a, b = walls.pairs[self.is_smooth].T
@@ -197,7 +198,7 @@ class _Sorter:
         return len(self.quadrics) > before
 
     def claim_fillets(self) -> None:
-        """However few and steep its facets are, an arc is proved by straight neighbours that are tangent to it."""
+        """Claim each arc that straight neighbours are tangent to, however few and steep its facets are."""
         walls = self.walls
         is_straight = ~self.is_open & (self.labels < 0)
         is_left = self.is_unproved & (self.labels < 0)
@@ -215,7 +216,7 @@ class _Sorter:
                     self._claim(facets, circle)
 
     def claim_strays(self) -> None:
-        """On a coarse mesh of a quadric, a few facets meet their neighbours at angles that pass for corners."""
+        """Claim the few facets of a coarse quadric that meet their neighbours at angles that pass for corners."""
         walls, is_small = self.walls, np.bincount(self.planes)[self.planes] <= 2
         inner, outer = np.concatenate([walls.pairs, walls.pairs[:, ::-1]]).T
         while True:

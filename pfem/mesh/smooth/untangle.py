@@ -10,8 +10,9 @@ from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.smooth.blending import resampled
 from pfem.mesh.smooth.walls import wall_sides
 
-# Shares of the Jacobian before the move, anywhere inside a cell: what is tried for, what is good, and what is valid.
-_AIM, _GOOD, _VALID = 0.3, 0.15, 0.01
+_AIM = 0.3  # the share of its Jacobian before the move that a cell tries to keep everywhere
+_GOOD = 0.15  # the share that needs no mending
+_VALID = 0.01  # the share under which a cell is tangled
 _LAYERS = 1, 4, 24  # of cells round a tangled one that may give way, in turn
 _MOST_STEPS = 10
 _STIFFNESS = 0.01  # of the cells against a step, beside the pull of the volumes that they lack
@@ -19,7 +20,7 @@ _HELD_BACK = 0.25  # of the wall's move at a time, where nothing else helps
 
 
 def untangled(mesh: Mesh, moves: ndarray, degree: int) -> tuple[ndarray, ndarray]:
-    """Moves (cells, nodes, dim) that leave every cell valid, and at each vertex the share of them that is kept."""
+    """Return moves (cells, nodes, dim) that leave every cell valid, and at each vertex the share that is kept."""
     kept, ratios = np.ones(len(mesh.points)), _least_ratios(mesh, moves, degree)
     for layers in _LAYERS:
         if ratios.min() >= (_GOOD if layers == _LAYERS[0] else _VALID):
@@ -42,15 +43,15 @@ def untangled(mesh: Mesh, moves: ndarray, degree: int) -> tuple[ndarray, ndarray
 
 
 def _probes(mesh: Mesh, degree: int) -> ndarray:
-    """Corners are left out: a quad with two edges on one smooth wall is rightly flat where they meet."""
+    """Return points off the corners, since a quad with two edges on one smooth wall is rightly flat where they meet."""
     return mesh.kind.centre + 0.95 * (mesh.kind.nodes(degree + 1) - mesh.kind.centre)
 
 
 def _ratios(mesh: Mesh, cells: ndarray, moves: ndarray, degree: int) -> tuple[ndarray, ndarray]:
-    """The Jacobian after the moves over that before (q, cells), and its slopes (dim, dim, q, cells)."""
+    """Return the Jacobian after the moves over that before (q, cells), and its slopes (dim, dim, q, cells)."""
     local, nodes = _probes(mesh, degree), mesh.geometry(cells).T
     jacobian = mesh.kind.shape_gradients(mesh.geometry_degree, local) @ (nodes - nodes[:, :1])[:, None]
-    before = adjugate(jacobian)[1]
+    before = adjugate(jacobian).determinant
     slopes, after = adjugate(jacobian + mesh.kind.shape_gradients(degree, local) @ moves.T[:, None])
     return after / before, slopes / before
 
@@ -90,7 +91,7 @@ class _Patch:
         return resampled(self.mesh.kind, changes.reshape(len(self.cells), -1, self.mesh.dim), 2, self.degree)
 
     def relaxed(self, moves: ndarray, from_harmonic: bool) -> ndarray:
-        """Gauss-Newton steps on the volume that the cells lack. A harmonic move takes thin layers along as one."""
+        """Take Gauss-Newton steps on the volume that the cells lack. A harmonic move takes thin layers along as one."""
         mesh, best, least = self.mesh, moves, np.inf
         gradients = mesh.kind.shape_gradients(2, _probes(mesh, self.degree))
         for step in range(_MOST_STEPS if self._spread.shape[1] else 0):

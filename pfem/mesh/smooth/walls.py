@@ -19,7 +19,7 @@ def unit(vectors: ndarray) -> ndarray:
 
 
 def equal_pairs(keys: ndarray) -> ndarray:
-    """The places (n, 2) of the keys that occur exactly twice."""
+    """Return the places (n, 2) of the keys that occur exactly twice."""
     order = np.argsort(keys)
     same = np.concatenate([[False], np.diff(keys[order]) == 0, [False]])
     twice = np.flatnonzero(same[1:-1] & ~same[:-2] & ~same[2:])
@@ -81,7 +81,7 @@ class Walls:
 
     @cached_property
     def _arms(self) -> ndarray:
-        """(hinges, 2, dim): the tangents that lead from the middle of a hinge straight into its two facets."""
+        """The tangents (hinges, 2, dim) that lead from the middle of a hinge straight into its two facets."""
         kind = self.kind
         ends = kind.vertices[np.array(kind.facets)]
         slopes, offsets = kind.shape_gradients(self.degree, ends.mean(axis=1)), self.nodes - self.nodes[:, :1]
@@ -105,7 +105,7 @@ class Walls:
 
 
 def wall_sides(mesh: Mesh) -> ndarray:
-    """The outer sides first, then one side of each facet that parts two materials or has a name."""
+    """Return the outer sides first, then one side of each facet that parts two materials or has a name."""
     sides, materials = [mesh.outer[:0], *mesh.boundaries.values()], None
     if any(len(cells) < mesh.n_cells for cells in mesh.regions.values()):
         materials = materials_of(mesh.regions, mesh.n_cells)
@@ -115,16 +115,16 @@ def wall_sides(mesh: Mesh) -> ndarray:
         mixed[mesh.cells[at_vertex[mesh.cells] != materials[:, None]]] = True
         near = sides_among(mesh, mixed)
         twins = near[equal_pairs(entity_keys(mesh.side_vertices(near)))]
-        sides.append(twins[np.diff(materials[mesh.split_sides(twins)[0]])[:, 0] != 0].ravel())
+        sides.append(twins[np.diff(materials[mesh.split_sides(twins).cells])[:, 0] != 0].ravel())
     inner = np.setdiff1d(np.concatenate(sides), mesh.outer)
     twins = inner[equal_pairs(entity_keys(mesh.side_vertices(inner)))]
     # All facets of an interface then face the same way.
-    first = 0 if materials is None else materials[mesh.split_sides(twins)[0]].argmin(axis=1)
+    first = 0 if materials is None else materials[mesh.split_sides(twins).cells].argmin(axis=1)
     return np.concatenate([mesh.outer, twins[np.arange(len(twins)), first]])
 
 
 def both_sides(mesh: Mesh, sides: ndarray) -> ndarray:
-    """These sides and those that face them, in ascending order."""
+    """Return these sides and those that face them, in ascending order."""
     inner = mesh.side_vertices(np.setdiff1d(sides, mesh.outer))
     if not len(inner):
         return np.sort(sides)

@@ -32,7 +32,7 @@ def _refusal(mesh: Mesh, cause: str, point: ndarray, cells: ndarray, cure: str =
 
 
 def check_contact(mesh: Mesh, rounding: float) -> list[str]:
-    """Returns a note on the slits, if there are any."""
+    """Check how the surfaces touch, and return a note on the slits, if there are any."""
     if mesh.dim == 1:
         _check_intervals(mesh, rounding)
         return []
@@ -60,9 +60,11 @@ def _check_intervals(mesh: Mesh, rounding: float) -> None:
 
 def _pieces_of_cells(mesh: Mesh) -> ndarray:
     vertices = number_keys(mesh.side_vertices(mesh.outer))
-    if connect(vertices.ids, vertices.count)[0] == 1:  # one connected surface holds one piece, and is quicker to follow
+    if (
+        connect(vertices.ids, vertices.count).number == 1
+    ):  # one connected surface holds one piece, and is quicker to follow
         return np.zeros(mesh.n_cells, dtype=np.int32)
-    return piece_labels(mesh)[1][mesh.cells[:, 0]]
+    return piece_labels(mesh).labels[mesh.cells[:, 0]]
 
 
 class _ClosePatches:
@@ -71,7 +73,7 @@ class _ClosePatches:
     def __init__(self, mesh: Mesh, rounding: float) -> None:
         self.mesh, self.surface = mesh, (surface := BoundarySurface(mesh, rounding))
         a, b = near_pairs(surface.low - surface.tolerance, surface.high + surface.tolerance, surface.normals)
-        self.cells = mesh.split_sides(mesh.outer)[0][surface.owners]
+        self.cells = mesh.split_sides(mesh.outer).cells[surface.owners]
         a, b = (patches[self.cells[a] != self.cells[b]] for patches in (a, b))
         self.a, self.b = a, b = np.append(a, b), np.append(b, a)
         self.tolerance = np.minimum(surface.tolerance[a], surface.tolerance[b])
@@ -83,14 +85,14 @@ class _ClosePatches:
             raise _refusal(self.mesh, cause, points[:, 0], cells, cure)
 
     def _facing_within(self, reach: ndarray) -> ndarray:
-        """The pairs in which the centre of `a` is over `b`, and no further from it than this."""
+        """Return the pairs in which the centre of `a` is over `b`, and no further from it than this."""
         pairs = np.flatnonzero(self.facing)
         centres, b = self.surface.centres[:, self.a[pairs]], self.b[pairs]
         close = np.abs(self.surface.heights(centres, b)) <= reach[pairs]
         return pairs[close & self.surface.covers(centres, b, self.tolerance[pairs])]
 
     def refuse_hanging_nodes(self) -> None:
-        """The facets that face a facet use all its vertices only where nodes hang; a slit has vertices of its own."""
+        """Refuse hanging nodes, where the facets that face a facet use all its vertices. A slit has its own."""
         mesh, surface = self.mesh, self.surface
         pairs = self._facing_within(_HANGING_REACH * surface.sizes[self.b])
         owners = surface.owners[self.b[pairs]]
@@ -130,7 +132,7 @@ class _ClosePatches:
         cells, centres = self.cells[[a, b]], surface.centres[:, a]
         # Parts that share some nodes of their interface, but no whole facet, are as good as apart.
         ids = mesh.facets.ids
-        bodies = connect(ids, mesh.facets.count)[1][ids[cells, 0]]
+        bodies = connect(ids, mesh.facets.count).labels[ids[cells, 0]]
         self._refuse(_TOUCH, pairs[bodies[0] != bodies[1]], centres[:, bodies[0] != bodies[1]])
         sides = mesh.outer[surface.owners[[a, b]]]
         matching = np.linalg.norm(centres - surface.centres[:, b], axis=0) <= self.tolerance[pairs]
@@ -144,13 +146,13 @@ class _ClosePatches:
 
 
 def _unfused(mesh: Mesh, sides: ndarray, matching: ndarray) -> ndarray:
-    """Which coinciding sides (2, n) look like regions that were never fused, though others join them into one piece.
+    """Return which coinciding sides (2, n) look like regions that were never fused, though others join them.
 
     They are in no group, and either were meshed apart or lie between regions that share no facet anywhere.
     """
     materials, ids = materials_of(mesh.regions, mesh.n_cells), mesh.facets.ids
-    first, second = materials[mesh.split_sides(sides)[0]]
-    behind = materials[mesh.split_sides(mesh.facets.first)[0]][ids]
+    first, second = materials[mesh.split_sides(sides).cells]
+    behind = materials[mesh.split_sides(mesh.facets.first).cells][ids]
     cells, facets = np.nonzero(behind != materials[:, None])
     joined = np.isin(pair_keys(first, second), pair_keys(materials[cells], behind[cells, facets]))
     named = np.isin(sides, np.concatenate([sides[0, :0], *mesh.boundaries.values()])).any(axis=0)
@@ -158,7 +160,7 @@ def _unfused(mesh: Mesh, sides: ndarray, matching: ndarray) -> ndarray:
 
 
 def _refuse_nested(mesh: Mesh, pieces: ndarray) -> None:
-    """No surfaces cross, so a piece is inside another if any one of its points is."""
+    """Refuse a piece inside another. No surfaces cross, so any one of its points tells."""
     members = np.split(np.argsort(pieces, kind="stable"), np.cumsum(np.bincount(pieces))[:-1])
     probed = np.array([cells[0] for cells in members])
     probes = positions(mesh, probed, np.tile(mesh.kind.centre, (len(probed), 1)))

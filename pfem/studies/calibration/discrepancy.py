@@ -21,7 +21,8 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
 
 _FEW_CELLS = 5000  # so coarse a mesh may have no vertex off its walls
-_EXACT_DRAWS, _WAVES = 3000, 2048  # at more points than these, waves are cheaper than a Cholesky factor
+_EXACT_DRAWS = 3000  # at more points than these, waves are cheaper than a Cholesky factor
+_WAVES = 2048  # random Fourier features in such a draw
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class WallDepth:
         if not len(walls):
             return cls(space, ones, deepest, False)
         labels = np.empty(space.size, dtype=int)
-        labels[space.cell_dofs] = space.pieces[1][mesh.cells[:, :1]]
+        labels[space.cell_dofs] = space.pieces.labels[mesh.cells[:, :1]]
         fixed = np.unique(space.side_nodes(walls))
         is_walled = np.isin(labels, labels[fixed])
         free = np.setdiff1d(np.flatnonzero(is_walled), fixed)
@@ -60,7 +61,7 @@ class WallDepth:
         return (self.space.evaluation(sites) @ self.values).clip(min=0)
 
     def ramp(self, depths: ndarray, length: float) -> ndarray:
-        """From 0 at the walls to 1 at the deepest place, as steeply as such a process leaves a known value."""
+        """Rise from 0 at the walls to 1 at the deepest place, as steeply as such a process leaves a known value."""
         if not self.has_walls:
             return np.ones(len(depths))
         return np.tanh(3**0.5 * depths / length) / np.tanh(3**0.5 * self.deepest / length)
@@ -99,7 +100,7 @@ class DiscrepancyPart(Part):
         return draws * self.ramp(sites)
 
     def _waves(self, dim: int, rng: np.random.Generator) -> tuple[ndarray, ndarray]:
-        """Random Fourier features. Short waves, which are all that is left between sensors, are drawn more often."""
+        """Draw random Fourier features. Short waves, which are all that is left between sensors, come more often."""
         strata = (np.arange(_WAVES) + rng.uniform(0.1, 0.9, _WAVES)) / _WAVES
         tails, shares = strata**4, strata**3
         if isinstance(self.kernel, gp.Matern):

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.estimate.mesh_part import MeshPart
 from pfem.field import ConditionedPart, FactorPart, Part
 from pfem.mesh.locate import LocatedPoints
 from pfem.studies.calibration.discrepancy import DiscrepancyPart
@@ -16,7 +17,7 @@ from pfem.studies.calibration.roughness import rough_draws, roughened, row_norms
 
 
 class Errors:
-    """Split in two. The *shared* errors are a few shapes over the whole mesh, each times a standard normal number.
+    """The errors, split in two. The *shared* ones are a few shapes over the whole mesh, each times a normal number.
 
     They may be a million times the noise, so they are inferred like parameters and never added to a covariance matrix.
     The *local* errors are the rest.
@@ -32,6 +33,8 @@ class Errors:
         self.space = numerical["solver"].space
         self.factored = {name: part for name, part in numerical.items() if isinstance(part, FactorPart)}
         self.conditioned = next((part for part in numerical.values() if isinstance(part, ConditionedPart)), None)
+        mesh = numerical.get("mesh")
+        self.narrowed = mesh if isinstance(mesh, MeshPart) and mesh.narrowing else None
 
     def at(self, sites: LocatedPoints) -> "Probe":
         shared, scattered, owners = [np.empty((len(sites), 0))], {}, []
@@ -42,6 +45,9 @@ class Errors:
                     owners += [name] * factor.shape[1]
                 else:
                     scattered[name] = factor
+        if self.narrowed is not None:
+            shared.append((self.space.evaluation(sites) @ self.narrowed.smooth_remainder)[:, None])
+            owners.append("mesh")
         if self.outlier_variance is not None:
             shared.append(self.outlier_variance.shape(sites)[:, None])
             owners.append("discrepancy")
@@ -104,7 +110,7 @@ class Probe:
         return found
 
     def local_covariance(self, other: "Probe") -> ndarray:
-        """What is costly for `other` is kept, so it should be the one that is used again."""
+        """Return the local errors' covariance with `other`, which keeps what is costly and should be reused."""
         if self.errors.discrepancy is not None:
             (points, ramp), (other_points, other_ramp) = self.discrepancy, other.discrepancy
             total = self.errors.discrepancy.kernel(points, other_points)

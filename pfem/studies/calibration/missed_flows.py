@@ -27,13 +27,14 @@ from pfem.studies.calibration.sensitivities import WHOLE_SURFACE, Sensitivities,
 from pfem.studies.calibration.sensors import neighbourhoods
 
 _MOST_READINGS = 200  # each costs a solve, so more sensors are averaged in small groups
-_GAUGES = 12  # places all over the body, at which the size of an unknown source's field is defined
+_CONTROL_POINTS = 12  # places all over the body, at which the size of an unknown source's field is defined
 _LENGTHS = (0.03, 0.1, 0.3, 1.0)  # of the source, in extents of the mesh: from a hot spot to a trend
 _SIZE_RATIO = 1.8  # between the sizes that are tried; the evidence is never sharp enough for it to matter
 _VISIBLE = 0.1  # of the field's range: a datum that moves the readings less, per relative change, is doubted less
 _UNRESOLVED = 1e-3  # of a response's size: the sensitivities are not exact, and must not be fitted as if they were
 _SHIFT_ERROR = 0.02  # of a flow's correction, for the mesh error of the sensitivities
-_ABSENT = 0.5  # the prior chance that a cause is too small to see; more would hide one cause behind the other
+_ABSENT = 0.25  # the prior chance that a cause is too small to see; more would hide one cause behind the other
+_MIMICKED = 0.1  # of the greatest variance that the data cause: a source must leave patterns this strong to them
 _NEGLIGIBLE_WEIGHT = 1e-6  # a hypothesis this much less likely than the best one moves no bar
 
 
@@ -48,27 +49,27 @@ class MissedFlows:
 
 
 def crossed(flow: Inflow | Flow) -> Group | Flow:
-    """What a flow passes through, which is equal for two that are the same."""
+    """Return what a flow passes through, which is equal for two that are the same."""
     return flow.group if isinstance(flow, Inflow) else flow
 
 
 def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Iterable[str]) -> MissedFlows:
-    """For these boundaries, those of the `inflow` quantities, and the whole surface."""
+    """Infer what the model misses of the flows of these boundaries, the `inflow` quantities and the whole surface."""
     groups = [crossed(flow) for flow in forward.inflows.values()]
     boundaries = list(dict.fromkeys([*groups, *(Group("boundary", (name,)) for name in names), WHOLE_SURFACE]))
     mode, likelihood, sensors = posterior.inference.mode, posterior.likelihood, forward.sensors
     problem, space = mode.problem, forward.space
     averages = _group_averages(sensors.points, likelihood.noise, likelihood.used)
     count = averages.shape[0]
-    gauges = space.node_sites(np.random.default_rng(0).permutation(space.size)[:_GAUGES])
-    outputs = sp.block_diag([averages, sp.eye_array(len(gauges))], format="csr")
+    controls = space.node_sites(np.random.default_rng(0).permutation(space.size)[:_CONTROL_POINTS])
+    outputs = sp.block_diag([averages, sp.eye_array(len(controls))], format="csr")
     found = sensitivities(
-        mode.run.mean.linear_problem(), joined([sensors.sites, gauges], space.mesh.dim), outputs, boundaries
+        mode.run.mean.linear_problem(), joined([sensors.sites, controls], space.mesh.dim), outputs, boundaries
     )
     # Whitened, the readings' noise and local numerical errors are standard normal.
     whiten = inverse_root(averages @ (averages @ covariance_of_readings(problem.probe, likelihood.noise)).T)
     parameters = averages @ problem.columns[:, : len(forward.parameters)]
-    sources, data = _unit_covariances(found, count, len(gauges), parameters, problem.field_range, space.mesh.extent)
+    sources, data = _unit_covariances(found, count, len(controls), parameters, problem.field_range, space.mesh.extent)
 
     spec = forward.model.case.measurements
     assert spec is not None and spec.discrepancy is not None
@@ -97,7 +98,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
     chosen = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT * weights.max())
 
     def averaged(misfit: ndarray, slopes: ndarray) -> tuple[ndarray, ndarray]:
-        """The flows' gain on the misfit, and their covariance, with further standard normal causes of these slopes."""
+        """Return the flows' gain on the misfit and their covariance, with further normal causes of these slopes."""
         gain, squares = np.zeros((len(boundaries), count)), np.zeros((len(boundaries), len(boundaries)))
         for index, weight in zip(chosen, weights[chosen] / weights[chosen].sum(), strict=True):
             prior = covariance(*hypotheses[index])
@@ -130,7 +131,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
 def _parameter_slopes(
     posterior: PosteriorProcess, forward: Forward, columns: ndarray, boundaries: list[Group | Flow]
 ) -> tuple[ndarray, ndarray]:
-    """Draws of the parameters' normal scores, and the slopes in them of the readings and of the `inflow` quantities."""
+    """Return draws of the parameters' normal scores, and the slopes in them of the readings and the inflows."""
     inference = posterior.inference
     assert inference.fit is not None
     scores, features = (
@@ -146,7 +147,7 @@ def _parameter_slopes(
 
 
 def _group_averages(points: ndarray, noise: ndarray, used: ndarray) -> sp.csr_array:
-    """(groups, sensors): the used sensors one by one if they are few, and else averages weighted by precision."""
+    """Return (groups, sensors): the used sensors one by one if they are few, else averages weighted by precision."""
     numbers = np.flatnonzero(used)
     most = 1 if len(numbers) <= _MOST_READINGS else -(-2 * len(numbers) // _MOST_READINGS)
     groups = [numbers[group] for group in neighbourhoods(points[numbers], most)]
@@ -156,13 +157,13 @@ def _group_averages(points: ndarray, noise: ndarray, used: ndarray) -> sp.csr_ar
 
 
 def _unit_covariances(
-    found: Sensitivities, readings: int, gauges: int, parameters: ndarray, field_range: float, extent: float
+    found: Sensitivities, readings: int, controls: int, parameters: ndarray, field_range: float, extent: float
 ) -> tuple[list[ndarray], ndarray]:
-    """Among the readings and the flows, for causes that move the field by about 1: each length's, and the data's.
+    """Return the covariances of readings and flows for each length, and for the data, at a field error of about 1.
 
     `parameters` are the readings' slopes. An error in a datum counts only as far as no parameter can stand in for it.
     """
-    values, sources = readings + gauges, []
+    values, sources = readings + controls, []
     kept = np.r_[:readings, values : len(found.to_source)]
     for length in _LENGTHS:
         kernel = gp.Matern(0.5, length * extent)
@@ -174,11 +175,23 @@ def _unit_covariances(
     seen = seen - parameters @ np.linalg.lstsq(parameters, seen, rcond=1e-6)[0]
     visibility = (np.sqrt((seen**2).mean(axis=0)) / (_VISIBLE * field_range)).clip(max=1)
     factor = found.to_data[kept] * visibility / field_range
-    return sources, factor @ factor.T
+    # A hot spot that is small enough is a cause of its own, whatever it looks like to the sensors.
+    return sources[:1] + [_unlike(source, factor[:readings]) for source in sources], factor @ factor.T
+
+
+def _unlike(source: ndarray, of_data: ndarray) -> ndarray:
+    """Return a source's covariance, given that it changes the readings in no way that a wrong datum would.
+
+    Otherwise a source that is needed anyway would explain a wrong conductivity too, and the bar would not span both.
+    """
+    patterns, sizes, _ = np.linalg.svd(of_data, full_matrices=False)
+    patterns = patterns[:, sizes**2 > _MIMICKED * sizes.max(initial=0) ** 2]
+    cross = source[:, : len(of_data)] @ patterns
+    return source - cross @ np.linalg.pinv(patterns.T @ cross[: len(of_data)], hermitian=True) @ cross.T
 
 
 def _root(whiten: ndarray, missed: ndarray, slopes: ndarray | None = None) -> ndarray:
-    """The Cholesky factor of the whitened readings' covariance, given that of what the model misses in them."""
+    """Return the Cholesky factor of the whitened readings' covariance, given that of what the model misses in them."""
     covariance = missed + np.diag(_UNRESOLVED**2 * missed.diagonal()) + (0 if slopes is None else slopes @ slopes.T)
     white = whiten @ covariance @ whiten.T
     return np.linalg.cholesky(white + np.eye(len(white)) * (1 + 1e-14 * white.trace()))

@@ -7,20 +7,24 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.studies.calibration.errors import Probe
 from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
 from pfem.studies.calibration.forward import Forward, Solve
 from pfem.studies.calibration.in_time import errors_of_readings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
+from pfem.studies.calibration.mesh_evidence import with_mesh_error_tested
 from pfem.studies.calibration.outliers import trusted_likelihood
 from pfem.studies.reuse import WarmStartCache
 from pfem.studies.run import Run
 
-_MOST_ROUNDS, _MOST_STEPS = 6, 20  # the draws that follow mend a mode that is not quite reached
+_MOST_ROUNDS = 6  # of fitting the covariance and then the parameters
+_MOST_STEPS = 20  # of Gauss-Newton in each; the draws that follow mend a mode that is not quite reached
 _FARTHEST = 30.0  # normal scores beyond it have no probability in floating point
 _SMALL_FALL = 0.05  # in the log posterior: a step of a third of a standard deviation, which ends the descent
 _LONGEST_STEP = 3.0  # normal scores, over which the linear model is trusted at most
-# The covariance is not fitted again after a fall under one standard deviation, or a modest one in so short a move.
-_SETTLED_FALL, _MODEST_FALL, _SHORT_MOVE = 0.5, 20, 0.02
+_SETTLED_FALL = 0.5  # the covariance is not fitted again after a smaller fall, which is one standard deviation
+_MODEST_FALL = 20  # nor after a fall under this one in a short move
+_SHORT_MOVE = 0.02  # in the normal score of any parameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +37,14 @@ class Mode:
 
 def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None = None) -> Mode:
     sensors = evidence.sensors
-    probe = errors_of_readings(run, sensors)
     residual = sensors.table.readings - run.mean.readings(sensors.sites)
     misfit = residual + (0 if solve is None else slopes @ solve.scores)
     field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
-    problem = LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
+
+    def linearised(probe: Probe) -> LinearisedReadings:
+        return LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
+
+    problem = with_mesh_error_tested(evidence, linearised(errors_of_readings(run, sensors)), linearised)
     return Mode(run, problem, trusted_likelihood(evidence, problem, slopes.shape[1]), solve)
 
 
@@ -71,7 +78,7 @@ def find_mode(forward: Forward, evidence: Evidence, start: Solve) -> Mode:
 def _descend(
     forward: Forward, whiten: Callable[[ndarray], ndarray], readings: ndarray, at: Solve, slopes: ndarray
 ) -> tuple[Solve, ndarray, float]:
-    """Levenberg-Marquardt on minus the log posterior of the normal scores: the end, its slopes, and the fall."""
+    """Run Levenberg-Marquardt on minus the log posterior of the scores. Return the end, its slopes and the fall."""
 
     def residual(solve: Solve) -> ndarray:
         return np.concatenate([whiten(readings - solve.readings), -solve.scores])

@@ -11,7 +11,8 @@ from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.studies.calibration.outlier_variance import OutlierVariance
 
-_SUSPECT, _FAULT = 2.0, 5.0  # z-scores
+_SUSPECT = 2.0  # the least z-score at which a sensor is tried as a fault
+_FAULT = 5.0  # the z-score above which it is one
 _CONFIRMING = 0.15  # of a sensor's misfit: a neighbour that shows as much confirms it
 _FEWEST_SPARE = 4  # sensors beyond one for each parameter; fewer cannot outvote one
 _CLEARLY_OFF = 2.5  # standard deviations, which a sound neighbour passes in one direction under 1% of the time
@@ -21,7 +22,7 @@ _MEDIAN_SCORE = 0.675  # of |z|, for a standard normal
 
 
 def trusted_likelihood(evidence: Evidence, problem: LinearisedReadings, parameters: int) -> Likelihood:
-    """The likelihood of the sensors that are not faults, with the discrepancy fitted to them.
+    """Return the likelihood of the sensors that are not faults, with the discrepancy fitted to them.
 
     A fault inflates the fitted discrepancy and so hides itself. Suspects are therefore judged by a fit without them.
     """
@@ -60,10 +61,10 @@ def trusted_likelihood(evidence: Evidence, problem: LinearisedReadings, paramete
 
 
 def _with_outlier_variance(likelihood: Likelihood, problem: LinearisedReadings) -> Likelihood:
-    """Where a discrepancy is allowed, a reading that is off by less than the field's range may be a real feature."""
+    """Give a left-out reading that is off by less than the field's range a variance, as it may be a real feature."""
     errors, sites, used = likelihood.probe.errors, likelihood.probe.sites, likelihood.used
     if errors.discrepancy is not None and not used.all():
-        gaps = likelihood.against_the_rest(problem.misfit, problem.columns)[0]
+        gaps, _ = likelihood.against_the_rest(problem.misfit, problem.columns)
         left_out = ~used & (np.abs(gaps) < problem.field_range)
         if left_out.any():
             outlier_variance = OutlierVariance(errors.discrepancy, sites[used], sites[left_out], gaps[left_out])
@@ -72,7 +73,7 @@ def _with_outlier_variance(likelihood: Likelihood, problem: LinearisedReadings) 
 
 
 def _is_confirmed(likelihood: Likelihood, problem: LinearisedReadings, near: ndarray) -> ndarray:
-    """Whether a neighbour is clearly off the model in the same direction, as it is around a real hot spot."""
+    """Return whether a neighbour is clearly off the model in the same direction, as it is around a real hot spot."""
     coefficients = LowRankGaussian(likelihood.whiten(problem.columns)).estimate(likelihood.whiten(problem.misfit))
     off = problem.misfit - problem.columns @ coefficients
     stds = np.sqrt(likelihood.noise**2 + sum(problem.probe.local_variances().values()))

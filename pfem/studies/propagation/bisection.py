@@ -8,7 +8,8 @@ from scipy.special import ndtr, ndtri
 
 from pfem.studies.propagation.features import Feature, reach_of
 
-_MOST_ROUNDS, _MOST_BOXES = 150, 4000  # enough to close in on a window of 1e-12 in each of three inputs
+_MOST_ROUNDS = 150  # enough to close in on a window of 1e-12 in each of three inputs
+_MOST_BOXES = 4000  # that the rounds may leave
 _SPLITS_AT_ONCE = 128  # of the boxes with most at stake, so that a narrow feature is followed before the rest
 _RESOLVED = 3e-3  # of the feature's standard deviation: a box that can add less to it is not halved
 _EVEN_SHARE = 0.25  # of the draws go to all leaves alike, in case the bounds mislead; the rest follow the variance
@@ -59,7 +60,7 @@ class Bisection:
         return cls(low, high, axis, child, chances)
 
     def draw(self, uniform: ndarray) -> ndarray:
-        """From uniform points (count, inputs) to points of this distribution. Evenly spread points stay so."""
+        """Map uniform points (count, inputs) to points of this distribution. Evenly spread points stay so."""
         points, boxes = uniform.copy(), np.zeros(len(uniform), dtype=int)
         while (rows := np.flatnonzero(self.child[boxes])).size:
             axes, lower = self.axis[boxes[rows]], self.child[boxes[rows]]
@@ -78,7 +79,7 @@ class Bisection:
 
 
 def _examined(feature: Feature, low: ndarray, high: ndarray) -> tuple[ndarray, ndarray]:
-    """The value at the middle of each box, and the width of the bounds of those boxes in which it is rough."""
+    """Return the value at the middle of each box, and the width of the bounds of those boxes in which it is rough."""
     least, most, is_rough = feature.bounds(ndtri(low), ndtri(high))
     values = feature.at(ndtri((low + high) / 2)).clip(-1e100, 1e100)
     with np.errstate(invalid="ignore", over="ignore"):

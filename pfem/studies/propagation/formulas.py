@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy import ndarray
@@ -15,6 +16,7 @@ from pfem.chaos import Expansion, SobolIndices
 from pfem.field import Z95, Quantity
 from pfem.model.formulas import inputs_of, is_condition, with_formulas
 from pfem.model.model import Model
+from pfem.studies.propagation.confirming import Confirmation
 from pfem.studies.propagation.features import features_of
 from pfem.studies.propagation.sampling import moments
 from pfem.studies.propagation.statistics import Statistics, weighted_percentiles
@@ -22,14 +24,22 @@ from pfem.studies.propagation.strata import Proposal, notable
 
 _KINKED = ("abs", "min", "max", "where", "and", "or", "not", "%", "atan2")
 _POLYNOMIAL = ("+", "-", "*", "negate")
-# Their scatter gives the error, and these points a probability of 1% to a few percent.
-_REPLICATES, _FIRST_POINTS = 8, 1024
+_REPLICATES = 8  # independent sets of points, whose scatter gives the error
+_FIRST_POINTS = 1024  # in each, which give a probability of 1% to a few percent
 _WORK_PER_RUN = 50_000  # draws times their cost in terms, for each run that `max_runs` allows: 1,000 take a second
 _MOST_NUMBERS = 50_000_000  # draws times inputs and quantities, which are all kept
 _INPUT_COST = 10  # of drawing an input, in terms of the expansion
 _GOOD_ENOUGH = 0.01  # of a probability, or of any other formula's spread
 _UNDEFINED = 1e-4  # so rare a failure of a formula is put down to the expansion's far tails, which no run has checked
 _LEAST_STEP = 0.03  # of a quantity's spread: a smaller step would carry too few draws across a threshold to count
+_RUNS_A_ROUND = 12  # of real solves where the answer is decided
+_MOST_ROUNDS = 8
+_ROUNDS_FOR_MEANS = 3
+_CONFIRMED = 0.03  # of a probability: a surrogate that moves it by less needs no further round
+_RARE = 0.05  # a chance below which every draw on its side is doubted
+_MEDIAN_TO_STD = 1.5  # of normal errors
+_FOR_CONFIRMING = 4  # times the first points, which those solves are chosen among
+_NEAR_LIMIT = (0.01, 0.03, 0.1, 0.3, 1.0)  # of a quantity's spread, tried in turn until enough draws are that near
 
 
 def _formulas_with(case: Case, is_wanted: Callable[[Operation], bool]) -> list[str]:
@@ -52,7 +62,7 @@ def nonpolynomial_formulas(case: Case) -> list[str]:
 
 
 def unseen_chance(values: ndarray) -> ndarray:
-    """A standard error for the outputs that never changed: an event that n draws miss may have a chance of 3 / n."""
+    """Return a standard error for outputs that never changed: what n draws miss may have a chance of 3 / n."""
     return (np.ptp(values, axis=0) == 0) * 3 / (Z95 * len(values))
 
 
@@ -73,8 +83,28 @@ class FormulaDraws:
         found = with_formulas(self.model.case, self.model.scope.with_values(self.inputs), solved)
         return {name: np.broadcast_to(values, len(self.weights)) for name, values in found.items()}
 
+    def spread(self, name: str) -> float:
+        values = self.solved[name]
+        return float(np.sqrt(self.weights @ (values - self.weights @ values) ** 2))
+
+    def near_limit(self, name: str) -> ndarray:
+        """Mark the draws at which a small change in a quantity would turn a condition round."""
+        is_near = np.zeros(len(self.weights), dtype=bool)
+        for share in _NEAR_LIMIT:
+            for used, sign in product(inputs_of(self.model.case, name), (-1, 1)):
+                moved = self._evaluate({**self.solved, used: self.solved[used] + sign * share * self.spread(used)})
+                is_near |= moved[name] + self.values[name] == 1
+            if np.count_nonzero(is_near) >= 2 * _RUNS_A_ROUND:
+                break
+        return is_near
+
+    def share_turned(self, name: str, rows: ndarray, misses: Mapping[str, ndarray]) -> float:
+        """Return the share of some draws at which a condition turns round once its quantities have what they miss."""
+        moved = {used: self.solved[used] + np.bincount(rows, miss, len(self.weights)) for used, miss in misses.items()}
+        return float(np.mean((self._evaluate({**self.solved, **moved})[name] + self.values[name])[rows] == 1))
+
     def shift(self, name: str, used: str, error: ndarray | float, spread: float) -> float:
-        """How far a formula's mean moves if a quantity that it uses, and that has this spread, is off by `error`."""
+        """Return how far a formula's mean moves if a quantity that it uses, with this spread, is off by `error`."""
 
         def moved_by(step: ndarray | float) -> float:
             up, down = (self._evaluate({**self.solved, used: self.solved[used] + s})[name] for s in (step, -step))
@@ -88,7 +118,7 @@ class FormulaDraws:
         return moved_by(enlargement * error) / enlargement
 
     def shifts(self, name: str, made_of: Mapping[str, Quantity]) -> dict[str, float]:
-        """How far each numerical part of the bars of `made_of` moves the formula's mean."""
+        """Return how far each numerical part of the bars of `made_of` moves the formula's mean."""
         found = dict[str, float]()
         for used in inputs_of(self.model.case, name):
             parts = made_of[used].parts
@@ -100,8 +130,10 @@ class FormulaDraws:
 class Composition:
     """The formulas at many draws of the expansion of all the quantities."""
 
-    def __init__(self, model: Model, expansion: Expansion) -> None:
-        self._model, self._expansion, case = model, expansion, model.case
+    def __init__(self, model: Model, expansion: Expansion, confirmation: Confirmation) -> None:
+        self._model, self.expansion, case = model, expansion, model.case
+        self._confirmation, self._is_corrected = confirmation, False
+        self._rng = np.random.default_rng(case.propagation.seed)
         self._proposal = Proposal(case.uncertain, notable(features_of(model, of_formulas=True)), reach=np.inf)
         self._rounds: dict[int, tuple[FormulaDraws, ndarray]] = {}
         cost = len(expansion.terms) + _INPUT_COST * len(case.uncertain)
@@ -109,7 +141,7 @@ class Composition:
         self._most_draws = min(_WORK_PER_RUN * case.propagation.max_runs / cost, _MOST_NUMBERS / kept)
 
     def _draws(self, points: int) -> tuple[FormulaDraws, ndarray]:
-        """Also the replicate that each belongs to."""
+        """Return the draws, and the replicate that each belongs to."""
         if points not in self._rounds:
             case = self._model.case
             blocks = [self._proposal.draw(points, (case.propagation.seed, 2, number)) for number in range(_REPLICATES)]
@@ -120,14 +152,63 @@ class Composition:
         return self._rounds[points]
 
     def _at(self, inputs: Mapping[str, ndarray], weights: ndarray) -> FormulaDraws:
-        outputs = zip(self._model.case.quantities.items(), self._expansion(**inputs).T, strict=True)
+        values = self.expansion(**inputs) + (self._confirmation.correction(inputs) if self._is_corrected else 0)
+        outputs = zip(self._model.case.quantities.items(), values.T, strict=True)
         return FormulaDraws(
             self._model, inputs, {name: row for (name, spec), row in outputs if not spec.formula}, weights
         )
 
+    def _solve_among(self, draws: FormulaDraws, chances: ndarray) -> tuple[ndarray, ndarray]:
+        """Solve at some draws, and return their rows and how far off the surrogate was there (draws, quantities)."""
+        count = min(_RUNS_A_ROUND, int(np.count_nonzero(chances)))
+        rows = self._rng.choice(len(chances), count, replace=False, p=chances / chances.sum())
+        inputs = {name: values[rows] for name, values in draws.inputs.items()}
+        known = self._confirmation.correction(inputs) if self._is_corrected else 0
+        return rows, self._confirmation.solve(inputs) - known
+
+    def unseen_spreads(self) -> ndarray:
+        """Return the size of what each quantity's expansion lacks, where real solves have shown it to be wrong."""
+        draws, confirmation = self._draws(_FIRST_POINTS)[0], self._confirmation
+        for _ in range(_ROUNDS_FOR_MEANS):
+            parts = draws.weights[:, None] * confirmation.excess(draws.inputs)
+            matters = parts.sum(axis=0) > self.expansion.mean_error
+            if not matters.any():
+                break
+            self._solve_among(draws, (parts[:, matters] / parts[:, matters].sum(axis=0)).sum(axis=1))
+        return np.sqrt(draws.weights @ confirmation.excess(draws.inputs) ** 2)
+
+    def _confirmed_shift(self, name: str) -> float:
+        """Solve where a condition is decided, correct the surrogate there, and return what it may still move."""
+        names, used = list(self._model.case.quantities), inputs_of(self._model.case, name)
+        if not self._is_corrected and self._confirmation.is_missed[[names.index(one) for one in used]].any():
+            self._is_corrected, self._rounds = True, {}
+        shifts, solved = [0.0], list[int]()
+        for _ in range(_MOST_ROUNDS):
+            draws = self._draws(_FIRST_POINTS * _FOR_CONFIRMING)[0]
+            chance = float(draws.weights @ np.nan_to_num(draws.values[name]))
+            # A polynomial that overshoots puts draws deep on the rare side that do not belong there.
+            is_rare = (draws.values[name] == (chance < 0.5)) & (min(chance, 1 - chance) < _RARE)
+            chances = draws.weights * (draws.near_limit(name) | is_rare)
+            doubted, chances[solved] = chances.sum(), 0
+            if not chances.any():
+                break
+            rows, errors = self._solve_among(draws, chances)
+            misses = {one: errors[:, names.index(one)] for one in used}
+            typical = {one: _MEDIAN_TO_STD * np.median(np.abs(miss)) for one, miss in misses.items()}
+            shift = sum(draws.shift(name, one, typical[one], draws.spread(one)) for one in used)
+            shifts.append(max(shift, doubted * draws.share_turned(name, rows, misses)))
+            solved.extend(rows)
+            is_close = shifts[-1] <= _CONFIRMED * min(chance, 1 - chance)
+            if self._is_corrected or not is_close:
+                self._is_corrected, self._rounds = True, {}
+            if is_close and max(shifts[-2:]) <= 2 * _CONFIRMED * min(chance, 1 - chance):
+                break
+        return max(shifts[-2:])  # a dozen solves may all fall where the surrogate happens to be right
+
     def statistics(self, name: str, made_of: Mapping[str, Quantity]) -> tuple[Statistics, dict[str, float]] | None:
-        """Also how far each part of the bars of `made_of` moves its mean. None if it is not always finite."""
+        """Return a formula's statistics and the shift from each part of `made_of`, or None unless always finite."""
         points, is_probability = _FIRST_POINTS, is_condition(self._model.case, name)
+        confirmed = self._confirmed_shift(name) if is_probability else 0.0
         while True:
             draws, replicates = self._draws(points)
             is_finite = np.isfinite(draws.values[name])
@@ -142,14 +223,15 @@ class Composition:
             points *= 4
         percentiles, sobol = weighted_percentiles(values, weights), self._sobol(name, mean[0])
         found = Statistics(mean, variance, np.empty((0, 1)), error, percentiles, sobol, np.zeros(1))
-        return found, draws.shifts(name, made_of) | {"propagation": self._fit_shift(draws, name, made_of)}
+        of_fit = 0.0 if self._is_corrected and confirmed else self._fit_shift(draws, name, made_of)
+        return found, draws.shifts(name, made_of) | {"propagation": max(confirmed, of_fit)}
 
     def _fit_shift(self, draws: FormulaDraws, name: str, made_of: Mapping[str, Quantity]) -> float:
-        """What the expansion misses is largest in the tails, which is where a small probability is decided."""
-        names, growth, total = list(self._model.case.quantities), self._expansion.error_growth(**draws.inputs), 0.0
+        """Return how far the expansion's misfit moves the mean. It is largest in the tails, where small chances lie."""
+        names, growth, total = list(self._model.case.quantities), self.expansion.error_growth(**draws.inputs), 0.0
         for used in inputs_of(self._model.case, name):
             parts = made_of[used].parts
-            error = np.hypot(parts["propagation"], self._expansion.error[names.index(used)] * growth)
+            error = np.hypot(parts["propagation"], self.expansion.error[names.index(used)] * growth)
             total += draws.shift(name, used, error, parts["inputs"])
         return total
 
@@ -162,7 +244,7 @@ class Composition:
         return {name: self._at({**draws.inputs, name: fresh[name]}, draws.weights) for name in uncertain}
 
     def _sobol(self, name: str, mean: float) -> dict[str, SobolIndices]:
-        """A total index is the covariance lost by drawing its input afresh, and a first one is that of binned means."""
+        """Return total indices, from drawing each input afresh, and first ones, from binned means."""
         draws = self._draws(_FIRST_POINTS)[0]
         values, weights = np.nan_to_num(draws.values[name] - mean, posinf=0, neginf=0), draws.weights
         variance, found = weights @ values**2 if np.ptp(values) else np.inf, {}

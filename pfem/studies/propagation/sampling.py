@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -15,8 +15,9 @@ from pfem.studies.propagation.record import Record
 from pfem.studies.propagation.statistics import Statistics, sobol_by_owner, weighted_percentiles
 from pfem.studies.records import MethodRecord
 
-_FEWEST_REPLICATES, _FIRST_POINTS = 8, 16  # with fewer replicates, Student's factor grows fast
-_SETTLED = 1e-3  # of the spread
+_FEWEST_REPLICATES = 8  # with fewer, Student's factor grows fast
+_FIRST_POINTS = 16  # in each replicate, in the first round
+_SAMPLING_RTOL = 1e-3  # of the spread: the error at which sampling stops
 _FEWEST_FOR_PERCENTILES = 40  # runs, of which one lies beyond each end of the interval
 _TAIL_RUNS = 3  # times the root of their number, as in Pareto smoothing: the runs through which a tail is fitted
 _FEWEST_IN_TAIL = 4  # fewer runs give no slope worth having
@@ -24,10 +25,14 @@ _STEEPEST_TAIL = 3.0  # the log of a lognormal whose spread is 90 times its mean
 _MOST_FITTED = 4096  # runs, for the fit that gives Sobol indices
 
 
-def moments(
-    values: ndarray, replicates: ndarray, weights: ndarray | float = 1, of_mean_alone: bool = False
-) -> tuple[ndarray, ndarray, ndarray]:
-    """The mean and the variance of values (runs, outputs), and the larger standard error of mean and std."""
+class Moments(NamedTuple):
+    mean: ndarray
+    variance: ndarray
+    error: ndarray
+
+
+def moments(values: ndarray, replicates: ndarray, weights: ndarray | float = 1, of_mean_alone: bool = False) -> Moments:
+    """Return the mean and the variance of values (runs, outputs), and the larger standard error of mean and std."""
     count = replicates.max() + 1
     averaging = (replicates == np.arange(count)[:, None]) * weights
     averaging = averaging / averaging.sum(axis=1, keepdims=True)
@@ -38,14 +43,16 @@ def moments(
     of_std = of_variance / np.maximum(2 * np.sqrt(variance), np.finfo(float).tiny)
     student = stats.t.ppf(0.975, count - 1) / Z95  # so that 1.96 of these errors make Student's interval
     if of_mean_alone:
-        return mean, variance, student * of_mean
+        return Moments(mean, variance, student * of_mean)
     unseen = np.sqrt(variance + _variance_beyond(values - mean, averaging.mean(axis=0))) - np.sqrt(variance)
     # An error as large as the spread already says that the spread is unknown.
-    return mean, variance, np.hypot(student * np.maximum(of_mean, of_std), np.minimum(unseen, np.sqrt(variance)))
+    return Moments(
+        mean, variance, np.hypot(student * np.maximum(of_mean, of_std), np.minimum(unseen, np.sqrt(variance)))
+    )
 
 
 def _variance_beyond(deviations: ndarray, weights: ndarray) -> ndarray:
-    """What lies further out than the runs (runs, outputs) have reached, if their tail goes on as a lognormal's.
+    """Return what lies further out than the runs (runs, outputs) have reached, if their tail goes on as a lognormal's.
 
     The scatter of replicates cannot show it: where a tail is heavy, nearly all of them fall short together.
     """
@@ -88,6 +95,9 @@ class Sampled:
         totals = np.bincount(self.replicates, self.weights)
         return self.weights / (totals[self.replicates] * len(totals))
 
+    def draws(self, values: ndarray, count: int) -> ndarray:
+        return values[np.searchsorted(self.mean_weights.cumsum(), (np.arange(count) + 0.5) / count)]
+
     def statistics(self, values: ndarray, draws: int) -> Statistics:
         mean, variance, error = moments(values, self.replicates, self.weights)
         varies = 1.0 * (variance > (1e-14 * mean) ** 2)
@@ -127,7 +137,7 @@ def sample(record: Record, watch: Sequence[Any]) -> Sampled:
             scores = np.vstack([scores, drawn[done:]])[:_MOST_FITTED]
         record.add(draws)
         mean, variance, error = moments(np.array(record.outputs), replicates, weights)
-        allowed = _SETTLED**2 * variance + (1e-10 * mean) ** 2
+        allowed = _SAMPLING_RTOL**2 * variance + (1e-10 * mean) ** 2
         done, settled = count, all(np.sum(error[group] ** 2) <= np.sum(allowed[group]) for group in watch)
     return Sampled(replicates, weights, settled, *_fit_for_indices(record, scores, weights[: len(scores)], watch))
 
@@ -135,7 +145,7 @@ def sample(record: Record, watch: Sequence[Any]) -> Sampled:
 def _fit_for_indices(
     record: Record, scores: ndarray, weights: ndarray, watch: Sequence[Any]
 ) -> tuple[list[str], chaos.Expansion | None]:
-    """Polynomials through the runs that are there share the variance out, at the price of no more runs."""
+    """Fit polynomials through the runs that are there, which share the variance out with no more runs."""
     inputs = record.ensemble.inputs
     count = len(inputs.scalars) + len(inputs.fields)
     owners = inputs.owners[: max(len(scores) // 8, count)]

@@ -11,7 +11,7 @@ from pfem.studies.propagation.checks import is_sampled
 from pfem.studies.propagation.expanding import Expanded, expand, validation_error
 from pfem.studies.propagation.features import conditions_on_fields, features_of
 from pfem.studies.propagation.formulas import kinked_formulas
-from pfem.studies.propagation.gather import field_of, flows_of_mean, history_of, quantities_of
+from pfem.studies.propagation.gather import confirmation_of, field_of, flows_of_mean, history_of, quantities_of
 from pfem.studies.propagation.inputs import Draw
 from pfem.studies.propagation.record import Record
 from pfem.studies.propagation.runner import workers_for
@@ -23,12 +23,13 @@ from pfem.studies.records import InputRecord, PropagationRecord
 from pfem.studies.result import Execution, Progress, Result
 from pfem.studies.run import Run, confirm, result_of
 
-_ACCEPTABLE, _VALIDATED = 0.05, 0.01  # of the spread
+_ACCEPTABLE = 0.05  # of the spread; a larger propagation error is remarked on
+_VALIDATED = 0.01  # of the spread, the most that an expansion may miss at the draws that check it
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
 
 
 def propagate(run: Run, nominal: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
-    """The run at the nominal inputs on the shared mesh, and the result over all inputs."""
+    """Return the run at the nominal inputs on the shared mesh, and the result over all inputs."""
     model, case = run.model, run.model.case
     progress("looking for the branches of conditions on the inputs")
     strata, sampled = _branches(model)
@@ -42,16 +43,21 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
             shared.ensemble, {name: shared.error.quantity(name) for name in case.quantities}, nominal.flows
         ) as record:
             estimator = _estimator(shared, record, sampled)
+            confirmation = confirmation_of(shared, record, estimator)
+            quantities = quantities_of(shared, record, estimator, confirmation)
             workers.close()
-            quantities = quantities_of(shared, record, estimator)
             field, of_field = field_of(shared, record, estimator)
             flows = flows_of_mean(record, estimator, nominal.flows)
             history = nominal.history and history_of(record, estimator, nominal.history)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
-    unmet += _unsettled(shared, field, quantities) + _unreached(model, field)
+    unseen = dict(zip(quantities, confirmation.unseen, strict=True)) if confirmation else {}
+    unmet += _unsettled(shared, field, quantities, unseen) + _unreached(model, field)
     summary = PropagationRecord(
-        **estimator.method, check_runs=shared.check_runs, inputs=_inputs(shared), field=of_field
+        **estimator.method,
+        check_runs=shared.check_runs + (confirmation.runs if confirmation else 0),
+        inputs=_inputs(shared),
+        field=of_field,
     )
     if strata:
         summary["strata"] = strata.count
@@ -70,7 +76,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
 
 
 def _branches(model: Model) -> tuple[Strata | None, bool]:
-    """The strata that the runs must visit, and whether the method is sampling."""
+    """Return the strata that the runs must visit, and whether the method is sampling."""
     case, features = model.case, notable(features_of(model, of_formulas=False))
     strata, is_free = strata_of(model, features), case.propagation.method == "auto" and case.propagation.order is None
     if not (is_sampled(case) or (is_free and strata and strata.is_abrupt)):
@@ -105,7 +111,10 @@ def _estimator(shared: SharedMesh, record: Record, sampled: bool) -> Estimator:
     return Expanded(expand(model.case, evaluate, [*watched, record.sketch], is_validated))
 
 
-def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]) -> list[str]:
+def _unsettled(
+    shared: SharedMesh, field: Field, quantities: dict[str, Quantity], unseen: dict[str, float]
+) -> list[str]:
+    """Say where more runs would help. They do not help with the `unseen` errors, which lie in rare corners."""
     stds = {name.removeprefix("std_"): std for name, std in field.rms_stds().items()}
     subjects = {"the field": Quantity(float(np.abs(field.values).max()), stds)} | quantities
     cure = "Raise propagation.max_runs"
@@ -119,6 +128,7 @@ def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]
         if quantity.mean is None:
             continue
         error, spread = quantity.parts["propagation"], quantity.parts["inputs"]
+        error = max(error**2 - unseen.get(name, 0) ** 2, 0) ** 0.5
         if quantity.is_probability:
             spread = max(quantity.mean * (1 - quantity.mean), 0) ** 0.5
         if spread and error > max(_ACCEPTABLE * spread, _NOISE * quantity.parts["solver"], 1e-9 * abs(quantity.mean)):
@@ -129,7 +139,7 @@ def _unsettled(shared: SharedMesh, field: Field, quantities: dict[str, Quantity]
 
 
 def _unreached(model: Model, field: Field) -> list[str]:
-    """A random field has no strata, so a rare condition on one can escape all the runs."""
+    """Warn if the inputs changed nothing, since a rare condition on a random field can escape all the runs."""
     stds = field.rms_stds()
     if stds["std_inputs"] > _NOISE * stds["std_solver"]:
         return []

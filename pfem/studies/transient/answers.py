@@ -6,24 +6,20 @@ from functools import cache, partial
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.estimate.errors import Difference
 from pfem.fem.derived import truncation_error
 from pfem.fem.quantities import Extreme
 from pfem.studies.transient.probes import Trajectory, is_flow, peak
 from pfem.studies.transient.timeline import Timeline
 
-# An error may cross zero just where it is read. These shares of its size nearby keep the bar open there.
-_OF_EARLIER = 0.3  # of the error at the output before
-_OF_CELL = 0.5  # of the error elsewhere in a point's cell
-_OF_INTEGRAL = 0.05  # of the integral of the error's size
-_OF_PEAK = 0.3  # of the error at the time of a peak
-_OF_HARMONIC = 0.4  # of the error in the complex amplitude
-_RECENT = 0.7  # of the time since a jump: an error from then on is like the present one
+_SHARP_LAG = 1e-3  # of the period: a lag this near to its end, and this sharp, is taken for none at all
+_EVENT_FACTOR = 30  # how much more a quantity may change than u does across a break, as shares of each
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Arrays run over the model's quantities."""
+    """The answers of one run. Arrays run over the model's quantities."""
 
     trajectory: Trajectory
     values: ndarray
@@ -35,20 +31,25 @@ class Answers:
         quantities, samples, end = timeline.quantities, trajectory.samples, timeline.end
         times = np.array([timeline.time_of(name) for name in timeline.model.quantities])
         values = trajectory.readings[timeline.mark(times), np.arange(len(times))]
+        for index, value in timeline.at_start.items():
+            values[index] = values[index] if times[index] else value
         harmonics = np.zeros(len(times), dtype=complex)
         for column, (index, kind) in enumerate(timeline.followed.items()):
-            quantity, course = quantities[index], samples.values[:, column]
+            quantity, series = quantities[index], samples.values[:, column]
             if kind in ("integral", "average"):
                 values[index] = samples.integrals[0, column].real / (end if kind == "average" else 1)
             elif kind in ("min", "max"):
                 # An extreme in space would find the swing beside a wall that has just jumped, on any mesh.
                 used = timeline.is_resolved(samples.times) | (not isinstance(quantity, Extreme))
                 used &= (timeline.age(samples.times) >= timeline.earliest) | is_flow(quantity)
-                at, sign, course = samples.times[used], 1 if kind == "max" else -1, course[used]
+                at, sign, series = samples.times[used], 1 if kind == "max" else -1, series[used]
                 # The flow through a fixed wall at the very start is not one of the solution's.
                 if not timeline.spec.period and not (is_flow(quantity) and timeline.spec.initial):
-                    at, course = np.append(0, at), np.append(trajectory.readings[0, index], course)
-                height, times[index] = peak(at, sign * course, timeline.breaks, timeline.jumps)
+                    at, series = (
+                        np.append(0, at),
+                        np.append(timeline.at_start.get(index, trajectory.readings[0, index]), series),
+                    )
+                height, times[index] = peak(at, sign * series, timeline.breaks, timeline.jumps)
                 values[index] = sign * height
             else:
                 harmonics[index] = 2 / end * samples.integrals[1, column]
@@ -66,29 +67,35 @@ class Answers:
 
 def difference_between(timeline: Timeline, worse: Answers, better: Answers, companions: dict[int, slice]) -> Difference:
     """Return how far apart two runs are. `companions` are, for a probe at a point, the probes spread over its cell."""
-    gaps, marks, end = better.trajectory.readings - worse.trajectory.readings, timeline.marks, timeline.end
+    differences, marks, end = better.trajectory.readings - worse.trajectory.readings, timeline.marks, timeline.end
     ages = timeline.age(marks)
-    is_recent = (np.diff(marks) <= (1 - _RECENT) * ages[1:]) & (marks[:-1] > 0)
-    beside = np.zeros(gaps.shape)
-    beside[1:] = _OF_EARLIER * np.abs(gaps[:-1]) * is_recent[:, None]
+    is_recent = (np.diff(marks) <= (1 - tuning.PREVIOUS_OUTPUT_LEAST_AGE) * ages[1:]) & (marks[:-1] > 0)
+    local_stds = np.zeros(differences.shape)
+    local_stds[1:] = tuning.PREVIOUS_OUTPUT_WEIGHT * np.abs(differences[:-1]) * is_recent[:, None]
     for index, others in companions.items():
-        local = _OF_CELL * np.sqrt(np.mean(gaps[:, others] ** 2, axis=1))
-        is_exact = np.abs(gaps[:, index]).max() <= 1e-9 * local.max()  # as on a wall that has a value
-        beside[:, index] = 0 if is_exact else np.hypot(beside[:, index], local)
+        local = tuning.CELL_ERROR_WEIGHT * np.sqrt(np.mean(differences[:, others] ** 2, axis=1))
+        is_exact = np.abs(differences[:, index]).max() <= 1e-9 * local.max()  # as on a wall that has a value
+        local_stds[:, index] = 0 if is_exact else np.hypot(local_stds[:, index], local)
     changes, at = better.values - worse.values, timeline.mark(better.times)
-    floors = beside[at, np.arange(len(at))]
+    floors = local_stds[at, np.arange(len(at))]
     for index, kind in timeline.followed.items():
-        turned = _OF_HARMONIC * abs(better.harmonics[index] - worse.harmonics[index])
-        typical = np.diff(marks) @ np.abs(gaps[1:, index]) / end
+        turned = tuning.HARMONIC_ERROR_WEIGHT * abs(better.harmonics[index] - worse.harmonics[index])
+        typical = np.diff(marks) @ np.abs(differences[1:, index]) / end
         kind = "amplitude" if kind == "lag" and index in timeline.derivatives else kind
         if kind == "lag":
             changes[index] = (changes[index] + end / 2) % end - end / 2
             floors[index] = end / (2 * np.pi) * min(turned / (abs(better.harmonics[index]) or 1e-300), 2.0)
+            # A lag whose bar reaches past the end of the period may truly lie at its start.
+            std, room = np.hypot(changes[index], floors[index]), min(better.values[index], end - better.values[index])
+            floors[index] = end / 2 if room < 2 * std and std > _SHARP_LAG * end else floors[index]
         elif kind in ("min", "max"):
-            floors[index] = np.hypot(floors[index], _OF_PEAK * gaps[at[index], index])
+            floors[index] = np.hypot(floors[index], tuning.PEAK_ERROR_WEIGHT * differences[at[index], index])
+            floors[index] = min(floors[index], abs(changes[index]) / tuning.PEAK_AGREEMENT)
         else:
-            floors[index] = turned if kind == "amplitude" else _OF_INTEGRAL * typical * end ** (kind == "integral")
-    return Difference(changes, floors, gaps, beside)
+            floors[index] = (
+                turned if kind == "amplitude" else tuning.INTEGRAL_ERROR_WEIGHT * typical * end ** (kind == "integral")
+            )
+    return Difference(changes, floors, differences, local_stds)
 
 
 def noise_in(timeline: Timeline, answers: Answers) -> Difference:
@@ -104,6 +111,7 @@ def noise_in(timeline: Timeline, answers: Answers) -> Difference:
         if kind == "lag":
             floors[index] = end * min(floors[index] / (abs(answers.harmonics[index]) or 1e-300), 0.3)
         floors[index] *= end if kind == "integral" else 1
+        floors[index] += _EVENT_FACTOR * run.event_error * abs(answers.values[index])
     noises, of_runs = np.tile(noises, (len(run.readings), 1)), cache(partial(Answers.of, timeline))
     for index, runs in run.shifted.items():
         below, above = of_runs(runs.below), of_runs(runs.above)

@@ -53,7 +53,7 @@ class TimedEquations:
 
     @cached_property
     def _channels(self) -> Channels | None:
-        """None unless the constraints are shapes in space times functions of time."""
+        """The channels of the constraints, or None unless those are shapes in space times functions of time."""
         return Channels(self._moving_values, self._timeline.rough_edges) if self._moving_values.factors else None
 
     @cached_property
@@ -70,5 +70,6 @@ class TimedEquations:
         elif self._channels is None:
             offsets = self._dofs_at(time).offsets
         else:
-            offsets = self._lifts[0] + self._lifts[1] @ self._channels.multiples(np.array([time]))[:, 0]
+            constant, per_channel = self._lifts
+            offsets = constant + per_channel @ self._channels.multiples(np.array([time]))[:, 0]
         return offsets + self.dofs.expand(self.dofs.unknowns_of(values - offsets))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pfem.base import tuning
 from pfem.base.memory import available_memory, fits_in_memory
 from pfem.errors import InputError
 from pfem.estimate.divergence import Divergences
@@ -15,19 +16,15 @@ from pfem.fem.quantities import Extreme, Inflow, Integral, PointValue
 from pfem.fem.system import System
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.studies.transient.instants import capacity_of, projected
+from pfem.studies.transient.instants import capacity_of, projected, with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.timeline import Timeline
 
-_LAYER_RATE = (
-    4  # over the time since a jump: cells at its wall are then at most 1.5 times the depth that it has reached
-)
-_FOR_PEAKS = 1e-3  # of that time, where the peak at a point would otherwise be the swing before the first output
 _VECTORS = 50  # in a basis, about
 
 
 def check_in_time(model: Model) -> None:
-    """What can be refused before any solve."""
+    """Refuse what can be refused before any solve."""
     problem = model.problem
     capacity = problem.values_of(capacity_of(problem))
     map_chunks(lambda chunk: capacity.at(chunk.points).size, over_cells(problem, lambda _: 2 * capacity.varies, 8))
@@ -50,22 +47,24 @@ def _check_memory(model: Model) -> None:
 
 
 def with_wall_layers(model: Model) -> tuple[Model, str | None]:
-    """With cells at the walls that follow a sudden change there up to the first answer, and a note if that took more.
+    """Grade the walls to follow a sudden change there up to the first answer. Return a note too if that took cells.
 
     Its problem is left with the rate of that layer, which lets a tolerance refine across it.
     """
     timeline = Timeline(model)
     kinds = timeline.over_time
-    has_peak = timeline.shocks and any(
+    has_shock = timeline.shocks or timeline.starts_with_jump
+    has_peak = has_shock and any(
         kinds.get(name) in ("min", "max") and isinstance(one, PointValue) for name, one in model.quantities.items()
     )
-    age = timeline.youngest * (_FOR_PEAKS if has_peak else 1)
-    problem = model.problem.at_time(0, _LAYER_RATE / age)
+    age = timeline.youngest * (tuning.PEAK_LAYER_AGE if has_peak else 1)
+    problem = model.problem.at_time(0, tuning.WALL_LAYER_RATE / age)
     model, initial = replace(model, problem=problem), timeline.spec.initial
-    if not (timeline.shocks or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
+    if not (has_shock or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
         return model, None
     values = projected(problem, model.space, initial) if initial else np.ones(model.space.size)
-    layers, steady = (find_layers(one.about(model.space, values)) for one in (problem, problem.at_time(0)))
+    released = with_initial_load(problem, initial, problem.rate) if timeline.starts_with_jump else problem
+    layers, steady = (find_layers(one.about(model.space, values)) for one in (released, problem.at_time(0)))
     if layers is None or (steady is not None and (layers.depths <= steady.depths).all()):
         return model, None
     mesh = follow_jumps(problem, grade_layers(model.mesh, layers)).fine
@@ -76,7 +75,7 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
 
 
 def infinite_answers(run: TimeIntegration) -> dict[str, str]:
-    """The quantities that have no finite value, each with the cause."""
+    """Return the quantities that have no finite value, each with the cause."""
     timeline, found, judges = run.timeline, {}, dict[int, Divergences]()
     model, mean = timeline.model, run.method.mean
     for name, quantity in model.quantities.items():
@@ -90,7 +89,7 @@ def infinite_answers(run: TimeIntegration) -> dict[str, str]:
 
 
 def _marks_to_judge(timeline: Timeline, name: str) -> list[int]:
-    """Its own, and for an extreme over the whole run, earlier ones too, when a point source may still have been on."""
+    """Return its own mark, and for an extreme over the run also earlier ones, when a point source may have been on."""
     model, kind, times = timeline.model, timeline.over_time.get(name), [timeline.time_of(name)]
     quantity = model.quantities[name]
     if kind and model.problem.sources and isinstance(quantity, Extreme) and kind != ("min", "max")[quantity.sign < 0]:
@@ -106,7 +105,7 @@ def _at_a_shock(timeline: Timeline, name: str) -> str | None:
     members = quantity.group.members(model.mesh)
     for wall, steps in timeline.shocks.items():
         sides, times = model.mesh.boundaries[wall], timeline.jumps
-        touched = model.mesh.split_sides(sides)[0] if quantity.group.role == "region" else sides
+        touched = model.mesh.split_sides(sides).cells if quantity.group.role == "region" else sides
         if isinstance(quantity, Inflow):
             is_infinite = (steps != 0 if is_at_start else steps * (1 if kind == "max" else -1) > 0).any(axis=0)
         else:
