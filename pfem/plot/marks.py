@@ -1,18 +1,21 @@
 """The places that a picture points out: probes, extremes and sensors."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
+from pfem.field import Z95
 from pfem.io.output.digits import with_bar
 from pfem.plot.style import INK, RED, SolutionLike, literal
 
-_MOST_SENSORS = 300  # more would hide the map
-_MOST_READINGS = 40  # that are written beside their sensors
-_MOST_QUANTITIES = 30
-_SAME = 2e-3  # of the field's range: an extreme that is this near to a quantity or a fixed value is shown already
+_MOST_SENSORS = 300  # More would hide the map.
+_MOST_READINGS = 40  # Up to this many are written beside their sensors.
+_MOST_QUANTITIES = 30  # More labels would find no room.
+_SAME = 2e-3  # An extreme within this share of the range of a quantity or a fixed value is shown already.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +25,11 @@ class Mark:
     marker: str = "o"
     colour: str = INK
     reading: float | None = None  # of a sensor
+    of: Expression | None = None  # what a quantity is taken of
 
 
 def marks_of(solution: SolutionLike) -> list[Mark]:
-    """The most important come first, since a label that finds no room is left out."""
+    """List the marks with the most important first, since a label that finds no room is left out."""
     return [*quantity_marks(solution), *_extremes(solution), *sensor_marks(solution)]
 
 
@@ -37,7 +41,7 @@ def _in_mesh_axes(solution: SolutionLike, point: Any) -> ndarray:
 
 
 def quantity_marks(solution: SolutionLike) -> list[Mark]:
-    """Those that have a place, and are of the field that is drawn and not of an earlier one."""
+    """Mark the quantities that have a place, and are of the last field and not of an earlier one."""
     found = []
     for name, quantity in solution.result.quantities.items():
         spec = solution.result.case.quantities[name]
@@ -45,13 +49,13 @@ def quantity_marks(solution: SolutionLike) -> list[Mark]:
         if point and quantity.mean is not None and not (spec.derivative or spec.over_time) and spec.time is None:
             text = f"{literal(name, 20)} = {_rounded(quantity.mean, quantity.std or 0)} {literal(spec.unit, 14)}"
             marker = {"max": "^", "min": "v"}.get(spec.kind, "o")
-            found.append(Mark(_in_mesh_axes(solution, point), text.strip(), marker))
+            found.append(Mark(_in_mesh_axes(solution, point), text.strip(), marker, of=spec.of))
     return found[:_MOST_QUANTITIES]
 
 
 def _rounded(value: float, std: float) -> str:
-    """Four digits, or fewer if the bar does not bear them out."""
-    return min(f"{value:.4g}", with_bar(value, 2 * std).split(" ±")[0], key=lambda text: ("(" in text, len(text)))
+    """Write a value in four digits, or in fewer if the bar does not bear them out."""
+    return min(f"{value:.4g}", re.sub(r"^\(| ± [^)]*\)?", "", with_bar(value, 2 * std)), key=len)
 
 
 def _extremes(solution: SolutionLike) -> list[Mark]:
@@ -60,8 +64,8 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
     specs = result.case.quantities
     # The value at a point source is infinite, whatever the mesh makes of it.
     known = [*values[space.side_nodes(problem.fixed_sides).ravel()], *values[problem.source_vertices]]
-    known += [
-        quantity.mean
+    asked = [
+        quantity
         for name, quantity in result.quantities.items()
         if (specs[name].point or quantity.location) and not specs[name].of and quantity.mean is not None
     ]
@@ -71,18 +75,19 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
             getattr(spec, word) == ("all",) and not (spec.of or spec.over_time) and spec.time is None
             for spec in specs.values()
         )
-        if (
-            np.ptp(values)
-            and not is_asked
-            and not (np.abs(np.array(known) - values[node]) <= _SAME * np.ptp(values)).any()
-        ):
+        near = _SAME * np.ptp(values)
+        is_shown = (np.abs(np.array(known) - values[node]) <= near).any() or any(
+            abs((one.mean or 0) - values[node]) <= near + Z95 * (one.std or 0) * (not result.case.uncertain)
+            for one in asked
+        )
+        if np.ptp(values) and not is_asked and not is_shown:
             value = _rounded(values[node], result.field.node_variance[node] ** 0.5)
             found.append(Mark(space.points[node], f"{word} {value} {literal(result.case.output.unit)}".strip(), marker))
     return found
 
 
 def sensor_marks(solution: SolutionLike) -> list[Mark]:
-    """With their readings, unless those are many or were taken at several times."""
+    """Mark the sensors with their readings, unless those are many or were taken at several times."""
     sensors = sorted(solution.summary.get("sensors", []), key=lambda sensor: not sensor["disagrees"])
     is_written = len(sensors) <= _MOST_READINGS and not solution.result.case.time
     return [

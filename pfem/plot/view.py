@@ -20,18 +20,20 @@ from pfem.io.output.summary import cell_regions
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
 from pfem.plot.camera import draw_axes
+from pfem.plot.labels import OverlapGuard
 from pfem.plot.pixels import add_image
 from pfem.plot.raster import barycentric, nearest_triangles, normals
 from pfem.plot.style import INK, axis_names, set_title
+from pfem.plot.ticks import full_ticks
 from pfem.plot.triangles import Triangles, side_lines
 
-WIDE = 2.6  # from this aspect ratio, a picture takes the whole width of a page
-_THINNEST = 50  # a shape that is longer than this for its width is stretched, since it would be a hairline
-_LIGHT = np.array([-0.35, 0.65, 0.67])
-_CREASE_COSINE = 0.8  # 37°, which is more than between the facets of a round surface
-_ON_THE_PLANE = 1e-3  # of the model's size
-_SPILL = 0.005  # of a close-up, so that a wall along its edge is not cut to half its width
-_DEPTH_JUMP = 3  # in pixels, which is more than a smooth surface recedes between neighbours
+WIDE = 2.6  # From this aspect ratio, a picture takes the whole width of a page.
+_THINNEST = 50  # A shape that is longer than this for its width is stretched, since it would be a hairline.
+_LIGHT = np.array([-0.35, 0.65, 0.67])  # The light comes from the upper left, in the picture's axes.
+_CREASE_COSINE = 0.8  # This is 37°, which is more than between the facets of a round surface.
+_ON_THE_PLANE = 1e-3  # A point within this share of the model's size lies on a slice.
+_SPILL = 0.005  # Lines pass the edge of a close-up by this share, so that a wall there keeps its width.
+_DEPTH_JUMP = 3  # A smooth surface recedes by fewer pixels than this between neighbours.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class PixelSites:
     shown: ndarray  # the site of each pixel, or -1
 
     def image(self, values: ndarray) -> ndarray:
-        """Values at the sites as an image, with nan outside the body."""
+        """Make an image of the values at the sites, with nan outside the body."""
         return np.append(values, np.nan)[self.shown]
 
 
@@ -52,6 +54,7 @@ class View:
     caption: str = ""
     window: tuple[float, float, float, float] | None = None  # left, right, bottom and top of a close-up
     pixels: int = 1000  # along the longer side, and more if it is wide
+    is_coarse: bool = False  # whether values are so dear that fewer are found
 
     @property
     def is_flat(self) -> bool:
@@ -59,8 +62,8 @@ class View:
 
     @property
     def grain(self) -> int:
-        """The side of a block of pixels that share one value. A posterior costs a sum over the sensors for each."""
-        return 4 if self.model.case.measurements else 2
+        """Return the side of a block of pixels that share one value. It is larger where values cost more."""
+        return 2 * (2 if self.is_coarse else 1) * (2 if self.model.case.measurements else 1)
 
     @cached_property
     def extent(self) -> tuple[float, float, float, float]:
@@ -71,19 +74,19 @@ class View:
 
     @cached_property
     def stretch(self) -> ndarray:
-        """Of each axis: 1, or a round number."""
+        """Return the factor by which each axis is stretched: 1, or a round number."""
         size = np.diff(self.extent)[::2]
         needed = size.max() / size
         return np.where((needed > _THINNEST) & self.is_flat, 10 ** np.round(np.log10(needed / 10)), 1)
 
     @property
     def aspect(self) -> float:
-        """Width over height, as drawn."""
+        """Return the width over the height, as drawn."""
         return float(np.divide(*np.diff(self.extent)[::2] * self.stretch))
 
     @cached_property
     def _raster(self) -> tuple[ndarray, ndarray, ndarray]:
-        """The triangles' corners in pixels, and images of the triangle seen and of its nearness."""
+        """Find the triangles' corners in pixels, and images of the triangle seen and of its nearness."""
         longer = self.pixels * (2.2 if self.aspect >= WIDE else 1)
         blocks = np.ceil(longer * np.minimum([self.aspect, 1 / self.aspect], 1) / self.grain)
         columns, rows = self.grain * blocks.astype(int)
@@ -105,11 +108,11 @@ class View:
 
     @property
     def seen(self) -> ndarray:
-        """The triangle at each pixel, or -1."""
+        """Return the triangle at each pixel, or -1."""
         return self._raster[1]
 
     def samples(self, grain: int) -> PixelSites:
-        """One for each block of `grain` pixels each way. Lines need all the pixels, but values do not."""
+        """Choose a site for each block of `grain` pixels each way. Lines need all the pixels, but values do not."""
         seen, (rows, columns) = self.seen, (_middles(count, grain) for count in self.seen.shape)
         shared = rows[:, None] * np.int32(seen.shape[1]) + columns
         is_inside, pixels = seen >= 0, np.arange(seen.size, dtype=np.int32).reshape(seen.shape)
@@ -136,17 +139,17 @@ class View:
         return self._samples.image(values)
 
     def labels(self, of_triangles: ndarray) -> ndarray:
-        """Whole numbers for the triangles as an image, with -1 outside the body."""
+        """Make an image of whole numbers for the triangles, with -1 outside the body."""
         return np.append(of_triangles, -1)[self.seen]
 
     def is_blank(self, corners: ndarray) -> bool:
-        """Whether none of the body lies in the box between a lower left and an upper right corner."""
+        """Say whether none of the body lies in the box between a lower left and an upper right corner."""
         low, high = np.reshape(self.extent, (2, 2)).T
         (left, bottom), (right, top) = (((corners - low) / (high - low)).clip(0, 1) * self.seen.shape[::-1]).astype(int)
         return not (self.seen[bottom:top, left:right] >= 0).any()
 
     def place_of(self, point: ndarray) -> ndarray | None:
-        """Where a point of the mesh lies in the picture, unless it is outside it, off the slice or hidden."""
+        """Return where a point of the mesh lies in the picture, unless it is outside it, off the slice or hidden."""
         *place, depth = self.camera @ point
         low, high = np.reshape(self.extent, (2, 2)).T
         shares = (place - low) / (high - low)
@@ -163,7 +166,7 @@ class View:
 
     @cached_property
     def near_jumps(self) -> ndarray:
-        """The pixels across which the values may jump: at a surface's sharp edges, a slit or an interface."""
+        """Find the pixels across which values may jump: at a surface's sharp edges, a slit or an interface."""
         mesh = self.model.mesh
         if not self.is_flat:
             return maximum_filter(self._outlines > 0.5, self.grain + 1)
@@ -185,7 +188,7 @@ class View:
 
     @cached_property
     def _outlines(self) -> ndarray:
-        """The opacity of black that gives the body its shape: region borders, and in 3D shade and sharp edges."""
+        """Find the opacity of the black that shapes the body: region borders, and in 3D shade and sharp edges."""
         regions = self.labels(cell_regions(self.model)[self.triangles.owners])
         ink = 0.75 * _borders(lambda a, b: regions[a] != regions[b], regions.shape)
         for rim in (np.s_[[0, -1]], np.s_[:, [0, -1]]) if self.window is None else ():
@@ -207,7 +210,7 @@ class View:
 
     @cached_property
     def _mesh_lines(self) -> ndarray:
-        """They fade where the cells are too small to tell apart."""
+        """Find the opacity of the cells' edges, which fade where the cells are too small to tell apart."""
         owners = self.triangles.owners if self.triangles.sides is None else self.triangles.sides
         cells = self.labels(owners) + 1
         lines = _borders(lambda a, b: cells[a] != cells[b], cells.shape)
@@ -217,9 +220,12 @@ class View:
 
     def trace(self, ax: Axes, sides: ndarray, **style: Any) -> None:
         """Draw sides of a 2D mesh."""
-        line = side_lines(self.model.mesh, sides).T
-        style |= {"snap": False, "solid_capstyle": "round", "in_layout": False}
-        (drawn,) = ax.plot(*line, clip_on=self.window is not None, **style)
+        self.stroke(ax, side_lines(self.model.mesh, sides), **style)
+
+    def stroke(self, ax: Axes, line: ndarray, **style: Any) -> None:
+        """Draw a line (n, 2) over a flat view."""
+        style |= {"snap": False, "solid_capstyle": "round", "in_layout": False, "scalex": False, "scaley": False}
+        (drawn,) = ax.plot(*line.T, clip_on=self.window is not None, **style)
         drawn.set_clip_box(TransformedBbox(Bbox.unit().padded(_SPILL), ax.transAxes))
 
     def finish(self, ax: Axes, title: str, mesh: bool = False) -> None:
@@ -228,26 +234,31 @@ class View:
         ink[..., 3] = 255 * (np.maximum(self._outlines, self._mesh_lines) if mesh else self._outlines)
         self.show(ax, ink, zorder=1.5)
         set_title(ax, f"{title} {self.caption}".strip())
+        ax.add_artist(OverlapGuard()).set_in_layout(False)
+        scale = self.model.case.output.length_scale
         if not self.is_flat:
-            draw_axes(ax, self.model.mesh.bounds, self.camera, self.extent, axis_names(self.model))
+            points = self.triangles.points.reshape(-1, 3).T
+            bounds = np.array([[row.min(), row.max()] for row in points])
+            draw_axes(ax, bounds, self.camera, axis_names(self.model), scale)
             return
         if self.model.mesh.dim == 2:
             self.trace(ax, self.model.mesh.outer, color=INK, linewidth=0.7)
         names = [axis_names(self.model)[row.argmax()] for row in self.camera[:2]]
         x, y = (name + f"\n(stretched × {by:g})" * bool(by > 1) for name, by in zip(names, self.stretch, strict=True))
         ax.set(xlabel=x, ylabel=y, xlim=self.extent[:2], ylim=self.extent[2:])
-        ax.locator_params(steps=[1, 2, 5, 10])
+        for axis in (ax.xaxis, ax.yaxis):
+            full_ticks(axis, scale)
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[["left", "bottom"]].set_position(("outward", 5))
 
 
 def _middles(count: int, grain: int) -> ndarray:
-    """For each of `count` pixels in a row, the middle one of its block."""
+    """Return for each of `count` pixels in a row the middle one of its block."""
     return (np.arange(count, dtype=np.int32) // grain * grain + grain // 2).clip(max=count - 1)
 
 
 def _borders(differ: Callable[[Any, Any], ndarray], shape: tuple[int, ...]) -> ndarray:
-    """The pixels that differ from the next one up or to the right."""
+    """Find the pixels that differ from the next one up or to the right."""
     found = np.zeros(shape, dtype=bool)
     for here, there in ((np.s_[:-1], np.s_[1:]), (np.s_[:, :-1], np.s_[:, 1:])):
         found[here] |= differ(here, there)
