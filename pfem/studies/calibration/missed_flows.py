@@ -175,7 +175,8 @@ def _unit_covariances(
     seen = seen - parameters @ np.linalg.lstsq(parameters, seen, rcond=1e-6)[0]
     visibility = (np.sqrt((seen**2).mean(axis=0)) / (_VISIBLE * field_range)).clip(max=1)
     factor = found.to_data[kept] * visibility / field_range
-    return [_unlike(source, factor[:readings]) for source in sources], factor @ factor.T
+    # A hot spot that is small enough is a cause of its own, whatever it looks like to the sensors.
+    return sources[:1] + [_unlike(source, factor[:readings]) for source in sources], factor @ factor.T
 
 
 def _unlike(source: ndarray, of_data: ndarray) -> ndarray:

@@ -51,7 +51,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
             history = nominal.history and history_of(record, estimator, nominal.history)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
-    unseen = dict(zip(quantities, confirmation.unseen, strict=True)) if confirmation else {}
+    unseen = dict(zip(quantities, confirmation.unseen.tolist(), strict=True)) if confirmation else {}
     unmet += _unsettled(shared, field, quantities, unseen) + _unreached(model, field)
     summary = PropagationRecord(
         **estimator.method,

@@ -1,0 +1,86 @@
+"""Models whose mean and reference could share an error: breaks in u, corners, fine detail and rare inputs."""
+
+import numpy as np
+import pytest
+from bars import assert_covers
+from experiments import lognormal, measured
+from judging import trials
+
+import pfem
+
+ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0}, "xmax": {"value": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        ("bump_in_k_of_u", 5000),
+        ("hot_area", 1),
+        ("bump_in_a_film", 1),
+        ("steep_film", 1),
+        ("time_to_reach", 1),
+        ("dose_in_a_window", 1),
+        ("formula_in_kelvin", 1),
+        ("hottest_wall_changes", 306),  # in a corner of uniform inputs
+        ("hottest_wall_changes", 5091),  # far in a normal tail
+        ("rare_overheating", 1),
+        ("gradient_in_layers", 278),  # plain layers, with no infinite gradient
+        ("gradient_in_ripples", 221),  # a wave that four even points miss
+        ("blunt_wedge", 136),  # three degrees from flat, and infinite
+        ("blunt_wedge", 5095),  # two degrees the other way, and zero
+        ("force_on_an_edge", 1),
+        ("probe_near_a_corner", 1),
+        ("vertex_of_a_notch", 1),
+        ("radiating_fin", 1052),  # coarse cells take it below absolute zero
+        ("steep_conductivity", 1),
+        ("daily_wave", 91078),  # its lag lies at the end of the period
+    ],
+)
+def test_every_number_lies_inside_its_bar(family, seed):
+    found = trials(seed, family)
+    assert found and not [str(one) for one in found if one.error_in_stds > 1.96 or one.is_met_falsely]
+
+
+def test_the_length_above_a_temperature_is_exact():
+    quantities = {"hot": {"integral": "all", "of": "where(u > 0.41, 1, 0)"}}
+    found = pfem.solve(ROD | {"equation": {"conductivity": 1}, "quantities": quantities}).quantities["hot"]
+    assert_covers(found, 0.59, 1e-10)
+
+
+def test_a_derivative_follows_a_front():
+    """The flow is the integral of k over u, so its derivative by a wall's value is the conductivity there."""
+    case = ROD | {"parameters": {"cold": -0.7}, "equation": {"conductivity": "where(u < 0, 3, 1)"}}
+    case["boundaries"] = {"xmin": {"value": "cold"}, "xmax": {"value": 1}}
+    found = pfem.solve(case | {"quantities": {"q": {"inflow": "xmax", "sensitivity": ["cold"]}}}).quantities
+    assert_covers(found["q"], 3.1, 1e-4)
+    assert_covers(found["dq/dcold"], -3, 1e-4)
+
+
+def test_samples_of_a_head_stay_between_the_walls(tmp_path):
+    case = ROD | {"parameters": {"k": lognormal(1, 3)}, "equation": {"conductivity": "where(x < 0.5, k, 1)"}}
+    solution, points = pfem.solve(case, jobs=1), np.linspace(0, 1, 9)
+    solution.write(tmp_path)
+    for field in solution.field, pfem.load(tmp_path).field:
+        samples = field.sample(points, 2000, 0)
+        assert samples.min() > -1e-6 and samples.max() < 1 + 1e-6
+        assert samples.std(axis=0)[1:-1] == pytest.approx(field.std(points)[1:-1], rel=0.1)
+
+
+@pytest.mark.parametrize(("dim", "degree", "sensors"), [(1, 1, 60), (2, 2, 100)])
+def test_sharp_readings_narrow_the_mesh_error(tmp_path, dim, degree, sensors):
+    rng, wave = np.random.default_rng(1), "*".join(f"sin(pi * {axis})" for axis in "xy"[:dim])
+    case = {
+        "parameters": {"k": lognormal(1.1, 0.3)},
+        "mesh": {"box": [[0, 1]] * dim, "cells": 5, "degree": degree},
+        "equation": {"conductivity": "k", "source": f"{dim} * pi^2 * {wave}"},
+        "boundaries": {"rest": {"value": 0}},
+        "quantities": {"fitted": {"formula": "k"}},
+    }
+    places, points = rng.uniform(0.02, 0.98, (sensors, dim)), rng.random((500, dim))
+    readings = np.sin(np.pi * places).prod(axis=1) + 1e-5 * rng.normal(size=sensors)
+    solution = measured(tmp_path, case, places, readings, 1e-5, True)
+    error, std = solution.field.mean(points) - np.sin(np.pi * points).prod(axis=1), solution.field.std(points)
+    assert np.mean(np.abs(error) <= 1.96 * std) >= 0.9 and np.linalg.norm(std) <= 3 * np.linalg.norm(error)
+    assert_covers(solution.quantities["fitted"], 1, 0.01)
+    solution.write(tmp_path / "out")
+    assert pfem.load(tmp_path / "out").field.std(points) == pytest.approx(std, rel=1e-3)
