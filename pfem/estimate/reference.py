@@ -18,10 +18,12 @@ from pfem.base.parallel.sparse import multiplier
 from pfem.estimate.corners import Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers
 from pfem.fem.constraints import submatrix
+from pfem.fem.low_order import LowOrderCycle
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.grading import grade
+from pfem.mesh.planes import has_planes
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.pls.corrections import MOST_STEPS, Correction, solve_loosely
@@ -48,11 +50,13 @@ class Grading:
 
     @classmethod
     def of(cls, problem: Problem, coarse: Space, base: RefinementMap) -> "Grading":
-        layers = find_layers(problem.on(base.fine))
+        # A grid's cells are long along its edges already, and tets would lose that.
+        is_split = not has_planes(base.fine)
+        layers = find_layers(problem.on(base.fine)) if is_split else None
         layered = grade_layers(base.fine, layers)
         corners = find_corners(problem.on(layered.fine), coarse.degree)
         junctions = corners.junctions(layered.fine)
-        if 0 < len(junctions) * _CELLS_AT_JUNCTION < base.fine.n_cells + _SPARE_CELLS:
+        if is_split and 0 < len(junctions) * _CELLS_AT_JUNCTION < base.fine.n_cells + _SPARE_CELLS:
             split = as_simplices(layered.fine)
             depths = tuning.JUNCTION_LEVELS * np.isin(np.arange(len(split.fine.points)), junctions)
             layered = layered.then(split).then(
@@ -60,7 +64,7 @@ class Grading:
             )
             corners = find_corners(problem.on(layered.fine), coarse.degree)
         step = RefinementMap.unchanged(layered.fine)
-        if corners.depths.any():
+        if is_split and corners.depths.any():
             step = as_simplices(layered.fine)
             step = step.then(grade(step.fine, _affordable_depths(step, corners), corners.ends, tuning.GRADING_RATIO))
         refinement = base.then(layered).then(step)
@@ -122,6 +126,10 @@ class Reference:
             exponents = corners.exponents_at_vertices(len(self.space.mesh.points))[self.space.mesh.cells].min(axis=1)
             self.is_core = exponents < 1
             factors = core_softening(exponents[self.is_core], self.space.degree)
+            if has_planes(self.space.mesh):
+                # With no grading, one degree more finds only this share of the error at an edge.
+                found = 1 - (1 - 1 / self.space.degree) ** (4 * exponents[self.is_core])
+                factors = np.minimum(factors, found)
             self.stiffness_factors[self.is_core] = np.where(factors < tuning.CORE_MOST_STIFFNESS, factors, 1)
         self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
@@ -137,7 +145,9 @@ class Reference:
     def prepare(self, has_cycle: bool) -> None:
         """Make now what a solve will need. `has_cycle` tells whether the caller will set `cycle`."""
         needs: list[Callable[[], object]] = [lambda: self._factor]
-        if not self._is_direct:
+        if not self._is_direct and has_planes(self.space.mesh):
+            needs = [lambda: self._low_order]
+        elif not self._is_direct:
             needs = [lambda: self._patch, lambda: self.grading.from_linear if has_cycle else self.cycle]
             needs.append(lambda: self._contact_pairs)
         thread_map(call, [*needs, lambda: self.system.load])
@@ -227,8 +237,14 @@ class Reference:
         matrix.setdiag(1 / self._smoothing[nodes])
         return nodes, pls.multigrid(matrix)
 
+    @cached_property
+    def _low_order(self) -> LowOrderCycle:
+        return LowOrderCycle(self.system, self.stiffness_factors)
+
     def _precondition(self, residual: ndarray) -> ndarray:
         """Apply Jacobi, or multigrid where cells are stretched, plus multigrid for degree 1."""
+        if has_planes(self.space.mesh):
+            return self.system.dofs.expand(self._low_order(residual[self.system.dofs.free]))
         result = self._smoothing * residual
         if self._patch is not None:
             nodes, cycle = self._patch

@@ -6,8 +6,10 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.estimate.dwr import ReferenceSolution
 from pfem.estimate.marking import dorfler_mark
+from pfem.estimate.plane_marking import plane_refinements, shares_of_axes
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.mesh.geometry import positions
+from pfem.mesh.planes import has_planes
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
@@ -16,6 +18,11 @@ from pfem.mesh.simplices import as_simplices
 def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: int) -> RefinementMap | None:
     """Refine the base mesh where each of these indicators, on the reference's cells, is large."""
     base, cells = solution.base, solution.grading.base_cells
+    if has_planes(base.fine):
+        problem, space = solution.system.problem, solution.space
+        errors = np.array(indicators)[..., None] * shares_of_axes(problem, space, solution.values)
+        reductions = np.full(len(errors), tuning.PLANE_REFERENCE_REDUCTION)
+        return next((base.then(step) for step, _ in plane_refinements(problem, space.degree, errors, reductions)), None)
     step = as_simplices(base.fine)
     shares = np.array([np.bincount(cells, sizes / sizes.sum()) for sizes in indicators])
     predicted = (shares / np.bincount(step.parents))[:, step.parents]

@@ -12,6 +12,7 @@ from pfem.errors import InputError
 from pfem.mesh.cells import HEX, LINE, QUAD, CellType
 from pfem.mesh.geometry import side_centres
 from pfem.mesh.mesh import MAX_CELLS, Mesh
+from pfem.mesh.planes import distinct, graded_stops
 from pfem.mesh.simplices import triangulate
 from pfem.mesh.slits import open_slit, slit_note
 from pfem.mesh.topology import Topology
@@ -62,7 +63,7 @@ def _boxes_and_corners(blocks: Boxes) -> tuple[ndarray, ndarray, ndarray]:
 
 def _stops(boxes: ndarray, low: ndarray, high: ndarray) -> list[ndarray]:
     slack = _PRECISION * (high - low).max()
-    return [_distinct(boxes[:, axis].clip(low[axis], high[axis]), slack) for axis in range(len(low))]
+    return [distinct(boxes[:, axis].clip(low[axis], high[axis]), slack) for axis in range(len(low))]
 
 
 def block_mesh(
@@ -70,6 +71,7 @@ def block_mesh(
     size: float,
     kind: CellType,
     admit: Callable[[int], object] = int,
+    keeps_planes: bool = False,
 ) -> Mesh:
     """Mesh blocks (box, region, boundary), later over earlier. One with a boundary name is empty space.
 
@@ -79,6 +81,9 @@ def block_mesh(
     """
     boxes, low, high = _boxes_and_corners(blocks)
     slack, stops = _PRECISION * (high - low).max(), _stops(boxes, low, high)
+    if keeps_planes:
+        within = boxes.clip(low[:, None], high[:, None])
+        stops = [graded_stops(ends, within, axis, slack) for axis, ends in enumerate(stops)]
     counts = [
         [ceil(min(gap / size, MAX_CELLS + 1) * (1 - 1e-9)) for gap in np.diff(ends_of_gaps)] for ends_of_gaps in stops
     ]
@@ -111,7 +116,7 @@ def block_mesh(
     if owner.max(initial=-1) < 0:
         raise InputError("mesh.blocks: later boundary blocks empty every region. List the empty space first.")
     admit(int(np.count_nonzero(owner >= 0)) * cells_per_box(kind))
-    mesh = _grid_mesh(lines, owner >= 0, kind)
+    mesh = replace(_grid_mesh(lines, owner >= 0, kind), keeps_planes=keeps_planes)
     owners = np.repeat(owner[owner >= 0], cells_per_box(kind))
     slits = {number: _covered_sides(mesh, boxes[number], slack, owners < number) for number in sheets}
     is_named = np.array([[region == name for _, region, _ in blocks] for name in names])
@@ -142,11 +147,6 @@ def _covered_sides(mesh: Mesh, box: ndarray, slack: float, is_earlier: ndarray) 
     sides = cells[rows] * len(mesh.kind.facets) + facets
     ids = mesh.facets.ids.ravel()[sides]
     return sides[np.bincount(ids)[ids] == 2]
-
-
-def _distinct(values: ndarray, slack: float) -> ndarray:
-    ordered = np.sort(values, axis=None)
-    return ordered[np.concatenate([[True], np.diff(ordered) > slack])]
 
 
 def _grid_mesh(lines: list[ndarray], solid: ndarray, kind: CellType) -> Mesh:

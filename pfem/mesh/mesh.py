@@ -97,6 +97,7 @@ class Mesh:
     shape: "SmoothShape | None" = None  # of a mesh file whose facets follow curved walls
     stretches: ndarray | None = None  # for each side, what its area gains beyond its nodes' move: see `Motion`
     precision: float = 1e-6  # of the coordinates, as a share of the extent; a file may be single precision
+    keeps_planes: bool = False  # it is a grid of hexes along the axes, to be refined by more planes
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
     # What is derived from the cells and the points. A copy shares these, unless it has other cells or points.
     topology: Topology = field(default=None, repr=False)  # type: ignore[assignment]

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 
+from pfem.base.expressions import Scope
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
@@ -11,11 +14,12 @@ from pfem.errors import InputError
 from pfem.mesh.cad.job import CELLS_ACROSS, GeometryFile, geometry_format
 from pfem.mesh.cad.mesher import mesh_geometry, survey_drawing
 from pfem.mesh.cad.survey import Survey
-from pfem.mesh.cells import CELL_TYPES, CellType
+from pfem.mesh.cells import CELL_TYPES, HEX, CellType
 from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_wasteful
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.objects import mesh_of_object
 from pfem.mesh.refine import refine_uniformly
+from pfem.model.bind import case_data
 from pfem.model.blocks import check_uncovered, laid_shapes
 from pfem.model.limits import check_size
 
@@ -89,12 +93,27 @@ def _unrefined(case: Case) -> Mesh:
     return mesh
 
 
+def suits_planes(case: Case) -> bool:
+    """Return whether boxes are best kept as hexes, which needs an error that lies at their planes and edges."""
+    spec, scope = case.mesh, Scope(case.parameters, 0)
+    if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine or not case.has_tolerance:
+        return False
+    data = [datum for datum in case_data(case) if datum not in case.selections]
+    is_even = not any(scope.varies(datum) or SOLUTION in scope.depends_on(datum) for datum in data)
+    is_plain = not (case.time or case.uncertain or case.measurements or case.interfaces or case.sources)
+    radiates = any(wall.emissivity for wall in case.boundaries.values())
+    of_gradients = any(quantity.of for quantity in case.quantities.values())
+    return is_even and is_plain and case.solver.is_plain and spec.degree != 1 and not (radiates or of_gradients)
+
+
 def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
     spec = case.mesh
     boxes = [(block.box, block.region, block.boundary) for block in spec.blocks if block.box is not None]
     if len(boxes) == len(spec.blocks) and spec.join is None:
         size = spec.size or extent_of(boxes) / CELLS_ACROSS[kind.dim]
         if not is_wasteful(boxes, size, kind):
-            return block_mesh(boxes, size, kind, lambda count: check_size(case, kind, degree, count, "mesh.size"))
+            kind = HEX if (by_planes := suits_planes(case)) else kind
+            admit = partial(check_size, case, kind, degree, key="mesh.size")
+            return block_mesh(boxes, size, kind, admit, by_planes)
     with _naming("mesh.blocks"):
         return mesh_geometry(laid_shapes(spec), spec.size, spec.is_periodic, spec.join)

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from pfem.base.expressions import Scope
 from pfem.base.parallel import limited_threads
 from pfem.case import Case
-from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.fem.mesh_arrays import arrays_in
 from pfem.mesh.mesh import Mesh
 from pfem.model.bind import case_data, deciding_parts, has_condition
 from pfem.model.checks import check_model
-from pfem.model.meshing import build_mesh
+from pfem.model.meshing import build_mesh, suits_planes
 from pfem.model.model import Model
 
 
@@ -41,7 +40,7 @@ class Workspace:
     def __init__(self, as_read: Mesh | None = None) -> None:
         """`as_read` is the mesh in the file that all the cases name, if it has been read already."""
         self._as_read = as_read
-        self._mesh: tuple[MeshSpec, Mesh] | None = None
+        self._mesh: tuple[object, Mesh] | None = None
         self._last: tuple[object, Model] | None = None
 
     def prepare(self, case: Case) -> Model:
@@ -51,9 +50,9 @@ class Workspace:
             if self._last is not None and self._last[0] == layout:
                 return self._last[1].with_case(case)
             self._last = None
-            if self._mesh is None or self._mesh[0] != case.mesh:
+            if self._mesh is None or self._mesh[0] != (case.mesh, suits_planes(case)):
                 self._mesh = None
-                self._mesh = case.mesh, build_mesh(case, self._as_read)
+                self._mesh = (case.mesh, suits_planes(case)), build_mesh(case, self._as_read)
         self._last = layout, prepare(case, self._mesh[1])
         return self._last[1]
 
@@ -68,4 +67,5 @@ def _layout(case: Case) -> object:
     claims += [(name, one.between, one.where, one.towards) for name, one in case.interfaces.items()]
     claims += [source.point for source in case.sources.values()]
     used |= dict.fromkeys(arrays_in(scope, case.expressions))
-    return case.mesh, case.has_tolerance, list(case.regions), claims, [(*row, row[2].steps) for row in deciding], used
+    meshing = case.mesh, case.has_tolerance, suits_planes(case)
+    return meshing, list(case.regions), claims, [(*row, row[2].steps) for row in deciding], used

@@ -90,6 +90,17 @@ class Multigrid(LinearOperator):
         """Return it with `solve`, which is b ↦ A⁻¹b, in place of a cycle. It cannot draw samples."""
         return _Factorised(A, solve)
 
+    @staticmethod
+    def given(A: sp.csr_array, cycle: Callable[[np.ndarray], np.ndarray]) -> "Multigrid":
+        """Return it with `cycle`, which is about b ↦ A⁻¹b and is symmetric. It cannot draw samples."""
+        return _Given(A, cycle)
+
+    @staticmethod
+    def classical(A: sp.csr_array) -> "Multigrid":
+        """Return a cycle that coarsens by Ruge-Stüben from the first level on, which suits an M-matrix."""
+        A.indices, A.indptr = sp.safely_cast_index_arrays(A, np.int32)
+        return Multigrid(_levels(A, first=False))
+
     def _matvec(self, b: np.ndarray) -> np.ndarray:
         return self.cycle(np.ascontiguousarray(b, dtype=float).ravel())
 
@@ -111,18 +122,20 @@ class _CycleBetweenCorrections(Multigrid):
         return x + P @ self.coarse.cycle(R @ (b - apply(x)), rng)
 
 
-class _Factorised(Multigrid):
+class _Given(Multigrid):
     def __init__(self, A: sp.csr_array, solve: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__([_Level(A)])
         self._solve = solve
 
-    @property
-    def is_factorisation(self) -> bool:
-        return True
-
     def cycle(self, b: np.ndarray, rng: np.random.Generator | None = None, depth: int = 0) -> np.ndarray:
         assert rng is None
         return self._solve(b)
+
+
+class _Factorised(_Given):
+    @property
+    def is_factorisation(self) -> bool:
+        return True
 
 
 def multigrid(A: Matrix, prolongation: Matrix | None = None) -> Multigrid:

@@ -13,8 +13,10 @@ from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
+from pfem.fem.low_order import LowOrderCycle
 from pfem.fem.space import Space
 from pfem.fem.system import System
+from pfem.mesh.planes import has_planes
 from pfem.pls.corrections import MOST_STEPS, solve_to
 from pfem.pls.factor import Factor, Factoriser, Inverse
 
@@ -35,7 +37,7 @@ def is_factor_quicker(unknowns: int, dim: int, loads: int) -> bool:
 
 
 def loads_of_one_solve(space: Space) -> int:
-    return _LOADS_AT_HIGH_DEGREE[space.mesh.dim] if space.degree > 2 else ONE_LOAD
+    return _LOADS_AT_HIGH_DEGREE[space.mesh.dim] if space.degree > 2 and not has_planes(space.mesh) else ONE_LOAD
 
 
 def steps_worth_a_factor(space: Space, slack: float) -> int:
@@ -82,6 +84,8 @@ class LinearSolver:
         if self._is_direct and self.A.shape[0]:
             with suppress(RuntimeError):  # the iteration then says what is wrong
                 return self._factor
+        if self._cycle is None and self.A.shape[0] and has_planes(self._system.space.mesh):
+            self._cycle = pls.Multigrid.given(self.A, LowOrderCycle(self._system))
         if self._cycle is None and self.A.shape[0]:
             self._cycle = pls.multigrid(self.A, self._system.linear_embedding)
         return self._cycle

@@ -14,6 +14,7 @@ from pfem.estimate.marking import dorfler_mark
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.system import count_unknowns
 from pfem.field import Field, Quantity
+from pfem.mesh.planes import has_planes
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.model.model import Model
 from pfem.studies.goals import Goal
@@ -68,7 +69,7 @@ def refine_until_met(
 
     `solve` takes the place of `solve_model` on each finer mesh.
     """
-    now, levels, may_layer = assess(run), list[Level](), True
+    now, levels, may_layer = assess(run), list[Level](), not has_planes(run.model.mesh)
     plan = LevelPlan(RefinementMap.unchanged(now.run.model.mesh))
     del run
     while True:

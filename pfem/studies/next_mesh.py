@@ -11,9 +11,11 @@ from pfem.base import tuning
 from pfem.base.memory import fits_in_memory
 from pfem.estimate.edge_grading import choose_edges, grade_edges
 from pfem.estimate.marking import refinements, shares_after_raising
+from pfem.estimate.plane_marking import plane_refinements, shares_of_axes
 from pfem.fem.space import Space
 from pfem.fem.system import count_unknowns
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.planes import has_planes
 from pfem.mesh.refine import shortest_edge
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
@@ -72,6 +74,8 @@ def next_level(
     if not goals:
         return _ROUNDING
 
+    if has_planes(mesh):
+        return _with_more_planes(run, indicators, np.array([_aim(goal) for goal in goals]))
     base, candidates = last.grading.coarse, list[tuple[RefinementMap, Forecast | None]]()
     if cure := _without_halving(model, base, indicators, _aim(goals[0])):
         model, base, indicators = cure
@@ -96,6 +100,31 @@ def next_level(
         if not (reason := _too_large(finer)):
             is_nested = refinement.coarse is mesh and grading.fine is refinement.fine
             return finer, LevelPlan(grading, refinement if is_nested else None, forecast)
+    return reason
+
+
+def _with_more_planes(run: Run, indicators: list[ndarray], aims: ndarray) -> tuple[Model, LevelPlan] | str:
+    """Return the next level of a grid of hexes, for which a higher degree is cheap."""
+    model, mesh = run.model, run.model.mesh
+    degree = model.case.mesh.degree or max(
+        model.degree, 2 + sum(float(aims.min()) < aim for aim in tuning.PLANE_DEGREE_AIMS)
+    )
+    if _too_large(replace(model, space=Space(mesh, degree))):
+        degree = model.degree
+    errors = np.array(indicators) * (
+        shares_after_raising(model.problem, model.degree, degree) if degree > model.degree else 1
+    )
+    reductions = (aims / errors.sum(axis=1)).clip(min=tuning.LEVEL_MOST_REDUCTION)
+    errors = errors[..., None] * shares_of_axes(model.problem, model.space, run.mean.best)
+    candidates, reason = [RefinementMap.unchanged(mesh)] * (degree > model.degree), _ROUNDING
+    for refinement, _ in plane_refinements(model.problem, degree, errors, reductions):
+        candidates.append(refinement)
+        if refinement.fine.n_cells > tuning.LEVEL_MOST_GROWTH_IN_3D * mesh.n_cells:
+            break
+    for refinement in reversed(candidates):
+        finer = replace(model.on(refinement.fine), space=Space(refinement.fine, degree))
+        if not (reason := _too_large(finer)):
+            return finer, LevelPlan(RefinementMap.unchanged(refinement.fine), refinement)
     return reason
 
 

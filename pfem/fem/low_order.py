@@ -1,0 +1,77 @@
+"""A preconditioner for hexes along the axes that thin cells do not hurt.
+
+On Gauss-Lobatto nodes, elements of any degree are spectrally close to linear ones on the grid of those nodes, with a
+lumped mass. That is a seven-point M-matrix, which algebraic multigrid solves however thin the cells are (Pazner, 2020).
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy import ndarray
+from numpy.polynomial.legendre import Legendre
+
+from pfem import pls
+from pfem.fem.dual import conduct
+from pfem.fem.system import Discretisation
+from pfem.mesh.cells import HEX
+from pfem.mesh.geometry import CellPoints
+
+
+class _Lobatto(NamedTuple):
+    change: ndarray  # (nodes, nodes), from values at the Lobatto points to values at the nodes
+    weights: ndarray  # (nodes,)
+    pairs: list[ndarray]  # for each axis, the neighbouring nodes (2, links)
+    conductances: list[ndarray]  # for each axis, those of the links in a unit cube
+
+
+@cache
+def _lobatto(degree: int) -> _Lobatto:
+    legendre = Legendre.basis(degree, domain=[0, 1])
+    points = np.concatenate([[0], legendre.deriv().roots().real, [1]])
+    weights, steps = (
+        1 / (degree * (degree + 1) * legendre(points) ** 2),
+        np.rint(degree * HEX.nodes(degree)).astype(int),
+    )
+    numbers = np.empty((degree + 1,) * 3, dtype=int)
+    numbers[tuple(steps.T)] = np.arange(len(steps))
+    pairs = [np.array([np.delete(numbers, end, axis).ravel() for end in (-1, 0)]) for axis in range(3)]
+    of_nodes = weights[steps].prod(axis=1)
+    conductances = [
+        of_nodes[first] / (weights[:-1] * np.diff(points))[steps[first, axis]] for axis, (first, _) in enumerate(pairs)
+    ]
+    return _Lobatto(np.linalg.inv(HEX.shape(degree, points[steps])), of_nodes, pairs, conductances)
+
+
+class LowOrderCycle:
+    """An approximate inverse of a system's matrix for the unknowns. `factors` scale the cells' terms."""
+
+    def __init__(self, system: Discretisation, factors: ndarray | float = 1.0) -> None:
+        space, self._dofs, self._rule = system.space, system.dofs, _lobatto(system.space.degree)
+        self._nodes, self._size = space.cell_dofs.astype(np.intp), space.size
+        self._shares = 1 / np.bincount(self._nodes.ravel())
+        centres = CellPoints(space.mesh, np.arange(space.mesh.n_cells), HEX.centre[None])
+        integrand, measures, links = system.problem.integrand(centres), factors * space.measures, []
+        for across, pairs, unit in zip(centres.inverse, self._rule.pairs, self._rule.conductances, strict=True):
+            of_cells = (across * conduct(integrand.diffusion, across)).sum(axis=0)[0] * measures
+            links.append((np.outer(of_cells, unit).ravel(), *(self._nodes[:, ends].ravel() for ends in pairs)))
+        conductances, first, second = map(np.concatenate, zip(*links, strict=True))
+        one_way = sp.csr_array((conductances, (first, second)), (space.size, space.size))
+        coupling = one_way + one_way.T
+        masses = np.outer(np.ravel(integrand.mass) * measures, self._rule.weights)
+        drains = np.bincount(self._nodes.ravel(), masses.ravel()) + self._gather(system.boundary.matrix.sum(axis=1))
+        matrix = sp.csr_array(sp.diags_array(coupling.sum(axis=1) + drains.clip(min=0)) - coupling)
+        self._multigrid = pls.Multigrid.classical(self._dofs.reduce(matrix))
+
+    def _gather(self, load: ndarray) -> ndarray:
+        """Return a load on the nodes as one on the Lobatto points."""
+        in_cells = (load * self._shares).take(self._nodes) @ self._rule.change
+        return np.bincount(self._nodes.ravel(), in_cells.ravel(), self._size)
+
+    def __call__(self, load: ndarray) -> ndarray:
+        dofs, values = self._dofs, np.zeros(self._size)
+        values[dofs.free] = load
+        at_points = dofs.expand(self._multigrid.cycle(dofs.restrict(self._gather(values))))
+        values[self._nodes] = at_points.take(self._nodes) @ self._rule.change.T
+        return dofs.unknowns_of(values)

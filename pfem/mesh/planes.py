@@ -1,0 +1,81 @@
+"""Grids of hexes that are refined by laying more planes through them, so that a thin layer keeps wide cells."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.mesh.cells import HEX
+from pfem.mesh.mesh import Mesh
+from pfem.mesh.refinement_map import RefinementMap, derive
+
+_CORNERS = np.array(HEX.corners)
+_OPPOSITE = HEX.corners.index((1, 1, 1))
+_VERTEX_AT = np.argsort(_CORNERS @ [4, 2, 1])  # by the corner's coordinates, read as a binary number
+_BESIDE_BLOCK = 3.0  # the most that a cell beside a block may have of that block's middle dimension
+_GROWTH = 4.0  # of the cells away from a block
+
+
+class Planes(NamedTuple):
+    places: list[ndarray]  # along each axis
+    slabs: ndarray  # (cells, 3): the gap between two planes that each cell fills, along each axis
+
+    @classmethod
+    def of(cls, mesh: Mesh) -> "Planes":
+        ends = mesh.points[mesh.cells[:, [0, _OPPOSITE]]]
+        places = [distinct(ends[..., axis], mesh.precision * mesh.extent / 10) for axis in range(3)]
+        middles = ends.mean(axis=1).T
+        return cls(places, np.column_stack([np.searchsorted(*pair) - 1 for pair in zip(places, middles, strict=True)]))
+
+
+def has_planes(mesh: Mesh) -> bool:
+    """Return whether it is to be refined by planes. One that has been split into tets is not."""
+    return mesh.keeps_planes and mesh.kind is HEX
+
+
+def distinct(values: ndarray, slack: float) -> ndarray:
+    ordered = np.sort(values, axis=None)
+    return ordered[np.concatenate([[True], np.diff(ordered) > slack])]
+
+
+def graded_stops(stops: ndarray, boxes: ndarray, axis: int, slack: float) -> ndarray:
+    """Add planes beside narrow boxes (n, 3, 2), whose field would otherwise hide in a corner of a far larger cell."""
+    widths = _BESIDE_BLOCK * np.sort(np.diff(boxes)[..., 0], axis=1)[:, 1]
+    distances = np.abs(boxes[:, axis, :, None] - stops).min(axis=1)
+    firsts = (widths[:, None] + (_GROWTH - 1) * distances)[widths > slack].min(axis=0, initial=np.inf)
+    found = [stops]
+    for (low, above), (high, below) in pairwise(zip(stops, firsts, strict=True)):
+        for start, first, sign in (low, above, 1), (high, below, -1):
+            steps = first * _GROWTH ** np.arange(30)
+            found.append(start + sign * steps[steps < (high - low) / 2.5])
+    return np.sort(np.concatenate(found))
+
+
+def cut_by_planes(mesh: Mesh, planes: Planes, added: Sequence[ndarray]) -> RefinementMap:
+    """Refine it by further planes, given by their places along each axis."""
+    places = [np.union1d(old, new) for old, new in zip(planes.places, added, strict=True)]
+    firsts = [np.searchsorted(new, old) for new, old in zip(places, planes.places, strict=True)]
+    counts = np.column_stack([np.diff(first)[slab] for first, slab in zip(firsts, planes.slabs.T, strict=True)])
+    sizes = counts.prod(axis=1)
+    whole, cut = np.flatnonzero(sizes == 1), np.flatnonzero(sizes > 1)
+    if not len(cut):
+        return RefinementMap.unchanged(mesh)
+    parents = np.repeat(cut, sizes[cut])
+    number, along = np.arange(len(parents)) - np.repeat(sizes[cut].cumsum() - sizes[cut], sizes[cut]), counts[parents]
+    origins = np.column_stack([number // along[:, 1:].prod(axis=1), number // along[:, 2], number]) % along
+    steps, corners = origins[:, None] + _CORNERS, np.empty((len(parents), 8, 3))
+    for axis, (new, first) in enumerate(zip(places, firsts, strict=True)):
+        slab = planes.slabs[parents, axis, None]
+        low, high = new[first[slab]], new[first[slab + 1]]
+        corners[..., axis] = (new[first[slab] + steps[..., axis]] - low) / (high - low)
+    # A point is named by the two ends of the edge, face or cell that it lies inside, which keeps slits open.
+    below, above = (
+        np.take_along_axis(mesh.cells[parents], _VERTEX_AT[ends @ [4, 2, 1]], axis=1)
+        for ends in (steps == along[:, None], steps > 0)
+    )
+    cells, is_new = below.copy(), below != above
+    names = np.column_stack([below[is_new], above[is_new], (steps % along[:, None])[is_new]])
+    cells[is_new] = len(mesh.points) + np.unique(names, axis=0, return_inverse=True)[1].ravel()
+    return derive(mesh, HEX, np.vstack([mesh.cells[whole], cells]), np.concatenate([whole, parents]), corners, 1)
