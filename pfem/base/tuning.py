@@ -220,9 +220,12 @@ GRADED_PROBE_DOUBT = 0.4  # of the error at such a point, which does not cross z
 PEAK_AGREEMENT = 1e-3  # of the error near it in time: a peak that two runs agree on better does not depend on its time
 
 # Grids of hexes that are refined by planes.
+PLANE_EXPONENT = 0.45  # the most λ that is assumed, since from afar the edge of a thin block is that of a crack
+PLANE_LEAST_FOUND = 0.1  # of the error at an edge, below which softening would swamp the smooth error there
+PLANE_CHECKED_NODES = 30_000  # of a reference, up to which its error at singular edges calls for more planes
 PLANE_RATIO = 0.2  # of a slab's thickness, at which it is cut beside a singular edge
 PLANE_GRADED_SHARE = 0.4  # of a slab's error: an end that holds more is closed in on
 PLANE_LEFT_BESIDE = 0.25  # to the power of the degree, the error that the larger part of such a cut keeps
 PLANE_CANDIDATE_GROWTH = 1.5  # in cells, between the meshes that are offered for one level
-PLANE_DEGREE_AIMS = (0.5, 0.004)  # an error that must shrink below these shares calls for degree 3, and for degree 4
+PLANE_DEGREE_AIMS = (0.5, 0.0005)  # an error that must shrink below these shares calls for degree 3, and for degree 4
 PLANE_REFERENCE_REDUCTION = 0.3  # of the reference's own error, in each round

@@ -23,6 +23,7 @@ from pfem.fem.features import cells_with_poles
 from pfem.fem.fine_detail import sampling_error
 from pfem.fem.quantities import Functional
 from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.planes import has_planes
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.pls.corrections import Correction
 
@@ -126,7 +127,9 @@ class ReferenceSolution:
         # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
         scaled = energy * space.mean_squares(self.difference) * space.measures
         squares[is_known] = np.minimum(squares[is_known], scaled[is_known] / self._energies[is_known])
-        is_counted = ~self.reference.is_core & ~self.system.problem.is_averaged & (not is_noise)
+        # A grid's reference is not graded beforehand, so it closes in on its edges for as long as that is cheap.
+        is_open = has_planes(space.mesh) and space.size < tuning.PLANE_CHECKED_NODES
+        is_counted = (is_open | ~self.reference.is_core) & ~self.system.problem.is_averaged & (not is_noise)
         return RemainingError(energy * is_counted, squares * is_counted)
 
     @cached_property

@@ -128,8 +128,8 @@ class Reference:
             factors = core_softening(exponents[self.is_core], self.space.degree)
             if has_planes(self.space.mesh):
                 # With no grading, one degree more finds only this share of the error at an edge.
-                found = 1 - (1 - 1 / self.space.degree) ** (4 * exponents[self.is_core])
-                factors = np.minimum(factors, found)
+                found = 1 - (1 - 1 / self.space.degree) ** (4 * exponents[self.is_core].clip(max=tuning.PLANE_EXPONENT))
+                factors = np.minimum(factors, found.clip(min=tuning.PLANE_LEAST_FOUND))
             self.stiffness_factors[self.is_core] = np.where(factors < tuning.CORE_MOST_STIFFNESS, factors, 1)
         self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
