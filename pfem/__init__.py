@@ -11,7 +11,7 @@ from pfem.version import __version__
 
 _PACKAGES = ("chaos", "gp", "plot", "pls")
 _HOMES = {"Case": "case", "load_case": "case"} | dict.fromkeys(
-    ("Solution", "load", "pushforward", "solve", "sweep"), "api"
+    ("PreparedModel", "Solution", "load", "prepare", "pushforward", "solve", "sweep"), "api"
 )
 
 __all__ = ["InputError", "NoSolution", "__version__"]

@@ -223,6 +223,7 @@ PEAK_AGREEMENT = 1e-3  # of the error near it in time: a peak that two runs agre
 PLANE_EXPONENT = 0.45  # the most λ that is assumed, since from afar the edge of a thin block is that of a crack
 PLANE_LEAST_FOUND = 0.1  # of the error at an edge, below which softening would swamp the smooth error there
 PLANE_CHECKED_NODES = 30_000  # of a reference, up to which its error at singular edges calls for more planes
+PLANE_SMALL_AIM = 0.5  # of the usual aim, from a level whose reference is that small
 PLANE_RATIO = 0.2  # of a slab's thickness, at which it is cut beside a singular edge
 PLANE_GRADED_SHARE = 0.4  # of a slab's error: an end that holds more is closed in on
 PLANE_LEFT_BESIDE = 0.25  # to the power of the degree, the error that the larger part of such a cut keeps

@@ -127,10 +127,19 @@ class ReferenceSolution:
         # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
         scaled = energy * space.mean_squares(self.difference) * space.measures
         squares[is_known] = np.minimum(squares[is_known], scaled[is_known] / self._energies[is_known])
-        # A grid's reference is not graded beforehand, so it closes in on its edges for as long as that is cheap.
-        is_open = has_planes(space.mesh) and space.size < tuning.PLANE_CHECKED_NODES
-        is_counted = (is_open | ~self.reference.is_core) & ~self.system.problem.is_averaged & (not is_noise)
+        is_counted = ~self._softened & ~self.system.problem.is_averaged & (not is_noise)
         return RemainingError(energy * is_counted, squares * is_counted)
+
+    @property
+    def _softened(self) -> ndarray:
+        """The cells whose residuals come from the softening, and so say nothing of the reference's own error."""
+        mesh, is_core = self.space.mesh, self.reference.is_core
+        if not has_planes(mesh):
+            return is_core
+        # A grid's reference is not graded beforehand, so it closes in on its edges for as long as that is cheap.
+        if self.space.size < tuning.PLANE_CHECKED_NODES:
+            return np.zeros(mesh.n_cells, dtype=bool)
+        return np.asarray(np.isin(mesh.facets.ids, mesh.facets.ids[is_core]).any(axis=1))
 
     @cached_property
     def saturation(self) -> ndarray:

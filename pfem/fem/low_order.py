@@ -56,6 +56,10 @@ class LowOrderCycle:
         for across, pairs, unit in zip(centres.inverse, self._rule.pairs, self._rule.conductances, strict=True):
             of_cells = (across * conduct(integrand.diffusion, across)).sum(axis=0)[0] * measures
             links.append((np.outer(of_cells, unit).ravel(), *(self._nodes[:, ends].ravel() for ends in pairs)))
+        for wall in (wall for wall in system.problem.walls if wall.has_jump):
+            near, far = np.unique(space.twin_nodes(system.problem.link(wall.name)).reshape(2, -1), axis=1)
+            of_face = self._gather(system.boundary.matrix @ np.bincount(near, minlength=space.size).clip(max=1))
+            links.append((of_face[near].clip(min=0), near, far))
         conductances, first, second = map(np.concatenate, zip(*links, strict=True))
         one_way = sp.csr_array((conductances, (first, second)), (space.size, space.size))
         coupling = one_way + one_way.T

@@ -100,7 +100,7 @@ def suits_planes(case: Case) -> bool:
         return False
     data = [datum for datum in case_data(case) if datum not in case.selections]
     is_even = not any(scope.varies(datum) or SOLUTION in scope.depends_on(datum) for datum in data)
-    is_plain = not (case.time or case.uncertain or case.measurements or case.interfaces or case.sources)
+    is_plain = not (case.time or case.uncertain or case.measurements or case.sources)
     radiates = any(wall.emissivity for wall in case.boundaries.values())
     of_gradients = any(quantity.of for quantity in case.quantities.values())
     return is_even and is_plain and case.solver.is_plain and spec.degree != 1 and not (radiates or of_gradients)

@@ -115,6 +115,9 @@ def _with_more_planes(run: Run, indicators: list[ndarray], aims: ndarray) -> tup
         shares_after_raising(model.problem, model.degree, degree) if degree > model.degree else 1
     )
     reductions = (aims / errors.sum(axis=1)).clip(min=tuning.LEVEL_MOST_REDUCTION)
+    # The check of a small level often widens its bar, and to overshoot from there costs little.
+    is_small = model.space.size * (1 + 1 / model.degree) ** 3 < tuning.PLANE_CHECKED_NODES
+    reductions *= tuning.PLANE_SMALL_AIM if is_small else 1
     errors = errors[..., None] * shares_of_axes(model.problem, model.space, run.mean.best)
     candidates, reason = [RefinementMap.unchanged(mesh)] * (degree > model.degree), _ROUNDING
     for refinement, _ in plane_refinements(model.problem, degree, errors, reductions):
