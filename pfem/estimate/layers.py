@@ -14,6 +14,7 @@ from pfem.mesh.faces import smooth_faces
 from pfem.mesh.geometry import CellPoints, cell_centres, chunks, side_measures, side_points
 from pfem.mesh.grading import grade
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.planes import has_planes, thinned_towards
 from pfem.mesh.refine import shortest_edge, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
@@ -26,6 +27,8 @@ class Layers:
 
     depths: ndarray
     scales: ndarray
+    sides: ndarray  # that have a layer
+    thicknesses: ndarray  # of the layer at each of those
 
 
 def find_layers(problem: Problem) -> Layers | None:
@@ -38,7 +41,7 @@ def find_layers(problem: Problem) -> Layers | None:
         np.maximum.at(growths, near, scales[far] / scales[near])
     levels = np.log(growths / tuning.LAYER_MOST_GROWTH) / -np.log(tuning.GRADING_RATIO)
     depths = np.ceil(levels).astype(int).clip(0, tuning.LAYER_MOST_LEVELS)
-    return Layers(depths, scales) if depths.any() else None
+    return Layers(depths, scales, *_thicknesses(problem)) if depths.any() else None
 
 
 def length_scales(problem: Problem) -> ndarray | None:
@@ -79,6 +82,9 @@ def grade_layers(mesh: Mesh, layers: Layers | None) -> RefinementMap:
     """Shrink the cells towards the layers, and keep their size along them."""
     if layers is None:
         return RefinementMap.unchanged(mesh)
+    if has_planes(mesh):
+        firsts = ((tuning.LAYER_MOST_GROWTH - 1) * layers.thicknesses).clip(min=shortest_edge(mesh))
+        return thinned_towards(mesh, layers.sides, firsts)
     split = as_simplices(mesh)
     ends = split.fine.edge_ends
     is_level = np.ptp(np.log(layers.scales[ends]), axis=1) < -np.log(tuning.GRADING_RATIO)

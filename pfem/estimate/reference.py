@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from pfem import pls
 from pfem.base import tuning
+from pfem.base.expressions.syntax import TIME
 from pfem.base.parallel import thread_map
 from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
@@ -52,7 +53,7 @@ class Grading:
     def of(cls, problem: Problem, coarse: Space, base: RefinementMap) -> "Grading":
         # A grid's cells are long along its edges already, and tets would lose that.
         is_split = not has_planes(base.fine)
-        layers = find_layers(problem.on(base.fine)) if is_split else None
+        layers = find_layers(problem.on(base.fine))
         layered = grade_layers(base.fine, layers)
         corners = find_corners(problem.on(layered.fine), coarse.degree)
         junctions = corners.junctions(layered.fine)
@@ -96,6 +97,12 @@ class Grading:
         return [self.transfer] if self.coarse.degree == 1 else [self.coarse.linear_embedding, self.transfer]
 
 
+def share_found(exponents: ndarray, degree: int) -> ndarray:
+    """Return the share of the error at singular edges that a reference of this degree finds with no grading."""
+    found = 1 - (1 - 1 / degree) ** (4 * exponents.clip(max=tuning.PLANE_EXPONENT))
+    return np.asarray(found.clip(min=tuning.PLANE_LEAST_FOUND))
+
+
 def _affordable_depths(refinement: RefinementMap, corners: Corners) -> ndarray:
     """Return the depth at each vertex, capped so that a mesh with corners everywhere grows a few times at most."""
     mesh = refinement.fine
@@ -126,10 +133,9 @@ class Reference:
             exponents = corners.exponents_at_vertices(len(self.space.mesh.points))[self.space.mesh.cells].min(axis=1)
             self.is_core = exponents < 1
             factors = core_softening(exponents[self.is_core], self.space.degree)
-            if has_planes(self.space.mesh):
-                # With no grading, one degree more finds only this share of the error at an edge.
-                found = 1 - (1 - 1 / self.space.degree) ** (4 * exponents[self.is_core].clip(max=tuning.PLANE_EXPONENT))
-                factors = np.minimum(factors, found.clip(min=tuning.PLANE_LEAST_FOUND))
+            # In time the softening acts on the whole solution, so there the difference is widened instead.
+            if has_planes(self.space.mesh) and TIME not in problem.scope.values:
+                factors = np.minimum(factors, share_found(exponents[self.is_core], self.space.degree))
             self.stiffness_factors[self.is_core] = np.where(factors < tuning.CORE_MOST_STIFFNESS, factors, 1)
         self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))

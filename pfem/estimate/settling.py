@@ -19,8 +19,10 @@ def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: i
     """Refine the base mesh where each of these indicators, on the reference's cells, is large."""
     base, cells = solution.base, solution.grading.base_cells
     if has_planes(base.fine):
-        problem, space = solution.system.problem, solution.space
-        errors = np.array(indicators)[..., None] * shares_of_axes(problem, space, solution.values)
+        space, errors = solution.space, np.zeros((len(indicators), base.fine.n_cells, 3))
+        shares = shares_of_axes(solution.system.problem, space, solution.values)
+        np.add.at(errors, (slice(None), cells), np.array(indicators)[..., None] * shares)
+        problem = solution.coarse.system.problem.on(base.fine)
         reductions = np.full(len(errors), tuning.PLANE_REFERENCE_REDUCTION)
         return next((base.then(step) for step, _ in plane_refinements(problem, space.degree, errors, reductions)), None)
     step = as_simplices(base.fine)

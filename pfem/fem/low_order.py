@@ -45,9 +45,12 @@ def _lobatto(degree: int) -> _Lobatto:
 
 
 class LowOrderCycle:
-    """An approximate inverse of a system's matrix for the unknowns. `factors` scale the cells' terms."""
+    """An approximate inverse of a system's matrix for the unknowns.
 
-    def __init__(self, system: Discretisation, factors: ndarray | float = 1.0) -> None:
+    `factors` scale the cells' terms, and `added` are the row sums, at the nodes, of a further mass matrix.
+    """
+
+    def __init__(self, system: Discretisation, factors: ndarray | float = 1.0, added: ndarray | float = 0.0) -> None:
         space, self._dofs, self._rule = system.space, system.dofs, _lobatto(system.space.degree)
         self._nodes, self._size = space.cell_dofs.astype(np.intp), space.size
         self._shares = 1 / np.bincount(self._nodes.ravel())
@@ -64,7 +67,9 @@ class LowOrderCycle:
         one_way = sp.csr_array((conductances, (first, second)), (space.size, space.size))
         coupling = one_way + one_way.T
         masses = np.outer(np.ravel(integrand.mass) * measures, self._rule.weights)
-        drains = np.bincount(self._nodes.ravel(), masses.ravel()) + self._gather(system.boundary.matrix.sum(axis=1))
+        drains = np.bincount(self._nodes.ravel(), masses.ravel()) + self._gather(
+            system.boundary.matrix.sum(axis=1) + added
+        )
         matrix = sp.csr_array(sp.diags_array(coupling.sum(axis=1) + drains.clip(min=0)) - coupling)
         self._multigrid = pls.Multigrid.classical(self._dofs.reduce(matrix))
 

@@ -15,7 +15,8 @@ _CORNERS = np.array(HEX.corners)
 _OPPOSITE = HEX.corners.index((1, 1, 1))
 _VERTEX_AT = np.argsort(_CORNERS @ [4, 2, 1])  # by the corner's coordinates, read as a binary number
 _BESIDE_BLOCK = 3.0  # the most that a cell beside a block may have of that block's middle dimension
-_GROWTH = 4.0  # of the cells away from a block
+_GROWTH = 4.0  # of the cells away from a block or a layer
+_GRADED_SHARE = 0.4  # of the gap between two planes, which the grading from either may take
 
 
 class Planes(NamedTuple):
@@ -47,10 +48,29 @@ def graded_stops(stops: ndarray, boxes: ndarray, axis: int, slack: float) -> nda
     firsts = (widths[:, None] + (_GROWTH - 1) * distances)[widths > slack].min(axis=0, initial=np.inf)
     found = [stops]
     for (low, above), (high, below) in pairwise(zip(stops, firsts, strict=True)):
-        for start, first, sign in (low, above, 1), (high, below, -1):
-            steps = first * _GROWTH ** np.arange(30)
-            found.append(start + sign * steps[steps < (high - low) / 2.5])
+        found.append(_graded(low, high, above, below))
     return np.sort(np.concatenate(found))
+
+
+def _graded(low: float, high: float, first: float, last: float) -> ndarray:
+    """Return places between two planes, for cells that grow from these sizes at its ends."""
+    rising, falling = (
+        steps[steps < _GRADED_SHARE * (high - low)] for steps in np.outer([first, last], _GROWTH ** np.arange(30))
+    )
+    return np.concatenate([low + rising, high - falling])
+
+
+def thinned_towards(mesh: Mesh, sides: ndarray, sizes: ndarray) -> RefinementMap:
+    """Lay planes along these sides, so that the cells on each are about as thin as its size."""
+    planes, (cells, facets), added = Planes.of(mesh), mesh.split_sides(sides), []
+    normals = np.array([HEX.facet_normal(facet) for facet in range(len(HEX.facets))])[facets]
+    for places, slabs, outward in zip(planes.places, planes.slabs[cells].T, normals.T, strict=True):
+        at_ends, is_across = np.full((len(places) - 1, 2), np.inf), np.abs(outward) > 0.5
+        np.minimum.at(at_ends, (slabs[is_across], 1 * (outward[is_across] > 0)), sizes[is_across])
+        added.append(
+            np.concatenate([_graded(*gap, *ends) for gap, ends in zip(pairwise(places), at_ends, strict=True)])
+        )
+    return cut_by_planes(mesh, planes, added)
 
 
 def cut_by_planes(mesh: Mesh, planes: Planes, added: Sequence[ndarray]) -> RefinementMap:

@@ -6,7 +6,6 @@ from functools import partial
 from math import prod
 
 from pfem.base.expressions import Scope
-from pfem.base.expressions.syntax import SOLUTION
 from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
@@ -99,11 +98,10 @@ def suits_planes(case: Case) -> bool:
     if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine or not case.has_tolerance:
         return False
     data = [datum for datum in case_data(case) if datum not in case.selections]
-    is_even = not any(scope.varies(datum) or SOLUTION in scope.depends_on(datum) for datum in data)
-    is_plain = not (case.time or case.uncertain or case.measurements or case.sources)
-    radiates = any(wall.emissivity for wall in case.boundaries.values())
+    is_even = not any(scope.varies(datum) for datum in data)
+    is_plain = not (case.is_nonlinear or case.uncertain or case.measurements or case.sources)
     of_gradients = any(quantity.of for quantity in case.quantities.values())
-    return is_even and is_plain and case.solver.is_plain and spec.degree != 1 and not (radiates or of_gradients)
+    return is_even and is_plain and case.solver.is_plain and spec.degree != 1 and not of_gradients
 
 
 def _laid(case: Case, kind: CellType, degree: int) -> Mesh:

@@ -85,7 +85,9 @@ class LinearSolver:
             with suppress(RuntimeError):  # the iteration then says what is wrong
                 return self._factor
         if self._cycle is None and self.A.shape[0] and has_planes(self._system.space.mesh):
-            self._cycle = pls.Multigrid.given(self.A, LowOrderCycle(self._system))
+            system = self._system
+            added = 0.0 if self.A is system.A else system.dofs.expand(self.A.sum(axis=1) - system.A.sum(axis=1))
+            self._cycle = pls.Multigrid.given(self.A, LowOrderCycle(system, added=added))
         if self._cycle is None and self.A.shape[0]:
             self._cycle = pls.multigrid(self.A, self._system.linear_embedding)
         return self._cycle

@@ -12,12 +12,13 @@ from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, subcell_variances
 from pfem.estimate.errors import Difference, MeshEstimate
 from pfem.estimate.mesh_part import MeshPart
-from pfem.estimate.reference import Grading, Reference
+from pfem.estimate.reference import Grading, Reference, share_found
 from pfem.estimate.reference_mesh import reference_base
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional
 from pfem.fem.system import System
+from pfem.mesh.planes import has_planes
 from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
@@ -60,6 +61,7 @@ class TransientMeshError(MeshEstimate):
         coarse, fine = run.method.reference(problem, grading, probes.refined(grading.refinement))
         answers = Answers.of(timeline, fine)
         difference = difference_between(timeline, Answers.of(timeline, coarse), answers, probes.companions)
+        difference = difference.times(_widening(grading))
         if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
             difference = difference.widened(subcell_stds_at_points(run, grading, answers, variances), 1)
         return cls(run, base, grading, coarse, answers, difference, unresolved, variances)
@@ -116,7 +118,8 @@ class TransientMeshError(MeshEstimate):
         inside = subcell_variances(
             self.log_variances, grading.space, self.fine.trajectory.state(mark), grading.refinement
         )
-        return MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed, inside)
+        part = MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed, inside)
+        return part.widened(_widening(grading))
 
     @cached_property
     def _last_part(self) -> MeshPart:
@@ -181,6 +184,14 @@ class TransientMeshError(MeshEstimate):
             energies = reference.system.operator.cell_products(difference, [difference])[0].clip(min=0)
             total += weight * np.sqrt(self.grading.refinement.sum_in_parents(energies))
         return total**2
+
+
+def _widening(grading: Grading) -> float:
+    """Return the whole error over what the reference finds of it. That of a grid is not graded towards its edges."""
+    exponents = grading.corners.exponents
+    if not has_planes(grading.space.mesh) or not (exponents < 1).any():
+        return 1.0
+    return 1 / float(share_found(exponents.min(), grading.space.degree))
 
 
 def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:

@@ -14,6 +14,7 @@ from pfem.fem.integrate import map_chunks, over_cells
 from pfem.fem.observables import ENERGY
 from pfem.fem.quantities import Extreme, Inflow, Integral, PointValue
 from pfem.fem.system import System
+from pfem.mesh.planes import has_planes
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
 from pfem.studies.transient.instants import capacity_of, projected, with_initial_load
@@ -67,6 +68,9 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
     layers, steady = (find_layers(one.about(model.space, values)) for one in (released, problem.at_time(0)))
     if layers is None or (steady is not None and (layers.depths <= steady.depths).all()):
         return model, None
+    if has_planes(model.mesh) and not timeline.starts_with_jump:  # a plane costs a slab of cells, so only walls get one
+        is_wall = np.isin(layers.sides, problem.wall_sides)
+        layers = replace(layers, sides=layers.sides[is_wall], thicknesses=layers.thicknesses[is_wall])
     mesh = follow_jumps(problem, grade_layers(model.mesh, layers)).fine
     return model.on(mesh), (
         f"The cells at the walls were made thinner, to follow a sudden change there from {age:.3g} "
