@@ -99,7 +99,7 @@ class Grading:
 
 def share_found(exponents: ndarray, degree: int) -> ndarray:
     """Return the share of the error at singular edges that a reference of this degree finds with no grading."""
-    found = 1 - (1 - 1 / degree) ** (4 * exponents.clip(max=tuning.PLANE_EXPONENT))
+    found = 1 - (1 - 1 / degree) ** (4 * exponents)
     return np.asarray(found.clip(min=tuning.PLANE_LEAST_FOUND))
 
 
@@ -135,7 +135,8 @@ class Reference:
             factors = core_softening(exponents[self.is_core], self.space.degree)
             # In time the softening acts on the whole solution, so there the difference is widened instead.
             if has_planes(self.space.mesh) and TIME not in problem.scope.values:
-                factors = np.minimum(factors, share_found(exponents[self.is_core], self.space.degree))
+                found = share_found(exponents[self.is_core].clip(max=tuning.PLANE_EXPONENT), self.space.degree)
+                factors = np.minimum(factors, found)
             self.stiffness_factors[self.is_core] = np.where(factors < tuning.CORE_MOST_STIFFNESS, factors, 1)
         self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))

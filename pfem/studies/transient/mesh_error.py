@@ -191,7 +191,7 @@ def _widening(grading: Grading) -> float:
     exponents = grading.corners.exponents
     if not has_planes(grading.space.mesh) or not (exponents < 1).any():
         return 1.0
-    return 1 / float(share_found(exponents.min(), grading.space.degree))
+    return 1 / float(share_found(np.median(exponents[exponents < 1]), grading.space.degree))
 
 
 def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:

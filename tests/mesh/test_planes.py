@@ -1,0 +1,89 @@
+"""Boxes that stay hexes under a tolerance, and are refined by planes."""
+
+import numpy as np
+import pytest
+from bars import assert_covers
+from scipy.linalg import eigvals
+
+import pfem
+from pfem.fem.low_order import LowOrderCycle
+from pfem.fem.space import Space
+from pfem.fem.system import System
+from pfem.mesh.cells import HEX
+from pfem.mesh.grids import block_mesh
+from pfem.mesh.planes import Planes, cut_by_planes
+from pfem.model.prepare import prepare
+
+CUBE = [[0, 1]] * 3
+# ISO 10211 case 4, an iron bar through insulation. Adaptive NGSolve gives its flow as 0.539984.
+BAR = {
+    "mesh": {
+        "blocks": [
+            {"boundary": "outside", "box": [[-1, 2], [-1, 0], [-1, 2]]},
+            {"boundary": "inside", "box": [[0, 1], [0.2, 1], [0, 1]]},
+            {"region": "wool", "box": [[0, 1], [0, 0.2], [0, 1]]},
+            {"region": "iron", "box": [[0.45, 0.55], [0, 0.6], [0.475, 0.525]]},
+        ]
+    },
+    "regions": {"wool": {"conductivity": 0.1}, "iron": {"conductivity": 50}},
+    "boundaries": {"inside": {"resistance": 0.1, "ambient": 1}, "outside": {"resistance": 0.1, "ambient": 0}},
+}
+
+
+def foil(**tables):
+    """A good conductor, ten thousand times wider than thick, on a cube that is held at 0 below."""
+    blocks = [{"region": "cube", "box": CUBE}, {"region": "foil", "box": [[0, 1], [0, 1], [1, 1.0001]]}]
+    return {
+        "mesh": {"blocks": blocks},
+        "regions": {"cube": {"conductivity": 1}, "foil": {"conductivity": 400, "power": 3}},
+        "boundaries": {"base": {"where": "z == 0", "value": 0}},
+        "quantities": {"T": {"average": "foil", "tolerance": "1%"}},
+    } | tables
+
+
+def test_planes_keep_a_slit_open_and_the_mesh_conforming():
+    blocks = [(CUBE, "solid", None), ([[0, 0.5], [0, 1], [0.5, 0.5]], None, "slit")]
+    mesh = block_mesh(blocks, 0.5, HEX, keeps_planes=True)
+    cut = cut_by_planes(mesh, Planes.of(mesh), [np.array([0.1, 0.2]), np.array([0.7]), np.array([0.45, 0.9])])
+    counts = [len(places) - 1 for places in Planes.of(cut.fine).places]
+    assert cut.fine.n_cells == np.prod(counts) and Space(cut.fine, 1).measures.sum() == pytest.approx(1)
+    is_single = np.bincount(cut.fine.facets.ids.ravel())[cut.fine.facets.ids.ravel()] == 1
+    assert np.array_equal(np.flatnonzero(is_single), cut.fine.outer)
+    coarse, fine = Space(mesh, 2), Space(cut.fine, 2)
+    assert fine.interpolation(coarse, cut) @ coarse.points**2 == pytest.approx(fine.points**2)
+
+
+@pytest.mark.parametrize("degree", [2, 4])
+def test_thin_cells_do_not_hurt_the_preconditioner(degree):
+    case = foil()
+    case["mesh"] |= {"size": 1, "degree": degree}
+    model = prepare(pfem.load_case(case))
+    system = System(model.problem, model.space)
+    cycle = LowOrderCycle(system)
+    spectrum = eigvals(np.array([cycle(column) for column in system.A.toarray()])).real
+    assert spectrum.min() > 0 and spectrum.max() < 25 * spectrum.min()
+
+
+@pytest.mark.parametrize("tolerance", [0.2, 0.003])
+def test_the_bar_of_a_thermal_bridge(tolerance):
+    solution = pfem.solve(BAR | {"quantities": {"Q": {"inflow": "inside", "tolerance": tolerance}}})
+    flow = solution.quantities["Q"]
+    assert solution.summary["mesh"]["cell_type"] == "hex" and not solution.summary["unmet"]
+    assert flow.std / 2 < abs(flow.mean - 0.539984) < 1.96 * flow.std
+
+
+def test_a_layer_in_time_against_the_half_space():
+    case = foil(time={"end": 1e-3, "initial": 0, "outputs": 1})
+    case["regions"]["cube"]["capacity"], case["regions"]["foil"]["capacity"] = 1, 1e-9
+    assert_covers(pfem.solve(case).quantities["T"], 6 * np.sqrt(1e-3 / np.pi), 0.01)
+
+
+def test_a_contact_resistance_under_a_foil():
+    joint = {"joint": {"between": ["foil", "cube"], "resistance": 0.25}}
+    assert_covers(pfem.solve(foil(interfaces=joint)).quantities["T"], 3 * (1.25 + 1e-4 / 1200), 1e-6)
+
+
+def test_tets_may_still_be_asked_for():
+    case = foil()
+    case["mesh"]["cell_type"] = "tet"
+    assert pfem.solve(case).summary["mesh"]["cell_type"] == "tet"
