@@ -82,7 +82,8 @@ def _slabs(problem: Problem, planes: Planes, degree: int, errors: ndarray) -> li
             own, shares = errors[:, slabs == slab, axis], touches[:, slabs == slab]
             weights = shares * own.sum(axis=0) + 1e-300
             mean = (weights * of_faces[:, slabs == slab]).sum(axis=1) / weights.sum(axis=1)
-            found.append(_Slab(axis, *places[slab : slab + 2], own @ (1 - shares.sum(axis=0)), shares @ own.T, mean))
+            smooth = own @ (1 - shares.sum(axis=0))
+            found.append(_Slab(axis, places[slab], places[slab + 1], smooth, shares @ own.T, mean))
     return found
 
 

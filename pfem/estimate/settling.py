@@ -21,7 +21,7 @@ def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: i
     if has_planes(base.fine):
         space, errors = solution.space, np.zeros((len(indicators), base.fine.n_cells, 3))
         shares = shares_of_axes(solution.system.problem, space, solution.values)
-        np.add.at(errors, (slice(None), cells), np.array(indicators)[..., None] * shares)
+        np.add.at(errors.swapaxes(0, 1), cells, np.array(indicators).T[..., None] * shares[:, None])
         problem = solution.coarse.system.problem.on(base.fine)
         reductions = np.full(len(errors), tuning.PLANE_REFERENCE_REDUCTION)
         return next((base.then(step) for step, _ in plane_refinements(problem, space.degree, errors, reductions)), None)

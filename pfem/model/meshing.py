@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from math import prod
 
+import numpy as np
+
 from pfem.base.expressions import Scope
 from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
@@ -21,6 +23,8 @@ from pfem.mesh.refine import refine_uniformly
 from pfem.model.bind import case_data
 from pfem.model.blocks import check_uncovered, laid_shapes
 from pfem.model.limits import check_size
+
+_THIN = 0.01  # of the largest box: with a thinner one, even the first bar takes long on tets
 
 
 def degree_for(case: Case, mesh_order: int) -> int:
@@ -95,13 +99,16 @@ def _unrefined(case: Case) -> Mesh:
 def suits_planes(case: Case) -> bool:
     """Return whether boxes are best kept as hexes, which needs an error that lies at their planes and edges."""
     spec, scope = case.mesh, Scope(case.parameters, 0)
-    if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine or not case.has_tolerance:
+    if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine:
+        return False
+    sizes = np.diff([block.box for block in spec.blocks if block.region and block.box] or [[[0, 1]]])
+    if not spec.blocks or not (case.has_tolerance or sizes.min() < _THIN * sizes.max()):
         return False
     data = [datum for datum in case_data(case) if datum not in case.selections]
     is_even = not any(scope.varies(datum) for datum in data)
     is_plain = not (case.is_nonlinear or case.uncertain or case.measurements or case.sources)
     of_gradients = any(quantity.of for quantity in case.quantities.values())
-    return is_even and is_plain and case.solver.is_plain and spec.degree != 1 and not of_gradients
+    return is_even and is_plain and case.solver.is_plain and not of_gradients
 
 
 def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
