@@ -70,7 +70,7 @@ class ReferenceSolution:
             problem.on(self.space.mesh).about(self.space, self._lifted), self.grading, corners or self.grading.corners
         )
         if near:
-            self.reference.cycle = near.reference.cycle
+            self.reference.borrow_from(near.reference)
         elif coarse.cycle and not coarse.cycle.is_factorisation and self.space.mesh is problem.mesh:
             self.reference.cycle = coarse.cycle.coarse
         self._at_mean = at_mean = self.reference.system

@@ -127,6 +127,7 @@ class Reference:
         self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
         self.corners, self._is_direct = corners, is_factor_quicker(self.space.size, self.space.mesh.dim, SEVERAL_LOADS)
         self._solver: Reference | None = None
+        self._borrowed: Factor | None = None  # of a nearby matrix, as the preconditioner
         self.stiffness_factors = np.ones(self.space.mesh.n_cells)
         self.is_core = np.zeros(self.space.mesh.n_cells, dtype=bool)
         if len(corners.ends):
@@ -148,6 +149,14 @@ class Reference:
         if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < tuning.DIAGONAL_MOST_DRIFT:
             other._solver = solver
         return other
+
+    def borrow_from(self, near: "Reference") -> None:
+        """Precondition with what a reference for a nearby matrix has made, which saves making it anew."""
+        factor = near._factor if near._is_direct else near._borrowed
+        if factor is not None and np.array_equal(near.system.dofs.free, self.system.dofs.free):
+            self._borrowed, self._is_direct = factor, False
+        elif not self._is_direct and not has_planes(self.space.mesh):
+            self.cycle = near.cycle
 
     def prepare(self, has_cycle: bool) -> None:
         """Make now what a solve will need. `has_cycle` tells whether the caller will set `cycle`."""
@@ -250,8 +259,9 @@ class Reference:
 
     def _precondition(self, residual: ndarray) -> ndarray:
         """Apply Jacobi, or multigrid where cells are stretched, plus multigrid for degree 1."""
-        if has_planes(self.space.mesh):
-            return self.system.dofs.expand(self._low_order(residual[self.system.dofs.free]))
+        if self._borrowed is not None or has_planes(self.space.mesh):
+            inverse = self._low_order if self._borrowed is None else self._borrowed.solve
+            return self.system.dofs.expand(inverse(residual[self.system.dofs.free]))
         result = self._smoothing * residual
         if self._patch is not None:
             nodes, cycle = self._patch
