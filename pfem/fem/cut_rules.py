@@ -26,7 +26,11 @@ _INTERVALS = 32  # along a line, on each of which a function is taken to be mono
 _NEWTON_STEPS = 3
 _MOST_CROSSINGS = 16  # in one of those intervals
 _BESIDE = 1e-7  # of a line: how far from a crossing a value on each side of it is read
-_OUTER_PIECES = 6  # along the axes across the lines, where a level may close up inside a cell
+_OUTER_PIECES = {
+    1: 1,
+    2: 6,
+    3: 2,
+}  # by dimension, along the axes across the lines, where a level may close up inside a cell
 _NUMBERS_AT_ONCE = 3_000_000
 
 
@@ -111,7 +115,8 @@ class _Cubes:
         for axis in range(self._dim):
             later = self._dim - 1 - axis
             closed = np.flatnonzero(is_closed[lines.owners] & bool(later))
-            cuts = [(np.repeat(closed, _OUTER_PIECES), np.tile(np.arange(_OUTER_PIECES) / _OUTER_PIECES, len(closed)))]
+            pieces = _OUTER_PIECES[self._dim]
+            cuts = [(np.repeat(closed, pieces), np.tile(np.arange(pieces) / pieces, len(closed)))]
             for switch, rest in product(switches, product((0, 1), repeat=later)):
                 rows, places, slopes = self._crossings(lines, rest, switch, evaluate, count)
                 cuts.append((rows, places))

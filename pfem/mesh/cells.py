@@ -9,6 +9,8 @@ import numpy as np
 from numpy import ndarray
 
 Entities = tuple[tuple[int, ...], ...]
+_MANY_NUMBERS = 30_000  # in points that differ from cell to cell, as those of a split Gauss rule do
+_HIGHEST_BY_POWERS = 3  # the degree up to which monomials lose next to no digits
 _FEW_POINTS = 128  # as in a quadrature rule, whose tables are asked for again and again
 
 
@@ -79,9 +81,30 @@ Tabulate = Callable[[CellType, int, ndarray], ndarray]
 
 def _table(tabulate: Tabulate, kind: CellType, degree: int, local: ndarray) -> ndarray:
     local = np.asarray(local, dtype=float)
+    if local.ndim > 2 and local.size > _MANY_NUMBERS and 1 < degree <= _HIGHEST_BY_POWERS:
+        return _by_powers(kind, degree, local) @ _in_powers(tabulate, kind, degree, local.ndim)
     if local.ndim > 2 or len(local) > _FEW_POINTS:
         return tabulate(kind, degree, local)
     return _kept_table(tabulate, kind, degree, local.shape, local.tobytes()).copy()
+
+
+def _by_powers(kind: CellType, degree: int, local: ndarray) -> ndarray:
+    """Return the monomials (..., nodes) about the cell's centre. A product with them is far quicker for many points."""
+    offsets, powers = np.moveaxis(local - kind.centre, -1, 0), _powers(kind, degree).tolist()
+    found = np.ones((len(powers), *local.shape[:-1]))
+    for row, power in enumerate(powers[1:], 1):
+        axis = int(np.flatnonzero(power)[0])
+        lower = powers.index([one - (place == axis) for place, one in enumerate(power)])
+        np.multiply(found[lower], offsets[axis], out=found[row])
+    return np.moveaxis(found, 0, -1)
+
+
+@cache
+def _in_powers(tabulate: Tabulate, kind: CellType, degree: int, ndim: int) -> ndarray:
+    """Return the coefficients of a table in those monomials, shaped to multiply points that have `ndim` axes."""
+    nodes = kind.nodes(degree)
+    found = np.linalg.solve(_by_powers(kind, degree, nodes), tabulate(kind, degree, nodes))
+    return found if found.ndim == 2 else found.reshape(kind.dim, *[1] * (ndim - 2), *found.shape[1:])
 
 
 @lru_cache(maxsize=256)
