@@ -220,7 +220,9 @@ class ReferenceSolution:
             from_walls = np.bincount(self._wall_cells, terms, len(sizes))
             contributions, sizes = contributions + from_walls, sizes + np.abs(from_walls)
         data_error = (np.abs(from_data) if system.problem.curved else from_data).sum()
-        left = tuning.DATA_ERROR_LEFT[self.space.mesh.dim] * data_error
+        # Simplices hold a function of quads or hexes only roughly, which the adjoint of a gradient would magnify.
+        is_magnified = fine.observed is not None and self.space.mesh.kind is not self.coarse.system.space.mesh.kind
+        left = 0.0 if is_magnified else tuning.DATA_ERROR_LEFT[self.space.mesh.dim] * data_error
         if system.problem.has_fine_detail:
             left = np.hypot(left, sampling_error(from_data, self.space.mesh.dim))
         difference = float(value) - coarse(self.coarse.values)

@@ -75,12 +75,10 @@ def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal
     # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
     error = solution.error_in(quantity, Functional(fine.weights @ transfer, fine.constant), fine)
     error = replace(error, difference=error.difference + fine(solution.values - solution.difference) - coarse(best))
-    cell, measures = fine.site.cells[0], solution.coarse.system.space.measures
-    parent = solution.grading.refinement.parents[cell]
-    is_graded = (
-        solution.grading.corners.depths.any()
-        and solution.space.measures[cell] < tuning.GRADED_PROBE_SHARE * measures[parent]
-    )
+    grading, cell = solution.grading, fine.site.cells[0]
+    # Only the grading towards a corner counts, and not the refinement that came before it.
+    before = solution.space.measures[grading.layered_cells == grading.layered_cells[cell]].sum()
+    is_graded = solution.space.measures[cell] < tuning.GRADED_PROBE_SHARE * before
     if is_graded and isinstance(quantity, PointValue):
         # The errors elsewhere in the mean's cell, and their cancelling around the corner, say nothing of this point.
         return replace(
