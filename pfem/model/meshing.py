@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from functools import partial
 from math import prod
 
-import numpy as np
-
 from pfem.base.expressions import Scope
 from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
@@ -101,8 +99,8 @@ def suits_planes(case: Case) -> bool:
     spec, scope = case.mesh, Scope(case.parameters, 0)
     if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine:
         return False
-    sizes = np.diff([block.box for block in spec.blocks if block.region and block.box] or [[[0, 1]]])
-    if not spec.blocks or not (case.has_tolerance or sizes.min() < _THIN * sizes.max()):
+    sizes = [high - low for block in spec.blocks if block.region for low, high in block.box or ()]
+    if not sizes or not (case.has_tolerance or min(sizes) < _THIN * max(sizes)):
         return False
     data = [datum for datum in case_data(case) if datum not in case.selections]
     is_even = not any(scope.varies(datum) for datum in data)
