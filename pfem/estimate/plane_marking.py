@@ -20,13 +20,15 @@ from pfem.mesh.refinement_map import RefinementMap
 
 
 @cache
-def _top_modes(degree: int) -> ndarray:
-    """Return what takes node values to the size of their highest Legendre mode along each axis, as (3, k, nodes)."""
+def _modes(degree: int, order: int) -> ndarray:
+    """Return what takes node values to the size of one Legendre mode along each axis, as (3, k, nodes)."""
     points, weights = np.polynomial.legendre.leggauss(degree + 1)
     grid = np.stack(np.meshgrid(*[(points + 1) / 2] * 3, indexing="ij"), axis=-1)
-    shapes, top = HEX.shape(degree, grid), weights * np.polynomial.Legendre.basis(degree)(points)
+    shapes, mode = HEX.shape(degree, grid), weights * np.polynomial.Legendre.basis(order)(points)
     roots = np.sqrt(np.outer(weights, weights))[..., None]
-    return np.array([(roots * np.tensordot(top, shapes, (0, axis))).reshape(-1, shapes.shape[-1]) for axis in range(3)])
+    return np.array(
+        [(roots * np.tensordot(mode, shapes, (0, axis))).reshape(-1, shapes.shape[-1]) for axis in range(3)]
+    )
 
 
 def shares_of_axes(problem: Problem, space: Space, values: ndarray) -> ndarray:
@@ -34,8 +36,12 @@ def shares_of_axes(problem: Problem, space: Space, values: ndarray) -> ndarray:
     centres, nodal = CellPoints(space.mesh, np.arange(space.mesh.n_cells), HEX.centre[None]), values[space.cell_dofs]
     diffusion = problem.integrand(centres).diffusion
     stiffnesses = np.array([(across * conduct(diffusion, across)).sum(axis=0)[0] for across in centres.inverse])
-    energies = np.sqrt(stiffnesses * ((_top_modes(space.degree) @ nodal.T) ** 2).sum(axis=1)) + 1e-300
-    return (energies / energies.sum(axis=0)).T
+    squares = ((_modes(space.degree, space.degree) @ nodal.T) ** 2).sum(axis=1)
+    if space.degree > 2:  # a function that is symmetric in a cell lacks every other mode
+        squares += ((tuning.PLANE_MODE_DECAY * _modes(space.degree, space.degree - 1) @ nodal.T) ** 2).sum(axis=1)
+    sizes = np.sqrt(stiffnesses * squares) + 1e-300
+    sizes += tuning.PLANE_LEAST_SHARE * sizes.sum(axis=0)
+    return (sizes / sizes.sum(axis=0)).T
 
 
 class _Slab(NamedTuple):

@@ -87,3 +87,18 @@ def test_tets_may_still_be_asked_for():
     case = foil()
     case["mesh"]["cell_type"] = "tet"
     assert pfem.solve(case).summary["mesh"]["cell_type"] == "tet"
+
+
+def test_a_block_that_is_symmetric_within_one_cell_is_cut_across():
+    blocks = [
+        {"region": "plate", "box": [[0, 5], [0, 3], [0, 0.4]]},
+        {"region": "die", "box": [[1, 2], [1, 2], [0.4, 0.6]]},
+    ]
+    case = {
+        "mesh": {"blocks": blocks, "size": 1},
+        "regions": {"plate": {"conductivity": 2}, "die": {"conductivity": 1.5, "power": 40}},
+        "boundaries": {"fins": {"where": "z == 0", "h": 0.2, "ambient": 0}},
+        "quantities": {"T": {"max": "die", "tolerance": 0.05}},
+        "accuracy": {"max_unknowns": 30_000},
+    }
+    assert not pfem.solve(case).summary["unmet"]
