@@ -89,7 +89,9 @@ def test_the_channels_of_the_key_add_up_to_the_solved_inflow(tables):
     solution = solve(**tables)
     key = key_entries(solution.result.model, Maps(solution).net, [])[-1].get_label()
     inflow = max(solution.result.flows.boundaries.values())
-    assert 10 * float(key.split("flow of ")[1].split()[0]) == pytest.approx(inflow, rel=0.01)
+    step = Maps(solution).net.step
+    assert 10 * step == pytest.approx(inflow, rel=0.01)
+    assert float(key.split("flow of ")[1].split()[0]) == float(f"{step:.3g}")
 
 
 def test_lines_leave_both_faces_of_a_strip_evenly():
