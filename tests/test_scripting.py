@@ -1,5 +1,7 @@
 """Meshes, arrays and functions from Python, a user's own forms, and gradients."""
 
+import subprocess
+import sys
 import threading
 
 import meshio
@@ -263,3 +265,9 @@ def test_points_outside_and_what_a_notebook_shows():
             evaluate([[2, 2]])
     assert "q: 2 ±" in repr(solution) and "left, right" in repr(solution.case)
     assert all("a &lt;b&gt;" in one._repr_html_() for one in (solution, solution.case))
+
+
+def test_a_solve_loads_no_plotting_library():
+    """That would make every small run half as slow again."""
+    script = "import sys, pfem; pfem.solve; assert 'matplotlib' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from pfem.case.output_schema import Output
-from pfem.io.output.folder import file_name
 from pfem.plot.style import literal, png, rendered, svg, with_unit
 from pfem.version import __version__
 
@@ -43,7 +42,3 @@ def write_view_script(path: Path, data_file: str, output: Output) -> None:
     titles = {"mean": with_unit(literal(output.name), output.unit), "std": with_unit("Standard deviation", output.unit)}
     # The user's words go in last, and as a literal, so they stay text.
     path.write_text(script.replace("DATA_FILE", data_file).replace("FIELD_TITLES", ascii(titles)), encoding="utf-8")
-
-
-def view_file(name: str) -> str:
-    return f"views/{file_name(name)}.png"

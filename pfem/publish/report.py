@@ -13,6 +13,7 @@ from pfem.errors import InputError
 from pfem.field import Z95
 from pfem.io.output import terminal
 from pfem.io.output.digits import bar, with_bar
+from pfem.io.output.folder import view_file
 from pfem.io.output.inputs import method_sentence
 from pfem.io.output.matrices import printed_rows
 from pfem.io.output.wording import quantity_text
@@ -28,7 +29,7 @@ from pfem.plot.style import SolutionLike, SummarisedResult, house_style, png, re
 from pfem.plot.units import model_length_unit, parameter_unit, unit_of
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, heading, prior_interval
-from pfem.publish.pages import data_url, embedded, view_file, write_page, write_view_script
+from pfem.publish.pages import data_url, embedded, write_page, write_view_script
 from pfem.studies.result import Result
 
 _MOST_CHARTS = 12  # A page draws this many of one kind.

@@ -7,13 +7,12 @@ from typing import Any
 
 from pfem.base.parallel import limited_threads, meanwhile
 from pfem.case import Case
-from pfem.io.output.folder import ResultFolder, file_name
+from pfem.io.output.folder import ResultFolder, file_name, view_file
 from pfem.io.output.history import history_names, write_curves, write_series
 from pfem.io.output.matrices import saved_rows
 from pfem.io.output.tables import write_csv, write_json
 from pfem.io.output.vtu import write_field
 from pfem.io.store.results import ARCHIVE, write_result
-from pfem.publish.pages import view_file
 from pfem.studies.profiles import profile
 from pfem.studies.result import Result
 

@@ -49,6 +49,10 @@ def file_name(text: str) -> str:
     return f"{safe}~{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
 
 
+def view_file(name: str) -> str:
+    return f"views/{file_name(name)}.png"
+
+
 class ResultFolder:
     """The results of one command. Names are relative to the folder, with forward slashes."""
 
