@@ -26,6 +26,7 @@ from pfem.io.store.archive import reading
 from pfem.io.store.results import ARCHIVE, read_result
 from pfem.model.checks import check_model
 from pfem.model.prepare import Workspace, blaming
+from pfem.model.prepare import prepare as prepare_model
 from pfem.publish.results import save_solve
 from pfem.studies.history import History
 from pfem.studies.result import Execution, Result, silent
@@ -177,7 +178,7 @@ def solve(case: CaseLike, jobs: int | None = None, scheduler: str | None = None)
         >>> round(pfem.solve(rod).quantities["middle"].mean, 6)
         1.0
     """
-    model = Workspace().prepare(case if isinstance(case, Case) else load_case(case))
+    model = prepare_model(case if isinstance(case, Case) else load_case(case))
     return Solution(solve_prepared(model, execution=Execution(jobs, scheduler)))
 
 

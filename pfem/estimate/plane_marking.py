@@ -93,12 +93,10 @@ def _slabs(problem: Problem, planes: Planes, degree: int, errors: ndarray) -> li
     return found
 
 
-def plane_refinements(
-    problem: Problem, degree: int, errors: ndarray, reductions: ndarray
-) -> Iterator[tuple[RefinementMap, ndarray]]:
+def plane_refinements(problem: Problem, degree: int, errors: ndarray, reductions: ndarray) -> Iterator[RefinementMap]:
     """Yield a mesh on which each goal's errors (goals, cells, 3) are predicted to have shrunk by its reduction.
 
-    The prediction comes with it. Coarser meshes on the way come first, in case that one is too large.
+    Coarser meshes on the way come first, in case that one is too large.
     """
     mesh, planes = problem.mesh, Planes.of(problem.mesh)
     slabs = _slabs(problem, planes, degree, errors / errors.sum(axis=(1, 2), keepdims=True))
@@ -107,7 +105,7 @@ def plane_refinements(
     while ((left := np.sum([slab.error for slab in slabs], axis=0)) > reductions).any():
         if counts.prod() > tuning.PLANE_CANDIDATE_GROWTH * last:
             last = counts.prod()
-            yield cut_by_planes(mesh, planes, list(map(np.array, added))), left
+            yield cut_by_planes(mesh, planes, list(map(np.array, added)))
         # A plane costs least along the axis that has the most already.
         urgency = (left > reductions) / reductions
         gains = [slab.error @ urgency * counts[slab.axis] * (slab.high - slab.low > least) for slab in slabs]
@@ -117,4 +115,4 @@ def plane_refinements(
         added[parts[0].axis].append(parts[0].high)
         counts[parts[0].axis] += 1
     if any(added):
-        yield cut_by_planes(mesh, planes, list(map(np.array, added))), left
+        yield cut_by_planes(mesh, planes, list(map(np.array, added)))

@@ -24,7 +24,7 @@ def finer_base(solution: ReferenceSolution, indicators: list[ndarray], passes: i
         np.add.at(errors.swapaxes(0, 1), cells, np.array(indicators).T[..., None] * shares[:, None])
         problem = solution.coarse.system.problem.on(base.fine)
         reductions = np.full(len(errors), tuning.PLANE_REFERENCE_REDUCTION)
-        return next((base.then(step) for step, _ in plane_refinements(problem, space.degree, errors, reductions)), None)
+        return next((base.then(step) for step in plane_refinements(problem, space.degree, errors, reductions)), None)
     step = as_simplices(base.fine)
     shares = np.array([np.bincount(cells, sizes / sizes.sum()) for sizes in indicators])
     predicted = (shares / np.bincount(step.parents))[:, step.parents]

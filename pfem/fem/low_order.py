@@ -1,7 +1,7 @@
 """A preconditioner for hexes along the axes that thin cells do not hurt.
 
 On Gauss-Lobatto nodes, elements of any degree are spectrally close to linear ones on the grid of those nodes, with a
-lumped mass. That is a seven-point M-matrix, which algebraic multigrid solves however thin the cells are (Pazner, 2020).
+lumped mass. That is a seven-point M-matrix, which algebraic multigrid solves however thin the cells are.
 """
 
 from functools import cache

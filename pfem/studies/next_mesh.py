@@ -120,7 +120,7 @@ def _with_more_planes(run: Run, indicators: list[ndarray], aims: ndarray) -> tup
     reductions *= tuning.PLANE_SMALL_AIM if is_small else 1
     errors = errors[..., None] * shares_of_axes(model.problem, model.space, run.mean.best)
     candidates, reason = [RefinementMap.unchanged(mesh)] * (degree > model.degree), _ROUNDING
-    for refinement, _ in plane_refinements(model.problem, degree, errors, reductions):
+    for refinement in plane_refinements(model.problem, degree, errors, reductions):
         candidates.append(refinement)
         if refinement.fine.n_cells > tuning.LEVEL_MOST_GROWTH_IN_3D * mesh.n_cells:
             break
