@@ -44,6 +44,7 @@ class Snapshot(NamedTuple):
 
     time: float
     field: Field
+    fields: Mapping[str, Field]
 
 
 class Solution:
@@ -53,6 +54,7 @@ class Solution:
         case: The `Case` that was solved.
         field: The solution as a Gaussian process. Its `mean`, `std` and `variance` take points of shape (n, dim) and
             give shape (n,). It also has `gradient`, `covariance(a, b)` and `sample(points, size, rng)`.
+        fields: The further fields by name, each like `field`.
         quantities: By name, each with `mean`, `std`, `interval` (the central 95%) and `parts`.
         summary: The dict that `summary.json` holds.
 
@@ -67,7 +69,10 @@ class Solution:
 
     def __init__(self, result: Result) -> None:
         self.result = result
-        self.case, self.field, self.quantities = result.case, result.field, result.quantities
+        self.case, self.quantities = result.case, result.quantities
+        self._by_field = [result.of_field(name) for name in result.model.mesh.fields]
+        self.field, *further = (one.field for one in self._by_field)
+        self.fields = dict(zip(result.model.mesh.fields[1:], further, strict=True))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -101,10 +106,11 @@ class Solution:
         if not abs(times[index] - time) <= 1e-9 * abs(times[index]):
             nearest = f"the nearest is at {times[index]:.12g}"
             raise InputError(f"No field was kept at t = {time:g}; {nearest}. List it in time.fields.")
+        if index == len(times) - 1:
+            return Snapshot(times[index], self.field, self.fields)
         with limited_threads():
-            return Snapshot(
-                times[index], self.field if index == len(times) - 1 else self.result.history.field_at(index)
-            )
+            main, *further = (one.history.field_at(index) for one in self._by_field if one.history)
+        return Snapshot(times[index], main, dict(zip(self.fields, further, strict=True)))
 
     def __repr__(self) -> str:
         lines = [
@@ -135,7 +141,7 @@ class Solution:
             ['flux', 'region', 'std_cell']
         """
         with limited_threads():
-            return grid_of(self.field, self.result.model).to_meshio()
+            return grid_of(self.result.field, self.result.model).to_meshio()
 
     def write(self, folder: str | os.PathLike[str], report: bool = False) -> None:
         """Write what `pfem solve` writes.

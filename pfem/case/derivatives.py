@@ -29,7 +29,12 @@ def with_derivatives(quantities: Mapping[str, QuantitySpec], tables: Table) -> d
             formula = Expression.of_steps(steps or (0.0,), entry.key)
         tolerance = spec.sensitivity_tolerance if parameter in spec.sensitivity else None
         found[derivative] = QuantitySpec(
-            derivative=(name, parameter), formula=formula, tolerance=tolerance, time=spec.time, over_time=spec.over_time
+            derivative=(name, parameter),
+            formula=formula,
+            tolerance=tolerance,
+            time=spec.time,
+            over_time=spec.over_time,
+            field=spec.field,
         )
         return derivative
 

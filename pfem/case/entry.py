@@ -11,9 +11,10 @@ from typing import Any, NoReturn, TypeVar
 
 from pfem.base.expressions.python_values import ArrayValue, FunctionValue
 from pfem.base.expressions.scope import Scope, unknown_name
-from pfem.base.expressions.syntax import ARRAY, COORDINATES, NUMBER, SOLUTION, TIME, Expression
+from pfem.base.expressions.syntax import ARRAY, COORDINATES, NORMALS, NUMBER, SOLUTION, TIME, Expression
 from pfem.base.expressions.table_calls import with_repeats
 from pfem.base.expressions.tables import LookupTable
+from pfem.base.expressions.variables import in_field, typed_names, variables_in
 from pfem.case.case_dates import CaseDates
 from pfem.errors import InputError, suggest
 
@@ -83,6 +84,7 @@ class Context:
     dimension: int | None = None  # unknown for a mesh file
     functions: dict[str, LookupTable] = field(default_factory=dict)
     has_time: bool = False
+    fields: tuple[str, ...] = ()  # the names of the further ones
     dates: CaseDates = field(default_factory=CaseDates)
     has_files: bool = True  # false for the case of a stored solution
 
@@ -147,10 +149,10 @@ class Entry:
             ):
                 if name in self.context.functions:
                     self.fail(f"'{name}' is a table, which needs its arguments. Write them as in {name}(x).")
-                if name == SOLUTION:
+                if name in typed_names(self.context.fields):
                     self.fail(
-                        "cannot use u. Only a conductivity, capacity, reaction, source, influx, h, resistance or "
-                        "emissivity can."
+                        f"cannot use {name}. Only the data of a material, of a boundary or of an interface can, and "
+                        "of those not a total or a `where`."
                     )
                 if name == TIME:
                     self.fail(f"{expression.quoted} uses 't', which is not defined. Add [time], or declare it.")
@@ -159,12 +161,37 @@ class Entry:
             self.scope.evaluate(expression)
         return expression
 
-    def coefficient(self) -> Expression:
-        """Return an expression that may use u."""
-        return self.expression((SOLUTION,))
+    def with_variables(self, more: Collection[str] = ()) -> Expression:
+        """Return an expression that may use the solution, with the names as they were typed."""
+        return self.expression((*typed_names(self.context.fields), *more))
 
-    def uses_u(self, expression: Expression) -> bool:
-        return SOLUTION in expression.names and SOLUTION not in self.scope.parameters
+    def in_field(self, expression: Expression, field: str | None) -> Expression:
+        return in_field(expression, field or SOLUTION, self.context.fields, self.scope.parameters)
+
+    def coefficient(self, more: Collection[str] = ()) -> Expression:
+        """Return an expression that may use the solution, in the field whose table it stands in."""
+        return self.in_field(self.with_variables(more), self.parts[1] if self.parts[0] == "fields" else None)
+
+    def wall_datum(self) -> Expression:
+        return self.coefficient(NORMALS)
+
+    def vector(self) -> tuple[Expression, ...]:
+        dimension = self.context.dimension
+        if not isinstance(self.value, list) and dimension == 1:
+            return (self.coefficient(),)
+        form = f"a list with one component for each axis, such as {[2, 0, 0][: dimension or 2]}"
+        return tuple(item.coefficient() for item in self.items(form, dimension or 1, dimension or 3))
+
+    def field_name(self) -> str | None:
+        """Return the name of a further field, or None for the main one."""
+        if (name := self.name().strip()) not in (names := (SOLUTION, *self.context.fields)):
+            self.fail(f"there is no field '{name}'. {suggest(name, names) if names[1:] else 'Add it to [fields].'}")
+        return None if name == SOLUTION else name
+
+    def is_one_number(self, expression: Expression) -> bool:
+        """Return whether an expression is the same everywhere, and for every solution."""
+        is_free = not variables_in(expression.names, self.scope.parameters) and not self.scope.varies(expression)
+        return is_free and expression.names.intersection(NORMALS) <= self.scope.parameters.keys()
 
     def uniform_expression(self) -> Expression:
         """Return an expression that is the same everywhere, though it may be uncertain."""

@@ -29,7 +29,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("derivative", "sensitivities"), ("sensitivity",)),
     "inflow": ("rate", "power"),
 }
-_WITH_ARRAYS = ("parameters", "tables", "equation", "regions", "boundaries", "interfaces", "scenarios")
+_WITH_ARRAYS = ("parameters", "tables", "equation", "regions", "boundaries", "interfaces", "fields", "scenarios")
 
 # None is a value; anything else is a table.
 Layout = dict[str, Any] | None

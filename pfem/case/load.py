@@ -11,12 +11,14 @@ from pfem.base.expressions.scope import Scope
 from pfem.base.expressions.syntax import Expression
 from pfem.base.expressions.tables import LookupTable
 from pfem.case.entry import Context, Table
+from pfem.case.output_schema import ViewSpec
 from pfem.case.overrides import read_scenarios, read_sweep, with_overrides
+from pfem.case.read_fields import check_fluxes, declare_fields, read_fields, with_shared_groups
 from pfem.case.read_mesh import read_mesh
 from pfem.case.read_methods import read_accuracy, read_solver
 from pfem.case.read_parameters import read_parameters
 from pfem.case.read_physics import read_boundaries, read_interface, read_regions
-from pfem.case.read_quantities import read_line, read_quantities
+from pfem.case.read_quantities import read_line, read_of_a_field, read_quantities
 from pfem.case.schema import Case, Measurements
 from pfem.case.sensor_table import read_case_dates
 from pfem.case.time_schema import declare_time, read_time
@@ -64,16 +66,21 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
     parameters: dict[str, Expression | Distribution] = {}
     root = Table(tables, (), Context(Scope(parameters, extent=0), path.parent if path else Path.cwd(), **context))
     declare_time(root, parameters)
+    declare_fields(root)
     root.context.dates = read_case_dates(root)
     table_specs = read_parameters(root.section("parameters"), root.section("tables"), parameters)
     mesh, solver = read_mesh(root.section("mesh")), read_solver(root.section("solver"))
     boundaries = read_boundaries(root.section("boundaries"), root.section("equation"))
+    fields = read_fields(root)
+    walls = [*boundaries.values(), *(wall for field in fields.values() for wall in field.boundaries.values())]
     case = root.read(
         Case,
         title=root["title"].text() if "title" in root else path.stem if path else "",
         parameters=parameters,
         tables=table_specs,
-        mesh=replace(mesh, is_periodic=any(boundary.periodic for boundary in boundaries.values())),
+        mesh=replace(mesh, is_periodic=any(boundary.periodic for boundary in walls)),
+        fields=fields,
+        views={name: read_of_a_field(table, ViewSpec) for name, table in root.section("views").named_tables()},
         regions=read_regions(root.section("regions")),
         boundaries=boundaries,
         time=read_time(root),
@@ -83,20 +90,20 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         quantities={},
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
-        measurements=root.section("measurements").read(
-            Measurements,
-            origin=root.context.dates.origin,
-            **({"discrepancy": None} if "time" in root and "discrepancy" not in root.section("measurements") else {}),
-        )
-        if "measurements" in root
-        else None,
+        measurements=_read_measurements(root) if "measurements" in root else None,
         lines={name: read_line(table) for name, table in root.section("lines").named_tables()},
         written=tables,
         path=path,
         text=text,
     )
     quantities = read_quantities(root.section("quantities"), root.section("matrices"), not case.is_nonlinear)
-    case = replace(case, quantities=quantities)
+    case = with_shared_groups(replace(case, quantities=quantities))
+    check_fluxes(case)
+    if not solver.is_default and (case.fields or case.has_advection):
+        root["solver"].fail(
+            "advection and further fields make a matrix that is not symmetric, which only the default policy, prior "
+            "and error model can take. Remove the others."
+        )
     if mesh.file:
         tables["mesh"]["file"] = str(mesh.file)
     if case.measurements:
@@ -105,3 +112,16 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         if table.file:
             tables["tables"][name]["file"] = str(table.file)
     return case
+
+
+def _read_measurements(root: Table) -> Measurements:
+    table = root.section("measurements")
+    is_plain = "time" not in root and not root.context.fields
+    known: dict[str, Any] = {} if is_plain or "discrepancy" in table else {"discrepancy": None}
+    measurements = table.read(Measurements, origin=root.context.dates.origin, **known)
+    if root.context.fields and measurements.discrepancy:
+        table["discrepancy"].fail(
+            "with several fields, readings of one cannot tell which equation is at fault. Remove it, and make the "
+            "doubtful data uncertain inputs."
+        )
+    return measurements

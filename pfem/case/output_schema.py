@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pfem.base.expressions.syntax import FIELD_NAMES, NORMALS, SOLUTION, Expression
+from pfem.base.expressions.syntax import NORMALS, Expression
 from pfem.case.entry import Box, Entry, choice, integer, key
 
 MAX_SAMPLES = 1000  # drawn of the field
@@ -46,12 +46,12 @@ def _read_direction(entry: Entry) -> tuple[float, ...]:
     return direction if any(direction) else entry.expected(what)
 
 
-def read_shown(entry: Entry) -> Expression | None:
-    """Read the `of` of a view or a line. None stands for the field itself."""
-    of = entry.expression(FIELD_NAMES)
+def read_shown(entry: Entry) -> Expression:
+    """Read the `of` of a view or a line."""
+    of = entry.with_variables(NORMALS)
     if normals := sorted(of.names.intersection(NORMALS).difference(entry.scope.parameters)):
         entry.fail(f"uses '{normals[0]}', but only a boundary has a normal. Write the direction out, as in 'qx'.")
-    return None if of == Expression(SOLUTION) and entry.uses_u(of) else of
+    return of
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class ViewSpec:
     window: Box | None = key(_read_window)
     plane: str | tuple[str, float] | None = key(_read_plane)
     show: str = key(choice(("mean", "std", "flux")), "mean")
+    field: str | None = key(Entry.field_name)
     of: Expression | None = key(read_shown)
     name: str | None = key(Entry.name)
     unit: str | None = key(Entry.text)

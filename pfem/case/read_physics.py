@@ -55,8 +55,7 @@ def _read_boundary(name: str, table: Table) -> Boundary:
     if condition:
         check_exchange(getattr(boundary, condition), table[condition], may_be_zero=condition == "h")
     emissivity, scope = boundary.emissivity, table.scope
-    is_one_number = emissivity and not (scope.varies(emissivity) or table.uses_u(emissivity))
-    if emissivity and is_one_number and not 0 <= scope.evaluate(emissivity) <= 1:
+    if emissivity and table.is_one_number(emissivity) and not 0 <= scope.evaluate(emissivity) <= 1:
         table["emissivity"].expected("from 0 to 1")
     return boundary
 

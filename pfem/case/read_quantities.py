@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from pfem.base.expressions.distributions import Distribution
 from pfem.base.expressions.scope import Scope, dependency_order, unknown_name
-from pfem.base.expressions.syntax import ARRAY, COORDINATES, Expression
+from pfem.base.expressions.syntax import ARRAY, COORDINATES, SOLUTION, Expression
 from pfem.case.derivatives import with_derivatives
-from pfem.case.entry import Table
+from pfem.case.entry import Spec, Table
 from pfem.case.schema import Line, MatrixSpec, QuantitySpec
 from pfem.errors import InputError
 
@@ -29,10 +30,16 @@ def read_quantities(tables: Table, matrices: Table, is_symmetric: bool) -> dict[
 def _read_quantity(table: Table) -> QuantitySpec:
     if table.exactly_one(*QuantitySpec.KINDS) in ("inflow", "flow", "energy", "formula"):
         table.refuse("of", because="goes only with point, average, integral, min or max")
-    quantity = table.read(QuantitySpec)
-    return (
-        replace(quantity, of=None) if quantity.of == Expression("u") and "u" not in table.scope.parameters else quantity
-    )
+    if "formula" in table:
+        table.refuse("field", because="a formula takes quantities, each of which names its own field")
+    return read_of_a_field(table, QuantitySpec)
+
+
+def read_of_a_field(table: Table, schema: type[Spec]) -> Spec:
+    """Read a table that has a `field` and an `of`. That is None where it stands for the field itself."""
+    spec: Any = table.read(schema)
+    of = spec.of and table.in_field(spec.of, spec.field)
+    return replace(spec, of=None if of and of.steps == (SOLUTION,) and SOLUTION not in table.scope.parameters else of)
 
 
 def entry_name(matrix: str, row: str, column: str) -> str:
@@ -50,7 +57,7 @@ def _add_entries(name: str, table: Table, quantities: dict[str, QuantitySpec], i
         mirror = Expression.of_steps((entry_name(name, column, row),), table.key) if i > j and is_symmetric else None
         tolerance = None if mirror else matrix.tolerance
         quantities[entry] = QuantitySpec(
-            entry=(name, row, column), formula=mirror, tolerance=tolerance, unit=matrix.unit
+            entry=(name, row, column), formula=mirror, tolerance=tolerance, unit=matrix.unit, field=matrix.field
         )
 
 
@@ -73,7 +80,7 @@ def _check_formula(formula: Expression, quantities: Collection[str], scope: Scop
 
 
 def read_line(table: Table) -> Line:
-    line = table.read(Line)
+    line = read_of_a_field(table, Line)
     if len(line.start) != len(line.end) or line.start == line.end:
         table["to"].expected("another point than `from`, with as many coordinates")
     return line

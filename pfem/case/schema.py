@@ -1,23 +1,22 @@
 """A case after checking: typed and frozen. The schemas are the one list of its keys, and say how each is read."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pfem.base.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
 from pfem.base.expressions import Distribution, Expression
-from pfem.base.expressions.syntax import FIELD_NAMES, SOLUTION, Formula
+from pfem.base.expressions.syntax import NORMALS, SOLUTION, Formula
+from pfem.base.expressions.variables import variables_in
 from pfem.case.case_dates import Origin
 from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
 from pfem.case.output_schema import Output, ViewSpec, read_shown
 from pfem.case.signs import read_conductivity
-from pfem.case.time_schema import OVER_TIME, TimeSpec
+from pfem.case.time_schema import OVER_TIME, TimeSpec, read_initial
 from pfem.errors import InputError, suggest
 
 MAX_LINE_POINTS = 1_000_000  # along one line
@@ -35,6 +34,8 @@ class Material:
     power: Expression | None = key(Entry.uniform_expression)
     angle: Expression | None = key(Entry.expression)
     capacity: Expression | None = key(Entry.coefficient)
+    advection: tuple[Expression, ...] | None = key(Entry.vector)
+    imposed_flux: tuple[Expression, ...] | None = key(Entry.vector)
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ class Boundary:
     """A boundary's table. With no condition, it only names some facets."""
 
     value: Expression | None = key(Entry.expression)
-    influx: Expression | None = key(Entry.coefficient)
-    h: Expression | None = key(Entry.coefficient)
-    resistance: Expression | None = key(Entry.coefficient)
-    emissivity: Expression | None = key(Entry.coefficient)
-    ambient: Expression | None = key(Entry.expression)
+    influx: Expression | None = key(Entry.wall_datum)
+    h: Expression | None = key(Entry.wall_datum)
+    resistance: Expression | None = key(Entry.wall_datum)
+    emissivity: Expression | None = key(Entry.wall_datum)
+    ambient: Expression | None = key(Entry.wall_datum)
     inflow: Expression | None = key(Entry.uniform_expression)
     floating: bool | None = key(Entry.boolean)
     periodic: str | None = key(Entry.name)
@@ -82,6 +83,21 @@ class SourceSpec:
     rate: Expression = key(Entry.uniform_expression, given)
 
 
+@dataclass(frozen=True, kw_only=True)
+class FieldSpec:
+    """A further field. Its tables are those of the main field."""
+
+    equation: Equation = section(Equation)
+    regions: Mapping[str, Region] = sections(Region)
+    boundaries: Mapping[str, Boundary] = sections(Boundary)
+    interfaces: Mapping[str, InterfaceSpec] = sections(InterfaceSpec)
+    sources: Mapping[str, SourceSpec] = sections(SourceSpec)
+    initial: Expression | None = key(read_initial)
+    name: str | None = key(Entry.name)
+    unit: str = key(Entry.text, "")
+    flow_unit: str = key(Entry.text, "")
+
+
 @dataclass(frozen=True)
 class SolverSpec:
     policy: str = key(choice(POLICIES), POLICIES[0])
@@ -95,9 +111,14 @@ class SolverSpec:
     start: Expression | None = key(Entry.expression)
 
     @property
+    def is_default(self) -> bool:
+        """Whether it has the one policy, prior and error model that need no symmetry."""
+        return (self.policy, self.prior, self.error_model) == ("pcg", "inverse", "lookahead")
+
+    @property
     def is_plain(self) -> bool:
         """Whether the answer is all that is wanted, and the solver's path is not."""
-        return (self.policy, self.prior, self.error_model, self.maxiter) == ("pcg", "inverse", "lookahead", None)
+        return self.is_default and self.maxiter is None
 
     @property
     def runs_to_the_end(self) -> bool:
@@ -126,7 +147,8 @@ class QuantitySpec:
     max: tuple[str, ...] | None = key(Entry.names)
     energy: tuple[str, ...] | None = key(Entry.names)
     formula: Expression | None = key(Entry.unchecked_expression)
-    of: Expression | None = key(lambda entry: entry.expression(FIELD_NAMES))
+    field: str | None = key(Entry.field_name)
+    of: Expression | None = key(lambda entry: entry.with_variables(NORMALS))
     time: float | None = key(Entry.number)
     over_time: str | None = key(choice(OVER_TIME))
     sensitivity: tuple[str, ...] = key(Entry.names, ())
@@ -152,6 +174,7 @@ class MatrixSpec:
 
     terminals: tuple[str, ...] = key(Entry.names, ())
     sources: tuple[str, ...] = key(Entry.names, ())
+    field: str | None = key(Entry.field_name)
     tolerance: Tolerance | None = key(Entry.tolerance)
     unit: str = key(Entry.text, "")
 
@@ -187,6 +210,7 @@ def _read_discrepancy(entry: Entry) -> Discrepancy | None:
 class Measurements(Notation):
     file: Path = key(Entry.file, given)
     columns: SensorColumns = key(lambda entry: entry.table().read(SensorColumns), SensorColumns(), holds=SensorColumns)
+    field: str | None = key(Entry.field_name)
     noise: float | None = key(Entry.positive)
     discrepancy: Discrepancy | None = key(_read_discrepancy, Discrepancy(), holds=Discrepancy)
     origin: Origin | None = None  # of the dates and clock times in all the case's files
@@ -197,6 +221,7 @@ class Line:
     start: tuple[float, ...] = key(Entry.point, given, spelt="from")
     end: tuple[float, ...] = key(Entry.point, given, spelt="to")
     points: int = key(integer(2, MAX_LINE_POINTS), 200)
+    field: str | None = key(Entry.field_name)
     of: Expression | None = key(read_shown)
     name: str | None = key(Entry.name)
     unit: str | None = key(Entry.text)
@@ -221,6 +246,7 @@ class Case:
     boundaries: Mapping[str, Boundary] = sections(Boundary)
     interfaces: Mapping[str, InterfaceSpec] = sections(InterfaceSpec)
     sources: Mapping[str, SourceSpec] = sections(SourceSpec)
+    fields: Mapping[str, FieldSpec] = sections(FieldSpec)
     matrices: Mapping[str, MatrixSpec] = sections(MatrixSpec)
     time: TimeSpec | None = section(TimeSpec)
     solver: SolverSpec = section(SolverSpec)
@@ -236,6 +262,7 @@ class Case:
     written: Mapping[str, Any]  # the TOML tables after overrides, with absolute paths: enough to load the case again
     path: Path | None = None
     text: str | None = None
+    is_one_of_several: bool = False  # of fields, as `of_field` gives it
 
     def scenario(self, name: str) -> Mapping[str, Any]:
         """Return the overrides that make one scenario, for `load_case`."""
@@ -261,11 +288,64 @@ class Case:
         return {name: entry for name, entry in self.parameters.items() if isinstance(entry, Distribution)}
 
     @property
+    def field_names(self) -> tuple[str, ...]:
+        return SOLUTION, *self.fields
+
+    @property
+    def field_tables(self) -> "tuple[Case | FieldSpec, ...]":
+        """What holds the equation, the regions, the boundaries, the interfaces and the sources of each field."""
+        return self, *self.fields.values()
+
+    def of_field(self, name: str) -> "Case":
+        """Return the case of one field by itself, with the quantities and the pictures that are of that field."""
+        if not self.fields:
+            return self
+        own = None if name == SOLUTION else name
+        parts: dict[str, Any] = {
+            kind: {word: spec for word, spec in getattr(self, kind).items() if spec.field == own}
+            for kind in ("quantities", "matrices", "lines", "views")
+        }
+        parts["measurements"] = self.measurements if self.measurements and self.measurements.field == own else None
+        if (field := self.fields.get(name)) is not None:
+            parts |= {"equation": field.equation, "sources": field.sources}
+            for kind in ("regions", "boundaries"):
+                shared, tables = getattr(self, kind), getattr(field, kind)
+                placed = {word: type(table)(where=table.where) for word, table in shared.items() if table.where}
+                parts[kind] = placed | {
+                    word: replace(one, where=placed.get(word, one).where) for word, one in tables.items()
+                }
+            parts["interfaces"] = {
+                word: replace(
+                    field.interfaces.get(word, InterfaceSpec()),
+                    between=one.between,
+                    where=one.where,
+                    towards=one.towards,
+                )
+                for word, one in self.interfaces.items()
+            }
+            parts["time"] = self.time and replace(self.time, initial=field.initial)
+            labels: dict[str, Any] = {"name": field.name or name, "unit": field.unit, "flow_unit": field.flow_unit}
+            parts |= {
+                "output": replace(self.output, contours=None, **labels),
+                "solver": replace(self.solver, start=None),
+            }
+        return replace(self, fields={}, is_one_of_several=True, **parts)
+
+    @property
+    def has_advection(self) -> bool:
+        return any(table.advection for own in self.field_tables for table in (own.equation, *own.regions.values()))
+
+    @property
     def is_nonlinear(self) -> bool:
-        tables = (self.equation, *self.regions.values(), *self.boundaries.values())
-        data = (one for table in tables for value in vars(table).values() for one in np.ravel(np.array(value, object)))
-        uses_u = SOLUTION not in self.parameters and any(SOLUTION in getattr(one, "names", ()) for one in data)
-        return uses_u or any(wall.emissivity for wall in self.boundaries.values())
+        """Whether it is solved by corrections to a state, as advection and several fields are too."""
+        data = _expressions_in([self.equation, self.regions, self.boundaries, self.interfaces])
+        uses_solution = any(variables_in(one.names, self.parameters) for one in data)
+        return (
+            uses_solution
+            or self.has_advection
+            or bool(self.fields)
+            or any(wall.emissivity for wall in self.boundaries.values())
+        )
 
     @property
     def has_tolerance(self) -> bool:

@@ -36,7 +36,7 @@ def _check_conductivity(conductivity: Formula, entry: Entry) -> None:
     diagonal = [row for row in rows if isinstance(row, Expression)]
     matrices: list[Matrix] = [[[item]] for item in diagonal] or [[row for row in rows if isinstance(row, tuple)]]
     for matrix in matrices:
-        if any(entry.scope.varies(item) or entry.uses_u(item) for row in matrix for item in row):
+        if not all(entry.is_one_number(item) for row in matrix for item in row):
             continue
         values = np.array([[entry.scope.evaluate(item) for item in row] for row in matrix])
         if np.abs(values - values.T).max() > 1e-9 * np.abs(values).max():
@@ -50,7 +50,7 @@ def _check_conductivity(conductivity: Formula, entry: Entry) -> None:
 
 def check_exchange(coefficient: Expression, entry: Entry, may_be_zero: bool) -> None:
     """Check the sign of `h` or `resistance`."""
-    if entry.scope.varies(coefficient) or entry.uses_u(coefficient):
+    if not entry.is_one_number(coefficient):
         return
     value = float(entry.scope.evaluate(coefficient))
     if value < 0:

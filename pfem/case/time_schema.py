@@ -21,7 +21,7 @@ _PER_DECADE = 5  # times in a decade, if the case names no count
 _SAME = 1e-12  # of the run: a time this near to its end is the end
 
 
-def _read_initial(entry: Entry) -> Expression | None:
+def read_initial(entry: Entry) -> Expression | None:
     is_steady = str(entry.value).strip().lower() == "steady" and entry.value not in entry.scope.parameters
     try:
         return None if is_steady else entry.expression()
@@ -45,7 +45,7 @@ class TimeSpec:
     end: float = key(Entry.positive, 0.0)
     period: float | None = key(Entry.positive)
     start: str | None = key(Entry.text)
-    initial: Expression | None = key(_read_initial)
+    initial: Expression | None = key(read_initial)
     outputs: tuple[float, ...] = key(Entry.point, ())
     fields: tuple[float, ...] = key(Entry.point, ())  # the end is always one of them
 
@@ -133,6 +133,11 @@ def _check_pairings(root: Table) -> None:
     if "period" in root.section("time"):
         root.refuse("matrices", because="a matrix in time is the response to a step, and a state that repeats has none")
     root.section("equation").refuse("average", because="with [time], the initial state fixes the level")
+    check_still(root)
+
+
+def check_still(root: Table) -> None:
+    """Refuse a group that moves in time, among those of the case or of one field."""
     for group in ("regions", "boundaries"):
         for _, table in root.section(group).named_tables():
             if "where" in table and TIME in table.scope.depends_on(table["where"].expression()):

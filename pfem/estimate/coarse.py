@@ -15,7 +15,7 @@ from pfem.fem.derived import Adjoint, Adjoints
 from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.system import System
-from pfem.solvers.linear import SEVERAL_LOADS, LinearSolver
+from pfem.solvers.linear import SEVERAL_LOADS, LinearSolver, solver_for
 from pfem.solvers.nonlinear import fixed_point
 
 _MOST_KEPT = 8  # adjoints that others may be sums of
@@ -41,7 +41,7 @@ class CoarseSolution:
 
     @cached_property
     def solver(self) -> LinearSolver:
-        return LinearSolver(self.system, SEVERAL_LOADS, self.cycle)
+        return solver_for(self.system, SEVERAL_LOADS, self.cycle)
 
     @cached_property
     def operator(self) -> MatrixFreeOperator | None:
@@ -79,15 +79,18 @@ class CoarseSolution:
 
             def correct(x: ndarray) -> ndarray:
                 residual = load - system.A @ x - dofs.restrict(rest.apply(dofs.expand(x) - lift, is_transposed=True))
-                return self._solve(residual, None, tuning.INNER_ADJOINT_RTOL)
+                return self._solve(residual, None, tuning.INNER_ADJOINT_RTOL if rest.has_weak_part else rtol)
 
-            unknowns = fixed_point(correct, np.zeros(len(load)), rtol)
+            start, fields = np.zeros(len(load)), system.space.node_fields[dofs.free]
+            unknowns = fixed_point(correct, start, rtol, fields=fields) if rest.has_weak_part else correct(start)
         self.starts[key] = unknowns
         return dofs.expand(unknowns) - lift
 
     def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
         if not load.any():
             return load
+        if self.system.problem.is_unsymmetric:
+            return self.solver.transposed.solve(load, rtol)
         # The adjoint of a flow between two terminals, or of the work of the load, is a u + b and needs no solve. Nor
         # do those of the last two of several terminals.
         guess = self._known.start(self.system.A, load)

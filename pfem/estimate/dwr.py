@@ -22,6 +22,8 @@ from pfem.fem.conforming import for_one_draw
 from pfem.fem.features import cells_with_poles
 from pfem.fem.fine_detail import sampling_error
 from pfem.fem.quantities import Functional
+from pfem.fem.stabilisation import cell_peclet
+from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.planes import has_planes
 from pfem.mesh.refinement_map import RefinementMap
@@ -76,7 +78,9 @@ class ReferenceSolution:
         self._at_mean = at_mean = self.reference.system
         residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted
         self._solved: Correction = self.reference.solve(residual, held, near._solved if near else None, coarse.slack)
-        if problem.is_nonlinear:
+        if problem.is_affine:
+            self.reference = self.reference.about(self._lifted + self._solved.values)
+        elif problem.is_nonlinear:
             self.reference, self._solved = balanced_reference(self.reference, self._lifted, self._solved, coarse.slack)
         self.system = self.reference.system
         self.difference = self._solved.values
@@ -84,7 +88,9 @@ class ReferenceSolution:
         self._known = Superposition(at_mean)
         if not problem.is_nonlinear:
             self._known.add(self._known.scaled(residual, held), self.difference)
-        self._missed_load = at_mean.load @ self.grading.transfer - system.load  # by the mean's quadrature
+        self._residual = residual if problem.has_advection else None
+        # What the mean's quadrature misses of the load.
+        self._missed_load = (at_mean.load + at_mean.damping) @ self.grading.transfer - (system.load + system.damping)
         self._corrections: dict[Hashable, Correction] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, FunctionalError] = {}  # those found so far
         self.log_variances = log_variances(self.system.problem)
@@ -121,14 +127,28 @@ class ReferenceSolution:
     def _remaining(self) -> RemainingError:
         """For each cell, the energy of the reference's own error and the integral of its square."""
         space, is_known = self.space, self._energies > 0
-        noise = 1e-9 * np.ptp(self.values) + 1e-12 * np.abs(self.values).max()
+        noise = space.by_field(self.values, lambda values: 1e-9 * np.ptp(values) + 1e-12 * np.abs(values).max())
         energy, squares = remaining_error(self.system, self.values)
-        is_noise = max(self.part.cell_squares.sum(), squares.sum()) <= noise**2 * space.measures.sum()
+        is_noise = np.maximum(self._squares, self._in_field(squares)) <= noise[
+            space.mesh.cell_fields
+        ] ** 2 * self._in_field(space.measures)
         # On a stretched cell the residual cannot tell which way the error varies, but the difference can.
         scaled = energy * space.mean_squares(self.difference) * space.measures
         squares[is_known] = np.minimum(squares[is_known], scaled[is_known] / self._energies[is_known])
-        is_counted = ~self._softened & ~self.system.problem.is_averaged & (not is_noise)
+        is_counted = ~self._softened & ~self.system.problem.is_averaged & ~is_noise
         return RemainingError(energy * is_counted, squares * is_counted)
+
+    def _in_field(self, of_cells: ndarray) -> ndarray:
+        """Return, for each of the reference's cells, the sum over its field."""
+        fields = self.space.mesh.cell_fields
+        return np.bincount(fields, of_cells)[fields] if self.space.mesh.is_stacked else of_cells.sum(keepdims=True)
+
+    @cached_property
+    def _squares(self) -> ndarray:
+        """∫ d² over the field of each cell."""
+        mesh = self.space.mesh
+        totals = np.bincount(self.coarse.system.space.mesh.cell_fields, self.part.cell_squares)
+        return totals[mesh.cell_fields] if mesh.is_stacked else totals
 
     @property
     def _softened(self) -> ndarray:
@@ -144,8 +164,23 @@ class ReferenceSolution:
     @cached_property
     def saturation(self) -> ndarray:
         """For each cell, the square of the reference's own error there, relative to the whole difference."""
-        totals = self._energies.sum(), self.part.cell_squares.sum()
-        return max((part / (total or 1) for part, total in zip(self._remaining, totals, strict=True)), key=np.sum)
+        totals, damping = (self._in_field(self._energies), self._squares), 1 + self._peclet**2
+        parts = (
+            part / damping / np.where(total > 0, total, 1) for part, total in zip(self._remaining, totals, strict=True)
+        )
+        return max(parts, key=np.sum)
+
+    @cached_property
+    def _peclet(self) -> ndarray | float:
+        """For each cell, by how much advection outweighs conduction in carrying a residual off."""
+        problem, mesh = self.system.problem, self.space.mesh
+        if not problem.has_advection:
+            return 0.0
+        found = np.empty(mesh.n_cells)
+        for cells in chunks(mesh, 8):
+            centres = CellPoints(mesh, cells, mesh.kind.centre[None])
+            found[cells] = cell_peclet(centres, problem.integrand(centres))[0] / (2 * self.space.degree + 1)
+        return found
 
     @cached_property
     def _poles(self) -> ndarray:
@@ -214,6 +249,9 @@ class ReferenceSolution:
             from_data
         )
         contributions = self.grading.refinement.sum_in_parents(products * reference.stiffness_factors)
+        if self._residual is not None:
+            contributions = self._weighted_residuals(lifted + correction + lift) + self._damping_errors(adjoint)
+            sizes = sizes + np.abs(contributions)
         if self._wall_cells is not None:
             # The error of the interpolated wall values, weighted by the adjoint's flow there.
             terms = ((load - system.apply(correction)) * self.difference)[system.dofs.fixed]
@@ -229,6 +267,23 @@ class ReferenceSolution:
         remaining = partial(ReferenceSolution.remaining_in, proxy(self), lifted + correction)
         return FunctionalError(difference, np.append(contributions, left), sizes, remaining)
 
+    def _weighted_residuals(self, adjoint: ndarray) -> ndarray:
+        """Return the mean's residual times what its space lacks of an adjoint, in each of its cells.
+
+        Under advection, errors travel far from where they are made, so their energies would not show those places.
+        """
+        space, refinement = self.space, self.grading.refinement
+        rough = adjoint - self.grading.transfer @ (self.coarse.system.space.injection(space, refinement) @ adjoint)
+        shares = self._residual * rough * ~self.system.dofs.is_fixed / np.bincount(space.cell_dofs.ravel())
+        return refinement.sum_in_parents(shares[space.cell_dofs].sum(axis=1))
+
+    def _damping_errors(self, adjoint: ndarray) -> ndarray:
+        """Return what the stabilisation of each of the mean's cells takes from a quantity."""
+        errors = np.zeros(self.coarse.system.space.mesh.n_cells)
+        for piece in self.coarse.system.stabilisation:
+            errors[piece.cells] += np.vecdot(piece.product(self.coarse.values)[1], adjoint[piece.tests])
+        return errors
+
     def _data_errors(self, adjoint: ndarray, lifted: ndarray, moved: ndarray | float) -> ndarray:
         """Return, for each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
         space = self.coarse.system.space
@@ -240,9 +295,12 @@ class ReferenceSolution:
             )
         return errors
 
-    def field_indicators(self) -> ndarray:
-        """Return what each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u."""
-        weights = self.space.moments(self.difference)
+    def field_indicators(self, of_fields: ndarray) -> ndarray:
+        """Return what each cell adds to ∫ d², wherever that error shows: the error in the functional ∫ d u.
+
+        Each field counts with its weight.
+        """
+        weights = self.space.moments(self.difference) * self.space.at_nodes(of_fields)
         error = self.error_in("", Functional(weights @ self.grading.transfer), Functional(weights))
         subcell = 0 if self.part.subcell_variances is None else self.part.subcell_variances[0]
-        return error.indicators + self.part.cell_squares + subcell
+        return error.indicators + (self.part.cell_squares + subcell) * of_fields[self.part.space.mesh.cell_fields]

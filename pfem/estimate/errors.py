@@ -90,5 +90,9 @@ class MeshEstimate(ErrorEstimate):
         """Add errors that were found in some quantities by other means, and causes why some are infinite."""
 
     @abstractmethod
-    def indicators(self, name: str | None) -> ndarray:
-        """Return what each cell adds to the error in a quantity, or in the field."""
+    def indicators(self, name: str) -> ndarray:
+        """Return what each cell adds to the error in a quantity."""
+
+    @abstractmethod
+    def field_indicators(self, weights: ndarray) -> ndarray:
+        """Return what each cell adds to the squared errors of the fields, each times its weight."""

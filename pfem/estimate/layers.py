@@ -97,10 +97,11 @@ def _largest_cell(mesh: Mesh) -> float:
 
 
 def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
-    """Return sides and the thickness of a layer at each: √(k/c), the radius of a well, or the wall's width."""
+    """Return sides and the thickness of a layer at each: √(k/c), k/b, the radius of a well, or the wall's width."""
     mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
     is_wall, widths, rates = is_among(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
+    is_held = is_among(sides, problem.equipotential_sides)  # a flow that leaves through any other wall has no layer
     widths[is_wall] = _face_widths(problem, walls)
     for places, facet, cell_points, _ in side_points(mesh, sides, 1):
         normal = np.tensordot(mesh.kind.facet_normal(facet), cell_points.inverse, 1)
@@ -112,6 +113,8 @@ def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
         rates[places] = np.maximum(
             np.sqrt(along / across) / widths[places], np.sqrt(problem.integrand(inside).mass[0] / across)
         )
+        if (velocity := problem.integrand(inside).velocity) is not None:
+            rates[places] = np.maximum(rates[places], is_held[places] * (velocity * normal).sum(axis=0)[0] / across)
         if problem.axisymmetric:
             curvatures = (
                 is_wall[places] * np.abs(normal[0, 0]) / cell_points.coordinates[0, 0].clip(min=shortest_edge(mesh))

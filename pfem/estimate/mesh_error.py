@@ -100,10 +100,10 @@ class MeshError(MeshEstimate):
             covariance[np.ix_(list(contributions), list(contributions))] += rows @ rows.T
         return covariance + gram(*[[sp.vstack(local, format="csr")]] * 2) if local else covariance
 
-    def indicators(self, name: str | None) -> ndarray:
-        """Return what each cell adds to the error in a quantity, or in the field."""
-        if name is None:
-            return self.solution.field_indicators()
+    def field_indicators(self, weights: ndarray) -> ndarray:
+        return self.solution.field_indicators(weights)
+
+    def indicators(self, name: str) -> ndarray:
         error = self.errors[name]
         return error.indicators + (0 if error.site is None else self.field.local_indicators(error.site))
 
@@ -162,13 +162,14 @@ def _settled(error: MeshError) -> MeshError:
 
 def _roundings(error: MeshError) -> ndarray:
     """Return, for each quantity, a change so small that it may come from rounding alone."""
-    coarse, best = error.solution.coarse, error.solution.coarse.values
+    coarse, space = error.solution.coarse, error.solution.coarse.system.space
+    scales = space.by_field(coarse.values, lambda values: np.ptp(values) + 1e-3 * np.abs(values).max())
 
     def size(quantity: QuantityOfInterest) -> float:
         if isinstance(quantity, Derived):
             value, noise = coarse.adjoints.value_of(quantity)
             return abs(value) + noise / _ROUNDING
-        return np.abs(coarse.functional(quantity).weights).sum() * (np.ptp(best) + 1e-3 * np.abs(best).max())
+        return float(space.by_field(np.abs(coarse.functional(quantity).weights), np.sum) @ scales)
 
     return _ROUNDING * np.array([size(one) if one else 0 for one in error.quantities.values()])
 

@@ -76,12 +76,20 @@ def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:
     response = held + _solved(solution, load - system.apply(held))
     if system.jacobian_rest is None or not response.any():
         return response
-    return fixed_point(lambda x: _solved(solution, load - system.jacobian(x)), response, tuning.SHAPE_RESPONSE_RTOL)
+    return fixed_point(
+        lambda x: _solved(solution, load - system.jacobian(x)),
+        response,
+        tuning.SHAPE_RESPONSE_RTOL,
+        fields=system.space.node_fields,
+    )
 
 
-def _solved(solution: CoarseSolution, load: ndarray) -> ndarray:
+def _solved(solution: CoarseSolution, load: ndarray, is_transposed: bool = False) -> ndarray:
     system = solution.system
     load = system.dofs.restrict(load)
+    if system.problem.is_unsymmetric:
+        solver = solution.solver.transposed if is_transposed else solution.solver
+        return system.dofs.expand(solver.solve(load, tuning.SHAPE_RESPONSE_RTOL / 10))
     if solution.cycle is None or not load.any():
         return np.zeros(system.space.size)
     return system.dofs.expand(
@@ -107,7 +115,7 @@ def _derived_changes(
         residual = Adjoint(system, quantity, functional, start).residual - before.residual
         for rest, sign in ((system.jacobian_rest, -1), (solution.system.jacobian_rest, 1)):
             residual += 0 if rest is None else sign * rest.apply(before.test_function, is_transposed=True)
-        return Adjoint(system, quantity, functional, start + _solved(solution, residual))
+        return Adjoint(system, quantity, functional, start + _solved(solution, residual, is_transposed=True))
 
     moved = Adjoints(system, values, adjoint_of)
     return {

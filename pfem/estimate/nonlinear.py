@@ -1,6 +1,6 @@
 """The reference of a nonlinear problem, and its adjoints. A single step with the frozen matrix would misjudge both."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -20,6 +20,7 @@ class _Difference(NamedTuple):
 class _ReferenceEquations:
     def __init__(self, reference: Reference, lifted: ndarray) -> None:
         self._last, self._lifted = reference, lifted
+        self.fields = reference.space.node_fields if reference.system.problem.is_unsymmetric else None
 
     def at(self, values: ndarray) -> _Difference:
         self._last = reference = self._last.about(self._lifted + values)
@@ -41,12 +42,13 @@ def balanced_reference(
 ) -> tuple[Reference, Correction]:
     """Iterate a first difference until it solves the nonlinear equations, and freeze the reference there."""
     equations, dofs = _ReferenceEquations(reference, lifted), reference.system.dofs
-    noise = 1e-11 * float(np.abs(lifted).max())
+    space = reference.space
+    noise = 1e-11 * space.by_field(np.abs(lifted), np.max)
 
-    def allowed(difference: ndarray) -> float:
+    def allowed(difference: ndarray) -> Any:
         # Its largest entries, at a singularity, say little about the rest.
-        typical = float(np.sqrt(np.abs(difference).max() * np.abs(difference).mean()))
-        return slack * tuning.NONLINEAR_REFERENCE_RTOL * typical + noise
+        typical = space.by_field(np.abs(difference), lambda sizes: np.sqrt(sizes.max() * sizes.mean()))
+        return space.at_nodes(slack * tuning.NONLINEAR_REFERENCE_RTOL * typical + noise)
 
     found = iterate(equations, first.values, allowed, tuning.NONLINEAR_REFERENCE_STEPS)
     if not found.is_converged:
@@ -62,15 +64,18 @@ def true_correction(
 ) -> tuple[ndarray, ndarray]:
     """Return an adjoint's correction by the transposed Jacobian, and the load that the frozen matrix answers."""
     rest, dofs = reference.system.jacobian_rest, reference.system.dofs
+    is_exact = reference.system.problem.is_affine
+    inner_slack = slack if is_exact else 3
 
     def frozen_load(correction: ndarray) -> ndarray:
         return load.copy() if rest is None else load - rest.apply(lifted + correction, is_transposed=True)
 
     def correct(correction: ndarray) -> ndarray:
         residual = dofs.fold(frozen_load(correction)) - reference.apply(correction)
-        return reference.solve(residual, 0 * held, None, 3).values
+        return reference.solve(residual, 0 * held, None, inner_slack, is_transposed=True).values
 
-    correction = fixed_point(
-        correct, held - dofs.expand(dofs.unknowns_of(held)), 2 * slack * tuning.NONLINEAR_REFERENCE_RTOL
+    start, rtol = held - dofs.expand(dofs.unknowns_of(held)), 2 * slack * tuning.NONLINEAR_REFERENCE_RTOL
+    correction = (
+        start + correct(start) if is_exact else fixed_point(correct, start, rtol, fields=reference.space.node_fields)
     )
     return correction, frozen_load(correction)

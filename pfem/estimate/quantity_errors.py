@@ -34,7 +34,11 @@ def slack_for(quantities: Mapping[str, QuantityOfInterest]) -> float:
 
 
 def _many_points(quantities: Mapping[str, QuantityOfInterest]) -> dict[str, PointValue]:
-    points = {name: one for name, one in quantities.items() if isinstance(one, PointValue) and one.of is None}
+    points = {
+        name: one
+        for name, one in quantities.items()
+        if isinstance(one, PointValue) and one.of is None and not one.field
+    }
     return points if len(points) > tuning.MOST_POINT_ADJOINTS else {}
 
 

@@ -29,7 +29,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.pls.corrections import MOST_STEPS, Correction, solve_loosely
 from pfem.pls.factor import Factor
-from pfem.solvers.linear import SEVERAL_LOADS, is_factor_quicker, steps_worth_a_factor
+from pfem.solvers.linear import SEVERAL_LOADS, UnsymmetricSolver, is_factor_quicker, steps_worth_a_factor
 
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _CELLS_AT_JUNCTION = 150  # about how many of those each junction takes
@@ -53,7 +53,7 @@ class Grading:
     def of(cls, problem: Problem, coarse: Space, base: RefinementMap) -> "Grading":
         # A grid's cells are long along its edges already, and tets would lose that.
         is_split = not has_planes(base.fine)
-        layers = find_layers(problem.on(base.fine))
+        layers = find_layers(problem.carried(base) if problem.has_advection else problem.on(base.fine))
         layered = grade_layers(base.fine, layers)
         corners = find_corners(problem.on(layered.fine), coarse.degree)
         junctions = corners.junctions(layered.fine)
@@ -174,14 +174,23 @@ class Reference:
             product -= self.softening @ correction
         return self.system.dofs.fold(product)
 
-    def solve(self, load: ndarray, held: ndarray, near: Correction | None, slack: float = 1.0) -> Correction:
+    def solve(
+        self, load: ndarray, held: ndarray, near: Correction | None, slack: float = 1.0, is_transposed: bool = False
+    ) -> Correction:
         """Return the correction that meets the constraints as `held` does. `near` is that of a nearby problem."""
         if self._solver is not None:
-            return self._solver.solve(load, held, near, slack)
+            return self._solver.solve(load, held, near, slack, is_transposed)
         dofs = self.system.dofs
         x, residual = held - dofs.expand(dofs.unknowns_of(held)), dofs.fold(load.copy())
         if x.any():
             residual -= self.apply(x)
+        if self.system.problem.is_unsymmetric:
+            if x.any() and (rest := self.system.jacobian_rest):
+                residual -= dofs.fold(rest.apply(x, is_transposed, only_strong=True))
+            solver = self._unsymmetric.transposed if is_transposed else self._unsymmetric
+            found = solver.solve(load := residual[dofs.free], slack * tuning.UNSYMMETRIC_REFERENCE_RTOL)
+            residual[dofs.free] = load - solver.A @ found
+            return Correction(x + dofs.expand(found), residual)
         if not self._is_direct:
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             limit = steps_worth_a_factor(self.space, slack)
@@ -198,10 +207,17 @@ class Reference:
             x += dofs.expand(self._factor.solve(dofs.restrict(residual)))
         return Correction(x, np.zeros(self.space.size))
 
+    def _matrix(self) -> sp.csr_array:
+        matrix = self.system.operator.matrix(self.space, self.stiffness_factors) + self.system.boundary.matrix
+        return self.system.dofs.reduce(matrix)
+
     @cached_property
     def _factor(self) -> Factor:
-        matrix = self.system.operator.matrix(self.space, self.stiffness_factors) + self.system.boundary.matrix
-        return Factor(self.system.dofs.reduce(matrix))
+        return Factor(self._matrix())
+
+    @cached_property
+    def _unsymmetric(self) -> UnsymmetricSolver:
+        return UnsymmetricSolver(self.system, SEVERAL_LOADS, self._matrix())
 
     @cached_property
     def cycle(self) -> LinearOperator | None:

@@ -115,6 +115,15 @@ class _Residuals:
             form = CellForm.of(points, form.order, diffusion, None, self._problem.revolution(points))
         return form.metric if form.scale.size == 1 and form.scale[0, 0] == 1 else form.metric * form.scale
 
+    def _imposed_at(self, points: CellPoints) -> ndarray | None:
+        """Return the imposed flux (dim, q, cells) in the terms of the metric, if there is one."""
+        problem = self._problem
+        imposed = problem.integrand(points).imposed if self._has_data and problem.has("imposed") else None
+        if imposed is None:
+            return None
+        sizes = np.abs(points.determinant) * problem.revolution(points) + np.zeros((len(points.local), 1))
+        return np.einsum("ai...,i...->a...", points.inverse, imposed) * sizes
+
     def in_cells(self, form: CellForm) -> _InCells:
         mesh, cells, n_facets = self._space.mesh, form.cells, len(self._corners)
         nodal, points = (
@@ -129,6 +138,8 @@ class _Residuals:
             directions = np.einsum("fb,abfqn->afqn", self._normals, _by_facet(metric, n_facets))
         slopes = (self._facet_slopes @ changes).reshape(mesh.dim, n_facets, self.each, -1)
         flows = np.einsum("afqn,afqn->fqn", directions, slopes)
+        if (imposed := self._imposed_at(points)) is not None:
+            flows -= np.einsum("fa,afqn->fqn", self._normals, _by_facet(imposed, n_facets))
         stiffnesses = np.einsum("fa,afqn->fn", self._normals, directions) / directions.shape[2]
         compliances = _by_facet(np.abs(points.determinant), n_facets).mean(axis=1) / stiffnesses
         vertices, facets = self._numbers[mesh.cells.take(cells, axis=0).T.copy()], self.ids.take(cells, axis=0).T.copy()
@@ -152,6 +163,8 @@ class _Residuals:
         else:
             fluxes = np.einsum("abqn,bqn->aqn", metric, self._slopes @ changes)
             residual = np.tensordot(self._divergence, fluxes, ((0, 2), (0, 1)))
+        if (imposed := self._imposed_at(points)) is not None:
+            residual -= np.tensordot(self._divergence, imposed, ((0, 2), (0, 1)))
         density = np.abs(points.determinant) * revolution
         residual /= density
         stiffness = np.trace(metric) / density * (2 * p * (p + 1) * (2 * p + 1) / mesh.dim)
@@ -172,10 +185,8 @@ def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[
             continue
         across = values[space.nodes_across(problem.link(wall.name), wall.sides)] if wall.has_jump else None
         for chunk in over_sides(problem, wall.sides, side_order(space)):
-            flux = conduct(
-                problem.integrand(chunk.inside(_JUST_INSIDE)).diffusion,
-                chunk.normals / np.linalg.norm(chunk.normals, axis=0),
-            )
+            inside, normals = problem.integrand(chunk.inside(_JUST_INSIDE)), chunk.normals
+            flux = conduct(inside.diffusion, normals := normals / np.linalg.norm(normals, axis=0))
             stiffness, on_wall = (
                 (chunk.normals * flux).sum(axis=0) * 2 * (2 * space.degree + 1),
                 chunk.values(space, values),
@@ -185,10 +196,8 @@ def _wall_energies(problem: Problem, space: Space, values: ndarray) -> Iterator[
             if value is not None:
                 density = (value.at(chunk.points) - on_wall) ** 2 * stiffness
             else:
-                integrand, influx = (
-                    problem.integrand(chunk.points, wall.terms),
-                    (flux * space.gradients(values, chunk.points)).sum(axis=0),
-                )
+                integrand = problem.integrand(chunk.points, wall.terms)
+                influx = -(normals * inside.flux_for(space.gradients(values, chunk.points))).sum(axis=0)
                 density = (influx - integrand.load + integrand.mass * on_wall) ** 2 / (stiffness + integrand.mass)
             yield wall.sides[chunk.places], (density * chunk.measures).sum(axis=0)
 

@@ -60,4 +60,6 @@ def _beside_corners(
             integrand = problem.integrand(points, problem.walls[owner - 1].terms)
             u = values[space.cell_dofs[cells[rows]]] @ kind.shape(space.degree, local[None])[0]
             influxes[rows] = integrand.load[0] - integrand.mass[0] * u
+        if (imposed := problem.integrand(inside).imposed) is not None:
+            influxes[rows] += (imposed * normal).sum(axis=0)[0]
     return normals, conormals, gradients, influxes

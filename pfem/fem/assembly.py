@@ -122,11 +122,17 @@ class PartialMatrix(NamedTuple):
 
 def partial_matrix(form: CellForm, space: Space) -> PartialMatrix:
     """Assemble one form. Both of a pair of entries are summed in the order of the cells, which keeps it symmetric."""
-    dofs, values = space.cell_dofs.take(form.cells, axis=0), cell_entries(form, space)
-    numbering, width = number_keys(dofs), space.dofs_per_cell
-    nodes, columns = dofs.take(numbering.first), np.repeat(numbering.ids, width, axis=0)
-    part = summed_rows(numbering.ids.ravel(), columns, values.reshape(-1, width), (len(nodes), len(nodes)))
-    return PartialMatrix(nodes, part.indptr, nodes.take(part.indices), part.data)
+    dofs = space.cell_dofs.take(form.cells, axis=0)
+    return partial_rows(dofs, dofs, cell_entries(form, space))
+
+
+def partial_rows(tests: ndarray, trials: ndarray, entries: ndarray) -> PartialMatrix:
+    """Add up cell matrices, whose rows and columns have these nodes (cells, nodes)."""
+    rows, width = number_keys(tests), tests.shape[1]
+    columns = rows if trials is tests else number_keys(trials)
+    places = np.repeat(columns.ids, width, axis=0)
+    part = summed_rows(rows.ids.ravel(), places, entries.reshape(len(places), -1), (rows.count, columns.count))
+    return PartialMatrix(tests.take(rows.first), part.indptr, trials.take(columns.first).take(part.indices), part.data)
 
 
 def summed(space: Space, parts: list[PartialMatrix]) -> sp.csr_array:

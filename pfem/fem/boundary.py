@@ -66,11 +66,11 @@ class BoundaryTerms:
         """Write the sum of the sides' inflows times their factors as `lift @ (A u - b) + weights @ u + constant`."""
         of_sides, is_wall = np.zeros(len(self._sides)), is_among(sides, self._sides)
         of_sides[np.searchsorted(self._sides, sides[is_wall])] = np.broadcast_to(factors, len(sides))[is_wall]
-        lift, weights = self._held_flows(of_sides)
-        return FlowTerms(lift, weights - of_sides @ self._uptake, float(of_sides @ self._supply))
+        lift, weights, constant = self._held_flows(of_sides)
+        return FlowTerms(lift, weights - of_sides @ self._uptake, constant + float(of_sides @ self._supply))
 
-    def _held_flows(self, of_sides: ndarray) -> tuple[ndarray, ndarray]:
-        """Return the lift and the weights for the inflow that keeps the constraints, which is the residual."""
+    def _held_flows(self, of_sides: ndarray) -> FlowTerms:
+        """Return the terms of the inflow that keeps the constraints, which is the residual."""
         problem, space = self._problem, self._space
         sides, pairs = [problem.equipotential_sides], [np.empty((0, 2), dtype=int)]
         factors = [of_sides[np.searchsorted(self._sides, sides[0])]]
@@ -84,7 +84,7 @@ class BoundaryTerms:
                 pairs.append(space.twin_nodes(link).reshape(2, -1).T)
         held, factor, lift = np.concatenate(sides), np.concatenate(factors), np.zeros(space.size)
         if not factor.any():
-            return lift, lift
+            return FlowTerms(lift, lift, 0.0)
         joined = np.concatenate(pairs)
         leaders = lowest_joined(space.size, joined) if len(joined) else slice(None)
         nodes = leaders[space.side_nodes(held)] if isinstance(leaders, ndarray) else space.side_nodes(held)
@@ -93,7 +93,7 @@ class BoundaryTerms:
         is_shared[nodes[lift[nodes] != factor[:, None]]] = True
         near = np.flatnonzero(is_shared[nodes].any(axis=1))
         if not len(near):
-            return lift[leaders], np.zeros(space.size)
+            return FlowTerms(lift[leaders], np.zeros(space.size), 0.0)
         # Where sides of different factors share a node, each takes what the gradient says passes through it, and a
         # part of the remainder by its area. That is exact for a linear u, and adds up to the residual.
         held, factor, nodes = held[near], factor[near], nodes[near]
@@ -102,17 +102,16 @@ class BoundaryTerms:
         areas = side_measures(problem.mesh, held, problem.axisymmetric)[rows]
         totals, weighted = np.bincount(places, areas), np.bincount(places, areas * factor[rows])
         lift[shared] = np.divide(weighted, totals, out=lift[shared], where=totals > 0)
-        return lift[leaders], self._gradient_flows(held, factor[:, None] - lift[nodes])
+        return FlowTerms(lift[leaders], *self._gradient_flows(held, factor[:, None] - lift[nodes]))
 
-    def _gradient_flows(self, sides: ndarray, tests: ndarray) -> ndarray:
-        """Return the weights of ∫ v k ∇u·n, where v has the values (sides, k) at the nodes of each side."""
-        problem, space, weights = self._problem, self._space, np.zeros(self._space.size)
+    def _gradient_flows(self, sides: ndarray, tests: ndarray) -> tuple[ndarray, float]:
+        """Return the weights and the constant of -∫ v flux·n, for v with the values (sides, k) at each side's nodes."""
+        problem, space, weights, constant = self._problem, self._space, np.zeros(self._space.size), 0.0
         for chunk in over_sides(problem, sides, side_order(space)):
-            points, normals = chunk.points, chunk.normals / np.linalg.norm(chunk.normals, axis=0)
-            directions = np.einsum(
-                "ai...,i...->a...", points.inverse, conduct(problem.integrand(points).diffusion, normals)
+            at, normals = problem.integrand(chunk.points), chunk.normals / np.linalg.norm(chunk.normals, axis=0)
+            normals = normals * (chunk.shapes(space) @ tests[chunk.places].T)
+            np.add.at(
+                weights, space.cell_dofs[chunk.points.cells], chunk.flux_moments(space, conduct(at.diffusion, normals))
             )
-            directions = directions * chunk.measures * (chunk.shapes(space) @ tests[chunk.places].T)
-            slopes = space.mesh.kind.shape_gradients(space.degree, points.local)
-            np.add.at(weights, space.cell_dofs[points.cells], np.tensordot(directions, slopes, ((0, 1), (0, 1))))
-        return weights
+            constant -= 0.0 if at.imposed is None else float((at.imposed * normals * chunk.measures).sum())
+        return weights, constant

@@ -1,6 +1,6 @@
 """The data of a problem: an expression for each region, and its values on a mesh."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,7 +11,8 @@ from numpy import ndarray
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.derivatives import derivative
 from pfem.base.expressions.prepared import Separated
-from pfem.base.expressions.syntax import SOLUTION, Call, Formula
+from pfem.base.expressions.syntax import Call, Formula, expressions_in
+from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
 from pfem.fem.fine_detail import Averages, harmonic_tensors, needs_sampling, sample_count
@@ -63,22 +64,14 @@ class Coefficient:
         """The names that its formulas use directly."""
         return frozenset(name for expression in self.expressions for name in expression.names)
 
-    def uses_u(self, scope: Scope) -> bool:
-        return SOLUTION in self.names and SOLUTION not in scope.parameters
+    def variables(self, scope: Scope) -> dict[str, FieldVariable]:
+        """Return the names by which it uses the solution."""
+        return variables_in(self.names, scope.parameters)
 
     def overlaid(self, where: Expression, formula: Formula) -> "Coefficient":
         """Use another formula wherever a condition holds, which is tested at each point and not for each cell."""
         regions = tuple((name, _chosen(where, formula, under)) for name, under in self.regions)
         return Coefficient(_chosen(where, formula, self.default), regions, self.sign)
-
-
-def expressions_in(formula: Any) -> Iterator[Expression]:
-    """Yield the expressions in a formula, or in any nesting of formulas and None."""
-    if isinstance(formula, Expression):
-        yield formula
-    elif formula is not None:
-        for part in formula:
-            yield from expressions_in(part)
 
 
 def _chosen(where: Expression, over: Any, under: Any) -> Any:
@@ -132,13 +125,13 @@ class CoefficientOnMesh:
     def is_zero(self) -> bool:
         return not self.varies and not any(self.scope.evaluate(expression) for expression in self.expressions)
 
-    def at(self, points: CellPoints, scalars: Scalars | None = None, is_checked: bool = True) -> ndarray:
+    def at(self, points: CellPoints, scalars: Scalars | None = None, is_checked: bool = True, rows: int = 1) -> ndarray:
         """Return scalars (q, cells), or tensors (dim, dim, q, cells). q = 1 unless they vary in cells.
 
-        `scalars` takes the place of the method of that name, which evaluates one expression.
+        `scalars` takes the place of the method of that name, which evaluates one expression, and gives so many `rows`.
         """
         dim, choices, scalars = points.mesh.dim, self.choices[points.cells], scalars or self.scalars
-        result = np.zeros((*(dim, dim) * self.is_tensor, len(points.local) if self.varies else 1, len(choices)))
+        result = np.zeros((*(dim, dim) * self.is_tensor, len(points.local) if self.varies else rows, len(choices)))
         present = self.used if len(self.used) == 1 else np.flatnonzero(np.bincount(choices))
         for number in present:
             formula, places = self.formulas[number], slice(None) if len(present) == 1 else choices == number
@@ -186,10 +179,10 @@ class CoefficientOnMesh:
         entries = (formula if isinstance(formula, tuple) else (formula,) for formula in self.formulas)
         return self.sign if any(expression in listed for listed in entries) else None
 
-    def separated(self, expression: Expression, variables: tuple[str, ...], is_slope: bool) -> Separated | None:
-        """Split an expression, or its derivative by u, at the variables. None stands for a derivative of zero."""
-        if (key := (expression, variables, is_slope)) not in self._separated:
-            found = derivative(self.scope, expression, SOLUTION) if is_slope else expression
+    def separated(self, expression: Expression, variables: tuple[str, ...], by: str | None) -> Separated | None:
+        """Split an expression, or its derivative by a name, at the variables. None stands for a derivative of zero."""
+        if (key := (expression, variables, by)) not in self._separated:
+            found = derivative(self.scope, expression, by) if by else expression
             self._separated[key] = Separated.of(self.scope, found, variables) if found else None
         return self._separated[key]
 
@@ -232,7 +225,11 @@ class CoefficientOnMesh:
         for formula in (self.formulas[number] for number in self.used):
             parts = list(expressions_in(formula))
             sampled = [part for part in parts if part in self.sampled]
-            if np.ndim(formula) < 2 or not sampled or any(SOLUTION in part.names for part in parts):  # type: ignore[arg-type]
+            if (
+                np.ndim(formula) < 2  # type: ignore[arg-type]
+                or not sampled
+                or any(variables_in(part.names, self.scope.parameters) for part in parts)
+            ):
                 continue
 
             def sample(cells: ndarray, local: ndarray, parts: list[Expression] = parts) -> ndarray:

@@ -147,6 +147,10 @@ class DofMap:
         averaging = None if self.averaging is None else np.full(count, 1 / count)
         return DofMap(self.is_fixed[:count], self.offsets[:count], leaders, averaging)
 
+    def holding(self, is_held: ndarray, values: ndarray) -> "DofMap":
+        """Return the map in which some more nodes are fixed, at these values."""
+        return replace(self, is_fixed=self.is_fixed | is_held, offsets=np.where(is_held, values, self.offsets))
+
     def with_average(self, averaging: ndarray, average: float) -> "DofMap":
         return replace(self, offsets=self.offsets + (average - averaging @ self.offsets), averaging=averaging)
 

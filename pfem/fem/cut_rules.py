@@ -57,7 +57,7 @@ def cut_rules(chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, deg
     if shape is None or not switches:
         return
     corners = mesh.kind.vertices[slice(None) if chunk.facet is None else list(mesh.kind.facets[chunk.facet])]
-    lattice = CellPoints(mesh, points.cells, shape.shape(1, shape.nodes(degree + 1)) @ corners)
+    lattice = CellPoints(mesh, points.cells, shape.shape(1, shape.nodes(degree + 1)) @ corners, chunk.facet)
     is_cut, is_closed = np.zeros((2, len(points.cells)), dtype=bool)
     at_corners = np.zeros((len(corners), len(points.cells)))
     for switch in switches:
@@ -107,7 +107,8 @@ class _Cubes:
         coordinates = np.empty((len(along), len(lines.owners), self._dim))
         coordinates[..., :done], coordinates[..., done], coordinates[..., done + 1 :] = lines.coordinates, along, rest
         points = self._chunk.points
-        return CellPoints(points.mesh, points.cells[self._places[lines.owners]], self._local(lines.owners, coordinates))
+        cells = points.cells[self._places[lines.owners]]
+        return replace(points, cells=cells, local=self._local(lines.owners, coordinates))
 
     def rule(self, switches: list[Switch], evaluate: Evaluate, count: int, is_closed: ndarray) -> CutRule:
         size, fronts = len(self._places), []
@@ -161,7 +162,7 @@ class _Cubes:
         chunk, size, ranks = self._chunk, len(self._places), _ranks(points.owners)
         coordinates, weights = np.full((ranks.max() + 1, size, self._dim), 0.5), np.zeros((ranks.max() + 1, size))
         coordinates[ranks, points.owners], weights[ranks, points.owners] = points.coordinates, points.weights
-        own = CellPoints(chunk.points.mesh, chunk.points.cells[self._places], self._local(np.arange(size), coordinates))
+        own = replace(chunk.points.only(self._places), local=self._local(np.arange(size), coordinates))
         scale = chunk.weights.sum() * (factorial(self._dim) if self._is_simplex else 1)
         return replace(chunk.only(self._places), points=own, weights=scale * weights)
 

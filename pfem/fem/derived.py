@@ -181,7 +181,8 @@ class MatrixEntry(Derived):
         mesh = problem.mesh
         column = self.column.group.members(mesh)
         others = np.setdiff1d(problem.fixed_sides, column, assume_unique=True)
-        if not np.isin(*(mesh.vertex_classes[mesh.side_vertices(sides)] for sides in (column, others))).any():
+        classes = mesh.joined_vertices(mesh.links)
+        if not np.isin(*(classes[mesh.side_vertices(sides)] for sides in (column, others))).any():
             return None
 
         def at_unit(fixed: FixedValue) -> FixedValue:

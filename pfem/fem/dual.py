@@ -1,17 +1,25 @@
 """Arrays that carry their derivatives, so that a term is written once and its Jacobian follows."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-VALUE, GRADIENT = "u", "grad u"
+
+class Unknown(NamedTuple):
+    """What a slope is taken by: the value of a field, or its derivative along one of the mesh's axes."""
+
+    field: str = ""  # empty for the one whose equation it is
+    axis: int | None = None
+
+
+VALUE = Unknown()
+GRADIENT = Unknown("", -1)  # all axes at once, for a vector that is a scalar or a tensor times the gradient
 
 
 class Dual:
-    """A scalar (q, cells) or a vector (dim, q, cells), with its slope by each variable that it depends on.
-
-    By a gradient, the slope of a scalar is a vector. That of a vector is a tensor, or a scalar that stands for one.
+    """A scalar (q, cells) or a vector (dim, q, cells), with its slope by each unknown that it depends on.
 
     >>> u = Dual(np.array([2.0]), {VALUE: 1.0})
     >>> (3 * u**2 - 1 / u).slopes[VALUE].tolist()
@@ -21,7 +29,7 @@ class Dual:
     __slots__ = ("slopes", "value")
     __array_ufunc__ = None  # which makes NumPy leave `array * dual` to this class
 
-    def __init__(self, value: Any, slopes: dict[str, Any]) -> None:
+    def __init__(self, value: Any, slopes: dict[Unknown, Any]) -> None:
         self.value, self.slopes = value, slopes
 
     def _scaled(self, value: Any, factor: Any) -> "Dual":
@@ -63,9 +71,15 @@ def value_of(number: Any) -> Any:
     return number.value if isinstance(number, Dual) else number
 
 
-def slope_of(number: Any, variable: str) -> Any:
+def slope_of(number: Any, variable: Unknown) -> Any:
     """Return None where the number does not depend on the variable."""
     return number.slopes.get(variable) if isinstance(number, Dual) else None
+
+
+def chained(value: ndarray, variables: Mapping[str, Any], slope_by: Callable[[str], Any]) -> Any:
+    """Return a function's value with its slopes, from its derivative by each of the variables that is a dual."""
+    duals = [number._scaled(0.0, slope_by(name)) for name, number in variables.items() if isinstance(number, Dual)]
+    return Dual(value, sum(duals[1:], duals[0]).slopes) if duals else value
 
 
 def linear_map(function: Any, number: Any) -> Any:
@@ -88,9 +102,35 @@ def conduct(conductivity: Any, vectors: Any) -> Any:
     return conductivity * vectors if is_scalar else np.einsum("ij...,j...->i...", conductivity, vectors)
 
 
+def component(vector: Any, axis: int) -> Any:
+    """Return one component of a vector, with a slope by each axis in place of that by the whole gradient."""
+
+    def of(array: Any) -> Any:
+        return array[axis] if np.ndim(array) > 2 else array
+
+    if not isinstance(vector, Dual):
+        return of(vector)
+    found = Dual(of(vector.value), {by: of(slope) for by, slope in vector.slopes.items() if by != GRADIENT})
+    if (slope := vector.slopes.get(GRADIENT)) is None:
+        return found
+    row = dict(enumerate(slope[axis])) if np.ndim(slope) == 4 else {axis: slope}
+    return found + Dual(0.0, {Unknown("", other): entry for other, entry in row.items()})
+
+
+def as_vector(components: list[Any]) -> Any:
+    """Return the vector (dim, q, cells) that has these components."""
+
+    def joined(parts: list[Any]) -> ndarray:
+        return np.array(np.broadcast_arrays(*map(np.atleast_2d, parts)), dtype=float)
+
+    value, duals = joined(list(map(value_of, components))), [one for one in components if isinstance(one, Dual)]
+    unknowns = {by: None for one in duals for by in one.slopes}
+    slopes = {
+        by: joined([one.slopes.get(by, 0.0) if isinstance(one, Dual) else 0.0 for one in components]) for by in unknowns
+    }
+    return Dual(value, slopes) if duals else value
+
+
 def along(components: list[Any], gradient: Any) -> Any:
     """Return b · gradient, for the components of b."""
-    if not isinstance(gradient, Dual):
-        return sum(component * rise for component, rise in zip(components, gradient, strict=True))
-    value = along(components, gradient.value) if isinstance(gradient.value, ndarray) else 0.0
-    return Dual(0.0, {GRADIENT: np.array(np.broadcast_arrays(*map(value_of, components)))}) + value
+    return sum(factor * component(gradient, axis) for axis, factor in enumerate(components))

@@ -1,14 +1,13 @@
 """The flux of a solution, and the balance of all that enters the body."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.base.parallel import thread_map
 from pfem.fem.assembly import matrix_chunks
-from pfem.fem.dual import conduct
 from pfem.fem.integrate import load_vector
 from pfem.fem.jumps import find_jumps
 from pfem.fem.problem import Problem
@@ -27,6 +26,7 @@ class Flows:
     surface: float  # through all boundaries together
     terms: Mapping[str, float]  # what each kind of cell term adds, such as the source and the reaction
     infinite: Mapping[str, str]  # boundary to cause, where the true flow is infinite
+    further: Mapping[str, "Flows"] = field(default_factory=dict)  # those of the other fields
 
     @property
     def imbalance(self) -> float:
@@ -34,13 +34,18 @@ class Flows:
 
     def packed(self) -> ndarray:
         """Return the flows as one vector, so that those of many runs can be averaged or fitted."""
-        return np.array([*self.boundaries.values(), self.surface, *self.terms.values()])
+        own = [*self.boundaries.values(), self.surface, *self.terms.values()]
+        return np.concatenate([own, *(one.packed() for one in self.further.values())])
 
     def unpacked(self, vector: ndarray) -> "Flows":
         """Return flows like these, with the values of a vector."""
-        values = iter(vector.tolist())
+        return self._taking(iter(vector.tolist()))
+
+    def _taking(self, values: Iterator[float]) -> "Flows":
         boundaries, surface = {name: next(values) for name in self.boundaries}, next(values)
-        return replace(self, boundaries=boundaries, surface=surface, terms={name: next(values) for name in self.terms})
+        terms = {name: next(values) for name in self.terms}
+        further = {name: one._taking(values) for name, one in self.further.items()}
+        return Flows(boundaries, surface, terms, self.infinite, further)
 
 
 def has_flow(problem: Problem, sides: ndarray) -> ndarray:
@@ -50,50 +55,54 @@ def has_flow(problem: Problem, sides: ndarray) -> ndarray:
 
 def flows_of(system: Discretisation, values: ndarray) -> Flows:
     """Return the flows from the residual, which balances and is more accurate than the gradient."""
-    problem, jumps = system.problem, find_jumps(system.problem)
+    problem, mesh, jumps = system.problem, system.problem.mesh, find_jumps(system.problem)
     residual = system.apply(values) - system.load
+    adding = [term for term in problem.terms if term.boundary is None and hasattr(term, "source")]
+    added = [
+        (term.name, _added_by(term, system, values) if term in problem.cell_terms else 0 * values) for term in adding
+    ]
+    added += [] if system.storing is None else [(Storage.name, -system.storing)]
+    totals = [(name, system.space.by_field(at_nodes, np.sum)) for name, at_nodes in added]
 
     def through(sides: ndarray) -> float:
         lift, weights, constant = system.boundary.flow_terms(sides)
         return float(lift @ residual + (weights @ values + constant))
 
-    groups = {name: sides for name, sides in problem.mesh.boundaries.items() if has_flow(problem, sides).all()}
-    adding = [term for term in problem.terms if term.boundary is None and hasattr(term, "source")]
-    terms = dict.fromkeys((term.name for term in adding), 0.0)
-    for term in adding:
-        terms[term.name] += _added_by(term, system, values) if term in problem.cell_terms else 0
-    if system.storing is not None:
-        terms[Storage.name] = -float(system.storing.sum())
-    inner = problem.wall_sides[~has_flow(problem, problem.wall_sides)]
-    if len(inner) or problem.sources:
-        terms[Source.name] = terms.get(Source.name, 0.0) + through(inner) + float(problem.source_rates.sum())
-    return Flows(
-        {name: through(sides) for name, sides in groups.items()},
-        through(np.setdiff1d(problem.wall_sides, inner, assume_unique=True)),
-        terms,
-        {name: cause for name, sides in groups.items() if (cause := jumps.cause(sides))},
-    )
+    def of_field(number: int) -> Flows:
+        groups = {name: sides for name, sides in mesh.boundaries_of(number).items() if has_flow(problem, sides).all()}
+        terms = {name: sum(float(one[number]) for other, one in totals if other == name) for name, _ in totals}
+        walls = mesh.sides_of(number, problem.wall_sides)
+        rates = problem.source_rates[[source.field == number for source in problem.sources]]
+        if len(inner := walls[~has_flow(problem, walls)]) or len(rates):
+            terms[Source.name] = terms.get(Source.name, 0.0) + through(inner) + float(rates.sum())
+        return Flows(
+            {name: through(sides) for name, sides in groups.items()},
+            through(np.setdiff1d(walls, inner, assume_unique=True)),
+            terms,
+            {name: cause for name, sides in groups.items() if (cause := jumps.cause(sides))},
+        )
+
+    main, *further = map(of_field, range(len(mesh.fields)))
+    return replace(main, further=dict(zip(mesh.fields[1:], further, strict=True)))
 
 
-def _added_by(term: Term, system: Discretisation, values: ndarray) -> float:
-    """Return ∫ load - mass u."""
+def _added_by(term: Term, system: Discretisation, values: ndarray) -> ndarray:
+    """Return what each node adds to ∫ load - mass u."""
     problem, space = system.problem, system.space
-    total = float(system.cell_loads[term].sum()) if "load" in problem.densities_of(term) else 0.0
+    gains = system.cell_loads.get(term, np.zeros(space.size))
     if "mass" not in problem.densities_of(term):
-        return total
+        return gains
     quadratures = matrix_chunks(problem, space, space.dofs_per_cell)
-    return total - float(
-        load_vector(space, quadratures, lambda chunk: problem.integrand(chunk.points, (term,)).mass) @ values
-    )
+    return gains - values * load_vector(space, quadratures, lambda chunk: problem.integrand(chunk.points, (term,)).mass)
 
 
 def cell_flux(problem: Problem, space: Space, values: ndarray) -> ndarray:
-    """Return -k grad u at the cell centres, as (cells, dim) in the mesh's axes."""
+    """Return the flux at the cell centres, as (cells, dim) in the mesh's axes."""
     mesh, flux = problem.mesh, np.empty((problem.mesh.n_cells, problem.mesh.dim))
 
     def fill(cells: ndarray) -> None:
         points = CellPoints(mesh, cells, mesh.kind.centre[None])
-        flux[cells] = -conduct(problem.integrand(points).diffusion, space.gradients(values, points))[:, 0].T
+        flux[cells] = problem.integrand(points).flux_for(space.gradients(values, points))[:, 0].T
 
     thread_map(fill, chunks(mesh, space.dofs_per_cell + 4))
     return flux

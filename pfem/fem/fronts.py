@@ -1,21 +1,20 @@
 """What a Gauss rule misses of a term whose coefficients jump, bend or peak at some value of u inside a cell."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
-from pfem.base.expressions.derivatives import derivative
-from pfem.base.expressions.switches import Switch, U
-from pfem.base.expressions.syntax import SOLUTION
+from pfem.base.expressions.switches import Switch, Switches, U
 from pfem.fem.assembly import matrix_chunks
 from pfem.fem.cut_rules import CutRule, cut_rules
-from pfem.fem.dual import conduct
+from pfem.fem.integrand import Slopes
 from pfem.fem.integrate import Quadrature, over_sides, side_order
-from pfem.fem.mesh_arrays import in_cells
+from pfem.fem.point_state import PointValues
 from pfem.fem.problem import Problem
+from pfem.fem.slopes import SlopeForm
 from pfem.fem.space import Space
 from pfem.fem.terms import Term
 from pfem.mesh.geometry import CellPoints
@@ -38,14 +37,27 @@ class Front(NamedTuple):
         split, usual = (_gains(rule, self.term, space.degree).sum(axis=1) for rule in (self.cut.rule, self.gauss))
         return split - usual
 
-    def matrices(self, space: Space) -> ndarray:
-        """Return what it adds to the Jacobian, with the movement of the front, as (cells, nodes, nodes)."""
-        found = _jacobian(self.cut.rule, self.term, space.degree) - _jacobian(self.gauss, self.term, space.degree)
+    def matrices(self, space: Space) -> dict[str, ndarray]:
+        """Return what it adds to the Jacobian, with the front's movement, as (cells, nodes, nodes) for each field."""
+        parts = [
+            *_jacobians(self.cut.rule, self.term, space.degree, 1),
+            *_jacobians(self.gauss, self.term, space.degree, -1),
+        ]
         for switch, rule in self.cut.fronts:
-            slope = derivative(rule.problem.scope, switch.part, SOLUTION) or Expression("0")
-            moves = _values(rule.problem, slope, rule.points).T[..., None] * rule.points.by_cell(space.degree)[0]
-            found -= _gains(rule, self.term, space.degree).swapaxes(1, 2) @ moves
-        return found
+            gains, points = _gains(rule, self.term, space.degree).swapaxes(1, 2), rule.points
+            shapes, gradients = points.by_cell(space.degree)
+            for by, slope in _values(rule.problem, switch.part, points, is_dual=True).slopes.items():
+                tables = (
+                    shapes if by.axis is None else np.einsum("aqc,acqn->cqn", points.inverse[:, by.axis], gradients)
+                )
+                parts.append((by.field, -gains @ (np.atleast_2d(slope).T[..., None] * tables)))
+        return {field: sum(one for name, one in parts if name == field) for field in dict(parts)}  # type: ignore[misc]
+
+
+def switches_for(search: Switches, space: Space, values: ndarray) -> list[Switch]:
+    """Return the switches for the range of each field of a solution."""
+    lows, highs = space.by_field(values, np.min), space.by_field(values, np.max)
+    return [one for ends in zip(lows, highs, space.mesh.fields, strict=True) for one in search.within(*ends)]
 
 
 def fronts_of(problem: Problem, space: Space) -> Iterator[Front]:
@@ -53,7 +65,7 @@ def fronts_of(problem: Problem, space: Space) -> Iterator[Front]:
     state = problem.state
     for term, search in problem.switches.items() if state else ():
         assert state is not None
-        switches = search.within(state.values.min(), state.values.max())
+        switches = switches_for(search, state.space, state.values)
         sides = next((wall.sides for wall in problem.walls if wall.name == term.boundary), None)
         if not switches or (sides is None and term.boundary is not None):
             continue
@@ -72,15 +84,12 @@ def may_cross(switches: list[Switch], nodal: ndarray) -> bool:
     )
 
 
-def _values(problem: Problem, expression: Expression, points: CellPoints) -> ndarray:
-    assert problem.state is not None
-    u = problem.state.at(points)
-    if expression is U:
-        return u
-    scope = in_cells(problem.scope, points).with_values({SOLUTION: u})
-    return np.broadcast_to(
-        scope.evaluate(expression, points.mesh.to_world(points.coordinates.T).T, finite=False), u.shape
-    )
+def _values(problem: Problem, expression: Expression, points: CellPoints, is_dual: bool = False) -> Any:
+    state = problem.integrand(points).state
+    if expression is U and not is_dual:
+        return state.u
+    found = PointValues(state, is_dual).evaluate(expression, points, finite=False)
+    return found if is_dual else np.broadcast_to(found, state.u.shape)
 
 
 def _in_reference(rule: Quadrature, vectors: ndarray) -> ndarray:
@@ -92,18 +101,13 @@ def _gains(rule: Quadrature, term: Term, degree: int) -> ndarray:
     """Return source φ + flux·∇φ times the measure, as (cells, q, nodes)."""
     at, (shapes, slopes) = rule.problem.integrand(rule.points, (term,)), rule.points.by_cell(degree)
     gains = (at.source * rule.measures).T[..., None] * shapes
-    return gains + (_in_reference(rule, at.flux) * slopes).sum(axis=0) if hasattr(term, "flux") else gains
-
-
-def _jacobian(rule: Quadrature, term: Term, degree: int) -> ndarray:
-    at, (shapes, slopes) = rule.problem.integrand(rule.points, (term,)), rule.points.by_cell(degree)
-    losses = ((at.mass + (0 if at.growth is None else at.growth)) * rule.measures).T[..., None] * shapes
-    if at.advection is not None:
-        losses = losses + (_in_reference(rule, at.advection) * slopes).sum(axis=0)
-    found = shapes.swapaxes(-1, -2) @ losses
     if not hasattr(term, "flux"):
-        return found
-    flows = 0.0 if at.drift is None else _in_reference(rule, at.drift) * shapes
-    for slope, direction in zip(slopes, rule.points.inverse, strict=True):
-        flows = flows + _in_reference(rule, conduct(at.diffusion, direction)) * slope
-    return found + (slopes.swapaxes(-1, -2) @ flows).sum(axis=0)
+        return gains
+    return gains + (_in_reference(rule, at.flux_for(at.state.gradient)) * slopes).sum(axis=0)
+
+
+def _jacobians(rule: Quadrature, term: Term, degree: int, sign: int) -> Iterator[tuple[str, ndarray]]:
+    at, identity = rule.problem.integrand(rule.points, (term,)), np.eye(rule.points.mesh.dim)[..., None, None]
+    diffusion = (at.diffusion if at.diffusion.ndim == 4 else identity * at.diffusion) if hasattr(term, "flux") else None
+    for field, slopes in [("", Slopes(None, diffusion, at.mass)), *at.rest.items()]:
+        yield field, sign * SlopeForm.of(rule, slopes, degree).matrices()

@@ -71,6 +71,12 @@ class Quadrature:
         """Return ∫ density φ for each shape function, as (cells, k)."""
         return (density * self.measures).T @ self.shapes(space)
 
+    def flux_moments(self, space: Space, flux: ndarray) -> ndarray:
+        """Return ∫ flux·∇φ for each shape function of each cell, as (cells, nodes)."""
+        slopes = space.mesh.kind.shape_gradients(space.degree, self.points.local).reshape(-1, space.dofs_per_cell)
+        in_cell = np.einsum("ai...,i...->a...", self.points.inverse, flux) * self.measures
+        return in_cell.reshape(len(slopes), -1).T @ slopes
+
 
 def over_cells(
     problem: Problem, order: Callable[[bool], int], width: int, cells: ndarray | None = None
@@ -107,11 +113,14 @@ def load_vector(
     space: Space, quadratures: Iterable[Quadrature], density: Callable[[Quadrature], ndarray | float]
 ) -> ndarray:
     """Return ∫ density φ for each shape function φ of the space."""
+    return summed_moments(space, quadratures, lambda chunk: chunk.moments(space, density(chunk)))
 
-    def terms(chunk: Quadrature) -> tuple[ndarray, ndarray]:
-        return chunk.dofs(space), chunk.moments(space, density(chunk))
 
-    return thread_sum(space.size, lambda chunk: terms(_copied(chunk)), quadratures)
+def summed_moments(
+    space: Space, quadratures: Iterable[Quadrature], moments: Callable[[Quadrature], ndarray]
+) -> ndarray:
+    """Add up, at the nodes, what each chunk gives to each node (cells, k) of its cells or sides."""
+    return thread_sum(space.size, lambda chunk: (chunk.dofs(space), moments(_copied(chunk))), quadratures)
 
 
 def volume_weights(problem: Problem, space: Space, cells: ndarray | None = None) -> ndarray:

@@ -1,100 +1,125 @@
-"""What the Jacobian of a nonlinear problem has besides its symmetric matrix."""
+"""What the Jacobian has besides its symmetric matrix."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+from typing import Protocol
 
 import numpy as np
+import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.base.parallel import thread_sum
-from pfem.fem.assembly import matrix_chunks
+from pfem.base.parallel import thread_map, thread_sum
+from pfem.fem.assembly import matrix_chunks, partial_rows, summed
 from pfem.fem.fronts import Front
+from pfem.fem.integrand import Slopes
 from pfem.fem.integrate import Quadrature, map_chunks, over_sides, side_order
 from pfem.fem.problem import Problem
+from pfem.fem.slopes import SlopeForm
 from pfem.fem.space import Space
+from pfem.fem.stabilisation import Stabilisation
 from pfem.fem.terms import Term
 
 
+class CellMatrices(Protocol):
+    def product(self, nodal: ndarray, is_transposed: bool) -> ndarray:
+        """Multiply values (cells, nodes) by the matrices, or by their transposes."""
+
+    def matrices(self) -> ndarray:
+        """Return them, as (cells, tests, trials)."""
+
+
 @dataclass(frozen=True, eq=False)
-class _Piece:
-    """The densities on some cells or sides, in reference coordinates and times the measures."""
+class _Entries:
+    entries: ndarray
 
-    dofs: ndarray  # (cells, nodes)
-    shapes: ndarray  # (q, nodes)
-    slopes: ndarray  # (dim × q, nodes)
-    drift: ndarray | None  # (dim, q, cells)
-    advection: ndarray | None  # (dim, q, cells)
-    growth: ndarray | None  # (q, cells)
-    sides: ndarray | None
+    def product(self, nodal: ndarray, is_transposed: bool) -> ndarray:
+        return np.einsum("nij,ni->nj" if is_transposed else "nij,nj->ni", self.entries, nodal)
 
-    def product(self, values: ndarray, is_transposed: bool) -> tuple[ndarray, ndarray]:
+    def matrices(self) -> ndarray:
+        return self.entries
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Cell matrices with the nodes (cells, nodes) of their rows and of their columns."""
+
+    form: CellMatrices
+    tests: ndarray
+    trials: ndarray
+    cells: ndarray
+    sides: ndarray | None = None  # if they come from the terms on a wall
+    is_strong: bool = False
+
+    def product(self, values: ndarray, is_transposed: bool = False) -> tuple[ndarray, ndarray]:
         """Return the nodes of each cell, and what the cell adds to each."""
-        into_flux, into_loss = (self.advection, self.drift) if is_transposed else (self.drift, self.advection)
-        nodal = values[self.dofs].T
-        at_points = self.shapes @ nodal
-        loss = at_points * (0 if self.growth is None else self.growth)
-        if into_loss is not None:
-            loss += ((self.slopes @ nodal).reshape(into_loss.shape) * into_loss).sum(axis=0)
-        moments = loss.T @ self.shapes
-        if into_flux is not None:
-            moments += (into_flux * at_points).reshape(len(self.slopes), -1).T @ self.slopes
-        return self.dofs, moments
-
-    def outflow_weights(self, factors: ndarray) -> ndarray:
-        """Return the slope (sides, nodes) of what leaves through each side, times its factor."""
-        return (factors * (0 * self.shapes[:, :1] if self.growth is None else self.growth)).T @ self.shapes
+        given, found = (self.tests, self.trials) if is_transposed else (self.trials, self.tests)
+        return found, self.form.product(values.take(given), is_transposed)
 
 
-@dataclass(frozen=True, eq=False)
-class _AtFront:
-    dofs: ndarray  # (cells, nodes)
-    matrices: ndarray  # (cells, nodes, nodes)
-    sides: ndarray | None
+def stabilising_pieces(problem: Problem, space: Space) -> list[Piece]:
+    def piece(chunk: Quadrature) -> Piece | None:
+        if (form := Stabilisation.of(chunk, problem.integrand(chunk.points), space)) is None:
+            return None
+        dofs = space.cell_dofs[cells := chunk.points.cells[form.places]]
+        return Piece(form, dofs, dofs, cells, is_strong=True)
 
-    def product(self, values: ndarray, is_transposed: bool) -> tuple[ndarray, ndarray]:
-        return self.dofs, np.einsum("nij,ni->nj" if is_transposed else "nij,nj->ni", self.matrices, values[self.dofs])
-
-    def outflow_weights(self, factors: ndarray) -> ndarray:
-        return factors[:, None] * self.matrices.sum(axis=1)
+    chunks = matrix_chunks(problem, space, 4 * space.dofs_per_cell) if problem.has_advection else []
+    return [one for one in map_chunks(piece, chunks) if one is not None]
 
 
 class JacobianRest:
-    """E = J - A, which is ∫ v drift·∇w + (advection·∇v + growth v) w for a trial function v and a test function w."""
+    """E = J - A. Its strong part, which no iteration could make up for, is what carries u along and what one field
+    gives to or takes from another. The slopes of the flux and of a gain that grows with u are weak, and are left to it.
+    """
 
-    def __init__(self, problem: Problem, space: Space, fronts: list[Front]) -> None:
-        self._space, kind = space, space.mesh.kind
-
-        def piece(chunk: Quadrature, terms: tuple[Term, ...], sides: ndarray | None = None) -> _Piece:
-            points, at = chunk.points, problem.integrand(chunk.points, terms)
-            drift, advection = (
-                None if vector is None else np.einsum("ai...,i...->a...", points.inverse, vector) * chunk.measures
-                for vector in (at.drift, at.advection)
-            )
-            growth = None if at.growth is None else at.growth * chunk.measures
-            slopes = kind.shape_gradients(space.degree, points.local).reshape(-1, space.dofs_per_cell)
-            shapes = kind.shape(space.degree, points.local)
-            return _Piece(space.cell_dofs[points.cells], shapes, slopes, drift, advection, growth, sides)
-
-        pieces, on = [], {term.boundary for term in problem.nonlinear_terms}
+    def __init__(self, problem: Problem, space: Space, fronts: list[Front], stabilising: list[Piece]) -> None:
+        self._space, self._problem, self.feeds_back = space, problem, problem.mesh.is_stacked
+        pieces, on = [*stabilising], {term.boundary for term in problem.nonlinear_terms}
         if None in on:
             chunks = matrix_chunks(problem, space, 4 * space.dofs_per_cell)
-            pieces = map_chunks(lambda chunk: piece(chunk, problem.cell_terms), chunks)
+            pieces += chain(*map_chunks(lambda chunk: list(self._pieces_of(chunk, problem.cell_terms)), chunks))
         for wall in (wall for wall in problem.walls if wall.name in on):
-            chunks = over_sides(problem, wall.sides, side_order(space))
-            pieces += [piece(chunk, wall.terms, wall.sides[chunk.places]) for chunk in chunks]
-        kept = [one for one in pieces if any(density is not None for density in (one.drift, one.advection, one.growth))]
-        at_fronts = [_AtFront(space.cell_dofs[one.cells], one.matrices(space), one.sides) for one in fronts]
-        self._pieces: list[_Piece | _AtFront] = [*kept, *at_fronts]
-        # Only where some gain may grow with u can there be several solutions, or none.
-        self.feeds_back = any(one.growth is not None for one in kept) or any(
-            hasattr(one.term, "source") for one in fronts
-        )
+            for chunk in over_sides(problem, wall.sides, side_order(space)):
+                pieces += self._pieces_of(chunk, wall.terms, wall.sides[chunk.places])
+        for front in fronts:
+            # Only where some gain may grow with u can there be several solutions, or none.
+            self.feeds_back |= hasattr(front.term, "source")
+            for field, entries in front.matrices(space).items():
+                dofs = space.cell_dofs[front.cells], space.twin_dofs(front.cells, field)
+                pieces.append(Piece(_Entries(entries), *dofs, front.cells, front.sides))
+        self._pieces = pieces
+
+    def _pieces_of(self, rule: Quadrature, terms: tuple[Term, ...], sides: ndarray | None = None) -> Iterator[Piece]:
+        space, cells = self._space, rule.points.cells
+        for field, slopes in self._problem.integrand(rule.points, terms).rest.items():
+            strong = Slopes(
+                loss_by_value=slopes.loss_by_value if field else None, loss_by_gradient=slopes.loss_by_gradient
+            )
+            weak = slopes._replace(loss_by_value=None if field else slopes.loss_by_value, loss_by_gradient=None)
+            if weak.loss_by_value is not None:
+                self.feeds_back = True
+            for part in filter(None, (strong, weak)):
+                form, dofs = SlopeForm.of(rule, part, space.degree), space.cell_dofs[cells]
+                yield Piece(form, dofs, space.twin_dofs(cells, field) if field else dofs, cells, sides, part is strong)
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
 
-    def apply(self, values: ndarray, is_transposed: bool = False) -> ndarray:
+    @property
+    def has_weak_part(self) -> bool:
+        return not all(piece.is_strong for piece in self._pieces)
+
+    def apply(self, values: ndarray, is_transposed: bool = False, only_strong: bool = False) -> ndarray:
         """Multiply values at all nodes by E, or by its transpose."""
-        return thread_sum(self._space.size, lambda piece: piece.product(values, is_transposed), self._pieces)
+        pieces = [piece for piece in self._pieces if piece.is_strong or not only_strong]
+        return thread_sum(self._space.size, lambda piece: piece.product(values, is_transposed), pieces)
+
+    def strong_matrix(self) -> sp.csr_array:
+        strong = [piece for piece in self._pieces if piece.is_strong]
+        return summed(
+            self._space, thread_map(lambda one: partial_rows(one.tests, one.trials, one.form.matrices()), strong)
+        )
 
     def inflow_weights(self, sides: ndarray, factors: ndarray) -> ndarray:
         """Return what the slopes that A leaves out add to the weights of these sides' inflows, times their factors."""
@@ -102,7 +127,6 @@ class JacobianRest:
         for piece in self._pieces:
             if piece.sides is not None:
                 _, here, listed = np.intersect1d(piece.sides, sides, return_indices=True)
-                np.add.at(
-                    total, piece.dofs, -piece.outflow_weights(np.bincount(here, factors[listed], len(piece.sides)))
-                )
+                tests = np.bincount(here, factors[listed], len(piece.sides))[:, None] + np.zeros(piece.tests.shape)
+                np.add.at(total, piece.trials, -piece.form.product(tests, True))
         return total

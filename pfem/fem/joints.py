@@ -22,6 +22,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import refine_uniformly, split_edges
 from pfem.mesh.simplices import as_simplices
 from pfem.mesh.slits import open_slit
+from pfem.mesh.smooth.shape import locator_for
 
 _ON_A_FACET = 1e-6  # as a share of the cell: a point source that is so near to a facet is put on it
 _GRAZING = 1e-6  # the cosine between `towards` and a facet's normal, under which it gives no direction
@@ -33,7 +34,7 @@ def with_source_vertices(problem: Problem) -> Problem:
     for source in problem.sources:
         for _ in range(mesh.dim + 1):
             try:
-                site = Locator(mesh).locate(np.array([source.point]))
+                site = (locator_for(mesh, source.field) if mesh.is_stacked else Locator(mesh)).locate([source.point])
             except InputError as error:
                 raise InputError(f"{source.key}.point: {error}") from None
             shares = mesh.kind.shape(1, site.local)[0]
@@ -73,7 +74,7 @@ def _curved(key: str) -> InputError:
 def with_interfaces(problem: Problem) -> Problem:
     """Open the mesh along each interface, whose faces become a link and a boundary of that name."""
     mesh, interfaces = problem.mesh, problem.selections.interfaces
-    if not interfaces:
+    if not interfaces or mesh.is_stacked:  # each field has copied them
         return problem
     faces: dict[str, ndarray] = {}
     for interface in interfaces:
@@ -152,7 +153,11 @@ def with_early_links(problem: Problem) -> Problem:
     """Link the periodic walls now if they match on the mesh as given, so that every cut keeps them matched."""
     mesh = problem.mesh
     for tie in _periodic(problem):
-        wheres = [one.where for one in problem.selections.chosen if one.name in (tie.boundary, tie.other)]
+        wheres = [
+            one.where
+            for one in problem.selections.chosen
+            if any(mesh.group_name(one.name, field) in (tie.boundary, tie.other) for field in range(len(mesh.fields)))
+        ]
         with suppress(InputError):  # `with_periodic_links` says what is wrong
             chosen = replace(problem.selections, claimed=None).applied(mesh, problem.scope, problem.moving, wheres)
             mesh = _linked(chosen, tie)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
-from pfem.fem.coefficients import expressions_in
+from pfem.base.expressions.syntax import expressions_in
 from pfem.fem.constraints import FixedValue
 from pfem.fem.problem import Problem
 from pfem.mesh.cells import CellType

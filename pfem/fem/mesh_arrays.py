@@ -8,11 +8,13 @@ from numpy import ndarray
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.python_values import ArrayValue
-from pfem.base.expressions.syntax import ARRAY, CELL_NUMBER
+from pfem.base.expressions.scope import Given
+from pfem.base.expressions.syntax import ARRAY, CELL_NUMBER, NORMALS
 from pfem.errors import InputError, suggest
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.stack import unstacked
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +45,20 @@ class MeshArray:
         return points.interpolate(1, mesh.point_arrays[self.name][mesh.cells[points.cells].T])
 
 
+def no_normal(points: ndarray) -> ndarray:
+    """Stand for a component of the normal, which makes it vary in space, until `in_cells` gives that of a wall."""
+    return np.zeros(points.shape[1:])
+
+
 def in_cells(scope: Scope, points: CellPoints, places: ndarray | slice = slice(None)) -> Scope:
-    """Return the scope for evaluating at these points, as (q, cells), with arrays from the points' own cells."""
+    """Return the scope for evaluating at these points, as (q, cells), with the arrays and normals of their cells."""
     arrays = {name: value for name, value in scope.values.items() if isinstance(value, MeshArray)}
-    found = {name: array.in_cells(points.only(places)) for name, array in arrays.items()}
+    found: dict[str, Given] = {name: array.in_cells(points.only(places)) for name, array in arrays.items()}
+    if points.facet is not None and (wanted := [name for name in NORMALS if scope.values.get(name) is no_normal]):
+        normals = points.only(places).area_vectors(points.facet)
+        normals, frame = normals / np.linalg.norm(normals, axis=0), points.mesh.frame
+        in_world = np.tensordot(np.eye(len(normals), 3) if frame is None else frame.axes, normals, (0, 0))
+        found |= {name: in_world[NORMALS.index(name)] for name in wanted}
     return scope.with_values(found) if found else scope
 
 
@@ -75,7 +87,9 @@ def with_only_arrays(mesh: Mesh, names: Iterable[str]) -> Mesh:
 
 def with_arrays(scope: Scope, mesh: Mesh, expressions: Iterable[Expression]) -> Scope:
     """Return the scope with values for the arrays that the expressions use, which must fit the mesh."""
-    expressions, locator, values = list(expressions), Locator(mesh), {}
+    expressions, values = list(expressions), dict[str, Given]()
+    used = {name for expression in expressions for name in expression.names}
+    values |= dict.fromkeys(used.intersection(NORMALS).difference(scope.parameters), no_normal)
     for name, user in arrays_in(scope, expressions).items():
         if name != CELL_NUMBER and name not in (*mesh.cell_arrays, *mesh.point_arrays):
             known = [
@@ -87,7 +101,7 @@ def with_arrays(scope: Scope, mesh: Mesh, expressions: Iterable[Expression]) -> 
             raise InputError(
                 f"{user.key}: the mesh has no array '{name[1:]}' with a number for each cell or point. {cure}"
             )
-        values[name] = MeshArray(locator, name)
+        values[name] = MeshArray(Locator(unstacked(mesh, 0).mesh), name)
     for expression in expressions if CELL_NUMBER in values else ():
         for array in scope.functions(expression):
             if isinstance(array, ArrayValue):

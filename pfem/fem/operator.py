@@ -13,18 +13,21 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
-from pfem.base.expressions.syntax import TIME
+from pfem.base.expressions.syntax import SOLUTION, TIME
 from pfem.base.parallel import thread_map
 from pfem.errors import InputError
 from pfem.fem.assembly import CellForm, cell_entries, side_entries
+from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
 from pfem.fem.constraints import DofMap
 from pfem.fem.enthalpy import Enthalpy
-from pfem.fem.fronts import fronts_of, may_cross
+from pfem.fem.fronts import fronts_of, may_cross, switches_for
 from pfem.fem.integrand import Integrand
 from pfem.fem.integrate import Outcome, Quadrature, over_cells, over_sides, side_order
-from pfem.fem.point_values import Fault, PointData, PointValues
+from pfem.fem.point_state import PointState, PointValues, SolutionState
+from pfem.fem.point_values import Fault, PointData
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
+from pfem.fem.stabilisation import Stabilisation
 from pfem.fem.system import System, term_load
 from pfem.fem.terms import Term
 
@@ -57,13 +60,14 @@ class _CellBlock:
         across: ndarray | None = None,
     ) -> None:
         """`across` are the nodes beyond a contact, where u is the jump."""
-        self.chunk, self.across, self.terms = chunks[0], across, terms
+        self.chunk, self.across, self.terms, self._space = chunks[0], across, terms, space
         self.data = PointData(self.chunk.problem, [chunk.points for chunk in chunks], enthalpies)
         self.dofs = np.vstack([chunk.dofs(space) for chunk in chunks]).T.astype(np.intp, order="C")
         self.shapes, self.measures = self.chunk.shapes(space), np.hstack([chunk.measures for chunk in chunks])
         self.fluxes, self.sources, self.stores = (
             [getattr(term, part) for term in terms if hasattr(term, part)] for part in ("flux", "source", "stored")
         )
+        self._kept: list[Stabilisation | None] = []  # if it is the same at all states and times
         local = self.chunk.points.local
         self.slopes = space.mesh.kind.shape_gradients(space.degree, local).reshape(-1, space.dofs_per_cell)
 
@@ -71,40 +75,54 @@ class _CellBlock:
         nodal = values.take(self.dofs)
         return self.shapes @ (nodal if self.across is None else nodal - values.take(self.across))
 
-    def gradient(self, values: ndarray) -> ndarray | None:
-        """Return the gradient, from differences so that the level of u adds no rounding. A wall's terms have none."""
+    def gradient(self, values: ndarray) -> ndarray:
+        """Return the gradient, from differences so that the level of u adds no rounding."""
         if self.chunk.facet is not None:
-            return None
+            return self._space.gradients(values, self.chunk.points)
         nodal, inverse = values.take(self.dofs), self.chunk.points.inverse
         return np.einsum(
             "ai...,a...->i...", inverse, (self.slopes @ (nodal - nodal[0])).reshape(-1, *self.measures.shape)
         )
 
-    def state(self, time: float, values: ndarray) -> PointValues:
+    def state(self, time: float, solution: SolutionState) -> PointState:
         self.data.faults.clear()
-        return PointValues(self.data, time, self.at_points(values), self.gradient(values))
+        values = solution.values
+        return PointState(self.data, solution, time, lambda: self.at_points(values), lambda: self.gradient(values))
 
     def integrand(self, time: float, values: ndarray) -> Integrand:
-        self.data.faults.clear()
-        nonlinear = self.chunk.problem.nonlinear_terms
-        return Integrand(
-            self.data, self.terms, nonlinear, lambda: self.at_points(values), lambda: self.gradient(values), time=time
-        )
+        return Integrand(self.state(time, SolutionState(self._space, values)), self.terms)
 
     def moments(self, density: ndarray) -> ndarray:
         return self.shapes.T @ (density * self.measures)
 
-    def gains(self, at: PointValues) -> ndarray:
+    def gains(self, state: PointState) -> ndarray:
         """Return ∫ flux·∇φ + source φ, as (nodes, cells)."""
+        at = PointValues(state)
         if not self.fluxes:
             return self.moments(_total(self.sources, at))
         flux = np.einsum("ai...,i...->a...", self.chunk.points.inverse, _total(self.fluxes, at))
         flux *= self.measures
         gains = self.slopes.T @ flux.reshape(len(self.slopes), -1)
+        if self.chunk.problem.has_advection and (damping := self._stabilisation(state)):
+            assert state.solution is not None
+            gains[:, damping.places] -= damping.product(state.solution.values.take(self.dofs[:, damping.places].T)).T
         return gains + self.moments(_total(self.sources, at)) if self.sources else gains
 
+    def _stabilisation(self, state: PointState) -> Stabilisation | None:
+        if self._kept:
+            return self._kept[0]
+        found = Stabilisation.of(self.chunk, Integrand(state, self.terms), self._space)
+        used = (
+            one
+            for term in self.terms
+            if hasattr(term, "flux") or hasattr(term, "velocity")
+            for one in term.coefficients
+        )
+        self._kept = [found] * all(isinstance(self.data.of(one), ndarray) for one in used)
+        return found
+
     def stored(self, time: float, u: ndarray) -> ndarray:
-        return _total(self.stores, PointValues(self.data, time, u))
+        return _total(self.stores, PointValues(PointState(self.data, None, time, lambda: u)))
 
 
 def _total(parts: list[Callable], at: PointValues) -> ndarray:
@@ -122,13 +140,15 @@ class Operator:
         self.problem, self.space, self.dofs, self._enthalpies = problem, space, dofs, enthalpies
         self._posed = replace(problem, rate=float(enthalpies is not None)).about(space, np.zeros(space.size))
         storing = [term for term in problem.terms if hasattr(term, "stored")]
-        self.is_conservative = not self._changing(storing)
+        used = (one for term in storing for datum in term.coefficients for one in datum.variables(problem.scope))
+        self.is_conservative = not self._changing(storing) and {*used} <= {SOLUTION}
         self._is_stepped = enthalpies is not None
         on_cells = [
             term for term in problem.terms if term.boundary is None and (self._is_stepped or term not in storing)
         ]
         on_cells = [term for term in on_cells if term in self._posed.cell_terms or self._changing([term])]
-        loads = [term for term in on_cells if self._posed.densities_of(term) == {"load"} and not self._changing([term])]
+        fixed = [term for term in on_cells if term not in problem.nonlinear_terms and not self._changing([term])]
+        loads = [term for term in fixed if self._posed.densities_of(term) == {"load"}]
         self._load = sum((term_load(self._posed, space, term) for term in loads), np.zeros(space.size))
         self._cells = self._cell_blocks(tuple(term for term in on_cells if term not in loads))
         self._walls = list(self._wall_blocks())
@@ -163,9 +183,11 @@ class Operator:
         problem, space = self._posed, self.space
         for wall in (wall for wall in problem.walls if wall.terms):
             across = space.nodes_across(problem.link(wall.name), wall.sides) if wall.has_jump else None
-            alike: dict[bytes, list[Quadrature]] = {}
+            alike: dict[object, list[Quadrature]] = {}
+            is_plain = all(one.variables(problem.scope).keys() <= {SOLUTION} for one in wall.coefficients)
             for chunk in over_sides(problem, wall.sides, side_order(space)):
-                alike.setdefault((chunk.shapes(space).round(12) + 0.0).tobytes(), []).append(chunk)
+                key = (chunk.shapes(space).round(12) + 0.0).tobytes() if is_plain else chunk.facet
+                alike.setdefault(key, []).append(chunk)
             for chunks in alike.values():
                 places = np.concatenate([chunk.places for chunk in chunks])
                 block = _CellBlock(
@@ -185,21 +207,23 @@ class Operator:
             self._rates_time, self._rates = time, np.array([scope.evaluate(one.rate) for one in self.problem.sources])
         return self._rates
 
-    def content_of(self, state: Expression) -> ndarray:
+    def content_of(self, state: Coefficient) -> ndarray:
         """Return what each node stores at t = 0, for a state that need not lie in the space."""
+        on_mesh = CoefficientOnMesh(state, self.space.mesh, self.problem.scope, None)
 
         def stored(block: _CellBlock) -> ndarray:
-            places = self.space.mesh.to_world(block.chunk.points.coordinates.T).T
-            u = np.broadcast_to(self.problem.scope.evaluate(state, places), block.measures.shape)
-            return block.moments(block.stored(0.0, u))
+            return block.moments(
+                block.stored(0.0, np.broadcast_to(on_mesh.at(block.chunk.points), block.measures.shape))
+            )
 
         return self._summed(self._cell_nodes, list(map(stored, self._cells)))
 
     def balance(self, values: ndarray, time: float = 0.0, rate: float = 0.0, known: ndarray | None = None) -> Balance:
         """Evaluate the residual. `known` is a content, which a run by steps gives."""
+        solution = SolutionState(self.space, values)
 
         def of_cells(cells: _CellBlock) -> tuple[ndarray, ndarray | None]:
-            at = cells.state(time, values)
+            at = cells.state(time, solution)
             gains = cells.gains(at)
             if known is None or self.is_conservative:
                 return gains, None if known is None else cells.moments(cells.stored(time, at.u))
@@ -208,7 +232,7 @@ class Operator:
         gains, held = map(list, zip(*self._over_cells(of_cells), strict=True))
         influxes = np.zeros(len(self.problem.wall_sides))
         for block, rows in self._walls:
-            gains.append(block.gains(block.state(time, values)))
+            gains.append(block.gains(block.state(time, solution)))
             influxes[rows] = gains[-1].sum(axis=0)
         residual, content = self._summed(self._nodes, [*gains, self._source_rates(time)]) + self._load, values
         if self.problem.switches:
@@ -226,8 +250,8 @@ class Operator:
         return Balance(values, residual, content, storing, influxes, faults)
 
     def _add_fronts(self, values: ndarray, time: float, residual: ndarray, influxes: ndarray) -> None:
-        problem, space, span = self._posed, self.space, (values.min(), values.max())
-        switches = [one for search in self.problem.switches.values() for one in search.within(*span)]
+        problem, space = self._posed, self.space
+        switches = [one for search in self.problem.switches.values() for one in switches_for(search, space, values)]
         if not switches or not may_cross(switches, values.take(space.cell_dofs.T)):
             return
         if self._is_stepped and any(self._changing([term]) for term in self.problem.switches):
@@ -280,8 +304,9 @@ class Operator:
             at, points = cells.integrand(time, values), cells.chunk.points
             capacity = at.capacity
             if step is not None and self._enthalpies and self.is_conservative:
-                width = _REACH * np.abs(cells.at_points(step)) + 1e-9 * (np.abs(at.u).max() or 1)
-                below, above = cells.stored(time, np.array([at.u - width, at.u + width]))
+                u = at.state.u
+                width = _REACH * np.abs(cells.at_points(step)) + 1e-9 * (np.abs(u).max() or 1)
+                below, above = cells.stored(time, np.array([u - width, u + width]))
                 capacity = np.maximum(capacity, (above - below) / (2 * width))
             order = self._order(bool(self.space.mesh.affine[points.cells[0]]))
             form = CellForm.of(points, order, at.diffusion, at.mass + rate * capacity, self.problem.revolution(points))

@@ -1,6 +1,6 @@
-"""The coefficients at the points of a quadrature, for any time and any state. This is all that terms ever see."""
+"""The coefficients at the points of a quadrature, for any time and any state."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +11,11 @@ from numpy import ndarray
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.prepared import Prepared
-from pfem.base.expressions.syntax import SOLUTION, TIME
+from pfem.base.expressions.syntax import SOLUTION, TIME, expressions_in
+from pfem.base.expressions.variables import FieldVariable, as_typed
 from pfem.errors import InputError
-from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, Places, expressions_in
-from pfem.fem.dual import VALUE, Dual, value_of
+from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, Places
+from pfem.fem.dual import chained, value_of
 from pfem.fem.enthalpy import Enthalpy, EnthalpyAtPoints
 from pfem.mesh.geometry import CellPoints
 
@@ -22,6 +23,8 @@ from pfem.mesh.geometry import CellPoints
 _PULLS = (1e-6, 1e-4, 1e-2, 0.03, 0.1, 0.3, 0.6, 0.9, 1.0)
 _UNDERSHOOT = 1e-2  # of that way: a polynomial may swing this far out of the range where a coefficient is valid
 _ALL = slice(None)
+
+State = Mapping[str, Any]  # the variables that a coefficient uses, each (q, cells)
 
 
 class Data(Protocol):
@@ -31,7 +34,21 @@ class Data(Protocol):
     def scope(self) -> Scope: ...
 
     @property
-    def typical_u(self) -> float: ...
+    def typical_values(self) -> ndarray: ...
+
+    @property
+    def variables(self) -> Mapping[str, FieldVariable]: ...
+
+    @property
+    def nonlinear_terms(self) -> Sequence[Any]: ...
+
+    @property
+    def flux_terms(self) -> Sequence[Any]: ...
+
+    @property
+    def has_gradient_law(self) -> bool: ...
+
+    def densities_of(self, term: Any) -> Collection[str]: ...
 
     def values_of(self, coefficient: Coefficient) -> CoefficientOnMesh: ...
 
@@ -46,12 +63,13 @@ class Fault:
     key: str
     demand: str
     values: ndarray
-    u: ndarray
+    name: str  # of a variable that it uses
+    u: ndarray  # the values of that
     is_slight: Callable[[], ndarray]  # for each, whether a slight change of u would mend it
 
     def error(self, chosen: Places, context: str) -> InputError:
         value, u = self.values[chosen][0], self.u[chosen][0]
-        return InputError(f"{self.key}: is {value:.4g} at u = {u:.6g}, but must be {self.demand}. {context}")
+        return InputError(f"{self.key}: is {value:.4g} at {self.name} = {u:.6g}, but must be {self.demand}. {context}")
 
 
 class PointData:
@@ -61,19 +79,37 @@ class PointData:
     """
 
     def __init__(
-        self, data: Data, chunks: Sequence[CellPoints], enthalpies: Mapping[Expression, Enthalpy] | None = None
+        self, problem: Data, chunks: Sequence[CellPoints], enthalpies: Mapping[Expression, Enthalpy] | None = None
     ) -> None:
         """A run by steps gives its `enthalpies`. Without those, the time is that of the problem's scope."""
-        self.data, self.chunks, self._enthalpies = data, chunks, enthalpies
-        self.variables = (SOLUTION,) * (SOLUTION not in data.scope.parameters) + (TIME,) * (enthalpies is not None)
+        self.problem, self.chunks, self._enthalpies = problem, chunks, enthalpies
+        self.size = sum(len(points.cells) for points in chunks)
+        self.variables = (*problem.variables, *(TIME,) * (enthalpies is not None))
+        self._twins: dict[str, PointData] = {}
         self.faults: list[Fault] = []
         self._known: dict[int, ndarray | _Changing] = {}
         self._contents: dict[int, EnthalpyAtPoints | None] = {}
 
+    @property
+    def typical_u(self) -> Any:
+        """The typical value of the field of each cell, or just one number."""
+        points, values = self.chunks[0], self.problem.typical_values
+        return (
+            values[0] if len(values) == 1 else self.side_by_side(lambda one: values[points.mesh.cell_fields[one.cells]])
+        )
+
+    def twin(self, field: str) -> "PointData":
+        """Return the data at the same points in another field's cells. Those are judged for faults elsewhere."""
+        if field not in self._twins:
+            chunks = [one.in_twins(one.mesh.twins_in(field, one.cells)) for one in self.chunks]
+            self._twins[field] = PointData(self.problem, chunks, self._enthalpies)
+        self._twins[field].faults.clear()
+        return self._twins[field]
+
     def of(self, coefficient: Coefficient) -> "ndarray | _Changing":
         if (found := self._known.get(id(coefficient))) is None:
-            on_mesh = self.data.values_of(coefficient)
-            is_changing = coefficient.uses_u(self.data.scope) or TIME in self.variables
+            on_mesh = self.problem.values_of(coefficient)
+            is_changing = TIME in self.variables or not coefficient.names.isdisjoint(self.variables)
             found = _Changing.of(self, on_mesh) if is_changing else None
             found = self._known[id(coefficient)] = found or self.side_by_side(on_mesh.at)
         return found
@@ -83,8 +119,8 @@ class PointData:
         return np.concatenate([first, *others], axis=-1) if others and first.ndim else first
 
     def measures_for(self, total: Coefficient) -> ndarray:
-        choices = self.data.values_of(total).choices
-        return self.data.measures_for(total)[self.side_by_side(lambda points: choices[points.cells])]
+        choices = self.problem.values_of(total).choices
+        return self.problem.measures_for(total)[self.side_by_side(lambda points: choices[points.cells])]
 
     def content_of(self, capacity: Coefficient) -> EnthalpyAtPoints | None:
         """Return the integral of a capacity over u, or None if that is just the capacity times u."""
@@ -92,39 +128,19 @@ class PointData:
             found, self._contents[id(capacity)] = self.of(capacity), None
             if isinstance(found, _Changing) and (enthalpy := (self._enthalpies or {}).get(found.plain)):  # type: ignore[arg-type]
                 self._contents[id(capacity)] = EnthalpyAtPoints(
-                    enthalpy, partial(found.unchecked, found.plain, _ALL, 0)
+                    enthalpy, lambda u: found.unchecked(found.plain, _ALL, 0, {SOLUTION: u})
                 )
         return self._contents[id(capacity)]
 
 
-class PointValues:
-    """What a term sees at one time and state. If u is a dual number, coefficients carry their slopes too."""
-
-    __slots__ = ("_data", "_time", "gradient", "u")
-
-    def __init__(self, data: PointData, time: float, u: Any, gradient: Any = None) -> None:
-        self._data, self._time, self.u, self.gradient = data, time, u, gradient
-
-    def __call__(self, coefficient: Coefficient) -> Any:
-        found = self._data.of(coefficient)
-        return found if isinstance(found, ndarray) else found.at(self._time, self.u)
-
-    def spread(self, total: Coefficient) -> Any:
-        return self(total) / self._data.measures_for(total)
-
-    def integral(self, coefficient: Coefficient) -> Any:
-        if isinstance(self.u, Dual):  # only a run by steps needs the value, and it asks without slopes
-            return Dual(0.0, {VALUE: PointValues(self._data, self._time, self.u.value)(coefficient)})
-        content = self._data.content_of(coefficient)
-        return self(coefficient) * self.u if content is None else content(self.u)
-
-
 class _Changing:
-    """A coefficient that depends on the time or on u at these points."""
+    """A coefficient that depends on the time or on the solution at these points."""
 
     def __init__(self, owner: PointData, on_mesh: CoefficientOnMesh, formulas: list, used: set[str]) -> None:
-        self._chunks, self._faults, self._typical = owner.chunks, owner.faults, owner.data.typical_u
-        self._on_mesh, self._variables, self._uses_u = on_mesh, owner.variables, SOLUTION in used
+        self._chunks, self._faults, self._typical = owner.chunks, owner.faults, owner.typical_u
+        self._on_mesh, self._variables = on_mesh, owner.variables
+        self.variables = {name: one for name, one in owner.problem.variables.items() if name in used}
+        self._typical_of = {name: on_mesh.scope.values.get(name, 0.0) for name in self.variables}
         is_plain = len(formulas) == 1 and isinstance(formulas[0], Expression) and not on_mesh.is_tensor
         self.plain: Any = formulas[0] if is_plain else None  # the one scalar formula, which needs no dispatch
         self._prepared: dict[object, Prepared | None] = {}
@@ -137,48 +153,55 @@ class _Changing:
         used = {name for one in expressions_in(formulas) for name in on_mesh.scope.depends_on(one)} & {*owner.variables}
         return cls(owner, on_mesh, formulas, used) if used else None
 
-    def at(self, time: float, u: Any) -> Any:
-        if not self._uses_u:
+    def at(self, time: float, state: State) -> Any:
+        """Return the values, with their slopes if the variables are dual numbers."""
+        if not state:
             if time != self._last_time:
-                self._last_time, self._last = time, self._gathered(self._valid, time, 0.0)
+                self._last_time, self._last = time, self._gathered(self._valid, time, state)
             return self._last
-        values = self._gathered(self._valid, time, value_of(u))
-        if not isinstance(u, Dual):
-            return values
-        return Dual(values, {VALUE: self._gathered(self._slopes, time, u.value, is_checked=False)})
+        plain = {name: value_of(number) for name, number in state.items()}
+        values = self._gathered(self._valid, time, plain)
+        return chained(values, state, lambda by: self._gathered(partial(self._slopes, by), time, plain, False))
 
-    def _gathered(self, scalars: Callable[..., ndarray], time: float, u: Any, is_checked: bool = True) -> ndarray:
+    def _gathered(self, scalars: Callable[..., ndarray], time: float, state: State, is_checked: bool = True) -> ndarray:
         if self.plain is not None:
-            return scalars(self.plain, _ALL, time, u)
+            return scalars(self.plain, _ALL, time, state)
 
         def in_region(expression: Expression, _: CellPoints, places: Places) -> ndarray:
-            return scalars(expression, places, time, u[:, places] if self._uses_u else u)
+            return scalars(expression, places, time, {name: _only(values, places) for name, values in state.items()})
 
-        return self._on_mesh.at(self._chunks[0], in_region, is_checked)
+        return self._on_mesh.at(self._chunks[0], in_region, is_checked, max(map(len, state.values()), default=1))
 
     def _in_chunks(self, values_at: Callable[..., ndarray], expression: Expression, places: Places) -> ndarray:
         first, *others = (values_at(expression, points, places) for points in self._chunks)
         return np.concatenate([first, *others], axis=-1) if others and first.size > 1 else first
 
-    def unchecked(self, expression: Expression, places: Places, time: float, u: Any, is_slope: bool = False) -> ndarray:
-        key = expression, is_slope, places is _ALL or np.asarray(places).tobytes()
+    def unchecked(
+        self, expression: Expression, places: Places, time: float, state: State, by: str | None = None
+    ) -> ndarray:
+        """Evaluate one expression, or its derivative by a variable."""
+        key = expression, by, places is _ALL or np.asarray(places).tobytes()
         if key not in self._prepared:
-            separated, given = self._on_mesh.separated(expression, self._variables, is_slope), self._on_mesh.as_given
+            separated, given = self._on_mesh.separated(expression, self._variables, by), self._on_mesh.as_given
             self._prepared[key] = separated and separated.prepared(
                 lambda part: self._in_chunks(partial(given, finite=False), part, places)
             )
         prepared = self._prepared[key]
-        return np.atleast_2d(prepared({TIME: time, SOLUTION: u}) if prepared else 0.0)
+        return np.atleast_2d(prepared({TIME: time, **state}) if prepared else 0.0)
 
-    def _valid(self, expression: Expression, places: Places, time: float, u: Any) -> ndarray:
+    def _valid(self, expression: Expression, places: Places, time: float, state: State) -> ndarray:
         """Evaluate one expression, with a stand-in wherever the state makes it invalid."""
-        on_mesh, of_u = self._on_mesh, self._uses_u and SOLUTION in expression.names
-        if not of_u and (self.plain is None or expression in (on_mesh.curved or ())):
+        on_mesh, of_state = self._on_mesh, not expression.names.isdisjoint(state)
+        if not of_state and (self.plain is None or expression in (on_mesh.curved or ())):
             return self._at_instant(expression, places, time)
-        values = self.unchecked(expression, places, time, u)
+        values = self.unchecked(expression, places, time, state)
         if not (np.isfinite(values.sum()) and (on_mesh.sign is None or values.min() > 0)):
-            values = self._mended(expression, places, time, u) if of_u else self._at_instant(expression, places, time)
-        return self._with_detail(expression, places, values) if of_u and on_mesh.sampled else values
+            values = (
+                self._mended(expression, places, time, state)
+                if of_state
+                else self._at_instant(expression, places, time)
+            )
+        return self._with_detail(expression, places, values) if of_state and on_mesh.sampled else values
 
     def _at_instant(self, expression: Expression, places: Places, time: float) -> ndarray:
         """Evaluate an expression that is free of u the slow way, which says what is wrong with a value."""
@@ -190,22 +213,29 @@ class _Changing:
             return np.concatenate([on_mesh.at(points) for points in self._chunks], axis=-1)
         return on_mesh.scalars(expression, self._chunks[0], places)
 
-    def _mended(self, expression: Expression, places: Places, time: float, u: ndarray) -> ndarray:
+    def _mended(self, expression: Expression, places: Places, time: float, state: State) -> ndarray:
         """Mirror a value of the wrong sign or cut it off at zero, both of which keep the residual continuous."""
-        sign = self._on_mesh.sign_of(expression)
+        sign, typical = self._on_mesh.sign_of(expression), self._typical_of | {SOLUTION: _only(self._typical, places)}
+        shown = SOLUTION if SOLUTION in expression.names else min(expression.names.intersection(state))
 
         def pulled(share: float) -> ndarray:
-            return self.unchecked(expression, places, time, u + share * (self._typical - u))
+            moved = {name: values + share * (typical[name] - values) for name, values in state.items()}
+            return self.unchecked(expression, places, time, moved)
 
         def is_valid(values: ndarray) -> ndarray:
             return np.isfinite(values) & (sign is None or (values >= 0 if sign.allows_zero else values > 0))
 
-        values, at = np.broadcast_arrays(pulled(0), u)
+        values, at = np.broadcast_arrays(pulled(0), state[shown])
         # A zero at the very edge of the valid range, as of k = u at u = 0, is no fault.
         if (wrong := ~is_valid(np.where(values == 0, pulled(_PULLS[0]), values))).any():
             demand = sign.demand if sign and np.isfinite(values).all() else "a finite number"
+            points = self._chunks[0]
+            field = points.mesh.fields[points.mesh.cell_fields[points.cells[places][0]]]
+            name = as_typed(self.variables[shown], field)
             self._faults.append(
-                Fault(expression.key, demand, values[wrong], at[wrong], lambda: is_valid(pulled(_UNDERSHOOT))[wrong])
+                Fault(
+                    expression.key, demand, values[wrong], name, at[wrong], lambda: is_valid(pulled(_UNDERSHOOT))[wrong]
+                )
             )
         if sign is not None:
             values = np.where(np.isfinite(values), values.clip(min=0) if sign.allows_zero else np.abs(values), np.nan)
@@ -217,10 +247,10 @@ class _Changing:
             raise self._faults[-1].error(_ALL, "Check its sign and formula.")
         return values
 
-    def _slopes(self, expression: Expression, places: Places, time: float, u: ndarray) -> ndarray:
-        slopes = np.nan_to_num(self.unchecked(expression, places, time, u, is_slope=True), posinf=0, neginf=0)
+    def _slopes(self, by: str, expression: Expression, places: Places, time: float, state: State) -> ndarray:
+        slopes = np.nan_to_num(self.unchecked(expression, places, time, state, by), posinf=0, neginf=0)
         if self._on_mesh.sign is not None and not self._on_mesh.is_tensor and self._faults:
-            is_negative = self.unchecked(expression, places, time, u) < 0
+            is_negative = self.unchecked(expression, places, time, state) < 0
             slopes = np.where(is_negative, 0 if self._on_mesh.sign.allows_zero else -slopes, slopes)
         return self._with_detail(expression, places, slopes, is_slope=True) if self._on_mesh.sampled else slopes
 
@@ -233,3 +263,7 @@ class _Changing:
         is_scaled = (plain != 0) & (on_mesh.sign is not None)
         shifted = values if is_slope else values + averaged - plain
         return np.where(is_scaled, values * averaged / np.where(is_scaled, plain, 1), shifted)
+
+
+def _only(values: Any, places: Places) -> Any:
+    return values[..., places] if np.shape(values)[-1:] > (1,) else values

@@ -1,7 +1,8 @@
 """A boundary value problem on a mesh. It knows nothing of case files."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,35 +11,26 @@ from numpy import ndarray
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.scope import Given
 from pfem.base.expressions.switches import Breaks, Switches
-from pfem.base.expressions.syntax import SOLUTION, TIME
+from pfem.base.expressions.syntax import GRADIENT_NAMES, SOLUTION, TIME, VARIABLES, expressions_in
+from pfem.base.expressions.variables import FieldVariable
 from pfem.base.parallel.cached import cached_property
-from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, expressions_in
+from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
 from pfem.fem.integrand import Integrand
+from pfem.fem.point_state import PointState, SolutionState
 from pfem.fem.point_values import PointData
 from pfem.fem.selections import Group, Selections, off_axis
 from pfem.fem.space import Space
 from pfem.fem.terms import Density, PointSource, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
-from pfem.mesh.locate import Locator
 from pfem.mesh.mesh import Mesh, Placement
+from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.smooth.shape import locator_for
 
 # A run in time poses many problems on the same cells.
 _SOURCE_VERTICES: WeakKeyDictionary[Placement, dict[tuple, ndarray]] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True, eq=False)
-class SolutionState:
-    """A function u on a mesh."""
-
-    space: Space
-    values: ndarray
-
-    def at(self, points: CellPoints) -> ndarray:
-        """Return its values (q, cells)."""
-        return points.interpolate(self.space.degree, self.values[self.space.cell_dofs[points.cells].T])
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +82,7 @@ class Problem:
     curved: frozenset[Expression] = frozenset()  # the data whose jumps the mesh follows only roughly
     moving: frozenset[Expression] = frozenset()  # those whose jumps move with uncertain inputs, and are not cut along
     sources: tuple[PointSource, ...] = ()
+    initial: Coefficient | None = None  # the state at t = 0, of the fields that are given one
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
     probes: tuple[tuple[float, ...], ...] = ()  # the points that quantities are asked at
@@ -103,18 +96,64 @@ class Problem:
     def on(self, mesh: Mesh) -> "Problem":
         return self if mesh is self.mesh else replace(self, mesh=mesh, state=None)
 
+    def carried(self, refinement: RefinementMap) -> "Problem":
+        """Return the problem on a finer mesh, with its state."""
+        if self.state is None or refinement.fine is self.mesh:
+            return self.on(refinement.fine)
+        space = Space(refinement.fine, self.state.space.degree)
+        return self.on(space.mesh).about(space, space.interpolation(self.state.space, refinement) @ self.state.values)
+
     @cached_property
     def nonlinear_terms(self) -> tuple[Term, ...]:
         """The terms that a symmetric matrix and a load cannot stand for at all states."""
         return tuple(
             term
             for term in self.terms
-            if not term.structure.is_linear or any(one.uses_u(self.scope) for one in term.coefficients)
+            if not term.structure.is_linear or any(one.variables(self.scope) for one in term.coefficients)
         )
 
     @property
     def is_nonlinear(self) -> bool:
-        return bool(self.nonlinear_terms)
+        """Whether it is solved by corrections to a state, as advection and several fields are too."""
+        return bool(self.nonlinear_terms) or self.mesh.is_stacked
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether it is linear after all, and only not symmetric, so that one correction is exact."""
+        is_carried = all(hasattr(term, "velocity") for term in self.nonlinear_terms)
+        return self.is_unsymmetric and is_carried and not self.variables
+
+    @cached_property
+    def variables(self) -> dict[str, FieldVariable]:
+        """The names by which its coefficients use the solution."""
+        return {
+            name: one
+            for term in self.terms
+            for datum in term.coefficients
+            for name, one in datum.variables(self.scope).items()
+        }
+
+    @cached_property
+    def flux_terms(self) -> list[Any]:
+        return [term for term in self.terms if hasattr(term, "flux") and term.boundary is None]
+
+    def _uses_own(self, term: Term, kinds: Collection[str]) -> bool:
+        used = (one for datum in term.coefficients for one in datum.variables(self.scope).values())
+        return any(not field and kind in kinds for field, kind in used)
+
+    @cached_property
+    def has_gradient_law(self) -> bool:
+        return any(self._uses_own(term, GRADIENT_NAMES) for term in self.flux_terms)
+
+    @cached_property
+    def has_advection(self) -> bool:
+        return any(hasattr(term, "velocity") for term in self.terms)
+
+    @cached_property
+    def is_unsymmetric(self) -> bool:
+        """Whether its solves need the strong part of the Jacobian, or must keep the scales of its fields apart."""
+        sources = (term for term in self.terms if hasattr(term, "source"))
+        return self.mesh.is_stacked or self.has_advection or any(self._uses_own(one, VARIABLES[1:]) for one in sources)
 
     @cached_property
     def switches(self) -> dict[Term, Switches]:
@@ -124,13 +163,15 @@ class Problem:
             breaks: Breaks = (
                 "sharp" if not self.has_moving_fronts else "abrupt" if hasattr(term, "source") else "narrow"
             )
-            data = [one for datum in term.coefficients if datum.uses_u(self.scope) for one in datum.expressions]
-            found[term] = Switches(self.scope, data, [SOLUTION], breaks)
+            data = [one for datum in term.coefficients if datum.variables(self.scope) for one in datum.expressions]
+            found[term] = Switches(self.scope, data, self.variables, breaks)
         return {term: switches for term, switches in found.items() if switches}
 
     @cached_property
-    def typical_u(self) -> float:
-        return float(self.scope.values.get(SOLUTION, 0.0))  # type: ignore[arg-type]
+    def typical_values(self) -> ndarray:
+        """For each field, the value that stands for it until there is a solution."""
+        names = [SOLUTION, *(f"{field}.{SOLUTION}" for field in self.mesh.fields[1:])]
+        return np.array([self.scope.values.get(name, 0.0) for name in names], dtype=float)
 
     def about(self, space: Space, values: ndarray) -> "Problem":
         """Return the linear problem whose residual at these values is the true one. A linear one stays as it is."""
@@ -152,7 +193,9 @@ class Problem:
         found = {id(term): set(term.structure.densities) for term in self.terms}
         for term in self.terms:
             if hasattr(term, "source") and any(term is one for one in self.nonlinear_terms):
-                found[id(term)] |= {"mass", "load"}
+                found[id(term)] |= {"mass", "load"} if self._uses_own(term, VARIABLES) else {"load"}
+            if hasattr(term, "flux") and self._uses_own(term, GRADIENT_NAMES):
+                found[id(term)] |= {"diffusion", "imposed"}
             if hasattr(term, "stored") and self.rate:
                 found[id(term)].add("mass")
         return found
@@ -160,6 +203,9 @@ class Problem:
     def densities_of(self, term: Term) -> set[Density]:
         """Return the densities that one of this problem's terms adds to."""
         return self._densities[id(term)]
+
+    def has_load(self, term: Term) -> bool:
+        return not self.densities_of(term).isdisjoint(("load", "imposed"))
 
     def with_values(self, values: Mapping[str, Given]) -> "Problem":
         """Return the problem with other values of some inputs, and with the groups that those choose."""
@@ -176,7 +222,7 @@ class Problem:
                 self.scope,
                 None if holder.boundary else self.curved,
                 self.is_reference,
-                follows_state=self.state is not None and coefficient.uses_u(self.scope),
+                follows_state=self.state is not None and bool(coefficient.variables(self.scope)),
             )
             for holder in holders
             for coefficient in holder.coefficients
@@ -215,10 +261,14 @@ class Problem:
     def source_vertices(self) -> ndarray:
         if not self.sources:
             return np.empty(0, dtype=int)
-        mesh, points = self.mesh, tuple(source.point for source in self.sources)
+        mesh, points = self.mesh, tuple((source.field, source.point) for source in self.sources)
         if points not in (known := _SOURCE_VERTICES.setdefault(mesh.placement, {})):
-            sites = Locator(mesh).locate(points)
-            known[points] = mesh.cells[sites.cells, mesh.kind.shape(1, sites.local).argmax(axis=1)]
+            vertices = np.empty(len(points), dtype=int)
+            for number in {source.field for source in self.sources}:
+                rows = [row for row, source in enumerate(self.sources) if source.field == number]
+                sites = locator_for(mesh, number).locate([self.sources[row].point for row in rows])
+                vertices[rows] = mesh.cells[sites.cells, mesh.kind.shape(1, sites.local).argmax(axis=1)]
+            known[points] = vertices
         return known[points]
 
     @cached_property
@@ -279,15 +329,8 @@ class Problem:
 
     def integrand(self, points: CellPoints, terms: tuple[Term, ...] | None = None) -> Integrand:
         """Return the densities of all cell terms, unless others are given."""
-        state, count = self.state, len(points.cells)
-        return Integrand(
-            PointData(self, [points]),
-            self.cell_terms if terms is None else terms,
-            self.nonlinear_terms,
-            lambda: state.at(points) if state else np.full((1, count), self.typical_u),
-            lambda: state.space.gradients(state.values, points) if state else np.zeros((self.mesh.dim, 1, count)),
-            self.rate,
-        )
+        state = PointState(PointData(self, [points]), self.state)
+        return Integrand(state, self.cell_terms if terms is None else terms, self.rate)
 
     @cached_property
     def conductivities(self) -> ndarray:
@@ -357,12 +400,14 @@ class Problem:
 
     def matrix_order(self, degree: int, affine: bool) -> int:
         """Return the lowest quadrature order that is exact for constant coefficients on affine cells, or two more."""
-        gradients_only = self.mesh.kind.is_simplex and not self.has("mass")
+        sources = [term for term in self.nonlinear_terms if hasattr(term, "source") and term.boundary is None]
+        gradients_only = self.mesh.kind.is_simplex and not self.has("mass") and not sources
         inexact = not affine or self.varies("diffusion", "mass")
+        inexact = inexact or any(self.values_of(one).varies for term in sources for one in term.coefficients)
         return 2 * (degree - gradients_only + inexact) + self.axisymmetric
 
     def load_order(self, degree: int, affine: bool) -> int:
-        if self.varies("load"):
+        if self.varies("load", "imposed"):
             return 2 * degree + 2 * (self.mesh.dim < 3 or not self.mesh.kind.is_simplex)
         return degree + self.axisymmetric if affine else 2 * degree + 1 + self.axisymmetric
 

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from dataclasses import field as member
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy import ndarray
 from pfem.base.expressions import Expression
 from pfem.base.expressions.switches import Switch, U
 from pfem.errors import InputError
-from pfem.fem.corner_gradient import corner_gradient
+from pfem.fem.corner_gradient import CornerGradient, corner_gradient
 from pfem.fem.cut_rules import CutRule, cut_rules
 from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
@@ -56,8 +57,9 @@ class Functional:
 
 @dataclass(frozen=True)
 class QuantityOfInterest(ABC):
-    key: str = field(compare=False)  # its place in the case, for messages
-    of: Expression | None = field(default=None, kw_only=True)  # None stands for u
+    key: str = member(compare=False)  # its place in the case, for messages
+    of: Expression | None = member(default=None, kw_only=True)  # None stands for u
+    field: int = member(default=0, kw_only=True)  # the number of the one that is its u
 
     @property
     def is_linear(self) -> bool:
@@ -97,11 +99,11 @@ class QuantityOfInterest(ABC):
 @dataclass(frozen=True)
 class PointValue(QuantityOfInterest):
     point: tuple[float, ...]
-    known_site: LocatedPoints | None = field(default=None, compare=False)
+    known_site: LocatedPoints | None = member(default=None, compare=False)
 
     def site(self, space: Space) -> LocatedPoints:
         try:
-            return self.known_site or space.locator.locate(np.array([self.point]))
+            return self.known_site or space.locator_of(self.field).locate(np.array([self.point]))
         except InputError as error:
             raise InputError(f"{self.key}: {error}") from None
 
@@ -109,21 +111,25 @@ class PointValue(QuantityOfInterest):
         if self.of is None:
             return value_at(system.space, self.site(system.space))
         observed, space = self._observed(self.of, system, values), system.space
-        corner = corner_gradient(system.problem, space, self.site(space)) if observed.uses_gradient else None
-        if corner is None:
+        if (corner := self._corner(observed)) is None:
             return _observed_at(observed)
         vars(observed)["gradient"] = (corner.rows @ values + corner.constants)[:, None, None]
-        by_u, by_gradient = observed.slopes()
-        weights = by_u.item() * value_at(space, self.site(space)).weights + by_gradient.ravel() @ corner.rows
+        at_site, slopes = value_at(space, self.site(space)).weights, observed.slopes().items()
+        weights = sum(
+            (one.item() * (at_site if by.axis is None else corner.rows[by.axis]) for by, one in slopes), 0 * at_site
+        )
         return Functional(weights, float(observed.values.item() - weights @ values), self.site(space), is_on_walls=True)
 
     def value(self, system: Discretisation, values: ndarray) -> float:
         observed = self._observed(self.of, system, values) if self.of else None
-        if observed is None or (
-            observed.uses_gradient and corner_gradient(system.problem, system.space, self.site(system.space))
-        ):
+        if observed is None or self._corner(observed):
             return super().value(system, values)
         return float(observed.values[0, 0])
+
+    def _corner(self, observed: Observed) -> CornerGradient | None:
+        problem, space = observed.problem, observed.space
+        is_plain = not (observed.uses_other_fields or problem.has("imposed") or problem.mesh.is_stacked)
+        return corner_gradient(problem, space, self.site(space)) if observed.uses_gradient and is_plain else None
 
     def _observed(self, of: Expression, system: Discretisation, values: ndarray) -> Observed:
         site = self.site(system.space)
@@ -172,7 +178,7 @@ def _observed(of: Expression, rule: Quadrature, space: Space, values: ndarray) -
 def _cut(chunk: Quadrature, switches: list[Switch], space: Space, values: ndarray) -> Iterator[CutRule]:
     def evaluate(switch: Switch, points: CellPoints) -> ndarray:
         observed = Observed(switch.part, chunk.problem, space, values, points, chunk.facet)
-        return observed.u if switch.part is U else observed.at(observed.u, observed.gradient, finite=False)
+        return observed.u if switch.part is U else observed.unchecked()
 
     return cut_rules(chunk, switches, evaluate, space.degree)
 
@@ -196,7 +202,7 @@ class Integral(OverGroup):
             weights = integral_weights(system.problem, space, self.group)
             return Functional(weights / weights.sum() if self.is_average else weights)
         sums = self._sums(system, values, with_weights=True)
-        weights = np.bincount(space.cell_dofs[sums.cells].ravel(), sums.weights.ravel(), space.size)
+        weights = np.bincount(space.field_dofs(sums.cells).ravel(), sums.weights.ravel(), space.size)
         scale = sums.measures.sum() if self.is_average else 1
         return Functional(weights / scale, float(sums.totals.sum() - weights @ values) / scale)
 
@@ -226,7 +232,7 @@ class Integral(OverGroup):
     def _sums(self, system: Discretisation, values: ndarray, with_weights: bool) -> _Sums:
         space, of = system.space, self.of
         assert of is not None
-        switches = switches_of(of, system.problem, values)
+        switches = switches_of(of, system.problem, space, values)
 
         def summed(rule: Quadrature) -> _Sums:
             observed, measures = _observed(of, rule, space, values), rule.measures * self._shares(rule)
@@ -278,7 +284,7 @@ class Extreme(OverGroup):
         def heights(points: CellPoints, facet: int | None) -> ndarray:
             return self.sign * Observed(of, problem, space, values, points, facet).values
 
-        switches, members = switches_of(of, problem, values), self.group.members(problem.mesh)
+        switches, members = switches_of(of, problem, space, values), self.group.members(problem.mesh)
         cuts = [
             cut for chunk in (self._chunks(system) if switches else ()) for cut in _cut(chunk, switches, space, values)
         ]
@@ -286,7 +292,9 @@ class Extreme(OverGroup):
         near_fronts = [(rule.points, rule.facet) for rule in rules]
         peak = highest_point(heights, problem.mesh, self.group.role, members, space.degree, near_fronts)
         functional = _observed_at(observed := Observed(of, problem, space, values, *peak))
-        of_u_alone = switches and switches[0].part is U and not (observed.uses_gradient or problem.scope.varies(of))
+        of_u_alone = (
+            switches and switches[0].part is U and len(observed.variables) == 1 and not problem.scope.varies(of)
+        )
         # An extreme at a break in u goes wherever that value of u does, and stays as it is.
         if of_u_alone and np.abs(switches[0].levels - observed.u.item()).min() <= _ON_A_FRONT * np.ptp(values):
             return replace(functional, weights=0 * functional.weights, constant=observed.values.item())
@@ -367,8 +375,8 @@ class Flow(QuantityOfInterest):
 
 
 def _observed_at(observed: Observed) -> Functional:
-    space, points, weights = observed.space, observed.points, np.zeros(observed.space.size)
-    weights[space.cell_dofs[points.cells]] = observed.weights(1.0)
+    space, points = observed.space, observed.points
+    weights = np.bincount(space.field_dofs(points.cells)[0], observed.weights(1.0)[0], space.size)
     constant = float(observed.values[0, 0] - weights @ observed.nodal)
     return Functional(weights, constant, LocatedPoints(points.cells, points.local), observed=observed)
 

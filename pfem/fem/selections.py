@@ -19,14 +19,15 @@ REST, _AXIS = "rest", "axis"
 
 @dataclass(frozen=True)
 class Group:
-    """Regions or boundaries of a mesh, by its own names. With no name, it is all cells or all outer sides."""
+    """Regions or boundaries of a mesh, by its own names. With no name, it is all that a field has of either."""
 
     role: Role
     names: tuple[str, ...] = ()
+    field: int = 0
 
     def members(self, mesh: Mesh) -> ndarray:
         if not self.names:
-            return np.arange(mesh.n_cells) if self.role == "region" else mesh.exterior
+            return mesh.cells_of(self.field) if self.role == "region" else mesh.sides_of(self.field, mesh.exterior)
         groups = [(mesh.regions if self.role == "region" else mesh.boundaries)[name] for name in self.names]
         return groups[0] if len(groups) == 1 else np.unique(np.concatenate(groups))
 
@@ -39,6 +40,7 @@ class Selection:
     name: str
     role: Role
     where: Expression
+    is_pending: bool = False  # it may hold only on the rim of a further field, which is judged by itself
 
     @property
     def mark(self) -> str:
@@ -102,16 +104,25 @@ class Selections:
         for selection, datum in zip(self.chosen, self.data(mesh, scope), strict=True):
             if only is None or selection.where in only:
                 places = centres if datum.role == "region" else wall_centres(mesh, datum.members)
-                groups[datum.role][selection.name] = members = datum.members[_holds(datum, places)]
+                members = datum.members[_holds(datum, places)]
+                groups[datum.role] |= _by_field(mesh, selection.name, datum.role, members)
                 may_lie_between = datum.role == "region" and selection.where in moving
-                if not len(members) and not (may_lie_between and (only is not None or datum.bounds().jumps.any())):
+                if len(members) or selection.is_pending:
+                    continue
+                if not (may_lie_between and (only is not None or datum.bounds().jumps.any())):
                     raise _empty(datum)
         if self.claimed is not None:
             claimed = np.concatenate([mesh.outer[:0], *(groups["boundary"][name] for name in self.claimed)])
-            groups["boundary"][REST] = rest = np.setdiff1d(off_axis(mesh, mesh.exterior), claimed)
+            rest = np.setdiff1d(off_axis(mesh, mesh.exterior), claimed)
+            groups["boundary"] |= _by_field(mesh, REST, "boundary", rest)
             if not len(rest):
                 raise InputError("boundaries.rest: the other conditions claim every outer facet. Remove this table.")
         return mesh.with_groups(groups["region"], groups["boundary"])
+
+
+def _by_field(mesh: Mesh, name: str, role: Role, members: ndarray) -> dict[str, ndarray]:
+    fields = mesh.cell_fields[members if role == "region" else mesh.split_sides(members).cells]
+    return {mesh.group_name(name, number): members[fields == number] for number in range(len(mesh.fields))}
 
 
 def with_axis(mesh: Mesh) -> Mesh:

@@ -22,7 +22,7 @@ def conductivity_at(problem: Problem, space: Space, sites: LocatedPoints, u: nda
     found = []
     for batch in np.array_split(np.arange(len(sites)), len(sites) * len(nodes) // CHUNK_NUMBERS + 1):
         integrand = problem.integrand(CellPoints(problem.mesh, sites.cells[batch], nodes))
-        values = integrand.at_u(u[None, batch]).diffusion
+        values = integrand.at_u(u[None, batch]).conductivity
         if values.shape[-2] > 1:
             weights = kind.shape(degree, kind.centre + (sites.local[batch] - kind.centre) / _INSET)
             values = np.einsum("...qn,nq->...n", values, weights)[..., None, :]

@@ -1,5 +1,8 @@
 """Continuous piecewise polynomials on a mesh."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
@@ -13,7 +16,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import Pieces, piece_labels
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
-from pfem.mesh.smooth.shape import ShapeLocator
+from pfem.mesh.smooth.shape import locator_for
 from pfem.mesh.topology import number_keys
 
 
@@ -35,8 +38,43 @@ class Space:
         return self.cell_dofs.shape[1]
 
     @cached_property
+    def _locators(self) -> dict[int, Locator]:
+        return {}
+
+    def locator_of(self, field: int) -> Locator:
+        return self._locators.get(field) or self._locators.setdefault(field, locator_for(self.mesh, field))
+
+    @property
     def locator(self) -> Locator:
-        return ShapeLocator(self.mesh)
+        """The locator of the main field."""
+        return self.locator_of(0)
+
+    @cached_property
+    def node_fields(self) -> ndarray:
+        """The number of each node's field."""
+        fields = np.zeros(self.size, dtype=np.int8)
+        if self.mesh.is_stacked:
+            fields[self.cell_dofs] = self.mesh.cell_fields[:, None]
+        return fields
+
+    def twin_dofs(self, cells: ndarray, field: str) -> ndarray:
+        """Return the nodes (cells, nodes) of a field's copies of these cells. With no name, those are their own."""
+        return self.cell_dofs[self.mesh.twins_in(field, cells) if field else cells]
+
+    def field_dofs(self, cells: ndarray) -> ndarray:
+        """Return the nodes of each cell, followed by those of its copy in each field if there are several."""
+        names = ["", *(self.mesh.fields if self.mesh.is_stacked else ())]
+        return np.hstack([self.twin_dofs(cells, name) for name in names])
+
+    def by_field(self, values: ndarray, reduction: Callable[[ndarray], Any]) -> ndarray:
+        """Reduce the values of each field to one number, such as their range, as (fields,)."""
+        if not self.mesh.is_stacked:
+            return np.array([reduction(values)])
+        return np.array([reduction(values[self.node_fields == field]) for field in range(len(self.mesh.fields))])
+
+    def at_nodes(self, of_fields: ndarray) -> Any:
+        """Give each node the number of its field. With one field, that stays one number."""
+        return of_fields[self.node_fields] if self.mesh.is_stacked else float(of_fields[0])
 
     @cached_property
     def pieces(self) -> Pieces:

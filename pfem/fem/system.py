@@ -6,14 +6,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
+from pfem.base.parallel import thread_sum
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.assembly import assemble_matrix
 from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
 from pfem.fem.fronts import Front, fronts_of
-from pfem.fem.integrate import load_vector, over_cells
-from pfem.fem.jacobian import JacobianRest
+from pfem.fem.integrate import Quadrature, over_cells, summed_moments
+from pfem.fem.jacobian import JacobianRest, Piece, stabilising_pieces
 from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -55,15 +56,26 @@ class Discretisation(ABC):
     @cached_property
     def jacobian_rest(self) -> JacobianRest | None:
         """The Jacobian less the matrix, or None where the matrix is all of it."""
-        return (JacobianRest(self.problem, self.space, self.fronts) or None) if self.problem.state else None
+        if self.problem.state is None:
+            return None
+        return JacobianRest(self.problem, self.space, self.fronts, self.stabilisation) or None
+
+    @cached_property
+    def stabilisation(self) -> list[Piece]:
+        return stabilising_pieces(self.problem, self.space) if self.problem.state else []
+
+    @cached_property
+    def damping(self) -> ndarray | float:
+        """What the stabilisation takes from the load."""
+        if not self.stabilisation:
+            return 0.0
+        return thread_sum(self.space.size, lambda one: one.product(self.problem.state.values), self.stabilisation)  # type: ignore[union-attr]
 
     @cached_property
     def cell_loads(self) -> dict[Term, ndarray]:
         """The load of each cell term that has one."""
         problem, space = self.problem, self.space
-        loads = {
-            term: term_load(problem, space, term) for term in problem.cell_terms if "load" in problem.densities_of(term)
-        }
+        loads = {term: term_load(problem, space, term) for term in problem.cell_terms if problem.has_load(term)}
         for front in (front for front in self.fronts if front.sides is None):
             np.add.at(
                 loads.setdefault(front.term, np.zeros(space.size)), space.cell_dofs[front.cells], front.loads(space)
@@ -74,8 +86,16 @@ class Discretisation(ABC):
     def load(self) -> ndarray:
         problem = self.problem
         at_points = np.bincount(problem.source_vertices, problem.source_rates, self.space.size)
-        load = sum(self.cell_loads.values(), self.boundary.load + at_points)
+        load = sum(self.cell_loads.values(), self.boundary.load + at_points - self.damping)
         return load if self.storing is None else load - self.storing
+
+    @cached_property
+    def linear_embedding(self) -> sp.csr_array | None:
+        """The unknowns of degree 1 inside those of a higher degree: the first coarsening for multigrid."""
+        linear = self.dofs.on_first(len(self.space.mesh.points))
+        if self.space.degree == 1 or not linear.count:
+            return None
+        return self.dofs.embedding(self.space.linear_embedding, linear)
 
     def jacobian(self, values: ndarray, is_transposed: bool = False) -> ndarray:
         """Multiply values at all nodes by the whole Jacobian, or by its transpose."""
@@ -120,14 +140,6 @@ class System(Discretisation):
     def b(self) -> ndarray:
         return self.dofs.restrict(self.load - self.matrix @ self.dofs.offsets)
 
-    @cached_property
-    def linear_embedding(self) -> sp.csr_array | None:
-        """The unknowns of degree 1 inside those of a higher degree: the first coarsening for multigrid."""
-        linear = self.dofs.on_first(len(self.space.mesh.points))
-        if self.space.degree == 1 or not linear.count:
-            return None
-        return self.dofs.embedding(self.space.linear_embedding, linear)
-
 
 class MatrixFreeSystem(Discretisation):
     """The equations of the reference, whose matrix would cost more than all the rest of a run."""
@@ -152,11 +164,17 @@ class MatrixFreeSystem(Discretisation):
 
 
 def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None = None) -> ndarray:
-    """Return ∫ load v for one cell term."""
+    """Return ∫ load v + imposed·∇v for one cell term."""
     # The load of a nonlinear term holds its mass times u, so the two must share a rule.
     order = problem.matrix_order if term in problem.nonlinear_terms else problem.load_order
     chunks = over_cells(problem, lambda affine: order(space.degree, affine), space.dofs_per_cell + 4, cells)
-    return load_vector(space, chunks, lambda chunk: problem.integrand(chunk.points, (term,)).load)
+
+    def moments(chunk: Quadrature) -> ndarray:
+        at, densities = problem.integrand(chunk.points, (term,)), problem.densities_of(term)
+        found = chunk.moments(space, at.load if "load" in densities else 0.0)
+        return found if at.imposed is None else found + chunk.flux_moments(space, at.imposed)
+
+    return summed_moments(space, chunks, moments)
 
 
 def count_unknowns(problem: Problem, space: Space) -> int:

@@ -15,10 +15,10 @@ import numpy as np
 
 from pfem.base.expressions import Expression
 from pfem.fem.coefficients import Coefficient
-from pfem.fem.dual import GRADIENT, VALUE, Dual, conduct, linear_map, slope_of, value_of
+from pfem.fem.dual import GRADIENT, VALUE, Dual, along, as_vector, conduct, linear_map, slope_of, value_of
 
-# Made linear, the terms have the weak form ∫ diffusion ∇u·∇v + mass u v = ∫ load v.
-Density = Literal["diffusion", "mass", "load"]
+# Made linear, the terms have the weak form ∫ diffusion ∇u·∇v + mass u v = ∫ load v + imposed·∇v.
+Density = Literal["diffusion", "mass", "load", "imposed"]
 DENSITIES: tuple[Density, ...] = ("diffusion", "mass", "load")
 
 
@@ -29,6 +29,9 @@ class Values(Protocol):
     gradient: Any  # (dim, q, cells)
 
     def __call__(self, coefficient: Coefficient) -> Any: ...
+
+    def vector(self, components: tuple[Coefficient, ...]) -> list[Any]:
+        """Return the components along the mesh's axes of a vector that is given along those of its file."""
 
     def spread(self, total: Coefficient) -> Any:
         """Return a coefficient divided by the measure of the region or the boundary that each formula is for."""
@@ -47,6 +50,8 @@ class TermStructure(NamedTuple):
 @dataclass(frozen=True)
 class Term:
     """A subclass has its coefficients as fields, and any of the methods `flux`, `source` and `stored`.
+
+    One that carries u along also gives its `velocity`, by which coarse cells are stabilised.
 
     >>> @dataclass(frozen=True)
     ... class Perfusion(Term):
@@ -69,7 +74,8 @@ class Term:
     @cached_property
     def coefficients(self) -> tuple[Coefficient, ...]:
         values = (getattr(self, member.name) for member in fields(self))
-        return tuple(value for value in values if isinstance(value, Coefficient))
+        listed = (one for value in values for one in (value if isinstance(value, tuple) else (value,)))
+        return tuple(value for value in listed if isinstance(value, Coefficient))
 
     @cached_property
     def structure(self) -> TermStructure:
@@ -77,11 +83,13 @@ class Term:
         densities, is_linear = list[Density](), True
         if hasattr(self, "flux"):
             first, second = (self.flux(_Trial(u)) for u in _TRIAL_STATES)
-            densities, is_linear = ["diffusion"], first.slopes == second.slopes
+            densities += ["diffusion"] * (slope_of(first, GRADIENT) is not None)
+            densities += ["imposed"] * bool(np.any(value_of(first)))
+            is_linear = getattr(first, "slopes", None) == getattr(second, "slopes", None)
         if hasattr(self, "source"):
             first, second = (self.source(_Trial(u)) for u in _TRIAL_STATES)
             slope = slope_of(first, VALUE)
-            is_straight = slope == slope_of(second, VALUE) and slope_of(first, GRADIENT) is None
+            is_straight = slope == slope_of(second, VALUE) and getattr(first, "slopes", {}).keys() <= {VALUE}
             has_load = not is_straight or not np.isclose(value_of(first), (slope or 0) * _TRIAL_STATES[0], 1e-12, 0)
             densities += [*(("mass",) if slope is not None else ()), *(("load",) if has_load else ())]
             is_linear = is_linear and is_straight and (slope or 0) <= 0
@@ -90,7 +98,7 @@ class Term:
     def matrix_coefficients(self) -> Iterator[Coefficient]:
         """Yield the coefficients that the Jacobian depends on, and not the load alone."""
         for coefficient in self.coefficients:
-            if hasattr(self, "flux") or hasattr(self, "stored"):
+            if "diffusion" in self.structure.densities or hasattr(self, "stored"):
                 yield coefficient
             elif "mass" in self.structure.densities:
                 usual, other = (self.source(_Trial(1.0, one)) for one in (None, coefficient))  # type: ignore[attr-defined]
@@ -110,6 +118,9 @@ class _Trial:
     def __call__(self, coefficient: Coefficient) -> float:
         usual = self._known.setdefault(id(coefficient), (2.0 + len(self._known)) ** 0.5)
         return usual * (2 if coefficient is self._changed else 1)
+
+    def vector(self, components: tuple[Coefficient, ...]) -> list[float]:
+        return list(map(self, components))
 
     spread = __call__
 
@@ -133,6 +144,31 @@ def _turned(tensor: Any, degrees: np.ndarray) -> Any:
     angle = np.radians(degrees)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     return linear_map(lambda one: np.einsum("ai...,ij...,bj...->ab...", turn, one, turn), tensor)
+
+
+@dataclass(frozen=True)
+class ImposedFlux(Term):
+    """A flux that needs no gradient, as that of a magnet or of gravity."""
+
+    components: tuple[Coefficient, ...]
+    name = "imposed_flux"
+
+    def flux(self, at: Values) -> Any:
+        return as_vector(at.vector(self.components))
+
+
+@dataclass(frozen=True)
+class Advection(Term):
+    """A loss of b · grad u, where b is the velocity times the fluid's capacity."""
+
+    components: tuple[Coefficient, ...]
+    name = "advection"
+
+    def velocity(self, at: Values) -> list[Any]:
+        return at.vector(self.components)
+
+    def source(self, at: Values) -> Any:
+        return -along(self.velocity(at), at.gradient)
 
 
 @dataclass(frozen=True)
@@ -234,3 +270,4 @@ class PointSource:
     point: tuple[float, ...]
     rate: Expression
     key: str = field(default="source", compare=False)
+    field: int = 0

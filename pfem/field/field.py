@@ -149,9 +149,18 @@ class Field:
     def cell_variance(self) -> ndarray:
         return np.sum(list(self.cell_variances.values()), axis=0)
 
-    def rms_stds(self) -> dict[str, float]:
-        """Return the root mean square over the mesh of `std`, and of each `std_PART`."""
-        weights = self.space.measures / self.space.measures.sum()
+    def rms_stds(self, of_fields: ndarray | None = None) -> dict[str, float]:
+        """Return the root mean square over the mesh of `std`, and of each `std_PART`.
+
+        Among several fields, that is of the main one, or else of them all with these weights.
+        """
+        fields, measures = self.space.mesh.cell_fields, self.space.measures
+        weights = (
+            measures / np.bincount(fields, measures)[fields]
+            if self.space.mesh.is_stacked
+            else measures / measures.sum()
+        )
+        weights *= fields == 0 if of_fields is None else of_fields[fields]
         variances = {"std": self.cell_variance} | {
             f"std_{name}": variance for name, variance in self.cell_variances.items()
         }

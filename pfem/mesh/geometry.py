@@ -82,9 +82,17 @@ class CellPoints:
     mesh: Mesh
     cells: ndarray
     local: ndarray
+    facet: int | None = None  # the one that they lie on in each cell, if they stand for a wall
 
     def only(self, places: ndarray | slice) -> "CellPoints":
-        return CellPoints(self.mesh, self.cells[places], self.local if self.local.ndim == 2 else self.local[:, places])
+        local = self.local if self.local.ndim == 2 else self.local[:, places]
+        return CellPoints(self.mesh, self.cells[places], local, self.facet)
+
+    def in_twins(self, cells: ndarray) -> "CellPoints":
+        """Return the same points in other cells that have the same shapes, whose geometry is not worked out again."""
+        twins = CellPoints(self.mesh, cells, self.local, self.facet)
+        vars(twins).update({name: vars(self)[name] for name in ("inverse", "coordinates") if name in vars(self)})
+        return twins
 
     def _combined(self, tables: ndarray, nodal: ndarray) -> ndarray:
         """Sum tables (..., points, nodes) of shape functions, times values (..., nodes, cells) at the nodes."""
@@ -196,7 +204,7 @@ def side_points(mesh: Mesh, sides: ndarray, order: int) -> Iterator[tuple[ndarra
     for facet in np.unique(facets).tolist():
         places = np.flatnonzero(facets == facet)
         local, weights = facet_rule(mesh.kind, facet, order)
-        yield places, facet, CellPoints(mesh, cells[places], local), weights[:, None]
+        yield places, facet, CellPoints(mesh, cells[places], local, facet), weights[:, None]
 
 
 def side_measures(mesh: Mesh, sides: ndarray, axisymmetric: bool = False) -> ndarray:

@@ -17,6 +17,8 @@ from pfem.mesh.topology import Numbering, Topology
 MAX_CELLS = 50_000_000
 # The name of a user's array starts so, as in expressions. The bare sign holds each cell's place in the file or object.
 GIVEN = "@"
+# The cell arrays of a stacked mesh: the number of each cell's field, and that of its twin among the main field's.
+FIELD, MAIN_CELL = "field_number", "main_cell"
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,7 @@ class Mesh:
     shape: "SmoothShape | None" = None  # of a mesh file whose facets follow curved walls
     stretches: ndarray | None = None  # for each side, what its area gains beyond its nodes' move: see `Motion`
     precision: float = 1e-6  # of the coordinates, as a share of the extent; a file may be single precision
+    fields: tuple[str, ...] = ("u",)  # each has its own copy of the cells: see `mesh.stack`
     keeps_planes: bool = False  # it is a grid of hexes along the axes, to be refined by more planes
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
     # What is derived from the cells and the points. A copy shares these, unless it has other cells or points.
@@ -167,17 +170,78 @@ class Mesh:
 
     def joined_vertices(self, links: Iterable[Link]) -> ndarray:
         """Return, for each vertex, the lowest that is the same one across these links."""
+        return lowest_joined(len(self.points), self._vertex_pairs(links))
+
+    def _vertex_pairs(self, links: Iterable[Link]) -> ndarray:
         pairs = [np.empty((0, 2), dtype=int)]
         for link in links:
             first, second = map(self.side_vertices, self.twin_sides[link.name])
             places = nearest_rows(self.points[first] + link.shift, self.points[second])
             pairs.append(np.stack([first, np.take_along_axis(second, places, axis=1)], axis=2).reshape(-1, 2))
-        return lowest_joined(len(self.points), np.concatenate(pairs))
+        return np.concatenate(pairs)
+
+    @property
+    def has_twins(self) -> bool:
+        """Whether some edges must be cut as others are."""
+        return bool(self.links) or self.is_stacked
 
     @cached_property
     def vertex_classes(self) -> ndarray:
-        """For each vertex, the lowest that is the same one across any link."""
-        return self.joined_vertices(self.links)
+        """For each vertex, the lowest that is the same one across any link, or in another field."""
+        pairs = self._vertex_pairs(self.links)
+        if self.is_stacked:
+            mains = np.empty(len(self.points), dtype=int)
+            mains[self.cells] = self.cells[self.cell_arrays[MAIN_CELL]]
+            pairs = np.concatenate([pairs, np.column_stack([mains, np.arange(len(mains))])])
+        return lowest_joined(len(self.points), pairs)
+
+    @property
+    def is_stacked(self) -> bool:
+        return len(self.fields) > 1
+
+    @property
+    def cell_fields(self) -> ndarray:
+        """The number of each cell's field."""
+        return self.cell_arrays[FIELD] if self.is_stacked else np.broadcast_to(np.int8(0), self.n_cells)
+
+    @cached_property
+    def twin_cells(self) -> ndarray:
+        """For each field and each cell, that field's copy of the cell, or -1 where the field does not live."""
+        twins, mains = np.full((len(self.fields), self.n_cells), -1), self.cell_arrays[MAIN_CELL]
+        twins[self.cell_fields, mains] = np.arange(self.n_cells)
+        return twins[:, mains]
+
+    def twins_in(self, field: str, cells: ndarray) -> ndarray:
+        """Return a field's copies of these cells. A cell where that field does not live stands for itself."""
+        twins = self.twin_cells[self.fields.index(field)][cells]
+        return np.where(twins < 0, cells, twins)
+
+    def cells_of(self, field: int) -> ndarray:
+        return np.flatnonzero(self.cell_fields == field) if self.is_stacked else np.arange(self.n_cells)
+
+    def sides_of(self, field: int, sides: ndarray) -> ndarray:
+        """Return those of the sides that belong to a field."""
+        return sides[self.cell_fields[self.split_sides(sides).cells] == field] if self.is_stacked else sides
+
+    def group_name(self, name: str, field: int) -> str:
+        """Return the name of a field's copy of a group."""
+        return f"{name} of {self.fields[field]}" if field else name
+
+    def _groups_of(self, groups: Mapping[str, ndarray], field: int) -> Mapping[str, ndarray]:
+        if not self.is_stacked:
+            return groups
+        return {name: groups[self.group_name(name, field)] for name in groups if self.group_name(name, 1) in groups}
+
+    def regions_of(self, field: int) -> Mapping[str, ndarray]:
+        """Return a field's copy of each region, by the plain name."""
+        return self._groups_of(self.regions, field)
+
+    def boundaries_of(self, field: int) -> Mapping[str, ndarray]:
+        return self._groups_of(self.boundaries, field)
+
+    def domain_name(self, field: int) -> str:
+        """Return the name of the region of a stacked mesh that has all the cells of a field."""
+        return f"<{self.fields[field]}>"
 
     def with_link(self, link: Link, first: ndarray, second: ndarray) -> "Mesh":
         """Return the mesh with this link, in place of any of that name."""

@@ -35,6 +35,6 @@ def piece_labels(mesh: Mesh) -> Pieces:
     """Return the number of pieces that share no vertex and no link, and the piece of each vertex."""
     if not mesh.links:
         return connect(mesh.cells, len(mesh.points))
-    classes = np.unique(mesh.vertex_classes, return_inverse=True)[1]
+    classes = np.unique(mesh.joined_vertices(mesh.links), return_inverse=True)[1]
     count, labels = connect(classes[mesh.cells], classes.max() + 1)
     return Pieces(count, labels[classes])

@@ -23,7 +23,8 @@ def refine_uniformly(mesh: Mesh) -> RefinementMap:
             [_TET_TIPS + [[*ends, ring[i - 1], ring[i]] for i in range(4)] for ends, ring in _TET_CORES.items()]
         )
         diagonals = np.array([kind.shape(1, nodes[a]) - kind.shape(1, nodes[b]) for a, b in _TET_CORES])
-        places = patterns[np.linalg.norm(diagonals @ mesh.points[mesh.cells], axis=2).argmin(axis=1)]
+        shortest = np.linalg.norm(diagonals @ mesh.points[mesh.cells], axis=2).argmin(axis=1)
+        places = patterns[shortest[mesh.twin_cells[0]] if mesh.is_stacked else shortest]
     else:
         halves = (kind.vertices[:, None] + kind.vertices) / 2
         pattern = _TRIANGLE_CHILDREN if kind == TRIANGLE else (halves[:, :, None] == nodes).all(axis=3).argmax(axis=2)
@@ -54,7 +55,7 @@ def refine_cells(mesh: Mesh, marked: ndarray, long_share: float = 0.45) -> Refin
     An edge is long if it is more than this share of its cell's longest.
     """
     ends, ids = mesh.edge_ends, mesh.edges.ids
-    if mesh.links:
+    if mesh.has_twins:
         twins = number_keys(pair_keys(*mesh.vertex_classes[ends].T))
         ids = twins.first[twins.ids][ids]
     lengths = np.linalg.norm(mesh.points[ends[:, 0]] - mesh.points[ends[:, 1]], axis=1)
@@ -89,7 +90,7 @@ class EdgeCutter:
 
     def __init__(self, mesh: Mesh, patch: ndarray) -> None:
         self.mesh, self.points, self.classes = mesh, mesh.points, mesh.vertex_classes
-        if mesh.links:
+        if mesh.has_twins:
             is_reached = np.zeros(len(mesh.points), dtype=bool)
             is_reached[self.classes[mesh.cells[patch]]] = True
             is_reached &= np.bincount(self.classes, minlength=len(is_reached)) > 1
@@ -103,7 +104,7 @@ class EdgeCutter:
         if not len(ends):
             return
         local, firsts = np.array(self.mesh.kind.edges), np.arange(len(ends))
-        if self.mesh.links:
+        if self.mesh.has_twins:
             ends, fractions, firsts = self._with_twins(ends, fractions)
         self.classes = np.concatenate([self.classes, len(self.points) + firsts])
         keys = pair_keys(*ends.T)

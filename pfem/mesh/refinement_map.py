@@ -10,7 +10,7 @@ from pfem.base.parallel.cached import cached_property
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import adjugate, piece_nodes, positions, reference_coordinates
 from pfem.mesh.locate import LocatedPoints
-from pfem.mesh.mesh import Mesh
+from pfem.mesh.mesh import MAIN_CELL, Mesh
 from pfem.mesh.topology import Topology, number_rows
 
 _PAIRS = 200_000
@@ -168,6 +168,11 @@ def derive(
     points[: len(coarse.points)] = coarse.points
     bare = Mesh(kind, points, cells.astype(np.int32, copy=False), curved_nodes=curved, geometry_degree=degree)
     refinement = RefinementMap(coarse, bare, parents, corners)
+    cell_arrays = {name: values[parents] for name, values in coarse.cell_arrays.items()}
+    if coarse.is_stacked:  # twin cells are cut alike, and list their pieces in the same order
+        children, starts = refinement._children
+        places = np.argsort(children) - starts[parents]
+        cell_arrays[MAIN_CELL] = children[starts[cell_arrays[MAIN_CELL]] + places]
     fine = replace(
         coarse,
         kind=kind,
@@ -178,7 +183,7 @@ def derive(
         regions={name: refinement.pass_cells(members) for name, members in coarse.regions.items()},
         boundaries={name: refinement.pass_sides(members) for name, members in coarse.boundaries.items()},
         marks={name: refinement.pass_sides(members) for name, members in coarse.marks.items()},
-        cell_arrays={name: values[parents] for name, values in coarse.cell_arrays.items()},
+        cell_arrays=cell_arrays,
         point_arrays={name: refinement.pass_point_array(values) for name, values in coarse.point_arrays.items()},
         topology=Topology(kind, bare.cells, refinement.pass_sides(coarse.outer)),
     )

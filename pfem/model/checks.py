@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from pfem.case.schema import Material
+from pfem.base.expressions.syntax import SOLUTION, expressions_in
+from pfem.case.schema import Material, Region
 from pfem.errors import InputError
-from pfem.fem.coefficients import expressions_in
 from pfem.fem.constraints import Floating
 from pfem.fem.dofs import dof_map
 from pfem.fem.integrate import Quadrature, map_chunks, over_cells, over_sides, side_order
@@ -18,7 +18,9 @@ from pfem.fem.terms import DENSITIES, Density
 from pfem.mesh.geometry import side_centres
 from pfem.mesh.validate.gaps import check_gaps
 from pfem.model.bind import case_data, deciding_parts, has_condition
-from pfem.model.groups import find, not_empty
+from pfem.model.fields import check_domains
+from pfem.model.groups import blaming_field, find, not_empty
+from pfem.model.inlets import check_inlets
 from pfem.model.level import check_level
 from pfem.model.model import Model
 from pfem.model.quantities import check_sensitivities
@@ -26,21 +28,32 @@ from pfem.model.views import check_views
 
 
 def check_model(model: Model) -> None:
+    for name, own in model.fields.items():
+        with blaming_field(name):
+            _check_boundaries(own, [word for field in model.case.fields.values() for word in field.boundaries], name)
+    _check_quantities(model)
+    if model.mesh.is_stacked:
+        check_domains(model.problem, model.space, list(model.quantities.values()))
+    for name, own in model.fields.items():
+        with blaming_field(name):
+            _check_field(own, name == SOLUTION)
+    check_inlets(model.problem)
+
+
+def _check_field(model: Model, is_main: bool) -> None:
     problem, space = model.problem, model.space
-    _check_boundaries(model)
     is_anchored = dof_map(problem, space).is_fixed.copy()
     for wall in problem.walls:
         for chunk in over_sides(problem, wall.sides, side_order(space)) if wall.terms else ():
             integrand = problem.integrand(chunk.points, wall.terms)
             is_anchored[chunk.dofs(space)[integrand.mass.any(axis=0) & (not wall.has_jump)]] = True
             integrand.load  # noqa: B018 (it refuses what is not finite)
-    _check_quantities(model)
-    _check_regions(model)
+    _check_regions(model, is_main)
     is_anchored[model.mesh.cells[_check_cell_terms(model), 0]] = True
-    for term in (term for term in problem.nonlinear_terms if hasattr(term, "source")):
+    for term in (term for term in problem.nonlinear_terms if "mass" in problem.densities_of(term)):
         # Whether its slope holds the level shows only at the solution.
         is_anchored[space.side_nodes(model.mesh.boundaries[term.boundary]) if term.boundary else slice(None)] = True
-    if model.case.mesh.file and space.pieces.number > 1:
+    if is_main and model.case.mesh.file and space.pieces.number > 1:
         try:
             check_gaps(model.mesh, space.pieces.labels, problem.insulated, model.case.mesh.refine)
         except InputError as error:
@@ -49,12 +62,19 @@ def check_model(model: Model) -> None:
         check_level(model, is_anchored[: len(model.mesh.points)])
 
 
-def _check_boundaries(model: Model) -> None:
+def _check_boundaries(model: Model, of_further: list[str], field: str) -> None:
+    """Check one field's boundaries. One with no condition may be empty, if it is there for another field."""
     mesh, walls = model.mesh, {wall.name: wall for wall in model.problem.walls}
     earlier = {one.key: mesh.boundaries[one.name] for one in model.problem.selections.interfaces}
     for word, boundary in model.case.boundaries.items():
         key = f"boundaries.{word}"
         name = find(mesh, word, "boundary", key)
+        if not has_condition(boundary) and (field != SOLUTION or word in of_further):
+            continue
+        if field != SOLUTION and not len(mesh.boundaries[name]):
+            raise InputError(
+                f"{key}: {field} lives on no cell at this boundary. Check the regions that it conducts in."
+            )
         sides = off_axis(mesh, not_empty(mesh.boundaries[name], key))
         if not has_condition(boundary):
             continue
@@ -81,12 +101,12 @@ def _check_boundaries(model: Model) -> None:
         earlier[key] = sides
 
 
-def _check_regions(model: Model) -> None:
+def _check_regions(model: Model, is_main: bool) -> None:
     """Check that no two regions give one cell different values of a key, and that every cell has a conductivity."""
     case, mesh, cells = model.case, model.mesh, {}
     for word, region in case.regions.items():
         cells[word] = mesh.regions[find(mesh, word, "region", f"regions.{word}")]
-        if region.where not in model.problem.moving:
+        if region.where not in model.problem.moving and (is_main or region != Region(where=region.where)):
             not_empty(cells[word], f"regions.{word}")
 
     def meaning(formula: Any) -> list[Any]:
@@ -113,7 +133,9 @@ def _check_regions(model: Model) -> None:
                 f"{given[0][1].key if given else 'equation.angle'}: turns a conductivity in 2D, but the mesh is "
                 f"{mesh.dim}D. Give the whole tensor as the conductivity."
             )
-        if (key == "conductivity" or (key == "capacity" and case.time)) and getattr(case.equation, key) is None:
+        if (key == "conductivity" or (key == "capacity" and case.time and (is_main or given))) and getattr(
+            case.equation, key
+        ) is None:
             _check_covered(model, key, claimants > 0 if given else np.zeros(mesh.n_cells, dtype=bool))
 
 
@@ -154,7 +176,9 @@ def _check_quantities(model: Model) -> None:
     check_views(model)
     for name, line in model.case.lines.items():
         try:
-            sites = model.space.locator.find(np.linspace(line.start, line.end, line.points))
+            sites = model.fields[line.field or SOLUTION].space.locator.find(
+                np.linspace(line.start, line.end, line.points)
+            )
         except InputError as error:
             raise InputError(f"lines.{name}: {error}") from None
         if (sites.cells < 0).all():

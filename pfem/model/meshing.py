@@ -26,14 +26,14 @@ _THIN = 0.01  # of the largest box: with a thinner one, even the first bar takes
 
 
 def degree_for(case: Case, mesh_order: int) -> int:
-    return case.mesh.degree or (2 if case.has_tolerance else min(mesh_order, 2))
+    return case.mesh.degree or (2 if case.has_tolerance or case.has_advection else min(mesh_order, 2))
 
 
 def build_mesh(case: Case, as_read: Mesh | None = None) -> Mesh:
     """Build the case's mesh. `as_read` is what `read_mesh_of` gave, if the file has been read already."""
     spec, mesh = case.mesh, as_read or _unrefined(case)
     key = "mesh.refine" if spec.refine else "mesh.file" if spec.file else "mesh"
-    count = mesh.n_cells << mesh.dim * min(spec.refine, 64)
+    count = len(case.field_names) * mesh.n_cells << mesh.dim * min(spec.refine, 64)
     check_size(case, mesh.kind, degree_for(case, mesh.order), count, key, mesh)
     for _ in range(spec.refine):
         mesh = refine_uniformly(mesh).fine
@@ -104,7 +104,8 @@ def suits_planes(case: Case) -> bool:
         return False
     data = [datum for datum in case_data(case) if datum not in case.selections]
     is_even = not any(scope.varies(datum) for datum in data)
-    is_plain = not (case.is_nonlinear or case.uncertain or case.measurements or case.sources)
+    is_imposed = any(table.imposed_flux for table in (case.equation, *case.regions.values()))
+    is_plain = not (case.is_nonlinear or is_imposed or case.uncertain or case.measurements or case.sources)
     of_gradients = any(quantity.of for quantity in case.quantities.values())
     return is_even and is_plain and case.solver.is_plain and not of_gradients
 

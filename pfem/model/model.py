@@ -1,24 +1,34 @@
 """A case bound to a mesh."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+from numpy import ndarray
 
 from pfem.base.expressions import Scope
 from pfem.base.expressions.scope import Given
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.case import Case
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
 from pfem.fem.conforming import conforming
+from pfem.fem.integrand import Integrand
 from pfem.fem.mesh_arrays import arrays_in, with_only_arrays
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
+from pfem.fem.terms import Term
+from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.smooth.bend import bent
+from pfem.mesh.stack import unstacked
 from pfem.model.bind import pose, with_case_groups
+from pfem.model.fields import with_field_cells
+from pfem.model.groups import blaming_field, lookup
 from pfem.model.meshing import build_mesh, degree_for
 from pfem.model.quantities import quantities_of
-from pfem.model.typical import with_typical_u
+from pfem.model.typical import middle_level, with_typical_u
 
 _SHAPE_SHARE = 0.02  # of the tightest tolerance
 _UNKNOWN_SHARE = 1e-4  # what a tolerance that is given as a number is taken for
@@ -44,7 +54,9 @@ class Model:
         if case.has_tolerance:
             given = bent(given, _shape_accuracy(case, given.dim))
         problem = conforming(pose(case, with_case_groups(case, given)))
-        problem = with_typical_u(case, problem) if problem.is_nonlinear else problem
+        if case.fields:
+            problem = conforming(replace(pose(case, with_field_cells(case, problem)), curved=problem.curved))
+        problem = _with_typical_values(case, problem)
         if problem.mesh.kind != given.kind:
             note = f"The {given.kind.name} cells were split into simplices, so that they could be cut."
             problem = problem.on(replace(problem.mesh, notes=(*problem.mesh.notes, note)))
@@ -54,8 +66,22 @@ class Model:
     def with_case(self, case: Case) -> "Model":
         """Return the model of another case whose mesh and groups are the same."""
         problem = replace(pose(case, self.mesh), curved=self.problem.curved)
-        problem = with_typical_u(case, problem) if problem.is_nonlinear else problem
+        problem = _with_typical_values(case, problem)
         return Model(case, problem, self.space, quantities_of(case, self.mesh), case.solver)
+
+    @cached_property
+    def fields(self) -> dict[str, "Model"]:
+        """The model of each field by itself, on a plain mesh of its own cells. That is for checks and for pictures."""
+        if not self.mesh.is_stacked:
+            return {SOLUTION: self}
+        parts = {name: _of_field(self.case, self.problem, number) for number, name in enumerate(self.mesh.fields)}
+        return {
+            name: Model(own, one, Space(one.mesh, self.degree), {}, own.solver) for name, (own, one) in parts.items()
+        }
+
+    @property
+    def main(self) -> "Model":
+        return self.fields[SOLUTION]
 
     @property
     def mesh(self) -> Mesh:
@@ -79,6 +105,48 @@ class Model:
 
     def with_inputs(self, values: Mapping[str, Given]) -> "Model":
         return replace(self, problem=self.problem.with_values(values))
+
+
+@dataclass(frozen=True, eq=False)
+class _FieldProblem(Problem):
+    """One of several fields. Once they are solved, its cell terms are those of the whole, where it sees the others."""
+
+    whole: Problem | None = None
+    cells: ndarray | None = None
+
+    def integrand(self, points: CellPoints, terms: tuple[Term, ...] | None = None) -> Integrand:
+        if terms is not None or self.whole is None or self.whole.state is None or self.cells is None:
+            return super().integrand(points, terms)
+        return self.whole.integrand(replace(points, mesh=self.whole.mesh, cells=self.cells[points.cells]))
+
+
+def _of_field(case: Case, whole: Problem, number: int) -> tuple[Case, Problem]:
+    own, (mesh, cells) = case.of_field(whole.mesh.fields[number]), unstacked(whole.mesh, number)
+    linked = {link.name for link in mesh.links}
+    own = replace(
+        own, interfaces={word: one for word, one in own.interfaces.items() if lookup(mesh, word, "boundary") in linked}
+    )
+    plain = pose(replace(own, quantities={}), mesh)
+    scope = whole.scope.with_values({SOLUTION: whole.typical_values[number]})
+    given = {member.name: getattr(plain, member.name) for member in fields(plain)}
+    return own, replace(_FieldProblem(**given), scope=scope, curved=whole.curved, whole=whole, cells=cells)
+
+
+def _with_typical_values(case: Case, problem: Problem) -> Problem:
+    if not problem.mesh.is_stacked:
+        return with_typical_u(case, problem) if problem.variables else problem
+
+    def with_value(number: int, value: float) -> Problem:
+        names = [f"{problem.mesh.fields[number]}.{SOLUTION}", *[SOLUTION] * (not number)]
+        return replace(problem, scope=problem.scope.with_values(dict.fromkeys(names, value)))
+
+    # The data of each field are tried with the others at the middle of their levels.
+    for number, name in enumerate(problem.mesh.fields):
+        problem = with_value(number, middle_level(case.of_field(name), problem))
+    for number, name in enumerate(problem.mesh.fields):
+        with blaming_field(name):
+            problem = with_value(number, with_typical_u(*_of_field(case, problem, number)).typical_values[0])
+    return problem
 
 
 def _shape_accuracy(case: Case, dim: int) -> float:

@@ -63,9 +63,13 @@ def _layout(case: Case) -> object:
     shaping = [datum for datum in case_data(case) if datum in case.selections or scope.varies(datum)]
     deciding = [(datum.key, datum, part) for datum in shaping for part in deciding_parts(case, scope, datum)]
     used = {name: case.parameters.get(name) for _, _, part in deciding for name in scope.depends_on(part)}
-    claims: list[object] = [(name, has_condition(wall), wall.periodic) for name, wall in case.boundaries.items()]
+    claims: list[object] = []
+    for own in map(case.of_field, case.field_names):
+        claims += [(name, has_condition(wall), wall.periodic) for name, wall in own.boundaries.items()]
+        claims += [source.point for source in own.sources.values()]
+        if case.fields:
+            claims += [one.conductivity is None for one in (own.equation, *own.regions.values())] + list(own.regions)
     claims += [(name, one.between, one.where, one.towards) for name, one in case.interfaces.items()]
-    claims += [source.point for source in case.sources.values()]
     used |= dict.fromkeys(arrays_in(scope, case.expressions))
     meshing = case.mesh, case.has_tolerance, suits_planes(case)
-    return meshing, list(case.regions), claims, [(*row, row[2].steps) for row in deciding], used
+    return meshing, case.field_names, list(case.regions), claims, [(*row, row[2].steps) for row in deciding], used

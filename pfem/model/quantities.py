@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.scope import step_for
-from pfem.base.expressions.syntax import NORMALS
+from pfem.base.expressions.syntax import NORMALS, SOLUTION
 from pfem.case import Case, load_case
 from pfem.case.entry import join_key
 from pfem.errors import InputError, suggest
+from pfem.fem.data import Role
 from pfem.fem.derived import MatrixEntry, Sensitivity, StepResponse
 from pfem.fem.observables import ENERGY, spatial_parts
 from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, OverGroup, PointValue, QuantityOfInterest
@@ -25,72 +26,82 @@ def quantities_of(case: Case, mesh: Mesh) -> dict[str, QuantityOfInterest]:
 def weights_of(case: Case, mesh: Mesh, scope: Scope) -> Iterator[tuple[Expression, Group]]:
     """Yield what varies in space in the expressions that are taken over groups."""
     for name, spec in case.quantities.items():
-        if spec.of and isinstance(quantity := _quantity(case, name, mesh), OverGroup):
+        if (
+            spec.of
+            and (mesh.is_stacked or not case.fields or not spec.field)
+            and isinstance(quantity := _quantity(case, name, mesh), OverGroup)
+        ):
             yield from ((part, quantity.group) for part in spatial_parts(scope, spec.of))
 
 
 def _quantity(case: Case, name: str, mesh: Mesh) -> QuantityOfInterest:
     spec = case.quantities[name]
     key, words, of = f"quantities.{name}.{spec.kind}", spec.groups, spec.of
+    field = mesh.fields.index(spec.field) if spec.field and mesh.is_stacked else 0
+
+    def named(role: Role) -> Group:
+        return Group(role, () if "all" in words else tuple(find(mesh, word, role, key, field) for word in words), field)
+
     if spec.entry:
-        key = f"matrices.{spec.entry[0]}"
+        key, own = f"matrices.{spec.entry[0]}", case.of_field(spec.field or SOLUTION)
         make = _terminal if case.matrices[spec.entry[0]].terminals else _heated
-        entry = MatrixEntry(key, *(make(case, word, mesh, key) for word in spec.entry[1:]))
+        entry = MatrixEntry(key, *(make(own, word, mesh, key, field) for word in spec.entry[1:]), field=field)
         step = step_parameters(case).get((spec.entry[0], spec.entry[2]))
-        return entry if step is None else StepResponse(key, entry.row, step, entry)
+        return entry if step is None else StepResponse(key, entry.row, step, entry, field=field)
     if spec.derivative:
-        return Sensitivity(key, _quantity(case, spec.derivative[0], mesh), spec.derivative[1])
+        return Sensitivity(key, _quantity(case, spec.derivative[0], mesh), spec.derivative[1], field=field)
     if spec.flow:
-        return Flow(key, tuple(_interface(case, word, mesh, key) for word in words))
+        return Flow(key, tuple(_interface(case, word, mesh, key, field) for word in words), field=field)
     if spec.inflow:
-        return Inflow(
-            key, Group("boundary", () if "all" in words else tuple(find(mesh, word, "boundary", key) for word in words))
-        )
+        return Inflow(key, named("boundary"), field=field)
     if spec.energy:
-        regions = () if "all" in words else tuple(find(mesh, word, "region", key) for word in words)
-        return Integral(key, Group("region", regions), of=ENERGY)
-    group = _group(mesh, words, key) if words else Group("region")
+        return Integral(key, named("region"), of=ENERGY, field=field)
+    group = _group(mesh, words, key, field) if words else Group("region")
     if of and group.role == "region" and (normals := sorted(of.names.intersection(NORMALS) - case.parameters.keys())):
         raise InputError(f"{of.key}: uses '{normals[0]}', but only a boundary has a normal. Take it over a boundary.")
     if spec.point is not None:
-        return PointValue(key, spec.point, of=of)
+        return PointValue(key, spec.point, of=of, field=field)
     if spec.kind in ("min", "max"):
-        return Extreme(key, group, 1 if spec.kind == "max" else -1, of=of)
-    return Integral(key, group, spec.kind == "average", of=of)
+        return Extreme(key, group, 1 if spec.kind == "max" else -1, of=of, field=field)
+    return Integral(key, group, spec.kind == "average", of=of, field=field)
 
 
-def _group(mesh: Mesh, words: tuple[str, ...], key: str) -> Group:
-    groups = [find_either(mesh, word, key) for word in words]
+def _group(mesh: Mesh, words: tuple[str, ...], key: str, field: int) -> Group:
+    groups = [find_either(mesh, word, key, field) for word in words]
     if len({group.role for group in groups}) > 1:
         raise InputError(
             f"{key}: lists both regions and boundaries. Make a quantity of each, and join them by a formula."
         )
-    return Group(groups[0].role, () if "all" in words else tuple(name for group in groups for name in group.names))
+    return Group(groups[0].role, () if "all" in words else tuple(name for one in groups for name in one.names), field)
 
 
-def _interface(case: Case, word: str, mesh: Mesh, key: str) -> str:
+def _interface(case: Case, word: str, mesh: Mesh, key: str, field: int) -> str:
     if word not in case.interfaces:
         is_boundary = lookup(mesh, word, "boundary") is not None
         cure = suggest(word, case.interfaces) if case.interfaces and not is_boundary else f"Add [interfaces.{word}]."
         raise InputError(
             f"{key}: there is no interface '{word}'. {cure}" + " For an outer wall, use `inflow`." * is_boundary
         )
-    return find(mesh, word, "boundary", key)
+    if field and not len(mesh.boundaries[find(mesh, word, "boundary", key, field)]):
+        raise InputError(
+            f"{key}: the field {mesh.fields[field]} does not live on both sides of '{word}'. Use `inflow`."
+        )
+    return find(mesh, word, "boundary", key, field)
 
 
-def _terminal(case: Case, word: str, mesh: Mesh, key: str) -> OverGroup:
+def _terminal(case: Case, word: str, mesh: Mesh, key: str, field: int) -> OverGroup:
     name = find(mesh, word, "boundary", f"{key}.terminals")
     tables = [table for other, table in case.boundaries.items() if lookup(mesh, other, "boundary") == name]
     if not any(table.value or table.ambient for table in tables):
         raise InputError(f"{key}.terminals: '{word}' has no `value` or `ambient`. Give it one in [boundaries.{word}].")
-    return Inflow(f"{key}.terminals", Group("boundary", (name,)))
+    return Inflow(f"{key}.terminals", Group("boundary", (mesh.group_name(name, field),), field), field=field)
 
 
-def _heated(case: Case, word: str, mesh: Mesh, key: str) -> OverGroup:
+def _heated(case: Case, word: str, mesh: Mesh, key: str, field: int) -> OverGroup:
     if case.equation.average:
         raise InputError(f"{key}: a unit power has nowhere to go in a model with an `average`. Give it a cooled wall.")
-    names = () if word == "all" else (find(mesh, word, "region", f"{key}.sources"),)
-    return Integral(f"{key}.sources", Group("region", names), is_average=True)
+    names = () if word == "all" else (find(mesh, word, "region", f"{key}.sources", field),)
+    return Integral(f"{key}.sources", Group("region", names, field), is_average=True, field=field)
 
 
 def check_sensitivities(case: Case, deciding: list[Expression]) -> None:
@@ -98,7 +109,8 @@ def check_sensitivities(case: Case, deciding: list[Expression]) -> None:
     scope = Scope(case.parameters, 0)
 
     def places(one: Case) -> object:
-        points = [source.point for source in one.sources.values()], [spec.point for spec in one.quantities.values()]
+        sources = [source for own in one.field_tables for source in own.sources.values()]
+        points = [source.point for source in sources], [spec.point for spec in one.quantities.values()]
         return one.mesh, points, one.tables, [spec.time for spec in one.quantities.values()], one.time and one.time.end
 
     asked = {parameter: name for name, spec in case.quantities.items() for parameter in spec.sensitivity}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pfem.base.expressions.syntax import SOLUTION
+from pfem.base.expressions.variables import variables_in
 from pfem.case import Case
 from pfem.errors import InputError
 from pfem.fem.integrate import over_cells, over_sides
@@ -26,7 +27,7 @@ def with_typical_u(case: Case, problem: Problem) -> Problem:
     If only films and radiation hold the level, it is where they balance the loads.
     """
     levels, fault = list(_levels(case, problem)), None
-    middle = float(np.mean(levels or [0.0]))
+    middle = middle_level(case, problem)
     first = levels[:1] if case.solver.start or (case.time and case.time.initial) else []
     for value in (*first, middle, *levels, *(middle + sign * offset for offset in _OFFSETS for sign in (1, -1))):
         try:
@@ -40,11 +41,17 @@ def with_typical_u(case: Case, problem: Problem) -> Problem:
     raise fault
 
 
+def middle_level(case: Case, problem: Problem) -> float:
+    return float(np.mean(list(_levels(case, problem)) or [0.0]))
+
+
 def _levels(case: Case, problem: Problem) -> Iterator[float]:
     mesh = problem.mesh
     points = mesh.to_world(mesh.points[:: len(mesh.points) // _SAMPLED_CELLS + 1]).T
     of_walls = (datum for wall in case.boundaries.values() for datum in (wall.value, wall.ambient))
     for datum in filter(None, (case.solver.start, case.time.initial if case.time else None, *of_walls)):
+        if variables_in(datum.names, case.parameters):
+            continue
         values = problem.scope.evaluate(datum, points, finite=False)
         if np.isfinite(values).any():
             yield float(values[np.isfinite(values)].mean())
@@ -61,7 +68,7 @@ def _net_gain(problem: Problem) -> float:
             integrand = problem.integrand(chunk.points, terms)
             _, mass, load = (getattr(integrand, density) for density in DENSITIES)
             integrand.refuse_faults()
-            total += factor * float(((load - mass * problem.typical_u) * chunk.measures).sum())
+            total += factor * float(((load - mass * problem.typical_values[0]) * chunk.measures).sum())
     return total
 
 

@@ -15,7 +15,7 @@ from pfem.model.groups import find, lookup
 
 def step_parameters(case: Case) -> dict[tuple[str, str], str]:
     """Name the size of the step for each matrix and column, in a way that no case can. It is zero in the solution."""
-    matrices = case.matrices if case.time or case.is_nonlinear else {}
+    matrices = case.matrices if case.time or case.is_nonlinear or case.is_one_of_several else {}
     return {(name, word): f"step in {name}.{word}" for name, matrix in matrices.items() for word in matrix.names}
 
 
@@ -30,13 +30,15 @@ def with_steps(case: Case, mesh: Mesh, word: str, boundary: Boundary) -> Boundar
     return boundary
 
 
-def step_sources(case: Case, mesh: Mesh) -> Iterator[Source]:
+def step_sources(case: Case, mesh: Mesh, field: int) -> Iterator[Source]:
     """Yield the step in the power of each heated region."""
     for (matrix, word), parameter in step_parameters(case).items():
         if case.matrices[matrix].sources:
             power = Expression.of_steps(_step(case, parameter), key := f"matrices.{matrix}.sources")
-            regions = () if word == "all" else ((find(mesh, word, "region", key), power),)
-            yield Source(Coefficient(None if regions else power, regions), is_total=True)
+            region = (
+                find(mesh, word, "region", key, field) if word != "all" else mesh.is_stacked and mesh.domain_name(field)
+            )
+            yield Source(Coefficient(None, ((region, power),)) if region else Coefficient(power), is_total=True)
 
 
 def _step(case: Case, parameter: str) -> tuple[Step, ...]:

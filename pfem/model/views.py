@@ -4,12 +4,11 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
-from pfem.base.expressions.syntax import FIELD_NAMES
+from pfem.base.expressions.syntax import FIELD_NAMES, expressions_in
 from pfem.case import Case
 from pfem.case.entry import join_key
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError
-from pfem.fem.coefficients import expressions_in
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find
 from pfem.model.model import Model

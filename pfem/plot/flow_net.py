@@ -14,7 +14,6 @@ import scipy.sparse as sp
 from numpy import ndarray
 from scipy.sparse.linalg import spsolve
 
-from pfem.fem.dual import conduct
 from pfem.fem.flows import Flows
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -117,7 +116,7 @@ class _Network:
         for cells in chunks(problem.mesh, 4 * len(self._centres) + space.dofs_per_cell):
             points = CellPoints(problem.mesh, cells, self._centres)
             terms = problem.integrand(points)
-            found[:2, :, cells] = -conduct(terms.diffusion, space.gradients(values, points))
+            found[:2, :, cells] = terms.flux_for(space.gradients(values, points))
             found[2][:, cells] = np.trace(terms.diffusion) / 2 if terms.diffusion.ndim == 4 else terms.diffusion
             found[3][:, cells] = terms.load - terms.mass * (shapes @ values[space.cell_dofs[cells].T])
             found[..., cells] *= problem.revolution(points)

@@ -1,6 +1,6 @@
 """Checked matrices and vectors, at the price of two products and with no copy of a CSR matrix."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import psutil
@@ -65,8 +65,13 @@ def as_csr(matrix: Matrix) -> sp.csr_array:
     return csr
 
 
-def checked_row_scale(A: Operator, name: str = "A") -> np.ndarray:
-    """Return the size of each row, once random probes have found the operator finite and symmetric."""
+class Rows(NamedTuple):
+    scale: np.ndarray  # the size of each
+    is_symmetric: bool
+
+
+def checked_rows(A: Operator, name: str = "A") -> Rows:
+    """Return the size of each row, once random probes have found the operator finite, and whether it is symmetric."""
     size = A.shape[0]
     u, v = np.random.default_rng(0).random((2, size)) - 0.5
     if sp.issparse(A):
@@ -83,13 +88,12 @@ def checked_row_scale(A: Operator, name: str = "A") -> np.ndarray:
     if not (np.isfinite(Au).all() and np.isfinite(Av).all()):
         raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
     magnitude = np.linalg.norm(weight * Au) + np.linalg.norm(weight * Av)
-    if abs(v @ Au - u @ Av) > _ASYMMETRY * magnitude:
-        raise InputError(f"{name} is not symmetric. If that is only rounding, pass ({name} + {name}.T) / 2.")
+    is_symmetric = bool(abs(v @ Au - u @ Av) <= _ASYMMETRY * magnitude)
     if sp.issparse(A):
-        return scale
-    if size and u @ Au <= 0:
+        return Rows(scale, is_symmetric)
+    if size and is_symmetric and u @ Au <= 0:
         raise not_positive_definite(name)
-    return 2 * (np.abs(Au) + np.abs(Av)) + EPS * magnitude
+    return Rows(2 * (np.abs(Au) + np.abs(Av)) + EPS * magnitude, is_symmetric)
 
 
 def require_memory(numbers: float, what: str, cure: str) -> None:

@@ -9,6 +9,8 @@ import scipy.sparse as sp
 from pyamg import amg_core
 from pyamg.aggregation import standard_aggregation
 
+from pfem.base.parallel.sparse import by_rows
+
 _STRONG = 0.3  # of a row's largest coupling; above the quarter that the weak direction of a stretched quad has
 _HIGHEST_BAR = 0.7  # of the largest coupling, so that a row always keeps those that are nearly as large
 _KEPT_WEIGHT = 0.3  # of a row's largest weight; smaller ones would fill the coarse matrices for little gain
@@ -56,6 +58,13 @@ def interpolation(A: sp.csr_array) -> sp.csr_array | None:
     _keep(weights, weights.data >= _spread(_KEPT_WEIGHT * _row_maxima(weights.data, weights), weights))
     _scale_rows_to(weights, totals)
     return weights + injection
+
+
+def galerkin(A: sp.csr_array, P: sp.csr_array) -> sp.csr_array:
+    R = P.T.tocsr()
+    coarse = by_rows(lambda rows: (R[rows] @ A) @ P, R.shape[0], A.nnz)
+    coarse.indices, coarse.indptr = sp.safely_cast_index_arrays(coarse, np.int32)
+    return coarse
 
 
 def smoothing_complements(A: sp.csr_array, prolongation: sp.csr_array) -> bool:

@@ -69,7 +69,7 @@ class Iteration:
         system = self.problem.system
         steps = system.conjugate_steps(self.residual, preconditioned)
         lanczos = Lanczos()
-        self.lanczos = lanczos if preconditioned else None
+        self.lanczos = lanczos if preconditioned and system.is_symmetric else None
         for taken in count():
             if self.has_converged():
                 self.status = "converged"

@@ -22,6 +22,9 @@ _ROWS_AT_ONCE = 20_000
 _DROP_CONVERGED = 0.3
 _DROP_STOPPED_EARLY = 1e-4
 _DROP_ILL_CONDITIONED = 1e-9
+# Without symmetry, the steps say nothing of the condition number, so the residual must fall further.
+_DROP_CONVERGED_UNSYMMETRIC = 0.03
+_DROP_STOPPED_UNSYMMETRIC = 1e-6
 # Multigrid keeps the condition number of M A under this on diffusion problems whose cells are not flattened.
 _WELL_CONDITIONED = 25
 # A few steps, as after a warm start, understate it. Unless they show it as low as multigrid's usual, more are taken.
@@ -57,11 +60,16 @@ class LookaheadBelief(Belief):
         if self._problem is not None:
             system, b, lanczos = self._problem
             condition = lanczos.condition_number(self.iterations) if lanczos else 1.0
-            if self.status == "converged" and self.iterations < _USUAL_STEPS and system.is_preconditioned:
+            is_warm = self.status == "converged" and self.iterations < _USUAL_STEPS
+            if is_warm and system.is_preconditioned and system.is_symmetric:
                 # After a warm start, the slow modes may be gone from the residual and still be in the error.
                 condition = max(condition, system.condition_on_smooth_load)
             found = None
-            if system.is_preconditioned and condition <= _WELL_CONDITIONED:
+            if system.is_preconditioned and not system.is_symmetric:
+                drop = _DROP_CONVERGED_UNSYMMETRIC if self.status == "converged" else _DROP_STOPPED_UNSYMMETRIC
+                residual = (_precise_residual if system.is_factorised else _residual)(system, b, self.mean)
+                found = _next_steps(system, residual, drop, None)
+            elif system.is_preconditioned and condition <= _WELL_CONDITIONED:
                 drop = _DROP_CONVERGED if lanczos and self.status == "converged" else _DROP_STOPPED_EARLY
                 # A factorisation leaves only rounding, which a residual in working precision would bury in its own.
                 residual = (_precise_residual if system.is_factorised else _residual)(system, b, self.mean)

@@ -9,11 +9,12 @@ from pyamg import amg_core
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.base.parallel.cached import cached_property
-from pfem.base.parallel.sparse import by_rows, multiplier
+from pfem.base.parallel.sparse import multiplier
 from pfem.errors import InputError
-from pfem.pls._checks import Matrix, as_csr, as_operator, not_positive_definite
-from pfem.pls._coarsening import aggregation, interpolation, smoothing_complements
+from pfem.pls._checks import Matrix, as_csr, as_operator, checked_rows, not_positive_definite
+from pfem.pls._coarsening import aggregation, galerkin, interpolation, smoothing_complements
 from pfem.pls._dense import inverse_root
+from pfem.pls._upwind import UpwindLevel
 
 _COARSEST = 40  # unknowns; coarsening further saves nothing
 # Shares of entries that are not zero, above which the finest matrix is factorised.
@@ -49,7 +50,7 @@ class _Level:
 
 
 class Multigrid(LinearOperator):
-    """A symmetric positive definite approximation of A⁻¹. `multigrid` builds it."""
+    """An approximation of A⁻¹, which is symmetric and positive definite if A is. `multigrid` builds it."""
 
     def __init__(self, levels: list[_Level], coarse: "Multigrid | None" = None) -> None:
         super().__init__(float, levels[0].A.shape)
@@ -60,6 +61,10 @@ class Multigrid(LinearOperator):
     def coarse(self) -> "Multigrid":
         """The cycle on PᵀAP where a prolongation P was given, and otherwise this one."""
         return self if self._coarse is None else self._coarse
+
+    @property
+    def transposed(self) -> "Multigrid":
+        return self
 
     @property
     def is_factorisation(self) -> bool:
@@ -132,6 +137,19 @@ class _Given(Multigrid):
         return self._solve(b)
 
 
+class _Upwind(_Given):
+    def __init__(self, level: UpwindLevel) -> None:
+        super().__init__(level.A, level.cycle)
+        self._level = level
+
+    @cached_property
+    def transposed(self) -> Multigrid:
+        return _Upwind(self._level.transposed)
+
+    def _adjoint(self) -> Multigrid:
+        return self.transposed
+
+
 class _Factorised(_Given):
     @property
     def is_factorisation(self) -> bool:
@@ -142,7 +160,8 @@ def multigrid(A: Matrix, prolongation: Matrix | None = None) -> Multigrid:
     """Return a V-cycle for A, to pass to `solve` as its preconditioner. Nothing in it is random.
 
     Args:
-        A: (n, n), a symmetric positive definite array or sparse matrix. A small or dense one is factorised instead.
+        A: (n, n), an array or a sparse matrix that is positive definite, or has a positive diagonal if it is not
+            symmetric. A small or dense one is factorised instead.
         prolongation: (n, m), the first coarsening. Where cells are stretched, algebraic coarsening joins it.
 
     >>> A = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(500, 500))
@@ -152,13 +171,14 @@ def multigrid(A: Matrix, prolongation: Matrix | None = None) -> Multigrid:
     matrix = as_operator(A, "A")
     if not sp.issparse(matrix):
         raise InputError("Multigrid needs the entries of A. Give an array or a sparse matrix, not a LinearOperator.")
-    if prolongation is None:
-        return Multigrid(_levels(matrix))
-    P = as_csr(prolongation)
-    if P.shape[0] != matrix.shape[0]:
+    P = None if prolongation is None else as_csr(prolongation)
+    if P is not None and P.shape[0] != matrix.shape[0]:
         raise InputError(f"prolongation has {P.shape[0]} rows. Give it {matrix.shape[0]}, one for each unknown.")
-    _check_diagonal(matrix)
-    coarse = _levels(_galerkin(matrix, P))
+    if not checked_rows(matrix).is_symmetric:
+        return _Upwind(UpwindLevel.of(matrix, P))
+    if P is None:
+        return Multigrid(_levels(matrix))
+    coarse = _levels(galerkin(matrix, P))
     if smoothing_complements(matrix, P):
         return Multigrid([_Level(matrix, P), *coarse], Multigrid(coarse))
     return _CycleBetweenCorrections(matrix, P, Multigrid(coarse))
@@ -171,7 +191,7 @@ def _levels(A: sp.csr_array, first: bool = True) -> list[_Level]:
     if size > _COARSEST and fill < _DENSE_FILL:
         P = aggregation(A) if first else interpolation(A)
         if P is not None:
-            return [_Level(A, P), *_levels(_galerkin(A, P), first=False)]
+            return [_Level(A, P), *_levels(galerkin(A, P), first=False)]
         if fill < _UNCOARSENED_FILL:
             return [_Level(A)]
     return [_Level(A, inverse_root=inverse_root(A.toarray(), overwrite=True))]
@@ -180,10 +200,3 @@ def _levels(A: sp.csr_array, first: bool = True) -> list[_Level]:
 def _check_diagonal(A: sp.csr_array) -> None:
     if not (A.diagonal() > 0).all():
         raise not_positive_definite()
-
-
-def _galerkin(A: sp.csr_array, P: sp.csr_array) -> sp.csr_array:
-    R = P.T.tocsr()
-    coarse = by_rows(lambda rows: (R[rows] @ A) @ P, R.shape[0], A.nnz)
-    coarse.indices, coarse.indptr = sp.safely_cast_index_arrays(coarse, np.int32)
-    return coarse

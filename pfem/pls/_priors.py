@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from pfem.base.choices import PRIORS
 from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError, suggest
-from pfem.pls._checks import Matrix, Operator, as_csr, as_operator, checked_row_scale
+from pfem.pls._checks import Matrix, Operator, as_csr, as_operator
 from pfem.pls._inverse import Inverse, SampledInverse, inverse_of
 from pfem.pls._system import PreconditionedSystem
 
@@ -94,7 +94,8 @@ class GivenPrior(Prior):
     def _definite(self) -> tuple[sp.csr_array, Inverse]:
         """The matrix, nudged so that one of low rank can be factorised too, and its inverse."""
         matrix = self._matrix + sp.diags_array(_JITTER * self._matrix.diagonal())
-        return matrix, inverse_of(PreconditionedSystem(matrix, name="prior"))
+        (system := PreconditionedSystem(matrix, name="prior")).require_symmetry("prior")
+        return matrix, inverse_of(system)
 
     def apply(self, columns: np.ndarray) -> np.ndarray:
         return self._covariance @ columns
@@ -110,7 +111,7 @@ class GivenPrior(Prior):
 def prior_for(prior: str | Matrix, system: PreconditionedSystem) -> Prior:
     if not isinstance(prior, str):
         covariance = as_operator(prior, "prior", system.size)
-        checked_row_scale(covariance, "prior")
+        PreconditionedSystem(covariance, name="prior").require_symmetry("prior")
         return GivenPrior(covariance)
     if prior not in PRIORS:
         raise InputError(f"There is no prior '{prior}'. {suggest(prior, PRIORS)}")

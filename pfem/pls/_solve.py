@@ -12,11 +12,12 @@ from pfem.errors import InputError, suggest
 from pfem.pls._checks import Matrix, as_vector
 from pfem.pls._conditioned import ConditionedBelief
 from pfem.pls._iteration import Iteration, LinearProblem, Policy
+from pfem.pls._krylov import Preconditioner
 from pfem.pls._lookahead import LookaheadBelief
 from pfem.pls._observations import Observations
 from pfem.pls._policies import RESIDUAL_POLICIES, named_policy
 from pfem.pls._priors import InversePrior, prior_for
-from pfem.pls._system import PreconditionedSystem, Preconditioner
+from pfem.pls._system import PreconditionedSystem
 
 _UNKNOWNS_WITHOUT_MAXITER = 2000  # n kept actions cost O(n³), which takes seconds at this size
 
@@ -29,7 +30,8 @@ class Solver:
 
     Args:
         A: (n, n), symmetric positive definite: an array, a sparse matrix or a LinearOperator. It may not be copied, so
-            it must not change while the solver is in use.
+            it must not change while the solver is in use. With the default policy, prior and error model, it need not
+            be symmetric, but its diagonal must be positive.
         policy: one of `POLICIES`, or a function from a `State` to an action (n,).
         prior: one of `PRIORS`, or a covariance matrix or operator (n, n).
         error_model: "lookahead" gives a `LookaheadBelief`, and "conditioned" a `ConditionedBelief`.
@@ -62,6 +64,8 @@ class Solver:
     ) -> None:
         _check_options(policy, error_model, prior_scale, maxiter, rtol, atol, seed)
         self._system = PreconditionedSystem(A, preconditioner)
+        if (policy, error_model) != ("pcg", "lookahead") or not (isinstance(prior, str) and prior == "inverse"):
+            self._system.require_symmetry("A", "Only the default policy, prior and error model take such a matrix. ")
         self._prior = prior_for(prior, self._system)
         if isinstance(policy, str):
             check_policy(policy, prior, maxiter, self._system.size)
@@ -151,7 +155,7 @@ def solve(
     """Return a Gaussian belief about the solution of A x = b.
 
     Args:
-        A: (n, n), symmetric positive definite: an array, a sparse matrix or a LinearOperator.
+        A: (n, n), an array, a sparse matrix or a LinearOperator, as `Solver` describes it.
         b: (n,), the load.
         x0: (n,), the prior mean, where the solver starts; zero if not given.
 

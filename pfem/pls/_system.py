@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,50 +11,11 @@ from scipy.sparse.linalg import LinearOperator
 from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
 from pfem.errors import InputError
-from pfem.pls._checks import EPS, Matrix, Operator, as_operator, checked_row_scale, not_positive_definite
+from pfem.pls._checks import EPS, Matrix, Operator, as_operator, checked_rows
+from pfem.pls._krylov import ConjugateStep, Preconditioner, conjugate_steps, minimal_steps
 from pfem.pls._multigrid import Multigrid, multigrid
 
 _ROUNDING_LEVEL = 0.01 * EPS  # well under the error of one product, so that further steps can gain nothing
-Preconditioner = Callable[[np.ndarray], np.ndarray]
-
-
-class ConjugateStep(NamedTuple):
-    change: np.ndarray  # of the solution
-    energy: float  # rᵀM r before the step, with M the preconditioner
-    length: float  # the multiple of the search direction that was taken
-
-
-def conjugate_steps(
-    apply: Preconditioner, precondition: Preconditioner, residual: np.ndarray, subject: str = "A"
-) -> Iterator[ConjugateStep]:
-    """Yield each step of preconditioned conjugate gradients. The caller adds them up, and decides when to stop.
-
-    Args:
-        apply: x ↦ A x, for vectors (n,).
-        precondition: r ↦ M r, with M near A⁻¹.
-        residual: (n,), which is updated in place.
-        subject: what to blame if M is not positive definite.
-
-    >>> steps = conjugate_steps(lambda x: np.array([1, 4]) * x, np.asarray, np.array([4.0, 4.0]))
-    >>> (next(steps).change + next(steps).change).round(6).tolist()
-    [4.0, 1.0]
-    """
-    direction, previous = np.zeros(residual.size), 1.0
-    while residual.any():
-        action = precondition(residual)
-        energy = float(action @ residual)
-        if not 0 < energy < np.inf:
-            raise not_positive_definite(subject)
-        direction *= energy / previous
-        direction += action
-        image = apply(direction)
-        curvature = float(direction @ image)
-        if not curvature > 0:
-            raise not_positive_definite()
-        length = energy / curvature
-        residual -= length * image
-        previous = energy
-        yield ConjugateStep(length * direction, energy, length)
 
 
 class Lanczos:
@@ -88,7 +48,7 @@ class PreconditionedSystem:
         self.A = as_operator(A, name)
         self.size: int = self.A.shape[0]
         self.has_entries = sp.issparse(self.A)
-        self.row_scale = checked_row_scale(self.A, name)
+        self.row_scale, self.is_symmetric = checked_rows(self.A, name)
         self.is_preconditioned = self.has_entries or preconditioner is not None
         # Rounding delays conjugate gradients well past n steps on an ill-conditioned system.
         self.step_limit = 50 * self.size + 1000
@@ -96,6 +56,10 @@ class PreconditionedSystem:
             checked = as_operator(preconditioner, "preconditioner", self.size)
             preconditioner = preconditioner if isinstance(preconditioner, Multigrid) else checked
         self._preconditioner: Operator | Preconditioner | None = preconditioner
+
+    def require_symmetry(self, name: str, cure: str = "") -> None:
+        if not self.is_symmetric:
+            raise InputError(f"{name} is not symmetric. {cure}If that is only rounding, pass ({name} + {name}.T) / 2.")
 
     @cached_property
     def multigrid(self) -> Multigrid:
@@ -139,8 +103,10 @@ class PreconditionedSystem:
         return float(self.row_scale.max(initial=0))
 
     def conjugate_steps(self, residual: np.ndarray, preconditioned: bool = True) -> Iterator[ConjugateStep]:
-        """Yield each step of conjugate gradients. `residual` is updated in place."""
+        """Yield each step of conjugate gradients, or of conjugate residuals. `residual` is updated in place."""
         precondition = self.precondition if preconditioned else np.asarray
+        if not self.is_symmetric:
+            return minimal_steps(self._apply, precondition, residual, 1 / self.row_scale if self.has_entries else 1.0)
         subject = "A" if self._preconditioner is None else "A or its preconditioner"
         return conjugate_steps(self._apply, precondition, residual, subject)
 

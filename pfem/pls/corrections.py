@@ -9,9 +9,12 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.pls._system import conjugate_steps, too_ill_conditioned
+from pfem.pls._krylov import conjugate_steps, minimal_steps
+from pfem.pls._system import too_ill_conditioned
 
 MOST_STEPS = 2000  # a last resort, for a system too large to factorise
+_LAST_STEP = 3  # times the tolerance, for the last step: a smooth error shows there, and not in the residual
+_WITHOUT_STEP = 1e-3  # of the tolerance: so small a residual is enough by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,3 +83,25 @@ def solve_to(
         x += step.change
         count += 1
     return Correction(x, residual, count, bool(np.linalg.norm(residual) <= target))
+
+
+def solve_unsymmetric(
+    apply: Callable[[ndarray], ndarray],
+    precondition: Callable[[ndarray], ndarray],
+    load: ndarray,
+    weights: ndarray,
+    rtol: float,
+    most_steps: int = MOST_STEPS,
+) -> Correction:
+    """Solve by conjugate residuals, until the weighted residual and the last step are both this share of the whole."""
+    x, residual, count, is_done = np.zeros(len(load)), load.copy(), 0, False
+    target, steps = rtol * np.linalg.norm(weights * load), minimal_steps(apply, precondition, residual, weights)
+    with suppress(InputError):  # a residual at the level of rounding can make the iteration break down
+        for step in islice(steps, most_steps):
+            x, count = x + step.change, count + 1
+            is_small = np.linalg.norm(step.change) <= _LAST_STEP * rtol * np.linalg.norm(x)
+            if is_done := bool(np.linalg.norm(weights * residual) <= target * (1 if is_small else _WITHOUT_STEP)):
+                break
+    return Correction(
+        x, residual, count, is_done or bool(np.linalg.norm(weights * residual) <= target and count < most_steps)
+    )

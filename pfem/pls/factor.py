@@ -1,4 +1,4 @@
-"""Factors of symmetric positive definite matrices, by SuperLU or in a band."""
+"""Factors of matrices that need no pivoting, by SuperLU, or in a band if they are symmetric."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,9 +32,12 @@ class Factor:
         self._lu = Owned(partial(factorise, matrix.tocsc()))
 
     def solve(self, load: ndarray) -> ndarray:
-        """Solve for one load (n,) or several (n, k)."""
+        """Solve a symmetric matrix for one load (n,) or several (n, k)."""
         # SuperLU solves for one load sooner with the transpose, and that is the same matrix.
         return self._lu.value.solve(load, "T" if load.ndim == 1 else "N")
+
+    def solve_unsymmetric(self, load: ndarray, is_transposed: bool = False) -> ndarray:
+        return self._lu.value.solve(load, "T" if is_transposed else "N")
 
     @property
     def entries(self) -> int:

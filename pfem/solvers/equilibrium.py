@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -14,8 +14,8 @@ from pfem.fem.operator import Balance, Operator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import System
-from pfem.solvers.linear import LinearSolver, loads_of_one_solve
-from pfem.solvers.nonlinear import LastStep, iterate, no_solution
+from pfem.solvers.linear import LinearSolver, loads_of_one_solve, solver_for
+from pfem.solvers.nonlinear import KEEP, LastStep, iterate, no_solution
 
 _LEAST_RTOL = 1e-12  # of the range of u, for the last step
 _INNER_RTOL = 0.02  # the corrections need no more, since each is followed by another
@@ -38,6 +38,7 @@ class Equilibrium(NamedTuple):
 class _SteadyEquations:
     def __init__(self, operator: Operator, progress: Callable[[str], object]) -> None:
         self._operator, self._progress, self._count = operator, progress, 0
+        self.fields = operator.space.node_fields if operator.problem.is_unsymmetric else None
         self._solver: LinearSolver | None = None
         self._cycle: pls.Multigrid | None = None
         self._linearised_at = self._diagonal = np.empty(0)
@@ -51,23 +52,31 @@ class _SteadyEquations:
         return self._cycle if is_near else None
 
     def correction(self, state: Balance, last: LastStep | None) -> ndarray:
-        dofs, values, self._count = self._operator.dofs, state.values, self._count + 1
+        dofs, values, self._count = self._operator.dofs, state.values, self._count + (last is not KEEP)
         self._progress(f"solving {dofs.count:,} unknowns: nonlinear step {self._count}")
         load = dofs.restrict(state.residual)
         if not load.any() or not np.isfinite(load @ load):
             return dofs.expand(load)
         try:
             is_stale = self._solver is None or last is None or last.contraction > _SLOW
-            if is_stale or np.abs(values - self._linearised_at).max() > _NEAR * np.ptp(values):
+            if is_stale or (last is not KEEP and self._has_moved(values)):
                 self._linearise(values)
             assert self._solver is not None
             return dofs.expand(self._solver.solve(load, _INNER_RTOL))
         except (RuntimeError, InputError):  # nothing holds the level at this state
             return np.full(len(values), np.inf)
 
+    def _has_moved(self, values: ndarray) -> bool:
+        if self._operator.problem.is_affine:
+            return False
+        by_field = self._operator.space.by_field
+        return bool((by_field(np.abs(values - self._linearised_at), np.max) > _NEAR * by_field(values, np.ptp)).any())
+
     def _linearise(self, values: ndarray) -> None:
         self._solver, self._linearised_at, system = None, values, self._operator.linearised(values)
-        self._solver = LinearSolver(system, loads_of_one_solve(system.space), self.cycle_for(system))
+        self._solver = solver_for(system, loads_of_one_solve(system.space), self.cycle_for(system))
+        if self.fields is not None:
+            return
         if (cycle := self._solver.preconditioner) is not self._cycle and cycle and not cycle.is_factorisation:
             self._cycle, self._diagonal = cycle, system.A.diagonal()
 
@@ -78,20 +87,25 @@ def find_equilibrium(
     start: ndarray | Expression | None,
     progress: Callable[[str], object],
     rtol: float,
+    held: ndarray | None = None,
 ) -> Equilibrium:
-    """Solve the steady equations from `start`, which is node values or a guess, or else from the typical u."""
-    operator = Operator(problem, space, System(problem, space).dofs)
-    equations, first = _SteadyEquations(operator, progress), _first_state(operator, start)
+    """Solve the steady equations from `start`, which is node values or a guess, or else from the typical u.
 
-    def allowed(values: ndarray) -> float:
-        size = max(np.abs(values).max(), np.abs(first).max())
-        return float(max(rtol, _LEAST_RTOL) * np.ptp(values) + 1e-13 * size)
+    The nodes that are `held` keep their values from the start.
+    """
+    dofs = System(problem, space).dofs
+    operator = Operator(problem, space, dofs if held is None else dofs.holding(held, np.asarray(start)))
+    equations, first = _SteadyEquations(operator, progress), _first_state(operator, start, held)
+
+    def allowed(values: ndarray) -> Any:
+        sizes = space.by_field(np.maximum(np.abs(values), np.abs(first)), np.max)
+        return space.at_nodes(max(rtol, _LEAST_RTOL) * space.by_field(values, np.ptp) + 1e-13 * sizes)
 
     found = iterate(equations, first, allowed, _MOST_STEPS)
     if not found.is_converged and space.size * _MOST_PLAIN_STEPS < _PLAIN_WORK:
         # Acceleration may have leapt past the stable solution.
         found = iterate(equations, first, allowed, _MOST_PLAIN_STEPS, depth=0)
-    if not found.is_converged and start is not None:
+    if not found.is_converged and start is not None and held is None:
         return find_equilibrium(problem, space, None, progress, rtol)
     if not found.is_converged:
         raise no_solution(found, space)
@@ -108,19 +122,23 @@ def find_equilibrium(
     return Equilibrium(values, system, equations.cycle_for(system), found.next_step, len(found.sizes))
 
 
-def _first_state(operator: Operator, start: ndarray | Expression | None) -> ndarray:
+def _first_state(operator: Operator, start: ndarray | Expression | None, held: ndarray | None) -> ndarray:
     problem, space, dofs = operator.problem, operator.space, operator.dofs
-    guess = problem.typical_u if start is None else start
-    if isinstance(guess, Expression):
-        guess = problem.scope.evaluate(guess, space.mesh.to_world(space.points).T)
-    first = dofs.complete(dofs.unknowns_of(np.broadcast_to(guess, space.size)))
-    if start is not None or not np.ptp(first):
+    guess = (
+        np.broadcast_to(space.at_nodes(problem.typical_values), space.size) if not isinstance(start, ndarray) else start
+    )
+    if isinstance(start, Expression):
+        guess = np.where(space.node_fields, guess, problem.scope.evaluate(start, space.mesh.to_world(space.points).T))
+    first = dofs.complete(dofs.unknowns_of(guess))
+    is_given = np.arange(len(space.mesh.fields)) < (np.inf if isinstance(start, ndarray) else start is not None)
+    is_even = (space.by_field(first, np.ptp) == 0) | (is_given if held is None else space.by_field(held, np.any))
+    if is_even.all():
         return first
     # Without this, the first state would be a cliff at each wall that has a value.
     even = System(replace(problem, terms=tuple(term for term in problem.terms if hasattr(term, "flux"))), space)
-    even.dofs = dofs
+    even.dofs = dofs = dofs.holding(is_even[space.node_fields], first) if is_even.any() else dofs
     try:
-        solver = LinearSolver(even, loads_of_one_solve(space))
+        solver = solver_for(even, loads_of_one_solve(space))
         return first + dofs.expand(solver.solve(dofs.restrict(even.load - even.apply(first)), 1e-3))
     except (RuntimeError, InputError):  # a piece of the mesh is held by other terms alone
         return first

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,10 +17,12 @@ from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
 from pfem.fem.low_order import LowOrderCycle
 from pfem.fem.space import Space
-from pfem.fem.system import System
+from pfem.fem.system import Discretisation, System
 from pfem.mesh.planes import has_planes
-from pfem.pls.corrections import MOST_STEPS, solve_to
+from pfem.pls.corrections import MOST_STEPS, Correction, solve_to, solve_unsymmetric
 from pfem.pls.factor import Factor, Factoriser, Inverse
+from pfem.solvers.field_cycle import FieldCycle
+from pfem.solvers.nonlinear import sizes_by_field
 
 Belief = pls.LookaheadBelief | pls.ConditionedBelief
 # About how many loads a matrix is solved for.
@@ -28,6 +32,8 @@ MANY_LOADS = 37  # the stages of some steps in time, or the vectors of a reduced
 _FACTORED = {1: 10_000_000, 2: 4000, 3: 1200}  # unknowns, up to which a factor is quicker for one load
 _FACTORED_GROWTH = {1: 0, 2: 1, 3: 0.6}  # the power of the number of loads by which that grows
 _LOADS_AT_HIGH_DEGREE = {1: 1, 2: 8, 3: 32}  # multigrid then takes more steps, and the factor fills less
+_LOADS_WITHOUT_SYMMETRY = {1: 1, 2: 10, 3: 10}  # multigrid then costs as much as for so many
+_LOADS_WHEN_STABILISED = 200
 _LARGEST_FACTOR = {1: 50_000_000, 2: 1_500_000, 3: 150_000}  # unknowns, for a few GB
 _MEAN_SLACK = 0.03  # gives multigrid at least three times the steps that it usually takes for the mean
 
@@ -69,6 +75,7 @@ class LinearSolver:
         """
         self.A = system.A if matrix is None else matrix
         self._system, self._cycle, self._factorise = system, cycle, factorise
+        self._space = system.space
         self._is_direct = bool(loads) and is_factor_quicker(self.A.shape[0], system.space.mesh.dim, loads)
 
     @cached_property
@@ -84,22 +91,34 @@ class LinearSolver:
         if self._is_direct and self.A.shape[0]:
             with suppress(RuntimeError):  # the iteration then says what is wrong
                 return self._factor
-        if self._cycle is None and self.A.shape[0] and has_planes(self._system.space.mesh):
-            system = self._system
-            added = 0.0 if self.A is system.A else system.dofs.expand(self.A.sum(axis=1) - system.A.sum(axis=1))
-            self._cycle = pls.Multigrid.given(self.A, LowOrderCycle(system, added=added))
         if self._cycle is None and self.A.shape[0]:
-            self._cycle = pls.multigrid(self.A, self._system.linear_embedding)
+            self._cycle = self._multigrid()
         return self._cycle
+
+    def _multigrid(self) -> pls.Multigrid:
+        system = self._system
+        if not has_planes(self._space.mesh):
+            return pls.multigrid(self.A, system.linear_embedding)
+        added = 0.0 if self.A is system.A else system.dofs.expand(self.A.sum(axis=1) - system.A.sum(axis=1))
+        return pls.Multigrid.given(self.A, LowOrderCycle(system, added=added))
+
+    @property
+    def transposed(self) -> "LinearSolver":
+        return self
+
+    def _iterated(
+        self, cycle: pls.Multigrid, load: ndarray, start: ndarray | None, rtol: float, limit: int
+    ) -> Correction:
+        return solve_to(multiplier(self.A), cycle.cycle, load, start, rtol, limit)
 
     def solve(self, load: ndarray, rtol: float, start: ndarray | None = None) -> ndarray:
         """Return A⁻¹ load, with a residual of at most this share of the load."""
         if not load.any():
             return load
         if not self._is_direct:
-            cycle, limit = self.preconditioner, steps_worth_a_factor(self._system.space, rtol)
+            cycle, limit = self.preconditioner, steps_worth_a_factor(self._space, rtol)
             assert cycle is not None
-            found = solve_to(multiplier(self.A), cycle.cycle, load, start, rtol, limit)
+            found = self._iterated(cycle, load, start, rtol, limit)
             if found.is_converged or limit == MOST_STEPS:
                 return found.checked()
             self._is_direct = True
@@ -123,13 +142,65 @@ class LinearSolver:
             except InputError as error:
                 raise InputError(f"solver: {error}") from None
 
-        preconditioner, limit = self.preconditioner, steps_worth_a_factor(self._system.space, _MEAN_SLACK)
+        preconditioner, limit = self.preconditioner, steps_worth_a_factor(self._space, _MEAN_SLACK)
         if spec.is_plain and limit < MOST_STEPS:
             with suppress(_Stalled):
                 return solve(limit)
             self._is_direct = True
             preconditioner = self.preconditioner
         return solve(np.inf)
+
+
+class UnsymmetricSolver(LinearSolver):
+    """The same for the matrix plus the strong part of the Jacobian, or for the transpose of that."""
+
+    def __init__(self, system: Discretisation, loads: int, matrix: sp.csr_array) -> None:
+        """`matrix` is the symmetric part, for the unknowns."""
+        rest, dofs = system.jacobian_rest, system.dofs
+        matrix = matrix if rest is None else sp.csr_array(matrix + dofs.reduce(rest.strong_matrix()))
+        super().__init__(system, max(loads, _LOADS_WITHOUT_SYMMETRY[system.space.mesh.dim]) * bool(loads), None, matrix)  # type: ignore[arg-type]
+        if (
+            loads and system.stabilisation and system.space.degree > 1
+        ):  # multigrid then misses what varies across the flow
+            self._is_direct |= is_factor_quicker(dofs.count, system.space.mesh.dim, _LOADS_WHEN_STABILISED)
+        self._fields, self._is_transposed, self._shared = system.space.node_fields[dofs.free], False, dict[str, Any]()
+
+    @cached_property
+    def transposed(self) -> "UnsymmetricSolver":
+        other = copy(self)
+        vars(other).pop("_factor", None)
+        other.A, other._is_transposed, other._cycle = sp.csr_array(self.A.T), True, None
+        return other
+
+    @cached_property
+    def _factor(self) -> pls.Multigrid:
+        if "factor" not in self._shared:
+            self._shared["factor"] = Factor(self.A.T if self._is_transposed else self.A)
+        return pls.Multigrid.exact(
+            self.A, partial(self._shared["factor"].solve_unsymmetric, is_transposed=self._is_transposed)
+        )
+
+    def _multigrid(self) -> pls.Multigrid:
+        if "cycle" not in self._shared:
+            system, A = self._system, sp.csr_array(self.A.T) if self._is_transposed else self.A
+            self._shared["cycle"] = FieldCycle(A, self._fields, system.linear_embedding)
+        return pls.Multigrid.given(self.A, partial(self._shared["cycle"], is_transposed=self._is_transposed))
+
+    def _iterated(
+        self, cycle: pls.Multigrid, load: ndarray, start: ndarray | None, rtol: float, limit: int
+    ) -> Correction:
+        # The size of each field's answer puts the residuals of all in one unit.
+        sizes = sizes_by_field(self._fields, cycle.cycle(load)) if self._fields.any() else 1.0
+        return solve_unsymmetric(multiplier(self.A), cycle.cycle, load, 1 / (sizes * self.A.diagonal()), rtol, limit)
+
+
+def solver_for(system: System, loads: int, cycle: pls.Multigrid | None = None) -> LinearSolver:
+    """Return the solver for the corrections of a system. `cycle` is multigrid for a symmetric matrix near its own."""
+    return (
+        UnsymmetricSolver(system, loads, system.A)
+        if system.problem.is_unsymmetric
+        else LinearSolver(system, loads, cycle)
+    )
 
 
 class LinearSolvers:
@@ -142,7 +213,10 @@ class LinearSolvers:
     def _factoriser(self) -> Factoriser:
         return Factoriser(self._pattern)
 
-    def of(self, entries: ndarray) -> LinearSolver:
+    def of(self, entries: ndarray, linearised: System | None = None) -> LinearSolver:
+        """Return the solver for these entries, plus the strong part of a system's Jacobian if one is given."""
         matrix = copy(self._pattern)
         matrix.data = entries
+        if linearised is not None:
+            return UnsymmetricSolver(linearised, self._loads, matrix)
         return LinearSolver(self._system, self._loads, None, matrix, lambda: self._factoriser.inverse(entries))

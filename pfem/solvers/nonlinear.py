@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy import ndarray
@@ -14,6 +14,7 @@ from pfem.fem.space import Space
 _DEPTH = 5  # of Anderson acceleration
 _OVERSHOOT = 0.3  # a step is shortened if the residual along it turns round by more than this share
 _MOST_SHORTENINGS = 30
+_SHORT_STEP = 1e-3  # of the range of each field: such a step is not worth a solve to check it
 _STALLED = 12  # iterations without a smaller correction
 _RUNAWAY = 1e11  # times the first correction, for the way that the values have gone
 _SLOW_FACTOR = 100  # an iteration that does not halve its corrections may have this many of them still to go
@@ -26,26 +27,40 @@ class Anderson:
     def __init__(self, depth: int = _DEPTH) -> None:
         self._history: deque[tuple[ndarray, ndarray]] = deque(maxlen=depth + 1)
 
-    def step(self, values: ndarray, correction: ndarray) -> ndarray:
+    def step(self, values: ndarray, correction: ndarray, weights: ndarray | float = 1.0) -> ndarray:
         earlier = list(self._history)[1:] if len(self._history) == self._history.maxlen else list(self._history)
         self._history.append((values, correction))
         if not earlier:
             return correction
         changes = np.array([correction - old for _, old in earlier])
-        products = changes @ changes.T
+        weighted = changes * weights**2 if np.ndim(weights) else changes
+        products = weighted @ changes.T
         if not np.isfinite(products).all():
             return correction
         sizes = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
         scaled = products / sizes / sizes[:, None]
-        shares = np.linalg.lstsq(scaled, changes @ correction / sizes, rcond=1e-12)[0] / sizes
+        shares = np.linalg.lstsq(scaled, weighted @ correction / sizes, rcond=1e-12)[0] / sizes
         step = correction - shares @ changes
         for share, (old, _) in zip(shares, earlier, strict=True):
             step -= share * (values - old)
         return step
 
 
-def fixed_point(correct: Callable[[ndarray], ndarray], values: ndarray, rtol: float, most: int = 200) -> ndarray:
+def sizes_by_field(fields: ndarray, *vectors: ndarray) -> ndarray:
+    """Return, for each entry, the largest that the vectors have in its field, or 1 if that is zero."""
+    sizes = [
+        max(np.abs(one[fields == field]).max(initial=0) for one in vectors)
+        for field in range(fields.max(initial=0) + 1)
+    ]
+    return np.where(np.array(sizes) > 1e-150, sizes, 1.0)[fields]
+
+
+def fixed_point(
+    correct: Callable[[ndarray], ndarray], values: ndarray, rtol: float, most: int = 200, fields: ndarray | None = None
+) -> ndarray:
     """Solve a linear system, by correcting the values until a correction is this share of them.
+
+    `fields` has the field of each entry, where those have their own units.
 
     >>> fixed_point(lambda x: 1 - 4 * x, np.zeros(1), 1e-9).round(6).tolist()
     [0.25]
@@ -53,8 +68,9 @@ def fixed_point(correct: Callable[[ndarray], ndarray], values: ndarray, rtol: fl
     anderson = Anderson(4 * _DEPTH)
     for _ in range(most):
         correction = correct(values)
-        values = values + anderson.step(values, correction)
-        if np.linalg.norm(correction) <= rtol * np.linalg.norm(values):
+        weights = 1 / sizes_by_field(fields, values, correction) if fields is not None and fields.any() else 1.0
+        values = values + anderson.step(values, correction, weights)
+        if np.linalg.norm(weights * correction) <= rtol * np.linalg.norm(weights * values):
             return values
     raise NoSolution(
         f"The Jacobian could not be solved with in {most} steps, so the solution's error is not known. The model is at "
@@ -82,12 +98,18 @@ class LastStep(NamedTuple):
     contraction: float  # that size over the one before, or infinity if the step was shortened
 
 
+KEEP = LastStep(np.empty(0), np.inf, 0.0)  # asks for a correction by the matrix as it is
+
+
 class Equations(Protocol[State]):
+    # The field of each node, where the matrix is not symmetric. Steps are then judged by corrections, not by energy.
+    fields: ndarray | None
+
     def at(self, values: ndarray) -> State:
         """Evaluate the residual, or raise `InputError` where there is none."""
 
     def correction(self, state: State, last: LastStep | None) -> ndarray:
-        """Return about A⁻¹ residual, for a symmetric A near the Jacobian."""
+        """Return about A⁻¹ residual, for an A near the Jacobian."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +123,7 @@ class Iterated(Generic[State]):
 def iterate(
     equations: Equations[State],
     values: ndarray,
-    allowed: Callable[[ndarray], float],
+    allowed: Callable[[ndarray], Any],
     most: int,
     depth: int = _DEPTH,
     fewest: int = 0,
@@ -110,32 +132,57 @@ def iterate(
 
     No step goes against the residual, so that an unstable solution repels the iteration as it would the real body.
     """
-    anderson, sizes, last = Anderson(depth), list[float](), None
+    anderson, sizes, last, units = Anderson(depth), list[float](), None, _Units(equations.fields)
     with np.errstate(all="ignore"):  # an iterate may stray far
-        now, first_limit = equations.at(values), allowed(values)
+        now, first_limit = equations.at(values), np.min(allowed(values))
         while True:
             step = correction = equations.correction(now, last)
-            size, limit, before = float(np.abs(correction).max(initial=0)), allowed(now.values), sizes[-1:] or [np.inf]
+            weights, limits, before = units.weights(now.values, correction), allowed(now.values), sizes[-1:] or [np.inf]
+            size = float(np.abs(weights * correction).max(initial=0))
+            # Each field has its own limit, of which the one that is furthest from being met counts.
+            limit = (
+                size / (np.abs(correction / (limits + 1e-300)).max() or 1)
+                if np.ndim(limits)
+                else limits * np.max(weights)
+            )
             sizes.append(size)
-            if (
-                not size + (depth and np.abs(now.values - values).max()) <= _RUNAWAY * max(sizes[0], first_limit)
-                or size == np.inf
-            ):
+            way = size + (depth and np.abs(weights * (now.values - values)).max())
+            if not way <= _RUNAWAY * max(sizes[0], first_limit if equations.fields is None else 1) or size == np.inf:
                 return Iterated(now, correction, sizes, False)
+            # A step must have a positive product with this.
+            downhill = now.residual if equations.fields is None else weights**2 * correction
             if depth:
-                step = anderson.step(now.values, correction)
-                step = step if step @ now.residual > 0 else correction
-                is_done = max(size, np.abs(step).max(initial=0)) <= limit
+                step = anderson.step(now.values, correction, weights)
+                step = step if step @ downhill > 0 else correction
+                is_done = max(size, np.abs(weights * step).max(initial=0)) <= limit
             else:
-                is_slow = size >= before[0] / 2
-                is_done = size <= (
-                    max(limit / _SLOW_FACTOR, _ROUNDING * np.abs(now.values).max()) if is_slow else limit
-                )
+                is_slow, rounding = size >= before[0] / 2, _ROUNDING * np.abs(weights * now.values).max()
+                is_done = size <= (max(limit / _SLOW_FACTOR, rounding) if is_slow else limit)
             is_done = len(sizes) > fewest and (is_done or _has_stalled(sizes, limit))
             if is_done or len(sizes) > most:
                 return Iterated(now, step, sizes, bool(is_done))
-            now, length = _line_search(equations, now, step)
-            last = LastStep(length * step, size, size / (before[0] or np.inf) if length == 1 else np.inf)
+            now, length = _line_search(equations, now, step, float(step @ downhill), weights)
+            last = LastStep(
+                length * step, size / np.max(weights), size / (before[0] or np.inf) if length == 1 else np.inf
+            )
+
+
+class _Units:
+    """Weights that make the fields alike in size. They settle once a change has had time to pass through them all."""
+
+    def __init__(self, fields: ndarray | None) -> None:
+        self._fields, self._left = fields, 0 if fields is None else int(fields.max(initial=0)) + 3
+        self._sizes = np.zeros(max(self._left - 2, 0))
+        self._weights: ndarray | float = 1.0
+
+    def weights(self, values: ndarray, correction: ndarray) -> Any:
+        if self._left and np.isfinite(correction).all():
+            self._left -= 1
+            for field in range(len(self._sizes)):
+                own, change = values[self._fields == field], correction[self._fields == field]
+                self._sizes[field] = max(np.ptp(own), np.abs(change).max(), _ROUNDING * np.abs(own).max())
+            self._weights = 1 / np.where(self._sizes > 1e-100, self._sizes, 1.0)[self._fields]
+        return self._weights
 
 
 def _has_stalled(sizes: list[float], allowed: float) -> bool:
@@ -146,14 +193,22 @@ def _has_stalled(sizes: list[float], allowed: float) -> bool:
     return sizes[-1] <= min(1e7 * allowed, max(sizes[0], 3 * min(sizes)))
 
 
-def _line_search(equations: Equations[State], now: State, step: ndarray) -> tuple[State, float]:
-    """Take the whole step, or so much of it that the residual has next to nothing along it."""
-    first = float(step @ now.residual)
+def _line_search(
+    equations: Equations[State], now: State, step: ndarray, first: float, weights: Any
+) -> tuple[State, float]:
+    """Take the whole step, or so much of it that the residual, or its correction, has next to nothing along it."""
+
+    def along_step(state: State) -> float:
+        if equations.fields is None:
+            return float(step @ state.residual)
+        is_short = np.abs(weights * step).max() < _SHORT_STEP
+        return 0.0 if is_short else float(step @ (weights**2 * equations.correction(state, KEEP)))
+
     low, at_low, high, at_high, length, found = 0.0, first, 1.0, -np.inf, 1.0, None
     for count in range(_MOST_SHORTENINGS):
         try:
             found = equations.at(now.values + length * step), length
-            along = float(np.nan_to_num(step @ found[0].residual, nan=-np.inf, neginf=-np.inf))
+            along = float(np.nan_to_num(along_step(found[0]), nan=-np.inf, neginf=-np.inf))
         except InputError:  # a coefficient has no value there
             if found is None and count == _MOST_SHORTENINGS - 1:
                 raise

@@ -59,6 +59,11 @@ class Comparison:
                 f"policies are compared on up to {MOST_UNKNOWNS:,} unknowns, and this mesh has {unknowns:,}. "
                 "Use a coarser one, or a lower mesh.degree."
             )
+        if model.problem.is_unsymmetric:
+            raise InputError(
+                "policies need a symmetric matrix, which advection and further fields do not give. Compare them on "
+                "one field at rest."
+            )
         problem, plain = model.problem, SolverSpec(start=model.solver.start)
         if model.case.time or problem.is_nonlinear:
             problem = solve_model(replace(model, solver=plain)).mean.linear_problem()

@@ -82,10 +82,8 @@ def goals_of(
 
     goals = []
     if case.accuracy.tolerance is not None:
-        stds = field.rms_stds()
-        scale = max(
-            float(np.ptp(field.values)), tuning.FIELD_LEAST_RANGE * float(np.abs(field.values).max()), least_range
-        )
+        scale = max(float(_ranges(field)[0]), least_range)
+        stds = field.rms_stds(field_weights(case, field))
         parts = numerical({part: stds[f"std_{part}"] for part in field.parts})
         goals.append(Goal(None, case.accuracy.tolerance.absolute(scale), parts))
     for name, quantity in quantities.items():
@@ -100,3 +98,16 @@ def goals_of(
             is_zero = may_be_zero and bool(abs(value) <= tuning.ZERO_VALUE_SHARE * np.linalg.norm(list(parts.values())))
             goals.append(Goal(name, tolerance.absolute(scale), parts, may_be_zero, is_zero))
     return goals
+
+
+def _ranges(field: Field) -> ndarray:
+    return field.space.by_field(
+        field.values, lambda one: max(np.ptp(one), tuning.FIELD_LEAST_RANGE * np.abs(one).max())
+    )
+
+
+def field_weights(case: Case, field: Field) -> ndarray:
+    """Return the weight of each field's squared error. A percentage holds for all, and a number for the main one."""
+    ranges, tolerance = _ranges(field), case.accuracy.tolerance
+    is_shared = tolerance is not None and tolerance.relative
+    return np.append(1.0, is_shared * (ranges[0] / np.where(ranges[1:] > 0, ranges[1:], np.inf)) ** 2)

@@ -7,7 +7,7 @@ from pfem.studies.result import Result
 def model_notes(model: Model) -> list[str]:
     case, notes = model.case, list(model.mesh.notes)
     notes += [note for table in case.tables.values() for note in table.notes]
-    if (pieces := model.space.pieces.number) > 1:
+    if (pieces := model.main.space.pieces.number) > 1:
         notes.append(f"The mesh has {pieces:,} separate pieces, and nothing flows between them.")
     if case.solver.error_model == "conditioned":
         notes.append(

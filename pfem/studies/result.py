@@ -1,13 +1,14 @@
 """What a study hands to the writers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numpy import ndarray
 
 from pfem.case import Case
 from pfem.fem.flows import Flows
 from pfem.field import Field, Quantity
+from pfem.field.views import FieldView
 from pfem.model.model import Model
 from pfem.studies.history import History
 from pfem.studies.records import CalibrationRecord, PropagationRecord
@@ -68,3 +69,21 @@ class Result:
     @property
     def case(self) -> Case:
         return self.model.case
+
+    def of_field(self, name: str) -> "Result":
+        """Return the result for one field, as if it had been solved by itself. It keeps all the quantities."""
+        if not self.model.mesh.is_stacked:
+            return self
+        own, cells = self.model.fields[name], self.model.mesh.cells_of(self.model.mesh.fields.index(name))
+
+        def view(whole: Field) -> Field:
+            return FieldView(whole, own.space, cells)
+
+        history = self.history
+        return replace(
+            self,
+            model=replace(own, case=replace(own.case, quantities=self.case.quantities)),
+            field=view(self.field),
+            flows=self.flows.further.get(name, self.flows),
+            history=history and replace(history, field_at=lambda index: view(history.field_at(index))),
+        )

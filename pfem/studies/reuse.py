@@ -7,9 +7,9 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base.expressions.syntax import expressions_in
 from pfem.estimate.errors import MeshEstimate
 from pfem.fem.affine import AffineMatrix
-from pfem.fem.coefficients import expressions_in
 from pfem.fem.constraints import Constraint
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, QuantityOfInterest
@@ -111,7 +111,7 @@ class WarmStartCache:
 
     def _cell_loads(self, problem: Problem) -> dict[Term, ndarray]:
         known, self._loads = self._loads, {}
-        for term in (term for term in problem.cell_terms if "load" in problem.densities_of(term)):
+        for term in (term for term in problem.cell_terms if problem.has_load(term)):
             meaning = meaning_of(problem, [term])
             is_same = term in known and known[term][0] == meaning
             self._loads[term] = known[term] if is_same else (meaning, term_load(problem, self.space, term))

@@ -24,7 +24,7 @@ from pfem.field import Field, Quantity
 from pfem.mesh.smooth.bend import bent
 from pfem.model.formulas import QuantityBelief, inputs_of
 from pfem.model.model import Model
-from pfem.studies.goals import Goal, goals_of
+from pfem.studies.goals import Goal, field_weights, goals_of
 from pfem.studies.history import History
 from pfem.studies.result import Progress, Result, silent
 from pfem.studies.solution import MeanSolution, history_of
@@ -98,7 +98,7 @@ class Run:
         case, worst, least_range = self.model.case, self.field, self.mean.least_range
         for field in map(self.field_at, filter(None, self.mean.field_times) if case.accuracy.tolerance else ()):
             worst = max(worst, field, key=lambda one: one.rms_stds()["std"])
-            least_range = max(least_range, np.ptp(field.values))
+            least_range = max(least_range, field.space.by_field(field.values, np.ptp)[0])
         return goals_of(case, worst, self.quantities, least_range, self.corrected)
 
     def indicators(self, goal: Goal) -> ndarray:
@@ -106,7 +106,7 @@ class Run:
         model, belief, error = self.model, self.quantity_belief, self.mesh_error
         assert error is not None
         if goal.name is None:
-            return error.indicators(None)
+            return error.field_indicators(field_weights(model.case, self.field))
         if goal.name in model.quantities and goal.is_explained_by(sizes := error.indicators(goal.name)):
             return sizes
         steps = np.sqrt(error.covariance.diagonal())

@@ -9,6 +9,7 @@ from pfem.errors import NoSolution
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.system import count_unknowns
 from pfem.mesh.refine import refine_uniformly
+from pfem.model.inlets import check_inlets
 from pfem.model.model import Model
 from pfem.model.prepare import blaming
 from pfem.pls import check_policy
@@ -64,6 +65,8 @@ def solve_prepared(
         run, levels, unmet = _solved_on_fine_enough_cells(model, progress, cache, notes)
         if run.model.mesh.kind != model.mesh.kind:
             notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")
+        if model.problem.variables:
+            check_inlets(run.mean.problem_at())
         result = result_of(run)
         notes += check_table_ranges(model, result)
         result = replace(result, levels=levels, notes=tuple(notes), unmet=(*result.unmet, *unmet))

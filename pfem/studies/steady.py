@@ -30,7 +30,7 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.smooth.motion import Motion
 from pfem.model.model import Model
 from pfem.solvers.equilibrium import find_equilibrium
-from pfem.solvers.linear import Belief, LinearSolver, loads_of_one_solve
+from pfem.solvers.linear import SEVERAL_LOADS, Belief, LinearSolver, UnsymmetricSolver, loads_of_one_solve, solver_for
 from pfem.studies.result import Progress, SolverRecord
 from pfem.studies.solution import MeanSolution
 
@@ -46,7 +46,7 @@ class Functionals(NamedTuple):
 class SteadySolution(MeanSolution):
     model: Model
     equations: System
-    cycle: pls.Multigrid | None
+    solver: LinearSolver
     belief: Belief
     known: Known | None
     nonlinear_steps: int | None = None
@@ -81,9 +81,20 @@ class SteadySolution(MeanSolution):
             system = System(model.problem, model.space)
         # A single solve is never done by a factor, so that it shows how the solver converges.
         is_routine = (case.has_tolerance or case.uncertain) and spec.runs_to_the_end
-        solver = LinearSolver(system, loads_of_one_solve(model.space) if is_routine and cycle is None else 0, cycle)
-        belief = solver.belief(system.b, None if start is None else system.dofs.unknowns_of(start), spec, progress)
-        return cls(model, system, solver.preconditioner, belief, known, steps, leftover)
+        loads, dofs = loads_of_one_solve(model.space) if is_routine and cycle is None else 0, system.dofs
+        if not system.problem.is_unsymmetric:
+            solver, load = LinearSolver(system, loads, cycle), system.b
+        else:
+            assert system.problem.state is not None
+            solver, state = solver_for(system, SEVERAL_LOADS * spec.is_plain), system.problem.state.values
+            load = solver.A @ dofs.unknowns_of(state) + dofs.restrict(system.load - system.apply(state))
+        belief = solver.belief(load, None if start is None else dofs.unknowns_of(start), spec, progress)
+        return cls(model, system, solver, belief, known, steps, leftover)
+
+    @property
+    def cycle(self) -> pls.Multigrid | None:
+        """The preconditioner, if it is that of the symmetric matrix."""
+        return None if isinstance(self.solver, UnsymmetricSolver) else self.solver.preconditioner
 
     @property
     def system(self) -> System:
@@ -119,7 +130,9 @@ class SteadySolution(MeanSolution):
 
     @cached_property
     def coarse(self) -> CoarseSolution:
-        return CoarseSolution(self.system, self.best, self.cycle, slack_for(self.model.quantities))
+        coarse = CoarseSolution(self.system, self.best, self.cycle, slack_for(self.model.quantities))
+        vars(coarse).update({"solver": self.solver} if isinstance(self.solver, UnsymmetricSolver) else {})
+        return coarse
 
     @cached_property
     def derived(self) -> dict[QuantityOfInterest, Evaluated]:

@@ -1,7 +1,7 @@
 """Whether the tables that come from files cover the places, times and values at which a model uses them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,16 @@ from numpy import ndarray
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.functions import Function
-from pfem.base.expressions.syntax import COORDINATES, SOLUTION, TIME
+from pfem.base.expressions.syntax import COORDINATES, TIME, expressions_in
 from pfem.base.expressions.table_calls import Steps, call_of, rewritten
 from pfem.base.expressions.tables import LookupTable, Span
+from pfem.base.expressions.variables import FieldVariable, variables_in
+from pfem.case import Case
 from pfem.case.data_schema import TableSpec
 from pfem.errors import InputError
-from pfem.fem.coefficients import expressions_in
-from pfem.mesh.geometry import cell_measures, positions, side_measures
+from pfem.fem.point_state import PointState, SolutionState
+from pfem.fem.point_values import PointData
+from pfem.mesh.geometry import CellPoints, cell_measures, positions, side_measures
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find, find_either
 from pfem.model.model import Model
@@ -34,6 +37,7 @@ class _Use:
     members: ndarray | None = None  # the cells or sides on which it holds; by default, all cells
     on_sides: bool = False
     at_start: bool = False
+    field: int = 0
 
 
 class _Probe(Function):
@@ -62,7 +66,7 @@ class _Probe(Function):
 def check_table_ranges(model: Model, result: Result | None = None) -> list[str]:
     """Refuse a table that is used mostly outside its range, and return notes on those that are partly so used.
 
-    Without a result, data that depend on u are passed over.
+    Without a result, data that depend on the solution are passed over.
     """
     tables = {name: spec for name, spec in model.case.tables.items() if spec.file and not spec.beyond}
     notes: dict[str, str] = {}
@@ -70,15 +74,16 @@ def check_table_ranges(model: Model, result: Result | None = None) -> list[str]:
         scope, expression = model.scope, use.expression
         called = {name: spec for name, spec in tables.items() if spec.function in scope.functions(expression)}
         variables = scope.depends_on(expression) - {*scope.parameters, *COORDINATES}
-        if not called or not variables <= {*scope.values, SOLUTION} or (SOLUTION in variables and result is None):
+        of_solution = variables_in(variables, scope.parameters)
+        if not called or not variables <= {*scope.values, *of_solution} or (of_solution and result is None):
             continue
         rng = np.random.default_rng(0)
         points = _sample_points(model.mesh, use, rng) if scope.varies(expression) or variables else None
         values: dict[str, ndarray] = {}
         if model.case.time and not use.at_start:
             values[TIME] = model.case.time.end * (np.arange(_SAMPLES) + 0.5) / _SAMPLES
-        if SOLUTION in variables and result is not None and points is not None:
-            values[SOLUTION] = _sample_solution(result, points)
+        if of_solution and result is not None and points is not None:
+            values |= _sample_solution(result, points, use.field, of_solution)
         for name, spec in called.items():
             if note := _check_use(name, spec, expression, scope.with_values(values), points):
                 notes.setdefault(name, note)
@@ -114,21 +119,31 @@ def _check_use(name: str, spec: TableSpec, expression: Expression, scope: Scope,
 
 
 def _uses(model: Model) -> Iterator[_Use]:
-    case, mesh = model.case, model.mesh
-    regions = [(one, mesh.regions[find(mesh, word, "region", f"regions.{word}")]) for word, one in case.regions.items()]
+    for field, name in enumerate(model.mesh.fields):
+        yield from (replace(use, field=field) for use in _uses_in(model.case.of_field(name), model.mesh, field))
+
+
+def _uses_in(case: Case, mesh: Mesh, field: int) -> Iterator[_Use]:
+    regions = [(one, mesh.regions[find(mesh, word, "region", "regions", field)]) for word, one in case.regions.items()]
     for key, formula in vars(case.equation).items():
-        is_left = np.ones(mesh.n_cells, dtype=bool)
+        is_left = mesh.cell_fields == field
         for region, cells in regions:
             is_left[cells] &= getattr(region, key, None) is None
         yield from (_Use(one, np.flatnonzero(is_left)) for one in expressions_in(formula) if is_left.any())
     groups: list[tuple[object, ndarray, bool]] = [(region, cells, False) for region, cells in regions]
     for kind, walls in (("boundaries", case.boundaries), ("interfaces", case.interfaces)):
-        groups += [(wall, mesh.boundaries[find(mesh, word, "boundary", kind)], True) for word, wall in walls.items()]
+        groups += [
+            (wall, mesh.boundaries[find(mesh, word, "boundary", kind, field)], True) for word, wall in walls.items()
+        ]
     for name, quantity in case.quantities.items():
-        for group in (find_either(mesh, word, f"quantities.{name}") for word in quantity.groups if quantity.of):
+        for group in (find_either(mesh, word, f"quantities.{name}", field) for word in quantity.groups if quantity.of):
             groups.append((quantity, group.members(mesh), group.role == "boundary"))
     for table, members, on_sides in groups:
-        formulas = (value for key, value in vars(table).items() if key == "conductivity" or type(value) is Expression)
+        formulas = (
+            value
+            for key, value in vars(table).items()
+            if key in ("conductivity", "advection", "imposed_flux") or type(value) is Expression
+        )
         yield from (_Use(one, members, on_sides) for one in expressions_in(formulas) if len(members))
     yield from (_Use(source.rate) for source in case.sources.values())
     if case.time and case.time.initial:
@@ -137,7 +152,7 @@ def _uses(model: Model) -> Iterator[_Use]:
 
 def _sample_points(mesh: Mesh, use: _Use, rng: np.random.Generator) -> ndarray:
     """Return points (dim, samples) in the case's coordinates, spread evenly over the cells or the sides."""
-    members = np.arange(mesh.n_cells) if use.members is None else use.members
+    members = mesh.cells_of(use.field) if use.members is None else use.members
     measures = side_measures(mesh, members) if use.on_sides else cell_measures(mesh)[members]
     cells, corners = rng.choice(members, _SAMPLES, p=measures / measures.sum()), mesh.kind.vertices[None]
     if use.on_sides:
@@ -151,10 +166,19 @@ def _sample_points(mesh: Mesh, use: _Use, rng: np.random.Generator) -> ndarray:
     return mesh.to_world(positions(mesh, cells, local)).T
 
 
-def _sample_solution(result: Result, points: ndarray) -> ndarray:
-    """Return u at each point. In time, the points share out the fields that were kept, from first to last."""
+def _sample_solution(
+    result: Result, points: ndarray, own: int, variables: Mapping[str, FieldVariable]
+) -> dict[str, ndarray]:
+    """Return the variables at each point. In time, the points share out the fields that were kept, from first to last."""
     earlier = range(len(result.history.field_times) - 1 if result.history else 0)
     chosen = earlier[:: len(earlier) // _MOST_FIELDS + 1]
     fields = [*(result.history.field_at(index) for index in chosen if result.history), result.field]
-    parts = np.array_split(points.T, len(fields))
-    return np.concatenate([field.mean(part, outside="nan") for field, part in zip(fields, parts, strict=True)])
+    problem, states = result.model.problem, []
+    for field, part in zip(fields, np.array_split(points.T, len(fields)), strict=True):
+        sites = field.space.locator_of(own).nearest(part)
+        data = PointData(problem, [CellPoints(problem.mesh, sites.cells, sites.local[None])])
+        states.append(PointState(data, SolutionState(field.space, field.values)))
+    return {
+        name: np.concatenate([np.broadcast_to(one.variable(variable, False), one.u.shape)[0] for one in states])
+        for name, variable in variables.items()
+    }

@@ -198,7 +198,7 @@ def test_a_matrix_that_is_not_definite_is_refused(fault, policy, error_model):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"A": [[2, 1], [0, 2]]}, "not symmetric"),
+        ({"A": [[2, 1], [0, 2]], "policy": "cg"}, "not symmetric"),
         ({"A": sp.csr_array([[1, np.inf], [np.inf, 1]])}, "infinity"),
         ({"A": np.ones((2, 3))}, "square"),
         ({"b": [1, 2, 3]}, "2 numbers"),
@@ -297,7 +297,7 @@ def test_a_solver_is_set_up_once_and_gives_each_load_what_solve_gives(options, m
     expected = [pls.solve(A, load, x0=start, **options) for load, start in loads]
     solver = pls.Solver(A, **options)
     solver.solve(b).variance()
-    for setup in ("_system.multigrid", "_system.checked_row_scale", "_priors.inverse_of"):
+    for setup in ("_system.multigrid", "_system.checked_rows", "_priors.inverse_of"):
         monkeypatch.setattr(f"pfem.pls.{setup}", None)
     found = [solver.solve(load, start) for load, start in loads]
     variances = [belief.variance() for belief in found]

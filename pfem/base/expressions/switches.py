@@ -53,31 +53,49 @@ class Switches:
         self, scope: Scope, expressions: Collection[Expression], state: Collection[str], breaks: Breaks = "all"
     ) -> None:
         """`state` are the names that stand for the solution and for what is derived from it."""
-        self._breaks, self._of_u, self._mixed = breaks, list[Expression](), list[Switch]()
+        self._breaks, self._mixed = breaks, list[Switch]()
+        self._of_one: dict[str, list[Expression]] = {}  # functions of the value of one field alone, written in u
         for expression in expressions:
             if expression.names.isdisjoint(state) or _is_polynomial(expression.steps):
                 continue
-            others = {name for name in scope.depends_on(expression) if _changes(scope, name, state)} - {SOLUTION}
-            parts = Separated.of(scope, expression, others).parts.values() if SOLUTION in state else ()
-            closed = (_with_numbers(scope, part) for part in parts if SOLUTION in part.names)
-            self._of_u += [part for part in closed if not _is_polynomial(part.steps)]
-            for steps, levels in crossings(scope, expression) if others else ():
+            changing = {name for name in scope.depends_on(expression) if _changes(scope, name, state)}
+            values = [name for name in changing if name in state and name.rpartition(".")[2] == SOLUTION]
+            for name in values:
+                parts = Separated.of(scope, expression, changing - {name}).parts.values()
+                closed = (_with_numbers(scope, part, name) for part in parts if name in part.names)
+                if rough := [part for part in closed if not _is_polynomial(part.steps)]:
+                    self._of_one.setdefault(name, []).extend(rough)
+            for steps, levels in crossings(scope, expression) if len(changing) > len(values[:1]) else ():
                 part, last = Expression.of_steps(steps, expression.key), steps[-1]
                 is_sampled = levels is None and isinstance(last, Call) and isinstance(last.operation, Function)
-                if not (part.names.isdisjoint(state) or scope.depends_on(part).isdisjoint(others) or is_sampled):
+                used = changing & scope.depends_on(part)
+                # A law with kinks in the gradient is smooth enough for a Gauss rule, as its flux is continuous.
+                is_kink = breaks != "all" and used.isdisjoint(values) and not _may_jump(scope, expression)
+                if not (
+                    part.names.isdisjoint(state) or (len(used) == 1 and used <= {*values}) or is_sampled or is_kink
+                ):
                     self._mixed.append(Switch(part, levels))
 
     def __bool__(self) -> bool:
-        return bool(self._of_u or self._mixed)
+        return bool(self._of_one or self._mixed)
 
-    def within(self, low: float, high: float) -> list[Switch]:
-        """Return the switches for a solution that has about this range."""
+    def within(self, low: float, high: float, field: str = SOLUTION) -> list[Switch]:
+        """Return the switches for a field that has about this range. Those of the main field include all mixed ones."""
         # The range is rounded outwards, so that the levels stay the same while an iteration settles.
         unit = 2.0 ** np.ceil(np.log2(0.53 * max(high - low, 1e-3 * abs(high), 1e-3 * abs(low)) or 1)) / 2
-        ends = unit * np.floor(low / unit - 0.37), unit * np.ceil(high / unit + 0.37)
-        found = [_levels(part, *ends, self._breaks) for part in self._of_u] if np.isfinite(ends).all() else []
-        levels = np.unique(np.concatenate([np.empty(0), *found]))
-        return [Switch(U, levels)] * bool(len(levels)) + self._mixed
+        ends, switches = (unit * np.floor(low / unit - 0.37), unit * np.ceil(high / unit + 0.37)), []
+        for name in (SOLUTION, f"{field}.{SOLUTION}") if np.isfinite(ends).all() else ():
+            found = [_levels(part, *ends, self._breaks) for part in self._of_one.get(name, ())]
+            if len(levels := np.unique(np.concatenate([np.empty(0), *found]))):
+                switches.append(Switch(U if name == SOLUTION else Expression.of_steps((name,), name), levels))
+        return switches + self._mixed * (field == SOLUTION)
+
+
+def _may_jump(scope: Scope, expression: Expression) -> bool:
+    return any(
+        isinstance(operation, tuple) or getattr(operation, "is_stepped", False)
+        for operation, _ in scope.calls(expression)
+    )
 
 
 def _changes(scope: Scope, name: str, state: Collection[str]) -> bool:
@@ -90,9 +108,10 @@ def _is_polynomial(steps: tuple[Step, ...]) -> bool:
     return all(step.operation in _SMOOTH for step in steps if isinstance(step, Call))
 
 
-def _with_numbers(scope: Scope, part: Expression) -> Expression:
-    """Put in the values of its parameters, so that the expression alone decides its levels."""
-    values = {name: float(scope.evaluate(Expression.of_steps((name,), name))) for name in part.names - {SOLUTION}}
+def _with_numbers(scope: Scope, part: Expression, variable: str) -> Expression:
+    """Put in the values of its parameters, and u for its variable, so that the expression alone decides its levels."""
+    values: dict[str, Step] = {variable: SOLUTION}
+    values |= {name: float(scope.evaluate(Expression.of_steps((name,), name))) for name in part.names - {variable}}
     steps = tuple(values.get(step, step) if isinstance(step, str) else step for step in part.steps)
     return Expression.of_steps(steps, part.key)
 

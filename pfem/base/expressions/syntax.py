@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from pfem.base.expressions.functions import Function, Operation
 from pfem.base.expressions.operations import COMPARISONS, FUNCTIONS
@@ -16,15 +16,19 @@ MAX_DEPTH = 200
 COORDINATES = ("x", "y", "z")
 TIME, SOLUTION = "t", "u"
 NORMALS = ("nx", "ny", "nz")
-# What a quantity may be taken of. A parameter of the same name comes first.
-FIELD_NAMES = ("u", "ux", "uy", "uz", "gradient", "qx", "qy", "qz", "flux", *NORMALS)
+# The variables of a field. A parameter of the same name comes first.
+GRADIENT_NAMES = ("ux", "uy", "uz", "gradient")
+FLUX_NAMES = ("qx", "qy", "qz", "flux", "loss")
+VARIABLES = (SOLUTION, *GRADIENT_NAMES, *FLUX_NAMES)
+FIELD_NAMES = (*VARIABLES, *NORMALS)
 # A name that starts so stands for an array of the mesh, and the bare sign for each cell's place in the mesh as given.
 ARRAY = CELL_NUMBER = "@"
 RESERVED = (*COORDINATES, "pi", "and", "or", "not")
 NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 NAME = re.compile(r"[^\W\d]\w*")
 
-_TOKEN = re.compile(rf"{NUMBER.pattern}|{NAME.pattern}|\*\*|[<>=!]=|\S")
+_DOTTED = re.compile(rf"{NAME.pattern}(?:\.{NAME.pattern})?")
+_TOKEN = re.compile(rf"{NUMBER.pattern}|{_DOTTED.pattern}|\*\*|[<>=!]=|\S")
 _NOT, _COMPARE, _SIGN = 3, 4, 7
 _PRECEDENCE = {
     "or": 1,
@@ -63,7 +67,7 @@ class Expression:
     text: str
     key: str = field(default="expression", compare=False)
     steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)  # by default, parsed from the text
-    names: frozenset[str] = field(init=False, compare=False, repr=False)
+    names: frozenset[str] = field(init=False, repr=False)
     functions: tuple[Function, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -96,6 +100,15 @@ def _quoted(text: str) -> str:
 
 # A scalar, a diagonal, or the rows of a symmetric matrix.
 Formula = Expression | tuple[Expression, ...] | tuple[tuple[Expression, ...], ...]
+
+
+def expressions_in(formula: Any) -> Iterator[Expression]:
+    """Yield the expressions in a formula, or in any nesting of formulas and None."""
+    if isinstance(formula, Expression):
+        yield formula
+    elif formula is not None:
+        for part in formula:
+            yield from expressions_in(part)
 
 
 def run_steps(
@@ -198,7 +211,7 @@ class _Parser:
             if not math.isfinite(float(token)):
                 self.fail("holds a number that is too large. The largest is about 1e308.")
             self.steps.append(float(self.take()))
-        elif NAME.fullmatch(token) and token not in _PRECEDENCE:
+        elif _DOTTED.fullmatch(token) and token not in _PRECEDENCE:
             self.take()
             if self.token == "(":
                 self.call(token, depth)
@@ -239,7 +252,7 @@ class _Parser:
             self.fail("ends where a number or a name should follow. Complete it.")
         if token == "," and re.search(r"[0-9],[0-9]", self.text):
             cure = "Write numbers with a decimal point and no comma, as in 1234.5."
-        elif NAME.fullmatch(token) or NUMBER.fullmatch(token) or token in "(°":
+        elif _DOTTED.fullmatch(token) or NUMBER.fullmatch(token) or token in "(°":
             cure = "Write products with *, and numbers without units or separators."
         else:
             cure = _CURES.get(token, "Use only numbers, names, arithmetic, comparisons and functions.")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.fem.selections import off_axis
 from pfem.field import Quantity
 from pfem.io.output.tables import plain
@@ -30,6 +31,8 @@ def cell_regions(model: Model) -> np.ndarray:
 
 def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str, Any]:
     """Return the model as it was read. `measures` are the cells', where they are already known."""
+    if model.mesh.is_stacked:
+        return describe_model(model.main)
     mesh, revolved = model.mesh, model.axisymmetric
     if measures is None or revolved:
         measures = cell_measures(mesh, revolved)
@@ -62,9 +65,12 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
 
 
 def summarise(result: Result) -> dict[str, Any]:
-    case, flows, solver = result.case, result.flows, result.solver
+    case, solver = result.case, result.solver
     summary: dict[str, Any] = {"format": FORMAT, "version": __version__, "status": "unmet" if result.unmet else "ok"}
-    summary |= describe_model(result.model, result.field.space.measures)
+    summary |= _of_field(result.of_field(SOLUTION))
+    for name in result.model.mesh.fields[1:]:
+        own = _of_field(result.of_field(name))
+        summary.setdefault("fields", {})[name] = own["field"] | {key: own[key] for key in ("boundaries", "balance")}
     summary["unknowns"] = result.unknowns
     summary["solver"] = {
         **{key: getattr(case.solver, key) if solver.has_policy else None for key in ("policy", "prior", "error_model")},
@@ -79,17 +85,6 @@ def summarise(result: Result) -> dict[str, Any]:
         summary["solver"]["sampling_error"] = solver.sampling_error
     if solver.nonlinear_steps is not None:
         summary["solver"]["nonlinear_steps"] = solver.nonlinear_steps
-    for name, inflow in flows.boundaries.items():
-        summary["boundaries"][name]["inflow"] = inflow
-        if name in flows.infinite:
-            summary["boundaries"][name]["status"] = "diverges"
-    summary["balance"] = {
-        "boundaries": flows.surface,
-        **flows.terms,
-        "imbalance": flows.imbalance,
-    }
-    summary["field"] = {"min": result.field.values.min(), "max": result.field.values.max()}
-    summary["field"] |= result.field.rms_stds()
     summary["quantities"] = {
         name: _entry(quantity) | ({"unit": unit} if (unit := case.quantities[name].unit) else {})
         for name, quantity in result.quantities.items()
@@ -114,6 +109,22 @@ def summarise(result: Result) -> dict[str, Any]:
         summary["mesh_error"] = "interpolated"
     summary |= {"propagation": result.propagation} if result.propagation else {}
     return plain(summary | dict(result.calibration or {}) | {"notes": result.notes, "unmet": result.unmet})
+
+
+def _of_field(result: Result) -> dict[str, Any]:
+    summary, flows = describe_model(result.model, result.field.space.measures), result.flows
+    for name, inflow in flows.boundaries.items():
+        summary["boundaries"][name]["inflow"] = inflow
+        if name in flows.infinite:
+            summary["boundaries"][name]["status"] = "diverges"
+    summary["balance"] = {
+        "boundaries": flows.surface,
+        **flows.terms,
+        "imbalance": flows.imbalance,
+    }
+    summary["field"] = {"min": result.field.values.min(), "max": result.field.values.max()}
+    summary["field"] |= result.field.rms_stds()
+    return summary
 
 
 def summarise_failure(model: Model, cause: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pfem.base.parallel import thread_map
 from pfem.fem.flows import cell_flux
 from pfem.fem.space import Space
 from pfem.field import Field
+from pfem.field.views import FieldView
 from pfem.io.output.summary import cell_regions, region_numbers
 from pfem.io.output.vtk_lagrange import vtk_order, vtk_type
 from pfem.io.output.vtk_xml import write_vtu
@@ -52,6 +53,8 @@ def write_field(path: Path, model: Model, field: Field, more_point_data: dict[st
 def grid_of(field: Field, model: Model | None = None) -> Grid:
     """Return the field's grid. Without a model, there are no regions, flux or samples."""
     space, mesh = field.space, field.space.mesh
+    if model is not None and mesh.is_stacked:
+        return _with_further_fields(field, model)
     point_data, cell_data = field.node_arrays(), {"std_cell": np.sqrt(field.cell_variance)}
     if model is not None:
         if model.case.output.samples:
@@ -64,6 +67,29 @@ def grid_of(field: Field, model: Model | None = None) -> Grid:
     points, cells = in_three_dimensions(mesh.to_world(space.points)), _positive_cells(space)
     code = vtk_type(mesh.kind, space.degree)
     return Grid(points, cells, code, point_data, cell_data, region_numbers(model) if model else {})
+
+
+def _with_further_fields(whole: Field, model: Model) -> Grid:
+    """Return the main field's grid, with the arrays of each other field as `NAME.mean` and so on."""
+    mesh = model.mesh
+    views = [FieldView(whole, own.space, mesh.cells_of(number)) for number, own in enumerate(model.fields.values())]
+    main, *further = map(grid_of, views, model.fields.values())
+    point_data, cell_data = dict(main.point_data), dict(main.cell_data)
+    for name, view, grid in zip(mesh.fields[1:], views[1:], further, strict=True):
+        cells = np.searchsorted(views[0].places.cells, mesh.twin_cells[0][view.places.cells])
+        nodes = np.empty(view.space.size, dtype=int)
+        nodes[view.space.cell_dofs] = views[0].space.cell_dofs[cells]
+        point_data |= {f"{name}.{key}": _spread(one, nodes, len(main.points)) for key, one in grid.point_data.items()}
+        cell_data |= {
+            f"{name}.{key}": _spread(grid.cell_data[key], cells, len(main.cells)) for key in ("flux", "std_cell")
+        }
+    return main._replace(point_data=point_data, cell_data=cell_data)
+
+
+def _spread(values: ndarray, places: ndarray, count: int) -> ndarray:
+    found = np.full((count, *values.shape[1:]), np.nan)
+    found[places] = values
+    return found
 
 
 def in_three_dimensions(vectors: ndarray) -> ndarray:

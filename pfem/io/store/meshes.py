@@ -37,6 +37,7 @@ def write_mesh(archive: ArchiveWriter, mesh: Mesh) -> int:
         record |= {name: dict(getattr(mesh, name)) for name in _ALIASES}
         record["shape"] = mesh.shape and _write_shape(archive, mesh.shape)
         record["links"] = {link.name: list(map(float, link.shift)) for link in mesh.links}
+        record |= {"fields": list(mesh.fields)} if mesh.is_stacked else {}
         return record | {"cells": _write_cells(archive, mesh), "notes": list(mesh.notes)}
 
     return archive.shared(mesh, describe)
@@ -47,6 +48,7 @@ def read_mesh(archive: ArchiveReader, number: int) -> Mesh:
         named: Record = {name: read_arrays(archive, record[name]) for name in _NAMED_ARRAYS}
         named["links"] = tuple(Link(name, tuple(shift)) for name, shift in record["links"].items())
         named["shape"] = record["shape"] and _read_shape(archive, record["shape"])
+        named |= {"fields": tuple(record["fields"])} if "fields" in record else {}
         aliases = {name: record[name] for name in _ALIASES}
         return replace(_read_cells(archive, record["cells"]), **named, **aliases, notes=tuple(record["notes"]))
 

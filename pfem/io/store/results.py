@@ -72,7 +72,8 @@ def _read_history(archive: ArchiveReader, record: dict[str, Any]) -> History:
 
 def model_for(case: Case, field: Field) -> Model:
     """Return enough of a model to draw and write the field, whose mesh has all the groups already."""
-    return Model(case, pose(case, field.space.mesh), field.space, {}, case.solver)
+    problem = pose(case, field.space.mesh)
+    return Model(case, problem.about(field.space, field.values), field.space, {}, case.solver)
 
 
 def _as_json(value: Any) -> Any:

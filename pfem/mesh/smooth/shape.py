@@ -10,6 +10,7 @@ from pfem.mesh.geometry import positions, reference_coordinates
 from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.mesh.mesh import Mesh, SmoothShape
 from pfem.mesh.smooth.blending import blend, facet_lattices, resampled
+from pfem.mesh.stack import unstacked
 from pfem.mesh.topology import Topology
 
 # Point arrays of displacements along the normals of curved walls, as large as what the mesh leaves open about a wall,
@@ -115,6 +116,28 @@ class ShapeLocator(Locator):
             again = super().find(self.mesh.to_world(inside))
             sites.cells[outside[found]], sites.local[outside[found]] = again.cells, again.local
         return sites
+
+
+class FieldLocator(Locator):
+    """A locator among the cells of one field of a stacked mesh."""
+
+    def __init__(self, mesh: Mesh, field: int) -> None:
+        part, self._cells = unstacked(mesh, field)
+        super().__init__(part)
+        self._inner = ShapeLocator(part)
+
+    def find(self, given: ArrayLike) -> LocatedPoints:
+        return self._in_whole(self._inner.find(given))
+
+    def nearest(self, points: ArrayLike) -> LocatedPoints:
+        return self._in_whole(self._inner.nearest(points))
+
+    def _in_whole(self, sites: LocatedPoints) -> LocatedPoints:
+        return LocatedPoints(np.where(sites.cells < 0, -1, self._cells[sites.cells]), sites.local)
+
+
+def locator_for(mesh: Mesh, field: int = 0) -> Locator:
+    return FieldLocator(mesh, field) if mesh.is_stacked else ShapeLocator(mesh)
 
 
 def part_of(mesh: Mesh, cells: ndarray) -> Mesh:

@@ -231,8 +231,8 @@ class PosteriorField(Field):
             variance += (mesh.cell_variance() - mesh.node_variance()[nodes].mean(axis=1)).clip(min=0)
         return variance
 
-    def rms_stds(self) -> dict[str, float]:
-        stds = super().rms_stds()
+    def rms_stds(self, of_fields: ndarray | None = None) -> dict[str, float]:
+        stds = super().rms_stds(of_fields)
         return stds | {"prior_std": float(np.linalg.norm([stds[f"std_{name}"] for name in self.parts]))}
 
     def node_arrays(self) -> dict[str, ndarray]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.case.sensor_table import SensorTable, read_sensor_table
 from pfem.errors import InputError
-from pfem.fem.space import Space
 from pfem.mesh.geometry import positions
-from pfem.mesh.locate import LocatedPoints
+from pfem.mesh.locate import LocatedPoints, Locator
 from pfem.model.model import Model
 
 
@@ -25,7 +25,7 @@ class Sensors:
         assert spec is not None
         try:
             table = read_sensor_table(spec, model.mesh.dim, model.case.time.end if model.case.time else None)
-            sites = _place(table, model.space)
+            sites = _place(table, model.space.locator_of(model.mesh.fields.index(spec.field or SOLUTION)))
         except InputError as error:
             raise InputError(f"measurements.file: {spec.file.name}: {error}") from None
         return cls(table, sites, positions(model.mesh, sites.cells, sites.local))
@@ -34,11 +34,11 @@ class Sensors:
         return len(self.sites)
 
 
-def _place(table: SensorTable, space: Space) -> LocatedPoints:
-    mesh, points = space.mesh, table.points
+def _place(table: SensorTable, locator: Locator) -> LocatedPoints:
+    mesh, points = locator.mesh, table.points
     if points.shape[1] != mesh.dim:
         points = np.pad(points, ((0, 0), (0, 3 - points.shape[1])))
-    sites = space.locator.find(points)
+    sites = locator.find(points)
     outside = np.flatnonzero(sites.cells < 0)
     if outside.size:
         place = ", ".join(f"{x:.9g}" for x in table.points[outside[0]])

@@ -104,8 +104,11 @@ def noise_in(timeline: Timeline, answers: Answers) -> Difference:
     size = max(np.abs(run.state(0)).max(), np.abs(run.state(len(run.readings) - 1)).max())
     share = run.noise / max(run.swing, run.noise, 1e-300)
     # A flow answers to a rough error with all its gain, but the error of a solve is as smooth as the state.
-    noises = np.minimum(run.noise * run.gains, share * np.abs(run.readings[1:]).max(axis=0) + run.noise)
-    noises += 4 * np.finfo(float).eps * (size * run.gains + np.abs(run.readings[1:]).max(axis=0))
+    noise = run.noise * run.units[run.fields]
+    noises = np.minimum(noise * run.gains, share * np.abs(run.readings[1:]).max(axis=0) + noise)
+    noises += (
+        4 * np.finfo(float).eps * (size * run.units[run.fields] * run.gains + np.abs(run.readings[1:]).max(axis=0))
+    )
     floors = noises[: len(answers.values)].copy()
     for index, kind in timeline.followed.items():
         if kind == "lag":
@@ -115,9 +118,9 @@ def noise_in(timeline: Timeline, answers: Answers) -> Difference:
     noises, of_runs = np.tile(noises, (len(run.readings), 1)), cache(partial(Answers.of, timeline))
     for index, runs in run.shifted.items():
         below, above = of_runs(runs.below), of_runs(runs.above)
-        noise, middle = noise_in(timeline, above), runs.middle and of_runs(runs.middle).values[index]
+        beside, middle = noise_in(timeline, above), runs.middle and of_runs(runs.middle).values[index]
         truncation = truncation_error(below.values[index], middle, above.values[index])
-        floors[index] = (noise.answer_stds[index] + truncation) / runs.width
+        floors[index] = (beside.answer_stds[index] + truncation) / runs.width
         readings = (one and one.readings[:, index] for one in (runs.below, runs.middle, runs.above))
-        noises[:, index] = (noise.reading_stds[:, index] + truncation_error(*readings)) / runs.width
+        noises[:, index] = (beside.reading_stds[:, index] + truncation_error(*readings)) / runs.width
     return Difference(0 * floors, floors, 0 * run.readings, noises)

@@ -4,15 +4,13 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
-from pfem.base.expressions.syntax import FIELD_NAMES, NORMALS
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.errors import Difference
 from pfem.estimate.reference import Grading
 from pfem.fem.quantities import PointValue
 from pfem.studies.transient.answers import Answers
 from pfem.studies.transient.integration import TimeIntegration
-
-_OF_GRADIENT = set(FIELD_NAMES) - {"u", *NORMALS}
+from pfem.studies.transient.probes import is_of_u_alone
 
 
 def subcell_stds_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_variances: ndarray) -> Difference:
@@ -23,7 +21,7 @@ def subcell_stds_at_points(run: TimeIntegration, grading: Grading, fine: Answers
         if not isinstance(probe, PointValue) or probe.known_site is None:
             continue
         cell = probe.known_site.cells[0]
-        if probe.of and probe.of.names & _OF_GRADIENT:
+        if probe.of and not is_of_u_alone(probe.of, timeline.model.scope):
             sizes[:, index] = relative_spread(log_variances[1, cell]) * np.abs(readings[:, index])
         elif index in run.probes.companions:
             share = grading.space.measures[cell] / grading.coarse.measures[grading.refinement.parents[cell]]

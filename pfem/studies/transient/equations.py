@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from pfem.base.expressions.signals import Channels
 from pfem.base.expressions.syntax import SOLUTION
+from pfem.base.expressions.variables import variables_in
 from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
 from pfem.fem.enthalpy import Enthalpy
@@ -26,11 +27,15 @@ def enthalpies_of(timeline: Timeline) -> Enthalpies:
     if not capacities or problem.changing(capacities):
         return {}
     dofs = dof_map(problem.at_time(spec.end), model.space)
-    values = [dofs.offsets[dofs.fixed], np.full(1, problem.typical_u)]
-    if spec.initial:
-        values.append(model.scope.evaluate(spec.initial, timeline.signals.points, finite=False).ravel())
+    values = [dofs.offsets[dofs.fixed], problem.typical_values]
+    for initial in problem.initial.expressions if problem.initial else ():
+        values.append(model.scope.evaluate(initial, timeline.signals.points, finite=False).ravel())
     low, high = np.nanmin(np.concatenate(values)), np.nanmax(np.concatenate(values))
-    return {one: Enthalpy(problem.scope, one, low, high) for one in capacities if SOLUTION in one.names}
+    return {
+        one: Enthalpy(problem.scope, one, low, high)
+        for one in capacities
+        if variables_in(one.names, model.scope.parameters).keys() == {SOLUTION}
+    }
 
 
 class TimedEquations:

@@ -11,10 +11,11 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions.switches import Switch, Switches, U
-from pfem.base.expressions.syntax import FIELD_NAMES, SOLUTION, TIME
+from pfem.base.expressions.syntax import NORMALS, SOLUTION, TIME
+from pfem.base.expressions.variables import variables_in
 from pfem.fem.quantities import Extreme, OverGroup, PointValue, QuantityOfInterest
 from pfem.fem.system import Discretisation
-from pfem.studies.transient.probes import reader_of
+from pfem.studies.transient.probes import is_of_u_alone, reader_of
 
 NEAREST = 1e-10  # of the range of a value: the shortest step across a break
 _SHORT_OF = 0.98  # of the way to a crossing, so that the next step starts just before it
@@ -40,8 +41,8 @@ class Events:
             if hasattr(term, "source"):
                 sides = None if term.boundary is None else problem.mesh.boundaries[term.boundary]
                 self._watched.append(_Watched(search, space.cell_dofs if sides is None else space.side_nodes(sides)))
-        state = set(FIELD_NAMES).difference(problem.scope.parameters)
         for quantity in followed:
+            state = variables_in(quantity.of.names if quantity.of else (), problem.scope.parameters)
             if quantity.of and (search := Switches(problem.scope, [quantity.of], state)):
                 nodes = None
                 if isinstance(quantity, OverGroup):
@@ -75,7 +76,7 @@ class Events:
             assert isinstance(watched.quantity, PointValue)
             reader = reader_of(replace(watched.quantity, of=switch.part), self._system, self._system_at)
             return reader(times, states)[:, None, None]
-        if switch.part.names.intersection(FIELD_NAMES).difference([SOLUTION], scope.parameters):
+        if not is_of_u_alone(switch.part, scope) or not switch.part.names.isdisjoint(NORMALS):
             return None
         scope = scope.with_values({SOLUTION: states, TIME: times[:, None]})
         values = np.nan_to_num(scope.evaluate(switch.part, space.mesh.to_world(space.points).T, finite=False))

@@ -8,14 +8,15 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
-from pfem.fem.coefficients import Coefficient
+from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
 from pfem.fem.constraints import Constraint
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import MatrixFreeSystem, term_load
 from pfem.fem.terms import Reaction, Source, Storage, Term, Values
-from pfem.mesh.geometry import cell_centres
+from pfem.mesh.geometry import CellPoints
 from pfem.pls.corrections import solve_to
+from pfem.solvers.nonlinear import sizes_by_field
 
 _PROJECTION_RTOL = 1e-13
 
@@ -75,33 +76,34 @@ class _Released(Term):
         return self.rate * at(self.capacity) * (at(self.initial) - self.level)
 
 
-def with_initial_load(problem: Problem, initial: Expression | None, rate: float) -> Problem:
+def with_initial_load(problem: Problem, rate: float) -> Problem:
     """Add the initial state as a load, so that the problem's layers include those at its steps."""
-    if initial is None or not problem.scope.varies(initial):
+    mesh, initial = problem.mesh, problem.initial
+    if initial is None or not (on_mesh := CoefficientOnMesh(initial, mesh, problem.scope, None)).varies:
         return problem
-    values = problem.scope.evaluate(initial, problem.mesh.to_world(cell_centres(problem.mesh)).T)
-    term = _Released(capacity_of(problem), Coefficient(initial), rate, float(np.median(values)))
+    values = on_mesh.at(CellPoints(mesh, mesh.cells_of(0), mesh.kind.centre[None]))
+    term = _Released(capacity_of(problem), initial, rate, float(np.median(values)))
     return replace(problem, terms=(*problem.terms, term))
 
 
-def one_step(problem: Problem, initial: Expression | None, length: float) -> Problem:
+def one_step(problem: Problem, length: float) -> Problem:
     """Return the steady problem of one implicit step of this length from the start."""
-    released = (_Released(capacity_of(problem), Coefficient(initial), 1 / length, 0.0),) if initial else ()
+    released = (_Released(capacity_of(problem), problem.initial, 1 / length, 0.0),) if problem.initial else ()
     return replace(problem, terms=(*problem.terms, *released), rate=1 / length)
 
 
-def projected(problem: Problem, space: Space, initial: Expression) -> ndarray:
-    """Return the values at all nodes that hold the same as `initial` does, weighted by each shape function."""
-    if not problem.scope.varies(initial):
-        return np.full(space.size, float(problem.scope.evaluate(initial)))
+def projected(problem: Problem, space: Space) -> ndarray:
+    """Return the values at all nodes that hold the same as the initial state does, weighted by each shape function."""
+    initial = problem.initial
+    assert initial is not None
+    if initial.default is not None and not problem.scope.varies(initial.expressions[0]):
+        return np.full(space.size, float(problem.scope.evaluate(initial.expressions[0])))
     weight = Reaction(Coefficient(Expression("1")))
-    source = Source(Coefficient(initial))
+    source = Source(initial)
     plain = replace(problem, terms=(weight, source), constraints=(), sources=())
     mass = MatrixFreeSystem(plain, space)
     load = term_load(plain, space, source)
     # Scaled rows keep the smallest cells of a graded mesh in the test for convergence.
-    scale = mass.diagonal**-0.5
-    return (
-        scale
-        * solve_to(lambda x: scale * mass.apply(scale * x), np.asarray, scale * load, None, _PROJECTION_RTOL).checked()
-    )
+    scale, sizes = mass.diagonal**-0.5, sizes_by_field(space.node_fields, load / mass.diagonal)
+    found = solve_to(lambda x: scale * mass.apply(scale * x), np.asarray, scale * load / sizes, None, _PROJECTION_RTOL)
+    return scale * sizes * found.checked()

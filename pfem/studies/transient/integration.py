@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -11,6 +12,7 @@ from pfem.base import tuning
 from pfem.estimate.errors import Difference, ErrorEstimate
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Extreme, PointValue, QuantityOfInterest
+from pfem.fem.space import Space
 from pfem.fem.system import System
 from pfem.field import WeightPart
 from pfem.mesh.locate import LocatedPoints
@@ -47,7 +49,8 @@ class Probes:
             places = np.column_stack([sensors.sites.cells, sensors.sites.local])
             _, first, of_sensors = np.unique(places, axis=0, return_index=True, return_inverse=True)
             of_sensors = of_sensors.ravel() + len(found)
-            found += [PointValue("measurements", (), sensors.sites[row : row + 1]) for row in first]
+            field = int(model.mesh.cell_fields[sensors.sites.cells[0]])
+            found += [PointValue("measurements", (), sensors.sites[row : row + 1], field=field) for row in first]
         spread = kind.centre + tuning.CELL_PROBE_SPREAD * np.vstack(
             [kind.vertices - kind.centre, (kind.centre - kind.vertices[0]) / 4]
         )
@@ -172,7 +175,7 @@ class TimeError(ErrorEstimate):
     def part(self, time: float | None = None) -> WeightPart:
         run, mark = self.run, self.run.mark(time)
         change = run.method.better.state(mark) - run.method.converged.state(mark)
-        floor = tuning.TIME_LOCAL_STD_SHARE * np.sqrt(np.mean(change**2)) * ~run.system.dofs.is_fixed
+        floor = _local_std(run.timeline.model.space, change) * ~run.system.dofs.is_fixed
         return WeightPart(run.timeline.model.space, change[:, None], floor)
 
 
@@ -198,10 +201,15 @@ class SolverErrorInTime(ErrorEstimate):
         run, mark = self.run, self.run.mark(time)
         values = run.method.mean.state(mark)
         changes = np.column_stack([other.state(mark) - values for other in self._others]) / len(self._others) ** 0.5
-        noise = np.hypot(run.method.mean.noise, tuning.TIME_LOCAL_STD_SHARE * np.sqrt(np.mean(changes**2)))
+        space, mean = run.timeline.model.space, run.method.mean
+        noise = np.hypot(mean.noise * space.at_nodes(mean.units), _local_std(space, changes))
         floor = noise * ~run.system.dofs.is_fixed + np.finfo(float).eps * np.abs(values)
         return WeightPart(run.timeline.model.space, changes, floor)
 
     @property
     def infinite(self) -> Mapping[str, str]:
         return self.causes
+
+
+def _local_std(space: Space, changes: ndarray) -> Any:
+    return tuning.TIME_LOCAL_STD_SHARE * space.at_nodes(np.sqrt(space.by_field(changes**2, np.mean)))

@@ -25,18 +25,18 @@ class _Kept:
 _KEPT: WeakKeyDictionary[Space, _Kept] = WeakKeyDictionary()
 
 
-def sites_of(space: Space, points: ndarray) -> LocatedPoints:
-    sites, key = _KEPT.setdefault(space, _Kept()).sites, points.tobytes()
+def sites_of(space: Space, points: ndarray, field: int) -> LocatedPoints:
+    sites, key = _KEPT.setdefault(space, _Kept()).sites, (field, points.tobytes())
     if key not in sites:
-        sites[key] = space.locator.locate(points)
+        sites[key] = space.locator_of(field).locate(points)
     return sites[key]
 
 
 def site_of(space: Space, probe: PointValue) -> LocatedPoints:
     sites = _KEPT.setdefault(space, _Kept()).sites
-    if probe.known_site is None and probe.point not in sites:
-        sites[probe.point] = probe.site(space)
-    return probe.known_site or sites[probe.point]
+    if probe.known_site is None and (probe.field, probe.point) not in sites:
+        sites[probe.field, probe.point] = probe.site(space)
+    return probe.known_site or sites[probe.field, probe.point]
 
 
 def cell_matrix(home: Space, problem: Problem, space: Space) -> sp.csr_array | None:

@@ -129,19 +129,19 @@ class TransientMeshError(MeshEstimate):
     def differences(self) -> list[Difference]:
         return [self.difference]
 
-    def indicators(self, name: str | None) -> ndarray:
-        """Return what each cell adds to the error in a quantity, or in the fields.
+    def field_indicators(self, weights: ndarray) -> ndarray:
+        timeline, fields = self.run.timeline, self.base.coarse.cell_fields
+        squares = np.max([self.part(time).cell_squares for time in timeline.watched_states], axis=0) * weights[fields]
+        energies = self._energies(self._reference(timeline.end, tuning.ADJOINT_RATE / timeline.end), timeline.end, 1)
+        return _shares(squares) + _shares(energies, squares, fields)
+
+    def indicators(self, name: str) -> ndarray:
+        """Return what each cell adds to the error in a quantity.
 
         That is the energy of the error there up to the quantity's time, weighted by the error of the adjoint of one
         implicit step that is as long as the quantity remembers.
         """
         timeline, summed = self.run.timeline, self.grading.refinement.sum_in_parents
-        if name is None:
-            squares = [self.part(time).cell_squares for time in timeline.watched_states]
-            energies = self._energies(
-                self._reference(timeline.end, tuning.ADJOINT_RATE / timeline.end), timeline.end, 1
-            )
-            return _shares(np.max(squares, axis=0)) + _shares(energies)
         index = list(timeline.model.quantities).index(name)
         is_spread = timeline.over_time.get(name, "max") not in ("min", "max")
         time = max(float(self.fine.times[index]), timeline.shortest)
@@ -157,11 +157,13 @@ class TransientMeshError(MeshEstimate):
             coarse = Functional(fine.weights @ self.grading.transfer)
         test = self.grading.transfer @ CoarseSolution(system, self.coarse.state(mark), None).adjoint(name, coarse)
         test = test if fine.lift is None else test + fine.lift
-        missed = reference.solve(fine.weights - reference.system.apply(test), -test, None, 3).values
+        image = reference.system.jacobian(test, True) if system.problem.is_unsymmetric else reference.system.apply(test)
+        missed = reference.solve(fine.weights - image, -test, None, 3, is_transposed=True).values
         weights = summed(reference.system.operator.cell_products(missed, [missed])[0].clip(min=0))
         energies = self._energies(reference, time, 0 if is_spread else 1, index)
         unweighted = tuning.UNWEIGHTED_INDICATOR_SHARE
-        shares = (1 - unweighted) * _shares(np.sqrt(energies * weights)) + unweighted * _shares(energies)
+        shares = _shares(np.sqrt(energies * weights))
+        shares = (1 - unweighted) * shares + unweighted * _shares(energies, shares, self.base.coarse.cell_fields)
         if timeline.model.problem.is_nonlinear:
             shares = _shares(shares**tuning.NONLINEAR_INDICATOR_POWER)
         return shares * 2 * self.difference.stds[index]
@@ -204,7 +206,10 @@ def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:
     return base
 
 
-def _shares(sizes: ndarray) -> ndarray:
+def _shares(sizes: ndarray, like: ndarray | None = None, fields: ndarray | None = None) -> ndarray:
+    """Scale sizes to a sum of 1. Where there are several `fields`, each gets the share that it has of `like`."""
+    if fields is not None and fields.any():
+        sizes = sizes * (np.bincount(fields, like) / np.bincount(fields, sizes).clip(min=1e-300))[fields]
     return sizes / (sizes.sum() or 1)
 
 
@@ -227,5 +232,5 @@ def _linear_problem(run: TimeIntegration, time: float, rate: float) -> Problem:
 def _grading(run: TimeIntegration, base: RefinementMap) -> Grading:
     timeline = run.timeline
     rate = tuning.REFERENCE_LAYER_RATE / timeline.shortest
-    problem = with_initial_load(_linear_problem(run, timeline.sharpest, rate), timeline.spec.initial, rate)
+    problem = with_initial_load(_linear_problem(run, timeline.sharpest, rate), rate)
     return Grading.of(problem, timeline.model.space, base)

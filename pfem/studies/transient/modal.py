@@ -75,7 +75,7 @@ class ReducedModel:
         lifts[1:] -= lifts[0]
         initial = None
         if not spec.period:
-            initial = projected(system.problem, system.space, spec.initial) if spec.initial else operators.steady()
+            initial = projected(system.problem, system.space) if spec.initial else operators.steady()
             lifts[0] += system.dofs.expand(system.dofs.unknowns_of(initial - lifts[0]))
         self._points = point_rows(probes, system.space)
         self.basis = Basis(operators, Loads(forces, lifts, initial), timeline.earliest, timeline.end)

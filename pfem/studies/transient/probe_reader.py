@@ -20,6 +20,7 @@ class _FlowWeights(NamedTuple):
     of_residual: ndarray
     of_values: ndarray
     of_walls: ndarray  # of the influxes through the walls' terms
+    constant: float
 
 
 class ProbeReader:
@@ -27,13 +28,13 @@ class ProbeReader:
 
     def __init__(self, equations: TimedEquations, probes: Sequence[QuantityOfInterest], values: ndarray) -> None:
         self._equations, self.probes, problem = equations, probes, equations.problem
-        conductivities = [one for found in problem.coefficients_in("diffusion") for one in found.expressions]
+        conductivities = [one for found in problem.coefficients_in("diffusion", "imposed") for one in found.expressions]
         self._is_moving = bool(problem.changing(conductivities)) or any(
             hasattr(one, "flux") for one in problem.nonlinear_terms
         )
         system, rows = self._system_at(0, values), [sp.csr_array((0, len(values)))]
         self._constants, self.gains = np.zeros(len(probes)), np.ones(len(probes))
-        self._flows: dict[int, tuple[ndarray, ndarray, ndarray]] = {}
+        self._flows: dict[int, _FlowWeights] = {}
         self._readers = {}
         for index, probe in enumerate(probes):
             weights = np.zeros(len(values))
@@ -58,11 +59,11 @@ class ProbeReader:
         problem = system.problem
         sides, factors = flow.sides_and_factors(problem.mesh)
         held = replace(problem, terms=tuple(term for term in problem.terms if term.boundary is None))
-        lift, weights, _ = BoundaryTerms(held, system.space).flow_terms(sides, factors)
+        lift, weights, constant = BoundaryTerms(held, system.space).flow_terms(sides, factors)
         walls = self._equations.problem.wall_sides
         of_walls, is_wall = np.zeros(len(walls)), np.isin(sides, walls)
         of_walls[np.searchsorted(walls, sides[is_wall])] = factors[is_wall]
-        return _FlowWeights(lift, weights, of_walls)
+        return _FlowWeights(lift, weights, of_walls, constant)
 
     def __call__(self, stages: Sequence[Stage], followed: Sequence[int]) -> ndarray:
         """Read (stages, probes). The last stage has every probe, and the others only those that are followed."""
@@ -77,7 +78,7 @@ class ProbeReader:
         return found
 
     def _flow(self, index: int, stage: Stage) -> float:
-        (lift, weights, of_walls), flow, balance = self._flows[index], self.probes[index], stage.balance
+        (lift, weights, of_walls, constant), flow, balance = self._flows[index], self.probes[index], stage.balance
         if self._is_moving and weights.any() and isinstance(flow, Inflow | Flow):
-            weights = self._flow_terms(flow, self._system_at(stage.time, balance.values)).of_values
-        return float(weights @ balance.values + of_walls @ balance.influxes - lift @ balance.residual)
+            _, weights, _, constant = self._flow_terms(flow, self._system_at(stage.time, balance.values))
+        return float(weights @ balance.values + of_walls @ balance.influxes - lift @ balance.residual + constant)

@@ -9,7 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.base.expressions.syntax import FIELD_NAMES, SOLUTION, TIME
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION, TIME
+from pfem.base.expressions.variables import variables_in
 from pfem.fem.quantities import Extreme, Flow, Inflow, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
@@ -19,7 +21,6 @@ from pfem.mesh.locate import LocatedPoints
 _CANDIDATES = 12  # cells, or peaks in time, that may hold an extreme
 _LATTICE = 6  # the degree of the lattice that is searched in each cell
 _ZOOMS = 9  # how often that lattice is halved round the best point
-_OF_GRADIENT = set(FIELD_NAMES) - {SOLUTION}
 _STENCIL = 5  # samples, through which a polynomial finds a peak between them
 
 
@@ -27,11 +28,16 @@ def is_flow(quantity: QuantityOfInterest) -> bool:
     return isinstance(quantity, Inflow | Flow)
 
 
+def is_of_u_alone(expression: Expression, scope: Scope) -> bool:
+    return variables_in(expression.names, scope.parameters).keys() <= {SOLUTION}
+
+
 def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
     """Return whether one functional serves at all states and times, if the conductivity stays the same."""
     if isinstance(quantity, Extreme) or quantity.of is None:
         return not isinstance(quantity, Extreme)
-    if TIME in system.problem.scope.depends_on(quantity.of):
+    is_imposed = system.problem.has("imposed") and not quantity.of.names.isdisjoint(FLUX_NAMES)
+    if is_imposed or TIME in system.problem.scope.depends_on(quantity.of):
         return False
     is_free = set(quantity.of.names) - {"u", "ux", "uy", "uz", "qx", "qy", "qz"} - {"nx", "ny", "nz", *"xyz"}
     operations = {getattr(step, "operation", "+") for step in quantity.of.steps}
@@ -102,7 +108,7 @@ def reader_of(
         extreme_of = ExtremeReader(quantity, system)
         return lambda _, states: extreme_of(states)
 
-    if isinstance(quantity, PointValue) and quantity.of and quantity.of.names.isdisjoint(_OF_GRADIENT):
+    if isinstance(quantity, PointValue) and quantity.of and is_of_u_alone(quantity.of, system.problem.scope):
         site, mesh, of = quantity.site(system.space), system.space.mesh, quantity.of
         row, place = system.space.evaluation(site), mesh.to_world(positions(mesh, site.cells, site.local)).T
 
@@ -148,6 +154,8 @@ class Trajectory:
     event_error: float = 0.0  # the share of a quantity over time that the landing on its breaks may leave
     vectors: ndarray | None = None  # the reduced basis that it lies in, if there is one
     shifted: Mapping[int, "Shifted"] = field(default_factory=dict)  # for each quantity that is a derivative
+    units: ndarray = field(default_factory=lambda: np.ones(1))  # the share of the noise that each field has
+    fields: ndarray | int = 0  # of the probes
 
     @cached_property
     def swing(self) -> float:

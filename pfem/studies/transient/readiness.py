@@ -60,11 +60,11 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
     )
     age = timeline.youngest * (tuning.PEAK_LAYER_AGE if has_peak else 1)
     problem = model.problem.at_time(0, tuning.WALL_LAYER_RATE / age)
-    model, initial = replace(model, problem=problem), timeline.spec.initial
+    model = replace(model, problem=problem)
     if not (has_shock or (len(timeline.jumps) and any(wall.terms for wall in problem.walls))):
         return model, None
-    values = projected(problem, model.space, initial) if initial else np.ones(model.space.size)
-    released = with_initial_load(problem, initial, problem.rate) if timeline.starts_with_jump else problem
+    values = projected(problem, model.space) if problem.initial else np.ones(model.space.size)
+    released = with_initial_load(problem, problem.rate) if timeline.starts_with_jump else problem
     layers, steady = (find_layers(one.about(model.space, values)) for one in (released, problem.at_time(0)))
     if layers is None or (steady is not None and (layers.depths <= steady.depths).all()):
         return model, None

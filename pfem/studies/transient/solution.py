@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.case.schema import Measurements
 from pfem.case.sensor_table import SensorTable, read_sensor_table
 from pfem.errors import NoSolution
@@ -60,7 +61,8 @@ class TransientSolution(MeanSolution):
 
     @property
     def least_range(self) -> float:
-        return self.run.method.mean.swing
+        mean, is_main = self.run.method.mean, self.model.space.node_fields == 0
+        return float(np.ptp([mean.state(mark)[is_main] for mark in (0, self.run.last)]))
 
     @property
     def record(self) -> SolverRecord:
@@ -81,7 +83,7 @@ class TransientSolution(MeanSolution):
         return self.run.problem_at(self.run.mark(time))
 
     def linear_problem(self) -> Problem:
-        return one_step(self.problem_at(), self.run.timeline.spec.initial, self.run.timeline.end)
+        return one_step(self.problem_at(), self.run.timeline.end)
 
     def time_of(self, name: str) -> float:
         return self.run.timeline.time_of(name)
@@ -148,7 +150,7 @@ def _first_guess(model: Model, progress: Progress) -> ndarray | None:
     except NoSolution:
         if not spec.period:
             raise
-        return np.full(model.space.size, problem.typical_u)
+        return problem.typical_values[model.space.node_fields]
 
 
 def sensors_in_time(model: Model) -> TimedSensors | None:
@@ -163,7 +165,7 @@ def sensors_in_time(model: Model) -> TimedSensors | None:
         else np.pad(table.points, ((0, 0), (0, 3 - table.points.shape[1])))
     )
     assert table.times is not None
-    return TimedSensors(sites_of(model.space, points), table.times)
+    return TimedSensors(sites_of(model.space, points, model.mesh.fields.index(spec.field or SOLUTION)), table.times)
 
 
 @lru_cache(maxsize=1)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -13,6 +15,7 @@ from pfem.fem.operator import Balance
 from pfem.solvers.linear import MANY_LOADS, LinearSolver, LinearSolvers
 from pfem.solvers.nonlinear import LastStep, iterate
 from pfem.studies.transient.equations import TimedEquations
+from pfem.studies.transient.instants import capacity_of
 
 GAMMA = 1 / 4
 # The rows below the diagonal. The last one, with GAMMA, is the weights.
@@ -35,7 +38,7 @@ _SIZING_RTOL = 0.05  # one that only sizes an error needs a digit
 _FROZEN_RTOL = 1e-2  # a matrix that is only near the Jacobian is worth two
 _EXACT_RTOL = 1e-4
 _ROUNDING = 1e-12  # of the values
-Allowed = Callable[[ndarray], float]  # for a state, the largest correction that may be left out
+Allowed = Callable[[ndarray], Any]  # for a state, the largest correction that may be left out
 
 
 def _guessing(stage: int) -> ndarray:
@@ -84,8 +87,19 @@ class StageSolver:
     def __init__(self, equations: TimedEquations, policy: StagePolicy | None = None) -> None:
         self.equations, self.operator, self.solves, self._policy = equations, equations.operator, 0, policy
         self._solvers = LinearSolvers(equations.system, self.operator.pattern, 0 if policy else MANY_LOADS)
+        self.fields = equations.space.node_fields if equations.problem.is_unsymmetric else None
         self._solver: LinearSolver | None = None
         self._time, self._rate, self._matrix_rate, self._allowance, self._known = 0.0, 0.0, -1.0, 0.0, np.empty(0)
+
+    @cached_property
+    def _stores(self) -> ndarray | float:
+        """1 for the nodes of the fields that have a capacity."""
+        space, problem = self.equations.space, self.equations.problem
+        if not space.mesh.is_stacked:
+            return 1.0
+        return (np.bincount(space.mesh.cell_fields, problem.values_of(capacity_of(problem)).choices) > 0)[
+            space.node_fields
+        ]
 
     def at(self, values: ndarray) -> Balance:
         return self.operator.balance(values, self._time, self._rate, self._known)
@@ -95,7 +109,8 @@ class StageSolver:
         is_stale = abs(self._rate - self._matrix_rate) > (1e-9 if is_constant else _SLOW / 2) * self._rate
         if is_stale or (last is not None and not is_constant and last.contraction > _SLOW):
             entries = self.operator.entries(state.values, self._time, self._rate, last.change if last else None)
-            self._solver, self._matrix_rate = self._solvers.of(entries), self._rate
+            linearised = None if self.fields is None else self.operator.linearised(state.values, self._time)
+            self._solver, self._matrix_rate = self._solvers.of(entries, linearised), self._rate
         tightest = _EXACT_RTOL if is_constant else _FROZEN_RTOL
         return self._solved(
             state.residual, _SIZING_RTOL if last and last.size * tightest < self._allowance else tightest
@@ -115,10 +130,13 @@ class StageSolver:
     ) -> Stage:
         """Solve one stage. `before` is the state of the last stage, and `guess` is near this one's."""
         stop_if_unwanted()
-        self._time, self._rate, self._known, self._allowance = time, rate, known, allowed(guess)
-        guess, floor = self.equations.constrained(time, guess), _ROUNDING * np.abs(guess).max()
+        self._time, self._rate, self._known, self._allowance = time, rate, known, np.min(allowed(guess))
+        space, guess = self.equations.space, self.equations.constrained(time, guess)
+        floor = _ROUNDING * space.at_nodes(space.by_field(np.abs(guess), ndarray.max))
         try:
-            found = iterate(self, guess, lambda values: max(allowed(values), floor), _MOST_ITERATIONS, 0, fewest=1)
+            found = iterate(
+                self, guess, lambda values: np.maximum(allowed(values), floor), _MOST_ITERATIONS, 0, fewest=1
+            )
         except InputError as error:
             raise NotConverged(str(error)) from None
         if not found.is_converged:
@@ -129,7 +147,7 @@ class StageSolver:
             now = self.at(now.values + dofs.expand(self._policy.solved(self._solver, exact, start) - exact))
         elif self.operator.is_conservative and rate:
             # What the iteration leaves stays in the content, so no heat is lost and the next solve finds it.
-            now = replace(now, content=now.content + dofs.fold(now.residual.copy()) / rate)
+            now = replace(now, content=now.content + self._stores * dofs.fold(now.residual.copy()) / rate)
         return Stage(time, now, rate * (now.content - known), found.next_step)
 
     def euler(self, start: Balance, length: float, end: float, allowed: Allowed) -> Stage:

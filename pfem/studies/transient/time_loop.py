@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -9,6 +10,7 @@ from numpy import ndarray
 from pfem.base.expressions.signals import merged, nearest
 from pfem.errors import InputError, NoSolution
 from pfem.fem.operator import Balance
+from pfem.fem.space import Space
 from pfem.studies.transient.events import NEAREST, Events
 from pfem.studies.transient.probe_reader import ProbeReader
 from pfem.studies.transient.probes import Samples, Trajectory, kernels
@@ -26,6 +28,7 @@ _STENCIL = 5  # ends of steps, through which the outputs between the last two ar
 _UNDERSHOOT = 0.25  # of the range of u
 _RUNAWAY = 1e-4  # of the time so far: a state that would double in less has run away
 ABSOLUTE_FLOOR = 1e-60  # in any units
+_LEAST_UNIT = 1e-6  # of the level of a field that has no range
 _SHORTEST = 1e-11  # of the run
 _MOST_STEPS = 2_000_000  # in one run
 _MOST_SPLITS = 10  # how often a planned step that fails may be halved
@@ -37,7 +40,7 @@ class StepPlan:
 
     times: ndarray
     is_first_order: ndarray  # for each step
-    least_scale: float  # of u, so that a state at rest is not followed to a share of nothing
+    least_scale: ndarray  # of each field, so that a state at rest is not followed to a share of nothing
     looseness: float = ACCURACY * _ITERATION_SHARE
 
     def halved(self) -> "StepPlan":
@@ -58,6 +61,20 @@ class StepPlan:
         return replace(self, times=np.interp(self.times, knots, targets))
 
 
+class FieldRanges:
+    """The lowest and the highest value that each field has had."""
+
+    def __init__(self, space: Space, values: ndarray) -> None:
+        self._space, self.low, self.high = space, space.by_field(values, np.min), space.by_field(values, np.max)
+
+    def widened(self, values: ndarray) -> tuple[ndarray, ndarray]:
+        by_field = self._space.by_field
+        return np.minimum(self.low, by_field(values, ndarray.min)), np.maximum(self.high, by_field(values, ndarray.max))
+
+    def include(self, values: ndarray) -> None:
+        self.low, self.high = self.widened(values)
+
+
 class TimeLoop:
     """One pass through the run, which keeps what is asked for and nothing of the steps but their times."""
 
@@ -68,15 +85,19 @@ class TimeLoop:
         reader: ProbeReader,
         progress: Callable[[str], object],
         start: Balance,
-        least_scale: float,
+        least_scale: ndarray,
         looseness: float,
     ) -> None:
         self.timeline, self.solver, self.reader, self.progress = timeline, solver, reader, progress
         self.least_scale, self.looseness = least_scale, looseness
         self.time, self.drift, self.left = 0.0, 0 * start.values, 0 * start.values
         self.stage = Stage(0.0, start, self.drift, self.drift)
-        self.low, self.high, self.noise = start.values.min(), start.values.max(), 0.0
-        self._data = self.low, self.high  # the range of the first state and of the fixed values so far
+        self._space = solver.equations.space
+        self._ranges, self.noise = FieldRanges(self._space, start.values), np.zeros(len(least_scale))
+        self._data = (
+            start.values.min(),
+            start.values.max(),
+        )  # the range of the first state and of the fixed values so far
         self._followed = list(timeline.followed)
         equations = solver.equations
         followed = [reader.probes[index] for index in self._followed]
@@ -91,14 +112,25 @@ class TimeLoop:
         self._recent: list[tuple[float, ndarray]] = []  # the readings at the last ends of steps since a break
         self.ends, self.is_first_order = [0.0], list[bool]()
 
-    def scale(self, values: ndarray) -> float:
-        return max(float(max(self.high, values.max()) - min(self.low, values.min())), self.least_scale)
+    def scales(self, values: ndarray) -> ndarray:
+        """Return the range of each field so far."""
+        low, high = self._ranges.widened(values)
+        return np.maximum(high - low, self.least_scale)
+
+    def scale(self, values: ndarray) -> Any:
+        return self._space.at_nodes(self.scales(values))
+
+    @property
+    def units(self) -> ndarray:
+        """The size of each field beside the largest."""
+        sizes = np.maximum(self.scales(self.stage.balance.values), _LEAST_UNIT * np.abs(self._ranges.high))
+        return (sizes + ABSOLUTE_FLOOR) / (sizes.max() + ABSOLUTE_FLOOR)
 
     def attempt(self, end: float, is_first_order: bool) -> list[Stage]:
         solver, timeline, length = self.solver, self.timeline, end - self.time
         seen = end - timeline.gap * timeline.is_break(end)
 
-        def allowed(values: ndarray) -> float:
+        def allowed(values: ndarray) -> Any:
             return self.looseness * self.scale(values) + ABSOLUTE_FLOOR
 
         if is_first_order:
@@ -122,8 +154,10 @@ class TimeLoop:
             (values - stages[-2].balance.values) / (last.time - stages[-2].time) if len(stages) > 1 else 0 * values
         )
         self.left += sum(weight * stage.left for weight, stage in zip(weights[1:], stages[1:], strict=True)) / GAMMA
-        self.noise = max(self.noise, np.abs(self.left).max(), np.abs(last.left).max())
-        self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
+        self.noise = np.maximum(
+            self.noise, self._space.by_field(np.maximum(np.abs(self.left), np.abs(last.left)), np.max)
+        )
+        self._ranges.include(values)
         self._read(end, stages, weights)
         self._record(end, values, len(stages) == 1)
         self.time, self.stage = end, last
@@ -154,7 +188,7 @@ class TimeLoop:
         low, high = self._data = held.min(), held.max()
         if not self.timeline.is_resolved(np.array([end]))[0]:
             return
-        swing = _UNDERSHOOT * self.scale(values)
+        swing = _UNDERSHOOT * self.scales(values).max()
         for fault in (*last.balance.faults, *equations.operator.capacity_faults(last.time, values)):
             is_real = (fault.u < low - swing) | (fault.u > high + swing) | ((low < fault.u) & (fault.u < high))
             if is_real.any():
@@ -238,7 +272,8 @@ class TimeLoop:
 
     def _excess(self, stages: list[Stage], length: float) -> float:
         values, error = stages[-1].balance.values, self.solver.error_of(stages, length)
-        allowed = ACCURACY * self.scale(values) + 1e-11 * np.abs(values).max() + ABSOLUTE_FLOOR
+        sizes = self._space.by_field(np.abs(values), np.max)
+        allowed = self._space.at_nodes(ACCURACY * self.scales(values) + 1e-11 * sizes + ABSOLUTE_FLOOR)
         # Between the mean square and the largest: a small hot part counts, and one node at a front does not rule.
         return float(np.mean((error / allowed).clip(-1e50, 1e50) ** 4) ** 0.25)
 
@@ -246,7 +281,7 @@ class TimeLoop:
         values = self.stage.balance.values
         span = f"{values.min():.4g} to {values.max():.4g}"
         seen = f"No solution was found past t = {self.time:.6g}, where u runs from {span}."
-        if np.abs(self.drift).max() * _RUNAWAY * self.time > self.scale(values):
+        if (np.abs(self.drift) * _RUNAWAY * self.time > self.scale(values)).any():
             return NoSolution(
                 f"{seen} It runs away then, since gains outgrow losses. Lower the source, or add cooling."
             )
@@ -259,15 +294,18 @@ class TimeLoop:
     def trajectory(self) -> Trajectory:
         table = np.array(self._samples).reshape(-1, 1 + len(self._followed))
         storing = self.stage.balance.storing
-        noise = self.noise + 1e-14 * max(abs(self.low), abs(self.high)) * len(self.ends) ** 0.5
+        noise = self.noise + 1e-14 * np.maximum(-self._ranges.low, self._ranges.high) * len(self.ends) ** 0.5
+        units = self.units
         samples = Samples(table[:, 0], table[:, 1:], self._integrals)
         return Trajectory(
             self.readings,
             samples,
             self.kept.__getitem__,
             lambda: storing,
-            noise,
+            float((noise / units).max()),
             self.reader.gains,
             self.solver.solves,
             self._nearest * bool(self._events),
+            units=units,
+            fields=np.array([probe.field for probe in self.reader.probes], dtype=int),
         )

@@ -241,22 +241,26 @@ class Timeline:
         times = np.sort(self._asked)[::-1]
         return float(times[self.age(times).argmin()])
 
+    def _initial_of(self, field: int) -> Expression | None:
+        return [self.spec.initial, *(one.initial for one in self.model.case.fields.values())][field]
+
     def _steps_at(self, wall: Wall) -> ndarray:
         """Return by how much a fixed value jumps, at some places on its wall and at each time that it does."""
         assert isinstance(wall.constraint, FixedValue)
         (value,), scope, mesh = expressions_of([wall.constraint]), self.model.scope, self.model.mesh
         sides = wall.sides[:: len(wall.sides) // _POINTS + 1]
+        initial = self._initial_of(mesh.cell_fields[mesh.split_sides(sides[0]).cells])
         signals = Signals(scope, [value], TIME, mesh.to_world(side_centres(mesh, sides)).T)
         after = signals.values([value], self.jumps + self.gap)
         before = signals.values([value], np.where(self.jumps > 0, self.jumps - self.gap, self.end - self.gap))
         if not self.spec.period:
-            first = scope.evaluate(self.spec.initial or value, signals.points, finite=False)
+            first = scope.evaluate(initial or value, signals.points, finite=False)
             before = np.column_stack(
                 [np.broadcast_to(first, len(sides)), np.broadcast_to(before, (len(sides), len(self.jumps)))[:, 1:]]
             )
         sizes = [np.abs(signals.values([value], nodes_of(self.rough_edges)[:, 0])).max(), np.abs(before).max(initial=0)]
-        if self.spec.initial:
-            sizes.append(np.abs(scope.evaluate(self.spec.initial, self.signals.points, finite=False)).max())
+        if initial:
+            sizes.append(np.abs(scope.evaluate(initial, self.signals.points, finite=False)).max())
         steps = np.nan_to_num(after - before)
         return steps * (np.abs(steps) > _MISMATCH * np.nanmax(sizes))
 
@@ -269,21 +273,22 @@ class Timeline:
     @cached_property
     def starts_with_jump(self) -> bool:
         """Whether the initial state may jump from place to place, which is a shock as that of a wall is."""
-        initial, model = self.spec.initial, self.model
-        return bool(
-            initial and model.scope.varies(initial) and np.any(model.scope.bounds(initial, whole_box(model.mesh)).jumps)
+        initial, scope, box = self.model.problem.initial, self.model.scope, whole_box(self.model.mesh)
+        return initial is not None and any(
+            scope.varies(one) and np.any(scope.bounds(one, box).jumps) for one in initial.expressions
         )
 
     @cached_property
     def at_start(self) -> dict[int, float]:
         """The extremes of u in an initial state that jumps, past which its projection on any mesh swings."""
-        mesh, initial, found = self.model.mesh, self.spec.initial, {}
+        mesh, found = self.model.mesh, {}
         for index, one in enumerate(self.quantities if self.starts_with_jump else ()):
-            if initial and isinstance(one, Extreme) and one.of is None:
+            if (initial := self._initial_of(one.field)) and isinstance(one, Extreme) and one.of is None:
 
-                def heights(points: CellPoints, _: object, sign: int = one.sign) -> ndarray:
+                def heights(points: CellPoints, _: object, sign: int = one.sign, of: Expression = initial) -> ndarray:
                     inside = replace(points, local=points.local + _JUST_INSIDE * (mesh.kind.centre - points.local))
-                    return sign * self.model.scope.evaluate(initial, mesh.to_world(inside.coordinates.T).T)
+                    places = mesh.to_world(inside.coordinates.T).T
+                    return sign * self.model.scope.evaluate(of, places) + np.zeros(places.shape[1:])
 
                 top = highest_point(heights, mesh, one.group.role, one.group.members(mesh), self.model.degree)
                 found[index] = one.sign * heights(*top).item()

@@ -1,0 +1,195 @@
+"""The solution at some points, by the names that expressions use, and what a term sees of it there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.base.expressions import Expression
+from pfem.base.expressions.derivatives import derivative
+from pfem.base.expressions.syntax import GRADIENT_NAMES, SOLUTION
+from pfem.base.expressions.variables import FieldVariable, variables_in
+from pfem.fem.coefficients import Coefficient
+from pfem.fem.dual import GRADIENT, VALUE, Dual, Unknown, along, chained, component, value_of
+from pfem.fem.mesh_arrays import in_cells
+from pfem.fem.point_values import PointData
+from pfem.fem.space import Space
+from pfem.mesh.geometry import CellPoints
+
+# The size of a gradient is kept above this share of its field's range over the mesh's extent, so that a law such as
+# H(B) / B has a value at rest.
+_LEAST_GRADIENT = 1e-12
+GRADIENT_AT_REST = 1e-9  # the same for a field that has no range yet
+_TINY = 1e-150  # which gives the size of a vector a slope at zero
+
+
+@dataclass(frozen=True, eq=False)
+class SolutionState:
+    """A function u on a mesh."""
+
+    space: Space
+    values: ndarray
+
+    def at(self, points: CellPoints) -> ndarray:
+        """Return its values (q, cells)."""
+        return points.interpolate(self.space.degree, self.values[self.space.cell_dofs[points.cells].T])
+
+    @cached_property
+    def least_gradients(self) -> ndarray:
+        ranges = self.space.by_field(self.values, np.ptp)
+        return np.where(ranges > 0, _LEAST_GRADIENT * ranges / self.space.mesh.extent, GRADIENT_AT_REST)
+
+
+class PointState:
+    """The solution at the points of some data, and at one time. With no solution, each field has its typical value."""
+
+    def __init__(
+        self,
+        data: PointData,
+        solution: SolutionState | None,
+        time: float = 0.0,
+        u: Callable[[], ndarray] | None = None,
+        gradient: Callable[[], ndarray] | None = None,
+    ) -> None:
+        """`u` and `gradient` take the place of those of the solution. They are called only if they are needed."""
+        self.data, self.solution, self.time, self._u, self._gradient = data, solution, time, u, gradient
+        self._known: dict[object, Any] = {}
+
+    @property
+    def points(self) -> CellPoints:
+        return self.data.chunks[0]
+
+    @cached_property
+    def u(self) -> ndarray:
+        if self._u is not None:
+            return self._u()
+        return self.solution.at(self.points) if self.solution else self.data.typical_u + np.zeros((1, self.data.size))
+
+    @cached_property
+    def gradient(self) -> ndarray:
+        if self._gradient is not None:
+            return self._gradient()
+        if self.solution is None:
+            return np.zeros((self.points.mesh.dim, 1, self.data.size))
+        return self.solution.space.gradients(self.solution.values, self.points)
+
+    @property
+    def least_gradient(self) -> ndarray | float:
+        points = self.points
+        return (
+            self.solution.least_gradients[points.mesh.cell_fields[points.cells]] if self.solution else GRADIENT_AT_REST
+        )
+
+    def with_u(self, u: ndarray) -> "PointState":
+        return PointState(self.data, self.solution, self.time, lambda: u, lambda: self.gradient)
+
+    def variable(self, variable: FieldVariable, is_dual: bool) -> Any:
+        """Return a variable of this field or of another, as (q, cells). Either axis may have length 1."""
+        field, kind = variable
+        if kind == SOLUTION and not field:
+            return Dual(self.u, {VALUE: 1.0}) if is_dual else self.u
+        if (key := (variable, is_dual)) not in self._known:
+            if field and not self.points.mesh.is_stacked:  # a field by itself sees the others' typical values
+                self._known[key] = np.full((1, 1), self.data.problem.scope.values.get(f"{field}.{kind}", 0.0))
+            elif field:
+                if field not in self._known:
+                    self._known[field] = PointState(self.data.twin(field), self.solution, self.time)
+                self._known[key] = _seen_from_outside(
+                    self._known[field].variable(FieldVariable("", kind), is_dual), field
+                )
+            else:
+                self._known[key] = PointValues(self, is_dual).own(kind, self.least_gradient)
+        return self._known[key]
+
+
+def _seen_from_outside(number: Any, field: str) -> Any:
+    if not isinstance(number, Dual):
+        return number
+    found = Dual(number.value, {})
+    for by, slope in number.slopes.items():
+        found += Dual(0.0, {Unknown(by.field or field, by.axis): slope})
+    return found
+
+
+class PointValues:
+    """What a term sees. Its coefficients are those of the state, and with `is_dual` they carry their slopes.
+
+    `u` and `gradient` are the state's too, unless others are given.
+    """
+
+    __slots__ = ("_gradient", "_is_dual", "_state", "_u")
+
+    def __init__(self, state: PointState, is_dual: bool = False, u: Any = None, gradient: Any = None) -> None:
+        self._state, self._is_dual, self._u, self._gradient = state, is_dual, u, gradient
+
+    @property
+    def u(self) -> Any:
+        if self._u is not None:
+            return self._u
+        return Dual(self._state.u, {VALUE: 1.0}) if self._is_dual else self._state.u
+
+    @property
+    def gradient(self) -> Any:
+        if self._gradient is not None:
+            return self._gradient
+        return Dual(self._state.gradient, {GRADIENT: 1.0}) if self._is_dual else self._state.gradient
+
+    def __call__(self, coefficient: Coefficient) -> Any:
+        state = self._state
+        found = state.data.of(coefficient)
+        if isinstance(found, ndarray):
+            return found
+        return found.at(state.time, {name: state.variable(one, self._is_dual) for name, one in found.variables.items()})
+
+    def vector(self, components: tuple[Coefficient, ...]) -> list[Any]:
+        mesh, values = self._state.points.mesh, list(map(self, components))
+        if mesh.frame is None or len(values) == mesh.dim:
+            return values[: mesh.dim]
+        return [sum(share * value for share, value in zip(axis, values, strict=True)) for axis in mesh.frame.axes]
+
+    def spread(self, total: Coefficient) -> Any:
+        return self(total) / self._state.data.measures_for(total)
+
+    def integral(self, coefficient: Coefficient) -> Any:
+        if self._is_dual:  # only a run by steps needs the value, and it asks without slopes
+            return Dual(0.0, {VALUE: PointValues(self._state)(coefficient)})
+        content = self._state.data.content_of(coefficient)
+        return self(coefficient) * self.u if content is None else content(self.u)
+
+    def own(self, kind: str, least: ndarray | float = _TINY) -> Any:
+        """Return one of the `VARIABLES` of this field. The size of the gradient is kept above `least`."""
+        mesh = self._state.points.mesh
+        if kind == SOLUTION:
+            return self.u
+        vector = self.gradient
+        if kind not in GRADIENT_NAMES:
+            terms = self._state.data.problem.flux_terms
+            fluxes = [one.flux(self) for one in terms if kind != "loss" or "diffusion" in one.structure.densities]
+            vector, least = sum(fluxes[1:], fluxes[0]), _TINY
+        parts = [component(vector, axis) for axis in range(mesh.dim)]
+        if kind == "loss":
+            return -along(parts, self.gradient)
+        if kind in ("gradient", "flux"):
+            return sum((part * part for part in parts), least**2) ** 0.5
+        axes = np.eye(mesh.dim, 3) if mesh.frame is None else mesh.frame.axes
+        shares = axes[:, "xyz".index(kind[1])].tolist()
+        return sum((share * part for share, part in zip(shares, parts, strict=True) if share), np.zeros((1, 1)))
+
+    def evaluate(self, expression: Expression, points: CellPoints, finite: bool = True) -> Any:
+        """Return any expression, with these values of u and the gradient. A jump adds nothing to its slopes."""
+        state, scope = self._state, self._state.data.problem.scope
+        known = {
+            name: state.variable(one, self._is_dual) if one.field else self.own(one.kind)
+            for name, one in variables_in(expression.names, scope.parameters).items()
+        }
+        scope = in_cells(scope, points).with_values({name: value_of(number) for name, number in known.items()})
+        places = points.mesh.to_world(points.coordinates.T).T
+
+        def slope_by(name: str) -> ndarray | float:
+            slope = derivative(scope, expression, name)
+            return np.nan_to_num(scope.evaluate(slope, places, finite=False), posinf=0, neginf=0) if slope else 0.0
+
+        return chained(scope.evaluate(expression, places, finite=finite), known, slope_by)
