@@ -81,12 +81,15 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         mesh=replace(mesh, is_periodic=any(boundary.periodic for boundary in walls)),
         fields=fields,
         views={name: read_of_a_field(table, ViewSpec) for name, table in root.section("views").named_tables()},
-        regions=read_regions(root.section("regions")),
+        regions=read_regions(root.section("regions"), root.section("equation")),
         boundaries=boundaries,
         time=read_time(root),
         solver=solver,
         accuracy=read_accuracy(root.section("accuracy"), solver, root.section("quantities"), root.section("matrices")),
-        interfaces={name: read_interface(table) for name, table in root.section("interfaces").named_tables()},
+        interfaces={
+            name: read_interface(table, root.section("equation"))
+            for name, table in root.section("interfaces").named_tables()
+        },
         quantities={},
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
@@ -99,10 +102,10 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
     quantities = read_quantities(root.section("quantities"), root.section("matrices"), not case.is_nonlinear)
     case = with_shared_groups(replace(case, quantities=quantities))
     check_fluxes(case)
-    if not solver.is_default and (case.fields or case.has_advection):
+    if not solver.is_default and (case.fields or case.has_advection or case.equation.water_table):
         root["solver"].fail(
-            "advection and further fields make a matrix that is not symmetric, which only the default policy, prior "
-            "and error model can take. Remove the others."
+            "advection, a water table and further fields make a matrix that is not symmetric, which only the default "
+            "policy, prior and error model can take. Remove the others."
         )
     if mesh.file:
         tables["mesh"]["file"] = str(mesh.file)

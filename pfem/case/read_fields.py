@@ -42,9 +42,12 @@ def _read_field(table: Table, root: Table) -> FieldSpec:
         equation.refuse("average", because="with further fields, a value, an `h` or a reaction must fix each level")
     field = table.read(
         FieldSpec,
-        regions=read_regions(table.section("regions")),
+        regions=read_regions(table.section("regions"), table.section("equation")),
         boundaries=read_boundaries(table.section("boundaries"), table.section("equation")),
-        interfaces={name: read_interface(one) for name, one in table.section("interfaces").named_tables()},
+        interfaces={
+            name: read_interface(one, table.section("equation"))
+            for name, one in table.section("interfaces").named_tables()
+        },
     )
     materials = (field.equation, *field.regions.values())
     if all(one.conductivity is None for one in materials):

@@ -15,7 +15,7 @@ from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableS
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
 from pfem.case.output_schema import Output, ViewSpec, read_shown
-from pfem.case.signs import read_conductivity
+from pfem.case.signs import check_exchange, read_conductivity
 from pfem.case.time_schema import OVER_TIME, TimeSpec, read_initial
 from pfem.errors import InputError, suggest
 
@@ -40,6 +40,7 @@ class Material:
 
 @dataclass(frozen=True)
 class Equation(Material):
+    water_table: Expression | None = key(Entry.expression)
     average: Expression | None = key(Entry.uniform_expression)
     absolute_zero: Expression | None = key(Entry.uniform_expression)
     stefan_boltzmann: Expression | None = key(Entry.uniform_expression)
@@ -47,14 +48,34 @@ class Equation(Material):
 
 @dataclass(frozen=True)
 class Region(Material):
+    emissivity: Expression | None = key(Entry.coefficient)
     where: Expression | None = key(Entry.expression)
+
+
+def _read_sheet_datum(entry: Entry) -> Expression:
+    expression = entry.coefficient()
+    if any(kind != SOLUTION for _, kind in variables_in(expression.names, entry.scope.parameters).values()):
+        entry.fail("may use the values of fields, but not their gradients or fluxes. Remove those.")
+    check_exchange(expression, entry, may_be_zero=True)
+    return expression
+
+
+@dataclass(frozen=True)
+class SheetSpec:
+    conductivity: Expression = key(_read_sheet_datum, given)
+    thickness: Expression = key(_read_sheet_datum, given)
+    capacity: Expression | None = key(_read_sheet_datum)
+
+
+def _read_sheet(entry: Entry) -> SheetSpec:
+    return entry.table().read(SheetSpec)
 
 
 @dataclass(frozen=True)
 class Boundary:
     """A boundary's table. With no condition, it only names some facets."""
 
-    value: Expression | None = key(Entry.expression)
+    value: Expression | None = key(Entry.coefficient)
     influx: Expression | None = key(Entry.wall_datum)
     h: Expression | None = key(Entry.wall_datum)
     resistance: Expression | None = key(Entry.wall_datum)
@@ -63,6 +84,12 @@ class Boundary:
     inflow: Expression | None = key(Entry.uniform_expression)
     floating: bool | None = key(Entry.boolean)
     periodic: str | None = key(Entry.name)
+    view_factors: bool | None = key(Entry.boolean)
+    symmetry: bool | None = key(Entry.boolean)
+    open: bool | None = key(Entry.boolean)
+    at_most: Expression | None = key(Entry.coefficient)
+    at_least: Expression | None = key(Entry.coefficient)
+    sheet: SheetSpec | None = key(_read_sheet, holds=SheetSpec)
     offset: Expression | None = key(Entry.uniform_expression)
     where: Expression | None = key(Entry.expression)
 
@@ -72,9 +99,11 @@ class InterfaceSpec:
     between: tuple[str, ...] | None = key(Entry.names)
     where: Expression | None = key(Entry.certain_expression)
     towards: tuple[float, ...] | None = key(Entry.point)
-    resistance: Expression | None = key(Entry.expression)
-    conductance: Expression | None = key(Entry.expression)
-    source: Expression | None = key(Entry.expression)
+    resistance: Expression | None = key(Entry.coefficient)
+    conductance: Expression | None = key(Entry.coefficient)
+    emissivity: Expression | None = key(Entry.coefficient)
+    source: Expression | None = key(Entry.coefficient)
+    sheet: SheetSpec | None = key(_read_sheet, holds=SheetSpec)
 
 
 @dataclass(frozen=True)
@@ -338,14 +367,15 @@ class Case:
     @property
     def is_nonlinear(self) -> bool:
         """Whether it is solved by corrections to a state, as advection and several fields are too."""
-        data = _expressions_in([self.equation, self.regions, self.boundaries, self.interfaces])
+        data = expressions_under([self.equation, self.regions, self.boundaries, self.interfaces])
         uses_solution = any(variables_in(one.names, self.parameters) for one in data)
-        return (
-            uses_solution
-            or self.has_advection
-            or bool(self.fields)
-            or any(wall.emissivity for wall in self.boundaries.values())
+        radiates = any(
+            one.emissivity for kind in (self.regions, self.boundaries, self.interfaces) for one in kind.values()
+        )  # type: ignore[attr-defined]
+        is_limited = self.equation.water_table or any(
+            wall.at_most or wall.at_least for wall in self.boundaries.values()
         )
+        return bool(uses_solution or radiates or is_limited or self.has_advection or self.fields)
 
     @property
     def has_tolerance(self) -> bool:
@@ -360,7 +390,7 @@ class Case:
     def expressions(self) -> list[Expression]:
         """All that it holds, in any table."""
         return list(
-            _expressions_in(
+            expressions_under(
                 [value for name, value in vars(self).items() if name not in ("written", "sweep", "scenarios")]
             )
         )
@@ -371,11 +401,11 @@ class Case:
         return [file for file in (*files, *(table.file for table in self.tables.values())) if file is not None]
 
 
-def _expressions_in(value: Any) -> Iterator[Expression]:
+def expressions_under(value: Any) -> Iterator[Expression]:
     if isinstance(value, Expression):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _expressions_in(item)
+            yield from expressions_under(item)
     elif isinstance(value, Mapping) or is_dataclass(value):
-        yield from _expressions_in(list((value if isinstance(value, Mapping) else vars(value)).values()))
+        yield from expressions_under(list((value if isinstance(value, Mapping) else vars(value)).values()))

@@ -21,6 +21,7 @@ from pfem.fem.space import Space
 from pfem.mesh.faces import SHARP_ANGLE
 from pfem.mesh.geometry import CellPoints, chunks, side_points
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.open_space import DEPTH
 from pfem.mesh.refine import shortest_edge
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.topology import entity_keys, is_among, number_keys, pair_keys
@@ -31,6 +32,7 @@ _SMALLEST_CORE = 0.01  # of the shortest edge that refinement makes: a core is o
 _NEAR_ONE = 0.15  # over the error of a first estimate of λ
 _SLIVER = 1e-3  # radians, below which the exact mass of a wedge is lost to rounding
 _LONE_KINKS = 4  # more slight kinks than this in a plane model are the facets of a curve
+_DEEPEST = 0.3  # in the shell of open space; a corner that runs on is followed no further
 ON_A_CORNER = 1e-7  # of the mesh's extent: a point this near to a corner lies on it
 
 
@@ -106,7 +108,7 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     wedges = _wedges(problem, _suspects(problem))
     ring = _Rings(problem, wedges)
     owner, transfer, is_open = _side_conditions(problem, wedges.sides)
-    is_fixed = is_among(wedges.sides, problem.equipotential_sides)
+    is_fixed = is_among(wedges.sides, _level_sides(problem))
     exponents = ring.exponents(is_fixed)
     depths = _depths(exponents, degree)
 
@@ -190,17 +192,24 @@ def gradient_corners(problem: Problem) -> GradientCorners:
         ring.highest(problem.is_averaged[problem.mesh.split_sides(wedges.sides[:, 0])[0]])[ring.corners.ids] > 0
     )
     wedges.conductances[is_averaged] = 1
-    exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, problem.equipotential_sides)))
+    exponents = np.where(ring.jumping, 0, ring.exponents(is_among(wedges.sides, _level_sides(problem))))
     is_unbounded = exponents < tuning.UNBOUNDED_EXPONENT
     is_slight = ~is_unbounded & (exponents < 1 - tuning.FLAT_EXPONENT_MARGIN)
     are_lone = problem.mesh.dim == 2 and np.count_nonzero(is_slight) <= _LONE_KINKS and not problem.curved
     ends, rings = ring.places(is_unbounded | (is_slight & are_lone))
-    rows, columns = np.nonzero(is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, problem.tied_sides)))
+    rows, columns = np.nonzero(
+        is_among(wedges.sides, np.setdiff1d(problem.mesh.exterior, np.append(problem.tied_sides, problem.sheet_sides)))
+    )
     corners = ring.corners.ids[rows]
     is_critical = np.abs(exponents[corners] - 1) < 1 - tuning.UNBOUNDED_EXPONENT
     is_critical &= np.bincount(corners)[corners] == 2
     pairs = np.flatnonzero(is_critical)[np.argsort(corners[is_critical], kind="stable")].reshape(-1, 2)
     return GradientCorners(ends, exponents[rings], wedges.ends[rows[pairs]], wedges.sides[rows[pairs], columns[pairs]])
+
+
+def _level_sides(problem: Problem) -> ndarray:
+    """Return the sides along which u is level when seen from near enough, as it is along any sheet."""
+    return np.union1d(problem.equipotential_sides, problem.sheet_sides)
 
 
 def _depths(exponents: ndarray, degree: int) -> ndarray:
@@ -236,7 +245,9 @@ def _suspects(problem: Problem) -> ndarray:
         if datum.role == "region":
             near = datum.only(suspects[mesh.cells[datum.members]].any(axis=1))
             suspects[mesh.cells[near.members[is_near_curve(near)]]] = False
-    suspects[mesh.side_vertices(np.concatenate([mesh.outer, problem.equipotential_sides]))] = True
+    suspects[mesh.side_vertices(np.concatenate([mesh.outer, _level_sides(problem)]))] = True
+    if mesh.shell is not None:
+        suspects &= np.abs(mesh.point_arrays[DEPTH]).max(axis=1) < _DEEPEST
     return suspects
 
 

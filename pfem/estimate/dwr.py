@@ -90,7 +90,7 @@ class ReferenceSolution:
             self._known.add(self._known.scaled(residual, held), self.difference)
         self._residual = residual if problem.has_advection else None
         # What the mean's quadrature misses of the load.
-        self._missed_load = (at_mean.load + at_mean.damping) @ self.grading.transfer - (system.load + system.damping)
+        self._missed_load = at_mean.source_load @ self.grading.transfer - system.source_load
         self._corrections: dict[Hashable, Correction] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, FunctionalError] = {}  # those found so far
         self.log_variances = log_variances(self.system.problem)
@@ -252,6 +252,9 @@ class ReferenceSolution:
         if self._residual is not None:
             contributions = self._weighted_residuals(lifted + correction + lift) + self._damping_errors(adjoint)
             sizes = sizes + np.abs(contributions)
+        if (rest := self.coarse.system.jacobian_rest) and system.problem.enclosures():
+            of_rays = rest.ray_errors(adjoint, *coarse.inflows)
+            contributions, sizes = np.copysign(np.hypot(contributions, of_rays), contributions), sizes + np.abs(of_rays)
         if self._wall_cells is not None:
             # The error of the interpolated wall values, weighted by the adjoint's flow there.
             terms = ((load - system.apply(correction)) * self.difference)[system.dofs.fixed]
@@ -288,6 +291,9 @@ class ReferenceSolution:
         """Return, for each of the mean's cells, what a quantity owes to its quadrature and to the cut along a curve."""
         space = self.coarse.system.space
         errors = np.bincount(space.node_sites().cells, adjoint * self._missed_load, space.mesh.n_cells) + moved
+        if self.system.problem.has("imposed"):
+            errors += self.grading.refinement.sum_in_parents(self._at_mean.imposed_products(lifted))
+            errors -= self.coarse.system.imposed_products(adjoint)
         if self.coarse.operator is not None:
             errors += self.coarse.operator.cell_products(self.coarse.values, [adjoint])[0]
             errors -= self.grading.refinement.sum_in_parents(

@@ -100,6 +100,7 @@ def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
     """Return sides and the thickness of a layer at each: √(k/c), k/b, the radius of a well, or the wall's width."""
     mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
+    sides, walls = (one[~mesh.in_shell[mesh.split_sides(one).cells]] for one in (sides, walls))
     is_wall, widths, rates = is_among(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
     is_held = is_among(sides, problem.equipotential_sides)  # a flow that leaves through any other wall has no layer
     widths[is_wall] = _face_widths(problem, walls)

@@ -4,14 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from pfem.base import tuning
 from pfem.estimate.reference import Grading, Reference
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.fem.features import resolve_features
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.mesh.refine import refine_uniformly
+from pfem.mesh.refine import refine_uniformly, split_edges
 from pfem.mesh.refinement_map import RefinementMap
+from pfem.mesh.simplices import as_simplices
 
 
 class ReferenceBase(NamedTuple):
@@ -33,12 +36,26 @@ def reference_base(
     base = RefinementMap.unchanged(problem.mesh)
     while base.fine.n_cells < (fewest_cells or tuning.REFERENCE_FEWEST_CELLS):
         base = base.then(refine_uniformly(base.fine))
-    base = prepare(base)
+    base = prepare(base if base.fine is not problem.mesh else _with_finer_surfaces(problem))
     step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
     follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
     if known is None or follows_inputs or known.coarse is not problem.mesh:
         known = follow_jumps(problem, base.then(step), tuning.REFERENCE_CUT_CLOSENESS[problem.mesh.dim])
     return ReferenceBase(known, unresolved, follows_inputs)
+
+
+def _with_finer_surfaces(problem: Problem) -> RefinementMap:
+    """Halve what a higher degree alone would hardly improve: a water table's fringe, and the sides that radiate."""
+    mesh = problem.mesh
+    if problem.has_water_table:
+        return refine_uniformly(mesh)
+    if mesh.dim == 1 or not problem.enclosures():
+        return RefinementMap.unchanged(mesh)
+    split = as_simplices(mesh)
+    sides = split.pass_sides(np.unique(np.concatenate([one.factors.sides for one in problem.enclosures()])))
+    assert split.fine.kind.facet_type is not None
+    ends = split.fine.side_vertices(sides)[:, np.array(split.fine.kind.facet_type.edges)].reshape(-1, 2)
+    return split.then(split_edges(split.fine, np.unique(np.sort(ends), axis=0)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,9 +49,13 @@ def remaining_error(system: MatrixFreeSystem, values: ndarray, has_data: bool = 
     at_facets = np.einsum("fq,fq->f", jumps, jumps) / (residuals.each * 4 * (2 * degree + 1)) / stiffnesses
     for wall in problem.walls:
         at_facets[residuals.ids.ravel()[wall.sides]] *= isinstance(wall.constraint, Tie) and not wall.terms
+    for skin in problem.skins:  # which takes up the jump
+        at_facets[residuals.ids.ravel()[skin.sides]] = 0
     at_walls = np.zeros((mesh.n_cells, len(mesh.kind.facets)))
     for sides, of_sides in _wall_energies(problem, space, values) if has_data else ():
         at_walls.ravel()[sides] = of_sides
+    for skin in problem.skins:
+        at_walls.ravel()[skin.sides] = 0
     energies, squares = np.empty((2, mesh.n_cells))
 
     def fill(part: tuple[ndarray, ndarray, ndarray, ndarray | float]) -> None:

@@ -46,7 +46,7 @@ class AffineMatrix:
     @staticmethod
     def suits(problem: Problem) -> bool:
         coefficients = problem.coefficients_in("diffusion", "mass")
-        if any(coefficient.varies or coefficient.is_tensor for coefficient in coefficients):
+        if problem.varies("diffusion", "mass") or any(coefficient.is_tensor for coefficient in coefficients):
             return False
         return bool(problem.materials("diffusion", "mass").max() < _MOST_MATERIALS)
 

@@ -1,6 +1,7 @@
 """The terms on the walls of a problem, and the flow through any of its sides."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy import ndarray
 from pfem.fem.assembly import side_entries
 from pfem.fem.dual import conduct
 from pfem.fem.fronts import Front
-from pfem.fem.integrate import over_sides, side_order
+from pfem.fem.integrand import Integrand, Slopes
+from pfem.fem.integrate import Quadrature, over_sides, side_order
 from pfem.fem.problem import Problem
 from pfem.fem.row_sums import summed_rows
+from pfem.fem.slopes import SlopeForm
 from pfem.fem.space import Space
 from pfem.mesh.geometry import side_measures
 from pfem.mesh.links import lowest_joined
@@ -28,6 +31,16 @@ def _matrix_of(blocks: list[Rows], shape: tuple[int, int]) -> sp.csr_array:
     matrix = summed_rows(targets, columns, values, shape)
     matrix.sort_indices()
     return matrix
+
+
+def skin_entries(chunk: Quadrature, space: Space, at: Integrand, mass: ndarray) -> ndarray:
+    """Return the matrix of each side of a skin, as (sides, nodes²)."""
+    entries, columns = side_entries(chunk.shapes(space), mass * chunk.measures), chunk.columns(space)
+    if at.diffusion.ndim < 4:
+        return entries
+    form = SlopeForm.of(chunk, Slopes(flux_by_gradient=at.diffusion), space.degree)
+    along = replace(form, shapes=form.shapes[..., columns], gradients=form.gradients[..., columns]).matrices()
+    return entries + ((along + along.mT) / 2).reshape(entries.shape)
 
 
 class FlowTerms(NamedTuple):
@@ -56,6 +69,12 @@ class BoundaryTerms:
                 for columns, sign in [(dofs, 1)] + ([] if across is None else [(across[chunk.places], -1)]):
                     uptake.append((rows, columns, sign * masses))
                     matrix.append((dofs.ravel(), columns.repeat(width, axis=0), sign * products.reshape(-1, width)))
+        for skin in problem.skins:
+            for chunk in over_sides(problem, skin.sides, side_order(space)):
+                integrand, dofs = problem.integrand(chunk.points, skin.terms), chunk.dofs(space)
+                np.add.at(self.load, dofs, chunk.moments(space, integrand.load))
+                entries = skin_entries(chunk, space, integrand, integrand.mass).reshape(dofs.size, -1)
+                matrix.append((dofs.ravel(), dofs.repeat(dofs.shape[1], axis=0), entries))
         for front in (front for front in fronts if front.sides is not None):
             np.add.at(self.load, space.cell_dofs[front.cells], loads := front.loads(space))
             self._supply[np.searchsorted(self._sides, front.sides)] += loads.sum(axis=1)  # type: ignore[arg-type]

@@ -25,6 +25,16 @@ class FixedValue:
 
 
 @dataclass(frozen=True)
+class ValueAtInfinity(FixedValue):
+    name = "open"
+
+
+@dataclass(frozen=True)
+class SeepageFace(FixedValue):
+    name = "at_most"
+
+
+@dataclass(frozen=True)
 class Floating:
     """The condition that u has one unknown value all over a boundary."""
 

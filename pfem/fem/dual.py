@@ -15,6 +15,7 @@ class Unknown(NamedTuple):
 
 
 VALUE = Unknown()
+MEAN = Unknown("<mean>")  # of the two faces of an interface, where the value is the jump
 GRADIENT = Unknown("", -1)  # all axes at once, for a vector that is a scalar or a tensor times the gradient
 
 
@@ -74,6 +75,11 @@ def value_of(number: Any) -> Any:
 def slope_of(number: Any, variable: Unknown) -> Any:
     """Return None where the number does not depend on the variable."""
     return number.slopes.get(variable) if isinstance(number, Dual) else None
+
+
+def positive(number: Any) -> Any:
+    """Return the number where it is positive, and else zero."""
+    return number * (value_of(number) > 0)
 
 
 def chained(value: ndarray, variables: Mapping[str, Any], slope_by: Callable[[str], Any]) -> Any:

@@ -124,15 +124,15 @@ class Integrand:
     @cached_property
     def capacity(self) -> ndarray:
         at = PointValues(self.state, True, u=_ANY_VALUE)
-        return self._total(slope_of(term.stored(at), VALUE) for term in self._terms if hasattr(term, "stored"))
+        return self._total(slope_of(at.stored_in(term), VALUE) for term in self._terms if hasattr(term, "stored"))
 
     def _linear_sources(self, density: str, u: Any) -> list[Any]:
         at = PointValues(self.state, u=u)
-        return [term.source(at) for term in self._linear if density in term.structure.densities]  # type: ignore[attr-defined]
+        return [at.source_of(term) for term in self._linear if density in term.structure.densities]
 
     def _sources(self, terms: Iterable[Term], is_dual: bool) -> list[Any]:
         at = PointValues(self.state, is_dual)
-        return [term.source(at) for term in terms if hasattr(term, "source")]
+        return [at.source_of(term) for term in terms if hasattr(term, "source")]
 
     @cached_property
     def _damping(self) -> list[Term]:
@@ -159,7 +159,7 @@ class Integrand:
 
     @cached_property
     def load(self) -> ndarray:
-        held = (np.maximum(slope, 0) * self.state.u for slope in self._loss_slopes)
+        held = (np.maximum(slope, 0) * self.state.acting for slope in self._loss_slopes)
         return self._total([*self._linear_sources("load", 0.0), self.source if self._nonlinear else None, *held])
 
     @property

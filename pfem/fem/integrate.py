@@ -52,16 +52,16 @@ class Quadrature:
         local = self.points.local
         return replace(self.points, local=local + depth * (self.points.mesh.kind.centre - local))
 
-    def _columns(self, space: Space) -> ndarray | slice:
+    def columns(self, space: Space) -> ndarray | slice:
         return slice(None) if self.facet is None else space.mesh.kind.facet_nodes(space.degree)[self.facet]
 
     def dofs(self, space: Space) -> ndarray:
         """Return the nodes (cells, k) whose shape functions are not zero here."""
-        return space.cell_dofs.take(self.points.cells, axis=0)[:, self._columns(space)]
+        return space.cell_dofs.take(self.points.cells, axis=0)[:, self.columns(space)]
 
     def shapes(self, space: Space) -> ndarray:
         """Return the shape functions at the points, as (q, k)."""
-        return space.mesh.kind.shape(space.degree, self.points.local)[:, self._columns(space)]
+        return space.mesh.kind.shape(space.degree, self.points.local)[:, self.columns(space)]
 
     def values(self, space: Space, function: ndarray) -> ndarray:
         """Return a function's values at the points, as (q, cells)."""

@@ -11,10 +11,12 @@ from numpy import ndarray
 
 from pfem.base.parallel import thread_map, thread_sum
 from pfem.fem.assembly import matrix_chunks, partial_rows, summed
+from pfem.fem.dual import MEAN
 from pfem.fem.fronts import Front
 from pfem.fem.integrand import Slopes
 from pfem.fem.integrate import Quadrature, map_chunks, over_sides, side_order
 from pfem.fem.problem import Problem
+from pfem.fem.radiosity import IrradiationSlopes
 from pfem.fem.slopes import SlopeForm
 from pfem.fem.space import Space
 from pfem.fem.stabilisation import Stabilisation
@@ -79,9 +81,18 @@ class JacobianRest:
         if None in on:
             chunks = matrix_chunks(problem, space, 4 * space.dofs_per_cell)
             pieces += chain(*map_chunks(lambda chunk: list(self._pieces_of(chunk, problem.cell_terms)), chunks))
-        for wall in (wall for wall in problem.walls if wall.name in on):
+        for wall in (wall for wall in (*problem.walls, *problem.skins) if wall.name in on):
             for chunk in over_sides(problem, wall.sides, side_order(space)):
-                pieces += self._pieces_of(chunk, wall.terms, wall.sides[chunk.places])
+                pieces += self._pieces_of(
+                    chunk, wall.terms, None if wall.terms[0].is_skin else wall.sides[chunk.places]
+                )
+        self._radiating = list[tuple[IrradiationSlopes, Piece]]()
+        assert problem.state is not None
+        for enclosure, now in zip(problem.enclosures(), problem.irradiations(problem.state), strict=True):
+            form, sides = enclosure.slopes(problem.state, space, now), enclosure.factors.sides
+            dofs = space.cell_dofs[cells := space.mesh.split_sides(sides).cells]
+            pieces.append(Piece(form, dofs, dofs, cells, None if enclosure.is_gas else sides))
+            self._radiating.append((form, pieces[-1]))
         for front in fronts:
             # Only where some gain may grow with u can there be several solutions, or none.
             self.feeds_back |= hasattr(front.term, "source")
@@ -93,10 +104,19 @@ class JacobianRest:
     def _pieces_of(self, rule: Quadrature, terms: tuple[Term, ...], sides: ndarray | None = None) -> Iterator[Piece]:
         space, cells = self._space, rule.points.cells
         for field, slopes in self._problem.integrand(rule.points, terms).rest.items():
-            strong = Slopes(
-                loss_by_value=slopes.loss_by_value if field else None, loss_by_gradient=slopes.loss_by_gradient
+            if field == MEAN.field:
+                form = SlopeForm.of(rule, Slopes(loss_by_value=slopes.loss_by_value / 2), space.degree)  # type: ignore[operator]
+                faces = (
+                    space.cell_dofs[cells],
+                    space.dofs_across(self._problem.link(str(terms[0].boundary)), rule.points),
+                )
+                yield from (Piece(form, faces[0], trials, cells, sides) for trials in faces)
+                continue
+            is_strong = (self._problem.has_water_table and not field, False, bool(field), True)
+            strong, weak = (
+                Slopes(*(one if flag == wanted else None for one, flag in zip(slopes, is_strong, strict=True)))
+                for wanted in (True, False)
             )
-            weak = slopes._replace(loss_by_value=None if field else slopes.loss_by_value, loss_by_gradient=None)
             if weak.loss_by_value is not None:
                 self.feeds_back = True
             for part in filter(None, (strong, weak)):
@@ -108,7 +128,7 @@ class JacobianRest:
 
     @property
     def has_weak_part(self) -> bool:
-        return not all(piece.is_strong for piece in self._pieces)
+        return not self._problem.is_unsymmetric or not all(piece.is_strong for piece in self._pieces)
 
     def apply(self, values: ndarray, is_transposed: bool = False, only_strong: bool = False) -> ndarray:
         """Multiply values at all nodes by E, or by its transpose."""
@@ -121,12 +141,25 @@ class JacobianRest:
             self._space, thread_map(lambda one: partial_rows(one.tests, one.trials, one.form.matrices()), strong)
         )
 
+    def ray_errors(self, adjoint: ndarray, sides: ndarray, factors: ndarray) -> ndarray:
+        """Return a draw of what each cell's rays miss of a quantity, which may also count the inflows of some sides."""
+        errors = np.zeros(self._space.mesh.n_cells)
+        for form, piece in self._radiating:
+            direct = 0.0 if piece.sides is None else _on(piece.sides, sides, factors)
+            np.add.at(errors, piece.cells, form.ray_errors(adjoint[piece.tests] + direct))
+        return errors
+
     def inflow_weights(self, sides: ndarray, factors: ndarray) -> ndarray:
         """Return what the slopes that A leaves out add to the weights of these sides' inflows, times their factors."""
         total = np.zeros(self._space.size)
         for piece in self._pieces:
             if piece.sides is not None:
-                _, here, listed = np.intersect1d(piece.sides, sides, return_indices=True)
-                tests = np.bincount(here, factors[listed], len(piece.sides))[:, None] + np.zeros(piece.tests.shape)
+                tests = _on(piece.sides, sides, factors) + np.zeros(piece.tests.shape)
                 np.add.at(total, piece.trials, -piece.form.product(tests, True))
         return total
+
+
+def _on(wanted: ndarray, sides: ndarray, factors: ndarray) -> ndarray:
+    """Return the factor of each of the wanted sides, or zero, as a column."""
+    _, here, listed = np.intersect1d(wanted, sides, return_indices=True)
+    return np.bincount(here, factors[listed], len(wanted))[:, None]

@@ -34,7 +34,7 @@ def with_source_vertices(problem: Problem) -> Problem:
     for source in problem.sources:
         for _ in range(mesh.dim + 1):
             try:
-                site = (locator_for(mesh, source.field) if mesh.is_stacked else Locator(mesh)).locate([source.point])
+                site = (Locator(mesh) if mesh.is_plain else locator_for(mesh, source.field)).locate([source.point])
             except InputError as error:
                 raise InputError(f"{source.key}.point: {error}") from None
             shares = mesh.kind.shape(1, site.local)[0]

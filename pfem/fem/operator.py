@@ -3,7 +3,7 @@
 An iteration needs both many times over, so all that does not change is kept at the points of the quadrature.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
@@ -17,6 +17,7 @@ from pfem.base.expressions.syntax import SOLUTION, TIME
 from pfem.base.parallel import thread_map
 from pfem.errors import InputError
 from pfem.fem.assembly import CellForm, cell_entries, side_entries
+from pfem.fem.boundary import skin_entries
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
 from pfem.fem.constraints import DofMap
 from pfem.fem.enthalpy import Enthalpy
@@ -65,15 +66,15 @@ class _CellBlock:
         self.dofs = np.vstack([chunk.dofs(space) for chunk in chunks]).T.astype(np.intp, order="C")
         self.shapes, self.measures = self.chunk.shapes(space), np.hstack([chunk.measures for chunk in chunks])
         self.fluxes, self.sources, self.stores = (
-            [getattr(term, part) for term in terms if hasattr(term, part)] for part in ("flux", "source", "stored")
+            [term for term in terms if hasattr(term, part)] for part in ("flux", "source", "stored")
         )
         self._kept: list[Stabilisation | None] = []  # if it is the same at all states and times
         local = self.chunk.points.local
         self.slopes = space.mesh.kind.shape_gradients(space.degree, local).reshape(-1, space.dofs_per_cell)
+        self.slopes = self.slopes[:, self.chunk.columns(space)]
 
     def at_points(self, values: ndarray) -> ndarray:
-        nodal = values.take(self.dofs)
-        return self.shapes @ (nodal if self.across is None else nodal - values.take(self.across))
+        return self.shapes @ values.take(self.dofs)
 
     def gradient(self, values: ndarray) -> ndarray:
         """Return the gradient, from differences so that the level of u adds no rounding."""
@@ -87,7 +88,12 @@ class _CellBlock:
     def state(self, time: float, solution: SolutionState) -> PointState:
         self.data.faults.clear()
         values = solution.values
-        return PointState(self.data, solution, time, lambda: self.at_points(values), lambda: self.gradient(values))
+        jump = (
+            None if self.across is None else lambda: self.shapes @ (values.take(self.dofs) - values.take(self.across))
+        )  # type: ignore[arg-type]
+        return PointState(
+            self.data, solution, time, lambda: self.at_points(values), lambda: self.gradient(values), jump
+        )
 
     def integrand(self, time: float, values: ndarray) -> Integrand:
         return Integrand(self.state(time, SolutionState(self._space, values)), self.terms)
@@ -99,14 +105,14 @@ class _CellBlock:
         """Return ∫ flux·∇φ + source φ, as (nodes, cells)."""
         at = PointValues(state)
         if not self.fluxes:
-            return self.moments(_total(self.sources, at))
-        flux = np.einsum("ai...,i...->a...", self.chunk.points.inverse, _total(self.fluxes, at))
+            return self.moments(_total(map(at.source_of, self.sources)))
+        flux = np.einsum("ai...,i...->a...", self.chunk.points.inverse, _total(term.flux(at) for term in self.fluxes))
         flux *= self.measures
         gains = self.slopes.T @ flux.reshape(len(self.slopes), -1)
         if self.chunk.problem.has_advection and (damping := self._stabilisation(state)):
             assert state.solution is not None
             gains[:, damping.places] -= damping.product(state.solution.values.take(self.dofs[:, damping.places].T)).T
-        return gains + self.moments(_total(self.sources, at)) if self.sources else gains
+        return gains + self.moments(_total(map(at.source_of, self.sources))) if self.sources else gains
 
     def _stabilisation(self, state: PointState) -> Stabilisation | None:
         if self._kept:
@@ -122,11 +128,12 @@ class _CellBlock:
         return found
 
     def stored(self, time: float, u: ndarray) -> ndarray:
-        return _total(self.stores, PointValues(PointState(self.data, None, time, lambda: u)))
+        at = PointValues(PointState(self.data, None, time, lambda: u))
+        return _total(map(at.stored_in, self.stores)) if self.stores else 0 * u
 
 
-def _total(parts: list[Callable], at: PointValues) -> ndarray:
-    return reduce(add, [part(at) for part in parts])
+def _total(parts: Iterable[ndarray]) -> ndarray:
+    return reduce(add, parts)
 
 
 class Operator:
@@ -151,13 +158,18 @@ class Operator:
         loads = [term for term in fixed if self._posed.densities_of(term) == {"load"}]
         self._load = sum((term_load(self._posed, space, term) for term in loads), np.zeros(space.size))
         self._cells = self._cell_blocks(tuple(term for term in on_cells if term not in loads))
+        for skin in self._posed.skins:
+            chunks = over_sides(self._posed, skin.sides, side_order(space))
+            self._cells += [_CellBlock([chunk], space, skin.terms, enthalpies) for chunk in chunks]
         self._walls = list(self._wall_blocks())
         self._cell_nodes = np.concatenate([block.dofs.ravel() for block in self._cells])
         self._nodes = np.concatenate(
             [self._cell_nodes, *(block.dofs.ravel() for block, _ in self._walls), problem.source_vertices]
         )
         # A table of the enthalpy widens as it is read, so the order of its readers matters.
-        self._is_threaded = not enthalpies and sum(one.measures.size for one in self._cells) > _THREADED_POINTS
+        self._is_threaded = (
+            not enthalpies and not problem.skins and sum(one.measures.size for one in self._cells) > _THREADED_POINTS
+        )
         self._rates_time, self._rates = np.nan, problem.source_rates
 
     def _changing(self, terms: list[Term]) -> list[Expression]:
@@ -185,6 +197,7 @@ class Operator:
             across = space.nodes_across(problem.link(wall.name), wall.sides) if wall.has_jump else None
             alike: dict[object, list[Quadrature]] = {}
             is_plain = all(one.variables(problem.scope).keys() <= {SOLUTION} for one in wall.coefficients)
+            is_plain &= problem.mesh.shell is None and all(term.structure.is_linear for term in wall.terms)
             for chunk in over_sides(problem, wall.sides, side_order(space)):
                 key = (chunk.shapes(space).round(12) + 0.0).tobytes() if is_plain else chunk.facet
                 alike.setdefault(key, []).append(chunk)
@@ -308,6 +321,8 @@ class Operator:
                 width = _REACH * np.abs(cells.at_points(step)) + 1e-9 * (np.abs(u).max() or 1)
                 below, above = cells.stored(time, np.array([u - width, u + width]))
                 capacity = np.maximum(capacity, (above - below) / (2 * width))
+            if points.facet is not None:
+                return skin_entries(cells.chunk, self.space, at, at.mass + rate * capacity)
             order = self._order(bool(self.space.mesh.affine[points.cells[0]]))
             form = CellForm.of(points, order, at.diffusion, at.mass + rate * capacity, self.problem.revolution(points))
             return cell_entries(form, self.space)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy import ndarray
@@ -13,11 +14,12 @@ from pfem.base.expressions.derivatives import derivative
 from pfem.base.expressions.syntax import GRADIENT_NAMES, SOLUTION
 from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.fem.coefficients import Coefficient
-from pfem.fem.dual import GRADIENT, VALUE, Dual, Unknown, along, chained, component, value_of
+from pfem.fem.dual import GRADIENT, MEAN, VALUE, Dual, Unknown, along, chained, component, conduct, linear_map, value_of
 from pfem.fem.mesh_arrays import in_cells
 from pfem.fem.point_values import PointData
 from pfem.fem.space import Space
-from pfem.mesh.geometry import CellPoints
+from pfem.mesh.geometry import CellPoints, crossing_times, side_shares
+from pfem.mesh.links import Link
 
 # The size of a gradient is kept above this share of its field's range over the mesh's extent, so that a law such as
 # H(B) / B has a value at rest.
@@ -37,6 +39,16 @@ class SolutionState:
         """Return its values (q, cells)."""
         return points.interpolate(self.space.degree, self.values[self.space.cell_dofs[points.cells].T])
 
+    def jump_at(self, points: CellPoints, link: Link) -> ndarray:
+        """Return its values on one face of an interface, less those on the other."""
+        nodal = self.values[self.space.cell_dofs[points.cells]] - self.values[self.space.dofs_across(link, points)]
+        return points.interpolate(self.space.degree, nodal.T)
+
+    @cached_property
+    def kept(self) -> WeakKeyDictionary[Any, Any]:
+        """What others have worked out from it."""
+        return WeakKeyDictionary()
+
     @cached_property
     def least_gradients(self) -> ndarray:
         ranges = self.space.by_field(self.values, np.ptp)
@@ -53,8 +65,13 @@ class PointState:
         time: float = 0.0,
         u: Callable[[], ndarray] | None = None,
         gradient: Callable[[], ndarray] | None = None,
+        jump: Callable[[], ndarray] | None = None,
     ) -> None:
-        """`u` and `gradient` take the place of those of the solution. They are called only if they are needed."""
+        """`u` and `gradient` take the place of those of the solution. They are called only if they are needed.
+
+        On a contact, the `jump` is this face's value less the other's, and the state's u is the mean of the two.
+        """
+        self._jump = jump
         self.data, self.solution, self.time, self._u, self._gradient = data, solution, time, u, gradient
         self._known: dict[object, Any] = {}
 
@@ -64,6 +81,14 @@ class PointState:
 
     @cached_property
     def u(self) -> ndarray:
+        return self._own() if self._jump is None else self._own() - self.acting / 2
+
+    @cached_property
+    def acting(self) -> ndarray:
+        """What the terms take for u."""
+        return self.u if self._jump is None else self._jump()
+
+    def _own(self) -> ndarray:
         if self._u is not None:
             return self._u()
         return self.solution.at(self.points) if self.solution else self.data.typical_u + np.zeros((1, self.data.size))
@@ -90,7 +115,7 @@ class PointState:
         """Return a variable of this field or of another, as (q, cells). Either axis may have length 1."""
         field, kind = variable
         if kind == SOLUTION and not field:
-            return Dual(self.u, {VALUE: 1.0}) if is_dual else self.u
+            return Dual(self.u, {VALUE if self._jump is None else MEAN: 1.0}) if is_dual else self.u
         if (key := (variable, is_dual)) not in self._known:
             if field and not self.points.mesh.is_stacked:  # a field by itself sees the others' typical values
                 self._known[key] = np.full((1, 1), self.data.problem.scope.values.get(f"{field}.{kind}", 0.0))
@@ -129,7 +154,7 @@ class PointValues:
     def u(self) -> Any:
         if self._u is not None:
             return self._u
-        return Dual(self._state.u, {VALUE: 1.0}) if self._is_dual else self._state.u
+        return Dual(self._state.acting, {VALUE: 1.0}) if self._is_dual else self._state.acting
 
     @property
     def gradient(self) -> Any:
@@ -158,6 +183,65 @@ class PointValues:
             return Dual(0.0, {VALUE: PointValues(self._state)(coefficient)})
         content = self._state.data.content_of(coefficient)
         return self(coefficient) * self.u if content is None else content(self.u)
+
+    def source_of(self, term: Any) -> Any:
+        """Return a term's source, for each unit of the mesh's measure."""
+        data, source = self._state.data, term.source(self)
+        return source if data.stretch is None else source * (data.areas if term.boundary else data.stretch.volumes)
+
+    def inside(self, datum: Any) -> Any:
+        points = self._state.points
+        return datum if self._state.data.stretch is None else datum * ~points.mesh.in_shell[points.cells][None]
+
+    def stored_in(self, term: Any) -> Any:
+        data = self._state.data
+        if term.boundary:
+            return term.stored(self) * (data.areas * side_shares(data.chunks[0].mesh, data.sides))
+        return term.stored(self) if data.stretch is None else term.stored(self) * data.stretch.volumes
+
+    def _pulled_back(self, conductivity: Any, sizes: Any) -> Any:
+        stretch = self._state.data.stretch
+        assert stretch is not None
+
+        def pulled(one: ndarray) -> ndarray:
+            if np.ndim(one) == 4:
+                return np.asarray(sizes * np.einsum("ai...,ij...,bj...->ab...", stretch.inverse, one, stretch.inverse))
+            return np.asarray(sizes * one * np.einsum("ai...,bi...->ab...", stretch.inverse, stretch.inverse))
+
+        return linear_map(pulled, conductivity)
+
+    def stretched(self, conductivity: Any) -> Any:
+        stretch = self._state.data.stretch
+        return conductivity if stretch is None else self._pulled_back(conductivity, stretch.volumes)
+
+    def along_wall(self, conductance: Any) -> Any:
+        data, mesh = self._state.data, self._state.points.mesh
+        along = np.eye(mesh.dim)[..., None, None] - data.normals[:, None] * data.normals
+        tensor = conductance * (along * side_shares(mesh, data.sides))
+        return tensor if data.stretch is None else self._pulled_back(tensor, data.areas)
+
+    @property
+    def _degree(self) -> int:
+        return self._state.solution.space.degree if self._state.solution else 1
+
+    def resolution(self, direction: Any) -> Any:
+        return crossing_times(self._state.points, direction) * (direction**2).sum(axis=0) / self._degree**2
+
+    def outflux(self) -> Any:
+        fluxes = [term.flux(self) for term in self._state.data.problem.flux_terms]
+        return along(list(self._state.data.normals), sum(fluxes[1:], fluxes[0])) / self._state.data.areas
+
+    def stiffness(self) -> Any:
+        data, points = self._state.data, self._state.points
+        tensor = data.problem.flux_terms[0].tensor(PointValues(self._state))
+        across = np.tensordot(points.mesh.kind.facet_normal(points.facet or 0), points.inverse, 1)
+        return (across * conduct(tensor, data.normals)).sum(axis=0) * self._degree**2 / data.areas
+
+    def irradiation(self, otherwise: Any, is_gas: bool) -> Any:
+        if self._state.solution is None:
+            return otherwise
+        received = self._state.data.problem.irradiation(self._state, is_gas)
+        return np.where(np.isnan(received), value_of(otherwise), received) if np.isfinite(received).any() else otherwise
 
     def own(self, kind: str, least: ndarray | float = _TINY) -> Any:
         """Return one of the `VARIABLES` of this field. The size of the gradient is kept above `least`."""

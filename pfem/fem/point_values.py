@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +18,7 @@ from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, Places
 from pfem.fem.dual import chained, value_of
 from pfem.fem.enthalpy import Enthalpy, EnthalpyAtPoints
 from pfem.mesh.geometry import CellPoints
+from pfem.mesh.open_space import Stretch, stretch_at
 
 # Where a coefficient has no value, u is moved by these shares of the way to its typical value until it has one.
 _PULLS = (1e-6, 1e-4, 1e-2, 0.03, 0.1, 0.3, 0.6, 0.9, 1.0)
@@ -47,6 +48,11 @@ class Data(Protocol):
 
     @property
     def has_gradient_law(self) -> bool: ...
+
+    @property
+    def axisymmetric(self) -> bool: ...
+
+    def irradiation(self, state: Any, is_gas: bool) -> ndarray: ...
 
     def densities_of(self, term: Any) -> Collection[str]: ...
 
@@ -82,7 +88,7 @@ class PointData:
         self, problem: Data, chunks: Sequence[CellPoints], enthalpies: Mapping[Expression, Enthalpy] | None = None
     ) -> None:
         """A run by steps gives its `enthalpies`. Without those, the time is that of the problem's scope."""
-        self.problem, self.chunks, self._enthalpies = problem, chunks, enthalpies
+        self.problem, self.chunks, self.enthalpies = problem, chunks, enthalpies
         self.size = sum(len(points.cells) for points in chunks)
         self.variables = (*problem.variables, *(TIME,) * (enthalpies is not None))
         self._twins: dict[str, PointData] = {}
@@ -98,11 +104,34 @@ class PointData:
             values[0] if len(values) == 1 else self.side_by_side(lambda one: values[points.mesh.cell_fields[one.cells]])
         )
 
+    @cached_property
+    def stretch(self) -> Stretch | None:
+        return stretch_at(self.chunks[0], self.problem.axisymmetric)
+
+    @cached_property
+    def normals(self) -> ndarray:
+        """The outward unit normals (dim, q, sides) of a wall."""
+        points = self.chunks[0]
+        assert points.facet is not None
+        return (normals := points.area_vectors(points.facet)) / np.linalg.norm(normals, axis=0)
+
+    @cached_property
+    def sides(self) -> ndarray:
+        return self.side_by_side(lambda points: points.cells * len(points.mesh.kind.facets) + (points.facet or 0))
+
+    @cached_property
+    def areas(self) -> ndarray | float:
+        """The true area of a wall over that in the mesh."""
+        if self.stretch is None:
+            return 1.0
+        across = np.einsum("ai...,a...->i...", self.stretch.inverse, self.normals)
+        return np.asarray(self.stretch.volumes * np.linalg.norm(across, axis=0))
+
     def twin(self, field: str) -> "PointData":
         """Return the data at the same points in another field's cells. Those are judged for faults elsewhere."""
         if field not in self._twins:
             chunks = [one.in_twins(one.mesh.twins_in(field, one.cells)) for one in self.chunks]
-            self._twins[field] = PointData(self.problem, chunks, self._enthalpies)
+            self._twins[field] = PointData(self.problem, chunks, self.enthalpies)
         self._twins[field].faults.clear()
         return self._twins[field]
 
@@ -126,7 +155,7 @@ class PointData:
         """Return the integral of a capacity over u, or None if that is just the capacity times u."""
         if id(capacity) not in self._contents:
             found, self._contents[id(capacity)] = self.of(capacity), None
-            if isinstance(found, _Changing) and (enthalpy := (self._enthalpies or {}).get(found.plain)):  # type: ignore[arg-type]
+            if isinstance(found, _Changing) and (enthalpy := (self.enthalpies or {}).get(found.plain)):  # type: ignore[arg-type]
                 self._contents[id(capacity)] = EnthalpyAtPoints(
                     enthalpy, lambda u: found.unchecked(found.plain, _ALL, 0, {SOLUTION: u})
                 )

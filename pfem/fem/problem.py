@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,14 +21,16 @@ from pfem.fem.data import Datum
 from pfem.fem.integrand import Integrand
 from pfem.fem.point_state import PointState, SolutionState
 from pfem.fem.point_values import PointData
+from pfem.fem.radiosity import Enclosure, Irradiation
 from pfem.fem.selections import Group, Selections, off_axis
 from pfem.fem.space import Space
-from pfem.fem.terms import Density, PointSource, Term
+from pfem.fem.terms import Density, PointSource, Radiation, Seepage, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
 from pfem.mesh.mesh import Mesh, Placement
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.smooth.shape import locator_for
+from pfem.mesh.view_factors import view_factors
 
 # A run in time poses many problems on the same cells.
 _SOURCE_VERTICES: WeakKeyDictionary[Placement, dict[tuple, ndarray]] = WeakKeyDictionary()
@@ -82,6 +85,7 @@ class Problem:
     curved: frozenset[Expression] = frozenset()  # the data whose jumps the mesh follows only roughly
     moving: frozenset[Expression] = frozenset()  # those whose jumps move with uncertain inputs, and are not cut along
     sources: tuple[PointSource, ...] = ()
+    symmetric: tuple[str, ...] = ()  # the boundaries that are planes of symmetry, which mirror radiation
     initial: Coefficient | None = None  # the state at t = 0, of the fields that are given one
     average: Expression | None = None  # of u, where nothing else fixes its level
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
@@ -149,17 +153,25 @@ class Problem:
     def has_advection(self) -> bool:
         return any(hasattr(term, "velocity") for term in self.terms)
 
+    @property
+    def has_water_table(self) -> bool:
+        return any(isinstance(term, Seepage) for term in self.terms)
+
     @cached_property
     def is_unsymmetric(self) -> bool:
         """Whether its solves need the strong part of the Jacobian, or must keep the scales of its fields apart."""
         sources = (term for term in self.terms if hasattr(term, "source"))
-        return self.mesh.is_stacked or self.has_advection or any(self._uses_own(one, VARIABLES[1:]) for one in sources)
+        is_carried = self.has_advection or self.has_water_table
+        return self.mesh.is_stacked or is_carried or any(self._uses_own(one, VARIABLES[1:]) for one in sources)
 
     @cached_property
     def switches(self) -> dict[Term, Switches]:
         """The places in u where each term's flux or source changes too suddenly for a Gauss rule, if it has any."""
         found = {}
+        on_contacts = {wall.name for wall in self.walls if wall.has_jump}
         for term in (term for term in self.nonlinear_terms if hasattr(term, "flux") or hasattr(term, "source")):
+            if term.boundary in on_contacts or term.is_skin:
+                continue
             breaks: Breaks = (
                 "sharp" if not self.has_moving_fronts else "abrupt" if hasattr(term, "source") else "narrow"
             )
@@ -178,7 +190,9 @@ class Problem:
         if not self.is_nonlinear:
             return self
         problem = replace(self, state=SolutionState(space, values))
-        vars(problem).update(walls=self.walls, switches=self.switches)  # which an iteration would find again and again
+        vars(problem).update(
+            walls=self.walls, skins=self.skins, switches=self.switches
+        )  # which an iteration would find again and again
         return problem
 
     def at_time(self, time: float, rate: float = 0.0) -> "Problem":
@@ -242,9 +256,9 @@ class Problem:
             values, mesh = self.values_of(total), self.mesh
             name = next(term.boundary for term in self.terms if any(one is total for one in term.coefficients))
             if name is None:
-                measures = np.bincount(values.choices, cell_measures(mesh, self.axisymmetric))
+                measures = np.bincount(values.choices, cell_measures(mesh, self.axisymmetric) * ~mesh.in_shell)
             else:
-                measures = side_measures(mesh, sides := mesh.boundaries[name], self.axisymmetric)
+                measures = side_measures(mesh, sides := Group("boundary", (name,)).members(mesh), self.axisymmetric)
                 measures = (measures / side_shares(mesh, sides)).sum(keepdims=True)
             self._measures[id(total)] = measures
         return self._measures[id(total)]
@@ -311,8 +325,11 @@ class Problem:
     def varies(self, *densities: Density) -> bool:
         """Return whether any of these densities changes inside cells."""
         of_state = [term for term in self.cell_terms if not term.structure.is_linear] if self.state else []
-        return any(one.varies for one in self.coefficients_in(*densities)) or any(
-            not self.densities_of(term).isdisjoint(densities) for term in of_state
+        is_stretched = self.mesh.shell is not None and not {"diffusion", "mass"}.isdisjoint(densities)
+        return (
+            is_stretched
+            or any(one.varies for one in self.coefficients_in(*densities))
+            or any(not self.densities_of(term).isdisjoint(densities) for term in of_state)
         )
 
     def materials(self, *densities: Density) -> ndarray:
@@ -329,7 +346,11 @@ class Problem:
 
     def integrand(self, points: CellPoints, terms: tuple[Term, ...] | None = None) -> Integrand:
         """Return the densities of all cell terms, unless others are given."""
-        state = PointState(PointData(self, [points]), self.state)
+        jump, solution = None, self.state
+        if terms and any(term.acts_on_jump for term in terms):
+            link = self.link(str(terms[0].boundary))
+            jump = partial(solution.jump_at, points, link) if solution else partial(np.zeros, (1, 1))
+        state = PointState(PointData(self, [points]), solution, jump=jump)
         return Integrand(state, self.cell_terms if terms is None else terms, self.rate)
 
     @cached_property
@@ -347,9 +368,85 @@ class Problem:
         constraints, found = {constraint.boundary: constraint for constraint in self.constraints}, []
         constraints |= {tie.other: tie for tie in self.constraints if isinstance(tie, Tie) and tie.other}
         for name, sides in self.mesh.boundaries.items():
-            terms = tuple(term for term in self.terms if term.boundary == name)
+            terms = tuple(term for term in self.terms if term.boundary == name and not term.is_skin)
             if (terms or name in constraints) and len(sides := off_axis(self.mesh, sides)):
                 found.append(Wall(name, sides, terms, constraints.get(name)))
+        return found
+
+    def sides_of(self, name: str | None) -> ndarray:
+        """Return the sides of a boundary, or the main field's of a mark, that have an area."""
+        mesh = self.mesh
+        sides = (
+            mesh.boundaries[name]
+            if name in mesh.boundaries
+            else mesh.sides_of(0, mesh.marks.get(str(name), mesh.outer[:0]))
+        )
+        return off_axis(mesh, sides)
+
+    @cached_property
+    def skins(self) -> list[Wall]:
+        """The sides that carry sheets, or that bound a radiating gas."""
+        names = dict.fromkeys(str(term.boundary) for term in self.terms if term.is_skin)
+        groups = (
+            (name, tuple(term for term in self.terms if term.is_skin and term.boundary == name)) for name in names
+        )
+        return [Wall(name, sides, terms, None) for name, terms in groups if len(sides := self.sides_of(name))]
+
+    @cached_property
+    def sheet_sides(self) -> ndarray:
+        return np.unique(_sides_of([skin for skin in self.skins if any(hasattr(term, "flux") for term in skin.terms)]))
+
+    @property
+    def symmetric_sides(self) -> ndarray:
+        return np.unique(np.concatenate([np.empty(0, dtype=int), *map(self.sides_of, self.symmetric)]))
+
+    @property
+    def is_periodic(self) -> bool:
+        return any(isinstance(one, Tie) and one.other for one in self.constraints)
+
+    @cached_property
+    def _enclosures(self) -> dict[bool, list[Enclosure]]:
+        return {}
+
+    def enclosures(self, enthalpies: Any = None) -> list[Enclosure]:
+        """Return the faces that see each other across voids, and those that do across gases."""
+        if (is_stepped := enthalpies is not None) not in self._enclosures:
+            mesh, found = self.mesh, []
+            for is_gas in (False, True):
+                terms = [
+                    one
+                    for one in self.terms
+                    if isinstance(one, Radiation) and one.sees_others and one.is_skin == is_gas
+                ]
+                sides = np.unique(
+                    np.concatenate([np.empty(0, dtype=int), *(self.sides_of(one.boundary) for one in terms)])
+                )
+                if len(sides := sides[~mesh.in_shell[mesh.split_sides(sides).cells]]):
+                    blocking = sides if is_gas else off_axis(mesh, Group("boundary").members(mesh))
+                    factors = view_factors(
+                        mesh, sides, blocking, self.symmetric_sides, self.axisymmetric, 1 - 2 * is_gas
+                    )
+                    found.append(Enclosure(self, terms, factors, enthalpies))
+            self._enclosures[is_stepped] = found
+        return self._enclosures[is_stepped]
+
+    def irradiations(self, solution: SolutionState, time: float = 0.0, enthalpies: Any = None) -> list[Irradiation]:
+        known = solution.kept.setdefault(self, {})
+        if time not in known:
+            known[time] = [enclosure.at(solution, time) for enclosure in self.enclosures(enthalpies)]
+        return known[time]
+
+    def irradiation(self, state: PointState, is_gas: bool) -> ndarray:
+        """Return what the sides of some points receive from a void or from a gas, or nan if they are in neither."""
+        assert state.solution is not None
+        sides, enthalpies = state.data.sides, state.data.enthalpies
+        found = np.full((1, len(sides)), np.nan)
+        for enclosure, now in zip(
+            self.enclosures(enthalpies), self.irradiations(state.solution, state.time, enthalpies), strict=True
+        ):
+            if enclosure.is_gas == is_gas:
+                rows = np.searchsorted(enclosure.factors.sides, sides).clip(max=len(now.received) - 1)
+                found[0] = np.where(enclosure.factors.sides[rows] == sides, now.received[rows], np.nan)
         return found
 
     @cached_property
@@ -385,7 +482,7 @@ class Problem:
                 for expression in expressions_in(formula):
                     if not varying or self.scope.varies(expression):
                         yield Datum(expression, self.scope, self.mesh, "region", cells, is_divisor)
-        for wall in self.walls:
+        for wall in (*self.walls, *self.skins):
             for coefficient in wall.coefficients:
                 for expression in expressions_in(coefficient.formulas):
                     if not varying or self.scope.varies(expression):

@@ -50,6 +50,10 @@ class Functional:
     lift: ndarray | None = None  # for a flow: minus the adjoint's values at the fixed nodes
     observed: Observed | None = None  # at that site, unless it is the value of u
     is_on_walls: bool = False  # whether it comes from the conditions on the walls at that site
+    inflows: tuple[ndarray, ndarray] = (
+        np.empty(0, dtype=int),
+        np.empty(0),
+    )  # the sides that it counts, and their factors
 
     def __call__(self, values: ndarray) -> float:
         return float(self.weights @ values + self.constant)
@@ -396,9 +400,10 @@ def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.
     if system.problem.state and system.problem.walls and (rest := system.jacobian_rest):
         more = rest.inflow_weights(sides, np.broadcast_to(factors, len(sides)))
         weights, constant = weights + more, constant - float(more @ system.problem.state.values)
+    inflows = sides, np.broadcast_to(factors, len(sides))
     if not lift.any():
-        return Functional(weights, constant)
-    return Functional(weights + system.apply(lift), constant - float(lift @ system.load), lift=lift)
+        return Functional(weights, constant, inflows=inflows)
+    return Functional(weights + system.apply(lift), constant - float(lift @ system.load), lift=lift, inflows=inflows)
 
 
 def integral_weights(problem: Problem, space: Space, group: Group) -> ndarray:

@@ -24,10 +24,17 @@ class Group:
     role: Role
     names: tuple[str, ...] = ()
     field: int = 0
+    runs_on: bool = False  # whether it includes what lies beyond an open boundary
 
     def members(self, mesh: Mesh) -> ndarray:
+        members = self._all_members(mesh)
+        return members if self.runs_on or mesh.shell is None else members[~_in_shell(mesh, self.role, members)]
+
+    def _all_members(self, mesh: Mesh) -> ndarray:
+        if not self.names and self.role == "region":
+            return np.flatnonzero(mesh.cell_fields == self.field) if mesh.is_stacked else np.arange(mesh.n_cells)
         if not self.names:
-            return mesh.cells_of(self.field) if self.role == "region" else mesh.sides_of(self.field, mesh.exterior)
+            return mesh.sides_of(self.field, mesh.exterior)
         groups = [(mesh.regions if self.role == "region" else mesh.boundaries)[name] for name in self.names]
         return groups[0] if len(groups) == 1 else np.unique(np.concatenate(groups))
 
@@ -84,10 +91,10 @@ class Selections:
         """Yield each condition, over the cells or sides that it chooses from."""
         for selection in self.chosen:
             if selection.role == "region":
-                yield Datum(selection.where, scope, mesh, "region", np.arange(mesh.n_cells))
+                yield Datum(selection.where, scope, mesh, "region", np.flatnonzero(~mesh.in_shell))
             else:
                 members = np.setdiff1d(mesh.exterior, mesh.marks[selection.mark], assume_unique=True)
-                yield on_walls(selection.where, scope, mesh, members)
+                yield on_walls(selection.where, scope, mesh, members[~_in_shell(mesh, "boundary", members)])
 
     def applied(
         self, mesh: Mesh, scope: Scope, moving: Collection[Expression], only: Collection[Expression] | None = None
@@ -103,8 +110,8 @@ class Selections:
         centres = cell_centres(mesh) if any(selection.role == "region" for selection in self.chosen) else mesh.points
         for selection, datum in zip(self.chosen, self.data(mesh, scope), strict=True):
             if only is None or selection.where in only:
-                places = centres if datum.role == "region" else wall_centres(mesh, datum.members)
-                members = datum.members[_holds(datum, places)]
+                places = centres[datum.members] if datum.role == "region" else wall_centres(mesh, datum.members)
+                members = _with_shell(mesh, selection.name, datum.role, datum.members[_holds(datum, places)])
                 groups[datum.role] |= _by_field(mesh, selection.name, datum.role, members)
                 may_lie_between = datum.role == "region" and selection.where in moving
                 if len(members) or selection.is_pending:
@@ -118,6 +125,19 @@ class Selections:
             if not len(rest):
                 raise InputError("boundaries.rest: the other conditions claim every outer facet. Remove this table.")
         return mesh.with_groups(groups["region"], groups["boundary"])
+
+
+def _in_shell(mesh: Mesh, role: Role, members: ndarray) -> ndarray:
+    return mesh.in_shell[members if role == "region" else mesh.split_sides(members).cells]
+
+
+def _with_shell(mesh: Mesh, name: str, role: Role, members: ndarray) -> ndarray:
+    """Add what a group has beyond an open boundary, which no condition chooses."""
+    if mesh.shell is None:
+        return members
+    names = tuple(mesh.group_name(name, field) for field in range(len(mesh.fields)))
+    before = Group(role, names, runs_on=True).members(mesh)
+    return np.union1d(members, before[_in_shell(mesh, role, before)])
 
 
 def _by_field(mesh: Mesh, name: str, role: Role, members: ndarray) -> dict[str, ndarray]:

@@ -137,6 +137,20 @@ class Space:
         order = np.argsort(twins.ravel())
         return np.concatenate([pairs[1], back])[order[np.searchsorted(twins.ravel(), sides, sorter=order)]]
 
+    @cached_property
+    def _across(self) -> dict[str, tuple[ndarray, ndarray]]:
+        return {}
+
+    def dofs_across(self, link: Link, points: CellPoints) -> ndarray:
+        """Return the nodes of the cells at a face of a link, with those on it replaced by their twins."""
+        if link.name not in self._across:
+            sides = np.sort(self.mesh.twin_sides[link.name].ravel())
+            self._across[link.name] = sides, self.nodes_across(link, sides)
+        (sides, twins), dofs, kind = self._across[link.name], self.cell_dofs[points.cells], self.mesh.kind
+        rows = np.searchsorted(sides, points.cells * len(kind.facets) + (points.facet or 0))
+        dofs[:, kind.facet_nodes(self.degree)[points.facet]] = twins[rows]
+        return dofs
+
     def evaluation(self, sites: LocatedPoints) -> sp.csr_array:
         """Return the matrix that takes a function to its values at the sites."""
         return self._in_cells(self._shapes(sites.local), sites.cells)

@@ -16,15 +16,7 @@ from pfem.fem.integrand import Integrand
 from pfem.fem.integrate import Quadrature
 from pfem.fem.space import Space
 from pfem.mesh.cells import CellType
-from pfem.mesh.geometry import CellPoints
-
-
-def crossing_times(points: CellPoints, velocity: ndarray) -> ndarray:
-    """Return the length of each cell along the velocity, over its speed, as (q, cells). It is infinite at rest."""
-    kind = points.mesh.kind
-    in_cell = np.einsum("ai...,i...->a...", points.inverse, velocity)
-    rates = np.abs(np.tensordot(kind.shape_gradients(1, kind.centre), in_cell, (0, 0))).sum(axis=0)
-    return 2 / rates.clip(min=1e-150)
+from pfem.mesh.geometry import CellPoints, crossing_times
 
 
 def cell_peclet(points: CellPoints, at: Integrand) -> ndarray:

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from pfem.base.parallel import thread_sum
 from pfem.base.parallel.cached import cached_property
-from pfem.fem.assembly import assemble_matrix
+from pfem.fem.assembly import assemble_matrix, matrix_chunks
 from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.constraints import DofMap
 from pfem.fem.dofs import dof_map, with_facet_means
@@ -81,6 +81,20 @@ class Discretisation(ABC):
                 loads.setdefault(front.term, np.zeros(space.size)), space.cell_dofs[front.cells], front.loads(space)
             )
         return loads
+
+    @property
+    def source_load(self) -> ndarray:
+        """The load without the parts that come from fluxes."""
+        of_fluxes = (load for term, load in self.cell_loads.items() if hasattr(term, "flux"))
+        return self.load + self.damping - sum(of_fluxes, 0.0)
+
+    def imposed_products(self, values: ndarray) -> ndarray:
+        """Return ∫ imposed·∇v over each cell."""
+        problem, space, found = self.problem, self.space, np.zeros(self.space.mesh.n_cells)
+        for chunk in matrix_chunks(problem, space, 4 * space.dofs_per_cell) if problem.has("imposed") else ():
+            moments = chunk.flux_moments(space, problem.integrand(chunk.points).imposed)  # type: ignore[arg-type]
+            found[chunk.points.cells] = np.vecdot(moments, values[chunk.dofs(space)])
+        return found
 
     @cached_property
     def load(self) -> ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 
 from pfem.base.expressions import Expression
 from pfem.fem.coefficients import Coefficient
-from pfem.fem.dual import GRADIENT, VALUE, Dual, along, as_vector, conduct, linear_map, slope_of, value_of
+from pfem.fem.dual import GRADIENT, VALUE, Dual, along, as_vector, conduct, linear_map, positive, slope_of, value_of
 
 # Made linear, the terms have the weak form ∫ diffusion ∇u·∇v + mass u v = ∫ load v + imposed·∇v.
 Density = Literal["diffusion", "mass", "load", "imposed"]
@@ -38,6 +38,27 @@ class Values(Protocol):
 
     def integral(self, coefficient: Coefficient) -> Any:
         """Return the integral of a coefficient over u."""
+
+    def stretched(self, conductivity: Any) -> Any:
+        """Return the conductivity that stands for this one beyond an open boundary."""
+
+    def inside(self, datum: Any) -> Any:
+        """Return a datum that ends at an open boundary."""
+
+    def along_wall(self, conductance: Any) -> Any:
+        """Return the tensor that conducts so much along a wall. Each of the two sides of an inner facet takes half."""
+
+    def resolution(self, direction: Any) -> Any:
+        """Return the cell's length along a gradient times that, over the square of the degree."""
+
+    def outflux(self) -> Any:
+        """Return the flux of the cell out through a wall."""
+
+    def stiffness(self) -> Any:
+        """Return the conductance of the cell at a wall, times the square of the degree."""
+
+    def irradiation(self, otherwise: Any, is_gas: bool) -> Any:
+        """Return the radiation that a wall receives across a void or a gas, or else the given value."""
 
 
 class TermStructure(NamedTuple):
@@ -64,11 +85,13 @@ class Term:
     """
 
     name: ClassVar[str]  # in the balance of flows, or as the kind of a boundary's condition
-    acts_on_jump: ClassVar[bool] = False  # its u is the value less that across an interface
+    acts_on_jump: ClassVar[bool] = False  # its u is the jump across an interface, and its coefficients' the mean
     boundary: str | None = field(default=None, kw_only=True)
+    # A skin is part of the body that lies on some sides. It is no condition there, and adds to no inflow.
+    is_skin: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.boundary is not None and (hasattr(self, "flux") or hasattr(self, "stored")):
+        if self.boundary is not None and not self.is_skin and (hasattr(self, "flux") or hasattr(self, "stored")):
             raise TypeError(f"The term '{self.name}' lies on a boundary, where it can have only a source.")
 
     @cached_property
@@ -106,6 +129,9 @@ class Term:
 
 
 _TRIAL_STATES = (0.37, 0.81)
+_FRINGE = 4  # a thinner one makes the falling water oscillate from cell to cell
+_NO_FRINGE = 1e-50  # for a field that has no water table, whose elevation has no gradient
+_NITSCHE = 30  # times the stiffness of a cell, which is enough to keep a limit stable
 
 
 class _Trial:
@@ -122,7 +148,11 @@ class _Trial:
     def vector(self, components: tuple[Coefficient, ...]) -> list[float]:
         return list(map(self, components))
 
+    def stretched(self, value: Any, *_: object) -> Any:
+        return value
+
     spread = __call__
+    inside = along_wall = irradiation = stretched
 
 
 @dataclass(frozen=True)
@@ -133,11 +163,47 @@ class Diffusion(Term):
     angle: Coefficient | None = None
     name = "diffusion"
 
-    def flux(self, at: Values) -> Any:
+    def tensor(self, at: Values) -> Any:
         conductivity = at(self.conductivity)
         if self.angle is not None and np.ndim(value_of(conductivity)) == 4:
             conductivity = _turned(conductivity, at(self.angle))
-        return conduct(-conductivity, at.gradient)
+        return at.stretched(conductivity)
+
+    def flux(self, at: Values) -> Any:
+        return conduct(-self.tensor(at), at.gradient)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seepage(Diffusion):
+    """Conduction below a water table. Above it the pressure u - elevation is zero, and water only falls.
+
+    The flux is -k (∇p + s ∇elevation), where the saturation s rises from 0 to 1 over a pressure that is tied to the
+    cells. So finer cells close in on the sharp surface, and ground that is wholly wet or dry has no error of it.
+    """
+
+    elevation: Coefficient
+    upwards: tuple[Coefficient, ...]  # its gradient
+    structure = TermStructure(("diffusion", "imposed"), False)
+
+    def fringe(self, at: Values) -> Any:
+        """Return the pressure at which the ground is saturated."""
+        return _FRINGE * at.resolution(as_vector(at.vector(self.upwards))) + _NO_FRINGE
+
+    def flux(self, at: Values) -> Any:
+        tensor, lacking = self.tensor(at), 1 - (at.u - at(self.elevation)) / self.fringe(at)
+        dryness = positive(lacking) ** 2 - positive(lacking - 1) ** 2
+        return conduct(-tensor, at.gradient) + conduct(tensor, as_vector(at.vector(self.upwards))) * dryness
+
+
+@dataclass(frozen=True)
+class Sheet(Term):
+    """A layer with no cells, which conducts along itself."""
+
+    conductance: Coefficient  # its conductivity times its thickness
+    name = "sheet"
+
+    def flux(self, at: Values) -> Any:
+        return conduct(-at.along_wall(at(self.conductance)), at.gradient)
 
 
 def _turned(tensor: Any, degrees: np.ndarray) -> Any:
@@ -154,7 +220,7 @@ class ImposedFlux(Term):
     name = "imposed_flux"
 
     def flux(self, at: Values) -> Any:
-        return as_vector(at.vector(self.components))
+        return at.inside(as_vector(at.vector(self.components)))
 
 
 @dataclass(frozen=True)
@@ -202,7 +268,7 @@ class Source(Term):
     name = "source"
 
     def source(self, at: Values) -> Any:
-        return at.spread(self.strength) if self.is_total else at(self.strength)
+        return at.inside(at.spread(self.strength) if self.is_total else at(self.strength))
 
 
 @dataclass(frozen=True)
@@ -226,17 +292,54 @@ class Exchange(Term):
 
 
 @dataclass(frozen=True)
+class OpenEnd(Source):
+    """The far side of open space, where no value is given."""
+
+    name = "open"
+
+
+@dataclass(frozen=True)
+class Limit(Term):
+    """A wall that takes out what keeps u from passing a limit, by Nitsche's method. Its other terms act as ever."""
+
+    limit: Coefficient
+    sign: int  # 1 for an upper limit, -1 for a lower one, and 0 for a value
+    others: tuple[Any, ...] = ()
+    seepage: Seepage | None = None  # under a water table, the limit is that of the saturated ground
+    structure = TermStructure(("mass", "load"), False)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return ("value", "at_most", "at_least")[self.sign]
+
+    def source(self, at: Values) -> Any:
+        excess = at.u - at(self.limit) - (self.seepage.fringe(at) if self.seepage else 0)
+        taken = sum((term.source(at) for term in self.others), at.outflux() + _NITSCHE * at.stiffness() * excess)
+        return -self.sign * positive(self.sign * taken) if self.sign else -taken
+
+
+@dataclass(frozen=True)
 class Radiation(Term):
-    """An influx of ε σ (ambient⁴ - u⁴), in absolute temperatures."""
+    """An influx of ε (G - σ u⁴) in absolute temperatures, where G comes from the ambient and from other faces."""
 
     emissivity: Coefficient
     stefan_boltzmann: Coefficient
-    ambient: Coefficient
+    ambient: Coefficient | None
     surface: Coefficient
+    sees_others: bool = False
     name = "radiation"
 
+    def black_body(self, at: Values) -> Any:
+        return at(self.stefan_boltzmann) * at(self.surface) ** 4
+
+    def surroundings(self, at: Values) -> Any:
+        return (
+            value_of(self.black_body(at)) if self.ambient is None else at(self.stefan_boltzmann) * at(self.ambient) ** 4
+        )
+
     def source(self, at: Values) -> Any:
-        return at(self.emissivity) * at(self.stefan_boltzmann) * (at(self.ambient) ** 4 - at(self.surface) ** 4)
+        received = at.irradiation(self.surroundings(at), self.is_skin) if self.sees_others else self.surroundings(at)
+        return at(self.emissivity) * (received - self.black_body(at))
 
 
 @dataclass(frozen=True)
@@ -253,6 +356,22 @@ class Contact(Term):
 
 
 @dataclass(frozen=True)
+class GapRadiation(Term):
+    """The flux across a thin gap is ε σ (a⁴ - b⁴), which is written in the mean of its faces and the jump."""
+
+    emissivity: Coefficient
+    stefan_boltzmann: Coefficient
+    mean: Coefficient
+    name = "contact"
+    acts_on_jump = True
+
+    def source(self, at: Values) -> Any:
+        return (
+            -at(self.emissivity) * at(self.stefan_boltzmann) * at(self.mean) * (4 * at(self.mean) ** 2 + at.u**2) * at.u
+        )
+
+
+@dataclass(frozen=True)
 class SurfaceSource(Term):
     """A source on an interface, each of whose faces takes half."""
 
@@ -260,7 +379,7 @@ class SurfaceSource(Term):
     name = "source"
 
     def source(self, at: Values) -> Any:
-        return at(self.strength) / 2
+        return at.inside(at(self.strength) / 2)
 
 
 @dataclass(frozen=True)

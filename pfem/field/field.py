@@ -154,7 +154,7 @@ class Field:
 
         Among several fields, that is of the main one, or else of them all with these weights.
         """
-        fields, measures = self.space.mesh.cell_fields, self.space.measures
+        fields, measures = self.space.mesh.cell_fields, self.space.measures * ~self.space.mesh.in_shell
         weights = (
             measures / np.bincount(fields, measures)[fields]
             if self.space.mesh.is_stacked

@@ -166,6 +166,14 @@ class CellPoints:
         return np.tensordot(mesh.kind.facet_normal(facet), self.inverse, 1) * sizes
 
 
+def crossing_times(points: CellPoints, velocity: ndarray) -> ndarray:
+    """Return the length of each cell along the velocity, over its speed, as (q, cells). It is infinite at rest."""
+    kind = points.mesh.kind
+    in_cell = np.einsum("ai...,i...->a...", points.inverse, velocity)
+    rates = np.abs(np.tensordot(kind.shape_gradients(1, kind.centre), in_cell, (0, 0))).sum(axis=0)
+    return 2 / rates.clip(min=1e-150)
+
+
 def chunks(mesh: Mesh, width: int, cells: ndarray | None = None) -> Iterator[ndarray]:
     """Yield the cells in pieces sized for `width` numbers a cell, each all affine or all not."""
     cells = np.arange(mesh.n_cells) if cells is None else cells

@@ -19,6 +19,7 @@ MAX_CELLS = 50_000_000
 GIVEN = "@"
 # The cell arrays of a stacked mesh: the number of each cell's field, and that of its twin among the main field's.
 FIELD, MAIN_CELL = "field_number", "main_cell"
+IN_SHELL = "in_shell"  # the cell array that tells the cells beyond an open boundary
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,22 @@ class Frame:
 
     origin: ndarray  # (3,)
     axes: ndarray  # (dim, 3), orthonormal
+
+
+@dataclass(frozen=True, eq=False)
+class Shell:
+    """Where a model ends and the cells for the open space begin: at a box, or at a radius about a centre."""
+
+    box: ndarray  # (dim, 2)
+    thickness: float  # which for a round shell is that radius
+    centre: ndarray | None = None
+
+    def inside(self, points: ndarray) -> ndarray:
+        """Move points (..., dim) in the shell back to the boundary."""
+        if self.centre is None:
+            return points.clip(*self.box.T)
+        radii = np.linalg.norm(points - self.centre, axis=-1, keepdims=True).clip(min=self.thickness)
+        return points + (self.thickness / radii - 1) * (points - self.centre)
 
 
 class Placement:
@@ -100,6 +117,7 @@ class Mesh:
     stretches: ndarray | None = None  # for each side, what its area gains beyond its nodes' move: see `Motion`
     precision: float = 1e-6  # of the coordinates, as a share of the extent; a file may be single precision
     fields: tuple[str, ...] = ("u",)  # each has its own copy of the cells: see `mesh.stack`
+    shell: Shell | None = None  # see `mesh.open_space`
     keeps_planes: bool = False  # it is a grid of hexes along the axes, to be refined by more planes
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
     # What is derived from the cells and the points. A copy shares these, unless it has other cells or points.
@@ -216,8 +234,20 @@ class Mesh:
         twins = self.twin_cells[self.fields.index(field)][cells]
         return np.where(twins < 0, cells, twins)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its cells are just those of the body, with no copies and no shell."""
+        return not self.is_stacked and IN_SHELL not in self.cell_arrays
+
+    @property
+    def in_shell(self) -> ndarray:
+        return self.cell_arrays.get(IN_SHELL, np.broadcast_to(False, self.n_cells))
+
     def cells_of(self, field: int) -> ndarray:
-        return np.flatnonzero(self.cell_fields == field) if self.is_stacked else np.arange(self.n_cells)
+        """Return the cells of the body that belong to a field."""
+        return (
+            np.arange(self.n_cells) if self.is_plain else np.flatnonzero((self.cell_fields == field) & ~self.in_shell)
+        )
 
     def sides_of(self, field: int, sides: ndarray) -> ndarray:
         """Return those of the sides that belong to a field."""
@@ -275,7 +305,8 @@ class Mesh:
         return self.cells[cell[:, None], np.array(self.kind.facets)[facet]]
 
     def to_world(self, points: ndarray) -> ndarray:
-        """Return points (..., dim) in the coordinates of the mesh's file."""
+        """Return points (..., dim) in the coordinates of the mesh's file. Data run on into a shell as they are at its rim."""
+        points = points if self.shell is None else self.shell.inside(points)
         return points if self.frame is None else self.frame.origin + points @ self.frame.axes
 
     def place(self, point: ndarray) -> str:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.mesh.links import Link
-from pfem.mesh.mesh import FIELD, MAIN_CELL, Mesh, SmoothShape
+from pfem.mesh.mesh import FIELD, IN_SHELL, MAIN_CELL, Mesh, SmoothShape
+from pfem.mesh.open_space import cut_mark
 
 
 class Submesh(NamedTuple):
@@ -104,9 +105,9 @@ def stacked(mesh: Mesh, domains: Mapping[str, ndarray]) -> Mesh:
 
 
 def unstacked(mesh: Mesh, field: int) -> Submesh:
-    """Return the cells of one field as a plain mesh, whose groups have their plain names."""
+    """Return the cells that one field has in the body as a plain mesh, whose groups have their plain names."""
     cells = mesh.cells_of(field)
-    if not mesh.is_stacked:
+    if mesh.is_plain:
         return Submesh(mesh, cells)
     part = submesh(mesh, cells)
     links = tuple(replace(link, name=link.name.removesuffix(mesh.group_name("", field))) for link in part.links)
@@ -119,9 +120,15 @@ def unstacked(mesh: Mesh, field: int) -> Submesh:
         part,
         fields=mesh.fields[:1],
         regions=part.regions_of(field),
-        boundaries=part.boundaries_of(field),
+        boundaries={
+            name: np.union1d(sides, part.marks.get(cut_mark(name), sides))
+            for name, sides in part.boundaries_of(field).items()
+        },
+        shell=None,
         marks={**part.marks, **marks},
         links=links,
-        cell_arrays={name: values for name, values in part.cell_arrays.items() if name not in (FIELD, MAIN_CELL)},
+        cell_arrays={
+            name: values for name, values in part.cell_arrays.items() if name not in (FIELD, MAIN_CELL, IN_SHELL)
+        },
     )
     return Submesh(flat, cells)

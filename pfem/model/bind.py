@@ -7,7 +7,7 @@ from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import expressions_in
 from pfem.base.expressions.variables import variables_in
 from pfem.case import Case
-from pfem.case.schema import Boundary, InterfaceSpec
+from pfem.case.schema import Boundary, InterfaceSpec, expressions_under
 from pfem.errors import InputError
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import Constraint
@@ -21,14 +21,12 @@ from pfem.fem.terms import (
     Term,
 )
 from pfem.mesh.mesh import Mesh
-from pfem.model.conditions import interface_conditions, wall_conditions
+from pfem.model.conditions import interface_conditions, not_below_elevation, skins, wall_conditions
 from pfem.model.groups import blaming_field, find, lookup
 from pfem.model.materials import Materials, on_fields
 from pfem.model.quantities import weights_of
 from pfem.model.timing import fixed_shapes
 from pfem.model.unit_steps import step_parameters, step_sources
-
-_NOT_DATA = ("floating", "periodic", "between", "towards")
 
 
 def pose(case: Case, mesh: Mesh) -> Problem:
@@ -38,12 +36,15 @@ def pose(case: Case, mesh: Mesh) -> Problem:
     moving = frozenset(datum for datum in case_data(case) if is_moving(case, scope, datum))
     cases = [case.of_field(name) for name in mesh.fields]
     interfaces = tuple(_interface(word, spec, mesh) for word, spec in case.interfaces.items())
-    terms, constraints = list(Materials(cases, mesh, moving).terms()), list[Constraint]()
+    terms, constraints = list(Materials(cases, mesh, scope, moving).terms()), list[Constraint]()
     claimed, sources, weights = list[str](), list[PointSource](), list(weights_of(case, mesh, scope))
     for field, (name, own) in enumerate(zip(mesh.fields, cases, strict=True)):
         with blaming_field(name):
-            on_walls, across = list(wall_conditions(own, mesh, field)), interface_conditions(own, mesh, scope, field)
-            for condition in (*step_sources(own, mesh, field), *on_walls, *across):
+            on_walls, across = (
+                list(wall_conditions(own, mesh, field, terms[0])),
+                interface_conditions(own, mesh, scope, field),
+            )
+            for condition in (*step_sources(own, mesh, field), *on_walls, *across, *skins(own, mesh, field)):
                 (terms if isinstance(condition, Term) else constraints).append(condition)  # type: ignore[arg-type]
             weights += fixed_shapes(own, mesh, scope, field)
         claimed += [wall for one in on_walls for wall in (one.boundary, getattr(one, "other", None)) if wall]
@@ -51,12 +52,18 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         sources += [
             PointSource(one.point, one.rate, f"{prefix}sources.{word}", field) for word, one in own.sources.items()
         ]
+    symmetric = tuple(
+        find(mesh, word, "boundary", f"boundaries.{word}") for word, one in case.boundaries.items() if one.symmetry
+    )
+    claimed += symmetric
     rests = [mesh.group_name(REST, field) for field, own in enumerate(cases) if REST in own.boundaries]
     variables = variables_in(
         {name for term in terms for one in term.coefficients for name in one.names}, case.parameters
     )
     at_rest = {name: GRADIENT_AT_REST * (kind == "gradient") for name, (_, kind) in variables.items()}
-    initial = on_fields(mesh, [Coefficient(own.time.initial if own.time else None) for own in cases])
+    initial = on_fields(
+        mesh, [Coefficient(not_below_elevation(own, own.time.initial if own.time else None)) for own in cases]
+    )
     return Problem(
         mesh,
         tuple(terms),
@@ -69,6 +76,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
         moving=moving,
         has_moving_fronts=bool(case.time) and not any(one.derivative or one.entry for one in case.quantities.values()),
         sources=tuple(sources),
+        symmetric=symmetric,
         initial=initial if initial.expressions else None,
         average=case.equation.average,
         probes=tuple(one.point for one in case.quantities.values() if one.point),
@@ -77,7 +85,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
 
 
 def has_condition(boundary: Boundary) -> bool:
-    return any(value for key, value in vars(boundary).items() if key != "where")
+    return any(value for key, value in vars(boundary).items() if key not in ("where", "sheet"))
 
 
 def _interface(word: str, spec: InterfaceSpec, mesh: Mesh) -> Interface:
@@ -122,8 +130,7 @@ def with_case_groups(case: Case, mesh: Mesh) -> Mesh:
 def case_data(case: Case) -> Iterator[Expression]:
     """Yield every coefficient, boundary datum and `where` of a case."""
     for own in case.field_tables:
-        for table in (own.equation, *own.regions.values(), *own.boundaries.values(), *own.interfaces.values()):
-            yield from expressions_in(value for key, value in vars(table).items() if key not in _NOT_DATA)
+        yield from expressions_under([own.equation, own.regions, own.boundaries, own.interfaces])
     yield from expressions_in([case.time and case.time.initial, *(field.initial for field in case.fields.values())])
     scope = Scope(case.parameters, 0)
     yield from (part for spec in case.quantities.values() if spec.of for part in spatial_parts(scope, spec.of))

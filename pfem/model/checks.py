@@ -24,6 +24,7 @@ from pfem.model.inlets import check_inlets
 from pfem.model.level import check_level
 from pfem.model.model import Model
 from pfem.model.quantities import check_sensitivities
+from pfem.model.surfaces import check_open_space, check_radiation
 from pfem.model.views import check_views
 
 
@@ -34,6 +35,8 @@ def check_model(model: Model) -> None:
     _check_quantities(model)
     if model.mesh.is_stacked:
         check_domains(model.problem, model.space, list(model.quantities.values()))
+    check_open_space(model.case, model.problem, {name: own.problem for name, own in model.fields.items()})
+    check_radiation(model.problem)
     for name, own in model.fields.items():
         with blaming_field(name):
             _check_field(own, name == SOLUTION)
@@ -51,6 +54,8 @@ def _check_field(model: Model, is_main: bool) -> None:
     _check_regions(model, is_main)
     is_anchored[model.mesh.cells[_check_cell_terms(model), 0]] = True
     for term in (term for term in problem.nonlinear_terms if "mass" in problem.densities_of(term)):
+        if term.acts_on_jump or term.is_skin or getattr(term, "ambient", True) is None:
+            continue
         # Whether its slope holds the level shows only at the solution.
         is_anchored[space.side_nodes(model.mesh.boundaries[term.boundary]) if term.boundary else slice(None)] = True
     if is_main and model.case.mesh.file and space.pieces.number > 1:
@@ -86,7 +91,7 @@ def _check_boundaries(model: Model, of_further: list[str], field: str) -> None:
             continue
         if boundary.periodic:
             sides = np.union1d(sides, mesh.boundaries[find(mesh, boundary.periodic, "boundary", key)])
-        needs_outer = walls[name].terms and not isinstance(walls[name].constraint, Floating)
+        needs_outer = name in walls and walls[name].terms and not isinstance(walls[name].constraint, Floating)
         if needs_outer and (inner := np.setdiff1d(sides, mesh.exterior, assume_unique=True)).size:
             raise InputError(
                 f"{key}: has facets inside the mesh, as at {mesh.place(side_centres(mesh, inner[:1])[0])}, where only "

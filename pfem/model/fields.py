@@ -60,7 +60,7 @@ def _uses(problem: Problem, space: Space, quantities: list[QuantityOfInterest]) 
     for term in problem.terms:
         for values in map(problem.values_of, term.coefficients):
             for number in values.used:
-                on_wall = mesh.split_sides(mesh.boundaries[term.boundary]).cells if term.boundary else None
+                on_wall = mesh.split_sides(problem.sides_of(term.boundary)).cells if term.boundary else None
                 cells = np.flatnonzero(values.choices == number) if on_wall is None else on_wall
                 yield from ((one, cells) for one in expressions_in(values.formulas[number]))
     for quantity in quantities:

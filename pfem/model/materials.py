@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from pfem.base.expressions import Expression
+from pfem.base.expressions import Expression, Scope
+from pfem.base.expressions.derivatives import derivative
 from pfem.base.expressions.syntax import Formula
 from pfem.case import Case
 from pfem.errors import InputError
 from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign
-from pfem.fem.terms import Advection, Diffusion, ImposedFlux, Reaction, Source, Storage, Term
+from pfem.fem.terms import Advection, Diffusion, ImposedFlux, Reaction, Seepage, Source, Storage, Term
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import blaming_field, find
 
@@ -25,10 +26,11 @@ def on_fields(mesh: Mesh, coefficients: Sequence[Coefficient]) -> Coefficient:
 class Materials:
     cases: Sequence[Case]  # one for each field of the mesh
     mesh: Mesh
+    scope: Scope
     moving: Collection[Expression]  # the conditions that move with uncertain inputs
 
     def terms(self) -> Iterator[Term]:
-        yield Diffusion(self._of("conductivity", POSITIVE), self._of("angle") if self._given("angle") else None)
+        yield self._diffusion()
         yield Source(self._of("source"))
         if self._given("power"):
             yield Source(self._of("power"), is_total=True)
@@ -39,6 +41,23 @@ class Materials:
             yield ImposedFlux(self._components("imposed_flux"))
         if self._given("advection"):
             yield Advection(self._components("advection"))
+
+    def _diffusion(self) -> Diffusion:
+        data = self._of("conductivity", POSITIVE), self._of("angle") if self._given("angle") else None
+        elevations = [case.equation.water_table for case in self.cases]
+        if not any(elevations):
+            return Diffusion(*data)
+        slopes = [
+            [one and derivative(self.scope, one, axis) for one in elevations]
+            for axis in "xyz"[: 3 if self.mesh.frame else self.mesh.dim]
+        ]
+        for field, elevation in enumerate(elevations):
+            if elevation and not any(along[field] for along in slopes):
+                raise InputError(
+                    f'{elevation.key}: must be the elevation of each point, such as "y". pfem finds the level itself.'
+                )
+        upwards = tuple(on_fields(self.mesh, list(map(Coefficient, along))) for along in slopes)
+        return Seepage(*data, elevation=on_fields(self.mesh, list(map(Coefficient, elevations))), upwards=upwards)
 
     def _given(self, key: str) -> list:
         tables = (table for case in self.cases for table in (case.equation, *case.regions.values()))

@@ -105,7 +105,12 @@ def suits_planes(case: Case) -> bool:
     data = [datum for datum in case_data(case) if datum not in case.selections]
     is_even = not any(scope.varies(datum) for datum in data)
     is_imposed = any(table.imposed_flux for table in (case.equation, *case.regions.values()))
-    is_plain = not (case.is_nonlinear or is_imposed or case.uncertain or case.measurements or case.sources)
+    has_surfaces = any(
+        one.sheet or getattr(one, "open", None) for one in (*case.boundaries.values(), *case.interfaces.values())
+    )  # type: ignore[attr-defined]
+    is_plain = not (
+        case.is_nonlinear or is_imposed or has_surfaces or case.uncertain or case.measurements or case.sources
+    )
     of_gradients = any(quantity.of for quantity in case.quantities.values())
     return is_even and is_plain and case.solver.is_plain and not of_gradients
 

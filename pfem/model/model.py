@@ -28,7 +28,8 @@ from pfem.model.fields import with_field_cells
 from pfem.model.groups import blaming_field, lookup
 from pfem.model.meshing import build_mesh, degree_for
 from pfem.model.quantities import quantities_of
-from pfem.model.typical import middle_level, with_typical_u
+from pfem.model.surfaces import with_convex_mark, with_gas_walls, with_open_space
+from pfem.model.typical import at_u, middle_level, with_typical_u
 
 _SHAPE_SHARE = 0.02  # of the tightest tolerance
 _UNKNOWN_SHARE = 1e-4  # what a tolerance that is given as a number is taken for
@@ -54,6 +55,10 @@ class Model:
         if case.has_tolerance:
             given = bent(given, _shape_accuracy(case, given.dim))
         problem = conforming(pose(case, with_case_groups(case, given)))
+        problem = with_gas_walls(case, problem)
+        grown = with_convex_mark(problem)
+        grown = with_open_space(case, grown) if any(wall.open for wall in case.boundaries.values()) else grown
+        problem = problem if grown is problem.mesh else replace(pose(case, grown), curved=problem.curved)
         if case.fields:
             problem = conforming(replace(pose(case, with_field_cells(case, problem)), curved=problem.curved))
         problem = _with_typical_values(case, problem)
@@ -72,7 +77,7 @@ class Model:
     @cached_property
     def fields(self) -> dict[str, "Model"]:
         """The model of each field by itself, on a plain mesh of its own cells. That is for checks and for pictures."""
-        if not self.mesh.is_stacked:
+        if self.mesh.is_plain:
             return {SOLUTION: self}
         parts = {name: _of_field(self.case, self.problem, number) for number, name in enumerate(self.mesh.fields)}
         return {
@@ -134,7 +139,10 @@ def _of_field(case: Case, whole: Problem, number: int) -> tuple[Case, Problem]:
 
 def _with_typical_values(case: Case, problem: Problem) -> Problem:
     if not problem.mesh.is_stacked:
-        return with_typical_u(case, problem) if problem.variables else problem
+        if not problem.variables:
+            return problem
+        typical = with_typical_u(*((case, problem) if problem.mesh.is_plain else _of_field(case, problem, 0)))
+        return at_u(problem, typical.typical_values[0])
 
     def with_value(number: int, value: float) -> Problem:
         names = [f"{problem.mesh.fields[number]}.{SOLUTION}", *[SOLUTION] * (not number)]

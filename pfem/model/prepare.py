@@ -65,8 +65,12 @@ def _layout(case: Case) -> object:
     used = {name: case.parameters.get(name) for _, _, part in deciding for name in scope.depends_on(part)}
     claims: list[object] = []
     for own in map(case.of_field, case.field_names):
-        claims += [(name, has_condition(wall), wall.periodic) for name, wall in own.boundaries.items()]
+        claims += [
+            (name, has_condition(wall), wall.periodic, wall.open, wall.symmetry, wall.view_factors, not wall.emissivity)
+            for name, wall in own.boundaries.items()
+        ]
         claims += [source.point for source in own.sources.values()]
+        claims += [not region.emissivity for region in own.regions.values()]
         if case.fields:
             claims += [one.conductivity is None for one in (own.equation, *own.regions.values())] + list(own.regions)
     claims += [(name, one.between, one.where, one.towards) for name, one in case.interfaces.items()]

@@ -40,7 +40,9 @@ def _quantity(case: Case, name: str, mesh: Mesh) -> QuantityOfInterest:
     field = mesh.fields.index(spec.field) if spec.field and mesh.is_stacked else 0
 
     def named(role: Role) -> Group:
-        return Group(role, () if "all" in words else tuple(find(mesh, word, role, key, field) for word in words), field)
+        return Group(
+            role, () if "all" in words else tuple(find(mesh, word, role, key, field) for word in words), field, True
+        )
 
     if spec.entry:
         key, own = f"matrices.{spec.entry[0]}", case.of_field(spec.field or SOLUTION)
@@ -94,7 +96,7 @@ def _terminal(case: Case, word: str, mesh: Mesh, key: str, field: int) -> OverGr
     tables = [table for other, table in case.boundaries.items() if lookup(mesh, other, "boundary") == name]
     if not any(table.value or table.ambient for table in tables):
         raise InputError(f"{key}.terminals: '{word}' has no `value` or `ambient`. Give it one in [boundaries.{word}].")
-    return Inflow(f"{key}.terminals", Group("boundary", (mesh.group_name(name, field),), field), field=field)
+    return Inflow(f"{key}.terminals", Group("boundary", (mesh.group_name(name, field),), field, True), field=field)
 
 
 def _heated(case: Case, word: str, mesh: Mesh, key: str, field: int) -> OverGroup:

@@ -72,7 +72,7 @@ class Result:
 
     def of_field(self, name: str) -> "Result":
         """Return the result for one field, as if it had been solved by itself. It keeps all the quantities."""
-        if not self.model.mesh.is_stacked:
+        if self.model.mesh.is_plain:
             return self
         own, cells = self.model.fields[name], self.model.mesh.cells_of(self.model.mesh.fields.index(name))
 

@@ -169,7 +169,7 @@ def _sample_points(mesh: Mesh, use: _Use, rng: np.random.Generator) -> ndarray:
 def _sample_solution(
     result: Result, points: ndarray, own: int, variables: Mapping[str, FieldVariable]
 ) -> dict[str, ndarray]:
-    """Return the variables at each point. In time, the points share out the fields that were kept, from first to last."""
+    """Return the variables at each point. In time, the points share out the kept fields, from first to last."""
     earlier = range(len(result.history.field_times) - 1 if result.history else 0)
     chosen = earlier[:: len(earlier) // _MOST_FIELDS + 1]
     fields = [*(result.history.field_at(index) for index in chosen if result.history), result.field]

@@ -31,7 +31,7 @@ def cell_regions(model: Model) -> np.ndarray:
 
 def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str, Any]:
     """Return the model as it was read. `measures` are the cells', where they are already known."""
-    if model.mesh.is_stacked:
+    if not model.mesh.is_plain:
         return describe_model(model.main)
     mesh, revolved = model.mesh, model.axisymmetric
     if measures is None or revolved:

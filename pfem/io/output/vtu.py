@@ -53,7 +53,7 @@ def write_field(path: Path, model: Model, field: Field, more_point_data: dict[st
 def grid_of(field: Field, model: Model | None = None) -> Grid:
     """Return the field's grid. Without a model, there are no regions, flux or samples."""
     space, mesh = field.space, field.space.mesh
-    if model is not None and mesh.is_stacked:
+    if model is not None and not mesh.is_plain:
         return _with_further_fields(field, model)
     point_data, cell_data = field.node_arrays(), {"std_cell": np.sqrt(field.cell_variance)}
     if model is not None:

@@ -39,6 +39,20 @@ def with_shape(
     return replace(mesh, shape=shape, marks=marks, cell_arrays=arrays)
 
 
+def without_shape_in(mesh: Mesh, is_added: ndarray) -> Mesh:
+    """Keep the smooth shape off some cells that were added to the mesh."""
+    if mesh.shape is None:
+        return mesh
+    curved, size = mesh.marks[CURVED], round(mesh.shape.mesh_size / (1 - is_added.mean()))
+    marks = {**mesh.marks, CURVED: curved[~is_added[mesh.split_sides(curved).cells]]}
+    arrays = {**mesh.cell_arrays, _HOME: np.where(is_added, -1, mesh.cell_arrays[_HOME])}
+    if not len(marks[CURVED]):
+        return replace(
+            mesh, shape=None, point_arrays={name: one for name, one in mesh.point_arrays.items() if name != GAP}
+        )
+    return replace(mesh, shape=replace(mesh.shape, mesh_size=size), marks=marks, cell_arrays=arrays)
+
+
 def moved_cells(mesh: Mesh) -> ndarray:
     """Return the cells of the mesh that the shape moves."""
     return np.flatnonzero(mesh.cell_arrays[_HOME] >= 0)
@@ -119,7 +133,7 @@ class ShapeLocator(Locator):
 
 
 class FieldLocator(Locator):
-    """A locator among the cells of one field of a stacked mesh."""
+    """A locator among the cells that one field has in the body."""
 
     def __init__(self, mesh: Mesh, field: int) -> None:
         part, self._cells = unstacked(mesh, field)
@@ -137,7 +151,7 @@ class FieldLocator(Locator):
 
 
 def locator_for(mesh: Mesh, field: int = 0) -> Locator:
-    return FieldLocator(mesh, field) if mesh.is_stacked else ShapeLocator(mesh)
+    return ShapeLocator(mesh) if mesh.is_plain else FieldLocator(mesh, field)
 
 
 def part_of(mesh: Mesh, cells: ndarray) -> Mesh:

@@ -42,7 +42,11 @@ class _StoredPart(Term):
 
 def mass_problem(problem: Problem) -> Problem:
     """Return the problem whose matrix is M."""
-    terms = tuple(_StoredPart(term) for term in problem.terms if hasattr(term, "stored"))
+    terms = tuple(
+        _StoredPart(term, boundary=term.boundary, is_skin=term.is_skin)
+        for term in problem.terms
+        if hasattr(term, "stored")
+    )
     return replace(problem, terms=terms, constraints=(), sources=(), rate=1.0)
 
 

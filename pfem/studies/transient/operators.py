@@ -10,6 +10,7 @@ from numpy import ndarray
 from pfem.base.parallel import thread_sum
 from pfem.estimate.reference import Grading, Reference
 from pfem.fem.assembly import matrix_chunks
+from pfem.fem.boundary import BoundaryTerms
 from pfem.fem.constraints import DofMap
 from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
@@ -114,7 +115,7 @@ class _MassByCells:
                 return dofs, shapes, shapes.T, density
             return dofs, shapes.T @ (chunk.weights * shapes), None, density[0] / chunk.weights[0]
 
-        self._size = space.size
+        self._size, self._of_sheets = space.size, BoundaryTerms(problem, space).matrix
         self._chunks = map_chunks(prepare, matrix_chunks(problem, space, space.dofs_per_cell))
 
     def apply(self, values: ndarray) -> ndarray:
@@ -123,7 +124,7 @@ class _MassByCells:
             product = density * (first @ values.take(dofs))
             return dofs, product if second is None else second @ product
 
-        return thread_sum(self._size, terms, self._chunks)
+        return thread_sum(self._size, terms, self._chunks) + self._of_sheets @ values
 
 
 class MatrixFree(Operators):
