@@ -1,24 +1,36 @@
 """Whether each view and line can be drawn. That is checked before the solve, and not after it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
-from pfem.base.expressions.syntax import FIELD_NAMES, expressions_in
+from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION, expressions_in
+from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.case import Case
 from pfem.case.entry import join_key
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError
+from pfem.mesh.geometry import cell_centres
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find
 from pfem.model.model import Model
 
-FLUX_NAMES = frozenset(("flux", "qx", "qy", "qz"))
+
+def variables_behind(case: Case, expression: Expression, own: str) -> Iterator[FieldVariable]:
+    """Yield the variables that an expression of the field `own` rests on, also through the law of a flux."""
+    for field, kind in variables_in(expression.names, case.parameters).values():
+        yield FieldVariable(field := field or own, kind)
+        for datum in _flux_data(case.of_field(field)) if kind in FLUX_NAMES else ():
+            yield from variables_behind(case, datum, field)
 
 
-def solution_names(case: Case, expression: Expression) -> frozenset[str]:
-    """Return the names in an expression that stand for u, its gradient or its flux."""
-    return expression.names.intersection(FIELD_NAMES).difference(case.parameters)
+def _flux_data(case: Case) -> list[Expression]:
+    laws = [(one.conductivity, one.angle, one.imposed_flux) for one in (case.equation, *case.regions.values())]
+    places = [one.where for one in case.regions.values() if one.conductivity or one.imposed_flux]
+    return list(expressions_in([laws, places]))
 
 
 def visible_cells(mesh: Mesh, hidden: tuple[str, ...], key: str = "hide") -> ndarray:
@@ -32,30 +44,42 @@ def visible_cells(mesh: Mesh, hidden: tuple[str, ...], key: str = "hide") -> nda
 def check_views(model: Model) -> None:
     for line in model.case.lines.values():
         if line.of:
-            check_shown(model, line.of)
+            own, cells = line.field or SOLUTION, np.empty(0, dtype=int)
+            with suppress(InputError):  # A line with the wrong number of coordinates gets its own message.
+                cells = model.fields[own].space.locator.find(np.linspace(line.start, line.end, line.points)).cells
+            _check_shown(model, line.of, own, cells[cells >= 0])
     for name, view in model.case.views.items():
-        key = join_key("views", name)
+        key, own = join_key("views", name), view.field or SOLUTION
+        mesh = model.fields[own].mesh
         if view.of and view.show == "flux":
             raise InputError(f'{key}: has both `of` and show = "flux". Keep one of them.')
+        _check_viewpoint(key, view, mesh)
+        _check_window(key, view, mesh)
         if view.of:
-            check_shown(model, view.of)
-        _check_viewpoint(key, view, model.mesh)
-        _check_window(key, view, model.mesh)
+            _check_shown(model, view.of, own, np.arange(mesh.n_cells))
 
 
-def check_shown(model: Model, of: Expression) -> None:
-    """Refuse an `of` whose bar needs the covariance of the field with an input, which a result does not keep."""
-    case, used = model.case, [of]
-    names = solution_names(case, of)
-    if names & FLUX_NAMES:
-        for table in (case.equation, *case.regions.values()):
-            used += expressions_in([table.conductivity, table.angle])
-        used += [region.where for region in case.regions.values() if region.where and region.conductivity]
-    inputs = sorted(name for one in used for name in model.scope.depends_on(one) if name in case.uncertain)
-    if inputs and (names or case.measurements):
-        through = "" if inputs[0] in model.scope.depends_on(of) else " through the conductivity"
+def _check_shown(model: Model, of: Expression, own: str, cells: ndarray) -> None:
+    """Refuse an `of` that has no value in these cells of its field, or whose bar a result cannot give."""
+    case, mesh = model.case, model.mesh
+    for field in sorted({one.field for one in variables_in(of.names, case.parameters).values()} - {""}):
+        shown = mesh.cells_of(mesh.fields.index(own))[cells]
+        if len(outside := shown[mesh.twin_cells[mesh.fields.index(field)][shown] < 0]):
+            raise InputError(
+                f"{of.key}: {of.quoted} uses the field {field}, which does not live at "
+                f'{mesh.place(cell_centres(mesh)[outside[0]])}. To show it only where it does, set field = "{field}".'
+            )
+    # A result does not keep the covariance of the field with an input.
+    variables = list(variables_behind(case, of, own))
+    data = [datum for field, kind in variables if kind in FLUX_NAMES for datum in _flux_data(case.of_field(field))]
+    inputs = {name: one for one in (*data, of) for name in model.scope.depends_on(one) if name in case.uncertain}
+    if inputs and (variables or case.measurements):
+        name, user = min(inputs.items())
+        through = (
+            "" if user is of else f" through the {'imposed flux' if 'imposed_flux' in user.key else 'conductivity'}"
+        )
         raise InputError(
-            f"{of.key}: {of.quoted} uses the uncertain input '{inputs[0]}'{through}, and its bar would need to know "
+            f"{of.key}: {of.quoted} uses the uncertain input '{name}'{through}, and its bar would need to know "
             "how the solution goes with that input at every point. Ask for it at some points in [quantities]"
             + ', or draw the mean flux with show = "flux".' * bool(through)
             + "." * (not through)

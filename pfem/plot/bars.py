@@ -23,6 +23,7 @@ from pfem.plot.style import (
     legend_beside,
     literal,
     part_look,
+    sensed,
     with_unit,
 )
 from pfem.plot.ticks import whole_decades
@@ -139,7 +140,10 @@ def sensors(solution: SolutionLike, ax: Axes | None = None, *, centred: bool = F
         raise InputError("The case has no [measurements], so there are no sensors to draw.")
     keys = ("row", "reading", "noise", "disagrees", "expected" if centred else "prediction")
     row, reading, noise, disagrees, prediction = (np.array([entry[key] for entry in entries], float) for key in keys)
-    std, unit = np.array([entry[f"{keys[-1]}_std"] for entry in entries]), solution.result.case.output.unit
+    std, unit = (
+        np.array([entry[f"{keys[-1]}_std"] for entry in entries]),
+        sensed(solution.result.model).case.output.unit,
+    )
     if centred:
         ax = chart(ax, "Each against what the others expect", "row of the file", with_unit("reading - expected", unit))
         x, y, bars = row, reading - prediction, {"yerr": Z95 * std}

@@ -9,7 +9,7 @@ from pfem.errors import InputError, suggest
 from pfem.fem.space import Space
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
-from pfem.plot.given import solved
+from pfem.plot.given import of_field, solved
 from pfem.plot.labels import Labels, OverlapGuard
 from pfem.plot.marks import marks_of
 from pfem.plot.style import (
@@ -116,7 +116,7 @@ def flux(_: SolutionLike, subject: Subject, ax: Axes | None) -> Axes:
 
 
 def parts(solution: SolutionLike, subject: Subject, ax: Axes | None) -> Axes:
-    field, title = subject.field, "Standard deviation" + f" of {subject.name}" * bool(subject.of)
+    field, title = subject.field, "Standard deviation" + f" of {subject.name}" * subject.needs_naming
     x, inside, sites = along_mesh(field.space)
     ax = chart(ax, title, axis_names(subject.model)[0], subject.label("std"))
     total = with_gaps(np.sqrt(subject.values.variance_at(sites)), inside)
@@ -152,7 +152,8 @@ def line(solution: SolutionLike, name: str, ax: Axes | None = None, *, centred: 
     if name not in lines:
         raise InputError(f"The case has no [lines.{name}]. {suggest(name, lines)}")
     spec, result = lines[name], solution.result
-    subject = Subject(result.model, result.field, ViewSpec(of=spec.of, name=spec.name, unit=spec.unit))
+    own = of_field(solution, spec.field).result
+    subject = Subject(own.model, own.field, ViewSpec(of=spec.of, name=spec.name, unit=spec.unit), result.model)
     columns, scale = profile(result, spec), result.case.output.length_scale
     start, end = (", ".join(number_text(float(f"{scale * x:.7g}")) for x in point) for point in (spec.start, spec.end))
     title = "Its band, about the mean" if centred else f"{literal(name)} {end_phrase(result.model)}".strip()

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from pfem.errors import InputError
 from pfem.io.output.summary import cell_regions
 from pfem.model.model import Model
-from pfem.plot.given import solved
+from pfem.plot.given import of_field, solved
 from pfem.plot.overlays import draw_walls, wall_entries
 from pfem.plot.style import WALL_COLOURS, SolutionLike, given_or_new, legend_beside, literal
 from pfem.plot.view import View
@@ -23,13 +23,19 @@ REGION_COLOURS = [to_hex(colormaps["Set3"](index)) for index in (1, 2, 0, 8, 7, 
 
 
 def model(
-    solution: SolutionLike, ax: Axes | None = None, *, plane: Plane | None = None, angles: Angles | None = None
+    solution: SolutionLike,
+    ax: Axes | None = None,
+    *,
+    field: str | None = None,
+    plane: Plane | None = None,
+    angles: Angles | None = None,
 ) -> Axes:
     """Draw the regions and the boundary conditions of a 2D or 3D model.
 
     Args:
         solution: What `pfem.solve` returns.
         ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        field: The name of a further field to draw in place of the main one.
         plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
         angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
 
@@ -39,7 +45,7 @@ def model(
         >>> pfem.plot.model(solution).get_title("left")
         'Model'
     """
-    result = solved(solution).result
+    result = of_field(solved(solution), field).result
     if result.model.mesh.dim == 1:
         raise InputError("Regions and boundaries are drawn for 2D and 3D meshes. For this one, see `pfem check`.")
     view, ax = view_of(result.model, result.field, plane, angles), given_or_new(ax)

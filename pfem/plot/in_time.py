@@ -3,10 +3,11 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.errors import InputError, suggest
 from pfem.field import Z95
 from pfem.plot.given import solved
-from pfem.plot.style import BLUE, INK, MARKERS, SERIES, SolutionLike, chart, field_label, literal, with_unit
+from pfem.plot.style import BLUE, INK, MARKERS, SERIES, SolutionLike, chart, field_label, literal, sensed, with_unit
 from pfem.plot.ticks import decade_ticks, scaled_ticks
 
 _MARKED = 40  # With more outputs, the markers would touch.
@@ -33,7 +34,8 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
     if name not in course.means:
         raise InputError(f"The case has no quantity '{name}'. {suggest(name, course.means)}")
     spec, times, mean = solution.result.case.quantities[name], course.times, course.means[name] * (not centred)
-    output = solution.result.case.output
+    own = solution.result.case.of_field(spec.field or SOLUTION)
+    output = own.output
     is_level = not spec.of and spec.kind in ("point", "average", "min", "max")
     unit = (spec.unit if spec.over_time not in ("integral", "lag") else "") or output.unit * is_level
     label = literal(output.name if is_level else name, 24) + " - mean" * centred
@@ -45,7 +47,7 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
     readings = [
         (sensor["time"], sensor["reading"])
         for sensor in solution.summary.get("sensors", [])
-        if "time" in sensor and spec.point and not spec.of and tuple(sensor["point"]) == spec.point
+        if own.measurements and "time" in sensor and spec.point and not spec.of and tuple(sensor["point"]) == spec.point
     ]
     if readings and not centred:
         ax.plot(*np.transpose(readings), "s", color=INK, markersize=4.5, fillstyle="none", label="readings")
@@ -57,7 +59,7 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
 
 def readings(solution: SolutionLike, ax: Axes | None = None) -> Axes:
     """Draw the readings at each place, with a line through what the fitted model predicts for them."""
-    model, places = solution.result.model, dict[tuple[float, ...], list[dict]]()
+    model, places = sensed(solution.result.model), dict[tuple[float, ...], list[dict]]()
     for sensor in sorted(solution.summary["sensors"], key=lambda sensor: sensor["time"]):
         places.setdefault(tuple(sensor["point"]), []).append(sensor)
     title = "Readings, and the fitted model" + f" ({len(SERIES)} of {len(places)} places)" * (len(places) > len(SERIES))

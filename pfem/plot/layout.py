@@ -57,9 +57,9 @@ def stack(bands: Sequence[Band], title: str = "", width: float = PAGE_WIDTH) -> 
     return figure
 
 
-def bands_of(page: Image.Image, bands: Sequence[Band], count: int) -> Image.Image:
-    """Cut the first `count` bands out of a page, without its title. That saves drawing them again."""
-    top, bottom = (page.height - round(DPI * sum(band.height for band in bands[first:])) for first in (0, count))
+def bands_of(page: Image.Image, bands: Sequence[Band], stop: int, start: int = 0) -> Image.Image:
+    """Cut some bands out of a page, without its title. That saves drawing them again."""
+    top, bottom = (page.height - round(DPI * sum(band.height for band in bands[first:])) for first in (start, stop))
     return page.crop((0, max(top, 0), page.width, bottom))
 
 

@@ -20,7 +20,7 @@ from pfem.plot import curves, overlays
 from pfem.plot.camera import angles_of
 from pfem.plot.contours import contour_levels, draw_contours
 from pfem.plot.flow_net import FlowNet, flow_net
-from pfem.plot.given import solved, solved_or_field
+from pfem.plot.given import of_field, solved, solved_or_field
 from pfem.plot.labels import Labels
 from pfem.plot.marks import Mark, marks_of, quantity_marks, sensor_marks
 from pfem.plot.style import FLUX_COLOURS, GREY, MEAN_COLOURS, STD_COLOURS, SolutionLike, end_phrase, given_or_new
@@ -42,6 +42,7 @@ def mean(
     solution: SolutionLike | Field,
     ax: Axes | None = None,
     *,
+    field: str | None = None,
     plane: Plane | None = None,
     angles: Angles | None = None,
     window: Window | None = None,
@@ -52,6 +53,7 @@ def mean(
     Args:
         solution: What `pfem.solve` returns, or a field such as that of `pfem.pushforward`.
         ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        field: The name of a further field to draw in place of the main one.
         plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
         angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
         window: `[[left, right], [bottom, top]]`, for a close-up.
@@ -63,13 +65,14 @@ def mean(
         >>> pfem.plot.mean(solution, mesh=True).get_title("left")
         'Temperature (°C)'
     """
-    return Maps(solved_or_field(solution)).draw(ViewSpec(window, plane), ax, angles, mesh)
+    return Maps(solved_or_field(solution), field).draw(ViewSpec(window, plane), ax, angles, mesh)
 
 
 def std(
     solution: SolutionLike | Field,
     ax: Axes | None = None,
     *,
+    field: str | None = None,
     plane: Plane | None = None,
     angles: Angles | None = None,
     window: Window | None = None,
@@ -80,6 +83,7 @@ def std(
     Args:
         solution: What `pfem.solve` returns, or a field such as that of `pfem.pushforward`.
         ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        field: The name of a further field to draw in place of the main one.
         plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
         angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
         window: `[[left, right], [bottom, top]]`, for a close-up.
@@ -91,13 +95,14 @@ def std(
         >>> pfem.plot.std(solution).get_title("left")
         'Standard deviation (°C)'
     """
-    return Maps(solved_or_field(solution)).draw(ViewSpec(window, plane, "std"), ax, angles, mesh)
+    return Maps(solved_or_field(solution), field).draw(ViewSpec(window, plane, "std"), ax, angles, mesh)
 
 
 def flux(
     solution: SolutionLike,
     ax: Axes | None = None,
     *,
+    field: str | None = None,
     plane: Plane | None = None,
     angles: Angles | None = None,
     window: Window | None = None,
@@ -107,6 +112,7 @@ def flux(
     Args:
         solution: What `pfem.solve` returns.
         ax: The axes to draw on, which are returned. By default, those of a new pyplot figure.
+        field: The name of a further field to draw in place of the main one.
         plane: In 3D, a slice to show in place of the surface: `("z", 0.5)`, an axis alone, or `"auto"`.
         angles: In 3D, the azimuth and the elevation that the surface is seen from, in degrees.
         window: `[[left, right], [bottom, top]]`, for a close-up.
@@ -117,7 +123,7 @@ def flux(
         >>> pfem.plot.flux(solution).get_title("left")
         'Size of the flux (W/m²)'
     """
-    return Maps(solved(solution)).draw(ViewSpec(window, plane, "flux"), ax, angles)
+    return Maps(solved(solution), field).draw(ViewSpec(window, plane, "flux"), ax, angles)
 
 
 def named_view(solution: SolutionLike, name: str, ax: Axes | None = None) -> Axes:
@@ -137,21 +143,23 @@ def named_view(solution: SolutionLike, name: str, ax: Axes | None = None) -> Axe
     views = solved(solution).result.case.views
     if name not in views:
         raise InputError(f"The case has no [views.{name}]. {suggest(name, views)}")
-    return Maps(solution).draw(views[name], ax)
+    return Maps(solution, views[name].field).draw(views[name], ax)
 
 
 class Maps:
-    """The maps of one solution, which share its flow lines and its marks."""
+    """The maps of one field, which share its flow lines and its marks."""
 
-    def __init__(self, solution: SolutionLike) -> None:
-        self.solution, self.model, self.field = solution, solution.result.model, solution.result.field
-        self.subject = Subject(self.model, self.field)
+    def __init__(self, solution: SolutionLike, field: str | None = None) -> None:
+        self.solution = of_field(solution, field)
+        self.model, self.field = self.solution.result.model, self.solution.result.field
+        self.subject = Subject(self.model, self.field, whole=solution.result.model)
         self._stds: dict[tuple[View, int, Subject], tuple[PixelSites, ndarray]] = {}  # A report shows one view twice.
 
     @cached_property
     def net(self) -> FlowNet:
-        """Find the flow net. There is none in time, since storage then takes up flow everywhere."""
-        count = self.model.case.output.flow_lines * (self.model.mesh.dim == 2 and not self.model.case.time)
+        """Find the flow net. There is none where storage or advection takes up the conducted flow everywhere."""
+        case = self.model.case
+        count = case.output.flow_lines * (self.model.mesh.dim == 2 and not case.time and not case.has_advection)
         try:
             return flow_net(self.model.problem, self.field, self.solution.result.flows, count)
         except InputError:  # a stored solution may lack its materials, and its field can be drawn without them
@@ -180,7 +188,7 @@ class Maps:
         view: View | None = None,
     ) -> Axes:
         """Draw what a view asks for. By default, only a map of the std shows the cells."""
-        subject = Subject(self.model, self.field, spec)
+        subject = replace(self.subject, spec=spec)
         if self.model.mesh.dim == 1:
             ax = {"mean": curves.band, "std": curves.parts, "flux": curves.flux}[spec.show](self.solution, subject, ax)
             ax.set_xlim(*np.ravel(spec.window or ())[:2])
@@ -216,7 +224,7 @@ class Maps:
         scale = std_scale([_finite(values, subject)])
         image = samples.image(values.clip(min=scale.vmin or 0))
         colour_bar(ax, view, view.show(ax, image, cmap=STD_COLOURS, norm=scale))
-        view.finish(ax, subject.label("Standard deviation" + " of {}" * bool(subject.of or subject.spec.name)), mesh)
+        view.finish(ax, subject.label("Standard deviation" + " of {}" * subject.needs_naming), mesh)
         labels, sensors = Labels(ax), [replace(mark, text="") for mark in sensor_marks(self.solution)]
         overlays.draw_marks(ax, view, sensors, labels)
         _draw_own_contours(ax, view, values, subject, labels)

@@ -61,10 +61,11 @@ def key(entries: Sequence[Artist]) -> list[Band]:
 
 
 class Sheets:
-    """The bands that show one solution."""
+    """The bands that show one field of a solution, and those that show its answers. `result` is of that field."""
 
-    def __init__(self, solution: SolutionLike) -> None:
-        self.solution, self.result, self._maps = solution, solution.result, maps.Maps(solution)
+    def __init__(self, solution: SolutionLike, field: str | None = None) -> None:
+        self.solution, self._maps = solution, maps.Maps(solution, field)
+        self.result, self.summary = self._maps.solution.result, self._maps.solution.summary
 
     @cached_property
     def views(self) -> list[View]:
@@ -104,7 +105,7 @@ class Sheets:
         """Lay out the field with all that is drawn on it, and the key to that."""
         if not self.views:
             walls = [Line2D([], [], linestyle="none", label=one.get_label()) for one in wall_entries(self.result.model)]
-            return [Band([partial(maps.mean, self.solution)], 3.8), *key(walls)]
+            return [Band([partial(self._maps.draw, ViewSpec())], 3.8), *key(walls)]
         marks, near = self._maps.marks, self._close_up
         draw = partial(self._maps.mean, scale=maps.mean_scale([self.result.field.values]), marks=marks)
         views = [self.views[0], near] if near else self.views
@@ -127,7 +128,7 @@ class Sheets:
 
     def errors(self) -> list[Band]:
         if not self.views:
-            return [Band([partial(maps.std, self.solution)])]
+            return [Band([partial(self._maps.draw, ViewSpec(show="std"))])]
         views = filter(None, (*self.views, self._close_up))
         return [alone(view, partial(self._maps.std, view, is_small=True), 3.2) for view in views]
 
@@ -143,7 +144,7 @@ class Sheets:
             return stack(key([Line2D([], [], linestyle="none", label=literal(str(error), _KEY_LETTERS))]))
 
     def budget(self) -> list[Band]:
-        rows = min(len(self.result.quantities), bars.MOST_ROWS)
+        rows = min(len(self.solution.result.quantities), bars.MOST_ROWS)
         return [Band([partial(bars.budget, self.solution)], 1.2 + 0.24 * max(rows, 2))] * bool(rows)
 
     def convergence(self) -> list[Band]:
@@ -153,7 +154,7 @@ class Sheets:
         return in_pairs([partial(chart, self.solution) for chart in charts], 2.8)
 
     def histories(self, most: int) -> list[Band]:
-        names = list(self.result.quantities)[:most] if self.result.history else []
+        names = list(self.solution.result.quantities)[:most] if self.result.history else []
         return [Band([chart]) for chart in self._readings()] + [
             Band([partial(in_time.history, self.solution, name, centred=centred) for centred in (False, True)])
             for name in names
@@ -164,10 +165,10 @@ class Sheets:
         rows = min(len(answers.answer_rows(self.solution)), answers.MOST_ROWS)
         table, height = partial(answers.draw_answers, self.solution), 0.6 + answers.ROW_HEIGHT * rows
         view = self.detail
-        error = partial(self._maps.std, view, is_small=True) if view else partial(maps.std, self.solution)
+        error = partial(self._maps.std, view, is_small=True) if view else partial(self._maps.draw, ViewSpec(show="std"))
         picture_height = float(np.clip(3.7 / view.aspect + 1, 1.9, 3.2)) if view else 2.6
         below = Band([table, error], max(height, picture_height)) if rows else self.errors()[0]
-        names = list(self.result.quantities)[:2] if self.result.history else []
+        names = list(self.solution.result.quantities)[:2] if self.result.history else []
         charts: list[Drawing] = [partial(in_time.history, self.solution, name) for name in names]
         charts = [*self._readings(), *charts][:2]
         return [*[Band(charts, 2.6)] * bool(charts), below]
@@ -186,8 +187,12 @@ class Sheets:
         return stack([replace(band, height=min(band.height, 3.8)), *key(legend_entries(front.model))])
 
 
+def sheets_by_field(solution: SolutionLike) -> dict[str, Sheets]:
+    return {name: Sheets(solution, name) for name in solution.result.model.mesh.fields}
+
+
 def overview(solution: SolutionLike) -> Figure:
-    """Draw the figure of `overview.png`: the field with its conditions, then the answers and the error.
+    """Draw the figure of `overview.png`: each field with its conditions, then the answers and the error.
 
     Args:
         solution: What `pfem.solve` returns.
@@ -198,5 +203,7 @@ def overview(solution: SolutionLike) -> Figure:
         >>> pfem.plot.overview(solution).axes[0].get_title("left")
         'Temperature (°C)'
     """
-    sheets = Sheets(solved(solution))
-    return stack([*sheets.physics(), *sheets.outcome()], solution.result.case.title)
+    sheets = list(sheets_by_field(solved(solution)).values())
+    return stack(
+        [*(band for one in sheets for band in one.physics()), *sheets[0].outcome()], solution.result.case.title
+    )

@@ -76,6 +76,11 @@ def field_label(model: Model, form: str = "{}") -> str:
     return with_unit(form.format(literal(model.case.output.name)), model.case.output.unit)
 
 
+def sensed(model: Model) -> Model:
+    """Return the model of the field that the sensors read."""
+    return next((own for own in model.fields.values() if own.case.measurements), model.main)
+
+
 def time_phrase(model: Model, time: float) -> str:
     return f"at t = {time:.6g} {literal(model.case.output.time_unit)}".strip()
 

@@ -1,23 +1,24 @@
 """What a map or a profile shows: the field or an expression over it, with its name, its unit and its noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
+from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION
+from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.case.output_schema import ViewSpec
-from pfem.fem.dual import conduct
-from pfem.fem.site_conductivity import conductivity_at
 from pfem.field import Z95, Field
+from pfem.field.views import FieldView
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
-from pfem.model.views import FLUX_NAMES, solution_names
 from pfem.plot.style import literal, with_unit
 from pfem.plot.units import parameter_unit, unit_of
-from pfem.studies.derived_field import DerivedField, last_problem
+from pfem.studies.derived_field import DerivedField
 
+_FLUX = Expression.of_steps((".flux",), "flux")  # The dot keeps it apart from a parameter of that name.
 _CONSTANT = 1e-9  # A field that varies by a smaller share of its size shows only the solver's error.
 _NOT_NUMERICAL = ("inputs", "propagation", "discrepancy")  # These parts make no wiggles in the mean.
 
@@ -27,6 +28,7 @@ class Subject:
     model: Model
     field: Field
     spec: ViewSpec = ViewSpec()  # noqa: RUF009 (it is frozen)
+    whole: Model | None = None  # of all fields, which an expression or a flux may use
 
     @property
     def of(self) -> Expression | None:
@@ -44,7 +46,21 @@ class Subject:
         text = self.of.text.strip() if self.of else "flux" * (self.spec.show == "flux")
         if text in self.model.case.parameters and self.of:
             return parameter_unit(self.model, text)
-        return unit_of(self.model, "flux") if text in FLUX_NAMES else self.model.case.output.unit * (not text)
+        if self.of and len(self.of.steps) == 1 and self._variables:
+            ((field, kind),) = self._variables
+            model = self.whole.fields[field] if field and self.whole else self.model
+            key = {SOLUTION: "value", "loss": "loss"}.get(kind, "flux" * (kind in FLUX_NAMES))
+            return unit_of(model, key)
+        return unit_of(self.model, text or "value") if not self.of else ""
+
+    @property
+    def _variables(self) -> list[FieldVariable]:
+        return list(variables_in(self.of.names, self.model.case.parameters).values()) if self.of else []
+
+    @property
+    def needs_naming(self) -> bool:
+        """Say whether a picture of its std could be taken for that of something else."""
+        return bool(self.of or self.spec.name or self.model.case.is_one_of_several)
 
     def label(self, form: str = "{}") -> str:
         """Set the name in a phrase, and add the unit."""
@@ -57,19 +73,18 @@ class Subject:
 
     @property
     def uses_gradient(self) -> bool:
-        return bool(self.of and solution_names(self.model.case, self.of) - {"u"})
+        return any(kind != SOLUTION for _, kind in self._variables)
 
     @cached_property
     def values(self) -> Field | DerivedField:
-        return DerivedField(self.model, self.field, self.of) if self.of else self.field
+        return DerivedField(self.whole or self.model, self.field, self.of) if self.of else self.field
 
     def noise_at(self, sites: LocatedPoints) -> ndarray:
         """Return the standard deviation of the numerical errors alone."""
-        parts = {name: part for name, part in self.field.parts.items() if name not in _NOT_NUMERICAL}
-        if not parts or (self.of and not solution_names(self.model.case, self.of)):
+        numerical = _numerical(self.field)
+        if not numerical.parts or (self.of and not self._variables):
             return np.zeros(len(sites))
-        numerical = Subject(self.model, Field(self.field.space, self.field.values, parts), self.spec)
-        return np.sqrt(numerical.values.variance_at(sites))
+        return np.sqrt(replace(self, field=numerical).values.variance_at(sites))
 
     @cached_property
     def changes(self) -> bool:
@@ -83,8 +98,14 @@ class Subject:
         field = self.field
         if field.flux is not None:
             return np.linalg.norm(field.flux, axis=1)[sites.cells]
-        conductivity = conductivity_at(last_problem(self.model), field.space, sites, field.mean_at(sites))
-        return np.linalg.norm(conduct(conductivity, field.gradient_at(sites).T[:, None]), axis=0)[0]
+        return DerivedField(self.whole or self.model, field, _FLUX).central_at(sites)
+
+
+def _numerical(field: Field) -> Field:
+    if isinstance(field, FieldView):
+        return FieldView(_numerical(field.whole), field.space, field.places.cells)
+    parts = {name: part for name, part in field.parts.items() if name not in _NOT_NUMERICAL}
+    return Field(field.space, field.values, parts)
 
 
 def is_constant(values: ndarray) -> bool:

@@ -16,6 +16,7 @@ _LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789", "^")
 _FACTOR = re.compile(r"((?:[^\W\d_]|°)+)(-?\d)?")
 _DIFFERENCES = {"°C": "K", "degC": "K"}  # inside another unit, a temperature is a difference
 _PRODUCTS = {("W", "s", 1): "J", ("F", "V", 1): "C", ("C", "V", -1): "F"}  # two units, and the power of the second
+_PRODUCTS |= {("A", "V", 1): "W", ("A", "V", -1): "S"}
 _METRES = {"nm": 1e-9, "µm": 1e-6, "μm": 1e-6, "um": 1e-6, "mm": 1e-3, "cm": 0.01, "m": 1, "km": 1e3}
 _METRES |= {"mil": 2.54e-5, "in": 0.0254, "ft": 0.3048}
 # The powers of the flux, the field, the length and the time in each datum.
@@ -26,6 +27,9 @@ _DATA = {
     "h": (1, -1, 0, 0),
     "conductance": (1, -1, 0, 0),
     "resistance": (-1, 1, 0, 0),
+    "imposed_flux": (1, 0, 0, 0),
+    "advection": (1, -1, 0, 0),
+    "loss": (1, 1, -1, 0),
     "source": (1, 0, -1, 0),
     "reaction": (1, -1, -1, 0),
     "capacity": (1, -1, -1, 1),
@@ -56,11 +60,11 @@ def unit_of(model: Model, key: str) -> str:
 
 def parameter_unit(model: Model, name: str) -> str:
     """Return the unit of the data that are just this parameter."""
-    case = model.case
-    tables = [case.equation, *case.regions.values(), *case.boundaries.values(), *case.sources.values()]
     found = {
-        unit_of(model, key)
-        for table in tables
+        unit_of(own, key)
+        for own in model.fields.values()
+        for case in [own.case]
+        for table in (case.equation, *case.regions.values(), *case.boundaries.values(), *case.sources.values())
         for key, datum in vars(table).items()
         if isinstance(datum, Expression) and datum.text.strip() == name
     }

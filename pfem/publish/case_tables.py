@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pfem.base.expressions.distributions import Distribution
-from pfem.base.expressions.syntax import TIME
+from pfem.base.expressions.syntax import SOLUTION, TIME
 from pfem.case import Case
-from pfem.case.output_schema import Output
 from pfem.case.schema import Material, QuantitySpec, Tolerance
 from pfem.field import Z95
 from pfem.io.output.digits import span
@@ -103,10 +102,21 @@ def time_sentence(case: Case) -> str:
     return f"{run}. The field and the balance are those at the end."
 
 
-def definition(spec: QuantitySpec, output: Output) -> str:
+def equation_text(case: Case, u: str) -> str:
+    """Write the equation of one field, with the terms that it has."""
+    tables = (case.equation, *case.regions.values())
+    flux = f"k grad {u}" + " − p" * any(table.imposed_flux for table in tables)
+    stored = [f"capacity d{u}/dt"] * bool(case.time and any(table.capacity for table in tables))
+    carried = " + ".join(stored + [f"b · grad {u}"] * case.has_advection)
+    return f"{carried and f'{carried} '}−{' ' * bool(carried)}div({flux}) + c {u} = f"
+
+
+def definition(spec: QuantitySpec, case: Case) -> str:
+    output = case.of_field(spec.field or SOLUTION).output
     when = f"; its {spec.over_time} over time" if spec.over_time else ""
     when = when if spec.time is None else f", at t = {spec.time:g} {output.time_unit}".strip()
-    return _subject(spec, output.name) + when
+    is_unnamed = spec.field and spec.kind in ("inflow", "flow", "energy")
+    return _subject(spec, output.name) + f", for {output.name}" * bool(is_unnamed) + when
 
 
 def _subject(spec: QuantitySpec, field_name: str) -> str:

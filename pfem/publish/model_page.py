@@ -22,7 +22,7 @@ _SIGNATURE = b'<div id="pfem-model">'
 def _model(case: Case, mesh: Mesh) -> Model:
     """Bind the case to its mesh. If it does not fit yet, the mesh is drawn with its own names alone."""
     try:
-        return Model.of(case, mesh)
+        return Model.of(case, mesh).main
     except InputError:
         return Model.of(load_case(BARE_CASE), mesh)
 

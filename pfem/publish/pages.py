@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from pfem.case.output_schema import Output
+from pfem.base.expressions.syntax import SOLUTION
+from pfem.case import Case
 from pfem.plot.style import literal, png, rendered, svg, with_unit
 from pfem.version import __version__
 
@@ -37,8 +38,15 @@ def embedded(figure: "Figure") -> str:
     return data_url(png(rendered(figure))) if any(ax.images for ax in figure.axes) else data_url(svg(figure), "svg")
 
 
-def write_view_script(path: Path, data_file: str, output: Output) -> None:
+def write_view_script(path: Path, data_file: str, case: Case) -> None:
     script = (TEMPLATES / "view.py.txt").read_text(encoding="utf-8")
-    titles = {"mean": with_unit(literal(output.name), output.unit), "std": with_unit("Standard deviation", output.unit)}
+    titles = {}
+    for name in case.field_names:
+        output, prefix = case.of_field(name).output, f"{name}." * (name != SOLUTION)
+        titles[f"{prefix}mean"] = with_unit(literal(output.name), output.unit)
+        titles[f"{prefix}std"] = with_unit("Standard deviation", output.unit)
+    sensed = f"{case.measurements.field}." if case.measurements and case.measurements.field else ""
     # The user's words go in last, and as a literal, so they stay text.
-    path.write_text(script.replace("DATA_FILE", data_file).replace("FIELD_TITLES", ascii(titles)), encoding="utf-8")
+    path.write_text(
+        script.replace("DATA_FILE", data_file).replace("FIELD_TITLES", ascii((titles, sensed))), encoding="utf-8"
+    )

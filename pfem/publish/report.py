@@ -4,10 +4,12 @@ from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import partial
 from html import escape
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
 from pfem import plot
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.case import Case
 from pfem.errors import InputError
 from pfem.field import Z95
@@ -23,9 +25,9 @@ from pfem.plot.answers import is_skewed
 from pfem.plot.bars import MOST_ROWS, sobol_indices
 from pfem.plot.conditions import condition_text, datum_text, setting_text, wall_texts
 from pfem.plot.layout import Band, bands_of, in_pairs, stack
-from pfem.plot.sheets import Sheets
+from pfem.plot.sheets import Sheets, sheets_by_field
 from pfem.plot.steps import are_narrow, step_figures
-from pfem.plot.style import SolutionLike, SummarisedResult, house_style, png, rendered
+from pfem.plot.style import SolutionLike, SummarisedResult, house_style, png, rendered, sensed
 from pfem.plot.units import model_length_unit, parameter_unit, unit_of
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, heading, prior_interval
@@ -36,19 +38,24 @@ _MOST_CHARTS = 12  # A page draws this many of one kind.
 
 
 def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str, Any]) -> None:
-    case, sheets = result.case, Sheets(SummarisedResult(result, summary))
-    sheets.prepare()
+    case, by_field = result.case, sheets_by_field(SummarisedResult(result, summary))
+    for sheets in by_field.values():
+        sheets.prepare()
     with house_style():
-        physics = sheets.physics()
-        bands = [*physics, *sheets.outcome()]
+        physics = [sheets.physics() for sheets in by_field.values()]
+        bands = [*chain(*physics), *by_field[SOLUTION].outcome()]
         overview = rendered(stack(bands, case.title))
         stage("overview.png").write_bytes(png(overview))
-        pictures = _pictures(sheets) | {"field": data_url(png(bands_of(overview, bands, len(physics))))}
-        steps = [(f"{time:.6g}", embedded(figure)) for time, figure in step_figures(sheets)]
-        views = {name: png(rendered(sheets.view(spec))) for name, spec in case.views.items()}
+        spans = pairwise(accumulate(map(len, physics), initial=0))
+        fields = [
+            _field(name, sheets) | {"picture": data_url(png(bands_of(overview, bands, stop, start)))}
+            for (name, sheets), (start, stop) in zip(by_field.items(), spans, strict=True)
+        ]
+        pictures = _pictures(by_field[SOLUTION])
+        views = {name: png(rendered(by_field[one.field or SOLUTION].view(one))) for name, one in case.views.items()}
     for name, picture in views.items():
         stage(view_file(name)).write_bytes(picture)
-    write_view_script(stage("view.py"), "solution.pvd" if case.time else "solution.vtu", case.output)
+    write_view_script(stage("view.py"), "solution.pvd" if case.time else "solution.vtu", case)
     write_page(
         stage("report.html"),
         "report.html",
@@ -57,10 +64,8 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
         pictures=pictures,
         views=[(_view_caption(name, case), data_url(picture)) for name, picture in views.items()],
         length_unit=model_length_unit(case.output),
-        steps=steps,
-        are_steps_narrow=are_narrow(sheets),
+        fields=fields,
         output=case.output,
-        equation="capacity du/dt − div(k grad u) + c u = f" if case.time else "−div(k grad u) + c u = f",
         matrices=[printed_rows(summary, name) for name in case.matrices],
         most_charts=_MOST_CHARTS,
         answers=[
@@ -69,33 +74,51 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
             if not case.quantities[name].entry
         ],
         has_checks=case.has_tolerance or any(spec.expect for spec in case.quantities.values()),
-        field_bar=bar(Z95 * summary["field"]["std"]),
-        field_tolerance=case_tables.tolerance_text(case.accuracy.tolerance, case.output.unit),
-        mesh=terminal.mesh_sentence(summary),
-        insulation=f"{terminal.boundaries_to_list(summary)[1]} {terminal.insulation_sentence(summary)}".strip(),
         time=case_tables.time_sentence(case),
-        constants=case_tables.constants_of(result.model),
         parameters=case_tables.parameter_rows(result.model),
-        materials=case_tables.material_rows(result.model, summary),
-        boundaries=_boundary_rows(result.model, summary),
         budget=terminal.quantity_rows(summary),
         advice=terminal.budget_lines(summary),
         inferred=_inferred_rows(result.model, summary),
-        sensors=_sensor_rows(summary, case.output.unit),
+        sensors=_sensor_rows(summary, sensed(result.model).case.output.unit),
         propagation=method_sentence(summary) if "propagation" in summary else "",
         solver=terminal.solver_sentence(summary),
         refinement=terminal.refinement_rows(summary) if "refinement" in summary else [],
-        flows=[["through", heading("inflow", unit_of(result.model, "flow"))], *terminal.flow_rows(summary)],
         omissions=case_tables.omissions(case),
         source=case_tables.source_of(case),
     )
 
 
+def _field(name: str, sheets: Sheets) -> dict[str, Any]:
+    """Return what the page says and shows of one field."""
+    model, summary, case, drawn = sheets.result.model, sheets.summary, sheets.result.case, sheets.model()
+    tolerance = case.accuracy.tolerance
+    is_held = tolerance and (tolerance.relative or name == SOLUTION)
+    return {
+        "output": case.output,
+        "of": f" of {case.output.name}" * case.is_one_of_several,
+        "range": f"{summary['field']['min']:.6g} to {summary['field']['max']:.6g} {case.output.unit}".strip(),
+        "bar": bar(Z95 * summary["field"]["std"]),
+        "tolerance": case_tables.tolerance_text(tolerance if is_held else None, case.output.unit),
+        "steps": [(f"{time:.6g}", embedded(figure)) for time, figure in step_figures(sheets)],
+        "are_steps_narrow": are_narrow(sheets),
+        "error": embedded(stack(sheets.errors())),
+        "model": drawn and embedded(drawn),
+        "equation": case_tables.equation_text(case, name),
+        "constants": case_tables.constants_of(model),
+        "mesh": terminal.mesh_sentence(summary),
+        "insulation": f"{terminal.boundaries_to_list(summary)[1]} {terminal.insulation_sentence(summary)}".strip(),
+        "materials": case_tables.material_rows(model, summary),
+        "boundaries": _boundary_rows(model, summary),
+        "flows": [["through", heading("inflow", unit_of(model, "flow"))], *terminal.flow_rows(summary)],
+    }
+
+
 def picture_tag(solution: SolutionLike) -> str:
-    """Return the field with its conditions as an HTML image, for a notebook."""
+    """Return each field with its conditions as an HTML image, for a notebook."""
     try:
         with house_style():
-            url = data_url(png(rendered(stack(Sheets(solution).physics()))))
+            bands = [band for sheets in sheets_by_field(solution).values() for band in sheets.physics()]
+            url = data_url(png(rendered(stack(bands))))
     except InputError:  # An old stored result may lack what the picture needs, and its table is still wanted.
         return ""
     return f'<img src="{url}" alt="{escape(solution.result.case.output.name)}" width="800">'
@@ -110,7 +133,6 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
         return Band([partial(draw, solution, *names, centred=centred) for centred in (False, True)])
 
     bands = {
-        "error": sheets.errors(),
         "lines": [plain_and_centred(plot.line, name) for name in list(solution.result.case.lines)[:_MOST_CHARTS]],
         "histories": sheets.histories(_MOST_CHARTS),
         "budget": sheets.budget(),
@@ -118,8 +140,7 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
         "sensors": [plain_and_centred(plot.sensors)] * ("sensors" in solution.summary),
         "convergence": sheets.convergence(),
     }
-    figures = {name: stack(rows) for name, rows in bands.items() if rows} | {"model": sheets.model()}
-    return {name: embedded(figure) for name, figure in figures.items() if figure}
+    return {name: embedded(stack(rows)) for name, rows in bands.items() if rows}
 
 
 def _view_caption(name: str, case: Case) -> str:
@@ -133,7 +154,7 @@ def _answer(name: str, entry: dict[str, Any], case: Case) -> dict[str, Any]:
     interval, expect = entry["interval"], spec.expect
     return {
         "name": name,
-        "definition": case_tables.definition(spec, case.output),
+        "definition": case_tables.definition(spec, case),
         "value": quantity_text(entry),
         "unit": spec.unit if interval else "",
         "interval": _interval_text(*interval) if interval else "",

@@ -110,7 +110,7 @@ class SweepFolder:
 
                 write_sweep_report(folder.stage, self._case, keys, list(rows.values()))
                 if self._fields:
-                    write_view_script(folder.stage("view.py"), "sweep.pvd", self._case.output)
+                    write_view_script(folder.stage("view.py"), "sweep.pvd", self._case)
 
     def runs_other_than(self, points: Iterable[Point]) -> list[str]:
         """List the names of the other runs in the folder."""

@@ -39,7 +39,7 @@ def write_sweep_report(stage: Callable[[str], Path], case: Case, keys: Sequence[
             {
                 "name": name,
                 "unit": spec.unit if spec else "",
-                "definition": case_tables.definition(spec, case.output) if spec else "",
+                "definition": case_tables.definition(spec, case) if spec else "",
             }
             for name, spec in quantities.items()
         ],

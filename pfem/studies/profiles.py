@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.case.schema import Line
 from pfem.studies.derived_field import DerivedField, PointStatistics
 from pfem.studies.result import Result
@@ -10,7 +11,7 @@ from pfem.studies.result import Result
 
 def profile(result: Result, line: Line) -> dict[str, ndarray]:
     """Return the columns of a line's table. Its statistics are nan where the line leaves the mesh."""
-    field, points = result.field, np.linspace(line.start, line.end, line.points)
+    field, points = result.of_field(line.field or SOLUTION).field, np.linspace(line.start, line.end, line.points)
     sites = field.space.locator.find(points)
     inside, columns = sites.cells >= 0, np.full((len(PointStatistics._fields), line.points), np.nan)
     sites = sites[inside]

@@ -32,7 +32,10 @@ def cell_regions(model: Model) -> np.ndarray:
 def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str, Any]:
     """Return the model as it was read. `measures` are the cells', where they are already known."""
     if model.mesh.is_stacked:
-        return describe_model(model.main)
+        main, *further = map(describe_model, model.fields.values())
+        return main | {
+            "fields": {name: _own_part(one) for name, one in zip(model.mesh.fields[1:], further, strict=True)}
+        }
     mesh, revolved = model.mesh, model.axisymmetric
     if measures is None or revolved:
         measures = cell_measures(mesh, revolved)
@@ -64,13 +67,17 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
     }
 
 
+def _own_part(summary: dict[str, Any]) -> dict[str, Any]:
+    return {key: summary[key] for key in ("mesh", "regions", "boundaries", "balance") if key in summary}
+
+
 def summarise(result: Result) -> dict[str, Any]:
     case, solver = result.case, result.solver
     summary: dict[str, Any] = {"format": FORMAT, "version": __version__, "status": "unmet" if result.unmet else "ok"}
     summary |= _of_field(result.of_field(SOLUTION))
     for name in result.model.mesh.fields[1:]:
         own = _of_field(result.of_field(name))
-        summary.setdefault("fields", {})[name] = own["field"] | {key: own[key] for key in ("boundaries", "balance")}
+        summary.setdefault("fields", {})[name] = own["field"] | _own_part(own)
     summary["unknowns"] = result.unknowns
     summary["solver"] = {
         **{key: getattr(case.solver, key) if solver.has_policy else None for key in ("policy", "prior", "error_model")},

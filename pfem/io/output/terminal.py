@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.field import Z95
 from pfem.io.output.digits import bar, table
 from pfem.io.output.matrices import entry_names, printed_rows
@@ -25,6 +26,12 @@ _CURES_AFTER_REFINEMENT = {
 _MOST_ROWS = 40  # that fit on a screen
 _MOST_UNUSED = 12  # boundaries without a condition
 _NEGLIGIBLE = 1e-8  # of a value: nobody needs advice on shrinking a smaller bar
+
+
+def by_field(summary: Summary) -> dict[str, Summary]:
+    """Return the summary as each field would have it by itself, with the main one first."""
+    further = {name: summary | own | {"field": own} for name, own in summary.get("fields", {}).items()}
+    return {SOLUTION: summary, **further}
 
 
 def measure_words(summary: Summary) -> tuple[str, str]:
@@ -59,8 +66,15 @@ def boundaries_to_list(summary: Summary) -> tuple[Summary, str]:
 
 
 def model_lines(summary: Summary) -> list[str]:
-    inside, around = measure_words(summary)
-    lines = [summary["title"]] * bool(summary["title"]) + [f"Mesh: {mesh_sentence(summary)}"]
+    lines = [summary["title"]] * bool(summary["title"])
+    for name, own in by_field(summary).items():
+        lines += [f"Mesh: {mesh_sentence(own)}"] if name == SOLUTION else ["", f"Field {name}: {mesh_sentence(own)}"]
+        lines += _group_lines(own)
+    return lines
+
+
+def _group_lines(summary: Summary) -> list[str]:
+    lines, (inside, around) = [], measure_words(summary)
     regions = [[name, f"{region['measure']:.6g}"] for name, region in summary["regions"].items()]
     listed, others = boundaries_to_list(summary)
     boundaries = [[name, f"{one['measure']:.6g}", CONDITIONS[one["condition"]]] for name, one in listed.items()]
@@ -90,11 +104,12 @@ def result_lines(summary: Summary) -> list[str]:
     lines = []
     if "refinement" in summary:
         lines += ["", "Refinement", *table(refinement_rows(summary))]
-    field = summary["field"]
+    fields = {f" {name}" * ("fields" in summary): own for name, own in by_field(summary).items()}
     lines += ["", f"Solved: {solver_sentence(summary)}"]
     lines += [
-        f"Field{_when(summary)}: from {field['min']:.6g} to {field['max']:.6g}, "
-        f"{bar(Z95 * field['std'])} (95%, rms over the mesh)"
+        f"Field{name}{_when(summary)}: from {own['field']['min']:.6g} to {own['field']['max']:.6g}, "
+        f"{bar(Z95 * own['field']['std'])} (95%, rms over the mesh)"
+        for name, own in fields.items()
     ]
     if summary["quantities"]:
         rows = quantity_rows(summary)
@@ -110,11 +125,9 @@ def result_lines(summary: Summary) -> list[str]:
         from pfem.io.output.sensors import sensor_lines
 
         lines += sensor_lines(summary)
-    lines += [
-        "",
-        f"Flows into the body{_when(summary)} (of the mean; make one a quantity for its bar)",
-        *table(flow_rows(summary)),
-    ]
+    for name, own in fields.items():
+        heading = f"Flows{name and f' of{name}'} into the body{_when(summary)}"
+        lines += ["", f"{heading} (of the mean; make one a quantity for its bar)", *table(flow_rows(own))]
     remarks = [f"Note: {note}" for note in summary["notes"]] + [f"Not met: {unmet}" for unmet in summary["unmet"]]
     return lines + [""] * bool(remarks) + remarks
 
