@@ -38,6 +38,17 @@ SHEATHED = {
 }
 UNCERTAIN = {"parameters.volts": {"distribution": "normal", "mean": 2, "std": 0.1}}
 IN_TIME = {"time": {"end": 0.5, "initial": 0, "outputs": 2}}
+IN_PARAVIEW = """
+import json, runpy, sys
+from paraview import simple
+root = sys.argv[1]
+sys.argv[1:] = [root + "/shot.png"]
+runpy.run_path(root + "/view.py")
+part = simple.FindSource("V")
+part.UpdatePipeline(1)
+top = part.GetDataInformation().GetBounds()[3]
+print(json.dumps({"top": top, "highest": part.PointData["V.mean"].GetRange()[1]}))
+"""
 
 
 def new_axes():
