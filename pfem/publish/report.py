@@ -104,6 +104,7 @@ def _field(name: str, sheets: Sheets) -> dict[str, Any]:
         "error": embedded(stack(sheets.errors())),
         "model": drawn and embedded(drawn),
         "equation": case_tables.equation_text(case, name),
+        "initial": f"{name} = {case.time.initial.text}" if case.time and case.time.initial else "",
         "constants": case_tables.constants_of(model),
         "mesh": terminal.mesh_sentence(summary),
         "insulation": f"{terminal.boundaries_to_list(summary)[1]} {terminal.insulation_sentence(summary)}".strip(),

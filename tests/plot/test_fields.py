@@ -141,6 +141,7 @@ def test_a_stored_solution_makes_a_report_of_every_field(kind, tmp_path):
     for words in ("Potential runs from", "Balance of Potential", "inflow (A/m)", "div(k grad V)", "Potential at (0.5"):
         assert words in page
     assert ("The field of Potential through time" in page) == ("time" in kind)
+    assert list(solution.summary["fields"]["V"]["boundaries"]) == ["left", "right"]
     assert ("reading (V)" in page) == ("sensors" in kind)
     assert columns_of(solution, "along")["mean"] == pytest.approx(np.linspace(0, 2, 5), abs=0.01)
     readings = [sum(mark.reading is not None for mark in Maps(solution, name).marks) for name in "uV"]

@@ -68,7 +68,12 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
 
 
 def _own_part(summary: dict[str, Any]) -> dict[str, Any]:
-    return {key: summary[key] for key in ("mesh", "regions", "boundaries", "balance") if key in summary}
+    """Return what a further field has of its own, without the shared groups that lie outside it."""
+    groups = {
+        kind: {name: one for name, one in summary[kind].items() if one["measure"] or one.get("condition")}
+        for kind in ("regions", "boundaries")
+    }
+    return {key: summary[key] for key in ("mesh", "balance") if key in summary} | groups
 
 
 def summarise(result: Result) -> dict[str, Any]:
