@@ -62,7 +62,7 @@ class Enclosure:
         return Irradiation(received, emissivity, emitted + (1 - emissivity) * received, ambient)
 
     def _reflected(self, emissivity: ndarray, direct: ndarray) -> ndarray:
-        """Return what the sides receive for each unit of area, from the power that reaches them before any reflection."""
+        """Return what the sides receive for each unit of area, from the power that reaches them directly."""
         exchange, areas = self.factors.exchange, self.factors.areas
         if len(areas) > _MOST_DENSE:
             found = solve_unsymmetric(

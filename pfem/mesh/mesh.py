@@ -305,7 +305,7 @@ class Mesh:
         return self.cells[cell[:, None], np.array(self.kind.facets)[facet]]
 
     def to_world(self, points: ndarray) -> ndarray:
-        """Return points (..., dim) in the coordinates of the mesh's file. Data run on into a shell as they are at its rim."""
+        """Return points (..., dim) in the file's coordinates. Data run on into a shell as they are at its rim."""
         points = points if self.shell is None else self.shell.inside(points)
         return points if self.frame is None else self.frame.origin + points @ self.frame.axes
 

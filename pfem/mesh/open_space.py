@@ -95,7 +95,7 @@ def _sphere(
 
 
 def _extruded(mesh: Mesh, sides: ndarray, place: Place, unit: ndarray, first: float) -> Mesh:
-    """Add layers of cells on some outer sides, of which the first is about this deep. `unit` is the far side's depth."""
+    """Add layers of cells on some outer sides, the first about this deep. `unit` is the far side's depth."""
     kind, corners = mesh.kind, mesh.side_vertices(sides)
     count = int(np.clip(np.ceil(np.log(1 / first) / np.log(_GROWTH)) + 1, 2, _MOST_LAYERS))
     depths = np.concatenate([[0], 0.5 / _GROWTH ** np.arange(count - 2, -1, -1.0), [0.75, 1]])

@@ -33,7 +33,7 @@ class Hits(NamedTuple):
 def cast_rays(
     mesh: Mesh, sides: ndarray, blocking: ndarray, mirrors: Sequence[Mirror], each: int, axisymmetric: bool, sign: int
 ) -> Hits:
-    """Send so many diffuse rays from each side, along its outward normal times the sign. `blocking` sides cast shadows."""
+    """Send so many diffuse rays from each side, outwards for a sign of 1. `blocking` sides cast shadows."""
     try:
         from embreex.mesh_construction import TriangleMesh
         from embreex.rtcore_scene import EmbreeScene

@@ -124,8 +124,8 @@ def _check_part(case: Case, problem: Problem, cells: ndarray, walls: list, key: 
     if len(values) and np.ptp(values) > _SAME_LEVEL * np.abs(values).max():
         low, high = (pick(levels, key=lambda name: pick(levels[name])) for pick in (min, max))
         raise InputError(
-            f"{key}: out at infinity, '{low}' is at {values.min():g} and '{high}' at {values.max():g}, so the flow between "
-            "them would be infinite. Give them one value, or end one of them inside the model."
+            f"{key}: out at infinity, '{low}' is at {values.min():g} and '{high}' at {values.max():g}, so the flow "
+            "between them would be infinite. Give them one value, or end one of them inside the model."
         )
     is_held = any(wall.name in levels for wall in walls if wall.kind != "open")
     reaches = np.abs(mesh.point_arrays[DEPTH][mesh.cells[cells]]).max(axis=(0, 1)) > 0
@@ -140,7 +140,8 @@ def _check_part(case: Case, problem: Problem, cells: ndarray, walls: list, key: 
         space = "a plane" if dimension == 2 else "a line"
         if is_anchored and levels:
             raise InputError(
-                f"{key}.ambient: in {space}, nothing flows to infinity, so the model itself sets the value there. Remove it."
+                f"{key}.ambient: in {space}, nothing flows to infinity, so the model itself sets the value there. "
+                "Remove it."
             )
         if not is_anchored and (net := net_load(body)):
             raise InputError(
@@ -163,8 +164,8 @@ def check_radiation(problem: Problem) -> None:
         np.abs(normals @ normals.T - np.eye(len(normals))).max(initial=0) > 1e-6 or problem.is_periodic
     ):
         raise InputError(
-            "boundaries: faces see each other, but rays cannot pass periodic walls, or planes of symmetry that are not at "
-            "right angles. Model the whole body, or set `view_factors = false`."
+            "boundaries: faces see each other, but rays cannot pass periodic walls, or planes of symmetry that are not "
+            "at right angles. Model the whole body, or set `view_factors = false`."
         )
     for term in problem.terms:
         if isinstance(term, Radiation) and term.ambient is None and not term.is_skin:
