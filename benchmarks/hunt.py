@@ -1,7 +1,8 @@
 """Hunt for false bars in models that are drawn from seeds: python benchmarks/hunt.py [--count 500] [--jobs 2]
 
 Each seed gives one model from each of three groups of families: `plain`, `aimed` at weak spots, and `combined`. The
-exit status is 1 if over 1% of the numbers lie outside their bars, or if there is any other finding.
+exit status is 1 if over 1% of the numbers lie outside their bars, or if there is any other finding. The group
+`coupled`, with further fields, advection and laws of the gradient, is drawn only if `--families` names it.
 """
 
 import argparse
@@ -146,7 +147,7 @@ def main(arguments=None):
         "--families",
         nargs="+",
         choices=[*GROUPS, *BY_NAME],
-        default=list(GROUPS),
+        default=["plain", "aimed", "combined"],
         metavar="NAME",
         help="families or groups, each of which gives a model for every seed",
     )

@@ -7,6 +7,7 @@ import math
 from functools import partial
 
 import corner_models
+import coupled_models
 import curved_models
 import data_models
 import edge_models
@@ -252,7 +253,7 @@ AIMED = [
     *corner_models.FAMILIES,
     *stiff_models.FAMILIES,
 ]
-GROUPS = {"plain": FAMILIES, "aimed": AIMED, "combined": [manufactured]}
+GROUPS = {"plain": FAMILIES, "aimed": AIMED, "combined": [manufactured], "coupled": coupled_models.FAMILIES}
 BY_NAME = {one.__name__: one for group in GROUPS.values() for one in group}
 
 
