@@ -43,9 +43,14 @@ def test_an_outflow_layer_has_true_bars_and_balances(speed, dim, degree):
     case["mesh"]["degree"] = degree
     solution, scale = pfem.solve(case, jobs=1), -math.expm1(-speed)
     assert_covers(solution.quantities["mean"], 1 / speed - math.exp(-speed) / scale, math.inf)
-    assert_covers(solution.quantities["wall"], speed / scale)
+    assert_covers(solution.quantities["wall"], speed / scale, math.inf)
     balance = solution.summary["balance"]
     assert abs(balance["imbalance"]) < 1e-7 * speed and balance["advection"] == pytest.approx(-speed)
+
+
+@pytest.mark.parametrize("speed", [80, 8e4])
+def test_the_bar_of_a_flow_that_the_balance_fixes_is_narrow(speed):
+    assert_covers(pfem.solve(stream(speed), jobs=1).quantities["wall"], speed, 0.1)
 
 
 def test_a_tolerance_and_a_derivative_inside_the_layer():
@@ -97,7 +102,7 @@ def test_a_velocity_that_is_u_makes_a_standing_shock():
 
 def test_an_uncertain_speed():
     found = pfem.solve(stream({"distribution": "uniform", "low": 30, "high": 60}), jobs=1).quantities["wall"]
-    assert (found.mean, found.std) == pytest.approx((45, 30 / np.sqrt(12)), rel=1e-3)
+    assert (found.mean, found.parts["inputs"]) == pytest.approx((45, 30 / np.sqrt(12)), rel=1e-3)
 
 
 def test_the_matrix_of_a_stream_is_not_symmetric():

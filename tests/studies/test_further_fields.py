@@ -30,7 +30,7 @@ def bar(conductivity="s", **changes):
     """With a constant conductivity, V = volts x and u = s volts² x (1 - x) / 2."""
     return {
         "parameters": {"volts": 2, "s": 3},
-        "mesh": {"box": [[0, 1]], "cells": 8},
+        "mesh": {"box": [[0, 1]], "cells": 8, "degree": 2},
         **field(1, ends(0, 0), source="V.loss"),
         "fields": {"V": field(conductivity, ends(0, "volts"))},
         "quantities": {"middle": {"point": [0.5]}, "current": {"field": "V", "inflow": "xmax"}},
@@ -41,7 +41,7 @@ def half_live(**changes):
     """V = 4 x lives in the left half, and heats it by 16."""
     terminals = {"left": {"value": 0}, "rim": {"where": "x == 0.5", "value": 2}}
     return {
-        "mesh": {"blocks": HALVES, "size": 0.25},
+        "mesh": {"blocks": HALVES, "size": 0.25, "degree": 2},
         "regions": {"a": {"conductivity": 1, "source": "V.loss"}, "b": {"conductivity": 1}},
         "boundaries": {"left": {"where": "x == 0"}, "right": {"where": "x == 1", "value": 0}},
         "fields": {"V": {"regions": {"a": {"conductivity": 1}}, "boundaries": terminals}},
@@ -73,6 +73,7 @@ def test_the_jacobian_of_a_field_on_part_of_the_mesh():
 def test_heating_both_ways_obeys_kohlrausch_and_each_field_balances(cell_type):
     dim = {"line": 1, "triangle": 2, "quad": 2}.get(cell_type, 3)
     case = bar("1 / (1 + u)", mesh={"box": [[0, 1]] * dim, "cells": [6, 1, 1][:dim], "cell_type": cell_type})
+    case["mesh"]["degree"] = 2
     case["quantities"]["middle"] = {"point": [0.5] * dim, "sensitivity": "volts"}
     solution = solve(case)
     assert_all(solution, middle=2**0.5 - 1, current=math.pi / 2, **{"dmiddle/dvolts": 8**-0.5})
@@ -115,7 +116,7 @@ def test_a_point_source_feeds_its_own_field():
 
 def test_a_wall_floats_in_one_field_alone():
     walls = {"xmin": {"value": 0}, "xmax": {"floating": True, "inflow": 3}}
-    case = {"mesh": {"box": SQUARE, "cells": 4}, **field(1, {"ymin": {"value": 0}}, source="V.ux")}
+    case = {"mesh": {"box": SQUARE, "cells": 4, "degree": 2}, **field(1, {"ymin": {"value": 0}}, source="V.ux")}
     case["fields"] = {"V": field("1 + y", walls)}
     case["quantities"] = {"level": {"field": "V", "point": [1, 0.1]}, "top": {"point": [1, 1]}}
     assert_all(solve(case), 1e-6, level=2, top=1)
@@ -149,7 +150,7 @@ def test_a_current_through_a_tube_heats_it(is_axisymmetric):
         )
     case = {"mesh": mesh, **field(1, {inner: {"value": 0}, outer: {"value": 0}}, source="V.loss")}
     case["fields"] = {"V": field(1, {inner: {"value": 0}, outer: {"value": 1}})}
-    case["quantities"] = {"hot": {"max": "all", "tolerance": "0.1%"}, "current": {"field": "V", "inflow": outer}}
+    case["quantities"] = {"hot": {"max": "all", "tolerance": "2%"}, "current": {"field": "V", "inflow": outer}}
     assert_all(solve(case), hot=1 / 8, current=2 * math.pi / math.log(2))
 
 

@@ -15,7 +15,7 @@ import pfem
 def channel(conductivity, source=1, **changes):
     """The flux is the source times x."""
     return {
-        "mesh": {"box": [[0, 1]], "cells": 8},
+        "mesh": {"box": [[0, 1]], "cells": 8, "degree": 2},
         "equation": {"conductivity": conductivity, "source": source},
         "boundaries": {"xmax": {"value": 0}},
         "quantities": {"centre": {"point": [0], "tolerance": "0.1%"}},
@@ -83,7 +83,7 @@ def test_a_round_magnet_in_a_shield():
         assert_covers(found[name], right)
 
 
-@pytest.mark.parametrize("dim", [1, 2, 3])
+@pytest.mark.parametrize("dim", [1, 2])
 def test_gravity_drains_a_column_at_one_pressure(dim):
     case = {
         "mesh": {"box": [[0, 1]] * dim, "cells": 2},

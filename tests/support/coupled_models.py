@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from dice import Slab
-from scipy.special import erfc, erfcx
+from scipy.special import erfc, erfcx, k0e
 from symbols import Term, cos, derivative, evaluate, exp, sin
 from truths import FIELD, FieldValues, Roughly, field_in, integral, slope
 
@@ -440,6 +440,109 @@ def bar_magnet(dice):
     return case, right | {FIELD: field_in(sides, u)}
 
 
+def counterflow(dice):
+    """Two streams trade heat, and one of them may stand still. The modes of the pair are exponentials."""
+    slab, (level, span) = Slab(dice, (1, 1, 2), depth=1), dice.temperatures()
+    b, share = dice.decades(0, 5), dice.between(0.1, 0.9)
+    c, trade = b * dice.pick(0, -dice.between(0.2, 0.9), dice.between(0.2, 3)), b * dice.decades(-1, 3)
+    rates = np.roots([1, -(b + c), b * c - 2 * trade, trade * (b + c)]).real
+    rates = np.append(rates, 0)
+    ratios = 1 + (b * rates - rates**2) / trade
+
+    def modes(x):
+        return np.exp(rates * (np.asarray(x)[..., None] - (rates > 0)))
+
+    inlet = int(c < 0)
+    rows = [modes(0), rates * modes(1), ratios * modes(inlet), ratios * rates * modes(1 - inlet)]
+    weights, dim = np.linalg.solve(rows, [span, 0, 0, 0]), len(slab.sides)
+    other = {"conductivity": 1, "advection": [c, 0][:dim], "source": f"{trade} * (u - w)"}
+    case = {
+        "mesh": slab.mesh,
+        "equation": {"conductivity": 1, "advection": [b, 0][:dim], "source": f"{trade} * (w - u)"},
+        "boundaries": {"xmin": {"value": level + span}},
+        "fields": {"w": {"equation": other, "boundaries": {("xmin", "xmax")[inlet]: {"value": level}}}},
+        "quantities": {"outlet": {"average": "xmax"}, "other": {"field": "w", "point": slab.at(share)}},
+    }
+    return case, {
+        "outlet": Roughly(level + modes(1) @ weights, 1e-8 * span),
+        "other": Roughly(level + modes(share) @ (ratios * weights), 1e-8 * span),
+        FIELD: field_in(slab.sides, lambda x, *_: level + modes(x) @ weights),
+    }
+
+
+def line_plume(dice):
+    """A line source in a stream, far from the walls in units of the plume's width."""
+    speed, turn = dice.decades(1.7, 4), dice.between(-0.2, 0.2)
+    (c, s), behind = (math.cos(turn), math.sin(turn)), dice.between(0.2, 1)
+    aside = dice.between(0, 3) * math.sqrt(behind / speed)
+
+    def u(along, across):
+        r = math.hypot(along, across)
+        return math.exp(speed * (along - r) / 2) * k0e(speed * r / 2) / (2 * math.pi)
+
+    case = {
+        "mesh": dice.box([[-1, 2], [-1.5, 1.5]]),
+        "equation": {"conductivity": 1, "advection": [speed * c, speed * s]},
+        "sources": {"hole": {"point": [0, 0], "rate": 1}},
+        "boundaries": {"xmin": {"value": 0}, "ymin" if s > 0 else "ymax": {"value": 0}},
+        "quantities": {
+            "behind": {"point": [behind * c, behind * s]},
+            "beside": {"point": [behind * c - aside * s, behind * s + aside * c]},
+        },
+    }
+    return case, {"behind": u(behind, 0), "beside": u(behind, aside)}
+
+
+def whirled_spot(dice):
+    """A Gaussian spot spreads while a rigid rotation carries it round."""
+    k, width, end, sides = dice.decades(-5, -2.5), dice.between(0.06, 0.12), dice.between(0.5, 3), [[-1, 1], [-1, 1]]
+    spread, centre = width**2 + 4 * k * end, [0.3 * math.cos(end), 0.3 * math.sin(end)]
+
+    def u(x, y):
+        return width**2 / spread * np.exp(-((x - centre[0]) ** 2 + (y - centre[1]) ** 2) / spread)
+
+    case = {
+        "mesh": dice.box(sides),
+        "equation": {"conductivity": k, "capacity": 1, "advection": ["-y", "x"]},
+        "boundaries": {"rest": {"value": 0}},
+        "time": {"end": end, "initial": f"exp(-((x - 0.3)^2 + y^2) / {width**2})"},
+        "quantities": {"centre": {"point": centre}, "highest": {"max": "all"}},
+    }
+    return case, {"centre": u(*centre), "highest": u(*centre)}
+
+
+def joule_bend(dice):
+    """Kohlrausch's relation in a bend of 2.5585231 squares, whose loss is infinite at the corner."""
+    case, right = joule_bar(dice)
+    mesh, walls = case["mesh"], case["fields"]["V"]["boundaries"]
+    current = right["current"] * mesh["box"][0][1] / math.prod(side[1] for side in mesh["box"][1:]) / 2.5585231
+    blocks = [{"region": "bar", "box": box} for box in ([[0, 2], [0, 1]], [[0, 1], [0, 2]])]
+    case["mesh"] = {"blocks": blocks, "size": dice.between(0.2, 1), "cell_type": dice.pick("triangle", "quad")}
+    case["boundaries"] = {"a": {"where": "x == 2", "value": 0}, "b": {"where": "y == 2", "value": 0}}
+    case["fields"]["V"]["boundaries"] = {"a": walls["xmin"], "b": walls["xmax"]}
+    case["quantities"]["current"]["inflow"] = "b"
+    del right[FIELD]
+    return case, right | {"current": Roughly(current, 1e-7 * current)}
+
+
+def split_inlet(dice):
+    """A stream enters hot over a part of its inlet. The answer is a Fourier series."""
+    mesh, edge, x = dice.box([[0, 1], [0, 1]]), dice.between(0.2, 0.8), dice.between(0.2, 0.7)
+    speed, waves = dice.decades(1, 4) * mesh["cells"][0] + 100, np.pi * np.arange(1, 20_000)
+    decay = np.exp(-2 * waves**2 / (speed + np.sqrt(speed**2 + 4 * waves**2)) * x)
+    places = {"near": edge + dice.between(-2, 2) * math.sqrt(x / speed), "far": dice.between(0.05, 0.95)}
+    case = {
+        "mesh": mesh,
+        "equation": {"conductivity": 1, "advection": [speed, 0]},
+        "boundaries": {"xmin": {"value": f"where(y < {edge}, 2, 1)"}},
+        "quantities": {name: {"point": [x, y]} for name, y in places.items()} | {"outlet": {"average": "xmax"}},
+    }
+    right = {
+        name: 1 + edge + 2 * np.sin(waves * edge) / waves * decay @ np.cos(waves * y) for name, y in places.items()
+    }
+    return case, right | {"outlet": 1 + edge}
+
+
 FAMILIES = [
     outflow_layer,
     oblique_layers,
@@ -455,4 +558,9 @@ FAMILIES = [
     power_channel,
     round_magnet,
     bar_magnet,
+    counterflow,
+    line_plume,
+    whirled_spot,
+    joule_bend,
+    split_inlet,
 ]
