@@ -120,3 +120,15 @@ def test_an_inlet_with_no_condition_is_refused(velocity, time):
     case["fields"] = {"H": {"equation": {"conductivity": 1}, "boundaries": walls}}
     with pytest.raises(pfem.InputError, match="advection enters"):
         pfem.solve(case, jobs=1)
+
+
+def test_an_insulated_corner_is_no_inlet_for_the_flux_of_a_field():
+    blocks = [{"region": "sand", "box": box} for box in ([[0, 2], [0, 1]], [[0, 1], [0, 2]])]
+    case = {
+        "mesh": {"blocks": blocks},
+        "equation": {"conductivity": 1, "advection": ["H.qx", "H.qy"]},
+        "boundaries": {"a": {"where": "x == 2", "value": 0}, "b": {"where": "y == 2", "value": 1}},
+        "fields": {"H": {"equation": {"conductivity": 1}, "boundaries": {"a": {"value": 2}, "b": {"value": 0}}}},
+        "quantities": {"probe": {"point": [0.5, 0.5]}},
+    }
+    assert_covers(pfem.solve(case, jobs=1).quantities["probe"], rise(2, 0.5), 0.1)

@@ -1,6 +1,7 @@
 """Further fields against closed forms, with each thing that a case may ask for."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -240,3 +241,32 @@ def test_stored_results_keep_every_field(tmp_path):
 def test_bad_input_is_refused_with_its_key(case, message):
     with pytest.raises(pfem.InputError, match=message):
         solve(case)
+
+
+def test_the_gradient_of_one_field_imposes_a_flux_on_another():
+    case = bar(**field(1, ends(0, 0.5)), quantities={"seebeck": {"field": "V", "point": [1]}})
+    case["fields"]["V"] = field(2, {"xmin": {"value": 0}}, imposed_flux=["-6 * ux"])
+    assert_all(solve(case), 1e-6, seebeck=-1.5)
+
+
+def test_a_step_drives_a_finite_flow_through_a_field_with_no_capacity():
+    case = bar(time={"end": 1, "initial": 0}, **field(1, {}, capacity=1, source="V.loss"))
+    case["fields"]["V"] = field(1, ends(0, "where(t > 0.4, 1, 0)"))
+    case["quantities"] = {"peak": {"field": "V", "inflow": "xmax", "over_time": "max"}}
+    assert solve(case).quantities["peak"].mean == pytest.approx(1)
+
+
+def test_the_heat_of_terminals_that_touch_is_infinite():
+    case = bar(mesh={"box": SQUARE, "cells": 4}, **field(1, {"xmax": {"value": 0}}, source="V.loss"))
+    case["fields"]["V"] = field(1, {"xmin": {"value": 0}, "ymin": {"value": 1}})
+    case["quantities"] = {"probe": {"point": [0.3, 0.6]}}
+    with suppress(pfem.InputError):
+        assert solve(case).quantities["probe"].mean is None
+
+
+def test_the_loss_of_a_further_field_is_infinite_at_an_inner_corner():
+    blocks = [{"region": "bar", "box": box} for box in ([[0, 2], [0, 1]], [[0, 1], [0, 2]])]
+    walls = {"a": {"where": "x == 2", "value": 0}, "b": {"where": "y == 2", "value": 0}}
+    case = bar(mesh={"blocks": blocks}, boundaries=walls, quantities={"peak": {"max": "all", "of": "V.loss"}})
+    case["fields"]["V"] = field(1, {"a": {"value": 0}, "b": {"value": 1}})
+    assert solve(case).quantities["peak"].mean is None

@@ -92,3 +92,15 @@ def test_gravity_drains_a_column_at_one_pressure(dim):
         "quantities": {"top": {"inflow": "xmax"}},
     }
     assert math.isclose(pfem.solve(case, jobs=1).quantities["top"].mean, 3)
+
+
+def test_an_imposed_flux_may_use_the_gradient():
+    """u = exp(x + y)."""
+    source = "0.2 * exp(2 * x + 2 * y) - 2 * exp(x + y)"
+    case = {
+        "mesh": {"box": [[0, 1], [0, 1]], "cells": 6, "degree": 2},
+        "equation": {"conductivity": 1, "imposed_flux": ["0.1 * u * uy", 0], "source": source},
+        "boundaries": {"rest": {"value": "exp(x + y)"}},
+        "quantities": {"middle": {"point": [0.5, 0.5]}},
+    }
+    assert_covers(pfem.solve(case, jobs=1).quantities["middle"], math.e)
