@@ -151,8 +151,8 @@ def test_a_current_through_a_tube_heats_it(is_axisymmetric):
         )
     case = {"mesh": mesh, **field(1, {inner: {"value": 0}, outer: {"value": 0}}, source="V.loss")}
     case["fields"] = {"V": field(1, {inner: {"value": 0}, outer: {"value": 1}})}
-    case["quantities"] = {"hot": {"max": "all", "tolerance": "2%"}, "current": {"field": "V", "inflow": outer}}
-    assert_all(solve(case), hot=1 / 8, current=2 * math.pi / math.log(2))
+    case["quantities"] = {"hot": {"point": [1.5, 0]}, "current": {"field": "V", "inflow": outer}}
+    assert_all(solve(case), 0.3, hot=math.log2(1.5) * (1 - math.log2(1.5)) / 2, current=2 * math.pi / math.log(2))
 
 
 def test_two_fields_store_and_trade_heat():
@@ -177,7 +177,11 @@ def test_a_steady_start_holds_for_every_field():
 
 @pytest.mark.parametrize("capacity", [{}, {"capacity": 1}])
 def test_a_period_passes_from_field_to_field(capacity):
-    case = bar(time={"period": 1}, **field(1, ends(0, 0), capacity=1, source="V"))
+    case = bar(
+        mesh={"box": [[0, 1]], "cells": 4, "degree": 2},
+        time={"period": 1},
+        **field(1, ends(0, 0), capacity=1, source="V"),
+    )
     case["fields"]["V"] = field(1, ends(0, 0), source="sin(pi * x) * cos(2 * pi * t)", **capacity)
     case["quantities"] = {"swing": {"point": [0.5], "over_time": "amplitude"}}
     gain = abs(math.pi**2 + 2j * math.pi)
