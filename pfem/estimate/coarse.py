@@ -82,7 +82,10 @@ class CoarseSolution:
                 return self._solve(residual, None, tuning.INNER_ADJOINT_RTOL if rest.has_weak_part else rtol)
 
             start, fields = np.zeros(len(load)), system.space.node_fields[dofs.free]
-            unknowns = fixed_point(correct, start, rtol, fields=fields) if rest.has_weak_part else correct(start)
+            if rest.has_weak_part:
+                unknowns = fixed_point(correct, start, rtol, fields=fields, units=system.field_units(is_adjoint=True))
+            else:
+                unknowns = correct(start)
         self.starts[key] = unknowns
         return dofs.expand(unknowns) - lift
 

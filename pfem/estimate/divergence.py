@@ -8,13 +8,18 @@ from numpy import ndarray
 
 from pfem.base import tuning
 from pfem.base.expressions import Expression
+from pfem.base.expressions.syntax import SOLUTION, expressions_in
+from pfem.base.expressions.variables import seen_from, variables_in
 from pfem.base.parallel.cached import cached_property
+from pfem.errors import InputError
 from pfem.estimate.corners import ON_A_CORNER, gradient_corners
 from pfem.estimate.wall_conflicts import wall_conflicts
 from pfem.fem.jumps import find_jumps
 from pfem.fem.observables import Observed
 from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInterest
+from pfem.fem.selections import Group
 from pfem.fem.system import System
+from pfem.fem.terms import Source
 from pfem.mesh.geometry import CellPoints, positions
 from pfem.mesh.smooth.motion import motions_of
 
@@ -26,6 +31,9 @@ class _Singularity:
     codimension: int  # 2 for a corner or an edge, and 3 for a point in 3D
     sign: float = 0.0  # of u, where that is infinite too
     directions: ndarray | None = None  # projects onto those in which the gradient is infinite, if it goes as log r
+
+
+_Observable = PointValue | Extreme | Integral
 
 
 class Divergences:
@@ -59,29 +67,61 @@ class Divergences:
 
     def cause(self, quantity: QuantityOfInterest) -> str | None:
         """Say why the exact value is infinite, if it is."""
-        if not isinstance(quantity, PointValue | Extreme | Integral):
+        if not isinstance(quantity, _Observable):
             return quantity.divergence(self._problem, self._jumps)
+        mesh, of = self._mesh, quantity.of or Expression(SOLUTION)
+        if isinstance(quantity, PointValue):
+            # An edge may end at the point and lie in another cell.
+            cells = np.flatnonzero(np.isin(mesh.cells, mesh.cells[quantity.site(self._space).cells]).any(axis=1))
+        elif quantity.group.role == "boundary":
+            return self._cause_in(quantity, of, *mesh.split_sides(quantity.group.members(mesh)))
+        else:
+            cells = quantity.group.members(mesh)
+        return self._cause_in(quantity, of, cells)
+
+    def check_sources(self) -> None:
+        """Refuse a source that has no finite total, as the loss of a current that enters at a point."""
+        problem = self._problem
+        for term in (term for term in problem.nonlinear_terms if isinstance(term, Source) and not term.boundary):
+            values = problem.values_of(term.strength)
+            for number in values.used:
+                for of in expressions_in(values.formulas[number]):
+                    used = variables_in(of.names, problem.scope.parameters).values()
+                    total, cells = Integral(of.key, Group("region"), of=of), np.flatnonzero(values.choices == number)
+                    if any(kind != SOLUTION for _, kind in used) and (cause := self._cause_in(total, of, cells)):
+                        raise InputError(
+                            f"{of.key}: {of.quoted} has no finite total, since {cause.partition('. ')[0]}. Give the "
+                            "source its true size, or leave a gap between walls that have different values."
+                        )
+
+    def _cause_in(
+        self, quantity: _Observable, of: Expression, cells: ndarray, facets: ndarray | None = None
+    ) -> str | None:
+        """Judge an expression on some cells or their facets, at the singularities of each field that it uses."""
+        mesh, parameters = self._mesh, self._problem.scope.parameters
         places = self._sources + (self._corners if quantity.of else [])
-        reached = self._vertices_of(quantity) if places else np.empty(0)
-        for place in [place for place in places if reached[list(place.ends)].all()][: tuning.DIVERGENCE_MOST_CORNERS]:
-            if any(self._grows(quantity, place, observed) for observed in self._around(quantity, place)):
-                return self._sentence(place, quantity.of is None)
+        if not places or not len(cells):
+            return None
+        own = mesh.fields[mesh.cell_fields[cells[0]]]
+        for field in sorted({field or own for field, _ in variables_in(of.names, parameters).values()}):
+            twins = cells if field == own else mesh.twin_cells[mesh.fields.index(field)][cells]
+            there, reached = seen_from(of, own, field, parameters), np.zeros(len(mesh.points), dtype=bool)
+            vertices = mesh.cells[twins]
+            reached[
+                vertices if facets is None else np.take_along_axis(vertices, np.array(mesh.kind.facets)[facets], 1)
+            ] = True
+            for place in [one for one in places if reached[list(one.ends)].all()][: tuning.DIVERGENCE_MOST_CORNERS]:
+                if any(
+                    self._grows(quantity, place, one) for one in self._around(quantity, there, place, twins, facets)
+                ):
+                    return self._sentence(place, quantity.of is None)
         return None
 
-    def _vertices_of(self, quantity: PointValue | Extreme | Integral) -> ndarray:
-        mesh, reached = self._mesh, np.zeros(len(self._mesh.points), dtype=bool)
-        if isinstance(quantity, PointValue):
-            site = quantity.site(self._space)
-            # An edge may end at the point and lie in another cell.
-            reached[mesh.cells[np.isin(mesh.cells, mesh.cells[site.cells]).any(axis=1)]] = True
-        else:
-            members = quantity.group.members(mesh)
-            reached[mesh.cells[members] if quantity.group.role == "region" else mesh.side_vertices(members)] = True
-        return reached
-
-    def _around(self, quantity: PointValue | Extreme | Integral, place: _Singularity) -> Iterator[Observed]:
-        """Yield the quantity's expression, near the singularity in each cell or side that it is taken over."""
-        mesh, kind, of = self._mesh, self._mesh.kind, quantity.of or Expression("u")
+    def _around(
+        self, quantity: _Observable, of: Expression, place: _Singularity, within: ndarray, facets: ndarray | None
+    ) -> Iterator[Observed]:
+        """Yield the expression near the singularity, in each of the cells or facets that it is taken over."""
+        mesh, kind = self._mesh, self._mesh.kind
         cells = np.flatnonzero((mesh.cells == place.ends[0]).any(axis=1) & (mesh.cells == place.ends[1]).any(axis=1))
         gradients = self._space.gradients(self._values, CellPoints(mesh, cells, kind.nodes(1)))
         if (
@@ -90,7 +130,6 @@ class Divergences:
             and np.ptp(gradients, axis=(1, 2)).max() <= tuning.REGULAR_GRADIENT_SPREAD * np.abs(gradients).max()
         ):
             return
-        parts: list[tuple[int, int | None]] = [(int(cell), None) for cell in cells]
         if isinstance(quantity, PointValue):
             site, (start, end) = quantity.site(self._space), mesh.points[list(place.ends)]
             gap, along = positions(mesh, site.cells, site.local)[0] - start, end - start
@@ -99,13 +138,10 @@ class Divergences:
                 > ON_A_CORNER * mesh.extent
             ):
                 return
-        elif quantity.group.role == "region":
-            parts = [(int(cell), None) for cell in np.intersect1d(cells, quantity.group.members(mesh))]
-        else:
-            sides = quantity.group.members(mesh)
-            sides = sides[np.isin(mesh.side_vertices(sides), place.ends).sum(axis=1) == len(set(place.ends))]
-            parts = list(zip(*mesh.split_sides(sides), strict=True))
-        for cell, facet in parts:
+        for row in np.flatnonzero(np.isin(within, cells)):
+            cell, facet = within[row], None if facets is None else int(facets[row])
+            if facet is not None and not {*place.ends} <= {*mesh.cells[cell, list(kind.facets[facet])].tolist()}:
+                continue
             corner = kind.vertices[np.isin(mesh.cells[cell], place.ends)].mean(axis=0)
             others = kind.vertices if facet is None else kind.vertices[list(kind.facets[facet])]
             points = CellPoints(mesh, np.array([cell]), corner + 1e-9 * (others - corner))

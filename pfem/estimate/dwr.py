@@ -250,7 +250,7 @@ class ReferenceSolution:
         )
         contributions = self.grading.refinement.sum_in_parents(products * reference.stiffness_factors)
         if self._residual is not None:
-            contributions = self._weighted_residuals(lifted + correction + lift) + self._damping_errors(adjoint)
+            contributions = self._weighted_residuals(lifted + correction) + self._damping_errors(adjoint)
             sizes = sizes + np.abs(contributions)
         if (rest := self.coarse.system.jacobian_rest) and system.problem.enclosures():
             of_rays = rest.ray_errors(adjoint, *coarse.inflows)

@@ -81,6 +81,7 @@ def _response(solution: CoarseSolution, moved: _MovedSystem) -> ndarray:
         response,
         tuning.SHAPE_RESPONSE_RTOL,
         fields=system.space.node_fields,
+        units=system.field_units(),
     )
 
 

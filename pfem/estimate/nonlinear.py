@@ -75,7 +75,6 @@ def true_correction(
         return reference.solve(residual, 0 * held, None, inner_slack, is_transposed=True).values
 
     start, rtol = held - dofs.expand(dofs.unknowns_of(held)), 2 * slack * tuning.NONLINEAR_REFERENCE_RTOL
-    correction = (
-        start + correct(start) if is_exact else fixed_point(correct, start, rtol, fields=reference.space.node_fields)
-    )
+    fields, units = reference.space.node_fields, reference.system.field_units(is_adjoint=True)
+    correction = start + correct(start) if is_exact else fixed_point(correct, start, rtol, fields=fields, units=units)
     return correction, frozen_load(correction)

@@ -252,9 +252,13 @@ class _DerivedErrors:
         """
         solution, adjoints, difference = self._solution, self._adjoints, self._difference(sensitivity)
         adjoint, (below, above) = self._adjoint(sensitivity.quantity), sensitivity.ends(adjoints)
-        from_adjoint = float(adjoint.correction @ (above.residual - below.residual)) / (
-            above.parameter - below.parameter
-        )
+        width, (low, high) = above.parameter - below.parameter, sensitivity.ends(solution.coarse.adjoints)
+        loads = (above.residual - below.residual) / width
+        if (moved := (above.values - below.values) / width).any():
+            # A wall's value must move as it does in the mean's space, or both parts get the same large term.
+            lifted = solution.grading.transfer @ (high.values - low.values) / (high.parameter - low.parameter)
+            loads = loads + solution.system.jacobian(moved - lifted)
+        from_adjoint = float(adjoint.correction @ loads)
         slope, value = (
             abs(solution.coarse.adjoints.value_of(sensitivity).value),
             abs(adjoint.functional(solution.values)),

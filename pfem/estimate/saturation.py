@@ -145,7 +145,8 @@ class _Residuals:
         if (imposed := self._imposed_at(points)) is not None:
             flows -= np.einsum("fa,afqn->fqn", self._normals, _by_facet(imposed, n_facets))
         stiffnesses = np.einsum("fa,afqn->fn", self._normals, directions) / directions.shape[2]
-        compliances = _by_facet(np.abs(points.determinant), n_facets).mean(axis=1) / stiffnesses
+        volumes = _by_facet(np.abs(points.determinant), n_facets).mean(axis=1)
+        compliances = volumes / np.where(stiffnesses > 0, stiffnesses, np.inf)  # a facet at infinity has none
         vertices, facets = self._numbers[mesh.cells.take(cells, axis=0).T.copy()], self.ids.take(cells, axis=0).T.copy()
         is_lower = (vertices[:, None] < vertices).view(np.uint8)
         ranks = sum(is_lower[self._corners[:, [other]], self._nearest] for other in range(self.each))

@@ -74,17 +74,19 @@ class Integrand:
         """The conductivity, or its tangent where that depends on the gradient."""
         return self.conductivity if self._stiffening is None else self._total([self.conductivity, self._stiffening])
 
-    @cached_property
-    def _flux_slopes(self) -> dict[Unknown, ndarray]:
-        """The slopes of minus the flux that come from its coefficients."""
-        terms = [term for term in self._nonlinear if hasattr(term, "flux")]
+    def _slopes_of(self, terms: list[Any]) -> dict[Unknown, ndarray]:
+        """Return the slopes of minus the flux of some terms that come from their coefficients."""
         at = PointValues(self.state, True, gradient=self.state.gradient) if terms else None
         return (-sum((term.flux(at) for term in terms), Dual(0.0, {}))).slopes  # type: ignore[attr-defined]
 
     @cached_property
+    def _conducted_slopes(self) -> dict[Unknown, ndarray]:
+        return self._slopes_of([term for term in self._nonlinear if "diffusion" in term.structure.densities])
+
+    @cached_property
     def _stiffening(self) -> ndarray | None:
         """The part of those slopes that acts along the gradient, which is all of them for a law in its size."""
-        slopes = self._by_axes(self._flux_slopes, "", 1) if self._problem.has_gradient_law else None
+        slopes = self._by_axes(self._conducted_slopes, "", 1) if self._problem.has_gradient_law else None
         if slopes is None:
             return None
         size = np.linalg.norm(self.state.gradient, axis=0)
@@ -170,7 +172,8 @@ class Integrand:
     @cached_property
     def rest(self) -> dict[str, Slopes]:
         """What the Jacobian has besides the diffusion and the mass, by the field that it acts on."""
-        of_flux = self._flux_slopes
+        others = [one for one in self._nonlinear if hasattr(one, "flux") and "diffusion" not in one.structure.densities]
+        of_flux = (Dual(0.0, self._conducted_slopes) + Dual(0.0, self._slopes_of(others))).slopes
         of_loss = (-sum([*self._damping_sources, *self._sources(self._undamped, True)], Dual(0.0, {}))).slopes
         found = {}
         for field in sorted({by.field for by in (*of_flux, *of_loss)}):

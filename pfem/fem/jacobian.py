@@ -72,7 +72,7 @@ def stabilising_pieces(problem: Problem, space: Space) -> list[Piece]:
 
 class JacobianRest:
     """E = J - A. Its strong part, which no iteration could make up for, is what carries u along and what one field
-    gives to or takes from another. The slopes of the flux and of a gain that grows with u are weak, and are left to it.
+    gives to or takes from another. The slopes of conduction and of a gain that grows with u are left to it.
     """
 
     def __init__(self, problem: Problem, space: Space, fronts: list[Front], stabilising: list[Piece]) -> None:
@@ -105,14 +105,15 @@ class JacobianRest:
         space, cells = self._space, rule.points.cells
         for field, slopes in self._problem.integrand(rule.points, terms).rest.items():
             if field == MEAN.field:
-                form = SlopeForm.of(rule, Slopes(loss_by_value=slopes.loss_by_value / 2), space.degree)  # type: ignore[operator]
+                assert slopes.loss_by_value is not None
+                form = SlopeForm.of(rule, Slopes(loss_by_value=slopes.loss_by_value / 2), space.degree)
                 faces = (
                     space.cell_dofs[cells],
                     space.dofs_across(self._problem.link(str(terms[0].boundary)), rule.points),
                 )
                 yield from (Piece(form, faces[0], trials, cells, sides) for trials in faces)
                 continue
-            is_strong = (self._problem.has_water_table and not field, False, bool(field), True)
+            is_strong = (self._problem.has_driven_flux, self._problem.has_driven_flux, bool(field), True)
             strong, weak = (
                 Slopes(*(one if flag == wanted else None for one, flag in zip(slopes, is_strong, strict=True)))
                 for wanted in (True, False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -66,7 +67,7 @@ class _CellBlock:
         self.dofs = np.vstack([chunk.dofs(space) for chunk in chunks]).T.astype(np.intp, order="C")
         self.shapes, self.measures = self.chunk.shapes(space), np.hstack([chunk.measures for chunk in chunks])
         self.fluxes, self.sources, self.stores = (
-            [term for term in terms if hasattr(term, part)] for part in ("flux", "source", "stored")
+            list[Any](term for term in terms if hasattr(term, part)) for part in ("flux", "source", "stored")
         )
         self._kept: list[Stabilisation | None] = []  # if it is the same at all states and times
         local = self.chunk.points.local
@@ -87,10 +88,8 @@ class _CellBlock:
 
     def state(self, time: float, solution: SolutionState) -> PointState:
         self.data.faults.clear()
-        values = solution.values
-        jump = (
-            None if self.across is None else lambda: self.shapes @ (values.take(self.dofs) - values.take(self.across))
-        )  # type: ignore[arg-type]
+        values, across = solution.values, self.across
+        jump = None if across is None else lambda: self.shapes @ (values.take(self.dofs) - values.take(across))
         return PointState(
             self.data, solution, time, lambda: self.at_points(values), lambda: self.gradient(values), jump
         )

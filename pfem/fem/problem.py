@@ -147,7 +147,8 @@ class Problem:
 
     @cached_property
     def has_gradient_law(self) -> bool:
-        return any(self._uses_own(term, GRADIENT_NAMES) for term in self.flux_terms)
+        conducting = (term for term in self.flux_terms if "diffusion" in term.structure.densities)
+        return any(self._uses_own(term, GRADIENT_NAMES) for term in conducting)
 
     @cached_property
     def has_advection(self) -> bool:
@@ -158,10 +159,16 @@ class Problem:
         return any(isinstance(term, Seepage) for term in self.terms)
 
     @cached_property
+    def has_driven_flux(self) -> bool:
+        """Whether a flux that the solution drives may outweigh conduction, as that of falling water does."""
+        imposed = (term for term in self.nonlinear_terms if hasattr(term, "flux"))
+        return any("imposed" in term.structure.densities for term in imposed)
+
+    @cached_property
     def is_unsymmetric(self) -> bool:
         """Whether its solves need the strong part of the Jacobian, or must keep the scales of its fields apart."""
         sources = (term for term in self.terms if hasattr(term, "source"))
-        is_carried = self.has_advection or self.has_water_table
+        is_carried = self.has_advection or self.has_driven_flux
         return self.mesh.is_stacked or is_carried or any(self._uses_own(one, VARIABLES[1:]) for one in sources)
 
     @cached_property
@@ -208,8 +215,8 @@ class Problem:
         for term in self.terms:
             if hasattr(term, "source") and any(term is one for one in self.nonlinear_terms):
                 found[id(term)] |= {"mass", "load"} if self._uses_own(term, VARIABLES) else {"load"}
-            if hasattr(term, "flux") and self._uses_own(term, GRADIENT_NAMES):
-                found[id(term)] |= {"diffusion", "imposed"}
+            if "diffusion" in term.structure.densities and self._uses_own(term, GRADIENT_NAMES):
+                found[id(term)].add("imposed")
             if hasattr(term, "stored") and self.rate:
                 found[id(term)].add("mass")
         return found
@@ -376,11 +383,8 @@ class Problem:
     def sides_of(self, name: str | None) -> ndarray:
         """Return the sides of a boundary, or the main field's of a mark, that have an area."""
         mesh = self.mesh
-        sides = (
-            mesh.boundaries[name]
-            if name in mesh.boundaries
-            else mesh.sides_of(0, mesh.marks.get(str(name), mesh.outer[:0]))
-        )
+        sides = mesh.boundaries.get(str(name))
+        sides = mesh.sides_of(0, mesh.marks.get(str(name), mesh.outer[:0])) if sides is None else sides
         return off_axis(mesh, sides)
 
     @cached_property

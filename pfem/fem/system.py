@@ -111,6 +111,14 @@ class Discretisation(ABC):
             return None
         return self.dofs.embedding(self.space.linear_embedding, linear)
 
+    def field_units(self, is_adjoint: bool = False) -> ndarray:
+        """Return the range of each field, or the size of an adjoint that gives its residuals unit weight."""
+        assert self.problem.state is not None
+        ranges = self.space.by_field(self.problem.state.values, np.ptp)
+        if not is_adjoint:
+            return ranges
+        return 1 / np.where(ranges > 0, ranges * self.space.by_field(self.diagonal, np.median), np.inf)
+
     def jacobian(self, values: ndarray, is_transposed: bool = False) -> ndarray:
         """Multiply values at all nodes by the whole Jacobian, or by its transpose."""
         rest = self.jacobian_rest

@@ -25,8 +25,12 @@ DENSITIES: tuple[Density, ...] = ("diffusion", "mass", "load")
 class Values(Protocol):
     """What a term sees at some points. Scalars are (q, cells), as arrays or as dual numbers."""
 
-    u: Any
-    gradient: Any  # (dim, q, cells)
+    @property
+    def u(self) -> Any: ...
+
+    @property
+    def gradient(self) -> Any:
+        """It is (dim, q, cells)."""
 
     def __call__(self, coefficient: Coefficient) -> Any: ...
 

@@ -80,5 +80,13 @@ class FieldView(Field):
     def sample_at(self, sites: LocatedPoints, size: int, rng: np.random.Generator) -> ndarray:
         return self.whole.sample_at(self.places(sites), size, rng)
 
+    @property
+    def node_variance(self) -> ndarray:
+        return self.whole.node_variance[self.places.nodes]
+
+    @property
+    def cell_variance(self) -> ndarray:
+        return self.whole.cell_variance[self.places.cells]
+
     def node_arrays(self) -> dict[str, ndarray]:
         return {name: values[self.places.nodes] for name, values in self.whole.node_arrays().items()}

@@ -105,9 +105,8 @@ def suits_planes(case: Case) -> bool:
     data = [datum for datum in case_data(case) if datum not in case.selections]
     is_even = not any(scope.varies(datum) for datum in data)
     is_imposed = any(table.imposed_flux for table in (case.equation, *case.regions.values()))
-    has_surfaces = any(
-        one.sheet or getattr(one, "open", None) for one in (*case.boundaries.values(), *case.interfaces.values())
-    )  # type: ignore[attr-defined]
+    has_surfaces = any(one.sheet or one.open for one in case.boundaries.values())
+    has_surfaces |= any(one.sheet for one in case.interfaces.values())
     is_plain = not (
         case.is_nonlinear or is_imposed or has_surfaces or case.uncertain or case.measurements or case.sources
     )

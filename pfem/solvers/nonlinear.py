@@ -17,6 +17,7 @@ _MOST_SHORTENINGS = 30
 _SHORT_STEP = 1e-3  # of the range of each field: such a step is not worth a solve to check it
 _STALLED = 12  # iterations without a smaller correction
 _RUNAWAY = 1e11  # times the first correction, for the way that the values have gone
+_SLIGHT_FIELD = 1e-3  # of the largest field, in the units of each: the least that a field is measured against
 _SLOW_FACTOR = 100  # an iteration that does not halve its corrections may have this many of them still to go
 _ROUNDING = 1e-8  # of the values: smaller corrections that do not halve come from rounding
 
@@ -46,21 +47,27 @@ class Anderson:
         return step
 
 
-def sizes_by_field(fields: ndarray, *vectors: ndarray) -> ndarray:
-    """Return, for each entry, the largest that the vectors have in its field, or 1 if that is zero."""
+def sizes_by_field(fields: ndarray, *vectors: ndarray, otherwise: float = 1.0) -> ndarray:
+    """Return, for each entry, the largest that the vectors have in its field, unless that is zero."""
     sizes = [
         max(np.abs(one[fields == field]).max(initial=0) for one in vectors)
         for field in range(fields.max(initial=0) + 1)
     ]
-    return np.where(np.array(sizes) > 1e-150, sizes, 1.0)[fields]
+    return np.where(np.array(sizes) > 1e-150, sizes, otherwise)[fields]
 
 
 def fixed_point(
-    correct: Callable[[ndarray], ndarray], values: ndarray, rtol: float, most: int = 200, fields: ndarray | None = None
+    correct: Callable[[ndarray], ndarray],
+    values: ndarray,
+    rtol: float,
+    most: int = 200,
+    fields: ndarray | None = None,
+    units: ndarray | None = None,
 ) -> ndarray:
     """Solve a linear system, by correcting the values until a correction is this share of them.
 
-    `fields` has the field of each entry, where those have their own units.
+    `fields` has the field of each entry. `units` has a size for each field, or zero: one that is slight against the
+    others by those may be all rounding, and is not asked to settle.
 
     >>> fixed_point(lambda x: 1 - 4 * x, np.zeros(1), 1e-9).round(6).tolist()
     [0.25]
@@ -68,7 +75,11 @@ def fixed_point(
     anderson = Anderson(4 * _DEPTH)
     for _ in range(most):
         correction = correct(values)
-        weights = 1 / sizes_by_field(fields, values, correction) if fields is not None and fields.any() else 1.0
+        weights: Any = 1.0
+        if fields is not None and fields.any() and units is not None:
+            sizes, unit = sizes_by_field(fields, values, correction, otherwise=0.0), units[fields]
+            sizes = np.maximum(sizes, _SLIGHT_FIELD * unit * (sizes / np.where(unit > 0, unit, np.inf)).max())
+            weights = 1 / np.where(sizes > 0, sizes, 1)
         values = values + anderson.step(values, correction, weights)
         if np.linalg.norm(weights * correction) <= rtol * np.linalg.norm(weights * values):
             return values

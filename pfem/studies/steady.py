@@ -206,6 +206,9 @@ class _SolverError(ErrorEstimate):
             return ConditionedPart(space, dofs.copies, belief)
         # A fixed value is rounded too.
         floor = dofs.copies @ belief.floor + np.finfo(float).eps * np.abs(dofs.offsets)
+        if space.mesh.is_stacked:  # each field is rounded in its own units
+            sizes = np.abs(mean.best)
+            floor = 2 * np.finfo(float).eps * (sizes + space.at_nodes(space.by_field(sizes, np.mean)))
         factor = dofs.expand(belief.factor)
         return WeightPart(space, factor if mean.leftover is None else np.column_stack([factor, mean.leftover]), floor)
 
@@ -236,5 +239,6 @@ class _SolverError(ErrorEstimate):
     @cached_property
     def infinite(self) -> dict[str, str]:
         found = Divergences(self._mean.system, self._mean.best)
+        found.check_sources()
         causes = {name: found.cause(quantity.as_judged) for name, quantity in self._mean.model.quantities.items()}
         return {name: cause for name, cause in causes.items() if cause}

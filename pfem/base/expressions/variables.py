@@ -5,7 +5,7 @@ in. One of another field has that field's name before a dot, as in `V.u` or `u.g
 plain name, the dot alone stands for the field's own.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -52,8 +52,24 @@ def in_field(expression: Expression, own: str, fields: Collection[str], paramete
         name: f"{field}.{kind}" if field != own else f".{kind}" if kind in parameters else kind
         for name, (field, kind) in typed.items()
     }
+    return _renamed(expression, names)
+
+
+def seen_from(expression: Expression, own: str, other: str, parameters: Collection[str]) -> Expression:
+    """Rename the variables of an expression that stands in one field, so that it means the same in another.
+
+    >>> seen_from(Expression.of_steps(("V.loss",), "source"), "u", "V", []).steps
+    ('.loss',)
+    """
+    names = {
+        name: f"{'' if (field or own) == other else field or own}.{kind}"
+        for name, (field, kind) in variables_in(expression.names, parameters).items()
+    }
+    return _renamed(expression, names)
+
+
+def _renamed(expression: Expression, names: Mapping[str, str]) -> Expression:
     if all(old == new for old, new in names.items()):
         return expression
-    return replace(
-        expression, steps=tuple(names.get(step, step) if isinstance(step, str) else step for step in expression.steps)
-    )
+    steps = tuple(names.get(step, step) if isinstance(step, str) else step for step in expression.steps)
+    return replace(expression, steps=steps)

@@ -25,6 +25,13 @@ def capacity_of(problem: Problem) -> Coefficient:
     return next(term.capacity for term in problem.terms if isinstance(term, Storage))
 
 
+def storing_fields(problem: Problem) -> ndarray:
+    """Return, for each field, whether it has a capacity. One that has none follows its data at once."""
+    if not problem.mesh.is_stacked:
+        return np.ones(1, dtype=bool)
+    return np.bincount(problem.mesh.cell_fields, problem.values_of(capacity_of(problem)).choices) > 0
+
+
 @dataclass(frozen=True)
 class _StoredPart(Term):
     """What a term stores, without its flux and its source."""

@@ -17,7 +17,7 @@ from pfem.fem.system import System
 from pfem.mesh.planes import has_planes
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.studies.transient.instants import capacity_of, projected, with_initial_load
+from pfem.studies.transient.instants import capacity_of, projected, storing_fields, with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.timeline import Timeline
 
@@ -82,6 +82,9 @@ def infinite_answers(run: TimeIntegration) -> dict[str, str]:
     """Return the quantities that have no finite value, each with the cause."""
     timeline, found, judges = run.timeline, {}, dict[int, Divergences]()
     model, mean = timeline.model, run.method.mean
+    if model.problem.variables:
+        judges[run.last] = Divergences(System(run.problem_at(run.last), model.space), mean.state(run.last))
+        judges[run.last].check_sources()
     for name, quantity in model.quantities.items():
         for mark in _marks_to_judge(timeline, name):
             if mark not in judges:
@@ -107,6 +110,8 @@ def _at_a_shock(timeline: Timeline, name: str) -> str | None:
     if not isinstance(quantity, Inflow | Extreme | Integral) or not (kind in ("min", "max") or is_at_start):
         return None
     members = quantity.group.members(model.mesh)
+    if not len(members) or not storing_fields(model.problem)[quantity.field]:
+        return None
     for wall, steps in timeline.shocks.items():
         sides, times = model.mesh.boundaries[wall], timeline.jumps
         touched = model.mesh.split_sides(sides).cells if quantity.group.role == "region" else sides

@@ -15,7 +15,7 @@ from pfem.fem.operator import Balance
 from pfem.solvers.linear import MANY_LOADS, LinearSolver, LinearSolvers
 from pfem.solvers.nonlinear import LastStep, iterate
 from pfem.studies.transient.equations import TimedEquations
-from pfem.studies.transient.instants import capacity_of
+from pfem.studies.transient.instants import storing_fields
 
 GAMMA = 1 / 4
 # The rows below the diagonal. The last one, with GAMMA, is the weights.
@@ -94,12 +94,7 @@ class StageSolver:
     @cached_property
     def _stores(self) -> ndarray | float:
         """1 for the nodes of the fields that have a capacity."""
-        space, problem = self.equations.space, self.equations.problem
-        if not space.mesh.is_stacked:
-            return 1.0
-        return (np.bincount(space.mesh.cell_fields, problem.values_of(capacity_of(problem)).choices) > 0)[
-            space.node_fields
-        ]
+        return self.equations.space.at_nodes(storing_fields(self.equations.problem))
 
     def at(self, values: ndarray) -> Balance:
         return self.operator.balance(values, self._time, self._rate, self._known)
