@@ -8,9 +8,12 @@ from pfem.estimate.detail import relative_spread
 from pfem.estimate.errors import Difference
 from pfem.estimate.reference import Grading
 from pfem.fem.quantities import PointValue
+from pfem.fem.stabilisation import cell_peclet
+from pfem.mesh.geometry import CellPoints
 from pfem.studies.transient.answers import Answers
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import is_of_u_alone
+from pfem.studies.transient.timeline import Timeline
 
 
 def subcell_stds_at_points(run: TimeIntegration, grading: Grading, fine: Answers, log_variances: ndarray) -> Difference:
@@ -28,6 +31,30 @@ def subcell_stds_at_points(run: TimeIntegration, grading: Grading, fine: Answers
             probed = np.ptp(readings[:, run.probes.companions[index]], axis=1)
             rises = probed / tuning.CELL_PROBE_SPREAD * share ** (1 / dim)
             sizes[:, index] = np.sqrt(tuning.SUBCELL_VARIANCE_SHARE * log_variances[0, cell]) * rises
+    return _of_readings(timeline, fine, sizes)
+
+
+def front_stds(run: TimeIntegration, grading: Grading, fine: Answers, difference: Difference) -> Difference:
+    """Return what a carried front may add, which the mean and the reference smear alike if it is far thinner.
+
+    At a point, that is up to a share of the rise across its cell. It fades as the two runs come to agree there.
+    """
+    timeline, space, problem = run.timeline, run.timeline.model.space, run.system.problem
+    sizes, state = np.zeros(fine.trajectory.readings.shape), fine.trajectory.state(run.last)
+    for index, others in run.probes.companions.items():
+        site = run.probes.all[index].known_site  # type: ignore[attr-defined]
+        points = CellPoints(space.mesh, site.cells, space.mesh.kind.nodes(1))
+        if cell_peclet(points, problem.integrand(points)).max() > 2 * grading.space.degree - 1:
+            rises = np.ptp(fine.trajectory.readings[:, others], axis=1) / tuning.CELL_PROBE_SPREAD
+            apart = np.sqrt(np.mean(difference.readings[:, others] ** 2, axis=1)) / rises.clip(min=1e-300)
+            sizes[:, index] = tuning.FRONT_RISE_SHARE * rises * (apart / tuning.FRONT_DISAGREEMENT).clip(max=1) ** 2
+    # Where the mean has lost most of the field, the reference has lost much of it too.
+    lost = grading.space.by_field(np.abs(state - grading.transfer @ run.method.mean.state(run.last)), np.max)
+    share = min((lost / grading.space.by_field(state, np.ptp).clip(min=1e-300)).max(), 1)
+    return _of_readings(timeline, fine, np.hypot(sizes, tuning.LOST_FIELD_WEIGHT * share**2 * difference.readings))
+
+
+def _of_readings(timeline: Timeline, fine: Answers, sizes: ndarray) -> Difference:
     answers = sizes[timeline.mark(fine.times), np.arange(len(fine.times))]
     for index, kind in timeline.followed.items():
         total = np.diff(timeline.marks) @ sizes[1:, index]

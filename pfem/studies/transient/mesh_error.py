@@ -23,7 +23,7 @@ from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.studies.transient.answers import Answers, difference_between
-from pfem.studies.transient.detail import subcell_stds_at_points
+from pfem.studies.transient.detail import front_stds, subcell_stds_at_points
 from pfem.studies.transient.instants import with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import Trajectory
@@ -64,6 +64,8 @@ class TransientMeshError(MeshEstimate):
         difference = difference.times(_widening(grading))
         if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
             difference = difference.widened(subcell_stds_at_points(run, grading, answers, variances), 1)
+        if problem.has_advection:
+            difference = difference.widened(front_stds(run, grading, answers, difference), 1)
         return cls(run, base, grading, coarse, answers, difference, unresolved, variances)
 
     def settled(self) -> "TransientMeshError":
