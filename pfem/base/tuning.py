@@ -53,7 +53,8 @@ LAYER_MOST_LEVELS = 14  # of grading towards a boundary layer
 
 # How tightly the reference and the adjoints are solved. A slack multiplies a tolerance.
 REFERENCE_RTOL = 0.1  # the size of the last steps, over that of the whole correction
-UNSYMMETRIC_REFERENCE_RTOL = 0.005  # of the residual, for the same solves under advection or with several fields
+CARRIED_REFERENCE_RTOL = 0.005  # of the residual, for the same solves under advection
+COUPLED_REFERENCE_RTOL = 0.03  # with several fields, where a nonlinear iteration checks each solve
 STRETCHED_CELL_RATIO = 5  # cells that are stretched more than this get multigrid, since Jacobi is too slow
 DIAGONAL_MOST_DRIFT = 0.4  # the change in the log of the diagonal up to which a nonlinear solve keeps its solver
 NONLINEAR_REFERENCE_RTOL = 0.05  # the last nonlinear step, over the whole difference from the mean

@@ -15,7 +15,7 @@ from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, subcell_variances
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
-from pfem.estimate.reference import Grading, Reference
+from pfem.estimate.reference import CoarseLevel, Grading, Reference
 from pfem.estimate.saturation import RemainingError, remaining_error
 from pfem.estimate.superposition import Superposition
 from pfem.fem.conforming import for_one_draw
@@ -75,6 +75,8 @@ class ReferenceSolution:
             self.reference.borrow_from(near.reference)
         elif coarse.cycle and not coarse.cycle.is_factorisation and self.space.mesh is problem.mesh:
             self.reference.cycle = coarse.cycle.coarse
+        if problem.is_unsymmetric:
+            self.reference.mean_solver = CoarseLevel(self.grading.transfer, system.dofs, coarse.solver)
         self._at_mean = at_mean = self.reference.system
         residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted
         self._solved: Correction = self.reference.solve(residual, held, near._solved if near else None, coarse.slack)

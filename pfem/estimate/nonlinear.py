@@ -20,6 +20,7 @@ class _Difference(NamedTuple):
 class _ReferenceEquations:
     def __init__(self, reference: Reference, lifted: ndarray) -> None:
         self._last, self._lifted = reference, lifted
+        self._kept: tuple[_Difference, ndarray] | None = None  # the correction that judged the last step
         self.fields = reference.space.node_fields if reference.system.problem.is_unsymmetric else None
 
     def at(self, values: ndarray) -> _Difference:
@@ -29,6 +30,11 @@ class _ReferenceEquations:
         return _Difference(values, system.dofs.fold(residual), reference)
 
     def correction(self, state: _Difference, last: LastStep | None) -> ndarray:
+        if self._kept is None or self._kept[0] is not state:
+            self._kept = state, self._solved(state)
+        return self._kept[1]
+
+    def _solved(self, state: _Difference) -> ndarray:
         residual = state.residual
         if np.isfinite(residual @ residual):
             found = state.reference.solve(residual, 0 * residual, None, 2).values

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import call, matmul
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,21 +19,31 @@ from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
 from pfem.estimate.corners import Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers
-from pfem.fem.constraints import submatrix
+from pfem.fem.constraints import DofMap, submatrix
 from pfem.fem.low_order import LowOrderCycle
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.fem.system import MatrixFreeSystem
+from pfem.fem.system import MatrixFreeSystem, System
 from pfem.mesh.grading import grade
 from pfem.mesh.planes import has_planes
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.pls.corrections import MOST_STEPS, Correction, solve_loosely
 from pfem.pls.factor import Factor
-from pfem.solvers.linear import SEVERAL_LOADS, UnsymmetricSolver, is_factor_quicker, steps_worth_a_factor
+from pfem.solvers.linear import (
+    ONE_LOAD,
+    SEVERAL_LOADS,
+    LinearSolver,
+    UnsymmetricSolver,
+    is_factor_quicker,
+    solve_fields,
+    solver_for,
+    steps_worth_a_factor,
+)
 
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _CELLS_AT_JUNCTION = 150  # about how many of those each junction takes
+_MOST_MATRIX_FREE_STEPS = 50  # after which assembling a matrix that is not symmetric costs less
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +126,19 @@ def _affordable_depths(refinement: RefinementMap, corners: Corners) -> ndarray:
     return np.minimum(depths, cap)
 
 
+class CoarseLevel(NamedTuple):
+    """A smaller space, whose solver preconditions a reference that is not symmetric."""
+
+    embedding: sp.csr_array
+    dofs: DofMap
+    solver: LinearSolver
+
+    def correction(self, residual: ndarray, is_transposed: bool) -> ndarray:
+        cycle = (self.solver.transposed if is_transposed else self.solver).preconditioner
+        load = self.dofs.restrict(residual @ self.embedding)
+        return multiplier(self.embedding)(self.dofs.expand(cycle.cycle(load) if cycle else load))
+
+
 class Reference:
     """The reference's equations, which solve for corrections with the innermost cells at a singularity softened.
 
@@ -122,9 +146,12 @@ class Reference:
     leaves an exact mean exact.
     """
 
-    def __init__(self, problem: Problem, grading: Grading, corners: Corners) -> None:
+    def __init__(
+        self, problem: Problem, grading: Grading, corners: Corners, system: MatrixFreeSystem | None = None
+    ) -> None:
         self.grading, self.space = grading, grading.space
-        self.system = MatrixFreeSystem(problem.on(self.space.mesh), self.space)
+        self.system = system or MatrixFreeSystem(problem.on(self.space.mesh), self.space)
+        self.mean_solver: CoarseLevel | None = None  # which a caller may set, if the matrix is not symmetric
         self.corners, self._is_direct = corners, is_factor_quicker(self.space.size, self.space.mesh.dim, SEVERAL_LOADS)
         self._solver: Reference | None = None
         self._borrowed: Factor | None = None  # of a nearby matrix, as the preconditioner
@@ -144,8 +171,9 @@ class Reference:
 
     def about(self, values: ndarray) -> "Reference":
         """Freeze a nonlinear problem at other values. While the matrix is near, solves stay with the old one."""
-        other = Reference(self.system.problem.about(self.space, values), self.grading, self.corners)
-        other.system.dofs, solver = self.system.dofs, self._solver or self
+        solver, _ = self._solver or self, self.system.dofs
+        other = Reference((system := self.system.about(values)).problem, self.grading, self.corners, system)
+        other.mean_solver = self.mean_solver
         if np.abs(np.log(other.system.diagonal / solver.system.diagonal)).max() < tuning.DIAGONAL_MOST_DRIFT:
             other._solver = solver
         return other
@@ -187,10 +215,11 @@ class Reference:
         if self.system.problem.is_unsymmetric:
             if x.any() and (rest := self.system.jacobian_rest):
                 residual -= dofs.fold(rest.apply(x, is_transposed, only_strong=True))
-            solver = self._unsymmetric.transposed if is_transposed else self._unsymmetric
-            found = solver.solve(load := residual[dofs.free], slack * tuning.UNSYMMETRIC_REFERENCE_RTOL)
-            residual[dofs.free] = load - solver.A @ found
-            return Correction(x + dofs.expand(found), residual)
+            is_carried = self.system.problem.has_advection or self.system.problem.has_driven_flux
+            rtol = tuning.CARRIED_REFERENCE_RTOL if is_carried else tuning.COUPLED_REFERENCE_RTOL
+            found = self._solve_unsymmetric(residual[dofs.free], slack * rtol, is_transposed)
+            residual[dofs.free] = found.residual
+            return Correction(x + dofs.expand(found.values), residual)
         if not self._is_direct:
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             limit = steps_worth_a_factor(self.space, slack)
@@ -206,6 +235,36 @@ class Reference:
         if dofs.count:
             x += dofs.expand(self._factor.solve(dofs.restrict(residual)))
         return Correction(x, np.zeros(self.space.size))
+
+    def _solve_unsymmetric(self, load: ndarray, rtol: float, is_transposed: bool) -> Correction:
+        """Do without a matrix for as long as that converges quickly, which it does where cells resolve the flow."""
+        system, dofs, rest = self.system, self.system.dofs, self.system.jacobian_rest
+
+        def apply(unknowns: ndarray) -> ndarray:
+            values = dofs.expand(unknowns)
+            carried = 0.0 if rest is None else dofs.fold(rest.apply(values, is_transposed, only_strong=True))
+            return (self.apply(values) + carried)[dofs.free]
+
+        def precondition(residual: ndarray) -> ndarray:
+            at_nodes = np.zeros(self.space.size)
+            at_nodes[dofs.free] = residual
+            return self._precondition(at_nodes, is_transposed)[dofs.free]
+
+        if not (self._is_direct or "_unsymmetric" in vars(self) or system.stabilisation) and load.any():
+            diagonal, fields = 1 / self._smoothing[dofs.free], self.space.node_fields[dofs.free]
+            found = solve_fields(apply, precondition, load, diagonal, fields, rtol, _MOST_MATRIX_FREE_STEPS)
+            if found.is_converged:
+                return found
+        solver = self._unsymmetric.transposed if is_transposed else self._unsymmetric
+        return Correction(unknowns := solver.solve(load, rtol), load - solver.A @ unknowns)
+
+    @cached_property
+    def _coarse_level(self) -> CoarseLevel:
+        """The mean's own solver where it has these cells, and else one for degree 1 on them."""
+        if self.mean_solver and self.space.mesh is self.grading.coarse.mesh:
+            return self.mean_solver
+        linear = System(self.system.problem, Space(self.space.mesh, 1))
+        return CoarseLevel(self.space.linear_embedding, linear.dofs, solver_for(linear, ONE_LOAD))
 
     def _matrix(self) -> sp.csr_array:
         matrix = self.system.operator.matrix(self.space, self.stiffness_factors) + self.system.boundary.matrix
@@ -273,7 +332,7 @@ class Reference:
     def _low_order(self) -> LowOrderCycle:
         return LowOrderCycle(self.system, self.stiffness_factors)
 
-    def _precondition(self, residual: ndarray) -> ndarray:
+    def _precondition(self, residual: ndarray, is_transposed: bool = False) -> ndarray:
         """Apply Jacobi, or multigrid where cells are stretched, plus multigrid for degree 1."""
         if self._borrowed is not None or has_planes(self.space.mesh):
             inverse = self._low_order if self._borrowed is None else self._borrowed.solve
@@ -284,7 +343,9 @@ class Reference:
             result[nodes] = cycle @ residual[nodes]
         pairs, smoothing = self._contact_pairs
         np.add.at(result, pairs.ravel(), np.tile(smoothing * residual[pairs].sum(axis=0), 2))
-        if self.cycle is not None:
+        if self.system.problem.is_unsymmetric:
+            result += self._coarse_level.correction(residual, is_transposed)
+        elif self.cycle is not None:
             steps, dofs = self.grading.from_linear, self._linear_dofs
             smooth = dofs.expand(self.cycle @ dofs.restrict(reduce(matmul, reversed(steps), residual)))
             result += reduce(lambda values, step: multiplier(step)(values), steps, smooth)

@@ -1,6 +1,7 @@
 """A problem on a space: the equations A u = b, assembled or matrix-free."""
 
 from abc import ABC, abstractmethod
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -110,6 +111,15 @@ class Discretisation(ABC):
         if self.space.degree == 1 or not linear.count:
             return None
         return self.dofs.embedding(self.space.linear_embedding, linear)
+
+    def about(self, values: ndarray) -> Self:
+        """Return the equations made linear about another state. Affine ones keep all but their load."""
+        other = type(self)(self.problem.about(self.space, values), self.space)
+        kept = ("matrix", "A", "operator", "diagonal", "stabilisation", "jacobian_rest") * self.problem.is_affine
+        vars(other).update(
+            {name: vars(self)[name] for name in (*kept, "dofs", "linear_embedding") if name in vars(self)}
+        )
+        return other
 
     def field_units(self, is_adjoint: bool = False) -> ndarray:
         """Return the range of each field, or the size of an adjoint that gives its residuals unit weight."""

@@ -25,8 +25,15 @@ def upwinded(A: sp.csr_array) -> sp.csr_array:
     [[3.0, 0.0], [-4.0, 3.0]]
     """
     other = sp.csr_array(A.T)
-    excess = A.maximum(other).minimum(abs(A - other) / 2).maximum(0)
-    return as_csr(A - excess + sp.diags_array(excess.sum(axis=1))) if excess.nnz else A
+    if not (np.array_equal(A.indptr, other.indptr) and np.array_equal(A.indices, other.indices)):
+        both = A + 1j * other  # which puts the two on one pattern
+        A, other = as_csr(both.real.copy()), both.imag
+    excess = np.minimum(np.maximum(A.data, other.data), np.abs(A.data - other.data) / 2).clip(min=0)
+    if not excess.any():
+        return A
+    smoothed = sp.csr_array((A.data - excess, A.indices, A.indptr), A.shape)
+    smoothed.setdiag(A.diagonal() + np.add.reduceat(excess, A.indptr[:-1]))
+    return smoothed
 
 
 @dataclass(frozen=True, eq=False)

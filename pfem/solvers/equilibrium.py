@@ -14,7 +14,7 @@ from pfem.fem.operator import Balance, Operator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import System
-from pfem.solvers.linear import LinearSolver, loads_of_one_solve, solver_for
+from pfem.solvers.linear import MOST_DRIFT, LinearSolver, loads_of_one_solve, solver_for
 from pfem.solvers.nonlinear import KEEP, LastStep, iterate, no_solution
 
 _LEAST_RTOL = 1e-12  # of the range of u, for the last step
@@ -24,7 +24,6 @@ _MOST_PLAIN_STEPS = 300  # without acceleration
 _PLAIN_WORK = 1e7  # nodes times steps, up to which those are tried
 _NEAR = 0.01  # of the range of u: the matrix is kept while the state moves by less
 _SLOW = 0.5  # a correction that is more than this share of the last calls for a new matrix anyway
-_DRIFT = 1.5  # how far the matrix may move from that of the multigrid, beyond a common factor
 
 
 class Equilibrium(NamedTuple):
@@ -33,13 +32,15 @@ class Equilibrium(NamedTuple):
     cycle: pls.Multigrid | None  # for a matrix near the system's
     next_step: ndarray
     steps: int
+    solver: LinearSolver | None = None  # the last that the iteration used
 
 
 class _SteadyEquations:
     def __init__(self, operator: Operator, progress: Callable[[str], object]) -> None:
         self._operator, self._progress, self._count = operator, progress, 0
         self.fields = operator.space.node_fields if operator.problem.is_unsymmetric else None
-        self._solver: LinearSolver | None = None
+        self.solver: LinearSolver | None = None
+        self._kept: tuple[Balance, ndarray] | None = None  # the correction that judged the last step
         self._cycle: pls.Multigrid | None = None
         self._linearised_at = self._diagonal = np.empty(0)
 
@@ -48,7 +49,7 @@ class _SteadyEquations:
 
     def cycle_for(self, system: System) -> pls.Multigrid | None:
         """Return the last multigrid hierarchy, if it suits this matrix."""
-        is_near = self._cycle and np.ptp(np.log(system.A.diagonal() / self._diagonal)) <= np.log(_DRIFT)
+        is_near = self._cycle and np.ptp(np.log(system.A.diagonal() / self._diagonal)) <= np.log(MOST_DRIFT)
         return self._cycle if is_near else None
 
     def correction(self, state: Balance, last: LastStep | None) -> ndarray:
@@ -58,11 +59,14 @@ class _SteadyEquations:
         if not load.any() or not np.isfinite(load @ load):
             return dofs.expand(load)
         try:
-            is_stale = self._solver is None or last is None or last.contraction > _SLOW
+            is_stale = self.solver is None or last is None or last.contraction > _SLOW
             if is_stale or (last is not KEEP and self._has_moved(values)):
                 self._linearise(values)
-            assert self._solver is not None
-            return dofs.expand(self._solver.solve(load, _INNER_RTOL))
+            elif self._kept and self._kept[0] is state:
+                return self._kept[1]
+            assert self.solver is not None
+            self._kept = state, dofs.expand(self.solver.solve(load, _INNER_RTOL))
+            return self._kept[1]
         except (RuntimeError, InputError):  # nothing holds the level at this state
             return np.full(len(values), np.inf)
 
@@ -73,11 +77,12 @@ class _SteadyEquations:
         return bool((by_field(np.abs(values - self._linearised_at), np.max) > _NEAR * by_field(values, np.ptp)).any())
 
     def _linearise(self, values: ndarray) -> None:
-        self._solver, self._linearised_at, system = None, values, self._operator.linearised(values)
-        self._solver = solver_for(system, loads_of_one_solve(system.space), self.cycle_for(system))
+        near = None if self.fields is None else self.solver
+        self.solver, self._linearised_at, system = None, values, self._operator.linearised(values)
+        self.solver = solver_for(system, loads_of_one_solve(system.space), self.cycle_for(system), near)
         if self.fields is not None:
             return
-        if (cycle := self._solver.preconditioner) is not self._cycle and cycle and not cycle.is_factorisation:
+        if (cycle := self.solver.preconditioner) is not self._cycle and cycle and not cycle.is_factorisation:
             self._cycle, self._diagonal = cycle, system.A.diagonal()
 
 
@@ -119,7 +124,7 @@ def find_equilibrium(
             )
             raise NoSolution(str(error))  # coarse cells may overshoot where the true solution does not
     system = operator.linearised(values)
-    return Equilibrium(values, system, equations.cycle_for(system), found.next_step, len(found.sizes))
+    return Equilibrium(values, system, equations.cycle_for(system), found.next_step, len(found.sizes), equations.solver)
 
 
 def _first_state(operator: Operator, start: ndarray | Expression | None, held: ndarray | None) -> ndarray:

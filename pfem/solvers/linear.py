@@ -35,6 +35,7 @@ _LOADS_AT_HIGH_DEGREE = {1: 1, 2: 8, 3: 32}  # multigrid then takes more steps, 
 _LOADS_WITHOUT_SYMMETRY = {1: 1, 2: 10, 3: 10}  # multigrid then costs as much as for so many
 _LOADS_WHEN_STABILISED = 200
 _LARGEST_FACTOR = {1: 50_000_000, 2: 1_500_000, 3: 150_000}  # unknowns, for a few GB
+MOST_DRIFT = 1.5  # the factor by which a matrix may move from that of its multigrid
 _MEAN_SLACK = 0.03  # gives multigrid at least three times the steps that it usually takes for the mean
 
 
@@ -154,8 +155,10 @@ class LinearSolver:
 class UnsymmetricSolver(LinearSolver):
     """The same for the matrix plus the strong part of the Jacobian, or for the transpose of that."""
 
-    def __init__(self, system: Discretisation, loads: int, matrix: sp.csr_array) -> None:
-        """`matrix` is the symmetric part, for the unknowns."""
+    def __init__(
+        self, system: Discretisation, loads: int, matrix: sp.csr_array, near: LinearSolver | None = None
+    ) -> None:
+        """`matrix` is the symmetric part, for the unknowns. An earlier solver lends its multigrid, if that is near."""
         rest, dofs = system.jacobian_rest, system.dofs
         matrix = matrix if rest is None else sp.csr_array(matrix + dofs.reduce(rest.strong_matrix()))
         super().__init__(system, max(loads, _LOADS_WITHOUT_SYMMETRY[system.space.mesh.dim]) * bool(loads), None, matrix)  # type: ignore[arg-type]
@@ -164,6 +167,10 @@ class UnsymmetricSolver(LinearSolver):
         ):  # multigrid then misses what varies across the flow
             self._is_direct |= is_factor_quicker(dofs.count, system.space.mesh.dim, _LOADS_WHEN_STABILISED)
         self._fields, self._is_transposed, self._shared = system.space.node_fields[dofs.free], False, dict[str, Any]()
+        if isinstance(near, UnsymmetricSolver) and "cycle" in near._shared and not near._is_direct:
+            drifts = np.log(self.A.diagonal() / near._shared["diagonal"])
+            if np.abs(drifts).max() <= np.log(MOST_DRIFT) and not system.problem.has_advection:
+                self._shared |= {key: near._shared[key] for key in ("cycle", "diagonal")}
 
     @cached_property
     def transposed(self) -> "UnsymmetricSolver":
@@ -184,23 +191,46 @@ class UnsymmetricSolver(LinearSolver):
         if "cycle" not in self._shared:
             system, A = self._system, sp.csr_array(self.A.T) if self._is_transposed else self.A
             self._shared["cycle"] = FieldCycle(A, self._fields, system.linear_embedding)
+            self._shared["diagonal"] = A.diagonal()
         return pls.Multigrid.given(self.A, partial(self._shared["cycle"], is_transposed=self._is_transposed))
 
     def _iterated(
         self, cycle: pls.Multigrid, load: ndarray, start: ndarray | None, rtol: float, limit: int
     ) -> Correction:
-        # The size of each field's answer puts the residuals of all in one unit.
-        sizes = sizes_by_field(self._fields, cycle.cycle(load)) if self._fields.any() else 1.0
-        return solve_unsymmetric(multiplier(self.A), cycle.cycle, load, 1 / (sizes * self.A.diagonal()), rtol, limit)
+        return solve_fields(multiplier(self.A), cycle.cycle, load, self._diagonal, self._fields, rtol, limit)
+
+    @cached_property
+    def _diagonal(self) -> ndarray:
+        return self.A.diagonal()
 
 
-def solver_for(system: System, loads: int, cycle: pls.Multigrid | None = None) -> LinearSolver:
-    """Return the solver for the corrections of a system. `cycle` is multigrid for a symmetric matrix near its own."""
-    return (
-        UnsymmetricSolver(system, loads, system.A)
-        if system.problem.is_unsymmetric
-        else LinearSolver(system, loads, cycle)
+def solve_fields(
+    apply: Callable[[ndarray], ndarray],
+    precondition: Callable[[ndarray], ndarray],
+    load: ndarray,
+    diagonal: ndarray,
+    fields: ndarray,
+    rtol: float,
+    limit: int,
+) -> Correction:
+    """Solve by conjugate residuals. The size of each field's answer puts the residuals of all in one unit."""
+    first = [precondition(load)]
+    sizes = sizes_by_field(fields, first[0]) if fields.any() else 1.0
+    return solve_unsymmetric(
+        apply, lambda left: first.pop() if first else precondition(left), load, 1 / (sizes * diagonal), rtol, limit
     )
+
+
+def solver_for(
+    system: System, loads: int, cycle: pls.Multigrid | None = None, near: LinearSolver | None = None
+) -> LinearSolver:
+    """Return the solver for the corrections of a system.
+
+    `cycle` is multigrid for a symmetric matrix near its own, and `near` an earlier solver for one that is not.
+    """
+    if system.problem.is_unsymmetric:
+        return UnsymmetricSolver(system, loads, system.A, near)
+    return LinearSolver(system, loads, cycle)
 
 
 class LinearSolvers:

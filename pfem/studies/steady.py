@@ -67,10 +67,14 @@ class SteadySolution(MeanSolution):
         known: Known | None = None,
     ) -> "SteadySolution":
         """Solve the model. The last four arguments are what earlier runs have left, and `start` is at all nodes."""
-        case, spec, steps, leftover = model.case, model.solver, None, None
-        if model.problem.is_nonlinear:
+        case, spec, steps, leftover, near = model.case, model.solver, None, None, None
+        if model.problem.is_affine:
+            start = np.full(model.space.size, model.problem.typical_values[0]) if start is None else start
+            system = System(model.problem, model.space)
+            system = system.about(system.dofs.complete(system.dofs.unknowns_of(start)))
+        elif model.problem.is_nonlinear:
             guess = spec.start if start is None else start
-            values, system, cycle, step, steps = find_equilibrium(
+            values, system, cycle, step, steps, near = find_equilibrium(
                 model.problem, model.space, guess, progress, spec.rtol
             )
             # A policy that is being studied solves the last linear system from its own start.
@@ -86,9 +90,12 @@ class SteadySolution(MeanSolution):
             solver, load = LinearSolver(system, loads, cycle), system.b
         else:
             assert system.problem.state is not None
-            solver, state = solver_for(system, SEVERAL_LOADS * spec.is_plain), system.problem.state.values
+            solver, state = solver_for(system, SEVERAL_LOADS * spec.is_plain, None, near), system.problem.state.values
             load = solver.A @ dofs.unknowns_of(state) + dofs.restrict(system.load - system.apply(state))
         belief = solver.belief(load, None if start is None else dofs.unknowns_of(start), spec, progress)
+        if model.problem.is_affine:
+            system = system.about(dofs.complete(belief.mean))
+            model = replace(model, problem=system.problem)
         return cls(model, system, solver, belief, known, steps, leftover)
 
     @property
