@@ -29,6 +29,7 @@ from pfem.mesh.planes import has_planes
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.pls.corrections import Correction
 
+_SAME_SLOPES = 1e-4  # of the range of each field: a reference this near the mean keeps its slopes for the adjoints
 _KEPT_UNKNOWNS = 10_000_000  # in the adjoints that are kept to start the next run of a sweep
 
 
@@ -85,6 +86,10 @@ class ReferenceSolution:
         elif problem.is_nonlinear:
             self.reference, self._solved = balanced_reference(self.reference, self._lifted, self._solved, coarse.slack)
         self.system = self.reference.system
+        if problem.mesh.is_stacked and coarse.slack >= 1 and not problem.switches:
+            changes = self.space.by_field(np.abs(self._solved.values), np.max)
+            if (changes <= _SAME_SLOPES * at_mean.field_units()).all():
+                self.system.jacobian_rest = at_mean.jacobian_rest
         self.difference = self._solved.values
         self.values = self._lifted + self.difference
         self._known = Superposition(at_mean)

@@ -505,7 +505,9 @@ class Problem:
         gradients_only = self.mesh.kind.is_simplex and not self.has("mass") and not sources
         inexact = not affine or self.varies("diffusion", "mass")
         inexact = inexact or any(self.values_of(one).varies for term in sources for one in term.coefficients)
-        return 2 * (degree - gradients_only + inexact) + self.axisymmetric
+        # The sources that couple fields are as smooth as those, so a rule for the product of two functions serves.
+        is_coupled = self.mesh.is_stacked and self.mesh.kind.is_simplex and affine and self.mesh.dim > 1
+        return 2 * (degree + min(inexact - gradients_only, not is_coupled)) + self.axisymmetric
 
     def load_order(self, degree: int, affine: bool) -> int:
         if self.varies("load", "imposed"):

@@ -71,6 +71,13 @@ class SlopeForm:
     def matrices(self) -> ndarray:
         """Return the cell matrices (cells, tests, trials)."""
         by_value, tensor, *of_loss = self.slopes
+        if len(self.shapes) == 1 and by_value is None and tensor is None:
+            # One product serves all cells, since they share their points.
+            (scalar, vector), shapes = of_loss, self.shapes[0]
+            rows = [*([] if scalar is None else [scalar]), *([] if vector is None else vector)]
+            trials = [*([] if scalar is None else [shapes]), *([] if vector is None else self.gradients[:, 0])]
+            units = np.concatenate([shapes[:, :, None] * one[:, None] for one in trials])
+            return np.tensordot(np.concatenate(rows), units, (0, 0))
         pairs = [(self.shapes, of_loss)]
         for axis, tests in enumerate(self.gradients):
             pairs.append((tests, [None if one is None else one[axis] for one in (by_value, tensor)]))
