@@ -17,7 +17,7 @@ from pfem.case.read_fields import check_fluxes, declare_fields, read_fields, wit
 from pfem.case.read_mesh import read_mesh
 from pfem.case.read_methods import read_accuracy, read_solver
 from pfem.case.read_parameters import read_parameters
-from pfem.case.read_physics import read_boundaries, read_interface, read_regions
+from pfem.case.read_physics import check_water_table, read_boundaries, read_interface, read_regions
 from pfem.case.read_quantities import read_line, read_of_a_field, read_quantities
 from pfem.case.schema import Case, Measurements
 from pfem.case.sensor_table import read_case_dates
@@ -102,6 +102,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
     quantities = read_quantities(root.section("quantities"), root.section("matrices"), not case.is_nonlinear)
     case = with_shared_groups(replace(case, quantities=quantities))
     check_fluxes(case)
+    check_water_table(case)
     if not solver.is_default and (case.fields or case.has_advection or case.equation.water_table):
         root["solver"].fail(
             "advection, a water table and further fields make a matrix that is not symmetric, which only the default "

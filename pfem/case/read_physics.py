@@ -2,8 +2,9 @@
 
 from pfem.case.entry import Table
 from pfem.case.read_mesh import RESERVED_GROUPS
-from pfem.case.schema import Boundary, InterfaceSpec, Region
+from pfem.case.schema import Boundary, Case, InterfaceSpec, Region
 from pfem.case.signs import check_exchange
+from pfem.errors import InputError
 
 _LIMITS = ("at_most", "at_least")
 
@@ -94,3 +95,15 @@ def read_interface(table: Table, equation: Table) -> InterfaceSpec:
     if film:
         check_exchange(getattr(interface, film), table[film], may_be_zero=True)
     return interface
+
+
+def check_water_table(case: Case) -> None:
+    for own in case.field_tables:
+        yields = [one.specific_yield for one in (own.equation, *own.regions.values()) if one.specific_yield]
+        if yields and not own.equation.water_table:
+            raise InputError(f"{yields[0].key}: needs a `water_table` in the equation. Add one, or use `capacity`.")
+        if case.time and own.equation.water_table and not yields:
+            raise InputError(
+                f"{own.equation.water_table.key}: in time, needs `specific_yield` beside it: the water that drains "
+                "from each volume of ground as the table falls. That is about 0.2 for sand."
+            )

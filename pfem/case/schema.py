@@ -34,6 +34,7 @@ class Material:
     power: Expression | None = key(Entry.uniform_expression)
     angle: Expression | None = key(Entry.expression)
     capacity: Expression | None = key(Entry.coefficient)
+    specific_yield: Expression | None = key(Entry.expression)
     advection: tuple[Expression, ...] | None = key(Entry.vector)
     imposed_flux: tuple[Expression, ...] | None = key(Entry.vector)
 

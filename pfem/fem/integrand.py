@@ -125,7 +125,7 @@ class Integrand:
 
     @cached_property
     def capacity(self) -> ndarray:
-        at = PointValues(self.state, True, u=_ANY_VALUE)
+        at = PointValues(self.state, True)
         return self._total(slope_of(at.stored_in(term), VALUE) for term in self._terms if hasattr(term, "stored"))
 
     def _linear_sources(self, density: str, u: Any) -> list[Any]:

@@ -51,7 +51,9 @@ class Observed:
     @cached_property
     def _state(self) -> PointState:
         points, centre = self.points, self.points.mesh.kind.centre
-        inside = CellPoints(points.mesh, points.cells, points.local + _JUST_INSIDE * (centre - points.local))
+        inside = CellPoints(
+            points.mesh, points.cells, points.local + _JUST_INSIDE * (centre - points.local), self.facet
+        )
         solution, u, gradient = (
             SolutionState(self.space, self.nodal),
             self.u,

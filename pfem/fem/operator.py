@@ -127,7 +127,7 @@ class _CellBlock:
         return found
 
     def stored(self, time: float, u: ndarray) -> ndarray:
-        at = PointValues(PointState(self.data, None, time, lambda: u))
+        at = PointValues(PointState(self.data, SolutionState(self._space, np.empty(0)), time, lambda: u))
         return _total(map(at.stored_in, self.stores)) if self.stores else 0 * u
 
 

@@ -221,6 +221,10 @@ class PointValues:
         return tensor if data.stretch is None else self._pulled_back(tensor, data.areas)
 
     @property
+    def extent(self) -> float:
+        return self._state.points.mesh.extent
+
+    @property
     def _degree(self) -> int:
         return self._state.solution.space.degree if self._state.solution else 1
 
@@ -248,6 +252,13 @@ class PointValues:
         mesh = self._state.points.mesh
         if kind == SOLUTION:
             return self.u
+        if kind == "wet":
+            term = self._state.data.problem.flux_terms[0]
+            return (
+                term.wetness(self, self._state.points.facet is not None)
+                if hasattr(term, "wetness")
+                else np.ones((1, 1))
+            )
         vector = self.gradient
         if kind not in GRADIENT_NAMES:
             terms = self._state.data.problem.flux_terms

@@ -32,6 +32,10 @@ class Values(Protocol):
     def gradient(self) -> Any:
         """It is (dim, q, cells)."""
 
+    @property
+    def extent(self) -> float:
+        """That of the mesh."""
+
     def __call__(self, coefficient: Coefficient) -> Any: ...
 
     def vector(self, components: tuple[Coefficient, ...]) -> list[Any]:
@@ -134,6 +138,7 @@ class Term:
 
 _TRIAL_STATES = (0.37, 0.81)
 _FRINGE = 4  # a thinner one makes the falling water oscillate from cell to cell
+_SEEPING = 0.8  # of the flux of falling water: a face on the coarsest cells is wholly wet where so much leaves it
 _NO_FRINGE = 1e-50  # for a field that has no water table, whose elevation has no gradient
 _NITSCHE = 30  # times the stiffness of a cell, which is enough to keep a limit stable
 
@@ -193,10 +198,37 @@ class Seepage(Diffusion):
         """Return the pressure at which the ground is saturated."""
         return _FRINGE * at.resolution(as_vector(at.vector(self.upwards))) + _NO_FRINGE
 
+    def dryness(self, at: Values) -> Any:
+        """Return 1 less the saturation."""
+        lacking = 1 - (at.u - at(self.elevation)) / self.fringe(at)
+        return positive(lacking) ** 2 - positive(lacking - 1) ** 2
+
     def flux(self, at: Values) -> Any:
-        tensor, lacking = self.tensor(at), 1 - (at.u - at(self.elevation)) / self.fringe(at)
-        dryness = positive(lacking) ** 2 - positive(lacking - 1) ** 2
-        return conduct(-tensor, at.gradient) + conduct(tensor, as_vector(at.vector(self.upwards))) * dryness
+        tensor, upwards = self.tensor(at), as_vector(at.vector(self.upwards))
+        return conduct(-tensor, at.gradient) + conduct(tensor, upwards) * self.dryness(at)
+
+    def wetness(self, at: Values, is_on_wall: bool) -> Any:
+        """Return 1 below the water table and 0 above it. A wall is wet too where water seeps out of it."""
+        share = 1 - self.dryness(at)
+        if is_on_wall:
+            upwards = as_vector(at.vector(self.upwards))
+            falling = (upwards * conduct(value_of(self.tensor(at)), upwards)).sum(axis=0) + _NO_FRINGE
+            # The flux that counts as seeping falls with the cells, so that finer ones close in on the exit point.
+            fineness = (self.fringe(at) / at.extent) ** 0.25 * np.sqrt((upwards**2).sum(axis=0)) + _NO_FRINGE
+            share = share + positive(at.outflux() / (_SEEPING * falling * fineness))
+        return positive(share) - positive(share - 1)
+
+
+@dataclass(frozen=True)
+class Drainage(Term):
+    """The water that the pores take up as the water table rises."""
+
+    specific_yield: Coefficient
+    seepage: Seepage
+    name = "storage"
+
+    def stored(self, at: Values) -> Any:
+        return at(self.specific_yield) * (1 - self.seepage.dryness(at))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pfem.base.expressions.syntax import Formula
 from pfem.case import Case
 from pfem.errors import InputError
 from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign
-from pfem.fem.terms import Advection, Diffusion, ImposedFlux, Reaction, Seepage, Source, Storage, Term
+from pfem.fem.terms import Advection, Diffusion, Drainage, ImposedFlux, Reaction, Seepage, Source, Storage, Term
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import blaming_field, find
 
@@ -30,13 +30,15 @@ class Materials:
     moving: Collection[Expression]  # the conditions that move with uncertain inputs
 
     def terms(self) -> Iterator[Term]:
-        yield self._diffusion()
+        yield (diffusion := self._diffusion())
         yield Source(self._of("source"))
         if self._given("power"):
             yield Source(self._of("power"), is_total=True)
         yield Reaction(self._of("reaction", NOT_NEGATIVE))
         if self.cases[0].time:
             yield Storage(self._of("capacity", POSITIVE))
+            if isinstance(diffusion, Seepage):
+                yield Drainage(self._of("specific_yield", NOT_NEGATIVE), diffusion)
         if self._given("imposed_flux"):
             yield ImposedFlux(self._components("imposed_flux"))
         if self._given("advection"):

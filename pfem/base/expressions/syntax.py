@@ -18,7 +18,7 @@ TIME, SOLUTION = "t", "u"
 NORMALS = ("nx", "ny", "nz")
 # The variables of a field. A parameter of the same name comes first.
 GRADIENT_NAMES = ("ux", "uy", "uz", "gradient")
-FLUX_NAMES = ("qx", "qy", "qz", "flux", "loss")
+FLUX_NAMES = ("qx", "qy", "qz", "flux", "loss", "wet")
 VARIABLES = (SOLUTION, *GRADIENT_NAMES, *FLUX_NAMES)
 FIELD_NAMES = (*VARIABLES, *NORMALS)
 # A name that starts so stands for an array of the mesh, and the bare sign for each cell's place in the mesh as given.
