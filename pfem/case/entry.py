@@ -9,6 +9,8 @@ from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from pfem.base.expressions.dimensions import Dimension
+from pfem.base.expressions.distributions import Distribution
 from pfem.base.expressions.python_values import ArrayValue, FunctionValue
 from pfem.base.expressions.scope import Scope, unknown_name
 from pfem.base.expressions.syntax import ARRAY, COORDINATES, NORMALS, NUMBER, SOLUTION, TIME, Expression
@@ -205,20 +207,27 @@ class Entry:
                 self.fail(f"is one number, but {expression.quoted} varies in space, through '{name}'. Remove that.")
         return expression
 
-    def certain_expression(self) -> Expression:
+    @property
+    def _is_dimension(self) -> bool:
+        """Whether it places a part of the shape or a point, which may then move with an uncertain input."""
+        is_drawn = self.parts[0] == "mesh" and self.parts[1] in ("box", "blocks", "size")
+        return is_drawn or self.parts[-2:-1] == ("point",)
+
+    def certain_expression(self, may_be_uncertain: bool = False) -> Expression:
         expression = self.expression()
         for name in sorted(self.scope.depends_on(expression).difference(COORDINATES)):
             if name == TIME and self.context.has_time:
                 self.fail("cannot change in time. Use a fixed number.")
-            if not name.startswith(ARRAY) and not isinstance(self.scope.parameters[name], Expression):
+            law = self.scope.parameters.get(name)
+            if isinstance(law, Distribution) and (law.is_field or not may_be_uncertain):
                 self.fail(f"cannot depend on the uncertain input '{name}'. Use a fixed number, or vary it in [sweep].")
         return expression
 
     def number(self, least: float = -math.inf) -> float:
-        number = float(self.scope.evaluate(self.certain_expression()))
+        number = float(self.scope.evaluate(expression := self.certain_expression(self._is_dimension)))
         if number < least:
             self.expected(f"at least {least:g}")
-        return number
+        return Dimension.of(number, expression) if expression.names and self._is_dimension else number
 
     def not_negative(self) -> float:
         return self.number(least=0)

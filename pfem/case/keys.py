@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pfem.base.expressions.distributions import FrozenValue
 from pfem.base.expressions.python_values import ArrayValue, FunctionValue
 from pfem.base.in_memory import InMemory
 from pfem.case.entry import INDEXED, NAMED, join_key
@@ -103,6 +104,8 @@ def clean_copy(value: Any, layout: Layout = LAYOUT, path: tuple[str, ...] = ()) 
             return MeshObject(value)
         except InputError as error:
             raise InputError(f"{join_key(*path)}: {error}") from None
+    if hasattr(value, "dist") and hasattr(value, "pdf") and path[:1] == ("parameters",):
+        return FrozenValue(value) if len(path) > 2 else {"distribution": FrozenValue(value)}
     if callable(value):
         return FunctionValue(value)
     raise InputError(f"{join_key(*path)}: cannot be a {type(value).__name__}. Give a number, text, list or table.")

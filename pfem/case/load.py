@@ -10,6 +10,7 @@ from pfem.base.expressions.distributions import Distribution
 from pfem.base.expressions.scope import Scope
 from pfem.base.expressions.syntax import Expression
 from pfem.base.expressions.tables import LookupTable
+from pfem.case.design_schema import read_design
 from pfem.case.entry import Context, Table
 from pfem.case.output_schema import ViewSpec
 from pfem.case.overrides import read_scenarios, read_sweep, with_overrides
@@ -91,6 +92,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
             for name, table in root.section("interfaces").named_tables()
         },
         quantities={},
+        design=None,
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
         measurements=_read_measurements(root) if "measurements" in root else None,
@@ -100,7 +102,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         text=text,
     )
     quantities = read_quantities(root.section("quantities"), root.section("matrices"), not case.is_nonlinear)
-    case = with_shared_groups(replace(case, quantities=quantities))
+    case = with_shared_groups(replace(case, quantities=quantities, design=read_design(root, quantities)))
     check_fluxes(case)
     check_water_table(case)
     if not solver.is_default and (case.fields or case.has_advection or case.equation.water_table):

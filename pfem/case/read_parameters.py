@@ -1,6 +1,8 @@
 """`[parameters]`: numbers, named expressions and uncertain inputs."""
 
-from pfem.base.expressions.distributions import Distribution
+import numpy as np
+
+from pfem.base.expressions.distributions import Distribution, FrozenValue
 from pfem.base.expressions.scope import dependency_order
 from pfem.base.expressions.syntax import ARRAY, NAME, RESERVED, Expression
 from pfem.case.data_schema import ParameterSpec, TableSpec
@@ -47,18 +49,31 @@ def _read_array(table: Table) -> Expression:
 
 def _read_distribution(table: Table) -> Distribution:
     spec = table.read(ParameterSpec)
-    kind = spec.distribution
+    kind, given = spec.distribution, table["distribution"].value
+    given = given if isinstance(given, FrozenValue) else None
+    needed = {"uniform": ("low", "high"), "triangular": ("low", "mode", "high")}.get(
+        kind, ("mean", "std") * (not given)
+    )
     if kind == "uniform":
         table.refuse("mean", "std", "kernel", "length", because="a uniform distribution takes only low and high")
-    elif kind == "lognormal":
-        table.refuse("low", "high", because="a lognormal distribution cannot be truncated")
+    elif kind in ("lognormal", "gumbel", "weibull"):
+        table.refuse("low", "high", because=f"a {kind} distribution cannot be truncated")
+    others = {"mean", "std", "mode", *(("low", "high") if given else ())}.difference(needed)
+    table.refuse(*sorted(others), because=f"is no key of a {kind} distribution")
+    table.require(*needed)
+    if kind in ("lognormal", "weibull"):
         table["mean"].positive()
-    table.require(*(("low", "high") if kind == "uniform" else ("mean", "std")))
+    if given and not np.isfinite(given.law.std()):
+        table.fail("has no finite standard deviation. Use a distribution with lighter tails.")
     if spec.low is not None and spec.high is not None and spec.low >= spec.high:
         table["high"].expected(f"greater than low ({spec.low:g})")
+    if spec.mode is not None and not (spec.low or 0) <= spec.mode <= (spec.high or 0):
+        table["mode"].expected("between low and high")
     if "kernel" in table or "length" in table:
         table.require("kernel", "length")
-    distribution = Distribution(kind, spec.low, spec.high, spec.mean, spec.std, spec.kernel, spec.length)
+    distribution = Distribution(
+        kind, spec.low, spec.high, spec.mean, spec.std, spec.kernel, spec.length, spec.mode, given
+    )
     if kind == "normal" and distribution.kept_probability < _LEAST_KEPT_PROBABILITY:
         table.fail("low and high leave almost none of the distribution. Move them around the mean, or use a uniform.")
     return distribution

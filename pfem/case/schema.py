@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, is_dataclass, replace
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any
 
 from pfem.base.choices import ERROR_MODELS, KERNELS, POLICIES, PRIORS, RTOL
 from pfem.base.expressions import Distribution, Expression
+from pfem.base.expressions.joint_law import JointLaw
 from pfem.base.expressions.syntax import NORMALS, SOLUTION, Formula
 from pfem.base.expressions.variables import variables_in
 from pfem.case.case_dates import Origin
-from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec
+from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec, read_correlations
+from pfem.case.design_schema import DesignSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
 from pfem.case.output_schema import Output, ViewSpec, read_shown
@@ -98,7 +101,7 @@ class Boundary:
 @dataclass(frozen=True)
 class InterfaceSpec:
     between: tuple[str, ...] | None = key(Entry.names)
-    where: Expression | None = key(Entry.certain_expression)
+    where: Expression | None = key(lambda entry: entry.certain_expression(may_be_uncertain=True))
     towards: tuple[float, ...] | None = key(Entry.point)
     resistance: Expression | None = key(Entry.coefficient)
     conductance: Expression | None = key(Entry.coefficient)
@@ -269,6 +272,7 @@ class Case:
 
     title: str = key(Entry.text, given)
     parameters: Mapping[str, Expression | Distribution] = sections(ParameterSpec)
+    correlations: tuple[tuple[str, str, float], ...] = key(read_correlations, ())
     tables: Mapping[str, TableSpec] = sections(TableSpec)
     mesh: MeshSpec = section(MeshSpec)
     equation: Equation = section(Equation)
@@ -286,12 +290,14 @@ class Case:
     scenarios: Mapping[str, Mapping[str, Any]] = key(Entry.table, given)
     propagation: Propagation = section(Propagation)
     measurements: Measurements | None = section(Measurements)
+    design: DesignSpec | None = section(DesignSpec)
     lines: Mapping[str, Line] = sections(Line)
     output: Output = section(Output)
     views: Mapping[str, ViewSpec] = sections(ViewSpec)
     written: Mapping[str, Any]  # the TOML tables after overrides, with absolute paths: enough to load the case again
     path: Path | None = None
     text: str | None = None
+    is_point_by_point: bool = False  # the mesh cannot move with an uncertain `where`, which is read at each point
     is_one_of_several: bool = False  # of fields, as `of_field` gives it
 
     def scenario(self, name: str) -> Mapping[str, Any]:
@@ -316,6 +322,16 @@ class Case:
     @property
     def uncertain(self) -> dict[str, Distribution]:
         return {name: entry for name, entry in self.parameters.items() if isinstance(entry, Distribution)}
+
+    @cached_property
+    def joint(self) -> JointLaw:
+        return JointLaw(self.uncertain, self.correlations)
+
+    @property
+    def varied(self) -> frozenset[str]:
+        """The parameters that are uncertain, that a derivative is taken by, or that a design varies."""
+        asked = (name for spec in self.quantities.values() for name in spec.sensitivity)
+        return frozenset([*self.uncertain, *asked, *(self.design.vary if self.design else ())])
 
     @property
     def field_names(self) -> tuple[str, ...]:
@@ -392,7 +408,11 @@ class Case:
         """All that it holds, in any table."""
         return list(
             expressions_under(
-                [value for name, value in vars(self).items() if name not in ("written", "sweep", "scenarios")]
+                [
+                    value
+                    for name, value in vars(self).items()
+                    if name not in ("written", "sweep", "scenarios", "design", "joint")
+                ]
             )
         )
 

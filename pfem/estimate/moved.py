@@ -103,6 +103,7 @@ def _derived_changes(
 ) -> dict[str, float]:
     """Return the change in each number that comes from adjoints, which respond to the move as u does."""
     step = tuning.SHAPE_LONG_STEP / motion.strain
+    unmoved = {name: solution.adjoints.value_of(one).value for name, one in quantities.items()}
     mesh, values = motion.moved(step), solution.values + step * response
     space = solution.system.space.on(mesh)
     system = System(solution.system.problem.on(mesh).about(space, values), space)
@@ -119,7 +120,4 @@ def _derived_changes(
         return Adjoint(system, quantity, functional, start + _solved(solution, residual, is_transposed=True))
 
     moved = Adjoints(system, values, adjoint_of)
-    return {
-        name: (one.evaluate(moved).value - one.evaluate(solution.adjoints).value) / step
-        for name, one in quantities.items()
-    }
+    return {name: (one.evaluate(moved).value - unmoved[name]) / step for name, one in quantities.items()}

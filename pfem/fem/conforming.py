@@ -28,6 +28,12 @@ def conforming(problem: Problem) -> Problem:
     return cut if cut.mesh is problem.mesh else cut.on(selections.applied(cut.mesh, scope, moving, cut.curved))
 
 
+def is_fitted(problem: Problem) -> bool:
+    """Return whether the mesh is cut along all the jumps that it can follow exactly."""
+    data = [one for one in all_data(problem) if one.expression not in problem.moving | problem.curved]
+    return fit_to_jumps(problem.mesh, data).refinement.fine is problem.mesh
+
+
 def _cut_along(problem: Problem, data: list[Datum]) -> Problem:
     fit = fit_to_jumps(problem.mesh, [datum for datum in data if datum.expression not in problem.moving])
     if fit.refinement.fine is problem.mesh and not fit.curved:
@@ -35,18 +41,18 @@ def _cut_along(problem: Problem, data: list[Datum]) -> Problem:
     return replace(problem, mesh=fit.refinement.fine, curved=problem.curved | fit.curved)
 
 
-def _all_data(problem: Problem) -> list[Datum]:
+def all_data(problem: Problem) -> list[Datum]:
     return [*problem.selections.data(problem.mesh, problem.scope), *problem.data()]
 
 
 def curved_data(problem: Problem) -> list[Datum]:
-    return [datum for datum in _all_data(problem) if datum.expression in problem.curved] if problem.curved else []
+    return [datum for datum in all_data(problem) if datum.expression in problem.curved] if problem.curved else []
 
 
 def for_one_draw(problem: Problem) -> Problem:
     """Return the problem for one value of the inputs, so that `follow_jumps` cuts along the moving jumps too."""
     problem = replace(problem, is_reference=True) if problem.has_fine_detail else problem
-    jumping = {datum.expression for datum in _all_data(problem) if may_jump(datum)} if problem.moving else set()
+    jumping = {datum.expression for datum in all_data(problem) if may_jump(datum)} if problem.moving else set()
     return replace(problem, curved=problem.curved | (jumping & problem.moving)) if jumping & problem.moving else problem
 
 

@@ -16,6 +16,7 @@ from pfem.errors import InputError
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import FixedValue
 from pfem.fem.jumps import ValueJumps, find_jumps
+from pfem.fem.moving import moved, strain_rate
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, Inflow, OverGroup, QuantityOfInterest
 from pfem.fem.space import Space
@@ -112,8 +113,10 @@ class Adjoints:
 
     def at_parameter(self, parameter: str, value: float) -> AtParameter:
         if (key := (parameter, value)) not in self._shifted:
-            problem = replace(self.system.problem, scope=self.system.problem.scope.with_values({parameter: value}))
-            system = self._systems.setdefault(key, type(self.system)(problem, self.system.space))
+            if key not in self._systems:
+                problem, space = moved(self.system.problem, {parameter: value}), self.system.space
+                self._systems[key] = type(self.system)(problem, space.following(problem.mesh))
+            system, problem = self._systems[key], self._systems[key].problem
             values = self.values + (system.dofs.offsets - self.system.dofs.offsets)
             if problem.is_nonlinear:
                 system = type(system)(problem.about(system.space, values), system.space)
@@ -212,7 +215,8 @@ class Sensitivity(Derived):
     def value_and_step(self, system: Discretisation, values: ndarray) -> tuple[float, float]:
         """Return the parameter's value, and the step for a difference."""
         value = float(system.problem.scope.evaluate(Expression.of_steps((self.parameter,), self.key)))
-        return value, step_for(value)
+        rate = strain_rate(system.problem, self.parameter, value)
+        return value, min(step_for(value) if value else np.inf, STEP / rate) if rate else step_for(value)
 
     def ends(self, adjoints: Adjoints) -> tuple[AtParameter, AtParameter]:
         """Return the solution a step below the parameter's value and a step above, or at it if that is not valid."""
@@ -229,13 +233,20 @@ class Sensitivity(Derived):
     def evaluate(self, adjoints: Adjoints) -> Evaluated:
         adjoint, (below, above) = adjoints.of(self.quantity), self.ends(adjoints)
         test, (value, step) = adjoint.test_function, self.value_and_step(adjoints.system, adjoints.values)
+        system = adjoints.system
 
         def level(at: AtParameter) -> float:
-            is_new = self.quantity.uses_equations and at.system is not adjoints.system
-            functional = adjoint.quantity.linearise(at.system, at.values) if is_new else adjoint.functional
+            quantity, is_moved = (
+                adjoint.quantity.nudged(system.space, at.system.problem),
+                at.system.space is not system.space,
+            )
+            is_new = at.system is not system and (
+                quantity.uses_equations or is_moved or quantity is not adjoint.quantity
+            )
+            functional = quantity.linearise(at.system, at.values) if is_new else adjoint.functional
             return functional(at.values) + test @ at.residual + adjoints.softened(at.system, adjoint.correction)
 
-        low, high, width, system = level(below), level(above), above.parameter - below.parameter, adjoints.system
+        low, high, width = level(below), level(above), above.parameter - below.parameter
         middle = AtParameter(value, system, adjoints.values, system.load - system.apply(adjoints.values))
         sizes = np.abs(adjoint.functional.weights) + system.diagonal * np.abs(test)
         rounding = 4 * _EPS * float(sizes @ np.abs(adjoints.values) + abs(low))

@@ -52,7 +52,7 @@ class _Surface:
 
     def refined(self, step: RefinementMap) -> "_Surface":
         level = self.level.refined(step)
-        level = level.only(_may_break(replace(level, expression=self.source)) & level.bounds().holds(0))
+        level = level.only(may_break(replace(level, expression=self.source)) & level.bounds().holds(0))
         return replace(self, level=level, known_extent=self.extent)
 
     @cached_property
@@ -157,7 +157,7 @@ def may_jump(datum: Datum) -> bool:
     return bool(datum.scope.calls(datum.expression)) and datum.scope.varies(datum.expression)
 
 
-def _may_break(datum: Datum) -> ndarray:
+def may_break(datum: Datum) -> ndarray:
     """Return, for each member, whether the datum may jump in it, or pass a point of a table."""
     bounds = datum.bounds()
     return bounds.jumps | bounds.steep if datum.scope.functions(datum.expression) else bounds.jumps
@@ -227,7 +227,7 @@ def _surfaces_of(datum: Datum) -> list[_Surface]:
     levels = level_sets(datum.scope, datum.expression, whole_box(datum.mesh)) if may_jump(datum) else []
     if not levels or datum.shape is None:
         return []
-    datum = datum.only(_may_break(datum))
+    datum = datum.only(may_break(datum))
     near = [replace(datum, expression=level) for level in levels if len(datum.members)]
     near = [level.only(level.bounds().holds(0)) for level in near]
     return [_Surface(datum.expression, level, rounding_of(datum.mesh)) for level in near if len(level.members)]

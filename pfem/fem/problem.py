@@ -1,6 +1,6 @@
 """A boundary value problem on a mesh. It knows nothing of case files."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ from pfem.fem.terms import Density, PointSource, Radiation, Seepage, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
 from pfem.mesh.mesh import Mesh, Placement
+from pfem.mesh.primitives import Primitive
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.smooth.shape import locator_for
 from pfem.mesh.view_factors import view_factors
@@ -59,6 +60,10 @@ class Wall:
         return tuple(coefficient for holder in holders for coefficient in holder.coefficients)
 
 
+def _no_primitives(_: Scope) -> list[Primitive]:
+    return []
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Find the u that meets the constraints, and for which the terms balance against every test function.
@@ -84,6 +89,8 @@ class Problem:
     selections: Selections = field(default_factory=Selections)
     curved: frozenset[Expression] = frozenset()  # the data whose jumps the mesh follows only roughly
     moving: frozenset[Expression] = frozenset()  # those whose jumps move with uncertain inputs, and are not cut along
+    dimensions: frozenset[str] = frozenset()  # the parameters that may vary, and that the mesh moves with
+    primitives: Callable[[Scope], list[Primitive]] = _no_primitives  # that the mesh was drawn with
     sources: tuple[PointSource, ...] = ()
     symmetric: tuple[str, ...] = ()  # the boundaries that are planes of symmetry, which mirror radiation
     initial: Coefficient | None = None  # the state at t = 0, of the fields that are given one

@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
+from pfem.base.expressions.dimensions import dimensions_at
 from pfem.base.expressions.switches import Switch, U
 from pfem.errors import InputError
 from pfem.fem.corner_gradient import CornerGradient, corner_gradient
@@ -95,6 +96,10 @@ class QuantityOfInterest(ABC):
         """Return the same quantity, with what its functional on a coarser mesh tells of it."""
         return self
 
+    def nudged(self, space: Space, problem: Problem) -> "QuantityOfInterest":
+        """Return the same quantity for a problem whose parameters, and so its mesh, are a small step from a space's."""
+        return self
+
     def divergence(self, problem: Problem, jumps: ValueJumps) -> str | None:
         """Say why the exact value is infinite, if that is known beforehand."""
         return None
@@ -150,6 +155,17 @@ class PointValue(QuantityOfInterest):
                     f"{self.key}: lies on the interface '{wall.name}', where u has two values. Move it a little "
                     "into the region that you mean."
                 )
+
+    def nudged(self, space: Space, problem: Problem) -> "PointValue":
+        """The point stays in its cell, even if it leaves that a little, so that the answer is smooth in the step."""
+        mesh, shift = problem.mesh, np.subtract(point := dimensions_at(self.point, problem.scope), self.point)
+        if mesh.placement is space.mesh.placement and not shift.any():
+            return self
+        site = self.site(space)
+        shift = mesh.frame.axes @ shift if mesh.frame and len(shift) == 3 else np.append(shift, [0] * 3)[: mesh.dim]
+        shift = shift + positions(space.mesh, site.cells, site.local) - positions(mesh, site.cells, site.local)
+        inverse = CellPoints(mesh, site.cells, site.local).inverse[:, :, 0, 0]
+        return replace(self, point=point, known_site=LocatedPoints(site.cells, site.local + shift @ inverse.T))
 
     def refined(self, coarse: Functional, refinement: RefinementMap) -> "PointValue":
         assert coarse.site is not None

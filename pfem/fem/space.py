@@ -33,6 +33,10 @@ class Space:
         moved.degree, moved.cell_dofs, moved.size = self.degree, self.cell_dofs, self.size
         return moved
 
+    def following(self, mesh: Mesh) -> "Space":
+        """Return the space on a mesh that may have moved, or itself if that has not."""
+        return self if mesh.placement is self.mesh.placement else self.on(mesh)
+
     @property
     def dofs_per_cell(self) -> int:
         return self.cell_dofs.shape[1]

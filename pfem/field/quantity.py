@@ -17,6 +17,13 @@ class SobolShares(TypedDict):
     total: float
 
 
+class Failure(TypedDict):
+    """The likeliest inputs at which a rare condition holds, and how many normal scores those lie from the middle."""
+
+    inputs: dict[str, float]
+    reliability_index: float
+
+
 @dataclass(frozen=True)
 class Quantity:
     """A number with its error bar. `std` is the root sum of squares of the `parts`, and `interval` the central 95%.
@@ -37,6 +44,7 @@ class Quantity:
     prior: "Quantity | None" = None  # before the readings of sensors
     is_probability: bool = False
     cure: str | None = None  # what would shrink a probability's error, where more runs would not
+    failures: tuple[Failure, ...] = ()  # for a small probability, one for each way, the likeliest first
     location: tuple[float, ...] | None = None  # of an extreme, in the mean field
     sensitivity: Mapping[str, "Quantity"] = field(default_factory=dict)  # its derivative by each parameter asked for
 

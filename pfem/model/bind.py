@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import expressions_in
@@ -11,7 +12,7 @@ from pfem.case.schema import Boundary, InterfaceSpec, expressions_under
 from pfem.errors import InputError
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import Constraint
-from pfem.fem.mesh_arrays import with_arrays
+from pfem.fem.mesh_arrays import arrays_in, with_arrays
 from pfem.fem.observables import spatial_parts
 from pfem.fem.point_state import GRADIENT_AT_REST
 from pfem.fem.problem import Problem
@@ -22,6 +23,7 @@ from pfem.fem.terms import (
 )
 from pfem.mesh.mesh import Mesh
 from pfem.model.conditions import interface_conditions, not_below_elevation, skins, wall_conditions
+from pfem.model.dimensions import drawn_dimensions, placing_names, primitives_of
 from pfem.model.groups import blaming_field, find, lookup
 from pfem.model.materials import Materials, on_fields
 from pfem.model.quantities import weights_of
@@ -33,7 +35,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
     """Return the problem of the fields that the mesh has cells for. It has the groups that `with_case_groups` gives."""
     scope = with_arrays(Scope(case.parameters, mesh.extent, dimension=mesh.dim), mesh, case.expressions)
     scope = scope.with_values(dict.fromkeys(step_parameters(case).values(), 0.0))
-    moving = frozenset(datum for datum in case_data(case) if is_moving(case, scope, datum))
+    moving, dimensions = _what_moves(case, scope, mesh)
     cases = [case.of_field(name) for name in mesh.fields]
     interfaces = tuple(_interface(word, spec, mesh) for word, spec in case.interfaces.items())
     terms, constraints = list(Materials(cases, mesh, scope, moving).terms()), list[Constraint]()
@@ -74,6 +76,8 @@ def pose(case: Case, mesh: Mesh) -> Problem:
             tuple(_selections(case)), tuple(one for one in claimed if one not in rests) if rests else None, interfaces
         ),
         moving=moving,
+        dimensions=dimensions,
+        primitives=partial(primitives_of, case.mesh, tuple(source.point for source in sources)),
         has_moving_fronts=bool(case.time) and not any(one.derivative or one.entry for one in case.quantities.values()),
         sources=tuple(sources),
         symmetric=symmetric,
@@ -142,7 +146,17 @@ def deciding_parts(case: Case, scope: Scope, expression: Expression) -> list[Exp
     return parts + [expression] * (expression in case.selections)
 
 
-def is_moving(case: Case, scope: Scope, expression: Expression) -> bool:
-    """Return whether an uncertain input decides where the expression jumps. No one mesh can then be cut along it."""
-    parts = deciding_parts(case, scope, expression) if case.uncertain else ()
-    return any(not scope.depends_on(part).isdisjoint(case.uncertain) for part in parts)
+def _what_moves(case: Case, scope: Scope, mesh: Mesh) -> tuple[frozenset[Expression], frozenset[str]]:
+    """Return the data whose uncertain jumps are read point by point, and the parameters that the mesh moves with."""
+    moving, dimensions = set[Expression](), set(drawn_dimensions(case) if case.varied else ())
+    can_follow = not case.is_point_by_point and not arrays_in(scope, case.expressions) if case.varied else False
+    for datum in case_data(case) if case.varied else ():
+        used = {name for part in deciding_parts(case, scope, datum) for name in scope.depends_on(part)}
+        if used.isdisjoint(case.varied):
+            continue
+        if can_follow and (placing := placing_names(scope, datum, mesh)) is not None:
+            dimensions |= placing
+            if placing and used.intersection(case.uncertain) <= placing:
+                continue
+        moving |= {datum} if used.intersection(case.uncertain) else set()
+    return frozenset(moving), case.varied.intersection(dimensions)

@@ -177,7 +177,7 @@ def _check_quantities(model: Model) -> None:
         quantity.check(model.problem, model.space)
     case, scope = model.case, model.scope
     shaping = (datum for datum in case_data(case) if scope.varies(datum))
-    check_sensitivities(case, [part for datum in shaping for part in deciding_parts(case, scope, datum)])
+    check_sensitivities(case, model.problem, [part for datum in shaping for part in deciding_parts(case, scope, datum)])
     check_views(model)
     for name, line in model.case.lines.items():
         try:

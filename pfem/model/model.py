@@ -7,14 +7,18 @@ from functools import cached_property
 from numpy import ndarray
 
 from pfem.base.expressions import Scope
+from pfem.base.expressions.dimensions import dimensions_at
+from pfem.base.expressions.distributions import REACH
 from pfem.base.expressions.scope import Given
 from pfem.base.expressions.syntax import SOLUTION
-from pfem.case import Case
+from pfem.case import Case, load_case
+from pfem.case.entry import join_key
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
-from pfem.fem.conforming import conforming
+from pfem.fem.conforming import conforming, is_fitted
 from pfem.fem.integrand import Integrand
 from pfem.fem.mesh_arrays import arrays_in, with_only_arrays
+from pfem.fem.moving import Tangled, moved
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
@@ -24,6 +28,7 @@ from pfem.mesh.mesh import Mesh
 from pfem.mesh.smooth.bend import bent
 from pfem.mesh.stack import unstacked
 from pfem.model.bind import pose, with_case_groups
+from pfem.model.dimensions import drawn_dimensions
 from pfem.model.fields import with_field_cells
 from pfem.model.groups import blaming_field, lookup
 from pfem.model.meshing import build_mesh, degree_for
@@ -48,7 +53,23 @@ class Model:
     @classmethod
     def of(cls, case: Case, mesh: Mesh | None = None) -> "Model":
         """Bind a case to the mesh that `build_mesh` gave for the same `[mesh]` table."""
-        given = build_mesh(case) if mesh is None else mesh
+        mesh = build_mesh(case) if mesh is None else mesh
+        if case.uncertain:
+            try:
+                return cls._bound(case, mesh)._checked_for_moves()
+            except InputError:  # the second try says what is wrong, unless that was only the move
+                case = replace(case, is_point_by_point=True)
+        return cls._bound(case, mesh)
+
+    def _checked_for_moves(self) -> "Model":
+        """Raise `Tangled` unless the mesh can follow each uncertain `where` over its range."""
+        for name in sorted(self.problem.dimensions.intersection(self.case.uncertain) - drawn_dimensions(self.case)):
+            for value in self.case.uncertain[name].from_normal([-REACH, REACH]).tolist():
+                self.with_inputs({name: value})
+        return self
+
+    @classmethod
+    def _bound(cls, case: Case, given: Mesh) -> "Model":
         given = with_only_arrays(given, arrays_in(Scope(case.parameters, 0), case.expressions))
         if case.mesh.axisymmetric:
             _check_axisymmetric(given)
@@ -109,7 +130,21 @@ class Model:
         return replace(self, problem=replace(self.problem, mesh=mesh, state=None), space=Space(mesh, self.degree))
 
     def with_inputs(self, values: Mapping[str, Given]) -> "Model":
-        return replace(self, problem=self.problem.with_values(values))
+        """Return the model at other values of some inputs. Its mesh moves with them, or else `Tangled` is raised."""
+        problem = moved(self.problem, values)
+        space = self.space.following(problem.mesh)
+        if space is not self.space and not is_fitted(problem):
+            raise Tangled("a jump in the data would enter cells that were not cut along it")
+        quantities = {name: dimensions_at(one, problem.scope) for name, one in self.quantities.items()}
+        return replace(self, problem=problem.with_values(values), space=space, quantities=quantities)
+
+    def remeshed(self, values: Mapping[str, Given]) -> "Model":
+        """Return the model at other values of some inputs, on a mesh that is made anew for them."""
+        values = {**{name: one for name, one in self.scope.values.items() if name in self.case.uncertain}, **values}
+        fixed = {join_key("parameters", name): one for name, one in values.items() if name in self.problem.dimensions}
+        model = Model.of(load_case(self.case, fixed | {"correlations": None}))
+        problem = replace(model.problem, dimensions=frozenset()).with_values(values)
+        return replace(model, case=self.case, problem=replace(problem, dimensions=self.problem.dimensions))
 
 
 @dataclass(frozen=True, eq=False)

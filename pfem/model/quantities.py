@@ -1,6 +1,7 @@
 """From the quantities of a case to functionals on a mesh."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.scope import step_for
@@ -10,7 +11,9 @@ from pfem.case.entry import join_key
 from pfem.errors import InputError, suggest
 from pfem.fem.data import Role
 from pfem.fem.derived import MatrixEntry, Sensitivity, StepResponse
+from pfem.fem.moving import Tangled, strain_rate
 from pfem.fem.observables import ENERGY, spatial_parts
+from pfem.fem.problem import Problem
 from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, OverGroup, PointValue, QuantityOfInterest
 from pfem.fem.selections import Group
 from pfem.mesh.mesh import Mesh
@@ -106,24 +109,32 @@ def _heated(case: Case, word: str, mesh: Mesh, key: str, field: int) -> OverGrou
     return Integral(f"{key}.sources", Group("region", names, field), is_average=True, field=field)
 
 
-def check_sensitivities(case: Case, deciding: list[Expression]) -> None:
-    """Refuse a derivative by a parameter that moves anything or is `deciding` a jump, since it is taken on one mesh."""
-    scope = Scope(case.parameters, 0)
+def check_sensitivities(case: Case, problem: Problem, deciding: list[Expression]) -> None:
+    """Refuse a derivative by a parameter that moves what the mesh cannot follow, or that is `deciding` such a jump."""
 
     def places(one: Case) -> object:
-        sources = [source for own in one.field_tables for source in own.sources.values()]
-        points = [source.point for source in sources], [spec.point for spec in one.quantities.values()]
-        return one.mesh, points, one.tables, [spec.time for spec in one.quantities.values()], one.time and one.time.end
+        mesh = replace(one.mesh, box=None, blocks=(), size=None)
+        return mesh, one.tables, [spec.time for spec in one.quantities.values()], one.time and one.time.end
 
-    asked = {parameter: name for name, spec in case.quantities.items() for parameter in spec.sensitivity}
-    for parameter, name in asked.items():
-        value, key = float(scope.evaluate(Expression(parameter))), join_key("parameters", parameter)
+    scope = problem.scope
+    for parameter, name in {one: name for name, spec in case.quantities.items() for one in spec.sensitivity}.items():
+        value, key = float(scope.evaluate(Expression(parameter))), f"quantities.{name}.sensitivity"
+        changes = {join_key("parameters", parameter): value + 10 * step_for(value), "correlations": None}
         try:
-            is_moving = places(load_case(case, {key: value + 10 * step_for(value)})) != places(case)
+            is_stuck = places(load_case(case, changes)) != places(case)
         except InputError:  # as for a count of cells
-            is_moving = True
-        if is_moving or any(parameter in scope.depends_on(part) for part in deciding):
-            raise InputError(
-                f"quantities.{name}.sensitivity: '{parameter}' is in the mesh, a `where`, a point, a time or a table, "
-                "and a derivative cannot move those. Sweep it over two near values, with a tolerance."
-            )
+            is_stuck = True
+        cause = "is in a time, a table, the cells or a condition that no mesh can follow"
+        if parameter in problem.dimensions and not is_stuck:
+            try:
+                strain_rate(problem, parameter, value)
+                is_stuck, cause = (
+                    bool(problem.enclosures()),
+                    "moves faces that see each other, which rays cannot follow",
+                )
+            except Tangled as error:
+                is_stuck, cause = True, f"cannot move the mesh, since {error}"
+        elif any(parameter in scope.depends_on(part) for part in deciding):
+            is_stuck = True
+        if is_stuck:
+            raise InputError(f"{key}: '{parameter}' {cause}. Sweep it over two near values, with a tolerance.")

@@ -131,10 +131,10 @@ class DerivedField:
         return PointStatistics(*np.hstack([self._statistics(sites[batch], draws) for batch in batches]))
 
     def _statistics(self, sites: LocatedPoints, draws: int) -> PointStatistics:
-        state, uncertain = self._mean_state(sites), self.model.case.uncertain
-        used = sorted(self.model.scope.depends_on(self.expression).intersection(uncertain))
+        state, joint = self._mean_state(sites), self.model.case.joint
+        used = list(joint.drivers(self.model.scope.depends_on(self.expression)))
         scores = _scores(len(used) or len(state) or 1, draws)
-        inputs = {name: uncertain[name].from_normal(row)[:, None] for name, row in zip(used, scores, strict=False)}
+        inputs = joint.from_normal({name: row[:, None] for name, row in zip(used, scores, strict=False)})
         states = state[:, None] + (self._errors(sites, scores) if self._rows else 0)
         central, values = self._evaluate(sites, state[:, None], {})[0], self._evaluate(sites, states, inputs)
         # A draw that leaves the expression's domain, as under a root, stays at the central value.

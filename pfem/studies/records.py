@@ -21,7 +21,7 @@ class InputRecord(TypedDict):
     mean: float
     std: float
     kernel: NotRequired[str | None]
-    length: NotRequired[float | None]
+    length: NotRequired[float | tuple[float, ...] | None]
     grid_spacing: NotRequired[ndarray | float]
     lost_variance: NotRequired[float]
 

@@ -2,10 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from pfem.base.in_memory import InMemory, digest_of
+
+REACH = 4.7  # standard deviations of a normal, past which the case's coefficients need not be valid
+
+
+class FrozenValue(InMemory):
+    """A frozen continuous distribution of SciPy, which a case was given in Python."""
+
+    def __init__(self, law: Any) -> None:
+        self.law, self.name = law, f"scipy.stats.{law.dist.name}"
+        self.identity = digest_of(self.name, [law.ppf(np.linspace(0.01, 0.99, 50))])
 
 
 @dataclass(frozen=True)
@@ -18,7 +31,9 @@ class Distribution:
     mean: float | None = None
     std: float | None = None
     kernel: str | None = None
-    length: float | None = None
+    length: float | tuple[float, ...] | None = None  # one for each axis, in a layered field
+    mode: float | None = None
+    given: FrozenValue | None = None
 
     @property
     def is_field(self) -> bool:
@@ -29,12 +44,18 @@ class Distribution:
         """The mean of the input."""
         if self.kind == "uniform":
             return sum(self._bounds) / 2
+        if self.mean is None:
+            return self._mean
         mean, std = self._moments
         if not self._is_truncated:
             return mean
         a, b = self._standard_bounds
         shift = (math.exp(-a * a / 2) - math.exp(-b * b / 2)) / math.sqrt(2 * math.pi) / self.kept_probability
         return float(np.clip(mean + std * shift, *self._bounds))
+
+    @cached_property
+    def _mean(self) -> float:
+        return float(self.frozen().mean())
 
     @property
     def kept_probability(self) -> float:
@@ -46,8 +67,24 @@ class Distribution:
 
     def frozen(self) -> Any:
         """Return the scipy.stats distribution of the input, or of a field at one point."""
-        from scipy import stats
+        return self._frozen
 
+    @cached_property
+    def _frozen(self) -> Any:
+        from scipy import optimize, special, stats
+
+        if self.given:
+            return self.given.law
+        if self.kind == "triangular":
+            low, high = self._bounds
+            return stats.triang(((self.mode or 0) - low) / (high - low), low, high - low)
+        if self.kind == "gumbel":
+            mean, scale = self._moments[0], self._moments[1] * 6**0.5 / math.pi
+            return stats.gumbel_r(mean - np.euler_gamma * scale, scale)
+        if self.kind == "weibull":
+            mean, variance = self._moments[0], self._log_moments[1] ** 2
+            power = optimize.brentq(lambda p: math.lgamma(1 + 2 * p) - 2 * math.lgamma(1 + p) - variance, 1e-12, 1e3)
+            return stats.weibull_min(1 / power, scale=mean / special.gamma(1 + power))
         if self.kind == "uniform":
             low, high = self._bounds
             return stats.uniform(low, high - low)
@@ -73,10 +110,20 @@ class Distribution:
         low, high = self._bounds
         if self.kind == "uniform":
             return np.where(z < 0, low + (high - low) * ndtr(z), high - (high - low) * ndtr(-z))
+        if self.kind != "normal":
+            tails = ndtr(-np.abs(z)).clip(min=1e-300)
+            return np.where(z < 0, self.frozen().ppf(tails), self.frozen().isf(tails))
         (a, b), (mean, std) = self._standard_bounds, self._moments
         below = np.logaddexp(log_ndtr(a) + log_ndtr(-z), log_ndtr(b) + log_ndtr(z))
         above = np.logaddexp(log_ndtr(-a) + log_ndtr(-z), log_ndtr(-b) + log_ndtr(z))
         return np.clip(mean + std * np.sign(above - below) * ndtri_exp(np.minimum(below, above)), low, high)
+
+    def to_normal(self, values: ArrayLike) -> np.ndarray:
+        """Return the normal scores of these values."""
+        from scipy.special import ndtri
+
+        below, above = self.frozen().cdf(values), self.frozen().sf(values)
+        return np.asarray(np.sign(above - below) * ndtri(np.minimum(below, above).clip(min=1e-300)))
 
     @property
     def _is_truncated(self) -> bool:

@@ -28,29 +28,21 @@ _INVERSES: dict[str, Callable[[np.float64], np.float64]] = {
 }
 
 
-def level_sets(scope: Scope, expression: Expression, box: Mapping[str, Interval]) -> list[Expression]:
+def level_sets(
+    scope: Scope, expression: Expression, box: Mapping[str, Interval], skipped: frozenset[str] = frozenset()
+) -> list[Expression]:
     """Return functions of the coordinates. Inside the box, the expression jumps only where one of them is zero.
 
-    The kinks of a table count as jumps. Detail that is too fine to cut along is left out.
+    The kinks of a table count as jumps. Detail that is too fine to cut along is left out, as are the surfaces that use
+    any of the `skipped` names.
 
     >>> foil = Expression("where(abs(x - 0.5) < 0.25, 1, 2)")
     >>> [level.text for level in level_sets(Scope({}, 1), foil, {"x": Interval(0, 1)})]
     ['(x - 0.25)', '(x - 0.75)']
     """
     solver, found = _Solver(scope, box, expression.key), []
-    for operation, arguments in scope.calls(expression):
-        if any(scope.has_fine_detail(Expression(expression.text, steps=steps)) for steps in arguments):
-            continue
-        if isinstance(operation, LookupTable):
-            equations = _lines_of(operation, arguments, scope, box)
-        elif isinstance(operation, tuple):
-            sides = zip(operation, arguments, arguments[1:], strict=False)
-            equations = [(left, right) for operator, left, right in sides if operator not in ("==", "!=")]
-        elif operation == "%":
-            equations = [((*arguments[0], *arguments[1], Call("%", 2)), (0.0,))]
-        else:
-            equations = [(arguments[0], (0.0,))]  # atan2 jumps across the negative x axis
-        for left, right in equations:
+    for left, right in equations_of(scope, expression, box):
+        if not skipped or skipped.isdisjoint(scope.depends_on(Expression("sides", steps=(*left, *right)))):
             with np.errstate(all="ignore"):
                 found += solver.simplest(left, right)
     levels = sorted(set(found), key=lambda level: level.text)
@@ -58,6 +50,33 @@ def level_sets(scope: Scope, expression: Expression, box: Mapping[str, Interval]
         return levels
     # Middle ones first. A cut makes slivers that reach to the cell's far side, and each later cut would cross them all.
     return [levels[place] for place in sorted(range(len(levels)), key=lambda place: -((place + 1) & -(place + 1)))]
+
+
+def moving_level_sets(
+    scope: Scope, expression: Expression, box: Mapping[str, Interval], names: frozenset[str], with_equalities: bool
+) -> list[Expression]:
+    """Return the surfaces that use any of these names, as they are written, so that they hold for other values."""
+    equations = equations_of(scope, expression, box, with_equalities)
+    levels = dict.fromkeys(Expression.of_steps((*a, *b, Call("-", 2)), expression.key) for a, b in equations)
+    return [one for one in levels if not names.isdisjoint(scope.depends_on(one)) and scope.varies(one)]
+
+
+def equations_of(
+    scope: Scope, expression: Expression, box: Mapping[str, Interval], with_equalities: bool = False
+) -> Iterator[tuple[Steps, Steps]]:
+    """Yield the two sides of each equation that holds where the expression may jump."""
+    for operation, arguments in scope.calls(expression):
+        if any(scope.has_fine_detail(Expression(expression.text, steps=steps)) for steps in arguments):
+            continue
+        if isinstance(operation, LookupTable):
+            yield from _lines_of(operation, arguments, scope, box)
+        elif isinstance(operation, tuple):
+            sides = zip(operation, arguments, arguments[1:], strict=False)
+            yield from ((a, b) for operator, a, b in sides if with_equalities or operator not in ("==", "!="))
+        elif operation == "%":
+            yield (*arguments[0], *arguments[1], Call("%", 2)), (0.0,)
+        else:
+            yield arguments[0], (0.0,)  # atan2 jumps across the negative x axis
 
 
 def _lines_of(

@@ -159,6 +159,7 @@ def _entry(quantity: Quantity) -> dict[str, Any]:
         "sobol_unexplained": quantity.sobol_unexplained,
     }
     optional |= {"probability": quantity.is_probability or None, "cure": quantity.cure}
+    optional["failures"] = quantity.failures or None
     prior = {"prior_mean": quantity.prior.mean, "prior_std": quantity.prior.std} if quantity.prior else {}
     given = {key: value for key, value in optional.items() if value is not None}
     return {**entry, "interval": quantity.interval, "status": quantity.status, **given, **prior}

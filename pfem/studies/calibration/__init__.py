@@ -64,12 +64,18 @@ def _condition(
     inference = infer(run, forward, rng)
     if case.uncertain:
         unmet: list[str] = []
+        if inference.mode.run.model.space is not run.model.space:
+            # Fields are compared on the mesh of the shape that fits, and no longer on that of the prior's mean.
+            nominal = replace(result_of(inference.mode.run), levels=result.levels, notes=result.notes)
+            run, result = propagate(inference.mode.run, nominal, execution, progress)
+            inference = infer(run, forward := Forward(run, workers, progress), rng)
         if case.has_tolerance:
             # The readings may lead to parameters at which the mesh is worse than it was on average over the prior.
             refined = refine_to_tolerance(inference.mode.run, progress)
             unmet, mesh = list(refined.shortfalls), refined.last.run.model.mesh
-            if mesh is not run.model.mesh:
-                run = confirm(solve_model(run.model.on(mesh), progress), progress)
+            if mesh.cells is not run.model.mesh.cells:
+                model = refined.last.run.model if run.model.problem.dimensions else run.model.on(mesh)
+                run = confirm(solve_model(model, progress), progress)
                 nominal = replace(result_of(run), levels=(*result.levels, *refined.levels[1:]), unmet=tuple(unmet))
                 run, prior = propagate(run, nominal, execution, progress)
                 result, forward = replace(prior, notes=result.notes), Forward(run, workers, progress)
@@ -88,9 +94,10 @@ def _condition(
     flows = mean_flows(posterior)
     in_flows = infer_missed_flows(posterior, forward, flows.boundaries) if posterior.errors.discrepancy else None
     record, notes = findings(field, forward)
+    fitted = forward.parameters.values(inference.coordinates).mean(axis=0)
     return inference.mode.run, replace(
         result,
-        model=forward.model_at(forward.parameters.values(inference.coordinates).mean(axis=0)),
+        model=run.model if run.model.problem.dimensions else forward.model_at(fitted),
         field=field,
         quantities=posterior_quantities(field, forward, in_flows, result.quantities, rng),
         flows=with_missed(flows, in_flows),

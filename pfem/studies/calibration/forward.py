@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import ndtri
 
 from pfem.base.parallel.pool import WorkerPool
 from pfem.case import Case
@@ -15,7 +14,7 @@ from pfem.fem.flows import flows_of
 from pfem.fem.quantities import Flow, Inflow
 from pfem.model.model import Model
 from pfem.studies.calibration.sensors import Sensors
-from pfem.studies.propagation.inputs import Draw, Inputs
+from pfem.studies.propagation.inputs import Draw, Inputs, with_values
 from pfem.studies.propagation.runner import Ensemble, Runner, RunOutputs
 from pfem.studies.result import Progress
 from pfem.studies.run import Run
@@ -25,7 +24,7 @@ _WORTH_SHARING = 8  # fewer runs are done here, where each starts from the last
 
 
 class Parameters:
-    """The fitted parameters. Arrays are (..., parameters) of values, the prior's normal scores, or *coordinates*.
+    """The fitted parameters. Arrays are (..., parameters) of values, independent normal scores, or *coordinates*.
 
     A coordinate is the value, or its log where it is positive, scaled by the prior. Products and ratios of parameters
     are what readings tend to fix, and in logs their ridges are straight.
@@ -33,11 +32,13 @@ class Parameters:
 
     def __init__(self, case: Case) -> None:
         self.names, self._given = list(case.uncertain), list(case.uncertain.values())
+        self._joint = case.joint
         self.priors = [given.frozen() for given in self._given]
         self._is_log = np.array(
-            [given.kind == "lognormal" or (given.low or 0) > 0 for given in self._given], dtype=bool
+            [given.kind == "lognormal" or (given.low or 0) > 0 or given.kind == "weibull" for given in self._given],
+            dtype=bool,
         )
-        low, self._middle, high = self._plain(self.values_of_scores(np.outer([-1, 0, 1], np.ones(len(self)))))
+        low, self._middle, high = self._plain(self._values_of_own(np.outer([-1, 0, 1], np.ones(len(self)))))
         self._scale = (high - low) / 2
 
     def __len__(self) -> int:
@@ -46,7 +47,14 @@ class Parameters:
     def _plain(self, values: ndarray) -> ndarray:
         return np.log(values, out=values.copy(), where=self._is_log)
 
+    def draw(self, scores: ndarray) -> Draw:
+        laws = self._joint.independent.items()
+        return Draw({name: float(law.from_normal(score)) for (name, law), score in zip(laws, scores, strict=True)})
+
     def values_of_scores(self, scores: ndarray) -> ndarray:
+        return self._values_of_own(scores @ self._joint.mixing.T)
+
+    def _values_of_own(self, scores: ndarray) -> ndarray:
         values = np.empty(scores.shape)
         for index, given in enumerate(self._given):
             values[..., index] = given.from_normal(scores[..., index])
@@ -60,10 +68,12 @@ class Parameters:
         return np.exp(plain.clip(-700, 700), out=plain, where=self._is_log)
 
     def scores(self, coordinates: ndarray) -> ndarray:
+        return np.asarray(self._own_scores(coordinates) @ np.linalg.inv(self._joint.mixing).T)
+
+    def _own_scores(self, coordinates: ndarray) -> ndarray:
         scores = self.values(coordinates)
-        for index, prior in enumerate(self.priors):
-            below, above = prior.cdf(scores[..., index]), prior.sf(scores[..., index])
-            scores[..., index] = np.sign(above - below) * ndtri(np.minimum(below, above).clip(min=1e-300))
+        for index, given in enumerate(self._given):
+            scores[..., index] = given.to_normal(scores[..., index])
         return scores
 
     def log_prior(self, coordinates: ndarray) -> ndarray:
@@ -71,6 +81,8 @@ class Parameters:
         total = (coordinates * self._scale) @ self._is_log
         for prior, values in zip(self.priors, self.values(coordinates).T, strict=True):
             total += prior.logpdf(values)
+        if np.tril(self._joint.mixing, -1).any():
+            total += (self._own_scores(coordinates) ** 2 - self.scores(coordinates) ** 2).sum(axis=-1) / 2
         return total
 
 
@@ -102,15 +114,14 @@ class Forward:
         self._ensemble = Ensemble(plain, inputs, workers, progress, self.sensors.sites)
 
     def model_at(self, values: ndarray) -> Model:
-        return self.model.with_inputs(dict(zip(self.parameters.names, map(float, values), strict=True)))
+        return with_values(self.model, dict(zip(self.parameters.names, map(float, values), strict=True)))
 
     def model_at_scores(self, scores: ndarray) -> Model:
         return self.model_at(self.parameters.values_of_scores(scores))
 
     def attempts(self, scores: Sequence[ndarray]) -> list[Solve | InputError]:
         """Solve at each row of scores. The model may have no meaning there, as with a conductivity below zero."""
-        values = self.parameters.values_of_scores(np.array(scores).reshape(len(scores), len(self.parameters)))
-        draws = [Draw(dict(zip(self.parameters.names, row, strict=True))) for row in values.tolist()]
+        draws = list(map(self.parameters.draw, scores))
         activity, self.count = (
             f"fitting the parameters to the readings, after {self.count} runs",
             self.count + len(draws),

@@ -14,8 +14,9 @@ from pfem.studies.calibration.in_time import errors_of_readings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.studies.calibration.mesh_evidence import with_mesh_error_tested
 from pfem.studies.calibration.outliers import trusted_likelihood
+from pfem.studies.calibration.sensors import Sensors
 from pfem.studies.reuse import WarmStartCache
-from pfem.studies.run import Run
+from pfem.studies.run import Run, confirm, solve_model
 
 _MOST_ROUNDS = 6  # of fitting the covariance and then the parameters
 _MOST_STEPS = 20  # of Gauss-Newton in each; the draws that follow mend a mode that is not quite reached
@@ -36,7 +37,7 @@ class Mode:
 
 
 def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None = None) -> Mode:
-    sensors = evidence.sensors
+    sensors = Sensors.of(run.model) if run.model.problem.dimensions else evidence.sensors
     residual = sensors.table.readings - run.mean.readings(sensors.sites)
     misfit = residual + (0 if solve is None else slopes @ solve.scores)
     field_range = float(np.ptp(run.mean.best) * (np.ptp(run.mean.best) > 1e-8 * np.abs(run.mean.best).max()))
@@ -52,7 +53,8 @@ def find_mode(forward: Forward, evidence: Evidence, start: Solve) -> Mode:
     """Fit the errors' covariance and the parameters in turn."""
     cache, slopes, readings = WarmStartCache(forward.space), forward.slopes(start), evidence.sensors.table.readings
     for _ in range(_MOST_ROUNDS):
-        run = cache.confirm(cache.solve(forward.model_at_scores(start.scores)))
+        model = forward.model_at_scores(start.scores)
+        run = cache.confirm(cache.solve(model)) if model.space is cache.space else confirm(solve_model(model))
         mode = linearise(run, evidence, slopes, start)
         shared = LowRankGaussian(mode.likelihood.whiten(mode.problem.probe.shared))
 

@@ -10,7 +10,7 @@ from pfem.errors import InputError
 from pfem.model.checks import check_model
 from pfem.model.model import Model
 from pfem.studies.propagation.expanding import expand
-from pfem.studies.propagation.inputs import Draw, Inputs, moving_groups
+from pfem.studies.propagation.inputs import Draw, Inputs, as_given, moving_groups, with_values
 from pfem.studies.propagation.runner import invalid_at
 
 MOST_INPUTS = 1000  # far more than the default runs can tell apart
@@ -33,8 +33,8 @@ def check_inputs(model: Model) -> None:
             f"{moving[0].key}: moves with an uncertain input, in steps of the mesh, which [measurements] cannot fit. "
             "Put the condition in the coefficient, as in where(x < a, 5, 1)."
         )
-    Inputs.of(model)
     _check_extremes(model)
+    Inputs.of(model)
 
 
 class _Accepted(Exception):
@@ -67,13 +67,13 @@ def _check_method(case: Case) -> None:
 
 def _check_extremes(model: Model) -> None:
     """Check each input far out in each tail, then all of them at once. A field stands at that value everywhere."""
-    uncertain = model.case.uncertain
+    uncertain = model.case.joint.independent
     axes = np.eye(len(uncertain))[:_MOST_EXPANDED]
     directions = [*axes, *[np.full(len(uncertain), len(uncertain) ** -0.5)] * (len(uncertain) > 1)]
     for direction, sign in product(directions, (-1, 1)):
         scores = zip(uncertain.items(), sign * _ONE_IN_A_MILLION * direction, strict=True)
         draw = Draw({name: float(law.from_normal(score)) for (name, law), score in scores if score})
         try:
-            check_model(model.with_inputs(draw.values))
+            check_model(with_values(model, (draw := as_given(model.case, draw)).values))
         except InputError as error:
             raise invalid_at(draw, error) from None

@@ -33,7 +33,7 @@ class Confirmation:
     def __init__(self, record: Record, expansion: Expansion, noise: ndarray) -> None:
         """`noise` is the error of each quantity in any one run."""
         self._ensemble, self.expansion, self._noise = record.ensemble, expansion, noise
-        self._laws, self.runs = record.ensemble.model.case.uncertain, 0
+        self._laws, self.runs = record.ensemble.model.case.joint.independent, 0
         self._kernel = gp.Matern(length=_LENGTH * max(len(self._laws) / 2, 1) ** 0.5, nu=1.5)
         self._scores, self._misses, self._excess = np.empty((0, len(self._laws))), *np.empty((2, 0, len(noise)))
         self.unseen = np.zeros(len(noise))  # the size of what the expansion has been shown to lack

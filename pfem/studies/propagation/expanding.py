@@ -32,7 +32,7 @@ def expand(
     watch: Sequence[Any] | None = None,
     confirm: Callable[[chaos.Expansion], bool] | None = None,
 ) -> chaos.Expansion:
-    inputs = {name: law.frozen() for name, law in case.uncertain.items()}
+    inputs = {name: law.frozen() for name, law in case.joint.independent.items()}
     return chaos.expand(None, inputs, evaluate=evaluate, watch=watch, confirm=confirm, **vars(case.propagation))
 
 
@@ -53,6 +53,7 @@ def validation_error(expansion: chaos.Expansion, checks: NumericalError) -> ndar
 @dataclass(frozen=True)
 class Expanded:
     expansion: chaos.Expansion
+    owners: list[str]  # of its variables
 
     @property
     def method(self) -> MethodRecord:
@@ -88,7 +89,7 @@ class Expanded:
             sampled = moments(values[np.ix_(runs, poor)], blocks, weights[runs])
             better = sampled[2] < error[poor]
             mean[poor[better]], variance[poor[better]], error[poor[better]] = (moment[better] for moment in sampled)
-        sobol, unexplained = sobol_by_owner(fitted, [variable.name for variable in fitted.variables])
+        sobol, unexplained = sobol_by_owner(fitted, self.owners)
         deviations = fitted.coefficients[1:] * np.sqrt(
             variance / np.maximum(np.maximum(fitted.variance, variance), 1e-300)
         )

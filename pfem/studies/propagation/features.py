@@ -9,11 +9,12 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Distribution, Expression, Scope
+from pfem.base.expressions.distributions import REACH
 from pfem.base.expressions.intervals import Interval
+from pfem.base.expressions.joint_law import JointLaw
 from pfem.base.expressions.syntax import COORDINATES, Call, Step, arguments_of
 from pfem.model.model import Model
 
-REACH = 4.7  # standard deviations of a normal, past which the case's coefficients need not be valid
 _BOUNDED_REACH = 7.0  # a bounded input is valid up to its ends, and is followed to within 1e-12 of them
 _PIECES = {1: 16, 2: 4, 3: 3}  # of the place of use along each coordinate: bounds over smaller boxes are tighter
 _SUMS, _LOGIC = ("+", "-", "negate"), ("and", "or", "not")
@@ -23,7 +24,7 @@ Kind = Literal["jump", "kink", "value"]
 
 def reach_of(distribution: Distribution) -> float:
     """Return the furthest normal score at which features are looked for."""
-    return _BOUNDED_REACH if distribution.kind == "uniform" else REACH
+    return _BOUNDED_REACH if distribution.kind in ("uniform", "triangular") else REACH
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +34,14 @@ class Feature:
     expression: Expression
     kind: Kind
     scope: Scope
-    inputs: Mapping[str, Distribution]  # the uncertain numbers that it depends on
+    inputs: Mapping[str, Distribution]  # the independent numbers that it depends on
+    joint: JointLaw
     places: Mapping[str, Interval]  # boxes (pieces, 1) that cover the coordinates and random fields that it depends on
 
     def bounds(self, low: ndarray, high: ndarray) -> tuple[ndarray, ndarray, ndarray]:
         """Return the least, the most and whether it is rough, over all places and boxes (count, inputs) of scores."""
-        boxes = {
-            name: Interval(law.from_normal(low[:, index]), law.from_normal(high[:, index]))
-            for index, (name, law) in enumerate(self.inputs.items())
-        }
+        ends = self.joint.bounds(*(dict(zip(self.inputs, one.T, strict=True)) for one in (low, high)))
+        boxes = {name: Interval(*both) for name, both in ends.items()}
         found = self.scope.bounds(self.expression, {**boxes, **self.places})
         least, most, is_rough, _ = np.broadcast_arrays(found.low, found.high, found.jumps | found.steep, [low[:, 0]])
         return least.min(axis=0), most.max(axis=0), np.asarray(is_rough.any(axis=0))
@@ -51,7 +51,7 @@ class Feature:
         if self.places:
             least, most, _ = self.bounds(scores, scores)
         else:
-            values = {name: law.from_normal(scores[:, index]) for index, (name, law) in enumerate(self.inputs.items())}
+            values = self.joint.from_normal(dict(zip(self.inputs, scores.T, strict=True)))
             least = most = self.scope.with_values(values).evaluate(self.expression, finite=False)
         return np.nan_to_num(least, posinf=0, neginf=0) / 2 + np.nan_to_num(most, posinf=0, neginf=0) / 2
 
@@ -71,10 +71,10 @@ def features_of(model: Model, of_formulas: bool) -> list[Feature]:
         for steps, kind in parts_of(expression, scope):
             part = Expression.of_steps(steps, expression.key)
             names = scope.depends_on(part)
-            inputs = {name: law for name, law in uncertain.items() if name in names and not law.is_field}
+            inputs = {name: law for name, law in case.joint.drivers(names).items() if not law.is_field}
             if inputs and names.isdisjoint(solved):
                 places = _places(names, box, uncertain)
-                found[steps, kind, box if places else ()] = Feature(part, kind, scope, inputs, places)
+                found[steps, kind, box if places else ()] = Feature(part, kind, scope, inputs, case.joint, places)
     return list(found.values())
 
 

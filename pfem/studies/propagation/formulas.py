@@ -79,8 +79,12 @@ class FormulaDraws:
     def values(self) -> dict[str, ndarray]:
         return self._evaluate(self.solved)
 
+    @cached_property
+    def _given(self) -> dict[str, ndarray]:
+        return self.model.case.joint.real(self.inputs)
+
     def _evaluate(self, solved: Mapping[str, ndarray]) -> dict[str, ndarray]:
-        found = with_formulas(self.model.case, self.model.scope.with_values(self.inputs), solved)
+        found = with_formulas(self.model.case, self.model.scope.with_values(self._given), solved)
         return {name: np.broadcast_to(values, len(self.weights)) for name, values in found.items()}
 
     def spread(self, name: str) -> float:
@@ -134,8 +138,9 @@ class Composition:
         self._model, self.expansion, case = model, expansion, model.case
         self._confirmation, self._is_corrected = confirmation, False
         self._rng = np.random.default_rng(case.propagation.seed)
-        self._proposal = Proposal(case.uncertain, notable(features_of(model, of_formulas=True)), reach=np.inf)
+        self._proposal = Proposal(case.joint.independent, notable(features_of(model, of_formulas=True)), reach=np.inf)
         self._rounds: dict[int, tuple[FormulaDraws, ndarray]] = {}
+        self._mixed: dict[tuple[str, ...], FormulaDraws] = {}
         cost = len(expansion.terms) + _INPUT_COST * len(case.uncertain)
         kept = len(case.uncertain) + len(case.quantities)
         self._most_draws = min(_WORK_PER_RUN * case.propagation.max_runs / cost, _MOST_NUMBERS / kept)
@@ -146,7 +151,8 @@ class Composition:
             case = self._model.case
             blocks = [self._proposal.draw(points, (case.propagation.seed, 2, number)) for number in range(_REPLICATES)]
             scores, weights = (np.concatenate(arrays) for arrays in zip(*blocks, strict=True))
-            inputs = {name: law.from_normal(z) for (name, law), z in zip(case.uncertain.items(), scores.T, strict=True)}
+            laws = case.joint.independent.items()
+            inputs = {name: law.from_normal(z) for (name, law), z in zip(laws, scores.T, strict=True)}
             replicates = np.repeat(range(_REPLICATES), [len(block[1]) for block in blocks])
             self._rounds[points] = self._at(inputs, weights / _REPLICATES), replicates
         return self._rounds[points]
@@ -235,23 +241,30 @@ class Composition:
             total += draws.shift(name, used, error, parts["inputs"])
         return total
 
-    @cached_property
-    def _mixed(self) -> dict[str, FormulaDraws]:
-        """For each input, the first draws with that input alone drawn afresh."""
-        draws, uncertain = self._draws(_FIRST_POINTS)[0], self._model.case.uncertain
+    def _redrawn(self, names: tuple[str, ...]) -> FormulaDraws:
+        """Return the first draws with these inputs drawn afresh."""
+        draws, laws = self._draws(_FIRST_POINTS)[0], self._model.case.joint.independent
         rng = np.random.default_rng([self._model.case.propagation.seed, 5])
-        fresh = {name: law.from_normal(rng.standard_normal(len(draws.weights))) for name, law in uncertain.items()}
-        return {name: self._at({**draws.inputs, name: fresh[name]}, draws.weights) for name in uncertain}
+        fresh = {name: law.from_normal(rng.standard_normal(len(draws.weights))) for name, law in laws.items()}
+        return self._at({**draws.inputs, **{name: fresh[name] for name in names}}, draws.weights)
 
     def _sobol(self, name: str, mean: float) -> dict[str, SobolIndices]:
         """Return total indices, from drawing each input afresh, and first ones, from binned means."""
-        draws = self._draws(_FIRST_POINTS)[0]
+        draws, joint = self._draws(_FIRST_POINTS)[0], self._model.case.joint
         values, weights = np.nan_to_num(draws.values[name] - mean, posinf=0, neginf=0), draws.weights
         variance, found = weights @ values**2 if np.ptp(values) else np.inf, {}
-        for varied, mixed in self._mixed.items():
-            others = np.nan_to_num(mixed.values[name] - mean, posinf=0, neginf=0)
-            total = np.clip([weights @ (values * (values - others)) / variance], 0, 1)
-            bins = np.array_split(np.argsort(draws.inputs[varied]), int(len(values) ** 0.5))
-            between = sum((weights[part] @ values[part]) ** 2 / weights[part].sum() for part in bins)
-            found[varied] = SobolIndices(np.minimum(between / variance, total), total)
+
+        def total_of(names: tuple[str, ...]) -> ndarray:
+            if names not in self._mixed:
+                self._mixed[names] = self._redrawn(names)
+            others = np.nan_to_num(self._mixed[names].values[name] - mean, posinf=0, neginf=0)
+            return np.clip([weights @ (values * (values - others)) / variance], 0, 1)
+
+        for group in dict.fromkeys(tuple(joint.group(one)) for one in joint.laws):
+            if len(group) > 1:
+                first = 1 - total_of(tuple(one for one in joint.laws if one not in group))
+            else:
+                bins = np.array_split(np.argsort(draws.inputs[group[0]]), int(len(values) ** 0.5))
+                first = sum((weights[part] @ values[part]) ** 2 / weights[part].sum() for part in bins) / variance
+            found[joint.owner(group[0])] = SobolIndices(np.minimum(first, total_of(group)), total_of(group))
         return found

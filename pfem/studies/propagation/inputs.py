@@ -1,7 +1,7 @@
 """The uncertain inputs of a model, draws of them, and the model at a draw."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy import ndarray
@@ -9,22 +9,24 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
 from pfem.base.expressions import Distribution, Expression
+from pfem.base.expressions.distributions import REACH
 from pfem.base.expressions.scope import Given
+from pfem.case import Case
 from pfem.errors import InputError
+from pfem.fem.moving import Tangled
 from pfem.model.checks import check_model
 from pfem.model.model import Model
-from pfem.studies.propagation.features import REACH
 from pfem.studies.propagation.random_field import MOST_POINTS, RandomField
 from pfem.studies.propagation.strata import Strata
 
 
 @dataclass(frozen=True)
 class Draw:
-    """An input that is left out takes its mean."""
+    """An input that is left out takes its mean. A correlated one is given as its independent score."""
 
     values: Mapping[str, float]
     fields: Mapping[str, ndarray] = field(default_factory=dict)  # the scores of each one's broad features
-    seed: tuple[int, ...] = ()  # for the rest of the fields
+    seed: tuple[int, ...] = ()  # for the rest of the fields, which without one is left out
     step: int = 1  # 2 for fields from every other point of their grids
 
     def __str__(self) -> str:
@@ -40,9 +42,13 @@ class Inputs:
 
     @classmethod
     def of(cls, model: Model) -> "Inputs":
-        uncertain, fields = model.case.uncertain, {}
+        uncertain, fields = model.case.joint.independent, {}
         for name, distribution in uncertain.items():
             if distribution.is_field:
+                if np.size(distribution.length) not in (1, model.mesh.dim):  # type: ignore[arg-type]
+                    raise InputError(
+                        f"parameters.{name}.length: the mesh is {model.mesh.dim}D. Give one for each axis."
+                    )
                 # A grid that costs about as much as a solve.
                 points = min(max(16 * model.space.size, 2**16), MOST_POINTS // 2)
                 fields[name] = RandomField.over(distribution, _box_of_use(model, name), points)
@@ -112,12 +118,28 @@ class Inputs:
             for index, row in enumerate(scores)
         ]
 
+    def scores_of(self, draws: Sequence[Draw]) -> ndarray:
+        """Return the scores (draws, owners) that `draws` takes."""
+        owners, scores = np.array(self.owners), np.zeros((len(draws), len(self.owners)))
+        for index, (name, law) in enumerate(self.scalars.items()):
+            scores[:, index] = law.to_normal([draw.values[name] for draw in draws])
+        for name in self.fields:
+            scores[:, owners == name] = [draw.fields[name] for draw in draws]
+        return scores
+
     def model_at(self, model: Model, draw: Draw) -> Model:
-        values: dict[str, Given] = dict(draw.values)
+        values: dict[str, Given] = dict(as_given(model.case, draw).values)
         for number, (name, scores) in enumerate(draw.fields.items()):
-            normal = self.fields[name].draw(scores, np.random.default_rng([*draw.seed, number, 1]), draw.step)
-            values[name] = _realisation(model, self.fields[name].distribution, normal)
+            rng = np.random.default_rng([*draw.seed, number, 1]) if draw.seed else None
+            values[name] = realisation(
+                model, self.fields[name].distribution, self.fields[name].draw(scores, rng, draw.step)
+            )
         return with_values(model, values)
+
+
+def as_given(case: Case, draw: Draw) -> Draw:
+    """Return a draw with the values of the inputs themselves."""
+    return replace(draw, values={name: float(value) for name, value in case.joint.real(draw.values).items()})
 
 
 def sobol_scores(columns: int, count: int, seed: tuple[int, ...]) -> ndarray:
@@ -127,9 +149,12 @@ def sobol_scores(columns: int, count: int, seed: tuple[int, ...]) -> ndarray:
 
 
 def with_values(model: Model, values: Mapping[str, Given]) -> Model:
-    """Return the model at these values, checked again if they choose other groups."""
-    moved = model.with_inputs(values)
-    if moved.mesh is not model.mesh:
+    """Return the model at these values, checked again if they choose other groups or need another mesh."""
+    try:
+        moved = model.with_inputs(values)
+    except Tangled:
+        moved = model.remeshed(values)
+    if moved.mesh.regions is not model.mesh.regions:
         check_model(moved)
     return moved
 
@@ -139,7 +164,7 @@ def moving_groups(model: Model) -> list[Expression]:
     return [selection.where for selection in model.problem.selections.chosen if selection.where in model.problem.moving]
 
 
-def _realisation(model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray]) -> Given:
+def realisation(model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray]) -> Given:
     frame = model.mesh.frame
     reach = REACH if distribution.kind == "normal" else np.inf
 
@@ -159,6 +184,11 @@ def _box_of_use(model: Model, name: str) -> ndarray:
         for datum in model.problem.data(varying=False)
         if name in model.scope.depends_on(datum.expression)
     ]
+    if moves := sorted(model.problem.dimensions.intersection(model.case.uncertain)):
+        laws = model.case.uncertain
+        ends = [{one: float(laws[one].from_normal(score))} for one in moves for score in (-REACH, REACH)]
+        boxes = np.array([with_values(model, values).mesh.bounds - mesh.bounds for values in ends])
+        return np.asarray(mesh.bounds + (boxes * (boxes * [-1, 1] > 0)).sum(axis=0))
     if not places or moving_groups(model):
         return mesh.bounds
     points = np.concatenate([place.reshape(-1, mesh.dim) for place in places])

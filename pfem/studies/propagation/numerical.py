@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from pfem.case import Case
 from pfem.fem.space import Space
 from pfem.field import Field, Part, Quantity
 from pfem.field.nodal import RicherPart
 from pfem.studies.goals import Goal
-from pfem.studies.propagation.inputs import Draw, Inputs
+from pfem.studies.propagation.inputs import Draw, Inputs, as_given
 from pfem.studies.propagation.runner import Ensemble, PartAtNodes, RunErrors, space_for
 
 _FIRST_CHECKS = 16  # draws at which the numerical error is measured first; each costs several runs
@@ -26,9 +27,10 @@ class NumericalError:
     field: Field  # with a rough mean
     field_spread: float  # rough too
     indicators: dict[str | None, ndarray]
+    case: Case
 
     def indicators_of(self, goal: Goal) -> ndarray:
-        return self.indicators[goal.name] * (goal.mesh / self.indicators[goal.name].sum())
+        return self.indicators[goal.name] * (goal.mesh / (self.indicators[goal.name].sum() or 1))
 
     def values(self, name: str) -> ndarray:
         return np.array([run[name].mean for run in self.runs], dtype=float)
@@ -37,7 +39,7 @@ class NumericalError:
         """Return a quantity with its numerical parts, a rough mean, and a rough part for the inputs."""
         for draw, run in zip(self.draws, self.runs, strict=True):
             if run[name].mean is None:
-                return Quantity(None, cause=f"with {draw}, {run[name].cause}")
+                return Quantity(None, cause=f"with {as_given(self.case, draw)}, {run[name].cause}")
         values = self.values(name)
         mean = values[0] + self.weights @ (values - values[0])
         squares = {part: [run[name].parts[part] ** 2 for run in self.runs] for part in self.field.parts}
@@ -74,7 +76,9 @@ def measure(ensemble: Ensemble, round_number: int) -> NumericalError:
     goals = [name for name in checks[0].indicators if all(name in check.indicators for check in checks)]
     indicators = {name: weights @ [check.indicators[name] for check in checks] for name in goals}
     rms_spread = float(np.sqrt(np.average(space.mean_squares(spread), weights=space.measures)))
-    return NumericalError(draws, weights, [check.quantities for check in checks], field, rms_spread, indicators)
+    return NumericalError(
+        draws, weights, [check.quantities for check in checks], field, rms_spread, indicators, ensemble.model.case
+    )
 
 
 def _is_steady(space: Space, checks: list[RunErrors], weights: ndarray) -> bool:

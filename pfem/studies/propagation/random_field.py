@@ -26,14 +26,14 @@ _MODES = {0: 1, 1: 32, 2: 6, 3: 3}  # of the broad features along each axis, by 
 @dataclass(frozen=True, eq=False)
 class RandomField:
     distribution: Distribution
-    box: ndarray  # (dim, 2), around the places where the field is used
+    box: ndarray  # (dim, 2), around the places where the field is used, with each axis stretched to make it isotropic
     spacing: float
 
     @classmethod
     def over(cls, distribution: Distribution, box: ndarray, points: int) -> "RandomField":
         """Lay the field on a grid that loses next to nothing, or as near to that as this many points allow."""
-        length = float(distribution.length or 0)
-        field = cls(distribution, box, length / 2)
+        field = cls(distribution, box, 0.0)
+        field = cls(distribution, box := box * field.stretches[:, None], field.length / 2)
         while field.lost_variance() > _NEGLIGIBLE or 0 < np.ptp(box, axis=1).max() < 16 * field.spacing:
             finer = replace(field, spacing=field.spacing * 0.9)
             if finer.size > points:
@@ -41,12 +41,20 @@ class RandomField:
             field = finer
         return field
 
+    @property
+    def length(self) -> float:
+        return float(np.max(self.distribution.length or 0))
+
+    @property
+    def stretches(self) -> ndarray:
+        return self.length / np.broadcast_to(self.distribution.length or 0, len(self.box))
+
     def refined(self) -> "RandomField | None":
         finer = replace(self, spacing=self.spacing / 2)
         return finer if finer.size <= MOST_POINTS else None
 
     def _correlation(self, distances: ndarray) -> ndarray:
-        kernel = kernel_named(str(self.distribution.kernel), float(self.distribution.length or 0))
+        kernel = kernel_named(str(self.distribution.kernel), self.length)
         return kernel(distances.reshape(-1, 1), np.zeros((1, 1))).reshape(distances.shape)
 
     @cached_property
@@ -57,7 +65,7 @@ class RandomField:
     @cached_property
     def _padded(self) -> tuple[int, ...]:
         """The FFT makes the field periodic, so the grid goes on until opposite walls no longer feel each other."""
-        distances = np.arange(0, 10, 0.1) * float(self.distribution.length or 0)
+        distances = np.arange(0, 10, 0.1) * self.length
         reach = int(distances[np.argmax(self._correlation(distances) < _NEGLIGIBLE)] / self.spacing) + 1
         wanted = [1 if count == 1 else count + reach for count in self._shape]
         return tuple(fft.next_fast_len(count, real=True) if count <= MOST_POINTS else count for count in wanted)
@@ -123,18 +131,30 @@ class RandomField:
     def n_scores(self) -> int:
         return self._features.shape[1]
 
-    def draw(self, scores: ndarray, rng: np.random.Generator, step: int = 1) -> Callable[[ndarray], ndarray]:
-        """Return a function of points (dim, ...). It is a draw of the field if the scores are standard normal."""
+    def rough_values(self, rng: np.random.Generator) -> ndarray:
+        """Return a draw of the field's normal scores on the grid."""
         noise = rng.standard_normal((*self._spectrum.shape, 2)).view(complex)[..., 0]
         noise *= np.sqrt(self._spectrum * (self.size / 2))
         # These planes of the half spectrum are their own mirror images, and half of their noise is dropped.
         noise[..., [0, -1] if self._padded[-1] % 2 == 0 else [0]] *= 2**0.5
-        values = self._on_grid(noise)
-        values += self._response(self._features @ (scores - self._moments(values) @ self._features))
-        values = np.ascontiguousarray(values[(slice(None, None, step),) * values.ndim])
+        return self._on_grid(noise)
 
+    def draw(self, scores: ndarray, rng: np.random.Generator | None, step: int = 1) -> Callable[[ndarray], ndarray]:
+        """Return a function of points (dim, ...). It is a draw of the field if the scores are standard normal.
+
+        Without `rng`, it has the broad features alone.
+        """
+        values = np.zeros(self._shape) if rng is None else self.rough_values(rng)
+        values += self._response(self._features @ (scores - self._moments(values) @ self._features))
+        return self.interpolated(np.ascontiguousarray(values[(slice(None, None, step),) * values.ndim]), step)
+
+    def places(self, points: ndarray) -> ndarray:
+        """Return points (dim, n) in steps of the grid."""
+        return np.asarray((points * self.stretches[:, None] - self.box[:, :1]) / self.spacing)
+
+    def interpolated(self, values: ndarray, step: int = 1) -> Callable[[ndarray], ndarray]:
         def at(points: ndarray) -> ndarray:
-            places = (points.reshape(len(points), -1) - self.box[:, :1]) / (step * self.spacing)
+            places = self.places(points.reshape(len(points), -1)) / step
             return map_coordinates(values, places, order=1, mode="nearest").reshape(points.shape[1:])
 
         return at

@@ -13,7 +13,7 @@ from pfem.base.temporary import using_temporary_files
 from pfem.errors import InputError
 from pfem.fem.flows import Flows
 from pfem.field import Quantity
-from pfem.studies.propagation.inputs import Draw
+from pfem.studies.propagation.inputs import Draw, as_given
 from pfem.studies.propagation.runner import Ensemble
 
 _SKETCH = 128  # random sums, which hold as many of the field's modes
@@ -93,7 +93,7 @@ class Record:
             outputs[place] = np.concatenate([solved.quantities, solved.flows, self._sketch @ solved.values])
         for place, draw in enumerate(draws):
             for index in np.flatnonzero(~np.isfinite(outputs[place][self.quantities])):
-                self.not_finite.setdefault(self._names[index], draw)
+                self.not_finite.setdefault(self._names[index], as_given(self.ensemble.model.case, draw))
                 outputs[place][index] = self._expected[index]
             self.outputs.append(outputs[place])
         self.draws += draws

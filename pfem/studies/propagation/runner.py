@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import ndtri
 
+from pfem.base.expressions.distributions import REACH
 from pfem.base.parallel.dispatch import LostTask
 from pfem.base.parallel.pool import WorkerPool
 from pfem.base.parallel.tasks import Chain
@@ -21,11 +21,12 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.model.formulas import with_formulas
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.studies.propagation.features import REACH
-from pfem.studies.propagation.inputs import Draw, Inputs
-from pfem.studies.result import Execution, Progress
+from pfem.studies.adapt import refine_to_tolerance
+from pfem.studies.propagation.fixed_points import FixedPoints
+from pfem.studies.propagation.inputs import Draw, Inputs, as_given
+from pfem.studies.result import Execution, Progress, silent
 from pfem.studies.reuse import WarmStartCache
-from pfem.studies.run import Run
+from pfem.studies.run import Run, confirm, solve_and_measure, solve_model
 
 _SITES_AT_ONCE = 50_000
 _QUICK_NODES = 5000  # a model this small may be done before the workers would have started
@@ -83,21 +84,32 @@ class Runner:
 
     def _outcome(self, draw: Draw, is_check: bool) -> RunOutputs | RunErrors | InputError:
         try:
-            run = self.cache.solve(self.inputs.model_at(self.model, draw))
+            model = self.inputs.model_at(self.model, draw)
+            if model.space is not self.space:
+                return self._on_own_mesh(model, is_check)
+            run = self.cache.solve(model)
             return self._checked(self.cache.confirm(run)) if is_check else self._solved(run)
         except InputError as error:
             if self._sensors is not None:
                 return error
             nearer = self._within_reach(draw)
             if nearer is None:
-                raise invalid_at(draw, error) from None
+                raise invalid_at(as_given(self.model.case, draw), error) from None
         return self._outcome(nearer, is_check)
+
+    def _on_own_mesh(self, model: Model, is_check: bool) -> RunOutputs | RunErrors:
+        """A mesh that was made anew has not been refined with the shared one, so it meets the tolerances by itself."""
+        if model.mesh.cells is not self.space.mesh.cells and model.case.has_tolerance:
+            run = refine_to_tolerance(solve_and_measure(model), silent).last.run
+        else:
+            run = confirm(solve_model(model)) if is_check else solve_model(model)
+        return self._checked(run) if is_check else self._solved(run)
 
     def _within_reach(self, draw: Draw) -> Draw | None:
         """Pull in a Gauss node that lies further out than a valid case has to hold, or else return None."""
         laws = {name: self.inputs.scalars[name] for name in draw.values}
         normal = {name: law for name, law in laws.items() if law.kind == "normal"}
-        scores = np.array([ndtri(law.frozen().cdf(draw.values[name])) for name, law in normal.items()]).clip(-9, 9)
+        scores = np.array([law.to_normal(draw.values[name]) for name, law in normal.items()]).clip(-9, 9)
         if np.linalg.norm(scores) <= REACH + 0.01:
             return None
         scores *= REACH / np.linalg.norm(scores)
@@ -113,7 +125,7 @@ class Runner:
             for entry in coefficient.expressions
             for name in model.scope.depends_on(entry)
         }
-        return model.problem.is_nonlinear or not used.isdisjoint(model.case.uncertain)
+        return model.problem.is_nonlinear or bool(model.problem.dimensions) or not used.isdisjoint(model.case.uncertain)
 
     def _solved(self, run: Run) -> RunOutputs:
         model = run.model
@@ -122,36 +134,35 @@ class Runner:
         is_flux_needed = self._has_uncertain_conductivity and self._sensors is None
         # Before a fit, only the last field is reported.
         times = () if model.case.measurements and self._sensors is None else run.mean.field_times
+        fixed = FixedPoints(self.space, model.space)
+        flux = fixed.in_cells(cell_flux(run.mean.problem_at(), model.space, run.mean.values)) if is_flux_needed else []
         return RunOutputs(
             np.array([known[name] for name in model.case.quantities], dtype=float),
             flows.packed(),
-            run.mean.values,
-            (
-                cell_flux(run.mean.problem_at(), model.space, run.mean.values).ravel()
-                if is_flux_needed
-                else np.empty(0)
-            ).astype(np.float32),
+            fixed.at_nodes(run.mean.values),
+            np.array(flux, dtype=np.float32).ravel(),
             run.mean.record.status == "stagnated",
             flows.infinite,
             run.mean.curves(),
-            np.array([run.mean.state(time) for time in times]).reshape(len(times), self.space.size),
-            np.empty(0) if self._sensors is None else run.mean.readings(self._sensors),
+            np.array([fixed.at_nodes(run.mean.state(time)) for time in times]).reshape(len(times), self.space.size),
+            np.empty(0) if self._sensors is None else run.mean.readings(fixed(self._sensors)),
         )
 
     def _checked(self, run: Run) -> RunErrors:
-        field, quantities, indicators = run.field, run.quantities, {}
+        fixed, indicators = FixedPoints(self.space, run.model.space), {}
+        is_shared = run.model.mesh.cells is self.space.mesh.cells
         for goal in run.goals:
-            of_cells = run.indicators(goal)
+            of_cells = run.indicators(goal) if is_shared else np.zeros(self.space.mesh.n_cells)
             indicators[goal.name] = goal.mesh**2 * of_cells / (of_cells.sum() or 1)
-        parts = {name: self._at_nodes(name, part) for name, part in field.parts.items()}
-        return RunErrors(quantities, run.mean.values, parts, indicators)
+        parts = {name: self._at_nodes(name, part, fixed) for name, part in run.field.parts.items()}
+        return RunErrors(run.quantities, fixed.at_nodes(run.mean.values), parts, indicators)
 
-    def _at_nodes(self, name: str, part: Part) -> PartAtNodes:
+    def _at_nodes(self, name: str, part: Part, fixed: FixedPoints) -> PartAtNodes:
         if name not in self._sites:
             self._sites[name] = space_for(name, self.space).node_sites()
-        sites = self._sites[name]
+        sites, of_cells = fixed(self._sites[name]), fixed.in_cells(part.cell_variance())
         if not isinstance(part, FactorPart):
-            return PartAtNodes(np.zeros(len(sites)), part.variance(sites), part.cell_variance())
+            return PartAtNodes(np.zeros(len(sites)), part.variance(sites), of_cells)
         error, variance = np.zeros((2, len(sites)))
         for start in range(0, len(sites), _SITES_AT_ONCE):
             batch = slice(start, start + _SITES_AT_ONCE)
@@ -160,7 +171,7 @@ class Runner:
                 factors[0][:, part.CORRECTION],
                 sum((factor * factor).sum(axis=1) for factor in factors),
             )
-        return PartAtNodes(error, variance, part.cell_variance())
+        return PartAtNodes(error, variance, of_cells)
 
 
 def invalid_at(draw: Draw, error: InputError) -> InputError:

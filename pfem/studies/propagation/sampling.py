@@ -148,7 +148,7 @@ def _fit_for_indices(
     """Fit polynomials through the runs that are there, which share the variance out with no more runs."""
     inputs = record.ensemble.inputs
     count = len(inputs.scalars) + len(inputs.fields)
-    owners = inputs.owners[: max(len(scores) // 8, count)]
+    owners = list(map(record.ensemble.model.case.joint.owner, inputs.owners[: max(len(scores) // 8, count)]))
     if count == 1 or len(scores) < len(owners) + 3:
         return owners, None
     laws, points = {str(index): stats.norm() for index in range(len(owners))}, scores[:, : len(owners)].copy()

@@ -13,9 +13,10 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
 from pfem.base.expressions import Distribution
+from pfem.base.expressions.distributions import REACH
 from pfem.model.model import Model
 from pfem.studies.propagation.bisection import Bisection
-from pfem.studies.propagation.features import REACH, Feature, reach_of
+from pfem.studies.propagation.features import Feature, reach_of
 
 REPLICATES = 16  # as many as sampling ever has
 _MOST_STRATA = 32  # the default runs give each of them one in every replicate
@@ -119,7 +120,10 @@ def strata_of(model: Model, features: Sequence[Feature]) -> "Strata | None":
     """Return the strata, or None where there is one branch."""
     if not features:
         return None
-    plan, laws = model.case.propagation, {name: law for name, law in model.case.uncertain.items() if not law.is_field}
+    plan, laws = (
+        model.case.propagation,
+        {name: law for name, law in model.case.joint.independent.items() if not law.is_field},
+    )
     # Two replicates at the least, in which half of the runs go to the strata; eight where there are runs enough.
     most = min(np.clip(plan.max_runs // 16, 4, _MOST_STRATA), max(plan.max_runs // 4, 2))
     strata = Strata(laws, features, 1 << int(most).bit_length() - 1, plan.seed)

@@ -13,6 +13,7 @@ from pfem.studies.propagation.features import conditions_on_fields, features_of
 from pfem.studies.propagation.formulas import kinked_formulas
 from pfem.studies.propagation.gather import confirmation_of, field_of, flows_of_mean, history_of, quantities_of
 from pfem.studies.propagation.inputs import Draw
+from pfem.studies.propagation.rare import RareEvents
 from pfem.studies.propagation.record import Record
 from pfem.studies.propagation.runner import workers_for
 from pfem.studies.propagation.sampling import sample
@@ -25,6 +26,7 @@ from pfem.studies.run import Run, confirm, result_of
 
 _ACCEPTABLE = 0.05  # of the spread; a larger propagation error is remarked on
 _VALIDATED = 0.01  # of the spread, the most that an expansion may miss at the draws that check it
+_KINKED = 0.1  # of its spread, the most that the fit of a field with moving walls may miss
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
 
 
@@ -45,6 +47,8 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
             estimator = _estimator(shared, record, sampled)
             confirmation = confirmation_of(shared, record, estimator)
             quantities = quantities_of(shared, record, estimator, confirmation)
+            rare = RareEvents(record)
+            quantities = {name: rare.improved(name, quantity) for name, quantity in quantities.items()}
             workers.close()
             field, of_field = field_of(shared, record, estimator)
             flows = flows_of_mean(record, estimator, nominal.flows)
@@ -55,7 +59,7 @@ def propagate(run: Run, nominal: Result, execution: Execution, progress: Progres
     unmet += _unsettled(shared, field, quantities, unseen) + _unreached(model, field)
     summary = PropagationRecord(
         **estimator.method,
-        check_runs=shared.check_runs + (confirmation.runs if confirmation else 0),
+        check_runs=shared.check_runs + rare.runs + (confirmation.runs if confirmation else 0),
         inputs=_inputs(shared),
         field=of_field,
     )
@@ -101,14 +105,21 @@ def _estimator(shared: SharedMesh, record: Record, sampled: bool) -> Estimator:
     if sampled:
         return sample(record, [*watched, record.sketch])
 
+    # At a fixed point, a field has a kink in each dimension that moves a wall past it, and would never settle.
+    has_kinks = not model.problem.dimensions.isdisjoint(model.case.uncertain) and bool(watched)
+
     def is_validated(expansion: Expansion) -> bool:
         missed = validation_error(expansion, error)
-        return all(missed[index] <= _VALIDATED * expansion.std[index] for index in watched)
+        is_near = np.linalg.norm(expansion.error[record.sketch]) <= _KINKED * np.linalg.norm(
+            expansion.std[record.sketch]
+        )
+        return (is_near or not has_kinks) and all(missed[one] <= _VALIDATED * expansion.std[one] for one in watched)
 
     def evaluate(batch: list[dict[str, float]]) -> list[np.ndarray]:
         return record.add(list(map(Draw, batch)))
 
-    return Expanded(expand(model.case, evaluate, [*watched, record.sketch], is_validated))
+    expansion = expand(model.case, evaluate, [*watched, *[record.sketch] * (not has_kinks)], is_validated)
+    return Expanded(expansion, list(map(model.case.joint.owner, model.case.uncertain)))
 
 
 def _unsettled(
@@ -159,7 +170,7 @@ def _inputs(shared: SharedMesh) -> dict[str, InputRecord]:
                 {
                     "kernel": law.kernel,
                     "length": law.length,
-                    "grid_spacing": fields[name].spacing,
+                    "grid_spacing": fields[name].spacing / (fields[name].stretches if np.ndim(law.length or 0) else 1),
                     "lost_variance": fields[name].lost_variance(),
                 }
             )
@@ -173,5 +184,5 @@ def _notes(shared: SharedMesh) -> list[str]:
         f"The length of the random field {name} is below the size of most cells, about {size:.2g}. The mesh cannot "
         "follow it, and may overstate its effect. Refine the mesh."
         for name, law in model.case.uncertain.items()
-        if law.length is not None and law.length < size
+        if law.length is not None and np.min(law.length) < size
     ]

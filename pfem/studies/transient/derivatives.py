@@ -10,10 +10,11 @@ from pfem.base.expressions.scope import STEP
 from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
 from pfem.estimate.reference import Grading
+from pfem.fem.moving import moved
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import System
-from pfem.studies.transient.methods import Method, Pair, Probes
+from pfem.studies.transient.methods import Method, Pair, Probes, nudged
 from pfem.studies.transient.probes import Shifted, Trajectory
 from pfem.studies.transient.timeline import Timeline
 
@@ -74,14 +75,23 @@ class WithDerivatives(Method):
             run, {name: Pair(run_of(one.below), run_of(one.above)) for name, one in self._neighbours.items()}
         )
 
-    def _paired(self, problem: Problem, pair_of: Callable[[Method, Problem, Trajectory | None], Pair]) -> Pair:
+    def _paired(
+        self,
+        problem: Problem,
+        space: Space,
+        probes: Probes,
+        pair_of: Callable[[Method, Problem, Space, Probes, Trajectory | None], Pair],
+    ) -> Pair:
+        def at(method: Method, values: Mapping[str, float], like: Trajectory | None) -> Pair:
+            posed = moved(problem.on(space.mesh), values)
+            return pair_of(method, posed, space.following(posed.mesh), nudged(probes, space, posed), like)
+
         firsts, seconds = {}, {}
         for name, near in self._neighbours.items():
-            low, high = (replace(problem, scope=problem.scope.with_values({name: value})) for value in near.values)
-            below = pair_of(near.below, low, None)
-            above = pair_of(near.above, high, below.second)
+            below = at(near.below, {name: near.values[0]}, None)
+            above = at(near.above, {name: near.values[1]}, below.second)
             firsts[name], seconds[name] = map(Pair, below, above)
-        first, second = pair_of(self._method, problem, None)
+        first, second = pair_of(self._method, problem, space, probes, None)
         return Pair(self._with(first, firsts), self._with(second, seconds))
 
     @cached_property
@@ -105,10 +115,15 @@ class WithDerivatives(Method):
         return WithDerivatives(method, neighbours, self._columns)
 
     def reference(self, problem: Problem, grading: Grading, probes: Probes, like: Trajectory | None = None) -> Pair:
-        return self._paired(problem, lambda method, posed, other: method.reference(posed, grading, probes, other))
+        def pair_of(method: Method, posed: Problem, space: Space, read: Probes, other: Trajectory | None) -> Pair:
+            return method.reference(
+                posed, grading if space is grading.space else replace(grading, space=space), read, other
+            )
+
+        return self._paired(problem, grading.space, probes, pair_of)
 
     def moved(self, problem: Problem, space: Space, probes: Probes) -> Pair:
-        return self._paired(problem, lambda method, posed, _: method.moved(posed, space, probes))
+        return self._paired(problem, space, probes, lambda method, *posed: method.moved(*posed[:3]))
 
 
 def _change(before: Trajectory, after: Trajectory) -> float:
@@ -117,6 +132,5 @@ def _change(before: Trajectory, after: Trajectory) -> float:
 
 
 def _shifted(timeline: Timeline, parameter: str, value: float) -> Timeline:
-    problem = timeline.model.problem
-    problem = replace(problem, scope=problem.scope.with_values({parameter: value}))
-    return timeline.for_model(replace(timeline.model, problem=problem))
+    model, problem = timeline.model, moved(timeline.model.problem, {parameter: value})
+    return timeline.for_model(replace(model, problem=problem, space=model.space.following(problem.mesh)))

@@ -82,6 +82,10 @@ class Method(ABC):
         """Return a run on the mean's cells, and one on the same cells in other places."""
 
 
+def nudged(probes: Probes, space: Space, problem: Problem) -> Probes:
+    return [probe.nudged(space, problem) for probe in probes]
+
+
 def method_for(timeline: Timeline, probes: Probes, progress: Progress, guess: ndarray | None) -> Method:
     """Choose modes or steps. `guess` is near the state at t = 0, for a nonlinear run that is given none."""
     model = timeline.model
@@ -145,7 +149,14 @@ class ByModes(Method):
     def nearby(self, timeline: Timeline, share: float, like: Method | None = None) -> "ByModes":
         channels = Channels(timeline.signals, timeline.exact_edges)
         near, share = (like, 1.0) if isinstance(like, ByModes) else (self, share)
-        return ByModes(timeline, channels, self._model.probes, self._progress, near, share)
+        return ByModes(
+            timeline,
+            channels,
+            nudged(self._model.probes, self.timeline.model.space, timeline.model.problem),
+            self._progress,
+            near,
+            share,
+        )
 
     def reference(self, problem: Problem, grading: Grading, probes: Probes, like: Trajectory | None = None) -> Pair:
         coarse, reference = self._model, Reference(problem.at_time(0), grading, grading.corners)
@@ -252,7 +263,8 @@ class BySteps(Method):
 
     def nearby(self, timeline: Timeline, share: float, like: Method | None = None) -> "BySteps":
         plan = replace(self._plan.moved(self.timeline, timeline), looseness=share * self._plan.looseness)
-        return BySteps(timeline, self._probes, self._progress, self._converged.state(0), plan)
+        probes = nudged(self._probes, self.timeline.model.space, timeline.model.problem)
+        return BySteps(timeline, probes, self._progress, self._converged.state(0), plan)
 
     def reference(self, problem: Problem, grading: Grading, probes: Probes, like: Trajectory | None = None) -> Pair:
         model, space = self.timeline.model, grading.space
