@@ -323,6 +323,13 @@ class Case:
     def uncertain(self) -> dict[str, Distribution]:
         return {name: entry for name, entry in self.parameters.items() if isinstance(entry, Distribution)}
 
+    def with_varied_quantities(self) -> "Case":
+        """Return the case of a design that has been found, where each varied parameter is reported as a quantity."""
+        varied = {
+            name: QuantitySpec(formula=self.parameters[name]) for name in (self.design.vary if self.design else ())
+        }  # type: ignore[arg-type]
+        return replace(self, quantities={**varied, **self.quantities})
+
     @cached_property
     def joint(self) -> JointLaw:
         return JointLaw(self.uncertain, self.correlations)

@@ -1,6 +1,6 @@
 """What a result in time holds besides its last field."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,10 @@ class History:
     stds: Mapping[str, ndarray]
     field_times: tuple[float, ...]  # the last is the end
     field_at: Callable[[int], Field]  # by its place among those but the last, which is the result's own
+
+    def only(self, names: Collection[str]) -> "History":
+        means, stds = ({name: one[name] for name in names} for one in (self.means, self.stds))
+        return replace(self, means=means, stds=stds)
 
     def over_inputs(self, means: ndarray, variances: ndarray, field_at: Callable[[int], Field]) -> "History":
         """Return it with the statistics (quantities, outputs) and the fields over uncertain inputs."""

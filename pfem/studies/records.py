@@ -1,4 +1,4 @@
-"""What propagation and calibration report besides the field and the quantities. The keys are those of the summary."""
+"""What the studies report besides the field and the quantities. The keys are those of the summary."""
 
 from typing import NotRequired, TypedDict
 
@@ -85,3 +85,27 @@ class CalibrationRecord(TypedDict):
     measurements: MeasurementsRecord
     parameters: dict[str, ParameterRecord]
     sensors: list[SensorRecord]
+
+
+class TrialRecord(TypedDict):
+    parameters: dict[str, float]
+    objective: float | None
+    is_feasible: bool
+
+
+class RequirementRecord(TypedDict):
+    text: str
+    lower: float  # the side that is to be the smaller one
+    upper: float
+    binds: bool
+    is_met: bool
+
+
+class DesignRecord(TypedDict):
+    objective: str | None
+    aim: str | None
+    ranges: dict[str, tuple[float, float]]
+    found: TrialRecord
+    requirements: list[RequirementRecord]
+    searches: list[list[TrialRecord]]  # on coarse meshes, from each start
+    runs: int

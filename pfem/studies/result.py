@@ -11,7 +11,7 @@ from pfem.field import Field, Quantity
 from pfem.field.views import FieldView
 from pfem.model.model import Model
 from pfem.studies.history import History
-from pfem.studies.records import CalibrationRecord, PropagationRecord
+from pfem.studies.records import CalibrationRecord, DesignRecord, PropagationRecord
 
 Progress = Callable[[str], object]
 
@@ -65,6 +65,7 @@ class Result:
     propagation: PropagationRecord | None = None
     calibration: CalibrationRecord | None = None
     history: History | None = None
+    design: DesignRecord | None = None
 
     @property
     def case(self) -> Case:

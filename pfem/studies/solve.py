@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from pfem.base.parallel import limited_threads
@@ -49,6 +50,17 @@ def solve_prepared(
     model: Model, progress: Progress = silent, execution: Execution | None = None, cache: WarmStartCache | None = None
 ) -> Result:
     """Refine, propagate and condition. `cache` holds what earlier runs on this space have left."""
+    if not model.case.design:
+        return _solve_one_design(model, progress, execution, cache)
+    from pfem.studies.design import find_design
+
+    with blaming(model.case), limited_threads():
+        return find_design(model.case, partial(_solve_one_design, progress=progress, execution=execution), progress)
+
+
+def _solve_one_design(
+    model: Model, progress: Progress, execution: Execution | None, cache: WarmStartCache | None = None
+) -> Result:
     check_study(model)
     case, execution = model.case, execution or Execution()
     if execution.scheduler is not None and case.uncertain:

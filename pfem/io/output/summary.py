@@ -122,6 +122,7 @@ def summarise(result: Result) -> dict[str, Any]:
     if result.is_mesh_error_interpolated:
         summary["mesh_error"] = "interpolated"
     summary |= {"propagation": result.propagation} if result.propagation else {}
+    summary |= {"design": result.design} if result.design else {}
     return plain(summary | dict(result.calibration or {}) | {"notes": result.notes, "unmet": result.unmet})
 
 

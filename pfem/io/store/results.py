@@ -45,7 +45,7 @@ def read_result(path: Path, summary: Mapping[str, Any]) -> Result:
     field = read_field(archive, _FIELD)
     with reading(path):
         try:
-            model = model_for(read_case(archive, archive.index["case"]), field)
+            model = model_for(read_case(archive, archive.index["case"]).with_varied_quantities(), field)
         except InputError:  # it needs a Python function for its numbers, or has the keys of another version
             model = model_for(outline_of_case(summary), field)
         history = _read_history(archive, archive.index["history"]) if "history" in archive.index else None

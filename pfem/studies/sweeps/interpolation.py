@@ -39,7 +39,7 @@ class RunConductivities:
     def of(cls, model: Model) -> "RunConductivities | None":
         """Return those of a model, or None for a run that always measures its mesh error."""
         case, problem = model.case, model.problem
-        is_one_solve = not (case.has_tolerance or case.uncertain or case.measurements or case.time)
+        is_one_solve = not (case.has_tolerance or case.uncertain or case.measurements or case.time or case.design)
         is_plain = not any(one.varies or one.is_tensor for one in problem.coefficients_in("diffusion"))
         if not (is_plain and is_one_solve and case.accuracy.mesh_error and can_share(model)):
             return None

@@ -1,0 +1,175 @@
+"""From the best coarse design to one with bars, on a mesh that is as fine as its tolerances need."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.case import Case, load_case
+from pfem.case.derivatives import derivative_name
+from pfem.case.entry import join_key
+from pfem.field import Z95, Quantity
+from pfem.model.formulas import inputs_of
+from pfem.model.model import Model
+from pfem.studies.design.program import MET, LocalModel
+from pfem.studies.design.search import FIRST_REACH, SAME_DESIGN, Descent, descents, merit, with_curvatures
+from pfem.studies.design.trials import DIFFERENCE_STEP, Trial, Trials
+from pfem.studies.records import DesignRecord, RequirementRecord, TrialRecord
+from pfem.studies.result import Progress, Result
+
+_MOST_ROUNDS = 8
+_MESH_SHARE = 0.85  # of a design's tolerance
+_STEP_SHARE = 0.3  # of its bar or its tolerance: a further step that is shorter is counted in the bar, and not taken
+_TEACHING = 1e-4  # of a range: the slopes at the ends of a shorter step may differ only by noise
+_SHOWING = 1e-4  # of a range: errors are enlarged until they would move a design so far, which rounding cannot hide
+
+
+def find_design(case: Case, solve: Callable[[Model], Result], progress: Progress) -> Result:
+    """Return the result at the best design. `solve` gives that of any one design."""
+    trials = Trials(case, solve, progress)
+    found, program = descents(trials), trials.program
+    ends = [one.last for one in found if not one.has_joined]
+    now = with_curvatures(trials, min(ends, key=lambda one: merit(ends[0].local, one.local)))
+    place, spans = now.local.best(FIRST_REACH), program.high - program.low
+    for number in range(_MOST_ROUNDS):
+        asked, values = program.spec.tolerance or {}, program.parameters(place)
+        allowed = (
+            np.array([asked[name].absolute(one) if name in asked else np.inf for name, one in values.items()]) / spans
+        )
+        before, now = now, trials.at(place, _tolerances(trials, now, allowed), now)
+        if number and now.local.curvatures.any() and np.abs(place - before.local.place).max() > _TEACHING:
+            now = now._replace(local=now.local.taught_by(before.local))
+        place, responses = now.local.best(FIRST_REACH), _responses(now)
+        parts = {part: np.tensordot(stds, responses, 2).clip(max=1 / Z95) for part, stds in now.stds.items()}
+        bars, step = Z95 * np.linalg.norm(list(parts.values()) or [0 * place], axis=0), np.abs(place - now.local.place)
+        if (step <= np.maximum(_STEP_SHARE * np.where(allowed < np.inf, allowed / Z95, bars), 10 * MET)).all():
+            break
+    parts["design"] = step + MET
+    design = {
+        name: Quantity(value, {part: float(stds[index] * spans[index]) for part, stds in parts.items()})
+        for index, (name, value) in enumerate(program.parameters(now.local.place).items())
+    }
+    return _reported(trials, found, now, design, allowed * spans)
+
+
+def _responses(trial: Trial) -> ndarray:
+    """Return how far the best place moves for each unit of each value and slope, as (names, 1 + varied, varied).
+
+    Each is moved both ways by its bar, so a requirement or an end of a range that may bind is felt.
+    """
+    local, best = trial.local, trial.local.best(FIRST_REACH)
+    known, errors = np.column_stack([local.values, local.slopes]), np.zeros((len(local.values), 1 + len(best)))
+    errors = Z95 * np.linalg.norm([errors, *trial.stds.values()], axis=0)
+    sizes = np.linalg.norm(local.slopes, axis=1) + np.linalg.norm(local.curvatures, axis=(1, 2))
+    responses = np.zeros((*known.shape, len(best)))
+    for row, column in np.ndindex(known.shape):
+        change = max(errors[row, column], _SHOWING * sizes[row])
+        for sign in (-1, 1) if change else ():
+            moved = known.copy()
+            moved[row, column] += sign * change
+            shift = np.abs(replace(local, values=moved[:, 0], slopes=moved[:, 1:]).best(1, best) - best)
+            responses[row, column] = np.maximum(responses[row, column], shift * (shift > MET) / change)
+    return responses
+
+
+def _tolerances(trials: Trials, near: Trial, allowed: ndarray) -> dict[str, float]:
+    """Share the design's tolerances out among the quantities and the derivatives that decide it."""
+    program, case, found = trials.program, trials.case, dict[str, float]()
+    if np.isinf(allowed).all():
+        return found
+    responses = _responses(near)
+    responses[program.is_chance | [not inputs_of(case, name) for name in program.names]] = 0
+    responses[~trials.has_adjoint, 0] += responses[~trials.has_adjoint, 1:].sum(axis=1) / DIFFERENCE_STEP
+    responses[~trials.has_adjoint, 1:] = 0
+    # The slope of a requirement that binds only acts through the last step, which vanishes.
+    sizes = np.linalg.norm(near.local.slopes, axis=1) + np.linalg.norm(near.local.curvatures, axis=(1, 2))
+    responses *= (effects := responses * sizes[:, None, None]) > 0.03 * effects.max(axis=(0, 1), initial=0)
+    shares = (responses * np.count_nonzero(responses, axis=(0, 1)) / (_MESH_SHARE * allowed)).max(axis=2)
+    for row, column in np.argwhere(shares):
+        name, span = program.names[row], np.append(1, program.high - program.low)[column]
+        name = derivative_name(name, program.varied[column - 1]) if column else name
+        own = case.quantities[name].tolerance if name in case.quantities else None
+        size = np.append(near.local.values[row], near.local.slopes[row])[column] / span
+        found[name] = float(min(1 / (shares[row, column] * span), own.absolute(size) if own else np.inf))
+    return found
+
+
+def _reported(
+    trials: Trials, found: list[Descent], last: Trial, design: dict[str, Quantity], allowed: ndarray
+) -> Result:
+    """Return the last result without the derivatives that only the search asked for, and with the design."""
+    result, local = last.result, last.local
+    assert result is not None
+    case = load_case(trials.case, {join_key("parameters", name): one.mean for name, one in design.items()})
+    quantities = design | {
+        name: replace(one, sensitivity={by: one.sensitivity[by] for by in case.quantities[name].sensitivity})
+        for name, one in result.quantities.items()
+        if name in case.quantities
+    }
+    hidden = [name for name in result.quantities if name not in case.quantities or not case.quantities[name].tolerance]
+    unmet = [
+        line for line in result.unmet if not line.startswith(tuple(f"The tolerance on {one} is" for one in hidden))
+    ]
+    for (name, one), most in zip(design.items(), allowed, strict=True):
+        if (bar := Z95 * (one.std or 0)) > most:
+            cause = f"its largest part is from the {max(one.parts, key=one.parts.__getitem__)}"
+            unmet.append(f"The tolerance on {name} is {most:.3g}, but its bar is ± {bar:.3g}: {cause}.")
+    requirements, ends = _requirements(local), [one.last.local for one in found if not one.has_joined]
+    if failed := [f"'{one['text']}'" for one in requirements if not one["is_met"]]:
+        unmet.append(
+            f"No design in the ranges meets {' and '.join(dict.fromkeys(failed))}, so the nearest is given. Widen "
+            "`vary`, or ease the requirements."
+        )
+    others = [_trial(one) for one in ends if np.abs(one.place - local.place).max() > 2 * SAME_DESIGN]
+    places = [", ".join(f"{name} = {value:.4g}" for name, value in one["parameters"].items()) for one in others]
+    notes = [
+        f"The starts of the search disagree: another ended at {place}. The best was kept, and a better may exist."
+        for place in places[: len(ends) - 1]
+    ]
+    record = DesignRecord(
+        objective=local.program.spec.objective and local.program.spec.objective.text,
+        aim=("minimise" if local.program.spec.sign > 0 else "maximise") if local.program.spec.objective else None,
+        ranges=dict(local.program.spec.vary),
+        found=_trial(local),
+        requirements=requirements,
+        searches=[list(map(_trial, one.path)) for one in found],
+        runs=trials.count,
+    )
+    return replace(
+        result,
+        model=replace(result.model, case=case.with_varied_quantities()),
+        quantities=quantities,
+        levels=tuple(
+            replace(one, quantities={name: q for name, q in one.quantities.items() if name in quantities})
+            for one in result.levels
+        ),
+        history=result.history and result.history.only(case.quantities),
+        notes=(*result.notes, *notes),
+        unmet=tuple(unmet),
+        design=record,
+    )
+
+
+def _requirements(local: LocalModel) -> list[RequirementRecord]:
+    """Judge each at the best place, which the design's own lies within its bar of."""
+    scope, margins = local.program.scope(local.place, local.values), local.margins(local.best(FIRST_REACH))
+    return [
+        RequirementRecord(
+            text=one.text,
+            lower=float(scope.evaluate(one.below)),
+            upper=float(scope.evaluate(one.above)),
+            binds=bool(margin < 100 * MET or one.is_equality),
+            is_met=bool((abs(margin) if one.is_equality else -margin) < 100 * MET),
+        )
+        for one, margin in zip(local.program.spec.require, margins, strict=True)
+    ]
+
+
+def _trial(local: LocalModel) -> TrialRecord:
+    program = local.program
+    objective = program.spec.objective and float(
+        program.scope(local.place, local.values).evaluate(program.spec.objective)
+    )
+    is_feasible = bool((local.standing(local).shortfalls < SAME_DESIGN / 10).all())
+    return TrialRecord(parameters=program.parameters(local.place), objective=objective, is_feasible=is_feasible)
