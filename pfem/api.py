@@ -56,6 +56,8 @@ class Solution:
             give shape (n,). It also has `gradient`, `covariance(a, b)` and `sample(points, size, rng)`.
         fields: The further fields by name, each like `field`.
         quantities: By name, each with `mean`, `std`, `interval` (the central 95%) and `parts`.
+        inputs: The fitted random fields by name, each with `mean`, `std`, `interval` and `sample` at points.
+        draws: For each fitted number, draws (n,) of its posterior. Those in one place belong together.
         summary: The dict that `summary.json` holds.
 
     Example:
@@ -70,6 +72,7 @@ class Solution:
     def __init__(self, result: Result) -> None:
         self.result = result
         self.case, self.quantities = result.case, result.quantities
+        self.inputs, self.draws = result.inputs, result.draws
         self._by_field = [result.of_field(name) for name in result.model.mesh.fields]
         self.field, *further = (one.field for one in self._by_field)
         self.fields = dict(zip(result.model.mesh.fields[1:], further, strict=True))
@@ -141,7 +144,7 @@ class Solution:
             ['flux', 'region', 'std_cell']
         """
         with limited_threads():
-            return grid_of(self.result.field, self.result.model).to_meshio()
+            return grid_of(self.result.field, self.result.model).with_inputs(self.inputs).to_meshio()
 
     def write(self, folder: str | os.PathLike[str], report: bool = False) -> None:
         """Write what `pfem solve` writes.

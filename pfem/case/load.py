@@ -15,12 +15,13 @@ from pfem.case.entry import Context, Table
 from pfem.case.output_schema import ViewSpec
 from pfem.case.overrides import read_scenarios, read_sweep, with_overrides
 from pfem.case.read_fields import check_fluxes, declare_fields, read_fields, with_shared_groups
+from pfem.case.read_measurements import check_readings, read_measurements, read_readings
 from pfem.case.read_mesh import read_mesh
 from pfem.case.read_methods import read_accuracy, read_solver
 from pfem.case.read_parameters import read_parameters
 from pfem.case.read_physics import check_water_table, read_boundaries, read_interface, read_regions
 from pfem.case.read_quantities import read_line, read_of_a_field, read_quantities
-from pfem.case.schema import Case, Measurements
+from pfem.case.schema import Case, Placement
 from pfem.case.sensor_table import read_case_dates
 from pfem.case.time_schema import declare_time, read_time
 from pfem.case.toml_file import read_toml
@@ -95,7 +96,9 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         design=None,
         sweep=read_sweep(tables.get("sweep", {}), list(parameters)),
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
-        measurements=_read_measurements(root) if "measurements" in root else None,
+        measurements=read_measurements(root),
+        readings=read_readings(root.section("measurements")),
+        placement=root.section("placement").read(Placement) if "placement" in root else None,
         lines={name: read_line(table) for name, table in root.section("lines").named_tables()},
         written=tables,
         path=path,
@@ -105,6 +108,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
     case = with_shared_groups(replace(case, quantities=quantities, design=read_design(root, quantities)))
     check_fluxes(case)
     check_water_table(case)
+    check_readings(case, root)
     if not solver.is_default and (case.fields or case.has_advection or case.equation.water_table):
         root["solver"].fail(
             "advection, a water table and further fields make a matrix that is not symmetric, which only the default "
@@ -118,16 +122,3 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         if table.file:
             tables["tables"][name]["file"] = str(table.file)
     return case
-
-
-def _read_measurements(root: Table) -> Measurements:
-    table = root.section("measurements")
-    is_plain = "time" not in root and not root.context.fields
-    known: dict[str, Any] = {} if is_plain or "discrepancy" in table else {"discrepancy": None}
-    measurements = table.read(Measurements, origin=root.context.dates.origin, **known)
-    if root.context.fields and measurements.discrepancy:
-        table["discrepancy"].fail(
-            "with several fields, readings of one cannot tell which equation is at fault. Remove it, and make the "
-            "doubtful data uncertain inputs."
-        )
-    return measurements

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import field as member
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -24,6 +25,7 @@ from pfem.errors import InputError, suggest
 
 MAX_LINE_POINTS = 1_000_000  # along one line
 MAX_ORDER = 40  # of a polynomial chaos expansion
+MAX_PLACED = 100  # sensors
 MAX_RUNS = 1_000_000  # over uncertain inputs
 
 
@@ -239,6 +241,23 @@ def _read_discrepancy(entry: Entry) -> Discrepancy | None:
     return Discrepancy() if entry.boolean() else None
 
 
+@dataclass(frozen=True)
+class Reading:
+    """A measured value of a quantity."""
+
+    value: float = key(Entry.number, given)
+    std: float = key(Entry.positive, given)
+
+
+@dataclass(frozen=True)
+class Placement:
+    noise: float = key(Entry.positive, given)
+    count: int = key(integer(1, MAX_PLACED), 1)
+    target: str | None = key(Entry.name)
+    among: str = key(Entry.name, "all")
+    field: str | None = key(Entry.field_name)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurements(Notation):
     file: Path = key(Entry.file, given)
@@ -246,6 +265,7 @@ class Measurements(Notation):
     field: str | None = key(Entry.field_name)
     noise: float | None = key(Entry.positive)
     discrepancy: Discrepancy | None = key(_read_discrepancy, Discrepancy(), holds=Discrepancy)
+    quantities: Mapping[str, Reading] | None = sections(Reading)  # they are kept as the case's `readings`
     origin: Origin | None = None  # of the dates and clock times in all the case's files
 
 
@@ -290,11 +310,13 @@ class Case:
     scenarios: Mapping[str, Mapping[str, Any]] = key(Entry.table, given)
     propagation: Propagation = section(Propagation)
     measurements: Measurements | None = section(Measurements)
+    placement: Placement | None = section(Placement)
     design: DesignSpec | None = section(DesignSpec)
     lines: Mapping[str, Line] = sections(Line)
     output: Output = section(Output)
     views: Mapping[str, ViewSpec] = sections(ViewSpec)
     written: Mapping[str, Any]  # the TOML tables after overrides, with absolute paths: enough to load the case again
+    readings: Mapping[str, Reading] = member(default_factory=dict)  # `measurements` is None if these are all there is
     path: Path | None = None
     text: str | None = None
     is_point_by_point: bool = False  # the mesh cannot move with an uncertain `where`, which is read at each point
@@ -333,6 +355,11 @@ class Case:
     @cached_property
     def joint(self) -> JointLaw:
         return JointLaw(self.uncertain, self.correlations)
+
+    @property
+    def needs_inversion(self) -> bool:
+        """Whether its readings are fitted on the model made linear, as those of quantities and of fields are."""
+        return bool(self.readings or (self.measurements and any(law.is_field for law in self.uncertain.values())))
 
     @property
     def varied(self) -> frozenset[str]:

@@ -57,8 +57,8 @@ def read_case_dates(root: Table) -> CaseDates:
     dates = CaseDates(read_start(time["start"]) if "start" in time else None)
     if "time" not in root:
         measurements.section("columns").refuse("time", because="needs a [time] table, and this case is steady")
-    elif "measurements" in root and root.context.has_files:
-        spec = measurements.read(Measurements, noise=None, discrepancy=None)
+    elif "file" in measurements and root.context.has_files:
+        spec = measurements.read(Measurements, noise=None, discrepancy=None, quantities=None)
         with suppress(InputError):  # a fault is reported when the whole table is read
             file = _SensorFile(spec, 1, has_time=True)
             return dates.including(filter(None, [file.timestamps()]))

@@ -89,6 +89,20 @@ class CoarseSolution:
         self.starts[key] = unknowns
         return dofs.expand(unknowns) - lift
 
+    def response(self, load: ndarray, held: ndarray) -> ndarray:
+        """Return what a change of the residual and of the fixed values adds to the solution, to first order."""
+        system, dofs = self.system, self.system.dofs
+
+        def correct(values: ndarray) -> ndarray:
+            left = load - system.jacobian(values) if values.any() else load
+            return dofs.expand(self.solver.solve(dofs.restrict(left), tuning.ADJOINT_RTOL))
+
+        if system.jacobian_rest is None:
+            return held + correct(held)
+        return fixed_point(
+            correct, held, tuning.ADJOINT_RTOL, fields=system.space.node_fields, units=system.field_units()
+        )
+
     def _solve(self, load: ndarray, start: ndarray | None, rtol: float) -> ndarray:
         if not load.any():
             return load

@@ -54,7 +54,7 @@ def write_results(
         write_curves(stage, result.history)
     if fields:
         with meanwhile(partial(write_result, stage(ARCHIVE), result)) as stored:
-            write_field(stage("solution.vtu"), result.model, result.field)
+            write_field(stage("solution.vtu"), result.model, result.field, inputs=result.inputs)
             if result.history:
                 write_series(stage, result.model, result.history)
         stored()

@@ -45,7 +45,7 @@ class DiscrepancyRecord(TypedDict):
 
 
 class MeasurementsRecord(TypedDict):
-    file: str
+    file: str | None
     unused_columns: tuple[str, ...] | list[str]
     discrepancy: DiscrepancyRecord | None
     in_doubt: bool
@@ -53,6 +53,7 @@ class MeasurementsRecord(TypedDict):
     surrogate_error: NotRequired[float]
     indistinguishable: NotRequired[list[list[str]]]
     undetermined: NotRequired[list[str]]
+    quantities: NotRequired[dict[str, dict]]  # those that were read, each with the entries of a sensor but its place
 
 
 class ParameterRecord(TypedDict):
@@ -109,3 +110,8 @@ class DesignRecord(TypedDict):
     requirements: list[RequirementRecord]
     searches: list[list[TrialRecord]]  # on coarse meshes, from each start
     runs: int
+
+
+class PlacementRecord(TypedDict):
+    point: ndarray
+    std: float  # of the target, once this sensor and those before it are read

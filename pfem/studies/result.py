@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from dataclasses import field as member
+from typing import Any
 
 from numpy import ndarray
 
@@ -11,7 +13,7 @@ from pfem.field import Field, Quantity
 from pfem.field.views import FieldView
 from pfem.model.model import Model
 from pfem.studies.history import History
-from pfem.studies.records import CalibrationRecord, DesignRecord, PropagationRecord
+from pfem.studies.records import CalibrationRecord, DesignRecord, PlacementRecord, PropagationRecord
 
 Progress = Callable[[str], object]
 
@@ -66,6 +68,9 @@ class Result:
     calibration: CalibrationRecord | None = None
     history: History | None = None
     design: DesignRecord | None = None
+    placement: list[PlacementRecord] | None = None
+    draws: Mapping[str, ndarray] = member(default_factory=dict)  # of each fitted number, from its posterior
+    inputs: Mapping[str, Any] = member(default_factory=dict)  # each fitted random field, as a `FittedField`
 
     @property
     def case(self) -> Case:

@@ -36,7 +36,11 @@ def check_study(model: Model) -> None:
             from pfem.studies.transient.readiness import check_in_time
 
             check_in_time(model)
-        if model.case.measurements:
+        if model.case.needs_inversion or model.case.placement:
+            from pfem.studies.inversion.study import check_inversion
+
+            check_inversion(model)
+        if model.case.measurements and not model.case.needs_inversion:
             from pfem.studies.calibration import check_measurements
 
             check_measurements(model)
@@ -82,17 +86,31 @@ def _solve_one_design(
         result = result_of(run)
         notes += check_table_ranges(model, result)
         result = replace(result, levels=levels, notes=tuple(notes), unmet=(*result.unmet, *unmet))
-        if case.uncertain:
-            from pfem.studies.propagation import propagate
-
-            run, result = propagate(run, result, execution, progress)
-        if case.measurements:
-            from pfem.studies.calibration import condition
-
-            run, result = condition(run, result, execution, progress)
+        run, result = _over_inputs(run, result, execution, progress)
         return replace(
             result, quantities=with_details(result, run.mean), unmet=(*result.unmet, *unmet_expectations(result))
         )
+
+
+def _over_inputs(run: Run, result: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+    case = run.model.case
+    if case.needs_inversion:
+        from pfem.studies.inversion.study import invert
+
+        return invert(run, result, execution, progress)
+    if case.uncertain:
+        from pfem.studies.propagation import propagate
+
+        run, result = propagate(run, result, execution, progress)
+    if case.measurements:
+        from pfem.studies.calibration import condition
+
+        run, result = condition(run, result, execution, progress)
+    if case.placement:
+        from pfem.studies.inversion.study import placement_of
+
+        result = replace(result, placement=placement_of(run, execution, progress))
+    return run, result
 
 
 class _Solved(NamedTuple):

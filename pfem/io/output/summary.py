@@ -123,6 +123,7 @@ def summarise(result: Result) -> dict[str, Any]:
         summary["mesh_error"] = "interpolated"
     summary |= {"propagation": result.propagation} if result.propagation else {}
     summary |= {"design": result.design} if result.design else {}
+    summary |= {"placement": result.placement} if result.placement else {}
     return plain(summary | dict(result.calibration or {}) | {"notes": result.notes, "unmet": result.unmet})
 
 

@@ -1,7 +1,8 @@
 """A field as a VTK file."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -36,6 +37,13 @@ class Grid(NamedTuple):
     cell_data: dict[str, ndarray]
     region_numbers: dict[str, int]
 
+    def with_inputs(self, inputs: Mapping[str, Any]) -> "Grid":
+        """Add the fitted random fields."""
+        arrays = {
+            f"{name}.{key}": getattr(one, key)(self.points) for name, one in inputs.items() for key in ("mean", "std")
+        }
+        return self._replace(point_data=self.point_data | arrays)
+
     def to_meshio(self) -> "meshio.Mesh":
         import meshio
 
@@ -45,8 +53,14 @@ class Grid(NamedTuple):
         return meshio.Mesh(self.points, [(_MESHIO_TYPES[self.vtk_type], self.cells)], point_data, cell_data, field_data)
 
 
-def write_field(path: Path, model: Model, field: Field, more_point_data: dict[str, ndarray] | None = None) -> None:
-    grid = grid_of(field, model)
+def write_field(
+    path: Path,
+    model: Model,
+    field: Field,
+    more_point_data: dict[str, ndarray] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+) -> None:
+    grid = grid_of(field, model).with_inputs(inputs or {})
     write_vtu(path, *grid._replace(point_data=grid.point_data | (more_point_data or {})))
 
 

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from pfem.base.expressions import Distribution
 from pfem.fem.space import Space
 from pfem.field import Field
 from pfem.io.store.archive import ArchiveReader, ArchiveWriter, Record, reading
 from pfem.io.store.meshes import read_arrays, read_space, write_arrays, write_space
 from pfem.io.store.parts import read_part, read_sites, write_part, write_sites
+from pfem.mesh.mesh import Mesh
 
 _OF_POSTERIOR = ("values", "response", "given_parameters", "spread", "residual")
 
@@ -31,6 +33,28 @@ def write_field(archive: ArchiveWriter, name: str, field: Field) -> None:
 def read_field(archive: ArchiveReader, name: str) -> Field:
     with reading(archive.path):
         return _rebuild(archive, archive.index["fields"][name])
+
+
+def write_input(archive: ArchiveWriter, fitted: Any) -> Record:
+    prior, law = fitted.prior, fitted.prior.distribution
+    arrays = {"box": prior.box, "values": fitted.values, "scores": fitted.scores, "rows": fitted.rows}
+    return {
+        "kernel": law.kernel,
+        "length": law.length,
+        "spacing": prior.spacing,
+        "arrays": write_arrays(archive, arrays),
+    }
+
+
+def read_input(archive: ArchiveReader, record: Record, mesh: Mesh) -> Any:
+    from pfem.studies.inversion.fitted_field import FittedField
+    from pfem.studies.propagation.random_field import RandomField
+
+    arrays, law = (
+        read_arrays(archive, record["arrays"]),
+        Distribution("stored", kernel=record["kernel"], length=record["length"]),
+    )
+    return FittedField(RandomField(law, arrays.pop("box"), record["spacing"]), **arrays, frame=mesh.frame)
 
 
 def _describe(archive: ArchiveWriter, field: Any) -> Record:

@@ -14,7 +14,8 @@ from pfem.fem.flows import Flows, cell_flux
 from pfem.field import Field, Quantity
 from pfem.io.store.archive import ArchiveReader, ArchiveWriter, reading
 from pfem.io.store.cases import is_whole, outline_of_case, read_case, write_case
-from pfem.io.store.fields import read_field, write_field
+from pfem.io.store.fields import read_field, read_input, write_field, write_input
+from pfem.io.store.meshes import read_arrays, write_arrays
 from pfem.model.bind import pose
 from pfem.model.model import Model
 from pfem.studies.history import History
@@ -33,10 +34,17 @@ def write_result(path: Path, result: Result) -> None:
         field.flux = cell_flux(result.model.problem, field.space, field.values)
     with ArchiveWriter(path) as archive:
         write_field(archive, _FIELD, field)
-        others = {name: value for name, value in vars(result).items() if name not in ("model", "field", "history")}
+        others = {
+            name: value
+            for name, value in vars(result).items()
+            if name not in ("model", "field", "history", "draws", "inputs")
+        }
         archive.index["result"] = _as_json(others)
         if result.history:
             archive.index["history"] = _write_history(archive, result.history)
+        if result.draws or result.inputs:
+            archive.index["draws"] = write_arrays(archive, result.draws)
+            archive.index["inputs"] = {name: write_input(archive, one) for name, one in result.inputs.items()}
         archive.index["case"] = write_case(archive, result.case)
 
 
@@ -49,7 +57,14 @@ def read_result(path: Path, summary: Mapping[str, Any]) -> Result:
         except InputError:  # it needs a Python function for its numbers, or has the keys of another version
             model = model_for(outline_of_case(summary), field)
         history = _read_history(archive, archive.index["history"]) if "history" in archive.index else None
-        return _made(Result, _from_json(archive.index["result"]) | {"model": model, "field": field, "history": history})
+        fitted = {
+            "draws": read_arrays(archive, archive.index.get("draws", {})),
+            "inputs": {
+                name: read_input(archive, one, model.mesh) for name, one in archive.index.get("inputs", {}).items()
+            },
+        }
+        entries = _from_json(archive.index["result"]) | fitted
+        return _made(Result, entries | {"model": model, "field": field, "history": history})
 
 
 def _write_history(archive: ArchiveWriter, history: History) -> dict[str, Any]:

@@ -31,12 +31,6 @@ _CONDITIONED_NUMBERS = 50_000_000  # 400 MB
 
 def check_measurements(model: Model) -> None:
     case, count = model.case, len(Sensors.of(model))
-    for name, given in case.uncertain.items():
-        if given.is_field:
-            raise InputError(
-                f"parameters.{name}: is a random field, which cannot be combined with [measurements]. Remove its "
-                "kernel and length, or give each region an uncertain parameter of its own."
-            )
     if len(case.uncertain) > MAX_PARAMETERS:
         raise InputError(
             f"parameters: {len(case.uncertain)} are uncertain, and [measurements] can fit {MAX_PARAMETERS}. "
@@ -103,5 +97,6 @@ def _condition(
         flows=with_missed(flows, in_flows),
         notes=(*result.notes, *notes),
         calibration=record,
+        draws=forward.parameters.draws(inference.coordinates),
         history=posterior_history(posterior),
     )

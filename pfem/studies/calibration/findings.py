@@ -1,5 +1,6 @@
 """What the summary says of the parameters and the sensors."""
 
+from collections.abc import Mapping
 from itertools import chain
 from typing import cast
 
@@ -8,9 +9,10 @@ from numpy import ndarray
 from scipy.sparse.csgraph import connected_components
 from scipy.special import chdtrc, ndtri
 
+from pfem.case import Case
 from pfem.field import WeightPart
 from pfem.studies.calibration.errors import Errors
-from pfem.studies.calibration.forward import Forward, Parameters
+from pfem.studies.calibration.forward import Forward
 from pfem.studies.calibration.inference import Inference
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.studies.calibration.mode import Mode
@@ -52,12 +54,12 @@ def findings(field: PosteriorField, forward: Forward) -> tuple[CalibrationRecord
         about["runs"], about["surrogate_error"] = forward.count, inference.fit.error_in_readings
         about["indistinguishable"], about["undetermined"] = _identifiability(inference, parameters.names, scores)
         notes += _parameter_notes(inference, parameters.names, scores)
-    found = _parameter_entries(parameters, inference.coordinates)
+    found = parameter_entries(forward.model.case, parameters.draws(inference.coordinates))
     return {"measurements": about, "parameters": found, "sensors": entries}, [*sensors.table.notes, *notes]
 
 
-def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str, ParameterRecord]:
-    names, draws = parameters.names, parameters.values(coordinates).T
+def parameter_entries(case: Case, named: Mapping[str, ndarray]) -> dict[str, ParameterRecord]:
+    names, draws, priors = list(named), list(named.values()), [case.uncertain[name].frozen() for name in named]
     correlations = np.atleast_2d(np.corrcoef(draws)) if names else np.empty((0, 0))
     return {
         name: {
@@ -69,7 +71,7 @@ def _parameter_entries(parameters: Parameters, coordinates: ndarray) -> dict[str
             "prior_interval": prior.ppf([0.025, 0.975]),
             "correlations": {other: value for other, value in zip(names, row, strict=True) if other != name},
         }
-        for name, values, prior, row in zip(names, draws, parameters.priors, correlations, strict=True)
+        for name, values, prior, row in zip(names, draws, priors, correlations, strict=True)
     }
 
 

@@ -67,6 +67,9 @@ class Parameters:
         plain = self._middle + self._scale * coordinates
         return np.exp(plain.clip(-700, 700), out=plain, where=self._is_log)
 
+    def draws(self, coordinates: ndarray) -> dict[str, ndarray]:
+        return dict(zip(self.names, self.values(coordinates).T.copy(), strict=True))
+
     def scores(self, coordinates: ndarray) -> ndarray:
         return np.asarray(self._own_scores(coordinates) @ np.linalg.inv(self._joint.mixing).T)
 

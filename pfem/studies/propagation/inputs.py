@@ -28,10 +28,11 @@ class Draw:
     fields: Mapping[str, ndarray] = field(default_factory=dict)  # the scores of each one's broad features
     seed: tuple[int, ...] = ()  # for the rest of the fields, which without one is left out
     step: int = 1  # 2 for fields from every other point of their grids
+    grids: Mapping[str, ndarray] = field(default_factory=dict)  # the scores of fields that are given whole
 
     def __str__(self) -> str:
         values = [f"{name} = {value:.6g}" for name, value in self.values.items()]
-        return ", ".join([*values, *(f"a draw of the field {name}" for name in self.fields)])
+        return ", ".join([*values, *(f"a draw of the field {name}" for name in (*self.fields, *self.grids))])
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,12 @@ class Inputs:
         values: dict[str, Given] = dict(as_given(model.case, draw).values)
         for number, (name, scores) in enumerate(draw.fields.items()):
             rng = np.random.default_rng([*draw.seed, number, 1]) if draw.seed else None
-            values[name] = realisation(
+            values[name] = _realisation(
                 model, self.fields[name].distribution, self.fields[name].draw(scores, rng, draw.step)
+            )
+        for name, grid in draw.grids.items():
+            values[name] = _realisation(
+                model, self.fields[name].distribution, self.fields[name].interpolated(grid), np.inf
             )
         return with_values(model, values)
 
@@ -164,9 +169,11 @@ def moving_groups(model: Model) -> list[Expression]:
     return [selection.where for selection in model.problem.selections.chosen if selection.where in model.problem.moving]
 
 
-def realisation(model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray]) -> Given:
+def _realisation(
+    model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray], reach: float = REACH
+) -> Given:
     frame = model.mesh.frame
-    reach = REACH if distribution.kind == "normal" else np.inf
+    reach = reach if distribution.kind == "normal" else np.inf
 
     def at(points: ndarray) -> ndarray:
         # Bounds on an expression give all three coordinates, whatever the mesh has.

@@ -11,6 +11,7 @@ from itertools import product
 from math import prod
 
 import numpy as np
+import scipy.sparse as sp
 from numpy import ndarray
 from scipy import fft
 from scipy.ndimage import map_coordinates
@@ -58,7 +59,7 @@ class RandomField:
         return kernel(distances.reshape(-1, 1), np.zeros((1, 1))).reshape(distances.shape)
 
     @cached_property
-    def _shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, ...]:
         """Odd counts, so that every other point makes a grid of the same box."""
         return tuple(2 * int(np.ceil(extent / (2 * self.spacing))) + 1 for extent in np.ptp(self.box, axis=1))
 
@@ -67,7 +68,7 @@ class RandomField:
         """The FFT makes the field periodic, so the grid goes on until opposite walls no longer feel each other."""
         distances = np.arange(0, 10, 0.1) * self.length
         reach = int(distances[np.argmax(self._correlation(distances) < _NEGLIGIBLE)] / self.spacing) + 1
-        wanted = [1 if count == 1 else count + reach for count in self._shape]
+        wanted = [1 if count == 1 else count + reach for count in self.shape]
         return tuple(fft.next_fast_len(count, real=True) if count <= MOST_POINTS else count for count in wanted)
 
     @property
@@ -76,7 +77,7 @@ class RandomField:
 
     def lost_variance(self, step: int = 1) -> float:
         """Return the mean share of the variance in a cell that interpolation between every `step` points loses."""
-        offsets = np.array(list(product(*[(0, 1) if count > 1 else (0,) for count in self._shape])))
+        offsets = np.array(list(product(*[(0, 1) if count > 1 else (0,) for count in self.shape])))
         weights = 0.5 ** offsets.sum(axis=1)
         distances = step * self.spacing * np.linalg.norm(offsets, axis=1)
         return 1 - float(weights @ self._correlation(distances) / weights.sum())
@@ -93,25 +94,36 @@ class RandomField:
         return fft.rfftn(periodic).real.clip(min=0)
 
     def _on_grid(self, spectrum: ndarray) -> ndarray:
-        return fft.irfftn(spectrum, self._padded)[tuple(map(slice, self._shape))].copy()
+        return fft.irfftn(spectrum, self._padded)[tuple(map(slice, self.shape))].copy()
+
+    def covariance(self, weights: ndarray) -> ndarray:
+        """Return the covariance of the grid's values with this combination of them. Both are flat."""
+        return self._on_grid(self._spectrum * fft.rfftn(weights.reshape(self.shape), self._padded)).ravel()
 
     @cached_property
     def _cosines(self) -> list[ndarray]:
         """The cosines (modes, points) along each axis."""
-        most = _MODES[sum(count > 1 for count in self._shape)]
-        return [np.cos(np.pi * np.outer(range(min(most, n)), (np.arange(n) + 0.5) / n)) / n for n in self._shape]
+        most = _MODES[sum(count > 1 for count in self.shape)]
+        return [np.cos(np.pi * np.outer(range(min(most, n)), (np.arange(n) + 0.5) / n)) / n for n in self.shape]
 
     def _moments(self, values: ndarray) -> ndarray:
         for cosines in self._cosines:
             values = np.tensordot(values, cosines, (0, 1))
         return values.ravel()
 
-    def _response(self, weights: ndarray) -> ndarray:
-        """Return the covariance of the grid's values with this combination of the moments."""
-        values = weights.reshape([len(cosines) for cosines in self._cosines])
+    def _weights(self, of_moments: ndarray) -> ndarray:
+        """Return a combination of the moments as one of the grid's values."""
+        values = of_moments.reshape([len(cosines) for cosines in self._cosines])
         for cosines in self._cosines:
             values = np.tensordot(values, cosines, (0, 0))
-        return self._on_grid(self._spectrum * fft.rfftn(values, self._padded))
+        return values.ravel()
+
+    def _response(self, of_moments: ndarray) -> ndarray:
+        return self.covariance(self._weights(of_moments)).reshape(self.shape)
+
+    def feature_weights(self) -> ndarray:
+        """Return the combinations (scores, grid) of the grid's values that are the scores of its broad features."""
+        return np.array(list(map(self._weights, self._features.T)))
 
     @cached_property
     def _features(self) -> ndarray:
@@ -144,13 +156,26 @@ class RandomField:
 
         Without `rng`, it has the broad features alone.
         """
-        values = np.zeros(self._shape) if rng is None else self.rough_values(rng)
+        values = np.zeros(self.shape) if rng is None else self.rough_values(rng)
         values += self._response(self._features @ (scores - self._moments(values) @ self._features))
         return self.interpolated(np.ascontiguousarray(values[(slice(None, None, step),) * values.ndim]), step)
 
     def places(self, points: ndarray) -> ndarray:
         """Return points (dim, n) in steps of the grid."""
         return np.asarray((points * self.stretches[:, None] - self.box[:, :1]) / self.spacing)
+
+    def interpolation(self, points: ndarray) -> sp.csr_array:
+        """Return the matrix (n, grid) that does what `interpolated` does, for points (dim, n)."""
+        last = np.array(self.shape)[:, None] - 1
+        places, corners = (
+            self.places(points).clip(0, last),
+            np.array(list(product((0, 1), repeat=len(last))))[..., None],
+        )
+        low = places.astype(int)
+        shares = np.where(corners, places - low, 1 - (places - low)).prod(axis=1)
+        columns = np.ravel_multi_index(tuple((low + corners).clip(max=last).swapaxes(0, 1)), self.shape)
+        starts = len(corners) * np.arange(points.shape[1] + 1)
+        return sp.csr_array((shares.T.ravel(), columns.T.ravel(), starts), (points.shape[1], prod(self.shape)))
 
     def interpolated(self, values: ndarray, step: int = 1) -> Callable[[ndarray], ndarray]:
         def at(points: ndarray) -> ndarray:

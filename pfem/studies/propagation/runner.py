@@ -88,7 +88,7 @@ class Runner:
             if model.space is not self.space:
                 return self._on_own_mesh(model, is_check)
             run = self.cache.solve(model)
-            return self._checked(self.cache.confirm(run)) if is_check else self._solved(run)
+            return self._checked(self.cache.confirm(run)) if is_check else self.outputs_of(run)
         except InputError as error:
             if self._sensors is not None:
                 return error
@@ -103,7 +103,7 @@ class Runner:
             run = refine_to_tolerance(solve_and_measure(model), silent).last.run
         else:
             run = confirm(solve_model(model)) if is_check else solve_model(model)
-        return self._checked(run) if is_check else self._solved(run)
+        return self._checked(run) if is_check else self.outputs_of(run)
 
     def _within_reach(self, draw: Draw) -> Draw | None:
         """Pull in a Gauss node that lies further out than a valid case has to hold, or else return None."""
@@ -127,7 +127,7 @@ class Runner:
         }
         return model.problem.is_nonlinear or bool(model.problem.dimensions) or not used.isdisjoint(model.case.uncertain)
 
-    def _solved(self, run: Run) -> RunOutputs:
+    def outputs_of(self, run: Run) -> RunOutputs:
         model = run.model
         known = with_formulas(model.case, model.scope, dict(zip(model.quantities, run.mean.means, strict=True)))
         flows = flows_of(run.mean.system, run.mean.values)
