@@ -14,6 +14,8 @@ from pfem.errors import InputError
 from pfem.estimate.coarse import CoarseSolution
 from pfem.fem.derived import Derived
 from pfem.fem.quantities import PointValue, QuantityOfInterest
+from pfem.fem.space import Space
+from pfem.fem.system import System
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.formulas import inputs_of, with_formulas
 from pfem.model.model import Model
@@ -29,6 +31,7 @@ _SCORE_STEP = 1e-3  # for the slopes that come from real solves
 _FORMULA_STEP = 1e-6  # of a quantity's size
 _WORTH_SHARING = 8  # fewer runs are done here
 _ADJOINTS_AT_ONCE = 32
+_FINE_MESH = {1: 100_000, 2: 10_000, 3: 10_000}  # vertices, from which slopes of degree 1 are close enough
 
 
 class Outputs(NamedTuple):
@@ -101,9 +104,11 @@ class Linearised:
 
     @cached_property
     def _solution(self) -> CoarseSolution:
-        mean = self.run.mean
-        solution = CoarseSolution(mean.system, mean.best, None)
-        vars(solution)["solver"] = solver_for(mean.system, len(self.outputs.answers) + _ADJOINTS_AT_ONCE)
+        system, values, mesh = self.run.mean.system, self.run.mean.best, self.run.model.mesh
+        if system.space.degree > 1 and len(mesh.points) > _FINE_MESH[mesh.dim]:
+            system, values = System(system.problem, Space(mesh, 1)), values[: len(mesh.points)]
+        solution = CoarseSolution(system, values, None)
+        vars(solution)["solver"] = solver_for(system, len(self.outputs.answers) + _ADJOINTS_AT_ONCE)
         return solution
 
     @cached_property
@@ -155,5 +160,6 @@ class Linearised:
         found = changes @ self._features.T @ self._by_features.states
         if self._fields:
             loads, held = np.sum([slopes.loads(changes[:, part]) for part, slopes in self._fields], axis=0)
-            found += list(map(self._solution.response, loads, held))
+            responses, space = np.array(list(map(self._solution.response, loads, held))), self.run.model.space
+            found += responses if responses.shape[1] == space.size else responses @ space.linear_embedding.T
         return np.asarray(found)
