@@ -116,7 +116,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         )
     if mesh.file:
         tables["mesh"]["file"] = str(mesh.file)
-    if case.measurements:
+    if case.measurements and case.measurements.file:
         tables["measurements"]["file"] = str(case.measurements.file)
     for name, table in case.tables.items():
         if table.file:

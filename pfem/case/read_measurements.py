@@ -1,6 +1,7 @@
 """`[measurements]` and `[placement]`."""
 
 from pfem.base.expressions import Distribution
+from pfem.case.columns import Columns
 from pfem.case.entry import Table, join_key
 from pfem.case.schema import Case, Measurements, Reading
 from pfem.errors import InputError, suggest
@@ -26,9 +27,13 @@ def read_measurements(root: Table) -> Measurements | None:
             "cannot be told apart from a random field, nor found from readings of quantities. Remove it: the noise is "
             "widened if the readings scatter too much."
         )
-    if "file" not in table and table.section("quantities").value:
+    if not table.at_most_one("file", "data") and table.section("quantities").value:
         table.refuse(*table.value.keys() - {"quantities", "discrepancy"}, because="needs a `file` of sensors beside it")
         return None
+    if "data" not in table:
+        table.require("file")
+    elif root.context.has_files and not isinstance(table["data"].value, Columns):
+        table["data"].expected("a data frame, or arrays by heading")
     is_plain = "time" not in root and not root.context.fields and not is_inverted
     known = {"quantities": None} | ({} if is_plain or "discrepancy" in table else {"discrepancy": None})
     measurements = table.read(Measurements, origin=root.context.dates.origin, **known)

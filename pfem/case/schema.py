@@ -14,6 +14,7 @@ from pfem.base.expressions.joint_law import JointLaw
 from pfem.base.expressions.syntax import NORMALS, SOLUTION, Formula
 from pfem.base.expressions.variables import variables_in
 from pfem.case.case_dates import Origin
+from pfem.case.columns import Columns
 from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec, read_correlations
 from pfem.case.design_schema import DesignSpec
 from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
@@ -260,13 +261,23 @@ class Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurements(Notation):
-    file: Path = key(Entry.file, given)
+    file: Path | None = key(Entry.file)
+    data: Columns | None = key(lambda entry: entry.value)
     columns: SensorColumns = key(lambda entry: entry.table().read(SensorColumns), SensorColumns(), holds=SensorColumns)
     field: str | None = key(Entry.field_name)
     noise: float | None = key(Entry.positive)
     discrepancy: Discrepancy | None = key(_read_discrepancy, Discrepancy(), holds=Discrepancy)
     quantities: Mapping[str, Reading] | None = sections(Reading)  # they are kept as the case's `readings`
     origin: Origin | None = None  # of the dates and clock times in all the case's files
+
+    @property
+    def file_name(self) -> str | None:
+        return self.file.name if self.file else None
+
+    @property
+    def source_key(self) -> str:
+        """The key that holds the sensors, for messages."""
+        return "measurements.file" if self.file else "measurements.data"
 
 
 @dataclass(frozen=True)
@@ -347,9 +358,8 @@ class Case:
 
     def with_varied_quantities(self) -> "Case":
         """Return the case of a design that has been found, where each varied parameter is reported as a quantity."""
-        varied = {
-            name: QuantitySpec(formula=self.parameters[name]) for name in (self.design.vary if self.design else ())
-        }  # type: ignore[arg-type]
+        values = {name: self.parameters[name] for name in (self.design.vary if self.design else ())}
+        varied = {name: QuantitySpec(formula=one) for name, one in values.items() if isinstance(one, Expression)}
         return replace(self, quantities={**varied, **self.quantities})
 
     @cached_property

@@ -39,6 +39,7 @@ class SensorTable:
     noise: ndarray
     unused: list[str]  # the headings of the other columns
     notes: list[str]  # for the user: the rows that were skipped, and an encoding that was assumed
+    source_key: str
     times: ndarray | None = None  # in a case with [time]
 
     def refuse_no_data(self, is_used: ndarray) -> None:
@@ -46,7 +47,7 @@ class SensorTable:
         for index in find_no_data(self.readings):
             if is_used[index]:
                 raise InputError(
-                    f"measurements.file: row {self.rows[index]}: value is {self.readings[index]:.8g}, which usually "
+                    f"{self.source_key}: row {self.rows[index]}: value is {self.readings[index]:.8g}, which usually "
                     "stands for no data. Delete the row."
                 )
 
@@ -57,7 +58,7 @@ def read_case_dates(root: Table) -> CaseDates:
     dates = CaseDates(read_start(time["start"]) if "start" in time else None)
     if "time" not in root:
         measurements.section("columns").refuse("time", because="needs a [time] table, and this case is steady")
-    elif "file" in measurements and root.context.has_files:
+    elif ("file" in measurements or "data" in measurements) and root.context.has_files:
         spec = measurements.read(Measurements, noise=None, discrepancy=None, quantities=None)
         with suppress(InputError):  # a fault is reported when the whole table is read
             file = _SensorFile(spec, 1, has_time=True)
@@ -86,7 +87,8 @@ def read_sensor_table(spec: Measurements, dimension: int, end: float | None = No
         readings=readings,
         noise=noise,
         unused=[table.headings.cells[column] for column in unused],
-        notes=[f"{spec.file.name}: {note}" for note in file.notes],
+        notes=[f"{spec.file_name or spec.source_key}: {note}" for note in file.notes],
+        source_key=spec.source_key,
         times=times,
     )
 
@@ -110,9 +112,12 @@ class _SensorFile:
         required = list(dict.fromkeys(self._headings.get(key, "") for key in needed))
         if "" in required or len(set(self._headings.values())) < len(self._headings):
             raise InputError("two of its columns would have one heading. Give each its own in measurements.columns.")
-        text, notes = as_text(read_bytes(spec.file, MAX_BYTES))
+        text, notes = as_text(read_bytes(spec.file, MAX_BYTES)) if spec.file else (getattr(spec.data, "text", ""), [])
         optional = [heading for heading in self._headings.values() if heading not in required]
-        self._spec, self.table = spec, CsvTable(text, required, optional, spec.decimal, MAX_SENSORS)
+        self._spec, self.table = (
+            spec,
+            CsvTable(text, required, optional, spec.decimal if spec.file else ".", MAX_SENSORS),
+        )
         self.table.add_rows(text)
         self.notes = self.table.notes + notes
         if not self.table.rows:

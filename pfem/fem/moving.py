@@ -21,7 +21,7 @@ from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import submatrix
-from pfem.fem.held_surfaces import Level, held_surfaces, level_of, slopes_of
+from pfem.fem.held_surfaces import HeldSurface, Level, held_surfaces, level_of, slopes_of
 from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -40,6 +40,7 @@ _PARALLEL = 1e-8  # the square of an angle, under which two surfaces hold a vert
 _STIFFENING = 1.5  # the power of a cell's width by which small cells move more rigidly
 _LEAST_VOLUME = 0.02  # of what a cell had, at any of its nodes
 _LARGEST_FACTORED = 30_000  # vertices in 3D
+_ON_A_ROUND = 5e-3  # of its radius: the nodes of a curved cell lie within this of their wall
 _TRIAL_STEP = 1e-7  # of a dimension, to see how fast it strains the cells
 
 _MOVERS: WeakKeyDictionary[Topology, dict[frozenset[str], "_Mover"]] = WeakKeyDictionary()
@@ -62,6 +63,11 @@ class _Displacement(NamedTuple):
     bulges: ndarray | float = 0.0  # of the nodes of the cells at round walls, beyond what their vertices give
 
 
+def _round_of(surface: HeldSurface, primitives: list[Primitive]) -> Round | None:
+    shape = primitives[surface.source] if isinstance(surface.source, int) else None
+    return shape if isinstance(shape, Round) else None
+
+
 class _Mover:
     """The displacement of one mesh for any values of the dimensions. Vertices in one place move as one."""
 
@@ -74,11 +80,7 @@ class _Mover:
         self._surfaces = [replace(one, vertices=np.unique(self._same[one.vertices])) for one in surfaces]
         self._fixed = replace(fixed, vertices=self._same[fixed.vertices])
         self._targets = self._levels(self._scope, self._primitives)
-        self._rounds = [
-            one
-            for one in self._surfaces
-            if isinstance(one.source, int) and isinstance(self._primitives[one.source], Round)
-        ]
+        self._rounds = [one for one in self._surfaces if _round_of(one, self._primitives)]
         is_round = np.isin(self._straight.cells, np.concatenate([np.empty(0), *(one.vertices for one in self._rounds)]))
         self.curved_cells = np.flatnonzero((is_round.sum(axis=1) > 1) & ~mesh.affine)
         self._nodes, self._degree = mesh.geometry(self.curved_cells), mesh.geometry_degree
@@ -167,7 +169,7 @@ class _Mover:
             # A closed curve has no corner to hold it, and stays where its shape carries it.
             matrix = sp.csr_array(differences.T @ differences + sp.eye_array(count) * (1e-9 / self._extent))
             extend = _extension(matrix, free, is_direct=True)
-            is_carried = np.any([np.isin(edges, one.vertices).all(axis=1) for one in self._rounds] or [False], axis=0)
+            is_carried = np.any([np.isin(edges, one.vertices).all(axis=1) for one in self._rounds], axis=0)
             carrying = differences.T @ (sp.diags_array(is_carried + 0 * roots) @ differences)
             return lambda moves, carried: extend(moves, carrying @ carried + carried * (1e-9 / self._extent))
 
@@ -188,7 +190,8 @@ class _Mover:
             return _Displacement((points - start)[self._same])
         carried = np.zeros(start.shape)
         for one in self._rounds:
-            before, after = self._primitives[one.source], primitives[one.source]  # type: ignore[call-overload]
+            before, after = _round_of(one, self._primitives), _round_of(one, primitives)
+            assert before and after
             if after.radius <= 0:
                 raise Tangled("a radius is not positive")
             carried[one.vertices] = before.carried_to(after, start[one.vertices]) - start[one.vertices]
@@ -207,8 +210,8 @@ class _Mover:
         rows, is_known = [], np.zeros(is_bent.shape, dtype=bool)
         for surface, target, level in zip(self._surfaces, self._targets, levels, strict=True):
             is_on = (np.isin(corners, surface.vertices) @ hats.T > 1 - 1e-9) & is_bent & (hats.min(axis=1) < 1e-9)
-            if surface in self._rounds:  # a chord between two of its vertices is not on it
-                is_on &= self._primitives[surface.source].distances(self._nodes) < 5e-3  # type: ignore[call-overload]
+            if wall := _round_of(surface, self._primitives):  # a chord between two of its vertices is not on it
+                is_on &= wall.distances(self._nodes) < _ON_A_ROUND
                 is_known |= is_on
             rows.append(_Rows(places := np.flatnonzero(is_on), level, target(before[places])))
         offsets = (self._projected(after, rows) - after).reshape(self._nodes.shape)

@@ -26,7 +26,7 @@ class Plane:
     @property
     def is_narrow(self) -> bool:
         """Whether it only places a point or a line, which need not lie on any wall."""
-        return np.count_nonzero(np.ptp(self.bounds, axis=1) == 0) >= min(len(self.point), 2)
+        return int(np.count_nonzero(np.ptp(self.bounds, axis=1) == 0)) >= min(len(self.point), 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,7 +40,7 @@ def findings(field: PosteriorField, forward: Forward) -> tuple[CalibrationRecord
     entries, notes = _sensor_entries(field, sensors)
     is_in_doubt = field.posterior.errors.outlier_variance is not None
     about = MeasurementsRecord(
-        file=spec.file.name, unused_columns=sensors.table.unused, discrepancy=None, in_doubt=is_in_doubt
+        file=spec.file_name, unused_columns=sensors.table.unused, discrepancy=None, in_doubt=is_in_doubt
     )
     if part is not None and spec.discrepancy is not None:
         about["discrepancy"] = {"kernel": spec.discrepancy.kernel, "std": part.kernel.std, "length": part.kernel.length}

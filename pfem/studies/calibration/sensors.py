@@ -27,7 +27,7 @@ class Sensors:
             table = read_sensor_table(spec, model.mesh.dim, model.case.time.end if model.case.time else None)
             sites = _place(table, model.space.locator_of(model.mesh.fields.index(spec.field or SOLUTION)))
         except InputError as error:
-            raise InputError(f"measurements.file: {spec.file.name}: {error}") from None
+            raise InputError(": ".join(filter(None, [spec.source_key, spec.file_name, str(error)]))) from None
         return cls(table, sites, positions(model.mesh, sites.cells, sites.local))
 
     def __len__(self) -> int:

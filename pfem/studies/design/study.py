@@ -99,7 +99,7 @@ def _reported(
     trials: Trials, found: list[Descent], last: Trial, design: dict[str, Quantity], allowed: ndarray
 ) -> Result:
     """Return the last result without the derivatives that only the search asked for, and with the design."""
-    result, local = last.result, last.local
+    result, local, program = last.result, last.local, trials.program
     assert result is not None
     case = load_case(trials.case, {join_key("parameters", name): one.mean for name, one in design.items()})
     quantities = design | {
@@ -128,9 +128,9 @@ def _reported(
         for place in places[: len(ends) - 1]
     ]
     record = DesignRecord(
-        objective=local.program.spec.objective and local.program.spec.objective.text,
-        aim=("minimise" if local.program.spec.sign > 0 else "maximise") if local.program.spec.objective else None,
-        ranges=dict(local.program.spec.vary),
+        objective=program.spec.objective.text if program.spec.objective else None,
+        aim=("minimise" if program.spec.sign > 0 else "maximise") if program.spec.objective else None,
+        ranges=dict(program.spec.vary),
         found=_trial(local),
         requirements=requirements,
         searches=[list(map(_trial, one.path)) for one in found],
@@ -167,9 +167,7 @@ def _requirements(local: LocalModel) -> list[RequirementRecord]:
 
 
 def _trial(local: LocalModel) -> TrialRecord:
-    program = local.program
-    objective = program.spec.objective and float(
-        program.scope(local.place, local.values).evaluate(program.spec.objective)
-    )
+    program, goal = local.program, local.program.spec.objective
+    objective = float(program.scope(local.place, local.values).evaluate(goal)) if goal else None
     is_feasible = bool((local.standing(local).shortfalls < SAME_DESIGN / 10).all())
     return TrialRecord(parameters=program.parameters(local.place), objective=objective, is_feasible=is_feasible)

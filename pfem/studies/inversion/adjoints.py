@@ -64,7 +64,9 @@ class FieldSlopes:
         )
         sides = np.broadcast_to(points.cells * len(mesh.kind.facets) + (rule.facet or 0), source.shape)
         is_wall = terms is not None and not terms[0].is_skin
-        of_sides = sp.csr_array((is_wall * source.ravel(), sides.ravel(), starts), (source.size, mesh.facets.ids.size))
+        of_sides = sp.csr_array(
+            (is_wall * source.ravel(), sides.flatten(), starts), (source.size, mesh.facets.ids.size)
+        )
         of_sides.eliminate_zeros()
         return spread @ of_nodes, spread @ of_sides
 

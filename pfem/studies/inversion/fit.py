@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri, ndtri, stdtrit
 
 from pfem.errors import InputError
 from pfem.studies.calibration.in_time import errors_of_readings
@@ -115,15 +115,7 @@ class Posterior:
         sizes, count = np.sqrt(self.covariance.diagonal()), len(self.misfit)
         scaled = self.covariance / sizes / sizes[:, None] + 1e-13 * np.eye(count)
         precision = cho_solve(cho_factor(scaled), np.eye(count)) / sizes / sizes[:, None] if count else scaled
-        for _ in range(max(int(_MOST_FAULTY * count), 1) * (count >= _FEWEST_TO_JUDGE)):
-            scores = np.abs(precision @ self.misfit) / np.sqrt(precision.diagonal().clip(min=1e-300))
-            # Where all readings scatter too widely, none stands out.
-            usual = max(1.5 * np.median(scores[precision.diagonal() > 0]), 1)
-            if scores[worst := scores.argmax()] < usual * max(-ndtri(FALSE_ALARMS / 2 / count), 3):
-                break
-            precision = precision - np.outer(precision[worst], precision[worst]) / precision[worst, worst]
-            precision[worst] = precision[:, worst] = 0
-        return np.asarray(precision)
+        return _without_faults(np.asarray(precision), self.misfit)
 
     @property
     def is_used(self) -> ndarray:
@@ -161,6 +153,26 @@ class Posterior:
         crosses = rows @ self.crosses.T + scatter.T @ self.scatter.answers[:, self.readings.places]
         prior = rows @ self.linear.solves.unknowns.covariance(rows).T + scatter.T @ scatter
         return crosses @ self.weights - rows @ self.linear.scores, prior - crosses @ self.precision @ crosses.T
+
+
+def _without_faults(precision: ndarray, misfit: ndarray) -> ndarray:
+    """Leave out the worst readings, down to the last that stands out from those that remain.
+
+    One fault spoils what its neighbours are expected to read, so each is judged only once it has been taken out.
+    """
+    count, kept = len(misfit), precision
+    for number in range(max(int(_MOST_FAULTY * count), 1) * (count >= _FEWEST_TO_JUDGE)):
+        scores = np.abs(precision @ misfit) / np.sqrt(precision.diagonal().clip(min=1e-300))
+        worst, left, limit = scores.argmax(), count - number - 1, max(-ndtri(FALSE_ALARMS / 2 / count), 3)
+        if scores[worst] < limit:
+            break
+        precision = precision - np.outer(precision[worst], precision[worst]) / precision[worst, worst]
+        precision[worst] = precision[:, worst] = 0
+        if (scatter := misfit @ precision @ misfit) > chdtri(left, FALSE_ALARMS):
+            limit = -stdtrit(left, FALSE_ALARMS / 2 / count) * (scatter / left) ** 0.5
+        if scores[worst] > limit:
+            kept = precision
+    return kept
 
 
 def fitted(solves: Solves, start: Linearised, rng: np.random.Generator) -> tuple[Posterior, Run]:

@@ -96,10 +96,11 @@ class Linearised:
         )
         for error in (one for one in found if isinstance(one, InputError)):
             raise error
+        solved = [one for one in found if isinstance(one, Outputs)]
         rises = (
-            np.reshape([one[part] for one in found], (len(found), len(here))) - here
+            np.reshape([one[part] for one in solved], (len(solved), len(here))) - here
             for part, here in enumerate(self.outputs)
-        )  # type: ignore[index]
+        )
         return Outputs(*(rise / steps for rise in rises))
 
     @cached_property

@@ -40,8 +40,8 @@ def check_inversion(model: Model) -> None:
         allowed_nodes(model)
     if model.case.measurements and (count := len(Sensors.of(model))) > MAX_READINGS:
         raise InputError(
-            f"measurements.file: has {count:,} readings, and a random field, a reading of a quantity or [placement] "
-            f"can take {MAX_READINGS:,}. Average those that lie close together."
+            f"{model.case.measurements.source_key}: has {count:,} readings, and a random field, a reading of a "
+            f"quantity or [placement] can take {MAX_READINGS:,}. Average those that lie close together."
         )
 
 
@@ -189,7 +189,7 @@ def _record(posterior: Posterior, draws: dict[str, ndarray]) -> tuple[Calibratio
     if sensors and case.measurements:
         table, notes = sensors.table, list(sensors.table.notes)
         table.refuse_no_data(is_used)
-        about["file"], about["unused_columns"] = case.measurements.file.name, table.unused
+        about["file"], about["unused_columns"] = case.measurements.file_name, table.unused
         points = linear.solves.model.mesh.to_world(sensors.points)
         for row in range(len(sensors)):
             place = {"name": table.names[row], "row": table.rows[row], "point": points[row]}

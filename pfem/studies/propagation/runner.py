@@ -135,7 +135,9 @@ class Runner:
         # Before a fit, only the last field is reported.
         times = () if model.case.measurements and self._sensors is None else run.mean.field_times
         fixed = FixedPoints(self.space, model.space)
-        flux = fixed.in_cells(cell_flux(run.mean.problem_at(), model.space, run.mean.values)) if is_flux_needed else []
+        flux = np.empty(0)
+        if is_flux_needed:
+            flux = fixed.in_cells(cell_flux(run.mean.problem_at(), model.space, run.mean.values))
         return RunOutputs(
             np.array([known[name] for name in model.case.quantities], dtype=float),
             flows.packed(),

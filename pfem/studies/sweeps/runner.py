@@ -36,7 +36,7 @@ class SweepRunner:
 
     def __call__(self, case: Case) -> Any:
         try:
-            if case.measurements is None:
+            if case.measurements is None or case.measurements.file is None:
                 return self._run(case)
             with using_temporary_files(), tempfile.TemporaryDirectory() as folder:
                 file = Path(folder, case.measurements.file.name)

@@ -158,7 +158,7 @@ def sensors_in_time(model: Model) -> TimedSensors | None:
     if (spec := model.case.measurements) is None:
         return None
     assert model.case.time is not None
-    table = _table(spec, spec.file.stat().st_mtime_ns, model.mesh.dim, model.case.time.end)
+    table = _table(spec, spec.file.stat().st_mtime_ns if spec.file else 0, model.mesh.dim, model.case.time.end)
     points = (
         table.points
         if table.points.shape[1] == model.mesh.dim
