@@ -16,7 +16,7 @@ from pfem.base.expressions.scope import Scope, unknown_name
 from pfem.base.expressions.syntax import ARRAY, COORDINATES, NORMALS, NUMBER, SOLUTION, TIME, Expression
 from pfem.base.expressions.table_calls import with_repeats
 from pfem.base.expressions.tables import LookupTable
-from pfem.base.expressions.variables import in_field, typed_names, variables_in
+from pfem.base.expressions.variables import as_typed, in_field, typed_names, variables_in
 from pfem.case.case_dates import CaseDates
 from pfem.errors import InputError, suggest
 
@@ -173,6 +173,15 @@ class Entry:
     def coefficient(self, more: Collection[str] = ()) -> Expression:
         """Return an expression that may use the solution, in the field whose table it stands in."""
         return self.in_field(self.with_variables(more), self.parts[1] if self.parts[0] == "fields" else None)
+
+    def held_value(self) -> Expression:
+        """Return what a wall holds its field at, which may follow the other fields."""
+        expression = self.coefficient()
+        for variable in variables_in(expression.names, self.scope.parameters).values():
+            if not variable.field:
+                name = as_typed(variable, self.parts[1] if self.parts[0] == "fields" else SOLUTION)
+                self.fail(f"cannot use {name}, which it is to fix. For a wall that answers to it, use `influx` or `h`.")
+        return expression
 
     def wall_datum(self) -> Expression:
         return self.coefficient(NORMALS)

@@ -12,9 +12,9 @@ import numpy as np
 from pfem.base.expressions.distributions import FrozenValue
 from pfem.base.expressions.python_values import ArrayValue, FunctionValue
 from pfem.base.in_memory import InMemory
-from pfem.case.columns import Columns
 from pfem.case.entry import INDEXED, NAMED, join_key
 from pfem.case.schema import Case
+from pfem.case.sensor_data import SensorData
 from pfem.errors import InputError, suggest
 from pfem.mesh.objects import MeshObject, is_mesh_object
 
@@ -74,7 +74,7 @@ def clean_copy(value: Any, layout: Layout = LAYOUT, path: tuple[str, ...] = ()) 
         raise InputError(f"{join_key(*path[:2])}: is nested more than {_MAX_NESTING} levels deep. Flatten it.")
     if path == ("measurements", "data") and not (isinstance(value, InMemory) or callable(value)):
         try:
-            return Columns(value)
+            return SensorData(value)
         except InputError as error:
             raise InputError(f"measurements.data: {error}") from None
     if isinstance(value, ArrayValue):

@@ -21,7 +21,7 @@ from pfem.case.read_methods import read_accuracy, read_solver
 from pfem.case.read_parameters import read_parameters
 from pfem.case.read_physics import check_water_table, read_boundaries, read_interface, read_regions
 from pfem.case.read_quantities import read_line, read_of_a_field, read_quantities
-from pfem.case.schema import Case, Placement
+from pfem.case.schema import Case, PlacementSpec
 from pfem.case.sensor_table import read_case_dates
 from pfem.case.time_schema import declare_time, read_time
 from pfem.case.toml_file import read_toml
@@ -98,7 +98,7 @@ def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **co
         scenarios=read_scenarios(tables.get("scenarios", {}), list(parameters)),
         measurements=read_measurements(root),
         readings=read_readings(root.section("measurements")),
-        placement=root.section("placement").read(Placement) if "placement" in root else None,
+        placement=root.section("placement").read(PlacementSpec) if "placement" in root else None,
         lines={name: read_line(table) for name, table in root.section("lines").named_tables()},
         written=tables,
         path=path,

@@ -1,9 +1,9 @@
 """`[measurements]` and `[placement]`."""
 
 from pfem.base.expressions import Distribution
-from pfem.case.columns import Columns
 from pfem.case.entry import Table, join_key
 from pfem.case.schema import Case, Measurements, Reading
+from pfem.case.sensor_data import SensorData
 from pfem.errors import InputError, suggest
 
 
@@ -32,7 +32,7 @@ def read_measurements(root: Table) -> Measurements | None:
         return None
     if "data" not in table:
         table.require("file")
-    elif root.context.has_files and not isinstance(table["data"].value, Columns):
+    elif root.context.has_files and not isinstance(table["data"].value, SensorData):
         table["data"].expected("a data frame, or arrays by heading")
     is_plain = "time" not in root and not root.context.fields and not is_inverted
     known = {"quantities": None} | ({} if is_plain or "discrepancy" in table else {"discrepancy": None})

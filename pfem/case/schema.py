@@ -14,12 +14,12 @@ from pfem.base.expressions.joint_law import JointLaw
 from pfem.base.expressions.syntax import NORMALS, SOLUTION, Formula
 from pfem.base.expressions.variables import variables_in
 from pfem.case.case_dates import Origin
-from pfem.case.columns import Columns
 from pfem.case.data_schema import Notation, ParameterSpec, SensorColumns, TableSpec, read_correlations
 from pfem.case.design_schema import DesignSpec
-from pfem.case.entry import Entry, Tolerance, choice, given, integer, key, section, sections
+from pfem.case.entry import NAMED, Entry, Tolerance, choice, given, integer, key, section, sections
 from pfem.case.mesh_schema import MeshSpec
 from pfem.case.output_schema import Output, ViewSpec, read_shown
+from pfem.case.sensor_data import SensorData
 from pfem.case.signs import check_exchange, read_conductivity
 from pfem.case.time_schema import OVER_TIME, TimeSpec, read_initial
 from pfem.errors import InputError, suggest
@@ -82,7 +82,7 @@ def _read_sheet(entry: Entry) -> SheetSpec:
 class Boundary:
     """A boundary's table. With no condition, it only names some facets."""
 
-    value: Expression | None = key(Entry.coefficient)
+    value: Expression | None = key(Entry.held_value)
     influx: Expression | None = key(Entry.wall_datum)
     h: Expression | None = key(Entry.wall_datum)
     resistance: Expression | None = key(Entry.wall_datum)
@@ -94,8 +94,8 @@ class Boundary:
     view_factors: bool | None = key(Entry.boolean)
     symmetry: bool | None = key(Entry.boolean)
     open: bool | None = key(Entry.boolean)
-    at_most: Expression | None = key(Entry.coefficient)
-    at_least: Expression | None = key(Entry.coefficient)
+    at_most: Expression | None = key(Entry.held_value)
+    at_least: Expression | None = key(Entry.held_value)
     sheet: SheetSpec | None = key(_read_sheet, holds=SheetSpec)
     offset: Expression | None = key(Entry.uniform_expression)
     where: Expression | None = key(Entry.expression)
@@ -251,7 +251,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Placement:
+class PlacementSpec:
     noise: float = key(Entry.positive, given)
     count: int = key(integer(1, MAX_PLACED), 1)
     target: str | None = key(Entry.name)
@@ -262,12 +262,12 @@ class Placement:
 @dataclass(frozen=True, kw_only=True)
 class Measurements(Notation):
     file: Path | None = key(Entry.file)
-    data: Columns | None = key(lambda entry: entry.value)
+    data: SensorData | None = key(lambda entry: entry.value)
     columns: SensorColumns = key(lambda entry: entry.table().read(SensorColumns), SensorColumns(), holds=SensorColumns)
     field: str | None = key(Entry.field_name)
     noise: float | None = key(Entry.positive)
     discrepancy: Discrepancy | None = key(_read_discrepancy, Discrepancy(), holds=Discrepancy)
-    quantities: Mapping[str, Reading] | None = sections(Reading)  # they are kept as the case's `readings`
+    quantities: None = key(Entry.table, holds=Reading, under=NAMED)  # they are kept as the case's `readings`
     origin: Origin | None = None  # of the dates and clock times in all the case's files
 
     @property
@@ -321,7 +321,7 @@ class Case:
     scenarios: Mapping[str, Mapping[str, Any]] = key(Entry.table, given)
     propagation: Propagation = section(Propagation)
     measurements: Measurements | None = section(Measurements)
-    placement: Placement | None = section(Placement)
+    placement: PlacementSpec | None = section(PlacementSpec)
     design: DesignSpec | None = section(DesignSpec)
     lines: Mapping[str, Line] = sections(Line)
     output: Output = section(Output)

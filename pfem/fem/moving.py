@@ -50,7 +50,7 @@ class Tangled(InputError):
     """The mesh cannot be moved so far, or its surfaces part or cross on the way. A new one is needed."""
 
 
-class _Rows(NamedTuple):
+class _HeldLevel(NamedTuple):
     """Points that must keep their value of one level."""
 
     places: ndarray
@@ -93,13 +93,13 @@ class _Mover:
             for one in self._surfaces
         ]
 
-    def _rows(self, levels: list[Level]) -> list[_Rows]:
+    def _rows(self, levels: list[Level]) -> list[_HeldLevel]:
         fixed, before = self._fixed, zip(self._surfaces, self._targets, levels, strict=True)
-        rows = [_Rows(one.vertices, level, target(self._points[one.vertices])) for one, target, level in before]
+        rows = [_HeldLevel(one.vertices, level, target(self._points[one.vertices])) for one, target, level in before]
         heights = np.vecdot(self._points[fixed.vertices], fixed.normals)
-        return [*rows, _Rows(fixed.vertices, lambda points: np.vecdot(points, fixed.normals), heights)]
+        return [*rows, _HeldLevel(fixed.vertices, lambda points: np.vecdot(points, fixed.normals), heights)]
 
-    def _misses(self, points: ndarray, rows: list[_Rows]) -> tuple[ndarray, ndarray, ndarray]:
+    def _misses(self, points: ndarray, rows: list[_HeldLevel]) -> tuple[ndarray, ndarray, ndarray]:
         """Return for each row its place, the unit normal there, and how far it lies off its surface."""
         slopes = np.concatenate([slopes_of(one.level, points[one.places], self._extent) for one in rows])
         misses = np.concatenate([one.level(points[one.places]) - one.targets for one in rows])
@@ -108,7 +108,7 @@ class _Mover:
             raise Tangled("a surface vanishes on the way")
         return np.concatenate([one.places for one in rows]), slopes / sizes[:, None], misses / sizes
 
-    def _projected(self, points: ndarray, rows: list[_Rows]) -> ndarray:
+    def _projected(self, points: ndarray, rows: list[_HeldLevel]) -> ndarray:
         """Put each point on all of its surfaces, by Newton's method."""
         points = points.copy()
         for _ in range(_MOST_PROJECTIONS):
@@ -132,7 +132,7 @@ class _Mover:
         ranks[: len(spans)] = (spans > _PARALLEL * spans[:, -1:]).sum(axis=1)
         return ranks, normals
 
-    def _stretched(self, rows: list[_Rows]) -> ndarray | None:
+    def _stretched(self, rows: list[_HeldLevel]) -> ndarray | None:
         """Stretch each axis by itself, or return None if the surfaces do not allow it."""
         if self._rounds or (np.abs(self._holds[1]).max(axis=1) < 1 - 1e-10).any():
             return None
@@ -213,7 +213,7 @@ class _Mover:
             if wall := _round_of(surface, self._primitives):  # a chord between two of its vertices is not on it
                 is_on &= wall.distances(self._nodes) < _ON_A_ROUND
                 is_known |= is_on
-            rows.append(_Rows(places := np.flatnonzero(is_on), level, target(before[places])))
+            rows.append(_HeldLevel(places := np.flatnonzero(is_on), level, target(before[places])))
         offsets = (self._projected(after, rows) - after).reshape(self._nodes.shape)
         return blend(kind, self._degree, offsets, is_known | (hats.max(axis=1) > 1 - 1e-9))
 

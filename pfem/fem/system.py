@@ -85,8 +85,8 @@ class Discretisation(ABC):
 
     @property
     def source_load(self) -> ndarray:
-        """The load without the parts that come from fluxes."""
-        of_fluxes = (load for term, load in self.cell_loads.items() if hasattr(term, "flux"))
+        """The load without the parts that `imposed_products` gives."""
+        of_fluxes = (load for term, load in self.cell_loads.items() if "imposed" in self.problem.densities_of(term))
         return self.load + self.damping - sum(of_fluxes, 0.0)
 
     def imposed_products(self, values: ndarray) -> ndarray:

@@ -17,7 +17,7 @@ class SobolShares(TypedDict):
     total: float
 
 
-class Failure(TypedDict):
+class FailureMode(TypedDict):
     """The likeliest inputs at which a rare condition holds, and how many normal scores those lie from the middle."""
 
     inputs: dict[str, float]
@@ -44,7 +44,7 @@ class Quantity:
     prior: "Quantity | None" = None  # before the readings of sensors
     is_probability: bool = False
     cure: str | None = None  # what would shrink a probability's error, where more runs would not
-    failures: tuple[Failure, ...] = ()  # for a small probability, one for each way, the likeliest first
+    failures: tuple[FailureMode, ...] = ()  # for a small probability, one for each way, the likeliest first
     location: tuple[float, ...] | None = None  # of an extreme, in the mean field
     sensitivity: Mapping[str, "Quantity"] = field(default_factory=dict)  # its derivative by each parameter asked for
 

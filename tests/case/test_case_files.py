@@ -164,7 +164,7 @@ def test_missing_files_are_named(tmp_path):
         ({"k": 2}, "k: .*'parameters.k'"),
         ({"parameters.k.low": 2}, "parameters.k.low: .*single value"),
         ({"parameters.k": "L", "parameters.L": "k"}, "parameters.[kL]: .*cycle"),
-        ({"parameters.L": normal(2, 0.1)}, "mesh.box.0.1: .*uncertain"),
+        ({"parameters.L": normal(2, 0.1), "mesh.cells": "L"}, "mesh.cells: .*uncertain"),
         ({"parameters.L": "x"}, "mesh.box.0.1: .*varies"),
         ({"parameters.k": normal(1, 0)}, "parameters.k.std: "),
         ({"parameters.k": normal(1, 0.1, low=2, high=1)}, "parameters.k.high: "),

@@ -209,14 +209,9 @@ def test_many_points_share_their_refinement():
         ({"quantities": {"q": {"inflow": "all", "of": "ux"}}}, "goes only with"),
         ({"quantities": {"q": {"min": ["all", "xmin"]}}}, "both regions and boundaries"),
         ({"quantities": {"q": {"max": "all", "sensitivity": "kk"}}}, "not in \\[parameters\\]"),
-        ({"quantities": {"q": {"point": ["k / 4", 0], "sensitivity": "k"}}}, "cannot move"),
         (
-            {"quantities": {"q": {"max": "all", "sensitivity": "k"}}, "mesh": {"box": [[0, "k"]], "cells": 2}},
-            "cannot move",
-        ),
-        (
-            {"quantities": {"q": {"max": "all", "sensitivity": "k"}}, "equation": {"conductivity": "1 + (x < k / 3)"}},
-            "cannot move",
+            {"quantities": {"q": {"max": "all", "sensitivity": "k"}}, "mesh": {"box": [[0, 1]], "cells": "k"}},
+            "the cells",
         ),
         ({"matrices": {"C": {"terminals": ["xmin"]}}}, "no `value` or `ambient`"),
         ({"matrices": {"C": {"terminals": ["rest", "rest"]}}}, "twice"),

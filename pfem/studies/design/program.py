@@ -22,7 +22,7 @@ MET = 1e-7  # of a range: a design that would meet a requirement after so short 
 LEAST_CHANCE = 1e-15
 
 
-class Program:
+class DesignProblem:
     """What a case's design asks. Probabilities are held as their normal scores, in which they are nearly linear."""
 
     def __init__(self, case: Case) -> None:
@@ -78,7 +78,7 @@ class Standing(NamedTuple):
 class LocalModel:
     """The quantities as quadratics about a place."""
 
-    program: Program
+    program: DesignProblem
     place: ndarray
     values: ndarray  # (names,)
     slopes: ndarray  # (names, varied)

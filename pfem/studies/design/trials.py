@@ -18,7 +18,7 @@ from pfem.fem.moving import Tangled, least_volume, moved
 from pfem.field import Z95, Quantity
 from pfem.model.checks import check_model
 from pfem.model.model import Model
-from pfem.studies.design.program import LEAST_CHANCE, LocalModel, Program
+from pfem.studies.design.program import LEAST_CHANCE, DesignProblem, LocalModel
 from pfem.studies.result import Progress, Result
 from pfem.studies.run import solve_model
 
@@ -34,7 +34,7 @@ class Trial(NamedTuple):
 
 class Trials:
     def __init__(self, case: Case, solve: Callable[[Model], Result], progress: Progress) -> None:
-        self.case, self.program, self.count = case, Program(case), 0
+        self.case, self.program, self.count = case, DesignProblem(case), 0
         self._solve, self._progress, self._bases = solve, progress, dict[bool, Model]()
         self.has_adjoint = ~self.program.is_chance
         try:

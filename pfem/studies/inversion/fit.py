@@ -55,7 +55,7 @@ class Readings:
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class GaussianFit:
     """The Gaussian posterior under a linear model, which real solves have been seen to miss by `misses`."""
 
     linear: Linearised
@@ -72,7 +72,7 @@ class Posterior:
         """The prior's covariance (readings, unknowns) of the readings with the scores."""
         return self.linear.solves.unknowns.covariance(self.rows)
 
-    def loosened(self, looseness: float) -> "Posterior":
+    def loosened(self, looseness: float) -> "GaussianFit":
         other = replace(self, looseness=looseness)
         vars(other).update(rows=self.rows, crosses=self.crosses, explained=self.explained)
         return other
@@ -129,7 +129,7 @@ class Posterior:
     def mean(self) -> ndarray:
         return np.asarray(self.weights @ self.crosses)
 
-    def plausible(self) -> "Posterior":
+    def plausible(self) -> "GaussianFit":
         """Return it with the noise widened until the readings scatter no more than chance allows."""
         count = np.count_nonzero(self.is_used)
         if not count or self.misfit @ self.weights <= chdtri(count, _BY_CHANCE):
@@ -175,11 +175,11 @@ def _without_faults(precision: ndarray, misfit: ndarray) -> ndarray:
     return kept
 
 
-def fitted(solves: Solves, start: Linearised, rng: np.random.Generator) -> tuple[Posterior, Run]:
+def fitted(solves: Solves, start: Linearised, rng: np.random.Generator) -> tuple[GaussianFit, Run]:
     """Return the checked posterior, and the run at the best fit with its errors."""
     linear, misses = start, Outputs(*(np.empty((0, len(one))) for one in start.outputs))
     run = confirm(start.run)
-    posterior = _descended(Posterior(linear, Readings.of(solves, run), misses))
+    posterior = _descended(GaussianFit(linear, Readings.of(solves, run), misses))
     if posterior.linear is not start:
         run = confirm(posterior.linear.run)
     posterior = _checked(replace(posterior, readings=Readings.of(solves, run), looseness=1).plausible(), rng)
@@ -197,7 +197,7 @@ def fitted(solves: Solves, start: Linearised, rng: np.random.Generator) -> tuple
     return posterior, run
 
 
-def _descended(posterior: Posterior) -> Posterior:
+def _descended(posterior: GaussianFit) -> GaussianFit:
     solves, readings = posterior.linear.solves, posterior.readings
     # The scores are the prior's covariance times these, which gives their cost without its inverse.
     duals = posterior.weights @ posterior.rows * posterior.linear.scores.any()
@@ -210,7 +210,7 @@ def _descended(posterior: Posterior) -> Posterior:
             break
         aim = next((one for one in trials if np.abs(one.mean - scores).max() <= _LONGEST_STEP), posterior)
 
-        def cost(answers: ndarray, at: ndarray, dual: ndarray, aim: Posterior = aim) -> float:
+        def cost(answers: ndarray, at: ndarray, dual: ndarray, aim: GaussianFit = aim) -> float:
             left, scatter = readings.values - answers[readings.places], aim.scatter.answers[:, readings.places]
             noise = (aim.noise + scatter.T @ scatter)[np.ix_(aim.is_used, aim.is_used)]
             return float(left[aim.is_used] @ np.linalg.solve(noise, left[aim.is_used]) + at @ dual)
@@ -231,7 +231,7 @@ def _descended(posterior: Posterior) -> Posterior:
     return posterior.loosened(1).plausible()
 
 
-def _checked(posterior: Posterior, rng: np.random.Generator) -> Posterior:
+def _checked(posterior: GaussianFit, rng: np.random.Generator) -> GaussianFit:
     """Solve at draws of the posterior, and count what the linear model misses there as a further error."""
     linear = posterior.linear
     changes = posterior.mean - linear.scores + posterior.sample(_CHECKS, rng)[0]

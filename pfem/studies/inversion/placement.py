@@ -9,7 +9,7 @@ from pfem.mesh.geometry import positions
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.groups import find_either
 from pfem.model.model import Model
-from pfem.studies.inversion.fit import Posterior
+from pfem.studies.inversion.fit import GaussianFit
 from pfem.studies.records import PlacementRecord
 
 _SPREAD_PLACES = 150  # that are spread evenly, each of which costs an adjoint
@@ -26,7 +26,7 @@ def allowed_nodes(model: Model) -> ndarray:
     return np.unique(space.cell_dofs[members] if group.role == "region" else space.side_nodes(members))
 
 
-def _candidates(posterior: Posterior, target: ndarray | None) -> LocatedPoints:
+def _candidates(posterior: GaussianFit, target: ndarray | None) -> LocatedPoints:
     linear, model = posterior.linear, posterior.linear.solves.model
     nodes = allowed_nodes(model)
     nodes = nodes[np.random.default_rng(0).permutation(len(nodes))[:_MOST_NODES]]
@@ -44,7 +44,7 @@ def _candidates(posterior: Posterior, target: ndarray | None) -> LocatedPoints:
     return model.space.node_sites(nodes[np.unique(chosen)])
 
 
-def placed(posterior: Posterior) -> list[PlacementRecord]:
+def placed(posterior: GaussianFit) -> list[PlacementRecord]:
     """Return the sensors in order. In time, each is read once, at the end."""
     linear, model, unknowns = posterior.linear, posterior.linear.solves.model, posterior.linear.solves.unknowns
     spec, scatter = model.case.placement, posterior.scatter

@@ -17,7 +17,7 @@ from pfem.model.model import Model
 from pfem.studies.adapt import refine_to_tolerance
 from pfem.studies.calibration.findings import parameter_entries
 from pfem.studies.calibration.sensors import Sensors
-from pfem.studies.inversion.fit import FALSE_ALARMS, Posterior, fitted
+from pfem.studies.inversion.fit import FALSE_ALARMS, GaussianFit, fitted
 from pfem.studies.inversion.fitted_field import SCORES, FittedField
 from pfem.studies.inversion.linear import Linearised, Solves
 from pfem.studies.inversion.placement import allowed_nodes, placed
@@ -92,7 +92,7 @@ def placement_of(run: Run, execution: Execution, progress: Progress) -> list[Pla
         return placed(fitted(solves, start, rng)[0])
 
 
-def _with_states(posterior: Posterior, nominal: Result, rng: np.random.Generator) -> Result:
+def _with_states(posterior: GaussianFit, nominal: Result, rng: np.random.Generator) -> Result:
     """Give the fields and the history their means and their spread. The numerical parts are those of the best fit."""
     linear, scatter, space = posterior.linear, posterior.scatter, posterior.linear.solves.model.space
     scores, shares = posterior.sample(_FIELD_DRAWS, rng)
@@ -115,7 +115,7 @@ def _with_states(posterior: Posterior, nominal: Result, rng: np.random.Generator
     return replace(nominal, field=last, history=history)
 
 
-def _quantities(posterior: Posterior, run: Run, before: Linearised) -> tuple[dict[str, Quantity], dict[str, ndarray]]:
+def _quantities(posterior: GaussianFit, run: Run, before: Linearised) -> tuple[dict[str, Quantity], dict[str, ndarray]]:
     """Return the quantities, and the draws of the fitted numbers that formulas were worked out at."""
     linear, model, unknowns = posterior.linear, run.model, posterior.linear.solves.unknowns
     case, first, count = model.case, len(linear.solves.sites), unknowns.count
@@ -152,7 +152,7 @@ def _quantities(posterior: Posterior, run: Run, before: Linearised) -> tuple[dic
     return found, case.joint.real(draws.inputs)
 
 
-def _fitted_fields(posterior: Posterior) -> dict[str, FittedField]:
+def _fitted_fields(posterior: GaussianFit) -> dict[str, FittedField]:
     solves, found = posterior.linear.solves, {}
     whitened = square_root(posterior.precision).T @ posterior.rows
     for name, part in solves.unknowns.grids.items():
@@ -162,7 +162,7 @@ def _fitted_fields(posterior: Posterior) -> dict[str, FittedField]:
     return found
 
 
-def _record(posterior: Posterior, draws: dict[str, ndarray]) -> tuple[CalibrationRecord, list[str]]:
+def _record(posterior: GaussianFit, draws: dict[str, ndarray]) -> tuple[CalibrationRecord, list[str]]:
     linear, readings, case = posterior.linear, posterior.readings, posterior.linear.solves.model.case
     sensors, is_used, precision = linear.solves.sensors, posterior.is_used, posterior.precision
     shifts, covariance = posterior.moments(posterior.rows, posterior.scatter.answers[:, readings.places])

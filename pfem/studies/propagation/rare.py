@@ -18,7 +18,7 @@ from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import Call, Step, arguments_of
 from pfem.errors import InputError
 from pfem.field import Z95, Quantity
-from pfem.field.quantity import Failure
+from pfem.field.quantity import FailureMode
 from pfem.model.formulas import inputs_of, with_formulas
 from pfem.studies.propagation.inputs import Draw, sobol_scores
 from pfem.studies.propagation.record import Record
@@ -49,7 +49,7 @@ def ways_of(steps: tuple[Step, ...], scope: Scope, holds: bool) -> list[Way]:
     """Split a condition, or its opposite, into the ways in which it can hold. An equality has none.
 
     >>> [[one.text for one in way] for way in ways_of(Expression("a > 1 or b < 2").steps, Scope({}, 1), True)]
-    [['(a - 1)'], ['(2 - b)']]
+    [['(a - 1.0)'], ['(2.0 - b)']]
     """
     last = steps[-1]
     if isinstance(last, str) and (definition := scope.definition(last)):
@@ -226,10 +226,12 @@ class RareEvents:
                 shares[part] = shares.get(part, 0.0) + float(np.expm1(min(hazard * distance, 50)))
         return shares
 
-    def _described(self, point: _DesignPoint) -> Failure:
+    def _described(self, point: _DesignPoint) -> FailureMode:
         (draw,) = self._smooth_draws(point.scores[None])
         inputs = self.record.ensemble.model.case.joint.real(draw.values)
-        return Failure(inputs={name: float(value) for name, value in inputs.items()}, reliability_index=point.distance)
+        return FailureMode(
+            inputs={name: float(value) for name, value in inputs.items()}, reliability_index=point.distance
+        )
 
 
 def _nearest(rows: ndarray, least: ndarray) -> ndarray | None:

@@ -124,12 +124,6 @@ def test_a_tolerance_is_met_where_the_readings_lead(tmp_path):
     assert any("edge of what the prior allows" in note for note in solution.summary["notes"])
 
 
-def test_a_random_field_is_refused(tmp_path):
-    case = rod({"k": lognormal(2, 1) | {"kernel": "matern32", "length": 0.3}})
-    with pytest.raises(InputError, match=r"parameters\.k: is a random field"):
-        measured(tmp_path, case, POINTS, SHAPE, 0.1)
-
-
 @pytest.mark.parametrize(
     ("given", "noise", "message"),
     [(lognormal(2, 1), 1e-10, "times the noise away from the readings"), (normal(9, 0.01), 1e-4, "rules out")],

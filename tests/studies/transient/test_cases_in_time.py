@@ -106,7 +106,7 @@ def test_readings_at_several_times_give_a_parameter(tmp_path):
         ({"quantities.middle.time": 2}, "from 0 to the end"),
         ({"quantities.middle.over_time": "lag"}, "period"),
         ({"quantities.middle.sensitivity": "t"}, "not in .parameters"),
-        ({"quantities.middle.sensitivity": "k", "time.end": "k / 10"}, "a time or a table"),
+        ({"quantities.middle.sensitivity": "k", "time.end": "k / 10"}, "in a time, a table"),
         ({"quantities.rate": {"formula": "middle / t"}}, "cannot use the time"),
         ({"matrices.C.sources": ["all"], "time": {"period": 1}}, "a state that repeats has none"),
         ({"equation.average": 0}, "initial state fixes the level"),

@@ -10,10 +10,10 @@ from pfem.base.in_memory import InMemory, digest_of
 from pfem.errors import InputError
 
 
-class Columns(InMemory):
+class SensorData(InMemory):
     """Columns as the text of a CSV file, so that they are read and checked as a file is.
 
-    >>> Columns({"x": np.array([0.25, 0.5]), "value": [3, 4], "std": 0.1}).text.splitlines()
+    >>> SensorData({"x": np.array([0.25, 0.5]), "value": [3, 4], "std": 0.1}).text.splitlines()
     ['x,value,std', '0.25,3,0.1', '0.5,4,0.1']
     """
 
