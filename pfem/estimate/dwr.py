@@ -115,6 +115,11 @@ class ReferenceSolution:
     def _energies(self) -> ndarray:
         return self.system.operator.cell_products(self.difference, [self.difference])[0].clip(min=0)
 
+    @property
+    def cell_energies(self) -> ndarray:
+        """The energy of d in each of the mean's cells."""
+        return self.grading.refinement.sum_in_parents(self._energies)
+
     @cached_property
     def _rough_energies(self) -> ndarray:
         """The energies of d less what the mean's space could hold, which comes from afar and is not cured here."""

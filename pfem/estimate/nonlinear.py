@@ -8,7 +8,10 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.estimate.reference import Reference
 from pfem.pls.corrections import Correction
-from pfem.solvers.nonlinear import LastStep, fixed_point, iterate, no_solution
+from pfem.solvers.nonlinear import KEEP, LastStep, fixed_point, iterate, no_solution
+
+_MOST_IDLE_STEPS = 8  # in which the corrections do not halve, before a new matrix is worth its cost
+_REBOUND = 2  # a correction that has grown by this factor calls for one at once
 
 
 class _Difference(NamedTuple):
@@ -20,6 +23,7 @@ class _Difference(NamedTuple):
 class _ReferenceEquations:
     def __init__(self, reference: Reference, lifted: ndarray) -> None:
         self._last, self._lifted = reference, lifted
+        self._least, self._idle = np.inf, 0  # the last correction that halved, and the steps since
         self._kept: tuple[_Difference, ndarray] | None = None  # the correction that judged the last step
         self.fields = reference.space.node_fields if reference.system.problem.is_unsymmetric else None
 
@@ -30,6 +34,11 @@ class _ReferenceEquations:
         return _Difference(values, system.dofs.fold(residual), reference)
 
     def correction(self, state: _Difference, last: LastStep | None) -> ndarray:
+        if last and last is not KEEP:
+            self._least, self._idle = (last.size, 0) if last.size < self._least / 2 else (self._least, self._idle + 1)
+            is_stuck = self._idle > _MOST_IDLE_STEPS or last.size > _REBOUND * self._least
+            if is_stuck and state.reference.use_own_matrix():
+                self._kept, self._least = None, np.inf
         if self._kept is None or self._kept[0] is not state:
             self._kept = state, self._solved(state)
         return self._kept[1]

@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from pfem.base import tuning
 from pfem.base.expressions.scope import STEP
+from pfem.base.expressions.variables import variables_in
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
@@ -71,6 +72,8 @@ def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> t
 
 def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool) -> FunctionalError:
     (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
+    if isinstance(quantity, Integral) and _is_wet_wall(solution, quantity):
+        return _error_of_wet_wall(solution, quantity)
     if isinstance(quantity, Integral):
         error = solution.error_in(quantity, coarse, fine, _quadrature_errors(solution, quantity, coarse, fine))
         return _with_missed(solution, quantity, error) if quantity.of else error
@@ -97,6 +100,24 @@ def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
     return replace(error, contributions=contributions, indicators=indicators)
+
+
+def _is_wet_wall(solution: ReferenceSolution, integral: Integral) -> bool:
+    problem = solution.system.problem
+    used = variables_in(integral.of.names if integral.of else (), problem.scope.parameters).values()
+    return problem.has_water_table and integral.group.role == "boundary" and any(one.kind == "wet" for one in used)
+
+
+def _error_of_wet_wall(solution: ReferenceSolution, integral: Integral) -> FunctionalError:
+    """Compare a seepage face side by side, since its adjoint would follow each wiggle of the flux out of it.
+
+    Where the mean and the reference disagree, the exit point may lie. All of the flow decides where that is.
+    """
+    finer = solution.grading.refinement.sum_in_parents(integral.cell_totals(solution.system, solution.values))
+    changes = finer - integral.cell_totals(solution.coarse.system, solution.coarse.values)
+    disputed, energies = np.abs(changes).sum(), solution.cell_energies
+    indicators = np.abs(changes) + disputed * energies / (energies.sum() or 1)
+    return FunctionalError(float(changes.sum()), np.append(0 * changes, tuning.WET_WALL_DOUBT * disputed), indicators)
 
 
 def _with_missed(solution: ReferenceSolution, integral: Integral, error: FunctionalError) -> FunctionalError:

@@ -178,6 +178,15 @@ class Reference:
             other._solver = solver
         return other
 
+    def use_own_matrix(self) -> bool:
+        """Stop solving with an earlier matrix that is not symmetric, since a diagonal hides much of its drift.
+
+        Return whether anything has changed.
+        """
+        if is_changed := self._solver is not None and self.system.problem.is_unsymmetric:
+            self._solver = None
+        return is_changed
+
     def borrow_from(self, near: "Reference") -> None:
         """Precondition with what a reference for a nearby matrix has made, which saves making it anew."""
         factor = near._factor if near._is_direct else near._borrowed

@@ -231,6 +231,10 @@ class PointValues:
     def resolution(self, direction: Any) -> Any:
         return crossing_times(self._state.points, direction) * (direction**2).sum(axis=0) / self._degree**2
 
+    @property
+    def normal(self) -> Any:
+        return self._state.data.normals
+
     def outflux(self) -> Any:
         fluxes = [term.flux(self) for term in self._state.data.problem.flux_terms]
         return along(list(self._state.data.normals), sum(fluxes[1:], fluxes[0])) / self._state.data.areas

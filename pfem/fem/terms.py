@@ -36,6 +36,10 @@ class Values(Protocol):
     def extent(self) -> float:
         """That of the mesh."""
 
+    @property
+    def normal(self) -> Any:
+        """That of a wall, as (dim, q, cells)."""
+
     def __call__(self, coefficient: Coefficient) -> Any: ...
 
     def vector(self, components: tuple[Coefficient, ...]) -> list[Any]:
@@ -139,6 +143,7 @@ class Term:
 _TRIAL_STATES = (0.37, 0.81)
 _FRINGE = 4  # a thinner one makes the falling water oscillate from cell to cell
 _SEEPING = 0.8  # of the flux of falling water: a face on the coarsest cells is wholly wet where so much leaves it
+_LEVEL_SEEPING = 0.03  # the share of that which wets level ground
 _NO_FRINGE = 1e-50  # for a field that has no water table, whose elevation has no gradient
 _NITSCHE = 30  # times the stiffness of a cell, which is enough to keep a limit stable
 
@@ -215,7 +220,10 @@ class Seepage(Diffusion):
             falling = (upwards * conduct(value_of(self.tensor(at)), upwards)).sum(axis=0) + _NO_FRINGE
             # The flux that counts as seeping falls with the cells, so that finer ones close in on the exit point.
             fineness = (self.fringe(at) / at.extent) ** 0.25 * np.sqrt((upwards**2).sum(axis=0)) + _NO_FRINGE
-            share = share + positive(at.outflux() / (_SEEPING * falling * fineness))
+            # Water runs along a gentle slope, and leaves it only by the square of its sine.
+            rising = positive(along(list(at.normal), upwards) / (np.sqrt((upwards**2).sum(axis=0)) + _NO_FRINGE))
+            steepness = 1 - (1 - _LEVEL_SEEPING) * rising**2
+            share = share + positive(at.outflux() / (_SEEPING * falling * fineness * steepness))
         return positive(share) - positive(share - 1)
 
 
