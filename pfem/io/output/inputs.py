@@ -31,7 +31,26 @@ def leading_input(entry: dict[str, Any]) -> str | None:
     return max(totals, key=totals.__getitem__) if totals and not is_noise else None
 
 
+def failure_rows(summary: Summary) -> list[list[str]]:
+    """Return a row for each way in which a rare condition comes to hold, the likeliest first."""
+    rows = [
+        [
+            name,
+            f"{way['reliability_index']:.2f}",
+            ", ".join(f"{key} = {value:.4g}" for key, value in way["inputs"].items()) or "(those of a random field)",
+        ]
+        for name, entry in summary["quantities"].items()
+        for way in entry.get("failures", ())
+    ]
+    return [["rare event", "reliability index", "likeliest inputs at which it happens"], *rows]
+
+
 def input_lines(summary: Summary) -> list[str]:
+    failures = failure_rows(summary)
+    return _share_lines(summary) + ["", *table(failures)] * (len(failures) > 1)
+
+
+def _share_lines(summary: Summary) -> list[str]:
     propagation = summary["propagation"]
     lines = ["", f"Uncertain inputs: {method_sentence(summary)}"]
     lines += [

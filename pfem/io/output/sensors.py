@@ -10,6 +10,7 @@ from pfem.field import Z95
 from pfem.io.output.digits import span, table, with_bar
 from pfem.io.output.vtk_xml import write_vtu
 from pfem.io.output.vtu import in_three_dimensions
+from pfem.io.output.wording import point_text
 
 _VTK_VERTEX = 1
 _ARRAYS = (
@@ -35,9 +36,52 @@ def write_sensors(path: Path, summary: dict[str, Any]) -> None:
     write_vtu(path, points, np.arange(len(sensors))[:, None], _VTK_VERTEX, arrays, {})
 
 
-def sensor_lines(summary: dict[str, Any]) -> list[str]:
+def readings_phrase(summary: dict[str, Any]) -> str:
     about, count = summary["measurements"], len(summary["sensors"])
-    lines = ["", f"Measurements: {count:,} reading{'s' * (count != 1)} from {about['file']}"]
+    phrases = [f"{count:,} reading{'s' * (count != 1)} from {about['file']}"] * bool(count)
+    if read := list(about.get("quantities", ())):
+        phrases.append(f"{'readings' if read[1:] else 'a reading'} of {_listed(read)}")
+    return ", and ".join(phrases)
+
+
+def verdict(reading: dict[str, Any]) -> str:
+    return "disagrees" * reading["disagrees"] + ", and was left out" * (not reading["used"])
+
+
+def read_quantity_rows(summary: dict[str, Any]) -> list[list[str]]:
+    rows = [["quantity", "reading", "the rest expect", "z", ""]]
+    for name, one in summary.get("measurements", {}).get("quantities", {}).items():
+        values = (
+            with_bar(one[key], Z95 * one[std]) for key, std in (("reading", "noise"), ("expected", "expected_std"))
+        )
+        rows.append([name, *values, f"{one['z']:+.1f}", verdict(one)])
+    return rows
+
+
+def placement_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """Return a row for each next sensor. For a whole field, the bar is a root mean square."""
+    target = summary.get("placement_target")
+    unit = summary["quantities"][target].get("unit", "") if target else ""
+    rows = [["next sensor", "at", f"bar of {target or 'the field (rms)'} once it is read"]]
+    for number, one in enumerate(summary.get("placement", ()), 1):
+        rows.append([str(number), point_text(one["point"], 4), f"± {Z95 * one['std']:.3g} {unit}".strip()])
+    return rows
+
+
+def placement_lines(summary: dict[str, Any]) -> list[str]:
+    heading = "Placement: where to measure next. Each 95% bar is expected with the sensors above it read too"
+    return ["", heading, *table(placement_rows(summary))] if "placement" in summary else []
+
+
+def sensor_lines(summary: dict[str, Any]) -> list[str]:
+    if "measurements" not in summary:
+        return []
+    about, read = summary["measurements"], read_quantity_rows(summary)
+    lines = ["", f"Measurements: {readings_phrase(summary)}"]
+    lines += [
+        f"  The field {name} was fitted. solution.vtu has {name}.mean and {name}.std, and --report draws it."
+        for name in summary.get("fitted_fields", ())
+    ]
     if about["unused_columns"]:
         lines.append(
             f"  Columns that were not read: {', '.join(map(_printable, about['unused_columns'][:_MOST_NAMED]))}"
@@ -45,7 +89,8 @@ def sensor_lines(summary: dict[str, Any]) -> list[str]:
     if discrepancy := about["discrepancy"]:
         half_width, length = Z95 * discrepancy["std"], discrepancy["length"]
         lines.append(f"  What the model may miss: ± {half_width:.2g} (95%), over lengths of {length:.2g}")
-    return lines + _parameter_lines(summary["parameters"], about) + _disagreement_lines(summary["sensors"], about)
+    lines += _parameter_lines(summary["parameters"], about) + ["", *table(read)] * (len(read) > 1)
+    return lines + (_disagreement_lines(summary["sensors"], about) if summary["sensors"] else [])
 
 
 def _parameter_lines(parameters: dict[str, Any], about: dict[str, Any]) -> list[str]:
@@ -62,9 +107,9 @@ def _parameter_lines(parameters: dict[str, Any], about: dict[str, Any]) -> list[
     pairs = sorted((pair for pair in pairs if abs(pair[0]) > _NOTABLE_CORRELATION), key=lambda pair: -abs(pair[0]))
     if pairs:
         lines.append(f"  Correlations: {'; '.join(f'{a} with {b} {value:+.2f}' for value, a, b in pairs[:6])}")
-    for names in about["indistinguishable"]:
+    for names in about.get("indistinguishable", ()):
         lines.append(f"  The readings cannot tell {_listed(names)} apart: they fix only a combination of them.")
-    if about["undetermined"]:
+    if about.get("undetermined"):
         lines.append(f"  The readings say little about {_listed(about['undetermined'])}.")
     return lines
 
@@ -78,14 +123,13 @@ def _disagreement_lines(sensors: list[dict[str, Any]], about: dict[str, Any]) ->
         ]
     rows = [["sensor", "row", "at", "reading", "the rest expect", "z", ""]]
     for sensor in odd[:_MOST_NAMED]:
-        place = f"({', '.join(f'{x:.6g}' for x in sensor['point'])})"
         expected = with_bar(sensor["expected"], Z95 * sensor["expected_std"])
         fate = "" if sensor["used"] else "left out"
         rows.append(
             [
                 _printable(sensor["name"]),
                 str(sensor["row"]),
-                place,
+                point_text(sensor["point"]),
                 f"{sensor['reading']:.8g}",
                 expected,
                 f"{sensor['z']:+.3g}",

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from pfem.base.expressions.syntax import SOLUTION
+from pfem.fem.problem import Problem
 from pfem.fem.selections import off_axis
+from pfem.fem.terms import Radiation
 from pfem.field import Quantity
 from pfem.io.output.tables import plain
 from pfem.mesh.geometry import cell_measures, side_measures
@@ -45,7 +47,11 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
     def area(sides: np.ndarray) -> float:
         return float(side_measures(mesh, sides, revolved).sum())
 
-    kinds = {wall.name: wall.kind for wall in model.problem.walls}
+    def conditions(name: str) -> dict[str, Any]:
+        first, *others = kinds.get(name, [None])
+        return {"condition": first} | ({"also": others} if others else {})
+
+    kinds = _kinds(model.problem)
     return {
         "title": model.case.title,
         "mesh": {
@@ -57,16 +63,25 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
             "bounds": mesh.world_bounds.tolist(),
             "measure": float(measures.sum()),
             "surface": area(mesh.exterior),
-            "insulated": area(off_axis(mesh, model.problem.insulated)),
+            "insulated": area(off_axis(mesh, np.setdiff1d(model.problem.insulated, model.problem.symmetric_sides))),
         },
         "regions": {
             name: {"measure": float(measures[mesh.regions[name]].sum()), "number": number}
             for name, number in region_numbers(model).items()
         },
-        "boundaries": {
-            name: {"measure": area(sides), "condition": kinds.get(name)} for name, sides in mesh.boundaries.items()
-        },
+        "boundaries": {name: {"measure": area(sides), **conditions(name)} for name, sides in mesh.boundaries.items()},
     }
+
+
+def _kinds(problem: Problem) -> dict[str, list[str]]:
+    """Return all that holds on each boundary, with its leading condition first."""
+    found = {name: ["symmetry"] for name in problem.symmetric}
+    for wall in problem.walls:
+        sees_faces = any(isinstance(term, Radiation) and term.sees_others for term in wall.terms)
+        found[wall.name] = [wall.kind, *(term.name for term in wall.terms), *["view_factors"] * sees_faces]
+    for skin in problem.skins:  # The walls of a gas are no boundary, and are never looked up.
+        found.setdefault(skin.name, []).append("sheet")
+    return {name: list(dict.fromkeys(kinds)) for name, kinds in found.items()}
 
 
 def _own_part(summary: dict[str, Any]) -> dict[str, Any]:
@@ -123,7 +138,9 @@ def summarise(result: Result) -> dict[str, Any]:
         summary["mesh_error"] = "interpolated"
     summary |= {"propagation": result.propagation} if result.propagation else {}
     summary |= {"design": result.design} if result.design else {}
-    summary |= {"placement": result.placement} if result.placement else {}
+    if result.placement and case.placement:
+        summary |= {"placement": result.placement, "placement_target": case.placement.target}
+    summary |= {"fitted_fields": list(result.inputs)} if result.inputs else {}
     return plain(summary | dict(result.calibration or {}) | {"notes": result.notes, "unmet": result.unmet})
 
 

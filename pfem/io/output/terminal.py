@@ -4,9 +4,10 @@ from typing import Any
 
 from pfem.base.expressions.syntax import SOLUTION
 from pfem.field import Z95
+from pfem.io.output.design import design_lines
 from pfem.io.output.digits import bar, table
 from pfem.io.output.matrices import entry_names, printed_rows
-from pfem.io.output.wording import CONDITIONS, parts_of, quantity_text
+from pfem.io.output.wording import condition_words, parts_of, point_text, quantity_text
 
 Summary = dict[str, Any]
 
@@ -18,6 +19,7 @@ _CURES = {
     "inputs": "know the inputs better",
     "propagation": "raise propagation.max_runs",
     "discrepancy": "add sensors nearby, or model what is missing",
+    "design": "give it a tighter tolerance in [design]",
 }
 _CURES_AFTER_REFINEMENT = {
     "mesh": "give it a tighter tolerance",
@@ -77,7 +79,7 @@ def _group_lines(summary: Summary) -> list[str]:
     lines, (inside, around) = [], measure_words(summary)
     regions = [[name, f"{region['measure']:.6g}"] for name, region in summary["regions"].items()]
     listed, others = boundaries_to_list(summary)
-    boundaries = [[name, f"{one['measure']:.6g}", CONDITIONS[one["condition"]]] for name, one in listed.items()]
+    boundaries = [[name, f"{one['measure']:.6g}", condition_words(one)] for name, one in listed.items()]
     for head, rows in ((["region", inside], regions), (["boundary", around, "condition"], boundaries)):
         if rows:
             lines += ["", *table([head, *rows[:_MOST_ROWS]])]
@@ -117,14 +119,15 @@ def result_lines(summary: Summary) -> list[str]:
         for matrix in summary.get("matrices", ()):
             lines += ["", *table(printed_rows(summary, matrix))]
         lines += budget_lines(summary)
+    lines += design_lines(summary) if "design" in summary else []
     if "propagation" in summary:
         from pfem.io.output.inputs import input_lines
 
         lines += input_lines(summary)
-    if "sensors" in summary:
-        from pfem.io.output.sensors import sensor_lines
+    if "sensors" in summary or "placement" in summary:
+        from pfem.io.output.sensors import placement_lines, sensor_lines
 
-        lines += sensor_lines(summary)
+        lines += sensor_lines(summary) + placement_lines(summary)
     for name, own in fields.items():
         heading = f"Flows{name and f' of{name}'} into the body{_when(summary)}"
         lines += ["", f"{heading} (of the mean; make one a quantity for its bar)", *table(flow_rows(own))]
@@ -147,23 +150,26 @@ def quantity_rows(summary: Summary) -> list[list[str]]:
 
 def budget_lines(summary: Summary) -> list[str]:
     """Return what would shrink each bar, and why a quantity has none."""
-    by_cure: dict[str, list[str]] = {}
+    by_cure: dict[tuple[str, str], list[str]] = {}
     cures = _CURES | (_CURES_AFTER_REFINEMENT if "refinement" in summary else {})
+    cures |= {"inputs": "take more readings, which [placement] can site"} if "fitted_fields" in summary else {}
     lines = []
     for name, entry in summary["quantities"].items():
         parts = parts_of(entry)
         if "location" in entry:
-            lines.append(f"  {name} lies at ({', '.join(f'{x:.4g}' for x in entry['location'])}).")
+            lines.append(f"  {name} lies at {point_text(entry['location'], 4)}.")
         if entry["mean"] is None:
             lines.append(f"  {name} diverges: {entry['cause']}.")
         elif entry.get("probability"):
             lines.append(_probability_line(name, entry, cures))
         elif entry["std"] > _NEGLIGIBLE * abs(entry["mean"]) and summary["solver"]["error_model"] == "lookahead":
-            by_cure.setdefault(max(parts, key=lambda part: parts[part] or 0), []).append(name)
-    for part, names in by_cure.items():
+            part = max(parts, key=lambda part: parts[part] or 0)
+            is_varied = "design" in parts and part != "propagation"  # Such a name takes no tolerance of its own.
+            by_cure.setdefault((part, cures["design" if is_varied else part]), []).append(name)
+    for (part, cure), names in by_cure.items():
         listed = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
         which = "every bar" if len(names) == len(summary["quantities"]) > 1 else f"the bar of {listed}"
-        lines.append(f"  Most of {which} is from the {part}. To shrink one, {cures[part]}.")
+        lines.append(f"  Most of {which} is from the {part}. To shrink one, {cure}.")
     return lines
 
 

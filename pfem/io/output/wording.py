@@ -5,17 +5,15 @@ from typing import Any
 from pfem.field import Z95
 from pfem.io.output.digits import with_bar
 
-CONDITIONS: dict[str | None, str] = {
-    "value": "value",
-    "influx": "influx",
-    "floating": "floating",
-    "periodic": "periodic",
-    "interface": "interface",
-    "contact": "contact",
-    "radiation": "radiation",
-    "exchange": "h, ambient",
-    None: "-",
-}
+_CONDITIONS = {"exchange": "h, ambient", "view_factors": "view factors", None: "-"}  # Others go by their own names.
+
+
+def condition_words(boundary: dict[str, Any]) -> str:
+    return ", ".join(_CONDITIONS.get(kind, kind) for kind in (boundary["condition"], *boundary.get("also", ())))
+
+
+def point_text(point: list[float], digits: int = 6) -> str:
+    return f"({', '.join(f'{x:.{digits}g}' for x in point)})"
 
 
 def quantity_text(entry: dict[str, Any]) -> str:
