@@ -134,9 +134,9 @@ def point_arrays(path):
 
 
 def test_the_shipped_case_and_its_files(tmp_path):
-    runpy.run_path(CASES / "make_plate_sensors.py")["main"](tmp_path / "made.csv")
+    runpy.run_path(CASES / "make_readings.py")["write_readings"]("plate_sensors", tmp_path)
     shipped = (CASES / "plate_sensors.csv").read_text()
-    assert (tmp_path / "made.csv").read_text() == shipped and "SYNTHETIC" in shipped
+    assert (tmp_path / "plate_sensors.csv").read_text() == shipped and "SYNTHETIC" in shipped
     solution = pfem.solve(pfem.load_case(CASES / "plate_sensors.toml", {"propagation.order": 2}), jobs=1)
     for name, truth in {"k": 45, "h": 25}.items():
         low, high = solution.summary["parameters"][name]["interval"]
