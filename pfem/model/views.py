@@ -55,8 +55,13 @@ def check_views(model: Model) -> None:
             raise InputError(f'{key}: has both `of` and show = "flux". Keep one of them.')
         _check_viewpoint(key, view, mesh)
         _check_window(key, view, mesh)
-        if view.of:
+        if view.of and not _is_fitted_field(model.case, view.of):
             _check_shown(model, view.of, own, np.arange(mesh.n_cells))
+
+
+def _is_fitted_field(case: Case, of: Expression) -> bool:
+    law = case.uncertain.get(of.text.strip())
+    return bool(law and law.is_field and case.needs_inversion)
 
 
 def _check_shown(model: Model, of: Expression, own: str, cells: ndarray) -> None:

@@ -4,11 +4,16 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
+from numpy import ndarray
+
 from pfem.base.expressions import Expression
 from pfem.base.expressions.syntax import NUMBER, TIME
+from pfem.case.schema import SheetSpec
 from pfem.errors import InputError
+from pfem.io.output.summary import wall_sees_faces
 from pfem.model.groups import find
 from pfem.model.model import Model
+from pfem.model.surfaces import gas_mark
 from pfem.plot.units import unit_of
 
 _NOT_DATA = ("where", "between", "towards")
@@ -18,6 +23,8 @@ def datum_text(model: Model, value: Any) -> str:
     """Write a datum as a number, or as it was typed if it varies or is uncertain."""
     if isinstance(value, tuple):
         return f"[{', '.join(datum_text(model, part) for part in value)}]"
+    if isinstance(value, SheetSpec):
+        return f"{{ {condition_text(model, value)} }}"
     if not isinstance(value, Expression):
         return f"{value:.6g}" if isinstance(value, float) else str(value)
     case, names = model.case, model.scope.depends_on(value)
@@ -30,7 +37,7 @@ def datum_text(model: Model, value: Any) -> str:
 
 def setting_text(model: Model, key: str, value: Any, unit_as: str = "") -> str:
     """Write a key with its value. A number has the unit of the key, or that of the key `unit_as`."""
-    text = datum_text(model, value)
+    text = "false" if value is False else datum_text(model, value)
     unit = unit_of(model, unit_as or key) if NUMBER.fullmatch(text.removeprefix("-")) else ""
     return key if value is True else f"{key} = {text} {unit}".strip()
 
@@ -38,7 +45,15 @@ def setting_text(model: Model, key: str, value: Any, unit_as: str = "") -> str:
 def condition_text(model: Model, table: Any) -> str:
     """Describe a boundary or an interface. The source of an interface is per area."""
     given = {field.name: getattr(table, field.name) for field in fields(table) if field.name not in _NOT_DATA}
-    return ", ".join(setting_text(model, key, one, "flux" * (key == "source")) for key, one in given.items() if one)
+    shown = {key: one for key, one in given.items() if one or (key == "view_factors" and one is False)}
+    return ", ".join(setting_text(model, key, one, "flux" * (key == "source")) for key, one in shown.items())
+
+
+def drawn_walls(model: Model) -> dict[str, ndarray]:
+    """Return the sides of all that has a condition: walls, sheets, the walls of gases and planes of symmetry."""
+    problem = model.problem
+    walls = {wall.name: wall.sides for wall in (*problem.walls, *problem.skins)}
+    return walls | {name: problem.sides_of(name) for name in problem.symmetric}
 
 
 def wall_texts(model: Model) -> dict[str, str]:
@@ -47,4 +62,9 @@ def wall_texts(model: Model) -> dict[str, str]:
     for word, table in (*case.boundaries.items(), *case.interfaces.items()):
         if text := condition_text(model, table):
             texts[find(model.mesh, word, "boundary", word)] = text
-    return {wall.name: texts.get(wall.name, wall.kind) for wall in model.problem.walls}
+    for word, gas in ((word, one) for word, one in case.regions.items() if one.emissivity):
+        texts[gas_mark(word)] = f"{setting_text(model, 'emissivity', gas.emissivity)}, radiating across it"
+    for wall in model.problem.walls:
+        texts.setdefault(wall.name, wall.kind)
+        texts[wall.name] += ", with view factors" * wall_sees_faces(wall)
+    return {name: texts[name] for name in drawn_walls(model)}

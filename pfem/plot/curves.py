@@ -11,7 +11,7 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
 from pfem.plot.given import of_field, solved
 from pfem.plot.labels import Labels, OverlapGuard
-from pfem.plot.marks import marks_of
+from pfem.plot.marks import Mark, marks_of, sensor_marks
 from pfem.plot.style import (
     BLUE,
     INK,
@@ -72,24 +72,26 @@ def draw_mean(ax: Axes | None, subject: Subject, title: str) -> Axes:
 def band(solution: SolutionLike, subject: Subject, ax: Axes | None) -> Axes:
     ax = draw_mean(ax, subject, f"{subject.name} {end_phrase(subject.model)}")
     if not subject.of:
-        _draw_samples_and_marks(ax, solution)
+        _draw_samples_and_marks(ax, solution, subject)
+    elif subject.fitted and (places := [mark.point[0] for mark in sensor_marks(solution)]):
+        ax.plot(places, [0.02] * len(places), "s", color=INK, ms=4, label="sensors", transform=ax.get_xaxis_transform())
     ax.legend(frameon=False, fontsize="small")
     return ax
 
 
-def _draw_samples_and_marks(ax: Axes, solution: SolutionLike) -> None:
+def _draw_samples_and_marks(ax: Axes, solution: SolutionLike, subject: Subject) -> None:
     field, model = solution.result.field, solution.result.model
     x, inside, sites = along_mesh(field.space)
     draws = with_gaps(field.sample_at(sites, SAMPLES, np.random.default_rng(model.case.solver.seed)), inside)
     ax.plot(x, draws.T, color=ORANGE, linewidth=0.7, zorder=1.5)[0].set_label("samples")
     if field.space.size <= _MARKED_NODES:
         ax.plot(field.space.points[:, 0], field.values, "o", color=BLUE, markersize=3.5, label="nodes")
-    _draw_marks(ax, solution, np.column_stack([x[inside], field.mean_at(sites)]))
+    _draw_marks(ax, solution, marks_of(solution, subject), np.column_stack([x[inside], field.mean_at(sites)]))
 
 
-def _draw_marks(ax: Axes, solution: SolutionLike, curve: ndarray) -> None:
+def _draw_marks(ax: Axes, solution: SolutionLike, marks: list[Mark], curve: ndarray) -> None:
     """Draw each reading at its own height, and any other mark on the curve."""
-    field, marks = solution.result.field, marks_of(solution)
+    field = solution.result.field
     readings = [mark for mark in marks if mark.reading is not None and not solution.result.case.time]
     if readings:
         x, y, colours = zip(*((mark.point[0], mark.reading, mark.colour) for mark in readings), strict=True)
@@ -101,7 +103,7 @@ def _draw_marks(ax: Axes, solution: SolutionLike, curve: ndarray) -> None:
         if mark.reading is None:
             place = np.append(mark.point, field.mean(field.space.mesh.to_world(mark.point[None]), "nan"))
             ax.plot(*place, mark.marker, color=mark.colour, markersize=4.5, zorder=5)
-            labels.beside(place, mark.text)
+            labels.beside(place, mark.text, mark.colour)
 
 
 def flux(_: SolutionLike, subject: Subject, ax: Axes | None) -> Axes:

@@ -15,7 +15,7 @@ from numpy import ndarray
 from scipy.sparse.linalg import spsolve
 
 from pfem.fem.flows import Flows
-from pfem.fem.problem import Problem
+from pfem.fem.problem import Problem, Wall
 from pfem.fem.space import Space
 from pfem.field import Field
 from pfem.mesh.geometry import CellPoints, chunks
@@ -103,6 +103,9 @@ class _Network:
         self._twins[order[pairs]], self._twins[order[pairs + 1]] = order[pairs + 1], order[pairs]
         walls = np.setdiff1d(problem.wall_sides, np.setdiff1d(mesh.outer, mesh.exterior))
         self._is_wall, at_source = np.isin(sides.ravel(), walls), at_source.repeat(3)
+        # A sheet, or the wall of a gas, takes flow out of the cells and gives it back elsewhere.
+        on_skin = np.flatnonzero(np.isin(self._sides, np.concatenate([[], *(one.sides for one in problem.skins)])))
+        self._is_wall[np.setdiff1d([on_skin, self._twins[on_skin]], -1)] = True
         self._twins[self._is_wall] = -1
         # Lines start and end at walls, and at the rim of the triangles around a point source.
         self.is_open = ~at_source & (self._is_wall | (self._twins >= 0) & at_source[self._twins])
@@ -143,6 +146,7 @@ class _Network:
         # The gradient misses much of the flow at a sharp edge or in a steep layer. So each wall becomes one more node
         # of the network, which takes in the flow that was solved for.
         walls = [wall for wall in self._problem.walls if wall.name in solved.boundaries.keys() - solved.infinite.keys()]
+        walls = [wall for wall in walls if not _is_bypassed(self._problem, wall)]
         beyond = np.where(is_inner, twins // 3, -1)
         for node, wall in enumerate(walls, len(source)):
             beyond[np.isin(self._sides, wall.sides)] = node
@@ -193,6 +197,15 @@ class _Network:
             edge = -1 if self.is_open[3 * triangle + corner] else self._twins[3 * triangle + corner]
             share = min(max(weights[_START[corner]], 0), 1)
         return np.array(points), left
+
+
+def _is_bypassed(problem: Problem, wall: Wall) -> bool:
+    """Say whether some of a wall's inflow may pass through none of the cells, but through a skin or open space."""
+    others, vertices = (
+        [*problem.skins, *(one for one in problem.walls if one.kind == "open")],
+        problem.mesh.side_vertices,
+    )
+    return any(np.isin(vertices(wall.sides), vertices(one.sides)).any() for one in others)
 
 
 def _incidence(tails: ndarray, heads: ndarray, nodes: int) -> sp.csr_array:

@@ -37,7 +37,9 @@ def of_field(solution: SolutionLike, name: str | None) -> SolutionLike:
     # Readings of any field inform all of them.
     model = replace(result.model, case=replace(case, measurements=whole.case.measurements))
     quantities = {word: one for word, one in whole.quantities.items() if word in case.quantities}
-    summary = {key: value for key, value in summary.items() if key != "sensors" or case.measurements}
+    placement = whole.case.placement
+    is_own = {"sensors": case.measurements, "placement": placement and (placement.field or SOLUTION) == name}
+    summary = {key: value for key, value in summary.items() if is_own.get(key, True)}
     return SummarisedResult(replace(result, model=model, quantities=quantities), summary)
 
 

@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 from pfem.errors import InputError
 from pfem.io.output.summary import cell_regions
 from pfem.model.model import Model
+from pfem.plot.conditions import drawn_walls
 from pfem.plot.given import of_field, solved
 from pfem.plot.overlays import draw_walls, wall_entries
 from pfem.plot.style import WALL_COLOURS, SolutionLike, given_or_new, legend_beside, literal
@@ -58,8 +59,8 @@ def draw_groups(ax: Axes, view: View) -> None:
     model, sides = view.model, view.triangles.sides
     fills = [NO_REGION, *islice(cycle(REGION_COLOURS), len(model.mesh.regions))]
     shown = cell_regions(model)[view.triangles.owners]
-    for wall, colour in zip(model.problem.walls, cycle(WALL_COLOURS)) if sides is not None else ():
-        shown[np.isin(np.asarray(sides), wall.sides)] = len(fills)
+    for wall, colour in zip(drawn_walls(model).values(), cycle(WALL_COLOURS)) if sides is not None else ():
+        shown[np.isin(np.asarray(sides), wall)] = len(fills)
         fills.append(colour)
     view.show(ax, (255 * to_rgba_array([*fills, ("white", 0)])).astype(np.uint8)[view.labels(shown)])
     if sides is None:

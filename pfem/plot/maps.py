@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from matplotlib.markers import TICKRIGHT
 from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_transform_factory
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError, suggest
 from pfem.field import Field
@@ -22,9 +23,10 @@ from pfem.plot.contours import contour_levels, draw_contours
 from pfem.plot.flow_net import FlowNet, flow_net
 from pfem.plot.given import of_field, solved, solved_or_field
 from pfem.plot.labels import Labels
-from pfem.plot.marks import Mark, marks_of, quantity_marks, sensor_marks
+from pfem.plot.layout import Drawing
+from pfem.plot.marks import Mark, marks_of, placed_marks, quantity_marks, sensor_marks
 from pfem.plot.style import FLUX_COLOURS, GREY, MEAN_COLOURS, STD_COLOURS, SolutionLike, end_phrase, given_or_new
-from pfem.plot.subject import Subject, is_constant
+from pfem.plot.subject import WET, Subject, is_constant
 from pfem.plot.ticks import decade_ticks, full_ticks
 from pfem.plot.view import PixelSites, View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
@@ -34,6 +36,7 @@ _DECADES = 3  # The colours tell this many decades of a logarithmic scale apart.
 _CORNERS = 0.002  # A scale leaves out this share of a gradient, which at a corner is as large as the mesh allows.
 _ROUNDING = 1e-7  # This share of the largest std is the root of the rounding in a variance.
 _HOT_SPOT = 12  # If the largest value is this many times the median, a linear scale leaves half of the map blank.
+_CONTRAST = 10  # A fitted field whose values differ by more than this factor has a logarithmic scale.
 _LEAST_BAR = 0.65  # A colour bar this many inches tall has room for two numbers.
 _SMALL_GRAIN = 4  # A small picture shows this many pixels of a view as about two.
 
@@ -152,7 +155,7 @@ class Maps:
     def __init__(self, solution: SolutionLike, field: str | None = None) -> None:
         self.solution = of_field(solution, field)
         self.model, self.field = self.solution.result.model, self.solution.result.field
-        self.subject = Subject(self.model, self.field, whole=solution.result.model)
+        self.subject = Subject(self.model, self.field, whole=solution.result.model, inputs=solution.result.inputs)
         self._stds: dict[tuple[View, int, Subject], tuple[PixelSites, ndarray]] = {}  # A report shows one view twice.
 
     @cached_property
@@ -161,14 +164,25 @@ class Maps:
         case = self.model.case
         count = case.output.flow_lines * (self.model.mesh.dim == 2 and not case.time and not case.has_advection)
         try:
-            return flow_net(self.model.problem, self.field, self.solution.result.flows, count)
+            net = flow_net(self.model.problem, self.field, self.solution.result.flows, count)
         except InputError:  # a stored solution may lack its materials, and its field can be drawn without them
             return FlowNet([], 0)
+        return replace(net, lines=list(map(self._wet_part, net.lines))) if self.model.problem.has_water_table else net
+
+    def _wet_part(self, line: ndarray) -> ndarray:
+        sites, wetness = self.field.space.locator.find(self.model.mesh.to_world(line)), np.zeros(len(line))
+        wetness[sites.cells >= 0] = self.subject.wetness(sites[sites.cells >= 0])
+        return np.where(wetness[:, None] > WET, line, np.nan)
+
+    @property
+    def sensors(self) -> list[Mark]:
+        """The sensors without their readings, after those that are yet to be read."""
+        return [*placed_marks(self.solution), *(replace(mark, text="") for mark in sensor_marks(self.solution))]
 
     @cached_property
     def marks(self) -> list[Mark]:
         wells = self.model.mesh.points[self.model.problem.source_vertices]
-        return [*marks_of(self.solution), *(Mark(point, "", "*") for point in wells)]
+        return [*marks_of(self.solution, self.subject), *(Mark(point, "", "*") for point in wells)]
 
     def view(self, plane: Plane | None = None, angles: Angles | None = None, hidden: tuple[str, ...] = ()) -> View:
         spots = [mark.point for mark in quantity_marks(self.solution)]
@@ -198,7 +212,7 @@ class Maps:
             return self.flux(view, ax, subject)
         if spec.show == "std":
             return self.std(view, ax, mesh is not False, subject=subject)
-        marks = [mark for mark in self.marks if mark.of == spec.of or not spec.of]
+        marks = [mark for mark in self.marks if mark.of == spec.of or not spec.of] + self.sensors * bool(subject.fitted)
         draw_mean(ax, view, subject, end_phrase(self.model), marks=marks, mesh=bool(mesh))
         if not spec.of:
             overlays.draw_flow_lines(ax, view, self.net)
@@ -207,6 +221,20 @@ class Maps:
     def mean(self, view: View, ax: Axes, scale: Normalize, marks: Sequence[Mark]) -> None:
         draw_mean(ax, view, self.subject, end_phrase(self.model), scale, marks)
         overlays.draw_flow_lines(ax, view, self.net)
+
+    def fitted(self, name: str, view: View) -> list[Drawing]:
+        """Return maps of a fitted field's mean and of the two ends of its band, which share one scale."""
+        subject = replace(self.subject, spec=ViewSpec(of=Expression(name)))
+        maps = subject.values.mean_at(view.sites), *subject.values.interval_at(view.sites)
+        scale = _input_scale(_finite(np.concatenate(maps), subject))
+
+        def draw(title: str, values: ndarray, ax: Axes) -> None:
+            colour_bar(ax, view, view.show(ax, view.image(values), cmap=MEAN_COLOURS, norm=scale))
+            view.finish(ax, subject.label(title))
+            overlays.draw_marks(ax, view, self.sensors, Labels(ax))
+
+        titles = "Fitted mean of {}", "Lower end of its 95% band", "Upper end of its 95% band"
+        return [partial(draw, *pair) for pair in zip(titles, maps, strict=True)]
 
     def stds(self, view: View, is_small: bool, subject: Subject | None = None) -> tuple[PixelSites, ndarray]:
         """Find the stds of a view. They cost far more than means, so a small picture gets only what it can show."""
@@ -221,22 +249,23 @@ class Maps:
     ) -> Axes:
         subject = subject or self.subject
         samples, values = self.stds(view, is_small, subject)
+        values = subject.where_wet(values, subject.wetness(samples.sites))
         scale = std_scale([_finite(values, subject)])
         image = samples.image(values.clip(min=scale.vmin or 0))
         colour_bar(ax, view, view.show(ax, image, cmap=STD_COLOURS, norm=scale))
         view.finish(ax, subject.label("Standard deviation" + " of {}" * subject.needs_naming), mesh)
-        labels, sensors = Labels(ax), [replace(mark, text="") for mark in sensor_marks(self.solution)]
-        overlays.draw_marks(ax, view, sensors, labels)
+        overlays.draw_marks(ax, view, self.sensors, labels := Labels(ax))
         _draw_own_contours(ax, view, values, subject, labels)
         return ax
 
     def flux(self, view: View, ax: Axes, subject: Subject) -> Axes:
-        values = subject.flux_size(view.sites)
-        scale = std_scale([values.clip(max=np.quantile(values, 1 - _CORNERS))])
+        values = subject.where_wet(subject.flux_size(view.sites), wetness := subject.wetness(view.sites))
+        scale = std_scale([_finite(values, subject).clip(max=np.nanquantile(values, 1 - _CORNERS))])
         shown = view.show(ax, view.image(values.clip(min=scale.vmin or 0)), cmap=FLUX_COLOURS, norm=scale)
         colour_bar(ax, view, shown, is_capped=True)
         view.finish(ax, f"{subject.label()} {end_phrase(self.model)}".strip())
         overlays.draw_walls(ax, view)
+        overlays.draw_water_table(ax, view, wetness)
         overlays.draw_flow_lines(ax, view, self.net)
         _draw_own_contours(ax, view, values, subject, Labels(ax))
         return ax
@@ -257,8 +286,14 @@ def _finite(values: ndarray, subject: Subject) -> ndarray:
 def mean_scale(samples: Sequence[ndarray]) -> Normalize:
     """Span the values. A field that is constant but for the solver's error gets one colour."""
     values = np.concatenate(samples)
+    values = values[np.isfinite(values)]
     margin = 0.05 * np.abs(values).max() or 1 if is_constant(values) else 0
     return Normalize(values.min() - margin, values.max() + margin)
+
+
+def _input_scale(values: ndarray) -> Normalize:
+    """Span the values of a fitted field, which for a conductivity often cover decades."""
+    return LogNorm(values.min(), values.max()) if values.max() > _CONTRAST * values.min() > 0 else mean_scale([values])
 
 
 def std_scale(samples: Sequence[ndarray]) -> Normalize:
@@ -280,8 +315,10 @@ def draw_mean(
     marks: Sequence[Mark] = (),
     mesh: bool = False,
 ) -> None:
-    values = subject.values.mean_at(view.sites)
-    if scale is None:
+    values = subject.where_wet(subject.values.mean_at(view.sites), wetness := subject.wetness(view.sites))
+    if scale is None and subject.fitted:
+        scale = _input_scale(_finite(values, subject))
+    elif scale is None:
         left_out = _CORNERS * subject.uses_gradient
         scale = mean_scale([np.quantile(_finite(values, subject), [left_out, 1 - left_out])])
     shown = view.show(ax, view.image(values), cmap=MEAN_COLOURS, norm=scale)
@@ -290,6 +327,7 @@ def draw_mean(
     ax.set_autoscale_on(False)
     labels = Labels(ax, view.is_blank)
     overlays.draw_walls(ax, view)
+    overlays.draw_water_table(ax, view, wetness)
     overlays.draw_marks(ax, view, marks, labels)
     draw_contours(ax, view, values, contour_levels(subject.contours, *shown.get_clim()), labels, subject.noise_at)
 

@@ -11,7 +11,9 @@ from pfem.base.expressions import Expression
 from pfem.field import Z95
 from pfem.io.output.digits import with_bar
 from pfem.plot.style import INK, RED, SolutionLike, literal
+from pfem.plot.subject import Subject
 
+PLACED, PLACED_COLOUR = "P", "#7b1fa2"  # A sensor that is yet to be read has this marker and this colour.
 _MOST_SENSORS = 300  # More would hide the map.
 _MOST_READINGS = 40  # Up to this many are written beside their sensors.
 _MOST_QUANTITIES = 30  # More labels would find no room.
@@ -28,9 +30,14 @@ class Mark:
     of: Expression | None = None  # what a quantity is taken of
 
 
-def marks_of(solution: SolutionLike) -> list[Mark]:
+def marks_of(solution: SolutionLike, subject: Subject) -> list[Mark]:
     """List the marks with the most important first, since a label that finds no room is left out."""
-    return [*quantity_marks(solution), *_extremes(solution), *sensor_marks(solution)]
+    return [
+        *placed_marks(solution),
+        *quantity_marks(solution),
+        *_extremes(solution, subject.wet_values),
+        *sensor_marks(solution),
+    ]
 
 
 def _in_mesh_axes(solution: SolutionLike, point: Any) -> ndarray:
@@ -58,7 +65,7 @@ def _rounded(value: float, std: float) -> str:
     return min(f"{value:.4g}", re.sub(r"^\(| ± [^)]*\)?", "", with_bar(value, 2 * std)), key=len)
 
 
-def _extremes(solution: SolutionLike) -> list[Mark]:
+def _extremes(solution: SolutionLike, wet: ndarray) -> list[Mark]:
     result = solution.result
     problem, space, values = result.model.problem, result.field.space, result.field.values
     specs = result.case.quantities
@@ -70,7 +77,7 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
         if (specs[name].point or quantity.location) and not specs[name].of and quantity.mean is not None
     ]
     found = []
-    for word, node, marker in (("max", values.argmax(), "^"), ("min", values.argmin(), "v")):
+    for word, node, marker in (("max", np.nanargmax(wet), "^"), ("min", np.nanargmin(wet), "v")):
         is_asked = any(
             getattr(spec, word) == ("all",) and not (spec.of or spec.over_time) and spec.time is None
             for spec in specs.values()
@@ -84,6 +91,13 @@ def _extremes(solution: SolutionLike) -> list[Mark]:
             value = _rounded(values[node], result.field.node_variance[node] ** 0.5)
             found.append(Mark(space.points[node], f"{word} {value} {literal(result.case.output.unit)}".strip(), marker))
     return found
+
+
+def placed_marks(solution: SolutionLike) -> list[Mark]:
+    return [
+        Mark(_in_mesh_axes(solution, one["point"]), str(number), PLACED, PLACED_COLOUR)
+        for number, one in enumerate(solution.summary.get("placement", ()), 1)
+    ]
 
 
 def sensor_marks(solution: SolutionLike) -> list[Mark]:

@@ -14,17 +14,20 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
+from pfem.base.expressions import Expression
 from pfem.base.parallel import thread_map
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError
 from pfem.plot import answers, bars, convergence, in_time, maps
 from pfem.plot.close_ups import close_up
+from pfem.plot.fitted import cells_using
 from pfem.plot.flow_net import FlowNet
 from pfem.plot.given import solved
 from pfem.plot.groups import draw_groups, legend_entries
 from pfem.plot.labels import halo
 from pfem.plot.layout import Band, Drawing, in_pairs, stack
-from pfem.plot.overlays import key_entries, wall_entries
+from pfem.plot.overlays import key_entries, sensor_entries, wall_entries
+from pfem.plot.search import search_charts, search_key
 from pfem.plot.style import INK, PAGE_WIDTH, SolutionLike, literal
 from pfem.plot.view import WIDE, View
 from pfem.plot.viewpoints import from_behind
@@ -107,7 +110,7 @@ class Sheets:
             walls = [Line2D([], [], linestyle="none", label=one.get_label()) for one in wall_entries(self.result.model)]
             return [Band([partial(self._maps.draw, ViewSpec())], 3.8), *key(walls)]
         marks, near = self._maps.marks, self._close_up
-        draw = partial(self._maps.mean, scale=maps.mean_scale([self.result.field.values]), marks=marks)
+        draw = partial(self._maps.mean, scale=maps.mean_scale([self._maps.subject.wet_values]), marks=marks)
         views = [self.views[0], near] if near else self.views
         if near and len(self.views) == 1:
 
@@ -138,10 +141,29 @@ class Sheets:
             if not self.views:
                 return stack([Band([partial(self._maps.draw, spec)], 3.8)])
             view = self._maps.view_for(spec)
-            legend = key(key_entries(self.result.model, FlowNet([], 0), [])) if spec.of else self._key()
+            marks = self._maps.sensors * bool(spec.of and spec.of.text.strip() in self.result.inputs)
+            legend = key(key_entries(self.result.model, FlowNet([], 0), marks)) if spec.of else self._key()
             return stack([alone(view, partial(self._maps.draw, spec, view=view), 5.2), *legend * (spec.show != "std")])
         except InputError as error:
             return stack(key([Line2D([], [], linestyle="none", label=literal(str(error), _KEY_LETTERS))]))
+
+    def fitted(self, name: str) -> list[Band]:
+        """Lay out a fitted random field with its band. In 3D it is on the slice, unless that misses it."""
+        if not self.views:
+            return [Band([partial(self._maps.draw, ViewSpec(of=Expression(name)))])]
+        is_used = cells_using(self.result.model, name)
+        view = max(reversed(self.views), key=lambda view: is_used[view.sites.cells].any())
+        try:
+            mean, *ends = self._maps.fitted(name, view)
+        except InputError:
+            return key(
+                [Line2D([], [], linestyle="none", label=f"{literal(name)} is out of sight. Add a [views] slice.")]
+            )
+        return [alone(view, mean, 4.2), pictures(view, ends), *key(sensor_entries(self._maps.sensors))]
+
+    def search(self) -> list[Band]:
+        design = self.solution.summary.get("design")
+        return [*in_pairs(search_charts(design)), *key(search_key(design))] if design else []
 
     def budget(self) -> list[Band]:
         rows = min(len(self.solution.result.quantities), bars.MOST_ROWS)
@@ -175,7 +197,7 @@ class Sheets:
 
     def _readings(self) -> list[Drawing]:
         return [partial(in_time.readings, self.solution)] * bool(
-            self.result.history and "sensors" in self.solution.summary
+            self.result.history and self.solution.summary.get("sensors")
         )
 
     def model(self) -> Figure | None:

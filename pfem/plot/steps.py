@@ -35,8 +35,9 @@ def step_figures(sheets: Sheets) -> Iterator[tuple[float, Figure]]:
         return
     last = len(history.field_times) - 1
     indices = np.linspace(0, last, min(last + 1, MOST_STEPS)).round().astype(int).tolist()
-    subjects = [Subject(result.model, result.field if index == last else history.field_at(index)) for index in indices]
-    shared = maps.mean_scale([subject.field.values for subject in subjects])
+    fields = [result.field if index == last else history.field_at(index) for index in indices]
+    subjects = [Subject(result.model, field, whole=sheets.solution.result.model) for field in fields]
+    shared = maps.mean_scale([subject.wet_values for subject in subjects])
     whole = view = replace(sheets.telling_view, pixels=_PIXELS) if sheets.views else None
     for index, subject in zip(indices, subjects, strict=True):
         time, values = history.field_times[index], subject.field.values

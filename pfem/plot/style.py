@@ -62,9 +62,9 @@ def literal(text: str, most: int = 40) -> str:
 
 def part_look(part: str) -> tuple[str, str]:
     """Return the colour and the marker of a source of error."""
-    known = ["mesh", "inputs", "solver", "discrepancy", "propagation", "shape", "time"]
+    known = ["mesh", "inputs", "solver", "discrepancy", "propagation", "shape", "time", "design"]
     index = [*known, part].index(part) % len(known)
-    return (*SERIES, INK)[index], MARKERS[index]
+    return (*SERIES, INK, GREY)[index], (MARKERS + "*")[index]
 
 
 def with_unit(name: str, unit: str) -> str:

@@ -1,7 +1,10 @@
 """What a map or a profile shows: the field or an expression over it, with its name, its unit and its noise."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -10,15 +13,19 @@ from pfem.base.expressions import Expression
 from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION
 from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.case.output_schema import ViewSpec
+from pfem.errors import InputError
 from pfem.field import Z95, Field
 from pfem.field.views import FieldView
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.model import Model
+from pfem.plot.fitted import FittedValues
 from pfem.plot.style import literal, with_unit
 from pfem.plot.units import parameter_unit, unit_of
 from pfem.studies.derived_field import DerivedField
 
 _FLUX = Expression.of_steps((".flux",), "flux")  # The dot keeps it apart from a parameter of that name.
+_WETNESS = Expression.of_steps((".wet",), "wet")
+WET = 0.5  # Ground with more than this saturation is drawn as wet.
 _CONSTANT = 1e-9  # A field that varies by a smaller share of its size shows only the solver's error.
 _NOT_NUMERICAL = ("inputs", "propagation", "discrepancy")  # These parts make no wiggles in the mean.
 
@@ -29,6 +36,7 @@ class Subject:
     field: Field
     spec: ViewSpec = ViewSpec()  # noqa: RUF009 (it is frozen)
     whole: Model | None = None  # of all fields, which an expression or a flux may use
+    inputs: Mapping[str, Any] | None = None  # the fitted random fields
 
     @property
     def of(self) -> Expression | None:
@@ -76,8 +84,32 @@ class Subject:
         return any(kind != SOLUTION for _, kind in self._variables)
 
     @cached_property
-    def values(self) -> Field | DerivedField:
-        return DerivedField(self.whole or self.model, self.field, self.of) if self.of else self.field
+    def fitted(self) -> FittedValues | None:
+        name = self.of.text.strip() if self.of else ""
+        return FittedValues(self.model, name, self.inputs[name]) if self.inputs and name in self.inputs else None
+
+    @cached_property
+    def values(self) -> Field | DerivedField | FittedValues:
+        return self.fitted or (DerivedField(self.whole or self.model, self.field, self.of) if self.of else self.field)
+
+    def wetness(self, sites: LocatedPoints) -> ndarray:
+        """Return the saturation of the ground, which is 1 all over if there is no water table."""
+        if self.model.problem.has_water_table and len(sites):
+            with suppress(InputError):  # A stored solution may lack its materials.
+                return DerivedField(self.whole or self.model, self.field, _WETNESS).central_at(sites)
+        return np.ones(len(sites))
+
+    def where_wet(self, values: ndarray, wetness: ndarray) -> ndarray:
+        """Blank the dry ground, unless that is all, or what is shown has a meaning there as a material has."""
+        is_of_water = not self.of or any(kind != "wet" for _, kind in self._variables)
+        return np.where(wetness > WET, values, np.nan) if is_of_water and (wetness > WET).any() else values
+
+    @cached_property
+    def wet_values(self) -> ndarray:
+        """The field at its nodes, with nan in dry ground."""
+        if not self.model.problem.has_water_table:
+            return self.field.values
+        return self.where_wet(self.field.values, self.wetness(self.field.space.node_sites()))
 
     def noise_at(self, sites: LocatedPoints) -> ndarray:
         """Return the standard deviation of the numerical errors alone."""

@@ -21,6 +21,7 @@ _METRES = {"nm": 1e-9, "µm": 1e-6, "μm": 1e-6, "um": 1e-6, "mm": 1e-3, "cm": 0
 _METRES |= {"mil": 2.54e-5, "in": 0.0254, "ft": 0.3048}
 # The powers of the flux, the field, the length and the time in each datum.
 _DATA = {
+    "thickness": (0, 0, 1, 0),
     "flux": (1, 0, 0, 0),
     "influx": (1, 0, 0, 0),
     "conductivity": (1, -1, 1, 0),
@@ -47,7 +48,7 @@ def model_length_unit(output: Output) -> str:
 def unit_of(model: Model, key: str) -> str:
     """Return the unit of "flow", "flux" or a key of a material, a boundary or a source, or "" if it is unknown."""
     output = model.case.output
-    if key in ("value", "ambient", "offset"):
+    if key in ("value", "ambient", "offset", "at_most", "at_least"):
         return output.unit
     if key in ("flow", "inflow", "power", "rate"):
         return _flow_unit(model)

@@ -32,6 +32,8 @@ def settings_of(table: Distribution) -> str:
 
 
 def _as_typed(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_as_typed, value))}]"
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
@@ -44,6 +46,7 @@ def parameter_rows(model: Model) -> Rows:
         elif not (model.case.time and name == TIME):
             value = datum_text(model, parameter)
             rows.append([label, value, parameter.text * bool(parameter.names and value != parameter.text)])
+    rows += [[f"{a} with {b}", f"{value:g}", "correlation of normal scores"] for a, b, value in model.case.correlations]
     return _without_empty_columns(rows)
 
 
@@ -55,10 +58,10 @@ def material_rows(model: Model, summary: dict[str, Any]) -> Rows:
     """List each region with the data that hold in it, whether its own or those of `[equation]`."""
     case = model.case
     given = {find(model.mesh, word, "region", word): region for word, region in case.regions.items()}
-    keys = [field.name for field in fields(Material) if field.name != "capacity" or case.time]
+    keys = [field.name for field in fields(Material) if field.name != "capacity" or case.time] + ["emissivity"]
 
     def row(name: str, measure: float | None) -> list[str]:
-        data = (getattr(given.get(name), key, None) or getattr(case.equation, key) for key in keys)
+        data = (getattr(given.get(name), key, None) or getattr(case.equation, key, None) for key in keys)
         texts = [datum_text(model, datum) if datum else "" for datum in data]
         if case.equation.power and not getattr(given.get(name), "power", None):
             texts[keys.index("power")] += " in all" * bool(summary["regions"])
@@ -184,7 +187,10 @@ def omissions(case: Case) -> list[str]:
         found.append(f"Doubt in any input other than {', '.join(case.uncertain)}, and in the distributions themselves.")
     else:
         found.append("Doubt in the inputs. Every coefficient and boundary value is taken as exact.")
-    if case.measurements and case.measurements.discrepancy:
+    if case.design:
+        found.append("The bars of the varied parameters, in the other answers. Those are for exactly the design given.")
+        found.append("A better design that no start of the search led to.")
+    if case.measurements and case.measurements.discrepancy and not case.needs_inversion:
         found.append("Physics that the model lacks, beyond what the sensors reveal.")
     else:
         found.append("Physics that the model lacks. The bars are about the equation as it is given.")

@@ -13,10 +13,10 @@ from pfem.base.expressions.syntax import SOLUTION
 from pfem.case import Case
 from pfem.errors import InputError
 from pfem.field import Z95
-from pfem.io.output import terminal
+from pfem.io.output import design, sensors, terminal
 from pfem.io.output.digits import bar, with_bar
 from pfem.io.output.folder import view_file
-from pfem.io.output.inputs import method_sentence
+from pfem.io.output.inputs import failure_rows, method_sentence
 from pfem.io.output.matrices import printed_rows
 from pfem.io.output.wording import quantity_text
 from pfem.model.groups import find
@@ -24,6 +24,7 @@ from pfem.model.model import Model
 from pfem.plot.answers import is_skewed
 from pfem.plot.bars import MOST_ROWS, sobol_indices
 from pfem.plot.conditions import condition_text, datum_text, setting_text, wall_texts
+from pfem.plot.fitted import cells_using
 from pfem.plot.layout import Band, bands_of, in_pairs, stack
 from pfem.plot.sheets import Sheets, sheets_by_field
 from pfem.plot.steps import are_narrow, step_figures
@@ -52,6 +53,7 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
             for (name, sheets), (start, stop) in zip(by_field.items(), spans, strict=True)
         ]
         pictures = _pictures(by_field[SOLUTION])
+        fitted = {name: embedded(stack(_user_of(name, by_field).fitted(name))) for name in result.inputs}
         views = {name: png(rendered(by_field[one.field or SOLUTION].view(one))) for name, one in case.views.items()}
     for name, picture in views.items():
         stage(view_file(name)).write_bytes(picture)
@@ -73,19 +75,34 @@ def write_report(stage: Callable[[str], Path], result: Result, summary: dict[str
             for name, entry in summary["quantities"].items()
             if not case.quantities[name].entry
         ],
-        has_checks=case.has_tolerance or any(spec.expect for spec in case.quantities.values()),
+        has_checks=case.has_tolerance or case.design or any(spec.expect for spec in case.quantities.values()),
         time=case_tables.time_sentence(case),
         parameters=case_tables.parameter_rows(result.model),
         budget=terminal.quantity_rows(summary),
         advice=terminal.budget_lines(summary),
         inferred=_inferred_rows(result.model, summary),
         sensors=_sensor_rows(summary, sensed(result.model).case.output.unit),
+        readings=sensors.readings_phrase(summary) if "sensors" in summary else "",
+        read_quantities=sensors.read_quantity_rows(summary),
+        placement=sensors.placement_rows(summary),
+        fitted=fitted,
+        failures=failure_rows(summary),
+        design=result.design
+        and {
+            "sentence": design.design_sentence(summary),
+            "tables": [design.varied_rows(summary), design.requirement_rows(summary)],
+        },
         propagation=method_sentence(summary) if "propagation" in summary else "",
         solver=terminal.solver_sentence(summary),
         refinement=terminal.refinement_rows(summary) if "refinement" in summary else [],
         omissions=case_tables.omissions(case),
         source=case_tables.source_of(case),
     )
+
+
+def _user_of(name: str, by_field: dict[str, Sheets]) -> Sheets:
+    """Return the first field whose data use an input, or else the main one."""
+    return max(by_field.values(), key=lambda sheets: cells_using(sheets.result.model, name).any())
 
 
 def _field(name: str, sheets: Sheets) -> dict[str, Any]:
@@ -97,6 +114,7 @@ def _field(name: str, sheets: Sheets) -> dict[str, Any]:
         "output": case.output,
         "of": f" of {case.output.name}" * case.is_one_of_several,
         "range": f"{summary['field']['min']:.6g} to {summary['field']['max']:.6g} {case.output.unit}".strip(),
+        "has_water_table": model.problem.has_water_table,
         "bar": bar(Z95 * summary["field"]["std"]),
         "tolerance": case_tables.tolerance_text(tolerance if is_held else None, case.output.unit),
         "steps": [(f"{time:.6g}", embedded(figure)) for time, figure in step_figures(sheets)],
@@ -138,7 +156,8 @@ def _pictures(sheets: Sheets) -> dict[str, str]:
         "histories": sheets.histories(_MOST_CHARTS),
         "budget": sheets.budget(),
         "sobol": in_pairs([partial(plot.sobol, solution, name) for name in indices if inputs > 1], 1.2 + 0.25 * inputs),
-        "sensors": [plain_and_centred(plot.sensors)] * ("sensors" in solution.summary),
+        "sensors": [plain_and_centred(plot.sensors)] * bool(solution.summary.get("sensors")),
+        "search": sheets.search(),
         "convergence": sheets.convergence(),
     }
     return {name: embedded(stack(rows)) for name, rows in bands.items() if rows}
@@ -152,16 +171,17 @@ def _view_caption(name: str, case: Case) -> str:
 
 def _answer(name: str, entry: dict[str, Any], case: Case) -> dict[str, Any]:
     spec = case.quantities[name]
-    interval, expect = entry["interval"], spec.expect
+    interval, expect, is_varied = entry["interval"], spec.expect, case.design and name in case.design.vary
+    tolerance = (case.design.tolerance or {}).get(name) if case.design and is_varied else spec.tolerance
     return {
         "name": name,
-        "definition": case_tables.definition(spec, case),
+        "definition": "found by the design" if is_varied else case_tables.definition(spec, case),
         "value": quantity_text(entry),
         "unit": spec.unit if interval else "",
         "interval": _interval_text(*interval) if interval else "",
         "is_skewed": is_skewed(entry),
         "cause": entry.get("cause"),
-        "tolerance": case_tables.tolerance_text(spec.tolerance, spec.unit),
+        "tolerance": case_tables.tolerance_text(tolerance, spec.unit),
         "expect": f"{expect[0]:.10g} to {expect[1]:.10g}" if expect else "",
         "is_met": bool(interval and expect and expect[0] <= interval[0] <= interval[1] <= expect[1]),
     }
@@ -185,7 +205,8 @@ def _boundary_rows(model: Model, summary: dict[str, Any]) -> Rows:
         text = condition_text(model, table)
         text = f"an interface, with {text or 'no resistance'}" if word in case.interfaces else text
         given[find(model.mesh, word, "boundary", word)] = text
-    walls = wall_texts(model) | {name: text for name, text in given.items() if text}
+    walls = wall_texts(model)
+    walls |= {name: text for name, text in given.items() if text and not walls.get(name, "").startswith(text)}
     listed = terminal.boundaries_to_list(summary)[0].keys() | given.keys()
     rows = [
         [name, f"{one['measure']:.6g}", walls.get(name, "none")]
@@ -220,7 +241,7 @@ def _sensor_rows(summary: dict[str, Any], unit: str) -> Rows:
             with_bar(sensor["prediction"], Z95 * sensor["prediction_std"]),
             with_bar(sensor["expected"], Z95 * sensor["expected_std"]),
             f"{sensor['z']:+.1f}",
-            "disagrees" * sensor["disagrees"] + ", and was left out" * (not sensor["used"]),
+            sensors.verdict(sensor),
         ]
         for sensor in sorted(summary.get("sensors", []), key=lambda sensor: -abs(sensor["z"]))
     ]

@@ -38,7 +38,7 @@ def write_sensors(path: Path, summary: dict[str, Any]) -> None:
 
 def readings_phrase(summary: dict[str, Any]) -> str:
     about, count = summary["measurements"], len(summary["sensors"])
-    phrases = [f"{count:,} reading{'s' * (count != 1)} from {about['file']}"] * bool(count)
+    phrases = [f"{count:,} reading{'s' * (count != 1)} from {about['file'] or 'the data given'}"] * bool(count)
     if read := list(about.get("quantities", ())):
         phrases.append(f"{'readings' if read[1:] else 'a reading'} of {_listed(read)}")
     return ", and ".join(phrases)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pfem.base.expressions.syntax import SOLUTION
-from pfem.fem.problem import Problem
+from pfem.fem.problem import Problem, Wall
 from pfem.fem.selections import off_axis
 from pfem.fem.terms import Radiation
 from pfem.field import Quantity
@@ -73,12 +73,15 @@ def describe_model(model: Model, measures: np.ndarray | None = None) -> dict[str
     }
 
 
+def wall_sees_faces(wall: Wall) -> bool:
+    return any(isinstance(term, Radiation) and term.sees_others for term in wall.terms)
+
+
 def _kinds(problem: Problem) -> dict[str, list[str]]:
     """Return all that holds on each boundary, with its leading condition first."""
     found = {name: ["symmetry"] for name in problem.symmetric}
     for wall in problem.walls:
-        sees_faces = any(isinstance(term, Radiation) and term.sees_others for term in wall.terms)
-        found[wall.name] = [wall.kind, *(term.name for term in wall.terms), *["view_factors"] * sees_faces]
+        found[wall.name] = [wall.kind, *(term.name for term in wall.terms), *["view_factors"] * wall_sees_faces(wall)]
     for skin in problem.skins:  # The walls of a gas are no boundary, and are never looked up.
         found.setdefault(skin.name, []).append("sheet")
     return {name: list(dict.fromkeys(kinds)) for name, kinds in found.items()}
