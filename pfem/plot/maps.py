@@ -26,7 +26,7 @@ from pfem.plot.labels import Labels
 from pfem.plot.layout import Drawing
 from pfem.plot.marks import Mark, marks_of, placed_marks, quantity_marks, sensor_marks
 from pfem.plot.style import FLUX_COLOURS, GREY, MEAN_COLOURS, STD_COLOURS, SolutionLike, end_phrase, given_or_new
-from pfem.plot.subject import WET, Subject, is_constant
+from pfem.plot.subject import Subject, is_constant
 from pfem.plot.ticks import decade_ticks, full_ticks
 from pfem.plot.view import PixelSites, View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
@@ -172,7 +172,7 @@ class Maps:
     def _wet_part(self, line: ndarray) -> ndarray:
         sites, wetness = self.field.space.locator.find(self.model.mesh.to_world(line)), np.zeros(len(line))
         wetness[sites.cells >= 0] = self.subject.wetness(sites[sites.cells >= 0])
-        return np.where(wetness[:, None] > WET, line, np.nan)
+        return np.where(wetness[:, None] > 0, line, np.nan)
 
     @property
     def sensors(self) -> list[Mark]:

@@ -77,7 +77,7 @@ def _extremes(solution: SolutionLike, wet: ndarray) -> list[Mark]:
         if (specs[name].point or quantity.location) and not specs[name].of and quantity.mean is not None
     ]
     found = []
-    for word, node, marker in (("max", np.nanargmax(wet), "^"), ("min", np.nanargmin(wet), "v")):
+    for word, node, marker in (("max", values.argmax(), "^"), ("min", values.argmin(), "v")):
         is_asked = any(
             getattr(spec, word) == ("all",) and not (spec.of or spec.over_time) and spec.time is None
             for spec in specs.values()
@@ -87,7 +87,7 @@ def _extremes(solution: SolutionLike, wet: ndarray) -> list[Mark]:
             abs((one.mean or 0) - values[node]) <= near + Z95 * (one.std or 0) * (not result.case.uncertain)
             for one in asked
         )
-        if np.ptp(values) and not is_asked and not is_shown:
+        if np.ptp(values) and np.isfinite(wet[node]) and not is_asked and not is_shown:
             value = _rounded(values[node], result.field.node_variance[node] ** 0.5)
             found.append(Mark(space.points[node], f"{word} {value} {literal(result.case.output.unit)}".strip(), marker))
     return found

@@ -20,7 +20,6 @@ from pfem.plot.flow_net import FlowNet
 from pfem.plot.labels import Labels, halo
 from pfem.plot.marks import PLACED, PLACED_COLOUR, Mark
 from pfem.plot.style import INK, WALL_COLOURS, literal
-from pfem.plot.subject import WET
 from pfem.plot.ticks import number_text
 from pfem.plot.triangles import cut_lines, side_lines
 from pfem.plot.units import unit_of
@@ -62,8 +61,8 @@ def draw_flow_lines(ax: Axes, view: View, net: FlowNet) -> None:
 def draw_water_table(ax: Axes, view: View, wetness: ndarray) -> None:
     """Draw where the ground turns from wet to dry, given its wetness at the view's sites."""
     image = view.image(wetness)[view.grain // 2 :: view.grain, view.grain // 2 :: view.grain]
-    if min(image.shape) > 1 and wetness.min() < WET < wetness.max():
-        (traced := ax.contour(image, [WET], origin="lower", extent=view.extent)).remove()
+    if min(image.shape) > 1 and wetness.min() < 0 < wetness.max():
+        (traced := ax.contour(image, [0], origin="lower", extent=view.extent)).remove()
         for line in traced.allsegs[0]:
             view.stroke(ax, line, **_WATER_TABLE)
 
@@ -112,7 +111,7 @@ def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artis
         label = f"{literal(name, 24)}: {literal(setting_text(model, 'rate', source.rate), 64)}"
         entries.append(Line2D([], [], color=INK, marker="*", linestyle="none", label=label))
     if model.problem.has_water_table:
-        label = "water table" + " of the mean head" * bool(model.case.uncertain) + "; dry ground is blank"
+        label = "water table" + " of the mean head" * bool(model.case.uncertain) + ", to within a few cells"
         entries.append(Line2D([], [], label=label, **_WATER_TABLE))
     if net.lines:
         step = f"{number_text(float(f'{net.step:.3g}'))} {literal(unit_of(model, 'flow'))}".strip()

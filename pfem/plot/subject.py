@@ -1,7 +1,6 @@
 """What a map or a profile shows: the field or an expression over it, with its name, its unit and its noise."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -24,8 +23,9 @@ from pfem.plot.units import parameter_unit, unit_of
 from pfem.studies.derived_field import DerivedField
 
 _FLUX = Expression.of_steps((".flux",), "flux")  # The dot keeps it apart from a parameter of that name.
-_WETNESS = Expression.of_steps((".wet",), "wet")
-WET = 0.5  # Ground with more than this saturation is drawn as wet.
+_SATURATION = Expression.of_steps((".wet",), "wet")
+_FRINGE = 0.05, 0.5  # Ground between these saturations lies at the water table.
+_CLEAR = 0.02  # If no node does, this share of the largest pressure parts wet ground from dry.
 _CONSTANT = 1e-9  # A field that varies by a smaller share of its size shows only the solver's error.
 _NOT_NUMERICAL = ("inputs", "propagation", "discrepancy")  # These parts make no wiggles in the mean.
 
@@ -92,17 +92,41 @@ class Subject:
     def values(self) -> Field | DerivedField | FittedValues:
         return self.fitted or (DerivedField(self.whole or self.model, self.field, self.of) if self.of else self.field)
 
+    def _pressure(self, sites: LocatedPoints) -> ndarray:
+        elevation = self.model.case.equation.water_table
+        assert elevation is not None
+        return self.field.mean_at(sites) - DerivedField(self.whole or self.model, self.field, elevation).central_at(
+            sites
+        )
+
+    @cached_property
+    def _table_pressure(self) -> float | None:
+        """The pressure at which the water table is drawn, or None if there is none to draw.
+
+        The solved pressure fades to zero over a fringe that follows the cells, so a contour of the saturation is
+        ragged. This is the median pressure at the nodes in that fringe.
+        """
+        if not self.model.problem.has_water_table:
+            return None
+        nodes = self.field.space.node_sites()
+        try:
+            saturation = DerivedField(self.whole or self.model, self.field, _SATURATION).central_at(nodes)
+        except InputError:  # A stored solution may lack its materials.
+            return None
+        is_fringe = (_FRINGE[0] < saturation) & (saturation < _FRINGE[1])
+        if is_fringe.any():
+            return float(np.median(self._pressure(nodes[is_fringe])))
+        return float(self._pressure(nodes).max() * _CLEAR) if np.ptp(saturation) > _FRINGE[1] else None
+
     def wetness(self, sites: LocatedPoints) -> ndarray:
-        """Return the saturation of the ground, which is 1 all over if there is no water table."""
-        if self.model.problem.has_water_table and len(sites):
-            with suppress(InputError):  # A stored solution may lack its materials.
-                return DerivedField(self.whole or self.model, self.field, _WETNESS).central_at(sites)
-        return np.ones(len(sites))
+        """Return a measure that is zero at the water table, and positive in wet ground or if there is no table."""
+        level = self._table_pressure
+        return np.ones(len(sites)) if level is None or not len(sites) else self._pressure(sites) - level
 
     def where_wet(self, values: ndarray, wetness: ndarray) -> ndarray:
         """Blank the dry ground, unless that is all, or what is shown has a meaning there as a material has."""
         is_of_water = not self.of or any(kind != "wet" for _, kind in self._variables)
-        return np.where(wetness > WET, values, np.nan) if is_of_water and (wetness > WET).any() else values
+        return np.where(wetness > 0, values, np.nan) if is_of_water and (wetness > 0).any() else values
 
     @cached_property
     def wet_values(self) -> ndarray:

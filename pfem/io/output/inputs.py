@@ -7,6 +7,7 @@ from pfem.io.output.digits import table
 Summary = dict[str, Any]
 
 _MOST_COLUMNS = 8  # of inputs, which fit a wide terminal
+_TOO_RARE = 1e-3  # Too few draws meet a rarer condition to share it out, and its likeliest inputs say more.
 _ROUGH = 0.05  # of the variance
 
 
@@ -27,7 +28,7 @@ def leading_input(entry: dict[str, Any]) -> str | None:
     """Return the input with the largest total Sobol index of a quantity or the field, or None if it does not vary."""
     totals = {name: indices["total"] for name, indices in entry.get("sobol", {}).items() if indices["total"]}
     is_noise = "std_inputs" in entry and entry["std_inputs"] <= min(3 * entry["std_solver"], 1e-8 * abs(entry["mean"]))
-    is_noise &= not entry.get("probability")
+    is_noise = entry["mean"] < _TOO_RARE and "failures" in entry if entry.get("probability") else is_noise
     return max(totals, key=totals.__getitem__) if totals and not is_noise else None
 
 

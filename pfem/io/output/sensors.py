@@ -59,17 +59,22 @@ def read_quantity_rows(summary: dict[str, Any]) -> list[list[str]]:
 
 
 def placement_rows(summary: dict[str, Any]) -> list[list[str]]:
-    """Return a row for each next sensor. For a whole field, the bar is a root mean square."""
+    """Return a row for each next sensor. For a whole field, the spread is a root mean square."""
     target = summary.get("placement_target")
     unit = summary["quantities"][target].get("unit", "") if target else ""
-    rows = [["next sensor", "at", f"bar of {target or 'the field (rms)'} once it is read"]]
+    is_share = summary.get("placement_is_share")  # The stds are then those of normal scores, which start from 1.
+    left = (
+        "share of the random field's first spread that is left" if is_share else f"95% bar of {target or 'the field'}"
+    )
+    rows = [["next sensor", "at", left]]
     for number, one in enumerate(summary.get("placement", ()), 1):
-        rows.append([str(number), point_text(one["point"], 4), f"± {Z95 * one['std']:.3g} {unit}".strip()])
+        spread = f"{one['std']:.1%}" if is_share else f"± {Z95 * one['std']:.3g} {unit}".strip()
+        rows.append([str(number), point_text(one["point"]), spread])
     return rows
 
 
 def placement_lines(summary: dict[str, Any]) -> list[str]:
-    heading = "Placement: where to measure next. Each 95% bar is expected with the sensors above it read too"
+    heading = "Placement: where to measure next, and what to expect once each sensor and those above it are read"
     return ["", heading, *table(placement_rows(summary))] if "placement" in summary else []
 
 

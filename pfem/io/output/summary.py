@@ -7,7 +7,7 @@ import numpy as np
 from pfem.base.expressions.syntax import SOLUTION
 from pfem.fem.problem import Problem, Wall
 from pfem.fem.selections import off_axis
-from pfem.fem.terms import Radiation
+from pfem.fem.terms import GapRadiation, Radiation
 from pfem.field import Quantity
 from pfem.io.output.tables import plain
 from pfem.mesh.geometry import cell_measures, side_measures
@@ -82,6 +82,7 @@ def _kinds(problem: Problem) -> dict[str, list[str]]:
     found = {name: ["symmetry"] for name in problem.symmetric}
     for wall in problem.walls:
         found[wall.name] = [wall.kind, *(term.name for term in wall.terms), *["view_factors"] * wall_sees_faces(wall)]
+        found[wall.name] += ["radiation" for term in wall.terms if isinstance(term, GapRadiation)]
     for skin in problem.skins:  # The walls of a gas are no boundary, and are never looked up.
         found.setdefault(skin.name, []).append("sheet")
     return {name: list(dict.fromkeys(kinds)) for name, kinds in found.items()}
@@ -143,6 +144,9 @@ def summarise(result: Result) -> dict[str, Any]:
     summary |= {"design": result.design} if result.design else {}
     if result.placement and case.placement:
         summary |= {"placement": result.placement, "placement_target": case.placement.target}
+        summary["placement_is_share"] = not case.placement.target and any(
+            one.is_field for one in case.uncertain.values()
+        )
     summary |= {"fitted_fields": list(result.inputs)} if result.inputs else {}
     return plain(summary | dict(result.calibration or {}) | {"notes": result.notes, "unmet": result.unmet})
 
