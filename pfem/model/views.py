@@ -43,7 +43,7 @@ def visible_cells(mesh: Mesh, hidden: tuple[str, ...], key: str = "hide") -> nda
 
 def check_views(model: Model) -> None:
     for line in model.case.lines.values():
-        if line.of:
+        if line.of and not _is_fitted_field(model.case, line.of):
             own, cells = line.field or SOLUTION, np.empty(0, dtype=int)
             with suppress(InputError):  # A line with the wrong number of coordinates gets its own message.
                 cells = model.fields[own].space.locator.find(np.linspace(line.start, line.end, line.points)).cells
@@ -78,7 +78,7 @@ def _check_shown(model: Model, of: Expression, own: str, cells: ndarray) -> None
     variables = list(variables_behind(case, of, own))
     data = [datum for field, kind in variables if kind in FLUX_NAMES for datum in _flux_data(case.of_field(field))]
     inputs = {name: one for one in (*data, of) for name in model.scope.depends_on(one) if name in case.uncertain}
-    if inputs and (variables or case.measurements):
+    if inputs and (variables or case.measurements or case.readings):
         name, user = min(inputs.items())
         through = (
             "" if user is of else f" through the {'imposed flux' if 'imposed_flux' in user.key else 'conductivity'}"

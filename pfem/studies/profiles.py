@@ -15,7 +15,9 @@ def profile(result: Result, line: Line) -> dict[str, ndarray]:
     sites = field.space.locator.find(points)
     inside, columns = sites.cells >= 0, np.full((len(PointStatistics._fields), line.points), np.nan)
     sites = sites[inside]
-    if line.of:
+    if line.of and (fitted := result.inputs.get(line.of.text.strip())):
+        columns[:, inside] = fitted.mean(points[inside]), fitted.std(points[inside]), *fitted.interval(points[inside])
+    elif line.of:
         columns[:, inside] = DerivedField(result.model, field, line.of).statistics(sites)
     else:
         columns[:, inside] = field.mean_at(sites), np.sqrt(field.variance_at(sites)), *field.interval_at(sites)
