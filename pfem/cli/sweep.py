@@ -101,7 +101,7 @@ def _lines(case: "Case", keys: list[str], rows: list[dict[str, Any]]) -> list[st
     from pfem.io.output.wording import quantity_text
     from pfem.studies.sweeps import Point, value_text
 
-    names = list(case.quantities)[:_MOST_QUANTITIES]
+    names = list(case.with_varied_quantities().quantities)[:_MOST_QUANTITIES]
     shown = [[*keys, "status", *(f"{name} ± 95%" for name in names)]]
     for row in rows[:_MOST_ROWS]:
         entries = [{"mean": row[f"{name}.mean"], "std": row[f"{name}.std"]} for name in names]

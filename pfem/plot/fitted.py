@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 def cells_using(model: Model, name: str) -> ndarray:
     """Return for each cell whether the data in it, or on one of its sides, use an input."""
-    is_used = np.zeros(model.mesh.n_cells, dtype=bool)
+    mesh, is_used = model.mesh, np.zeros(model.mesh.n_cells, dtype=bool)
     for datum in model.problem.data():
         if name in model.scope.depends_on(datum.expression):
             is_used[datum.cells] = True
+            if datum.role == "boundary":  # The cells that touch it only at a corner make the strip whole.
+                is_used |= np.isin(mesh.cells, mesh.side_vertices(datum.members)).any(axis=1)
     return is_used
 
 

@@ -27,7 +27,7 @@ from pfem.plot.layout import Drawing
 from pfem.plot.marks import Mark, marks_of, placed_marks, quantity_marks, sensor_marks
 from pfem.plot.style import FLUX_COLOURS, GREY, MEAN_COLOURS, STD_COLOURS, SolutionLike, end_phrase, given_or_new
 from pfem.plot.subject import Subject, is_constant
-from pfem.plot.ticks import decade_ticks, full_ticks
+from pfem.plot.ticks import decade_ticks, full_ticks, number_text
 from pfem.plot.view import PixelSites, View
 from pfem.plot.viewpoints import Angles, Plane, Window, view_of, within
 from pfem.studies.derived_field import is_averaged
@@ -37,6 +37,7 @@ _CORNERS = 0.002  # A scale leaves out this share of a gradient, which at a corn
 _ROUNDING = 1e-7  # This share of the largest std is the root of the rounding in a variance.
 _HOT_SPOT = 12  # If the largest value is this many times the median, a linear scale leaves half of the map blank.
 _CONTRAST = 10  # A fitted field whose values differ by more than this factor has a logarithmic scale.
+_FEW_DECADES = 99  # A logarithmic scale whose ends differ by less than this factor also numbers its twos and fives.
 _LEAST_BAR = 0.65  # A colour bar this many inches tall has room for two numbers.
 _SMALL_GRAIN = 4  # A small picture shows this many pixels of a view as about two.
 
@@ -356,6 +357,10 @@ def colour_bar(
         marks = marks[(low < marks) & (marks < high)]
         style: dict[str, Any] = {"color": GREY, "markersize": 2, "mew": 0.6, "clip_on": False, "in_layout": False}
         bar_ax.plot(np.ones_like(marks), marks, ls="", marker=TICKRIGHT, scalex=False, scaley=False, **style)
+        if high < _FEW_DECADES * low:
+            ticks = np.outer(10 ** np.arange(np.floor(np.log10(low)), np.log10(high)), [1, 2, 5]).ravel()
+            ticks = ticks[(low <= ticks) & (ticks <= high)]
+            bar_ax.set_yticks(ticks, [number_text(float(f"{tick:.1g}")) for tick in ticks])
     else:
         full_ticks(bar_ax.yaxis)
     return bar_ax

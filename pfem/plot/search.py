@@ -17,6 +17,7 @@ _OBJECTIVE = ""  # No parameter has this name.
 def search_charts(design: DesignRecord) -> list[Drawing]:
     """Draw two varied parameters against each other, and any other number of them step by step, as the objective is."""
     names = list(design["ranges"])
+    axes: list[tuple[str | None, str]]
     axes = [(names[0], names[1])] if len(names) == 2 else [(None, name) for name in names]
     axes += [(None, _OBJECTIVE)] * (design["objective"] not in (None, *names))
     return [partial(_draw, design, *pair) for pair in axes]

@@ -27,7 +27,7 @@ Rows = list[list[str]]
 
 
 def settings_of(table: Distribution) -> str:
-    given = ((field.name, getattr(table, field.name)) for field in fields(table) if field.name != "kind")
+    given = ((field.name, getattr(table, field.name)) for field in fields(table) if field.name not in ("kind", "given"))
     return ", ".join(f"{key} = {_as_typed(value)}" for key, value in given if value is not None)
 
 
@@ -42,7 +42,8 @@ def parameter_rows(model: Model) -> Rows:
     for name, parameter in model.case.parameters.items():
         label = heading(name, parameter_unit(model, name))
         if isinstance(parameter, Distribution):
-            rows.append([label, f"{prior_interval(parameter)} (95%)", f"{parameter.kind}: {settings_of(parameter)}"])
+            law = f"{parameter.kind}: {settings_of(parameter)}".removesuffix(": ")
+            rows.append([label, f"{prior_interval(parameter)} (95%)", law])
         elif not (model.case.time and name == TIME):
             value = datum_text(model, parameter)
             rows.append([label, value, parameter.text * bool(parameter.names and value != parameter.text)])

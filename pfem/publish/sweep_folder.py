@@ -132,11 +132,8 @@ class SweepFolder:
 
 def table_of(case: Case, points: Sequence[Point], cells: Mapping[Point, Row]) -> dict[int, Row]:
     """Return the rows of the runs that are known, by their place in the sweep. All have the same columns."""
-    columns = [
-        "status",
-        "message",
-        *(f"{name}.{column}" for name in case.quantities for column in ("mean", "std", "low", "high")),
-    ]
+    names = case.with_varied_quantities().quantities
+    columns = ["status", "message", *(f"{name}.{key}" for name in names for key in ("mean", "std", "low", "high"))]
     last = ["unknowns", "iterations", "folder"]
     others = dict.fromkeys(key for row in cells.values() for key in row if key not in last)
     columns = [*dict.fromkeys([*columns, *sorted(others)]), *last]
