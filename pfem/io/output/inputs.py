@@ -7,6 +7,7 @@ from pfem.io.output.digits import table
 Summary = dict[str, Any]
 
 _MOST_COLUMNS = 8  # of inputs, which fit a wide terminal
+_TOO_RARE = 1e-3  # Too few draws meet a rarer condition to share it out, and its likeliest inputs say more.
 _ROUGH = 0.05  # of the variance
 
 
@@ -27,11 +28,30 @@ def leading_input(entry: dict[str, Any]) -> str | None:
     """Return the input with the largest total Sobol index of a quantity or the field, or None if it does not vary."""
     totals = {name: indices["total"] for name, indices in entry.get("sobol", {}).items() if indices["total"]}
     is_noise = "std_inputs" in entry and entry["std_inputs"] <= min(3 * entry["std_solver"], 1e-8 * abs(entry["mean"]))
-    is_noise &= not entry.get("probability")
+    is_noise = entry["mean"] < _TOO_RARE and "failures" in entry if entry.get("probability") else is_noise
     return max(totals, key=totals.__getitem__) if totals and not is_noise else None
 
 
+def failure_rows(summary: Summary) -> list[list[str]]:
+    """Return a row for each way in which a rare condition comes to hold, the likeliest first."""
+    rows = [
+        [
+            name,
+            f"{way['reliability_index']:.2f}",
+            ", ".join(f"{key} = {value:.4g}" for key, value in way["inputs"].items()) or "(those of a random field)",
+        ]
+        for name, entry in summary["quantities"].items()
+        for way in entry.get("failures", ())
+    ]
+    return [["rare event", "reliability index", "likeliest inputs at which it happens"], *rows]
+
+
 def input_lines(summary: Summary) -> list[str]:
+    failures = failure_rows(summary)
+    return _share_lines(summary) + ["", *table(failures)] * (len(failures) > 1)
+
+
+def _share_lines(summary: Summary) -> list[str]:
     propagation = summary["propagation"]
     lines = ["", f"Uncertain inputs: {method_sentence(summary)}"]
     lines += [
