@@ -4,6 +4,7 @@ On Gauss-Lobatto nodes, elements of any degree are spectrally close to linear on
 lumped mass. That is a seven-point M-matrix, which algebraic multigrid solves however thin the cells are.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from numpy.polynomial.legendre import Legendre
 
 from pfem import pls
 from pfem.fem.dual import conduct
+from pfem.fem.integrate import over_sides
 from pfem.fem.system import Discretisation
 from pfem.mesh.cells import HEX
 from pfem.mesh.geometry import CellPoints
@@ -59,6 +61,7 @@ class LowOrderCycle:
         for across, pairs, unit in zip(centres.inverse, self._rule.pairs, self._rule.conductances, strict=True):
             of_cells = (across * conduct(integrand.diffusion, across)).sum(axis=0)[0] * measures
             links.append((np.outer(of_cells, unit).ravel(), *(self._nodes[:, ends].ravel() for ends in pairs)))
+        links += self._along_sheets(system)
         for wall in (wall for wall in system.problem.walls if wall.has_jump):
             near, far = np.unique(space.twin_nodes(system.problem.link(wall.name)).reshape(2, -1), axis=1)
             of_face = self._gather(system.boundary.matrix @ np.bincount(near, minlength=space.size).clip(max=1))
@@ -72,6 +75,22 @@ class LowOrderCycle:
         )
         matrix = sp.csr_array(sp.diags_array(coupling.sum(axis=1) + drains.clip(min=0)) - coupling)
         self._multigrid = pls.Multigrid.classical(self._dofs.reduce(matrix))
+
+    def _along_sheets(self, system: Discretisation) -> Iterator[tuple[ndarray, ...]]:
+        """Yield the conductances, and the nodes at their two ends, of the links in the sides that carry a sheet."""
+        problem, degree = system.problem, system.space.degree
+        for skin in problem.skins:
+            for side in over_sides(problem, skin.sides, 1):
+                tensor, nodes = problem.integrand(side.points, skin.terms).diffusion, self._nodes[side.points.cells]
+                heights = HEX.nodes(degree) @ HEX.facet_normal(side.facet or 0)
+                is_on = np.isclose(heights, heights.max())
+                for across, pairs, unit in zip(
+                    side.points.inverse, self._rule.pairs, self._rule.conductances, strict=True
+                ):
+                    of_sides = ((across * conduct(tensor, across)).sum(axis=0) * side.measures).sum(axis=0)
+                    kept = is_on[pairs].all(axis=0)
+                    in_square = unit[kept] * degree * (degree + 1)  # without the weight of the end point across it
+                    yield np.outer(of_sides, in_square).ravel(), *(nodes[:, ends[kept]].ravel() for ends in pairs)
 
     def _gather(self, load: ndarray) -> ndarray:
         """Return a load on the nodes as one on the Lobatto points."""

@@ -102,14 +102,12 @@ def suits_planes(case: Case) -> bool:
     sizes = [high - low for block in spec.blocks if block.region for low, high in block.box or ()]
     if not sizes or not (case.has_tolerance or min(sizes) < _THIN * max(sizes)):
         return False
-    data = [datum for datum in case_data(case) if datum not in case.selections]
+    places = [*case.selections, *(interface.where for interface in case.interfaces.values())]
+    data = [datum for datum in case_data(case) if datum not in places]
     is_even = not any(scope.varies(datum) for datum in data)
     is_imposed = any(table.imposed_flux for table in (case.equation, *case.regions.values()))
-    has_surfaces = any(one.sheet or one.open for one in case.boundaries.values())
-    has_surfaces |= any(one.sheet for one in case.interfaces.values())
-    is_plain = not (
-        case.is_nonlinear or is_imposed or has_surfaces or case.uncertain or case.measurements or case.sources
-    )
+    is_open = any(one.open for one in case.boundaries.values())
+    is_plain = not (case.is_nonlinear or is_imposed or is_open or case.uncertain or case.measurements or case.sources)
     of_gradients = any(quantity.of for quantity in case.quantities.values())
     return is_even and is_plain and case.solver.is_plain and not of_gradients
 

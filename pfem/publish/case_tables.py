@@ -189,7 +189,7 @@ def omissions(case: Case) -> list[str]:
     else:
         found.append("Doubt in the inputs. Every coefficient and boundary value is taken as exact.")
     if case.design:
-        found.append("The bars of the varied parameters, in the other answers. Those are for exactly the design given.")
+        found.append("The bars of the design, in answers other than the objective. Those are for the design given.")
         found.append("A better design that no start of the search led to.")
     if case.measurements and case.measurements.discrepancy and not case.needs_inversion:
         found.append("Physics that the model lacks, beyond what the sensors reveal.")

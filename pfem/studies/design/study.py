@@ -107,6 +107,12 @@ def _reported(
         for name, one in result.quantities.items()
         if name in case.quantities
     }
+    # The best value of the objective is known only as well as the design that gives it.
+    required = {name for one in program.spec.require for name in (*one.below.names, *one.above.names)}
+    stds = np.array([one.std for one in design.values()]) / (program.high - program.low)
+    for row, name in enumerate(program.names):
+        if name not in required and not program.is_chance[row] and (moved := np.abs(local.slopes[row]) @ stds):
+            quantities[name] = replace(quantities[name], parts={**quantities[name].parts, "design": float(moved)})
     hidden = [name for name in result.quantities if name not in case.quantities or not case.quantities[name].tolerance]
     unmet = [
         line for line in result.unmet if not line.startswith(tuple(f"The tolerance on {one} is" for one in hidden))

@@ -29,6 +29,7 @@ class Draw:
     seed: tuple[int, ...] = ()  # for the rest of the fields, which without one is left out
     step: int = 1  # 2 for fields from every other point of their grids
     grids: Mapping[str, ndarray] = field(default_factory=dict)  # the scores of fields that are given whole
+    reach: float = REACH  # standard deviations, at which a normal field is cut off
 
     def __str__(self) -> str:
         values = [f"{name} = {value:.6g}" for name, value in self.values.items()]
@@ -132,9 +133,8 @@ class Inputs:
         values: dict[str, Given] = dict(as_given(model.case, draw).values)
         for number, (name, scores) in enumerate(draw.fields.items()):
             rng = np.random.default_rng([*draw.seed, number, 1]) if draw.seed else None
-            values[name] = _realisation(
-                model, self.fields[name].distribution, self.fields[name].draw(scores, rng, draw.step)
-            )
+            normal = self.fields[name].draw(scores, rng, draw.step)
+            values[name] = _realisation(model, self.fields[name].distribution, normal, draw.reach)
         for name, grid in draw.grids.items():
             values[name] = _realisation(
                 model, self.fields[name].distribution, self.fields[name].interpolated(grid), np.inf
@@ -169,9 +169,7 @@ def moving_groups(model: Model) -> list[Expression]:
     return [selection.where for selection in model.problem.selections.chosen if selection.where in model.problem.moving]
 
 
-def _realisation(
-    model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray], reach: float = REACH
-) -> Given:
+def _realisation(model: Model, distribution: Distribution, normal: Callable[[ndarray], ndarray], reach: float) -> Given:
     frame = model.mesh.frame
     reach = reach if distribution.kind == "normal" else np.inf
 

@@ -121,7 +121,10 @@ class RareEvents:
         ):
             return rough
         parts = {part: found * numerical.get(part, 0.0) for part in rough.parts} | {"propagation": error}
-        return replace(rough, cure=None).as_probability(found if holds else 1 - found, parts)
+        # Too few of the ordinary draws meet the event to share it out among the inputs.
+        return replace(rough, cure=None, sobol=None, sobol_unexplained=None).as_probability(
+            found if holds else 1 - found, parts
+        )
 
     def _values(self, draws: list[Draw], outputs: ndarray) -> dict[str, ndarray]:
         """Return the inputs and the quantities of some runs by name."""
@@ -135,8 +138,10 @@ class RareEvents:
         found, self.runs = dict(self.record.ensemble.solved(draws, "solving near a rare event")), self.runs + len(draws)
         return self._values(draws, np.array([found[place].quantities for place in range(len(draws))]))
 
-    def _smooth_draws(self, scores: ndarray) -> list[Draw]:
-        return [replace(draw, seed=()) for draw in self.record.ensemble.inputs.draws(scores, ())]
+    def _draws(self, scores: ndarray, seed: tuple[int, ...] = ()) -> list[Draw]:
+        """Return draws whose fields are not cut off. Without a seed, they have their broad features alone."""
+        draws = self.record.ensemble.inputs.draws(scores, seed)
+        return [replace(draw, seed=draw.seed if seed else (), reach=np.inf) for draw in draws]
 
     def _margins(self, way: Way, values: Mapping[str, ndarray]) -> ndarray:
         scope, count = self.record.ensemble.model.scope.with_values(values), len(next(iter(values.values())))
@@ -149,7 +154,7 @@ class RareEvents:
         corners = np.random.default_rng(0).choice([-1, 1], (len(axes) * (len(axes) > 1), len(axes))) @ axes
         far = np.unique(np.vstack([axes, corners / len(axes) ** 0.5]), axis=0)
         probes = np.vstack([np.zeros(size), _PROBED * far, -_PROBED * far])
-        probed = self._solved(self._smooth_draws(probes)) if ways else {}
+        probed = self._solved(self._draws(probes)) if ways else {}
         known, found = self._values(record.draws, np.array(record.outputs)[:, record.quantities]), list[_DesignPoint]()
         starts, last = np.vstack([probes, inputs.scores_of(record.draws)]), self._allowed - _REPLICATES * _FIRST_POINTS
         for way in ways:
@@ -177,7 +182,7 @@ class RareEvents:
             if any(np.linalg.norm(scores - one.scores) < _SAME_POINT for one in known):
                 return None
             around = scores + _SLOPE_STEP * np.eye(len(scores) + 1, len(scores), -1)
-            margins = self._margins(way, self._solved(self._smooth_draws(around)))
+            margins = self._margins(way, self._solved(self._draws(around)))
             slopes = (margins[:, 1:] - margins[:, :1]) / _SLOPE_STEP
             if (nearest := _nearest(slopes, slopes @ scores - margins[:, 0])) is None:
                 return None
@@ -192,7 +197,7 @@ class RareEvents:
 
     def _sampled(self, name: str, holds: bool, points: list[_DesignPoint], chances: ndarray) -> tuple[float, float]:
         """Return the probability and its standard error, from draws about each design point."""
-        inputs, seed = self.record.ensemble.inputs, self.record.ensemble.model.case.propagation.seed
+        seed = self.record.ensemble.model.case.propagation.seed
         centres = np.array([point.scores for point in points])
         first = 2 ** np.round(np.log2(_FIRST_POINTS * chances / chances.sum())).clip(min=0).astype(int)
         sums, done = np.zeros(_REPLICATES), 0 * first
@@ -204,7 +209,7 @@ class RareEvents:
                 drawn = sobol_scores(len(centre), int(counts[number]), (seed, 6, replicate, number))[done[number] :]
                 blocks.append(centre + drawn @ turn.T)
             scores = np.vstack(blocks)
-            happens = self._solved(inputs.draws(scores, (seed, 6, int(done.sum()))))[name] == holds
+            happens = self._solved(self._draws(scores, (seed, 6, int(done.sum()))))[name] == holds
             densities = logsumexp(scores @ centres.T - (centres**2).sum(axis=1) / 2, 1, first / first.sum())
             sums += (happens * np.exp(-densities)).reshape(_REPLICATES, -1).sum(axis=1)
             estimates, done = sums / counts.sum(), counts
@@ -214,7 +219,7 @@ class RareEvents:
 
     def _numerical(self, name: str, point: _DesignPoint) -> dict[str, float]:
         """Return the share by which each numerical error at the design point moves the probability."""
-        model, draws = self.record.ensemble.model, self._smooth_draws(point.scores[None])
+        model, draws = self.record.ensemble.model, self._draws(point.scores[None])
         ((_, checked),) = self.record.ensemble.checked(draws)
         means = self._values(draws, np.array([[one.mean or 0.0 for one in checked.quantities.values()]]))
         hazard, shares = stats.norm.pdf(point.distance) / ndtr(-point.distance), dict[str, float]()
@@ -227,7 +232,7 @@ class RareEvents:
         return shares
 
     def _described(self, point: _DesignPoint) -> FailureMode:
-        (draw,) = self._smooth_draws(point.scores[None])
+        (draw,) = self._draws(point.scores[None])
         inputs = self.record.ensemble.model.case.joint.real(draw.values)
         return FailureMode(
             inputs={name: float(value) for name, value in inputs.items()}, reliability_index=point.distance

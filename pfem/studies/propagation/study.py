@@ -27,6 +27,7 @@ from pfem.studies.run import Run, confirm, result_of
 _ACCEPTABLE = 0.05  # of the spread; a larger propagation error is remarked on
 _VALIDATED = 0.01  # of the spread, the most that an expansion may miss at the draws that check it
 _KINKED = 0.1  # of its spread, the most that the fit of a field with moving walls may miss
+_RUNS_FOR_KINKS = 100  # after which that fit is left as it is, since a jump that moves would take them all
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
 
 
@@ -110,9 +111,8 @@ def _estimator(shared: SharedMesh, record: Record, sampled: bool) -> Estimator:
 
     def is_validated(expansion: Expansion) -> bool:
         missed = validation_error(expansion, error)
-        is_near = np.linalg.norm(expansion.error[record.sketch]) <= _KINKED * np.linalg.norm(
-            expansion.std[record.sketch]
-        )
+        error_size, spread = (np.linalg.norm(one[record.sketch]) for one in (expansion.error, expansion.std))
+        is_near = error_size <= _KINKED * spread or expansion.runs >= _RUNS_FOR_KINKS
         return (is_near or not has_kinks) and all(missed[one] <= _VALIDATED * expansion.std[one] for one in watched)
 
     def evaluate(batch: list[dict[str, float]]) -> list[np.ndarray]:
