@@ -1,5 +1,6 @@
 """`[regions]`, `[boundaries]` and `[interfaces]`."""
 
+from pfem.base.expressions.variables import variables_in
 from pfem.case.entry import Table
 from pfem.case.read_mesh import RESERVED_GROUPS
 from pfem.case.schema import Boundary, Case, InterfaceSpec, Region
@@ -98,6 +99,13 @@ def read_interface(table: Table, equation: Table) -> InterfaceSpec:
 
 
 def check_water_table(case: Case) -> None:
+    if not any(own.equation.water_table for own in case.field_tables):
+        for expression in case.expressions:
+            if any(kind == "wet" for _, kind in variables_in(expression.names, case.parameters).values()):
+                raise InputError(
+                    f"{expression.key}: `wet` needs a `water_table` in the equation. For the part of a wall that is at "
+                    'its limit, use a condition such as "u > limit - 1e-3".'
+                )
     for own in case.field_tables:
         yields = [one.specific_yield for one in (own.equation, *own.regions.values()) if one.specific_yield]
         if yields and not own.equation.water_table:

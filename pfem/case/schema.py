@@ -63,6 +63,8 @@ def _read_sheet_datum(entry: Entry) -> Expression:
     expression = entry.coefficient()
     if any(kind != SOLUTION for _, kind in variables_in(expression.names, entry.scope.parameters).values()):
         entry.fail("may use the values of fields, but not their gradients or fluxes. Remove those.")
+    if entry.is_one_number(expression) and (value := float(entry.scope.evaluate(expression))) < 0:
+        entry.fail(f"is {value:g}, but cannot be negative. Check its sign.")
     check_exchange(expression, entry, may_be_zero=True)
     return expression
 

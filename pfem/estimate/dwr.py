@@ -98,6 +98,10 @@ class ReferenceSolution:
         self._residual = residual if problem.has_advection else None
         # What the mean's quadrature misses of the load.
         self._missed_load = at_mean.source_load @ self.grading.transfer - system.source_load
+        if problem.is_nonlinear:
+            # The load of a nonlinear wall holds its slope times u, which for a limit grows as the cells shrink.
+            self._missed_load -= (at_mean.boundary.matrix @ self._lifted) @ self.grading.transfer
+            self._missed_load += system.boundary.matrix @ coarse.values
         self._corrections: dict[Hashable, Correction] = dict(near._corrections) if near else {}  # z_ref - z
         self.quantity_errors: dict[str, FunctionalError] = {}  # those found so far
         self.log_variances = log_variances(self.system.problem)

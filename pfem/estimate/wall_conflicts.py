@@ -51,7 +51,7 @@ def _beside_corners(
     for label, (first, second, facet, owner) in enumerate(kinds.tolist()):
         rows, corner = np.flatnonzero(labels == label), kind.vertices[[first, second]].mean(axis=0)
         local = corner + _BESIDE * (kind.vertices[list(kind.facets[facet])].mean(axis=0) - corner)
-        points = CellPoints(mesh, cells[rows], local[None])
+        points = CellPoints(mesh, cells[rows], local[None], facet=facet)
         inside = CellPoints(mesh, cells[rows], local[None] + _BESIDE * (kind.centre - local))
         normal = points.area_vectors(facet) / np.linalg.norm(points.area_vectors(facet), axis=0)
         normals[rows], conormals[rows] = normal[:, 0].T, conduct(problem.integrand(inside).diffusion, normal)[:, 0].T

@@ -14,6 +14,7 @@ from pfem.base.parallel.cached import cached_property
 from pfem.fem.data import Datum, whole_box
 from pfem.mesh.cut import Cut, cut_cells, find_roots, rounding_of
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.planes import Planes, cut_by_planes, distinct, has_planes
 from pfem.mesh.refine import refine_cells, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
@@ -33,6 +34,11 @@ class _LevelSamples(NamedTuple):
     values: ndarray  # (members, q), at a lattice of points
     bends: ndarray  # how far those are from linear
     sizes: ndarray  # of the members
+
+
+class _AxisPlane(NamedTuple):
+    axis: int
+    place: float
 
 
 class _LevelRanges(NamedTuple):
@@ -63,6 +69,17 @@ class _Surface:
         values, count = self.level.at(points), len(shape.corners)
         bends = np.abs(values - values[:, :count] @ shape.shape(1, shape.nodes(3)).T)
         return _LevelSamples(values, np.nan_to_num(bends).max(axis=1), np.ptp(points, axis=1).max(axis=1))
+
+    @cached_property
+    def plane(self) -> _AxisPlane | None:
+        """The plane across an axis that the zeros make up, if they do."""
+        assert self.level.shape is not None
+        points, values = self.level.points(self.level.shape.nodes(3)), self._samples.values.ravel()
+        for axis in np.flatnonzero(np.ptp(points, axis=(0, 1)) > self.slack) if np.isfinite(values).all() else ():
+            slope, offset = np.polyfit(along := points[..., axis].ravel(), values, 1)
+            if np.abs(slope * along + offset - values).max() < abs(slope) * self.slack:
+                return _AxisPlane(int(axis), float(-offset / slope))
+        return None
 
     @cached_property
     def _ranges(self) -> _LevelRanges:
@@ -180,6 +197,13 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
         cuts = [Cut(one.level.at, one.level.cells[one.is_crossed], snap * one.is_curved) for one in surfaces]
         return cut_cells(refinement.fine, cuts)
 
+    if has_planes(mesh):
+        places = [one.plane for one in surfaces if one.is_crossed.any() and one.plane]
+        added = [
+            distinct(np.array([one.place for one in places if one.axis == axis]), rounding_of(mesh))
+            for axis in range(3)
+        ]
+        advance(cut_by_planes(mesh, Planes.of(mesh), added))
     for _ in range(tuning.CUT_MOST_PASSES):
         surfaces = [surface for surface in surfaces if surface.is_crossed.any() or surface.is_hidden.any()]
         if not surfaces:

@@ -81,7 +81,7 @@ class JacobianRest:
         if None in on:
             chunks = matrix_chunks(problem, space, 4 * space.dofs_per_cell)
             pieces += chain(*map_chunks(lambda chunk: list(self._pieces_of(chunk, problem.cell_terms)), chunks))
-        for wall in (wall for wall in (*problem.walls, *problem.skins) if wall.name in on):
+        for wall in (wall for wall in (*problem.walls, *problem.skins) if wall.terms and wall.name in on):
             for chunk in over_sides(problem, wall.sides, side_order(space)):
                 pieces += self._pieces_of(
                     chunk, wall.terms, None if wall.terms[0].is_skin else wall.sides[chunk.places]

@@ -38,7 +38,7 @@ def has_planes(mesh: Mesh) -> bool:
 
 def distinct(values: ndarray, slack: float) -> ndarray:
     ordered = np.sort(values, axis=None)
-    return ordered[np.concatenate([[True], np.diff(ordered) > slack])]
+    return ordered[np.diff(ordered, prepend=-np.inf) > slack]
 
 
 def graded_stops(stops: ndarray, boxes: ndarray, axis: int, slack: float) -> ndarray:

@@ -1,6 +1,6 @@
 """Which sides of a mesh see each other, by rays that Embree follows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from pfem.mesh.mesh import Mesh
 _SECTORS = 96  # of a surface of revolution
 _LIFT = 2e-6  # of the extent: a ray starts so far off its side, since Embree has single precision
 _RAYS_AT_ONCE = 500_000
+_MOST_REFLECTIONS = 2000  # between parallel planes of symmetry, along which a ray may run almost for ever
+_GONE = 6  # extents from the middle, past which a ray has left the model behind
 _LONG = 300  # extents, for which the points of a 1D mesh are taken as lines
 _STEPS = 1 / 1.2207440846057596 ** np.arange(1, 4)  # of a sequence that fills the unit cube evenly
 
@@ -45,18 +47,17 @@ def cast_rays(
     every = np.concatenate([sides, np.setdiff1d(blocking, sides)])
     origin = mesh.bounds.mean(axis=1) * (np.arange(mesh.dim) >= axisymmetric)
     corners, normals = (mesh.points[mesh.side_vertices(every)] - origin) / mesh.extent, sign * side_normals(mesh, every)
-    owners = np.arange(len(every))
-    for point, normal in mirrors:
-        heights = (corners - (point - origin) / mesh.extent) @ normal
-        corners, owners = np.concatenate([corners, corners - 2 * heights[..., None] * normal]), np.tile(owners, 2)
-        normals = np.concatenate([normals, normals - 2 * (normals @ normal)[:, None] * normal])
+    planes = [
+        Mirror(*(np.pad(one, (0, 3 - mesh.dim)) for one in ((point - origin) / mesh.extent, normal)))
+        for point, normal in mirrors
+    ]
     if mesh.dim == 1:
         corners = np.stack(np.broadcast_arrays(corners[..., 0], np.array([-_LONG, _LONG])), axis=2)
     corners, normals = (np.pad(one, [(0, 0)] * (one.ndim - 1) + [(0, 3 - one.shape[-1])]) for one in (corners, normals))
     triangles, facing = _triangles(corners, normals, axisymmetric)
     scene, rng = EmbreeScene(robust=True), np.random.default_rng(len(sides))
     TriangleMesh(scene, triangles.reshape(-1, 3, 3).astype(np.float32))
-    targets, facing = np.repeat(owners.clip(max=len(sides)), triangles.shape[1]), facing.reshape(-1, 3)
+    targets, facing = np.repeat(np.arange(len(every)).clip(max=len(sides)), triangles.shape[1]), facing.reshape(-1, 3)
     halves = list[list[sp.csr_array]]()
     for rows in np.array_split(np.arange(len(sides)), len(sides) * each // _RAYS_AT_ONCE + 1):
         halves.append([])
@@ -67,14 +68,38 @@ def cast_rays(
             starts = _starts(
                 corners[rows], shares[..., 2:] if mesh.dim > 1 else 0.5 + 0 * shares[..., 2:], axisymmetric
             )
-            starts = (starts + _LIFT * normals[rows, None]).reshape(-1, 3).astype(np.float32)
-            hit = scene.run(starts, (ways := ways.reshape(-1, 3)).astype(np.float32))
+            starts, ways = (starts + _LIFT * normals[rows, None]).reshape(-1, 3), ways.reshape(-1, 3)
+            hit = _followed(scene.run, starts, ways, planes)
             # A ray that meets a side from behind has started beyond it, in a slit or a sharp corner, and is lost.
             kept = np.flatnonzero((hit < 0) | (np.vecdot(facing[hit], ways) < 0))
             places = kept // (each // 2), np.where(hit < 0, len(sides), targets[hit])[kept]
             halves[-1].append(sp.csr_array((np.ones(len(kept)), places), (len(rows), len(sides) + 1)))
     first, second = (sp.vstack(parts, format="csr") for parts in zip(*halves, strict=True))
     return Hits(first + second, first - second)
+
+
+def _followed(run: Callable[..., ndarray], starts: ndarray, ways: ndarray, mirrors: list[Mirror]) -> ndarray:
+    """Return the triangle that each ray ends on, or -1. Its start and its way are changed at each mirror that it meets.
+
+    All triangles lie in front of all mirrors, so only a ray that has missed them meets one.
+    """
+    hit = np.array(run(starts.astype(np.float32), ways.astype(np.float32)))
+    points, normals = np.reshape(mirrors, (-1, 2, 3)).swapaxes(0, 1)
+    rays = np.flatnonzero(hit < 0)
+    for _ in range(_MOST_REFLECTIONS if mirrors else 0):
+        speeds = ways[rays] @ normals.T
+        times = (np.vecdot(points, normals) - starts[rays] @ normals.T) / speeds.clip(min=1e-12)
+        times[speeds <= 1e-12] = np.inf
+        is_near = times.min(axis=1, initial=np.inf) + np.linalg.norm(starts[rays], axis=1) < _GONE
+        if not is_near.any():
+            break
+        rays, times = rays[is_near], times[is_near]
+        turning = normals[times.argmin(axis=1)]
+        starts[rays] += times.min(axis=1)[:, None] * ways[rays] - _LIFT * turning
+        ways[rays] -= 2 * np.vecdot(ways[rays], turning)[:, None] * turning
+        hit[rays] = run(starts[rays].astype(np.float32), ways[rays].astype(np.float32))
+        rays = rays[hit[rays] < 0]
+    return hit
 
 
 def _triangles(corners: ndarray, normals: ndarray, axisymmetric: bool) -> tuple[ndarray, ndarray]:

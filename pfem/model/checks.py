@@ -24,7 +24,7 @@ from pfem.model.inlets import check_inlets
 from pfem.model.level import check_level
 from pfem.model.model import Model
 from pfem.model.quantities import check_sensitivities
-from pfem.model.surfaces import check_open_space, check_radiation
+from pfem.model.surfaces import check_limits, check_open_space, check_radiation
 from pfem.model.views import check_views
 
 
@@ -37,6 +37,7 @@ def check_model(model: Model) -> None:
         check_domains(model.problem, model.space, list(model.quantities.values()))
     check_open_space(model.case, model.problem, {name: own.problem for name, own in model.fields.items()})
     check_radiation(model.problem)
+    check_limits(model.case, model.problem)
     for name, own in model.fields.items():
         with blaming_field(name):
             _check_field(own, name == SOLUTION)
@@ -138,9 +139,8 @@ def _check_regions(model: Model, is_main: bool) -> None:
                 f"{given[0][1].key if given else 'equation.angle'}: turns a conductivity in 2D, but the mesh is "
                 f"{mesh.dim}D. Give the whole tensor as the conductivity."
             )
-        if (key == "conductivity" or (key == "capacity" and case.time and (is_main or given))) and getattr(
-            case.equation, key
-        ) is None:
+        needs_capacity = case.time and (is_main or given) and not case.equation.water_table  # whose pores store enough
+        if (key == "conductivity" or (key == "capacity" and needs_capacity)) and getattr(case.equation, key) is None:
             _check_covered(model, key, claimants > 0 if given else np.zeros(mesh.n_cells, dtype=bool))
 
 

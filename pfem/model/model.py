@@ -22,7 +22,7 @@ from pfem.fem.moving import Tangled, moved
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
-from pfem.fem.terms import Term
+from pfem.fem.terms import Limit, Term
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.smooth.bend import bent
@@ -174,7 +174,7 @@ def _of_field(case: Case, whole: Problem, number: int) -> tuple[Case, Problem]:
 
 def _with_typical_values(case: Case, problem: Problem) -> Problem:
     if not problem.mesh.is_stacked:
-        if not problem.variables:
+        if not (problem.variables or any(isinstance(term, Limit) for term in problem.terms)):
             return problem
         typical = with_typical_u(*((case, problem) if problem.mesh.is_plain else _of_field(case, problem, 0)))
         return at_u(problem, typical.typical_values[0])

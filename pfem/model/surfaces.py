@@ -1,6 +1,7 @@
 """Making a mesh ready for open boundaries and for radiation across gases, and the checks of both."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from numpy import ndarray
@@ -12,7 +13,7 @@ from pfem.errors import InputError
 from pfem.fem.constraints import FixedValue
 from pfem.fem.problem import Problem
 from pfem.fem.selections import off_axis
-from pfem.fem.terms import Radiation
+from pfem.fem.terms import Limit, Radiation
 from pfem.mesh.geometry import CellPoints, side_centres
 from pfem.mesh.mesh import IN_SHELL, Mesh
 from pfem.mesh.open_space import DEPTH, with_shell
@@ -153,19 +154,16 @@ def _check_part(case: Case, problem: Problem, cells: ndarray, walls: list, key: 
 def check_radiation(problem: Problem) -> None:
     mesh = problem.mesh
     for name in problem.symmetric:
-        if len(planes := mirrors_of(mesh, mesh.boundaries[name])) > mesh.dim or any(
+        if len(planes := mirrors_of(mesh, mesh.boundaries[name])) > 2 * mesh.dim or any(
             ((mesh.points - point) @ normal).max() > 10 * mesh.precision * mesh.extent for point, normal in planes
         ):
             raise InputError(
                 f"boundaries.{name}.symmetry: must be a plane with the whole model on one side. Check the group."
             )
-    normals = np.reshape([one.normal for one in mirrors_of(mesh, problem.symmetric_sides)], (-1, mesh.dim))
-    if problem.enclosures() and (
-        np.abs(normals @ normals.T - np.eye(len(normals))).max(initial=0) > 1e-6 or problem.is_periodic
-    ):
+    if problem.enclosures() and problem.is_periodic:
         raise InputError(
-            "boundaries: faces see each other, but rays cannot pass periodic walls, or planes of symmetry that are not "
-            "at right angles. Model the whole body, or set `view_factors = false`."
+            "boundaries: faces see each other, but rays cannot pass periodic walls. Cut the model at planes of "
+            "`symmetry`, model the whole body, or set `view_factors = false`."
         )
     for term in problem.terms:
         if isinstance(term, Radiation) and term.ambient is None and not term.is_skin:
@@ -177,4 +175,19 @@ def check_radiation(problem: Problem) -> None:
                 raise InputError(
                     f"boundaries.{term.boundary}: has emissivity but no ambient, and {leak:.0%} of what it sees is not "
                     "a radiating face. Add ambient, the value of the surroundings, or name the planes of symmetry."
+                )
+
+
+def check_limits(case: Case, problem: Problem) -> None:
+    """Refuse a wall whose lower limit reaches its upper one."""
+    mesh, terms = problem.mesh, [term for term in problem.terms if isinstance(term, Limit)]
+    for upper, lower in product(terms, terms):
+        limits = [*upper.limit.expressions, *lower.limit.expressions]
+        is_given = not any(variables_in(one.names, case.parameters) for one in limits)
+        if (upper.sign, lower.sign) == (1, -1) and upper.boundary == lower.boundary and is_given:
+            points = mesh.to_world(side_centres(mesh, problem.sides_of(upper.boundary))).T
+            if np.any(np.subtract(*(problem.scope.evaluate(one, points) for one in limits)) <= 0):
+                raise InputError(
+                    f"{limits[1].key}: must be below `at_most` all along the wall. Where u is known, make that part a "
+                    "boundary of its own, with a `value`."
                 )

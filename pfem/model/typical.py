@@ -48,7 +48,9 @@ def middle_level(case: Case, problem: Problem) -> float:
 def _levels(case: Case, problem: Problem) -> Iterator[float]:
     mesh = problem.mesh
     points = mesh.to_world(mesh.points[:: len(mesh.points) // _SAMPLED_CELLS + 1]).T
-    of_walls = (datum for wall in case.boundaries.values() for datum in (wall.value, wall.ambient))
+    of_walls = (
+        datum for wall in case.boundaries.values() for datum in (wall.value, wall.ambient, wall.at_most, wall.at_least)
+    )
     for datum in filter(None, (case.solver.start, case.time.initial if case.time else None, *of_walls)):
         if variables_in(datum.names, case.parameters):
             continue

@@ -176,7 +176,8 @@ class Sheets:
         return in_pairs([partial(chart, self.solution) for chart in charts], 2.8)
 
     def histories(self, most: int) -> list[Band]:
-        names = list(self.solution.result.quantities)[:most] if self.result.history else []
+        history = self.solution.result.history
+        names = [name for name in self.solution.result.quantities if history and name in history.means][:most]
         return [Band([chart]) for chart in self._readings()] + [
             Band([partial(in_time.history, self.solution, name, centred=centred) for centred in (False, True)])
             for name in names

@@ -241,7 +241,10 @@ def no_solution(found: Iterated, space: Space, base: ndarray | float = 0.0, cont
         np.abs(found.next_step).argmax() if np.isfinite(found.next_step).all() else np.abs(found.state.values).argmax()
     )
     place, sizes = space.mesh.place(space.points[node]), found.sizes
-    if not sizes[-1] <= 10 * min(sizes):
+    if sizes == [np.inf]:
+        seen = "nothing holds the level of u under these loads"
+        cure = "Check their signs, give a wall a `value` or an `h`, or give [solver] a `start`"
+    elif not sizes[-1] <= 10 * min(sizes):
         seen = f"u ran away, and passed {(base + found.state.values)[node]:.3g} at {place} after {len(sizes)} steps"
         cure = "The gains outgrow the losses, as in thermal runaway. Lower the source, or add cooling"
         cure += ". If the model is only close to that, a finer mesh may find its solution" * bool(context)

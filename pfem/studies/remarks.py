@@ -8,7 +8,8 @@ def model_notes(model: Model) -> list[str]:
     case, notes = model.case, list(model.mesh.notes)
     notes += [note for table in case.tables.values() for note in table.notes]
     if (pieces := model.main.space.pieces.number) > 1:
-        notes.append(f"The mesh has {pieces:,} separate pieces, and nothing flows between them.")
+        but = " but radiation" * bool(model.problem.enclosures())
+        notes.append(f"The mesh has {pieces:,} separate pieces, and nothing{but} flows between them.")
     if case.solver.error_model == "conditioned":
         notes.append(
             "The bars are those of the conditioned prior. They do not measure the error, and leave out the mesh's."

@@ -1,6 +1,7 @@
 """The objective and the requirements near one design, and the best design by those.
 
-A *place* has a number from 0 to 1 for each varied parameter, over its range.
+A *place* has a number from 0 to 1 for each varied parameter, over its range. A range of several decades is taken by
+its logarithm.
 """
 
 from dataclasses import dataclass, replace
@@ -14,12 +15,16 @@ from scipy.special import ndtr, ndtri
 
 from pfem.base.expressions import Expression, Scope
 from pfem.case import Case
+from pfem.case.design_schema import Requirement
 from pfem.errors import InputError
 from pfem.model.formulas import is_condition
 
 _SLOPE_STEP = 1e-6  # of a range, for differences of expressions that cost no solve
 MET = 1e-7  # of a range: a design that would meet a requirement after so short a move meets it
+BINDING = 100 * MET  # a requirement with a smaller margin binds
 LEAST_CHANCE = 1e-15
+_DECADES = 30  # the ratio of the ends of a range, from which it is taken by its logarithm
+_FAR_MOVE = 0.1  # of a range, over which a change in the objective shows even where it is flat
 
 
 class DesignProblem:
@@ -37,16 +42,42 @@ class DesignProblem:
                 f"design: '{self.names[self.is_chance.argmax()]}' is 1 or 0, since no input is uncertain, so no search "
                 "can follow it. Write its comparison in `require`."
             )
+        for one in self.spec.require:
+            if self._is_of_chance(one) and {(0.0,), (1.0,)}.intersection([one.above.steps, one.below.steps]):
+                raise InputError(
+                    f"design.require: '{one.text}' asks for certainty, which no runs can confirm. Allow a small "
+                    "chance, such as 1e-6."
+                )
+        self._is_log = (self.low > 0) & (self.high > _DECADES * self.low)
         given = np.array([self._scope.evaluate(Expression.of_steps((name,), name)) for name in self.varied])
-        self.start = ((given - self.low) / (self.high - self.low)).clip(0, 1)
+        self._origin, top, start = map(self._scaled, (self.low, self.high, given.clip(self.low, self.high)))
+        self._lengths = top - self._origin
+        self.start = (start - self._origin) / self._lengths
         self.is_equality = np.array([one.is_equality for one in self.spec.require], dtype=bool)
 
+    def _is_of_chance(self, requirement: Requirement) -> bool:
+        sides = (requirement.above.steps, requirement.below.steps)
+        return any((name,) in sides for name, is_chance in zip(self.names, self.is_chance, strict=True) if is_chance)
+
+    def _scaled(self, values: ndarray) -> ndarray:
+        return np.log(values, out=values.astype(float), where=self._is_log)
+
+    def _values(self, places: ndarray) -> ndarray:
+        scaled = self._origin + places * self._lengths
+        return np.where(
+            places == 0, self.low, np.where(places == 1, self.high, np.exp(scaled, scaled, where=self._is_log))
+        )
+
+    def spans(self, place: ndarray) -> ndarray:
+        """Return the change in each parameter for each unit of the place."""
+        return np.asarray(self._lengths * np.where(self._is_log, self._values(place), 1))
+
     def parameters(self, place: ndarray) -> dict[str, float]:
-        return dict(zip(self.varied, (self.low + place * (self.high - self.low)).tolist(), strict=True))
+        return dict(zip(self.varied, self._values(place).tolist(), strict=True))
 
     def scope(self, places: ndarray, values: ndarray) -> Scope:
         """Return what the names stand for, from places (..., varied) and the quantities (..., names) there."""
-        parameters = dict(zip(self.varied, (self.low + places * (self.high - self.low)).T, strict=True))
+        parameters = dict(zip(self.varied, self._values(places).T, strict=True))
         quantities = dict(zip(self.names, np.where(self.is_chance, ndtr(values), values).T, strict=True))
         return self._scope.with_values(parameters | quantities)
 
@@ -55,13 +86,13 @@ class DesignProblem:
 
         With no objective, the best design is the one nearest to the case's own parameters.
         """
-        scope, spec, chances = self.scope(places, values), self.spec, np.array(self.names)[self.is_chance].tolist()
+        scope, spec = self.scope(places, values), self.spec
         rows = [
             spec.sign * scope.evaluate(spec.objective) if spec.objective else ((places - self.start) ** 2).sum(axis=1)
         ]
         for one in spec.require:
             above, below = scope.evaluate(one.above), scope.evaluate(one.below)
-            if any(side.steps == (name,) for side in (one.above, one.below) for name in chances):
+            if self._is_of_chance(one):
                 above, below = (ndtri(side.clip(LEAST_CHANCE / 2, 1 - LEAST_CHANCE / 2)) for side in (above, below))
             rows.append(above - below)
         return np.array([np.broadcast_to(row, len(places)) for row in rows])
@@ -91,10 +122,14 @@ class LocalModel:
         rows = self.program.rows(places, values)
         return rows[:, 0], np.subtract(*np.split(rows[:, 1:], 2, axis=1)) / (2 * _SLOPE_STEP)
 
+    @property
+    def _inwards(self) -> ndarray:
+        return np.where(self.place < 0.5, _FAR_MOVE, -_FAR_MOVE)
+
     @cached_property
     def _scales(self) -> ndarray:
         """The slope of each row, or for the objective its change over a tenth of the ranges, since that may be flat."""
-        (rows, slopes), nearby = self._rows_and_slopes(self.place), self.place + np.where(self.place < 0.5, 0.1, -0.1)
+        (rows, slopes), nearby = self._rows_and_slopes(self.place), self.place + self._inwards
         scales = np.linalg.norm(slopes, axis=1)
         scales[0] = max(scales[0], np.linalg.norm(self._rows_and_slopes(nearby)[1][0]))
         return np.where(scales > 1e-9 * np.abs(rows), scales, np.where(rows, np.abs(rows), 1))
@@ -102,6 +137,18 @@ class LocalModel:
     def margins(self, place: ndarray) -> ndarray:
         """Return about how far the place could move before each requirement failed."""
         return self._rows_and_slopes(place)[0][1:] / self._scales[1:]
+
+    def steepening(self, other: "LocalModel") -> float:
+        """Return the largest factor between the two models' slopes of a requirement that this one does not meet."""
+        is_open = self.standing(self).shortfalls > 0
+        return float(np.exp(np.abs(np.log(self._scales / other._scales))[1:][is_open].max(initial=0)))
+
+    def idle(self) -> ndarray:
+        """Mark the parameters that move neither the objective nor a requirement that binds."""
+        here, binds = self._rows_and_slopes(self.place)[0], self.margins(self.best(1)) < BINDING
+        moved = np.array([self._rows_and_slopes(place)[0] for place in self.place + np.diag(self._inwards)])
+        counts = np.append(self.program.spec.objective is not None, binds | self.program.is_equality)
+        return np.asarray((np.abs(moved - here) <= 1e-9 * (np.abs(here) + self._scales))[:, counts].all(axis=1))
 
     def standing(self, other: "LocalModel", place: ndarray | None = None) -> Standing:
         objective, *margins = other._rows_and_slopes(other.place if place is None else place)[0] / self._scales

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import NoSolution
-from pfem.studies.design.program import LocalModel
+from pfem.studies.design.program import BINDING, LocalModel
 from pfem.studies.design.trials import Trial, Trials
 
 FIRST_REACH = 0.3  # of the ranges
@@ -70,7 +70,9 @@ def _descent(trials: Trials, start: ndarray, known: list[ndarray]) -> Descent:
 def with_curvatures(trials: Trials, trial: Trial) -> Trial:
     """Measure the curvatures, or drop them where the requirements and the ranges fix the design by themselves."""
     local, best = trial.local, trial.local.best(FIRST_REACH)
-    if np.count_nonzero(np.abs(local.margins(best)) < 1e-5) + np.count_nonzero(best * (1 - best) < 1e-9) >= len(best):
+    if np.count_nonzero(np.abs(local.margins(best)) < BINDING) + np.count_nonzero(best * (1 - best) < 1e-9) >= len(
+        best
+    ):
         return trial._replace(local=replace(local, curvatures=0 * local.curvatures))
     steps = np.where(local.place < 0.5, _CURVATURE_STEP, -_CURVATURE_STEP)
     here = trials.at(local.place).local.slopes  # again, since the mesh may have been made anew

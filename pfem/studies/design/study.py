@@ -12,13 +12,14 @@ from pfem.case.entry import join_key
 from pfem.field import Z95, Quantity
 from pfem.model.formulas import inputs_of
 from pfem.model.model import Model
-from pfem.studies.design.program import MET, LocalModel
+from pfem.studies.design.program import BINDING, MET, LocalModel
 from pfem.studies.design.search import FIRST_REACH, SAME_DESIGN, Descent, descents, merit, with_curvatures
 from pfem.studies.design.trials import DIFFERENCE_STEP, Trial, Trials
 from pfem.studies.records import DesignRecord, RequirementRecord, TrialRecord
 from pfem.studies.result import Progress, Result
 
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 16
+_STEADY_SLOPE = 1.3  # a step is not believed while the slope of a requirement changes by a larger factor
 _MESH_SHARE = 0.85  # of a design's tolerance
 _STEP_SHARE = 0.3  # of its bar or its tolerance: a further step that is shorter is counted in the bar, and not taken
 _TEACHING = 1e-4  # of a range: the slopes at the ends of a shorter step may differ only by noise
@@ -31,9 +32,9 @@ def find_design(case: Case, solve: Callable[[Model], Result], progress: Progress
     found, program = descents(trials), trials.program
     ends = [one.last for one in found if not one.has_joined]
     now = with_curvatures(trials, min(ends, key=lambda one: merit(ends[0].local, one.local)))
-    place, spans = now.local.best(FIRST_REACH), program.high - program.low
+    place = now.local.best(FIRST_REACH)
     for number in range(_MOST_ROUNDS):
-        asked, values = program.spec.tolerance or {}, program.parameters(place)
+        asked, values, spans = program.spec.tolerance or {}, program.parameters(place), program.spans(place)
         allowed = (
             np.array([asked[name].absolute(one) if name in asked else np.inf for name, one in values.items()]) / spans
         )
@@ -43,9 +44,10 @@ def find_design(case: Case, solve: Callable[[Model], Result], progress: Progress
         place, responses = now.local.best(FIRST_REACH), _responses(now)
         parts = {part: np.tensordot(stds, responses, 2).clip(max=1 / Z95) for part, stds in now.stds.items()}
         bars, step = Z95 * np.linalg.norm(list(parts.values()) or [0 * place], axis=0), np.abs(place - now.local.place)
-        if (step <= np.maximum(_STEP_SHARE * np.where(allowed < np.inf, allowed / Z95, bars), 10 * MET)).all():
+        is_short = (step <= np.maximum(_STEP_SHARE * np.where(allowed < np.inf, allowed / Z95, bars), 10 * MET)).all()
+        if is_short and now.local.steepening(before.local) < _STEADY_SLOPE:
             break
-    parts["design"] = step + MET
+    parts["design"] = np.where(now.local.idle(), np.abs(now.local.place - 0.5) + 0.5, Z95 * (step + MET)) / Z95
     design = {
         name: Quantity(value, {part: float(stds[index] * spans[index]) for part, stds in parts.items()})
         for index, (name, value) in enumerate(program.parameters(now.local.place).items())
@@ -87,7 +89,7 @@ def _tolerances(trials: Trials, near: Trial, allowed: ndarray) -> dict[str, floa
     responses *= (effects := responses * sizes[:, None, None]) > 0.03 * effects.max(axis=(0, 1), initial=0)
     shares = (responses * np.count_nonzero(responses, axis=(0, 1)) / (_MESH_SHARE * allowed)).max(axis=2)
     for row, column in np.argwhere(shares):
-        name, span = program.names[row], np.append(1, program.high - program.low)[column]
+        name, span = program.names[row], np.append(1, program.spans(near.local.place))[column]
         name = derivative_name(name, program.varied[column - 1]) if column else name
         own = case.quantities[name].tolerance if name in case.quantities else None
         size = np.append(near.local.values[row], near.local.slopes[row])[column] / span
@@ -109,7 +111,7 @@ def _reported(
     }
     # The best value of the objective is known only as well as the design that gives it.
     required = {name for one in program.spec.require for name in (*one.below.names, *one.above.names)}
-    stds = np.array([one.std for one in design.values()]) / (program.high - program.low)
+    stds = np.array([one.std for one in design.values()]) / program.spans(local.place)
     for row, name in enumerate(program.names):
         if name not in required and not program.is_chance[row] and (moved := np.abs(local.slopes[row]) @ stds):
             quantities[name] = replace(quantities[name], parts={**quantities[name].parts, "design": float(moved)})
@@ -128,11 +130,7 @@ def _reported(
             "`vary`, or ease the requirements."
         )
     others = [_trial(one) for one in ends if np.abs(one.place - local.place).max() > 2 * SAME_DESIGN]
-    places = [", ".join(f"{name} = {value:.4g}" for name, value in one["parameters"].items()) for one in others]
-    notes = [
-        f"The starts of the search disagree: another ended at {place}. The best was kept, and a better may exist."
-        for place in places[: len(ends) - 1]
-    ]
+    notes = _notes(local, [one for one in others if one["is_feasible"] or failed][: len(ends) - 1])
     record = DesignRecord(
         objective=program.spec.objective.text if program.spec.objective else None,
         aim=("minimise" if program.spec.sign > 0 else "maximise") if program.spec.objective else None,
@@ -157,6 +155,27 @@ def _reported(
     )
 
 
+def _notes(local: LocalModel, others: list[TrialRecord]) -> list[str]:
+    """Say why the design may not be the only one."""
+    program = local.program
+    places = [", ".join(f"{name} = {value:.4g}" for name, value in one["parameters"].items()) for one in others]
+    notes = [
+        f"The starts of the search disagree: another ended at {place}. The best was kept, and a better may exist."
+        for place in places
+    ]
+    notes += [
+        f"Near this design, {name} changes neither the objective nor a requirement that binds, so its bar spans its "
+        "range."
+        for name in np.array(program.varied)[local.idle()]
+    ]
+    if not program.spec.objective and np.count_nonzero(program.is_equality) < len(program.varied):
+        notes.append(
+            "Many designs meet the requirements, so the nearest to the case's own parameters is given. Add "
+            "`minimise` or `maximise` to choose among them."
+        )
+    return notes
+
+
 def _requirements(local: LocalModel) -> list[RequirementRecord]:
     """Judge each at the best place, which the design's own lies within its bar of."""
     scope, margins = local.program.scope(local.place, local.values), local.margins(local.best(FIRST_REACH))
@@ -165,8 +184,8 @@ def _requirements(local: LocalModel) -> list[RequirementRecord]:
             text=one.text,
             lower=float(scope.evaluate(one.below)),
             upper=float(scope.evaluate(one.above)),
-            binds=bool(margin < 100 * MET or one.is_equality),
-            is_met=bool((abs(margin) if one.is_equality else -margin) < 100 * MET),
+            binds=bool(margin < BINDING or one.is_equality),
+            is_met=bool((abs(margin) if one.is_equality else -margin) < BINDING),
         )
         for one, margin in zip(local.program.spec.require, margins, strict=True)
     ]

@@ -23,6 +23,7 @@ from pfem.studies.result import Progress, Result
 from pfem.studies.run import solve_model
 
 DIFFERENCE_STEP = 0.02  # of a range, for the slopes that no adjoint gives
+_CERTAIN = 7.5  # the normal score of a probability that is 0 or 1 for all that the runs show
 _WELL_SHAPED = 0.3  # the least share of its volume that a cell may keep, before the mesh is made anew
 
 
@@ -100,7 +101,7 @@ class Trials:
     def at(self, place: ndarray, tolerances: Mapping[str, float] | None = None, near: Trial | None = None) -> Trial:
         """Solve a design. A trial that is `near` lends its curvatures, and the slopes that no adjoint gives."""
         program, (quantities, result) = self.program, self._quantities(place, tolerances)
-        values, spans, count = self._values(quantities), program.high - program.low, len(place)
+        values, spans, count = self._values(quantities), program.spans(place), len(place)
         slopes, stds = np.zeros((len(values), count)), dict[str, ndarray]()
         for row, name in enumerate(program.names):
             derivatives = [quantities[derivative_name(name, one)] for one in program.varied if self.has_adjoint[row]]
@@ -116,7 +117,12 @@ class Trials:
             is_close = (
                 near and not near.local.curvatures.any() and np.abs(near.local.place - place).max() < DIFFERENCE_STEP
             )
-            rough = near.local.slopes if near and is_close else self._differences(place, tolerances, values)
+            noise = np.linalg.norm([0 * values, *(one[:, 0] for one in stds.values())], axis=0)
+            rough = (
+                _by_secant(near.local, place, values, noise)
+                if near and is_close
+                else self._differences(place, tolerances, values)
+            )
             slopes = np.where(self.has_adjoint[:, None], slopes, rough)
             for of_part in stds.values():
                 of_part[~self.has_adjoint, 1:] = of_part[~self.has_adjoint, :1] / DIFFERENCE_STEP
@@ -128,11 +134,24 @@ class Trials:
         columns = []
         for step in DIFFERENCE_STEP * np.eye(len(place)):
             ends = [(place - step).clip(0, 1), (place + step).clip(0, 1)]
-            if tolerances is None:
-                ends[int(place @ step > DIFFERENCE_STEP / 2)] = place
-            low, high = (values if one is place else self._values(self._quantities(one, tolerances)[0]) for one in ends)
-            columns.append((high - low) / np.ptp(ends, axis=0).max())
+            sides, is_clear = list[ndarray](), list[ndarray]()
+            for end in ends[:: 1 if place @ step > DIFFERENCE_STEP / 2 else -1]:
+                if (end != place).any() and not (tolerances is None and np.all(is_clear or False)):
+                    found = self._values(self._quantities(end, tolerances)[0])
+                    sides.append((found - values) / (end - place).sum())
+                    # A probability that has reached 0 or 1 says nothing of its slope.
+                    is_clear.append(~self.program.is_chance | (np.abs(found) < _CERTAIN) | (np.abs(values) > _CERTAIN))
+            columns.append(np.average(sides, axis=0, weights=np.array(is_clear) + 1e-12))
         return np.column_stack(columns)
+
+
+def _by_secant(near: LocalModel, place: ndarray, values: ndarray, noise: ndarray) -> ndarray:
+    """Return the slopes of a nearby design, mended by Broyden's rule where they miss by more than the noise."""
+    move = place - near.place
+    misses = values - near.values - near.slopes @ move
+    is_telling = (np.abs(misses) > Z95 * noise) & (np.abs(values - near.values) > Z95 * noise)
+    is_telling &= (values - near.values) * (near.slopes @ move) > 0
+    return np.asarray(near.slopes + np.outer(misses * is_telling, move) / (move @ move or 1))
 
 
 def _score_over_chance(chance: Quantity) -> float:
