@@ -13,6 +13,7 @@ MAX_DEGREE = 40  # the recurrence from these scores is accurate up to it
 # Unless asked, no run lies further out than this many standard deviations of a normal: a tail of 1e-6.
 REACH = 4.7
 _SCORES = np.linspace(-8, 8, 1601)
+_FINE_SCORES = np.linspace(-8, 8, 16_001)
 
 Scale = Literal["linear", "log", "score"]
 
@@ -50,8 +51,10 @@ class Variable:
         self.is_normal = family == "norm"
         bounded = np.isfinite(distribution.support()).all() or family == "truncnorm"
         self.scale: Scale = "log" if logarithmic else "linear" if bounded else "score"
-        points = _SCORES if self.scale == "score" else self._to_scale(self.at_score(_SCORES))
-        weights = np.exp(-(_SCORES**2) / 2)[np.isfinite(points)]
+        # A density with a kink, as at the mode of a triangle, needs finer steps for the same accuracy.
+        scores = _SCORES if self.scale == "score" or family in ("uniform", "truncnorm") else _FINE_SCORES
+        points = scores if self.scale == "score" else self._to_scale(self.at_score(scores))
+        weights = np.exp(-(scores**2) / 2)[np.isfinite(points)]
         points, weights = points[np.isfinite(points)], weights / weights.sum()
         self._centre = weights @ points
         self._spread = np.sqrt(weights @ (points - self._centre) ** 2)

@@ -140,10 +140,14 @@ class MeshPart(FactorPart):
         return self.scale**2 * (np.column_stack(slopes) ** 2 + self._local_gradient_variance[sites.cells])
 
     def local_indicators(self, site: LocatedPoints) -> ndarray:
-        """Share s at one site of the fine mesh among the cells that cause it."""
-        factor = self.local_factor(self.refinement.to_coarse(site), self.fine.evaluation(site))
+        """Share s at one site of the fine mesh among the cells around it.
+
+        What d at the site explains of s is left out. That may come from afar, and goes when d there does.
+        """
+        factor = self.local_factor(self.refinement.to_coarse(site), rows := self.fine.evaluation(site))
+        explained = tuning.MESH_LOCAL_VARIANCE_SHARE * float(self.scale * (rows @ self.difference)[0]) ** 2
         shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.local_squares
-        return shares * (np.linalg.norm(factor.data) / (shares.sum() or 1))
+        return shares * (max(factor.data @ factor.data - explained, 0) ** 0.5 / (shares.sum() or 1))
 
     def node_variance(self) -> ndarray:
         count = len(self.space.mesh.points)

@@ -198,10 +198,9 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
         return cut_cells(refinement.fine, cuts)
 
     if has_planes(mesh):
-        places = [one.plane for one in surfaces if one.is_crossed.any() and one.plane]
+        cuts = [one.plane for one in surfaces if one.is_crossed.any() and one.plane]
         added = [
-            distinct(np.array([one.place for one in places if one.axis == axis]), rounding_of(mesh))
-            for axis in range(3)
+            distinct(np.array([one.place for one in cuts if one.axis == axis]), rounding_of(mesh)) for axis in range(3)
         ]
         advance(cut_by_planes(mesh, Planes.of(mesh), added))
     for _ in range(tuning.CUT_MOST_PASSES):
