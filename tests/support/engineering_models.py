@@ -10,6 +10,7 @@ import corner_models
 import coupled_models
 import curved_models
 import data_models
+import dimension_models
 import edge_models
 import faceted_models
 import joined_models
@@ -18,6 +19,7 @@ import nonlinear_models
 import numpy as np
 import response_models
 import stiff_models
+import surface_models
 import tail_models
 import threshold_models
 import timed_threshold_models
@@ -253,7 +255,14 @@ AIMED = [
     *corner_models.FAMILIES,
     *stiff_models.FAMILIES,
 ]
-GROUPS = {"plain": FAMILIES, "aimed": AIMED, "combined": [manufactured], "coupled": coupled_models.FAMILIES}
+GROUPS = {
+    "plain": FAMILIES,
+    "aimed": AIMED,
+    "combined": [manufactured],
+    "coupled": coupled_models.FAMILIES,
+    "surfaces": surface_models.FAMILIES,
+    "dimensions": dimension_models.FAMILIES,
+}
 BY_NAME = {one.__name__: one for group in GROUPS.values() for one in group}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from engineering_models import engineering_model
-from truths import FIELD, Posterior, Roughly, Spread
+from truths import FIELD, AtDesign, Posterior, Roughly, Spread
 
 import pfem
 
@@ -83,6 +83,8 @@ def judge_number(name, quantity, right, tolerance=None):
 
 def judge_numbers(solution, right):
     is_met, specs = not solution.summary["unmet"], solution.case.quantities
+    found = {name: quantity.mean for name, quantity in solution.quantities.items()}
+    right = {name: one.function(found) if isinstance(one, AtDesign) else one for name, one in right.items()}
     return [
         trial
         for name, quantity in solution.quantities.items()

@@ -3,6 +3,7 @@
 A right answer is a number, `math.inf` for one that diverges, or one of the classes here.
 """
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -31,6 +32,12 @@ class Posterior(NamedTuple):
 
     mean: float
     std: float
+
+
+class AtDesign(NamedTuple):
+    """An answer at the design that was found, as a function of the means of the quantities."""
+
+    function: Callable
 
 
 class FieldValues(NamedTuple):
