@@ -3,7 +3,7 @@
 Each seed gives one model from each of three groups of families: `plain`, `aimed` at weak spots, and `combined`. The
 exit status is 1 if over 1% of the numbers lie outside their bars, or if there is any other finding. Three more
 groups are drawn only if `--families` names them. `coupled` has further fields, advection and laws of the gradient.
-`surfaces` has radiation, sheets, open space and water tables. `dimensions` has shapes that move, designs and rare events.
+`surfaces` has radiation, sheets, open space and water tables. `dimensions` has moving shapes, designs and rare events.
 """
 
 import argparse
