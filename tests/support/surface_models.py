@@ -431,8 +431,8 @@ def unconfined_well(dice):
 def one_sided_wall(dice):
     """A wall holds u at a limit up to a point, and lets it go beyond, where it varies as the distance to the 1.5."""
     size, sign, (level, span) = dice.decades(-2, 2), dice.pick(1, -1), dice.temperatures()
-    sides, k = [[-size, size], [0, size * dice.between(0.5, 1.5)]], dice.decades(-2, 2)
-    edge, probe = size * dice.between(-0.4, 0.4), [size * dice.between(-0.8, 0.8), size * dice.between(0, 0.4)]
+    sides, k = [[0, 2 * size], [0, size * dice.between(0.5, 1.5)]], dice.decades(-2, 2)
+    edge, probe = size * dice.between(0.6, 1.4), [size * dice.between(0.2, 1.8), size * dice.between(0, 0.4)]
     value = f"{level} - {sign * span} * (hypot(x - a, y) / {size})^1.5 * cos(1.5 * atan2(y, x - a))"
     case = {
         "parameters": {"a": edge},
@@ -446,7 +446,7 @@ def one_sided_wall(dice):
         return level - sign * span * (np.hypot(x - a, y) / size) ** 1.5 * np.cos(1.5 * np.arctan2(y, x - a))
 
     def answers(a):
-        return {"probe": u(*probe, a), "wall": level - sign * span * (1 - a / size) ** 2.5 / 5}
+        return {"probe": u(*probe, a), "wall": level - sign * span * (2 - a / size) ** 2.5 / 5}
 
     case, right = asked(dice, case, answers, {"a": 0.3 * size}, ("value", "value", "slope", "spread"))
     return case, right if callable(right) else right | {FIELD: field_in(sides, u)}
