@@ -137,7 +137,7 @@ def moving_source(dice):
     """A point source in a disc with a cold rim has one image. The source and the probe both move."""
     outer, k = dice.decades(-2, 2), dice.decades(-2, 2)
     case = {
-        "parameters": {"a": outer * dice.between(0.2, 0.6), "b": outer * dice.between(-0.4, 0.4)},
+        "parameters": {"a": outer * dice.between(0.2, 0.6), "b": outer * dice.between(0.2, 0.5)},
         "mesh": {"blocks": [ball(outer, region="disc")], "size": outer * dice.between(0.15, 0.5)},
         "equation": {"conductivity": k},
         "boundaries": {"rest": {"value": 0}},

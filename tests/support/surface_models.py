@@ -6,7 +6,7 @@ import numpy as np
 from dice import CELL_TYPES, Slab
 from questions import WAYS, asked
 from scipy.optimize import brentq
-from scipy.special import ellipk, erfc
+from scipy.special import ellipk, ellipkm1, erfc
 from truths import FIELD, Roughly, field_in, integral
 
 SIGMA = 5.670374419e-8
@@ -409,6 +409,28 @@ def upright_dam(dice):
     return asked(dice, case, lambda h=tail, **rest: answers(h=h, **rest), reaches)
 
 
+def seepage_face(dice):
+    """Polubarinova-Kochina's integrals give the length, the two levels and the seepage face of an upright dam."""
+    b, head, k = dice.between(0.3, 0.95), dice.decades(0, 2), dice.decades(-7, 0)
+    a = b * dice.between(0.05, 0.8)
+    integrands = (
+        lambda s: ellipkm1((1 - b) * s) / math.sqrt(1 - a - (1 - b) * s),
+        lambda s: ellipk(a + (b - a) * s) / math.sqrt(1 - a - (b - a) * s),
+        lambda s: ellipk(a * s) * math.sqrt(a * s / ((1 - a * s) * (b - a * s))),
+        lambda s: ellipkm1(s) * math.sqrt(s * (1 - s) / ((1 - (1 - a) * s) * (1 - (1 - b) * s))),
+    )
+    unit, *sizes = (integral(lambda turn, one=one: one(math.sin(turn) ** 2), 0, math.pi / 2) for one in integrands)
+    length, tail, face = (head * size / unit for size in sizes)
+    case = {
+        "parameters": {"H": head, "h": tail},
+        "mesh": dice.box([[0, length], [0, head * dice.between(1.05, 1.4)]]),
+        "equation": {"conductivity": k, "water_table": "y"},
+        "boundaries": seepage_walls(0, length),
+        "quantities": {"length": {"integral": "face", "of": "wet"}, "flow": {"inflow": "up"}},
+    }
+    return case, {"length": face, "flow": k * (head**2 - tail**2) / (2 * length)}
+
+
 def unconfined_well(dice):
     """Dupuit's flow into a well is exact, though the water leaves the ground above the level in the well."""
     head, k = dice.decades(0, 2), dice.decades(-6, 0)
@@ -485,6 +507,7 @@ FAMILIES = [
     layered_ground,
     coplanar_strips,
     upright_dam,
+    seepage_face,
     unconfined_well,
     one_sided_wall,
     capped_face,
