@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from engineering_models import AIMED, BY_NAME, engineering_model
+from dimension_models import lognormal
+from engineering_models import AIMED, BY_NAME, GROUPS, engineering_model
 from grid_solver import grid_answers
 from judging import judge_field, judge_number
+from questions import spreads
 from scipy.integrate import solve_ivp
 from truths import FIELD, FieldValues, Posterior, Spread
 
@@ -131,3 +133,17 @@ def test_the_second_solver_finds_the_flow_under_a_sheet_pile():
     }
     flow = grid_answers(case, blocks + [{"boundary": name, "box": box} for name, box in boxes.items()])["flow"]
     assert abs(flow.value - 1.5) <= flow.slack < 2e-3
+
+
+@pytest.mark.parametrize("family", GROUPS["surfaces"] + GROUPS["dimensions"], ids=lambda family: family.__name__)
+def test_every_draw_of_surfaces_and_dimensions_is_a_valid_case(family):
+    for seed in range(2):
+        _, case, right = engineering_model(seed, family.__name__)
+        names = set(pfem.load_case(case).quantities) | set(case.get("design", {}).get("vary", ()))
+        assert callable(right) or names == set(right) - {FIELD}
+
+
+def test_the_quadrature_of_correlated_laws_has_their_moments():
+    laws = {"a": lognormal(1, 0.3), "b": lognormal(2, 0.4)}
+    product, sigma = spreads(lambda a, b: {"ab": a * b}, laws, 0.5)["ab"], math.sqrt(0.09 + 0.16 + 0.12)
+    assert product == pytest.approx((lognormal(2, sigma)["mean"], lognormal(2, sigma)["std"]), rel=1e-9)
