@@ -216,7 +216,7 @@ SHORT_WAVE_WEIGHT = 0.25  # what the waves just shorter than a quadratic's do to
 
 # Singular integrands, and points near corners
 SLOW_CORE_RATE = 0.6  # an integral that shrinks with a lower power of the innermost cell's size is extrapolated there
-WET_WALL_DOUBT = 0.7  # of the length of a seepage face that the mean and the reference disagree on
+WET_WALL_DOUBT = 0.7  # of the length of a seepage face along which its exit point may lie
 CORE_DOUBT = 0.4  # of what that adds, as an independent term
 LEVELS_PAST_PROBE = 2  # of grading towards a corner, beyond those that reach a point which is asked for
 GRADED_PROBE_SHARE = 0.01  # of its cell before the grading: a point in a smaller reference cell has been graded to

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.base import tuning
+from pfem.base.expressions import Expression
 from pfem.base.expressions.scope import STEP
 from pfem.base.expressions.variables import variables_in
 from pfem.base.parallel.cached import cached_property
@@ -72,8 +73,8 @@ def _functionals(solution: ReferenceSolution, quantity: QuantityOfInterest) -> t
 
 def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal: bool) -> FunctionalError:
     (coarse, fine), best, transfer = _functionals(solution, quantity), solution.coarse.values, solution.grading.transfer
-    if isinstance(quantity, Integral) and _is_wet_wall(solution, quantity):
-        return _error_of_wet_wall(solution, quantity)
+    if isinstance(quantity, Integral) and (wet := _wet_on_wall(solution, quantity)):
+        return _error_of_wet_wall(solution, quantity, wet)
     if isinstance(quantity, Integral):
         error = solution.error_in(quantity, coarse, fine, _quadrature_errors(solution, quantity, coarse, fine))
         return _with_missed(solution, quantity, error) if quantity.of else error
@@ -102,22 +103,29 @@ def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal
     return replace(error, contributions=contributions, indicators=indicators)
 
 
-def _is_wet_wall(solution: ReferenceSolution, integral: Integral) -> bool:
-    problem = solution.system.problem
-    used = variables_in(integral.of.names if integral.of else (), problem.scope.parameters).values()
-    return problem.has_water_table and integral.group.role == "boundary" and any(one.kind == "wet" for one in used)
+def _wet_on_wall(solution: ReferenceSolution, integral: Integral) -> Expression | None:
+    if integral.of is None or integral.group.role != "boundary":
+        return None
+    used = variables_in(integral.of.names, solution.system.problem.scope.parameters)
+    return next((Expression.of_steps((name,), name) for name, one in used.items() if one.kind == "wet"), None)
 
 
-def _error_of_wet_wall(solution: ReferenceSolution, integral: Integral) -> FunctionalError:
+def _error_of_wet_wall(solution: ReferenceSolution, integral: Integral, wet: Expression) -> FunctionalError:
     """Compare a seepage face side by side, since its adjoint would follow each wiggle of the flux out of it.
 
-    Where the mean and the reference disagree, the exit point may lie. All of the flow decides where that is.
+    The exit point may lie wherever the mean and the reference disagree, or a side is partly wet. All of the flow
+    decides where.
     """
+    totals, wetted, whole = (
+        replace(integral, of=of).cell_totals(solution.coarse.system, solution.coarse.values)
+        for of in (integral.of, wet, Expression("1"))
+    )
     finer = solution.grading.refinement.sum_in_parents(integral.cell_totals(solution.system, solution.values))
-    changes = finer - integral.cell_totals(solution.coarse.system, solution.coarse.values)
-    disputed, energies = np.abs(changes).sum(), solution.cell_energies
-    indicators = np.abs(changes) + disputed * energies / (energies.sum() or 1)
-    return FunctionalError(float(changes.sum()), np.append(0 * changes, tuning.WET_WALL_DOUBT * disputed), indicators)
+    partly = np.minimum(wetted, whole - wetted).clip(min=0) * np.abs(totals).sum() / (wetted.sum() or 1)
+    doubts, energies = np.maximum(np.abs(finer - totals), partly), solution.cell_energies
+    indicators = doubts + doubts.sum() * energies / (energies.sum() or 1)
+    contributions = np.append(0 * doubts, tuning.WET_WALL_DOUBT * doubts.sum())
+    return FunctionalError(float(finer.sum() - totals.sum()), contributions, indicators)
 
 
 def _with_missed(solution: ReferenceSolution, integral: Integral, error: FunctionalError) -> FunctionalError:
