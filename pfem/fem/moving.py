@@ -4,7 +4,7 @@ Corners go where their surfaces meet. Edges, then faces, then the inside follow 
 back on its surfaces. Where all surfaces lie along the axes, each axis is stretched by itself, which keeps boxes boxes.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -74,6 +74,8 @@ class _Mover:
     def __init__(self, problem: Problem) -> None:
         mesh, self._scope, self._primitives = problem.mesh, problem.scope, problem.primitives(problem.scope)
         self._points, self._same = np.unique(mesh.points, axis=0, return_inverse=True)
+        self.starts: dict[Hashable, _Displacement] = {}  # the last one that a move started from
+        self.strain_rates: dict[Hashable, float] = {}
         self._extent, self._frame, self._shell = mesh.extent, mesh.frame, mesh.shell
         self._straight = Mesh(mesh.kind, self._points, self._same[mesh.cells].astype(np.int32))
         surfaces, fixed = held_surfaces(problem)
@@ -201,21 +203,28 @@ class _Mover:
         moves = self._inside(moves, 0 * moves)
         return _Displacement(moves[self._same], self._bulges(moves, levels) if len(self.curved_cells) else 0.0)
 
-    def _bulges(self, moves: ndarray, levels: list[Level]) -> ndarray:
-        """Put the nodes of curved edges and faces back on their surfaces, and carry that into their cells."""
+    @cached_property
+    def _on_curves(self) -> tuple[list[_HeldLevel], ndarray]:
+        """The nodes of the curved cells that lie on each surface, and a mask of those whose place is then known."""
         kind, corners = self._straight.kind, self._straight.cells[self.curved_cells]
-        hats = kind.shape(1, kind.nodes(self._degree))
-        before, after = (one.reshape(-1, kind.dim) for one in (self._nodes, self._nodes + hats @ moves[corners]))
+        hats, before = kind.shape(1, kind.nodes(self._degree)), self._nodes.reshape(-1, kind.dim)
         is_bent = np.linalg.norm(self._nodes - hats @ self._points[corners], axis=2) > 1e-10 * self._extent
         rows, is_known = [], np.zeros(is_bent.shape, dtype=bool)
-        for surface, target, level in zip(self._surfaces, self._targets, levels, strict=True):
+        for surface, target in zip(self._surfaces, self._targets, strict=True):
             is_on = (np.isin(corners, surface.vertices) @ hats.T > 1 - 1e-9) & is_bent & (hats.min(axis=1) < 1e-9)
             if wall := _round_of(surface, self._primitives):  # a chord between two of its vertices is not on it
                 is_on &= wall.distances(self._nodes) < _ON_A_ROUND
                 is_known |= is_on
-            rows.append(_HeldLevel(places := np.flatnonzero(is_on), level, target(before[places])))
+            rows.append(_HeldLevel(places := np.flatnonzero(is_on), target, target(before[places])))
+        return rows, is_known | (hats.max(axis=1) > 1 - 1e-9)
+
+    def _bulges(self, moves: ndarray, levels: list[Level]) -> ndarray:
+        """Put the nodes of curved edges and faces back on their surfaces, and carry that into their cells."""
+        kind, corners, (held, is_known) = self._straight.kind, self._straight.cells[self.curved_cells], self._on_curves
+        after = (self._nodes + kind.shape(1, kind.nodes(self._degree)) @ moves[corners]).reshape(-1, kind.dim)
+        rows = [one._replace(level=level) for one, level in zip(held, levels, strict=True)]
         offsets = (self._projected(after, rows) - after).reshape(self._nodes.shape)
-        return blend(kind, self._degree, offsets, is_known | (hats.max(axis=1) > 1 - 1e-9))
+        return blend(kind, self._degree, offsets, is_known)
 
 
 def _summed(places: ndarray, values: ndarray) -> ndarray:
@@ -245,14 +254,25 @@ def _extension(matrix: sp.csr_array, free: ndarray, is_direct: bool) -> Callable
     return extend
 
 
-def _shifted_mesh(problem: Problem, scope: Scope, may_stretch: bool) -> Mesh:
-    mesh, known = problem.mesh, _MOVERS.setdefault(problem.mesh.topology, {})
+def _values_in(problem: Problem, scope: Scope) -> tuple[float, ...]:
+    return tuple(float(scope.evaluate(Expression.of_steps((name,), name))) for name in sorted(problem.dimensions))
+
+
+def _mover_of(problem: Problem) -> _Mover:
+    known = _MOVERS.setdefault(problem.mesh.topology, {})
     if problem.is_periodic:
         raise Tangled("periodic walls must keep matching facets")
     if problem.dimensions not in known:
         known[problem.dimensions] = _Mover(problem)
-    mover = known[problem.dimensions]
-    before, after = (mover.at(one, problem.primitives(one), may_stretch) for one in (problem.scope, scope))
+    return known[problem.dimensions]
+
+
+def _shifted_mesh(problem: Problem, scope: Scope, may_stretch: bool) -> Mesh:
+    mesh, mover, start = problem.mesh, _mover_of(problem), (_values_in(problem, problem.scope), may_stretch)
+    if (before := mover.starts.get(start)) is None:
+        before = mover.at(problem.scope, problem.primitives(problem.scope), may_stretch)
+        mover.starts = {start: before}
+    after = mover.at(scope, problem.primitives(scope), may_stretch)
     moves, nodes = after.vertices - before.vertices, None
     if mesh.curved_nodes is not None:
         nodes = (
@@ -274,8 +294,7 @@ def least_volume(before: Mesh, after: Mesh) -> float:
 
 def moved_to(problem: Problem, scope: Scope) -> Problem:
     """Return the problem under another scope, on a mesh that has moved with the dimensions. It may raise `Tangled`."""
-    names = [Expression.of_steps((name,), name) for name in problem.dimensions]
-    if all(problem.scope.evaluate(name) == scope.evaluate(name) for name in names):
+    if _values_in(problem, problem.scope) == _values_in(problem, scope):
         return replace(problem, scope=scope)
     mesh = _shifted_mesh(problem, scope, may_stretch=True)
     is_whole = least_volume(problem.mesh, mesh) >= _LEAST_VOLUME
@@ -298,7 +317,12 @@ def strain_rate(problem: Problem, parameter: str, value: float) -> float:
     mesh, step = problem.mesh, _TRIAL_STEP * (abs(value) or problem.mesh.extent)
     if parameter not in problem.dimensions:
         return 0.0
-    after = _shifted_mesh(problem, problem.scope.with_values({parameter: value + step}), may_stretch=True)
-    edges, changes = (np.diff(one[mesh.edge_ends], axis=1)[:, 0] for one in (mesh.points, after.points - mesh.points))
-    lengths = np.linalg.norm(edges, axis=1).clip(min=1e-5 * mesh.extent)  # shorter ones show only rounding
-    return float((np.linalg.norm(changes, axis=1) / lengths).max() / step)
+    known, key = _mover_of(problem).strain_rates, (parameter, _values_in(problem, problem.scope))
+    if key not in known:
+        after = _shifted_mesh(problem, problem.scope.with_values({parameter: value + step}), may_stretch=True)
+        edges, changes = (
+            np.diff(one[mesh.edge_ends], axis=1)[:, 0] for one in (mesh.points, after.points - mesh.points)
+        )
+        lengths = np.linalg.norm(edges, axis=1).clip(min=1e-5 * mesh.extent)  # shorter ones show only rounding
+        known[key] = float((np.linalg.norm(changes, axis=1) / lengths).max() / step)
+    return known[key]
