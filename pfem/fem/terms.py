@@ -165,6 +165,7 @@ class _Trial:
     def stretched(self, value: Any, *_: object) -> Any:
         return value
 
+    normal = (1.0, 1.0, 1.0)
     spread = __call__
     inside = along_wall = irradiation = stretched
 
@@ -424,6 +425,17 @@ class SurfaceSource(Term):
 
     def source(self, at: Values) -> Any:
         return at.inside(at(self.strength) / 2)
+
+
+@dataclass(frozen=True)
+class ContactLoss(SurfaceSource):
+    """The heat of a current through a contact. Its `strength` is for each unit of the square of the current across."""
+
+    current: tuple[Coefficient, ...]
+
+    def source(self, at: Values) -> Any:
+        across = sum(part * normal for part, normal in zip(at.vector(self.current), at.normal, strict=False))
+        return super().source(at) * across**2
 
 
 @dataclass(frozen=True)

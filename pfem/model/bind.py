@@ -23,6 +23,7 @@ from pfem.fem.terms import (
 )
 from pfem.mesh.mesh import Mesh
 from pfem.model.conditions import interface_conditions, not_below_elevation, skins, wall_conditions
+from pfem.model.contact_losses import contact_losses
 from pfem.model.dimensions import drawn_dimensions, placing_names, primitives_of
 from pfem.model.groups import blaming_field, find, lookup
 from pfem.model.materials import Materials, on_fields
@@ -38,7 +39,8 @@ def pose(case: Case, mesh: Mesh) -> Problem:
     moving, dimensions = _what_moves(case, scope, mesh)
     cases = [case.of_field(name) for name in mesh.fields]
     interfaces = tuple(_interface(word, spec, mesh) for word, spec in case.interfaces.items())
-    terms, constraints = list(Materials(cases, mesh, scope, moving).terms()), list[Constraint]()
+    materials = Materials(cases, mesh, scope, moving)
+    terms, constraints = list(materials.terms()), list[Constraint]()
     claimed, sources, weights = list[str](), list[PointSource](), list(weights_of(case, mesh, scope))
     for field, (name, own) in enumerate(zip(mesh.fields, cases, strict=True)):
         with blaming_field(name):
@@ -48,6 +50,7 @@ def pose(case: Case, mesh: Mesh) -> Problem:
             )
             for condition in (*step_sources(own, mesh, field), *on_walls, *across, *skins(own, mesh, field)):
                 (terms if isinstance(condition, Term) else constraints).append(condition)  # type: ignore[arg-type]
+            terms += contact_losses(case, mesh, scope, field, materials.in_field(field, "source"))
             weights += fixed_shapes(own, mesh, scope, field)
         claimed += [wall for one in on_walls for wall in (one.boundary, getattr(one, "other", None)) if wall]
         prefix = f"fields.{name}." * bool(field)

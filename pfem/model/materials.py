@@ -76,9 +76,9 @@ class Materials:
         return tuple(self._of(key, None, axis) for axis in range(len(vectors[0])))
 
     def _of(self, key: str, sign: Sign | None = None, axis: int | None = None) -> Coefficient:
-        return on_fields(self.mesh, [self._in_field(field, key, sign, axis) for field in range(len(self.cases))])
+        return on_fields(self.mesh, [self.in_field(field, key, sign, axis) for field in range(len(self.cases))])
 
-    def _in_field(self, field: int, key: str, sign: Sign | None, axis: int | None) -> Coefficient:
+    def in_field(self, field: int, key: str, sign: Sign | None = None, axis: int | None = None) -> Coefficient:
         def formula(table: object) -> Formula:
             value = getattr(table, key)
             return value if value is None or axis is None else value[axis]

@@ -109,6 +109,21 @@ def test_an_interface_resists_only_in_the_field_that_gives_it(of_u, of_v):
     assert_all(solve(case), 1e-6, heat=1 / (1 + (of_u or 0)), current=1 / (1 + (of_v or 0)))
 
 
+@pytest.mark.parametrize("contact", [{"resistance": 0.5}, {"conductance": 2}])
+def test_the_loss_in_a_contact_heats_it(contact):
+    """One volt drives a current of 2/3. The cells lose 4/9 and the joint 2/9, and the source takes three times each."""
+    volts = field(1, ends(0, 1)) | {"interfaces": {"joint": contact}}
+    case = {
+        "mesh": {"box": SQUARE, "cells": 4, "degree": 2},
+        "equation": {"conductivity": 1, "source": "3 * V.loss"},
+        "boundaries": ends(0, 0),
+        "interfaces": {"joint": {"where": "x == 0.5"}},
+        "fields": {"V": volts},
+        "quantities": {"shed": {"inflow": ["xmin", "xmax"]}, "middle": {"point": [0.4, 0.5]}},
+    }
+    assert_all(solve(case), shed=-2, middle=0.4 - 2 / 3 * 0.4**2)
+
+
 def test_a_point_source_feeds_its_own_field():
     case = bar()
     case["fields"]["V"] = field(1, ends(0, 0)) | {"sources": {"tap": {"point": [0.3], "rate": 1}}}

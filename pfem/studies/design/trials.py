@@ -24,6 +24,8 @@ from pfem.studies.run import solve_model
 
 DIFFERENCE_STEP = 0.02  # of a range, for the slopes that no adjoint gives
 _CERTAIN = 7.5  # the normal score of a probability that is 0 or 1 for all that the runs show
+_FEW_INPUTS = 6  # uncertain numbers, whose expansion is good enough to steer the search by after a few runs
+_RUNS_AN_INPUT = 14  # of those, which stay too few to start a search for rare events
 _WELL_SHAPED = 0.3  # the least share of its volume that a cell may keep, before the mesh is made anew
 
 
@@ -57,7 +59,10 @@ class Trials:
         if tolerances is None:
             quantities = {name: replace(spec, tolerance=None) for name, spec in case.quantities.items()}
             accuracy = replace(case.accuracy, tolerance=None, mesh_error=False)
-            return replace(case, quantities=quantities, accuracy=accuracy)
+            plan, laws = case.propagation, case.uncertain.values()
+            if len(laws) <= _FEW_INPUTS and not any(law.is_field for law in laws) and plan.order is None:
+                plan = replace(plan, max_runs=min(plan.max_runs, _RUNS_AN_INPUT * (len(laws) + 1)))
+            return replace(case, quantities=quantities, accuracy=accuracy, propagation=plan)
         tighter = {name: replace(case.quantities[name], tolerance=Tolerance(one)) for name, one in tolerances.items()}
         return replace(case, quantities={**case.quantities, **tighter})
 
