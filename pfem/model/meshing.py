@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from math import prod
+
+import numpy as np
 
 from pfem.base.expressions import Scope
 from pfem.base.temporary import TemporaryFolderError
@@ -22,6 +25,8 @@ from pfem.model.bind import case_data
 from pfem.model.blocks import check_uncovered, laid_shapes
 from pfem.model.limits import check_size
 
+_CELLS_IN_DEPTH = 14  # of a section that has a water table
+_MOST_ALONG = 150  # cells, which a very long one gets at most
 _THIN = 0.01  # of the largest box: with a thinner one, even the first bar takes long on tets
 
 
@@ -112,8 +117,17 @@ def suits_planes(case: Case) -> bool:
     return is_even and is_plain and case.solver.is_plain and not of_gradients
 
 
+def _size_under_water_table(case: Case) -> float | None:
+    """Return a size that keeps the fringe of a water table thin beside a long, low section, or None for any other."""
+    if case.equation.water_table is None:
+        return None
+    bounds = np.array([one.shape.bounds for one in laid_shapes(case.mesh) if one.region])
+    extents = bounds[..., 1].max(axis=0) - bounds[..., 0].min(axis=0)
+    return float(max(extents.min() / _CELLS_IN_DEPTH, extents.max() / _MOST_ALONG)) if len(extents) == 2 else None
+
+
 def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
-    spec = case.mesh
+    spec = replace(case.mesh, size=case.mesh.size or _size_under_water_table(case))
     boxes = [(block.box, block.region, block.boundary) for block in spec.blocks if block.box is not None]
     if len(boxes) == len(spec.blocks) and spec.join is None:
         size = spec.size or extent_of(boxes) / CELLS_ACROSS[kind.dim]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from pfem.mesh.locate import LocatedPoints
 
 _CANDIDATES = 12  # cells, or peaks in time, that may hold an extreme
 _LATTICE = 6  # the degree of the lattice that is searched in each cell
-_ZOOMS = 9  # how often that lattice is halved round the best point
+_ZOOMS = 9  # how often the step from its best point is halved
 _STENCIL = 5  # samples, through which a polynomial finds a peak between them
 
 
@@ -74,22 +74,26 @@ class ExtremeReader:
             self._cells, self._facets = mesh.split_sides(members)
             self._lattices, self._nodes = lattice[kind.facet_nodes(_LATTICE)], self._space.side_nodes(members).T
         self._shapes = kind.shape(self._space.degree, self._lattices)
+        corners = kind.vertices[None] if extreme.group.role == "region" else kind.vertices[np.array(kind.facets)]
+        self._ways = np.array([np.unique((one[:, None] - one).reshape(-1, kind.dim), axis=0) for one in corners])
 
     def __call__(self, states: ndarray) -> ndarray:
         """Return the extreme (n,) of each of the states (n, nodes)."""
         space, heights, each = self._space, self._sign * states, np.arange(len(states))
-        tops = np.max([heights[:, nodes] for nodes in self._nodes], axis=0)
+        tops = reduce(np.maximum, (heights[:, nodes] for nodes in self._nodes))
         if space.degree == 1:
             return self._sign * tops.max(axis=1)
         count = min(_CANDIDATES, tops.shape[1])
         chosen = np.argpartition(-tops, count - 1, axis=1)[:, :count]
         nodal = heights[each[:, None, None], space.cell_dofs[self._cells[chosen]]]
-        found = np.einsum("ncqb,ncb->ncq", self._shapes[self._facets[chosen]], nodal)
+        found = np.empty((*chosen.shape, self._lattices.shape[1]))
+        for facet, shapes in enumerate(self._shapes):
+            found[self._facets[chosen] == facet] = nodal[self._facets[chosen] == facet] @ shapes.T
         best, point = np.divmod(found.reshape(len(each), -1).argmax(axis=1), found.shape[2])
-        lattice, nodal = self._lattices[self._facets[chosen[each, best]]], nodal[each, best]
-        best_point, height = lattice[each, point], found[each, best, point]
+        facets, nodal = self._facets[chosen[each, best]], nodal[each, best]
+        best_point, height = self._lattices[facets, point], found[each, best, point]
         for zoom in range(1, _ZOOMS + 1):
-            trials = best_point[:, None] + (lattice - best_point[:, None]) * 0.5**zoom
+            trials = space.mesh.kind.clip(best_point[:, None] + self._ways[facets] * (0.5**zoom / _LATTICE))
             found = np.einsum("nqb,nb->nq", space.mesh.kind.shape(space.degree, trials), nodal)
             is_higher = found.max(axis=1) > height
             best_point = np.where(is_higher[:, None], trials[each, found.argmax(axis=1)], best_point)
