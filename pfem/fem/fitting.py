@@ -199,6 +199,7 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
 
     if has_planes(mesh):
         cuts = [one.plane for one in surfaces if one.is_crossed.any() and one.plane]
+        cuts = [one for one in cuts if one.axis == 2 or not mesh.is_extruded]
         added = [
             distinct(np.array([one.place for one in cuts if one.axis == axis]), rounding_of(mesh)) for axis in range(3)
         ]

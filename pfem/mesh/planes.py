@@ -1,4 +1,8 @@
-"""Grids of hexes that are refined by laying more planes through them, so that a thin layer keeps wide cells."""
+"""Grids of hexes that are refined by laying more planes through them, so that a thin layer keeps wide cells.
+
+In layers of any quads, a slab across the first two axes is a chain of cells that share opposite sides. All such chains
+are laid end to end along one made-up axis, which stands for both.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,11 +13,14 @@ from numpy import ndarray
 
 from pfem.mesh.cells import HEX
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.pieces import connect
 from pfem.mesh.refinement_map import RefinementMap, derive
+from pfem.mesh.topology import number_rows
 
 _CORNERS = np.array(HEX.corners)
 _OPPOSITE = HEX.corners.index((1, 1, 1))
 _VERTEX_AT = np.argsort(_CORNERS @ [4, 2, 1])  # by the corner's coordinates, read as a binary number
+_PLAN_EDGES = np.array([[[0, 1], [3, 2]], [[0, 3], [1, 2]]])  # of the lower face, along the first and the second axis
 _BESIDE_BLOCK = 3.0  # the most that a cell beside a block may have of that block's middle dimension
 _GROWTH = 4.0  # of the cells away from a block or a layer
 _GRADED_SHARE = 0.4  # of the gap between two planes, which the grading from either may take
@@ -28,7 +35,31 @@ class Planes(NamedTuple):
         ends = mesh.points[mesh.cells[:, [0, _OPPOSITE]]]
         places = [distinct(ends[..., axis], mesh.precision * mesh.extent / 10) for axis in range(3)]
         middles = ends.mean(axis=1).T
-        return cls(places, np.column_stack([np.searchsorted(*pair) - 1 for pair in zip(places, middles, strict=True)]))
+        slabs = np.column_stack([np.searchsorted(*pair) - 1 for pair in zip(places, middles, strict=True)])
+        if mesh.is_extruded:
+            places[0], slabs[:, :2] = _chains(mesh)
+            places[1] = places[0]
+        return cls(places, slabs)
+
+    @property
+    def families(self) -> list[list[int]]:
+        """The axes of the cells that share their slabs."""
+        return [[0, 1], [2]] if self.places[0] is self.places[1] else [[0], [1], [2]]
+
+
+def _chains(mesh: Mesh) -> tuple[ndarray, ndarray]:
+    """Return the ends of the chains along their made-up axis, and the two chains (cells, 2) of each cell."""
+    slack = mesh.precision * mesh.extent / 10
+    # Vertices above one another count as one, so that all layers, and both faces of an interface, are cut alike.
+    columns = number_rows(
+        np.column_stack([np.searchsorted(distinct(one, slack), one, "right") for one in mesh.points.T[:2]])
+    )
+    corners = columns[mesh.cells[:, _PLAN_EDGES]].astype(np.int64)
+    keys, edges = np.unique(corners[..., 0] * len(columns) + corners[..., 1], return_inverse=True)
+    edges = edges.reshape(-1, 2)
+    chains = connect(edges, len(keys)).labels[edges[:, 0]]
+    lengths = np.linalg.norm(np.diff(mesh.points[mesh.cells[:, _PLAN_EDGES[:, 0]]], axis=2), axis=3).ravel()
+    return np.append(0, np.cumsum(np.bincount(chains, lengths) / np.bincount(chains))), chains.reshape(-1, 2)
 
 
 def has_planes(mesh: Mesh) -> bool:
@@ -75,7 +106,10 @@ def thinned_towards(mesh: Mesh, sides: ndarray, sizes: ndarray) -> RefinementMap
 
 def cut_by_planes(mesh: Mesh, planes: Planes, added: Sequence[ndarray]) -> RefinementMap:
     """Refine it by further planes, given by their places along each axis."""
-    places = [np.union1d(old, new) for old, new in zip(planes.places, added, strict=True)]
+    places = list(planes.places)
+    for family in planes.families:
+        for axis in family:
+            places[axis] = np.union1d(places[axis], np.concatenate([added[one] for one in family]))
     firsts = [np.searchsorted(new, old) for new, old in zip(places, planes.places, strict=True)]
     counts = np.column_stack([np.diff(first)[slab] for first, slab in zip(firsts, planes.slabs.T, strict=True)])
     sizes = counts.prod(axis=1)
@@ -96,6 +130,15 @@ def cut_by_planes(mesh: Mesh, planes: Planes, added: Sequence[ndarray]) -> Refin
         for ends in (steps == along[:, None], steps > 0)
     )
     cells, is_new = below.copy(), below != above
-    names = np.column_stack([below[is_new], above[is_new], (steps % along[:, None])[is_new]])
+    starts = np.column_stack([first[slab] for first, slab in zip(firsts, planes.slabs[parents].T, strict=True)])
+    cuts = np.where(steps % along[:, None], starts[:, None] + steps, 0)[is_new]
+    names = np.column_stack([below[is_new], above[is_new], *(np.sort(cuts[:, one], axis=1) for one in planes.families)])
     cells[is_new] = len(mesh.points) + np.unique(names, axis=0, return_inverse=True)[1].ravel()
-    return derive(mesh, HEX, np.vstack([mesh.cells[whole], cells]), np.concatenate([whole, parents]), corners, 1)
+    return derive(
+        mesh,
+        HEX,
+        np.vstack([mesh.cells[whole], cells]),
+        np.concatenate([whole, parents]),
+        corners,
+        mesh.geometry_degree,
+    )

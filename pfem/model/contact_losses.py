@@ -33,7 +33,7 @@ def contact_losses(case: Case, mesh: Mesh, scope: Scope, field: int, source: Coe
             yield ContactLoss(Coefficient(strength(source.default), regions), current, boundary=name)
 
 
-def _share(scope: Scope, loss: str, factor: tuple[Step, ...], source: Formula) -> Expression:
+def _share(scope: Scope, loss: str, factor: tuple[Step, ...], source: Formula | None) -> Expression:
     """Return the multiple of a loss that a source takes, with some further steps applied to it."""
     share = derivative(scope, source, loss) if isinstance(source, Expression) else None
     return Expression.of_steps((*share.steps, *factor), share.key) if share else Expression("0")

@@ -15,6 +15,7 @@ from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
 from pfem.mesh.cad.job import CELLS_ACROSS, GeometryFile, geometry_format
 from pfem.mesh.cad.mesher import mesh_geometry, survey_drawing
+from pfem.mesh.cad.prisms import mesh_prisms
 from pfem.mesh.cad.survey import Survey
 from pfem.mesh.cells import CELL_TYPES, HEX, CellType
 from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_wasteful
@@ -23,6 +24,7 @@ from pfem.mesh.objects import mesh_of_object
 from pfem.mesh.refine import refine_uniformly
 from pfem.model.bind import case_data
 from pfem.model.blocks import check_uncovered, laid_shapes
+from pfem.model.dimensions import drawn_dimensions
 from pfem.model.limits import check_size
 
 _CELLS_IN_DEPTH = 14  # of a section that has a water table
@@ -99,13 +101,26 @@ def _unrefined(case: Case) -> Mesh:
     return mesh
 
 
+def _has_thin_block(spec: MeshSpec) -> bool:
+    sizes = np.ptp([one.shape.bounds for one in laid_shapes(spec) if one.region] or [np.zeros((1, 2))], axis=2)
+    return bool(sizes.min() < _THIN * sizes.max())
+
+
+def _suits_layers(case: Case) -> bool:
+    """Return whether thin prisms are best meshed as layers, which a moving wall or an upright cut would not keep."""
+    spec, scope = case.mesh, Scope(case.parameters, 0)
+    places = filter(None, [*case.selections, *(one.where for one in case.interfaces.values())])
+    is_level = all(scope.depends_on(one).isdisjoint(("x", "y")) for one in places)
+    is_plain = is_level and not (spec.is_periodic or spec.join or (case.varied and drawn_dimensions(case)))
+    return is_plain and suits_planes(case) and _has_thin_block(spec)
+
+
 def suits_planes(case: Case) -> bool:
     """Return whether boxes are best kept as hexes, which needs an error that lies at their planes and edges."""
     spec, scope = case.mesh, Scope(case.parameters, 0)
     if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine:
         return False
-    sizes = [high - low for block in spec.blocks if block.region for low, high in block.box or ()]
-    if not sizes or not (case.has_tolerance or min(sizes) < _THIN * max(sizes)):
+    if not (case.has_tolerance or _has_thin_block(spec)):
         return False
     places = [*case.selections, *(interface.where for interface in case.interfaces.values())]
     data = [datum for datum in case_data(case) if datum not in places]
@@ -135,5 +150,8 @@ def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
             kind = HEX if (by_planes := suits_planes(case)) else kind
             admit = partial(check_size, case, kind, degree, key="mesh.size")
             return block_mesh(boxes, size, kind, admit, by_planes)
+    admit = partial(check_size, case, HEX, degree, key="mesh.size")
+    if _suits_layers(case) and (layers := mesh_prisms(laid_shapes(spec), spec.size, admit)):
+        return layers
     with _naming("mesh.blocks"):
         return mesh_geometry(laid_shapes(spec), spec.size, spec.is_periodic, spec.join)

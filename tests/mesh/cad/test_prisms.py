@@ -1,0 +1,75 @@
+"""Thin blocks that are prisms along z, which are meshed as a plan times layers."""
+
+import math
+
+import numpy as np
+import pytest
+from bars import assert_covers
+
+import pfem
+from pfem.case import load_case
+from pfem.mesh.geometry import cell_measures, side_measures
+from pfem.mesh.planes import Planes, cut_by_planes
+from pfem.model.meshing import build_mesh
+
+FOIL = 0.005
+TRIANGLE = [[-0.9, -0.9], [-0.5, -0.9], [-0.9, -0.5]]
+
+
+def cylinder(low, high, radius, **name):
+    return name | {"cylinder": {"from": [0, 0, low], "to": [0, 0, high], "radius": radius}}
+
+
+def board(*more):
+    blocks = [
+        {"region": "board", "box": [[-1, 1], [-1, 1], [0, 0.2]]},
+        {"region": "foil", "polygon": TRIANGLE, "z": [0.2, 0.2 + FOIL]},
+        cylinder(0.1, 0.3, 0.5, region="pin"),
+        cylinder(-1, 1, 0.25, boundary="bore"),
+        {"boundary": "patch", "box": [[0.6, 1], [0, 1], [0, 0]]},
+    ]
+    return build_mesh(load_case({"mesh": {"blocks": [*blocks, *more], "size": 1}, "equation": {"conductivity": 1}}))
+
+
+def assert_is_the_board(mesh):
+    ring, volumes = math.pi * (0.5**2 - 0.25**2), cell_measures(mesh, False)
+    right = {"board": 0.2 * (4 - math.pi / 16) - 0.1 * ring, "foil": 0.08 * FOIL, "pin": 0.2 * ring}
+    assert {name: volumes[cells].sum() for name, cells in mesh.regions.items()} == pytest.approx(right, rel=1e-5)
+    areas = {name: side_measures(mesh, sides, False).sum() for name, sides in mesh.boundaries.items()}
+    assert areas == pytest.approx({"bore": 0.15 * math.pi, "patch": 0.4}, rel=1e-5)
+    # A facet that one cell alone has would be a crack, unless it lies on the surface.
+    lone = np.flatnonzero(np.bincount(mesh.facets.ids.ravel())[mesh.facets.ids.ravel()] == 1)
+    surface = 2 * (4 - math.pi / 16) + 1.6 + 0.15 * math.pi + 0.1 * math.pi + (0.8 + 0.4 * 2**0.5) * FOIL
+    assert side_measures(mesh, lone, False).sum() == pytest.approx(surface, rel=1e-5)
+
+
+def test_layers_have_the_shape_of_their_blocks_however_they_are_cut():
+    mesh, rng = board(), np.random.default_rng(0)
+    assert mesh.kind.name == "hex"
+    for _ in range(2):
+        assert_is_the_board(mesh)
+        planes = Planes.of(mesh)
+        added = [rng.uniform(one[0], one[-1], count) for one, count in zip(planes.places, (20, 20, 1), strict=True)]
+        coarse, mesh = mesh, cut_by_planes(mesh, planes, added).fine
+        assert mesh.n_cells > coarse.n_cells
+    assert_is_the_board(mesh)
+
+
+def test_a_slit_is_left_to_the_mesher():
+    mesh = board({"boundary": "slit", "box": [[0.6, 0.9], [-0.9, -0.6], [0.1, 0.1]]})
+    assert mesh.kind.name == "tet"
+    assert side_measures(mesh, mesh.boundaries["slit"], False).sum() == pytest.approx(0.18)
+
+
+def test_a_plated_washer_is_refined_until_it_conducts_as_the_closed_form():
+    layers = [cylinder(0, 0.1, 1, region="core"), cylinder(0.1, 0.1 + FOIL, 1, region="foil")]
+    faces = [{"boundary": "faces", "box": [[-1, 1], [-1, 1], [height, height]]} for height in (0, 0.1 + FOIL)]
+    case = {
+        "mesh": {"blocks": [*faces, *layers, cylinder(0, 1, 0.2, boundary="bore")]},
+        "regions": {"core": {"conductivity": 1}, "foil": {"conductivity": 400}},
+        "boundaries": {"bore": {"value": 1}, "faces": {"influx": 0}, "rest": {"value": 0}},
+        "quantities": {"flow": {"inflow": "bore", "tolerance": "0.001%"}},
+    }
+    solution = pfem.solve(case)
+    assert solution.summary["mesh"]["cell_type"] == "hex" and len(solution.summary["refinement"]) > 1
+    assert_covers(solution.quantities["flow"], 2 * math.pi * (0.1 + 400 * FOIL) / math.log(5), 1e-5)
