@@ -31,7 +31,7 @@ def of_field(solution: SolutionLike, name: str | None) -> SolutionLike:
     whole, name = solution.result, name or SOLUTION
     if name not in whole.model.mesh.fields:
         raise InputError(f"The case has no field '{name}'. {suggest(name, whole.model.mesh.fields)}")
-    if not whole.model.mesh.is_stacked:
+    if whole.model.mesh.is_plain:
         return solution
     result, case, summary = whole.of_field(name), whole.model.fields[name].case, by_field(solution.summary)[name]
     # Readings of any field inform all of them.
