@@ -53,7 +53,8 @@ def _sample(count: int) -> ndarray:
 
 def _gradient(subject: Subject, sites: LocatedPoints) -> ndarray:
     field = subject.field
-    return np.column_stack([rows @ field.values for rows in field.space.derivatives(sites)])
+    slopes = np.column_stack([rows @ field.values for rows in field.space.derivatives(sites)])
+    return slopes * (subject.wetness(sites) > 0)[:, None]  # In dry ground, the head only follows the elevation.
 
 
 def _window(whole: ndarray, corners: ndarray, sizes: ndarray, slopes: ndarray, subject: Subject) -> ndarray | None:

@@ -15,6 +15,7 @@ from numpy import ndarray
 from scipy.sparse.linalg import spsolve
 
 from pfem.fem.flows import Flows
+from pfem.fem.point_state import PointValues
 from pfem.fem.problem import Problem, Wall
 from pfem.fem.space import Space
 from pfem.field import Field
@@ -30,6 +31,8 @@ _LEAK = 1e-12  # This share of the diagonal fixes the level of the correction.
 _STILL = 1e-9  # A field that varies by a smaller share of its size has only the solver's error for a flux.
 _USED_UP = 1e-3  # A line ends where this share of its flow is left.
 _CONSERVED = 0.02  # A smaller change in a channel's flow cannot be seen.
+_DRY = 1e-9  # Dry ground keeps this share of its conductivity, so that it has a head.
+_SEEPING = 0.9  # A seepage face holds the head where the ground is this wet.
 _START, _END = [1, 2, 0], [2, 0, 1]  # the ends of the edge that lies opposite each corner
 
 
@@ -45,8 +48,8 @@ def flow_net(problem: Problem, field: Field, solved: Flows, count: int) -> FlowN
     """Find `count` lines, which share out the flow into the body, or the flow out of it where that is larger."""
     if not count or np.ptp(field.values) <= _STILL * np.abs(field.values).max():
         return FlowNet([], 0)
-    net = _Network(problem.about(field.space, field.values), field)
-    flows = net.flows(solved)
+    net = _Network(problem.about(field.space, field.values), field, solved)
+    flows = net.flows()
     outflows = flows * net.is_open
     direction = 1 if outflows.sum() <= 0.01 * np.abs(outflows).sum() else -1
     flows *= direction
@@ -65,8 +68,8 @@ def flow_net(problem: Problem, field: Field, solved: Flows, count: int) -> FlowN
 class _Network:
     """Anticlockwise triangles. Edge `3 t + i` lies opposite corner `i` of triangle `t`, and flows are out of it."""
 
-    def __init__(self, problem: Problem, field: Field) -> None:
-        self._problem, self._field, mesh = problem, field, problem.mesh
+    def __init__(self, problem: Problem, field: Field, solved: Flows) -> None:
+        self._problem, self._field, self._solved, mesh = problem, field, solved, problem.mesh
         divisions = int(np.clip((_TRIANGLES / mesh.n_cells) ** 0.5, 1, _MOST_DIVISIONS))
         space, (local, pieces) = Space(mesh, divisions), divided(mesh.kind, divisions)
         pieces = nearest_rows(local[None], mesh.kind.nodes(divisions)[None])[0][pieces]
@@ -86,6 +89,7 @@ class _Network:
         for table in (nodes, sides, corners):
             table[turned] = table[turned, ::-1]
         self._areas, self._corners, self._sides = np.abs(areas), corners, sides.ravel()
+        self._space, self._nodes = space, nodes
         self.is_balanced = len(areas) <= _MOST_BALANCED
 
         self._rates, at_source = np.zeros(len(nodes)), np.zeros(len(nodes), dtype=bool)
@@ -114,7 +118,7 @@ class _Network:
     def _sampled(self) -> tuple[ndarray, ndarray, ndarray]:
         """Sample the flux (n, 2), the conductivity and the net source at the centre of each triangle."""
         problem, space, values = self._problem, self._field.space, self._field.values
-        found = np.empty((4, len(self._centres), problem.mesh.n_cells))
+        found = np.empty((9 if problem.has_water_table else 4, len(self._centres), problem.mesh.n_cells))
         shapes = problem.mesh.kind.shape(space.degree, self._centres)
         for cells in chunks(problem.mesh, 4 * len(self._centres) + space.dofs_per_cell):
             points = CellPoints(problem.mesh, cells, self._centres)
@@ -122,13 +126,54 @@ class _Network:
             found[:2, :, cells] = terms.flux_for(space.gradients(values, points))
             found[2][:, cells] = np.trace(terms.diffusion) / 2 if terms.diffusion.ndim == 4 else terms.diffusion
             found[3][:, cells] = terms.load - terms.mass * (shapes @ values[space.cell_dofs[cells].T])
-            found[..., cells] *= problem.revolution(points)
-        table = found.T.reshape(-1, 4)
+            if problem.has_water_table:
+                tensor = terms.diffusion if terms.diffusion.ndim == 4 else np.multiply.outer(np.eye(2), terms.diffusion)
+                found[4:8, :, cells] = tensor.reshape(4, *tensor.shape[2:])
+                found[8][:, cells] = PointValues(terms.state).own("wet") + _DRY
+            found[:8, :, cells] *= problem.revolution(points)
+        table = found.T.reshape(-1, len(found))
+        if problem.has_water_table:
+            table[:, :2], table[:, 2] = (
+                self._seeping(table[:, 4:8], table[:, 8], table[:, 3]),
+                table[:, 2] * table[:, 8],
+            )
         return table[:, :2], table[:, 2], table[:, 3]
 
-    def flows(self, solved: Flows) -> ndarray:
+    @cached_property
+    def _rain(self) -> ndarray:
+        """Share out each influx above a water table evenly, since dry ground's head says nothing of it. Else nan."""
+        found = np.full(len(self._sides), np.nan)
+        for wall in (one for one in self._problem.walls if self._problem.has_water_table and one.kind == "influx"):
+            edges = np.flatnonzero(np.isin(self._sides, wall.sides) & self._is_wall)
+            start, end = self._space.points[self._starts[edges]], self._space.points[self._ends[edges]]
+            widths = np.linalg.norm(end - start, axis=1) * (start + end)[:, 0] ** self._problem.axisymmetric
+            found[edges] = self._solved.boundaries.get(wall.name, 0) * widths / widths.sum()
+        return found
+
+    def _seeping(self, tensors: ndarray, wet: ndarray, source: ndarray) -> ndarray:
+        """Find the flux anew, from the heads at the walls and the conductivity times the saturation.
+
+        The solved flux has eddies under a water table, where the fringe changes its width from cell to cell.
+        """
+        nodes, size, along = self._nodes, self._space.size, self._corners[:, _END] - self._corners[:, _START]
+        slopes = along[..., ::-1] * [-1, 1] / (2 * self._areas[:, None, None])
+        conducted = slopes @ tensors.reshape(-1, 2, 2) * wet[:, None, None]
+        blocks = conducted @ slopes.mT * self._areas[:, None, None]
+        matrix = sp.csr_array((blocks.ravel(), (nodes.repeat(3), np.tile(nodes, 3).ravel())), (size, size))
+        loads = np.bincount(nodes.ravel(), (self._rates + source * self._areas).repeat(3) / 3, size)
+        rain = np.nan_to_num(self._rain) / 2
+        loads += sum(np.bincount(nodes[:, ends].ravel(), rain, size) for ends in (_START, _END))
+        faces = np.concatenate([[], *(wall.sides for wall in self._problem.walls if wall.kind == "at_most")])
+        is_held = (self._is_wall | np.isin(self._sides, self._problem.wall_sides)) & np.isnan(self._rain)
+        is_held &= (wet.repeat(3) > _SEEPING) | ~np.isin(self._sides, faces)
+        free = np.setdiff1d(nodes, [nodes[:, ends].ravel()[is_held] for ends in (_START, _END)])
+        heads, inner = self._field.mean_at(self._space.node_sites()), matrix[free][:, free]
+        heads[free] += spsolve(inner + _LEAK * sp.diags_array(inner.diagonal()), (loads - matrix @ heads)[free])
+        return -np.einsum("ti,tij->tj", heads[nodes], conducted)
+
+    def flows(self) -> ndarray:
         """Return the flow out through each edge."""
-        flux, conductivity, source = self._sampled
+        (flux, conductivity, source), solved = self._sampled, self._solved
         along = self._corners[:, _END] - self._corners[:, _START]
         flows = (flux[:, :1] * along[..., 1] - flux[:, 1:] * along[..., 0]).ravel()
         resistances = ((self._areas / conductivity)[:, None] / (along**2).sum(axis=2)).ravel()
@@ -136,6 +181,8 @@ class _Network:
         conductances = (is_inner | self._is_wall) / (resistances + is_inner * resistances[twins])
         # Of an edge's two sides, the poorer conductor knows its flow better.
         flows = conductances * (resistances * flows - is_inner * (resistances * flows)[twins])
+        is_rain = np.isfinite(self._rain)
+        flows[is_rain], conductances[is_rain] = -self._rain[is_rain], 0
         if not self.is_balanced:
             return flows
         owners = np.arange(len(flows)) // 3
