@@ -11,6 +11,7 @@ from numpy import ndarray
 from pfem.plot.style import GREY
 from pfem.plot.ticks import fitting_ticks, number_text, text_size
 
+_ROUNDING = 1e-9  # An end of an axis this near zero, for its length, is zero.
 _END_ON = 1e-3  # An axis that is foreshortened to this is a point, and gets no ruler.
 _STAND_OFF = 0.025  # A ruler lies this share of the picture away from the body.
 _SIZE = 8.5  # The numbers are this many points tall.
@@ -61,7 +62,8 @@ def draw_axes(ax: Axes, bounds: ndarray, rows: ndarray, names: list[str], scale:
         ticks = fitting_ticks(scale * low, scale * high, (ends[1] - ends[0]) / point, _SIZE)
         name, reach, strokes = names[axis], float(_TICK), [ends]
         if len(ticks) < 2:
-            ticks, name = ticks[:0], f"{name}\n{scale * low:.7g} to {scale * high:.7g}".replace("-", "−")
+            first, last = (scale * end if abs(end) > _ROUNDING * (high - low) else 0 for end in (low, high))
+            ticks, name = ticks[:0], f"{name}\n{first:.7g} to {last:.7g}".replace("-", "−")
         for tick in ticks:
             place = base + tick / scale * screen[axis]
             strokes.append(np.array([place, place + _TICK * point * out]))

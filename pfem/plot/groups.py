@@ -59,11 +59,15 @@ def draw_groups(ax: Axes, view: View) -> None:
     model, sides = view.model, view.triangles.sides
     fills = [NO_REGION, *islice(cycle(REGION_COLOURS), len(model.mesh.regions))]
     shown = cell_regions(model)[view.triangles.owners]
-    for wall, colour in zip(drawn_walls(model).values(), cycle(WALL_COLOURS)) if sides is not None else ():
+    walls = list(drawn_walls(model).values())
+    is_bare = ~np.isin(() if sides is None else sides, np.concatenate([[], *walls]))
+    # On a surface the walls are filled in, unless they would hide one of several regions.
+    are_filled = sides is not None and (np.ptp(shown) == 0 or np.isin(shown, shown[is_bare]).all())
+    for wall, colour in zip(walls, cycle(WALL_COLOURS)) if are_filled else ():
         shown[np.isin(np.asarray(sides), wall)] = len(fills)
         fills.append(colour)
     view.show(ax, (255 * to_rgba_array([*fills, ("white", 0)])).astype(np.uint8)[view.labels(shown)])
-    if sides is None:
+    if not are_filled:
         draw_walls(ax, view)
     view.finish(ax, "Model")
 
