@@ -38,7 +38,8 @@ def history(solution: SolutionLike, name: str, ax: Axes | None = None, *, centre
     output = own.output
     is_level = not spec.of and spec.kind in ("point", "average", "min", "max")
     unit = (spec.unit if spec.over_time not in ("integral", "lag") else "") or output.unit * is_level
-    label = literal(output.name if is_level else name, 24) + " - mean" * centred
+    own_name = f"rate of {name}" if spec.over_time == "integral" else name
+    label = literal(output.name if is_level else own_name, 24) + " - mean" * centred
     title = "Its band, about the mean" if centred else literal(name)
     ax = chart(ax, title, with_unit("t", output.time_unit), with_unit(label, unit))
     ax.plot(times, mean, "o-" if len(times) <= _MARKED else "-", color=BLUE, linewidth=1.4, markersize=3, label="mean")

@@ -35,6 +35,12 @@ def step_figures(sheets: Sheets) -> Iterator[tuple[float, Figure]]:
         return
     last = len(history.field_times) - 1
     indices = np.linspace(0, last, min(last + 1, MOST_STEPS)).round().astype(int).tolist()
+    for name, spec in result.case.quantities.items():
+        if spec.over_time in ("min", "max") and name in history.means:  # The frame nearest a peak moves to it.
+            peak = history.times[np.argmax(history.means[name] * (1 if spec.over_time == "max" else -1))]
+            kept = int(np.abs(np.subtract(history.field_times, peak)).argmin())
+            indices[np.abs(np.subtract(indices[:-1], kept)).argmin()] = kept
+    indices = sorted(set(indices))
     fields = [result.field if index == last else history.field_at(index) for index in indices]
     subjects = [Subject(result.model, field, whole=sheets.solution.result.model) for field in fields]
     shared = maps.mean_scale([subject.wet_values for subject in subjects])

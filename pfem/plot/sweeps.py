@@ -82,6 +82,8 @@ def sweep(rows: Rows, quantity: str | None = None, ax: Axes | None = None, *, ke
             ax, title="\n".join(literal(name, 30) for name in others), title_fontsize="small", alignment="left"
         )
     scaled_ticks(ax.yaxis, offset=False)
+    if ax.get_xscale() == "log" and 0 < _LOG_SPAN * np.nanmin(low) <= np.nanmax(mean):
+        ax.set_yscale("log")
     return ax
 
 
