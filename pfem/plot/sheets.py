@@ -170,9 +170,9 @@ class Sheets:
         return [Band([partial(bars.budget, self.solution)], 1.2 + 0.24 * max(rows, 2))] * bool(rows)
 
     def convergence(self) -> list[Band]:
-        charts = [convergence.refinement] * bool(self.result.levels) + [convergence.residuals] * (
-            not self.result.history
-        )
+        """Chart the refinement and the solver, where they have more than one point."""
+        charts = [convergence.refinement] * (len(self.result.levels) > 1)
+        charts += [convergence.residuals] * (not self.result.history and len(self.result.solver.residuals) > 1)
         return in_pairs([partial(chart, self.solution) for chart in charts], 2.8)
 
     def histories(self, most: int) -> list[Band]:

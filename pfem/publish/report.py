@@ -4,9 +4,11 @@ from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import partial
 from html import escape
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, product
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from pfem import plot
 from pfem.base.expressions.syntax import SOLUTION
@@ -28,7 +30,7 @@ from pfem.plot.fitted import cells_using
 from pfem.plot.layout import Band, bands_of, in_pairs, stack
 from pfem.plot.sheets import Sheets, sheets_by_field
 from pfem.plot.steps import are_narrow, step_figures
-from pfem.plot.style import SolutionLike, SummarisedResult, house_style, png, rendered, sensed
+from pfem.plot.style import SolutionLike, SummarisedResult, end_phrase, house_style, png, rendered, sensed
 from pfem.plot.units import model_length_unit, parameter_unit, unit_of
 from pfem.publish import case_tables
 from pfem.publish.case_tables import Rows, heading, prior_interval
@@ -114,6 +116,7 @@ def _field(name: str, sheets: Sheets) -> dict[str, Any]:
         "output": case.output,
         "of": f" of {case.output.name}" * case.is_one_of_several,
         "range": f"{summary['field']['min']:.6g} to {summary['field']['max']:.6g} {case.output.unit}".strip(),
+        "when": f", {end_phrase(model)}" * bool(case.time),
         "has_water_table": model.problem.has_water_table,
         "bar": bar(Z95 * summary["field"]["std"]),
         "tolerance": case_tables.tolerance_text(tolerance if is_held else None, case.output.unit),
@@ -208,6 +211,9 @@ def _boundary_rows(model: Model, summary: dict[str, Any]) -> Rows:
     walls = wall_texts(model)
     walls |= {name: text for name, text in given.items() if text and not walls.get(name, "").startswith(text)}
     listed = terminal.boundaries_to_list(summary)[0].keys() | given.keys()
+    for name, wall in product(listed - walls.keys(), model.problem.walls):
+        if len(sides := model.mesh.boundaries.get(name, ())) and np.isin(sides, wall.sides).all():
+            walls[name] = f"that of {wall.name}"
     rows = [
         [name, f"{one['measure']:.6g}", walls.get(name, "none")]
         for name, one in summary["boundaries"].items()

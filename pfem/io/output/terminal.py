@@ -27,6 +27,7 @@ _CURES_AFTER_REFINEMENT = {
 }
 _MOST_ROWS = 40  # that fit on a screen
 _MOST_UNUSED = 12  # boundaries without a condition
+_AT_ZERO = 1e-4  # of the model: an extreme is not placed more finely
 _NEGLIGIBLE = 1e-8  # of a value: nobody needs advice on shrinking a smaller bar
 
 
@@ -92,6 +93,8 @@ def solver_sentence(summary: Summary) -> str:
     if "time" in summary:
         way = "a reduced model" if summary["time"]["method"] == "modes" else "steps of order 4"
         return f"{summary['unknowns']:,} unknowns; through time by {way}, in {solver['iterations']:,} solves"
+    if solver.get("nonlinear_steps") and solver["status"] == "converged" and not solver["iterations"]:
+        return f"{summary['unknowns']:,} unknowns; converged after {solver['nonlinear_steps']} nonlinear steps"
     ending = {"converged": "converged in", "maxiter": "was stopped by maxiter after", "stagnated": "stagnated after"}
     steps = f"{solver['iterations']:,} step{'s' * (solver['iterations'] != 1)}"
     before = f"after {solver['nonlinear_steps']} nonlinear steps, " if "nonlinear_steps" in solver else ""
@@ -157,7 +160,9 @@ def budget_lines(summary: Summary) -> list[str]:
     for name, entry in summary["quantities"].items():
         parts = parts_of(entry)
         if "location" in entry:
-            lines.append(f"  {name} lies at {point_text(entry['location'], 4)}.")
+            pairs = zip(entry["location"], summary["mesh"]["bounds"], strict=False)
+            place = [x if abs(x) > _AT_ZERO * (high - low) else 0 for x, (low, high) in pairs]
+            lines.append(f"  {name} lies at {point_text(place, 4)}.")
         if entry["mean"] is None:
             lines.append(f"  {name} diverges: {entry['cause']}.")
         elif entry.get("probability"):
