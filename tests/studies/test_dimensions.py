@@ -130,6 +130,7 @@ def test_a_reading_of_one_input_informs_the_other(tmp_path):
 @pytest.mark.parametrize(
     ("law", "mean", "std"),
     [
+        ({"distribution": "triangular", "low": 1, "mode": 2, "high": 6}, 3, math.sqrt(7 / 6)),
         ({"distribution": "gumbel", "mean": 5, "std": 1}, 5, 1),
         ({"distribution": "weibull", "mean": 5, "std": 2}, 5, 2),
         (stats.beta(2, 2, 1, 2), 2, math.sqrt(0.2)),

@@ -65,6 +65,11 @@ def test_a_half_model_sees_its_mirror_image():
     assert_covers(found(case, {"boundaries.cut.symmetry": True})["q"], exact()[0] / 2, 0.01)
 
 
+def test_parallel_planes_of_symmetry_make_a_gap_endless():
+    changes = {"boundaries.faces.ambient": None, "boundaries.sides": {"where": "x == 0 or x == 1", "symmetry": True}}
+    assert_covers(found(plates(2), changes)["q"], -SIGMA * (1000**4 - 300**4), 0.01)
+
+
 @pytest.mark.parametrize(("shape", "area"), [("plane", 1), ("ring", math.pi), ("solid", 1)])
 def test_black_plates_have_their_view_factor(shape, area):
     q = found(plates(2 + (shape == "solid"), axisymmetric=shape == "ring"))["q"]

@@ -4,6 +4,7 @@ import math
 
 import pytest
 from bars import assert_covers
+from dimension_models import lognormal
 from scipy.special import ndtr
 from variants import found, normal, uniform
 
@@ -36,6 +37,11 @@ def test_separate_ways_to_fail_are_all_found():
 
 def test_a_failure_on_all_sides():
     assert_covers(chance("left^2 + right^2 > 25"), math.exp(-12.5), 0.2)
+
+
+def test_a_wall_that_is_rarely_too_thin():
+    changes = {"parameters.a": 1, "parameters.b": 0, "parameters.L": lognormal(1, 0.1)}
+    assert_covers(chance(f"q > {math.exp(0.45)}", changes), ndtr(-4.5), 0.2)
 
 
 def test_the_tail_of_a_gumbel_law():

@@ -44,6 +44,11 @@ def test_a_copper_plane_carries_its_share_into_the_walls():
     assert_covers(found(BOARD)["q"], BOARD_FLOW, 1e-9)
 
 
+def test_a_sheet_may_conduct_by_its_temperature():
+    changes = {"equation.conductivity": "0.3 * (1 + u)", "interfaces.copper.sheet.conductivity": "390 * (1 + u)"}
+    assert_covers(found(BOARD, changes)["q"], 1.5 * BOARD_FLOW, 1e-6)
+
+
 def test_sheets_that_cross_add_up():
     other = {"where": "y == 0.007", "sheet": {"conductivity": 390, "thickness": 1e-4}}
     assert_covers(found(BOARD, {"interfaces.other": other})["q"], BOARD_FLOW + 390 * 1e-4 * 0.0016 / 0.05, 1e-9)

@@ -95,6 +95,19 @@ def test_a_full_dam_drains_to_its_steady_flow():
     assert_covers(found(DAM, STORAGE)["q"], 4.8, 0.03)
 
 
-def test_a_water_table_in_time_needs_a_specific_yield():
-    with pytest.raises(pfem.InputError, match="in time, needs `specific_yield`"):
-        solved(DAM, {key: value for key, value in STORAGE.items() if "yield" not in key})
+def test_a_limit_alone_may_hold_the_level():
+    assert_covers(found(ROD, {"boundaries.xmin": {"at_most": 2}})["T"], 5, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "message"),
+    [
+        (DAM, {key: value for key, value in STORAGE.items() if "yield" not in key}, "in time, needs `specific_yield`"),
+        (ROD, {"boundaries.xmax": {"at_most": 0, "at_least": 1}}, "must be below `at_most`"),
+        (ROD, {"boundaries.xmin": {"at_least": 0}}, "nothing holds the level"),
+        (ROD, {"quantities.T": {"integral": "xmax", "of": "wet"}}, "needs a `water_table`"),
+    ],
+)
+def test_refusals(case, changes, message):
+    with pytest.raises(pfem.InputError, match=message):
+        solved(case, changes)

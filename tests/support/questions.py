@@ -74,14 +74,16 @@ def spreads(answers, laws, correlation=0):
     return moments(Spread, [answers(**node) for node in nodes], weights)
 
 
-def asked(dice, case, answers, reaches, ways=WAYS, slack=0):
+def asked(dice, case, answers, reaches, ways=WAYS, slack=0, no_slope=None):
     """Draw a question, and return the case and its right answers.
 
     `answers` takes all the parameters that have a reach, which is how far each may move from its value. `slack` is the
-    share by which they may be wrong, and only values and slopes can allow for it.
+    share by which they may be wrong, and only values and slopes can allow for it. `no_slope` names a parameter
+    by which pfem gives no derivative.
     """
     way, values = dice.pick(*ways), {name: case["parameters"][name] for name in reaches}
-    names = dice.rng.permutation(list(reaches))[: dice.pick(1, 1, 2)].tolist()
+    names = dice.rng.permutation([name for name in reaches if way != "slope" or name != no_slope])
+    names = names[: dice.pick(1, 1, 2)].tolist()
     first = next(iter(case["quantities"]))
 
     def at(**changes):

@@ -66,7 +66,7 @@ def grey_shells(dice):
         flow, face = shells_flow([bore, r, wall, outer], [k, gas, shell], [e, far], hot, cold, is_sphere)
         return {"flow": flow / (1 + is_half), "coolest": face + zero}
 
-    return asked(dice, case, answers, {"e": 0.08, "k": pipe / 2, "r": min(gap, r - bore) / 4})
+    return asked(dice, case, answers, {"e": 0.08, "k": pipe / 2, "r": min(gap, r - bore) / 4}, no_slope="r")
 
 
 def round_cavity(dice):
@@ -140,7 +140,7 @@ def facing_plates(dice):
         taken = SIGMA * area * (cold**4 - share * hot**4 - (1 - share) * room**4)
         return {"taken": taken, "given": SIGMA * area * (hot**4 - share * cold**4 - (1 - share) * room**4)}
 
-    return asked(dice, case, answers, {"gap": gap / 3, "hot": 100}, ("value", "value", "slope"), slack=3e-6)
+    return asked(dice, case, answers, {"gap": gap / 3, "hot": 100}, ("value", "value", "slope"), 3e-6, "gap")
 
 
 def finned_block(dice):
@@ -455,9 +455,10 @@ def one_sided_wall(dice):
     size, sign, (level, span) = dice.decades(-2, 2), dice.pick(1, -1), dice.temperatures()
     sides, k = [[0, 2 * size], [0, size * dice.between(0.5, 1.5)]], dice.decades(-2, 2)
     edge, probe = size * dice.between(0.6, 1.4), [size * dice.between(0.2, 1.8), size * dice.between(0, 0.4)]
-    value = f"{level} - {sign * span} * (hypot(x - a, y) / {size})^1.5 * cos(1.5 * atan2(y, x - a))"
+    # This is the real part of z^1.5, with no angle that jumps along the wall.
+    value = f"{level} - {sign * span / size**1.5} * sqrt(abs(r + x - a) / 2) * (2 * (x - a) - r)"
     case = {
-        "parameters": {"a": edge},
+        "parameters": {"a": edge, "r": "hypot(x - a, y)"},
         "mesh": dice.box(sides),
         "equation": {"conductivity": k},
         "boundaries": {"ymin": {"at_most" if sign > 0 else "at_least": level}, "rest": {"value": value}},
