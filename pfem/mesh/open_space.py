@@ -36,7 +36,7 @@ def cut_mark(name: str) -> str:
 
 
 def with_shell(mesh: Mesh, sides: ndarray, axisymmetric: bool) -> Mesh:
-    """Add the shell beyond these sides. Their groups move to its far side, and those that meet them run on."""
+    """Add the shell beyond these sides of simplices. Their groups move to its far side, and their neighbours run on."""
     normals, centres, slack = side_normals(mesh, sides), side_centres(mesh, sides), mesh.precision * mesh.extent
     axes, thickness = np.abs(normals).argmax(axis=1), mesh.extent / (1 if axisymmetric else 2)
     ends = (normals[np.arange(len(sides)), axes] > 0).astype(int)
@@ -101,11 +101,8 @@ def _extruded(mesh: Mesh, sides: ndarray, place: Place, unit: ndarray, first: fl
     depths = np.concatenate([[0], 0.5 / _GROWTH ** np.arange(count - 2, -1, -1.0), [0.75, 1]])
     vertices, each = np.unique(corners), corners.shape[1]
     # The cells on one side and in one layer, as the places of their vertices among its corners and the corners above.
-    owners, places = (
-        np.arange(len(sides)),
-        np.tile([0, 1, 3, 2] if kind == QUAD else np.arange(2 * each), (len(sides), 1)),
-    )
-    if kind.is_simplex and mesh.dim > 1:
+    owners, places = np.arange(len(sides)), np.tile(np.arange(2 * each), (len(sides), 1))
+    if mesh.dim > 1:
         ring = np.array([0, 1, 3, 2] if mesh.dim == 2 else range(6))
         ranks = np.hstack([mesh.vertex_classes[corners], mesh.vertex_classes[corners] + len(mesh.points)])[:, ring]
         owners, places = triangulate(ranks, QUAD.facets if mesh.dim == 2 else _PRISM_FACETS)

@@ -84,7 +84,7 @@ class Model:
             problem = conforming(replace(pose(case, with_field_cells(case, problem)), curved=problem.curved))
         problem = _with_typical_values(case, problem)
         if problem.mesh.kind != given.kind:
-            note = f"The {given.kind.name} cells were split into simplices, so that they could be cut."
+            note = f"The {given.kind.name} cells were split into simplices, so that they could be cut or extended."
             problem = problem.on(replace(problem.mesh, notes=(*problem.mesh.notes, note)))
         space = Space(problem.mesh, degree_for(case, given.order))
         return cls(case, problem, space, quantities_of(case, problem.mesh), case.solver)

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.expressions import Expression
 from pfem.base.expressions.syntax import SOLUTION
 from pfem.base.expressions.variables import variables_in
 from pfem.case import Case
@@ -18,6 +19,7 @@ from pfem.mesh.geometry import CellPoints, side_centres
 from pfem.mesh.mesh import IN_SHELL, Mesh
 from pfem.mesh.open_space import DEPTH, with_shell
 from pfem.mesh.pieces import connect
+from pfem.mesh.simplices import as_simplices
 from pfem.mesh.smooth.shape import without_shape_in
 from pfem.mesh.view_factors import mirrors_of, see_nothing
 from pfem.model.groups import find
@@ -26,6 +28,7 @@ from pfem.model.loads import net_load
 CONVEX = "convex"  # an empty mark, on a mesh whose radiating faces see nothing of it
 _LEAK = 2e-3  # of the area of the faces that have no ambient: the rays that slip between facets are fewer
 _SAME_LEVEL = 1e-9
+_NUDGE = 0.1  # of a parameter, to see whether the sources still balance
 
 
 def gas_mark(word: str) -> str:
@@ -66,6 +69,8 @@ def with_convex_mark(problem: Problem) -> Mesh:
 
 def with_open_space(case: Case, mesh: Mesh) -> Mesh:
     """Add the shell beyond the open boundaries."""
+    # Towards a far corner, quads and hexes can only fall off as a product, which is much faster than 1 / r.
+    mesh = as_simplices(mesh).fine
     words = [word for word, wall in case.boundaries.items() if wall.open]
     groups = [mesh.boundaries[find(mesh, word, "boundary", f"boundaries.{word}")] for word in words]
     sides = off_axis(mesh, np.unique(np.concatenate(groups)))
@@ -149,6 +154,13 @@ def _check_part(case: Case, problem: Problem, cells: ndarray, walls: list, key: 
                 f"{key}: the sources add up to {net:.4g}, and in {space} that would make u infinite. Add what takes it "
                 "up: a sink, or a wall or a body that has a value."
             )
+        for name in sorted(case.varied - body.dimensions) if not is_anchored else ():
+            value = np.mean(body.scope.evaluate(Expression(name), mesh.to_world(body.mesh.points[:1]).T))
+            if net_load(replace(body, scope=body.scope.with_values({name: value + _NUDGE * (abs(value) or 1)}))):
+                raise InputError(
+                    f"{key}: the sources balance only at this value of '{name}', and in {space} any other would make "
+                    "u infinite. Write the sinks with it too."
+                )
 
 
 def check_radiation(problem: Problem) -> None:

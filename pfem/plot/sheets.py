@@ -176,12 +176,15 @@ class Sheets:
         return in_pairs([partial(chart, self.solution) for chart in charts], 2.8)
 
     def histories(self, most: int) -> list[Band]:
-        history = self.solution.result.history
-        names = [name for name in self.solution.result.quantities if history and name in history.means][:most]
         return [Band([chart]) for chart in self._readings()] + [
             Band([partial(in_time.history, self.solution, name, centred=centred) for centred in (False, True)])
-            for name in names
+            for name in self._with_histories[:most]
         ]
+
+    @property
+    def _with_histories(self) -> list[str]:
+        history = self.solution.result.history
+        return [name for name in self.solution.result.quantities if history and name in history.means]
 
     def outcome(self) -> list[Band]:
         """Lay out what the overview shows under the field."""
@@ -191,8 +194,7 @@ class Sheets:
         error = partial(self._maps.std, view, is_small=True) if view else partial(self._maps.draw, ViewSpec(show="std"))
         picture_height = float(np.clip(3.7 / view.aspect + 1, 1.9, 3.2)) if view else 2.6
         below = Band([table, error], max(height, picture_height)) if rows else self.errors()[0]
-        names = list(self.solution.result.quantities)[:2] if self.result.history else []
-        charts: list[Drawing] = [partial(in_time.history, self.solution, name) for name in names]
+        charts: list[Drawing] = [partial(in_time.history, self.solution, name) for name in self._with_histories]
         charts = [*self._readings(), *charts][:2]
         return [*[Band(charts, 2.6)] * bool(charts), below]
 
