@@ -23,6 +23,7 @@ from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 
 _ONE_SIDED = 3  # steps: the share of a slope that a difference to one side may miss
+_AT_A_FRONT = 300  # times the usual third derivative, since a step moves a front across a share of one cell
 _EPS = float(np.finfo(float).eps)
 
 
@@ -251,6 +252,7 @@ class Sensitivity(Derived):
         sizes = np.abs(adjoint.functional.weights) + system.diagonal * np.abs(test)
         rounding = 4 * _EPS * float(sizes @ np.abs(adjoints.values) + abs(low))
         truncation = truncation_error(low, level(middle) if width > 1.5 * step else None, high)
+        truncation += _AT_A_FRONT * STEP**2 * abs(high - low) * bool(system.problem.switches)
         return Evaluated(float(high - low) / width, float(rounding + truncation) / width)
 
 
