@@ -41,6 +41,8 @@ def wall(**design):
         ({"minimise": "U + d"}, 0.2),
         ({"minimise": "max(U, d)"}, 0.2),
         ({"minimise": "U"}, 0.5),
+        ({"minimise": "U + 1e4 * d", "vary": {"d": [1e-4, 100]}}, 0.002),
+        ({"require": ["U == 20"], "vary": {"d": [1e-4, 100]}}, 0.002),
     ],
 )
 def test_the_thickness_of_a_wall(design, best):
@@ -84,6 +86,15 @@ def test_a_design_in_time():
 
 def test_a_quantity_means_its_mean_under_uncertain_inputs():
     assert_covers(found(wall(require=["U == 0.2"]), {"parameters.k": uniform(0.04, 0.08)})["d"], 0.3, 1e-3)
+
+
+def test_a_condition_means_its_probability():
+    changes = {"parameters.k": uniform(0.03, 0.05), "quantities.fails.formula": "U > 0.2"}
+    assert_covers(found(wall(minimise="d", require=["fails <= 0.1"]), changes)["d"], 0.24, 0.01)
+
+
+def test_a_design_that_is_one_of_many_says_so():
+    assert any("Many designs" in note for note in solved(wall(require=["U <= 0.2"])).summary["notes"])
 
 
 def test_the_best_of_several_optima_is_kept_with_a_note():
