@@ -72,8 +72,10 @@ class _Regression:
         influence = fit.U @ fit.to_coefficients[0]
         error, mean_error = np.sqrt(fit.amplification @ squares), np.sqrt(influence**2 @ squares)
         variance = np.maximum((values**2).sum(axis=0), np.finfo(float).tiny)
-        scatter = _std_error(fit, coefficients, squares)
-        return coefficients, np.array([error, mean_error, np.hypot(scatter, error**2 / (2 * np.sqrt(variance)))])
+        # What the filter takes away is in step with the fit, so it shows in the spread to first order.
+        lost = error**2 / 2 + (fit.filters * (1 - fit.filters)) @ projected**2
+        std_error = np.hypot(_std_error(fit, coefficients, squares), lost / np.sqrt(variance))
+        return coefficients, np.array([error, mean_error, std_error])
 
 
 def _std_error(fit: _LeastSquares, coefficients: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -176,7 +178,8 @@ class _Selection:
         sigma = np.maximum(sigma, 1e-14 * sigma[0])
         projected, U_squared, trials = U.T @ self._values, U**2, []
         for epsilon in _FILTERS:
-            filters = sigma**2 / (sigma**2 + epsilon)
+            # What the points determine well has σ near 1. Damping that too would shrink the spread.
+            filters = np.minimum((1 + epsilon) * sigma**2 / (sigma**2 + epsilon), 1)
             leverage = U_squared @ filters
             amplification = np.maximum(1, 1 - leverage + U_squared @ (filters / sigma) ** 2)
             trial = _LeastSquares(0, terms, U, filters, Vt.T, leverage, amplification)
