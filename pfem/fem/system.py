@@ -93,8 +93,8 @@ class Discretisation(ABC):
         """Return ∫ imposed·∇v over each cell."""
         problem, space, found = self.problem, self.space, np.zeros(self.space.mesh.n_cells)
         for chunk in matrix_chunks(problem, space, 4 * space.dofs_per_cell) if problem.has("imposed") else ():
-            moments = chunk.flux_moments(space, problem.integrand(chunk.points).imposed)  # type: ignore[arg-type]
-            found[chunk.points.cells] = np.vecdot(moments, values[chunk.dofs(space)])
+            if (imposed := problem.integrand(chunk.points).imposed) is not None:
+                found[chunk.points.cells] = np.vecdot(chunk.flux_moments(space, imposed), values[chunk.dofs(space)])
         return found
 
     @cached_property
