@@ -115,6 +115,7 @@ def _settled(error: MeshError) -> MeshError:
     history, roundings = [], _roundings(error)
     size = before = error.solution.space.size
     cost = tuning.NONLINEAR_SOLVE_COST if error.solution.system.problem.is_nonlinear else 1
+    cost *= tuning.OPEN_SPACE_SOLVE_COST if error.solution.space.mesh.is_open_solid else 1
     budget = max(tuning.REFERENCE_NODE_BUDGET / cost, tuning.REFERENCE_SOLVE_BUDGET * size) - size
     while True:
         with meanwhile(partial(getattr, error.solution, "saturation")) as checked:

@@ -231,12 +231,20 @@ class Reference:
             return Correction(x + dofs.expand(found.values), residual)
         if not self._is_direct:
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
+            slack *= tuning.OPEN_SPACE_SLACK if self.space.mesh.is_open_solid else 1
             limit = steps_worth_a_factor(self.space, slack)
             # Next to the energy in a good contact, that of all other errors would look settled.
             nodes = self._contact_pairs[0][0]
             slack /= np.sqrt((self.system.diagonal[nodes] / self.system.operator.diagonal[nodes]).max(initial=1))
             solved = solve_loosely(
-                self.apply, self._precondition, x, residual, slack * tuning.REFERENCE_RTOL, guess, limit
+                self.apply,
+                self._precondition,
+                x,
+                residual,
+                slack * tuning.REFERENCE_RTOL,
+                guess,
+                limit,
+                self._node_weights,
             )
             if solved.is_converged or limit == MOST_STEPS:
                 return replace(solved, values=solved.checked())
@@ -299,6 +307,13 @@ class Reference:
             matrix = matrix + on_walls
         matrix.eliminate_zeros()
         return pls.multigrid(self._linear_dofs.reduce(sp.csr_array(matrix)))
+
+    @cached_property
+    def _node_weights(self) -> ndarray | None:
+        """The room round each node, since the huge values in the tiny cells at a point source would hide all others."""
+        if not self.system.problem.sources:
+            return None
+        return np.bincount(self.space.cell_dofs.ravel(), self.space.measures.repeat(self.space.dofs_per_cell))
 
     @cached_property
     def _smoothing(self) -> ndarray:

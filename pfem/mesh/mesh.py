@@ -241,6 +241,11 @@ class Mesh:
         return not self.is_stacked and IN_SHELL not in self.cell_arrays
 
     @property
+    def is_open_solid(self) -> bool:
+        """Whether the mesh is in 3D and reaches infinity."""
+        return self.dim == 3 and self.shell is not None
+
+    @property
     def in_shell(self) -> ndarray:
         return self.cell_arrays.get(IN_SHELL, np.broadcast_to(False, self.n_cells))
 

@@ -23,6 +23,7 @@ DEPTH = "shell_depth"  # the point array: along each axis and with its sign for 
 _OPEN = "open"  # the mark of the sides that are still to be extruded
 _GROWTH = 3  # of each layer of cells over the one before
 _MOST_LAYERS = 5
+_MOST_FAR_LAYERS = 4  # that are added towards infinity for a contrast of conductivities
 _ROUND = 0.02  # of the radius: how far the vertices of a circle or a sphere may lie off it
 _NEAREST = 1e-7  # of the depth, to infinity
 _PRISM_FACETS = ((0, 1, 2), (3, 4, 5), (0, 1, 4, 3), (1, 2, 5, 4), (2, 0, 3, 5))
@@ -35,8 +36,11 @@ def cut_mark(name: str) -> str:
     return f"cut at {name}"
 
 
-def with_shell(mesh: Mesh, sides: ndarray, axisymmetric: bool) -> Mesh:
-    """Add the shell beyond these sides of simplices. Their groups move to its far side, and their neighbours run on."""
+def with_shell(mesh: Mesh, sides: ndarray, axisymmetric: bool, contrast: float = 1.0) -> Mesh:
+    """Add the shell beyond these sides of simplices. Their groups move to its far side, and their neighbours run on.
+
+    `contrast` is the ratio of the conductivities that run on.
+    """
     normals, centres, slack = side_normals(mesh, sides), side_centres(mesh, sides), mesh.precision * mesh.extent
     axes, thickness = np.abs(normals).argmax(axis=1), mesh.extent / (1 if axisymmetric else 2)
     ends = (normals[np.arange(len(sides)), axes] > 0).astype(int)
@@ -52,7 +56,11 @@ def with_shell(mesh: Mesh, sides: ndarray, axisymmetric: bool) -> Mesh:
     if not is_box:
         centre, radius = _sphere(mesh, sides, normals, centres, axisymmetric)
         grown = _extruded(
-            mesh, sides, lambda at, depth: at + depth[..., None] * (at - centre), np.ones(1), width / radius
+            mesh,
+            sides,
+            lambda at, depth: at + depth[..., None] * (at - centre),
+            np.ones(1),
+            _depths(width / radius, contrast),
         )
         return replace(grown, shell=Shell(mesh.bounds, radius, centre))
     shell = Shell(mesh.bounds, thickness)
@@ -65,7 +73,7 @@ def with_shell(mesh: Mesh, sides: ndarray, axisymmetric: bool) -> Mesh:
                 f"the face at {place} cannot go on for ever. Open whole faces of the box that look outwards."
             )
         way = np.eye(mesh.dim)[axis] * (2 * end - 1)
-        mesh = _extruded(mesh, face, _along(thickness * way), way, width / thickness)
+        mesh = _extruded(mesh, face, _along(thickness * way), way, _depths(width / thickness, contrast))
     return replace(mesh, shell=shell)
 
 
@@ -94,11 +102,17 @@ def _sphere(
     return centre, float(radii.max())
 
 
-def _extruded(mesh: Mesh, sides: ndarray, place: Place, unit: ndarray, first: float) -> Mesh:
-    """Add layers of cells on some outer sides, the first about this deep. `unit` is the far side's depth."""
+def _depths(first: float, contrast: float) -> ndarray:
+    """Return the depths between the layers of cells, of which the first is about this deep."""
+    near = int(np.clip(np.ceil(np.log(1 / first) / np.log(_GROWTH)), 1, _MOST_LAYERS - 1))
+    # A good conductor carries the flow along itself for about `contrast` times its thickness.
+    far = 1 + min(int(np.log(contrast) / np.log(_GROWTH)), _MOST_FAR_LAYERS)
+    return np.concatenate([[0], 0.5 / _GROWTH ** np.arange(near)[::-1], 1 - 0.25 / _GROWTH ** np.arange(far), [1]])
+
+
+def _extruded(mesh: Mesh, sides: ndarray, place: Place, unit: ndarray, depths: ndarray) -> Mesh:
+    """Add layers of cells between these depths on some outer sides. `unit` is the far side's depth."""
     kind, corners = mesh.kind, mesh.side_vertices(sides)
-    count = int(np.clip(np.ceil(np.log(1 / first) / np.log(_GROWTH)) + 1, 2, _MOST_LAYERS))
-    depths = np.concatenate([[0], 0.5 / _GROWTH ** np.arange(count - 2, -1, -1.0), [0.75, 1]])
     vertices, each = np.unique(corners), corners.shape[1]
     # The cells on one side and in one layer, as the places of their vertices among its corners and the corners above.
     owners, places = np.arange(len(sides)), np.tile(np.arange(2 * each), (len(sides), 1))

@@ -78,7 +78,8 @@ class Model:
         problem = conforming(pose(case, with_case_groups(case, given)))
         problem = with_gas_walls(case, problem)
         grown = with_convex_mark(problem)
-        grown = with_open_space(case, grown) if any(wall.open for wall in case.boundaries.values()) else grown
+        if any(wall.open for wall in case.boundaries.values()):
+            grown = with_open_space(case, grown, _with_typical_values(case, problem).conductivities)
         problem = problem if grown is problem.mesh else replace(pose(case, grown), curved=problem.curved)
         if case.fields:
             problem = conforming(replace(pose(case, with_field_cells(case, problem)), curved=problem.curved))

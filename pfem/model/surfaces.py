@@ -67,17 +67,19 @@ def with_convex_mark(problem: Problem) -> Mesh:
     return mesh.with_groups(mesh.regions, mesh.boundaries, {CONVEX: mesh.outer[:0]})
 
 
-def with_open_space(case: Case, mesh: Mesh) -> Mesh:
-    """Add the shell beyond the open boundaries."""
+def with_open_space(case: Case, mesh: Mesh, conductivities: ndarray) -> Mesh:
+    """Add the shell beyond the open boundaries. There is a conductivity for each cell."""
     # Towards a far corner, quads and hexes can only fall off as a product, which is much faster than 1 / r.
-    mesh = as_simplices(mesh).fine
+    split = as_simplices(mesh)
+    mesh = split.fine
     words = [word for word, wall in case.boundaries.items() if wall.open]
     groups = [mesh.boundaries[find(mesh, word, "boundary", f"boundaries.{word}")] for word in words]
     sides = off_axis(mesh, np.unique(np.concatenate(groups)))
     try:
         if not len(sides) or not np.isin(sides, mesh.exterior).all():
             raise InputError("it must be an outer wall, and not empty.")
-        grown = with_shell(mesh, sides, case.mesh.axisymmetric)
+        running_on = conductivities[split.parents[mesh.split_sides(sides).cells]]
+        grown = with_shell(mesh, sides, case.mesh.axisymmetric, running_on.max() / running_on.min())
     except InputError as error:
         raise InputError(f"boundaries.{words[0]}.open: {error}") from None
     return without_shape_in(grown, grown.cell_arrays[IN_SHELL])

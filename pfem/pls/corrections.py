@@ -39,12 +39,17 @@ def solve_loosely(
     settled: float,
     guess: tuple[ndarray, int] | None = None,
     most_steps: int = MOST_STEPS,
+    weights: ndarray | None = None,
 ) -> Correction:
     """Improve x and its residual in place, until the last third of the steps adds only `settled` of the whole.
 
     That is tested in energy and in size, since smooth error shows only in size. `guess` is the change that solved a
-    nearby problem, and how many steps that took.
+    nearby problem, and how many steps that took. `weights` are those of the unknowns in the size.
     """
+
+    def square(values: ndarray) -> float:
+        return float(values @ (values if weights is None else weights * values))
+
     energies, sizes, known, fewest = [], [], 0.0, 3
     if guess is not None and guess[0].any():
         image = apply(guess[0])
@@ -57,11 +62,10 @@ def solve_loosely(
         for count, step in enumerate(islice(conjugate_steps(apply, precondition, residual), most_steps), 1):
             x += step.change
             energies.append(step.length * step.energy)
-            sizes.append(float(step.change @ step.change))
+            sizes.append(square(step.change))
             last, share = max(count // 3, 1), (settled if count >= 3 else settled / 2) ** 2
-            is_small = sum(energies[-last:]) <= share * (known + sum(energies)) and sum(sizes[-last:]) <= share * (
-                x @ x
-            )
+            is_small = sum(energies[-last:]) <= share * (known + sum(energies))
+            is_small = is_small and sum(sizes[-last:]) <= share * square(x)
             if count >= fewest and is_small:
                 break
     return Correction(x, residual, max(count, guess[1] if guess else 0), is_small or count < most_steps)

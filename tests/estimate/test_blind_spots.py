@@ -21,7 +21,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("time_to_reach", 1),
         ("dose_in_a_window", 1),
         ("formula_in_kelvin", 1),
-        ("hottest_wall_changes", 306),  # in a corner of uniform inputs
+        pytest.param("hottest_wall_changes", 306, marks=pytest.mark.slow),  # in a corner of uniform inputs
         ("hottest_wall_changes", 5091),  # far in a normal tail
         ("rare_overheating", 1),
         ("gradient_in_layers", 278),  # plain layers, with no infinite gradient
@@ -34,6 +34,9 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("radiating_fin", 1052),  # coarse cells take it below absolute zero
         ("steep_conductivity", 1),
         ("daily_wave", 91078),  # its lag lies at the end of the period
+        ("iron_ring", 30048),  # some chunks of cells have no iron
+        pytest.param("layered_ground", 30057, marks=pytest.mark.slow),  # the top layer carries far beyond the box
+        pytest.param("related_inputs", 30080, marks=pytest.mark.slow),  # the regression is filtered
     ],
 )
 def test_every_number_lies_inside_its_bar(family, seed):
