@@ -33,7 +33,7 @@ def run(*words):
 IN_THE_DOCS = re.findall(r"^pfem solve cases/(\w+)\.toml", "".join(page.read_text("utf-8") for page in PAGES), re.M)
 
 
-@pytest.mark.manual
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", sorted({path.stem for path in ROOT.glob("cases/*.toml")} - {*BENCHMARKS, *IN_THE_DOCS, "plate_sensors"})
 )
@@ -62,7 +62,7 @@ def test_the_example_in_a_docstring_runs(public, in_a_checkout):
     assert runner.tries and not runner.failures
 
 
-@pytest.mark.manual
+@pytest.mark.slow
 @every_page
 def test_the_examples_run(page, in_a_checkout):
     """In order, as a reader would. Commands other than pfem's own, and those that need a cluster, are left out.

@@ -36,6 +36,7 @@ def test_a_solver_stopped_early_is_counted_once(policy, steps):
     assert score(result)[1] < 1.3
 
 
+@pytest.mark.slow
 def test_random_manufactured_problems():
     scores = []
     for seed in [

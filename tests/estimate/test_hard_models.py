@@ -138,7 +138,7 @@ def test_a_tolerance_that_no_mesh_can_meet_ends_early(tolerance, point, cause):
         ("layered_wall", 0),
         ("well", 1),
         ("small_source", 4),
-        ("built_up_section", 5),
+        pytest.param("built_up_section", 5, marks=pytest.mark.slow),
         ("heated_patch", 6),
         ("well", 8),
         ("leaky_layer", 9),

@@ -126,7 +126,9 @@ def test_no_flow_lines_are_drawn_under_advection():
     assert not Maps(pfem.solve(pfem.load_case(case, {"equation.advection": [5, 0]}))).net.lines
 
 
-@pytest.mark.parametrize("kind", ["steady", "time", "uncertain", "sensors", "sensors in time"])
+@pytest.mark.parametrize(
+    "kind", ["steady", "time", "uncertain", "sensors", pytest.param("sensors in time", marks=pytest.mark.slow)]
+)
 def test_a_stored_solution_makes_a_report_of_every_field(kind, tmp_path):
     overrides = (IN_TIME if "time" in kind else {}) | (UNCERTAIN if kind not in ("steady", "time") else {})
     if "sensors" in kind:
@@ -157,6 +159,7 @@ def test_the_terminal_gives_the_conditions_and_the_flows_of_each_field(tmp_path)
     assert "Field V: from 0 to" in solved and re.search(r"Flows of V into.*\n +feed +240000\n +load +-240000", solved)
 
 
+@pytest.mark.slow
 def test_paraview_shows_a_further_field_where_it_lives(tmp_path):
     pfem.sweep(SHEATHED, {"parameters.volts": [1, 2]}, jobs=1, out=tmp_path, report=True, progress=False)
     (tmp_path / "drive.py").write_text(IN_PARAVIEW)

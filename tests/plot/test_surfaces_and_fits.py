@@ -70,6 +70,7 @@ def test_a_fitted_field_is_drawn_where_it_is_used_with_the_next_sensors():
 
 
 @pytest.mark.parametrize("rain", [0, 0.01])
+@pytest.mark.slow
 def test_flow_lines_run_to_a_well_without_eddies(rain):
     walls = {
         "screen": {"where": "x == 0.2 and y <= 12", "value": 12},

@@ -162,6 +162,7 @@ def test_the_pages_in_chromium(root):
             assert browser.execute_script("return document.images.length") >= 1
 
 
+@pytest.mark.slow
 def test_view_py_and_quadratic_cells_in_paraview(root):
     cells = {"line": (1, 21), "triangle": (2, 22), "quad": (2, 28), "tet": (3, 24), "hex": (3, 29)}
     for kind, (dim, _) in cells.items():
@@ -200,6 +201,7 @@ def test_views_materials_and_a_skewed_input(tmp_path):
     assert "Q (numerical error)" in text and "conductivity (m/s)" in text and "inflow (m/s)" in text
 
 
+@pytest.mark.slow
 def test_a_field_in_time_is_stepped_through_in_chromium_and_paraview(tmp_path):
     case = {
         "mesh": {"box": [[0, 2], [0, 1]], "cells": [4, 2], "degree": 3},

@@ -88,6 +88,7 @@ def test_a_quantity_means_its_mean_under_uncertain_inputs():
     assert_covers(found(wall(require=["U == 0.2"]), {"parameters.k": uniform(0.04, 0.08)})["d"], 0.3, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_condition_means_its_probability():
     changes = {"parameters.k": uniform(0.03, 0.05), "quantities.fails.formula": "U > 0.2"}
     assert_covers(found(wall(minimise="d", require=["fails <= 0.1"]), changes)["d"], 0.24, 0.01)

@@ -100,6 +100,7 @@ def test_the_derivative_by_a_thickness_in_time():
     assert_covers(found(WALL, changes)["dU/dd"], slope(lambda d: warmed(0.003 / d**2)[0], 0.1, 1e-5).value, 0.01)
 
 
+@pytest.mark.slow
 def test_an_uncertain_offset():
     assert_spread(found(CABLE, {"parameters.e": uniform(0.3, 0.5)})["C"], *over_range(capacitance, 0.3, 0.5), 0.01)
 

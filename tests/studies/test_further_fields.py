@@ -191,6 +191,7 @@ def test_a_steady_start_holds_for_every_field():
 
 
 @pytest.mark.parametrize("capacity", [{}, {"capacity": 1}])
+@pytest.mark.slow
 def test_a_period_passes_from_field_to_field(capacity):
     case = bar(
         mesh={"box": [[0, 1]], "cells": 4, "degree": 2},

@@ -130,6 +130,7 @@ def test_runaway_gives_no_number(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", [20165, 20203])
+@pytest.mark.slow
 def test_a_reference_that_runs_away_does_not_pass_for_one_that_has_stalled(seed):
     """The influx is 99.8% of the most that the falling conductivity can carry, and these cells tip it over."""
     with pytest.raises(pfem.NoSolution, match="a finer mesh may find"):

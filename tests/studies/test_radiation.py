@@ -115,11 +115,13 @@ def test_the_derivative_by_an_emissivity():
     assert_covers(quantities["dq/de"], slope(lambda e: exact(e)[0], 0.8, 1e-3).value, 0.01)
 
 
+@pytest.mark.slow
 def test_a_cavity_settles_in_time():
     changes = {"equation.capacity": 1e3, "time": {"end": 200, "initial": 300, "outputs": 2}, "mesh.size": 0.15}
     assert_covers(found(shells(), changes)["q"], exact()[0], 0.01)
 
 
+@pytest.mark.slow
 def test_a_sensor_finds_the_emissivity(tmp_path):
     measurements = readings(tmp_path, "x,y,value", [[0.099999, 0, exact()[1]]], 0.05)
     changes = {"parameters.e": uniform(0.6, 1), "measurements": measurements}

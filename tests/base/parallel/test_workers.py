@@ -75,6 +75,7 @@ def test_a_task_that_kills_its_workers_is_given_up_and_the_rest_go_on(monkeypatc
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_sweep_survives_a_dead_worker_ctrl_c_and_a_kill(case):
     values = list(range(1, 41))
     script = case.with_name("plain.py")
@@ -116,6 +117,7 @@ def test_a_sweep_survives_a_dead_worker_ctrl_c_and_a_kill(case):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_numbers(case, monkeypatch):
     distributed = pytest.importorskip("distributed")
     variations = {"parameters.k": range(1, 13)}

@@ -143,6 +143,7 @@ def test_a_corner_that_is_typed_on_a_slope_meets_it():
     assert found["surface"] == pytest.approx(5 + sqrt(10) / 3 + sqrt(37) / 3, rel=1e-6) and "joined" in mesh.notes[0]
 
 
+@pytest.mark.slow
 def test_boxes_keep_their_grid_unless_it_is_huge():
     assert meshed({"region": "a", "box": [[0, 2], [0, 1]]}).n_cells == 2 * 8 * 4
     corners = np.random.default_rng(0).uniform(0, 0.1, (32, 3)) + np.indices((4, 4, 2)).reshape(3, -1).T / 4 + 0.02

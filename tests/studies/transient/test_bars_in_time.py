@@ -18,6 +18,7 @@ def assert_true_band(errors, stds, widest=2):
     assert 0.7 <= np.linalg.norm(stds) / np.linalg.norm(errors) <= widest
 
 
+@pytest.mark.slow
 def test_the_mesh_error_at_a_front_is_measured_again_after_the_steps_were_shortened():
     _, case, right = engineering_model(5164, "freezing_front")
     case["mesh"]["degree"], case["quantities"]["frozen"]["tolerance"] = 2, "0.3%"

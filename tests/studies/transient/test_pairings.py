@@ -39,6 +39,7 @@ def test_derivatives_of_a_decay(way, monkeypatch):
 
 
 @pytest.mark.parametrize("reaction", ["c", "c + 0 * u"])
+@pytest.mark.slow
 def test_derivatives_by_the_time_of_a_switch_and_by_a_reaction_of_zero(reaction):
     found = solve(
         {"source": "where(t < off, 3, 0)", "reaction": reaction},
