@@ -197,8 +197,9 @@ class MatrixFreeSystem(Discretisation):
 
 def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None = None) -> ndarray:
     """Return ∫ load v + imposed·∇v for one cell term."""
-    # The load of a nonlinear term holds its mass times u, so the two must share a rule.
-    order = problem.matrix_order if term in problem.nonlinear_terms else problem.load_order
+    # The load of a term with a mass holds that times a level of u, so the two must share a rule.
+    has_level = term in problem.nonlinear_terms or "mass" in term.structure.densities
+    order = problem.matrix_order if has_level else problem.load_order
     chunks = over_cells(problem, lambda affine: order(space.degree, affine), space.dofs_per_cell + 4, cells)
 
     def moments(chunk: Quadrature) -> ndarray:

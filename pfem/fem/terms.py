@@ -165,9 +165,12 @@ class _Trial:
     def stretched(self, value: Any, *_: object) -> Any:
         return value
 
+    def inside(self, datum: Any) -> Any:
+        return datum / 2
+
     normal = (1.0, 1.0, 1.0)
     spread = __call__
-    inside = along_wall = irradiation = stretched
+    along_wall = irradiation = stretched
 
 
 @dataclass(frozen=True)
@@ -291,6 +294,17 @@ class Reaction(Term):
 
     def source(self, at: Values) -> Any:
         return -at(self.rate) * at.u
+
+
+@dataclass(frozen=True)
+class OpenReaction(Reaction):
+    """The same, except that beyond an open boundary it draws u to the value at infinity, and not to 0."""
+
+    ambient: Coefficient
+
+    def source(self, at: Values) -> Any:
+        ambient = at(self.ambient)
+        return at(self.rate) * (ambient - at.inside(ambient) - at.u)
 
 
 @dataclass(frozen=True)

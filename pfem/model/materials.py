@@ -9,7 +9,18 @@ from pfem.base.expressions.syntax import Formula
 from pfem.case import Case
 from pfem.errors import InputError
 from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign
-from pfem.fem.terms import Advection, Diffusion, Drainage, ImposedFlux, Reaction, Seepage, Source, Storage, Term
+from pfem.fem.terms import (
+    Advection,
+    Diffusion,
+    Drainage,
+    ImposedFlux,
+    OpenReaction,
+    Reaction,
+    Seepage,
+    Source,
+    Storage,
+    Term,
+)
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import blaming_field, find
 
@@ -34,7 +45,7 @@ class Materials:
         yield Source(self._of("source"))
         if self._given("power"):
             yield Source(self._of("power"), is_total=True)
-        yield Reaction(self._of("reaction", NOT_NEGATIVE))
+        yield self._reaction()
         if self.cases[0].time:
             yield Storage(self._of("capacity", POSITIVE))
             if isinstance(diffusion, Seepage):
@@ -60,6 +71,21 @@ class Materials:
                 )
         upwards = tuple(on_fields(self.mesh, list(map(Coefficient, along))) for along in slopes)
         return Seepage(*data, elevation=on_fields(self.mesh, list(map(Coefficient, elevations))), upwards=upwards)
+
+    def _reaction(self) -> Reaction:
+        rate, ambients = self._of("reaction", NOT_NEGATIVE), []
+        for case in self.cases:
+            has_rate = any(table.reaction is not None for table in (case.equation, *case.regions.values()))
+            far = [wall.ambient for wall in case.boundaries.values() if has_rate and wall.open and wall.ambient]
+            if other := next((one for one in far if one != far[0]), None):
+                raise InputError(
+                    f"{other.key}: differs from {far[0].key}, but a `reaction` can draw u to only one value at "
+                    "infinity. Give both the same, or end one of them inside the model."
+                )
+            ambients.append(Coefficient(far[0] if far else None))
+        if any(one.default for one in ambients):
+            return OpenReaction(rate, on_fields(self.mesh, ambients))
+        return Reaction(rate)
 
     def _given(self, key: str) -> list:
         tables = (table for case in self.cases for table in (case.equation, *case.regions.values()))

@@ -104,6 +104,13 @@ def test_heat_soaks_far_beyond_the_box():
     assert_covers(found(BALL, changes)["q"], 4 * math.pi * (1 + 1 / math.sqrt(25 * math.pi)), 0.01)
 
 
+@pytest.mark.parametrize("degree", [1, 2])
+def test_a_reaction_draws_the_far_field_to_the_ambient(degree):
+    """Beside a ball in perfused tissue, the excess falls off as exp(-r / 4) / r."""
+    changes = {"equation.reaction": 1 / 16, "equation.source": 2 / 16, "mesh.degree": degree}
+    assert_covers(found(BALL, changes)["q"], 4 * math.pi * (1 + 1 / 4), 0.1**degree)
+
+
 def test_a_conductivity_of_u_holds_out_to_infinity():
     assert_covers(found(PIPE, {"equation.conductivity": "1.5 * (1 + (u - 10) / 60)"})["q"], 1.5 * LOSS, 0.01)
 
@@ -124,6 +131,7 @@ def test_a_sensor_finds_the_temperature_of_the_pipe(tmp_path):
     [
         (PLANE, {"sources.b.rate": 1}, "the sources add up to 2, and in a plane"),
         (BALL, {"boundaries.rest.ambient": None}, "needs `ambient`"),
+        (GROUND, {"equation.reaction": 1, "boundaries.ymin.ambient": 1}, "only one value at infinity"),
         (PIPE, {"boundaries.rest.ambient": 0}, "'rest' is at 0 and 'ground' at 10"),
         (PIPE, {"boundaries.pipe": {"open": True}}, "must be faces of the box"),
         (PIPE, {"boundaries.rest.value": 3}, "cannot stand beside `open`"),
