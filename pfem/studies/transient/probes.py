@@ -36,8 +36,10 @@ def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
     """Return whether one functional serves at all states and times, if the conductivity stays the same."""
     if isinstance(quantity, Extreme) or quantity.of is None:
         return not isinstance(quantity, Extreme)
-    is_imposed = system.problem.has("imposed") and not quantity.of.names.isdisjoint(FLUX_NAMES)
-    if is_imposed or TIME in system.problem.scope.depends_on(quantity.of):
+    is_curved = system.problem.has("imposed") or any(hasattr(term, "flux") for term in system.problem.nonlinear_terms)
+    if (is_curved and not quantity.of.names.isdisjoint(FLUX_NAMES)) or TIME in system.problem.scope.depends_on(
+        quantity.of
+    ):
         return False
     is_free = set(quantity.of.names) - {"u", "ux", "uy", "uz", "qx", "qy", "qz"} - {"nx", "ny", "nz", *"xyz"}
     operations = {getattr(step, "operation", "+") for step in quantity.of.steps}

@@ -138,3 +138,14 @@ def test_a_discrepancy_in_time_takes_up_a_lasting_bias(tmp_path):
     assert abs(history.means["u"][0] - truth(0.5, 0.04)) <= 1.96 * history.stds["u"][0] < 0.03
     solution.write(tmp_path / "out")
     assert pfem.load(tmp_path / "out").at(0.04).field.mean([[0.4]]) == pytest.approx(early.mean([[0.4]]))
+
+
+def test_a_flux_is_read_only_at_states_that_occur():
+    """This conductivity is not valid near u = 0. In the end, the flux is minus its integral between the walls."""
+    solution = solve(
+        {"conductivity": "u - 1000"},
+        {"end": 20, "initial": "1001 + x"},
+        boundaries={"xmin": {"value": 1001}, "xmax": {"value": 1002}},
+        quantities={"q": {"point": [0.3], "of": "qx"}},
+    )
+    assert_covers(solution.quantities["q"], -1.5, 0.02)
