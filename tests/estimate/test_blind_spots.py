@@ -24,6 +24,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         pytest.param("hottest_wall_changes", 306, marks=pytest.mark.slow),  # in a corner of uniform inputs
         ("hottest_wall_changes", 5091),  # far in a normal tail
         ("rare_overheating", 1),
+        ("rare_overheating", 40093),  # the mesh error grows with the load
         ("gradient_in_layers", 278),  # plain layers, with no infinite gradient
         ("gradient_in_ripples", 221),  # a wave that four even points miss
         ("blunt_wedge", 136),  # three degrees from flat, and infinite

@@ -107,11 +107,14 @@ class RareEvents:
                 return rough
             chances = ndtr([-point.distance for point in points])
             rough = replace(rough, failures=tuple(map(self._described, points)))
+            # The errors of ordinary runs may be far smaller than those out where the event happens.
+            numerical = self._numerical(name, points[0])
+            parts = {part: max(std, chance * numerical.get(part, 0.0)) for part, std in rough.parts.items()}
+            rough = rough.as_probability(rough.mean or 0.0, parts)
             is_believed = 1 / _DISAGREEMENT < chance / chances.sum() < _DISAGREEMENT
             if is_believed and Z95 * rough.parts["propagation"] <= _GOOD_ENOUGH * chance:
                 return rough
             found, error = self._sampled(name, holds, points, chances)
-            numerical = self._numerical(name, points[0])
         except (InputError, _OutOfRuns):  # a valid case need not have a solution that far out
             return rough
         if (
