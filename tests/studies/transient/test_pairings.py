@@ -143,7 +143,7 @@ def test_a_discrepancy_in_time_takes_up_a_lasting_bias(tmp_path):
 def test_a_flux_is_read_only_at_states_that_occur():
     """This conductivity is not valid near u = 0. In the end, the flux is minus its integral between the walls."""
     solution = solve(
-        {"conductivity": "u - 1000"},
+        {"conductivity": [["u - 1000"]]},
         {"end": 20, "initial": "1001 + x"},
         boundaries={"xmin": {"value": 1001}, "xmax": {"value": 1002}},
         quantities={"q": {"point": [0.3], "of": "qx"}},
