@@ -38,6 +38,7 @@ _ROUNDS_FOR_MEANS = 3
 _CONFIRMED = 0.03  # of a probability: a surrogate that moves it by less needs no further round
 _RARE = 0.05  # a chance below which every draw on its side is doubted
 _LEAST_IN_A_TAIL = 0.007  # of such a chance: a few replicates may agree more closely than that by luck
+_FAR_TAIL = 1e-3  # a chance below which Sobol points err as much as independent draws, whatever replicates show
 _MEDIAN_TO_STD = 1.5  # of normal errors
 _FOR_CONFIRMING = 4  # times the first points, which those solves are chosen among
 _NEAR_LIMIT = (0.01, 0.03, 0.1, 0.3, 1.0)  # of a quantity's spread, tried in turn until enough draws are that near
@@ -230,6 +231,8 @@ class Composition:
             points *= 4
         if is_probability and size < _RARE:
             error = np.maximum(error, _LEAST_IN_A_TAIL * size)
+        if is_probability and size < _FAR_TAIL:
+            error = np.maximum(error, np.linalg.norm(weights[values[:, 0] == (mean < 0.5)]))
         percentiles, sobol = weighted_percentiles(values, weights), self._sobol(name, mean[0])
         found = Statistics(mean, variance, np.empty((0, 1)), error, percentiles, sobol, np.zeros(1))
         of_fit = 0.0 if self._is_corrected and confirmed else self._fit_shift(draws, name, made_of)
