@@ -36,14 +36,14 @@ def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
     """Return whether one functional serves at all states and times, if the conductivity stays the same."""
     if isinstance(quantity, Extreme) or quantity.of is None:
         return not isinstance(quantity, Extreme)
-    is_curved = system.problem.has("imposed") or any(hasattr(term, "flux") for term in system.problem.nonlinear_terms)
-    if (is_curved and not quantity.of.names.isdisjoint(FLUX_NAMES)) or TIME in system.problem.scope.depends_on(
-        quantity.of
-    ):
+    problem = system.problem
+    has_flux_law = problem.has("imposed") or any(hasattr(term, "flux") for term in problem.nonlinear_terms)
+    reads_flux = not quantity.of.names.isdisjoint(FLUX_NAMES)
+    if (has_flux_law and reads_flux) or TIME in problem.scope.depends_on(quantity.of):
         return False
     is_free = set(quantity.of.names) - {"u", "ux", "uy", "uz", "qx", "qy", "qz"} - {"nx", "ny", "nz", *"xyz"}
     operations = {getattr(step, "operation", "+") for step in quantity.of.steps}
-    if not (is_free <= system.problem.scope.parameters.keys() and operations <= {"+", "-", "*", "negate"}):
+    if not (is_free <= problem.scope.parameters.keys() and operations <= {"+", "-", "*", "negate"}):
         return False
     states = np.random.default_rng(0).normal(size=(2, system.space.size))
     first, second = (quantity.linearise(system, state) for state in states)
