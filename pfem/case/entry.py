@@ -81,7 +81,7 @@ class Tolerance:
 class Context:
     """What the values of a case are read against. It grows as the case is read."""
 
-    scope: Scope
+    parameters: dict[str, Expression | Distribution]
     folder: Path
     dimension: int | None = None  # unknown for a mesh file
     functions: dict[str, LookupTable] = field(default_factory=dict)
@@ -95,7 +95,12 @@ class Entry:
     """A value of the case with its key. Numbers may be expressions over the constants of the scope."""
 
     def __init__(self, value: Any, parts: tuple[str, ...], context: Context) -> None:
-        self.value, self.parts, self.context, self.scope = value, parts, context, context.scope
+        self.value, self.parts, self.context = value, parts, context
+
+    @property
+    def scope(self) -> Scope:
+        """The parameters that have been read so far."""
+        return Scope(self.context.parameters, extent=0)
 
     @property
     def key(self) -> str:

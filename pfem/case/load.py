@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from pfem.base.expressions.distributions import Distribution
-from pfem.base.expressions.scope import Scope
 from pfem.base.expressions.syntax import Expression
 from pfem.base.expressions.tables import LookupTable
 from pfem.case.design_schema import read_design
@@ -66,7 +65,7 @@ def recall_case(tables: Mapping[str, Any], functions: Mapping[str, LookupTable])
 
 def _read_case(tables: dict[str, Any], path: Path | None, text: str | None, **context: Any) -> Case:
     parameters: dict[str, Expression | Distribution] = {}
-    root = Table(tables, (), Context(Scope(parameters, extent=0), path.parent if path else Path.cwd(), **context))
+    root = Table(tables, (), Context(parameters, path.parent if path else Path.cwd(), **context))
     declare_time(root, parameters)
     declare_fields(root)
     root.context.dates = read_case_dates(root)

@@ -1,9 +1,10 @@
 """Evaluating expressions, given the parameters of a case."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +19,10 @@ from pfem.errors import InputError, suggest
 
 # A number, samples of one, or a random field's realisation from points (dim, ...) to values (...).
 Given = float | np.ndarray | Callable[[np.ndarray], np.ndarray]
+Found = TypeVar("Found")
 STEP = 1e-4  # of a parameter, for central differences; their error is then near 1e-8, and rounding's is less
 _MOST_WAVES = {1: 2000, 2: 100, 3: 20}  # across a mesh of each dimension, that a reference can afford to resolve
+_MOST_KEPT = 20_000  # findings about expressions, to which a long loop over values keeps adding
 
 
 def step_for(value: float) -> float:
@@ -42,7 +45,8 @@ def dependency_order(definitions: Mapping[str, Expression]) -> list[str]:
 class Scope:
     """What the names in expressions stand for. An uncertain input that is not in `values` takes its mean.
 
-    Nothing here changes after construction, so threads may share a scope.
+    Nothing here changes after construction, so threads may share a scope. What it finds out about the structure of
+    an expression is kept, and shared with the scopes that `with_values` makes.
     """
 
     def __init__(
@@ -56,19 +60,38 @@ class Scope:
         self.parameters = parameters
         self.extent, self.dimension = extent, dimension
         self.values = dict(values or {})
+        self._replaced = frozenset(name for name in self.values if name in parameters)
+        self._known: dict[tuple, Any] = {}
 
     def with_values(self, values: Mapping[str, Given]) -> "Scope":
-        return Scope(self.parameters, self.extent, {**self.values, **values}, self.dimension)
+        scope = Scope(self.parameters, self.extent, {**self.values, **values}, self.dimension)
+        scope._known = self._known
+        return scope
+
+    def _kept(self, find: Callable[..., Found], *arguments: Hashable) -> Found:
+        key = find.__name__, self._replaced, *arguments
+        if (found := self._known.get(key)) is None:
+            if len(self._known) > _MOST_KEPT:
+                self._known.clear()
+            found = self._known[key] = find(*arguments)
+        return found
 
     def depends_on(self, expression: Expression) -> frozenset[str]:
         """Return every name that the expression uses, directly or through parameters."""
-        found = set(expression.names)
-        pending = list(found)
+        return self._kept(self._reached_from, expression.names)
+
+    def _reached_from(self, names: frozenset[str]) -> frozenset[str]:
+        found, pending = set(names), list(names)
         while pending:
             if definition := self.definition(pending.pop()):
                 pending.extend(definition.names - found)
                 found |= definition.names
         return frozenset(found)
+
+    def _definitions_for(self, names: frozenset[str]) -> dict[str, Expression]:
+        """Return the parameters behind these names, each after those that it uses."""
+        used = {name: entry for name in sorted(self._reached_from(names)) if (entry := self.definition(name))}
+        return {name: used[name] for name in dependency_order(used)}
 
     def varies(self, expression: Expression) -> bool:
         """Return whether the expression changes from place to place."""
@@ -174,20 +197,29 @@ class Scope:
         )
 
     def _has_many_waves(self, expression: Expression) -> bool:
-        for _, (steps,) in self.operations(expression, lambda one: one in ("sin", "cos")):
-            phase = Expression("phase", steps=steps)
-            if self.depends_on(phase) <= {*self.parameters, *self.values, *COORDINATES} and self.follows_coordinates(
-                steps
-            ):
-                # Only a phase that is about linear has the same range wherever the mesh lies.
-                here, there = (
-                    self.bounds(phase, dict.fromkeys(COORDINATES, Interval(start, start + self.extent)))
-                    for start in (0.0, -self.extent / 2)
-                )
-                waves = np.max(here.high - here.low) / (2 * np.pi)
-                if waves > _MOST_WAVES[self.dimension] and np.allclose(there.high - there.low, here.high - here.low):
+        for phase in self._kept(self._phases_in, expression.steps):
+            used = sorted(self.depends_on(phase) - {*COORDINATES})
+            given = [self.values[name] for name in used if name in self.values]
+            if all(name in self.parameters or name in self.values for name in used):
+                is_plain = all(isinstance(value, float) for value in given)
+                if self._kept(self._is_wavy, phase, *given) if is_plain else self._is_wavy(phase):
                     return True
         return False
+
+    def _phases_in(self, steps: tuple[Step, ...]) -> list[Expression]:
+        """Return the arguments of sines and cosines that change with the coordinates."""
+        waves = self.operations(Expression("waves", steps=steps), lambda one: one in ("sin", "cos"))
+        phases = dict.fromkeys(phase for _, (phase,) in waves)
+        return [Expression.of_steps(phase, "phase") for phase in phases if self.follows_coordinates(phase)]
+
+    def _is_wavy(self, phase: Expression, *_values_used: float) -> bool:
+        # Only a phase that is about linear has the same range wherever the mesh lies.
+        here, there = (
+            self.bounds(phase, dict.fromkeys(COORDINATES, Interval(start, start + self.extent)))
+            for start in (0.0, -self.extent / 2)
+        )
+        waves = np.max(here.high - here.low) / (2 * np.pi)
+        return bool(waves > _MOST_WAVES[self.dimension] and np.allclose(there.high - there.low, here.high - here.low))
 
     def follows_coordinates(self, steps: tuple[Step, ...]) -> bool:
         return not self.depends_on(Expression("part", steps=steps)).isdisjoint(COORDINATES)
@@ -207,8 +239,7 @@ class Scope:
         call: Callable[[Operation, list[Operand]], Operand],
     ) -> Operand:
         """Run an expression and the parameters that it uses. `given` takes a name and the rounding of coordinates."""
-        names = self.depends_on(expression)
-        definitions = {name: entry for name in names if (entry := self.definition(name))}
+        names, definitions = self.depends_on(expression), self._kept(self._definitions_for, expression.names)
         everything = [*definitions.values(), expression]
         slack = COORDINATE_ROUNDING * self.extent if _tests_equality(everything) else None
         known = {name: given(name, slack) for name in names if name not in definitions}
@@ -216,11 +247,11 @@ class Scope:
         def operand(step: float | str) -> Operand:
             return known[step] if isinstance(step, str) else number(np.float64(step))
 
-        uses_left = Counter(name for entry in everything for name in entry.names)
+        uses_left = Counter(name for entry in everything for name in entry.names) if definitions else {}
         with np.errstate(all="ignore"):
-            for name in dependency_order(definitions):
-                known[name] = run_steps(definitions[name].steps, operand, call)
-                for used in definitions[name].names:
+            for name, definition in definitions.items():
+                known[name] = run_steps(definition.steps, operand, call)
+                for used in definition.names:
                     uses_left[used] -= 1
                     if not uses_left[used]:
                         del known[used]
