@@ -1,6 +1,7 @@
 """Layers at walls and interfaces whose thickness is known beforehand, and may be far less than that of the cells."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,33 +22,59 @@ from pfem.mesh.simplices import as_simplices
 from pfem.mesh.topology import is_among
 
 
+class LayerSides(NamedTuple):
+    """The sides that have a layer."""
+
+    sides: ndarray
+    thicknesses: ndarray
+    normals: ndarray  # (sides, dim)
+
+    def only(self, is_kept: ndarray) -> "LayerSides":
+        return LayerSides(*(array[is_kept] for array in self))
+
+    def distances_of_middles(self, mesh: Mesh, ends: ndarray) -> ndarray:
+        """Return how far the middle of each edge (n, 2) is from the layers at its ends, or zero unless both have one.
+
+        An edge from one layer to another needs grading at both ends, though the length scale is the same at both.
+        """
+        vertices, found = mesh.side_vertices(self.sides), np.full(len(ends), np.inf)
+        owners = np.repeat(np.arange(len(vertices)), vertices.shape[1])
+        touches = sp.csr_array((np.ones(len(owners)), (vertices.ravel(), owners)), (len(mesh.points), len(vertices)))
+        between = np.flatnonzero((np.diff(touches.indptr) > 0)[ends].all(axis=1))
+        halves = (mesh.points[ends[between, 0]] - mesh.points[ends[between, 1]]) / 2
+        for end in ends[between].T:
+            edges, sides = touches[end].nonzero()
+            np.minimum.at(found, between[edges], np.abs(np.vecdot(halves[edges], self.normals[sides])))
+        return np.nan_to_num(found, posinf=0)
+
+
 @dataclass(frozen=True, eq=False)
 class Layers:
     """At each vertex: the levels of grading that it needs, and the length over which the solution changes there."""
 
     depths: ndarray
     scales: ndarray
-    sides: ndarray  # that have a layer
-    thicknesses: ndarray  # of the layer at each of those
+    faces: LayerSides
 
 
-def find_layers(problem: Problem) -> Layers | None:
-    """Return the layers, or None if the cells are fine enough for all of them."""
-    scales = length_scales(problem)
+def find_layers(problem: Problem, thickest: float = np.inf) -> Layers | None:
+    """Return the layers, none of which is taken to be thicker than `thickest`, or None if the cells resolve them."""
+    mesh, faces = problem.mesh, _layer_sides(problem, thickest)
+    scales = _length_scales(mesh, faces)
     if scales is None:
         return None
-    ends, growths = problem.mesh.edge_ends, np.ones(len(scales))
+    ends, growths = mesh.edge_ends, np.ones(len(scales))
+    middles = faces.distances_of_middles(mesh, ends)
     for near, far in (ends.T, ends.T[::-1]):
-        np.maximum.at(growths, near, scales[far] / scales[near])
+        np.maximum.at(growths, near, np.maximum(scales[far], scales[ends].min(axis=1) + middles) / scales[near])
     levels = np.log(growths / tuning.LAYER_MOST_GROWTH) / -np.log(tuning.GRADING_RATIO)
     depths = np.ceil(levels).astype(int).clip(0, tuning.LAYER_MOST_LEVELS)
-    return Layers(depths, scales, *_thicknesses(problem)) if depths.any() else None
+    return Layers(depths, scales, faces) if depths.any() else None
 
 
-def length_scales(problem: Problem) -> ndarray | None:
+def _length_scales(mesh: Mesh, faces: LayerSides) -> ndarray | None:
     """Return at each vertex the nearest layer's thickness plus the distance to it, or None if no layer is thin."""
-    mesh = problem.mesh
-    sides, thicknesses = _thicknesses(problem)
+    sides, thicknesses, _ = faces
     if not (thicknesses < mesh.extent / tuning.LAYER_MOST_GROWTH).any() or thicknesses.min() >= _largest_cell(mesh) / 3:
         return None
     count, ends = len(mesh.points), mesh.edge_ends
@@ -63,7 +90,8 @@ def length_scales(problem: Problem) -> ndarray | None:
 
 def refine_across_layers(problem: Problem, marked: ndarray) -> RefinementMap | None:
     """Make the cells in the layers thinner. Return None unless most marked cells are thick for a layer."""
-    scales, mesh = length_scales(problem), problem.mesh
+    mesh = problem.mesh
+    scales = _length_scales(mesh, _layer_sides(problem))
     if scales is None:
         return None
     growths = np.ptp(np.log(scales[mesh.cells[marked]]), axis=1)
@@ -83,30 +111,33 @@ def grade_layers(mesh: Mesh, layers: Layers | None) -> RefinementMap:
     if layers is None:
         return RefinementMap.unchanged(mesh)
     if has_planes(mesh):
-        firsts = ((tuning.LAYER_MOST_GROWTH - 1) * layers.thicknesses).clip(min=shortest_edge(mesh))
-        return thinned_towards(mesh, layers.sides, firsts)
+        firsts = ((tuning.LAYER_MOST_GROWTH - 1) * layers.faces.thicknesses).clip(min=shortest_edge(mesh))
+        return thinned_towards(mesh, layers.faces.sides, firsts)
     split = as_simplices(mesh)
     ends = split.fine.edge_ends
     is_level = np.ptp(np.log(layers.scales[ends]), axis=1) < -np.log(tuning.GRADING_RATIO)
-    is_along = (layers.depths[ends] > 0).all(axis=1) & is_level
-    return split.then(grade(split.fine, layers.depths, ends[is_along], tuning.GRADING_RATIO))
+    along = ends[(layers.depths[ends] > 0).all(axis=1) & is_level]
+    widest = (tuning.LAYER_MOST_GROWTH - 1) * layers.scales[along].min(axis=1)
+    along = along[layers.faces.distances_of_middles(mesh, along) <= widest]
+    return split.then(grade(split.fine, layers.depths, along, tuning.GRADING_RATIO))
 
 
 def _largest_cell(mesh: Mesh) -> float:
     return max(np.ptp(mesh.points[:, axis].take(mesh.cells.T), axis=0).max() for axis in range(mesh.dim))
 
 
-def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
+def _layer_sides(problem: Problem, thickest: float = np.inf) -> LayerSides:
     """Return sides and the thickness of a layer at each: √(k/c), k/b, the radius of a well, or the wall's width."""
     mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
     sides, walls = (one[~mesh.in_shell[mesh.split_sides(one).cells]] for one in (sides, walls))
     is_wall, widths, rates = is_among(sides, walls), np.full(len(sides), np.inf), np.zeros(len(sides))
     is_held = is_among(sides, problem.equipotential_sides)  # a flow that leaves through any other wall has no layer
-    widths[is_wall] = _face_widths(problem, walls)
+    widths[is_wall], normals = _face_widths(problem, walls), np.empty((len(sides), mesh.dim))
     for places, facet, cell_points, _ in side_points(mesh, sides, 1):
         normal = np.tensordot(mesh.kind.facet_normal(facet), cell_points.inverse, 1)
         normal = normal / np.linalg.norm(normal, axis=0)
+        normals[places] = normal[:, 0].T
         inside = CellPoints(mesh, cell_points.cells, 0.99 * cell_points.local + 0.01 * mesh.kind.centre)
         conductivity = problem.integrand(inside).diffusion
         across = (normal * conduct(conductivity, normal)).sum(axis=0)[0]
@@ -121,7 +152,8 @@ def _thicknesses(problem: Problem) -> tuple[ndarray, ndarray]:
                 is_wall[places] * np.abs(normal[0, 0]) / cell_points.coordinates[0, 0].clip(min=shortest_edge(mesh))
             )
             rates[places] = np.maximum(rates[places], curvatures)
-    return sides[rates > 0], 1 / rates[rates > 0]
+    rates = np.maximum(rates, 1 / thickest)
+    return LayerSides(sides[rates > 0], 1 / rates[rates > 0], normals[rates > 0])
 
 
 def _face_widths(problem: Problem, walls: ndarray) -> ndarray:

@@ -1,12 +1,16 @@
 """Everything that `pfem solve` computes."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from pfem.base.parallel import limited_threads
 from pfem.errors import NoSolution
+from pfem.estimate.layers import find_layers, grade_layers
 from pfem.fem.conforming import follow_jumps
 from pfem.fem.system import count_unknowns
 from pfem.mesh.refine import refine_uniformly
@@ -22,6 +26,7 @@ from pfem.studies.run import Run, confirm, result_of, solve_and_measure, with_de
 from pfem.studies.table_ranges import check_table_ranges
 
 _MOST_HALVINGS = 8
+_RETRIED_LAYER = 1e-4  # of the model's extent: the thinnest layer at a wall that a last try resolves
 _MOST_RETRIED_NODES = 6000  # which bounds the time that a true runaway takes to be reported
 
 
@@ -136,12 +141,28 @@ def _solved_on_fine_enough_cells(
         return _solved(model, progress, cache)
     except NoSolution as error:
         failure = error
-    for _ in range(0 if model.case.time else _MOST_HALVINGS):
-        if model.space.size * 2**model.mesh.dim > min(_MOST_RETRIED_NODES, model.case.accuracy.max_unknowns):
-            break
-        model = model.on(follow_jumps(model.problem, refine_uniformly(model.mesh)).fine)
+    for finer, change in () if model.case.time else _finer_models(model):
         with suppress(NoSolution):
-            solved = _solved(model, progress, None)
-            notes.append(f"No solution was found on the given cells, so they were halved, to {model.mesh.n_cells:,}.")
+            solved = _solved(finer, progress, None)
+            notes.append(f"No solution was found on the given cells, so they were {change}, to {finer.mesh.n_cells:,}.")
             return solved
     raise failure
+
+
+def _finer_models(model: Model) -> Iterator[tuple[Model, str]]:
+    """Yield small models with halved cells and then with thin cells at the walls, each with what was done to it."""
+    most, halved = min(_MOST_RETRIED_NODES, model.case.accuracy.max_unknowns), model
+    for _ in range(_MOST_HALVINGS):
+        if halved.space.size * 2**model.mesh.dim > most:
+            break
+        halved = halved.on(follow_jumps(model.problem, refine_uniformly(halved.mesh)).fine)
+        yield halved, "halved"
+    if model.space.size > most:
+        return
+    problem = model.problem.about(
+        model.space, np.zeros(model.space.size) + model.space.at_nodes(model.problem.typical_values)
+    )
+    if layers := find_layers(problem, _RETRIED_LAYER * model.mesh.extent):
+        graded = model.on(follow_jumps(model.problem, grade_layers(model.mesh, layers)).fine)
+        if graded.space.size <= most:
+            yield graded, "made thinner at the walls"

@@ -69,6 +69,14 @@ def test_grading_reaches_the_thickness_of_a_reaction_layer():
     assert 1e-4 < fine.points[fine.points[:, 0] > 0, 0].min() < 5e-4 and fine.n_cells < 150
 
 
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_a_cell_that_lies_between_two_layers_is_graded_towards_both(dim):
+    walls = {"xmin": {"value": 1}, "xmax": {"value": 1}}
+    problem = prepare(Problem(box(*[UNIT] * dim, cells=1), "1", {"reaction": 1e8}, {}, walls).case()).problem
+    places = np.unique(grade_layers(problem.mesh, find_layers(problem)).fine.points[:, 0])
+    assert 1e-4 < places[1] < 5e-4 and 1e-4 < 1 - places[-2] < 5e-4
+
+
 def test_dorfler_marking_takes_the_fewest_cells():
     indicators = np.random.default_rng(0).exponential(size=200)
     marked = dorfler_mark(indicators, 0.6)

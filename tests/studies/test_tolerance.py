@@ -26,7 +26,7 @@ from pfem.mesh.geometry import cell_measures
 )
 def test_a_tolerance_on_the_field(name, tolerance, most_unknowns):
     result = PROBLEMS[name].solve(accuracy__tolerance=tolerance)
-    errors, stds = errors_and_stds(result)
+    errors, stds = errors_and_stds(result, 50_000)  # so that some hundreds lie in the boundary layer
     assert rms(errors) <= tolerance and 1.96 * rms(stds) <= 1.1 * tolerance and score(result)[0] >= 0.9
     assert len(result.levels) > 1 and result.unknowns <= most_unknowns and not result.unmet
 

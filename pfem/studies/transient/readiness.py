@@ -69,8 +69,7 @@ def with_wall_layers(model: Model) -> tuple[Model, str | None]:
     if layers is None or (steady is not None and (layers.depths <= steady.depths).all()):
         return model, None
     if has_planes(model.mesh) and not timeline.starts_with_jump:  # a plane costs a slab of cells, so only walls get one
-        is_wall = np.isin(layers.sides, problem.wall_sides)
-        layers = replace(layers, sides=layers.sides[is_wall], thicknesses=layers.thicknesses[is_wall])
+        layers = replace(layers, faces=layers.faces.only(np.isin(layers.faces.sides, problem.wall_sides)))
     mesh = follow_jumps(problem, grade_layers(model.mesh, layers)).fine
     return model.on(mesh), (
         f"The cells at the walls were made thinner, to follow a sudden change there from {age:.3g} "
