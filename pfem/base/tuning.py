@@ -16,6 +16,7 @@ TIME_LOCAL_STD_SHARE = 0.3  # of the root mean square over the nodes of the time
 DATA_ERROR_LEFT = {1: 0.1, 2: 0.1, 3: 0.3}  # by dimension: the share of quadrature and cut error that a reference keeps
 POLE_LOAD_ERROR = 2  # the load that quadrature may miss where a source is infinite, over what it finds
 SUBCELL_VARIANCE_SHARE = 1 / 12  # of (rise of u over a cell)² times the variance of log k, as for a Brownian bridge
+SUBCELL_EXTREME_SHARE = 0.6  # of the furthest that such detail could carry an extreme, which the bar then just reaches
 NONLINEAR_ERROR_FACTOR = 3  # the error that a nonlinear iteration leaves, over the step that it would take next
 CANCELLING_LEAST_RATIO = 0.02  # mesh and shape errors may cancel if the smaller variance is this share of the larger
 CANCELLING_LEAST_KEPT = 0.15  # the share of their variance that stays, since each is known only to about a third
@@ -149,6 +150,7 @@ CELL_ERROR_WEIGHT = 0.5  # of the root mean square of the error over a point's c
 CELL_PROBE_SPREAD = 0.6  # that error is read at this share of the way from the centre to each vertex
 INTEGRAL_ERROR_WEIGHT = 0.05  # of the integral over time of the error's size
 PEAK_ERROR_WEIGHT = 0.3  # of the error at the time of a peak
+MOVED_EXTREME_WEIGHT = 0.5  # of what an extreme in space gains by lying elsewhere in the reference than in the mean
 HARMONIC_ERROR_WEIGHT = 0.4  # of the error in the complex amplitude
 
 # The accuracy of the way through time.

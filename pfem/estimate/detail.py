@@ -3,10 +3,13 @@
 No average can show that, and it is of first order in the detail, where the difference of two averages is of second.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
+from pfem.fem.fine_detail import Averages
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
@@ -15,10 +18,33 @@ from pfem.mesh.refinement_map import RefinementMap
 
 def log_variances(problem: Problem) -> ndarray | None:
     """Return the variance (2, cells) of log k that averages leave out, in its longest waves and in all, or None."""
-    averages = [one for values in problem.coefficients_in("diffusion") for one in values.averages.values()]
-    if not any((one.rows >= 0).any() for one in averages):
-        return None
-    return np.max([np.pad(one.left_out, ((0, 0), (0, 1)))[:, one.rows] for one in averages], axis=0)
+    mesh, found = problem.mesh, []
+    for averages, cells in _averaged(problem):
+        rows, variances = averages.rows[cells], np.zeros((2, mesh.n_cells))
+        variances[:, cells] = averages.left_out[:, rows]
+        # An entry that changes its sign has no logarithm. Its share of the diagonal stands for that, and is under 1.
+        if len(signed := cells[averages.signs[rows] == 0]):
+            tensors = problem.integrand(CellPoints(mesh, signed, mesh.kind.centre[None])).diffusion
+            sizes = np.exp(np.log(tensors.diagonal()).mean(axis=-1)) if tensors.ndim == 4 else tensors
+            variances[:, signed] /= sizes**2 + variances[1, signed]
+        found.append(variances)
+    return np.max(found, axis=0) if found else None
+
+
+def log_reaches(problem: Problem) -> ndarray:
+    """Return, for each cell, the furthest that log k lies from the logarithm of its average."""
+    found = np.zeros(problem.mesh.n_cells)
+    for averages, cells in _averaged(problem):
+        np.maximum.at(found, cells, averages.reaches[averages.rows[cells]])
+    return found
+
+
+def _averaged(problem: Problem) -> Iterator[tuple[Averages, ndarray]]:
+    """Yield the averages that stand for a conductivity, with the cells in which they do."""
+    for values in problem.coefficients_in("diffusion"):
+        for averages in values.averages.values():
+            if len(cells := np.flatnonzero(averages.rows >= 0)):
+                yield averages, cells
 
 
 def relative_spread(variances: ndarray) -> ndarray:

@@ -1,13 +1,14 @@
-"""What the reference itself misses of an integral of the gradient: at a singular corner, and inside averaged cells."""
+"""What the reference itself misses of a quantity of the gradient: at a singular corner, and inside averaged cells."""
 
 import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
-from pfem.estimate.detail import relative_spread
+from pfem.estimate.detail import log_reaches, relative_spread
 from pfem.estimate.dwr import ReferenceSolution
+from pfem.fem.extremes import lattices
 from pfem.fem.observables import Observed
-from pfem.fem.quantities import Integral
+from pfem.fem.quantities import Extreme, Integral
 
 _NORMAL_POINTS = np.polynomial.hermite_e.hermegauss(7)
 
@@ -47,6 +48,21 @@ def missed_in_averages(solution: ReferenceSolution, integral: Integral) -> ndarr
             changes = _changes(observed, variances[1, observed.points.cells])
             np.add.at(missed, observed.points.cells, np.abs((measures * changes).sum(axis=0)))
     return missed
+
+
+def extreme_in_averages(solution: ReferenceSolution, extreme: Extreme, value: float) -> ndarray:
+    """Return, for each reference cell, how far the gradient in its most unusual layer may pass the extreme `value`."""
+    problem, space = solution.system.problem, solution.space
+    beyond = np.zeros(space.mesh.n_cells)
+    if solution.log_variances is None or extreme.of is None:
+        return beyond
+    reaches = log_reaches(problem)
+    for points, facet in lattices(space.mesh, extreme.group.role, extreme.group.members(space.mesh), 1):
+        observed = Observed(extreme.of, problem, space, solution.values, points, facet)
+        for factors in np.exp(np.outer([1, -1], reaches[points.cells])) if observed.uses_gradient else ():
+            rises = extreme.sign * (observed.at(observed.u, factors * observed.gradient, finite=False) - value)
+            np.maximum.at(beyond, points.cells, np.nan_to_num(rises, posinf=0).max(axis=0) * (factors != 1))
+    return beyond
 
 
 def _changes(observed: Observed, variances: ndarray) -> ndarray:

@@ -16,10 +16,10 @@ from pfem.base.expressions.variables import variables_in
 from pfem.base.parallel.cached import cached_property
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
-from pfem.estimate.integrands import missed_at_corners, missed_in_averages
+from pfem.estimate.integrands import extreme_in_averages, missed_at_corners, missed_in_averages
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
-from pfem.fem.observables import Observed
+from pfem.fem.observables import Observed, switches_of
 from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import Discretisation, MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
@@ -96,8 +96,13 @@ def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal
         return replace(error, site=fine.site)
     parent, local = _local_error(solution, fine.observed)
     indicators = error.indicators
-    if isinstance(quantity, Extreme) and is_goal:
-        indicators = indicators + _rival_errors(solution, quantity)
+    if isinstance(quantity, Extreme):
+        beyond = np.zeros(len(indicators))
+        np.maximum.at(
+            beyond, grading.refinement.parents, extreme_in_averages(solution, quantity, fine(solution.values))
+        )
+        local = max(local, tuning.SUBCELL_EXTREME_SHARE * beyond.max())
+        indicators = indicators + beyond + (_rival_errors(solution, quantity) if is_goal else 0)
     contributions = error.contributions.copy()
     contributions[parent] = np.hypot(contributions[parent], local)
     return replace(error, contributions=contributions, indicators=indicators)
@@ -130,9 +135,10 @@ def _error_of_wet_wall(solution: ReferenceSolution, integral: Integral, wet: Exp
 
 def _with_missed(solution: ReferenceSolution, integral: Integral, error: FunctionalError) -> FunctionalError:
     at_corners, in_averages = missed_at_corners(solution, integral), missed_in_averages(solution, integral)
-    contributions = error.contributions.copy()
-    contributions[-1] = np.linalg.norm([contributions[-1], tuning.CORE_DOUBT * at_corners.sum(), in_averages.sum()])
-    sizes = solution.grading.refinement.sum_in_parents(np.abs(at_corners) + in_averages)
+    contributions, at_fronts = error.contributions.copy(), _cut_rule_errors(solution, integral)
+    doubts = [contributions[-1], tuning.CORE_DOUBT * at_corners.sum(), in_averages.sum(), np.linalg.norm(at_fronts)]
+    contributions[-1] = np.linalg.norm(doubts)
+    sizes = solution.grading.refinement.sum_in_parents(np.abs(at_corners) + in_averages) + np.abs(at_fronts)
     return FunctionalError(
         error.difference + at_corners.sum(), contributions, error.indicators + sizes, error.remaining
     )
@@ -149,8 +155,25 @@ def _quadrature_errors(
         return np.bincount(system.space.node_sites().cells, by_node, count)
     if integral.of is None or not (is_rough or system.problem.scope.varies(integral.of)):
         return 0.0
+    return _finer_less_own(solution, integral)
+
+
+def _cut_rule_errors(solution: ReferenceSolution, integral: Integral) -> ndarray:
+    """Return what the rule of each mean's cell misses at a front.
+
+    Where a front turns inside a cell, the reference's rule is little better, so these are not trusted to cancel.
+    """
+    system = solution.coarse.system
+    if integral.of and switches_of(integral.of, system.problem, system.space, solution.coarse.values):
+        return _finer_less_own(solution, integral)
+    return np.zeros(system.space.mesh.n_cells)
+
+
+def _finer_less_own(solution: ReferenceSolution, integral: Integral) -> ndarray:
+    """Return the mean's integral over each of its cells by the reference's rule, less that by its own."""
     finer = integral.cell_totals(solution.system, solution.values - solution.difference)
-    return grading.refinement.sum_in_parents(finer) - integral.cell_totals(system, best)
+    own = integral.cell_totals(solution.coarse.system, solution.coarse.values)
+    return solution.grading.refinement.sum_in_parents(finer) - own
 
 
 def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:

@@ -26,11 +26,7 @@ _INTERVALS = 32  # along a line, on each of which a function is taken to be mono
 _NEWTON_STEPS = 3
 _MOST_CROSSINGS = 16  # in one of those intervals
 _BESIDE = 1e-7  # of a line: how far from a crossing a value on each side of it is read
-_OUTER_PIECES = {
-    1: 1,
-    2: 6,
-    3: 2,
-}  # by dimension, along the axes across the lines, where a level may close up inside a cell
+_OUTER_PIECES = {1: 1, 2: 6, 3: 2}  # by dimension, across the lines, where a level may close up inside a cell
 _NUMBERS_AT_ONCE = 3_000_000
 
 
@@ -50,8 +46,13 @@ class _Lines(NamedTuple):
     weights: ndarray
 
 
-def cut_rules(chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, degree: int) -> Iterator[CutRule]:
-    """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree."""
+def cut_rules(
+    chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, degree: int, is_fine: bool = False
+) -> Iterator[CutRule]:
+    """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree.
+
+    A rule that `is_fine` takes every cell in pieces, since more points do little where a level nearly follows a line.
+    """
     mesh, points = chunk.points.mesh, chunk.points
     shape = mesh.kind if chunk.facet is None else mesh.kind.facet_type
     if shape is None or not switches:
@@ -75,7 +76,7 @@ def cut_rules(chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, deg
     for first in range(0, len(places), size):
         some = places[first : first + size]
         cube = _Cubes(chunk, some, corners, at_corners[:, some].T)
-        yield cube.rule(switches, evaluate, count, is_closed[some])
+        yield cube.rule(switches, evaluate, count, is_closed[some] | is_fine)
 
 
 class _Cubes:

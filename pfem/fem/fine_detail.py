@@ -90,7 +90,8 @@ class Averages:
     rows: ndarray  # for each cell, its column in the others, or -1
     nodal: ndarray  # (nodes, rough cells): a quadratic
     signs: ndarray  # ±1 where the quadratic is the logarithm of the datum's size, and 0 where it is the datum
-    left_out: ndarray  # (2, rough cells): the variance of what that logarithm misses, in its longest waves and in all
+    left_out: ndarray  # (2, rough cells): the variance of what that quadratic misses, in its longest waves and in all
+    reaches: ndarray  # (rough cells,): the furthest that a sample's logarithm lies from that of the average
 
     @classmethod
     def of(
@@ -114,7 +115,7 @@ class Averages:
             signs = np.zeros(len(cells)) if is_load else (values.min(axis=0) > 0) - 1.0 * (values.max(axis=0) < 0)
             scaled = np.log(np.abs(values), out=values.copy(), where=signs != 0)
             nodal, left, is_smooth = misfit(scaled, pattern)
-            left_out = np.zeros((2, len(cells)))
+            left_out, reaches = np.zeros((2, len(cells))), np.zeros(len(cells))
             if not is_load:
                 missed, whole = np.einsum("qn,qn->n", left, left) / len(left), scaled.var(axis=0)
                 is_flat = (missed > tuning.ROUGH_LOG_MISFIT**2) | (signs == 0)
@@ -124,16 +125,18 @@ class Averages:
                 )
                 nodal, left = np.where(is_flat, level, nodal), np.where(is_flat, scaled - level, left)
                 # The spread of a few distinct materials is far less than that of a lognormal of the same variance.
-                left_out[1] = np.max([_log_variance(left * np.abs(signs) * power) for power in (1, -1)], axis=0)
+                logs = left * np.abs(signs)
+                left_out[1] = np.where(signs, np.maximum(_log_variance(logs), _log_variance(-logs)), left_out[1])
                 power = -1 if is_divisor and is_reference else 1
-                nodal += power * np.log(np.exp(left * (power * np.abs(signs))).mean(axis=0))
-            return cells[~is_smooth], nodal[:, ~is_smooth], signs[~is_smooth], (left_out * abs(signs))[:, ~is_smooth]
+                shift = power * np.log(np.exp(power * logs).mean(axis=0))
+                nodal, reaches = nodal + shift, np.abs(logs - shift).max(axis=0)
+            return tuple(array[..., ~is_smooth] for array in (cells, nodal, signs, left_out, reaches))
 
         found = thread_map(average, batches(kind, wanted[members], is_reference, is_reference or is_divisor))
-        cells, nodal, signs, left_out = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+        cells, nodal, signs, left_out, reaches = (np.concatenate(one, axis=-1) for one in zip(*found, strict=True))
         rows = np.full(len(wanted), -1, dtype=np.int32)
         rows[cells] = np.arange(len(cells))
-        return cls(kind, rows, nodal, signs, left_out.clip(min=0))
+        return cls(kind, rows, nodal, signs, left_out.clip(min=0), reaches)
 
     def at(self, points: CellPoints) -> ndarray:
         """Return the values (q, cells) in cells that are not smooth."""

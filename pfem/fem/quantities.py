@@ -200,7 +200,7 @@ def _cut(chunk: Quadrature, switches: list[Switch], space: Space, values: ndarra
         observed = Observed(switch.part, chunk.problem, space, values, points, chunk.facet)
         return observed.u if switch.part is U else observed.unchecked()
 
-    return cut_rules(chunk, switches, evaluate, space.degree)
+    return cut_rules(chunk, switches, evaluate, space.degree, is_fine=True)
 
 
 class _Sums(NamedTuple):

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from bars import assert_covers
+from engineering_models import engineering_model
 from experiments import lognormal, measured
-from judging import trials
+from judging import judge_field, trials
 
 import pfem
 
@@ -16,16 +17,21 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
     [
         ("bump_in_k_of_u", 5000),
         ("hot_area", 1),
+        ("hot_area", 40340),  # the level nearly follows the lines of the rule
         ("bump_in_a_film", 1),
         ("steep_film", 1),
         ("time_to_reach", 1),
         ("dose_in_a_window", 1),
+        ("dose_in_a_window", 50004),  # most pieces of time are those that land on the window
+        ("dose_in_a_window", 60067),  # two runs read the same wrong peak between their samples
+        pytest.param("hot_insert", 50035, marks=pytest.mark.slow),  # the insert is one cell thick
         ("formula_in_kelvin", 1),
         pytest.param("hottest_wall_changes", 306, marks=pytest.mark.slow),  # in a corner of uniform inputs
         ("hottest_wall_changes", 5091),  # far in a normal tail
         ("rare_overheating", 1),
         ("rare_overheating", 40093),  # the mesh error grows with the load
         ("gradient_in_layers", 278),  # plain layers, with no infinite gradient
+        ("gradient_in_layers", 60018),  # the steepest gradient lies in a rare layer
         ("gradient_in_ripples", 221),  # a wave that four even points miss
         ("blunt_wedge", 136),  # three degrees from flat, and infinite
         ("blunt_wedge", 5095),  # two degrees the other way, and zero
@@ -43,6 +49,25 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
 def test_every_number_lies_inside_its_bar(family, seed):
     found = trials(seed, family)
     assert found and not [str(one) for one in found if one.error_in_stds > 1.96 or one.is_met_falsely]
+
+
+@pytest.mark.parametrize("seed", [107, 111])
+def test_the_band_covers_plies_that_differ_only_off_the_diagonal(seed):
+    _, case, right = engineering_model(seed, "plies")
+    assert judge_field(pfem.solve(case), right).is_sound
+
+
+def test_a_radiating_fin_whose_layer_is_far_thinner_than_its_cells_is_solved():
+    """The flow into a long fin is the root of 2 k times the integral of the loss over u."""
+    case = {
+        "mesh": {"box": [[0, 10], [0, 10]], "cells": [2, 40], "degree": 1},
+        "equation": {"conductivity": 3, "source": "-1e-5 * (u^4 - 50^4)"},
+        "boundaries": {"xmin": {"value": 1200}},
+        "quantities": {"flow": {"inflow": "xmin"}},
+    }
+    solution = pfem.solve(case)
+    assert "thinner at the walls" in " ".join(solution.summary["notes"])
+    assert_covers(solution.quantities["flow"], 10 * (6e-5 * ((1200**5 - 50**5) / 5 - 50**4 * 1150)) ** 0.5, 0.1)
 
 
 def test_the_length_above_a_temperature_is_exact():

@@ -25,6 +25,7 @@ class Answers:
     values: ndarray
     times: ndarray  # of each value or peak, and the end for the rest
     harmonics: ndarray  # the complex amplitude of the first, where it is asked for
+    doubts: ndarray  # of each peak that lies between the samples
 
     @classmethod
     def of(cls, timeline: Timeline, trajectory: Trajectory) -> "Answers":
@@ -33,7 +34,7 @@ class Answers:
         values = trajectory.readings[timeline.mark(times), np.arange(len(times))]
         for index, value in timeline.at_start.items():
             values[index] = values[index] if times[index] else value
-        harmonics = np.zeros(len(times), dtype=complex)
+        harmonics, doubts = np.zeros(len(times), dtype=complex), np.zeros(len(times))
         for column, (index, kind) in enumerate(timeline.followed.items()):
             quantity, series = quantities[index], samples.values[:, column]
             if kind in ("integral", "average"):
@@ -49,7 +50,7 @@ class Answers:
                         np.append(0, at),
                         np.append(timeline.at_start.get(index, trajectory.readings[0, index]), series),
                     )
-                height, times[index] = peak(at, sign * series, timeline.breaks, timeline.jumps)
+                height, times[index], doubts[index] = peak(at, sign * series, timeline.breaks, timeline.jumps)
                 values[index] = sign * height
             else:
                 harmonics[index] = 2 / end * samples.integrals[1, column]
@@ -62,7 +63,8 @@ class Answers:
             if timeline.followed.get(index) == "lag":
                 rise, turn = (rise + end / 2) % end - end / 2, turn / (above.harmonics[index] or 1) * end / (2 * np.pi)
             values[index], harmonics[index], times[index] = rise / runs.width, turn / runs.width, above.times[index]
-        return cls(trajectory, values, times, harmonics)
+            doubts[index] = abs(above.doubts[index] - below.doubts[index]) / runs.width
+        return cls(trajectory, values, times, harmonics, doubts)
 
 
 def difference_between(timeline: Timeline, worse: Answers, better: Answers, companions: dict[int, slice]) -> Difference:

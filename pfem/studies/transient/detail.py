@@ -1,4 +1,4 @@
-"""What detail finer than the cells adds to the error of a value at a point, at every time."""
+"""The errors in time that the mean and the reference may share: of fine detail, of fronts, and of extremes."""
 
 import numpy as np
 from numpy import ndarray
@@ -7,7 +7,7 @@ from pfem.base import tuning
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.errors import Difference
 from pfem.estimate.reference import Grading
-from pfem.fem.quantities import PointValue
+from pfem.fem.quantities import Extreme, PointValue
 from pfem.fem.stabilisation import cell_peclet
 from pfem.mesh.geometry import CellPoints
 from pfem.studies.transient.answers import Answers
@@ -52,6 +52,25 @@ def front_stds(run: TimeIntegration, grading: Grading, fine: Answers, difference
     lost = grading.space.by_field(np.abs(state - grading.transfer @ run.method.mean.state(run.last)), np.max)
     share = min((lost / grading.space.by_field(state, np.ptp).clip(min=1e-300)).max(), 1)
     return _of_readings(timeline, fine, np.hypot(sizes, tuning.LOST_FIELD_WEIGHT * share**2 * difference.readings))
+
+
+def moved_extreme_stds(run: TimeIntegration, grading: Grading, coarse: Answers, fine: Answers) -> Difference:
+    """Return how far each extreme of u in space owes its value to its place, which the two runs may not share.
+
+    Both swing past the truth behind a thin layer, and by about as much, but in different places.
+    """
+    timeline, space, sizes = run.timeline, grading.space, np.zeros(len(fine.values))
+    for index, one in enumerate(timeline.quantities):
+        if not isinstance(one, Extreme) or one.of is not None or index in timeline.derivatives:
+            continue
+        members = one.group.members(space.mesh)
+        nodes = np.unique(space.cell_dofs[members] if one.group.role == "region" else space.side_nodes(members))
+        for mark in {timeline.kept_near(answers.times[index]) for answers in (coarse, fine)} - {0}:
+            own = one.sign * (grading.transfer @ coarse.trajectory.state(mark))[nodes]
+            finer = one.sign * fine.trajectory.state(mark)[nodes]
+            gains = own.max() - own[finer.argmax()], finer.max() - finer[own.argmax()]
+            sizes[index] = max(sizes[index], *gains)
+    return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
 
 
 def _of_readings(timeline: Timeline, fine: Answers, sizes: ndarray) -> Difference:

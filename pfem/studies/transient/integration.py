@@ -152,7 +152,9 @@ class TimeIntegration:
 
     @cached_property
     def time_difference(self) -> Difference:
-        error = self.difference(self.method.converged, self.method.better)
+        worse, better = (Answers.of(self.timeline, one) for one in (self.method.converged, self.method.better))
+        error = difference_between(self.timeline, worse, better, {})
+        error = replace(error, answer_stds=np.hypot(error.answer_stds, better.doubts))
         if self.method.has_fronts:
             error = error.widened(error, tuning.FRONT_TIME_ERROR_WEIGHT)
         # Both runs follow the data by the same polynomials.

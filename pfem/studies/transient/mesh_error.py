@@ -23,7 +23,7 @@ from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.studies.transient.answers import Answers, difference_between
-from pfem.studies.transient.detail import front_stds, subcell_stds_at_points
+from pfem.studies.transient.detail import front_stds, moved_extreme_stds, subcell_stds_at_points
 from pfem.studies.transient.instants import with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import Trajectory
@@ -59,9 +59,9 @@ class TransientMeshError(MeshEstimate):
         timeline, probes = run.timeline, run.probes
         problem = _for_one_draw(run)
         coarse, fine = run.method.reference(problem, grading, probes.refined(grading.refinement))
-        answers = Answers.of(timeline, fine)
-        difference = difference_between(timeline, Answers.of(timeline, coarse), answers, probes.companions)
-        difference = difference.times(_widening(grading))
+        own, answers = Answers.of(timeline, coarse), Answers.of(timeline, fine)
+        difference = difference_between(timeline, own, answers, probes.companions).times(_widening(grading))
+        difference = difference.widened(moved_extreme_stds(run, grading, own, answers), tuning.MOVED_EXTREME_WEIGHT)
         if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
             difference = difference.widened(subcell_stds_at_points(run, grading, answers, variances), 1)
         if problem.has_advection:
@@ -151,7 +151,7 @@ class TransientMeshError(MeshEstimate):
         rate = (2 * np.pi if timeline.spec.period else tuning.ADJOINT_RATE) / memory
         reference, space = self._reference(time, rate), timeline.model.space
         system = System(_linear_problem(self.run, time, rate), space)
-        mark = _kept_near(self.run, time)
+        mark = self.run.timeline.kept_near(time)
         quantity = self.run.probes.refined(self.grading.refinement)[index]
         fine = quantity.linearise(reference.system, self.fine.trajectory.state(mark))
         coarse = self.run.probes.all[index].linearise(system, self.coarse.state(mark))
@@ -171,7 +171,7 @@ class TransientMeshError(MeshEstimate):
         return shares * 2 * self.difference.stds[index]
 
     def _reference(self, time: float, rate: float) -> Reference:
-        space, state = self.grading.space, self.fine.trajectory.state(_kept_near(self.run, time))
+        space, state = self.grading.space, self.fine.trajectory.state(self.run.timeline.kept_near(time))
         problem = _linear_problem(self.run, time, rate).on(space.mesh).about(space, state)
         return Reference(problem, self.grading, self.grading.corners)
 
@@ -215,10 +215,6 @@ def _shares(sizes: ndarray, like: ndarray | None = None, fields: ndarray | None 
     return sizes / (sizes.sum() or 1)
 
 
-def _kept_near(run: TimeIntegration, time: float) -> int:
-    return min(sorted(run.timeline.kept), key=lambda mark: abs(run.timeline.marks[mark] - time))
-
-
 def _for_one_draw(run: TimeIntegration) -> Problem:
     timeline = run.timeline
     return for_one_draw(timeline.model.problem.at_time(timeline.end - timeline.gap))
@@ -226,7 +222,7 @@ def _for_one_draw(run: TimeIntegration) -> Problem:
 
 def _linear_problem(run: TimeIntegration, time: float, rate: float) -> Problem:
     timeline = run.timeline
-    mark = _kept_near(run, time)
+    mark = timeline.kept_near(time)
     problem = _for_one_draw(run).at_time(max(time - timeline.gap, 0), rate)
     return problem.about(timeline.model.space, run.method.mean.state(mark))
 

@@ -151,7 +151,7 @@ class ReducedModel:
         system.apply = self.operators.system.apply  # type: ignore[method-assign]  # its matrix is the same
         return flow.linearise(system, system.dofs.offsets).constant
 
-    def _edges(self, modes: Modes, halvings: int) -> ndarray:
+    def _edges(self, modes: Modes) -> ndarray:
         timeline = self.timeline
         edges = merged(timeline.exact_edges, timeline.marks)
         if not timeline.over_time:
@@ -159,10 +159,7 @@ class ReducedModel:
         finest = max(_FINEST * timeline.end, min(0.25 / modes.rates.max(initial=1e-300), 1e-3 * timeline.earliest))
         ages = finest * 2.0 ** np.arange(np.ceil(np.log2(timeline.end / finest)))
         graded, ends = timeline.jumps[:, None] + ages, np.append(timeline.jumps[1:], timeline.end)[:, None]
-        edges = merged(edges, graded[graded < ends[: len(graded)]])
-        for _ in range(halvings):
-            edges = merged(edges, (edges[1:] + edges[:-1]) / 2)
-        return edges
+        return merged(edges, graded[graded < ends[: len(graded)]])
 
     def _integrate(self, modes: Modes, edges: ndarray, y: ndarray, points: ndarray) -> Iterator["_Block"]:
         """Yield the pieces in blocks, each seen at these shares of its length, of which the last is 1."""
@@ -189,7 +186,7 @@ class ReducedModel:
     def trajectory(self, size: int, halvings: int = 0) -> Trajectory:
         """Return the run on the first so many vectors. `halvings` refines the rule for integrals and peaks."""
         timeline, basis, modes, rows = self.timeline, self.basis, self.basis.modes(size), self._rows(size)
-        edges, initial, y = self._edges(modes, halvings), basis.loads.initial, modes.start
+        edges, initial, y = self._edges(modes), basis.loads.initial, modes.start
         vectors, lifts = basis.vectors[:size], basis.loads.lifts
         # From [y, a] to the multiples of the vectors and the lifts.
         mixing = np.block(
@@ -215,6 +212,8 @@ class ReducedModel:
             *_, last = self._integrate(modes, edges, 0 * y, _POINTS[-1:])
             y = last.y[-1, -1] / -np.expm1(-modes.rates * timeline.end)
         followed, edges = list(timeline.followed), self._landing(modes, edges, y, states)
+        for _ in range(halvings if followed else 0):
+            edges = merged(edges, (edges[1:] + edges[:-1]) / 2)
         points, every = _POINTS if followed else _POINTS[-1:], list(range(len(self.probes)))
         readings, kept = np.empty((len(timeline.marks), len(every))), dict[int, ndarray]()
         marked, sampled = nearest(edges, timeline.marks) - 1, [(np.empty(0), np.empty((0, len(followed))))]

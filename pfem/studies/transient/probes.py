@@ -181,15 +181,21 @@ class Shifted(NamedTuple):
         return (self.above.state(mark) - self.below.state(mark)) / self.width
 
 
-def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> tuple[float, float]:
-    """Return the highest value and its time, between the samples too. A sample at a break is the limit from before it.
+class Peak(NamedTuple):
+    height: float
+    time: float
+    doubt: float = 0.0  # what the last term of the polynomial through the samples adds to the height
+
+
+def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> Peak:
+    """Return the highest value, between the samples too. A sample at a break is the limit from before it.
 
     >>> times = np.linspace(0, 3, 30)
-    >>> np.round(peak(times, np.sin(times), np.array([0, 3]), np.empty(0)), 6).tolist()
+    >>> np.round(peak(times, np.sin(times), np.array([0, 3]), np.empty(0))[:2], 6).tolist()
     [1.0, 1.570796]
     """
     gap = 1e-11 * breaks[-1]
-    spans, best = np.searchsorted(breaks, times - gap), (float(values.max()), float(times[values.argmax()]))
+    spans, best = np.searchsorted(breaks, times - gap), Peak(float(values.max()), float(times[values.argmax()]))
     is_top = (values >= np.roll(values, 1)) & (values >= np.roll(values, -1))
     is_top[[0, -1]] = True
     tops = np.flatnonzero(is_top)
@@ -209,5 +215,6 @@ def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> tu
                 np.linalg.solve(np.vander(at, increasing=True), values[used] - values[top])
             )
             for place in curve.deriv().roots().real.clip(0, 1):
-                best = max(best, (float(curve(place) + values[top]), float(times[left] + place * width)))
+                doubt = abs(curve.coef[-1] * np.sort(np.abs(at - place))[:-1].prod()) * (len(at) == _STENCIL)
+                best = max(best, Peak(float(curve(place) + values[top]), float(times[left] + place * width), doubt))
     return best

@@ -198,6 +198,10 @@ class Timeline:
         """The marks at which whole states are needed."""
         return frozenset(self.mark(np.concatenate([[0], self.spec.fields, self._stated, self.watched_states])).tolist())
 
+    def kept_near(self, time: float) -> int:
+        """Return the nearest mark at which the state is kept."""
+        return min(sorted(self.kept), key=lambda mark: abs(self.marks[mark] - time))
+
     @cached_property
     def is_landed(self) -> ndarray:
         """For each mark, whether a step must end there. The others are only outputs."""
