@@ -199,7 +199,7 @@ class Scope:
     def _has_many_waves(self, expression: Expression) -> bool:
         for phase in self._kept(self._phases_in, expression.steps):
             used = sorted(self.depends_on(phase) - {*COORDINATES})
-            given = [self.values[name] for name in used if name in self.values]
+            given: list[Any] = [self.values[name] for name in used if name in self.values]
             if all(name in self.parameters or name in self.values for name in used):
                 is_plain = all(isinstance(value, float) for value in given)
                 if self._kept(self._is_wavy, phase, *given) if is_plain else self._is_wavy(phase):
