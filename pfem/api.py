@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from pfem.base.parallel import limited_threads
 from pfem.case import Case, load_case
 from pfem.errors import InputError, suggest
+from pfem.fem.terms import DENSITIES
 from pfem.field import Field
 from pfem.io.output.folder import ResultFolder, folder_beside
 from pfem.io.output.manifest import read_manifest
@@ -206,7 +207,7 @@ class PreparedModel:
         model = self._workspace.prepare(case)
         if model.space is self._cache.space:
             with blaming(case), limited_threads():
-                check_model(model)
+                check_model(model, DENSITIES if model.problem.is_nonlinear or case.time else ("mass",))
         else:
             self._cache = WarmStartCache(model.space)
         return Solution(solve_prepared(model, execution=self._execution, cache=self._cache))

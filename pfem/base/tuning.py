@@ -54,6 +54,7 @@ LAYER_MOST_LEVELS = 14  # of grading towards a boundary layer
 
 # How tightly the reference and the adjoints are solved. A slack multiplies a tolerance.
 REFERENCE_RTOL = 0.1  # the size of the last steps, over that of the whole correction
+SMALL_REFERENCE_SLACK = 0.1  # for one that a factor could solve, so that its bars are those of a factor
 CARRIED_REFERENCE_RTOL = 0.005  # of the residual, for the same solves under advection
 COUPLED_REFERENCE_RTOL = 0.03  # with several fields, where a nonlinear iteration checks each solve
 STRETCHED_CELL_RATIO = 5  # cells that are stretched more than this get multigrid, since Jacobi is too slow

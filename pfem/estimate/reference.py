@@ -43,6 +43,7 @@ from pfem.solvers.linear import (
 
 _SPARE_CELLS = 200_000  # grading may add this many cells, or as many as there are
 _CELLS_AT_JUNCTION = 150  # about how many of those each junction takes
+_FEW_LOADS = 2  # the difference, and one adjoint
 _MOST_MATRIX_FREE_STEPS = 50  # after which assembling a matrix that is not symmetric costs less
 
 
@@ -152,7 +153,10 @@ class Reference:
         self.grading, self.space = grading, grading.space
         self.system = system or MatrixFreeSystem(problem.on(self.space.mesh), self.space)
         self.mean_solver: CoarseLevel | None = None  # which a caller may set, if the matrix is not symmetric
-        self.corners, self._is_direct = corners, is_factor_quicker(self.space.size, self.space.mesh.dim, SEVERAL_LOADS)
+        self.corners, self._loads = corners, 0  # that it has been solved for
+        # A plain problem in 2D mostly needs one or two loose solves, which cost half as much as a factor.
+        is_plain = self.space.mesh.dim == 2 and not problem.is_nonlinear
+        self._is_direct = self._suits_factor(_FEW_LOADS if is_plain else SEVERAL_LOADS)
         self._solver: Reference | None = None
         self._borrowed: Factor | None = None  # of a nearby matrix, as the preconditioner
         self.stiffness_factors = np.ones(self.space.mesh.n_cells)
@@ -168,6 +172,9 @@ class Reference:
             self.stiffness_factors[self.is_core] = np.where(factors < tuning.CORE_MOST_STIFFNESS, factors, 1)
         self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
+
+    def _suits_factor(self, loads: int) -> bool:
+        return is_factor_quicker(self.space.size, self.space.mesh.dim, loads)
 
     def about(self, values: ndarray) -> "Reference":
         """Freeze a nonlinear problem at other values. While the matrix is near, solves stay with the old one."""
@@ -229,6 +236,9 @@ class Reference:
             found = self._solve_unsymmetric(residual[dofs.free], slack * rtol, is_transposed)
             residual[dofs.free] = found.residual
             return Correction(x + dofs.expand(found.values), residual)
+        if self._suits_factor(SEVERAL_LOADS) and self._borrowed is None:
+            self._loads, slack = self._loads + 1, slack * tuning.SMALL_REFERENCE_SLACK
+            self._is_direct |= self._loads > SEVERAL_LOADS
         if not self._is_direct:
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             slack *= tuning.OPEN_SPACE_SLACK if self.space.mesh.is_open_solid else 1

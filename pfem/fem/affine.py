@@ -1,12 +1,23 @@
-"""The cell matrix as a weighted sum of fixed matrices, for problems whose densities are constant in each material."""
+"""The cell matrix of many problems on one space: as a weighted sum of fixed matrices, or on a kept pattern."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.fem.assembly import CellForm, PartialMatrix, assembly_width, matrix_chunks, partial_matrix, summed
+from pfem.base.parallel import thread_map
+from pfem.fem.assembly import (
+    CellForm,
+    PartialMatrix,
+    assembly_width,
+    cell_entries,
+    cell_form,
+    matrix_chunks,
+    partial_matrix,
+    summed,
+)
 from pfem.fem.integrand import Integrand
 from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
@@ -14,6 +25,7 @@ from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints
 
 _MOST_MATERIALS = 50  # each costs an assembly to set up
+_MOST_KEPT_ENTRIES = 10_000_000  # of all cell matrices, for which about 300 MB are kept
 
 
 class AffineMatrix:
@@ -59,6 +71,35 @@ class AffineMatrix:
         integrand, pattern = at_centres(problem, self._examples), self._pattern
         factors = np.concatenate([integrand.diffusion[0], integrand.mass[0]][: 1 + self._has_mass])
         return sp.csr_array((factors @ self._weights, pattern.indices, pattern.indptr), shape=pattern.shape)
+
+
+class KeptPattern:
+    """The cells' geometry, and the place of each entry of their matrices in the whole. It serves any coefficients."""
+
+    def __init__(self, problem: Problem, space: Space) -> None:
+        self._space, self._orders = space, _orders(problem, space)
+        self._chunks = matrix_chunks(problem, space, assembly_width(space))
+        dofs = space.cell_dofs[np.concatenate([chunk.points.cells for chunk in self._chunks])].astype(np.int64)
+        keys, self._places = np.unique((dofs[:, :, None] * space.size + dofs[:, None]).ravel(), return_inverse=True)
+        self._columns = (keys % space.size).astype(np.int32)
+        self._starts = np.searchsorted(keys, np.arange(space.size + 1) * space.size).astype(np.int32)
+
+    @staticmethod
+    def suits(space: Space) -> bool:
+        return space.mesh.n_cells * space.dofs_per_cell**2 <= _MOST_KEPT_ENTRIES
+
+    def serves(self, problem: Problem) -> bool:
+        return problem.mesh is self._chunks[0].problem.mesh and _orders(problem, self._space) == self._orders
+
+    def at(self, problem: Problem) -> sp.csr_array:
+        space, chunks = self._space, [replace(chunk, problem=problem) for chunk in self._chunks]
+        entries = thread_map(lambda chunk: cell_entries(cell_form(chunk, space.degree), space), chunks)
+        values = np.bincount(self._places, np.concatenate(entries, axis=None))
+        return sp.csr_array((values, self._columns, self._starts), shape=(space.size, space.size))
+
+
+def _orders(problem: Problem, space: Space) -> list[int]:
+    return [problem.matrix_order(space.degree, is_affine) for is_affine in (False, True)]
 
 
 def at_centres(problem: Problem, cells: ndarray) -> Integrand:

@@ -49,12 +49,35 @@ class FlowTerms(NamedTuple):
     constant: float
 
 
+class _GradientFlows(NamedTuple):
+    """-∫ φ flux·n as `weights @ u + constants`, for the k shape functions of each side and the nodes of its cell."""
+
+    sides: ndarray  # ascending
+    areas: ndarray
+    weights: ndarray  # (sides, k, nodes)
+    constants: ndarray  # (sides, k)
+
+    @classmethod
+    def of(cls, problem: Problem, space: Space, sides: ndarray) -> "_GradientFlows":
+        constants = np.zeros(space.side_nodes(sides).shape)
+        weights = np.empty((*constants.shape, space.dofs_per_cell))
+        for chunk in over_sides(problem, sides, side_order(space)):
+            at, normals = problem.integrand(chunk.points), chunk.normals / np.linalg.norm(chunk.normals, axis=0)
+            conducted = conduct(at.diffusion, normals)
+            for number, shape in enumerate(chunk.shapes(space).T):
+                weights[chunk.places, number] = chunk.flux_moments(space, conducted * shape[:, None])
+            if at.imposed is not None:
+                constants[chunk.places] = -chunk.moments(space, (at.imposed * normals).sum(axis=0))
+        return cls(sides, side_measures(problem.mesh, sides, problem.axisymmetric), weights, constants)
+
+
 class BoundaryTerms:
     """The walls' `matrix` and `load`. Each side with such terms has the inflow `supply - uptake @ u`."""
 
     def __init__(self, problem: Problem, space: Space, fronts: Iterable[Front] = ()) -> None:
         self._problem, self._space, self._sides = problem, space, problem.wall_sides
         self.load, self._supply = np.zeros(space.size), np.zeros(len(self._sides))
+        self._known_flows: _GradientFlows | None = None
         matrix, uptake = list[Rows](), list[Rows]()
         for wall in problem.walls:
             across = space.nodes_across(problem.link(wall.name), wall.sides) if wall.has_jump else None
@@ -118,19 +141,31 @@ class BoundaryTerms:
         held, factor, nodes = held[near], factor[near], nodes[near]
         rows, columns = np.nonzero(is_shared[nodes])
         shared, places = np.unique(nodes[rows, columns], return_inverse=True)
-        areas = side_measures(problem.mesh, held, problem.axisymmetric)[rows]
+        known = self._gradient_flows(held)
+        own = np.searchsorted(known.sides, held)
+        areas = known.areas[own][rows]
         totals, weighted = np.bincount(places, areas), np.bincount(places, areas * factor[rows])
         lift[shared] = np.divide(weighted, totals, out=lift[shared], where=totals > 0)
-        return FlowTerms(lift[leaders], *self._gradient_flows(held, factor[:, None] - lift[nodes]))
+        tests, dofs = factor[:, None] - lift[nodes], space.cell_dofs[problem.mesh.split_sides(held).cells]
+        weights = np.bincount(dofs.ravel(), np.einsum("sk,skn->sn", tests, known.weights[own]).ravel(), space.size)
+        return FlowTerms(lift[leaders], weights, float(np.vdot(tests, known.constants[own])))
 
-    def _gradient_flows(self, sides: ndarray, tests: ndarray) -> tuple[ndarray, float]:
-        """Return the weights and the constant of -∫ v flux·n, for v with the values (sides, k) at each side's nodes."""
-        problem, space, weights, constant = self._problem, self._space, np.zeros(self._space.size), 0.0
-        for chunk in over_sides(problem, sides, side_order(space)):
-            at, normals = problem.integrand(chunk.points), chunk.normals / np.linalg.norm(chunk.normals, axis=0)
-            normals = normals * (chunk.shapes(space) @ tests[chunk.places].T)
-            np.add.at(
-                weights, space.cell_dofs[chunk.points.cells], chunk.flux_moments(space, conduct(at.diffusion, normals))
-            )
-            constant -= 0.0 if at.imposed is None else float((at.imposed * normals * chunk.measures).sum())
-        return weights, constant
+    def _gradient_flows(self, sides: ndarray) -> _GradientFlows:
+        """Return those of some held sides. The first call takes all at which groups meet, as that costs little more."""
+        known = self._known_flows
+        if known is None or not is_among(sides, known.sides).all():
+            others = _where_groups_meet(self._problem) if known is None else known.sides
+            known = self._known_flows = _GradientFlows.of(self._problem, self._space, np.union1d(sides, others))
+        return known
+
+
+def _where_groups_meet(problem: Problem) -> ndarray:
+    """Return the held sides that touch another which is not in the same boundaries."""
+    mesh, held = problem.mesh, problem.equipotential_sides
+    labels, vertices = np.zeros(len(held)), mesh.side_vertices(held)
+    for number, sides in enumerate(mesh.boundaries.values()):
+        labels += np.log(number + 2) * is_among(held, sides)
+    at_vertices, is_meeting = np.zeros(len(mesh.points)), np.zeros(len(mesh.points), dtype=bool)
+    at_vertices[vertices] = labels[:, None]
+    is_meeting[vertices[at_vertices[vertices] != labels[:, None]]] = True
+    return held[is_meeting[vertices].any(axis=1)]

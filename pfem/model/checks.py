@@ -1,5 +1,6 @@
 """What can be found wrong with a model before anything is solved."""
 
+from collections.abc import Collection
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -28,7 +29,8 @@ from pfem.model.surfaces import check_limits, check_open_space, check_radiation
 from pfem.model.views import check_views
 
 
-def check_model(model: Model) -> None:
+def check_model(model: Model, densities: Collection[Density] = DENSITIES) -> None:
+    """A caller that assembles next may ask for the mass alone of the `densities`, as assembly checks the rest."""
     for name, own in model.fields.items():
         with blaming_field(name):
             _check_boundaries(own, [word for field in model.case.fields.values() for word in field.boundaries], name)
@@ -40,11 +42,11 @@ def check_model(model: Model) -> None:
     check_limits(model.case, model.problem)
     for name, own in model.fields.items():
         with blaming_field(name):
-            _check_field(own, name == SOLUTION)
+            _check_field(own, name == SOLUTION, densities)
     check_inlets(model.problem)
 
 
-def _check_field(model: Model, is_main: bool) -> None:
+def _check_field(model: Model, is_main: bool, densities: Collection[Density]) -> None:
     problem, space = model.problem, model.space
     is_anchored = dof_map(problem, space).is_fixed.copy()
     for wall in problem.walls:
@@ -53,7 +55,7 @@ def _check_field(model: Model, is_main: bool) -> None:
             is_anchored[chunk.dofs(space)[integrand.mass.any(axis=0) & (not wall.has_jump)]] = True
             integrand.load  # noqa: B018 (it refuses what is not finite)
     _check_regions(model, is_main)
-    is_anchored[model.mesh.cells[_check_cell_terms(model), 0]] = True
+    is_anchored[model.mesh.cells[_check_cell_terms(model, densities), 0]] = True
     for term in (term for term in problem.nonlinear_terms if "mass" in problem.densities_of(term)):
         if term.acts_on_jump or term.is_skin or getattr(term, "ambient", True) is None:
             continue
@@ -154,7 +156,7 @@ def _check_covered(model: Model, key: str, has_it: ndarray) -> None:
         )
 
 
-def _check_cell_terms(model: Model) -> ndarray:
+def _check_cell_terms(model: Model, densities: Collection[Density]) -> ndarray:
     """Evaluate each density, which refuses values of the wrong sign. Gives the cells whose mass fixes the level."""
     problem, anchors = model.problem, [np.empty(0, dtype=int)]
 
@@ -162,7 +164,7 @@ def _check_cell_terms(model: Model) -> ndarray:
         values = getattr(problem.integrand(chunk.points), density)
         return chunk.points.cells[values.any(axis=0)] if density == "mass" else anchors[0]
 
-    for density in filter(problem.has, DENSITIES):
+    for density in filter(problem.has, densities):
         order, cells = problem.load_order if density == "load" else problem.matrix_order, None
         if not problem.varies(density) and density != "mass":
             labels = problem.materials(density)

@@ -72,13 +72,16 @@ class Solver:
         self._policy, self._error_model, self._prior_scale = policy, error_model, prior_scale
         self._maxiter, self._rtol, self._atol, self._seed, self._callback = maxiter, rtol, atol, seed, callback
 
-    def solve(self, b: ArrayLike, x0: ArrayLike | None = None) -> AnyBelief:
-        """Return the belief about the solution for the load `b` (n,), from the prior mean `x0` (n,) or from zero."""
+    def solve(self, b: ArrayLike, x0: ArrayLike | None = None, *, lazy: bool = False) -> AnyBelief:
+        """Return the belief about the solution for the load `b` (n,), from the prior mean `x0` (n,) or from zero.
+
+        A `lazy` look-ahead is taken when the covariance is first read, and the belief holds on to A until then.
+        """
         iteration, seen, actions = self._start(b, x0)
         for _ in actions:
             pass
         belief = self._belief(iteration, seen)
-        return belief.look_ahead() if isinstance(belief, LookaheadBelief) else belief
+        return belief.look_ahead() if isinstance(belief, LookaheadBelief) and not lazy else belief
 
     def iterate(self, b: ArrayLike, x0: ArrayLike | None = None) -> Iterator[AnyBelief]:
         """Yield the belief after each action of `solve`. Its status is "maxiter" while the solver would go on."""

@@ -139,7 +139,7 @@ class LinearSolver:
 
             try:
                 solver = pls.Solver(self.A, preconditioner=preconditioner, callback=report, **options)
-                return solver.solve(load, start)
+                return solver.solve(load, start, lazy=True)
             except InputError as error:
                 raise InputError(f"solver: {error}") from None
 

@@ -1,6 +1,8 @@
 """Runs on one space, each of which starts from what the earlier ones found."""
 
 from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,7 +11,7 @@ from numpy import ndarray
 from pfem import pls
 from pfem.base.expressions.syntax import expressions_in
 from pfem.estimate.errors import MeshEstimate
-from pfem.fem.affine import AffineMatrix
+from pfem.fem.affine import AffineMatrix, KeptPattern
 from pfem.fem.constraints import Constraint
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, QuantityOfInterest
@@ -18,6 +20,7 @@ from pfem.fem.system import System, term_load
 from pfem.fem.terms import Term
 from pfem.mesh.mesh import Mesh
 from pfem.model.model import Model
+from pfem.solvers.linear import LinearSolver
 from pfem.studies.result import silent
 from pfem.studies.run import Run, confirm, measure, solve_model
 from pfem.studies.steady import SteadySolution
@@ -47,13 +50,25 @@ def meaning_of(problem: Problem, holders: Iterable[Term | Constraint]) -> object
     )
 
 
+class _Anchor(NamedTuple):
+    """A matrix, and the preconditioner that serves those near it."""
+
+    diagonal: ndarray
+    free: ndarray  # the node of each unknown
+    cycle: pls.Multigrid | None
+
+    def is_near(self, other: "_Anchor") -> bool:
+        return np.array_equal(self.free, other.free) and np.ptp(np.log(other.diagonal / self.diagonal)) <= np.log(_NEAR)
+
+
 class WarmStartCache:
     """The solutions so far make a reduced basis. It only starts the solver, whose belief reports what is left."""
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
+    def __init__(self, space: Space, nominal: Problem | None = None) -> None:
+        """The multigrid of a `nominal` problem serves all that are near it, whichever runs have come before."""
+        self.space, self._nominal = space, nominal
         self._mesh: Mesh | None = None  # whose groups the next three are for
-        self._matrix: AffineMatrix | None = None
+        self._matrix: AffineMatrix | KeptPattern | None = None
         self._loads: dict[Term, tuple[object, ndarray]] = {}
         self._functionals: dict[QuantityOfInterest, Functional] = {}
         self.forget()
@@ -63,7 +78,14 @@ class WarmStartCache:
         self._last: SteadySolution | None = None
         self._near: MeshEstimate | None = None
         self._basis = pls.ReducedBasis(0)
-        self._anchor = np.empty(0)  # the diagonal of the matrix that the preconditioner was built for
+        self._anchor: _Anchor | None = None
+
+    @cached_property
+    def _nominal_anchor(self) -> _Anchor | None:
+        if self._nominal is None:
+            return None
+        system = System(self._nominal, self.space, self._cell_matrix(self._nominal))
+        return _Anchor(system.A.diagonal(), system.dofs.free, LinearSolver(system, loads=0).preconditioner)
 
     def solve(self, model: Model) -> Run:
         """Solve a model on this space, with the solver's error alone."""
@@ -81,17 +103,16 @@ class WarmStartCache:
             return Run(SteadySolution.of(model, silent, system, known=self._functionals), {})
         last, self._last, diagonal = self._last, None, system.A.diagonal()
         if last is None or not np.array_equal(last.system.dofs.free, system.dofs.free):
-            last, self._basis = (
-                None,
-                pls.ReducedBasis(len(diagonal), int(np.clip(_BASIS_NUMBERS // len(diagonal), *_BASIS_SIZES))),
-            )
+            self._basis = pls.ReducedBasis(len(diagonal), int(np.clip(_BASIS_NUMBERS // len(diagonal), *_BASIS_SIZES)))
         start = system.dofs.expand(self._basis.start(system.A, system.b)) if len(self._basis) else None
-        cycle = last.cycle if last and np.ptp(np.log(diagonal / self._anchor)) <= np.log(_NEAR) else None
-        if cycle is None:
-            last, self._near, self._anchor = None, None, diagonal
-        self._last = mean = SteadySolution.of(model, silent, system, start, cycle, self._functionals)
+        here = _Anchor(diagonal, system.dofs.free, None)
+        if not (self._anchor and self._anchor.is_near(here)):
+            nominal, self._near = self._nominal_anchor, None
+            self._anchor = here._replace(cycle=nominal.cycle if nominal and nominal.is_near(here) else None)
+        self._last = mean = SteadySolution.of(model, silent, system, start, self._anchor.cycle, self._functionals)
+        self._anchor = self._anchor._replace(cycle=mean.cycle)
         if mean.belief.iterations:
-            self._basis.add(system.dofs.unknowns_of(mean.best))
+            self._basis.add(mean.belief.mean)
         return Run(mean, {})
 
     def _solve_nonlinear(self, model: Model) -> Run:
@@ -118,8 +139,11 @@ class WarmStartCache:
         return {term: load for term, (_, load) in self._loads.items()}
 
     def _cell_matrix(self, problem: Problem) -> sp.csr_array | None:
-        if not AffineMatrix.suits(problem):
+        if AffineMatrix.suits(problem):
+            if not (isinstance(self._matrix, AffineMatrix) and self._matrix.serves(problem)):
+                self._matrix = AffineMatrix(problem, self.space)
+        elif not KeptPattern.suits(self.space):
             return None
-        if self._matrix is None or not self._matrix.serves(problem):
-            self._matrix = AffineMatrix(problem, self.space)
+        elif not (isinstance(self._matrix, KeptPattern) and self._matrix.serves(problem)):
+            self._matrix = KeptPattern(problem, self.space)
         return self._matrix.at(problem)

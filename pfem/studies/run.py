@@ -205,7 +205,8 @@ def _with_errors_at_kinks(run: Run) -> Run:
 def result_of(run: Run, progress: Progress = silent) -> Result:
     run = confirm(run, progress)
     mean, error = run.mean, run.mesh_error
-    with meanwhile(lambda: run.field.cell_variances):  # which every summary needs
+    # Every summary needs the variances of the cells.
+    with meanwhile(lambda: run.field.cell_variances) if run.model.space.size >= _WORTH_A_THREAD else nullcontext():
         flows = flows_of(mean.system, mean.values)
     return Result(
         replace(run.model, problem=mean.problem_at()),

@@ -136,8 +136,14 @@ class SteadySolution(MeanSolution):
         return SolverRecord(belief.iterations, belief.status, belief.residuals, sampling_error, self.nonlinear_steps)
 
     @cached_property
+    def _linear(self) -> dict[QuantityOfInterest, Functional]:
+        return {}
+
+    @cached_property
     def coarse(self) -> CoarseSolution:
-        coarse = CoarseSolution(self.system, self.best, self.cycle, slack_for(self.model.quantities))
+        coarse = CoarseSolution(
+            self.system, self.best, self.cycle, slack_for(self.model.quantities), functionals=self._linear
+        )
         vars(coarse).update({"solver": self.solver} if isinstance(self.solver, UnsymmetricSolver) else {})
         return coarse
 
@@ -160,7 +166,9 @@ class SteadySolution(MeanSolution):
             return Functional(np.zeros(self.model.space.size), self.derived[quantity].value)
         if not quantity.is_linear:
             return quantity.linearise(self.system, self.values)
-        functional = (self.known or {}).get(quantity) or self.coarse.functional(quantity)
+        # A linear one needs no look-ahead, which most runs over uncertain inputs never take.
+        functional = (self.known or {}).get(quantity) or self._linear.get(quantity)
+        functional = self._linear[quantity] = functional or quantity.linearise(self.system, self.values)
         if not quantity.uses_equations and self.known is not None:
             self.known[quantity] = functional
         return functional

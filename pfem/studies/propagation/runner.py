@@ -72,7 +72,7 @@ class Runner:
     def __init__(self, model: Model, inputs: Inputs, sensors: LocatedPoints | None = None) -> None:
         """A fit gives its `sensors`. It may try any draw, and gets the error of one that fails as its outcome."""
         self.model, self.inputs, self._sensors = model, inputs, sensors
-        self.space, self.cache = model.space, WarmStartCache(model.space)
+        self.space, self.cache = model.space, WarmStartCache(model.space, model.problem)
         self._sites: dict[str, LocatedPoints] = {}
 
     def forget(self) -> None:
