@@ -20,6 +20,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("hot_area", 40340),  # the level nearly follows the lines of the rule
         ("bump_in_a_film", 1),
         ("steep_film", 1),
+        pytest.param("quench", 60239, marks=pytest.mark.slow),  # its peak lies in a step between two breaks
         ("time_to_reach", 1),
         ("dose_in_a_window", 1),
         ("dose_in_a_window", 50004),  # most pieces of time are those that land on the window

@@ -10,7 +10,8 @@ from pfem.base import tuning
 from pfem.estimate.errors import Difference
 from pfem.fem.derived import truncation_error
 from pfem.fem.quantities import Extreme
-from pfem.studies.transient.probes import Trajectory, is_flow, peak
+from pfem.studies.transient.peaks import peak
+from pfem.studies.transient.probes import Trajectory, is_flow
 from pfem.studies.transient.timeline import Timeline
 
 _SHARP_LAG = 1e-3  # of the period: a lag this near to its end, and this sharp, is taken for none at all

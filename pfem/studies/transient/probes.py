@@ -18,10 +18,9 @@ from pfem.fem.system import Discretisation
 from pfem.mesh.geometry import positions
 from pfem.mesh.locate import LocatedPoints
 
-_CANDIDATES = 12  # cells, or peaks in time, that may hold an extreme
+_CANDIDATES = 12  # cells that may hold an extreme
 _LATTICE = 6  # the degree of the lattice that is searched in each cell
 _ZOOMS = 9  # how often the step from its best point is halved
-_STENCIL = 5  # samples, through which a polynomial finds a peak between them
 
 
 def is_flow(quantity: QuantityOfInterest) -> bool:
@@ -179,42 +178,3 @@ class Shifted(NamedTuple):
 
     def state(self, mark: int) -> ndarray:
         return (self.above.state(mark) - self.below.state(mark)) / self.width
-
-
-class Peak(NamedTuple):
-    height: float
-    time: float
-    doubt: float = 0.0  # what the last term of the polynomial through the samples adds to the height
-
-
-def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> Peak:
-    """Return the highest value, between the samples too. A sample at a break is the limit from before it.
-
-    >>> times = np.linspace(0, 3, 30)
-    >>> np.round(peak(times, np.sin(times), np.array([0, 3]), np.empty(0))[:2], 6).tolist()
-    [1.0, 1.570796]
-    """
-    gap = 1e-11 * breaks[-1]
-    spans, best = np.searchsorted(breaks, times - gap), Peak(float(values.max()), float(times[values.argmax()]))
-    is_top = (values >= np.roll(values, 1)) & (values >= np.roll(values, -1))
-    is_top[[0, -1]] = True
-    tops = np.flatnonzero(is_top)
-    for top in tops[np.argsort(-values[tops], kind="stable")[:_CANDIDATES]]:
-        for left in range(max(top - 1, 0), min(top + 1, len(times) - 1)):
-            span = spans[left + 1]
-            first, last = np.searchsorted(spans, [span, span + 1])
-            if first and not np.isin(breaks[span - 1], jumps) and abs(times[first - 1] - breaks[span - 1]) <= gap:
-                first -= 1
-            start = int(np.clip(left - _STENCIL // 2 + (left == top), first, max(last - _STENCIL, first)))
-            used = slice(start, min(start + _STENCIL, last))
-            width = times[left + 1] - times[left]
-            if left < first or width <= gap or (np.diff(times[used]) < width / 50).any():
-                continue
-            at = (times[used] - times[left]) / width
-            curve = np.polynomial.Polynomial(
-                np.linalg.solve(np.vander(at, increasing=True), values[used] - values[top])
-            )
-            for place in curve.deriv().roots().real.clip(0, 1):
-                doubt = abs(curve.coef[-1] * np.sort(np.abs(at - place))[:-1].prod()) * (len(at) == _STENCIL)
-                best = max(best, Peak(float(curve(place) + values[top]), float(times[left] + place * width), doubt))
-    return best
