@@ -29,6 +29,7 @@ FLAT_INTERFACE_ANGLE = 0.2  # radians; an interface that turns by less has λ ov
 INTERFACE_LOG_STEP = 0.1  # a step in log k between cells, above which their vertices are searched for corners
 CORNER_LOG_STEP = 0.05  # a step in log k round a corner, under which it counts as one material
 STRONG_FILM_BIOT = 0.3  # a cell's Biot number, above which an exchange bends the solution as a fixed value would
+ALIKE_FILM_SHARE = 0.5  # of such an exchange, above which another at the same corner counts as strong too
 
 # Quantities that have no finite value.
 UNBOUNDED_EXPONENT = 0.98  # the gradient is infinite under this λ, which is 4 degrees from a flat wall
@@ -160,6 +161,7 @@ SMALL_BASIS_NODES = 20_000  # the size up to which a model is small, and a tight
 SMALL_BASIS_RTOL = 1e-6  # the accuracy of a small model's basis, as a share of a step response
 ENSEMBLE_BASIS_RTOL = 1e-4  # the same over uncertain inputs, which take hundreds of runs
 LARGE_BASIS_RTOL = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}  # the same for a large model, by degree
+FIRST_BASIS_RTOL = 1e-3  # the same at any degree under a tolerance, until that asks for more
 BASIS_TIGHTENING = 0.03  # the factor on that accuracy each time that a tolerance asks for more
 STEP_MOST_HALVINGS = 5  # how often a tolerance may halve the steps
 SOLVER_DRAWS = 8  # the runs drawn from the solver's beliefs, which give their spread to a quarter

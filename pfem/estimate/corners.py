@@ -115,7 +115,10 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     # Next to cells that are large beside k/h, an exchange acts as a fixed value, down to that length.
     biot = transfer * (wedges.sizes / wedges.conductances)[:, None]
     to_film = np.ceil(np.log1p(ring.highest(biot.max(axis=1))) / -np.log(tuning.GRADING_RATIO)).astype(int)
-    is_strong = biot > tuning.STRONG_FILM_BIOT
+    # A film is the same on both sides of a corner whatever their cells, so one that is about as strong counts alike.
+    is_strong, rates = biot > tuning.STRONG_FILM_BIOT, transfer / wedges.conductances[:, None]
+    weakest = -ring.highest(np.where(is_strong, -rates, -np.inf).max(axis=1))
+    is_strong |= rates > tuning.ALIKE_FILM_SHARE * weakest[ring.corners.ids, None]
     as_fixed = ring.exponents(is_fixed | is_strong) if is_strong.any() else exponents
     depths = np.maximum(depths, np.minimum(_depths(as_fixed, degree), to_film + 1))
     # Where the influx jumps along a wall, or meets a value at a right angle, the solution goes as r log r.

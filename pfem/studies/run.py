@@ -133,8 +133,8 @@ def solve_model(model: Model, progress: Progress = silent, start: ndarray | None
     from pfem.studies.transient.solution import TransientSolution  # it is slow to import
 
     run = Run(TransientSolution.of(model, progress), {})
-    # Runs over uncertain inputs are not all measured, so each of those sees to its time error at once.
-    return _accurate_in_time(run) if model.case.uncertain else run
+    # Runs over uncertain inputs are not all measured, and modes have their time error at hand, so both see to it now.
+    return _accurate_in_time(run) if model.case.uncertain or run.mean.record.time_method == "modes" else run
 
 
 def solve_and_measure(model: Model, progress: Progress = silent, start: ndarray | None = None) -> Run:

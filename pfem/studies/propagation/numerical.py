@@ -15,6 +15,7 @@ from pfem.studies.propagation.runner import Ensemble, PartAtNodes, RunErrors, sp
 
 _FIRST_CHECKS = 16  # draws at which the numerical error is measured first; each costs several runs
 _MOST_CHECKS = 64  # enough, since a bar need only be good to a fifth
+_CHECKS_OF_PRIOR = 4  # where sensors will be read
 _STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much
 _MODES = 12  # of the numerical error, whose correlation is kept; the rest keeps only its variance
 
@@ -62,12 +63,14 @@ def spread_draws(inputs: Inputs, count: int, seed: tuple[int, ...]) -> tuple[lis
 def measure(ensemble: Ensemble, round_number: int) -> NumericalError:
     """Measure the numerical error over the inputs. The runs are doubled while a few make up most of a bar."""
     plan, space = ensemble.model.case.propagation, ensemble.space
-    count = check_count(ensemble.inputs, plan.max_runs)
+    # Before readings, the bars are only those of the prior, and the fit measures its own.
+    most = _CHECKS_OF_PRIOR if ensemble.model.case.measurements else _MOST_CHECKS
+    count = check_count(ensemble.inputs, min(plan.max_runs, 2 * most))
     checks: list[RunErrors] = []
     while True:
         draws, weights = spread_draws(ensemble.inputs, count, (plan.seed, 0, round_number))
         checks += [check for _, check in sorted(ensemble.checked(draws[len(checks) :]), key=lambda pair: pair[0])]
-        if 2 * count > min(_MOST_CHECKS, plan.max_runs // 2) or _is_steady(space, checks, weights):
+        if 2 * count > min(most, plan.max_runs // 2) or _is_steady(space, checks, weights):
             break
         count *= 2
     parts = {name: _averaged(space, name, [check.parts[name] for check in checks], weights) for name in checks[0].parts}

@@ -23,7 +23,7 @@ from pfem.solvers.linear import MANY_LOADS, is_factor_quicker
 from pfem.studies.transient.equations import TimedEquations, enthalpies_of
 from pfem.studies.transient.instants import has_constant_matrices
 from pfem.studies.transient.modal import ReducedModel
-from pfem.studies.transient.operators import Assembled, MatrixFree, Operators
+from pfem.studies.transient.operators import TIGHTEST_RTOL, Assembled, MatrixFree, Operators
 from pfem.studies.transient.probes import Trajectory
 from pfem.studies.transient.stages import StagePolicy
 from pfem.studies.transient.stepping import Stepper
@@ -117,7 +117,9 @@ class ByModes(Method):
         )
         size = model.space.size
         is_small = size <= tuning.SMALL_BASIS_NODES and is_factor_quicker(size, model.mesh.dim, MANY_LOADS)
-        accuracy = self._when_small if is_small else tuning.LARGE_BASIS_RTOL[model.degree]
+        # A tolerance says itself how accurate the basis must be, and tightens it.
+        when_large = tuning.FIRST_BASIS_RTOL if model.case.has_tolerance else tuning.LARGE_BASIS_RTOL[model.degree]
+        accuracy = self._when_small if is_small else when_large
         self._accuracy: float = max(share * near._accuracy if near else accuracy, _TIGHTEST)
         progress(f"assembling {model.mesh.n_cells:,} cells")
         self._model = ReducedModel(timeline, channels, Assembled(model.problem, model.space, home=self._home), probes)
@@ -126,7 +128,7 @@ class ByModes(Method):
         self._grow()
 
     def _grow(self) -> None:
-        basis = self._model.basis
+        basis, self._model.operators.rtol = self._model.basis, max(self._accuracy, TIGHTEST_RTOL)
         basis.grow(partial(basis.is_within, self._accuracy), self._progress)
         self.mean, self._size = self._model.trajectory(basis.sizes[-2], self._halvings), basis.size
         self._model.operators.release()

@@ -22,7 +22,7 @@ from pfem.studies.transient.instants import mass_problem
 from pfem.studies.transient.kept import cell_matrix
 
 _STEADY_RTOL = 1e-9  # of the last correction, which leaves far less
-_BASIS_RTOL = 1e-5  # the noise of looser solves stalls a basis at an error of about 1e-4
+TIGHTEST_RTOL = 1e-5  # of the solves for a basis, which stalls at about the accuracy that they have
 
 
 class Operators(ABC):
@@ -30,6 +30,7 @@ class Operators(ABC):
 
     system: Discretisation  # with K as its matrix
     _mass: "System | _MassByCells"
+    rtol = TIGHTEST_RTOL  # of `solve`, unless that is loose anyway
 
     @property
     def space(self) -> Space:
@@ -97,7 +98,7 @@ class Assembled(Operators):
         if shift not in self._solvers:
             solvers, stiffness, mass = self._pencil
             self._solvers[shift] = solvers.of(stiffness + shift * mass)
-        return self.dofs.expand(self._solvers[shift].solve(self.dofs.restrict(load), _BASIS_RTOL))
+        return self.dofs.expand(self._solvers[shift].solve(self.dofs.restrict(load), self.rtol))
 
     def release(self) -> None:
         self._solvers.clear()
