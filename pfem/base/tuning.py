@@ -16,6 +16,7 @@ TIME_LOCAL_STD_SHARE = 0.3  # of the root mean square over the nodes of the time
 DATA_ERROR_LEFT = {1: 0.1, 2: 0.1, 3: 0.3}  # by dimension: the share of quadrature and cut error that a reference keeps
 POLE_LOAD_ERROR = 2  # the load that quadrature may miss where a source is infinite, over what it finds
 SUBCELL_VARIANCE_SHARE = 1 / 12  # of (rise of u over a cell)² times the variance of log k, as for a Brownian bridge
+MEANS_GAP_DOUBT = 0.5  # of what the harmonic mean of such detail changes from the arithmetic one
 SUBCELL_EXTREME_SHARE = 0.6  # of the furthest that such detail could carry an extreme, which the bar then just reaches
 NONLINEAR_ERROR_FACTOR = 3  # the error that a nonlinear iteration leaves, over the step that it would take next
 CANCELLING_LEAST_RATIO = 0.02  # mesh and shape errors may cancel if the smaller variance is this share of the larger
@@ -51,6 +52,7 @@ POINT_SOURCE_LEVELS = 10  # they reach about as near to a source as a point can 
 JUNCTION_LEVELS = 2  # where singular edges meet; two find all of the error at the corner of a room
 CORE_MOST_STIFFNESS = 0.98  # a core that would keep more of its stiffness is not softened, which saves a matrix
 LAYER_MOST_GROWTH = 4  # one degree more finds a cell's error if the length scale grows no more than this across it
+STEEP_LAYER_CONTRAST = 10  # the fall of a conductivity of u across a cell, above which its wall has a layer
 LAYER_MOST_LEVELS = 14  # of grading towards a boundary layer
 
 # How tightly the reference and the adjoints are solved. A slack multiplies a tolerance.
@@ -228,6 +230,7 @@ CORE_DOUBT = 0.4  # of what that adds, as an independent term
 LEVELS_PAST_PROBE = 2  # of grading towards a corner, beyond those that reach a point which is asked for
 GRADED_PROBE_SHARE = 0.01  # of its cell before the grading: a point in a smaller reference cell has been graded to
 GRADED_PROBE_DOUBT = 0.4  # of the error at such a point, which does not cross zero there, as an independent term
+CORE_PROBE_DOUBT = 2.5  # the same in the innermost cell, where the grading has stopped short of the point
 
 # Peaks in time
 PEAK_AGREEMENT = 1e-3  # of the error near it in time: a peak that two runs agree on better does not depend on its time

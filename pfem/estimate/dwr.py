@@ -21,6 +21,7 @@ from pfem.estimate.superposition import Superposition
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.features import cells_with_poles
 from pfem.fem.fine_detail import sampling_error
+from pfem.fem.kirchhoff import through_kirchhoff
 from pfem.fem.quantities import Functional
 from pfem.fem.stabilisation import cell_peclet
 from pfem.mesh.geometry import CellPoints, chunks
@@ -80,7 +81,7 @@ class ReferenceSolution:
             self.reference.mean_solver = CoarseLevel(self.grading.transfer, system.dofs, coarse.solver)
         self._at_mean = at_mean = self.reference.system
         residual, held = at_mean.load - at_mean.apply(self._lifted), at_mean.dofs.offsets - self._lifted
-        self._solved: Correction = self.reference.solve(residual, held, near._solved if near else None, coarse.slack)
+        self._solved = self._first_difference(residual, held, near)
         if problem.is_affine:
             self.reference = self.reference.about(self._lifted + self._solved.values)
         elif problem.is_nonlinear:
@@ -114,6 +115,14 @@ class ReferenceSolution:
             self.system.problem.fixed_sides,
             subcell_variances(self.log_variances, self.space, self.values, self.grading.refinement),
         )
+
+    def _first_difference(self, residual: ndarray, held: ndarray, near: "ReferenceSolution | None") -> Correction:
+        """Solve with the frozen matrix, unless a steep conductivity would send that step far past the solution."""
+        system, dofs = self.coarse.system, self.reference.system.dofs
+        guess = through_kirchhoff(system.problem, system.space, self.coarse.values, self.grading.transfer.dot)
+        if guess is None:
+            return self.reference.solve(residual, held, near._solved if near else None, self.coarse.slack)
+        return Correction(dofs.complete(dofs.unknowns_of(guess)) - self._lifted, residual)
 
     @cached_property
     def _energies(self) -> ndarray:
@@ -282,6 +291,10 @@ class ReferenceSolution:
         left = 0.0 if is_magnified else tuning.DATA_ERROR_LEFT[self.space.mesh.dim] * data_error
         if system.problem.has_fine_detail:
             left = np.hypot(left, sampling_error(from_data, self.space.mesh.dim))
+        if self.log_variances is not None:
+            # The truth lies between the two means of the detail, whose gap may cancel other errors in the difference.
+            shares = system.operator.cell_products(self.values, [lifted + correction + lift])[0]
+            left = np.hypot(left, tuning.MEANS_GAP_DOUBT * shares @ -np.expm1(-self.log_variances[1]))
         difference = float(value) - coarse(self.coarse.values)
         remaining = partial(ReferenceSolution.remaining_in, proxy(self), lifted + correction)
         return FunctionalError(difference, np.append(contributions, left), sizes, remaining)

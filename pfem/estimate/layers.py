@@ -1,6 +1,6 @@
 """Layers at walls and interfaces whose thickness is known beforehand, and may be far less than that of the cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy import ndarray
 from scipy.sparse.csgraph import dijkstra
 
 from pfem.base import tuning
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.fem.dual import conduct
 from pfem.fem.problem import Problem
 from pfem.mesh.faces import smooth_faces
@@ -127,7 +128,7 @@ def _largest_cell(mesh: Mesh) -> float:
 
 
 def _layer_sides(problem: Problem, thickest: float = np.inf) -> LayerSides:
-    """Return sides and the thickness of a layer at each: √(k/c), k/b, the radius of a well, or the wall's width."""
+    """Return the sides with a layer, whose thickness is √(k/c), k/b, the radius of a well, or the wall's width."""
     mesh, walls = problem.mesh, np.setdiff1d(problem.wall_sides, problem.tied_sides, assume_unique=True)
     sides = np.union1d(walls, _reaction_steps(problem))
     sides, walls = (one[~mesh.in_shell[mesh.split_sides(one).cells]] for one in (sides, walls))
@@ -147,6 +148,8 @@ def _layer_sides(problem: Problem, thickest: float = np.inf) -> LayerSides:
         )
         if (velocity := problem.integrand(inside).velocity) is not None:
             rates[places] = np.maximum(rates[places], is_held[places] * (velocity * normal).sum(axis=0)[0] / across)
+        if has_steep_layers(problem):
+            rates[places] = np.maximum(rates[places], is_held[places] * _steepening(problem, cell_points, facet))
         if problem.axisymmetric:
             curvatures = (
                 is_wall[places] * np.abs(normal[0, 0]) / cell_points.coordinates[0, 0].clip(min=shortest_edge(mesh))
@@ -154,6 +157,22 @@ def _layer_sides(problem: Problem, thickest: float = np.inf) -> LayerSides:
             rates[places] = np.maximum(rates[places], curvatures)
     rates = np.maximum(rates, 1 / thickest)
     return LayerSides(sides[rates > 0], 1 / rates[rates > 0], normals[rates > 0])
+
+
+def has_steep_layers(problem: Problem) -> bool:
+    """Return whether the state may make layers, by a conductivity that falls as u nears the value of a wall."""
+    return problem.state is not None and problem.conducts_by([SOLUTION]) and not problem.has_water_table
+
+
+def _steepening(problem: Problem, on_wall: CellPoints, facet: int) -> ndarray:
+    """Return one over the thickness of such a layer. It is as much thinner than its cell as the wall conducts less."""
+    kind = problem.mesh.kind
+    in_cell, at_wall = (
+        problem.integrand(points).conductivity for points in (replace(on_wall, local=kind.vertices), on_wall)
+    )
+    highest, lowest = ((np.trace(one) if one.ndim == 4 else one).max(axis=0) for one in (in_cell, at_wall))
+    heights = 1 / np.linalg.norm(np.tensordot(kind.facet_normal(facet), on_wall.inverse, 1), axis=0)[0]
+    return np.where(highest > tuning.STEEP_LAYER_CONTRAST * lowest, highest / lowest / heights, 0)
 
 
 def _face_widths(problem: Problem, walls: ndarray) -> ndarray:

@@ -18,8 +18,9 @@ from pfem.base.parallel import thread_map
 from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
 from pfem.estimate.corners import Corners, core_softening, find_corners
-from pfem.estimate.layers import Layers, find_layers, grade_layers
+from pfem.estimate.layers import Layers, find_layers, grade_layers, has_steep_layers
 from pfem.fem.constraints import DofMap, submatrix
+from pfem.fem.kirchhoff import carried
 from pfem.fem.low_order import LowOrderCycle
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -65,7 +66,8 @@ class Grading:
     def of(cls, problem: Problem, coarse: Space, base: RefinementMap) -> "Grading":
         # A grid's cells are long along its edges already, and tets would lose that.
         is_split = not has_planes(base.fine)
-        layers = find_layers(problem.carried(base) if problem.has_advection else problem.on(base.fine))
+        needs_state = problem.has_advection or has_steep_layers(problem)
+        layers = find_layers(carried(problem, base) if needs_state else problem.on(base.fine))
         layered = grade_layers(base.fine, layers)
         corners = find_corners(problem.on(layered.fine), coarse.degree)
         junctions = corners.junctions(layered.fine)

@@ -29,7 +29,6 @@ from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures,
 from pfem.mesh.links import Link
 from pfem.mesh.mesh import Mesh, Placement
 from pfem.mesh.primitives import Primitive
-from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.smooth.shape import locator_for
 from pfem.mesh.view_factors import view_factors
 
@@ -107,13 +106,6 @@ class Problem:
     def on(self, mesh: Mesh) -> "Problem":
         return self if mesh is self.mesh else replace(self, mesh=mesh, state=None)
 
-    def carried(self, refinement: RefinementMap) -> "Problem":
-        """Return the problem on a finer mesh, with its state."""
-        if self.state is None or refinement.fine is self.mesh:
-            return self.on(refinement.fine)
-        space = Space(refinement.fine, self.state.space.degree)
-        return self.on(space.mesh).about(space, space.interpolation(self.state.space, refinement) @ self.state.values)
-
     @cached_property
     def nonlinear_terms(self) -> tuple[Term, ...]:
         """The terms that a symmetric matrix and a load cannot stand for at all states."""
@@ -152,10 +144,13 @@ class Problem:
         used = (one for datum in term.coefficients for one in datum.variables(self.scope).values())
         return any(not field and kind in kinds for field, kind in used)
 
+    def conducts_by(self, kinds: Collection[str]) -> bool:
+        """Return whether a conductivity depends on any of these variables of its own field."""
+        return any(self._uses_own(term, kinds) for term in self.flux_terms if "diffusion" in term.structure.densities)
+
     @cached_property
     def has_gradient_law(self) -> bool:
-        conducting = (term for term in self.flux_terms if "diffusion" in term.structure.densities)
-        return any(self._uses_own(term, GRADIENT_NAMES) for term in conducting)
+        return self.conducts_by(GRADIENT_NAMES)
 
     @cached_property
     def has_advection(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy import ndarray
 from pfem import pls
 from pfem.base.expressions import Expression
 from pfem.errors import InputError, NoSolution
+from pfem.fem.constraints import DofMap
+from pfem.fem.kirchhoff import through_kirchhoff
 from pfem.fem.operator import Balance, Operator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
@@ -19,6 +22,8 @@ from pfem.solvers.nonlinear import KEEP, LastStep, iterate, no_solution
 
 _LEAST_RTOL = 1e-12  # of the range of u, for the last step
 _INNER_RTOL = 0.02  # the corrections need no more, since each is followed by another
+_SPREAD_RTOL = 1e-3  # for the first state
+_KIRCHHOFF_RTOL = 1e-8  # for one whose small values decide u, where the conductivity is low
 _MOST_STEPS = 120
 _MOST_PLAIN_STEPS = 300  # without acceleration
 _PLAIN_WORK = 1e7  # nodes times steps, up to which those are tried
@@ -140,10 +145,28 @@ def _first_state(operator: Operator, start: ndarray | Expression | None, held: n
     if is_even.all():
         return first
     # Without this, the first state would be a cliff at each wall that has a value.
+    dofs = dofs.holding(is_even[space.node_fields], first) if is_even.any() else dofs
+    steep = _by_kirchhoff(problem, space, dofs, first)
+    return _spread(problem, space, dofs, _SPREAD_RTOL, first) if steep is None else steep
+
+
+def steep_guess(problem: Problem, space: Space) -> ndarray | None:
+    """Return the state that the walls' values alone would give, if the conductivity changes steeply between them."""
+    dofs = System(problem, space).dofs
+    return _by_kirchhoff(problem, space, dofs, dofs.complete(np.full(dofs.count, problem.typical_values[0])))
+
+
+def _by_kirchhoff(problem: Problem, space: Space, dofs: DofMap, first: ndarray) -> ndarray | None:
+    guess = through_kirchhoff(problem, space, first, partial(_spread, problem, space, dofs, _KIRCHHOFF_RTOL))
+    return None if guess is None else dofs.complete(dofs.unknowns_of(guess))
+
+
+def _spread(problem: Problem, space: Space, dofs: DofMap, rtol: float, values: ndarray) -> ndarray:
+    """Return the values with those that are not held in balance under conduction alone, at the typical u."""
     even = System(replace(problem, terms=tuple(term for term in problem.terms if hasattr(term, "flux"))), space)
-    even.dofs = dofs = dofs.holding(is_even[space.node_fields], first) if is_even.any() else dofs
+    even.dofs = dofs
     try:
         solver = solver_for(even, loads_of_one_solve(space))
-        return first + dofs.expand(solver.solve(dofs.restrict(even.load - even.apply(first)), 1e-3))
+        return values + dofs.expand(solver.solve(dofs.restrict(even.load - even.apply(values)), rtol))
     except (RuntimeError, InputError):  # a piece of the mesh is held by other terms alone
-        return first
+        return values

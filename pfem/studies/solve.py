@@ -1,33 +1,24 @@
 """Everything that `pfem solve` computes."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from pfem.base.parallel import limited_threads
 from pfem.errors import NoSolution
-from pfem.estimate.layers import find_layers, grade_layers
-from pfem.fem.conforming import follow_jumps
 from pfem.fem.system import count_unknowns
-from pfem.mesh.refine import refine_uniformly
 from pfem.model.inlets import check_inlets
 from pfem.model.model import Model
 from pfem.model.prepare import blaming
 from pfem.pls import check_policy
 from pfem.studies.adapt import refine_to_tolerance
+from pfem.studies.finer_cells import finer_models, with_steep_layers
 from pfem.studies.remarks import model_notes, unmet_expectations
 from pfem.studies.result import Execution, Level, Progress, Result, silent
 from pfem.studies.reuse import WarmStartCache
 from pfem.studies.run import Run, confirm, result_of, solve_and_measure, with_details
 from pfem.studies.table_ranges import check_table_ranges
-
-_MOST_HALVINGS = 8
-_RETRIED_LAYER = 1e-4  # of the model's extent: the thinnest layer at a wall that a last try resolves
-_MOST_RETRIED_NODES = 6000  # which bounds the time that a true runaway takes to be reported
 
 
 def check_study(model: Model) -> None:
@@ -83,6 +74,9 @@ def _solve_one_design(
 
             (model, note), cache = with_wall_layers(model), None
             notes += filter(None, [note])
+        elif graded := with_steep_layers(model):
+            model, cache = graded, None
+            notes.append(f"The cells were made thinner where the conductivity is steep, to {model.mesh.n_cells:,}.")
         run, levels, unmet = _solved_on_fine_enough_cells(model, progress, cache, notes)
         if run.model.mesh.kind != model.mesh.kind:
             notes.append(f"The {model.mesh.kind.name} cells were split into simplices, so that they could be refined.")
@@ -141,28 +135,9 @@ def _solved_on_fine_enough_cells(
         return _solved(model, progress, cache)
     except NoSolution as error:
         failure = error
-    for finer, change in () if model.case.time else _finer_models(model):
+    for finer, change in () if model.case.time else finer_models(model):
         with suppress(NoSolution):
             solved = _solved(finer, progress, None)
             notes.append(f"No solution was found on the given cells, so they were {change}, to {finer.mesh.n_cells:,}.")
             return solved
     raise failure
-
-
-def _finer_models(model: Model) -> Iterator[tuple[Model, str]]:
-    """Yield small models with halved cells and then with thin cells at the walls, each with what was done to it."""
-    most, halved = min(_MOST_RETRIED_NODES, model.case.accuracy.max_unknowns), model
-    for _ in range(_MOST_HALVINGS):
-        if halved.space.size * 2**model.mesh.dim > most:
-            break
-        halved = halved.on(follow_jumps(model.problem, refine_uniformly(halved.mesh)).fine)
-        yield halved, "halved"
-    if model.space.size > most:
-        return
-    problem = model.problem.about(
-        model.space, np.zeros(model.space.size) + model.space.at_nodes(model.problem.typical_values)
-    )
-    if layers := find_layers(problem, _RETRIED_LAYER * model.mesh.extent):
-        graded = model.on(follow_jumps(model.problem, grade_layers(model.mesh, layers)).fine)
-        if graded.space.size <= most:
-            yield graded, "made thinner at the walls"

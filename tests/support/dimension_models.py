@@ -233,7 +233,7 @@ def designed(dice, case, best, ranges, answers, **aims):
     return case, right
 
 
-def lagged_pipe(dice):
+def radius_of_lagging(dice):
     """The lagging of a pipe or a ball that loses most, that just meets a limit, or that is cheapest in all."""
     is_ball, bore, k = dice.pick(True, False), dice.decades(-3, 0), dice.decades(-2, 0)
     critical, aim = bore * dice.between(1.6, 3.5), dice.pick("most", "equal", "least", "cost")
@@ -441,7 +441,7 @@ FAMILIES = [
     sunken_heater,
     warming_slab,
     related_inputs,
-    lagged_pipe,
+    radius_of_lagging,
     best_fin,
     stiffest_section,
     fire_wall,

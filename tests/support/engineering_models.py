@@ -264,6 +264,7 @@ GROUPS = {
     "dimensions": dimension_models.FAMILIES,
 }
 BY_NAME = {one.__name__: one for group in GROUPS.values() for one in group}
+assert len(BY_NAME) == sum(map(len, GROUPS.values())), "a family would hide another of the same name"
 
 
 def engineering_model(seed, name=None, degrees=(1, 2)):

@@ -94,10 +94,14 @@ def difference_between(timeline: Timeline, worse: Answers, better: Answers, comp
         elif kind in ("min", "max"):
             floors[index] = np.hypot(floors[index], tuning.PEAK_ERROR_WEIGHT * differences[at[index], index])
             floors[index] = min(floors[index], abs(changes[index]) / tuning.PEAK_AGREEMENT)
+        elif kind == "amplitude":
+            floors[index] = turned
         else:
-            floors[index] = (
-                turned if kind == "amplitude" else tuning.INTEGRAL_ERROR_WEIGHT * typical * end ** (kind == "integral")
-            )
+            # The error at a point may pass through zero there, as it does at any one time.
+            around = np.diff(marks) @ differences[1:, companions.get(index, slice(index, index))] / end
+            local = tuning.CELL_ERROR_WEIGHT * np.linalg.norm(around) / max(len(around), 1) ** 0.5
+            floors[index] = np.hypot(tuning.INTEGRAL_ERROR_WEIGHT * typical, local * local_stds[:, index].any())
+            floors[index] *= end if kind == "integral" else 1
     return Difference(changes, floors, differences, local_stds)
 
 
