@@ -230,7 +230,8 @@ CORE_DOUBT = 0.4  # of what that adds, as an independent term
 LEVELS_PAST_PROBE = 2  # of grading towards a corner, beyond those that reach a point which is asked for
 GRADED_PROBE_SHARE = 0.01  # of its cell before the grading: a point in a smaller reference cell has been graded to
 GRADED_PROBE_DOUBT = 0.4  # of the error at such a point, which does not cross zero there, as an independent term
-CORE_PROBE_DOUBT = 2.5  # the same in the innermost cell, where the grading has stopped short of the point
+NEAR_PROBE_LEVELS = 3  # a point that takes more levels to reach has a value that a loose solve would not settle
+NEAR_PROBE_SLACK = 0.01  # on the reference's solves then
 
 # Peaks in time
 PEAK_AGREEMENT = 1e-3  # of the error near it in time: a peak that two runs agree on better does not depend on its time

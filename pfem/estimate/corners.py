@@ -41,6 +41,7 @@ class Corners:
     ends: ndarray  # (corners, 2); both are the same vertex in 2D
     depths: ndarray  # the levels of grading that each needs
     exponents: ndarray  # λ, or 1 where the solution does not go as a power
+    has_near_probe: bool = False  # whether a point is asked for far nearer to one than its cells are wide
 
     def junctions(self, mesh: Mesh) -> ndarray:
         """Return the vertices where singular edges meet or turn. Grading towards the edges does not resolve those."""
@@ -160,6 +161,7 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
         np.concatenate([ends, np.column_stack([sources, sources])]),
         np.concatenate([depths[rings].clip(min=0), room.clip(0, tuning.POINT_SOURCE_LEVELS).astype(int)]),
         np.concatenate([exponents[rings], np.full(len(sources), _AT_JUMP)]),
+        bool(to_probe.max(initial=0) > tuning.NEAR_PROBE_LEVELS + tuning.LEVELS_PAST_PROBE),
     )
 
 

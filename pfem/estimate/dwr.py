@@ -293,7 +293,7 @@ class ReferenceSolution:
             left = np.hypot(left, sampling_error(from_data, self.space.mesh.dim))
         if self.log_variances is not None:
             # The truth lies between the two means of the detail, whose gap may cancel other errors in the difference.
-            shares = system.operator.cell_products(self.values, [lifted + correction + lift])[0]
+            shares = system.operator.cell_products(self.values, [lifted + correction])[0]
             left = np.hypot(left, tuning.MEANS_GAP_DOUBT * shares @ -np.expm1(-self.log_variances[1]))
         difference = float(value) - coarse(self.coarse.values)
         remaining = partial(ReferenceSolution.remaining_in, proxy(self), lifted + correction)

@@ -89,8 +89,9 @@ def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal
     is_graded = solution.space.measures[cell] < tuning.GRADED_PROBE_SHARE * before
     if is_graded and isinstance(quantity, PointValue):
         # The errors elsewhere in the mean's cell, and their cancelling around the corner, say nothing of this point.
-        doubt = tuning.CORE_PROBE_DOUBT if solution.reference.is_core[cell] else tuning.GRADED_PROBE_DOUBT
-        return replace(error, contributions=np.append(0 * error.indicators, doubt * error.difference))
+        return replace(
+            error, contributions=np.append(0 * error.indicators, tuning.GRADED_PROBE_DOUBT * error.difference)
+        )
     if fine.observed is None:
         return replace(error, site=fine.site)
     parent, local = _local_error(solution, fine.observed)

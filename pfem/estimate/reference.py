@@ -244,6 +244,7 @@ class Reference:
         if not self._is_direct:
             guess = (dofs.expand(dofs.unknowns_of(near.values)), near.steps) if near else None
             slack *= tuning.OPEN_SPACE_SLACK if self.space.mesh.is_open_solid else 1
+            slack *= tuning.NEAR_PROBE_SLACK if self.corners.has_near_probe else 1
             limit = steps_worth_a_factor(self.space, slack)
             # Next to the energy in a good contact, that of all other errors would look settled.
             nodes = self._contact_pairs[0][0]

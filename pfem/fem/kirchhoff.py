@@ -31,9 +31,9 @@ def through_kirchhoff(
         one.levels for search in searches for one in switches_for(search, space, values) if one.levels is not None
     ]
     u = np.unique(np.concatenate([np.linspace(values.min(), values.max(), _INTERVALS + 1), *levels]))
-    u, centre = u[(values.min() <= u) & (u <= values.max())], space.mesh.kind.centre[None]
-    at = problem.about(space, values).integrand(CellPoints(space.mesh, np.zeros(1, dtype=int), centre))
-    found = at.at_u((u[1:] + u[:-1])[:, None] / 2).conductivity
+    u = u[(values.min() <= u) & (u <= values.max())]
+    centre = CellPoints(space.mesh, np.zeros(1, dtype=int), np.tile(space.mesh.kind.centre, (len(u) - 1, 1)))
+    found = problem.about(space, values).integrand(centre).at_u((u[1:] + u[:-1])[:, None] / 2).conductivity
     conductivities = (np.trace(found) if found.ndim == 4 else found)[:, 0]
     if not conductivities.max() > tuning.STEEP_LAYER_CONTRAST * conductivities.min():
         return None

@@ -41,6 +41,12 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("vertex_of_a_notch", 1),
         ("radiating_fin", 1052),  # coarse cells take it below absolute zero
         ("steep_conductivity", 1),
+        ("steep_conductivity", 60145),  # a quadratic on the given cells would swing past a pole
+        ("steep_conductivity", 60232),  # so would the reference
+        ("probe_near_an_electrode", 60372),  # its value is small beside the error elsewhere
+        ("strata_in_parallel", 60398),  # the harmonic mean cancels the error of the quadrature
+        pytest.param("manufactured", 60324, marks=pytest.mark.slow),  # an average over time, where the error is zero
+        pytest.param("radius_of_lagging", 60355, marks=pytest.mark.slow),  # no design holds on the given cells
         ("daily_wave", 91078),  # its lag lies at the end of the period
         ("iron_ring", 30048),  # some chunks of cells have no iron
         pytest.param("layered_ground", 30057, marks=pytest.mark.slow),  # the top layer carries far beyond the box

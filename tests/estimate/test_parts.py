@@ -56,6 +56,15 @@ def test_a_smooth_problem_has_no_corner_and_no_layer():
     assert not len(find_corners(problem, 2).ends) and find_layers(problem) is None
 
 
+def test_a_uniform_film_has_no_corners_where_its_cells_change_in_size():
+    walls = {"ymin": {"h": 1, "ambient": 0}}
+    problem = prepare(Problem(box(UNIT, UNIT, cells=2), "0", {}, {}, walls).case()).problem
+    for _ in range(4):
+        problem = problem.on(refine_cells(problem.mesh, np.flatnonzero((problem.mesh.cells == 0).any(axis=1))).fine)
+    places = problem.mesh.points[find_corners(problem, 2).ends[:, 0]]
+    assert not ((places[:, 1] == 0) & (places[:, 0] > 0) & (places[:, 0] < 1)).any()
+
+
 def test_a_core_is_softened_only_as_far_as_its_exponent_is_no_power_of_the_space():
     factors = core_softening(np.array([1.0, 2.0, 0.5, 0.01]), 2)
     assert factors[:2] == pytest.approx(1) and 0.8 < factors[2] < 1 and factors[3] < 0.1

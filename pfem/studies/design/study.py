@@ -19,6 +19,8 @@ from pfem.studies.records import DesignRecord, RequirementRecord, TrialRecord
 from pfem.studies.result import Progress, Result
 
 _MOST_ROUNDS = 16
+_MOST_HALVINGS = 3  # of the cells, in search of a design that meets the requirements
+_MOST_RETRIED_UNKNOWNS = 20_000
 _STEADY_SLOPE = 1.3  # a step is not believed while the slope of a requirement changes by a larger factor
 _MESH_SHARE = 0.85  # of a design's tolerance
 _STEP_SHARE = 0.3  # of its bar or its tolerance: a further step that is shorter is counted in the bar, and not taken
@@ -28,7 +30,26 @@ _SHOWING = 1e-4  # of a range: errors are enlarged until they would move a desig
 
 def find_design(case: Case, solve: Callable[[Model], Result], progress: Progress) -> Result:
     """Return the result at the best design. `solve` gives that of any one design."""
-    trials = Trials(case, solve, progress)
+    for halvings in range(_MOST_HALVINGS + 1):
+        finer = load_case(case, {"mesh.refine": case.mesh.refine + halvings}) if halvings else case
+        result, last = _search(Trials(finer, solve, progress))
+        if not _may_fail_by_mesh(last) or result.unknowns * 2**result.model.mesh.dim > _MOST_RETRIED_UNKNOWNS:
+            break
+    note = f"The cells could not tell whether any design meets the requirements, so mesh.refine rose by {halvings}."
+    return replace(result, notes=(*result.notes, *[note] * bool(halvings)))
+
+
+def _may_fail_by_mesh(trial: Trial) -> bool:
+    """Return whether the design fails its requirements, but by no more than the mesh's bars allow."""
+    local, bars = trial.local, Z95 * trial.stds.get("mesh", 0 * trial.local.values[:, None])[:, 0]
+    place = local.best(FIRST_REACH)
+    shortfalls = local.standing(local, place).shortfalls
+    moved = (replace(local, values=local.values + sign * shift) for shift in np.diag(bars) for sign in (-1, 1))
+    gains = sum((shortfalls - local.standing(one, place).shortfalls).clip(min=0) for one in moved)
+    return bool((shortfalls > BINDING).any() and (shortfalls <= gains + BINDING).all())
+
+
+def _search(trials: Trials) -> tuple[Result, Trial]:
     found, program = descents(trials), trials.program
     ends = [one.last for one in found if not one.has_joined]
     now = with_curvatures(trials, min(ends, key=lambda one: merit(ends[0].local, one.local)))
@@ -52,7 +73,7 @@ def find_design(case: Case, solve: Callable[[Model], Result], progress: Progress
         name: Quantity(value, {part: float(stds[index] * spans[index]) for part, stds in parts.items()})
         for index, (name, value) in enumerate(program.parameters(now.local.place).items())
     }
-    return _reported(trials, found, now, design, allowed * spans)
+    return _reported(trials, found, now, design, allowed * spans), now
 
 
 def _responses(trial: Trial) -> ndarray:

@@ -117,8 +117,9 @@ class ByModes(Method):
         )
         size = model.space.size
         is_small = size <= tuning.SMALL_BASIS_NODES and is_factor_quicker(size, model.mesh.dim, MANY_LOADS)
-        # A tolerance says itself how accurate the basis must be, and tightens it.
-        when_large = tuning.FIRST_BASIS_RTOL if model.case.has_tolerance else tuning.LARGE_BASIS_RTOL[model.degree]
+        # A tolerance tightens the basis as far as it needs. A derivative would magnify the noise of looser solves.
+        self._is_loose = model.case.has_tolerance and not (is_small or timeline.derivatives)
+        when_large = tuning.FIRST_BASIS_RTOL if self._is_loose else tuning.LARGE_BASIS_RTOL[model.degree]
         accuracy = self._when_small if is_small else when_large
         self._accuracy: float = max(share * near._accuracy if near else accuracy, _TIGHTEST)
         progress(f"assembling {model.mesh.n_cells:,} cells")
@@ -128,7 +129,7 @@ class ByModes(Method):
         self._grow()
 
     def _grow(self) -> None:
-        basis, self._model.operators.rtol = self._model.basis, max(self._accuracy, TIGHTEST_RTOL)
+        basis, self._model.operators.rtol = self._model.basis, max(self._accuracy * self._is_loose, TIGHTEST_RTOL)
         basis.grow(partial(basis.is_within, self._accuracy), self._progress)
         self.mean, self._size = self._model.trajectory(basis.sizes[-2], self._halvings), basis.size
         self._model.operators.release()
