@@ -34,7 +34,7 @@ _VISIBLE = 0.1  # of the field's range: a datum that moves the readings less, pe
 _UNRESOLVED = 1e-3  # of a response's size: the sensitivities are not exact, and must not be fitted as if they were
 _SHIFT_ERROR = 0.02  # of a flow's correction, for the mesh error of the sensitivities
 _ABSENT = 0.25  # the prior chance that a cause is too small to see; more would hide one cause behind the other
-_RELATED = 0.8  # the prior chance that the data are at least as far off as the source
+_MISTAKEN = 0.5  # of a correction, for the chance that the readings have been put down to the wrong cause
 _MIMICKED = 0.1  # of the greatest variance that the data cause: a source must leave patterns this strong to them
 _NEGLIGIBLE_WEIGHT = 1e-6  # a hypothesis this much less likely than the best one moves no bar
 
@@ -92,7 +92,7 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
         root = _root(marginal, covariance(*hypothesis)[:count, :count])
         white = solve_triangular(root, misfit, lower=True)
         logs.append(-np.log(root.diagonal()).sum() - white @ white / 2)
-    weights = np.exp(np.array(logs) - max(logs)) * np.tile(_joint_chances(chances).ravel(), len(sources))
+    weights = np.exp(np.array(logs) - max(logs)) * np.tile(np.outer(chances, chances).ravel(), len(sources))
 
     columns = averages @ posterior.columns(posterior.sensors)
     residual = averages @ problem.residual - columns @ posterior.latent_mean
@@ -126,16 +126,11 @@ def infer_missed_flows(posterior: PosteriorProcess, forward: Forward, names: Ite
         asked = slice(len(set(groups)))
         values, vectors = np.linalg.eigh(lacking[asked, asked])
         flow_covariance[asked, asked] += vectors * values.clip(min=0) @ vectors.T
-    return MissedFlows(boundaries, means, -gain @ columns, flow_covariance + _SHIFT_ERROR**2 * np.outer(means, means))
-
-
-def _joint_chances(chances: ndarray) -> ndarray:
-    """Return the prior of each size of the source with each size of the data's errors, from that of one size.
-
-    Wrong data can hide behind a wrong source, and a model that has one fault is likely to have another.
-    """
-    at_least = np.triu(np.tile(chances, (len(chances), 1)))
-    return chances[:, None] * ((1 - _RELATED) * chances + _RELATED * at_least / at_least.sum(axis=1, keepdims=True))
+    # Two faults may mimic a third, which is then corrected for in vain. That counts up to the size of the bar itself.
+    bar = max(flow_covariance.diagonal().max(), 1e-300) ** 0.5
+    blamed = _MISTAKEN * means * (bar / max(_MISTAKEN * np.abs(means).max(), bar))
+    flow_covariance += np.outer(blamed, blamed) + _SHIFT_ERROR**2 * np.outer(means, means)
+    return MissedFlows(boundaries, means, -gain @ columns, flow_covariance)
 
 
 def _parameter_slopes(
