@@ -57,7 +57,7 @@ def flows_of(system: Discretisation, values: ndarray) -> Flows:
     """Return the flows from the residual, which balances and is more accurate than the gradient."""
     problem, mesh, jumps = system.problem, system.problem.mesh, find_jumps(system.problem)
     residual = system.apply(values) - system.load
-    adding = [term for term in problem.terms if term.boundary is None and hasattr(term, "source")]
+    adding = [term for term in problem.terms if term.boundary is None and term.gives("source")]
     added = [
         (term.name, _added_by(term, system, values) if term in problem.cell_terms else 0 * values) for term in adding
     ]

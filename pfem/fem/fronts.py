@@ -101,13 +101,13 @@ def _gains(rule: Quadrature, term: Term, degree: int) -> ndarray:
     """Return source φ + flux·∇φ times the measure, as (cells, q, nodes)."""
     at, (shapes, slopes) = rule.problem.integrand(rule.points, (term,)), rule.points.by_cell(degree)
     gains = (at.source * rule.measures).T[..., None] * shapes
-    if not hasattr(term, "flux"):
+    if not term.gives("flux"):
         return gains
     return gains + (_in_reference(rule, at.flux_for(at.state.gradient)) * slopes).sum(axis=0)
 
 
 def _jacobians(rule: Quadrature, term: Term, degree: int, sign: int) -> Iterator[tuple[str, ndarray]]:
     at, identity = rule.problem.integrand(rule.points, (term,)), np.eye(rule.points.mesh.dim)[..., None, None]
-    diffusion = (at.diffusion if at.diffusion.ndim == 4 else identity * at.diffusion) if hasattr(term, "flux") else None
+    diffusion = (at.diffusion if at.diffusion.ndim == 4 else identity * at.diffusion) if term.gives("flux") else None
     for field, slopes in [("", Slopes(None, diffusion, at.mass)), *at.rest.items()]:
         yield field, sign * SlopeForm.of(rule, slopes, degree).matrices()

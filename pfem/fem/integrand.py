@@ -120,13 +120,14 @@ class Integrand:
     def velocity(self) -> ndarray | None:
         """The velocity (dim, q, cells) at which u is carried along, times the capacity, if there is one."""
         at = PointValues(self.state)
-        parts = [as_vector(term.velocity(at)) + self._zeros for term in self._terms if hasattr(term, "velocity")]
+        carrying: list[Any] = [term for term in self._terms if term.gives("velocity")]
+        parts = [as_vector(term.velocity(at)) + self._zeros for term in carrying]
         return sum(parts[1:], parts[0]) if parts else None
 
     @cached_property
     def capacity(self) -> ndarray:
         at = PointValues(self.state, True)
-        return self._total(slope_of(at.stored_in(term), VALUE) for term in self._terms if hasattr(term, "stored"))
+        return self._total(slope_of(at.stored_in(term), VALUE) for term in self._terms if term.gives("stored"))
 
     def _linear_sources(self, density: str, u: Any) -> list[Any]:
         at = PointValues(self.state, u=u)
@@ -134,7 +135,7 @@ class Integrand:
 
     def _sources(self, terms: Iterable[Term], is_dual: bool) -> list[Any]:
         at = PointValues(self.state, is_dual)
-        return [at.source_of(term) for term in terms if hasattr(term, "source")]
+        return [at.source_of(term) for term in terms if term.gives("source")]
 
     @cached_property
     def _damping(self) -> list[Term]:
@@ -172,7 +173,7 @@ class Integrand:
     @cached_property
     def rest(self) -> dict[str, Slopes]:
         """What the Jacobian has besides the diffusion and the mass, by the field that it acts on."""
-        others = [one for one in self._nonlinear if hasattr(one, "flux") and "diffusion" not in one.structure.densities]
+        others = [one for one in self._nonlinear if one.gives("flux") and "diffusion" not in one.structure.densities]
         of_flux = (Dual(0.0, self._conducted_slopes) + Dual(0.0, self._slopes_of(others))).slopes
         of_loss = (-sum([*self._damping_sources, *self._sources(self._undamped, True)], Dual(0.0, {}))).slopes
         found = {}

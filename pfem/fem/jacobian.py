@@ -95,7 +95,7 @@ class JacobianRest:
             self._radiating.append((form, pieces[-1]))
         for front in fronts:
             # Only where some gain may grow with u can there be several solutions, or none.
-            self.feeds_back |= hasattr(front.term, "source")
+            self.feeds_back |= front.term.gives("source")
             for field, entries in front.matrices(space).items():
                 dofs = space.cell_dofs[front.cells], space.twin_dofs(front.cells, field)
                 pieces.append(Piece(_Entries(entries), *dofs, front.cells, front.sides))

@@ -133,7 +133,7 @@ def switches_of(expression: Expression, problem: Problem, space: Space, values: 
     variables = variables_in(expression.names, problem.scope.parameters)
     searches = [Switches(problem.scope, [expression], variables)]
     if any(kind in FLUX_NAMES for _, kind in variables.values()):
-        searches += [search for term, search in problem.switches.items() if hasattr(term, "flux")]
+        searches += [search for term, search in problem.switches.items() if term.gives("flux")]
     return [switch for search in searches if search for switch in switches_for(search, space, values)]
 
 

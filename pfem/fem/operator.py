@@ -67,7 +67,7 @@ class _CellBlock:
         self.dofs = np.vstack([chunk.dofs(space) for chunk in chunks]).T.astype(np.intp, order="C")
         self.shapes, self.measures = self.chunk.shapes(space), np.hstack([chunk.measures for chunk in chunks])
         self.fluxes, self.sources, self.stores = (
-            list[Any](term for term in terms if hasattr(term, part)) for part in ("flux", "source", "stored")
+            list[Any](term for term in terms if term.gives(part)) for part in ("flux", "source", "stored")
         )
         self._kept: list[Stabilisation | None] = []  # if it is the same at all states and times
         local = self.chunk.points.local
@@ -117,12 +117,7 @@ class _CellBlock:
         if self._kept:
             return self._kept[0]
         found = Stabilisation.of(self.chunk, Integrand(state, self.terms), self._space)
-        used = (
-            one
-            for term in self.terms
-            if hasattr(term, "flux") or hasattr(term, "velocity")
-            for one in term.coefficients
-        )
+        used = (one for term in self.terms if term.gives("flux") or term.gives("velocity") for one in term.coefficients)
         self._kept = [found] * all(isinstance(self.data.of(one), ndarray) for one in used)
         return found
 
@@ -145,7 +140,7 @@ class Operator:
         """A run by steps gives its `enthalpies`, and can then ask for any time."""
         self.problem, self.space, self.dofs, self._enthalpies = problem, space, dofs, enthalpies
         self._posed = replace(problem, rate=float(enthalpies is not None)).about(space, np.zeros(space.size))
-        storing = [term for term in problem.terms if hasattr(term, "stored")]
+        storing = [term for term in problem.terms if term.gives("stored")]
         used = (one for term in storing for datum in term.coefficients for one in datum.variables(problem.scope))
         self.is_conservative = not self._changing(storing) and {*used} <= {SOLUTION}
         self._is_stepped = enthalpies is not None

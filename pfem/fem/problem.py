@@ -21,16 +21,15 @@ from pfem.fem.data import Datum
 from pfem.fem.integrand import Integrand
 from pfem.fem.point_state import PointState, SolutionState
 from pfem.fem.point_values import PointData
-from pfem.fem.radiosity import Enclosure, Irradiation
+from pfem.fem.radiosity import Enclosure, Irradiation, enclosures_of
 from pfem.fem.selections import Group, Selections, off_axis
 from pfem.fem.space import Space
-from pfem.fem.terms import Density, PointSource, Radiation, Seepage, Term
+from pfem.fem.terms import Density, PointSource, Seepage, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
 from pfem.mesh.mesh import Mesh, Placement
 from pfem.mesh.primitives import Primitive
 from pfem.mesh.smooth.shape import locator_for
-from pfem.mesh.view_factors import view_factors
 
 # A run in time poses many problems on the same cells.
 _SOURCE_VERTICES: WeakKeyDictionary[Placement, dict[tuple, ndarray]] = WeakKeyDictionary()
@@ -123,7 +122,7 @@ class Problem:
     @property
     def is_affine(self) -> bool:
         """Whether it is linear after all, and only not symmetric, so that one correction is exact."""
-        is_carried = all(hasattr(term, "velocity") for term in self.nonlinear_terms)
+        is_carried = all(term.gives("velocity") for term in self.nonlinear_terms)
         return self.is_unsymmetric and is_carried and not self.variables
 
     @cached_property
@@ -138,7 +137,7 @@ class Problem:
 
     @cached_property
     def flux_terms(self) -> list[Any]:
-        return [term for term in self.terms if hasattr(term, "flux") and term.boundary is None]
+        return [term for term in self.terms if term.gives("flux") and term.boundary is None]
 
     def _uses_own(self, term: Term, kinds: Collection[str]) -> bool:
         used = (one for datum in term.coefficients for one in datum.variables(self.scope).values())
@@ -154,7 +153,7 @@ class Problem:
 
     @cached_property
     def has_advection(self) -> bool:
-        return any(hasattr(term, "velocity") for term in self.terms)
+        return any(term.gives("velocity") for term in self.terms)
 
     @property
     def has_water_table(self) -> bool:
@@ -163,13 +162,13 @@ class Problem:
     @cached_property
     def has_driven_flux(self) -> bool:
         """Whether a flux that the solution drives may outweigh conduction, as that of falling water does."""
-        imposed = (term for term in self.nonlinear_terms if hasattr(term, "flux"))
+        imposed = (term for term in self.nonlinear_terms if term.gives("flux"))
         return any("imposed" in term.structure.densities for term in imposed)
 
     @cached_property
     def is_unsymmetric(self) -> bool:
         """Whether its solves need the strong part of the Jacobian, or must keep the scales of its fields apart."""
-        sources = (term for term in self.terms if hasattr(term, "source"))
+        sources = (term for term in self.terms if term.gives("source"))
         is_carried = self.has_advection or self.has_driven_flux
         return self.mesh.is_stacked or is_carried or any(self._uses_own(one, VARIABLES[1:]) for one in sources)
 
@@ -178,12 +177,10 @@ class Problem:
         """The places in u where each term's flux or source changes too suddenly for a Gauss rule, if it has any."""
         found = {}
         on_contacts = {wall.name for wall in self.walls if wall.has_jump}
-        for term in (term for term in self.nonlinear_terms if hasattr(term, "flux") or hasattr(term, "source")):
+        for term in (term for term in self.nonlinear_terms if term.gives("flux") or term.gives("source")):
             if term.boundary in on_contacts or term.is_skin:
                 continue
-            breaks: Breaks = (
-                "sharp" if not self.has_moving_fronts else "abrupt" if hasattr(term, "source") else "narrow"
-            )
+            breaks: Breaks = "sharp" if not self.has_moving_fronts else "abrupt" if term.gives("source") else "narrow"
             data = [one for datum in term.coefficients if datum.variables(self.scope) for one in datum.expressions]
             found[term] = Switches(self.scope, data, self.variables, breaks)
         return {term: switches for term, switches in found.items() if switches}
@@ -215,11 +212,11 @@ class Problem:
     def _densities(self) -> dict[int, set[Density]]:
         found = {id(term): set(term.structure.densities) for term in self.terms}
         for term in self.terms:
-            if hasattr(term, "source") and any(term is one for one in self.nonlinear_terms):
+            if term.gives("source") and any(term is one for one in self.nonlinear_terms):
                 found[id(term)] |= {"mass", "load"} if self._uses_own(term, VARIABLES) else {"load"}
             if "diffusion" in term.structure.densities and self._uses_own(term, GRADIENT_NAMES):
                 found[id(term)].add("imposed")
-            if hasattr(term, "stored") and self.rate:
+            if term.gives("stored") and self.rate:
                 found[id(term)].add("mass")
         return found
 
@@ -307,7 +304,7 @@ class Problem:
             if term.boundary is None
             and (
                 any(term is one for one in self.nonlinear_terms)
-                or hasattr(term, "flux")
+                or term.gives("flux")
                 or not term.coefficients
                 or not all(self.values_of(one).is_zero for one in term.coefficients)
             )
@@ -400,7 +397,7 @@ class Problem:
 
     @cached_property
     def sheet_sides(self) -> ndarray:
-        return np.unique(_sides_of([skin for skin in self.skins if any(hasattr(term, "flux") for term in skin.terms)]))
+        return np.unique(_sides_of([skin for skin in self.skins if any(term.gives("flux") for term in skin.terms)]))
 
     @property
     def symmetric_sides(self) -> ndarray:
@@ -417,23 +414,7 @@ class Problem:
     def enclosures(self, enthalpies: Any = None) -> list[Enclosure]:
         """Return the faces that see each other across voids, and those that do across gases."""
         if (is_stepped := enthalpies is not None) not in self._enclosures:
-            mesh, found = self.mesh, []
-            for is_gas in (False, True):
-                terms = [
-                    one
-                    for one in self.terms
-                    if isinstance(one, Radiation) and one.sees_others and one.is_skin == is_gas
-                ]
-                sides = np.unique(
-                    np.concatenate([np.empty(0, dtype=int), *(self.sides_of(one.boundary) for one in terms)])
-                )
-                if len(sides := sides[~mesh.in_shell[mesh.split_sides(sides).cells]]):
-                    blocking = sides if is_gas else off_axis(mesh, Group("boundary").members(mesh))
-                    factors = view_factors(
-                        mesh, sides, blocking, self.symmetric_sides, self.axisymmetric, 1 - 2 * is_gas
-                    )
-                    found.append(Enclosure(self, terms, factors, enthalpies))
-            self._enclosures[is_stepped] = found
+            self._enclosures[is_stepped] = enclosures_of(self, enthalpies)
         return self._enclosures[is_stepped]
 
     def irradiations(self, solution: SolutionState, time: float = 0.0, enthalpies: Any = None) -> list[Irradiation]:
@@ -445,15 +426,12 @@ class Problem:
     def irradiation(self, state: PointState, is_gas: bool) -> ndarray:
         """Return what the sides of some points receive from a void or from a gas, or nan if they are in neither."""
         assert state.solution is not None
-        sides, enthalpies = state.data.sides, state.data.enthalpies
-        found = np.full((1, len(sides)), np.nan)
-        for enclosure, now in zip(
-            self.enclosures(enthalpies), self.irradiations(state.solution, state.time, enthalpies), strict=True
-        ):
+        enthalpies = state.data.enthalpies
+        each = zip(self.enclosures(enthalpies), self.irradiations(state.solution, state.time, enthalpies), strict=True)
+        for enclosure, now in each:
             if enclosure.is_gas == is_gas:
-                rows = np.searchsorted(enclosure.factors.sides, sides).clip(max=len(now.received) - 1)
-                found[0] = np.where(enclosure.factors.sides[rows] == sides, now.received[rows], np.nan)
-        return found
+                return enclosure.received_by(state.data.sides, now)
+        return np.full((1, state.data.size), np.nan)
 
     @cached_property
     def fixed_sides(self) -> ndarray:
@@ -503,7 +481,7 @@ class Problem:
 
     def matrix_order(self, degree: int, affine: bool) -> int:
         """Return the lowest quadrature order that is exact for constant coefficients on affine cells, or two more."""
-        sources = [term for term in self.nonlinear_terms if hasattr(term, "source") and term.boundary is None]
+        sources = [term for term in self.nonlinear_terms if term.gives("source") and term.boundary is None]
         gradients_only = self.mesh.kind.is_simplex and not self.has("mass") and not sources
         inexact = not affine or self.varies("diffusion", "mass")
         inexact = inexact or any(self.values_of(one).varies for term in sources for one in term.coefficients)

@@ -11,10 +11,11 @@ from scipy.linalg import lu_factor, lu_solve
 from pfem.fem.dual import VALUE, slope_of
 from pfem.fem.point_state import PointState, PointValues, SolutionState
 from pfem.fem.point_values import PointData
+from pfem.fem.selections import Group, off_axis
 from pfem.fem.space import Space
 from pfem.fem.terms import Radiation
 from pfem.mesh.geometry import side_points
-from pfem.mesh.view_factors import ViewFactors
+from pfem.mesh.view_factors import ViewFactors, view_factors
 from pfem.pls.corrections import solve_unsymmetric
 
 _ORDER = 6  # of the rule for the means over a side
@@ -61,6 +62,11 @@ class Enclosure:
         received = self._reflected(emissivity, self.factors.exchange @ emitted + self.factors.escape * ambient)
         return Irradiation(received, emissivity, emitted + (1 - emissivity) * received, ambient)
 
+    def received_by(self, sides: ndarray, now: Irradiation) -> ndarray:
+        """Return what these sides receive as (1, sides), with nan for any that is not part of it."""
+        rows = np.searchsorted(self.factors.sides, sides).clip(max=len(now.received) - 1)
+        return np.where(self.factors.sides[rows] == sides, now.received[rows], np.nan)[None]
+
     def _reflected(self, emissivity: ndarray, direct: ndarray) -> ndarray:
         """Return what the sides receive for each unit of area, from the power that reaches them directly."""
         exchange, areas = self.factors.exchange, self.factors.areas
@@ -94,6 +100,20 @@ class Enclosure:
             absorbing[rows] = (shares * PointValues(PointState(data, solution))(term.emissivity)).T @ shapes
             emitting[rows] = (shares * slope_of(loss, VALUE)).T @ shapes
         return IrradiationSlopes(self, now, absorbing, emitting)
+
+
+def enclosures_of(problem: Any, enthalpies: Any) -> list[Enclosure]:
+    """Return the faces of a problem that see each other across voids, and those that do across gases."""
+    mesh, found = problem.mesh, []
+    seeing = [term for term in problem.terms if isinstance(term, Radiation) and term.sees_others]
+    for is_gas in (False, True):
+        terms = [term for term in seeing if term.is_skin == is_gas]
+        sides = np.unique(np.concatenate([np.empty(0, dtype=int), *(problem.sides_of(one.boundary) for one in terms)]))
+        if len(sides := sides[~mesh.in_shell[mesh.split_sides(sides).cells]]):
+            blocking = sides if is_gas else off_axis(mesh, Group("boundary").members(mesh))
+            factors = view_factors(mesh, sides, blocking, problem.symmetric_sides, problem.axisymmetric, 1 - 2 * is_gas)
+            found.append(Enclosure(problem, terms, factors, enthalpies))
+    return found
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ The residual is that arithmetic on arrays, and the Jacobian is the same on dual 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from pfem.fem.dual import GRADIENT, VALUE, Dual, along, as_vector, conduct, line
 # Made linear, the terms have the weak form ∫ diffusion ∇u·∇v + mass u v = ∫ load v + imposed·∇v.
 Density = Literal["diffusion", "mass", "load", "imposed"]
 DENSITIES: tuple[Density, ...] = ("diffusion", "mass", "load")
+Part = Literal["flux", "source", "stored", "velocity"]
 
 
 class Values(Protocol):
@@ -103,8 +104,13 @@ class Term:
     is_skin: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.boundary is not None and not self.is_skin and (hasattr(self, "flux") or hasattr(self, "stored")):
+        if self.boundary is not None and not self.is_skin and (self.gives("flux") or self.gives("stored")):
             raise TypeError(f"The term '{self.name}' lies on a boundary, where it can have only a source.")
+
+    @classmethod
+    def gives(cls, part: Part) -> bool:
+        """Return whether the term has this method."""
+        return hasattr(cls, part)
 
     @cached_property
     def coefficients(self) -> tuple[Coefficient, ...]:
@@ -115,14 +121,14 @@ class Term:
     @cached_property
     def structure(self) -> TermStructure:
         """Read the structure off the term itself, by evaluating it for two made-up states."""
-        densities, is_linear = list[Density](), True
-        if hasattr(self, "flux"):
-            first, second = (self.flux(_Trial(u)) for u in _TRIAL_STATES)
+        densities, is_linear, term = list[Density](), True, cast(Any, self)
+        if self.gives("flux"):
+            first, second = (term.flux(_Trial(u)) for u in _TRIAL_STATES)
             densities += ["diffusion"] * (slope_of(first, GRADIENT) is not None)
             densities += ["imposed"] * bool(np.any(value_of(first)))
             is_linear = getattr(first, "slopes", None) == getattr(second, "slopes", None)
-        if hasattr(self, "source"):
-            first, second = (self.source(_Trial(u)) for u in _TRIAL_STATES)
+        if self.gives("source"):
+            first, second = (term.source(_Trial(u)) for u in _TRIAL_STATES)
             slope = slope_of(first, VALUE)
             is_straight = slope == slope_of(second, VALUE) and getattr(first, "slopes", {}).keys() <= {VALUE}
             has_load = not is_straight or not np.isclose(value_of(first), (slope or 0) * _TRIAL_STATES[0], 1e-12, 0)
@@ -133,7 +139,7 @@ class Term:
     def matrix_coefficients(self) -> Iterator[Coefficient]:
         """Yield the coefficients that the Jacobian depends on, and not the load alone."""
         for coefficient in self.coefficients:
-            if "diffusion" in self.structure.densities or hasattr(self, "stored"):
+            if "diffusion" in self.structure.densities or self.gives("stored"):
                 yield coefficient
             elif "mass" in self.structure.densities:
                 usual, other = (self.source(_Trial(1.0, one)) for one in (None, coefficient))  # type: ignore[attr-defined]

@@ -42,7 +42,7 @@ def check_inlets(problem: Problem) -> None:
 
 def _drivers(problem: Problem) -> set[int]:
     """Return the other fields whose gradient or flux the velocity is made of."""
-    data = (one for term in problem.terms if hasattr(term, "velocity") for one in term.coefficients)
+    data = (one for term in problem.terms if term.gives("velocity") for one in term.coefficients)
     used = (one for datum in data for one in datum.variables(problem.scope).values())
     fields = problem.mesh.fields
     return {fields.index(field) for field, kind in used if field in fields and kind != SOLUTION}

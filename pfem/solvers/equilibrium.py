@@ -163,7 +163,7 @@ def _by_kirchhoff(problem: Problem, space: Space, dofs: DofMap, first: ndarray) 
 
 def _spread(problem: Problem, space: Space, dofs: DofMap, rtol: float, values: ndarray) -> ndarray:
     """Return the values with those that are not held in balance under conduction alone, at the typical u."""
-    even = System(replace(problem, terms=tuple(term for term in problem.terms if hasattr(term, "flux"))), space)
+    even = System(replace(problem, terms=tuple(term for term in problem.terms if term.gives("flux"))), space)
     even.dofs = dofs
     try:
         solver = solver_for(even, loads_of_one_solve(space))

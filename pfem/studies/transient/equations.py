@@ -23,7 +23,7 @@ from pfem.studies.transient.timeline import Timeline
 def enthalpies_of(timeline: Timeline) -> Enthalpies:
     """Tabulate the integral of each capacity that uses u. The tables serve every mesh."""
     model, spec, problem = timeline.model, timeline.spec, timeline.model.problem.at_time(0)
-    capacities = expressions_of(term for term in problem.nonlinear_terms if hasattr(term, "stored"))
+    capacities = expressions_of(term for term in problem.nonlinear_terms if term.gives("stored"))
     if not capacities or problem.changing(capacities):
         return {}
     dofs = dof_map(problem.at_time(spec.end), model.space)

@@ -38,7 +38,7 @@ class Events:
         self._system, self._system_at, self._watched = system, system_at, list[_Watched]()
         self._ranges: dict[object, tuple[float, float]] = {}
         for term, search in problem.switches.items():
-            if hasattr(term, "source"):
+            if term.gives("source"):
                 sides = None if term.boundary is None else problem.mesh.boundaries[term.boundary]
                 self._watched.append(_Watched(search, space.cell_dofs if sides is None else space.side_nodes(sides)))
         for quantity in followed:

@@ -52,7 +52,7 @@ def mass_problem(problem: Problem) -> Problem:
     terms = tuple(
         _StoredPart(term, boundary=term.boundary, is_skin=term.is_skin)
         for term in problem.terms
-        if hasattr(term, "stored")
+        if term.gives("stored")
     )
     return replace(problem, terms=terms, constraints=(), sources=(), rate=1.0)
 

@@ -30,7 +30,7 @@ class ProbeReader:
         self._equations, self.probes, problem = equations, probes, equations.problem
         conductivities = [one for found in problem.coefficients_in("diffusion", "imposed") for one in found.expressions]
         self._is_moving = bool(problem.changing(conductivities)) or any(
-            hasattr(one, "flux") for one in problem.nonlinear_terms
+            one.gives("flux") for one in problem.nonlinear_terms
         )
         system, rows = self._system_at(0, values), [sp.csr_array((0, len(values)))]
         self._constants, self.gains = np.zeros(len(probes)), np.ones(len(probes))

@@ -36,7 +36,7 @@ def is_affine(quantity: QuantityOfInterest, system: Discretisation) -> bool:
     if isinstance(quantity, Extreme) or quantity.of is None:
         return not isinstance(quantity, Extreme)
     problem = system.problem
-    has_flux_law = problem.has("imposed") or any(hasattr(term, "flux") for term in problem.nonlinear_terms)
+    has_flux_law = problem.has("imposed") or any(term.gives("flux") for term in problem.nonlinear_terms)
     reads_flux = not quantity.of.names.isdisjoint(FLUX_NAMES)
     if (has_flux_law and reads_flux) or TIME in problem.scope.depends_on(quantity.of):
         return False
