@@ -16,7 +16,8 @@ from numpy import ndarray
 from pfem.base.expressions import Expression
 from pfem.case.output_schema import ViewSpec
 from pfem.errors import InputError, suggest
-from pfem.field import Field
+from pfem.field import Z95, Field
+from pfem.io.output.digits import bar
 from pfem.plot import curves, overlays
 from pfem.plot.camera import angles_of
 from pfem.plot.contours import contour_levels, draw_contours
@@ -25,7 +26,16 @@ from pfem.plot.given import of_field, solved, solved_or_field
 from pfem.plot.labels import Labels
 from pfem.plot.layout import Drawing
 from pfem.plot.marks import Mark, marks_of, placed_marks, quantity_marks, sensor_marks
-from pfem.plot.style import FLUX_COLOURS, GREY, MEAN_COLOURS, STD_COLOURS, SolutionLike, end_phrase, given_or_new
+from pfem.plot.style import (
+    FLUX_COLOURS,
+    GREY,
+    MEAN_COLOURS,
+    STD_COLOURS,
+    SolutionLike,
+    end_phrase,
+    given_or_new,
+    literal,
+)
 from pfem.plot.subject import Subject, is_constant
 from pfem.plot.ticks import decade_ticks, full_ticks, number_text
 from pfem.plot.view import PixelSites, View
@@ -39,6 +49,7 @@ _HOT_SPOT = 12  # If the largest value is this many times the median, a linear s
 _CONTRAST = 10  # A fitted field whose values differ by more than this factor has a logarithmic scale.
 _FEW_DECADES = 99  # A logarithmic scale whose ends differ by less than this factor also numbers its twos and fives.
 _LEAST_BAR = 0.65  # A colour bar this many inches tall has room for two numbers.
+_BAR_SITES = 1500  # The bar that a view states is read at about so many of its pixels.
 _SMALL_GRAIN = 4  # A small picture shows this many pixels of a view as about two.
 
 
@@ -244,6 +255,18 @@ class Maps:
             samples = view.samples(grain)
             self._stds[view, grain, subject] = samples, np.sqrt(subject.values.variance_at(samples.sites))
         return self._stds[view, grain, subject]
+
+    def bar_texts(self, spec: ViewSpec, view: View) -> list[str]:
+        """Say how far the colours of a mean may be off, since their scale may span far less than that."""
+        if spec.show != "mean":
+            return []
+        subject = replace(self.subject, spec=spec)
+        sites = view.sites[np.arange(0, len(view.sites), len(view.sites) // _BAR_SITES + 1)]
+        stds = subject.where_wet(np.sqrt(subject.values.variance_at(sites)), subject.wetness(sites))
+        if not (stds := stds[np.isfinite(stds)]).any():
+            return []
+        typical, most = (f"{bar(Z95 * one)} {literal(subject.unit)}".strip() for one in (np.median(stds), stds.max()))
+        return [f"The 95% bar of these values is {typical} in the median, and up to about {most}."]
 
     def std(
         self, view: View, ax: Axes, mesh: bool = True, is_small: bool = False, subject: Subject | None = None

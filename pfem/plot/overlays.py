@@ -96,17 +96,19 @@ def draw_marks(ax: Axes, view: View, marks: Sequence[Mark], labels: Labels) -> N
             labels.beside(place, mark.text, mark.colour)
 
 
-def wall_entries(model: Model) -> list[Artist]:
-    """List the walls for a legend. Where colours repeat, only their first round is listed."""
+def wall_entries(model: Model, cells: ndarray | None = None) -> list[Artist]:
+    """List the walls for a legend, or those on some cells. Where colours repeat, only their first round is listed."""
+    owners = {name: model.mesh.split_sides(sides).cells for name, sides in drawn_walls(model).items()}
     return [
         Line2D([], [], color=colour, linewidth=3, label=f"{literal(name, 24)}: {literal(text, 110)}")
         for (name, text), colour in zip(wall_texts(model).items(), WALL_COLOURS, strict=False)
+        if cells is None or np.isin(owners[name], cells).any()
     ]
 
 
-def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark]) -> list[Artist]:
-    """List the entries of the legend of a map of the field."""
-    entries = wall_entries(model) if model.mesh.dim > 1 else []
+def key_entries(model: Model, net: FlowNet, marks: Sequence[Mark], cells: ndarray | None = None) -> list[Artist]:
+    """List the entries of the legend of a map of the field, which may show only some cells."""
+    entries = wall_entries(model, cells) if model.mesh.dim > 1 else []
     for name, source in list(model.case.sources.items())[: len(WALL_COLOURS)]:
         label = f"{literal(name, 24)}: {literal(setting_text(model, 'rate', source.rate), 64)}"
         entries.append(Line2D([], [], color=INK, marker="*", linestyle="none", label=label))

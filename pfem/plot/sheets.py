@@ -142,7 +142,9 @@ class Sheets:
                 return stack([Band([partial(self._maps.draw, spec)], 3.8)])
             view = self._maps.view_for(spec)
             marks = self._maps.sensors * bool(spec.of and spec.of.text.strip() in self.result.inputs)
-            legend = key(key_entries(self.result.model, FlowNet([], 0), marks)) if spec.of else self._key()
+            net, marks = (FlowNet([], 0), marks) if spec.of else (self._maps.net, self._maps.marks)
+            legend = key(key_entries(self.result.model, net, marks, view.triangles.owners if spec.hide else None))
+            legend += key([Line2D([], [], linestyle="none", label=text) for text in self._maps.bar_texts(spec, view)])
             return stack([alone(view, partial(self._maps.draw, spec, view=view), 5.2), *legend * (spec.show != "std")])
         except InputError as error:
             return stack(key([Line2D([], [], linestyle="none", label=literal(str(error), _KEY_LETTERS))]))

@@ -7,6 +7,7 @@ from scipy import stats
 
 import pfem
 from pfem import plot
+from pfem.plot.sheets import Sheets
 from pfem.studies.profiles import profile
 
 SQUARE = {"box": [[0, 1], [0, 1]], "cells": 6}
@@ -151,3 +152,19 @@ def test_what_has_no_true_bar_or_no_meaning_is_refused(view, cause):
     tables = {"parameters": {"k": {"distribution": "uniform", "low": 1, "high": 2}}, "equation": {"conductivity": "k"}}
     with pytest.raises(pfem.InputError, match=f"views.a.*{cause}"):
         pfem.solve({"mesh": SQUARE, "boundaries": FALLING, "views": {"a": view}, **tables})
+
+
+def test_a_view_states_its_bar_and_lists_no_hidden_wall():
+    case = {
+        "mesh": {"box": [[0, 1]] * 3, "cells": 2, "degree": 1},
+        "equation": {"conductivity": 1, "source": 8},
+        "regions": {"lid": {"where": "z > 0.5"}},
+        "boundaries": {"zmin": {"value": 0}, "zmax": {"value": 0}},
+        "views": {"inside": {"hide": ["lid"]}},
+    }
+    solution = pfem.solve(case)
+    figure = Sheets(solution).view(solution.case.views["inside"])
+    walls, bar = ([text.get_text() for text in ax.get_legend().get_texts()] for ax in figure.axes if ax.get_legend())
+    assert [text.partition(":")[0] for text in walls] == ["zmin"]
+    # A straight line misses the parabola by 0.25 in the middle of each cell.
+    assert 0.25 < float(bar[0].rpartition("± ")[2].rstrip(".")) < 0.7
