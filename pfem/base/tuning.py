@@ -89,6 +89,7 @@ REFERENCE_NODE_BUDGET = 600_000  # the nodes that may be solved for over all rou
 REFERENCE_SOLVE_BUDGET = 3.5  # or so many times the nodes of the first reference, if that is more
 OPEN_SPACE_SLACK = 0.15  # on the reference's solves in open 3D space, whose stretched cells stall them for a while
 OPEN_SPACE_SOLVE_COST = 8  # about how many ordinary solves such a one is worth
+FRONT_SOLVE_COST = {1: 1, 2: 2, 3: 12}  # by dimension: a further factor where rules are split at a front
 NONLINEAR_SOLVE_COST = 4  # about how many linear solves a nonlinear one is worth
 
 # The error of the shape.

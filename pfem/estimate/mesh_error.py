@@ -12,6 +12,7 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.base.parallel import meanwhile
 from pfem.base.parallel.cached import cached_property
+from pfem.errors import NoSolution
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.errors import Difference, MeshEstimate
@@ -116,11 +117,12 @@ def _settled(error: MeshError) -> MeshError:
     size = before = error.solution.space.size
     cost = tuning.NONLINEAR_SOLVE_COST if error.solution.system.problem.is_nonlinear else 1
     cost *= tuning.OPEN_SPACE_SOLVE_COST if error.solution.space.mesh.is_open_solid else 1
+    cost *= tuning.FRONT_SOLVE_COST[error.solution.space.mesh.dim] if error.solution.system.fronts else 1
     budget = max(tuning.REFERENCE_NODE_BUDGET / cost, tuning.REFERENCE_SOLVE_BUDGET * size) - size
+    _check(error)
     while True:
-        with meanwhile(partial(getattr, error.solution, "saturation")) as checked:
-            history.append(error.corrections)
-        stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, checked()
+        history.append(error.corrections)
+        stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, error.solution.saturation
         remaining = [_remaining(error, name) for name in error.quantities]
         sizes = np.array(
             [error.errors[name].indicators.sum() if name in error.errors else 0 for name in error.quantities]
@@ -146,7 +148,12 @@ def _settled(error: MeshError) -> MeshError:
         base = finer_base(error.solution, wanted, 2 if is_slow else 1)
         if base is None:
             break
-        error = replace(error, solution=ReferenceSolution(error.solution.coarse, base))
+        finer = replace(error, solution=ReferenceSolution(error.solution.coarse, base))
+        try:
+            _check(finer)
+        except NoSolution:  # its adjoints fail where a conductivity all but vanishes, and the last reference must do
+            break
+        error = finer
         size, before = error.solution.space.size, size
         budget -= size
     left = np.maximum(np.minimum(ratios, 2) * stds, steps_to_come(np.array(history)))
@@ -159,6 +166,13 @@ def _settled(error: MeshError) -> MeshError:
         if is_growing[index]
     }
     return replace(error, is_settled=True, widening=widening, leftovers=leftovers, diverging=diverging)
+
+
+def _check(error: MeshError) -> None:
+    """Find the quantities' errors and the reference's own, side by side."""
+    with meanwhile(partial(getattr, error.solution, "saturation")) as saturation:
+        error.errors  # noqa: B018
+    saturation()
 
 
 def _roundings(error: MeshError) -> ndarray:

@@ -51,7 +51,7 @@ def cut_rules(
 ) -> Iterator[CutRule]:
     """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree.
 
-    A rule that `is_fine` takes every cell in pieces, since more points do little where a level nearly follows a line.
+    A rule that `is_fine` takes plane cells in pieces, since more points do little where a level nearly follows a line.
     """
     mesh, points = chunk.points.mesh, chunk.points
     shape = mesh.kind if chunk.facet is None else mesh.kind.facet_type
@@ -76,7 +76,7 @@ def cut_rules(
     for first in range(0, len(places), size):
         some = places[first : first + size]
         cube = _Cubes(chunk, some, corners, at_corners[:, some].T)
-        yield cube.rule(switches, evaluate, count, is_closed[some] | is_fine)
+        yield cube.rule(switches, evaluate, count, is_closed[some] | (is_fine and shape.dim == 2))
 
 
 class _Cubes:

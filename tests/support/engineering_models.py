@@ -183,6 +183,12 @@ def built_up_section(dice):
     if dice.pick(True, False):
         opening[dice.pick(0, 1)][1:] = [None]
         opening = [[low, high or low] for low, high in opening]
+    for number, block in enumerate(blocks[1:], 2):  # a part that is wholly covered is rightly refused
+        for cover in [opening, *(later["box"] for later in blocks[number:])]:
+            if all(
+                low <= first and last <= high for (first, last), (low, high) in zip(block["box"], cover, strict=True)
+            ):
+                regions.pop(block["region"], None)
     faces = {name: [[0, side] for side in sides] for name in ("cold", "warm")}
     faces["cold"][1], faces["warm"][1] = [0, 0], [size, size]
     blocks += [{"boundary": name, "box": box} for name, box in (faces | {"opening": opening}).items()]
