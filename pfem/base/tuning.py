@@ -226,8 +226,9 @@ SHORT_WAVE_WEIGHT = 0.25  # what the waves just shorter than a quadratic's do to
 
 # Singular integrands, and points near corners
 SLOW_CORE_RATE = 0.6  # an integral that shrinks with a lower power of the innermost cell's size is extrapolated there
-WET_WALL_DOUBT = 0.7  # of the length of a seepage face along which its exit point may lie
 CORE_DOUBT = 0.4  # of what that adds, as an independent term
+WET_WALL_DOUBT = 0.7  # of the length of a seepage face along which its exit point may lie
+KINK_DOUBT = 0.7  # of the most that the reference leaves in an integral up to a front, where the conductivity jumps
 LEVELS_PAST_PROBE = 2  # of grading towards a corner, beyond those that reach a point which is asked for
 GRADED_PROBE_SHARE = 0.01  # of its cell before the grading: a point in a smaller reference cell has been graded to
 GRADED_PROBE_DOUBT = 0.4  # of the error at such a point, which does not cross zero there, as an independent term

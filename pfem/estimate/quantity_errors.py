@@ -137,8 +137,11 @@ def _with_missed(solution: ReferenceSolution, integral: Integral, error: Functio
     at_corners, in_averages = missed_at_corners(solution, integral), missed_in_averages(solution, integral)
     contributions, at_fronts = error.contributions.copy(), _cut_rule_errors(solution, integral)
     doubts = [contributions[-1], tuning.CORE_DOUBT * at_corners.sum(), in_averages.sum(), np.linalg.norm(at_fronts)]
-    contributions[-1] = np.linalg.norm(doubts)
-    sizes = solution.grading.refinement.sum_in_parents(np.abs(at_corners) + in_averages) + np.abs(at_fronts)
+    # A higher degree does little for a kink inside cells, which moves the edge of the integral the same way all along.
+    is_kinked = at_fronts.any() and any(front.term.gives("flux") for front in solution.system.fronts)
+    at_kinks = tuning.KINK_DOUBT * error.remaining() if is_kinked and error.remaining else 0 * at_corners
+    contributions[-1] = np.linalg.norm([*doubts, at_kinks.sum()])
+    sizes = solution.grading.refinement.sum_in_parents(np.abs(at_corners) + in_averages + at_kinks) + np.abs(at_fronts)
     return FunctionalError(
         error.difference + at_corners.sum(), contributions, error.indicators + sizes, error.remaining
     )

@@ -257,14 +257,16 @@ class CoefficientOnMesh:
             tensor = np.eye(size)[:, :, None, None] * values
         else:
             tensor = values.reshape(size, size, *values.shape[1:])
-        if not np.allclose(tensor, tensor.swapaxes(0, 1), rtol=0, atol=_ASYMMETRY * np.abs(tensor).max()):
+        mirrored = [(formula[i][j], formula[j][i]) for i in range(size * (len(parts) > size)) for j in range(i)]
+        is_alike = all(upper == lower for upper, lower in mirrored)
+        if not is_alike and np.abs(tensor - tensor.swapaxes(0, 1)).max() > _ASYMMETRY * np.abs(tensor).max():
             raise InputError(f"{key}: is not symmetric. Give row i, column j the same value as row j, column i.")
         if self.is_reference and len(parts) > size and (harmonic := self._harmonic.get(formula)):
             rows = harmonic.rows[points.cells[places]]
             tensor = np.where(rows >= 0, harmonic.tensors[rows].T[:, :, None], tensor)
         if mesh.frame and size != mesh.dim:
             tensor = np.einsum("ai,ij...,bj->ab...", mesh.frame.axes, tensor, mesh.frame.axes)
-        if is_checked:
+        if is_checked and not _is_positive(tensor):
             self.check(np.linalg.eigvalsh(tensor.T)[..., 0].T, points, places, f"{key} (its least eigenvalue)")
         return tensor
 
@@ -276,3 +278,10 @@ class CoefficientOnMesh:
         raise InputError(
             f"{key}: is {values[q, cell]:.4g}{place}, but must be {self.sign.demand}. Check its sign and formula."
         )
+
+
+def _is_positive(tensor: ndarray) -> bool:
+    """Return whether all the tensors (dim, dim, ...) are positive definite, which their pivots tell cheaply."""
+    while len(tensor) and (tensor[0, 0] > 0).all():
+        tensor = tensor[1:, 1:] - tensor[1:, :1] * (tensor[:1, 1:] / tensor[0, 0])
+    return not len(tensor)

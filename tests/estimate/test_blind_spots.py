@@ -21,6 +21,8 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("bump_in_a_film", 1),
         ("steep_film", 1),
         pytest.param("quench", 60239, marks=pytest.mark.slow),  # its peak lies in a step between two breaks
+        pytest.param("quench", 61109, marks=pytest.mark.slow),  # the whole body passes a kink in its capacity
+        ("thawed_core", 61134),  # the mean and the reference misplace the front alike
         ("time_to_reach", 1),
         ("dose_in_a_window", 1),
         ("dose_in_a_window", 50004),  # most pieces of time are those that land on the window

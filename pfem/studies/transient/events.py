@@ -1,4 +1,4 @@
-"""Finding the moments at which u passes a break in a source, or in what a quantity is taken of.
+"""Finding the moments at which u passes a break in a source or a capacity, or in what a quantity is taken of.
 
 A front that crosses a cell is seen by the cell's rule. But a whole cell, or a point, may pass a break between two
 stages, so steps and pieces of time are made to end there.
@@ -41,6 +41,11 @@ class Events:
             if term.gives("source"):
                 sides = None if term.boundary is None else problem.mesh.boundaries[term.boundary]
                 self._watched.append(_Watched(search, space.cell_dofs if sides is None else space.side_nodes(sides)))
+        for term in (term for term in problem.nonlinear_terms if term.gives("stored")):
+            # The enthalpy takes a front across the cells, but not a whole body that passes a break at once.
+            capacities = [one for datum in term.coefficients for one in datum.expressions]
+            if search := Switches(problem.scope, capacities, problem.variables):
+                self._watched.append(_Watched(search, np.arange(space.size)[None]))
         for quantity in followed:
             state = variables_in(quantity.of.names if quantity.of else (), problem.scope.parameters)
             if quantity.of and (search := Switches(problem.scope, [quantity.of], state)):

@@ -1,7 +1,7 @@
 """Reading quantities off states, and off their whole history."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -12,11 +12,14 @@ from numpy import ndarray
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION, TIME
 from pfem.base.expressions.variables import variables_in
-from pfem.fem.quantities import Extreme, Flow, Inflow, PointValue, QuantityOfInterest
+from pfem.fem.matrix_free import MatrixFreeOperator
+from pfem.fem.observables import ENERGY
+from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 from pfem.mesh.geometry import positions
 from pfem.mesh.locate import LocatedPoints
+from pfem.studies.transient.instants import has_constant_matrices
 
 _CANDIDATES = 12  # cells that may hold an extreme
 _LATTICE = 6  # the degree of the lattice that is searched in each cell
@@ -124,6 +127,14 @@ def reader_of(
             return np.broadcast_to(system.problem.scope.with_values(known).evaluate(of, place), len(times))
 
         return read_all
+
+    problem = system.problem
+    is_quadratic = quantity.of == ENERGY and has_constant_matrices(problem) and not problem.has("imposed")
+    if is_quadratic and isinstance(quantity, Integral):
+        conduction = replace(problem, terms=tuple(problem.flux_terms))
+        operator = MatrixFreeOperator(conduction, system.space, quantity.group.members(problem.mesh))
+        # The level of u is taken off, since it would add only rounding.
+        return lambda _, states: np.array([one @ operator.apply(one) / 2 for one in states - states[:, :1]])
 
     def read(time: float, state: ndarray) -> float:
         return quantity.value(system_at(time, state), state)
