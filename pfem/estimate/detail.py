@@ -32,10 +32,10 @@ def log_variances(problem: Problem) -> ndarray | None:
 
 
 def log_reaches(problem: Problem) -> ndarray:
-    """Return, for each cell, the furthest that log k lies from the logarithm of its average."""
-    found = np.zeros(problem.mesh.n_cells)
+    """Return the furthest that log k lies below the logarithm of its average, and above, as (2, cells)."""
+    found = np.zeros((2, problem.mesh.n_cells))
     for averages, cells in _averaged(problem):
-        np.maximum.at(found, cells, averages.reaches[averages.rows[cells]])
+        found[:, cells] = np.maximum(found[:, cells], averages.reaches[:, averages.rows[cells]])
     return found
 
 

@@ -4,6 +4,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
+from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION
+from pfem.base.expressions.variables import variables_in
 from pfem.estimate.detail import log_reaches, relative_spread
 from pfem.estimate.dwr import ReferenceSolution
 from pfem.fem.extremes import lattices
@@ -56,10 +58,13 @@ def extreme_in_averages(solution: ReferenceSolution, extreme: Extreme, value: fl
     beyond = np.zeros(space.mesh.n_cells)
     if solution.log_variances is None or extreme.of is None:
         return beyond
-    reaches = log_reaches(problem)
+    # The gradient is steepest in the poorest layer that heat crosses, and the flux largest in the best that it follows.
+    logs, kinds = log_reaches(problem) * [[1], [-1]], variables_in(extreme.of.names, problem.scope.parameters).values()
+    signs = {-1 if kind in FLUX_NAMES else 1 for _, kind in kinds if kind != SOLUTION}
+    logs = np.reshape([sign * logs for sign in sorted(signs)], (-1, space.mesh.n_cells))
     for points, facet in lattices(space.mesh, extreme.group.role, extreme.group.members(space.mesh), 1):
         observed = Observed(extreme.of, problem, space, solution.values, points, facet)
-        for factors in np.exp(np.outer([1, -1], reaches[points.cells])) if observed.uses_gradient else ():
+        for factors in np.exp(logs[:, points.cells]):
             rises = extreme.sign * (observed.at(observed.u, factors * observed.gradient, finite=False) - value)
             np.maximum.at(beyond, points.cells, np.nan_to_num(rises, posinf=0).max(axis=0) * (factors != 1))
     return beyond

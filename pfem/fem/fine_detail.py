@@ -91,7 +91,7 @@ class Averages:
     nodal: ndarray  # (nodes, rough cells): a quadratic
     signs: ndarray  # ±1 where the quadratic is the logarithm of the datum's size, and 0 where it is the datum
     left_out: ndarray  # (2, rough cells): the variance of what that quadratic misses, in its longest waves and in all
-    reaches: ndarray  # (rough cells,): the furthest that a sample's logarithm lies from that of the average
+    reaches: ndarray  # (2, rough cells): the furthest that a sample's logarithm lies below the average's, and above
 
     @classmethod
     def of(
@@ -115,7 +115,7 @@ class Averages:
             signs = np.zeros(len(cells)) if is_load else (values.min(axis=0) > 0) - 1.0 * (values.max(axis=0) < 0)
             scaled = np.log(np.abs(values), out=values.copy(), where=signs != 0)
             nodal, left, is_smooth = misfit(scaled, pattern)
-            left_out, reaches = np.zeros((2, len(cells))), np.zeros(len(cells))
+            left_out, reaches = np.zeros((2, 2, len(cells)))
             if not is_load:
                 missed, whole = np.einsum("qn,qn->n", left, left) / len(left), scaled.var(axis=0)
                 is_flat = (missed > tuning.ROUGH_LOG_MISFIT**2) | (signs == 0)
@@ -129,7 +129,7 @@ class Averages:
                 left_out[1] = np.where(signs, np.maximum(_log_variance(logs), _log_variance(-logs)), left_out[1])
                 power = -1 if is_divisor and is_reference else 1
                 shift = power * np.log(np.exp(power * logs).mean(axis=0))
-                nodal, reaches = nodal + shift, np.abs(logs - shift).max(axis=0)
+                nodal, reaches = nodal + shift, np.array([shift - logs.min(axis=0), logs.max(axis=0) - shift])
             return tuple(array[..., ~is_smooth] for array in (cells, nodal, signs, left_out, reaches))
 
         found = thread_map(average, batches(kind, wanted[members], is_reference, is_reference or is_divisor))

@@ -79,6 +79,16 @@ def test_a_radiating_fin_whose_layer_is_far_thinner_than_its_cells_is_solved():
     assert_covers(solution.quantities["flow"], 10 * (6e-5 * ((1200**5 - 50**5) / 5 - 50**4 * 1150)) ** 0.5, 0.1)
 
 
+def test_the_steepest_gradient_in_ripples_has_a_bar_of_its_own_size():
+    """The flux is 1, so the gradient is 1 / k. That is at most 1.9, though k rises to 10."""
+    case = ROD | {
+        "mesh": {"box": [[0, 1], [0, 1]], "cells": 8},
+        "quantities": {"most": {"max": "all", "of": "gradient"}},
+    }
+    found = pfem.solve(case | {"equation": {"conductivity": "1 / (1 + 0.9 * sin(1500 * x))"}}).quantities["most"]
+    assert_covers(found, 1.9, 2)
+
+
 def test_the_length_above_a_temperature_is_exact():
     quantities = {"hot": {"integral": "all", "of": "where(u > 0.41, 1, 0)"}}
     found = pfem.solve(ROD | {"equation": {"conductivity": 1}, "quantities": quantities}).quantities["hot"]

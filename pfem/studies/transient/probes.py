@@ -77,16 +77,17 @@ class ExtremeReader:
         else:
             self._cells, self._facets = mesh.split_sides(members)
             self._lattices, self._nodes = lattice[kind.facet_nodes(_LATTICE)], self._space.side_nodes(members).T
-        self._shapes = kind.shape(self._space.degree, self._lattices)
+        self._shapes, self._distinct = kind.shape(self._space.degree, self._lattices), np.unique(self._nodes)
         corners = kind.vertices[None] if extreme.group.role == "region" else kind.vertices[np.array(kind.facets)]
         self._ways = np.array([np.unique((one[:, None] - one).reshape(-1, kind.dim), axis=0) for one in corners])
 
     def __call__(self, states: ndarray) -> ndarray:
         """Return the extreme (n,) of each of the states (n, nodes)."""
         space, heights, each = self._space, self._sign * states, np.arange(len(states))
-        tops = reduce(np.maximum, (heights[:, nodes] for nodes in self._nodes))
         if space.degree == 1:
-            return self._sign * tops.max(axis=1)
+            return self._sign * heights[:, self._distinct].max(axis=1)
+        by_node = np.ascontiguousarray(heights.T)  # whole rows are gathered several times as fast as columns
+        tops = reduce(np.maximum, (by_node.take(nodes, axis=0) for nodes in self._nodes)).T
         count = min(_CANDIDATES, tops.shape[1])
         chosen = np.argpartition(-tops, count - 1, axis=1)[:, :count]
         nodal = heights[each[:, None, None], space.cell_dofs[self._cells[chosen]]]
