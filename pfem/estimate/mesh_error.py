@@ -22,7 +22,7 @@ from pfem.estimate.reference_mesh import PreparedReference, reference_base
 from pfem.estimate.settling import cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Derived
-from pfem.fem.quantities import QuantityOfInterest
+from pfem.fem.quantities import Extreme, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field.parts import gram
 
@@ -159,7 +159,9 @@ def _settled(error: MeshError) -> MeshError:
     left = np.maximum(np.minimum(ratios, 2) * stds, steps_to_come(np.array(history)))
     leftovers = {name: float(left[index]) for index, name in enumerate(error.quantities) if is_open[index]}
     widening = (1 + min(float(saturation.sum()), 3)) ** 0.5 if saturation.sum() > tuning.SATURATION_LIMIT**2 else 1.0
-    is_growing = is_open & keeps_growing(np.array(history))
+    # A maximum that keeps falling is only passing from one of many peaks to the next.
+    ways = np.array([one.sign if isinstance(one, Extreme) else 0 for one in error.quantities.values()])
+    is_growing = is_open & keeps_growing(np.array(history)) & (ways * (history[-1] - history[0]) >= 0)
     diverging = {
         name: cause_of_growth(error.solution, remaining[index])
         for index, name in enumerate(error.quantities)

@@ -36,6 +36,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("gradient_in_layers", 278),  # plain layers, with no infinite gradient
         ("gradient_in_layers", 60018),  # the steepest gradient lies in a rare layer
         ("gradient_in_ripples", 221),  # a wave that four even points miss
+        ("gradient_in_ripples", 356),  # the reference's maximum falls from round to round
         ("blunt_wedge", 136),  # three degrees from flat, and infinite
         ("blunt_wedge", 5095),  # two degrees the other way, and zero
         ("force_on_an_edge", 1),
