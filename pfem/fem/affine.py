@@ -89,7 +89,7 @@ class KeptPattern:
         return space.mesh.n_cells * space.dofs_per_cell**2 <= _MOST_KEPT_ENTRIES
 
     def serves(self, problem: Problem) -> bool:
-        return problem.mesh is self._chunks[0].problem.mesh and _orders(problem, self._space) == self._orders
+        return problem.mesh.placement is self._space.mesh.placement and _orders(problem, self._space) == self._orders
 
     def at(self, problem: Problem) -> sp.csr_array:
         space, chunks = self._space, [replace(chunk, problem=problem) for chunk in self._chunks]
