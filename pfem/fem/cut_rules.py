@@ -26,6 +26,9 @@ _INTERVALS = 32  # along a line, on each of which a function is taken to be mono
 _NEWTON_STEPS = 3
 _MOST_CROSSINGS = 16  # in one of those intervals
 _BESIDE = 1e-7  # of a line: how far from a crossing a value on each side of it is read
+# Each side is extrapolated to the crossing from two values, or a steep kink would pass for a small jump.
+_JUMP_PLACES = np.array([-2.0, -1.0, 1.0, 2.0])
+_JUMP_WEIGHTS = np.array([1.0, -2.0, 2.0, -1.0])
 _OUTER_PIECES = {1: 1, 2: 6, 3: 2}  # by dimension, across the lines, where a level may close up inside a cell
 _NUMBERS_AT_ONCE = 3_000_000
 
@@ -123,9 +126,10 @@ class _Cubes:
                 rows, places, slopes = self._crossings(lines, rest, switch, evaluate, count)
                 cuts.append((rows, places))
                 if not later and len(rows):
-                    rows, sides = np.repeat(rows, 2), np.tile([-1.0, 1.0], len(rows))
-                    beside = (np.repeat(places, 2) + _BESIDE * sides).clip(0, 1)
-                    fronts.append((switch, self._padded(_extended(lines, rows, beside, sides / np.repeat(slopes, 2)))))
+                    beside = (places[:, None] + _BESIDE * _JUMP_PLACES).clip(0, 1).ravel()
+                    factors = (_JUMP_WEIGHTS / slopes[:, None]).ravel()
+                    points = _extended(lines, np.repeat(rows, len(_JUMP_PLACES)), beside, factors)
+                    fronts.append((switch, self._padded(points)))
             rows, places = map(np.concatenate, zip(*cuts, strict=True))
             lines = _split(lines, rows, places, count, later * self._is_simplex)
         return CutRule(self._places, self._padded(lines), fronts)
