@@ -62,8 +62,8 @@ class Band:
         return f"the band covers {self.coverage:.0%} of the field, and its std is {self.width or 0:.3g} times the error"
 
 
-def judge_number(name, quantity, right, tolerance=None):
-    """Return the trials of one quantity. `tolerance` is one that the solution claims to meet."""
+def judge_number(name, quantity, right, tolerance=None, least=0):
+    """Return the trials of one quantity. It claims to meet `tolerance`, with a percentage of at least `least`."""
     value, detail = map(float, right if isinstance(right, tuple) else (right, 0))
     if quantity.mean is None or math.isinf(value):
         return [Trial(name, math.inf if quantity.mean is None else quantity.mean, quantity.std or 0, value)]
@@ -76,9 +76,15 @@ def judge_number(name, quantity, right, tolerance=None):
     std = math.hypot(*parts.values())
     if quantity.is_probability:
         std = abs(quantity.interval[value > mean] - mean) / 1.96
-    allowed = tolerance.absolute(max(abs(mean), spread)) + 4 * parts.get("propagation", 0) if tolerance else math.inf
+    size = max(abs(mean), spread, least)
+    allowed = tolerance.absolute(size) + 4 * parts.get("propagation", 0) if tolerance else math.inf
     found = [Trial(name, mean, std, value, slack, bool(abs(mean - value) - slack > allowed))]
     return found + [Trial(f"the spread of {name}", spread, std, detail, slack)] * isinstance(right, Spread)
+
+
+def least_size(entry, found):
+    """The manual takes a percentage of an entry of a matrix of at least 1% of its diagonal entries."""
+    return 0.01 * math.prod(abs(found[f"{entry[0]}_{one}_{one}"]) for one in entry[1:]) ** 0.5 if entry else 0
 
 
 def judge_numbers(solution, right):
@@ -88,7 +94,9 @@ def judge_numbers(solution, right):
     return [
         trial
         for name, quantity in solution.quantities.items()
-        for trial in judge_number(name, quantity, right[name], specs[name].tolerance if is_met else None)
+        for trial in judge_number(
+            name, quantity, right[name], specs[name].tolerance if is_met else None, least_size(specs[name].entry, found)
+        )
     ]
 
 
