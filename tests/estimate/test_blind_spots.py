@@ -18,6 +18,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("bump_in_k_of_u", 5000),
         ("hot_area", 1),
         ("hot_area", 40340),  # the level nearly follows the lines of the rule
+        ("hot_area", 70152),  # the kinks of a steep ramp are no jumps
         ("bump_in_a_film", 1),
         ("steep_film", 1),
         pytest.param("quench", 60239, marks=pytest.mark.slow),  # its peak lies in a step between two breaks
@@ -31,6 +32,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("formula_in_kelvin", 1),
         pytest.param("hottest_wall_changes", 306, marks=pytest.mark.slow),  # in a corner of uniform inputs
         ("hottest_wall_changes", 5091),  # far in a normal tail
+        ("rare_exit_gradient", 70020),  # eight replicates agree by luck
         ("rare_overheating", 1),
         ("rare_overheating", 40093),  # the mesh error grows with the load
         ("gradient_in_layers", 278),  # plain layers, with no infinite gradient

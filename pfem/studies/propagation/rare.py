@@ -203,7 +203,7 @@ class RareEvents:
         seed = self.record.ensemble.model.case.propagation.seed
         centres = np.array([point.scores for point in points])
         first = 2 ** np.round(np.log2(_FIRST_POINTS * chances / chances.sum())).clip(min=0).astype(int)
-        sums, done = np.zeros(_REPLICATES), 0 * first
+        sums, squares, done = np.zeros(_REPLICATES), 0.0, 0 * first
         while True:
             counts, blocks = np.maximum(2 * done, first), []
             for replicate, (number, centre) in product(range(_REPLICATES), enumerate(centres)):
@@ -214,9 +214,13 @@ class RareEvents:
             scores = np.vstack(blocks)
             happens = self._solved(self._draws(scores, (seed, 6, int(done.sum()))))[name] == holds
             densities = logsumexp(scores @ centres.T - (centres**2).sum(axis=1) / 2, 1, first / first.sum())
-            sums += (happens * np.exp(-densities)).reshape(_REPLICATES, -1).sum(axis=1)
-            estimates, done = sums / counts.sum(), counts
-            error = stats.t.ppf(0.975, _REPLICATES - 1) / Z95 * estimates.std(ddof=1) / _REPLICATES**0.5
+            weighted = happens * np.exp(-densities)
+            sums += weighted.reshape(_REPLICATES, -1).sum(axis=1)
+            estimates, done, squares = sums / counts.sum(), counts, squares + weighted @ weighted
+            scatter = stats.t.ppf(0.975, _REPLICATES - 1) / Z95 * estimates.std(ddof=1)
+            # So few replicates may agree by luck. Across a jump, the error of even points falls as 1 / n at best.
+            variance = max(squares / (_REPLICATES * counts.sum()) - estimates.mean() ** 2, 0.0)
+            error = max(scatter, variance**0.5 / counts.sum()) / _REPLICATES**0.5
             if Z95 * error < _GOOD_ENOUGH * estimates.mean() or self.runs + _REPLICATES * done.sum() > self._allowed:
                 return float(estimates.mean()), float(error)
 
