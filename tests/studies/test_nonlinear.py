@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from bars import assert_covers
 from click.testing import CliRunner
-from engineering_models import engineering_model
+from judging import trials
 from scipy.optimize import brentq
 
 import pfem
@@ -130,11 +130,10 @@ def test_runaway_gives_no_number(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", [20165, 20203])
-@pytest.mark.slow
-def test_a_reference_that_runs_away_does_not_pass_for_one_that_has_stalled(seed):
-    """The influx is 99.8% of the most that the falling conductivity can carry, and these cells tip it over."""
-    with pytest.raises(pfem.NoSolution, match="a finer mesh may find"):
-        pfem.solve(engineering_model(seed, "kirchhoff")[1])
+def test_a_model_just_short_of_running_away_is_solved_within_its_bars(seed):
+    """The influx is 99.8% of the most that the falling conductivity can carry, so a rough step tips it over."""
+    found = trials(seed, "kirchhoff")
+    assert len(found) == 5 and not [str(one) for one in found if one.error_in_stds > 1.96]
 
 
 def test_sweeps_uncertain_inputs_and_readings(tmp_path):
