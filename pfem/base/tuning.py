@@ -8,6 +8,7 @@ Read each as `tuning.NAME` when it is needed, and not as a default argument or i
 SMOOTH_REMAINDER_SHARE = 0.3  # of the mesh error at the nodes, which the reference may still have
 LEAST_SHARES_AROUND_CORNERS = (0.5, 0.25, 0.1)  # of the local term that readings leave, in each ring of cells
 MESH_LOCAL_VARIANCE_SHARE = 0.25  # of the mean square of the mesh error nearby; it widens the bar by a tenth
+SPREAD_ERROR_SHARE = 0.02  # of the typical mesh error, which a reference that is off at a front spreads everywhere
 SHAPE_LOCAL_VARIANCE_SHARE = 0.25  # of the mean square of the shape error nearby
 GRADIENT_LOCAL_VARIANCE_SHARE = 0.25  # of the mean square of a gradient's error over its cell
 TIME_LOCAL_STD_SHARE = 0.3  # of the root mean square over the nodes of the time or solver error
@@ -35,6 +36,7 @@ ALIKE_FILM_SHARE = 0.5  # of such an exchange, above which another at the same c
 # Quantities that have no finite value.
 UNBOUNDED_EXPONENT = 0.98  # the gradient is infinite under this λ, which is 4 degrees from a flat wall
 DIVERGENCE_MARGIN = 0.01  # the doubt in an estimated power of r, when it is judged to diverge
+STRAIGHT_DIVERGENCE_MARGIN = 1e-3  # the same for an integral between flat walls, whose angles are exact
 REGULAR_GRADIENT_SPREAD = 1e-6  # a corner is regular if the gradient varies round it by less than this share
 DIVERGENCE_MOST_CORNERS = 200  # the strongest singularities that are tried for each quantity
 WALL_CONFLICT_SHARE = 1e-4  # two walls conflict if the slopes that they ask for differ by this share of the steepest
@@ -223,6 +225,9 @@ FEWEST_CELL_SAMPLES = {1: 8, 2: 16, 3: 32}  # by dimension, about three for each
 SMOOTH_MISFIT = 0.02  # the most that a quadratic may miss of a smooth datum, over its spread in the cell
 ROUGH_LOG_MISFIT = 0.05  # where a quadratic misses more of a logarithm than this, the cell takes one value
 SHORT_WAVE_WEIGHT = 0.25  # what the waves just shorter than a quadratic's do to u, over what its own do
+LAYERING_POOLED_CHORDS = 24  # the nearest measured directions of the detail, from which a cell's layering is judged
+LAYERED_ASPECT = 0.5  # detail that changes along a direction by this share of its most is not layered along it
+LEAST_LAYERING = 0.1  # a scalar conductivity that is layered by less stays a scalar
 
 # Singular integrands, and points near corners
 SLOW_CORE_RATE = 0.6  # an integral that shrinks with a lower power of the innermost cell's size is extrapolated there

@@ -153,7 +153,9 @@ class Divergences:
             powers, signs = observed.growth(with_u, place.directions)
             if isinstance(quantity, Integral):
                 across = place.codimension - (observed.facet is not None)
-                is_infinite = powers * exponent > across - tuning.DIVERGENCE_MARGIN
+                is_curved = motions_of(self._mesh).onto is not None or self._mesh.order > 1
+                margin = tuning.DIVERGENCE_MARGIN if is_curved else tuning.STRAIGHT_DIVERGENCE_MARGIN
+                is_infinite = powers * exponent > across - margin
             else:
                 is_infinite = (powers > tuning.DIVERGENCE_MARGIN) & (signs == getattr(quantity, "sign", signs))
             if is_infinite.any():

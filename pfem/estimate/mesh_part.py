@@ -41,11 +41,15 @@ class MeshPart(FactorPart):
         difference: ndarray,
         fixed_sides: ndarray,
         subcell_variances: ndarray | None = None,
+        spread_share: float = 0.0,
     ) -> None:
-        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value."""
+        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value.
+
+        In the field, s is nowhere under `spread_share` of the root mean square of d.
+        """
         self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
         self.conductivities, self.difference, self.subcell_variances = conductivities, difference, subcell_variances
-        self.scale = 1.0
+        self.scale, self.spread_share = 1.0, spread_share
         self.narrowing: Narrowing | None = None
 
     def widened(self, scale: float) -> "MeshPart":
@@ -79,6 +83,17 @@ class MeshPart(FactorPart):
     @cached_property
     def _local_variance(self) -> ndarray:
         """s² at the vertices."""
+        if not self.spread_share:
+            return self._nearby_variance
+        mesh, least = self.space.mesh, np.zeros(len(self.space.mesh.points))
+        fields = mesh.cell_fields
+        squares = np.bincount(fields, self.cell_squares) / np.bincount(fields, self.space.measures)
+        least[mesh.cells] = self.spread_share**2 * squares[fields, None]
+        return np.maximum(self._nearby_variance, least)
+
+    @cached_property
+    def _nearby_variance(self) -> ndarray:
+        """The same from the nearby cells alone. That serves a quantity, whose adjoint finds what comes from afar."""
         cells = self.space.mesh.cells
         squares, measures = (
             sum(np.bincount(column, weights, len(self.space.mesh.points)) for column in cells.T)
@@ -110,10 +125,10 @@ class MeshPart(FactorPart):
         rows = self.fine.evaluation(self.refinement.to_fine(sites))
         return [self.scale * (rows @ self.difference)[:, None], self.local_factor(sites, rows)]
 
-    def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
+    def local_factor(self, sites: LocatedPoints, rows: sp.csr_array, is_quantity: bool = False) -> sp.csr_array:
         """Return the second term, at sites whose evaluation in the fine space is `rows`."""
         hats = Space(self.space.mesh, 1).evaluation(sites)
-        variance = self.scale**2 * (hats @ self._local_variance).clip(min=0)
+        variance = self.scale**2 * (hats @ (self._nearby_variance if is_quantity else self._local_variance)).clip(min=0)
         if self.narrowing is not None:
             share = np.maximum(self.narrowing.share, hats @ self._least_shares)
             variance -= (1 - share**2) * variance.clip(max=self.narrowing.vouched)
@@ -144,7 +159,7 @@ class MeshPart(FactorPart):
 
         What d at the site explains of s is left out. That may come from afar, and goes when d there does.
         """
-        factor = self.local_factor(self.refinement.to_coarse(site), rows := self.fine.evaluation(site))
+        factor = self.local_factor(self.refinement.to_coarse(site), rows := self.fine.evaluation(site), True)
         explained = tuning.MESH_LOCAL_VARIANCE_SHARE * float(self.scale * (rows @ self.difference)[0]) ** 2
         shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.local_squares
         return shares * (max(factor.data @ factor.data - explained, 0) ** 0.5 / (shares.sum() or 1))

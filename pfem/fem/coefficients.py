@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,11 +11,11 @@ from numpy import ndarray
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.derivatives import derivative
 from pfem.base.expressions.prepared import Separated
-from pfem.base.expressions.syntax import Call, Formula, expressions_in
+from pfem.base.expressions.syntax import TIME, Call, Formula, expressions_in
 from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
-from pfem.fem.fine_detail import Averages, harmonic_tensors, needs_sampling, sample_count
+from pfem.fem.fine_detail import Averages, needs_sampling, sample_count
 from pfem.fem.mesh_arrays import in_cells
 from pfem.mesh.geometry import CellPoints, cell_measures
 from pfem.mesh.mesh import Mesh, Placement
@@ -89,11 +89,6 @@ def _chosen(where: Expression, over: Any, under: Any) -> Any:
     return tuple(tuple(_chosen(where, item(over, i, j), item(under, i, j)) for j in range(size)) for i in range(size))
 
 
-class _HarmonicTensors(NamedTuple):
-    rows: ndarray  # for each cell, its place among the tensors, or -1
-    tensors: ndarray
-
-
 class CoefficientOnMesh:
     """A coefficient on a mesh. `choices` has each cell's place in `formulas`, and `used` those that occur."""
 
@@ -146,8 +141,6 @@ class CoefficientOnMesh:
 
     def scalars(self, expression: Expression, points: CellPoints, places: Places) -> ndarray:
         mesh = points.mesh
-        if not self.scope.varies(expression):
-            return self.scope.evaluate(expression).reshape(1, 1)
         if self.curved is not None and expression in self.sampled:
             averages, some = self.averages[expression], points.only(places)
             is_smooth, values = averages.rows[some.cells] < 0, np.empty((len(some.local), len(some.cells)))
@@ -155,7 +148,7 @@ class CoefficientOnMesh:
             if is_smooth.any():
                 values[:, is_smooth] = self.as_given(expression, some.only(is_smooth))
             return values
-        if expression in (self.curved or ()):
+        if expression in (self.curved or ()) and self.scope.varies(expression):
             # Each cell lies wholly on its centre's side of a curved jump, as it does of a region's edge.
             some = points.only(places)
             with_centre = CellPoints(mesh, some.cells, np.insert(some.local, 0, mesh.kind.centre, axis=0))
@@ -170,7 +163,7 @@ class CoefficientOnMesh:
         self, expression: Expression, points: CellPoints, places: Places = slice(None), finite: bool = True
     ) -> ndarray:
         if not self.scope.varies(expression):
-            return self.scope.evaluate(expression, finite=finite)
+            return self.scope.evaluate(expression, finite=finite).reshape(1, 1)
         world = points.mesh.to_world(points.coordinates[..., places].T).T
         return in_cells(self.scope, points, places).evaluate(expression, world, finite=finite)
 
@@ -215,35 +208,24 @@ class CoefficientOnMesh:
 
         measures = cell_measures(mesh) * is_used
         wanted = sample_count(self.scope, expression) * measures / measures.sum()
-        is_divisor = self.sign is not None and not self.sign.allows_zero
+        sign = self.sign_of(expression)
+        is_divisor = sign is not None and not sign.allows_zero
         return Averages.of(mesh.kind, wanted, sample, is_divisor, self.sign is None, self.is_reference)
 
     @cached_property
-    def _harmonic(self) -> dict[Any, _HarmonicTensors]:
-        """For each full tensor with detail finer than the cells, the lower bound that the reference takes."""
-        found, mesh, measures = {}, self.mesh, cell_measures(self.mesh)
-        for formula in (self.formulas[number] for number in self.used):
-            parts = list(expressions_in(formula))
-            sampled = [part for part in parts if part in self.sampled]
-            if (
-                np.ndim(formula) < 2  # type: ignore[arg-type]
-                or not sampled
-                or any(variables_in(part.names, self.scope.parameters) for part in parts)
-            ):
-                continue
-
-            def sample(cells: ndarray, local: ndarray, parts: list[Expression] = parts) -> ndarray:
-                points, size = CellPoints(mesh, cells, local), int(len(parts) ** 0.5)
-                values = [np.broadcast_to(self.as_given(part, points), (len(local), len(cells))) for part in parts]
-                return np.reshape(values, (size, size, len(local), len(cells)))
-
-            is_rough = np.any([self.averages[part].rows >= 0 for part in sampled], axis=0)
-            if len(cells := np.flatnonzero(is_rough & (self.choices == self.formulas.index(formula)))):
-                wanted = max(sample_count(self.scope, part) for part in sampled) * measures[cells] / measures.sum()
-                rows = np.full(mesh.n_cells, -1)
-                rows[cells] = np.arange(len(cells))
-                found[formula] = _HarmonicTensors(rows, harmonic_tensors(mesh.kind, cells, wanted, sample))
+    def is_rough(self) -> ndarray:
+        """For each cell, whether the average of each entry by itself is too poor to stand for a conductivity."""
+        found, is_full = np.zeros(self.mesh.n_cells, dtype=bool), any(np.ndim(one) == 2 for one in self.formulas)  # type: ignore[arg-type]
+        for averages in self.averages.values() if self.can_be_homogenised and (is_full or self.is_reference) else ():
+            is_wanted = (np.ptp(averages.nodal, axis=0) == 0) | (self.is_tensor and self.is_reference)
+            found |= np.append(is_wanted, False)[averages.rows]
         return found
+
+    @property
+    def can_be_homogenised(self) -> bool:
+        """Whether its detail stands still, and the solution can change no more than its size."""
+        follows_u = any(variables_in(one.names, self.scope.parameters) for one in self.expressions)
+        return not (self.is_tensor and follows_u) and not any(TIME in self.scope.depends_on(e) for e in self.sampled)
 
     def _tensors(
         self, formula: tuple, points: CellPoints, places: Places, scalars: Scalars, is_checked: bool
@@ -261,13 +243,13 @@ class CoefficientOnMesh:
         is_alike = all(upper == lower for upper, lower in mirrored)
         if not is_alike and np.abs(tensor - tensor.swapaxes(0, 1)).max() > _ASYMMETRY * np.abs(tensor).max():
             raise InputError(f"{key}: is not symmetric. Give row i, column j the same value as row j, column i.")
-        if self.is_reference and len(parts) > size and (harmonic := self._harmonic.get(formula)):
-            rows = harmonic.rows[points.cells[places]]
-            tensor = np.where(rows >= 0, harmonic.tensors[rows].T[:, :, None], tensor)
         if mesh.frame and size != mesh.dim:
             tensor = np.einsum("ai,ij...,bj->ab...", mesh.frame.axes, tensor, mesh.frame.axes)
         if is_checked and not _is_positive(tensor):
-            self.check(np.linalg.eigvalsh(tensor.T)[..., 0].T, points, places, f"{key} (its least eigenvalue)")
+            # In a rough cell the samples are checked, and only the trace of these averages is used.
+            is_replaced = self.is_rough[points.cells[places]] if self.sampled and scalars != self.as_given else False
+            least = np.where(is_replaced, 1.0, np.linalg.eigvalsh(tensor.T)[..., 0].T)
+            self.check(least, points, places, f"{key} (its least eigenvalue)")
         return tensor
 
     def check(self, values: ndarray, points: CellPoints, places: Places, key: str) -> None:

@@ -62,6 +62,7 @@ class _Search:
         margins = tuning.FEATURE_HIDDEN_FACTOR * (high - low) + tuning.FEATURE_HIDDEN_SHARE * scale + rounding
         is_hidden, bounds = self._passes(datum, low - margins, high + margins), datum.bounds()
         is_rough = (np.abs(values @ remainder).max(axis=1) > tuning.FEATURE_ROUGH_SHARE * scale) & ~bounds.jumps
+        is_rough &= not needs_sampling(datum.scope, datum.expression)  # whose own search knows when to give up
         hidden = datum.only(is_hidden)
         self.hidden = hidden.cells[self._passes(hidden, low[is_hidden] - scale, high[is_hidden] + scale)]
         return datum.cells[is_hidden | (is_rough & np.isfinite(bounds.high - bounds.low))]

@@ -39,12 +39,16 @@ class Pattern(NamedTuple):
     fit: ndarray  # (nodes, q), by least squares
 
 
-@cache
-def _pattern(kind: CellType, count: int, start: float, with_vertices: bool) -> Pattern:
+def spread_points(kind: CellType, count: int, start: float = 0.5) -> ndarray:
+    """Return points (count, dim) that fill the reference cell evenly."""
     steps = _GENERATORS[kind.dim] ** -np.arange(1.0, kind.dim + 1)
     local = (start + np.arange(1, count + 1)[:, None] * steps) % 1
-    if kind.is_simplex:
-        local = np.diff(np.sort(local, axis=1), axis=1, prepend=0)
+    return np.diff(np.sort(local, axis=1), axis=1, prepend=0) if kind.is_simplex else local
+
+
+@cache
+def _pattern(kind: CellType, count: int, start: float, with_vertices: bool) -> Pattern:
+    local = spread_points(kind, count, start)
     if with_vertices:
         local = np.concatenate([local, kind.vertices + _NEAR_VERTEX * (kind.centre - kind.vertices)])
     shapes = kind.shape(2, local)
@@ -149,18 +153,6 @@ def _log_variance(logs: ndarray) -> ndarray:
     """Return that of the lognormal whose spread is the same share of its mean as that of these samples (q, cells)."""
     values = np.exp(logs - logs.max(axis=0))
     return np.log1p(values.var(axis=0) / values.mean(axis=0) ** 2)
-
-
-def harmonic_tensors(
-    kind: CellType, cells: ndarray, wanted: ndarray, sample: Callable[[ndarray, ndarray], ndarray]
-) -> ndarray:
-    """Return the inverse of the mean inverse (cells, dim, dim) of the tensors (dim, dim, q, cells) from `sample`."""
-    found = []
-    for places, pattern in batches(kind, wanted, True, False):
-        inverses = np.linalg.inv(sample(cells[places], pattern.local).T)
-        found.append((places, np.linalg.inv(inverses.mean(axis=1))))
-    places, tensors = map(np.concatenate, zip(*found, strict=True))
-    return tensors[np.argsort(places)]
 
 
 def sampling_error(by_cell: ndarray, dim: int) -> float:

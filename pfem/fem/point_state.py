@@ -210,8 +210,11 @@ class PointValues:
 
         return linear_map(pulled, conductivity)
 
-    def stretched(self, conductivity: Any) -> Any:
-        stretch = self._state.data.stretch
+    def effective(self, conductivity: Any) -> Any:
+        data, stretch = self._state.data, self._state.data.stretch
+        if (layers := data.problem.homogenised) is not None:
+            rows = data.side_by_side(lambda points: layers.rows[points.cells])
+            conductivity = linear_map(lambda one: layers.applied(one, rows), conductivity)
         return conductivity if stretch is None else self._pulled_back(conductivity, stretch.volumes)
 
     def along_wall(self, conductance: Any) -> Any:

@@ -17,6 +17,7 @@ from pfem.errors import InputError
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, Places
 from pfem.fem.dual import chained, value_of
 from pfem.fem.enthalpy import Enthalpy, EnthalpyAtPoints
+from pfem.fem.homogenised import Homogenised
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.open_space import Stretch, stretch_at
 
@@ -51,6 +52,9 @@ class Data(Protocol):
 
     @property
     def axisymmetric(self) -> bool: ...
+
+    @property
+    def homogenised(self) -> Homogenised | None: ...
 
     def irradiation(self, state: Any, is_gas: bool) -> ndarray: ...
 

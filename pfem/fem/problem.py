@@ -18,13 +18,14 @@ from pfem.base.parallel.cached import cached_property
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
+from pfem.fem.homogenised import Homogenised, homogenised
 from pfem.fem.integrand import Integrand
 from pfem.fem.point_state import PointState, SolutionState
 from pfem.fem.point_values import PointData
 from pfem.fem.radiosity import Enclosure, Irradiation, enclosures_of
 from pfem.fem.selections import Group, Selections, off_axis
 from pfem.fem.space import Space
-from pfem.fem.terms import Density, PointSource, Seepage, Term
+from pfem.fem.terms import Density, Diffusion, PointSource, Seepage, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
 from pfem.mesh.mesh import Mesh, Placement
@@ -324,6 +325,11 @@ class Problem:
         """For each cell, whether its diffusion is an average of finer detail, whose steps are not real."""
         masks = [one.rows >= 0 for values in self.coefficients_in("diffusion") for one in values.averages.values()]
         return np.any([np.zeros(self.mesh.n_cells, dtype=bool), *masks], axis=0)
+
+    @cached_property
+    def homogenised(self) -> Homogenised | None:
+        terms = [term for term in self.flux_terms if isinstance(term, Diffusion)]
+        return homogenised(terms[0], self.values_of) if terms else None
 
     def has(self, density: Density) -> bool:
         return any(density in self.densities_of(term) for term in self.cell_terms)

@@ -6,7 +6,7 @@ A term lies on all cells or on one boundary, where its source is the influx. It 
 The residual is that arithmetic on arrays, and the Jacobian is the same on dual numbers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, cast
@@ -52,8 +52,8 @@ class Values(Protocol):
     def integral(self, coefficient: Coefficient) -> Any:
         """Return the integral of a coefficient over u."""
 
-    def stretched(self, conductivity: Any) -> Any:
-        """Return the conductivity that stands for this one beyond an open boundary."""
+    def effective(self, conductivity: Any) -> Any:
+        """Return the conductivity that stands for this one over layers finer than the cells, and in open space."""
 
     def inside(self, datum: Any) -> Any:
         """Return a datum that ends at an open boundary."""
@@ -168,7 +168,7 @@ class _Trial:
     def vector(self, components: tuple[Coefficient, ...]) -> list[float]:
         return list(map(self, components))
 
-    def stretched(self, value: Any, *_: object) -> Any:
+    def effective(self, value: Any, *_: object) -> Any:
         return value
 
     def inside(self, datum: Any) -> Any:
@@ -176,7 +176,7 @@ class _Trial:
 
     normal = (1.0, 1.0, 1.0)
     spread = __call__
-    along_wall = irradiation = stretched
+    along_wall = irradiation = effective
 
 
 @dataclass(frozen=True)
@@ -187,11 +187,15 @@ class Diffusion(Term):
     angle: Coefficient | None = None
     name = "diffusion"
 
-    def tensor(self, at: Values) -> Any:
+    def material(self, at: Callable[[Coefficient], Any]) -> Any:
+        """Return the conductivity along the mesh's axes."""
         conductivity = at(self.conductivity)
         if self.angle is not None and np.ndim(value_of(conductivity)) == 4:
-            conductivity = _turned(conductivity, at(self.angle))
-        return at.stretched(conductivity)
+            return _turned(conductivity, at(self.angle))
+        return conductivity
+
+    def tensor(self, at: Values) -> Any:
+        return at.effective(self.material(at))
 
     def flux(self, at: Values) -> Any:
         return conduct(-self.tensor(at), at.gradient)

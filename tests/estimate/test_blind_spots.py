@@ -8,6 +8,14 @@ from experiments import lognormal, measured
 from judging import judge_field, trials
 
 import pfem
+from pfem.base.expressions import Scope
+from pfem.base.expressions.python_values import FunctionValue
+from pfem.fem.coefficients import POSITIVE, Coefficient
+from pfem.fem.problem import Problem
+from pfem.fem.terms import Diffusion
+from pfem.mesh.cells import TET, TRIANGLE
+from pfem.mesh.geometry import CellPoints
+from pfem.mesh.grids import box_mesh
 
 ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0}, "xmax": {"value": 1}}}
 
@@ -42,6 +50,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("blunt_wedge", 136),  # three degrees from flat, and infinite
         ("blunt_wedge", 5095),  # two degrees the other way, and zero
         ("force_on_an_edge", 1),
+        ("force_on_an_edge", 80351),  # finite, by a power of r of 0.005
         ("probe_near_a_corner", 1),
         ("vertex_of_a_notch", 1),
         ("radiating_fin", 1052),  # coarse cells take it below absolute zero
@@ -63,10 +72,43 @@ def test_every_number_lies_inside_its_bar(family, seed):
     assert found and not [str(one) for one in found if one.error_in_stds > 1.96 or one.is_met_falsely]
 
 
-@pytest.mark.parametrize("seed", [107, 111])
-def test_the_band_covers_plies_that_differ_only_off_the_diagonal(seed):
-    _, case, right = engineering_model(seed, "plies")
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        ("plies", 107),  # they differ only off the diagonal
+        ("plies", 111),
+        ("plies", 80175),  # a laminate is neither of the two means
+        ("plies", 80465),  # the averages of its entries make no valid tensor
+        ("plies", 6),  # an angle turns them
+        ("wave_over_layers", 1),  # layers make a scalar conductivity anisotropic
+        ("steep_conductivity", 80242),  # the mean and the reference are both flat over half of the wall
+        ("thermostat", 60376),  # the mean is exact but for the place of the front
+    ],
+)
+def test_the_band_covers_the_field(family, seed):
+    _, case, right = engineering_model(seed, family)
     assert judge_field(pfem.solve(case), right).is_sound
+
+
+@pytest.mark.parametrize("normal", [(0.6, 0.8), (0.48, 0.64, -0.6)])
+def test_the_reference_finds_the_tensor_of_slanting_layers(normal):
+    """A laminate conducts by the harmonic mean across its layers, and by the arithmetic one along them."""
+    dim, poor, good = len(normal), 1.0, 9.0
+
+    def layers(x, y, z=0.0):
+        return np.where((normal[0] * x + normal[1] * y + normal[-1] * z) * 301 % 1 < 0.5, poor, good)
+
+    problem = Problem(
+        box_mesh([[0, 1]] * dim, [3] * dim, (TRIANGLE, TET)[dim - 2]),
+        (Diffusion(Coefficient(FunctionValue(layers).expression("k", "xyz"[:dim]), sign=POSITIVE)),),
+        scope=Scope({}, dim),
+        is_reference=True,
+    )
+    across = np.outer(normal, normal)
+    laminate = 2 / (1 / poor + 1 / good) * across + (poor + good) / 2 * (np.eye(dim) - across)
+    cells = np.arange(problem.mesh.n_cells)
+    found = problem.integrand(CellPoints(problem.mesh, cells, problem.mesh.kind.centre[None])).diffusion
+    assert found.mean(axis=(2, 3)) == pytest.approx(laminate, abs=0.05)
 
 
 def test_a_radiating_fin_whose_layer_is_far_thinner_than_its_cells_is_solved():

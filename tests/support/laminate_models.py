@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from dice import Slab
-from truths import FIELD, field_in
+from truths import FIELD, Roughly, field_in
 
 
 def _table(edges, values):
@@ -72,10 +72,13 @@ def plies(dice):
         {"xmax": {"periodic": "xmin", "offset": size}}, {name: {"value": "x + w(y)"} for name in ("xmin", "xmax")}
     )
     tables = {"Kxx": _table(edges, xx), "Kxy": _table(edges, xy), "Kyy": _table(edges, yy)}
+    mesh, equation = dice.box([[0, size]] * 2), {"conductivity": [["Kxx(y)", "Kxy(y)"], ["Kxy(y)", "Kyy(y)"]]}
+    if dice.pick(False, True):
+        tables, equation = {"A": _table(edges, np.degrees(turns))}, {"conductivity": [k, k * ratio], "angle": "A(y)"}
     case = {
-        "mesh": dice.box([[0, size]] * 2),
+        "mesh": mesh,
         "tables": tables | {"w": {"points": np.c_[edges, heights].tolist()}},
-        "equation": {"conductivity": [["Kxx(y)", "Kxy(y)"], ["Kxy(y)", "Kyy(y)"]]},
+        "equation": equation,
         "boundaries": walls,
         "quantities": {"flow": {"inflow": "xmax"}, "stored": {"energy": "all"}, "qx": {"average": "all", "of": "qx"}},
     }
@@ -87,4 +90,35 @@ def plies(dice):
     }
 
 
-FAMILIES = [gradient_in_layers, gradient_in_ripples, plies]
+def wave_over_layers(dice):
+    """A wave on one wall dies away through layers, sooner than in their mean, since they conduct better along."""
+    size, count, dim = dice.decades(-3, 2), dice.pick(150, 400, 1000), dice.pick(2, 2, 2, 3)
+    contrast = dice.decades(0.3, 1.7)
+    layers = dice.pick(np.where(np.arange(count) % 2, 1, contrast), contrast ** dice.rng.uniform(0, 1, count))
+    edges, rate = np.linspace(0, size, count + 1), np.pi / size
+    cosh, sinh = np.cosh(np.pi / count), np.sinh(np.pi / count)
+    states = [np.array([0.0, 1.0])]  # the amplitudes of u and of the flux
+    for k in layers:
+        states.append([[cosh, sinh / k / rate], [k * rate * sinh, cosh]] @ states[-1])
+    heights, fluxes = np.transpose(states) / states[-1][0]
+    box, point = [[0, size]] * dim, size * dice.rng.uniform(0.3, 0.9, dim)
+
+    def truth(x, y, *_):
+        return np.sin(rate * x) * np.interp(y, edges, heights)
+
+    case = {
+        "mesh": dice.box(box),
+        "tables": {"K": _table(edges, layers)},
+        "equation": {"conductivity": "K(y)"},
+        "boundaries": {"ymax": {"value": f"sin({rate!r} * x)"}}
+        | {name: {"value": 0} for name in ("ymin", "xmin", "xmax")},
+        "quantities": {"flow": {"inflow": "ymax"}, "here": {"point": point.tolist()}},
+    }
+    return case, {
+        "flow": 2 * fluxes[-1] / rate * size ** (dim - 2),
+        "here": Roughly(truth(*point), 1e-4),
+        FIELD: field_in(box, truth),
+    }
+
+
+FAMILIES = [gradient_in_layers, gradient_in_ripples, plies, wave_over_layers]

@@ -1,0 +1,184 @@
+"""The tensors that stand for a conductivity in cells where its detail runs in layers or fibres, or has directions.
+
+The harmonic mean is a lower bound for any detail. Where the detail does not change along some directions, there is a
+sharper one, which for layers is exact. The reference takes that, so its distance from the mean shows the anisotropy
+that layers give even to a scalar conductivity.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy import ndarray
+
+from pfem.base import tuning
+from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
+from pfem.fem.fine_detail import Averages, Pattern, batches, misfit, sample_count, spread_points
+from pfem.fem.terms import Diffusion
+from pfem.mesh.geometry import CellPoints, cell_measures
+
+_CHORDS = 4096  # across which the direction of the detail is measured
+_CHORDS_IN_A_CELL = 8
+_BISECTIONS = 22, 13  # of a chord, and of the short ones beside it
+_OFFSET = 1e-4  # of a chord's length: how far beside it those run
+_MOST_SLOPE = 16  # of a surface that they still cross
+_KEPT: WeakKeyDictionary[Averages, "Homogenised | None"] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Homogenised:
+    """Tensors for some cells. Each is a multiple of the trace that the averaged data give, so it follows a k(u)."""
+
+    rows: ndarray  # for each cell, its column in the others, or -1
+    shapes: ndarray  # (dim, dim, cells)
+    variances: ndarray  # (2, cells): of log k, in the longest waves and in all, that would part the two means as far
+
+    def applied(self, conductivity: Any, rows: ndarray) -> ndarray:
+        """Return tensors (dim, dim, q, cells), from scalars or tensors in the cells that have these `rows`."""
+        tensors = _as_tensors(conductivity + np.zeros((1, len(rows))), len(self.shapes))
+        return np.where(rows >= 0, self.shapes[:, :, None, rows] * np.trace(tensors), tensors)
+
+
+def _as_tensors(values: ndarray, dim: int) -> ndarray:
+    return values if values.ndim == 4 else np.multiply.outer(np.eye(dim), values)
+
+
+def homogenised(term: Diffusion, values_of: Callable[[Coefficient], CoefficientOnMesh]) -> Homogenised | None:
+    """Return the tensors, or None if the average of each coefficient by itself will do."""
+    conductivity, angle = values_of(term.conductivity), values_of(term.angle) if term.angle else None
+    averages = [one for data in (conductivity, angle) if data for one in data.averages.values()]
+    if not averages or conductivity.mesh.dim == 1:
+        return None
+    if averages[0] not in _KEPT:
+        _KEPT[averages[0]] = _Material(term, values_of, conductivity, angle).homogenised()
+    return _KEPT[averages[0]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Material:
+    """A conductivity that can be sampled as it was given, at the typical value of u."""
+
+    term: Diffusion
+    values_of: Callable[[Coefficient], CoefficientOnMesh]
+    conductivity: CoefficientOnMesh
+    angle: CoefficientOnMesh | None
+
+    def at(self, cells: ndarray, local: ndarray, is_averaged: bool = False) -> ndarray:
+        """Return the tensors as (cells, q, dim, dim)."""
+        points = CellPoints(self.conductivity.mesh, cells, local)
+
+        def value(coefficient: Coefficient) -> ndarray:
+            on_mesh = self.values_of(coefficient)
+            return on_mesh.at(points, None if is_averaged else on_mesh.as_given, is_checked=not is_averaged)
+
+        return _as_tensors(self.term.material(value) + np.zeros((len(local), 1)), points.mesh.dim).T
+
+    def homogenised(self) -> Homogenised | None:
+        conductivity, mesh, scope = self.conductivity, self.conductivity.mesh, self.conductivity.scope
+        sampled, is_wanted = set(conductivity.sampled), conductivity.is_rough
+        if self.angle and conductivity.is_tensor and conductivity.can_be_homogenised and self.angle.can_be_homogenised:
+            # The tensor at the mean angle is no bound, so the mean's cells are wanted too.
+            sampled |= self.angle.sampled
+            is_wanted = np.any([is_wanted, *(one.rows >= 0 for one in self.angle.averages.values())], axis=0)
+        cells = np.flatnonzero(is_wanted)
+        if not len(cells):
+            return None
+        directions, weights = np.eye(mesh.dim) + np.zeros((len(cells), 1, 1)), np.zeros((len(cells), mesh.dim))
+        if conductivity.is_reference:
+            directions, weights = self._layering(cells)
+        if not conductivity.is_tensor:
+            is_layered = weights[:, -1] < 1 - tuning.LEAST_LAYERING
+            cells, directions, weights = cells[is_layered], directions[is_layered], weights[is_layered]
+            if not len(cells):
+                return None
+        measures = cell_measures(mesh)[cells]
+        wanted = max(sample_count(scope, one) for one in sampled) * measures / measures.sum()
+        tensors, variances = np.empty(directions.shape), np.empty((2, len(cells)))
+        for places, pattern in batches(mesh.kind, wanted, conductivity.is_reference, False):
+            samples, axes = self.at(cells[places], pattern.local), directions[places]
+            bounds = _lower_bounds(axes.mT[:, None] @ samples @ axes[:, None])
+            bounds_apart = np.linalg.eigvals(np.linalg.solve(bounds[-1], bounds[0])).real.max(axis=1)
+            gap, long_share = np.log(bounds_apart.clip(min=1)), _share_in_long_waves(samples[:, :, 0].T, pattern)
+            variances[:, places] = gap * long_share, gap
+            shares = -np.diff(weights[places], prepend=1, append=0)
+            tensors[places] = axes @ np.einsum("cj,jcab->cab", shares, bounds) @ axes.mT
+        rows = np.full(mesh.n_cells, -1)
+        rows[cells] = np.arange(len(cells))
+        traces = np.trace(self.at(cells, mesh.kind.centre[None], is_averaged=True)[:, 0].T)
+        return Homogenised(rows, tensors.T / traces, variances)
+
+    def _layering(self, cells: ndarray) -> tuple[ndarray, ndarray]:
+        """Return the principal directions of the detail as columns, and how far from 0 to 1 it changes along each."""
+        from scipy.spatial import KDTree  # slow to import
+
+        mesh = self.conductivity.mesh
+        count = min(_CHORDS, _CHORDS_IN_A_CELL * max(len(cells), tuning.LAYERING_POOLED_CHORDS))
+        owners = cells[np.arange(count) * len(cells) // count]
+        ends = np.random.default_rng(0).permutation(spread_points(mesh.kind, 2 * count)).reshape(2, count, -1)
+        normals = self._normals(owners, ends)
+        is_found = normals.any(axis=1)
+        if is_found.sum() < tuning.LAYERING_POOLED_CHORDS:
+            return np.eye(mesh.dim) + np.zeros((len(cells), 1, 1)), np.ones((len(cells), mesh.dim))
+        places, normals = CellPoints(mesh, owners, ends[:1]).coordinates[:, 0].T[is_found], normals[is_found]
+        tree = KDTree(places)
+        pooled = normals[tree.query(places, tuning.LAYERING_POOLED_CHORDS)[1]]
+        squares, directions = np.linalg.eigh(pooled.mT @ pooled)
+        aspects = np.sqrt(squares.clip(min=0) / squares[:, -1:])[:, ::-1]
+        nearest = tree.query(CellPoints(mesh, cells, mesh.kind.centre[None]).coordinates[:, 0].T)[1]
+        return directions[nearest, :, ::-1], (aspects[nearest] / tuning.LAYERED_ASPECT).clip(max=1)
+
+    def _normals(self, cells: ndarray, ends: ndarray) -> ndarray:
+        """Return the normal of a surface of equal values that each chord (2, cells, dim) crosses, or zeros if none.
+
+        Three points of the surface give it, whether the data jump there or not.
+        """
+        at_start, at_end = np.moveaxis(self.at(cells, ends), 1, 0)
+        change, along = at_end - at_start, ends[1] - ends[0]
+
+        def crossing(start: ndarray, step: ndarray, halvings: int) -> ndarray:
+            share = np.full((*start.shape[:-1], 1), 0.5)
+            for size in 0.25 / 2 ** np.arange(halvings):
+                beyond = self.at(cells, start + share * step) - (at_start + at_end)[:, None] / 2
+                share -= size * np.sign(np.einsum("cqab,cab->qc", beyond, change))[..., None]
+            return share
+
+        middle = ends[0] + crossing(ends[:1], along, _BISECTIONS[0])[0] * along
+        beside = np.moveaxis(np.linalg.svd(along[:, None])[2][:, 1:], 1, 0) * np.linalg.norm(along, axis=1)[:, None]
+        reach = _OFFSET * _MOST_SLOPE * along
+        slopes = _MOST_SLOPE * (2 * crossing(middle + _OFFSET * beside - reach, 2 * reach, _BISECTIONS[1]) - 1)
+        inverse = CellPoints(self.conductivity.mesh, cells, middle[None]).inverse[:, :, 0]
+        normals = np.einsum("ca,aic->ci", along - (slopes * beside).sum(axis=0), inverse)
+        # A short chord that ends before the surface has passed a corner of it, or runs nearly along it.
+        is_found = change.any(axis=(1, 2)) & (np.abs(slopes) < 0.99 * _MOST_SLOPE).all(axis=(0, 2))
+        return normals * (is_found / np.linalg.norm(normals, axis=1))[:, None]
+
+
+def _share_in_long_waves(entries: ndarray, pattern: Pattern) -> ndarray:
+    """Return the share of the variance of samples (entries, q, cells) that a quadratic in each cell explains."""
+    left, whole = sum(misfit(one, pattern)[1].var(axis=0) for one in entries), entries.var(axis=1).sum(axis=0)
+    return np.asarray(1 - left / np.where(whole > 0, whole, 1)).clip(0, 1)
+
+
+def _lower_bounds(samples: ndarray) -> ndarray:
+    """Return the bounds (dim + 1, cells, dim, dim) for detail that changes only along the first 0, 1, ... axes.
+
+    Along those axes the flux is taken to be even, and along the others the gradient.
+    """
+    bounds = [samples.mean(axis=1)]
+    for axis in range(samples.shape[-1]):
+        mean = (samples := _exchanged(samples, axis)).mean(axis=1)
+        for back in range(axis + 1):
+            mean = _exchanged(mean, back)
+        bounds.append(mean)
+    return np.array(bounds)
+
+
+def _exchanged(tensors: ndarray, axis: int) -> ndarray:
+    """Return the matrices (..., dim, dim) in which the flux and the gradient along one axis have changed places."""
+    pivot, row, column = tensors[..., axis, axis, None], tensors[..., axis, :], tensors[..., axis]
+    found = tensors - (column / pivot)[..., None] * row[..., None, :]
+    found[..., axis, :], found[..., axis] = -row / pivot, column / pivot
+    found[..., axis, axis] = 1 / pivot[..., 0]
+    return found
