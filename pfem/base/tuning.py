@@ -137,6 +137,8 @@ LAYER_LEAST_LOG_GROWTH = 0.1  # a layer is resolved if the log of its length sca
 
 # Raising the degree.
 DEGREE_THRESHOLDS = (300, 1e5)  # the factors by which the error must still fall for degrees 3 and 4 to pay
+STEPPED_DEGREE_THRESHOLDS = (3, 10)  # the same for smooth nonlinear steps in 2D, which repeat at each level
+STEPPED_FREE_NODES = 1200  # up to this size, such steps cost little more than the interpreter's own time
 CELLS_PER_HALVING = 40  # the cells that refinement adds round a corner in 2D, each time that it halves them
 DEGREE_HEADROOM = 3  # the limit on unknowns must be this many times what a degree is foreseen to need
 DEGREE_ERROR_LEFT = 0.05  # about what one degree more leaves of the error in a cell with no singularity

@@ -26,7 +26,7 @@ def with_typical_u(case: Case, problem: Problem) -> Problem:
 
     If only films and radiation hold the level, it is where they balance the loads.
     """
-    levels, fault = list(_levels(case, problem)), None
+    levels, fault = list(levels_of_data(case, problem)), None
     middle = middle_level(case, problem)
     first = levels[:1] if case.solver.start or (case.time and case.time.initial) else []
     for value in (*first, middle, *levels, *(middle + sign * offset for offset in _OFFSETS for sign in (1, -1))):
@@ -42,10 +42,11 @@ def with_typical_u(case: Case, problem: Problem) -> Problem:
 
 
 def middle_level(case: Case, problem: Problem) -> float:
-    return float(np.mean(list(_levels(case, problem)) or [0.0]))
+    return float(np.mean(list(levels_of_data(case, problem)) or [0.0]))
 
 
-def _levels(case: Case, problem: Problem) -> Iterator[float]:
+def levels_of_data(case: Case, problem: Problem) -> Iterator[float]:
+    """Yield the mean of each datum that is a value of u: the start, the initial state, and those of the walls."""
     mesh = problem.mesh
     points = mesh.to_world(mesh.points[:: len(mesh.points) // _SAMPLED_CELLS + 1]).T
     of_walls = (

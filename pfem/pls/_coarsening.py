@@ -6,10 +6,9 @@ stretched quads, hexes and quadratic cells. Hence the rules here.
 
 import numpy as np
 import scipy.sparse as sp
-from pyamg import amg_core
-from pyamg.aggregation import standard_aggregation
 
 from pfem.base.parallel.sparse import by_rows
+from pfem.pls._kernels import pyamg
 
 _STRONG = 0.3  # of a row's largest coupling; above the quarter that the weak direction of a stretched quad has
 _HIGHEST_BAR = 0.7  # of the largest coupling, so that a row always keeps those that are nearly as large
@@ -28,7 +27,7 @@ def aggregation(A: sp.csr_array) -> sp.csr_array | None:
     # A soft unknown must not tie two stiff bodies into one aggregate.
     alike = strong.copy()
     _keep(alike, diagonal[strong.indices] < _spread(_CONTRAST * diagonal, strong))
-    aggregates, roots = standard_aggregation(alike)
+    aggregates, roots = pyamg().aggregation.standard_aggregation(alike)
     if not 0 < roots.size < diagonal.size:
         return None
     smoothed = _DAMPING * _share_of_neighbours(A, strong)
@@ -44,7 +43,7 @@ def interpolation(A: sp.csr_array) -> sp.csr_array | None:
     strong = _strong_couplings(A)
     is_coarse, transposed = np.empty(size, np.int32), strong.T.tocsr()
     graphs = strong.indptr, strong.indices, transposed.indptr, transposed.indices
-    amg_core.rs_cf_splitting(size, *graphs, np.zeros(size, np.int32), is_coarse)
+    pyamg().amg_core.rs_cf_splitting(size, *graphs, np.zeros(size, np.int32), is_coarse)
     starts = np.zeros(size + 1, np.int32)
     count = np.cumsum(is_coarse, out=starts[1:])[-1]
     if not 0 < count < size:
@@ -73,7 +72,7 @@ def smoothing_complements(A: sp.csr_array, prolongation: sp.csr_array) -> bool:
     rows = np.flatnonzero(~is_copied).astype(np.int32)
     error, zero = 1.0 - is_copied, np.zeros(A.shape[0])
     for _ in range(_PROBE_SWEEPS):
-        amg_core.gauss_seidel_indexed(A.indptr, A.indices, A.data, error, zero, rows, 0, rows.size, 1)
+        pyamg().amg_core.gauss_seidel_indexed(A.indptr, A.indices, A.data, error, zero, rows, 0, rows.size, 1)
         if np.count_nonzero(np.abs(error) > _UNDAMPED_ERROR) <= _UNDAMPED_SHARE * rows.size:
             return True
     return False

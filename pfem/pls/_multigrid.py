@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
-from pyamg import amg_core
 from scipy.sparse.linalg import LinearOperator
 
 from pfem.base.parallel.cached import cached_property
@@ -14,6 +13,7 @@ from pfem.errors import InputError
 from pfem.pls._checks import Matrix, as_csr, as_operator, checked_rows, not_positive_definite
 from pfem.pls._coarsening import aggregation, galerkin, interpolation, smoothing_complements
 from pfem.pls._dense import inverse_root
+from pfem.pls._kernels import gauss_seidel
 from pfem.pls._upwind import UpwindLevel
 
 _COARSEST = 40  # unknowns; coarsening further saves nothing
@@ -32,8 +32,7 @@ class _Level:
         """Sweep by Gauss-Seidel in place. With noise in the load it is a Gibbs sweep for N(A⁻¹b, A⁻¹)."""
         if rng is not None:
             b = b + self._noise_scale * rng.standard_normal(b.size)
-        rows = (0, b.size, 1) if forward else (b.size - 1, -1, -1)
-        amg_core.gauss_seidel(self.A.indptr, self.A.indices, self.A.data, x, b, *rows)
+        gauss_seidel(self.A, x, b, forward)
 
     @cached_property
     def restriction(self) -> sp.csc_array:

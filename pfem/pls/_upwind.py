@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
-from pyamg import amg_core
 
 from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
 from pfem.pls._checks import as_csr
 from pfem.pls._coarsening import galerkin, interpolation
+from pfem.pls._kernels import gauss_seidel
 
 _COARSEST = 200  # unknowns, which are solved for exactly
 
@@ -64,9 +64,9 @@ class UpwindLevel:
 
     def _smooth(self, b: np.ndarray) -> np.ndarray:
         """Sweep both ways, since one of the two goes with the flow."""
-        x, matrix = np.zeros(b.size), self.smoothed
-        for rows in (0, b.size, 1), (b.size - 1, -1, -1):
-            amg_core.gauss_seidel(matrix.indptr, matrix.indices, matrix.data, x, b, *rows)
+        x = np.zeros(b.size)
+        for forward in True, False:
+            gauss_seidel(self.smoothed, x, b, forward)
         return x
 
     def cycle(self, b: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import ndtri
 
 from pfem.base.expressions import Expression
 from pfem.base.expressions.syntax import SOLUTION
@@ -180,6 +179,8 @@ class DerivedField:
 
 def _scores(variables: int, draws: int) -> ndarray:
     """Return a Latin hypercube (variables, draws) whose rows are uncorrelated, so that a linear bar is exact."""
+    from scipy.special import ndtri  # slow to import
+
     strata = np.tile(ndtri((np.arange(draws) + 0.5) / draws), (variables, 1))
     scores = np.random.default_rng(0).permuted(strata, axis=1)
     return np.linalg.solve(np.linalg.cholesky(scores @ scores.T / draws), scores)

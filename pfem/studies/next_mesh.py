@@ -77,7 +77,7 @@ def next_level(
     if has_planes(mesh):
         return _with_more_planes(run, indicators, np.array([_aim(goal) for goal in goals]))
     base, candidates = last.grading.coarse, list[tuple[RefinementMap, Forecast | None]]()
-    if cure := _without_halving(model, base, indicators, _aim(goals[0])):
+    if cure := _without_halving(run, base, indicators, _aim(goals[0])):
         model, base, indicators = cure
         candidates.append((RefinementMap.unchanged(base), None))
     most = tuning.LEVEL_MOST_REDUCTION if model.degree <= 2 else tuning.HIGH_DEGREE_MOST_REDUCTION
@@ -139,10 +139,13 @@ def _aim(goal: Goal) -> float:
 
 
 def _without_halving(
-    model: Model, base: Mesh, indicators: list[ndarray], aim: float
+    run: Run, base: Mesh, indicators: list[ndarray], aim: float
 ) -> tuple[Model, Mesh, list[ndarray]] | None:
     """Return a higher degree, or more edges to grade towards, with what is predicted to be left of the indicators."""
-    if (degree := degree_to_reach(model, aim)) > model.degree:
+    model = run.model
+    if (
+        degree := degree_to_reach(model, aim, np.append(run.mean.best, model.problem.typical_values[0]))
+    ) > model.degree:
         raised = replace(model.on(model.mesh), space=Space(model.mesh, degree))
         if not _too_large(raised):
             shares = shares_after_raising(model.problem.on(base), model.degree, degree)

@@ -13,6 +13,7 @@ from pfem.model.model import Model
 from pfem.model.prepare import blaming
 from pfem.pls import check_policy
 from pfem.studies.adapt import refine_to_tolerance
+from pfem.studies.degree import with_first_degree
 from pfem.studies.finer_cells import finer_models, with_steep_layers
 from pfem.studies.remarks import model_notes, unmet_expectations
 from pfem.studies.result import Execution, Level, Progress, Result, silent
@@ -73,7 +74,7 @@ def _solve_one_design(
             from pfem.studies.transient.readiness import with_wall_layers
 
             (model, note), cache = with_wall_layers(model), None
-            notes += filter(None, [note])
+            model, notes = with_first_degree(model), [*notes, *filter(None, [note])]
         elif graded := with_steep_layers(model):
             model, cache = graded, None
             notes.append(f"The cells were made thinner where the conductivity is steep, to {model.mesh.n_cells:,}.")

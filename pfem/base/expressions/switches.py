@@ -26,6 +26,8 @@ _WINDOW = 1 / 32  # of it, to each side of a break, over which its sharpness is 
 _NARROW_WINDOW = 1 / 100  # of it: a front that moves meets a wider peak at enough Gauss points
 _SHARP = 0.02  # of a function's size: how far it may leave its chord over that window unnoticed
 _JUMP = 1e-6  # of its size
+_GENTLE_BOXES = 32  # over the range of u
+_GENTLE = 0.15  # of a function's size: the most that it may change within one of those
 _MOST_LEVELS = 200
 _SMOOTH = ("+", "-", "*", "negate")
 
@@ -78,6 +80,16 @@ class Switches:
 
     def __bool__(self) -> bool:
         return bool(self._of_one or self._mixed)
+
+    def is_gentle(self, low: float, high: float) -> bool:
+        """Return whether over this range of u there are no more than kinks, between which the values change slowly."""
+        lines = np.linspace(low, high, _GENTLE_BOXES + 1)
+        parts = (part for parts in self._of_one.values() for part in parts)
+        for bounds in (Scope({}, 1).bounds(part, {SOLUTION: Interval(lines[:-1], lines[1:])}) for part in parts):
+            changes, size = bounds.high - bounds.low, np.maximum(-bounds.low, bounds.high).max()
+            if np.any(bounds.jumps) or not np.max(changes) <= _GENTLE * size:
+                return False
+        return low < high and not self._mixed
 
     def within(self, low: float, high: float, field: str = SOLUTION) -> list[Switch]:
         """Return the switches for a field that has about this range. Those of the main field include all mixed ones."""
