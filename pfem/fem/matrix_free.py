@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
+from scipy.linalg import eigh
 
 from pfem.base.parallel import thread_map, thread_sum
 from pfem.base.parallel.cached import cached_property
@@ -13,9 +15,11 @@ from pfem.fem.assembly import CellForm, cell_form, matrix_chunks, partial_matrix
 from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
-from pfem.mesh.cells import CellType
+from pfem.mesh.cells import LINE, CellType
 from pfem.mesh.geometry import adjugate
 from pfem.mesh.quadrature import cell_rule
+
+_SKEW = 1e-14  # a cosine between the axes of a cell that comes from rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +52,24 @@ def _modal_tables(kind: CellType, degree: int, order: int) -> _Tables:
     return _Tables(shapes, gradients, shapes, gradients)
 
 
+class _BoxModes(NamedTuple):
+    """Functions on a quad or a hex in which its mass matrix, and that of conduction along each axis, are diagonal."""
+
+    moments: ndarray  # (nodes, modes): from values at the nodes to the multiples of the modes
+    stiffnesses: ndarray  # (dim, modes)
+
+
+@cache
+def _box_modes(kind: CellType, degree: int) -> _BoxModes:
+    local, weights = cell_rule(LINE, 2 * degree)
+    shapes, slopes = LINE.shape(degree, local), LINE.shape_gradients(degree, local)[0]
+    mass = shapes.T * weights @ shapes
+    values, vectors = eigh(slopes.T * weights @ slopes, mass)
+    values[0] = 0  # that of a constant, which rounding would leave a little off
+    along = np.abs(kind.nodes(degree).T[..., None] - LINE.nodes(degree)[:, 0]).argmin(axis=2)
+    return _BoxModes((mass @ vectors)[along[:, :, None], along[:, None]].prod(axis=0), values[along])
+
+
 @dataclass(frozen=True, eq=False)
 class _Chunk:
     form: CellForm
@@ -78,6 +100,26 @@ class _Chunk:
         return result + form.mass.T @ (squares if len(form.mass) > 1 else squares.sum(axis=0, keepdims=True))
 
 
+@dataclass(frozen=True, eq=False)
+class _BoxChunk(_Chunk):
+    """Boxes that conduct along their own axes. Their modes take a quarter of the arithmetic of a rule's points."""
+
+    modes: _BoxModes
+
+    def multiply(self, values: ndarray) -> ndarray:
+        form, (moments, stiffnesses) = self.form, self.modes
+        factors = form.scale[0, 0] * np.diagonal(form.metric[:, :, 0]) @ stiffnesses
+        multiples = values @ moments
+        multiples *= factors if form.mass is None else factors + form.mass.T
+        return np.asarray(multiples @ moments.T)
+
+
+def _is_along_axes(metric: ndarray) -> bool:
+    diagonal = np.sqrt(np.diagonal(metric)).T[:, None]
+    off = metric * (1 - np.eye(len(metric)))[..., None]
+    return bool((np.abs(off) <= _SKEW * diagonal * diagonal.swapaxes(0, 1)).all())
+
+
 class MatrixFreeOperator:
     def __init__(self, problem: Problem, space: Space, cells: ndarray | None = None) -> None:
         """The operator acts over all cells, or over the given ones."""
@@ -89,7 +131,10 @@ class MatrixFreeOperator:
         is_run = (np.diff(form.cells) == 1).all()  # as nearly all are, and a view of those takes no memory
         dofs = space.cell_dofs[slice(form.cells[0], form.cells[-1] + 1) if is_run else form.cells]
         is_modal = form.is_uniform and space.mesh.kind.is_simplex and space.degree > 2
-        return _Chunk(form, dofs, (_modal_tables if is_modal else _tables)(space.mesh.kind, space.degree, form.order))
+        tables = (_modal_tables if is_modal else _tables)(space.mesh.kind, space.degree, form.order)
+        if form.is_uniform and not space.mesh.kind.is_simplex and _is_along_axes(form.metric[:, :, 0]):
+            return _BoxChunk(form, dofs, tables, _box_modes(space.mesh.kind, space.degree))
+        return _Chunk(form, dofs, tables)
 
     @property
     def forms(self) -> list[CellForm]:

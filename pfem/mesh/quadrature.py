@@ -1,7 +1,6 @@
 """Quadrature rules with positive weights, on cells and on their facets."""
 
 from functools import cache
-from itertools import permutations
 from math import factorial
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 from skfem.quadrature import get_quadrature_tet, get_quadrature_tri
 
+from pfem.mesh import tet_rules
 from pfem.mesh.cells import CellType
 
 
@@ -26,8 +26,8 @@ def cell_rule(kind: CellType, order: int) -> Rule:
         return Rule((points[grid] + 1) / 2, (weights[grid] / 2).prod(axis=1))
     if order <= 1:
         return Rule(kind.centre[None], np.array([1 / factorial(kind.dim)]))
-    if kind.dim == 3 and 3 <= order <= 5:
-        return _fourteen_points()
+    if kind.dim == 3 and (degree := 5 if 3 <= order <= 5 else order) in tet_rules.DEGREES:
+        return Rule(*tet_rules.symmetric_rule(degree))
     # Some tabulated rules have negative weights, which would cost a matrix its definiteness,
     # and some on tets fall one degree short of their name.
     table, highest = (get_quadrature_tri, 19) if kind.dim == 2 else (get_quadrature_tet, 9)
@@ -37,18 +37,6 @@ def cell_rule(kind: CellType, order: int) -> Rule:
         if weights.min() > 0 and points.min() > 0 and abs(weights @ points[0] ** order / exact - 1) < 1e-11:
             return Rule(points.T, weights)
     return _collapsed_rule(kind.dim, order)
-
-
-def _fourteen_points() -> Rule:
-    """Return the symmetric rule of degree 5 on a tet, with 10 points fewer than the positive one in the tables."""
-    a, b, c = 0.3108859192633006, 0.09273525031089123, 0.04550370412564965
-    orbits = {
-        (a, a, a, 1 - 3 * a): 0.01878132095300264,
-        (b, b, b, 1 - 3 * b): 0.01224884051939366,
-        (c, c, 0.5 - c, 0.5 - c): 0.007091003462846911,
-    }
-    rule = np.array([(*p[1:], weight) for orbit, weight in orbits.items() for p in sorted(set(permutations(orbit)))])
-    return Rule(rule[:, :3], rule[:, 3])
 
 
 def _collapsed_rule(dim: int, order: int) -> Rule:

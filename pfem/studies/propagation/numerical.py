@@ -17,6 +17,7 @@ _FIRST_CHECKS = 16  # draws at which the numerical error is measured first; each
 _MOST_CHECKS = 64  # enough, since a bar need only be good to a fifth
 _CHECKS_OF_PRIOR = 4  # where sensors will be read
 _STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much
+_NEGLIGIBLE = 1e-3  # of the spread: a bar that no run has over this need not be steady, unless it has a tolerance
 _MODES = 12  # of the numerical error, whose correlation is kept; the rest keeps only its variance
 
 
@@ -90,8 +91,12 @@ def _is_steady(space: Space, checks: list[RunErrors], weights: ndarray) -> bool:
         of_field = sum(shares @ part.cell_variance for part in check.parts.values()) ** 0.5, np.abs(check.values).max()
         bars.append([of_field, *((quantity.std, quantity.mean) for quantity in check.quantities.values())])
     stds, sizes = np.array(bars, dtype=float).T
-    # Rounding error is erratic, and matters to nobody.
-    squares = stds[stds.max(axis=1) > 1e-8 * np.abs(sizes).max(axis=1)] ** 2
+    values = np.array([check.values for check in checks])
+    spreads = np.array([np.sqrt(shares @ space.mean_squares(values.std(axis=0))), *sizes[1:].std(axis=1)])
+    is_judged = np.array([name in checks[0].indicators for name in (None, *checks[0].quantities)])
+    # Rounding error is erratic, and matters to nobody. Nor does a bar that is lost beside the spread.
+    least = np.maximum(1e-8 * np.abs(sizes).max(axis=1), _NEGLIGIBLE * spreads * ~is_judged)
+    squares = stds[stds.max(axis=1) > least] ** 2
     means = squares @ weights
     return bool((np.linalg.norm((squares - means[:, None]) * weights, axis=1) <= _STEADY * means).all())
 

@@ -19,6 +19,7 @@ from pfem.estimate.reference import Grading, Reference
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.space import Space
+from pfem.mesh.planes import has_planes
 from pfem.solvers.linear import MANY_LOADS, is_factor_quicker
 from pfem.studies.transient.equations import TimedEquations, enthalpies_of
 from pfem.studies.transient.instants import has_constant_matrices
@@ -163,7 +164,8 @@ class ByModes(Method):
 
     def reference(self, problem: Problem, grading: Grading, probes: Probes, like: Trajectory | None = None) -> Pair:
         coarse, reference = self._model, Reference(problem.at_time(0), grading, grading.corners)
-        is_large = grading.space.size > self.check_size and problem.mesh.dim > 1
+        most = tuning.ASSEMBLED_GRID_NODES if has_planes(grading.space.mesh) and not self._home else self.check_size
+        is_large = grading.space.size > most and problem.mesh.dim > 1
         operators: Operators
         if is_large:
             operators = MatrixFree(reference)
