@@ -49,7 +49,7 @@ class PreparedModel:
 
     def __init__(self, case: Case, execution: Execution) -> None:
         self.case, self._execution, self._workspace = case, execution, Workspace()
-        self._cache = WarmStartCache(self._workspace.prepare(case).space)
+        self._cache = WarmStartCache(self._workspace.prepare(case).space, is_in_loop=True)
 
     def __call__(self, **parameters: Any) -> Solution:
         for name in parameters.keys() - self.case.parameters.keys():
@@ -61,7 +61,7 @@ class PreparedModel:
             with blaming(case), limited_threads():
                 check_model(model, DENSITIES if model.problem.is_nonlinear or case.time else ("mass",))
         else:
-            self._cache = WarmStartCache(model.space)
+            self._cache = WarmStartCache(model.space, is_in_loop=True)
         return Solution(solve_prepared(model, execution=self._execution, cache=self._cache))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from pfem.base.parallel import thread_map
 from pfem.chaos._terms import design_matrix
 from pfem.chaos._variable import Variable
 from pfem.errors import InputError
@@ -157,13 +158,22 @@ class Expansion:
         """Return each output's percentiles (levels, ...) at `levels` (0 to 100), from evenly spread `draws`."""
         from scipy.stats import qmc
 
+        if not all(0 <= level <= 100 for level in levels):
+            raise InputError(f"levels must lie between 0 and 100, not {list(levels)}.")
         uniform = qmc.Sobol(len(self.variables), rng=0).random_base2((draws - 1).bit_length())
         scores = ndtri(uniform + 2.0**-31).T
         points = np.column_stack([variable.at_score(row) for variable, row in zip(self.variables, scores, strict=True)])
         design, width = design_matrix(self.variables, self.terms, points), _NUMBERS_AT_ONCE // len(points) + 1
-        parts = (self.coefficients[:, first : first + width] for first in range(0, self.error.size, width))
-        found = np.concatenate([np.percentile(part.T @ design.T, levels, 1, method="hazen") for part in parts], -1)
-        return found.reshape(len(levels), *self.error.shape)
+        ranks = (np.asarray(levels) / 100 * len(points) - 0.5).clip(0, len(points) - 1)
+        below, above = np.floor(ranks).astype(int), np.ceil(ranks).astype(int)
+
+        def of_outputs(first: int) -> np.ndarray:
+            # A whole sort is several times quicker than the partitions of `np.percentile`.
+            values = np.sort(self.coefficients[:, first : first + width].T @ design.T)
+            return values[:, below] + (ranks - below) * (values[:, above] - values[:, below])
+
+        found = np.concatenate(thread_map(of_outputs, range(0, self.error.size, width)))
+        return found.T.reshape(len(levels), *self.error.shape)
 
     def _at(self, points: np.ndarray) -> np.ndarray:
         values = np.empty((len(points), self.error.size))

@@ -64,9 +64,12 @@ class _Anchor(NamedTuple):
 class WarmStartCache:
     """The solutions so far make a reduced basis. It only starts the solver, whose belief reports what is left."""
 
-    def __init__(self, space: Space, nominal: Problem | None = None) -> None:
-        """The multigrid of a `nominal` problem serves all that are near it, whichever runs have come before."""
-        self.space, self._nominal = space, nominal
+    def __init__(self, space: Space, nominal: Problem | None = None, is_in_loop: bool = False) -> None:
+        """The multigrid of a `nominal` problem serves all that are near it, whichever runs have come before.
+
+        In a script's loop, a factor solves small models.
+        """
+        self.space, self._nominal, self._is_in_loop = space, nominal, is_in_loop
         self._mesh: Mesh | None = None  # whose groups the next three are for
         self._matrix: AffineMatrix | KeptPattern | None = None
         self._loads: dict[Term, tuple[object, ndarray]] = {}
@@ -100,7 +103,7 @@ class WarmStartCache:
         system = System(problem, self.space, self._cell_matrix(problem), self._cell_loads(problem))
         if not (can_share(model) and system.dofs.count):
             self._near = None
-            return Run(SteadySolution.of(model, silent, system, known=self._functionals), {})
+            return Run(SteadySolution.of(model, silent, system, None, None, self._functionals, self._is_in_loop), {})
         last, self._last, diagonal = self._last, None, system.A.diagonal()
         if last is None or not np.array_equal(last.system.dofs.free, system.dofs.free):
             self._basis = pls.ReducedBasis(len(diagonal), int(np.clip(_BASIS_NUMBERS // len(diagonal), *_BASIS_SIZES)))

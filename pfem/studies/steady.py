@@ -65,8 +65,9 @@ class SteadySolution(MeanSolution):
         start: ndarray | None = None,
         cycle: pls.Multigrid | None = None,
         known: Known | None = None,
+        is_in_loop: bool = False,
     ) -> "SteadySolution":
-        """Solve the model. The last four arguments are what earlier runs have left, and `start` is at all nodes."""
+        """Solve the model. `system` to `known` are what earlier runs have left, and `start` is at all nodes."""
         case, spec, steps, leftover, near = model.case, model.solver, None, None, None
         if model.problem.is_affine:
             start = np.full(model.space.size, model.problem.typical_values[0]) if start is None else start
@@ -84,7 +85,7 @@ class SteadySolution(MeanSolution):
             progress(f"assembling {model.mesh.n_cells:,} cells")
             system = System(model.problem, model.space)
         # A single solve is never done by a factor, so that it shows how the solver converges.
-        is_routine = (case.has_tolerance or case.uncertain) and spec.runs_to_the_end
+        is_routine = (is_in_loop or case.has_tolerance or case.uncertain) and spec.runs_to_the_end
         loads, dofs = loads_of_one_solve(model.space) if is_routine and cycle is None else 0, system.dofs
         if not system.problem.is_unsymmetric:
             solver, load = LinearSolver(system, loads, cycle), system.b

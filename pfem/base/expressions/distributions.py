@@ -35,6 +35,10 @@ class Distribution:
     mode: float | None = None
     given: FrozenValue | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the frozen distribution, for which a worker would have to import `scipy.stats`."""
+        return {name: value for name, value in vars(self).items() if name != "_frozen"}
+
     @property
     def is_field(self) -> bool:
         return self.kernel is not None

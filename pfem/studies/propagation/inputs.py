@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy import ndarray
 from scipy.special import ndtr, ndtri
-from scipy.stats import qmc
 
 from pfem.base.expressions import Distribution, Expression
 from pfem.base.expressions.distributions import REACH
@@ -149,6 +148,8 @@ def as_given(case: Case, draw: Draw) -> Draw:
 
 def sobol_scores(columns: int, count: int, seed: tuple[int, ...]) -> ndarray:
     """Return standard normal scores. `count` is a power of two."""
+    from scipy.stats import qmc  # slow to import, and no worker needs it
+
     points = qmc.Sobol(columns, rng=np.random.default_rng(seed)).random_base2(count.bit_length() - 1)
     return ndtri(points + 2.0**-31)
 

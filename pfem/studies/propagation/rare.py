@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy import stats
 from scipy.optimize import nnls
-from scipy.special import logsumexp, ndtr
+from scipy.special import erfcx, logsumexp, ndtr, stdtrit
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import Call, Step, arguments_of
@@ -217,7 +216,7 @@ class RareEvents:
             weighted = happens * np.exp(-densities)
             sums += weighted.reshape(_REPLICATES, -1).sum(axis=1)
             estimates, done, squares = sums / counts.sum(), counts, squares + weighted @ weighted
-            scatter = stats.t.ppf(0.975, _REPLICATES - 1) / Z95 * estimates.std(ddof=1)
+            scatter = stdtrit(_REPLICATES - 1, 0.975) / Z95 * estimates.std(ddof=1)
             # So few replicates may agree by luck. Across a jump, the error of even points falls as 1 / n at best.
             variance = max(squares / (_REPLICATES * counts.sum()) - estimates.mean() ** 2, 0.0)
             error = max(scatter, variance**0.5 / counts.sum()) / _REPLICATES**0.5
@@ -229,7 +228,7 @@ class RareEvents:
         model, draws = self.record.ensemble.model, self._draws(point.scores[None])
         ((_, checked),) = self.record.ensemble.checked(draws)
         means = self._values(draws, np.array([[one.mean or 0.0 for one in checked.quantities.values()]]))
-        hazard, shares = stats.norm.pdf(point.distance) / ndtr(-point.distance), dict[str, float]()
+        hazard, shares = np.sqrt(2 / np.pi) / erfcx(point.distance / np.sqrt(2)), dict[str, float]()
         for used in inputs_of(model.case, name):
             for part, std in checked.quantities[used].parts.items():
                 moved = with_formulas(model.case, model.scope.with_values(means), means | {used: means[used] + std})

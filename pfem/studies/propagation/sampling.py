@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy import stats
-from scipy.special import log_ndtr, ndtri
+from scipy.special import log_ndtr, ndtri, stdtrit
 
 from pfem import chaos
 from pfem.field import Z95
@@ -41,7 +40,7 @@ def moments(values: ndarray, replicates: ndarray, weights: ndarray | float = 1, 
     of_mean, of_variance = (moment.std(axis=0, ddof=1) / count**0.5 for moment in (means, variances))
     variance = variances.mean(axis=0) + of_mean**2
     of_std = of_variance / np.maximum(2 * np.sqrt(variance), np.finfo(float).tiny)
-    student = stats.t.ppf(0.975, count - 1) / Z95  # so that 1.96 of these errors make Student's interval
+    student = stdtrit(count - 1, 0.975) / Z95  # so that 1.96 of these errors make Student's interval
     if of_mean_alone:
         return Moments(mean, variance, student * of_mean)
     unseen = np.sqrt(variance + _variance_beyond(values - mean, averaging.mean(axis=0))) - np.sqrt(variance)
@@ -110,7 +109,7 @@ class Sampled:
         percentiles = weighted_percentiles(values, self.mean_weights)
         # A handful of runs does not reach into the tails.
         if len(values) < _FEWEST_FOR_PERCENTILES:
-            reach = stats.t.ppf(0.975, len(values) - 1) * np.sqrt(variance)
+            reach = stdtrit(len(values) - 1, 0.975) * np.sqrt(variance)
             percentiles[0], percentiles[2] = (
                 np.minimum(percentiles[0], mean - reach),
                 np.maximum(percentiles[2], mean + reach),
@@ -151,7 +150,9 @@ def _fit_for_indices(
     owners = list(map(record.ensemble.model.case.joint.owner, inputs.owners[: max(len(scores) // 8, count)]))
     if count == 1 or len(scores) < len(owners) + 3:
         return owners, None
-    laws, points = {str(index): stats.norm() for index in range(len(owners))}, scores[:, : len(owners)].copy()
+    from scipy.stats import norm  # slow to import, and no worker needs it
+
+    laws, points = {str(index): norm() for index in range(len(owners))}, scores[:, : len(owners)].copy()
     for index, law in enumerate(inputs.scalars.values()):
         laws[str(index)], points[:, index] = law.frozen(), law.from_normal(points[:, index])
     return owners, chaos.fit(laws, points, record.outputs[: len(points)], weights, watch)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 from scipy.special import ndtr, ndtri
-from scipy.stats import qmc
 
 from pfem.base.expressions import Distribution
 from pfem.base.expressions.distributions import REACH
@@ -54,6 +53,8 @@ class Proposal:
 
     def draw(self, count: int, seed: tuple[int, ...]) -> tuple[ndarray, ndarray]:
         """Draw two to four times `count` scores, and weights that add up to one. `count` is a power of two."""
+        from scipy.stats import qmc  # slow to import, and no worker needs it
+
         each = max(count >> max(len(self._components).bit_length() - 1, 0), _FEWEST_POINTS)
         rng = np.random.default_rng(seed)
 
