@@ -14,7 +14,7 @@ from pfem.base.parallel.cached import cached_property
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, subcell_variances
 from pfem.estimate.layers import has_steep_layers
-from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.mesh_part import Floors, MeshPart
 from pfem.estimate.nonlinear import balanced_reference, true_correction
 from pfem.estimate.reference import CoarseLevel, Grading, Reference
 from pfem.estimate.saturation import RemainingError, remaining_error
@@ -115,7 +115,7 @@ class ReferenceSolution:
             self.difference,
             self.system.problem.fixed_sides,
             subcell_variances(self.log_variances, self.space, self.values, self.grading.refinement),
-            tuning.SPREAD_ERROR_SHARE * bool(problem.switches or has_steep_layers(problem)),
+            Floors.of(bool(problem.switches or has_steep_layers(problem)), self.reference.corners.exponents),
         )
 
     def _first_difference(self, residual: ndarray, held: ndarray, near: "ReferenceSolution | None") -> Correction:

@@ -93,7 +93,7 @@ class MeshError(MeshEstimate):
             if error is not None and error.contributions.size:
                 contributions[index] = self.widening * error.contributions
             if error is not None and (site := error.site) is not None:
-                local[index] = part.local_factor(refinement.to_coarse(site), part.fine.evaluation(site), True)
+                local[index] = part.local_factor(refinement.to_coarse(site), part.fine.evaluation(site))
         covariance = np.outer(self.corrections, self.corrections)
         covariance += np.diag([self.leftovers.get(name, 0.0) ** 2 for name in self.quantities])
         if contributions:

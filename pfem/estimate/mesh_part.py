@@ -16,12 +16,27 @@ from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.refinement_map import RefinementMap
 
+_ON_WALL = 1e-12  # of a cell: a site that only rounding parts from a wall
+
 
 class Narrowing(NamedTuple):
     """What readings have shown of the local term."""
 
     share: float  # of its size
     vouched: float  # the variance up to which that share holds
+    most: float = 1.0  # the share that holds beyond it, by the reference's own residuals
+
+
+class Floors(NamedTuple):
+    """What keeps the local term of the field open, where the reference's own error may outweigh its difference."""
+
+    spread_share: float = 0.0  # of the root mean square of d, which s is nowhere under
+    wall_power: float = 1.0  # of the distance, as which s falls to a fixed wall within a cell of the reference
+
+    @classmethod
+    def of(cls, has_fronts: bool, exponents: ndarray) -> "Floors":
+        """An error at a front spreads everywhere, and one at a corner of these exponents goes as a root of r."""
+        return cls(tuning.SPREAD_ERROR_SHARE * has_fronts, tuning.CORNER_WALL_POWER if (exponents < 1).any() else 1.0)
 
 
 class MeshPart(FactorPart):
@@ -41,15 +56,12 @@ class MeshPart(FactorPart):
         difference: ndarray,
         fixed_sides: ndarray,
         subcell_variances: ndarray | None = None,
-        spread_share: float = 0.0,
+        floors: Floors | None = None,
     ) -> None:
-        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value.
-
-        In the field, s is nowhere under `spread_share` of the root mean square of d.
-        """
+        """`difference` is d in the space `fine`, whose `fixed_sides` hold a value."""
         self.space, self.refinement, self.fine, self.fixed_sides = space, refinement, fine, fixed_sides
         self.conductivities, self.difference, self.subcell_variances = conductivities, difference, subcell_variances
-        self.scale, self.spread_share = 1.0, spread_share
+        self.scale, self.floors = 1.0, floors or Floors()
         self.narrowing: Narrowing | None = None
 
     def widened(self, scale: float) -> "MeshPart":
@@ -67,7 +79,8 @@ class MeshPart(FactorPart):
     def smooth_remainder(self) -> ndarray:
         """The size, at the mean's nodes, of the reference's own error that is too smooth for readings to notice."""
         at_nodes = self.space.injection(self.fine, self.refinement) @ self.difference
-        return np.asarray(self.scale * tuning.SMOOTH_REMAINDER_SHARE * at_nodes)
+        most = self.narrowing.most if self.narrowing else 1.0
+        return np.asarray(self.scale * most * tuning.SMOOTH_REMAINDER_SHARE * at_nodes)
 
     @cached_property
     def cell_squares(self) -> ndarray:
@@ -83,12 +96,12 @@ class MeshPart(FactorPart):
     @cached_property
     def _local_variance(self) -> ndarray:
         """s² at the vertices."""
-        if not self.spread_share:
+        if not self.floors.spread_share:
             return self._nearby_variance
         mesh, least = self.space.mesh, np.zeros(len(self.space.mesh.points))
         fields = mesh.cell_fields
         squares = np.bincount(fields, self.cell_squares) / np.bincount(fields, self.space.measures)
-        least[mesh.cells] = self.spread_share**2 * squares[fields, None]
+        least[mesh.cells] = self.floors.spread_share**2 * squares[fields, None]
         return np.maximum(self._nearby_variance, least)
 
     @cached_property
@@ -111,6 +124,18 @@ class MeshPart(FactorPart):
         mask[nodes[np.abs(self.difference[nodes]).max(axis=1, initial=0) ** 2 <= 1e-8 * nearby]] = 0
         return mask
 
+    def _off_walls(self, rows: sp.csr_array) -> ndarray:
+        """Return the share of s that some sites have, which falls to 0 on those walls."""
+        shares = (rows @ self._is_uncertain).clip(0, 1)
+        return np.where(shares > _ON_WALL, shares**self.floors.wall_power, shares)
+
+    @cached_property
+    def _is_inner(self) -> ndarray:
+        """For each of the reference's cells, whether it is one of the smallest at a singular corner."""
+        parents = self.refinement.parents
+        usual = self.space.measures[parents] / np.bincount(parents).min()
+        return (self.fine.measures < tuning.INNER_CELL_SHARE * usual) & (self.floors.wall_power < 1)
+
     @cached_property
     def _least_shares(self) -> ndarray:
         """The share at each vertex that no narrowing passes, since the reference keeps much error near a corner."""
@@ -122,19 +147,23 @@ class MeshPart(FactorPart):
         return shares
 
     def factors(self, sites: LocatedPoints) -> list[Factor]:
-        rows = self.fine.evaluation(self.refinement.to_fine(sites))
-        return [self.scale * (rows @ self.difference)[:, None], self.local_factor(sites, rows)]
-
-    def local_factor(self, sites: LocatedPoints, rows: sp.csr_array, is_quantity: bool = False) -> sp.csr_array:
-        """Return the second term, at sites whose evaluation in the fine space is `rows`."""
+        rows = self.fine.evaluation(in_fine := self.refinement.to_fine(sites))
         hats = Space(self.space.mesh, 1).evaluation(sites)
-        variance = self.scale**2 * (hats @ (self._nearby_variance if is_quantity else self._local_variance)).clip(min=0)
+        variance, shares = self.scale**2 * (hats @ self._local_variance).clip(min=0), self._off_walls(rows)
+        local = _with_variance(hats, variance * shares**2)
         if self.narrowing is not None:
-            share = np.maximum(self.narrowing.share, hats @ self._least_shares)
-            variance -= (1 - share**2) * variance.clip(max=self.narrowing.vouched)
-        amplitude = np.sqrt(variance / (hats * hats).sum(axis=1)) * (rows @ self._is_uncertain).clip(0, 1)
-        hats.data *= np.repeat(amplitude, np.diff(hats.indptr))
-        return hats
+            share, most = np.maximum([[self.narrowing.share], [self.narrowing.most]], hats @ self._least_shares)
+            left = most**2 * variance - (most**2 - share**2) * variance.clip(max=self.narrowing.vouched)
+            # Readings further out say nothing of what the reference leaves in its innermost cells.
+            is_inner = self._is_inner[in_fine.cells]
+            parts = [_with_variance(hats, one * shares**2) for one in (left * ~is_inner, variance * is_inner)]
+            local = sp.hstack(parts, format="csr") if self._is_inner.any() else parts[0]
+        return [self.scale * (rows @ self.difference)[:, None], local]
+
+    def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:
+        """Return the second term for quantities, at sites whose evaluation in the fine space is `rows`."""
+        hats, shares = Space(self.space.mesh, 1).evaluation(sites), (rows @ self._is_uncertain).clip(0, 1)
+        return _with_variance(hats, (self.scale * shares) ** 2 * (hats @ self._nearby_variance).clip(min=0))
 
     @cached_property
     def _local_gradient_variance(self) -> ndarray:
@@ -159,7 +188,7 @@ class MeshPart(FactorPart):
 
         What d at the site explains of s is left out. That may come from afar, and goes when d there does.
         """
-        factor = self.local_factor(self.refinement.to_coarse(site), rows := self.fine.evaluation(site), True)
+        factor = self.local_factor(self.refinement.to_coarse(site), rows := self.fine.evaluation(site))
         explained = tuning.MESH_LOCAL_VARIANCE_SHARE * float(self.scale * (rows @ self.difference)[0]) ** 2
         shares = np.isin(self.space.mesh.cells, factor.indices).any(axis=1) * self.conductivities * self.local_squares
         return shares * (max(factor.data @ factor.data - explained, 0) ** 0.5 / (shares.sum() or 1))
@@ -170,10 +199,17 @@ class MeshPart(FactorPart):
         if self.space.size == count:
             return self.scale**2 * at_vertices
         rows = self.space.injection(self.fine, self.refinement)
-        local = self.space.from_vertices(self._local_variance).clip(min=0) * (rows @ self._is_uncertain).clip(0, 1) ** 2
+        local = self.space.from_vertices(self._local_variance).clip(min=0) * self._off_walls(rows) ** 2
         return self.scale**2 * np.concatenate([at_vertices, ((rows @ self.difference) ** 2 + local)[count:]])
 
     def cell_variance(self) -> ndarray:
         cells = self.space.mesh.cells
         local = sum(self._local_variance.take(column) for column in cells.T) / cells.shape[1]
         return self.scale**2 * (self.cell_squares / self.space.measures + local)
+
+
+def _with_variance(hats: sp.csr_array, variance: ndarray) -> sp.csr_array:
+    """Scale the rows of the vertices' hat functions, so that each has its variance."""
+    scaled = hats.copy()
+    scaled.data *= np.repeat(np.sqrt(variance / (hats * hats).sum(axis=1)), np.diff(hats.indptr))
+    return scaled

@@ -6,6 +6,7 @@ from bars import assert_covers
 from engineering_models import engineering_model
 from experiments import lognormal, measured
 from judging import judge_field, trials
+from problems import ell
 
 import pfem
 from pfem.base.expressions import Scope
@@ -122,6 +123,23 @@ def test_a_radiating_fin_whose_layer_is_far_thinner_than_its_cells_is_solved():
     solution = pfem.solve(case)
     assert "thinner at the walls" in " ".join(solution.summary["notes"])
     assert_covers(solution.quantities["flow"], 10 * (6e-5 * ((1200**5 - 50**5) / 5 - 50**4 * 1150)) ** 0.5, 0.1)
+
+
+@pytest.mark.parametrize("sensors", [0, 200])
+def test_the_band_covers_the_field_right_up_to_a_corner(tmp_path, sensors):
+    def truth(points):
+        x, y = points.T
+        return np.hypot(x, y) ** (2 / 3) * np.cos(2 / 3 * np.arctan2(-x - y, y - x))
+
+    def around(radii):
+        angles = rng.uniform(0, 1.5 * np.pi, len(radii))
+        return radii[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+
+    rng, walls = np.random.default_rng(0), {"rest": {"value": "hypot(x, y)^(2/3) * cos(2/3 * atan2(-x - y, y - x))"}}
+    case = {"mesh": ell(0.2), "equation": {"conductivity": 1}, "boundaries": walls}
+    places, points = around(np.sqrt(rng.random(sensors))), around(np.geomspace(1e-5, 1e-2, 500))
+    field = (measured(tmp_path, case, places, truth(places), 1e-7) if sensors else pfem.solve(case)).field
+    assert np.mean(np.abs(field.mean(points) - truth(points)) <= 1.96 * field.std(points)) >= 0.9
 
 
 def test_the_steepest_gradient_in_ripples_has_a_bar_of_its_own_size():

@@ -74,6 +74,21 @@ def test_the_matrix_free_system_equals_the_assembled_system(seed):
     assert abs(matrix - system.matrix).max() < scale
 
 
+@pytest.mark.parametrize(("dim", "degree"), [(2, 1), (2, 4), (3, 2), (3, 3)])
+def test_boxes_applied_by_their_modes_equal_the_assembled_system(dim, degree):
+    mesh = {
+        "box": [[0, 3], [1, 1.01], [0, 1]][:dim],
+        "cells": 2,
+        "cell_type": ("quad", "hex")[dim - 2],
+        "degree": degree,
+    }
+    equation = {"conductivity": [2, 0.1, 5][:dim], "reaction": 7, "source": 1}
+    model = pfem.solve({"mesh": mesh, "equation": equation, "accuracy": {"mesh_error": False}}).result.model
+    system, matrix_free = (kind(model.problem, model.space) for kind in (System, MatrixFreeSystem))
+    values = np.random.default_rng(0).normal(size=model.space.size)
+    np.testing.assert_allclose(matrix_free.apply(values), system.apply(values), atol=1e-12 * abs(system.matrix).max())
+
+
 @every_cell
 @both_degrees
 def test_every_kind_of_quantity_is_exact_for_a_linear_solution(cell_type, degree):

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.estimate.cancelling import NarrowedPart
-from pfem.estimate.mesh_part import MeshPart, Narrowing
+from pfem.estimate.mesh_part import Floors, MeshPart, Narrowing
 from pfem.estimate.shape_part import ShapePart
 from pfem.fem.space import Space
 from pfem.field.nodal import NodalPart, RicherPart
@@ -106,7 +106,7 @@ def _write_mesh_error(archive: ArchiveWriter, part: MeshPart, errors: Callable[[
         "difference": errors(part.difference),
         "fixed_sides": archive.array(part.fixed_sides),
         "scale": float(part.scale),
-        **({"spread_share": part.spread_share} if part.spread_share else {}),
+        "floors": list(part.floors),
         **({"narrowing": list(part.narrowing)} if part.narrowing else {}),
     } | ({} if part.subcell_variances is None else {"strays": archive.array(part.subcell_variances)})
 
@@ -116,8 +116,10 @@ def _read_mesh_error(archive: ArchiveReader, space: Space, record: Record) -> Pa
         archive.array(record[key]) for key in ("conductivities", "difference", "fixed_sides")
     )
     refinement, fine = read_refinement(archive, record["refinement"]), read_space(archive, record["fine"])
-    subcell, share = _optional(archive, record.get("strays")), record.get("spread_share", 0.0)
-    part = MeshPart(space, conductivities, refinement, fine, difference, sides, subcell, share).widened(record["scale"])
+    subcell, floors = _optional(archive, record.get("strays")), Floors(*record.get("floors", ()))
+    part = MeshPart(space, conductivities, refinement, fine, difference, sides, subcell, floors).widened(
+        record["scale"]
+    )
     return part.narrowed(Narrowing(*record["narrowing"])) if "narrowing" in record else part
 
 

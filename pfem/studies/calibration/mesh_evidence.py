@@ -9,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
+from pfem.estimate.errors import MeshEstimate
+from pfem.estimate.mesh_error import MeshError
 from pfem.estimate.mesh_part import MeshPart, Narrowing
 from pfem.studies.calibration.errors import Errors, Probe
 from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
@@ -17,23 +19,31 @@ from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 _SHARES = np.geomspace(1, 0.01, 12)  # of the local term's size, which is equally likely to be any below 1
 _VOUCHED = 2.0  # times the largest local variance at a sensor: the readings say nothing of a larger one
 _WORST_SCORE = 3.0  # the term is never made so small that a sensor is off by more standard deviations
-_MARGIN = 1.3  # on the likely share, since what is left is less even than a Gaussian process
+_MARGIN = 1.5  # on the likely share, since what is left is less even than a Gaussian process
+_RESIDUAL_MARGIN = 4.0  # on the reference's own error over its difference; the local term is half of that difference
+_LEAST_BY_RESIDUALS = 0.15  # of the local term, which only readings can narrow further
 _LOST = 20  # a fall in the log evidence after which no smaller share can matter
 
 
 def with_mesh_error_tested(
-    evidence: Evidence, problem: LinearisedReadings, linearised: Callable[[Probe], LinearisedReadings]
+    estimate: MeshEstimate | None,
+    evidence: Evidence,
+    problem: LinearisedReadings,
+    linearised: Callable[[Probe], LinearisedReadings],
 ) -> LinearisedReadings:
     """Return the readings with the local mesh error that they show. `linearised` gives them with other errors."""
     errors, noise = problem.probe.errors, evidence.sensors.table.noise
     mesh, variances = errors.numerical.get("mesh"), problem.probe.local_variances().get("mesh")
-    if not isinstance(mesh, MeshPart) or variances is None or np.median(variances / noise**2) < 1:
+    if not isinstance(mesh, MeshPart) or variances is None:
         return problem
+    most = _share_by_residuals(estimate)
 
     def narrowed(share: float) -> LinearisedReadings:
-        part = mesh.narrowed(Narrowing(share, _VOUCHED * float(variances.max())))
+        part = mesh.narrowed(Narrowing(most * share, _VOUCHED * float(variances.max()), most))
         return linearised(Errors({**errors.numerical, "mesh": part}).at(problem.probe.sites))
 
+    if most**2 * np.median(variances / noise**2) < 1:
+        return problem if most == 1 else narrowed(1.0)
     logs, scores, used = list[float](), list[float](), np.ones(len(noise), dtype=bool)
     for share in _SHARES:
         trial = narrowed(share)
@@ -46,6 +56,16 @@ def with_mesh_error_tested(
     likely = np.average(shares**2, weights=shares * np.exp(np.array(logs) - max(logs))) ** 0.5
     bearable = shares[: np.argmax([*np.greater(scores, _WORST_SCORE), True])].min(initial=1)
     return narrowed(float(np.clip(_MARGIN * likely, bearable, 1)))
+
+
+def _share_by_residuals(estimate: MeshEstimate | None) -> float:
+    """Return the most of the local term that the reference leaves. Its residuals miss fronts and fine detail."""
+    if not isinstance(estimate, MeshError) or estimate.solution.system.problem.has_fine_detail:
+        return 1.0
+    problem, left = estimate.solution.system.problem, float(np.sqrt(estimate.solution.saturation.sum()))
+    if problem.switches or problem.curved or problem.is_unsymmetric or not left:
+        return 1.0
+    return float(np.clip(_RESIDUAL_MARGIN * left, _LEAST_BY_RESIDUALS, 1))
 
 
 def _log_evidence(likelihood: Likelihood, problem: LinearisedReadings) -> float:

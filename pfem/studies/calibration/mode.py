@@ -45,7 +45,7 @@ def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None
     def linearised(probe: Probe) -> LinearisedReadings:
         return LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
 
-    problem = with_mesh_error_tested(evidence, linearised(errors_of_readings(run, sensors)), linearised)
+    problem = with_mesh_error_tested(run.mesh_error, evidence, linearised(errors_of_readings(run, sensors)), linearised)
     return Mode(run, problem, trusted_likelihood(evidence, problem, slopes.shape[1]), solve)
 
 

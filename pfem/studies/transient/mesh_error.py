@@ -11,7 +11,7 @@ from pfem.base import tuning
 from pfem.estimate.coarse import CoarseSolution
 from pfem.estimate.detail import log_variances, subcell_variances
 from pfem.estimate.errors import Difference, MeshEstimate
-from pfem.estimate.mesh_part import MeshPart
+from pfem.estimate.mesh_part import Floors, MeshPart
 from pfem.estimate.reference import Grading, Reference, share_found
 from pfem.estimate.reference_mesh import reference_base
 from pfem.fem.conforming import follow_jumps, for_one_draw
@@ -120,7 +120,8 @@ class TransientMeshError(MeshEstimate):
         inside = subcell_variances(
             self.log_variances, grading.space, self.fine.trajectory.state(mark), grading.refinement
         )
-        part = MeshPart(space, conductivities, grading.refinement, grading.space, self._difference(mark), fixed, inside)
+        difference, floors = self._difference(mark), Floors.of(run.method.has_fronts, grading.corners.exponents)
+        part = MeshPart(space, conductivities, grading.refinement, grading.space, difference, fixed, inside, floors)
         return part.widened(_widening(grading))
 
     @cached_property
