@@ -34,7 +34,7 @@ def with_mesh_error_tested(
     """Return the readings with the local mesh error that they show. `linearised` gives them with other errors."""
     errors, noise = problem.probe.errors, evidence.sensors.table.noise
     mesh, variances = errors.numerical.get("mesh"), problem.probe.local_variances().get("mesh")
-    if not isinstance(mesh, MeshPart) or variances is None:
+    if not isinstance(mesh, MeshPart) or variances is None or np.median(variances / noise**2) < 1:
         return problem
     most = _share_by_residuals(estimate)
 
@@ -42,8 +42,6 @@ def with_mesh_error_tested(
         part = mesh.narrowed(Narrowing(most * share, _VOUCHED * float(variances.max()), most))
         return linearised(Errors({**errors.numerical, "mesh": part}).at(problem.probe.sites))
 
-    if most**2 * np.median(variances / noise**2) < 1:
-        return problem if most == 1 else narrowed(1.0)
     logs, scores, used = list[float](), list[float](), np.ones(len(noise), dtype=bool)
     for share in _SHARES:
         trial = narrowed(share)
