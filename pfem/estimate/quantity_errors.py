@@ -76,8 +76,7 @@ def _error_in(solution: ReferenceSolution, quantity: QuantityOfInterest, is_goal
     if isinstance(quantity, Integral) and (wet := _wet_on_wall(solution, quantity)):
         return _error_of_wet_wall(solution, quantity, wet)
     if isinstance(quantity, Integral):
-        error = solution.error_in(quantity, coarse, fine, _quadrature_errors(solution, quantity, coarse, fine))
-        return _with_missed(solution, quantity, error) if quantity.of else error
+        return _error_in_integral(solution, quantity, coarse, fine)
     if fine.site is None or fine.is_on_walls:
         return solution.error_in(quantity, coarse, fine)
     # An extreme may lie elsewhere in the reference, and its adjoint belongs to that place.
@@ -133,9 +132,32 @@ def _error_of_wet_wall(solution: ReferenceSolution, integral: Integral, wet: Exp
     return FunctionalError(float(finer.sum() - totals.sum()), contributions, indicators)
 
 
-def _with_missed(solution: ReferenceSolution, integral: Integral, error: FunctionalError) -> FunctionalError:
+def _error_in_integral(
+    solution: ReferenceSolution, integral: Integral, coarse: Functional, fine: Functional
+) -> FunctionalError:
+    """Count what the rule of each mean's cell misses too: of a weight, at a front, or of a group's rough edge."""
+    system, best, grading = solution.coarse.system, solution.coarse.values, solution.grading
+    is_rough, missed = bool(solution.system.problem.curved), np.zeros(system.space.mesh.n_cells)
+    if integral.of is None:
+        if is_rough:
+            by_node = (fine.weights @ grading.transfer - coarse.weights) * (best - integral.is_average * coarse(best))
+            missed += np.bincount(system.space.node_sites().cells, by_node, len(missed))
+        return solution.error_in(integral, coarse, fine, missed)
+    is_weighted = is_rough or system.problem.scope.varies(integral.of)
+    has_fronts = bool(switches_of(integral.of, system.problem, system.space, best))
+    if is_weighted or has_fronts:
+        finer = integral.cell_totals(solution.system, solution.values - solution.difference)
+        missed = grading.refinement.sum_in_parents(finer) - integral.cell_totals(system, best)
+    error = solution.error_in(integral, coarse, fine, is_weighted * missed)
+    return _with_missed(solution, integral, error, has_fronts * missed)
+
+
+def _with_missed(
+    solution: ReferenceSolution, integral: Integral, error: FunctionalError, at_fronts: ndarray
+) -> FunctionalError:
+    """Add what the reference misses too. Where a front turns inside a cell, its rule is little better."""
     at_corners, in_averages = missed_at_corners(solution, integral), missed_in_averages(solution, integral)
-    contributions, at_fronts = error.contributions.copy(), _cut_rule_errors(solution, integral)
+    contributions = error.contributions.copy()
     doubts = [contributions[-1], tuning.CORE_DOUBT * at_corners.sum(), in_averages.sum(), np.linalg.norm(at_fronts)]
     # A higher degree does little for a kink inside cells, which moves the edge of the integral the same way all along.
     is_kinked = at_fronts.any() and any(front.term.gives("flux") for front in solution.system.fronts)
@@ -145,38 +167,6 @@ def _with_missed(solution: ReferenceSolution, integral: Integral, error: Functio
     return FunctionalError(
         error.difference + at_corners.sum(), contributions, error.indicators + sizes, error.remaining
     )
-
-
-def _quadrature_errors(
-    solution: ReferenceSolution, integral: Integral, coarse: Functional, fine: Functional
-) -> ndarray | float:
-    """Return what the rule of each mean's cell misses of a weight, or of a group that it follows only roughly."""
-    system, best, grading = solution.coarse.system, solution.coarse.values, solution.grading
-    is_rough, count = bool(solution.system.problem.curved), system.space.mesh.n_cells
-    if integral.of is None and is_rough:
-        by_node = (fine.weights @ grading.transfer - coarse.weights) * (best - integral.is_average * coarse(best))
-        return np.bincount(system.space.node_sites().cells, by_node, count)
-    if integral.of is None or not (is_rough or system.problem.scope.varies(integral.of)):
-        return 0.0
-    return _finer_less_own(solution, integral)
-
-
-def _cut_rule_errors(solution: ReferenceSolution, integral: Integral) -> ndarray:
-    """Return what the rule of each mean's cell misses at a front.
-
-    Where a front turns inside a cell, the reference's rule is little better, so these are not trusted to cancel.
-    """
-    system = solution.coarse.system
-    if integral.of and switches_of(integral.of, system.problem, system.space, solution.coarse.values):
-        return _finer_less_own(solution, integral)
-    return np.zeros(system.space.mesh.n_cells)
-
-
-def _finer_less_own(solution: ReferenceSolution, integral: Integral) -> ndarray:
-    """Return the mean's integral over each of its cells by the reference's rule, less that by its own."""
-    finer = integral.cell_totals(solution.system, solution.values - solution.difference)
-    own = integral.cell_totals(solution.coarse.system, solution.coarse.values)
-    return solution.grading.refinement.sum_in_parents(finer) - own
 
 
 def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:

@@ -15,7 +15,7 @@ from pfem.base.expressions.syntax import TIME, Call, Formula, expressions_in
 from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
-from pfem.fem.fine_detail import Averages, needs_sampling, sample_count
+from pfem.fem.fine_detail import UNRESOLVED, Averages, can_sample, needs_sampling, sample_count
 from pfem.fem.mesh_arrays import in_cells
 from pfem.mesh.geometry import CellPoints, cell_measures
 from pfem.mesh.mesh import Mesh, Placement
@@ -33,9 +33,11 @@ class Sign:
 
     allows_zero: bool
     demand: str
+    is_in_series: bool = False  # whether its harmonic mean is a bound for fine detail, as that of a conductivity is
 
 
 POSITIVE, NOT_NEGATIVE = Sign(False, "positive"), Sign(True, "zero or positive")
+CONDUCTING = Sign(False, "positive", is_in_series=True)
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class CoefficientOnMesh:
         follows_state: bool = False,
     ) -> None:
         """The mesh is cut along the jumps of the `curved` expressions, but only roughly. That is None on a boundary."""
-        self.mesh, self.is_reference = mesh, is_reference
+        self.mesh, self.is_reference = mesh, is_reference or UNRESOLVED in mesh.cell_arrays
         self.formulas, self.sign, self.scope, self.curved = coefficient.formulas, coefficient.sign, scope, curved
         self.choices, self.used = np.broadcast_to(np.int32(0), mesh.n_cells), [0]
         if coefficient.regions:
@@ -114,7 +116,9 @@ class CoefficientOnMesh:
         self.varies = follows_state or any(map(scope.varies, self.expressions))
         self.is_tensor = any(isinstance(self.formulas[number], tuple) for number in self.used)
         self._separated: dict[object, Separated | None] = {}
-        self.sampled = {expression for expression in self.expressions if needs_sampling(scope, expression)}
+        self._detailed = {expression for expression in self.expressions if needs_sampling(scope, expression)}
+        in_some_cells = self.expressions if UNRESOLVED in mesh.cell_arrays and curved is not None else ()
+        self.sampled = self._detailed | {expression for expression in in_some_cells if can_sample(scope, expression)}
 
     @property
     def is_zero(self) -> bool:
@@ -206,10 +210,10 @@ class CoefficientOnMesh:
                 self.check(values, points, slice(None), expression.key)
             return values
 
-        measures = cell_measures(mesh) * is_used
-        wanted = sample_count(self.scope, expression) * measures / measures.sum()
+        measures = cell_measures(mesh) * is_used * (expression in self._detailed or mesh.cell_arrays[UNRESOLVED])
+        wanted = sample_count(self.scope, expression) * measures / (measures.sum() or 1)
         sign = self.sign_of(expression)
-        is_divisor = sign is not None and not sign.allows_zero
+        is_divisor = sign is not None and sign.is_in_series
         return Averages.of(mesh.kind, wanted, sample, is_divisor, self.sign is None, self.is_reference)
 
     @cached_property

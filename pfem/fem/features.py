@@ -1,6 +1,7 @@
 """Refining a mesh round the narrow peaks and fronts of its data, which quadrature would otherwise miss."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.base.expressions.tables import LookupTable
 from pfem.fem.data import Datum, whole_box
-from pfem.fem.fine_detail import batches, misfit, needs_sampling, sample_count
+from pfem.fem.fine_detail import UNRESOLVED, batches, misfit, needs_sampling, sample_count
 from pfem.fem.fitting import SPARE_CELLS
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import cell_measures, side_measures
@@ -41,7 +42,7 @@ class _Search:
         some = datum.only(slice(None, None, len(datum.members) // 5000 + 1))
         values = self._scaled(some.at(some.points(probes(datum.shape)[0])))
         self.least, self.greatest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-        self.hidden = np.empty(0, dtype=int)
+        self.hidden = self.left = np.empty(0, dtype=int)
 
     def _scaled(self, values: ndarray) -> ndarray:
         with np.errstate(all="ignore"):
@@ -51,7 +52,7 @@ class _Search:
         """Return the cells to halve. A pole is left: its flanks are seen from afar, and it may not be integrable."""
         self.datum = datum = self.datum.only(self.datum.bounds(as_sampled=True).steep)
         if datum.shape is None or not len(datum.members):
-            self.hidden = datum.cells
+            self.hidden = self.left = datum.cells[:0]
             return datum.cells
         local, remainder = probes(datum.shape)
         values = self._scaled(datum.at(datum.points(local)))
@@ -65,7 +66,9 @@ class _Search:
         is_rough &= not needs_sampling(datum.scope, datum.expression)  # whose own search knows when to give up
         hidden = datum.only(is_hidden)
         self.hidden = hidden.cells[self._passes(hidden, low[is_hidden] - scale, high[is_hidden] + scale)]
-        return datum.cells[is_hidden | (is_rough & np.isfinite(bounds.high - bounds.low))]
+        wanted = datum.cells[is_hidden | (is_rough & np.isfinite(bounds.high - bounds.low))]
+        self.left = wanted if datum.role == "region" else wanted[:0]
+        return wanted
 
     def _passes(self, datum: Datum, low: ndarray, high: ndarray) -> ndarray:
         low, high = (np.exp(low), np.exp(high.clip(max=700))) if self.is_divisor else (low, high)
@@ -153,6 +156,11 @@ def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, 
             search.datum = search.datum.refined(step)
     else:
         return refinement, None
+    if len(left := np.concatenate([marked[:0], *(one.left for one in searches if isinstance(one, _Search))])):
+        # The reference takes averages there, so that its bars span what the feature may do.
+        fine = refinement.fine
+        arrays = {**fine.cell_arrays, UNRESOLVED: np.bincount(left, minlength=fine.n_cells).clip(max=1) * 1.0}
+        refinement = refinement.with_fine(replace(fine, cell_arrays=arrays))
     for search in searches:
         if len(search.hidden):
             fine = refinement.fine

@@ -21,6 +21,7 @@ from pfem.base.parallel import thread_map
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CHUNK_NUMBERS, CellPoints
 
+UNRESOLVED = "<unresolved>"  # the cell array of a reference: 1 where a feature is still thinner than the cells
 _MOST_IN_A_CELL = 2**15
 _NEAR_VERTEX = 1e-4  # of the way to the centre. A straight jump that only clips a cell still parts one of these off
 _ROUNDING = 1e-6  # of the values, which may be single precision
@@ -28,8 +29,16 @@ _GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}
 
 
 def needs_sampling(scope: Scope, expression: Expression) -> bool:
-    """Return whether it has fine detail, and uses no value that is held for some points alone, as the solution is."""
-    names = scope.depends_on(expression) if scope.has_fine_detail(expression) else ()
+    return scope.has_fine_detail(expression) and _is_pointwise(scope, expression)
+
+
+def can_sample(scope: Scope, expression: Expression) -> bool:
+    return scope.varies(expression) and _is_pointwise(scope, expression)
+
+
+def _is_pointwise(scope: Scope, expression: Expression) -> bool:
+    """Return whether it uses no value that is held for some points alone, as the solution is."""
+    names = scope.depends_on(expression)
     return bool(names) and not any(np.ndim(scope.values.get(name, 0)) for name in names if name not in COORDINATES)  # type: ignore[arg-type]
 
 
@@ -137,6 +146,7 @@ class Averages:
             return tuple(array[..., ~is_smooth] for array in (cells, nodal, signs, left_out, reaches))
 
         found = thread_map(average, batches(kind, wanted[members], is_reference, is_reference or is_divisor))
+        found = found or [(members, np.empty((len(kind.nodes(2)), 0)), np.empty(0), *np.empty((2, 2, 0)))]
         cells, nodal, signs, left_out, reaches = (np.concatenate(one, axis=-1) for one in zip(*found, strict=True))
         rows = np.full(len(wanted), -1, dtype=np.int32)
         rows[cells] = np.arange(len(cells))

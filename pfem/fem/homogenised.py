@@ -5,7 +5,7 @@ sharper one, which for layers is exact. The reference takes that, so its distanc
 that layers give even to a scalar conductivity.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,7 +16,7 @@ from numpy import ndarray
 from pfem.base import tuning
 from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
 from pfem.fem.fine_detail import Averages, Pattern, batches, misfit, sample_count, spread_points
-from pfem.fem.terms import Diffusion
+from pfem.fem.terms import Diffusion, ImposedFlux, Term
 from pfem.mesh.geometry import CellPoints, cell_measures
 
 _CHORDS = 4096  # across which the direction of the detail is measured
@@ -34,6 +34,7 @@ class Homogenised:
     rows: ndarray  # for each cell, its column in the others, or -1
     shapes: ndarray  # (dim, dim, cells)
     variances: ndarray  # (2, cells): of log k, in the longest waves and in all, that would part the two means as far
+    flux_shifts: ndarray | None  # (dim, cells): what an imposed flux with the same detail has beyond its mean
 
     def applied(self, conductivity: Any, rows: ndarray) -> ndarray:
         """Return tensors (dim, dim, q, cells), from scalars or tensors in the cells that have these `rows`."""
@@ -45,14 +46,18 @@ def _as_tensors(values: ndarray, dim: int) -> ndarray:
     return values if values.ndim == 4 else np.multiply.outer(np.eye(dim), values)
 
 
-def homogenised(term: Diffusion, values_of: Callable[[Coefficient], CoefficientOnMesh]) -> Homogenised | None:
-    """Return the tensors, or None if the average of each coefficient by itself will do."""
+def homogenised(terms: Sequence[Term], values_of: Callable[[Coefficient], CoefficientOnMesh]) -> Homogenised | None:
+    """Return the tensors for the terms of the flux, or None if the average of each coefficient by itself will do."""
+    if (term := next((one for one in terms if isinstance(one, Diffusion)), None)) is None:
+        return None
     conductivity, angle = values_of(term.conductivity), values_of(term.angle) if term.angle else None
     averages = [one for data in (conductivity, angle) if data for one in data.averages.values()]
-    if not averages or conductivity.mesh.dim == 1:
+    if not averages:
         return None
     if averages[0] not in _KEPT:
-        _KEPT[averages[0]] = _Material(term, values_of, conductivity, angle).homogenised()
+        imposed = [values_of(part) for one in terms if isinstance(one, ImposedFlux) for part in one.components]
+        has_detail = conductivity.is_reference and any(one.sampled and one.can_be_homogenised for one in imposed)
+        _KEPT[averages[0]] = _Material(term, values_of, conductivity, angle, imposed * has_detail).homogenised()
     return _KEPT[averages[0]]
 
 
@@ -64,6 +69,16 @@ class _Material:
     values_of: Callable[[Coefficient], CoefficientOnMesh]
     conductivity: CoefficientOnMesh
     angle: CoefficientOnMesh | None
+    imposed: list[CoefficientOnMesh]  # the components of a flux that has fine detail too
+
+    def with_flux(self, cells: ndarray, local: ndarray) -> ndarray:
+        """Return the tensors with the imposed flux as a further column, which the same averages then apply to."""
+        mesh, tensors = self.conductivity.mesh, self.at(cells, local)
+        flux = np.zeros((len(self.imposed) or mesh.dim, len(local), len(cells)))
+        for row, one in zip(flux, self.imposed, strict=False):
+            row[:] = one.at(CellPoints(mesh, cells, local), one.as_given)
+        flux = np.tensordot(mesh.frame.axes, flux, 1) if mesh.frame and len(flux) > mesh.dim else flux
+        return np.concatenate([tensors, flux.T[..., None]], axis=-1)
 
     def at(self, cells: ndarray, local: ndarray, is_averaged: bool = False) -> ndarray:
         """Return the tensors as (cells, q, dim, dim)."""
@@ -87,8 +102,8 @@ class _Material:
             return None
         directions, weights = np.eye(mesh.dim) + np.zeros((len(cells), 1, 1)), np.zeros((len(cells), mesh.dim))
         if conductivity.is_reference:
-            directions, weights = self._layering(cells)
-        if not conductivity.is_tensor:
+            directions, weights = self._layering(cells) if mesh.dim > 1 else (directions, weights + 1)
+        if not (conductivity.is_tensor or self.imposed):
             is_layered = weights[:, -1] < 1 - tuning.LEAST_LAYERING
             cells, directions, weights = cells[is_layered], directions[is_layered], weights[is_layered]
             if not len(cells):
@@ -96,18 +111,22 @@ class _Material:
         measures = cell_measures(mesh)[cells]
         wanted = max(sample_count(scope, one) for one in sampled) * measures / measures.sum()
         tensors, variances = np.empty(directions.shape), np.empty((2, len(cells)))
+        shifts = np.empty(weights.shape)
         for places, pattern in batches(mesh.kind, wanted, conductivity.is_reference, False):
-            samples, axes = self.at(cells[places], pattern.local), directions[places]
-            bounds = _lower_bounds(axes.mT[:, None] @ samples @ axes[:, None])
+            axes = directions[places]
+            samples = axes.mT[:, None] @ self.with_flux(cells[places], pattern.local)
+            samples[..., :-1] = samples[..., :-1] @ axes[:, None]
+            bounds, fluxes = np.split(_lower_bounds(samples), [-1], axis=-1)
             bounds_apart = np.linalg.eigvals(np.linalg.solve(bounds[-1], bounds[0])).real.max(axis=1)
-            gap, long_share = np.log(bounds_apart.clip(min=1)), _share_in_long_waves(samples[:, :, 0].T, pattern)
+            gap, long_share = np.log(bounds_apart.clip(min=1)), _share_in_long_waves(samples[:, :, 0, :-1].T, pattern)
             variances[:, places] = gap * long_share, gap
             shares = -np.diff(weights[places], prepend=1, append=0)
             tensors[places] = axes @ np.einsum("cj,jcab->cab", shares, bounds) @ axes.mT
+            shifts[places] = np.einsum("cia,cj,jca->ci", axes, shares, (fluxes - fluxes[0])[..., 0])
         rows = np.full(mesh.n_cells, -1)
         rows[cells] = np.arange(len(cells))
         traces = np.trace(self.at(cells, mesh.kind.centre[None], is_averaged=True)[:, 0].T)
-        return Homogenised(rows, tensors.T / traces, variances)
+        return Homogenised(rows, tensors.T / traces, variances, shifts.T if self.imposed else None)
 
     def _layering(self, cells: ndarray) -> tuple[ndarray, ndarray]:
         """Return the principal directions of the detail as columns, and how far from 0 to 1 it changes along each."""
@@ -162,12 +181,12 @@ def _share_in_long_waves(entries: ndarray, pattern: Pattern) -> ndarray:
 
 
 def _lower_bounds(samples: ndarray) -> ndarray:
-    """Return the bounds (dim + 1, cells, dim, dim) for detail that changes only along the first 0, 1, ... axes.
+    """Return the bounds (dim + 1, cells, dim, columns) for detail that changes only along the first 0, 1, ... axes.
 
     Along those axes the flux is taken to be even, and along the others the gradient.
     """
     bounds = [samples.mean(axis=1)]
-    for axis in range(samples.shape[-1]):
+    for axis in range(samples.shape[-2]):
         mean = (samples := _exchanged(samples, axis)).mean(axis=1)
         for back in range(axis + 1):
             mean = _exchanged(mean, back)
@@ -176,7 +195,7 @@ def _lower_bounds(samples: ndarray) -> ndarray:
 
 
 def _exchanged(tensors: ndarray, axis: int) -> ndarray:
-    """Return the matrices (..., dim, dim) in which the flux and the gradient along one axis have changed places."""
+    """Return the matrices (..., dim, columns) in which the flux and the gradient along one axis have changed places."""
     pivot, row, column = tensors[..., axis, axis, None], tensors[..., axis, :], tensors[..., axis]
     found = tensors - (column / pivot)[..., None] * row[..., None, :]
     found[..., axis, :], found[..., axis] = -row / pivot, column / pivot

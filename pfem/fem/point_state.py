@@ -217,6 +217,13 @@ class PointValues:
             conductivity = linear_map(lambda one: layers.applied(one, rows), conductivity)
         return conductivity if stretch is None else self._pulled_back(conductivity, stretch.volumes)
 
+    def effective_flux(self, flux: Any) -> Any:
+        data, layers = self._state.data, self._state.data.problem.homogenised
+        if layers is None or layers.flux_shifts is None:
+            return flux
+        rows = data.side_by_side(lambda points: layers.rows[points.cells])
+        return flux + layers.flux_shifts[:, None, rows] * (rows >= 0)
+
     def along_wall(self, conductance: Any) -> Any:
         data, mesh = self._state.data, self._state.points.mesh
         along = np.eye(mesh.dim)[..., None, None] - data.normals[:, None] * data.normals

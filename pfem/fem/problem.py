@@ -25,7 +25,7 @@ from pfem.fem.point_values import PointData
 from pfem.fem.radiosity import Enclosure, Irradiation, enclosures_of
 from pfem.fem.selections import Group, Selections, off_axis
 from pfem.fem.space import Space
-from pfem.fem.terms import Density, Diffusion, PointSource, Seepage, Term
+from pfem.fem.terms import Density, PointSource, Seepage, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
 from pfem.mesh.links import Link
 from pfem.mesh.mesh import Mesh, Placement
@@ -328,8 +328,7 @@ class Problem:
 
     @cached_property
     def homogenised(self) -> Homogenised | None:
-        terms = [term for term in self.flux_terms if isinstance(term, Diffusion)]
-        return homogenised(terms[0], self.values_of) if terms else None
+        return homogenised(self.flux_terms, self.values_of)
 
     def has(self, density: Density) -> bool:
         return any(density in self.densities_of(term) for term in self.cell_terms)

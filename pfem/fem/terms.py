@@ -55,6 +55,9 @@ class Values(Protocol):
     def effective(self, conductivity: Any) -> Any:
         """Return the conductivity that stands for this one over layers finer than the cells, and in open space."""
 
+    def effective_flux(self, flux: Any) -> Any:
+        """Return the imposed flux that stands for this one over detail that the conductivity shares."""
+
     def inside(self, datum: Any) -> Any:
         """Return a datum that ends at an open boundary."""
 
@@ -176,7 +179,7 @@ class _Trial:
 
     normal = (1.0, 1.0, 1.0)
     spread = __call__
-    along_wall = irradiation = effective
+    along_wall = irradiation = effective_flux = effective
 
 
 @dataclass(frozen=True)
@@ -278,7 +281,7 @@ class ImposedFlux(Term):
     name = "imposed_flux"
 
     def flux(self, at: Values) -> Any:
-        return at.inside(as_vector(at.vector(self.components)))
+        return at.inside(at.effective_flux(as_vector(at.vector(self.components))))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pfem.base.expressions.derivatives import derivative
 from pfem.base.expressions.syntax import Formula
 from pfem.case import Case
 from pfem.errors import InputError
-from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign
+from pfem.fem.coefficients import CONDUCTING, NOT_NEGATIVE, POSITIVE, Coefficient, Sign
 from pfem.fem.terms import (
     Advection,
     Diffusion,
@@ -56,7 +56,7 @@ class Materials:
             yield Advection(self._components("advection"))
 
     def _diffusion(self) -> Diffusion:
-        data = self._of("conductivity", POSITIVE), self._of("angle") if self._given("angle") else None
+        data = self._of("conductivity", CONDUCTING), self._of("angle") if self._given("angle") else None
         elevations = [case.equation.water_table for case in self.cases]
         if not any(elevations):
             return Diffusion(*data)

@@ -26,7 +26,7 @@ MEAN_COLOURS = ListedColormap(colormaps["RdYlBu_r"](np.linspace(0.1, 0.88, 256))
 STD_COLOURS = ListedColormap(colormaps["magma_r"](np.linspace(0, 0.86, 256)))
 FLUX_COLOURS = ListedColormap(colormaps["YlGnBu"](np.linspace(0, 0.8, 256)))
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
-SERIES = BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+SERIES = BLUE, ORANGE, GREEN, RED, _, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 WALL_COLOURS = ["#6a3d9a", GREEN, "#e7298a", "#8c564b", BLUE, "#808000", RED, "#444444"]
 MARKERS = "osD^vPX"
 INK, GREY = "#1c2430", "#687280"

@@ -11,7 +11,7 @@ from problems import ell
 import pfem
 from pfem.base.expressions import Scope
 from pfem.base.expressions.python_values import FunctionValue
-from pfem.fem.coefficients import POSITIVE, Coefficient
+from pfem.fem.coefficients import CONDUCTING, Coefficient
 from pfem.fem.problem import Problem
 from pfem.fem.terms import Diffusion
 from pfem.mesh.cells import TET, TRIANGLE
@@ -101,7 +101,7 @@ def test_the_reference_finds_the_tensor_of_slanting_layers(normal):
 
     problem = Problem(
         box_mesh([[0, 1]] * dim, [3] * dim, (TRIANGLE, TET)[dim - 2]),
-        (Diffusion(Coefficient(FunctionValue(layers).expression("k", "xyz"[:dim]), sign=POSITIVE)),),
+        (Diffusion(Coefficient(FunctionValue(layers).expression("k", "xyz"[:dim]), sign=CONDUCTING)),),
         scope=Scope({}, dim),
         is_reference=True,
     )
