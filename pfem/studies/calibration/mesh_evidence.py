@@ -9,38 +9,40 @@ from collections.abc import Callable
 import numpy as np
 from numpy import ndarray
 
-from pfem.estimate.errors import MeshEstimate
 from pfem.estimate.mesh_error import MeshError
 from pfem.estimate.mesh_part import MeshPart, Narrowing
-from pfem.studies.calibration.errors import Errors, Probe
+from pfem.mesh.grids import cells_per_box
+from pfem.studies.calibration.errors import Probe
 from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
+from pfem.studies.calibration.in_time import LOCAL, errors_of_readings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
+from pfem.studies.calibration.sensors import Sensors
+from pfem.studies.run import Run
 
 _SHARES = np.geomspace(1, 0.01, 12)  # of the local term's size, which is equally likely to be any below 1
 _VOUCHED = 2.0  # times the largest local variance at a sensor: the readings say nothing of a larger one
 _WORST_SCORE = 3.0  # the term is never made so small that a sensor is off by more standard deviations
 _MARGIN = 1.5  # on the likely share, since what is left is less even than a Gaussian process
 _RESIDUAL_MARGIN = 4.0  # on the reference's own error over its difference; the local term is half of that difference
-_LEAST_BY_RESIDUALS = 0.15  # of the local term, which only readings can narrow further
+_LEAST_LEFT = 0.15  # of the local term, which only readings can narrow further
 _LOST = 20  # a fall in the log evidence after which no smaller share can matter
 
 
 def with_mesh_error_tested(
-    estimate: MeshEstimate | None,
-    evidence: Evidence,
-    problem: LinearisedReadings,
-    linearised: Callable[[Probe], LinearisedReadings],
+    run: Run, sensors: Sensors, evidence: Evidence, linearised: Callable[[Probe], LinearisedReadings]
 ) -> LinearisedReadings:
-    """Return the readings with the local mesh error that they show. `linearised` gives them with other errors."""
-    errors, noise = problem.probe.errors, evidence.sensors.table.noise
-    mesh, variances = errors.numerical.get("mesh"), problem.probe.local_variances().get("mesh")
-    if not isinstance(mesh, MeshPart) or variances is None or np.median(variances / noise**2) < 1:
-        return problem
-    most = _share_by_residuals(estimate)
+    """Return the readings with the local mesh error that they show. `linearised` gives them with some errors."""
+    probe, mesh, noise = errors_of_readings(run, sensors), run.field.parts.get("mesh"), sensors.table.noise
+    if not isinstance(mesh, MeshPart):
+        return linearised(probe)
+    variances = probe.local_variances()["mesh" if sensors.table.times is None else LOCAL]
+    if np.median(variances / noise**2) < 1:
+        return linearised(probe)
+    most = _share_left(run, mesh)
 
     def narrowed(share: float) -> LinearisedReadings:
-        part = mesh.narrowed(Narrowing(most * share, _VOUCHED * float(variances.max()), most))
-        return linearised(Errors({**errors.numerical, "mesh": part}).at(problem.probe.sites))
+        narrowing = Narrowing(most * share, _VOUCHED * float(variances.max()), most)
+        return linearised(errors_of_readings(run, sensors, narrowing))
 
     logs, scores, used = list[float](), list[float](), np.ones(len(noise), dtype=bool)
     for share in _SHARES:
@@ -56,14 +58,15 @@ def with_mesh_error_tested(
     return narrowed(float(np.clip(_MARGIN * likely, bearable, 1)))
 
 
-def _share_by_residuals(estimate: MeshEstimate | None) -> float:
-    """Return the most of the local term that the reference leaves. Its residuals miss fronts and fine detail."""
-    if not isinstance(estimate, MeshError) or estimate.solution.system.problem.has_fine_detail:
+def _share_left(run: Run, mesh: MeshPart) -> float:
+    """Return the most of the local term that the reference leaves, by its residuals or else by its finer cells."""
+    problem, error = run.model.problem, run.mesh_error
+    if problem.switches or problem.curved or problem.is_unsymmetric or problem.has_fine_detail:
         return 1.0
-    problem, left = estimate.solution.system.problem, float(np.sqrt(estimate.solution.saturation.sum()))
-    if problem.switches or problem.curved or problem.is_unsymmetric or not left:
-        return 1.0
-    return float(np.clip(_RESIDUAL_MARGIN * left, _LEAST_BY_RESIDUALS, 1))
+    left = _RESIDUAL_MARGIN * error.solution.saturation.sum() ** 0.5 if isinstance(error, MeshError) else 0
+    pieces = np.bincount(mesh.refinement.parents).min() / cells_per_box(mesh.fine.mesh.kind)
+    pieces *= cells_per_box(mesh.space.mesh.kind)
+    return float(np.clip(left or pieces ** (-1 / problem.mesh.dim), _LEAST_LEFT, 1))
 
 
 def _log_evidence(likelihood: Likelihood, problem: LinearisedReadings) -> float:

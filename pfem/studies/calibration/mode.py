@@ -10,7 +10,6 @@ from pfem.errors import InputError
 from pfem.studies.calibration.errors import Probe
 from pfem.studies.calibration.evidence import Evidence, LinearisedReadings
 from pfem.studies.calibration.forward import Forward, Solve
-from pfem.studies.calibration.in_time import errors_of_readings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.studies.calibration.mesh_evidence import with_mesh_error_tested
 from pfem.studies.calibration.outliers import trusted_likelihood
@@ -45,7 +44,7 @@ def linearise(run: Run, evidence: Evidence, slopes: ndarray, solve: Solve | None
     def linearised(probe: Probe) -> LinearisedReadings:
         return LinearisedReadings(misfit, np.hstack([slopes, probe.shared]), residual, probe, field_range)
 
-    problem = with_mesh_error_tested(run.mesh_error, evidence, linearised(errors_of_readings(run, sensors)), linearised)
+    problem = with_mesh_error_tested(run, sensors, evidence, linearised)
     return Mode(run, problem, trusted_likelihood(evidence, problem, slopes.shape[1]), solve)
 
 
