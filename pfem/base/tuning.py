@@ -99,7 +99,7 @@ NONLINEAR_SOLVE_COST = 4  # about how many linear solves a nonlinear one is wort
 # The error of the shape.
 SHAPE_STEP = 1e-5  # the move of the walls in cell widths; the change is then linear, and far above rounding
 SHAPE_LONG_STEP = 5e-3  # the same for a difference of differences, or coordinates far from the origin
-SHAPE_RESPONSE_RTOL = 0.1  # the response to that move needs one digit
+SHAPE_RESPONSE_RTOL = 0.003  # of the response to that move; a flow through a good conductor magnifies what is left
 TRANSIENT_SHAPE_STEP = 0.01  # the move in cell widths for a run in time, far above what its solves leave
 TRANSIENT_SHAPE_MOST_SHARE = 0.03  # the most that this may be of the whole move onto the smooth shape
 SMOOTH_WALL_TOLERANCE = 1e-5  # the share of its width by which a cell may miss a wall, unseen by a gradient

@@ -90,7 +90,7 @@ def _solved(solution: CoarseSolution, load: ndarray, is_transposed: bool = False
     load = system.dofs.restrict(load)
     if system.problem.is_unsymmetric:
         solver = solution.solver.transposed if is_transposed else solution.solver
-        return system.dofs.expand(solver.solve(load, tuning.SHAPE_RESPONSE_RTOL / 10))
+        return system.dofs.expand(solver.solve(load, tuning.SHAPE_RESPONSE_RTOL))
     if solution.cycle is None or not load.any():
         return np.zeros(system.space.size)
     return system.dofs.expand(

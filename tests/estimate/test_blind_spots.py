@@ -7,6 +7,7 @@ from engineering_models import engineering_model
 from experiments import lognormal, measured
 from judging import judge_field, trials
 from problems import ell
+from scipy.special import erfc
 
 import pfem
 from pfem.base.expressions import Scope
@@ -62,6 +63,8 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("strata_in_parallel", 60398),  # the harmonic mean cancels the error of the quadrature
         pytest.param("manufactured", 60324, marks=pytest.mark.slow),  # an average over time, where the error is zero
         pytest.param("radius_of_lagging", 60355, marks=pytest.mark.slow),  # no design holds on the given cells
+        ("lagged_pipe", 70387),  # a loose response to the shape is far off in the flow through the steel
+        pytest.param("bump_in_space", 90003, marks=pytest.mark.slow),  # a sheet that stays thinner than the reference
         ("daily_wave", 91078),  # its lag lies at the end of the period
         ("iron_ring", 30048),  # some chunks of cells have no iron
         pytest.param("layered_ground", 30057, marks=pytest.mark.slow),  # the top layer carries far beyond the box
@@ -89,6 +92,26 @@ def test_every_number_lies_inside_its_bar(family, seed):
 def test_the_band_covers_the_field(family, seed):
     _, case, right = engineering_model(seed, family)
     assert judge_field(pfem.solve(case), right).is_sound
+
+
+def _layered(**tables):
+    """A square of 400 layers across x, in which K is 10 and 1 in turn."""
+    points = np.c_[np.arange(400) / 400, np.where(np.arange(400) % 2, 1, 10)].tolist()
+    case = {"mesh": {"box": [[0, 1], [0, 1]], "cells": 12}, "quantities": {"flow": {"inflow": "xmin"}}}
+    return pfem.solve(case | {"tables": {"K": {"points": points, "interpolation": "previous"}}} | tables)
+
+
+def test_layers_store_by_their_arithmetic_mean_and_conduct_across_by_their_harmonic_one():
+    time, walls = {"end": 0.05, "initial": 0}, {"xmin": {"value": 1}}
+    equation, probe = {"conductivity": "K(x)", "capacity": "K(x)"}, {"probe": {"point": [0.2, 0.5]}}
+    found = _layered(equation=equation, boundaries=walls, time=time, quantities=probe).quantities["probe"]
+    assert_covers(found, erfc(0.1 / (0.05 / 0.55 / 5.5) ** 0.5), 2.5)
+
+
+def test_a_flux_that_layers_drive_passes_through_them_in_series():
+    walls = {"xmin": {"value": 0}, "xmax": {"value": 0}}
+    found = _layered(equation={"conductivity": "K(x)", "imposed_flux": ["K(x)", 0]}, boundaries=walls)
+    assert_covers(found.quantities["flow"], 1 / 0.55, 4.5)
 
 
 @pytest.mark.parametrize("normal", [(0.6, 0.8), (0.48, 0.64, -0.6)])
