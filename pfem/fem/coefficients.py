@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,7 +16,7 @@ from pfem.base.expressions.syntax import TIME, Call, Formula, expressions_in
 from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
-from pfem.fem.fine_detail import UNRESOLVED, Averages, can_sample, needs_sampling, sample_count
+from pfem.fem.fine_detail import UNRESOLVED, Averages, can_sample, needs_sampling, sample_count, side_averages
 from pfem.fem.mesh_arrays import in_cells
 from pfem.mesh.geometry import CellPoints, cell_measures
 from pfem.mesh.mesh import Mesh, Placement
@@ -38,6 +39,7 @@ class Sign:
 
 POSITIVE, NOT_NEGATIVE = Sign(False, "positive"), Sign(True, "zero or positive")
 CONDUCTING = Sign(False, "positive", is_in_series=True)
+CONDUCTING_OR_NOT = Sign(True, "zero or positive", is_in_series=True)
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,8 @@ class CoefficientOnMesh:
             if is_smooth.any():
                 values[:, is_smooth] = self.as_given(expression, some.only(is_smooth))
             return values
+        if self.takes_averages(expression):
+            return side_averages(points.only(places), partial(self.as_given, expression), self.is_reference)
         if expression in (self.curved or ()) and self.scope.varies(expression):
             # Each cell lies wholly on its centre's side of a curved jump, as it does of a region's edge.
             some = points.only(places)
@@ -162,6 +166,11 @@ class CoefficientOnMesh:
             if np.isfinite(values).all():
                 return values[1:]
         return self.as_given(expression, points, places)
+
+    def takes_averages(self, expression: Expression) -> bool:
+        """Return whether averages stand for its fine detail, as they do in cells and for the conductance of a sheet."""
+        is_sheet = self.sign is not None and self.sign.is_in_series and self.mesh.dim > 1
+        return expression in self.sampled and (self.curved is not None or is_sheet)
 
     def as_given(
         self, expression: Expression, points: CellPoints, places: Places = slice(None), finite: bool = True

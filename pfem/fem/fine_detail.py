@@ -23,6 +23,7 @@ from pfem.mesh.geometry import CHUNK_NUMBERS, CellPoints
 
 UNRESOLVED = "<unresolved>"  # the cell array of a reference: 1 where a feature is still thinner than the cells
 _MOST_IN_A_CELL = 2**15
+_SAMPLES_IN_A_SIDE = 128
 _NEAR_VERTEX = 1e-4  # of the way to the centre. A straight jump that only clips a cell still parts one of these off
 _ROUNDING = 1e-6  # of the values, which may be single precision
 _GENERATORS = {1: 1.618033988749895, 2: 1.324717957244746, 3: 1.220744084605759}  # the roots of g^(dim + 1) = g + 1
@@ -157,6 +158,18 @@ class Averages:
         rows = self.rows[points.cells]
         values, signs = points.interpolate(2, self.nodal[:, rows]), self.signs[rows]
         return np.where(signs == 0, values, signs * np.exp(values * np.abs(signs)))
+
+
+def side_averages(points: CellPoints, sample: Callable[[CellPoints], ndarray], is_reference: bool) -> ndarray:
+    """Return a sheet's conductance (q, sides) at these points, or one of its two means in a side where it is rough."""
+    kind, given = points.mesh.kind, sample(points)
+    assert kind.facet_type is not None and points.facet is not None
+    pattern = _pattern(kind.facet_type, _SAMPLES_IN_A_SIDE, 0.5, False)
+    local = kind.facet_type.shape(1, pattern.local) @ kind.vertices[list(kind.facets[points.facet])]
+    values = sample(CellPoints(points.mesh, points.cells, local, points.facet))
+    with np.errstate(divide="ignore"):
+        means = 1 / (1 / values).mean(axis=0) if is_reference else values.mean(axis=0)
+    return np.where(misfit(values, pattern)[2] | (values < 0).any(axis=0), given, means)
 
 
 def _log_variance(logs: ndarray) -> ndarray:

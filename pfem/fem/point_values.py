@@ -290,7 +290,7 @@ class _Changing:
     def _with_detail(self, expression: Expression, places: Places, values: ndarray, is_slope: bool = False) -> ndarray:
         """Change the values by as much as detail that is finer than the cells does at the typical u."""
         on_mesh, points = self._on_mesh, self._chunks[0]
-        if on_mesh.curved is None or expression not in on_mesh.sampled:
+        if not on_mesh.takes_averages(expression):
             return values
         averaged, plain = on_mesh.scalars(expression, points, places), on_mesh.as_given(expression, points, places)
         is_scaled = (plain != 0) & (on_mesh.sign is not None)

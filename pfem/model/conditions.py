@@ -7,7 +7,7 @@ from pfem.base.expressions.syntax import SOLUTION, Call
 from pfem.base.expressions.variables import variables_in
 from pfem.case import Case
 from pfem.case.schema import Boundary, InterfaceSpec
-from pfem.fem.coefficients import NOT_NEGATIVE, POSITIVE, Coefficient, Sign
+from pfem.fem.coefficients import CONDUCTING_OR_NOT, NOT_NEGATIVE, POSITIVE, Coefficient, Sign
 from pfem.fem.constraints import Constraint, FixedValue, Floating, SeepageFace, Tie, ValueAtInfinity
 from pfem.fem.terms import (
     Contact,
@@ -60,7 +60,7 @@ def skins(case: Case, mesh: Mesh, field: int) -> Iterator[Term]:
         for word, sheet in ((word, one.sheet) for word, one in getattr(case, kind).items() if one.sheet):
             name = find(mesh, word, "boundary", f"{kind}.{word}", field)
             conductance = _joined(sheet.conductivity, "*", sheet.thickness)
-            yield Sheet(Coefficient(conductance, sign=NOT_NEGATIVE), boundary=name, is_skin=True)
+            yield Sheet(Coefficient(conductance, sign=CONDUCTING_OR_NOT), boundary=name, is_skin=True)
             if case.time and sheet.capacity:
                 capacity = _joined(sheet.capacity, "*", sheet.thickness)
                 yield Storage(Coefficient(capacity, sign=NOT_NEGATIVE), boundary=name, is_skin=True)

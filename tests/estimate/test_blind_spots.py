@@ -114,6 +114,12 @@ def test_a_flux_that_layers_drive_passes_through_them_in_series():
     assert_covers(found.quantities["flow"], 1 / 0.55, 4.5)
 
 
+def test_stripes_in_a_sheet_conduct_in_series():
+    walls = ROD["boundaries"] | {"ymin": {"sheet": {"conductivity": "K(x)", "thickness": 1}}}
+    found = _layered(mesh={"box": [[0, 1]] * 3, "cells": 2}, equation={"conductivity": 1e-6}, boundaries=walls)
+    assert_covers(found.quantities["flow"], -1 / 0.55, 4.5)
+
+
 @pytest.mark.parametrize("normal", [(0.6, 0.8), (0.48, 0.64, -0.6)])
 def test_the_reference_finds_the_tensor_of_slanting_layers(normal):
     """A laminate conducts by the harmonic mean across its layers, and by the arithmetic one along them."""
