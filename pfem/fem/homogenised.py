@@ -14,7 +14,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
-from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
+from pfem.fem.coefficient_values import CoefficientOnMesh
+from pfem.fem.coefficients import Coefficient
 from pfem.fem.fine_detail import Averages, Pattern, batches, misfit, sample_count, spread_points
 from pfem.fem.terms import Diffusion, ImposedFlux, Term
 from pfem.mesh.geometry import CellPoints, cell_measures

@@ -19,7 +19,8 @@ from pfem.base.parallel import thread_map
 from pfem.errors import InputError
 from pfem.fem.assembly import CellForm, cell_entries, side_entries
 from pfem.fem.boundary import skin_entries
-from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
+from pfem.fem.coefficient_values import CoefficientOnMesh
+from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import DofMap
 from pfem.fem.enthalpy import Enthalpy
 from pfem.fem.fronts import fronts_of, may_cross, switches_for

@@ -1,7 +1,6 @@
 """The coefficients at the points of a quadrature, for any time and any state."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol
@@ -14,7 +13,8 @@ from pfem.base.expressions.prepared import Prepared
 from pfem.base.expressions.syntax import SOLUTION, TIME, expressions_in
 from pfem.base.expressions.variables import FieldVariable, as_typed
 from pfem.errors import InputError
-from pfem.fem.coefficients import Coefficient, CoefficientOnMesh, Places
+from pfem.fem.coefficient_values import CoefficientOnMesh, Places
+from pfem.fem.coefficients import Coefficient
 from pfem.fem.dual import chained, value_of
 from pfem.fem.enthalpy import Enthalpy, EnthalpyAtPoints
 from pfem.fem.homogenised import Homogenised
@@ -225,7 +225,7 @@ class _Changing:
     def _valid(self, expression: Expression, places: Places, time: float, state: State) -> ndarray:
         """Evaluate one expression, with a stand-in wherever the state makes it invalid."""
         on_mesh, of_state = self._on_mesh, not expression.names.isdisjoint(state)
-        if not of_state and (self.plain is None or expression in (on_mesh.curved or ())):
+        if not of_state and (self.plain is None or expression in (on_mesh.curved or ()) or on_mesh.is_averaged):
             return self._at_instant(expression, places, time)
         values = self.unchecked(expression, places, time, state)
         if not (np.isfinite(values.sum()) and (on_mesh.sign is None or values.min() > 0)):
@@ -240,8 +240,7 @@ class _Changing:
         """Evaluate an expression that is free of u the slow way, which says what is wrong with a value."""
         on_mesh = self._on_mesh
         if TIME in self._variables and TIME in on_mesh.scope.depends_on(expression):
-            on_mesh = copy(on_mesh)
-            on_mesh.scope, on_mesh.sampled = on_mesh.scope.with_values({TIME: time}), set()
+            on_mesh = on_mesh.at_time(time)
         if self.plain is not None:
             return np.concatenate([on_mesh.at(points) for points in self._chunks], axis=-1)
         return on_mesh.scalars(expression, self._chunks[0], places)

@@ -15,7 +15,8 @@ from pfem.base.expressions.switches import Breaks, Switches
 from pfem.base.expressions.syntax import GRADIENT_NAMES, SOLUTION, TIME, VARIABLES, expressions_in
 from pfem.base.expressions.variables import FieldVariable
 from pfem.base.parallel.cached import cached_property
-from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
+from pfem.fem.coefficient_values import CoefficientOnMesh
+from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
 from pfem.fem.data import Datum
 from pfem.fem.homogenised import Homogenised, homogenised

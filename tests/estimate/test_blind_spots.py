@@ -114,6 +114,14 @@ def test_a_flux_that_layers_drive_passes_through_them_in_series():
     assert_covers(found.quantities["flow"], 1 / 0.55, 4.5)
 
 
+@pytest.mark.slow
+def test_layers_whose_conductivity_grows_in_time_are_averaged_too():
+    equation, time = {"conductivity": "K(x) * (1 + t)", "capacity": 1e-6}, {"end": 1, "initial": 0}
+    mesh = {"box": [[0, 1]] * 3, "cells": 3}
+    found = _layered(mesh=mesh, equation=equation, boundaries=ROD["boundaries"], time=time)
+    assert_covers(found.quantities["flow"], -2 / 0.55, 4.5)
+
+
 def test_stripes_in_a_sheet_conduct_in_series():
     walls = ROD["boundaries"] | {"ymin": {"sheet": {"conductivity": "K(x)", "thickness": 1}}}
     found = _layered(mesh={"box": [[0, 1]] * 3, "cells": 2}, equation={"conductivity": 1e-6}, boundaries=walls)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
-from pfem.fem.coefficients import Coefficient, CoefficientOnMesh
+from pfem.fem.coefficient_values import CoefficientOnMesh
+from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import Constraint
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
