@@ -144,8 +144,11 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     room = np.log(-ring.highest(-wedges.sizes) / (_SMALLEST_CORE * shortest_edge(mesh))) / -np.log(tuning.GRADING_RATIO)
     depths = np.minimum(depths, np.minimum(room, tuning.CORNER_MOST_LEVELS[mesh.dim]).astype(int))
     # A point that is asked for must not lie in the innermost cell, whose polynomial says nothing of it.
-    is_bent = (np.abs(exponents - 1) > 1 - tuning.UNBOUNDED_EXPONENT) & (exponents < 2) | jumping
-    to_probe = _levels_to_probes(problem, ends, ring.highest(wedges.sizes), is_bent)
+    bends = np.where(jumping, 1, np.abs(exponents - 1) * (exponents < 2))
+    to_probe = _levels_to_probes(problem, ends, ring.highest(wedges.sizes), bends > tuning.FLAT_EXPONENT_MARGIN)
+    # A slight kink, as between the facets of a curve, shows only very near to it.
+    is_near = to_probe > tuning.NEAR_PROBE_LEVELS + tuning.LEVELS_PAST_PROBE
+    to_probe *= is_near | (bends > 1 - tuning.UNBOUNDED_EXPONENT)
     depths = np.maximum(depths, np.minimum(to_probe, room).astype(int))
     found = (depths > 0) | ~no_power
     mild = np.where(with_mild & (np.abs(exponents - 1) > tuning.FLAT_EXPONENT_MARGIN), exponents, np.inf)
@@ -161,7 +164,7 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
         np.concatenate([ends, np.column_stack([sources, sources])]),
         np.concatenate([depths[rings].clip(min=0), room.clip(0, tuning.POINT_SOURCE_LEVELS).astype(int)]),
         np.concatenate([exponents[rings], np.full(len(sources), _AT_JUMP)]),
-        bool(to_probe.max(initial=0) > tuning.NEAR_PROBE_LEVELS + tuning.LEVELS_PAST_PROBE),
+        bool(is_near.any()),
     )
 
 

@@ -54,6 +54,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("force_on_an_edge", 1),
         ("force_on_an_edge", 80351),  # finite, by a power of r of 0.005
         ("probe_near_a_corner", 1),
+        ("probe_near_a_corner", 90263),  # the corner is two degrees from flat
         ("vertex_of_a_notch", 1),
         ("radiating_fin", 1052),  # coarse cells take it below absolute zero
         ("steep_conductivity", 1),
