@@ -227,11 +227,13 @@ SAMPLES_PER_ENTRY = 8  # for each entry of a table or a raster
 FEWEST_SAMPLES = 2**17  # of one datum, over all cells
 MOST_SAMPLES = 2**20  # of one datum, over all cells
 FEWEST_CELL_SAMPLES = {1: 8, 2: 16, 3: 32}  # by dimension, about three for each term of a quadratic
+RESAMPLED_SHARE = 0.5  # of the model: if the rough cells and their neighbours are less, they are sampled again
 SMOOTH_MISFIT = 0.02  # the most that a quadratic may miss of a smooth datum, over its spread in the cell
 ROUGH_LOG_MISFIT = 0.05  # where a quadratic misses more of a logarithm than this, the cell takes one value
 SHORT_WAVE_WEIGHT = 0.25  # what the waves just shorter than a quadratic's do to u, over what its own do
 LAYERING_POOLED_CHORDS = 24  # the nearest measured directions of the detail, from which a cell's layering is judged
 LAYERED_ASPECT = 0.5  # detail that changes along a direction by this share of its most is not layered along it
+BARRIER_CONTRASTS = (5, 10)  # between the averages round a vertex, over which their cells cease to count as a laminate
 LEAST_LAYERING = 0.1  # a scalar conductivity that is layered by less stays a scalar
 
 # Singular integrands, and points near corners

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.derivatives import derivative
 from pfem.base.expressions.prepared import Separated
@@ -195,10 +196,19 @@ class CoefficientOnMesh:
             return values
 
         measures = cell_measures(mesh) * is_used * (expression in self._detailed or mesh.cell_arrays[UNRESOLVED])
-        wanted = sample_count(self.scope, expression) * measures / (measures.sum() or 1)
         sign = self.sign_of(expression)
         is_divisor = sign is not None and sign.is_in_series
-        return Averages.of(mesh.kind, wanted, sample, is_divisor, self.sign is None, self.is_reference)
+
+        def averaged(weights: ndarray) -> Averages:
+            wanted = sample_count(self.scope, expression) * weights / (weights.sum() or 1)
+            return Averages.of(mesh.kind, wanted, sample, is_divisor, self.sign is None, self.is_reference)
+
+        found = averaged(measures)
+        if not (is_divisor and self.is_reference):
+            return found
+        # The samples miss a thin barrier in some cells, which leaves holes in it. So as many go there again.
+        near = measures * np.isin(mesh.cells, mesh.cells[found.rows >= 0]).any(axis=1)
+        return averaged(near) if 0 < near.sum() < tuning.RESAMPLED_SHARE * measures.sum() else found
 
     @cached_property
     def is_rough(self) -> ndarray:

@@ -19,6 +19,7 @@ from pfem.fem.coefficients import Coefficient
 from pfem.fem.fine_detail import Averages, Pattern, batches, misfit, sample_count, spread_points
 from pfem.fem.terms import Diffusion, ImposedFlux, Term
 from pfem.mesh.geometry import CellPoints, cell_measures
+from pfem.mesh.topology import number_keys
 
 _CHORDS = 4096  # across which the direction of the detail is measured
 _CHORDS_IN_A_CELL = 8
@@ -102,8 +103,10 @@ class _Material:
         if not len(cells):
             return None
         directions, weights = np.eye(mesh.dim) + np.zeros((len(cells), 1, 1)), np.zeros((len(cells), mesh.dim))
+        traces = np.trace(self.at(np.arange(mesh.n_cells), mesh.kind.centre[None], is_averaged=True)[:, 0].T)
         if conductivity.is_reference:
             directions, weights = self._layering(cells) if mesh.dim > 1 else (directions, weights + 1)
+            weights += self._unevenness(traces)[cells, None] * (1 - weights)
         if not (conductivity.is_tensor or self.imposed):
             is_layered = weights[:, -1] < 1 - tuning.LEAST_LAYERING
             cells, directions, weights = cells[is_layered], directions[is_layered], weights[is_layered]
@@ -126,8 +129,23 @@ class _Material:
             shifts[places] = np.einsum("cia,cj,jca->ci", axes, shares, (fluxes - fluxes[0])[..., 0])
         rows = np.full(mesh.n_cells, -1)
         rows[cells] = np.arange(len(cells))
-        traces = np.trace(self.at(cells, mesh.kind.centre[None], is_averaged=True)[:, 0].T)
-        return Homogenised(rows, tensors.T / traces, variances, shifts.T if self.imposed else None)
+        return Homogenised(rows, tensors.T / traces[cells], variances, shifts.T if self.imposed else None)
+
+    def _unevenness(self, sizes: ndarray) -> ndarray:
+        """Return 1 for a cell that conducts far less or more than others of its material beside it, and else 0.
+
+        It holds part of one barrier, and not many layers. A laminate would lead the flow to the barrier's weak places.
+        """
+        mesh, logs = self.conductivity.mesh, np.log(sizes.clip(min=1e-300))[:, None]
+        places = number_keys(
+            mesh.cells.astype(np.int64) * len(self.conductivity.formulas) + self.conductivity.choices[:, None]
+        )
+        highest, lowest = np.full(places.count, -np.inf), np.full(places.count, np.inf)
+        np.maximum.at(highest, places.ids, logs)
+        np.minimum.at(lowest, places.ids, logs)
+        return np.asarray(
+            np.interp((highest - lowest)[places.ids].max(axis=1), np.log(tuning.BARRIER_CONTRASTS), (0, 1))
+        )
 
     def _layering(self, cells: ndarray) -> tuple[ndarray, ndarray]:
         """Return the principal directions of the detail as columns, and how far from 0 to 1 it changes along each."""

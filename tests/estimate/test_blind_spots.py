@@ -123,6 +123,13 @@ def test_layers_whose_conductivity_grows_in_time_are_averaged_too():
     assert_covers(found.quantities["flow"], -2 / 0.55, 4.5)
 
 
+def test_one_thin_barrier_is_not_taken_for_a_laminate():
+    equation = {"conductivity": lambda x: np.where(abs(x - 0.43) < 1e-3, 1e-3, 1.0)}
+    found = _layered(mesh={"box": [[0, 1], [0, 1]], "cells": 11}, equation=equation, boundaries=ROD["boundaries"])
+    flow = found.quantities["flow"]
+    assert abs(flow.mean + 1 / 2.998) == pytest.approx(flow.std, rel=0.05)
+
+
 def test_stripes_in_a_sheet_conduct_in_series():
     walls = ROD["boundaries"] | {"ymin": {"sheet": {"conductivity": "K(x)", "thickness": 1}}}
     found = _layered(mesh={"box": [[0, 1]] * 3, "cells": 2}, equation={"conductivity": 1e-6}, boundaries=walls)
