@@ -15,6 +15,7 @@ from pfem.studies.propagation.runner import Ensemble, PartAtNodes, RunErrors, sp
 
 _FIRST_CHECKS = 16  # draws at which the numerical error is measured first; each costs several runs
 _MOST_CHECKS = 64  # enough, since a bar need only be good to a fifth
+_FEW_INPUTS = 2  # in time, where a check costs most, so few start with half of the first checks
 _CHECKS_OF_PRIOR = 4  # where sensors will be read
 _STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much
 _NEGLIGIBLE = 1e-3  # of the spread: a bar that no run has over this need not be steady, unless it has a tolerance
@@ -66,7 +67,8 @@ def measure(ensemble: Ensemble, round_number: int) -> NumericalError:
     plan, space = ensemble.model.case.propagation, ensemble.space
     # Before readings, the bars are only those of the prior, and the fit measures its own.
     most = _CHECKS_OF_PRIOR if ensemble.model.case.measurements else _MOST_CHECKS
-    count = check_count(ensemble.inputs, min(plan.max_runs, 2 * most))
+    is_dear = ensemble.model.case.time is not None and len(ensemble.inputs.owners) <= _FEW_INPUTS
+    count = check_count(ensemble.inputs, min(plan.max_runs, 2 * most, _FIRST_CHECKS if is_dear else plan.max_runs))
     checks: list[RunErrors] = []
     while True:
         draws, weights = spread_draws(ensemble.inputs, count, (plan.seed, 0, round_number))
