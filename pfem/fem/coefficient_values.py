@@ -173,7 +173,8 @@ class CoefficientOnMesh:
         """The last are kept with the cells, since one solve poses its problem on them several times."""
         if not self.sampled:
             return {}
-        kept, key = _KEPT.setdefault(self.mesh.placement, {}), (self.formulas, self.sign, self.is_reference)
+        kept = _KEPT.setdefault(self.mesh.placement, {})
+        key = self.formulas, self.sign, self.is_reference, frozenset(self.sampled)
         scope, choices, averages = kept.get(key, (None, None, {}))
         if scope is not self.scope or not np.array_equal(choices, self.choices):
             averages = {expression: self._sample(expression) for expression in self.sampled}

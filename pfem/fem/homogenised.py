@@ -26,6 +26,7 @@ _CHORDS_IN_A_CELL = 8
 _BISECTIONS = 22, 13  # of a chord, and of the short ones beside it
 _OFFSET = 1e-4  # of a chord's length: how far beside it those run
 _MOST_SLOPE = 16  # of a surface that they still cross
+_INSIDE = 0.98  # of a cell, so that those stay within it
 _KEPT: WeakKeyDictionary[Averages, "Homogenised | None"] = WeakKeyDictionary()
 
 
@@ -54,11 +55,12 @@ def homogenised(terms: Sequence[Term], values_of: Callable[[Coefficient], Coeffi
         return None
     conductivity, angle = values_of(term.conductivity), values_of(term.angle) if term.angle else None
     averages = [one for data in (conductivity, angle) if data for one in data.averages.values()]
-    if not averages:
+    if not averages or (angle and conductivity.is_tensor and not angle.can_be_homogenised):
         return None
     if averages[0] not in _KEPT:
         imposed = [values_of(part) for one in terms if isinstance(one, ImposedFlux) for part in one.components]
-        has_detail = conductivity.is_reference and any(one.sampled and one.can_be_homogenised for one in imposed)
+        has_detail = conductivity.is_reference and any(one.sampled for one in imposed)
+        has_detail &= all(one.can_be_homogenised for one in imposed)
         _KEPT[averages[0]] = _Material(term, values_of, conductivity, angle, imposed * has_detail).homogenised()
     return _KEPT[averages[0]]
 
@@ -95,7 +97,7 @@ class _Material:
     def homogenised(self) -> Homogenised | None:
         conductivity, mesh, scope = self.conductivity, self.conductivity.mesh, self.conductivity.scope
         sampled, is_wanted = set(conductivity.sampled), conductivity.is_rough
-        if self.angle and conductivity.is_tensor and conductivity.can_be_homogenised and self.angle.can_be_homogenised:
+        if self.angle and conductivity.is_tensor and conductivity.can_be_homogenised:
             # The tensor at the mean angle is no bound, so the mean's cells are wanted too.
             sampled |= self.angle.sampled
             is_wanted = np.any([is_wanted, *(one.rows >= 0 for one in self.angle.averages.values())], axis=0)
@@ -155,7 +157,7 @@ class _Material:
         count = min(_CHORDS, _CHORDS_IN_A_CELL * max(len(cells), tuning.LAYERING_POOLED_CHORDS))
         owners = cells[np.arange(count) * len(cells) // count]
         ends = np.random.default_rng(0).permutation(spread_points(mesh.kind, 2 * count)).reshape(2, count, -1)
-        normals = self._normals(owners, ends)
+        normals = self._normals(owners, mesh.kind.centre + _INSIDE * (ends - mesh.kind.centre))
         is_found = normals.any(axis=1)
         if is_found.sum() < tuning.LAYERING_POOLED_CHORDS:
             return np.eye(mesh.dim) + np.zeros((len(cells), 1, 1)), np.ones((len(cells), mesh.dim))
