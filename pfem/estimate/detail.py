@@ -28,7 +28,7 @@ def log_variances(problem: Problem) -> ndarray | None:
             sizes = np.exp(np.log(tensors.diagonal()).mean(axis=-1)) if tensors.ndim == 4 else tensors
             variances[:, signed] /= sizes**2 + variances[1, signed]
         found.append(variances)
-    if (layers := problem.homogenised) is not None:
+    if (layers := problem.homogenised) is not None and layers.variances is not None:
         found.append(np.where(layers.rows >= 0, layers.variances[:, layers.rows], 0))
     return np.max(found, axis=0) if found else None
 

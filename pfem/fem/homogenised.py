@@ -36,7 +36,8 @@ class Homogenised:
 
     rows: ndarray  # for each cell, its column in the others, or -1
     shapes: ndarray  # (dim, dim, cells)
-    variances: ndarray  # (2, cells): of log k, in the longest waves and in all, that would part the two means as far
+    # (2, cells): those of log k, in the longest waves and in all, that stand for the detail of an angle, if any.
+    variances: ndarray | None
     flux_shifts: ndarray | None  # (dim, cells): what an imposed flux with the same detail has beyond its mean
 
     def applied(self, conductivity: Any, rows: ndarray) -> ndarray:
@@ -131,7 +132,8 @@ class _Material:
             shifts[places] = np.einsum("cia,cj,jca->ci", axes, shares, (fluxes - fluxes[0])[..., 0])
         rows = np.full(mesh.n_cells, -1)
         rows[cells] = np.arange(len(cells))
-        return Homogenised(rows, tensors.T / traces[cells], variances, shifts.T if self.imposed else None)
+        of_angle = variances if self.angle and self.angle.sampled else None
+        return Homogenised(rows, tensors.T / traces[cells], of_angle, shifts.T if self.imposed else None)
 
     def _unevenness(self, sizes: ndarray) -> ndarray:
         """Return 1 for a cell that conducts far less or more than others of its material beside it, and else 0.

@@ -123,6 +123,15 @@ def test_layers_whose_conductivity_grows_in_time_are_averaged_too():
     assert_covers(found.quantities["flow"], -2 / 0.55, 4.5)
 
 
+def test_the_mean_square_gradient_in_layers_of_a_high_contrast_has_a_bar_of_its_own_size():
+    """The gradient in each layer is the harmonic mean over its conductivity."""
+    layers, quantities = np.where(np.arange(300) % 2, 1, 100), {"square": {"average": "all", "of": "gradient^2"}}
+    table = {"points": np.c_[np.arange(300) / 300, layers].tolist(), "interpolation": "previous"}
+    case = {"mesh": {"box": [[0, 1], [0, 1]], "cells": 20}, "tables": {"K": table}, "quantities": quantities}
+    found = pfem.solve(ROD | case | {"equation": {"conductivity": "K(x)"}}).quantities["square"]
+    assert_covers(found, np.mean(1 / layers**2) / np.mean(1 / layers) ** 2, 5)
+
+
 def test_one_thin_barrier_is_not_taken_for_a_laminate():
     equation = {"conductivity": lambda x: np.where(abs(x - 0.43) < 1e-3, 1e-3, 1.0)}
     found = _layered(mesh={"box": [[0, 1], [0, 1]], "cells": 11}, equation=equation, boundaries=ROD["boundaries"])
