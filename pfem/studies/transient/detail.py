@@ -1,4 +1,4 @@
-"""The errors in time that the mean and the reference may share: of fine detail, of fronts, and of extremes."""
+"""The errors in time that the mean and the reference may share: of fine detail, fronts, extremes and integrals."""
 
 import numpy as np
 from numpy import ndarray
@@ -7,9 +7,10 @@ from pfem.base import tuning
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.errors import Difference
 from pfem.estimate.reference import Grading
-from pfem.fem.quantities import Extreme, PointValue
+from pfem.fem.quantities import Extreme, Integral, PointValue
 from pfem.fem.stabilisation import cell_peclet
 from pfem.mesh.geometry import CellPoints
+from pfem.mesh.quadrature import cell_rule
 from pfem.studies.transient.answers import Answers
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import is_of_u_alone
@@ -70,6 +71,25 @@ def moved_extreme_stds(run: TimeIntegration, grading: Grading, coarse: Answers, 
             finer = one.sign * fine.trajectory.state(mark)[nodes]
             gains = own.max() - own[finer.argmax()], finer.max() - finer[own.argmax()]
             sizes[index] = max(sizes[index], *gains)
+    return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
+
+
+def cancelled_stds(run: TimeIntegration, grading: Grading, coarse: Answers, fine: Answers) -> Difference:
+    """Return what the cells' errors in each integral of u add up to if they are independent, since they may cancel.
+
+    That is kept within a few times their sum, which is exactly zero for a total that is conserved.
+    """
+    timeline, space, sizes = run.timeline, grading.space, np.zeros(len(fine.values))
+    for index, one in enumerate(timeline.quantities):
+        is_plain = index not in timeline.derivatives and index not in timeline.followed
+        if is_plain and isinstance(one, Integral) and one.of is None and one.group.role == "region":
+            mark, cells = timeline.kept_near(fine.times[index]), one.group.members(space.mesh)
+            nodal = (fine.trajectory.state(mark) - grading.transfer @ coarse.trajectory.state(mark))[space.cell_dofs]
+            local, weights = cell_rule(space.mesh.kind, space.degree)
+            means = nodal[cells] @ (weights @ space.mesh.kind.shape(space.degree, local)) / weights.sum()
+            shares = space.measures[cells] / (space.measures[cells].sum() if one.is_average else 1)
+            sizes[index] = np.linalg.norm(np.bincount(grading.refinement.parents[cells], means * shares))
+    sizes = np.minimum(tuning.CELL_ERROR_WEIGHT * sizes, tuning.MOST_CANCELLED * np.abs(fine.values - coarse.values))
     return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
 
 

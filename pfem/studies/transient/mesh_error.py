@@ -23,7 +23,7 @@ from pfem.mesh.refine import refine_cells, refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.studies.transient.answers import Answers, difference_between
-from pfem.studies.transient.detail import front_stds, moved_extreme_stds, subcell_stds_at_points
+from pfem.studies.transient.detail import cancelled_stds, front_stds, moved_extreme_stds, subcell_stds_at_points
 from pfem.studies.transient.instants import with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import Trajectory
@@ -62,6 +62,7 @@ class TransientMeshError(MeshEstimate):
         own, answers = Answers.of(timeline, coarse), Answers.of(timeline, fine)
         difference = difference_between(timeline, own, answers, probes.companions).times(_widening(grading))
         difference = difference.widened(moved_extreme_stds(run, grading, own, answers), tuning.MOVED_EXTREME_WEIGHT)
+        difference = difference.widened(cancelled_stds(run, grading, own, answers), 1)
         if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
             difference = difference.widened(subcell_stds_at_points(run, grading, answers, variances), 1)
         if problem.has_advection:
