@@ -21,7 +21,7 @@ from pfem.fem.selections import Group
 from pfem.fem.system import System
 from pfem.fem.terms import Source
 from pfem.mesh.geometry import CellPoints, positions
-from pfem.mesh.smooth.motion import motions_of
+from pfem.mesh.smooth.motion import Motion, motions_of
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,15 @@ class Divergences:
         return found
 
     @cached_property
+    def _onto(self) -> Motion | None:
+        return motions_of(self._mesh).onto
+
+    @cached_property
     def _corners(self) -> list[_Singularity]:
         if self._mesh.dim == 1:
             return []
         # The kinks between the facets of a smooth wall are no corners.
-        onto = motions_of(self._mesh).onto
-        problem = self._problem if onto is None else self._problem.on(onto.moved(1))
+        problem = self._problem if self._onto is None else self._problem.on(self._onto.moved(1))
         found = gradient_corners(problem)
         powers = [_Singularity(tuple(found.ends[row]), found.exponents[row], 2) for row in np.argsort(found.exponents)]
         conflicts = wall_conflicts(
@@ -153,7 +156,7 @@ class Divergences:
             powers, signs = observed.growth(with_u, place.directions)
             if isinstance(quantity, Integral):
                 across = place.codimension - (observed.facet is not None)
-                is_curved = motions_of(self._mesh).onto is not None or self._mesh.order > 1
+                is_curved = self._onto is not None or self._mesh.order > 1
                 margin = tuning.DIVERGENCE_MARGIN if is_curved else tuning.STRAIGHT_DIVERGENCE_MARGIN
                 is_infinite = powers * exponent > across - margin
             else:

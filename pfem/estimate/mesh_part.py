@@ -150,8 +150,9 @@ class MeshPart(FactorPart):
         rows = self.fine.evaluation(in_fine := self.refinement.to_fine(sites))
         hats = Space(self.space.mesh, 1).evaluation(sites)
         variance, shares = self.scale**2 * (hats @ self._local_variance).clip(min=0), self._off_walls(rows)
-        local = _with_variance(hats, variance * shares**2)
-        if self.narrowing is not None:
+        if self.narrowing is None:
+            local = _with_variance(hats, variance * shares**2)
+        else:
             share, most = np.maximum([[self.narrowing.share], [self.narrowing.most]], hats @ self._least_shares)
             left = most**2 * variance - (most**2 - share**2) * variance.clip(max=self.narrowing.vouched)
             # Readings further out say nothing of what the reference leaves in its innermost cells.

@@ -117,23 +117,23 @@ class _Material:
                 return None
         measures = cell_measures(mesh)[cells]
         wanted = max(sample_count(scope, one) for one in sampled) * measures / measures.sum()
-        tensors, variances = np.empty(directions.shape), np.empty((2, len(cells)))
-        shifts = np.empty(weights.shape)
+        tensors, shifts = np.empty(directions.shape), np.empty(weights.shape)
+        variances = np.empty((2, len(cells))) if self.angle and self.angle.sampled else None
         for places, pattern in batches(mesh.kind, wanted, conductivity.is_reference, False):
             axes = directions[places]
             samples = axes.mT[:, None] @ self.with_flux(cells[places], pattern.local)
             samples[..., :-1] = samples[..., :-1] @ axes[:, None]
             bounds, fluxes = np.split(_lower_bounds(samples), [-1], axis=-1)
-            bounds_apart = np.linalg.eigvals(np.linalg.solve(bounds[-1], bounds[0])).real.max(axis=1)
-            gap, long_share = np.log(bounds_apart.clip(min=1)), _share_in_long_waves(samples[:, :, 0, :-1].T, pattern)
-            variances[:, places] = gap * long_share, gap
+            if variances is not None:
+                bounds_apart = np.linalg.eigvals(np.linalg.solve(bounds[-1], bounds[0])).real.max(axis=1)
+                gap = np.log(bounds_apart.clip(min=1))
+                variances[:, places] = gap * _share_in_long_waves(samples[:, :, 0, :-1].T, pattern), gap
             shares = -np.diff(weights[places], prepend=1, append=0)
             tensors[places] = axes @ np.einsum("cj,jcab->cab", shares, bounds) @ axes.mT
             shifts[places] = np.einsum("cia,cj,jca->ci", axes, shares, (fluxes - fluxes[0])[..., 0])
         rows = np.full(mesh.n_cells, -1)
         rows[cells] = np.arange(len(cells))
-        of_angle = variances if self.angle and self.angle.sampled else None
-        return Homogenised(rows, tensors.T / traces[cells], of_angle, shifts.T if self.imposed else None)
+        return Homogenised(rows, tensors.T / traces[cells], variances, shifts.T if self.imposed else None)
 
     def _unevenness(self, sizes: ndarray) -> ndarray:
         """Return 1 for a cell that conducts far less or more than others of its material beside it, and else 0.

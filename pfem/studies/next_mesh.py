@@ -142,10 +142,8 @@ def _without_halving(
     run: Run, base: Mesh, indicators: list[ndarray], aim: float
 ) -> tuple[Model, Mesh, list[ndarray]] | None:
     """Return a higher degree, or more edges to grade towards, with what is predicted to be left of the indicators."""
-    model = run.model
-    if (
-        degree := degree_to_reach(model, aim, np.append(run.mean.best, model.problem.typical_values[0]))
-    ) > model.degree:
+    model, values = run.model, np.append(run.mean.best, run.model.problem.typical_values[0])
+    if (degree := degree_to_reach(model, aim, values)) > model.degree:
         raised = replace(model.on(model.mesh), space=Space(model.mesh, degree))
         if not _too_large(raised):
             shares = shares_after_raising(model.problem.on(base), model.degree, degree)
