@@ -4,10 +4,10 @@ Each new vector solves K + s M for the residual that the basis leaves at a frequ
 projected exactly, so what a solve leaves is no error of its own: it shows in the next vectors.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle
 
 import numpy as np
 from numpy import ndarray
@@ -20,6 +20,7 @@ _VECTORS_A_ROUND = 8  # four found only 0.82 of the error in trials, and eight 0
 _DECADES_A_SHIFT = 2  # of rates, between one shift and the next
 _MOST_SHIFTS = 7  # however many decades there are
 _FASTEST = 16  # over the shortest time, for the highest shift; with 4, the earliest answers converged slowly
+_DETUNINGS = 1.0, 0.3, 3.0  # the frequencies that a shift serves in turn, over the shift
 _MOST_VECTORS = 600  # in a basis
 _PATIENCE = 3  # the rounds in which the change must halve
 _NEW = 1e-13  # of the response: a smaller correction is rounding
@@ -71,7 +72,7 @@ class Basis:
         self._shifts = [0.0] * is_periodic + np.geomspace(2 / span, _FASTEST / shortest, count).tolist()
         longest = span * (_FOREVER if is_periodic else 1)
         self._times = np.append(np.geomspace(0.8 * shortest, span, 6 * count), longest)
-        self._detunings = cycle((1.0, 3.0, 0.3))
+        self._visits = Counter[tuple[int, float]]()  # to each channel and shift
         self._roundings = _NEW * np.sqrt((loads.lifts**2) @ operators.diagonal)
         self.sizes = [0]  # after each round
         self._modes: dict[int, Modes] = {}
@@ -136,7 +137,11 @@ class Basis:
         forces, held, start = np.hsplit(shapes.T @ self._projected[:size], [count, 2 * count])
         return Modes(rates, shapes, forces + rates[:, None] * held, held, start[:, 0])
 
-    def _enrich(self, channel: int, shift: float, frequency: float) -> None:
+    def _enrich(self, channel: int, shift: float) -> None:
+        # Each visit takes another frequency and phase, since the residual of a repeated one has nothing new.
+        visit = self._visits[channel, shift] + channel
+        self._visits[channel, shift] += 1
+        frequency = shift * _DETUNINGS[visit % len(_DETUNINGS)]
         count, operators, s = len(self.loads.lifts), self.operators, 1j * frequency
         impulse = (channel == 0) * self._initial_mass - self._lift_masses[channel]
         load = self._projected[:, channel] + s * (
@@ -144,7 +149,7 @@ class Basis:
         )
         response = np.linalg.solve(self._stiffness + s * self._mass, load) if self.size else load
         # One real vector stands for the complex residual. Its phase is that of the response, turned half way.
-        turn = np.exp(-1j * (np.pi / 4 * bool(frequency) * (-1) ** self.solves))
+        turn = np.exp(-1j * (np.pi / 4 * bool(frequency) * (-1) ** visit))
         residual = turn.real * self._free_forces[channel] + (s * turn).real * impulse
         if self.size:
             residual -= operators.stiffness((turn * response).real @ self.vectors)
@@ -166,7 +171,7 @@ class Basis:
             before = self.size
             for channel, shift in visits * -(-_VECTORS_A_ROUND // max(len(visits), 1)):
                 progress(f"solving {self.operators.dofs.count:,} unknowns in time: {self.size} shapes")
-                self._enrich(channel, shift, shift * next(self._detunings))
+                self._enrich(channel, shift)
             self.sizes[-1:] = before, self.size
             if self.size == before or is_enough(*(pair := (self.responses(before), self.responses(self.size)))):
                 return
@@ -184,6 +189,11 @@ class Basis:
         if self.loads.initial is None:
             found[:, 0] = found[:, 0, -1:]
         return found
+
+    def norms(self, responses: ndarray) -> ndarray:
+        """Return the sizes (2, channels, times) in energy and in mass. A point source swamps the first."""
+        in_mass = np.sum(responses * np.tensordot(self._mass, responses, 1), axis=0).clip(min=0)
+        return np.array([np.linalg.norm(responses, axis=0), np.sqrt(in_mass)])
 
     def is_within(self, accuracy: float, before: ndarray, after: ndarray) -> bool:
         sizes = np.linalg.norm(after, axis=0)

@@ -185,8 +185,8 @@ class ByModes(Method):
             held = basis.size
 
             def is_enough(before: ndarray, after: ndarray) -> bool:
-                last, added = (np.linalg.norm(after - one, axis=0) for one in (before, basis.responses(held)))
-                is_full = basis.size >= held + tuning.REFERENCE_MOST_VECTORS
+                last, added = (basis.norms(after - one) for one in (before, basis.responses(held)))
+                is_full = basis.size >= held + tuning.REFERENCE_MOST_VECTORS[problem.mesh.dim]
                 return bool((last <= tuning.REFERENCE_BASIS_RTOL * added).all()) or is_full
 
             basis.grow(is_enough, self._progress)
