@@ -20,6 +20,7 @@ CHUNK_NUMBERS = 300_000
 # Cells of a high degree follow a smooth shape, so the terms of their determinants die away by about this degree.
 _HIGHEST_ORDER = {1: 9, 2: 9, 3: 6}
 _WORTH_A_MATRIX = 3  # pieces that are cut alike
+_NEAR_NODE = 0.95  # of the way from the centre, since the map may be singular at a vertex
 
 
 class Adjugate(NamedTuple):
@@ -298,15 +299,21 @@ def cell_centres(mesh: Mesh) -> ndarray:
 
 def reference_coordinates(mesh: Mesh, cells: ndarray, points: ndarray, guess: ndarray | None = None) -> ndarray:
     """Return where points (n, dim) lie in the reference coordinates of cells (n,), by Newton's method."""
-    local = np.tile(mesh.kind.centre, (len(cells), 1)) if guess is None else guess.copy()
+    local = np.empty((len(cells), mesh.dim))
     for batch in _batches(mesh, cells, 1):
-        local[batch] = _newton(mesh, cells[batch], points[batch], local[batch])
+        local[batch] = _newton(mesh, cells[batch], points[batch], None if guess is None else guess[batch])
     return local
 
 
-def _newton(mesh: Mesh, cells: ndarray, points: ndarray, local: ndarray) -> ndarray:
+def _newton(mesh: Mesh, cells: ndarray, points: ndarray, local: ndarray | None) -> ndarray:
     kind, (degree, nodes) = mesh.kind, _defining_nodes(mesh, cells)
     targets, nodes = points - nodes[:, 0], nodes - nodes[:, :1]
+    if local is None and degree > 1:
+        # From its centre, the first step would leave a cell that is bent by more than it is thick.
+        nearest = np.linalg.norm(nodes - targets[:, None], axis=2).argmin(axis=1)
+        local = kind.centre + _NEAR_NODE * (kind.nodes(degree)[nearest] - kind.centre)
+    elif local is None:
+        local = np.tile(kind.centre, (len(cells), 1))
     active = np.arange(len(cells))
     for _ in range(20):
         here, of_active = local[active], nodes[active]
