@@ -19,6 +19,7 @@ from pfem.base.parallel.cached import cached_property
 from pfem.base.parallel.sparse import multiplier
 from pfem.estimate.corners import Corners, core_softening, find_corners
 from pfem.estimate.layers import Layers, find_layers, grade_layers, has_steep_layers
+from pfem.estimate.slivers import without_slivers
 from pfem.fem.constraints import DofMap, submatrix
 from pfem.fem.kirchhoff import carried
 from pfem.fem.low_order import LowOrderCycle
@@ -69,7 +70,10 @@ class Grading:
         needs_state = problem.has_advection or has_steep_layers(problem)
         layers = find_layers(carried(problem, base) if needs_state else problem.on(base.fine))
         layered = grade_layers(base.fine, layers)
-        corners = find_corners(problem.on(layered.fine), coarse.degree)
+        corners = find_corners(on_layered := problem.on(layered.fine), coarse.degree)
+        if is_split and (mended := without_slivers(on_layered, corners)):
+            layered = layered.then(mended)
+            corners = find_corners(problem.on(layered.fine), coarse.degree)
         junctions = corners.junctions(layered.fine)
         if is_split and 0 < len(junctions) * _CELLS_AT_JUNCTION < base.fine.n_cells + _SPARE_CELLS:
             split = as_simplices(layered.fine)

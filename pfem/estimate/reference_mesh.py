@@ -1,6 +1,5 @@
 """The mesh that a reference starts from, and all else of it that can be made before the mean is known."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,19 +23,16 @@ class ReferenceBase(NamedTuple):
 
 
 def reference_base(
-    problem: Problem,
-    fewest_cells: int | None = None,
-    prepare: Callable[[RefinementMap], RefinementMap] = lambda base: base,
-    known: RefinementMap | None = None,
+    problem: Problem, fewest_cells: int | None = None, known: RefinementMap | None = None
 ) -> ReferenceBase:
     """Return the mesh that a reference is graded from.
 
-    `prepare` refines it before it is fitted to the data. A `known` one serves again if the data would not shape it.
+    A `known` one serves again if the data would not shape it.
     """
     base = RefinementMap.unchanged(problem.mesh)
     while base.fine.n_cells < (fewest_cells or tuning.REFERENCE_FEWEST_CELLS):
         base = base.then(refine_uniformly(base.fine))
-    base = prepare(base if base.fine is not problem.mesh else _with_finer_surfaces(problem))
+    base = base if base.fine is not problem.mesh else _with_finer_surfaces(problem)
     step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
     follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
     if known is None or follows_inputs or known.coarse is not problem.mesh:

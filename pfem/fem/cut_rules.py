@@ -1,7 +1,8 @@
 """Gauss rules that are split where a function of the solution crosses some levels, as at a front.
 
 A cell or a side is taken as a cube, which for a simplex is collapsed. Each axis in turn is split where a level meets
-the edges along it, so the integrand is smooth on every piece, and the rule keeps its order.
+the edges along it, so the integrand is smooth on every piece, and the rule keeps its order. That fails where a level
+turns along the last axis, so a cell in which it bends is halved first.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +18,9 @@ from numpy.polynomial import chebyshev, legendre
 
 from pfem.base.expressions.switches import Switch, U
 from pfem.fem.integrate import Quadrature
+from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CellPoints
+from pfem.mesh.refine import child_patterns
 
 Evaluate = Callable[[Switch, CellPoints], ndarray]  # the values (q, cells) of a switch's part
 _MARGIN = 0.1  # of its range over a cell's nodes, by which a function may pass them in between
@@ -29,7 +32,10 @@ _BESIDE = 1e-7  # of a line: how far from a crossing a value on each side of it 
 # Each side is extrapolated to the crossing from two values, or a steep kink would pass for a small jump.
 _JUMP_PLACES = np.array([-2.0, -1.0, 1.0, 2.0])
 _JUMP_WEIGHTS = np.array([1.0, -2.0, 2.0, -1.0])
-_OUTER_PIECES = {1: 1, 2: 6, 3: 2}  # by dimension, across the lines, where a level may close up inside a cell
+# For a plain rule and for a fine one. A piece is halved if a plane misses more than this share of a function's range.
+_MOST_BEND = 0.2, 0.06
+_MOST_HALVINGS = {1: 0, 2: 2, 3: 1}, {1: 0, 2: 4, 3: 1}  # by dimension
+_PIECE_CLASSES = 1, 2, 10, 40  # the fewest pieces of a cell in each
 _NUMBERS_AT_ONCE = 3_000_000
 
 
@@ -43,8 +49,20 @@ class CutRule(NamedTuple):
     fronts: list[tuple[Switch, Quadrature]]
 
 
+class _Pieces(NamedTuple):
+    """Cut members of a chunk, or parts that fill them."""
+
+    places: ndarray  # in the chunk
+    corners: ndarray  # (pieces, vertices, dim), in the reference cell
+    values: ndarray  # of a switch's part at those
+    shares: ndarray  # of the member's measure
+
+    def only(self, chosen: ndarray) -> "_Pieces":
+        return _Pieces(*(array[chosen] for array in self))
+
+
 class _Lines(NamedTuple):
-    owners: ndarray  # (lines,), as places among the cut cells
+    owners: ndarray  # (lines,), as places among the pieces
     coordinates: ndarray  # (lines, axes so far), in the cube
     weights: ndarray
 
@@ -54,53 +72,85 @@ def cut_rules(
 ) -> Iterator[CutRule]:
     """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree.
 
-    A rule that `is_fine` takes plane cells in pieces, since more points do little where a level nearly follows a line.
+    A rule that `is_fine` is for a quantity, whose derivative may be the small difference between two fronts.
     """
-    mesh, points = chunk.points.mesh, chunk.points
-    shape = mesh.kind if chunk.facet is None else mesh.kind.facet_type
+    kind = chunk.points.mesh.kind
+    shape = kind if chunk.facet is None else kind.facet_type
     if shape is None or not switches:
         return
-    corners = mesh.kind.vertices[slice(None) if chunk.facet is None else list(mesh.kind.facets[chunk.facet])]
-    lattice = CellPoints(mesh, points.cells, shape.shape(1, shape.nodes(degree + 1)) @ corners, chunk.facet)
-    is_cut, is_closed = np.zeros((2, len(points.cells)), dtype=bool)
-    at_corners = np.zeros((len(corners), len(points.cells)))
-    for switch in switches:
-        values = np.nan_to_num(evaluate(switch, lattice))
-        low, high = values.min(axis=0), values.max(axis=0)
-        margin = _MARGIN * (high - low) * (degree > 1 or switch.part is not U)
-        crosses = (switch.pieces(low - margin) != switch.pieces(high + margin)) & (
-            high - low > _FLAT * np.abs(values).max()
-        )
-        at_corners[:, crosses & ~is_cut] = values[: len(corners), crosses & ~is_cut]
-        is_closed |= crosses & (np.ptp(values[: len(corners)], axis=0) < (1 - _MARGIN) * (high - low))
-        is_cut |= crosses
-    places, count = np.flatnonzero(is_cut), degree + 2
-    size = max(_NUMBERS_AT_ONCE // ((3 * count) ** shape.dim * len(mesh.kind.nodes(degree))), 1)
-    for first in range(0, len(places), size):
-        some = places[first : first + size]
-        cube = _Cubes(chunk, some, corners, at_corners[:, some].T)
-        yield cube.rule(switches, evaluate, count, is_closed[some] | (is_fine and shape.dim == 2))
+    pieces, count = _pieces(chunk, shape, switches, evaluate, degree, is_fine), degree + 2
+    size = max(_NUMBERS_AT_ONCE // ((3 * count) ** shape.dim * len(kind.nodes(degree))), 1)
+    # All cells of one rule are padded to as many points, so those with about as many pieces go together.
+    counts = np.bincount(pieces.places)
+    classes = np.searchsorted(_PIECE_CLASSES, counts, side="right")
+    for number in np.unique(classes[counts > 0]):
+        places = np.flatnonzero(classes == number)
+        step = max(size // counts[places].max(), 1)
+        for first in range(0, len(places), step):
+            chosen = np.flatnonzero(np.isin(pieces.places, places[first : first + step]))
+            yield _Cubes(chunk, shape, pieces.only(chosen)).rule(switches, evaluate, count)
+
+
+def _pieces(
+    chunk: Quadrature, shape: CellType, switches: list[Switch], evaluate: Evaluate, degree: int, is_fine: bool
+) -> _Pieces:
+    """Return the members that may be cut, halved until each level is flat enough to cross one axis only once."""
+    points, lattice, kind = chunk.points, shape.nodes(degree + 1), chunk.points.mesh.kind
+    corners = kind.vertices[slice(None) if chunk.facet is None else list(kind.facets[chunk.facet])]
+    places, local, found = np.arange(len(points.cells)), shape.shape(1, lattice) @ corners, []
+    corners = np.broadcast_to(corners, (len(places), *corners.shape))
+    most_halvings, most_bend = _MOST_HALVINGS[is_fine][shape.dim], _MOST_BEND[is_fine]
+    for halvings in range(most_halvings + 1):
+        at = CellPoints(points.mesh, points.cells[places], local, chunk.facet)
+        (is_cut, is_bent), at_corners = np.zeros((2, len(places)), dtype=bool), np.zeros(corners.shape[:2])
+        for switch in switches:
+            values = np.nan_to_num(evaluate(switch, at))
+            low, high = values.min(axis=0), values.max(axis=0)
+            margin = _MARGIN * (high - low) * (degree > 1 or switch.part is not U)
+            crosses = switch.pieces(low - margin) != switch.pieces(high + margin)
+            crosses &= high - low > _FLAT * np.abs(values).max()
+            at_corners[crosses & ~is_cut] = values[: corners.shape[1], crosses & ~is_cut].T
+            bends = np.abs(_misfit_of_plane(shape, degree + 1) @ (values - low)[:, crosses]).max(axis=0)
+            is_bent[crosses] |= bends > most_bend * (high - low)[crosses]
+            is_cut |= crosses
+        is_bent &= halvings < most_halvings
+        shares = np.full(len(places), 0.5 ** (halvings * shape.dim))
+        found.append(_Pieces(places, corners, at_corners, shares).only(~is_bent & (is_cut | bool(halvings))))
+        if not is_bent.any():
+            break
+        children = shape.shape(1, shape.nodes(2))[child_patterns(shape)[0]]
+        places = np.repeat(places[is_bent], len(children))
+        corners = (children @ corners[is_bent, None]).reshape(len(places), *corners.shape[1:])
+        local = np.einsum("qv,nvi->qni", shape.shape(1, lattice), corners)
+    pieces = _Pieces(*map(np.concatenate, zip(*found, strict=True)))
+    return pieces.only(np.argsort(pieces.places, kind="stable"))
+
+
+@cache
+def _misfit_of_plane(shape: CellType, degree: int) -> ndarray:
+    """Return the matrix from values at the nodes to what the best linear function leaves of them."""
+    planes = np.column_stack([shape.nodes(degree), np.ones(len(shape.nodes(degree)))])
+    return np.eye(len(planes)) - planes @ np.linalg.pinv(planes)
 
 
 class _Cubes:
-    """Maps from the unit cube onto some cells or sides. The last axis is that along which a function changes most."""
+    """Maps from the unit cube onto some pieces. The last axis is that along which a function changes most."""
 
-    def __init__(self, chunk: Quadrature, places: ndarray, corners: ndarray, values: ndarray) -> None:
-        kind = chunk.points.mesh.kind
-        shape = kind if chunk.facet is None else kind.facet_type
-        assert shape is not None
-        self._chunk, self._places, self._dim, self._is_simplex = chunk, places, shape.dim, shape.is_simplex
+    def __init__(self, chunk: Quadrature, shape: CellType, pieces: _Pieces) -> None:
+        self._chunk, self._pieces, self._dim, self._is_simplex = chunk, pieces, shape.dim, shape.is_simplex
+        self._places, self._members = np.unique(pieces.places, return_inverse=True)
+        corners, self._origins = pieces.corners, pieces.corners[:, 0]
         if shape.is_simplex:
-            order = np.argsort(values, axis=1, kind="stable")
-            self._corners = corners[order[:, [*range(1, shape.dim), 0, shape.dim]]]
+            order = np.argsort(pieces.values, axis=1, kind="stable")[:, [*range(1, shape.dim), 0, shape.dim]]
         else:
-            order = np.argsort(np.abs(values @ (2 * shape.vertices - 1)), axis=1, kind="stable")
-            self._origin, self._corners = corners[0], (corners[shape.axis_ends] - corners[0])[order]
+            order = np.argsort(np.abs(pieces.values @ (2 * shape.vertices - 1)), axis=1, kind="stable")
+            corners = corners[:, shape.axis_ends] - corners[:, :1]
+        self._corners = np.take_along_axis(corners, order[..., None], axis=1)
 
     def _local(self, owners: ndarray, coordinates: ndarray) -> ndarray:
         """Map points (..., n, axes) of the cube to the reference cell."""
         if not self._is_simplex:
-            return self._origin + np.einsum("...na,nai->...ni", coordinates, self._corners[owners])
+            return self._origins[owners] + np.einsum("...na,nai->...ni", coordinates, self._corners[owners])
         left = np.cumprod(1 - coordinates, axis=-1)
         shares = np.concatenate([coordinates[..., :1], coordinates[..., 1:] * left[..., :-1], left[..., -1:]], axis=-1)
         return np.einsum("...nv,nvi->...ni", shares, self._corners[owners])
@@ -111,17 +161,14 @@ class _Cubes:
         coordinates = np.empty((len(along), len(lines.owners), self._dim))
         coordinates[..., :done], coordinates[..., done], coordinates[..., done + 1 :] = lines.coordinates, along, rest
         points = self._chunk.points
-        cells = points.cells[self._places[lines.owners]]
+        cells = points.cells[self._pieces.places[lines.owners]]
         return replace(points, cells=cells, local=self._local(lines.owners, coordinates))
 
-    def rule(self, switches: list[Switch], evaluate: Evaluate, count: int, is_closed: ndarray) -> CutRule:
-        size, fronts = len(self._places), []
-        lines = _Lines(np.arange(size), np.empty((size, 0)), np.ones(size))
+    def rule(self, switches: list[Switch], evaluate: Evaluate, count: int) -> CutRule:
+        size, fronts = len(self._members), []
+        lines = _Lines(np.arange(size), np.empty((size, 0)), self._pieces.shares)
         for axis in range(self._dim):
-            later = self._dim - 1 - axis
-            closed = np.flatnonzero(is_closed[lines.owners] & bool(later))
-            pieces = _OUTER_PIECES[self._dim]
-            cuts = [(np.repeat(closed, pieces), np.tile(np.arange(pieces) / pieces, len(closed)))]
+            later, cuts = self._dim - 1 - axis, []
             for switch, rest in product(switches, product((0, 1), repeat=later)):
                 rows, places, slopes = self._crossings(lines, rest, switch, evaluate, count)
                 cuts.append((rows, places))
@@ -164,10 +211,11 @@ class _Cubes:
 
     def _padded(self, points: _Lines) -> Quadrature:
         """Give every cell as many points, of which the spare ones have no weight."""
-        chunk, size, ranks = self._chunk, len(self._places), _ranks(points.owners)
-        coordinates, weights = np.full((ranks.max() + 1, size, self._dim), 0.5), np.zeros((ranks.max() + 1, size))
-        coordinates[ranks, points.owners], weights[ranks, points.owners] = points.coordinates, points.weights
-        own = replace(chunk.points.only(self._places), local=self._local(np.arange(size), coordinates))
+        chunk, members = self._chunk, self._members[points.owners]
+        ranks, centres = _ranks(members), self._pieces.corners[np.diff(self._members, prepend=-1) > 0].mean(axis=1)
+        local, weights = np.tile(centres, (ranks.max() + 1, 1, 1)), np.zeros((ranks.max() + 1, len(centres)))
+        local[ranks, members], weights[ranks, members] = self._local(points.owners, points.coordinates), points.weights
+        own = replace(chunk.points.only(self._places), local=local)
         scale = chunk.weights.sum() * (factorial(self._dim) if self._is_simplex else 1)
         return replace(chunk.only(self._places), points=own, weights=scale * weights)
 

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from numpy import ndarray
 
-from pfem.mesh.cells import TET, TRIANGLE
+from pfem.mesh.cells import TET, TRIANGLE, CellType
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refinement_map import RefinementMap, derive
 from pfem.mesh.topology import number_keys, pair_keys
@@ -16,19 +16,26 @@ _TET_TIPS = [[0, 4, 6, 7], [4, 1, 5, 8], [6, 5, 2, 9], [7, 8, 9, 3]]
 _TET_CORES = {(4, 9): (5, 6, 7, 8), (5, 7): (4, 6, 9, 8), (6, 8): (4, 5, 9, 7)}
 
 
-def refine_uniformly(mesh: Mesh) -> RefinementMap:
-    kind, nodes = mesh.kind, mesh.kind.nodes(2)
+def child_patterns(kind: CellType) -> ndarray:
+    """Return the ways to halve a cell's edges (ways, children, vertices), as its nodes of degree 2. A tet has three."""
     if kind == TET:
-        patterns = np.array(
+        return np.array(
             [_TET_TIPS + [[*ends, ring[i - 1], ring[i]] for i in range(4)] for ends, ring in _TET_CORES.items()]
         )
+    halves = (kind.vertices[:, None] + kind.vertices) / 2
+    return np.array(
+        [_TRIANGLE_CHILDREN if kind == TRIANGLE else (halves[:, :, None] == kind.nodes(2)).all(3).argmax(2)]
+    )
+
+
+def refine_uniformly(mesh: Mesh) -> RefinementMap:
+    kind, nodes, patterns = mesh.kind, mesh.kind.nodes(2), child_patterns(mesh.kind)
+    if kind == TET:
         diagonals = np.array([kind.shape(1, nodes[a]) - kind.shape(1, nodes[b]) for a, b in _TET_CORES])
         shortest = np.linalg.norm(diagonals @ mesh.points[mesh.cells], axis=2).argmin(axis=1)
         places = patterns[shortest[mesh.twin_cells[0]] if mesh.is_stacked else shortest]
     else:
-        halves = (kind.vertices[:, None] + kind.vertices) / 2
-        pattern = _TRIANGLE_CHILDREN if kind == TRIANGLE else (halves[:, :, None] == nodes).all(axis=3).argmax(axis=2)
-        places = np.broadcast_to(pattern, (mesh.n_cells, *np.shape(pattern)))
+        places = np.broadcast_to(patterns, (mesh.n_cells, *patterns.shape[1:]))
     parents = np.repeat(np.arange(mesh.n_cells), places.shape[1])
     places = places.reshape(len(parents), -1)
     cells = mesh.topology.number_nodes(2)[0][parents[:, None], places]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -19,9 +19,8 @@ from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional
 from pfem.fem.system import System
 from pfem.mesh.planes import has_planes
-from pfem.mesh.refine import refine_cells, refine_uniformly
+from pfem.mesh.refine import refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
-from pfem.mesh.simplices import as_simplices
 from pfem.studies.transient.answers import Answers, difference_between
 from pfem.studies.transient.detail import cancelled_stds, front_stds, moved_extreme_stds, subcell_stds_at_points
 from pfem.studies.transient.instants import with_initial_load
@@ -47,9 +46,7 @@ class TransientMeshError(MeshEstimate):
     def of(cls, run: TimeIntegration) -> "TransientMeshError":
         """Estimate the error from a first reference, which `settled` checks."""
         problem = _for_one_draw(run)
-        base, unresolved, _ = reference_base(
-            problem, tuning.TRANSIENT_FEWEST_CELLS[problem.mesh.dim], partial(_bisected, problem)
-        )
+        base, unresolved, _ = reference_base(problem, tuning.TRANSIENT_FEWEST_CELLS[problem.mesh.dim])
         return cls._on(run, base, _grading(run, base), unresolved)
 
     @classmethod
@@ -198,16 +195,6 @@ def _widening(grading: Grading) -> float:
     if not has_planes(grading.space.mesh) or not (exponents < 1).any():
         return 1.0
     return 1 / float(share_found(np.median(exponents[exponents < 1]), grading.space.degree))
-
-
-def _bisected(problem: Problem, base: RefinementMap) -> RefinementMap:
-    """Bisect the cells at each point source, which mends slivers whose angles grading would keep."""
-    if not problem.sources or problem.mesh.dim == 1:
-        return base
-    base, vertices = base.then(as_simplices(base.fine)), problem.source_vertices
-    for _ in range(tuning.SOURCE_BISECTIONS):
-        base = base.then(refine_cells(base.fine, np.flatnonzero(np.isin(base.fine.cells, vertices).any(axis=1))))
-    return base
 
 
 def _shares(sizes: ndarray, like: ndarray | None = None, fields: ndarray | None = None) -> ndarray:
