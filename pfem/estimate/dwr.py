@@ -189,13 +189,18 @@ class ReferenceSolution:
         return np.asarray(np.isin(mesh.facets.ids, mesh.facets.ids[is_core]).any(axis=1))
 
     @cached_property
-    def saturation(self) -> ndarray:
+    def saturations(self) -> RemainingError:
         """For each cell, the square of the reference's own error there, relative to the whole difference."""
         totals, damping = (self._in_field(self._energies), self._squares), 1 + self._peclet**2
         parts = (
             part / damping / np.where(total > 0, total, 1) for part, total in zip(self._remaining, totals, strict=True)
         )
-        return max(parts, key=np.sum)
+        return RemainingError(*parts)
+
+    @property
+    def saturation(self) -> ndarray:
+        """The larger of those two measures."""
+        return max(self.saturations, key=np.sum)
 
     @cached_property
     def _peclet(self) -> ndarray | float:

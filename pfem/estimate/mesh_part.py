@@ -33,6 +33,10 @@ class Floors(NamedTuple):
     spread_share: float = 0.0  # of the root mean square of d, which s is nowhere under
     wall_power: float = 1.0  # of the distance, as which s falls to a fixed wall within a cell of the reference
 
+    @property
+    def has_corners(self) -> bool:
+        return self.wall_power < 1
+
     @classmethod
     def of(cls, has_fronts: bool, exponents: ndarray) -> "Floors":
         """An error at a front spreads everywhere, and one at a corner of these exponents goes as a root of r."""
@@ -134,7 +138,7 @@ class MeshPart(FactorPart):
         """For each of the reference's cells, whether it is one of the smallest at a singular corner."""
         parents = self.refinement.parents
         usual = self.space.measures[parents] / np.bincount(parents).min()
-        return (self.fine.measures < tuning.INNER_CELL_SHARE * usual) & (self.floors.wall_power < 1)
+        return (self.fine.measures < tuning.INNER_CELL_SHARE * usual) & self.floors.has_corners
 
     @cached_property
     def _least_shares(self) -> ndarray:

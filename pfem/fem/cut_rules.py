@@ -78,14 +78,14 @@ def cut_rules(
     shape = kind if chunk.facet is None else kind.facet_type
     if shape is None or not switches:
         return
-    pieces, count = _pieces(chunk, shape, switches, evaluate, degree, is_fine), degree + 2
-    size = max(_NUMBERS_AT_ONCE // ((3 * count) ** shape.dim * len(kind.nodes(degree))), 1)
+    pieces = _pieces(chunk, shape, switches, evaluate, degree, is_fine)
     # All cells of one rule are padded to as many points, so those with about as many pieces go together.
     counts = np.bincount(pieces.places)
     classes = np.searchsorted(_PIECE_CLASSES, counts, side="right")
     for number in np.unique(classes[counts > 0]):
         places = np.flatnonzero(classes == number)
-        step = max(size // counts[places].max(), 1)
+        count = degree + 2 - int(number > 1 and shape.dim == 3)  # eight pieces make up for one point less on each axis
+        step = max(_NUMBERS_AT_ONCE // ((3 * count) ** shape.dim * len(kind.nodes(degree)) * counts[places].max()), 1)
         for first in range(0, len(places), step):
             chosen = np.flatnonzero(np.isin(pieces.places, places[first : first + step]))
             yield _Cubes(chunk, shape, pieces.only(chosen)).rule(switches, evaluate, count)

@@ -34,7 +34,7 @@ class Front(NamedTuple):
 
     def loads(self, space: Space) -> ndarray:
         """Return what the split rule adds to the residual, as (cells, nodes)."""
-        split, usual = (_gains(rule, self.term, space.degree).sum(axis=1) for rule in (self.cut.rule, self.gauss))
+        split, usual = (_gains(rule, self.term, space.degree, is_summed=True) for rule in (self.cut.rule, self.gauss))
         return split - usual
 
     def matrices(self, space: Space) -> dict[str, ndarray]:
@@ -45,7 +45,7 @@ class Front(NamedTuple):
         ]
         for switch, rule in self.cut.fronts:
             gains, points = _gains(rule, self.term, space.degree).swapaxes(1, 2), rule.points
-            shapes, gradients = points.by_cell(space.degree)
+            shapes, gradients = points.shapes_by_cell(space.degree), points.gradients_by_cell(space.degree)
             for by, slope in _values(rule.problem, switch.part, points, is_dual=True).slopes.items():
                 tables = (
                     shapes if by.axis is None else np.einsum("aqc,acqn->cqn", points.inverse[:, by.axis], gradients)
@@ -92,18 +92,16 @@ def _values(problem: Problem, expression: Expression, points: CellPoints, is_dua
     return found if is_dual else np.broadcast_to(found, state.u.shape)
 
 
-def _in_reference(rule: Quadrature, vectors: ndarray) -> ndarray:
-    """Return vectors in reference coordinates and times the measures, as (dim, cells, q, 1)."""
-    return (np.einsum("ai...,i...->a...", rule.points.inverse, vectors) * rule.measures).swapaxes(1, 2)[..., None]
-
-
-def _gains(rule: Quadrature, term: Term, degree: int) -> ndarray:
-    """Return source φ + flux·∇φ times the measure, as (cells, q, nodes)."""
-    at, (shapes, slopes) = rule.problem.integrand(rule.points, (term,)), rule.points.by_cell(degree)
-    gains = (at.source * rule.measures).T[..., None] * shapes
-    if not term.gives("flux"):
-        return gains
-    return gains + (_in_reference(rule, at.flux_for(at.state.gradient)) * slopes).sum(axis=0)
+def _gains(rule: Quadrature, term: Term, degree: int, is_summed: bool = False) -> ndarray:
+    """Return source φ + flux·∇φ times the measure, as (cells, q, nodes), or summed over the points."""
+    at, points, result = rule.problem.integrand(rule.points, (term,)), rule.points, "cn" if is_summed else "cqn"
+    if term.gives("flux"):
+        fluxes = np.einsum("ai...,i...->a...", points.inverse, at.flux_for(at.state.gradient)) * rule.measures
+        gains = np.einsum(f"aqc,acqn->{result}", fluxes, points.gradients_by_cell(degree))
+        if not np.any(at.source):
+            return gains
+    sources = np.einsum(f"qc,cqn->{result}", at.source * rule.measures, points.shapes_by_cell(degree))
+    return sources + gains if term.gives("flux") else sources
 
 
 def _jacobians(rule: Quadrature, term: Term, degree: int, sign: int) -> Iterator[tuple[str, ndarray]]:

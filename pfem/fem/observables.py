@@ -96,7 +96,7 @@ class Observed:
     def weights(self, measures: ndarray | float) -> ndarray:
         """Return the derivative of Σ measures × values by the value at each of the `field_dofs` of each cell."""
         points, fields, slopes = self.points, self.space.mesh.fields, self.slopes()
-        (shapes, gradients), names = points.by_cell(self.space.degree), ["", *(fields if len(fields) > 1 else ())]
+        shapes, names = points.shapes_by_cell(self.space.degree), ["", *(fields if len(fields) > 1 else ())]
         found = np.zeros((len(points.cells), len(names), self.space.dofs_per_cell))
         for number, field in enumerate(names):
             densities, tables = ([slopes[Unknown(field)]], [shapes]) if Unknown(field) in slopes else ([], [])
@@ -105,10 +105,10 @@ class Observed:
                 for by, one in slopes.items()
                 if by.field == field and by.axis is not None
             ]:
+                gradients = points.gradients_by_cell(self.space.degree)
                 densities, tables = [*densities, *sum(parts[1:], parts[0])], [*tables, *gradients]
             if densities:
-                density, table = np.concatenate([measures * one for one in densities]), np.concatenate(tables, axis=1)
-                found[:, number] = density.T @ table[0] if len(shapes) == 1 else np.einsum("qn,nqb->nb", density, table)
+                found[:, number] = sum(map(_moments, [measures * one for one in densities], tables))
         return found.reshape(len(found), -1)
 
     def growth(self, with_u: float = 0.0, directions: ndarray | None = None) -> tuple[ndarray, ndarray]:
@@ -126,6 +126,11 @@ class Observed:
         )
         with np.errstate(all="ignore"):
             return np.nan_to_num(np.log10(np.abs(far / near)) / 8), np.sign(np.nan_to_num(far))
+
+
+def _moments(density: ndarray, table: ndarray) -> ndarray:
+    """Sum a density (q, cells) times a table (cells or 1, q, nodes) over the points."""
+    return density.T @ table[0] if len(table) == 1 else (density.T[:, None] @ table)[:, 0]
 
 
 def switches_of(expression: Expression, problem: Problem, space: Space, values: ndarray) -> list[Switch]:

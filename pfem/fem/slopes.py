@@ -39,7 +39,7 @@ class SlopeForm:
 
     @classmethod
     def of(cls, rule: Quadrature, slopes: Slopes, degree: int) -> "SlopeForm":
-        shapes, gradients = rule.points.by_cell(degree)
+        shapes, gradients = rule.points.shapes_by_cell(degree), rule.points.gradients_by_cell(degree)
         return cls(in_reference(rule, slopes), shapes, np.ascontiguousarray(gradients))
 
     def product(self, nodal: ndarray, is_transposed: bool) -> ndarray:

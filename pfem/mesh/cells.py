@@ -66,6 +66,15 @@ class CellType:
         """Return reference gradients (dim, ..., nodes) at reference points (..., dim)."""
         return _table(_shape_gradients, self, degree, local)
 
+    def in_cells(self, degree: int, local: ndarray, nodal: ndarray, is_gradient: bool = False) -> ndarray:
+        """Return polynomials with values (nodes, cells), or their gradients, at each cell's points (q, cells, dim)."""
+        tabulate = _shape_gradients if is_gradient else _shapes
+        if degree > _HIGHEST_BY_POWERS or degree == 1:
+            return np.einsum("...qnb,bn->...qn", _table(tabulate, self, degree, local), nodal)
+        coefficients = _in_powers(tabulate, self, degree, 2) @ (nodal - nodal[0])
+        found = np.einsum("qnb,...bn->...qn", _by_powers(self, degree, local), coefficients)
+        return found if is_gradient else found + nodal[0]
+
     def clip(self, local: ndarray) -> ndarray:
         """Return a point of the cell near each given one, and equal to it where that is inside."""
         inside = np.clip(local, 0, 1)

@@ -101,16 +101,27 @@ class CellPoints:
 
     def interpolate(self, degree: int, nodal: ndarray) -> ndarray:
         """Return the values (q, cells) of the polynomials that have these values (nodes, cells)."""
-        return self._combined(self.mesh.kind.shape(degree, self.local), nodal)
+        if self.local.ndim == 3:
+            return self.mesh.kind.in_cells(degree, self.local, nodal)
+        return self.mesh.kind.shape(degree, self.local) @ nodal
 
     def slopes(self, degree: int, nodal: ndarray) -> ndarray:
         """Return their gradients (dim, q, cells) on the reference cell."""
-        return self._combined(self.mesh.kind.shape_gradients(degree, self.local), nodal - nodal[0])
+        if self.local.ndim == 3:
+            return self.mesh.kind.in_cells(degree, self.local, nodal - nodal[0], is_gradient=True)
+        return self.mesh.kind.shape_gradients(degree, self.local) @ (nodal - nodal[0])
 
-    def by_cell(self, degree: int) -> tuple[ndarray, ndarray]:
-        """Return the shape functions (cells or 1, q, nodes), and their reference gradients with dim before that."""
-        local = self.local[None] if self.local.ndim == 2 else self.local.swapaxes(0, 1)
-        return self.mesh.kind.shape(degree, local), self.mesh.kind.shape_gradients(degree, local)
+    @property
+    def _local_by_cell(self) -> ndarray:
+        return self.local[None] if self.local.ndim == 2 else self.local.swapaxes(0, 1)
+
+    def shapes_by_cell(self, degree: int) -> ndarray:
+        """Return the shape functions, as (cells or 1, q, nodes)."""
+        return self.mesh.kind.shape(degree, self._local_by_cell)
+
+    def gradients_by_cell(self, degree: int) -> ndarray:
+        """Return their gradients on the reference cell, as (dim, cells or 1, q, nodes)."""
+        return self.mesh.kind.shape_gradients(degree, self._local_by_cell)
 
     @cached_property
     def _is_affine(self) -> bool:

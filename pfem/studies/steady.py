@@ -22,7 +22,7 @@ from pfem.estimate.reference_mesh import PreparedReference
 from pfem.estimate.shape import Response
 from pfem.fem.derived import Derived, Evaluated, Sensitivity
 from pfem.fem.problem import Problem
-from pfem.fem.quantities import Functional, QuantityOfInterest
+from pfem.fem.quantities import Functional, Integral, QuantityOfInterest
 from pfem.fem.system import System
 from pfem.field import ConditionedPart, WeightPart
 from pfem.field.parts import gram
@@ -137,13 +137,13 @@ class SteadySolution(MeanSolution):
         return SolverRecord(belief.iterations, belief.status, belief.residuals, sampling_error, self.nonlinear_steps)
 
     @cached_property
-    def _linear(self) -> dict[QuantityOfInterest, Functional]:
+    def _functionals(self) -> dict[QuantityOfInterest, Functional]:
         return {}
 
     @cached_property
     def coarse(self) -> CoarseSolution:
         coarse = CoarseSolution(
-            self.system, self.best, self.cycle, slack_for(self.model.quantities), functionals=self._linear
+            self.system, self.best, self.cycle, slack_for(self.model.quantities), functionals=self._functionals
         )
         vars(coarse).update({"solver": self.solver} if isinstance(self.solver, UnsymmetricSolver) else {})
         return coarse
@@ -165,12 +165,12 @@ class SteadySolution(MeanSolution):
         quantity = self.model.quantities[name]
         if isinstance(quantity, Derived):
             return Functional(np.zeros(self.model.space.size), self.derived[quantity].value)
-        if not quantity.is_linear:
+        if not (quantity.is_linear or (isinstance(quantity, Integral) and self.model.solver.runs_to_the_end)):
             return quantity.linearise(self.system, self.values)
-        # A linear one needs no look-ahead, which most runs over uncertain inputs never take.
-        functional = (self.known or {}).get(quantity) or self._linear.get(quantity)
-        functional = self._linear[quantity] = functional or quantity.linearise(self.system, self.values)
-        if not quantity.uses_equations and self.known is not None:
+        # The look-ahead would not change it, and most runs over uncertain inputs never take that.
+        functional = (self.known or {}).get(quantity) or self._functionals.get(quantity)
+        functional = self._functionals[quantity] = functional or quantity.linearise(self.system, self.values)
+        if quantity.is_linear and not quantity.uses_equations and self.known is not None:
             self.known[quantity] = functional
         return functional
 

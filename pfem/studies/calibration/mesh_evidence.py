@@ -18,13 +18,15 @@ from pfem.studies.calibration.in_time import LOCAL, errors_of_readings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.studies.calibration.sensors import Sensors
 from pfem.studies.run import Run
+from pfem.studies.transient.mesh_error import TransientMeshError
 
 _SHARES = np.geomspace(1, 0.01, 12)  # of the local term's size, which is equally likely to be any below 1
 _VOUCHED = 2.0  # times the largest local variance at a sensor: the readings say nothing of a larger one
 _WORST_SCORE = 3.0  # the term is never made so small that a sensor is off by more standard deviations
 _MARGIN = 1.5  # on the likely share, since what is left is less even than a Gaussian process
 _RESIDUAL_MARGIN = 4.0  # on the reference's own error over its difference; the local term is half of that difference
-_LEAST_LEFT = 0.15  # of the local term, which only readings can narrow further
+_SMOOTH_ENERGY_SHARE = 0.4  # of that ratio in energy: the most that it is in size, unless a corner spreads the error
+_LEAST_LEFT = 0.05, 0.15  # of the local term, with no singular corner and with one; only readings narrow it further
 _LOST = 20  # a fall in the log evidence after which no smaller share can matter
 
 
@@ -36,14 +38,17 @@ def with_mesh_error_tested(
     if not isinstance(mesh, MeshPart):
         return linearised(probe)
     variances = probe.local_variances()["mesh" if sensors.table.times is None else LOCAL]
-    if np.median(variances / noise**2) < 1:
+    if (information := float((variances / noise**2).sum())) < 1:
         return linearised(probe)
-    most = _share_left(run, mesh)
+    # The term stays about as large as the doubt left in the size of the shape, or one unlucky draw would miss all over.
+    most = max(_share_left(run, mesh), information**-0.5)
 
     def narrowed(share: float) -> LinearisedReadings:
         narrowing = Narrowing(most * share, _VOUCHED * float(variances.max()), most)
         return linearised(errors_of_readings(run, sensors, narrowing))
 
+    if np.median(variances / noise**2) < 1:
+        return narrowed(1)
     logs, scores, used = list[float](), list[float](), np.ones(len(noise), dtype=bool)
     for share in _SHARES:
         trial = narrowed(share)
@@ -59,14 +64,19 @@ def with_mesh_error_tested(
 
 
 def _share_left(run: Run, mesh: MeshPart) -> float:
-    """Return the most of the local term that the reference leaves, by its residuals or else by its finer cells."""
-    problem, error = run.model.problem, run.mesh_error
+    """Return the most of the local term that the reference leaves: by its residuals, its last check or its cells."""
+    problem, error, has_corners = run.model.problem, run.mesh_error, mesh.floors.has_corners
     if problem.switches or problem.curved or problem.is_unsymmetric or problem.has_fine_detail:
         return 1.0
-    left = _RESIDUAL_MARGIN * error.solution.saturation.sum() ** 0.5 if isinstance(error, MeshError) else 0
     pieces = np.bincount(mesh.refinement.parents).min() / cells_per_box(mesh.fine.mesh.kind)
-    pieces *= cells_per_box(mesh.space.mesh.kind)
-    return float(np.clip(left or pieces ** (-1 / problem.mesh.dim), _LEAST_LEFT, 1))
+    by_cells, measured = (pieces * cells_per_box(mesh.space.mesh.kind)) ** (-1 / problem.mesh.dim), 0.0
+    if isinstance(error, MeshError):
+        in_energy, in_size = (shares.sum() ** 0.5 for shares in error.solution.saturations)
+        measured = max(in_size, in_energy * (1 if has_corners else _SMOOTH_ENERGY_SHARE))
+    elif isinstance(error, TransientMeshError) and error.last_change is not None:
+        last, whole = (run.mean.at_sensors(one.readings) for one in (error.last_change, error.difference))
+        measured = min(float(np.linalg.norm(last) / (np.linalg.norm(whole) or 1)), by_cells / _RESIDUAL_MARGIN)
+    return float(np.clip(_RESIDUAL_MARGIN * measured or by_cells, _LEAST_LEFT[has_corners], 1))
 
 
 def _log_evidence(likelihood: Likelihood, problem: LinearisedReadings) -> float:

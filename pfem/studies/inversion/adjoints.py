@@ -54,7 +54,7 @@ class FieldSlopes:
         u, gradient = before.state.acting, before.state.gradient
         source = (after.load - before.load - (after.mass - before.mass) * u) * rule.measures / SHIFT
         flux = (after.flux_for(gradient) - before.flux_for(gradient)) * rule.measures / SHIFT
-        shapes, slopes = points.by_cell(space.degree)
+        shapes, slopes = points.shapes_by_cell(space.degree), points.gradients_by_cell(space.degree)
         in_cell = np.einsum("ai...,i...->a...", points.inverse, flux)
         entries = source[..., None] * shapes[0][:, None] + np.einsum("aqc,aqn->qcn", in_cell, slopes[:, 0])
         nodes, spread = np.broadcast_to(space.cell_dofs[points.cells], entries.shape), self._spread(points)

@@ -41,6 +41,7 @@ class TransientMeshError(MeshEstimate):
     unresolved: str | None
     log_variances: ndarray | None  # of detail that is finer than the reference's cells
     is_settled: bool = False
+    last_change: Difference | None = None  # from the reference before, if this one was its check
 
     @classmethod
     def of(cls, run: TimeIntegration) -> "TransientMeshError":
@@ -83,7 +84,7 @@ class TransientMeshError(MeshEstimate):
             share = tuning.CHECK_SETTLED_SHARE
             is_settled = (np.abs(change.answers) <= share * bars).all() and sizes[1] <= (1 + share) * sizes[0]
             weight = tuning.SETTLED_CHECK_WEIGHT if is_settled else tuning.UNSETTLED_CHECK_WEIGHT
-            error = replace(finer, difference=finer.difference.widened(change, weight))
+            error = replace(finer, difference=finer.difference.widened(change, weight), last_change=change)
             if is_settled:
                 break
         return replace(error, is_settled=True)
