@@ -202,6 +202,13 @@ class ReferenceSolution:
         """The larger of those two measures."""
         return max(self.saturations, key=np.sum)
 
+    @property
+    def own_variances(self) -> ndarray:
+        """At each of the reference's vertices, the largest mean square of its own error in the cells around."""
+        mesh, found = self.space.mesh, np.zeros(len(self.space.mesh.points))
+        np.maximum.at(found, mesh.cells, (self.saturations.squares * self._squares / self.space.measures)[:, None])
+        return found
+
     @cached_property
     def _peclet(self) -> ndarray | float:
         """For each cell, by how much advection outweighs conduction in carrying a residual off."""

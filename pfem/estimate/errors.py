@@ -76,7 +76,6 @@ class MeshEstimate(ErrorEstimate):
     """The error of the mesh, from the same problem on a richer space. It also steers refinement."""
 
     is_settled: bool  # whether that reference has been checked, so that the estimate can be reported
-    unresolved: str | None  # a sentence, if the data have a feature that the reference could not find
 
     @abstractmethod
     def part(self, time: float | None = None) -> MeshPart: ...

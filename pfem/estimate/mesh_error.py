@@ -41,7 +41,6 @@ class MeshError(MeshEstimate):
     goals: Collection[str]  # the quantities that refinement will be steered by
     progress: Callable[[str], object]
     follows_inputs: bool  # whether the reference's mesh was made for these values of the data
-    unresolved: str | None
     is_settled: bool = False
     is_ample: bool = False  # it settled at once and with room to spare, so nearly the same problem needs no check
     widening: float = 1.0  # of all bars, where the reference's field did not settle
@@ -210,17 +209,17 @@ def estimate_mesh_error(
     """
     if ready:
         solution = ReferenceSolution(coarse, ready.base, ready=ready.reference)
-        return MeshError(solution, quantities, goals, progress, ready.follows_inputs, ready.unresolved)
+        return MeshError(solution, quantities, goals, progress, ready.follows_inputs)
     problem = for_one_draw(coarse.system.problem)
     known = near.solution.base if near and not (problem.is_nonlinear or near.follows_inputs) else None
-    base, unresolved, follows_inputs = reference_base(problem, known=known)
+    base, follows_inputs = reference_base(problem, known=known)
     if near is None or base is not known:
         solution = ReferenceSolution(coarse, base)
-        return MeshError(solution, quantities, goals, progress, follows_inputs, unresolved)
+        return MeshError(solution, quantities, goals, progress, follows_inputs)
     coarse.starts.update(near.solution.coarse.starts)
     solution = ReferenceSolution(coarse, near.solution.base, near.solution)
     is_ample = near.is_ample and _differ_in_constants_only(near.solution.coarse.system, coarse.system)
-    return MeshError(solution, quantities, goals, progress, False, unresolved, is_settled=is_ample, is_ample=is_ample)
+    return MeshError(solution, quantities, goals, progress, False, is_settled=is_ample, is_ample=is_ample)
 
 
 def _differ_in_constants_only(a: System, b: System) -> bool:

@@ -25,6 +25,7 @@ class Narrowing(NamedTuple):
     share: float  # of its size
     vouched: float  # the variance up to which that share holds
     most: float = 1.0  # the share that holds beyond it, by the reference's own residuals
+    own: ndarray | None = None  # the variance of the reference's own error at its vertices, where residuals tell it
 
 
 class Floors(NamedTuple):
@@ -160,9 +161,10 @@ class MeshPart(FactorPart):
             share, most = np.maximum([[self.narrowing.share], [self.narrowing.most]], hats @ self._least_shares)
             left = most**2 * variance - (most**2 - share**2) * variance.clip(max=self.narrowing.vouched)
             # Readings further out say nothing of what the reference leaves in its innermost cells.
-            is_inner = self._is_inner[in_fine.cells]
-            parts = [_with_variance(hats, one * shares**2) for one in (left * ~is_inner, variance * is_inner)]
-            local = sp.hstack(parts, format="csr") if self._is_inner.any() else parts[0]
+            is_inner, fine_hats = self._is_inner[in_fine.cells], Space(self.fine.mesh, 1).evaluation(in_fine)
+            own = 0 if self.narrowing.own is None else (fine_hats @ self.narrowing.own).clip(min=0)
+            terms = (hats, left * ~is_inner), (rows, np.maximum(variance * is_inner, own))
+            local = sp.hstack([_with_variance(shapes, one * shares**2) for shapes, one in terms], format="csr")
         return [self.scale * (rows @ self.difference)[:, None], local]
 
     def local_factor(self, sites: LocatedPoints, rows: sp.csr_array) -> sp.csr_array:

@@ -18,7 +18,6 @@ from pfem.mesh.simplices import as_simplices
 
 class ReferenceBase(NamedTuple):
     refinement: RefinementMap
-    unresolved: str | None  # a sentence on any feature of the data that it misses
     follows_inputs: bool  # whether these values of the data shaped it
 
 
@@ -33,11 +32,11 @@ def reference_base(
     while base.fine.n_cells < (fewest_cells or tuning.REFERENCE_FEWEST_CELLS):
         base = base.then(refine_uniformly(base.fine))
     base = base if base.fine is not problem.mesh else _with_finer_surfaces(problem)
-    step, unresolved = resolve_features(base.fine, problem.on(base.fine).data())
+    step = resolve_features(base.fine, problem.on(base.fine).data())
     follows_inputs = step.fine is not base.fine or bool(problem.moving & problem.curved)
     if known is None or follows_inputs or known.coarse is not problem.mesh:
         known = follow_jumps(problem, base.then(step), tuning.REFERENCE_CUT_CLOSENESS[problem.mesh.dim])
-    return ReferenceBase(known, unresolved, follows_inputs)
+    return ReferenceBase(known, follows_inputs)
 
 
 def _with_finer_surfaces(problem: Problem) -> RefinementMap:
@@ -59,15 +58,14 @@ class PreparedReference:
     """All of a linear problem's reference that does not depend on the mean, so it can be made while that is solved."""
 
     base: RefinementMap
-    unresolved: str | None
     follows_inputs: bool
     reference: Reference
 
     @classmethod
     def of(cls, problem: Problem, space: Space) -> "PreparedReference":
         problem = for_one_draw(problem)
-        base, unresolved, follows_inputs = reference_base(problem)
+        base, follows_inputs = reference_base(problem)
         grading = Grading.of(problem, space, base)
         reference = Reference(problem.on(grading.space.mesh), grading, grading.corners)
         reference.prepare(has_cycle=grading.space.mesh is problem.mesh)
-        return cls(base, unresolved, follows_inputs, reference)
+        return cls(base, follows_inputs, reference)

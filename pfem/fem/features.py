@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from pfem.base import tuning
 from pfem.base.expressions.tables import LookupTable
+from pfem.errors import InputError
 from pfem.fem.data import Datum, whole_box
 from pfem.fem.fine_detail import UNRESOLVED, batches, misfit, needs_sampling, sample_count
 from pfem.fem.fitting import SPARE_CELLS
@@ -137,8 +138,8 @@ def cells_with_poles(data: Iterable[Datum]) -> ndarray:
     return np.unique(np.concatenate(found))
 
 
-def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, str | None]:
-    """Return the refined mesh, and a sentence if some feature is too thin to find with the cells that can be spared."""
+def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> RefinementMap:
+    """Return the refined mesh. Refuse a feature that is too thin to find with the cells that can be spared."""
     data = [datum for datum in data if datum.shape is not None and len(datum.members)]
     searches: list[_Search | _SampledSearch] = [_Search(datum) for datum in data if may_be_steep(datum)]
     searches += [_SampledSearch(datum) for datum in data if needs_sampling(datum.scope, datum.expression)]
@@ -155,7 +156,7 @@ def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, 
         for search in searches:
             search.datum = search.datum.refined(step)
     else:
-        return refinement, None
+        return refinement
     if len(left := np.concatenate([marked[:0], *(one.left for one in searches if isinstance(one, _Search))])):
         # The reference takes averages there, so that its bars span what the feature may do.
         fine = refinement.fine
@@ -165,8 +166,8 @@ def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> tuple[RefinementMap, 
         if len(search.hidden):
             fine = refinement.fine
             place = fine.place(fine.points[fine.cells[search.hidden[0]]].mean(axis=0))
-            return refinement, (
-                f"{search.datum.expression.key} may have a feature near {place} that is too thin to resolve, and the "
-                "bars leave it out. Write it with `where`, which the mesh is cut along, or mesh it as a region."
+            raise InputError(
+                f"{search.datum.expression.key} may have a feature near {place} that is too thin to resolve, so no "
+                "bar would hold. Write it with `where`, which the mesh is cut along, or mesh it as a region."
             )
-    return refinement, None
+    return refinement

@@ -208,19 +208,21 @@ def _lower_bounds(samples: ndarray) -> ndarray:
 
     Along those axes the flux is taken to be even, and along the others the gradient.
     """
-    bounds = [samples.mean(axis=1)]
-    for axis in range(samples.shape[-2]):
-        mean = (samples := _exchanged(samples, axis)).mean(axis=1)
+    samples = np.ascontiguousarray(np.moveaxis(samples, (0, 1), (2, 3)))  # which keeps numpy's loops long
+    bounds = [samples.mean(axis=-1)]
+    for axis in range(len(samples)):
+        mean = (samples := _exchanged(samples, axis)).mean(axis=-1)
         for back in range(axis + 1):
             mean = _exchanged(mean, back)
         bounds.append(mean)
-    return np.array(bounds)
+    return np.moveaxis(np.array(bounds), -1, 1)
 
 
 def _exchanged(tensors: ndarray, axis: int) -> ndarray:
-    """Return the matrices (..., dim, columns) in which the flux and the gradient along one axis have changed places."""
-    pivot, row, column = tensors[..., axis, axis, None], tensors[..., axis, :], tensors[..., axis]
-    found = tensors - (column / pivot)[..., None] * row[..., None, :]
-    found[..., axis, :], found[..., axis] = -row / pivot, column / pivot
-    found[..., axis, axis] = 1 / pivot[..., 0]
+    """Return the matrices (dim, columns, ...) in which the flux and the gradient along one axis have changed places."""
+    row, column = tensors[axis], tensors[:, axis] * (inverse := 1 / tensors[axis, axis])
+    found = column[:, None] * -row
+    found += tensors
+    found[axis], found[:, axis] = -row * inverse, column
+    found[axis, axis] = inverse
     return found

@@ -213,15 +213,14 @@ class PointValues:
     def effective(self, conductivity: Any) -> Any:
         data, stretch = self._state.data, self._state.data.stretch
         if (layers := data.problem.homogenised) is not None:
-            rows = data.side_by_side(lambda points: layers.rows[points.cells])
-            conductivity = linear_map(lambda one: layers.applied(one, rows), conductivity)
+            conductivity = linear_map(lambda one: layers.applied(one, layers.rows[data.cells]), conductivity)
         return conductivity if stretch is None else self._pulled_back(conductivity, stretch.volumes)
 
     def effective_flux(self, flux: Any) -> Any:
         data, layers = self._state.data, self._state.data.problem.homogenised
         if layers is None or layers.flux_shifts is None:
             return flux
-        rows = data.side_by_side(lambda points: layers.rows[points.cells])
+        rows = layers.rows[data.cells]
         return flux + layers.flux_shifts[:, None, rows] * (rows >= 0)
 
     def along_wall(self, conductance: Any) -> Any:

@@ -124,6 +124,10 @@ class PointData:
         return self.side_by_side(lambda points: points.cells * len(points.mesh.kind.facets) + (points.facet or 0))
 
     @cached_property
+    def cells(self) -> ndarray:
+        return self.side_by_side(lambda points: points.cells)
+
+    @cached_property
     def areas(self) -> ndarray | float:
         """The true area of a wall over that in the mesh."""
         if self.stretch is None:
@@ -153,7 +157,7 @@ class PointData:
 
     def measures_for(self, total: Coefficient) -> ndarray:
         choices = self.problem.values_of(total).choices
-        return self.problem.measures_for(total)[self.side_by_side(lambda points: choices[points.cells])]
+        return self.problem.measures_for(total)[choices[self.cells]]
 
     def content_of(self, capacity: Coefficient) -> EnthalpyAtPoints | None:
         """Return the integral of a capacity over u, or None if that is just the capacity times u."""

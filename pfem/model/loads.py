@@ -21,7 +21,7 @@ def net_load(problem: Problem) -> float:
     refinement = RefinementMap.unchanged(problem.mesh)
     while refinement.fine.n_cells < _FEWEST_CELLS:
         refinement = refinement.then(refine_uniformly(refinement.fine))
-    refinement = refinement.then(resolve_features(refinement.fine, problem.on(refinement.fine).data())[0])
+    refinement = refinement.then(resolve_features(refinement.fine, problem.on(refinement.fine).data()))
     fine = problem.on(follow_jumps(problem, refinement, 4).fine)
     (given, _), (rough, _), (net, gross) = _loads(problem, _ORDERS[1]), *(_loads(fine, order) for order in _ORDERS)
     # A curved wall or edge that the mesh follows only roughly has another area, which is no fault of the loads.

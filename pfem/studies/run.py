@@ -215,7 +215,6 @@ def result_of(run: Run, progress: Progress = silent) -> Result:
         mean.system.dofs.count,
         mean.record,
         flows,
-        unmet=(error.unresolved,) if error and error.unresolved else (),
         is_mesh_error_interpolated="mesh" in run.measured and error is None,
         history=run.history,
     )

@@ -27,6 +27,7 @@ _MARGIN = 1.5  # on the likely share, since what is left is less even than a Gau
 _RESIDUAL_MARGIN = 4.0  # on the reference's own error over its difference; the local term is half of that difference
 _SMOOTH_ENERGY_SHARE = 0.4  # of that ratio in energy: the most that it is in size, unless a corner spreads the error
 _LEAST_LEFT = 0.05, 0.15  # of the local term, with no singular corner and with one; only readings narrow it further
+_OWN_MARGIN = 1.3  # on the reference's own error in each cell, of which its residuals find about four fifths
 _LOST = 20  # a fall in the log evidence after which no smaller share can matter
 
 
@@ -42,9 +43,10 @@ def with_mesh_error_tested(
         return linearised(probe)
     # The term stays about as large as the doubt left in the size of the shape, or one unlucky draw would miss all over.
     most = max(_share_left(run, mesh), information**-0.5)
+    own = _OWN_MARGIN**2 * run.mesh_error.solution.own_variances if isinstance(run.mesh_error, MeshError) else None
 
     def narrowed(share: float) -> LinearisedReadings:
-        narrowing = Narrowing(most * share, _VOUCHED * float(variances.max()), most)
+        narrowing = Narrowing(most * share, _VOUCHED * float(variances.max()), most, own)
         return linearised(errors_of_readings(run, sensors, narrowing))
 
     if np.median(variances / noise**2) < 1:

@@ -1,16 +1,20 @@
 """The errors in time that the mean and the reference may share: of fine detail, fronts, extremes and integrals."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
+from pfem.base.expressions import Expression
+from pfem.base.expressions.syntax import SOLUTION
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.errors import Difference
 from pfem.estimate.reference import Grading
 from pfem.fem.quantities import Extreme, Integral, PointValue
 from pfem.fem.stabilisation import cell_peclet
+from pfem.fem.system import MatrixFreeSystem
 from pfem.mesh.geometry import CellPoints
-from pfem.mesh.quadrature import cell_rule
 from pfem.studies.transient.answers import Answers
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import is_of_u_alone
@@ -83,12 +87,10 @@ def cancelled_stds(run: TimeIntegration, grading: Grading, coarse: Answers, fine
     for index, one in enumerate(timeline.quantities):
         is_plain = index not in timeline.derivatives and index not in timeline.followed
         if is_plain and isinstance(one, Integral) and one.of is None and one.group.role == "region":
-            mark, cells = timeline.kept_near(fine.times[index]), one.group.members(space.mesh)
-            nodal = (fine.trajectory.state(mark) - grading.transfer @ coarse.trajectory.state(mark))[space.cell_dofs]
-            local, weights = cell_rule(space.mesh.kind, space.degree)
-            means = nodal[cells] @ (weights @ space.mesh.kind.shape(space.degree, local)) / weights.sum()
-            shares = space.measures[cells] / (space.measures[cells].sum() if one.is_average else 1)
-            sizes[index] = np.linalg.norm(np.bincount(grading.refinement.parents[cells], means * shares))
+            mark, of_u = timeline.kept_near(fine.times[index]), replace(one, of=Expression(SOLUTION))
+            difference = fine.trajectory.state(mark) - grading.transfer @ coarse.trajectory.state(mark)
+            totals = of_u.cell_totals(MatrixFreeSystem(run.system.problem.on(space.mesh), space), difference)
+            sizes[index] = np.linalg.norm(grading.refinement.sum_in_parents(totals))
     sizes = np.minimum(tuning.CELL_ERROR_WEIGHT * sizes, tuning.MOST_CANCELLED * np.abs(fine.values - coarse.values))
     return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
 

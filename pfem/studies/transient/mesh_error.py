@@ -38,7 +38,6 @@ class TransientMeshError(MeshEstimate):
     coarse: Trajectory
     fine: Answers
     difference: Difference
-    unresolved: str | None
     log_variances: ndarray | None  # of detail that is finer than the reference's cells
     is_settled: bool = False
     last_change: Difference | None = None  # from the reference before, if this one was its check
@@ -47,13 +46,11 @@ class TransientMeshError(MeshEstimate):
     def of(cls, run: TimeIntegration) -> "TransientMeshError":
         """Estimate the error from a first reference, which `settled` checks."""
         problem = _for_one_draw(run)
-        base, unresolved, _ = reference_base(problem, tuning.TRANSIENT_FEWEST_CELLS[problem.mesh.dim])
-        return cls._on(run, base, _grading(run, base), unresolved)
+        base, _ = reference_base(problem, tuning.TRANSIENT_FEWEST_CELLS[problem.mesh.dim])
+        return cls._on(run, base, _grading(run, base))
 
     @classmethod
-    def _on(
-        cls, run: TimeIntegration, base: RefinementMap, grading: Grading, unresolved: str | None
-    ) -> "TransientMeshError":
+    def _on(cls, run: TimeIntegration, base: RefinementMap, grading: Grading) -> "TransientMeshError":
         timeline, probes = run.timeline, run.probes
         problem = _for_one_draw(run)
         coarse, fine = run.method.reference(problem, grading, probes.refined(grading.refinement))
@@ -65,7 +62,7 @@ class TransientMeshError(MeshEstimate):
             difference = difference.widened(subcell_stds_at_points(run, grading, answers, variances), 1)
         if problem.has_advection:
             difference = difference.widened(front_stds(run, grading, answers, difference), 1)
-        return cls(run, base, grading, coarse, answers, difference, unresolved, variances)
+        return cls(run, base, grading, coarse, answers, difference, variances)
 
     def settled(self) -> "TransientMeshError":
         """Return the error from ever finer references, for as long as they are cheap and change the bars."""
@@ -77,7 +74,7 @@ class TransientMeshError(MeshEstimate):
             base = follow_jumps(_for_one_draw(run), error.base.then(refine_uniformly(error.base.fine)))
             if (grading := _grading(run, base)).space.size > most:
                 break
-            finer = self._on(run, base, grading, self.unresolved)
+            finer = self._on(run, base, grading)
             change = difference_between(run.timeline, error.fine, finer.fine, {})
             sizes = [np.sqrt(one.part().cell_squares.sum()) for one in (error, finer)]
             bars = np.linalg.norm([finer.difference.stds, run.time_difference.stds, run.noise.stds], axis=0)
@@ -99,7 +96,7 @@ class TransientMeshError(MeshEstimate):
         """Return the error for the same run by shorter steps, on which it depends only at fronts."""
         if not run.method.has_fronts:
             return self
-        again, before = self._on(run, self.base, self.grading, self.unresolved), self.difference
+        again, before = self._on(run, self.base, self.grading), self.difference
         stds = {name: np.maximum(vars(before)[name], vars(again.difference)[name]) for name in _STD_FIELDS}
         return replace(again, difference=replace(again.difference, **stds), is_settled=self.is_settled)
 
