@@ -7,6 +7,7 @@ Read each as `tuning.NAME` when it is needed, and not as a default argument or i
 # The local terms, which keep a bar open where the signed error crosses zero.
 SMOOTH_REMAINDER_SHARE = 0.3  # of the mesh error at the nodes, which the reference may still have
 LEAST_SHARES_AROUND_CORNERS = (0.5, 0.25, 0.1)  # of the local term that readings leave, in each ring of cells
+LEAST_SHARES_WITH_RESIDUALS = 0.4  # of those, where the reference's residuals give its own error there too
 MESH_LOCAL_VARIANCE_SHARE = 0.25  # of the mean square of the mesh error nearby; it widens the bar by a tenth
 SPREAD_ERROR_SHARE = 0.02  # of the typical mesh error, which a reference that is off at a front spreads everywhere
 CORNER_WALL_POWER = 0.5  # the power of r as which the error falls to a fixed wall at a crack, the usual worst corner

@@ -158,7 +158,10 @@ class MeshPart(FactorPart):
         if self.narrowing is None:
             local = _with_variance(hats, variance * shares**2)
         else:
-            share, most = np.maximum([[self.narrowing.share], [self.narrowing.most]], hats @ self._least_shares)
+            least = (
+                hats @ self._least_shares * (1 if self.narrowing.own is None else tuning.LEAST_SHARES_WITH_RESIDUALS)
+            )
+            share, most = np.maximum([[self.narrowing.share], [self.narrowing.most]], least)
             left = most**2 * variance - (most**2 - share**2) * variance.clip(max=self.narrowing.vouched)
             # Readings further out say nothing of what the reference leaves in its innermost cells.
             is_inner, fine_hats = self._is_inner[in_fine.cells], Space(self.fine.mesh, 1).evaluation(in_fine)

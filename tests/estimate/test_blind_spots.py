@@ -29,6 +29,13 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("hot_area", 1),
         ("hot_area", 40340),  # the level nearly follows the lines of the rule
         ("hot_area", 70152),  # the kinks of a steep ramp are no jumps
+        ("hot_area", 110191),  # a thin band turns inside a cell, and its derivative is the difference of its two halves
+        pytest.param("hot_area", 80099, marks=pytest.mark.slow),  # the same in 3D
+        ("heated_patch", 100060),  # cells that are 400 times longer than they are high pass under a small heater
+        ("probe_near_an_electrode", 100194),  # grading would keep the angle of a sliver
+        ("point_wells", 110488),  # the same at a source
+        pytest.param("stopped_well", 100351, marks=pytest.mark.slow),  # the source swamps the energy of the reference
+        ("lagged_vessel", 110322),  # a point on the wall of a cell that is bent by more than it is thick
         ("bump_in_a_film", 1),
         ("steep_film", 1),
         pytest.param("quench", 60239, marks=pytest.mark.slow),  # its peak lies in a step between two breaks
@@ -133,6 +140,13 @@ def test_the_mean_square_gradient_in_layers_of_a_high_contrast_has_a_bar_of_its_
     assert_covers(found, np.mean(1 / layers**2) / np.mean(1 / layers) ** 2, 5)
 
 
+@pytest.mark.slow
+def test_a_source_that_no_sample_can_find_is_refused():
+    equation = {"conductivity": 1, "source": "1e9 * exp(-((x + 0.3 * y - 0.5137) / 1e-9)^2)"}
+    with pytest.raises(pfem.InputError, match="equation.source may have a feature near .* too thin to resolve"):
+        pfem.solve(ROD | {"mesh": {"box": [[0, 1]] * 3, "cells": 3}, "equation": equation})
+
+
 def test_one_thin_barrier_is_not_taken_for_a_laminate():
     equation = {"conductivity": lambda x: np.where(abs(x - 0.43) < 1e-3, 1e-3, 1.0)}
     found = _layered(mesh={"box": [[0, 1], [0, 1]], "cells": 11}, equation=equation, boundaries=ROD["boundaries"])
@@ -195,6 +209,22 @@ def test_the_band_covers_the_field_right_up_to_a_corner(tmp_path, sensors):
     places, points = around(np.sqrt(rng.random(sensors))), around(np.geomspace(1e-5, 1e-2, 500))
     field = (measured(tmp_path, case, places, truth(places), 1e-7) if sensors else pfem.solve(case)).field
     assert np.mean(np.abs(field.mean(points) - truth(points)) <= 1.96 * field.std(points)) >= 0.9
+
+
+def test_sharp_readings_leave_the_error_of_the_reference_round_a_corner(tmp_path):
+    def truth(points):
+        x, y = points.T
+        return np.hypot(x, y) ** (2 / 3) * np.cos(2 / 3 * np.arctan2(-x - y, y - x))
+
+    points = np.random.default_rng(0).uniform(-1, 1, (4000, 2))
+    points, walls = (
+        points[(points[:, 0] < 0) | (points[:, 1] > 0)],
+        "hypot(x, y)^(2/3) * cos(2/3 * atan2(-x - y, y - x))",
+    )
+    case = {"mesh": ell(0.5), "equation": {"conductivity": 1}, "boundaries": {"rest": {"value": walls}}}
+    field = measured(tmp_path, case, points[:30], truth(points[:30]), 1e-7).field
+    scores = np.abs(field.mean(points) - truth(points)) / field.std(points)
+    assert np.mean(scores <= 1.96) >= 0.95 and 2 < scores.max() < 7
 
 
 def test_the_steepest_gradient_in_ripples_has_a_bar_of_its_own_size():

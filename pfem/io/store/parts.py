@@ -99,7 +99,7 @@ def _read_nodal(archive: ArchiveReader, space: Space, record: Record) -> Part:
 
 
 def _write_mesh_error(archive: ArchiveWriter, part: MeshPart, errors: Callable[[ndarray], Record]) -> Record:
-    return {
+    record: Record = {
         "refinement": write_refinement(archive, part.refinement),
         "fine": write_space(archive, part.fine),
         "conductivities": errors(part.conductivities),
@@ -107,8 +107,11 @@ def _write_mesh_error(archive: ArchiveWriter, part: MeshPart, errors: Callable[[
         "fixed_sides": archive.array(part.fixed_sides),
         "scale": float(part.scale),
         "floors": list(part.floors),
-        **({"narrowing": list(part.narrowing)} if part.narrowing else {}),
-    } | ({} if part.subcell_variances is None else {"strays": archive.array(part.subcell_variances)})
+    }
+    if part.narrowing:
+        *record["narrowing"], own = part.narrowing
+        record["own_variances"] = None if own is None else errors(own)
+    return record | ({} if part.subcell_variances is None else {"strays": archive.array(part.subcell_variances)})
 
 
 def _read_mesh_error(archive: ArchiveReader, space: Space, record: Record) -> Part:
@@ -120,7 +123,9 @@ def _read_mesh_error(archive: ArchiveReader, space: Space, record: Record) -> Pa
     part = MeshPart(space, conductivities, refinement, fine, difference, sides, subcell, floors).widened(
         record["scale"]
     )
-    return part.narrowed(Narrowing(*record["narrowing"])) if "narrowing" in record else part
+    if "narrowing" not in record:
+        return part
+    return part.narrowed(Narrowing(*record["narrowing"])._replace(own=_optional(archive, record.get("own_variances"))))
 
 
 def _write_shape_error(archive: ArchiveWriter, part: ShapePart, errors: Callable[[ndarray], Record]) -> Record:
