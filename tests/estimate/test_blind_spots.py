@@ -143,7 +143,7 @@ def test_the_mean_square_gradient_in_layers_of_a_high_contrast_has_a_bar_of_its_
 @pytest.mark.slow
 def test_a_source_that_no_sample_can_find_is_refused():
     equation = {"conductivity": 1, "source": "1e9 * exp(-((x + 0.3 * y - 0.5137) / 1e-9)^2)"}
-    with pytest.raises(pfem.InputError, match="equation.source may have a feature near .* too thin to resolve"):
+    with pytest.raises(pfem.InputError, match=r"equation\.source may have a feature near .* too thin to resolve"):
         pfem.solve(ROD | {"mesh": {"box": [[0, 1]] * 3, "cells": 3}, "equation": equation})
 
 
