@@ -63,9 +63,9 @@ class _GradientFlows(NamedTuple):
         weights = np.empty((*constants.shape, space.dofs_per_cell))
         for chunk in over_sides(problem, sides, side_order(space)):
             at, normals = problem.integrand(chunk.points), chunk.normals / np.linalg.norm(chunk.normals, axis=0)
-            conducted = conduct(at.diffusion, normals)
-            for number, shape in enumerate(chunk.shapes(space).T):
-                weights[chunk.places, number] = chunk.flux_moments(space, conducted * shape[:, None])
+            along = np.einsum("ai...,i...->a...", chunk.points.inverse, conduct(at.diffusion, normals)) * chunk.measures
+            slopes = np.einsum("aqc,aqn->cqn", along, space.mesh.kind.shape_gradients(space.degree, chunk.points.local))
+            weights[chunk.places] = chunk.shapes(space).T @ slopes
             if at.imposed is not None:
                 constants[chunk.places] = -chunk.moments(space, (at.imposed * normals).sum(axis=0))
         return cls(sides, side_measures(problem.mesh, sides, problem.axisymmetric), weights, constants)

@@ -244,8 +244,8 @@ class Sensitivity(Derived):
             is_new = at.system is not system and (
                 quantity.uses_equations or is_moved or quantity is not adjoint.quantity
             )
-            functional = quantity.linearise(at.system, at.values) if is_new else adjoint.functional
-            return functional(at.values) + test @ at.residual + adjoints.softened(at.system, adjoint.correction)
+            own = quantity.value(at.system, at.values) if is_new else adjoint.functional(at.values)
+            return own + test @ at.residual + adjoints.softened(at.system, adjoint.correction)
 
         low, high, width = level(below), level(above), above.parameter - below.parameter
         middle = AtParameter(value, system, adjoints.values, system.load - system.apply(adjoints.values))

@@ -338,18 +338,28 @@ class Extreme(OverGroup):
 
 
 @dataclass(frozen=True)
-class Inflow(OverGroup):
+class SumOfInflows(QuantityOfInterest):
     @property
     def uses_equations(self) -> bool:
         return True
 
+    @abstractmethod
     def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
         """Return the sides and the factors whose weighted inflows add up to this quantity."""
-        sides = self.group.members(mesh)
-        return sides, np.ones(len(sides))
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         return inflow(system, *self.sides_and_factors(system.problem.mesh))
+
+    def value(self, system: Discretisation, values: ndarray) -> float:
+        is_at_state = (state := system.problem.state) is not None and np.array_equal(state.values, values)
+        return inflow(system, *self.sides_and_factors(system.problem.mesh), with_slopes=not is_at_state)(values)
+
+
+@dataclass(frozen=True)
+class Inflow(OverGroup, SumOfInflows):
+    def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
+        sides = self.group.members(mesh)
+        return sides, np.ones(len(sides))
 
     def check(self, problem: Problem, space: Space) -> None:
         super().check(problem, space)
@@ -366,21 +376,14 @@ class Inflow(OverGroup):
 
 
 @dataclass(frozen=True)
-class Flow(QuantityOfInterest):
+class Flow(SumOfInflows):
     """The flow across interfaces. With a source on one, that is the mean of the flows at its two faces."""
 
     interfaces: tuple[str, ...]
 
-    @property
-    def uses_equations(self) -> bool:
-        return True
-
     def sides_and_factors(self, mesh: Mesh) -> tuple[ndarray, ndarray]:
         twins = np.hstack([mesh.twin_sides[name] for name in self.interfaces])
         return twins.ravel(), np.repeat([-0.5, 0.5], twins.shape[1])
-
-    def linearise(self, system: Discretisation, values: ndarray) -> Functional:
-        return inflow(system, *self.sides_and_factors(system.problem.mesh))
 
     def check(self, problem: Problem, space: Space) -> None:
         for one in problem.selections.interfaces:
@@ -405,7 +408,10 @@ def value_at(space: Space, site: LocatedPoints) -> Functional:
     return Functional(space.evaluation(site).toarray()[0], site=site)
 
 
-def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.0) -> Functional:
+def inflow(
+    system: Discretisation, sides: ndarray, factors: ndarray | float = 1.0, with_slopes: bool = True
+) -> Functional:
+    """Return the weighted sum of the sides' inflows. Without slopes, it is right only at the system's own state."""
     lift, weights, constant = system.boundary.flow_terms(sides, factors)
     if any(wall.has_jump for wall in system.problem.walls):
         # Through a good contact, the flow is a tiny jump over a tiny resistance. The residual beside it says the same.
@@ -413,7 +419,7 @@ def inflow(system: Discretisation, sides: ndarray, factors: ndarray | float = 1.
         test = np.zeros(len(weights))
         test[system.space.side_nodes(sides[is_contact])] = np.broadcast_to(factors, len(sides))[is_contact, None]
         lift = lift + system.dofs.expand(system.dofs.unknowns_of(test))
-    if system.problem.state and system.problem.walls and (rest := system.jacobian_rest):
+    if with_slopes and system.problem.state and system.problem.walls and (rest := system.jacobian_rest):
         more = rest.inflow_weights(sides, np.broadcast_to(factors, len(sides)))
         weights, constant = weights + more, constant - float(more @ system.problem.state.values)
     inflows = sides, np.broadcast_to(factors, len(sides))

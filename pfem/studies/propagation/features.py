@@ -48,12 +48,16 @@ class Feature:
 
     def at(self, scores: ndarray) -> ndarray:
         """Return the middle of its range over the places. A condition gives 1/2 where it holds in only some."""
+        return np.asarray((self.range_at(scores) / 2).sum(axis=0))
+
+    def range_at(self, scores: ndarray) -> ndarray:
+        """Return the least and the most over the places, as (2, count). What is infinite counts as zero."""
         if self.places:
             least, most, _ = self.bounds(scores, scores)
         else:
             values = self.joint.from_normal(dict(zip(self.inputs, scores.T, strict=True)))
             least = most = self.scope.with_values(values).evaluate(self.expression, finite=False)
-        return np.nan_to_num(least, posinf=0, neginf=0) / 2 + np.nan_to_num(most, posinf=0, neginf=0) / 2
+        return np.nan_to_num(np.array([least, most], dtype=float), posinf=0, neginf=0)
 
 
 def features_of(model: Model, of_formulas: bool) -> list[Feature]:

@@ -83,9 +83,10 @@ def notable(features: Sequence[Feature]) -> list[Feature]:
         reach = np.array([[reach_of(law) for law in feature.inputs.values()]])
         least, most, is_rough = (array[0] for array in feature.bounds(-reach, reach))
         if feature.kind == "value":
-            usual = feature.at(np.random.default_rng(0).standard_normal((256, reach.size)))
-            width = np.ptp(np.percentile(usual, [10, 90]))
-            is_rough = (is_rough or not width) and most / _OUTLYING - least / _OUTLYING > width
+            # What it spans in space at any one draw, as a wave of an uncertain height does, is no rare value.
+            usual = feature.range_at(np.random.default_rng(0).standard_normal((256, reach.size)))
+            width, span = np.ptp(np.percentile(usual, [10, 90], axis=1), axis=0).max(), np.median(usual[1] - usual[0])
+            is_rough = (is_rough or not width) and most / _OUTLYING - least / _OUTLYING > width + span / _OUTLYING
         if is_rough:
             found.append(feature)
     return found

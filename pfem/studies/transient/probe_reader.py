@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.boundary import BoundaryTerms
-from pfem.fem.quantities import Flow, Inflow, QuantityOfInterest
+from pfem.fem.quantities import QuantityOfInterest, SumOfInflows
 from pfem.fem.system import System
 from pfem.studies.transient.equations import TimedEquations
 from pfem.studies.transient.probes import is_affine, reader_of
@@ -38,7 +38,7 @@ class ProbeReader:
         self._readers = {}
         for index, probe in enumerate(probes):
             weights = np.zeros(len(values))
-            if isinstance(probe, Inflow | Flow):
+            if isinstance(probe, SumOfInflows):
                 self._flows[index] = self._flow_terms(probe, system)
                 self.gains[index] = np.abs(probe.linearise(system, values).weights).sum()
             elif is_affine(probe, system) and not (
@@ -55,7 +55,7 @@ class ProbeReader:
     def _system_at(self, time: float, values: ndarray) -> System:
         return self._equations.operator.linearised(values, time)
 
-    def _flow_terms(self, flow: Inflow | Flow, system: System) -> _FlowWeights:
+    def _flow_terms(self, flow: SumOfInflows, system: System) -> _FlowWeights:
         problem = system.problem
         sides, factors = flow.sides_and_factors(problem.mesh)
         held = replace(problem, terms=tuple(term for term in problem.terms if term.boundary is None))
@@ -79,6 +79,6 @@ class ProbeReader:
 
     def _flow(self, index: int, stage: Stage) -> float:
         (lift, weights, of_walls, constant), flow, balance = self._flows[index], self.probes[index], stage.balance
-        if self._is_moving and weights.any() and isinstance(flow, Inflow | Flow):
+        if self._is_moving and weights.any() and isinstance(flow, SumOfInflows):
             _, weights, _, constant = self._flow_terms(flow, self._system_at(stage.time, balance.values))
         return float(weights @ balance.values + of_walls @ balance.influxes - lift @ balance.residual + constant)

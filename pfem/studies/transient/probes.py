@@ -14,7 +14,7 @@ from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION, TIME
 from pfem.base.expressions.variables import variables_in
 from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.observables import ENERGY
-from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, PointValue, QuantityOfInterest
+from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInterest, SumOfInflows
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 from pfem.mesh.geometry import positions
@@ -27,7 +27,7 @@ _ZOOMS = 9  # how often the step from its best point is halved
 
 
 def is_flow(quantity: QuantityOfInterest) -> bool:
-    return isinstance(quantity, Inflow | Flow)
+    return isinstance(quantity, SumOfInflows)
 
 
 def is_of_u_alone(expression: Expression, scope: Scope) -> bool:
