@@ -154,7 +154,7 @@ def main(arguments=None):
     )
     parser.add_argument("--show", type=int, metavar="SEED", help="print this seed's cases as dicts, and solve nothing")
     parser.add_argument("--seconds", type=float, default=60, help="the most for one solve; 0 sets no limit")
-    parser.add_argument("--degrees", type=int, nargs=2, default=(1, 2), help="each model gets one of the two")
+    parser.add_argument("--degrees", type=int, nargs=2, default=(1, 2), help="each gets one; 0 leaves it to pfem")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args(arguments)
     if options.show is not None:

@@ -1,6 +1,6 @@
 """A boundary value problem on a mesh. It knows nothing of case files."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,23 +12,22 @@ from numpy import ndarray
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.scope import Given
 from pfem.base.expressions.switches import Breaks, Switches
-from pfem.base.expressions.syntax import GRADIENT_NAMES, SOLUTION, TIME, VARIABLES, expressions_in
-from pfem.base.expressions.variables import FieldVariable
+from pfem.base.expressions.syntax import GRADIENT_NAMES, TIME, VARIABLES, expressions_in
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.coefficient_values import CoefficientOnMesh
 from pfem.fem.coefficients import Coefficient
-from pfem.fem.constraints import Constraint, FixedValue, Floating, Tie
+from pfem.fem.constraints import Constraint
 from pfem.fem.data import Datum
+from pfem.fem.equations import Equations
 from pfem.fem.homogenised import Homogenised, homogenised
 from pfem.fem.integrand import Integrand
 from pfem.fem.point_state import PointState, SolutionState
 from pfem.fem.point_values import PointData
 from pfem.fem.radiosity import Enclosure, Irradiation, enclosures_of
-from pfem.fem.selections import Group, Selections, off_axis
+from pfem.fem.selections import Group, Selections
 from pfem.fem.space import Space
-from pfem.fem.terms import Density, PointSource, Seepage, Term
+from pfem.fem.terms import Density, PointSource, Term
 from pfem.mesh.geometry import CellPoints, cell_measures, chunks, side_measures, side_shares
-from pfem.mesh.links import Link
 from pfem.mesh.mesh import Mesh, Placement
 from pfem.mesh.primitives import Primitive
 from pfem.mesh.smooth.shape import locator_for
@@ -37,39 +36,17 @@ from pfem.mesh.smooth.shape import locator_for
 _SOURCE_VERTICES: WeakKeyDictionary[Placement, dict[tuple, ndarray]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
-class Wall:
-    """A boundary with what holds on it: a constraint, some terms, or both."""
-
-    name: str
-    sides: ndarray
-    terms: tuple[Term, ...]
-    constraint: Constraint | None
-
-    @property
-    def kind(self) -> str:
-        return (self.constraint or self.terms[-1]).name
-
-    @property
-    def has_jump(self) -> bool:
-        return any(term.acts_on_jump for term in self.terms)
-
-    @property
-    def coefficients(self) -> tuple[Coefficient, ...]:
-        holders: tuple[Term | Constraint, ...] = (self.constraint, *self.terms) if self.constraint else self.terms
-        return tuple(coefficient for holder in holders for coefficient in holder.coefficients)
-
-
 def _no_primitives(_: Scope) -> list[Primitive]:
     return []
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Equations):
     """Find the u that meets the constraints, and for which the terms balance against every test function.
 
     Terms and constraints refer to the mesh's groups by name, so `on` moves a problem to a refined mesh.
 
+    >>> from pfem.fem.constraints import FixedValue
     >>> from pfem.fem.system import System
     >>> from pfem.fem.terms import Diffusion, Source
     >>> from pfem.mesh.cells import LINE
@@ -81,10 +58,6 @@ class Problem:
     [0.0, 0.375, 0.5]
     """
 
-    mesh: Mesh
-    terms: tuple[Term, ...]
-    constraints: tuple[Constraint, ...] = ()
-    scope: Scope = field(default_factory=lambda: Scope({}, 1))
     axisymmetric: bool = False  # x is the radius, and integrals are for the whole revolution
     selections: Selections = field(default_factory=Selections)
     curved: frozenset[Expression] = frozenset()  # the data whose jumps the mesh follows only roughly
@@ -98,81 +71,12 @@ class Problem:
     weights: tuple[tuple[Expression, Group], ...] = ()  # of quantities, which a mesh must resolve as it does the data
     probes: tuple[tuple[float, ...], ...] = ()  # the points that quantities are asked at
     state: SolutionState | None = None  # that it is made linear about; without one, u has its typical value
-    has_moving_fronts: bool = (
-        False  # in time, where a front passes all Gauss points in turn, so that few need splitting
-    )
+    has_moving_fronts: bool = False  # in time, where a front passes all Gauss points in turn, so few need splitting
     rate: float = 0.0  # at which u grows, which makes the matrix K + rate M
     is_reference: bool = False  # for measuring the error, which takes the other bound on detail finer than the cells
 
     def on(self, mesh: Mesh) -> "Problem":
         return self if mesh is self.mesh else replace(self, mesh=mesh, state=None)
-
-    @cached_property
-    def nonlinear_terms(self) -> tuple[Term, ...]:
-        """The terms that a symmetric matrix and a load cannot stand for at all states."""
-        return tuple(
-            term
-            for term in self.terms
-            if not term.structure.is_linear or any(one.variables(self.scope) for one in term.coefficients)
-        )
-
-    @property
-    def is_nonlinear(self) -> bool:
-        """Whether it is solved by corrections to a state, as advection and several fields are too."""
-        return bool(self.nonlinear_terms) or self.mesh.is_stacked
-
-    @property
-    def is_affine(self) -> bool:
-        """Whether it is linear after all, and only not symmetric, so that one correction is exact."""
-        is_carried = all(term.gives("velocity") for term in self.nonlinear_terms)
-        return self.is_unsymmetric and is_carried and not self.variables
-
-    @cached_property
-    def variables(self) -> dict[str, FieldVariable]:
-        """The names by which its coefficients use the solution."""
-        return {
-            name: one
-            for term in self.terms
-            for datum in term.coefficients
-            for name, one in datum.variables(self.scope).items()
-        }
-
-    @cached_property
-    def flux_terms(self) -> list[Any]:
-        return [term for term in self.terms if term.gives("flux") and term.boundary is None]
-
-    def _uses_own(self, term: Term, kinds: Collection[str]) -> bool:
-        used = (one for datum in term.coefficients for one in datum.variables(self.scope).values())
-        return any(not field and kind in kinds for field, kind in used)
-
-    def conducts_by(self, kinds: Collection[str]) -> bool:
-        """Return whether a conductivity depends on any of these variables of its own field."""
-        return any(self._uses_own(term, kinds) for term in self.flux_terms if "diffusion" in term.structure.densities)
-
-    @cached_property
-    def has_gradient_law(self) -> bool:
-        return self.conducts_by(GRADIENT_NAMES)
-
-    @cached_property
-    def has_advection(self) -> bool:
-        return any(term.gives("velocity") for term in self.terms)
-
-    @property
-    def has_water_table(self) -> bool:
-        return any(isinstance(term, Seepage) for term in self.terms)
-
-    @cached_property
-    def has_driven_flux(self) -> bool:
-        """Whether a flux that the solution drives may outweigh conduction, as that of falling water does."""
-        imposed = (term for term in self.nonlinear_terms if term.gives("flux"))
-        return any("imposed" in term.structure.densities for term in imposed)
-
-    @cached_property
-    def is_unsymmetric(self) -> bool:
-        """Whether its solves need the strong part of the Jacobian, or must keep the scales of its fields apart."""
-        sources = (term for term in self.terms if term.gives("source"))
-        is_carried = self.has_advection or self.has_driven_flux
-        return self.mesh.is_stacked or is_carried or any(self._uses_own(one, VARIABLES[1:]) for one in sources)
 
     @cached_property
     def switches(self) -> dict[Term, Switches]:
@@ -187,28 +91,17 @@ class Problem:
             found[term] = Switches(self.scope, data, self.variables, breaks)
         return {term: switches for term, switches in found.items() if switches}
 
-    @cached_property
-    def typical_values(self) -> ndarray:
-        """For each field, the value that stands for it until there is a solution."""
-        names = [SOLUTION, *(f"{field}.{SOLUTION}" for field in self.mesh.fields[1:])]
-        return np.array([self.scope.values.get(name, 0.0) for name in names], dtype=float)
-
     def about(self, space: Space, values: ndarray) -> "Problem":
         """Return the linear problem whose residual at these values is the true one. A linear one stays as it is."""
         if not self.is_nonlinear:
             return self
         problem = replace(self, state=SolutionState(space, values))
-        vars(problem).update(
-            walls=self.walls, skins=self.skins, switches=self.switches
-        )  # which an iteration would find again and again
+        # An iteration would find these again and again.
+        vars(problem).update(walls=self.walls, skins=self.skins, switches=self.switches)
         return problem
 
     def at_time(self, time: float, rate: float = 0.0) -> "Problem":
         return replace(self, scope=self.scope.with_values({TIME: float(time)}), rate=rate)
-
-    def changing(self, expressions: Iterable[Expression]) -> list[Expression]:
-        """Return those of the expressions that depend on the time."""
-        return [one for one in dict.fromkeys(expressions) if TIME in self.scope.depends_on(one)]
 
     @cached_property
     def _densities(self) -> dict[int, set[Density]]:
@@ -270,14 +163,6 @@ class Problem:
                 measures = (measures / side_shares(mesh, sides)).sum(keepdims=True)
             self._measures[id(total)] = measures
         return self._measures[id(total)]
-
-    def link(self, name: str) -> Link:
-        return next(link for link in self.mesh.links if link.name == name)
-
-    @cached_property
-    def tied_links(self) -> list[Link]:
-        """The links across which u is continuous, but for an offset."""
-        return [self.link(tie.boundary) for tie in self.constraints if isinstance(tie, Tie)]
 
     @cached_property
     def source_vertices(self) -> ndarray:
@@ -374,44 +259,9 @@ class Problem:
             sizes[cells] = (np.trace(values) if values.ndim == 4 else values)[0]
         return sizes
 
-    @cached_property
-    def walls(self) -> list[Wall]:
-        """The boundaries that have a condition and an area, in the order of the mesh's groups."""
-        constraints, found = {constraint.boundary: constraint for constraint in self.constraints}, []
-        constraints |= {tie.other: tie for tie in self.constraints if isinstance(tie, Tie) and tie.other}
-        for name, sides in self.mesh.boundaries.items():
-            terms = tuple(term for term in self.terms if term.boundary == name and not term.is_skin)
-            if (terms or name in constraints) and len(sides := off_axis(self.mesh, sides)):
-                found.append(Wall(name, sides, terms, constraints.get(name)))
-        return found
-
-    def sides_of(self, name: str | None) -> ndarray:
-        """Return the sides of a boundary, or the main field's of a mark, that have an area."""
-        mesh = self.mesh
-        sides = mesh.boundaries.get(str(name))
-        sides = mesh.sides_of(0, mesh.marks.get(str(name), mesh.outer[:0])) if sides is None else sides
-        return off_axis(mesh, sides)
-
-    @cached_property
-    def skins(self) -> list[Wall]:
-        """The sides that carry sheets, or that bound a radiating gas."""
-        names = dict.fromkeys(str(term.boundary) for term in self.terms if term.is_skin)
-        groups = (
-            (name, tuple(term for term in self.terms if term.is_skin and term.boundary == name)) for name in names
-        )
-        return [Wall(name, sides, terms, None) for name, terms in groups if len(sides := self.sides_of(name))]
-
-    @cached_property
-    def sheet_sides(self) -> ndarray:
-        return np.unique(_sides_of([skin for skin in self.skins if any(term.gives("flux") for term in skin.terms)]))
-
     @property
     def symmetric_sides(self) -> ndarray:
         return np.unique(np.concatenate([np.empty(0, dtype=int), *map(self.sides_of, self.symmetric)]))
-
-    @property
-    def is_periodic(self) -> bool:
-        return any(isinstance(one, Tie) and one.other for one in self.constraints)
 
     @cached_property
     def _enclosures(self) -> dict[bool, list[Enclosure]]:
@@ -438,29 +288,6 @@ class Problem:
             if enclosure.is_gas == is_gas:
                 return enclosure.received_by(state.data.sides, now)
         return np.full((1, state.data.size), np.nan)
-
-    @cached_property
-    def fixed_sides(self) -> ndarray:
-        return _sides_of([wall for wall in self.walls if isinstance(wall.constraint, FixedValue)])
-
-    @cached_property
-    def equipotential_sides(self) -> ndarray:
-        """The sides that are fixed or floating, both of which dictate the shape of u along them."""
-        return _sides_of([wall for wall in self.walls if isinstance(wall.constraint, FixedValue | Floating)])
-
-    @cached_property
-    def tied_sides(self) -> ndarray:
-        return _sides_of([wall for wall in self.walls if isinstance(wall.constraint, Tie)])
-
-    @cached_property
-    def wall_sides(self) -> ndarray:
-        """All sides that have a condition."""
-        return _sides_of(self.walls)
-
-    @cached_property
-    def insulated(self) -> ndarray:
-        """The outer sides that no condition claims, those on the axis included."""
-        return np.setdiff1d(self.mesh.outer, self.wall_sides, assume_unique=True)
 
     def data(self, varying: bool = True) -> Iterator[Datum]:
         """Yield each coefficient's expressions, with the cells or sides that use them; by default, those that vary."""
@@ -503,7 +330,3 @@ class Problem:
 
 def _is_divisor(coefficient: Coefficient) -> bool:
     return coefficient.sign is not None and not coefficient.sign.allows_zero
-
-
-def _sides_of(walls: list[Wall]) -> ndarray:
-    return np.sort(np.concatenate([np.empty(0, dtype=int), *(wall.sides for wall in walls)]))

@@ -51,10 +51,7 @@ class Functional:
     lift: ndarray | None = None  # for a flow: minus the adjoint's values at the fixed nodes
     observed: Observed | None = None  # at that site, unless it is the value of u
     is_on_walls: bool = False  # whether it comes from the conditions on the walls at that site
-    inflows: tuple[ndarray, ndarray] = (
-        np.empty(0, dtype=int),
-        np.empty(0),
-    )  # the sides that it counts, and their factors
+    inflows: tuple[ndarray, ndarray] = (np.empty(0, dtype=int), np.empty(0))  # the sides that it counts, with factors
 
     def __call__(self, values: ndarray) -> float:
         return float(self.weights @ values + self.constant)

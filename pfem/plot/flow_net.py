@@ -16,8 +16,9 @@ from scipy.sparse.linalg import spsolve
 
 from pfem.fem.flows import Flows
 from pfem.fem.point_state import PointValues
-from pfem.fem.problem import Problem, Wall
+from pfem.fem.problem import Problem
 from pfem.fem.space import Space
+from pfem.fem.walls import Wall
 from pfem.field import Field
 from pfem.mesh.geometry import CellPoints, chunks
 from pfem.mesh.links import lowest_joined, nearest_rows

@@ -50,9 +50,7 @@ class SteadySolution(MeanSolution):
     belief: Belief
     known: Known | None
     nonlinear_steps: int | None = None
-    leftover: ndarray | None = (
-        None  # the error that a nonlinear iteration has left in the state that it is linear about
-    )
+    leftover: ndarray | None = None  # the error that a nonlinear iteration has left in the state
     prepared: list[PreparedReference] = field(default_factory=list)  # for the reference, which takes it
     is_shared_by_threads = True
 

@@ -274,13 +274,18 @@ assert len(BY_NAME) == sum(map(len, GROUPS.values())), "a family would hide anot
 
 
 def engineering_model(seed, name=None, degrees=(1, 2)):
-    """The family's name, the case, and its right answers. With no name, seeds take the plain families in turn."""
+    """The family's name, the case, and its right answers. With no name, seeds take the plain families in turn.
+
+    A degree of 0 is left to pfem, which chooses one for a tolerance, so such a model always has one.
+    """
     dice, make = Dice(seed), BY_NAME[name] if name else FAMILIES[seed % len(FAMILIES)]
     case, right = make(dice)
-    case["mesh"]["degree"] = dice.pick(*degrees)
+    case["mesh"]["degree"] = degree = dice.pick(*degrees)
+    if not degree:
+        del case["mesh"]["degree"]
     # The combined family draws its own tolerances.
-    if dice.between(0, 1) < 0.3 and make is not manufactured:
+    if (dice.between(0, 1) < 0.3 or not degree) and make is not manufactured:
         chosen = dice.pick(*(case["quantities"] or case["matrices"]).values())
-        chosen["tolerance"] = dice.pick("3%", "1%", "0.2%")
+        chosen["tolerance"] = dice.pick("3%", "1%", "0.2%") if degree else dice.pick("0.2%", "0.01%", "0.0005%")
         case["accuracy"] = {"max_unknowns": 20_000 if make in FAMILIES else 3000}
     return make.__name__, case, right

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from pfem.base.expressions.syntax import SOLUTION
-from pfem.fem.problem import Problem, Wall
+from pfem.fem.problem import Problem
 from pfem.fem.selections import off_axis
 from pfem.fem.terms import GapRadiation, Radiation
+from pfem.fem.walls import Wall
 from pfem.field import Quantity
 from pfem.io.output.tables import plain
 from pfem.mesh.geometry import cell_measures, side_measures

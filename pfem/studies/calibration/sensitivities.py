@@ -10,11 +10,12 @@ from numpy import ndarray
 from pfem.fem.assembly import assemble_matrix
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import Quadrature, load_vector, over_sides, side_order
-from pfem.fem.problem import Problem, Wall
+from pfem.fem.problem import Problem
 from pfem.fem.quantities import Flow, Functional, inflow, integral_weights
 from pfem.fem.selections import Group
 from pfem.fem.space import Space
 from pfem.fem.system import System
+from pfem.fem.walls import Wall
 from pfem.mesh.locate import LocatedPoints
 from pfem.mesh.refine import refine_uniformly
 from pfem.solvers.linear import LinearSolver

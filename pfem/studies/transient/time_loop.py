@@ -94,10 +94,7 @@ class TimeLoop:
         self.stage = Stage(0.0, start, self.drift, self.drift)
         self._space = solver.equations.space
         self._ranges, self.noise = FieldRanges(self._space, start.values), np.zeros(len(least_scale))
-        self._data = (
-            start.values.min(),
-            start.values.max(),
-        )  # the range of the first state and of the fixed values so far
+        self._data = start.values.min(), start.values.max()  # the range of the first state and the fixed values so far
         self._followed = list(timeline.followed)
         equations = solver.equations
         followed = [reader.probes[index] for index in self._followed]

@@ -16,8 +16,8 @@ from pfem.fem.constraints import FixedValue
 from pfem.fem.data import whole_box
 from pfem.fem.derived import Sensitivity
 from pfem.fem.extremes import highest_point
-from pfem.fem.problem import Wall
 from pfem.fem.quantities import Extreme, QuantityOfInterest
+from pfem.fem.walls import Wall
 from pfem.mesh.geometry import CellPoints, cell_centres, side_centres
 from pfem.model.model import Model
 from pfem.studies.transient.instants import all_data, expressions_of
