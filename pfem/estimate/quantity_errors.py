@@ -146,7 +146,8 @@ def _error_in_integral(
     is_weighted = is_rough or system.problem.scope.varies(integral.of)
     has_fronts = bool(switches_of(integral.of, system.problem, system.space, best))
     if is_weighted or has_fronts:
-        finer = integral.cell_totals(solution.system, solution.values - solution.difference)
+        refined = integral.refined(coarse, grading.refinement)
+        finer = refined.cell_totals(solution.system, solution.values - solution.difference)
         missed = grading.refinement.sum_in_parents(finer) - integral.cell_totals(system, best)
     error = solution.error_in(integral, coarse, fine, is_weighted * missed)
     return _with_missed(solution, integral, error, has_fronts * missed)

@@ -32,11 +32,18 @@ _BESIDE = 1e-7  # of a line: how far from a crossing a value on each side of it 
 # Each side is extrapolated to the crossing from two values, or a steep kink would pass for a small jump.
 _JUMP_PLACES = np.array([-2.0, -1.0, 1.0, 2.0])
 _JUMP_WEIGHTS = np.array([1.0, -2.0, 2.0, -1.0])
-# For a plain rule and for a fine one. A piece is halved if a plane misses more than this share of a function's range.
-_MOST_BEND = 0.2, 0.06
-_MOST_HALVINGS = {1: 0, 2: 2, 3: 1}, {1: 0, 2: 4, 3: 1}  # by dimension
 _PIECE_CLASSES = 1, 2, 10, 40  # the fewest pieces of a cell in each
 _NUMBERS_AT_ONCE = 3_000_000
+
+
+class Fineness(NamedTuple):
+    most_bend: float  # a piece is halved if a plane misses more than this share of a function's range over it
+    most_halvings: dict[int, int]  # by dimension
+
+
+FOR_TERMS = Fineness(0.2, {1: 0, 2: 2, 3: 1})
+FOR_QUANTITIES = Fineness(0.06, {1: 0, 2: 4, 3: 1})  # whose derivative may be the small difference of two fronts
+FOR_REFERENCES = Fineness(0.05, {1: 0, 2: 5, 3: 2})  # which would otherwise share the error of the mean's rule
 
 
 class CutRule(NamedTuple):
@@ -68,17 +75,14 @@ class _Lines(NamedTuple):
 
 
 def cut_rules(
-    chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, degree: int, is_fine: bool = False
+    chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, degree: int, fineness: Fineness
 ) -> Iterator[CutRule]:
-    """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree.
-
-    A rule that `is_fine` is for a quantity, whose derivative may be the small difference between two fronts.
-    """
+    """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree."""
     kind = chunk.points.mesh.kind
     shape = kind if chunk.facet is None else kind.facet_type
     if shape is None or not switches:
         return
-    pieces = _pieces(chunk, shape, switches, evaluate, degree, is_fine)
+    pieces = _pieces(chunk, shape, switches, evaluate, degree, fineness)
     # All cells of one rule are padded to as many points, so those with about as many pieces go together.
     counts = np.bincount(pieces.places)
     classes = np.searchsorted(_PIECE_CLASSES, counts, side="right")
@@ -92,14 +96,14 @@ def cut_rules(
 
 
 def _pieces(
-    chunk: Quadrature, shape: CellType, switches: list[Switch], evaluate: Evaluate, degree: int, is_fine: bool
+    chunk: Quadrature, shape: CellType, switches: list[Switch], evaluate: Evaluate, degree: int, fineness: Fineness
 ) -> _Pieces:
     """Return the members that may be cut, halved until each level is flat enough to cross one axis only once."""
     points, lattice, kind = chunk.points, shape.nodes(degree + 1), chunk.points.mesh.kind
     corners = kind.vertices[slice(None) if chunk.facet is None else list(kind.facets[chunk.facet])]
     places, local, found = np.arange(len(points.cells)), shape.shape(1, lattice) @ corners, []
     corners = np.broadcast_to(corners, (len(places), *corners.shape))
-    most_halvings, most_bend = _MOST_HALVINGS[is_fine][shape.dim], _MOST_BEND[is_fine]
+    most_halvings = fineness.most_halvings[shape.dim]
     for halvings in range(most_halvings + 1):
         at = CellPoints(points.mesh, points.cells[places], local, chunk.facet)
         (is_cut, is_bent), at_corners = np.zeros((2, len(places)), dtype=bool), np.zeros(corners.shape[:2])
@@ -111,7 +115,7 @@ def _pieces(
             crosses &= high - low > _FLAT * np.abs(values).max()
             at_corners[crosses & ~is_cut] = values[: corners.shape[1], crosses & ~is_cut].T
             bends = np.abs(_misfit_of_plane(shape, degree + 1) @ (values - low)[:, crosses]).max(axis=0)
-            is_bent[crosses] |= bends > most_bend * (high - low)[crosses]
+            is_bent[crosses] |= bends > fineness.most_bend * (high - low)[crosses]
             is_cut |= crosses
         is_bent &= halvings < most_halvings
         shares = np.full(len(places), 0.5 ** (halvings * shape.dim))

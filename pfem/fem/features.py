@@ -21,6 +21,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
 _UNEVEN = np.array([0.146, 0.236, 0.472, 0.764, 0.854])  # along a line
+_ENOUGH_HITS = 30  # the cells whose samples must reach half way up a peak, for an average of it to a fifth
 _PLAIN = ("+", "-", "*", "negate")
 
 
@@ -65,6 +66,10 @@ class _Search:
         is_hidden, bounds = self._passes(datum, low - margins, high + margins), datum.bounds()
         is_rough = (np.abs(values @ remainder).max(axis=1) > tuning.FEATURE_ROUGH_SHARE * scale) & ~bounds.jumps
         is_rough &= not needs_sampling(datum.scope, datum.expression)  # whose own search knows when to give up
+        if datum.role == "region" and len(low) > _ENOUGH_HITS:
+            # Averages count a peak that the samples of many cells meet, though those of others miss it.
+            reached = np.partition(high, -_ENOUGH_HITS)[-_ENOUGH_HITS] - np.partition(low, _ENOUGH_HITS)[_ENOUGH_HITS]
+            scale = max(2 * reached, scale * self.is_divisor)
         hidden = datum.only(is_hidden)
         self.hidden = hidden.cells[self._passes(hidden, low[is_hidden] - scale, high[is_hidden] + scale)]
         wanted = datum.cells[is_hidden | (is_rough & np.isfinite(bounds.high - bounds.low))]

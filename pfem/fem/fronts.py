@@ -9,7 +9,7 @@ from numpy import ndarray
 from pfem.base.expressions import Expression
 from pfem.base.expressions.switches import Switch, Switches, U
 from pfem.fem.assembly import matrix_chunks
-from pfem.fem.cut_rules import CutRule, cut_rules
+from pfem.fem.cut_rules import FOR_TERMS, CutRule, cut_rules
 from pfem.fem.integrand import Slopes
 from pfem.fem.integrate import Quadrature, over_sides, side_order
 from pfem.fem.point_state import PointValues
@@ -62,6 +62,10 @@ def switches_for(search: Switches, space: Space, values: ndarray) -> list[Switch
 
 def fronts_of(problem: Problem, space: Space) -> Iterator[Front]:
     """Yield the fronts of a problem that has a state."""
+
+    def evaluate(switch: Switch, points: CellPoints) -> ndarray:
+        return np.asarray(_values(problem, switch.part, points))
+
     state = problem.state
     for term, search in problem.switches.items() if state else ():
         assert state is not None
@@ -71,7 +75,7 @@ def fronts_of(problem: Problem, space: Space) -> Iterator[Front]:
             continue
         chunks = matrix_chunks(problem, space, 8) if sides is None else over_sides(problem, sides, side_order(space))
         for chunk in chunks:
-            for cut in cut_rules(chunk, switches, lambda one, at: _values(problem, one.part, at), space.degree):
+            for cut in cut_rules(chunk, switches, evaluate, space.degree, FOR_TERMS):
                 gauss = chunk.only(cut.places)
                 yield Front(term, gauss, cut, None if sides is None else sides[gauss.places])
 

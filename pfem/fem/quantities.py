@@ -14,7 +14,7 @@ from pfem.base.expressions.dimensions import dimensions_at
 from pfem.base.expressions.switches import Switch, U
 from pfem.errors import InputError
 from pfem.fem.corner_gradient import CornerGradient, corner_gradient
-from pfem.fem.cut_rules import CutRule, cut_rules
+from pfem.fem.cut_rules import FOR_QUANTITIES, FOR_REFERENCES, CutRule, Fineness, cut_rules
 from pfem.fem.extremes import highest_point, highest_site, lattices
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import (
@@ -192,12 +192,14 @@ def _observed(of: Expression, rule: Quadrature, space: Space, values: ndarray) -
     return Observed(of, rule.problem, space, values, rule.points, rule.facet)
 
 
-def _cut(chunk: Quadrature, switches: list[Switch], space: Space, values: ndarray) -> Iterator[CutRule]:
+def _cut(
+    chunk: Quadrature, switches: list[Switch], space: Space, values: ndarray, fineness: Fineness = FOR_QUANTITIES
+) -> Iterator[CutRule]:
     def evaluate(switch: Switch, points: CellPoints) -> ndarray:
         observed = Observed(switch.part, chunk.problem, space, values, points, chunk.facet)
         return observed.u if switch.part is U else observed.unchecked()
 
-    return cut_rules(chunk, switches, evaluate, space.degree, is_fine=True)
+    return cut_rules(chunk, switches, evaluate, space.degree, fineness)
 
 
 class _Sums(NamedTuple):
@@ -212,6 +214,10 @@ class _Sums(NamedTuple):
 @dataclass(frozen=True)
 class Integral(OverGroup):
     is_average: bool = False
+    fineness: Fineness = member(default=FOR_QUANTITIES, compare=False)  # of its rule at fronts
+
+    def refined(self, coarse: Functional, refinement: RefinementMap) -> "Integral":
+        return replace(self, fineness=FOR_REFERENCES)
 
     def linearise(self, system: Discretisation, values: ndarray) -> Functional:
         space = system.space
@@ -258,7 +264,7 @@ class Integral(OverGroup):
 
         def on_chunk(chunk: Quadrature) -> _Sums:
             sums = summed(chunk)
-            for cut in _cut(chunk, switches, space, values):
+            for cut in _cut(chunk, switches, space, values, self.fineness):
                 _, sums.totals[cut.places], _, sums.weights[cut.places] = summed(cut.rule)
                 for switch, rule in cut.fronts if with_weights else ():
                     jumps = rule.measures * self._shares(rule) * _observed(of, rule, space, values).values

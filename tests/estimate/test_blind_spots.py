@@ -147,6 +147,12 @@ def test_a_source_that_no_sample_can_find_is_refused():
         pfem.solve(ROD | {"mesh": {"box": [[0, 1]] * 3, "cells": 3}, "equation": equation})
 
 
+@pytest.mark.slow
+def test_the_rule_for_a_thin_shell_has_an_error_though_the_field_is_exact():
+    found = trials(130081, "hot_area", degrees=(0, 0))
+    assert found and not [str(one) for one in found if one.error_in_stds > 1.96 or one.is_met_falsely]
+
+
 def test_one_thin_barrier_is_not_taken_for_a_laminate():
     equation = {"conductivity": lambda x: np.where(abs(x - 0.43) < 1e-3, 1e-3, 1.0)}
     found = _layered(mesh={"box": [[0, 1], [0, 1]], "cells": 11}, equation=equation, boundaries=ROD["boundaries"])
