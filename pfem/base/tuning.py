@@ -160,6 +160,8 @@ EDGE_ERROR_LEFT = 0.25  # about what grading leaves of the error in a cell
 # The local standard deviations of answers in time, each a share of the error nearby.
 PREVIOUS_OUTPUT_WEIGHT = 0.3  # of the error at the output before
 PREVIOUS_OUTPUT_LEAST_AGE = 0.7  # that output counts from this share of the time since a jump
+SIGN_CHANGE_WEIGHT = 0.4  # of the largest earlier error in a flow that has the other sign
+SIGN_CHANGE_LEAST_AGE = 0.45  # such errors count from this share of the time since a jump
 CELL_ERROR_WEIGHT = 0.5  # of the root mean square of the error over a point's cell
 MOST_CANCELLED = 2  # times the error of an integral: the most that its cells' errors add, where they cancel
 CELL_PROBE_SPREAD = 0.6  # that error is read at this share of the way from the centre to each vertex

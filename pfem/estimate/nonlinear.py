@@ -11,6 +11,7 @@ from pfem.pls.corrections import Correction
 from pfem.solvers.nonlinear import KEEP, LastStep, fixed_point, iterate, no_solution
 
 _MOST_IDLE_STEPS = 8  # in which the corrections do not halve, before a new matrix is worth its cost
+_ROUNDING = 1e-11  # of the largest value of a field
 _REBOUND = 2  # a correction that has grown by this factor calls for one at once
 
 
@@ -58,7 +59,7 @@ def balanced_reference(
     """Iterate a first difference until it solves the nonlinear equations, and freeze the reference there."""
     equations, dofs = _ReferenceEquations(reference, lifted), reference.system.dofs
     space = reference.space
-    noise = 1e-11 * space.by_field(np.abs(lifted), np.max)
+    noise = _ROUNDING * space.by_field(np.abs(lifted), np.max)
 
     def allowed(difference: ndarray) -> Any:
         # Its largest entries, at a singularity, say little about the rest.
@@ -80,14 +81,16 @@ def true_correction(
     """Return an adjoint's correction by the transposed Jacobian, and the load that the frozen matrix answers."""
     rest, dofs = reference.system.jacobian_rest, reference.system.dofs
     is_exact = reference.system.problem.is_affine
-    inner_slack = slack if is_exact else 3
+    inner_slack, noise = slack if is_exact else 3, _ROUNDING * reference.space.by_field(np.abs(lifted), np.max)
 
     def frozen_load(correction: ndarray) -> ndarray:
         return load.copy() if rest is None else load - rest.apply(lifted + correction, is_transposed=True)
 
     def correct(correction: ndarray) -> ndarray:
         residual = dofs.fold(frozen_load(correction)) - reference.apply(correction)
-        return reference.solve(residual, 0 * held, None, inner_slack, is_transposed=True).values
+        step = reference.solve(residual, 0 * held, None, inner_slack, is_transposed=True).values
+        # Where the mean's adjoint is exact, the whole correction is rounding, and would never settle.
+        return step * (reference.space.by_field(np.abs(step), np.max) > noise).any()
 
     start, rtol = held - dofs.expand(dofs.unknowns_of(held)), 2 * slack * tuning.NONLINEAR_REFERENCE_RTOL
     fields, units = reference.space.node_fields, reference.system.field_units(is_adjoint=True)

@@ -74,6 +74,9 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("lagged_pipe", 70387),  # a loose response to the shape is far off in the flow through the steel
         pytest.param("bump_in_space", 90003, marks=pytest.mark.slow),  # a sheet that stays thinner than the reference
         pytest.param("manufactured", 90078, marks=pytest.mark.slow),  # the cells' errors cancel in an average in time
+        pytest.param("manufactured", 140308, marks=pytest.mark.slow),  # the error of a flow passes through zero
+        pytest.param("hottest_wall_changes", 140116, marks=pytest.mark.slow),  # the miss starts far from the corner
+        pytest.param("bump_in_k_of_u", 140100, marks=pytest.mark.slow),  # the mean's adjoint is exact
         ("daily_wave", 91078),  # its lag lies at the end of the period
         ("iron_ring", 30048),  # some chunks of cells have no iron
         pytest.param("layered_ground", 30057, marks=pytest.mark.slow),  # the top layer carries far beyond the box

@@ -18,6 +18,8 @@ from pfem.studies.propagation.record import Record
 
 _FAR = 4.5  # normal scores from the middle to each corner, past which lies a chance of 3e-6
 _MOST_CORNERS = 16
+_INWARDS = 0.8, 0.62, 0.48, 0.37, 0.28  # of the way to a corner that the expansion misses
+_MOST_RAYS = 2  # the corners that are followed so
 _ANCHORS = 64  # of the design's runs, which hold a correction to what is known
 _LENGTH = 1.5  # normal scores for each two inputs, over which a miss is taken to carry
 _NUGGET = 1e-8
@@ -42,6 +44,13 @@ class Confirmation:
         corners = _corners(len(self._laws), min(_MOST_CORNERS, expansion.runs))
         with suppress(InputError):  # a valid case need not have a solution that far out
             self.solve({name: _far_out(law, z) for (name, law), z in zip(self._laws.items(), corners.T, strict=True)})
+            self._follow_inwards(len(corners))
+
+    def _follow_inwards(self, count: int) -> None:
+        """Solve on the way to the worst of the last so many runs, since a miss out there says not where it starts."""
+        worst = np.unique(self._excess[-count:, self._excess[-count:].any(axis=0)].argmax(axis=0))[:_MOST_RAYS]
+        if len(scores := np.kron(np.array(_INWARDS)[:, None], self._scores[-count:][worst])):
+            self.solve({name: law.from_normal(z) for (name, law), z in zip(self._laws.items(), scores.T, strict=True)})
 
     def _scores_of(self, values: Values) -> ndarray:
         shares = np.column_stack([law.frozen().cdf(values[name]) for name, law in self._laws.items()])

@@ -35,6 +35,7 @@ _LEAST_STEP = 0.03  # of a quantity's spread: a smaller step would carry too few
 _RUNS_A_ROUND = 12  # of real solves where the answer is decided
 _MOST_ROUNDS = 8
 _ROUNDS_FOR_MEANS = 3
+_CORRECTION_DOUBT = 0.08  # of what the correction changes in a probability, since it is smooth where a kink is not
 _CONFIRMED = 0.03  # of a probability: a surrogate that moves it by less needs no further round
 _RARE = 0.05  # a chance below which every draw on its side is doubted
 _LEAST_IN_A_TAIL = 0.007  # of such a chance: a few replicates may agree more closely than that by luck
@@ -185,9 +186,15 @@ class Composition:
             self._solve_among(draws, (parts[:, matters] / parts[:, matters].sum(axis=0)).sum(axis=1))
         return np.sqrt(draws.weights @ confirmation.excess(draws.inputs) ** 2)
 
+    @cached_property
+    def _plain_draws(self) -> FormulaDraws:
+        """The draws of the expansion by itself, which must be asked for before it is corrected."""
+        return self._draws(_FIRST_POINTS * _FOR_CONFIRMING)[0]
+
     def _confirmed_shift(self, name: str) -> float:
         """Solve where a condition is decided, correct the surrogate there, and return what it may still move."""
         names, used = list(self._model.case.quantities), inputs_of(self._model.case, name)
+        plain = float(self._plain_draws.weights @ np.nan_to_num(self._plain_draws.values[name]))
         if not self._is_corrected and self._confirmation.is_missed[[names.index(one) for one in used]].any():
             self._is_corrected, self._rounds = True, {}
         shifts, solved = [0.0], list[int]()
@@ -211,7 +218,8 @@ class Composition:
                 self._is_corrected, self._rounds = True, {}
             if is_close and max(shifts[-2:]) <= 2 * _CONFIRMED * min(chance, 1 - chance):
                 break
-        return max(shifts[-2:])  # a dozen solves may all fall where the surrogate happens to be right
+        # A dozen solves may all fall where the surrogate happens to be right.
+        return max(*shifts[-2:], _CORRECTION_DOUBT * abs(chance - plain))
 
     def statistics(self, name: str, made_of: Mapping[str, Quantity]) -> tuple[Statistics, dict[str, float]] | None:
         """Return a formula's statistics and the shift from each part of `made_of`, or None unless always finite."""

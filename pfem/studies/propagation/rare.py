@@ -39,6 +39,8 @@ _SAME_POINT = 0.7  # normal scores
 _SLOPE_STEP = 0.02  # normal scores
 _NEGLIGIBLE = 1e-3  # of the likeliest way's chance
 _REPLICATES = 8
+_CURVED_SCATTER = 2  # times the error across a flat edge: replicates that scatter more show a curved one
+_CURVED_INPUTS = 3  # the most along which such an edge is taken to curve
 _FIRST_POINTS = 16  # in each replicate
 
 Way = list[Expression]  # margins, all of which are positive where the event happens in this way
@@ -219,7 +221,11 @@ class RareEvents:
             scatter = stdtrit(_REPLICATES - 1, 0.975) / Z95 * estimates.std(ddof=1)
             # So few replicates may agree by luck. Across a jump, the error of even points falls as 1 / n at best.
             variance = max(squares / (_REPLICATES * counts.sum()) - estimates.mean() ** 2, 0.0)
-            error = max(scatter, variance**0.5 / counts.sum()) / _REPLICATES**0.5
+            least = variance**0.5 / counts.sum()
+            if scatter > _CURVED_SCATTER * least:
+                # The edge of the event then crosses all d coordinates, and the error falls as n^-(1/2 + 1/2d).
+                least *= counts.sum() ** (0.5 - 0.5 / min(centres.shape[1], _CURVED_INPUTS))
+            error = max(scatter, least) / _REPLICATES**0.5
             if Z95 * error < _GOOD_ENOUGH * estimates.mean() or self.runs + _REPLICATES * done.sum() > self._allowed:
                 return float(estimates.mean()), float(error)
 

@@ -80,6 +80,11 @@ def difference_between(timeline: Timeline, worse: Answers, better: Answers, comp
         is_exact = np.abs(differences[:, index]).max() <= 1e-9 * local.max()  # as on a wall that has a value
         local_stds[:, index] = 0 if is_exact else np.hypot(local_stds[:, index], local)
     changes, at = better.values - worse.values, timeline.mark(better.times)
+    for index in (index for index, one in enumerate(timeline.quantities) if is_flow(one)):
+        # The error of a flow may be passing through zero, where the reference's own does not.
+        now, since = at[index], marks[at[index]] - (1 - tuning.SIGN_CHANGE_LEAST_AGE) * ages[at[index]]
+        before = -np.sign(differences[now, index]) * differences[:now, index][marks[:now] > since]
+        local_stds[now, index] = max(local_stds[now, index], tuning.SIGN_CHANGE_WEIGHT * before.max(initial=0))
     floors = local_stds[at, np.arange(len(at))]
     for index, kind in timeline.followed.items():
         turned = tuning.HARMONIC_ERROR_WEIGHT * abs(better.harmonics[index] - worse.harmonics[index])
