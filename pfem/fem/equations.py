@@ -12,11 +12,11 @@ from pfem.base.expressions.syntax import GRADIENT_NAMES, SOLUTION, TIME, VARIABL
 from pfem.base.expressions.variables import FieldVariable
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.terms import Seepage, Term
-from pfem.fem.walls import Walls
+from pfem.fem.walls import BoundaryConditions
 
 
 @dataclass(frozen=True, eq=False)
-class Equations(Walls):
+class GoverningEquations(BoundaryConditions):
     """The terms with the parameters that their formulas use, which tells how they depend on the solution."""
 
     scope: Scope = field(default_factory=lambda: Scope({}, 1))

@@ -18,7 +18,7 @@ from pfem.fem.coefficient_values import CoefficientOnMesh
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import Constraint
 from pfem.fem.data import Datum
-from pfem.fem.equations import Equations
+from pfem.fem.equations import GoverningEquations
 from pfem.fem.homogenised import Homogenised, homogenised
 from pfem.fem.integrand import Integrand
 from pfem.fem.point_state import PointState, SolutionState
@@ -41,7 +41,7 @@ def _no_primitives(_: Scope) -> list[Primitive]:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem(Equations):
+class Problem(GoverningEquations):
     """Find the u that meets the constraints, and for which the terms balance against every test function.
 
     Terms and constraints refer to the mesh's groups by name, so `on` moves a problem to a refined mesh.

@@ -38,7 +38,7 @@ class Wall:
 
 
 @dataclass(frozen=True, eq=False)
-class Walls:
+class BoundaryConditions:
     """Terms and constraints on a mesh, sorted by the boundaries that they name."""
 
     mesh: Mesh
