@@ -77,6 +77,8 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         pytest.param("manufactured", 140308, marks=pytest.mark.slow),  # the error of a flow passes through zero
         pytest.param("hottest_wall_changes", 140116, marks=pytest.mark.slow),  # the miss starts far from the corner
         pytest.param("bump_in_k_of_u", 140100, marks=pytest.mark.slow),  # the mean's adjoint is exact
+        ("bump_in_k_of_u", 150360),  # a window in kelvin, whose edges are rounded by more than a share of the range
+        ("quench", 150426),  # the highest sample lies just beside a narrow peak
         ("daily_wave", 91078),  # its lag lies at the end of the period
         ("iron_ring", 30048),  # some chunks of cells have no iron
         pytest.param("layered_ground", 30057, marks=pytest.mark.slow),  # the top layer carries far beyond the box

@@ -45,7 +45,7 @@ def breaks(scope: Scope, expression: Expression, name: str, low: float, high: fl
                 if is_sampled
                 else _solutions(scope, part, name, levels, low, high)
             )
-    places = np.sort(_rounded(np.concatenate(found), _SAME * size).clip(low, high))
+    places = np.sort(_rounded(np.concatenate(found), _SAME * (high - low) + 2 * np.spacing(size)).clip(low, high))
     return places[np.diff(places, prepend=-np.inf) > _SAME * size]
 
 

@@ -25,6 +25,7 @@ _NARROWEST_PIECE = 1e-6  # of it: nearer edges only close in on a singularity
 _WINDOW = 1 / 32  # of it, to each side of a break, over which its sharpness is judged
 _NARROW_WINDOW = 1 / 100  # of it: a front that moves meets a wider peak at enough Gauss points
 _SHARP = 0.02  # of a function's size: how far it may leave its chord over that window unnoticed
+_BESIDE = 1e-11  # of that range, or of a tenth of u if that is more, which is past the rounding of a break
 _JUMP = 1e-6  # of its size
 _GENTLE_BOXES = 32  # over the range of u
 _GENTLE = 0.15  # of a function's size: the most that it may change within one of those
@@ -148,7 +149,8 @@ def _levels(part: Expression, low: float, high: float, breaks: Breaks) -> ndarra
 def _count(signals: Signals, part: Expression, levels: ndarray, span: float, breaks: Breaks) -> ndarray:
     """Tell for each level whether it belongs to a feature of the wanted kind."""
     window = span * (_WINDOW if breaks == "sharp" else _NARROW_WINDOW)
-    places = levels + np.array([-window, -1e-11 * span, 1e-11 * span, window])[:, None]
+    beside = _BESIDE * max(span, np.abs(levels).max() / 10)
+    places = levels + np.array([-window, -beside, beside, window])[:, None]
     first, before, after, last = values = np.nan_to_num(signals.values([part], places)[0], posinf=0, neginf=0)
     sizes, sides = np.abs(values).max(axis=0), np.array([before, after])
     if breaks == "sharp":

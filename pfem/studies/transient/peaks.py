@@ -35,7 +35,7 @@ def peak(times: ndarray, values: ndarray, breaks: ndarray, jumps: ndarray) -> Pe
             first, last = np.searchsorted(spans, [span, span + 1])
             if first and not np.isin(breaks[span - 1], jumps) and abs(times[first - 1] - breaks[span - 1]) <= gap:
                 first -= 1
-            start = int(np.clip(left - _STENCIL // 2 + (left == top), first, max(last - _STENCIL, first)))
+            start = int(np.clip(top - _STENCIL // 2, first, max(last - _STENCIL, first)))
             used = slice(start, min(start + _STENCIL, last))
             width = times[left + 1] - times[left]
             if left < first or width <= gap:
