@@ -167,7 +167,7 @@ MOST_CANCELLED = 2  # times the error of an integral: the most that its cells' e
 CELL_PROBE_SPREAD = 0.6  # that error is read at this share of the way from the centre to each vertex
 INTEGRAL_ERROR_WEIGHT = 0.05  # of the integral over time of the error's size
 PEAK_ERROR_WEIGHT = 0.3  # of the error at the time of a peak
-MOVED_EXTREME_WEIGHT = 0.5  # of what an extreme in space gains by lying elsewhere in the reference than in the mean
+MOVED_EXTREME_WEIGHT = 0.8  # of what an extreme in space gains by lying elsewhere in the reference than in the mean
 HARMONIC_ERROR_WEIGHT = 0.4  # of the error in the complex amplitude
 
 # The accuracy of the way through time.

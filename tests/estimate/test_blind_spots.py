@@ -46,6 +46,7 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("dose_in_a_window", 50004),  # most pieces of time are those that land on the window
         ("dose_in_a_window", 60067),  # two runs read the same wrong peak between their samples
         pytest.param("hot_insert", 50035, marks=pytest.mark.slow),  # the insert is one cell thick
+        pytest.param("hot_insert", 90160, marks=pytest.mark.slow),  # both runs swing below the initial state
         ("formula_in_kelvin", 1),
         pytest.param("hottest_wall_changes", 306, marks=pytest.mark.slow),  # in a corner of uniform inputs
         ("hottest_wall_changes", 5091),  # far in a normal tail
