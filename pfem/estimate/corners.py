@@ -168,6 +168,12 @@ def _corners(problem: Problem, degree: int, with_mild: bool) -> Corners:
     )
 
 
+def distances_from_segments(gaps: ndarray, along: ndarray) -> ndarray:
+    """Return how far a point is from each segment. Both arrays are (segments, dim), and run from their starts."""
+    shares = (np.vecdot(gaps, along) / np.vecdot(along, along).clip(min=1e-300)).clip(0, 1)
+    return np.asarray(np.linalg.norm(gaps - shares[:, None] * along, axis=1))
+
+
 def _levels_to_probes(problem: Problem, ends: ndarray, sizes: ndarray, is_bent: ndarray) -> ndarray:
     """Return the levels of grading that bring the cells at each corner down to the nearest probe beside it."""
     mesh, levels = problem.mesh, np.zeros(len(ends))
@@ -175,8 +181,7 @@ def _levels_to_probes(problem: Problem, ends: ndarray, sizes: ndarray, is_bent: 
     along, nearest = end - start, np.full(len(start), np.inf)
     for probe in problem.probes if len(start) else ():
         gaps = np.pad(probe, (0, 3))[: start.shape[1]] - start
-        shares = (np.vecdot(gaps, along) / np.vecdot(along, along).clip(min=1e-300)).clip(0, 1)
-        distances = np.linalg.norm(gaps - shares[:, None] * along, axis=1)
+        distances = distances_from_segments(gaps, along)
         nearest = np.where(distances > ON_A_CORNER * mesh.extent, np.minimum(nearest, distances), nearest)
     needed = np.ceil(np.log((sizes[is_bent] / nearest).clip(min=1e-300)) / -np.log(tuning.GRADING_RATIO))
     levels[is_bent] = np.where(needed > 0, needed + tuning.LEVELS_PAST_PROBE, 0)

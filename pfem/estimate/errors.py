@@ -76,6 +76,7 @@ class MeshEstimate(ErrorEstimate):
     """The error of the mesh, from the same problem on a richer space. It also steers refinement."""
 
     is_settled: bool  # whether that reference has been checked, so that the estimate can be reported
+    last_change: Difference | None = None  # from the reference before, where one run was checked by another
 
     @abstractmethod
     def part(self, time: float | None = None) -> MeshPart: ...

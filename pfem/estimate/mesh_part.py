@@ -164,8 +164,8 @@ class MeshPart(FactorPart):
             share, most = np.maximum([[self.narrowing.share], [self.narrowing.most]], least)
             left = most**2 * variance - (most**2 - share**2) * variance.clip(max=self.narrowing.vouched)
             # Readings further out say nothing of what the reference leaves in its innermost cells.
-            is_inner, fine_hats = self._is_inner[in_fine.cells], Space(self.fine.mesh, 1).evaluation(in_fine)
-            own = 0 if self.narrowing.own is None else (fine_hats @ self.narrowing.own).clip(min=0)
+            is_inner, at_vertices = self._is_inner[in_fine.cells], self.narrowing.own
+            own = 0 if at_vertices is None else (Space(self.fine.mesh, 1).evaluation(in_fine) @ at_vertices).clip(min=0)
             terms = (hats, left * ~is_inner), (rows, np.maximum(variance * is_inner, own))
             local = sp.hstack([_with_variance(shapes, one * shares**2) for shapes, one in terms], format="csr")
         return [self.scale * (rows @ self.difference)[:, None], local]

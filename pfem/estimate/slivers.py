@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.base import tuning
-from pfem.estimate.corners import Corners
+from pfem.estimate.corners import Corners, distances_from_segments
 from pfem.fem.problem import Problem
 from pfem.mesh.geometry import cell_measures
 from pfem.mesh.mesh import Mesh
@@ -46,8 +46,7 @@ def _is_too_long(mesh: Mesh, places: ndarray, heights: ndarray) -> ndarray:
     starts, ends = mesh.points[mesh.edge_ends.T]
     squares, found = np.vecdot(along := ends - starts, along), np.zeros(len(starts), dtype=bool)
     for place, height in zip(places, heights, strict=True):
-        shares = (np.vecdot(gaps := place - starts, along) / squares).clip(0, 1)
-        distances = np.linalg.norm(gaps - shares[:, None] * along, axis=1)
+        distances = distances_from_segments(place - starts, along)
         found |= squares > (tuning.SLIVER_ASPECT * (distances + height)) ** 2
     return found
 

@@ -63,7 +63,7 @@ class _GradientFlows(NamedTuple):
         weights = np.empty((*constants.shape, space.dofs_per_cell))
         for chunk in over_sides(problem, sides, side_order(space)):
             at, normals = problem.integrand(chunk.points), chunk.normals / np.linalg.norm(chunk.normals, axis=0)
-            along = np.einsum("ai...,i...->a...", chunk.points.inverse, conduct(at.diffusion, normals)) * chunk.measures
+            along = chunk.in_reference(conduct(at.diffusion, normals))
             slopes = np.einsum("aqc,aqn->cqn", along, space.mesh.kind.shape_gradients(space.degree, chunk.points.local))
             weights[chunk.places] = chunk.shapes(space).T @ slopes
             if at.imposed is not None:

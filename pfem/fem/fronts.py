@@ -100,7 +100,7 @@ def _gains(rule: Quadrature, term: Term, degree: int, is_summed: bool = False) -
     """Return source φ + flux·∇φ times the measure, as (cells, q, nodes), or summed over the points."""
     at, points, result = rule.problem.integrand(rule.points, (term,)), rule.points, "cn" if is_summed else "cqn"
     if term.gives("flux"):
-        fluxes = np.einsum("ai...,i...->a...", points.inverse, at.flux_for(at.state.gradient)) * rule.measures
+        fluxes = rule.in_reference(at.flux_for(at.state.gradient))
         gains = np.einsum(f"aqc,acqn->{result}", fluxes, points.gradients_by_cell(degree))
         if not np.any(at.source):
             return gains

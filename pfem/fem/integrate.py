@@ -71,11 +71,14 @@ class Quadrature:
         """Return ∫ density φ for each shape function, as (cells, k)."""
         return (density * self.measures).T @ self.shapes(space)
 
+    def in_reference(self, vectors: ndarray) -> ndarray:
+        """Return vectors (dim, q, cells) in the coordinates of the reference cell, and times the measures."""
+        return np.einsum("ai...,i...->a...", self.points.inverse, vectors) * self.measures
+
     def flux_moments(self, space: Space, flux: ndarray) -> ndarray:
         """Return ∫ flux·∇φ for each shape function of each cell, as (cells, nodes)."""
         slopes = space.mesh.kind.shape_gradients(space.degree, self.points.local).reshape(-1, space.dofs_per_cell)
-        in_cell = np.einsum("ai...,i...->a...", self.points.inverse, flux) * self.measures
-        return in_cell.reshape(len(slopes), -1).T @ slopes
+        return self.in_reference(flux).reshape(len(slopes), -1).T @ slopes
 
 
 def over_cells(

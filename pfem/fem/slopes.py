@@ -15,7 +15,7 @@ def in_reference(rule: Quadrature, slopes: Slopes) -> Slopes:
     inverse, measures = rule.points.inverse, rule.measures
 
     def vector(one: ndarray | None) -> ndarray | None:
-        return None if one is None else np.einsum("ai...,i...->a...", inverse, one) * measures
+        return None if one is None else rule.in_reference(one)
 
     tensor, scalar = slopes.flux_by_gradient, slopes.loss_by_value
     return Slopes(

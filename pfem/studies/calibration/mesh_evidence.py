@@ -18,7 +18,6 @@ from pfem.studies.calibration.in_time import LOCAL, errors_of_readings
 from pfem.studies.calibration.likelihood import Likelihood, LowRankGaussian
 from pfem.studies.calibration.sensors import Sensors
 from pfem.studies.run import Run
-from pfem.studies.transient.mesh_error import TransientMeshError
 
 _SHARES = np.geomspace(1, 0.01, 12)  # of the local term's size, which is equally likely to be any below 1
 _VOUCHED = 2.0  # times the largest local variance at a sensor: the readings say nothing of a larger one
@@ -75,8 +74,8 @@ def _share_left(run: Run, mesh: MeshPart) -> float:
     if isinstance(error, MeshError):
         in_energy, in_size = (shares.sum() ** 0.5 for shares in error.solution.saturations)
         measured = max(in_size, in_energy * (1 if has_corners else _SMOOTH_ENERGY_SHARE))
-    elif isinstance(error, TransientMeshError) and error.last_change is not None:
-        last, whole = (run.mean.at_sensors(one.readings) for one in (error.last_change, error.difference))
+    elif error is not None and error.last_change is not None:
+        last, whole = (run.mean.at_sensors(one.readings) for one in (error.last_change, error.differences[0]))
         measured = min(float(np.linalg.norm(last) / (np.linalg.norm(whole) or 1)), by_cells / _RESIDUAL_MARGIN)
     return float(np.clip(_RESIDUAL_MARGIN * measured or by_cells, _LEAST_LEFT[has_corners], 1))
 

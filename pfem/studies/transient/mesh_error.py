@@ -40,7 +40,7 @@ class TransientMeshError(MeshEstimate):
     difference: Difference
     log_variances: ndarray | None  # of detail that is finer than the reference's cells
     is_settled: bool = False
-    last_change: Difference | None = None  # from the reference before, if this one was its check
+    last_change: Difference | None = None
 
     @classmethod
     def of(cls, run: TimeIntegration) -> "TransientMeshError":
