@@ -168,6 +168,7 @@ CELL_PROBE_SPREAD = 0.6  # that error is read at this share of the way from the 
 INTEGRAL_ERROR_WEIGHT = 0.05  # of the integral over time of the error's size
 PEAK_ERROR_WEIGHT = 0.3  # of the error at the time of a peak
 MOVED_EXTREME_WEIGHT = 0.8  # of what an extreme in space gains by lying elsewhere in the reference than in the mean
+DERIVATIVE_ERROR_WEIGHT = 0.7  # of the relative error in a quantity, for its derivative, whose own parts may cancel
 HARMONIC_ERROR_WEIGHT = 0.4  # of the error in the complex amplitude
 
 # The accuracy of the way through time.
@@ -246,6 +247,7 @@ SLOW_CORE_RATE = 0.6  # an integral that shrinks with a lower power of the inner
 CORE_DOUBT = 0.4  # of what that adds, as an independent term
 WET_WALL_DOUBT = 0.7  # of the length of a seepage face along which its exit point may lie
 KINK_DOUBT = 0.7  # of the most that the reference leaves in an integral up to a front, where the conductivity jumps
+KINK_DERIVATIVE_DOUBT = 0.7  # of the error in a derivative there, or of its share of that in the quantity if larger
 LEVELS_PAST_PROBE = 2  # of grading towards a corner, beyond those that reach a point which is asked for
 GRADED_PROBE_SHARE = 0.01  # of its cell before the grading: a point in a smaller reference cell has been graded to
 GRADED_PROBE_DOUBT = 0.4  # of the error at such a point, which does not cross zero there, as an independent term

@@ -9,12 +9,14 @@ from numpy import ndarray
 
 from pfem.base.parallel import thread_map, thread_sum
 from pfem.base.parallel.cached import cached_property
+from pfem.fem.fine_detail import spread_points
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.geometry import CellPoints, chunks, determinant_order, side_points
 from pfem.mesh.quadrature import cell_rule
 
 Outcome = TypeVar("Outcome")
+_PATTERNS = 32  # of samples. With one, all cells that lie alike across a thin feature would err alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,17 @@ def over_cells(
     for chunk in chunks(mesh, width, cells):
         local, weights = cell_rule(mesh.kind, order(bool(mesh.affine[chunk[0]])))
         found.append(Quadrature(problem, CellPoints(mesh, chunk, local), weights[:, None]))
+    return found
+
+
+def sampling_cells(problem: Problem, samples: int, cells: ndarray) -> list[Quadrature]:
+    """Return rules of about so many evenly spread points in all, for an integrand that no Gauss rule can follow."""
+    mesh, count, found = problem.mesh, samples // max(len(cells), 1) + 1, []
+    weights = np.full((count, 1), cell_rule(mesh.kind, 1).weights.sum() / count)
+    for number in range(min(_PATTERNS, len(cells))):
+        local = spread_points(mesh.kind, count * (number + 1))[-count:]
+        parts = chunks(mesh, count, cells[number::_PATTERNS])
+        found += [Quadrature(problem, CellPoints(mesh, part, local), weights) for part in parts]
     return found
 
 

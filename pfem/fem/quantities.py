@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.expressions.dimensions import dimensions_at
 from pfem.base.expressions.switches import Switch, U
@@ -16,6 +17,7 @@ from pfem.errors import InputError
 from pfem.fem.corner_gradient import CornerGradient, corner_gradient
 from pfem.fem.cut_rules import FOR_QUANTITIES, FOR_REFERENCES, CutRule, Fineness, cut_rules
 from pfem.fem.extremes import highest_point, highest_site, lattices
+from pfem.fem.fine_detail import UNRESOLVED
 from pfem.fem.flows import has_flow
 from pfem.fem.integrate import (
     Quadrature,
@@ -23,6 +25,7 @@ from pfem.fem.integrate import (
     map_chunks,
     over_cells,
     over_sides,
+    sampling_cells,
     side_order,
     volume_weights,
 )
@@ -181,11 +184,15 @@ class OverGroup(QuantityOfInterest):
 
     def _chunks(self, system: Discretisation) -> list[Quadrature]:
         problem, space, members = system.problem, system.space, self.group.members(system.problem.mesh)
-        order = 2 * space.degree + problem.axisymmetric + bool(self.of and problem.scope.varies(self.of))
+        is_weighted = bool(self.of and problem.scope.varies(self.of))
+        order = 2 * space.degree + problem.axisymmetric + is_weighted
         if self.group.role == "boundary":
             return over_sides(problem, members, order + 2)
-        more = determinant_order(problem.mesh)
-        return over_cells(problem, lambda affine: order + (0 if affine else more), 4 * space.dofs_per_cell, members)
+        more, width, sampled = determinant_order(problem.mesh), 4 * space.dofs_per_cell, []
+        if is_weighted and UNRESOLVED in problem.mesh.cell_arrays:
+            is_rough = problem.mesh.cell_arrays[UNRESOLVED][members] > 0
+            sampled, members = sampling_cells(problem, tuning.MOST_SAMPLES, members[is_rough]), members[~is_rough]
+        return over_cells(problem, lambda affine: order + (0 if affine else more), width, members) + sampled
 
 
 def _observed(of: Expression, rule: Quadrature, space: Space, values: ndarray) -> Observed:

@@ -80,6 +80,10 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         pytest.param("bump_in_k_of_u", 140100, marks=pytest.mark.slow),  # the mean's adjoint is exact
         ("bump_in_k_of_u", 150360),  # a window in kelvin, whose edges are rounded by more than a share of the range
         ("quench", 150426),  # the highest sample lies just beside a narrow peak
+        ("bump_in_space", 170403),  # a weight is thinner than the reference's cells, which all lie alike across it
+        ("hottest_wall_changes", 170206),  # the expansion is worse at the limit than beyond it
+        pytest.param("hottest_wall_changes", 170356, marks=pytest.mark.slow),  # so is its correction
+        pytest.param("thawed_core", 110012, marks=pytest.mark.slow),  # a derivative through a kink
         ("daily_wave", 91078),  # its lag lies at the end of the period
         ("iron_ring", 30048),  # some chunks of cells have no iron
         pytest.param("layered_ground", 30057, marks=pytest.mark.slow),  # the top layer carries far beyond the box

@@ -33,14 +33,14 @@ _GOOD_ENOUGH = 0.01  # of a probability, or of any other formula's spread
 _UNDEFINED = 1e-4  # so rare a failure of a formula is put down to the expansion's far tails, which no run has checked
 _LEAST_STEP = 0.03  # of a quantity's spread: a smaller step would carry too few draws across a threshold to count
 _RUNS_A_ROUND = 12  # of real solves where the answer is decided
+_DEEP_RUNS = 4  # of those, for draws that are well inside a rare event
 _MOST_ROUNDS = 8
 _ROUNDS_FOR_MEANS = 3
-_CORRECTION_DOUBT = 0.08  # of what the correction changes in a probability, since it is smooth where a kink is not
 _CONFIRMED = 0.03  # of a probability: a surrogate that moves it by less needs no further round
 _RARE = 0.05  # a chance below which every draw on its side is doubted
 _LEAST_IN_A_TAIL = 0.007  # of such a chance: a few replicates may agree more closely than that by luck
 _FAR_TAIL = 1e-3  # a chance below which Sobol points err as much as independent draws, whatever replicates show
-_MEDIAN_TO_STD = 1.5  # of normal errors
+_MEAN_TO_STD = 1.25  # from the mean size of normal errors
 _FOR_CONFIRMING = 4  # times the first points, which those solves are chosen among
 _NEAR_LIMIT = (0.01, 0.03, 0.1, 0.3, 1.0)  # of a quantity's spread, tried in turn until enough draws are that near
 
@@ -105,10 +105,10 @@ class FormulaDraws:
                 break
         return is_near
 
-    def share_turned(self, name: str, rows: ndarray, misses: Mapping[str, ndarray]) -> float:
-        """Return the share of some draws at which a condition turns round once its quantities have what they miss."""
+    def turned(self, name: str, rows: ndarray, misses: Mapping[str, ndarray]) -> ndarray:
+        """Tell at which of some draws a condition turns round once its quantities have what they miss."""
         moved = {used: self.solved[used] + np.bincount(rows, miss, len(self.weights)) for used, miss in misses.items()}
-        return float(np.mean((self._evaluate({**self.solved, **moved})[name] + self.values[name])[rows] == 1))
+        return np.asarray((self._evaluate({**self.solved, **moved})[name] + self.values[name])[rows] == 1)
 
     def shift(self, name: str, used: str, error: ndarray | float, spread: float) -> float:
         """Return how far a formula's mean moves if a quantity that it uses, with this spread, is off by `error`."""
@@ -123,6 +123,11 @@ class FormulaDraws:
             return moved_by(error)
         enlargement = _LEAST_STEP * spread / size
         return moved_by(enlargement * error) / enlargement
+
+    def shift_by_each(self, name: str, used: str, errors: ndarray) -> ndarray:
+        """Return the shift that each of some errors would give, in proportion to that of a typical one."""
+        typical = float(np.median(sizes := np.abs(errors)) or sizes.max())
+        return sizes * self.shift(name, used, typical, self.spread(used)) / (typical or 1)
 
     def shifts(self, name: str, made_of: Mapping[str, Quantity]) -> dict[str, float]:
         """Return how far each numerical part of the bars of `made_of` moves the formula's mean."""
@@ -167,13 +172,17 @@ class Composition:
             self._model, inputs, {name: row for (name, spec), row in outputs if not spec.formula}, weights
         )
 
-    def _solve_among(self, draws: FormulaDraws, chances: ndarray) -> tuple[ndarray, ndarray]:
-        """Solve at some draws, and return their rows and how far off the surrogate was there (draws, quantities)."""
-        count = min(_RUNS_A_ROUND, int(np.count_nonzero(chances)))
-        rows = self._rng.choice(len(chances), count, replace=False, p=chances / chances.sum())
+    def _chosen(self, chances: ndarray, most: int) -> ndarray:
+        count = min(most, int(np.count_nonzero(chances)))
+        return (
+            self._rng.choice(len(chances), count, replace=False, p=chances / chances.sum()) if count else np.arange(0)
+        )
+
+    def _solve_at(self, draws: FormulaDraws, rows: ndarray) -> ndarray:
+        """Solve at some draws, and return how far off the surrogate was there (draws, quantities)."""
         inputs = {name: values[rows] for name, values in draws.inputs.items()}
         known = self._confirmation.correction(inputs) if self._is_corrected else 0
-        return rows, self._confirmation.solve(inputs) - known
+        return self._confirmation.solve(inputs) - known
 
     def unseen_spreads(self) -> ndarray:
         """Return the size of what each quantity's expansion lacks, where real solves have shown it to be wrong."""
@@ -183,18 +192,13 @@ class Composition:
             matters = parts.sum(axis=0) > self.expansion.mean_error
             if not matters.any():
                 break
-            self._solve_among(draws, (parts[:, matters] / parts[:, matters].sum(axis=0)).sum(axis=1))
+            chances = (parts[:, matters] / parts[:, matters].sum(axis=0)).sum(axis=1)
+            self._solve_at(draws, self._chosen(chances, _RUNS_A_ROUND))
         return np.sqrt(draws.weights @ confirmation.excess(draws.inputs) ** 2)
-
-    @cached_property
-    def _plain_draws(self) -> FormulaDraws:
-        """The draws of the expansion by itself, which must be asked for before it is corrected."""
-        return self._draws(_FIRST_POINTS * _FOR_CONFIRMING)[0]
 
     def _confirmed_shift(self, name: str) -> float:
         """Solve where a condition is decided, correct the surrogate there, and return what it may still move."""
         names, used = list(self._model.case.quantities), inputs_of(self._model.case, name)
-        plain = float(self._plain_draws.weights @ np.nan_to_num(self._plain_draws.values[name]))
         if not self._is_corrected and self._confirmation.is_missed[[names.index(one) for one in used]].any():
             self._is_corrected, self._rounds = True, {}
         shifts, solved = [0.0], list[int]()
@@ -203,23 +207,26 @@ class Composition:
             chance = float(draws.weights @ np.nan_to_num(draws.values[name]))
             # A polynomial that overshoots puts draws deep on the rare side that do not belong there.
             is_rare = (draws.values[name] == (chance < 0.5)) & (min(chance, 1 - chance) < _RARE)
-            chances = draws.weights * (draws.near_limit(name) | is_rare)
-            doubted, chances[solved] = chances.sum(), 0
-            if not chances.any():
+            is_near, chances = draws.near_limit(name), draws.weights.copy()
+            chances[solved] = 0
+            deep = self._chosen(chances * (is_rare & ~is_near), _DEEP_RUNS)
+            near = self._chosen(chances * is_near, _RUNS_A_ROUND - len(deep))
+            if not len(rows := np.concatenate([near, deep])):
                 break
-            rows, errors = self._solve_among(draws, chances)
-            misses = {one: errors[:, names.index(one)] for one in used}
-            typical = {one: _MEDIAN_TO_STD * np.median(np.abs(miss)) for one, miss in misses.items()}
-            shift = sum(draws.shift(name, one, typical[one], draws.spread(one)) for one in used)
-            shifts.append(max(shift, doubted * draws.share_turned(name, rows, misses)))
+            errors = self._solve_at(draws, rows)
+            misses, size = {one: errors[:, names.index(one)] for one in used}, min(chance, 1 - chance)
+            # Only a miss at the limit moves that limit, and misses may be far smaller on either side of it.
+            moves = sum(draws.shift_by_each(name, one, miss[: len(near) or None]) for one, miss in misses.items())
+            shift = _MEAN_TO_STD * np.mean(np.minimum(moves, size or np.inf))
+            turned = draws.turned(name, rows, misses)[len(near) :].sum() / max(len(deep), 1)
+            shifts.append(max(shift, turned * (draws.weights @ (is_rare & ~is_near))))
             solved.extend(rows)
-            is_close = shifts[-1] <= _CONFIRMED * min(chance, 1 - chance)
+            is_close = shifts[-1] <= _CONFIRMED * size
             if self._is_corrected or not is_close:
                 self._is_corrected, self._rounds = True, {}
-            if is_close and max(shifts[-2:]) <= 2 * _CONFIRMED * min(chance, 1 - chance):
+            if is_close and max(shifts[-2:]) <= 2 * _CONFIRMED * size:
                 break
-        # A dozen solves may all fall where the surrogate happens to be right.
-        return max(*shifts[-2:], _CORRECTION_DOUBT * abs(chance - plain))
+        return max(shifts[-2:])
 
     def statistics(self, name: str, made_of: Mapping[str, Quantity]) -> tuple[Statistics, dict[str, float]] | None:
         """Return a formula's statistics and the shift from each part of `made_of`, or None unless always finite."""

@@ -27,6 +27,7 @@ class Answers:
     times: ndarray  # of each value or peak, and the end for the rest
     harmonics: ndarray  # the complex amplitude of the first, where it is asked for
     doubts: ndarray  # of each peak that lies between the samples
+    differentiated: ndarray  # for a derivative, the value of its quantity
 
     @classmethod
     def of(cls, timeline: Timeline, trajectory: Trajectory) -> "Answers":
@@ -57,7 +58,7 @@ class Answers:
                 harmonics[index] = 2 / end * samples.integrals[1, column]
                 lag = np.angle(harmonics[index]) / (2 * np.pi) % 1 * end
                 values[index] = abs(harmonics[index]) if kind == "amplitude" else lag
-        of_runs = cache(partial(cls.of, timeline))
+        of_runs, differentiated = cache(partial(cls.of, timeline)), values.copy()
         for index, runs in trajectory.shifted.items():
             below, above = of_runs(runs.below), of_runs(runs.above)
             rise, turn = above.values[index] - below.values[index], above.harmonics[index] - below.harmonics[index]
@@ -65,7 +66,8 @@ class Answers:
                 rise, turn = (rise + end / 2) % end - end / 2, turn / (above.harmonics[index] or 1) * end / (2 * np.pi)
             values[index], harmonics[index], times[index] = rise / runs.width, turn / runs.width, above.times[index]
             doubts[index] = abs(above.doubts[index] - below.doubts[index]) / runs.width
-        return cls(trajectory, values, times, harmonics, doubts)
+            differentiated[index] = above.values[index]
+        return cls(trajectory, values, times, harmonics, doubts, differentiated)
 
 
 def difference_between(timeline: Timeline, worse: Answers, better: Answers, companions: dict[int, slice]) -> Difference:

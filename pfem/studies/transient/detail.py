@@ -1,4 +1,4 @@
-"""The errors in time that the mean and the reference may share: of fine detail, fronts, extremes and integrals."""
+"""The errors in time that the mean and the reference may share: of detail, fronts, extremes, integrals and slopes."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from pfem.base import tuning
 from pfem.base.expressions import Expression
+from pfem.base.expressions.scope import STEP
 from pfem.base.expressions.syntax import SOLUTION
 from pfem.estimate.detail import relative_spread
 from pfem.estimate.errors import Difference
@@ -92,6 +93,21 @@ def cancelled_stds(run: TimeIntegration, grading: Grading, coarse: Answers, fine
             totals = of_u.cell_totals(MatrixFreeSystem(run.system.problem.on(space.mesh), space), difference)
             sizes[index] = np.linalg.norm(grading.refinement.sum_in_parents(totals))
     sizes = np.minimum(tuning.CELL_ERROR_WEIGHT * sizes, tuning.MOST_CANCELLED * np.abs(fine.values - coarse.values))
+    return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
+
+
+def derivative_stds(timeline: Timeline, coarse: Answers, fine: Answers) -> Difference:
+    """Return the error of each derivative if it is off by the same share as its quantity.
+
+    Its own error has a part from u and one from the derivative of u, which may cancel in the reference alone.
+    """
+    sizes = np.zeros(len(fine.values))
+    for index, runs in fine.trajectory.shifted.items():
+        if timeline.followed.get(index) != "lag":
+            own, finer = (one.differentiated[index] for one in (coarse, fine))
+            # A quantity that is near zero is measured by what its parameter adds to it.
+            slope = abs(fine.values[index])
+            sizes[index] = abs(finer - own) * slope / max(abs(finer), slope * runs.width / (2 * STEP), 1e-300)
     return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
 
 

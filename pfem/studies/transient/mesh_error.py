@@ -22,7 +22,13 @@ from pfem.mesh.planes import has_planes
 from pfem.mesh.refine import refine_uniformly
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.studies.transient.answers import Answers, difference_between
-from pfem.studies.transient.detail import cancelled_stds, front_stds, moved_extreme_stds, subcell_stds_at_points
+from pfem.studies.transient.detail import (
+    cancelled_stds,
+    derivative_stds,
+    front_stds,
+    moved_extreme_stds,
+    subcell_stds_at_points,
+)
 from pfem.studies.transient.instants import with_initial_load
 from pfem.studies.transient.integration import TimeIntegration
 from pfem.studies.transient.probes import Trajectory
@@ -58,6 +64,7 @@ class TransientMeshError(MeshEstimate):
         difference = difference_between(timeline, own, answers, probes.companions).times(_widening(grading))
         difference = difference.widened(moved_extreme_stds(run, grading, own, answers), tuning.MOVED_EXTREME_WEIGHT)
         difference = difference.widened(cancelled_stds(run, grading, own, answers), 1)
+        difference = difference.widened(derivative_stds(timeline, own, answers), tuning.DERIVATIVE_ERROR_WEIGHT)
         if (variances := log_variances(problem.on(grading.space.mesh))) is not None:
             difference = difference.widened(subcell_stds_at_points(run, grading, answers, variances), 1)
         if problem.has_advection:
