@@ -208,15 +208,15 @@ class Reference:
         elif not self._is_direct and not has_planes(self.space.mesh):
             self.cycle = near.cycle
 
-    def prepare(self, has_cycle: bool) -> None:
-        """Make now what a solve will need. `has_cycle` tells whether the caller will set `cycle`."""
+    def prepare_solver(self, has_cycle: bool, *others: Callable[[], object]) -> None:
+        """Make now what a solve will need, beside any other work. `has_cycle` tells that the caller will set `cycle`."""
         needs: list[Callable[[], object]] = [lambda: self._factor]
         if not self._is_direct and has_planes(self.space.mesh):
             needs = [lambda: self._low_order]
         elif not self._is_direct:
             needs = [lambda: self._patch, lambda: self.grading.from_linear if has_cycle else self.cycle]
             needs.append(lambda: self._contact_pairs)
-        thread_map(call, [*needs, lambda: self.system.load])
+        thread_map(call, [*needs, *others])
 
     def apply(self, correction: ndarray) -> ndarray:
         product = self.system.apply(correction)

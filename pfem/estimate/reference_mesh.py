@@ -67,5 +67,5 @@ class PreparedReference:
         base, follows_inputs = reference_base(problem)
         grading = Grading.of(problem, space, base)
         reference = Reference(problem.on(grading.space.mesh), grading, grading.corners)
-        reference.prepare(has_cycle=grading.space.mesh is problem.mesh)
+        reference.prepare_solver(grading.space.mesh is problem.mesh, lambda: reference.system.load)
         return cls(base, follows_inputs, reference)

@@ -100,6 +100,14 @@ class Multigrid(LinearOperator):
         return _Given(A, cycle)
 
     @staticmethod
+    def additive(A: sp.csr_array, prolongation: sp.csr_array) -> "Multigrid":
+        """Return Jacobi plus a cycle on PᵀAP. It takes more steps than a V-cycle, but is far cheaper to make and use."""
+        _check_diagonal(A)
+        coarse, scale = Multigrid(_levels(galerkin(A, prolongation))), 1 / A.diagonal()
+        restriction = prolongation.T
+        return _Given(A, lambda b: scale * b + prolongation @ coarse.cycle(restriction @ b))
+
+    @staticmethod
     def classical(A: sp.csr_array) -> "Multigrid":
         """Return a cycle that coarsens by Ruge-Stüben from the first level on, which suits an M-matrix."""
         A.indices, A.indptr = sp.safely_cast_index_arrays(A, np.int32)

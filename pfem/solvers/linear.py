@@ -20,7 +20,7 @@ from pfem.fem.space import Space
 from pfem.fem.system import Discretisation, System
 from pfem.mesh.planes import has_planes
 from pfem.pls.corrections import MOST_STEPS, Correction, solve_to, solve_unsymmetric
-from pfem.pls.factor import Factor, Factoriser, Inverse
+from pfem.pls.factor import Factor, Inverse
 from pfem.solvers.field_cycle import FieldCycle
 from pfem.solvers.nonlinear import sizes_by_field
 
@@ -231,22 +231,3 @@ def solver_for(
     if system.problem.is_unsymmetric:
         return UnsymmetricSolver(system, loads, system.A, near)
     return LinearSolver(system, loads, cycle)
-
-
-class LinearSolvers:
-    """A source of solvers for many matrices that have one pattern, whose ordering for a factor is found once."""
-
-    def __init__(self, system: System, pattern: sp.csr_array, loads: int = MANY_LOADS) -> None:
-        self._system, self._pattern, self._loads = system, pattern, loads
-
-    @cached_property
-    def _factoriser(self) -> Factoriser:
-        return Factoriser(self._pattern)
-
-    def of(self, entries: ndarray, linearised: System | None = None) -> LinearSolver:
-        """Return the solver for these entries, plus the strong part of a system's Jacobian if one is given."""
-        matrix = copy(self._pattern)
-        matrix.data = entries
-        if linearised is not None:
-            return UnsymmetricSolver(linearised, self._loads, matrix)
-        return LinearSolver(self._system, self._loads, None, matrix, lambda: self._factoriser.inverse(entries))

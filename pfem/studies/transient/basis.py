@@ -167,6 +167,7 @@ class Basis:
             if not (is_periodic and channel == 0 and shift)
         ]
         changes: list[float] = []
+        self.operators.prepare(sorted({shift for _, shift in visits}))
         while True:
             before = self.size
             for channel, shift in visits * -(-_VECTORS_A_ROUND // max(len(visits), 1)):

@@ -1,13 +1,14 @@
 """K, M and solves with K + s M, for a linear problem whose matrices do not change."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.base.parallel import thread_sum
+from pfem.base.parallel import thread_map, thread_sum
 from pfem.estimate.reference import Grading, Reference
 from pfem.fem.assembly import matrix_chunks
 from pfem.fem.boundary import BoundaryTerms
@@ -16,8 +17,9 @@ from pfem.fem.integrate import Quadrature, map_chunks
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation, MatrixFreeSystem, System
-from pfem.solvers.linear import LinearSolver, LinearSolvers
+from pfem.solvers.linear import LinearSolver
 from pfem.solvers.nonlinear import fixed_point
+from pfem.solvers.series import LinearSolvers
 from pfem.studies.transient.instants import mass_problem
 from pfem.studies.transient.kept import cell_matrix
 
@@ -57,6 +59,9 @@ class Operators(ABC):
     def solve(self, shift: float, load: ndarray) -> ndarray:
         """Return about (K + shift M)⁻¹ load, and zero where the constraints hold u."""
 
+    def prepare(self, shifts: Sequence[float]) -> None:  # noqa: B027 (there may be nothing to gain)
+        """Make ready side by side what solves at these shifts will need."""
+
     @abstractmethod
     def release(self) -> None:
         """Let go of the factors and the preconditioners."""
@@ -91,7 +96,12 @@ class Assembled(Operators):
     @cached_property
     def _pencil(self) -> tuple[LinearSolvers, ndarray, ndarray]:
         """Solvers, and the entries of K and of M on one pattern, which a complex sum gives them."""
-        both = self.dofs.reduce(self.system.matrix + 1j * self._mass.matrix)
+        stiff, heavy = self.system.matrix, self._mass.matrix
+        if np.array_equal(stiff.indptr, heavy.indptr) and np.array_equal(stiff.indices, heavy.indices):
+            both = sp.csr_array((stiff.data + 1j * heavy.data, stiff.indices, stiff.indptr), stiff.shape)
+        else:
+            both = stiff + 1j * heavy
+        both = self.dofs.reduce(both)
         return LinearSolvers(self.system, both.real), both.data.real, both.data.imag
 
     def solve(self, shift: float, load: ndarray) -> ndarray:
@@ -140,11 +150,17 @@ class MatrixFree(Operators):
     def stiffness(self, values: ndarray) -> ndarray:
         return self.system.apply(values) - self._softening @ values
 
-    def solve(self, shift: float, load: ndarray) -> ndarray:
+    def _shifted(self, shift: float) -> Reference:
         if shift not in self._references:
             shifted = self.system.problem.at_time(0, shift)
             self._references[shift] = Reference(shifted, self._grading, self._grading.corners)
-        return self._references[shift].solve(load, np.zeros(len(load)), None, slack=2).values
+        return self._references[shift]
+
+    def prepare(self, shifts: Sequence[float]) -> None:
+        thread_map(lambda shift: self._shifted(shift).prepare_solver(has_cycle=False), shifts)
+
+    def solve(self, shift: float, load: ndarray) -> ndarray:
+        return self._shifted(shift).solve(load, np.zeros(len(load)), None, slack=2).values
 
     def release(self) -> None:
         self._references.clear()

@@ -12,8 +12,9 @@ from pfem.base.parallel.threads import stop_if_unwanted
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
 from pfem.fem.operator import Balance
-from pfem.solvers.linear import MANY_LOADS, LinearSolver, LinearSolvers
+from pfem.solvers.linear import MANY_LOADS, LinearSolver
 from pfem.solvers.nonlinear import LastStep, iterate
+from pfem.solvers.series import LinearSolvers
 from pfem.studies.transient.equations import TimedEquations
 from pfem.studies.transient.instants import storing_fields
 
