@@ -88,6 +88,7 @@ QUANTITY_SATURATION = 0.25  # a quantity is settled if the reference's weighted 
 SMALL_QUANTITY_SATURATION = 0.12  # the same for a small reference, where another round is cheap
 SMALL_REFERENCE_NODES = 30_000  # the size under which a reference is small
 SETTLED_CHANGE_SHARE = 0.1  # a quantity has stopped if two rounds each move it by less than this share of its std
+UNSETTLED_STEP_WEIGHT = 0.5  # of the last such move, as a std for a quantity that has not stopped when the rounds end
 REFERENCE_MARKED_SHARE = 0.7  # the share of the reference's own error whose cells a pass refines
 RESIDUAL_POINT_SCALE = 0.8  # the residual in a cell is read at its nodes, scaled by this about its centre
 REFERENCE_SLOW_GROWTH = 1.8  # a round that grows the reference by less is followed by two passes at once

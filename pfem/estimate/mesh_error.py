@@ -19,7 +19,14 @@ from pfem.estimate.errors import Difference, MeshEstimate
 from pfem.estimate.mesh_part import MeshPart
 from pfem.estimate.quantity_errors import errors_in
 from pfem.estimate.reference_mesh import PreparedReference, reference_base
-from pfem.estimate.settling import cause_of_growth, finer_base, keeps_growing, needs_finer, steps_to_come
+from pfem.estimate.settling import (
+    cause_of_growth,
+    finer_base,
+    keeps_growing,
+    left_by_last_round,
+    needs_finer,
+    unsettled_part,
+)
 from pfem.fem.conforming import for_one_draw
 from pfem.fem.derived import Derived
 from pfem.fem.quantities import Extreme, QuantityOfInterest
@@ -112,7 +119,7 @@ def _settled(error: MeshError) -> MeshError:
     """Return the same error from a reference that has settled. If it does not, what it may leave widens the bars."""
     if error.is_settled:
         return error
-    history, roundings = [], _roundings(error)
+    history, cell_errors, roundings = [], [], _roundings(error)
     size = before = error.solution.space.size
     cost = tuning.NONLINEAR_SOLVE_COST if error.solution.system.problem.is_nonlinear else 1
     cost *= tuning.OPEN_SPACE_SOLVE_COST if error.solution.space.mesh.is_open_solid else 1
@@ -121,7 +128,8 @@ def _settled(error: MeshError) -> MeshError:
     _check(error)
     while True:
         history.append(error.corrections)
-        stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, error.solution.saturation
+        cell_errors.append(np.sqrt(error.solution.part.cell_squares))
+        stds, saturation = np.sqrt(error.covariance.diagonal()) + roundings, unsettled_part(error.solution, cell_errors)
         remaining = [_remaining(error, name) for name in error.quantities]
         sizes = np.array(
             [error.errors[name].indicators.sum() if name in error.errors else 0 for name in error.quantities]
@@ -155,7 +163,7 @@ def _settled(error: MeshError) -> MeshError:
         error = finer
         size, before = error.solution.space.size, size
         budget -= size
-    left = np.maximum(np.minimum(ratios, 2) * stds, steps_to_come(np.array(history)))
+    left = np.maximum(np.minimum(ratios, 2) * stds, left_by_last_round(np.array(history)))
     leftovers = {name: float(left[index]) for index, name in enumerate(error.quantities) if is_open[index]}
     widening = (1 + min(float(saturation.sum()), 3)) ** 0.5 if saturation.sum() > tuning.SATURATION_LIMIT**2 else 1.0
     # A maximum that keeps falling is only passing from one of many peaks to the next.

@@ -209,7 +209,7 @@ class Reference:
             self.cycle = near.cycle
 
     def prepare_solver(self, has_cycle: bool, *others: Callable[[], object]) -> None:
-        """Make now what a solve will need, beside any other work. `has_cycle` tells that the caller will set `cycle`."""
+        """Make what a solve will need, beside any other work. `has_cycle` tells that the caller will set `cycle`."""
         needs: list[Callable[[], object]] = [lambda: self._factor]
         if not self._is_direct and has_planes(self.space.mesh):
             needs = [lambda: self._low_order]

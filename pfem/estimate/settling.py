@@ -48,6 +48,22 @@ def needs_finer(history: ndarray, stds: ndarray, ratios: ndarray, sure: float) -
     return ~(is_sure | has_stopped) | (steps_to_come(history) > tuning.SATURATION_LIMIT * stds) & (ratios > 0)
 
 
+def unsettled_part(solution: ReferenceSolution, cell_errors: list[ndarray]) -> ndarray:
+    """Return the reference's own error in each cell. `cell_errors` is the size of the mean's in each round so far.
+
+    The energy of a kink inside cells hardly falls, so at a front it stops counting once the field has stopped changing.
+    """
+    changes = np.linalg.norm(np.diff(cell_errors[-3:], axis=0), axis=1)
+    has_stopped = len(changes) == 2 and changes.max() <= tuning.SETTLED_CHANGE_SHARE * np.linalg.norm(cell_errors[-1])
+    return solution.saturations.squares if has_stopped and solution.system.fronts else solution.saturation
+
+
+def left_by_last_round(history: ndarray) -> ndarray:
+    """Return what the reference may still lack of quantities that have not settled, judged by how they have moved."""
+    last = np.abs(history[-1] - history[-2:][0])
+    return np.maximum(steps_to_come(history), tuning.UNSETTLED_STEP_WEIGHT * last)
+
+
 def steps_to_come(history: ndarray) -> ndarray:
     """Return what further rounds would add, if steps go on in one direction and shrink as the last two did."""
     if len(history) < 3:

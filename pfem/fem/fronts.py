@@ -34,8 +34,7 @@ class Front(NamedTuple):
 
     def loads(self, space: Space) -> ndarray:
         """Return what the split rule adds to the residual, as (cells, nodes)."""
-        split, usual = (_gains(rule, self.term, space.degree, is_summed=True) for rule in (self.cut.rule, self.gauss))
-        return split - usual
+        return _loads(self.cut.rule, self.term, space) - _loads(self.gauss, self.term, space)
 
     def matrices(self, space: Space) -> dict[str, ndarray]:
         """Return what it adds to the Jacobian, with the front's movement, as (cells, nodes, nodes) for each field."""
@@ -96,16 +95,22 @@ def _values(problem: Problem, expression: Expression, points: CellPoints, is_dua
     return found if is_dual else np.broadcast_to(found, state.u.shape)
 
 
-def _gains(rule: Quadrature, term: Term, degree: int, is_summed: bool = False) -> ndarray:
-    """Return source φ + flux·∇φ times the measure, as (cells, q, nodes), or summed over the points."""
-    at, points, result = rule.problem.integrand(rule.points, (term,)), rule.points, "cn" if is_summed else "cqn"
+def _loads(rule: Quadrature, term: Term, space: Space) -> ndarray:
+    """Return ∫ source φ + flux·∇φ, as (cells, nodes)."""
+    at = rule.problem.integrand(rule.points, (term,))
+    parts = [rule.flux_moments(space, at.flux_for(at.state.gradient))] if term.gives("flux") else []
+    parts += [rule.points.moments(space.degree, at.source * rule.measures)] if term.gives("source") else []
+    return np.sum(parts, axis=0)
+
+
+def _gains(rule: Quadrature, term: Term, degree: int) -> ndarray:
+    """Return what each point adds to those, as (cells, q, nodes)."""
+    at, points = rule.problem.integrand(rule.points, (term,)), rule.points
+    gains = (at.source * rule.measures).T[..., None] * points.shapes_by_cell(degree)
     if term.gives("flux"):
         fluxes = rule.in_reference(at.flux_for(at.state.gradient))
-        gains = np.einsum(f"aqc,acqn->{result}", fluxes, points.gradients_by_cell(degree))
-        if not np.any(at.source):
-            return gains
-    sources = np.einsum(f"qc,cqn->{result}", at.source * rule.measures, points.shapes_by_cell(degree))
-    return sources + gains if term.gives("flux") else sources
+        gains += np.einsum("aqc,acqn->cqn", fluxes, points.gradients_by_cell(degree))
+    return np.asarray(gains)
 
 
 def _jacobians(rule: Quadrature, term: Term, degree: int, sign: int) -> Iterator[tuple[str, ndarray]]:

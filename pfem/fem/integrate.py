@@ -79,8 +79,7 @@ class Quadrature:
 
     def flux_moments(self, space: Space, flux: ndarray) -> ndarray:
         """Return ∫ flux·∇φ for each shape function of each cell, as (cells, nodes)."""
-        slopes = space.mesh.kind.shape_gradients(space.degree, self.points.local).reshape(-1, space.dofs_per_cell)
-        return self.in_reference(flux).reshape(len(slopes), -1).T @ slopes
+        return self.points.moments(space.degree, self.in_reference(flux), is_gradient=True)
 
 
 def over_cells(

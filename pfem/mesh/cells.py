@@ -75,6 +75,16 @@ class CellType:
         found = np.einsum("qnb,...bn->...qn", _by_powers(self, degree, local), coefficients)
         return found if is_gradient else found + nodal[0]
 
+    def moments(self, degree: int, local: ndarray, weights: ndarray, is_gradient: bool = False) -> ndarray:
+        """Apply the transpose of `in_cells` to weights (q, cells) or (dim, q, cells), which gives (cells, nodes)."""
+        tabulate, by_cell = _shape_gradients if is_gradient else _shapes, local.swapaxes(0, 1)
+        weights = weights.reshape(-1, *weights.shape[-2:]).transpose(2, 0, 1)
+        if degree > _HIGHEST_BY_POWERS:
+            tables = tabulate(self, degree, by_cell)
+            return np.einsum("caq,acqn->cn", weights, tables.reshape(-1, *tables.shape[-3:]))
+        of_powers = (weights @ _by_powers(self, degree, by_cell)).reshape(len(weights), -1)
+        return np.asarray(of_powers @ _in_powers(tabulate, self, degree, 2).reshape(of_powers.shape[1], -1))
+
     def clip(self, local: ndarray) -> ndarray:
         """Return a point of the cell near each given one, and equal to it where that is inside."""
         inside = np.clip(local, 0, 1)
@@ -99,8 +109,10 @@ def _table(tabulate: Tabulate, kind: CellType, degree: int, local: ndarray) -> n
 
 def _by_powers(kind: CellType, degree: int, local: ndarray) -> ndarray:
     """Return the monomials (..., nodes) about the cell's centre. A product with them is far quicker for many points."""
-    offsets, powers = np.moveaxis(local - kind.centre, -1, 0), _powers(kind, degree).tolist()
-    found = np.ones((len(powers), *local.shape[:-1]))
+    offsets = [local[..., axis] - centre for axis, centre in enumerate(kind.centre)]
+    powers = _powers(kind, degree).tolist()
+    found = np.empty((len(powers), *local.shape[:-1]))
+    found[0] = 1
     for row, power in enumerate(powers[1:], 1):
         axis = int(np.flatnonzero(power)[0])
         lower = powers.index([one - (place == axis) for place, one in enumerate(power)])

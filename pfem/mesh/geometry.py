@@ -111,6 +111,14 @@ class CellPoints:
             return self.mesh.kind.in_cells(degree, self.local, nodal - nodal[0], is_gradient=True)
         return self.mesh.kind.shape_gradients(degree, self.local) @ (nodal - nodal[0])
 
+    def moments(self, degree: int, weights: ndarray, is_gradient: bool = False) -> ndarray:
+        """Return the weighted sums (cells, nodes) of the shape functions, or of their reference gradients."""
+        kind = self.mesh.kind
+        if self.local.ndim == 3:
+            return kind.moments(degree, self.local, weights, is_gradient)
+        table = (kind.shape_gradients if is_gradient else kind.shape)(degree, self.local)
+        return np.tensordot(weights, table, 2 * [list(range(table.ndim - 1))])
+
     @property
     def _local_by_cell(self) -> ndarray:
         return self.local[None] if self.local.ndim == 2 else self.local.swapaxes(0, 1)

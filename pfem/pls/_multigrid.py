@@ -101,7 +101,7 @@ class Multigrid(LinearOperator):
 
     @staticmethod
     def additive(A: sp.csr_array, prolongation: sp.csr_array) -> "Multigrid":
-        """Return Jacobi plus a cycle on PᵀAP. It takes more steps than a V-cycle, but is far cheaper to make and use."""
+        """Return Jacobi plus a cycle on PᵀAP. It takes more steps than a V-cycle, but is cheaper to make and use."""
         _check_diagonal(A)
         coarse, scale = Multigrid(_levels(galerkin(A, prolongation))), 1 / A.diagonal()
         restriction = prolongation.T
