@@ -7,9 +7,10 @@ turns along the last axis, so a cell in which it bends is halved first.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
-from itertools import product
+from functools import cache, partial
+from itertools import chain, product
 from math import factorial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from numpy import ndarray
 from numpy.polynomial import chebyshev, legendre
 
 from pfem.base.expressions.switches import Switch, U
+from pfem.base.parallel import thread_map
 from pfem.fem.integrate import Quadrature
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import CellPoints
@@ -32,8 +34,8 @@ _BESIDE = 1e-7  # of a line: how far from a crossing a value on each side of it 
 # Each side is extrapolated to the crossing from two values, or a steep kink would pass for a small jump.
 _JUMP_PLACES = np.array([-2.0, -1.0, 1.0, 2.0])
 _JUMP_WEIGHTS = np.array([1.0, -2.0, 2.0, -1.0])
-_PIECE_CLASSES = 1, 2, 10, 40  # the fewest pieces of a cell in each
-_NUMBERS_AT_ONCE = 3_000_000
+_UNCUT_POINTS = 20_000  # of the pieces that are cut together, which may come to twenty times as many
+_POINTS_IN_A_RULE = 16_000  # so that its tables stay in cache
 
 
 class Fineness(NamedTuple):
@@ -70,29 +72,29 @@ class _Pieces(NamedTuple):
 
 class _Lines(NamedTuple):
     owners: ndarray  # (lines,), as places among the pieces
-    coordinates: ndarray  # (lines, axes so far), in the cube
+    starts: ndarray  # (dim, lines), in the reference cell
+    scales: ndarray  # what the axes so far have left of the length of a collapsed one
     weights: ndarray
 
 
 def cut_rules(
     chunk: Quadrature, switches: list[Switch], evaluate: Evaluate, degree: int, fineness: Fineness
-) -> Iterator[CutRule]:
-    """Yield rules for the members of the chunk that a switch may cut, for a solution of this degree."""
+) -> list[CutRule]:
+    """Return rules for the members of the chunk that a switch may cut, for a solution of this degree."""
     kind = chunk.points.mesh.kind
     shape = kind if chunk.facet is None else kind.facet_type
     if shape is None or not switches:
-        return
+        return []
     pieces = _pieces(chunk, shape, switches, evaluate, degree, fineness)
-    # All cells of one rule are padded to as many points, so those with about as many pieces go together.
-    counts = np.bincount(pieces.places)
-    classes = np.searchsorted(_PIECE_CLASSES, counts, side="right")
-    for number in np.unique(classes[counts > 0]):
-        places = np.flatnonzero(classes == number)
-        count = degree + 2 - int(number > 1 and shape.dim == 3)  # eight pieces make up for one point less on each axis
-        step = max(_NUMBERS_AT_ONCE // ((3 * count) ** shape.dim * len(kind.nodes(degree)) * counts[places].max()), 1)
-        for first in range(0, len(places), step):
-            chosen = np.flatnonzero(np.isin(pieces.places, places[first : first + step]))
-            yield _Cubes(chunk, shape, pieces.only(chosen)).rule(switches, evaluate, count)
+    counts, batches = np.bincount(pieces.places), []
+    # The eight pieces of a halved solid make up for one point less on each axis.
+    orders = degree + 2 - ((counts > 1) & (shape.dim == 3))
+    for count in np.unique(orders[counts > 0]).tolist():
+        chosen = np.flatnonzero(orders[pieces.places] == count)
+        numbers = np.searchsorted(pieces.places[chosen], pieces.places[chosen]) * count**shape.dim // _UNCUT_POINTS
+        for batch in np.split(chosen, np.flatnonzero(np.diff(numbers)) + 1):
+            batches.append(partial(_Cubes(chunk, shape, pieces.only(batch)).rules, switches, evaluate, count))
+    return list(chain(*thread_map(call, batches)))
 
 
 def _pieces(
@@ -143,34 +145,37 @@ class _Cubes:
     def __init__(self, chunk: Quadrature, shape: CellType, pieces: _Pieces) -> None:
         self._chunk, self._pieces, self._dim, self._is_simplex = chunk, pieces, shape.dim, shape.is_simplex
         self._places, self._members = np.unique(pieces.places, return_inverse=True)
-        corners, self._origins = pieces.corners, pieces.corners[:, 0]
+        corners = pieces.corners
         if shape.is_simplex:
             order = np.argsort(pieces.values, axis=1, kind="stable")[:, [*range(1, shape.dim), 0, shape.dim]]
+            corners = np.take_along_axis(corners, order[..., None], axis=1)
+            origins, edges = corners[:, -1], corners[:, :-1] - corners[:, -1:]
         else:
             order = np.argsort(np.abs(pieces.values @ (2 * shape.vertices - 1)), axis=1, kind="stable")
-            corners = corners[:, shape.axis_ends] - corners[:, :1]
-        self._corners = np.take_along_axis(corners, order[..., None], axis=1)
+            origins, edges = corners[:, 0], corners[:, shape.axis_ends] - corners[:, :1]
+            edges = np.take_along_axis(edges, order[..., None], axis=1)
+        self._origins, self._edges = origins.T, np.ascontiguousarray(edges.transpose(1, 2, 0))
 
-    def _local(self, owners: ndarray, coordinates: ndarray) -> ndarray:
-        """Map points (..., n, axes) of the cube to the reference cell."""
-        if not self._is_simplex:
-            return self._origins[owners] + np.einsum("...na,nai->...ni", coordinates, self._corners[owners])
-        left = np.cumprod(1 - coordinates, axis=-1)
-        shares = np.concatenate([coordinates[..., :1], coordinates[..., 1:] * left[..., :-1], left[..., -1:]], axis=-1)
-        return np.einsum("...nv,nvi->...ni", shares, self._corners[owners])
+    def _extended(self, lines: _Lines, axis: int, rows: ndarray, places: ndarray, factors: ndarray) -> _Lines:
+        """Return the lines of the next axis, which start at these places on some lines of this one."""
+        owners, scales = lines.owners[rows], lines.scales[rows]
+        starts = lines.starts.take(rows, axis=1) + scales * places * self._edges[axis].take(owners, axis=1)
+        return _Lines(
+            owners, starts, scales * (1 - places) if self._is_simplex else scales, lines.weights[rows] * factors
+        )
 
     def _on_lines(self, lines: _Lines, along: ndarray, rest: tuple[int, ...]) -> CellPoints:
         """Return the points at places (q, lines) along the next axis, with the later axes at these ends."""
-        done = lines.coordinates.shape[1]
-        coordinates = np.empty((len(along), len(lines.owners), self._dim))
-        coordinates[..., :done], coordinates[..., done], coordinates[..., done + 1 :] = lines.coordinates, along, rest
+        edge, *later = lines.scales * self._edges[-1 - len(rest) :].take(lines.owners, axis=2)
+        reached = [one for one, end in zip(later, rest, strict=True) if end]
+        offset = sum(reached[:1] if self._is_simplex else reached, 0 * edge)  # a collapsed axis ends in one point
+        local = (lines.starts + offset)[:, None] + along * (edge - self._is_simplex * offset)[:, None]
         points = self._chunk.points
-        cells = points.cells[self._pieces.places[lines.owners]]
-        return replace(points, cells=cells, local=self._local(lines.owners, coordinates))
+        return replace(points, cells=points.cells[self._pieces.places[lines.owners]], local=np.moveaxis(local, 0, -1))
 
-    def rule(self, switches: list[Switch], evaluate: Evaluate, count: int) -> CutRule:
+    def rules(self, switches: list[Switch], evaluate: Evaluate, count: int) -> list[CutRule]:
         size, fronts = len(self._members), []
-        lines = _Lines(np.arange(size), np.empty((size, 0)), self._pieces.shares)
+        lines = _Lines(np.arange(size), self._origins, np.ones(size), self._pieces.shares)
         for axis in range(self._dim):
             later, cuts = self._dim - 1 - axis, []
             for switch, rest in product(switches, product((0, 1), repeat=later)):
@@ -179,11 +184,17 @@ class _Cubes:
                 if not later and len(rows):
                     beside = (places[:, None] + _BESIDE * _JUMP_PLACES).clip(0, 1).ravel()
                     factors = (_JUMP_WEIGHTS / slopes[:, None]).ravel()
-                    points = _extended(lines, np.repeat(rows, len(_JUMP_PLACES)), beside, factors)
-                    fronts.append((switch, self._padded(points)))
+                    points = self._extended(lines, axis, np.repeat(rows, len(_JUMP_PLACES)), beside, factors)
+                    fronts.append((switch, points))
             rows, places = map(np.concatenate, zip(*cuts, strict=True))
-            lines = _split(lines, rows, places, count, later * self._is_simplex)
-        return CutRule(self._places, self._padded(lines), fronts)
+            rows, places, weights = _split(len(lines.owners), rows, places, count)
+            lines = self._extended(lines, axis, rows, places, weights * (1 - places) ** (later * self._is_simplex))
+        return [
+            CutRule(
+                self._places[group], self._padded(lines, group), [(by, self._padded(on, group)) for by, on in fronts]
+            )
+            for group in _alike(np.bincount(self._members[lines.owners]))
+        ]
 
     def _crossings(
         self, lines: _Lines, rest: tuple[int, ...], switch: Switch, evaluate: Evaluate, count: int
@@ -208,42 +219,52 @@ class _Cubes:
             if switch.part is U:  # which is a polynomial
                 here = values[0, rows] + chebyshev.chebval(2 * places - 1, series, tensor=False)
             else:
-                crossed = _Lines(*(array[rows] for array in lines))
+                crossed = _Lines(*(array[..., rows] for array in lines))
                 here = np.nan_to_num(evaluate(switch, self._on_lines(crossed, places[None], rest))[0])
             places = (places - (here - levels) / slopes).clip(low, low + 1 / _INTERVALS)
         return rows, places, slopes
 
-    def _padded(self, points: _Lines) -> Quadrature:
-        """Give every cell as many points, of which the spare ones have no weight."""
-        chunk, members = self._chunk, self._members[points.owners]
-        ranks, centres = _ranks(members), self._pieces.corners[np.diff(self._members, prepend=-1) > 0].mean(axis=1)
-        local, weights = np.tile(centres, (ranks.max() + 1, 1, 1)), np.zeros((ranks.max() + 1, len(centres)))
-        local[ranks, members], weights[ranks, members] = self._local(points.owners, points.coordinates), points.weights
-        own = replace(chunk.points.only(self._places), local=local)
+    def _padded(self, points: _Lines, group: ndarray) -> Quadrature:
+        """Give each of some members, which ascend, as many points. The spare ones have no weight."""
+        columns = np.full(len(self._places), -1)
+        columns[group] = np.arange(len(group))
+        columns = columns[self._members[points.owners]]
+        chosen = np.flatnonzero(columns >= 0)
+        chunk, ranks = self._chunk.only(self._places[group]), _ranks(columns[chosen])
+        centres = self._pieces.corners[np.searchsorted(self._members, group)].mean(axis=1)
+        table = np.repeat(np.vstack([centres.T, np.zeros(len(group))])[:, None], ranks.max(initial=0) + 1, axis=1)
+        for row, values in zip(table, [*points.starts, points.weights], strict=True):
+            row.put(ranks * len(group) + columns[chosen], values[chosen])
         scale = chunk.weights.sum() * (factorial(self._dim) if self._is_simplex else 1)
-        return replace(chunk.only(self._places), points=own, weights=scale * weights)
+        return replace(
+            chunk, points=replace(chunk.points, local=np.moveaxis(table[:-1], 0, -1)), weights=scale * table[-1]
+        )
+
+
+def _alike(counts: ndarray) -> Iterator[ndarray]:
+    """Yield groups of members that have about as many points, since all in a rule are padded to the most."""
+    left = np.argsort(-counts, kind="stable")
+    while len(left):
+        group, left = np.split(left, [_POINTS_IN_A_RULE // counts[left[0]] + 1])
+        yield np.sort(group)
 
 
 def _ranks(ascending: ndarray) -> ndarray:
     """Number the entries of each run of equal ones from 0."""
-    return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)
+    counts = np.bincount(ascending)
+    return np.arange(len(ascending)) - np.repeat(counts.cumsum() - counts, counts)
 
 
-def _extended(lines: _Lines, rows: ndarray, places: ndarray, factors: ndarray) -> _Lines:
-    return _Lines(lines.owners[rows], np.column_stack([lines.coordinates[rows], places]), lines.weights[rows] * factors)
-
-
-def _split(lines: _Lines, rows: ndarray, places: ndarray, count: int, collapse: int) -> _Lines:
-    """Put a Gauss rule on each piece between the cuts. The measure falls along the line by the power `collapse`."""
-    every = np.arange(len(lines.owners))
+def _split(lines: int, rows: ndarray, places: ndarray, count: int) -> tuple[ndarray, ndarray, ndarray]:
+    """Put a Gauss rule on each piece between the cuts of so many lines. Return each point's line, place and weight."""
+    every = np.arange(lines)
     rows, places = np.concatenate([every, rows, every]), np.concatenate([0.0 * every, places, 0.0 * every + 1])
     order = np.lexsort((places, rows))
     rows, places = rows[order], places[order]
     pieces = np.flatnonzero(np.diff(places) > 1e-14)
     nodes, weights = _gauss(count)
     widths = np.diff(places)[pieces, None]
-    along = (places[pieces, None] + widths * nodes).ravel()
-    return _extended(lines, np.repeat(rows[pieces], count), along, (widths * weights).ravel() * (1 - along) ** collapse)
+    return np.repeat(rows[pieces], count), (places[pieces, None] + widths * nodes).ravel(), (widths * weights).ravel()
 
 
 @cache

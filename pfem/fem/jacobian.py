@@ -93,10 +93,10 @@ class JacobianRest:
             dofs = space.cell_dofs[cells := space.mesh.split_sides(sides).cells]
             pieces.append(Piece(form, dofs, dofs, cells, None if enclosure.is_gas else sides))
             self._radiating.append((form, pieces[-1]))
-        for front in fronts:
+        for front, matrices in zip(fronts, thread_map(lambda one: one.matrices(space), fronts), strict=True):
             # Only where some gain may grow with u can there be several solutions, or none.
             self.feeds_back |= front.term.gives("source")
-            for field, entries in front.matrices(space).items():
+            for field, entries in matrices.items():
                 dofs = space.cell_dofs[front.cells], space.twin_dofs(front.cells, field)
                 pieces.append(Piece(_Entries(entries), *dofs, front.cells, front.sides))
         self._pieces = pieces

@@ -201,7 +201,7 @@ def _observed(of: Expression, rule: Quadrature, space: Space, values: ndarray) -
 
 def _cut(
     chunk: Quadrature, switches: list[Switch], space: Space, values: ndarray, fineness: Fineness = FOR_QUANTITIES
-) -> Iterator[CutRule]:
+) -> list[CutRule]:
     def evaluate(switch: Switch, points: CellPoints) -> ndarray:
         observed = Observed(switch.part, chunk.problem, space, values, points, chunk.facet)
         return observed.u if switch.part is U else observed.unchecked()

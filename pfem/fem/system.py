@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
 
-from pfem.base.parallel import thread_sum
+from pfem.base.parallel import thread_map, thread_sum
 from pfem.base.parallel.cached import cached_property
 from pfem.fem.assembly import assemble_matrix, matrix_chunks
 from pfem.fem.boundary import BoundaryTerms
@@ -77,10 +77,9 @@ class Discretisation(ABC):
         """The load of each cell term that has one."""
         problem, space = self.problem, self.space
         loads = {term: term_load(problem, space, term) for term in problem.cell_terms if problem.has_load(term)}
-        for front in (front for front in self.fronts if front.sides is None):
-            np.add.at(
-                loads.setdefault(front.term, np.zeros(space.size)), space.cell_dofs[front.cells], front.loads(space)
-            )
+        fronts = [front for front in self.fronts if front.sides is None]
+        for front, added in zip(fronts, thread_map(lambda one: one.loads(space), fronts), strict=True):
+            np.add.at(loads.setdefault(front.term, np.zeros(space.size)), space.cell_dofs[front.cells], added)
         return loads
 
     @property

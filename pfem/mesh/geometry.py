@@ -117,7 +117,7 @@ class CellPoints:
         if self.local.ndim == 3:
             return kind.moments(degree, self.local, weights, is_gradient)
         table = (kind.shape_gradients if is_gradient else kind.shape)(degree, self.local)
-        return np.tensordot(weights, table, 2 * [list(range(table.ndim - 1))])
+        return np.asarray(weights.reshape(-1, len(self.cells)).T @ table.reshape(-1, table.shape[-1]))
 
     @property
     def _local_by_cell(self) -> ndarray:
