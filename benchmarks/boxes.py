@@ -1,4 +1,7 @@
-"""The bars and the times of random stacks of boxes in 3D, against a far finer solve of each."""
+"""The bars and the times of random stacks of boxes in 3D, against a far finer solve of each.
+
+`--features` adds each of the named features in turn.
+"""
 
 import argparse
 import time
@@ -8,6 +11,7 @@ import numpy as np
 import pfem
 
 FINEST = {"tolerance": "0.0005%", "max_unknowns": 130_000}
+TOLERANCES = "30%", "0.5%"
 
 
 def stack(seed):
@@ -45,6 +49,49 @@ def stack(seed):
     }, points
 
 
+def plain(case, points):
+    return {}
+
+
+def radiating(case, points):
+    constants = {"absolute_zero": -10, "stefan_boltzmann": case["boundaries"]["rest"]["h"] / 1000}
+    return {"equation": constants, "boundaries.rest.emissivity": 0.9}
+
+
+def warming(case, points):
+    return {"regions.plate.conductivity": "1 + 2 * u^2 / (1 + u^2)"}
+
+
+def thawing(case, points):
+    thawed = {"average": "plate", "of": "u > 0.3"}
+    return {"regions.plate.conductivity": "where(u > 0.3, 2, 1)", "quantities.thawed": thawed}
+
+
+def varying(case, points):
+    (x, y, _), length = points[1], points[:, 0].max()
+    spot = f"exp(-((x - {x})^2 + (y - {y})^2) / {0.1 * length}^2)"
+    return {"regions.plate.conductivity": f"1 + x / {length}", "boundaries.rest.ambient": f"1 + 10 * {spot}"}
+
+
+def gradients(case, points):
+    return {
+        "quantities.flux": {"point": points[1].tolist(), "of": "qz"},
+        "quantities.stored": {"energy": "plate"},
+        "quantities.through": {"average": "sheet", "of": "qz"},
+    }
+
+
+def current(case, points):
+    """A current heats the sheet on its way to the base."""
+    walls = {"base": {"value": 0}, "rest": {"h": 1 / points[:, 0].max(), "ambient": 1}}
+    regions = {"plate": {"conductivity": 0.1}, "sheet": {"conductivity": "10 / (1 + 0.01 * u)"}}
+    field = {"equation": {"conductivity": 1}, "regions": regions, "boundaries": walls}
+    return {"fields": {"V": field}, "regions.sheet.source": "100 * V.loss"}
+
+
+FEATURES = {one.__name__: one for one in (plain, radiating, warming, thawing, varying, gradients, current)}
+
+
 def trial(case, points, truth, tolerance):
     """Return the seconds, the field's coverage and width, and the error of each quantity in stds."""
     start = time.perf_counter()
@@ -57,24 +104,30 @@ def trial(case, points, truth, tolerance):
     return [seconds, coverage, np.linalg.norm(std) / np.linalg.norm(error), *scores]
 
 
+def trials(seed, feature):
+    case, points = stack(seed)
+    case = pfem.load_case(case, FEATURES[feature](case, points))
+    truth = pfem.solve(pfem.load_case(case, {"accuracy": FINEST, "quantities.block.tolerance": "0.002%"}))
+    return [trial(case, points, truth, tolerance) for tolerance in TOLERANCES]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=8)
     parser.add_argument("--first", type=int, default=0)
-    options, rows = parser.parse_args(), {"30%": [], "0.5%": []}
-    for seed in range(options.first, options.first + options.count):
-        case, points = stack(seed)
-        truth = pfem.solve(pfem.load_case(case | {"accuracy": FINEST}, {"quantities.block.tolerance": "0.002%"}))
-        for tolerance, found in rows.items():
-            found.append(trial(case, points, truth, tolerance))
-    print("| Tolerance | Seconds: median (most) | Least coverage | Widths | Error in stds: median (most) |")
-    print("|---" * 5 + "|")
-    for tolerance, found in rows.items():
-        seconds, coverages, widths, *scores = np.array(found).T
-        print(
-            f"| {tolerance} | {np.median(seconds):.1f} ({seconds.max():.1f}) | {coverages.min():.2f} "
-            f"| {widths.min():.1f} to {widths.max():.1f} | {np.median(scores):.2f} ({np.max(scores):.2f}) |"
-        )
+    parser.add_argument("--features", nargs="+", choices=FEATURES, default=["plain"])
+    options = parser.parse_args()
+    print("| Feature | Tolerance | Seconds: median (most) | Least coverage | Widths | Error in stds: median (most) |")
+    print("|---" * 6 + "|")
+    for feature in options.features:
+        found = [trials(seed, feature) for seed in range(options.first, options.first + options.count)]
+        for tolerance, rows in zip(TOLERANCES, np.swapaxes(found, 0, 1), strict=True):
+            seconds, coverages, widths, *scores = rows.T
+            print(
+                f"| {feature} | {tolerance} | {np.median(seconds):.1f} ({seconds.max():.1f}) | {coverages.min():.2f} "
+                f"| {widths.min():.1f} to {widths.max():.1f} | {np.median(scores):.2f} ({np.max(scores):.2f}) |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

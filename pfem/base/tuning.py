@@ -270,4 +270,5 @@ PLANE_GRADED_SHARE = 0.4  # of a slab's error: an end that holds more is closed 
 PLANE_LEFT_BESIDE = 0.25  # to the power of the degree, the error that the larger part of such a cut keeps
 PLANE_CANDIDATE_GROWTH = 1.5  # in cells, between the meshes that are offered for one level
 PLANE_DEGREE_AIMS = (0.5, 0.0005)  # an error that must shrink below these shares calls for degree 3, and for degree 4
+PLANE_RADIATING_SHARE = 0.9  # of the error of taking irradiation as constant on each side, whose slabs are halved
 PLANE_REFERENCE_REDUCTION = 0.3  # of the reference's own error, in each round

@@ -275,7 +275,7 @@ class ReferenceSolution:
         # The adjoint times the residual makes up for the looseness of the solve.
         value = (
             fine(self.values)
-            - lift @ (reference.softening @ self.difference)
+            - lift @ reference.softening.apply(self.difference)
             + (lifted + correction + lift) @ self._solved.residual
         )
         if multiple is None:

@@ -31,7 +31,7 @@ class _ReferenceEquations:
     def at(self, values: ndarray) -> _Difference:
         self._last = reference = self._last.about(self._lifted + values)
         system = reference.system
-        residual = system.load - system.apply(self._lifted + values) + reference.softening @ values
+        residual = system.load - system.apply(self._lifted + values) + reference.softening.apply(values)
         return _Difference(values, system.dofs.fold(residual), reference)
 
     def correction(self, state: _Difference, last: LastStep | None) -> ndarray:

@@ -6,7 +6,6 @@ from functools import cache, partial
 from weakref import proxy
 
 import numpy as np
-import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.base import tuning
@@ -19,6 +18,7 @@ from pfem.estimate.dwr import FunctionalError, ReferenceSolution
 from pfem.estimate.integrands import extreme_in_averages, missed_at_corners, missed_in_averages
 from pfem.estimate.saturation import remaining_error
 from pfem.fem.derived import Adjoint, Adjoints, MatrixEntry, Sensitivity
+from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.observables import Observed, switches_of
 from pfem.fem.quantities import Extreme, Functional, Integral, PointValue, QuantityOfInterest
 from pfem.fem.system import Discretisation, MatrixFreeSystem
@@ -262,10 +262,9 @@ class _DerivedErrors:
     def _adjoints(self) -> Adjoints:
         solution, factors = self._solution, 1 - self._solution.reference.stiffness_factors
 
-        def softening(system: Discretisation) -> sp.csr_array:
+        def softening(system: Discretisation) -> MatrixFreeOperator:
             assert isinstance(system, MatrixFreeSystem)
-            is_same = system is solution.system
-            return solution.reference.softening if is_same else system.operator.matrix(system.space, factors)
+            return system.operator.scaled(factors)
 
         return Adjoints(
             solution.system,

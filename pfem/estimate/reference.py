@@ -176,7 +176,7 @@ class Reference:
                 found = share_found(exponents[self.is_core].clip(max=tuning.PLANE_EXPONENT), self.space.degree)
                 factors = np.minimum(factors, found)
             self.stiffness_factors[self.is_core] = np.where(factors < tuning.CORE_MOST_STIFFNESS, factors, 1)
-        self.softening = self.system.operator.matrix(self.space, 1 - self.stiffness_factors)
+        self.softening = self.system.operator.scaled(1 - self.stiffness_factors)
         self._linear_dofs = self.system.dofs.on_first(len(self.space.mesh.points))
 
     def _suits_factor(self, loads: int) -> bool:
@@ -207,6 +207,8 @@ class Reference:
             self._borrowed, self._is_direct = factor, False
         elif not self._is_direct and not has_planes(self.space.mesh):
             self.cycle = near.cycle
+        elif not self._is_direct and np.array_equal(near.system.dofs.free, self.system.dofs.free):
+            self._low_order = near._low_order
 
     def prepare_solver(self, has_cycle: bool, *others: Callable[[], object]) -> None:
         """Make what a solve will need, beside any other work. `has_cycle` tells that the caller will set `cycle`."""
@@ -220,8 +222,8 @@ class Reference:
 
     def apply(self, correction: ndarray) -> ndarray:
         product = self.system.apply(correction)
-        if self.softening.nnz:
-            product -= self.softening @ correction
+        if self.softening.forms:
+            product -= self.softening.apply(correction)
         return self.system.dofs.fold(product)
 
     def solve(
@@ -335,7 +337,7 @@ class Reference:
     @cached_property
     def _smoothing(self) -> ndarray:
         dofs = self.system.dofs
-        diagonal = dofs.gather(self.system.diagonal - self.softening.diagonal())
+        diagonal = dofs.gather(self.system.diagonal - self.softening.diagonal)
         return np.divide(~dofs.is_fixed, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
 
     @cached_property

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pfem.base import tuning
+from pfem.estimate.marking import dorfler_mark
 from pfem.estimate.reference import Grading, Reference
 from pfem.fem.conforming import follow_jumps, for_one_draw
 from pfem.fem.features import resolve_features
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
+from pfem.mesh.planes import halved, has_planes
 from pfem.mesh.refine import refine_uniformly, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
@@ -46,6 +48,12 @@ def _with_finer_surfaces(problem: Problem) -> RefinementMap:
         return refine_uniformly(mesh)
     if mesh.dim == 1 or not problem.enclosures():
         return RefinementMap.unchanged(mesh)
+    if has_planes(mesh):
+        seeing = np.zeros(mesh.n_cells)
+        for factors in (one.factors for one in problem.enclosures()):
+            np.add.at(seeing, mesh.split_sides(factors.sides).cells, (factors.areas - factors.escape).clip(min=0))
+        lengths = np.ptp(mesh.points[mesh.cells], axis=1).max(axis=1)
+        return halved(mesh, dorfler_mark(seeing * lengths, tuning.PLANE_RADIATING_SHARE))
     split = as_simplices(mesh)
     sides = split.pass_sides(np.unique(np.concatenate([one.factors.sides for one in problem.enclosures()])))
     assert split.fine.kind.facet_type is not None

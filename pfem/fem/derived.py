@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.base.expressions import Expression
@@ -16,6 +15,7 @@ from pfem.errors import InputError
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import FixedValue
 from pfem.fem.jumps import ValueJumps, find_jumps
+from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.moving import moved, strain_rate
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, Inflow, OverGroup, QuantityOfInterest
@@ -81,7 +81,7 @@ class Adjoints:
         values: ndarray,
         adjoint_of: Callable[[QuantityOfInterest], Adjoint],
         correction: ndarray | None = None,
-        softening: Callable[[Discretisation], sp.csr_array] | None = None,
+        softening: Callable[[Discretisation], MatrixFreeOperator] | None = None,
     ) -> None:
         """In a reference, the `correction` was solved with a `softening` taken off the matrix."""
         self.system, self.values, self.of, self._correction, self._softening = (
@@ -108,9 +108,9 @@ class Adjoints:
 
     def softened(self, system: Discretisation, a: ndarray | None, b: ndarray | None = None) -> float:
         """Return what softening takes from the energy product of two corrections. The second defaults to u's."""
-        if self._softening is None or a is None:
+        if self._softening is None or self._correction is None or a is None:
             return 0.0
-        return float(a @ (self._softening(system) @ (self._correction if b is None else b)))
+        return float(a @ self._softening(system).apply(self._correction if b is None else b))
 
     def at_parameter(self, parameter: str, value: float) -> AtParameter:
         if (key := (parameter, value)) not in self._shifted:

@@ -16,12 +16,14 @@ from pfem.fem.fitting import SPARE_CELLS
 from pfem.mesh.cells import CellType
 from pfem.mesh.geometry import cell_measures, side_measures
 from pfem.mesh.mesh import Mesh
+from pfem.mesh.planes import halved, has_planes
 from pfem.mesh.refine import refine_cells
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 
 _UNEVEN = np.array([0.146, 0.236, 0.472, 0.764, 0.854])  # along a line
 _ENOUGH_HITS = 30  # the cells whose samples must reach half way up a peak, for an average of it to a fifth
+_SPARE_GRID_CELLS = 10_000
 _PLAIN = ("+", "-", "*", "negate")
 
 
@@ -143,6 +145,14 @@ def cells_with_poles(data: Iterable[Datum]) -> ndarray:
     return np.unique(np.concatenate(found))
 
 
+def _refined(mesh: Mesh, marked: ndarray, most_in_a_grid: int) -> RefinementMap:
+    """Halve the marked cells. A grid keeps its hexes, unless its planes would cut too many others."""
+    if has_planes(mesh) and (step := halved(mesh, marked)).fine.n_cells <= most_in_a_grid:
+        return step
+    split = as_simplices(mesh)
+    return split.then(refine_cells(split.fine, split.pass_cells(marked)))
+
+
 def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> RefinementMap:
     """Return the refined mesh. Refuse a feature that is too thin to find with the cells that can be spared."""
     data = [datum for datum in data if datum.shape is not None and len(datum.members)]
@@ -153,8 +163,7 @@ def resolve_features(mesh: Mesh, data: Iterable[Datum]) -> RefinementMap:
         marked = np.unique(np.concatenate([np.empty(0, dtype=int), *(search.unresolved() for search in searches)]))
         if not len(marked) or refinement.fine.n_cells + len(marked) * 3**mesh.dim > SPARE_CELLS + 2 * mesh.n_cells:
             break
-        split = as_simplices(refinement.fine)
-        step = split.then(refine_cells(split.fine, split.pass_cells(marked)))
+        step = _refined(refinement.fine, marked, _SPARE_GRID_CELLS + 4 * mesh.n_cells)
         if step.fine is step.coarse:
             break
         refinement = refinement.then(step)

@@ -1,6 +1,7 @@
 """The cell terms applied without a matrix, for spaces that are too rich to assemble."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -139,6 +140,17 @@ class MatrixFreeOperator:
     @property
     def forms(self) -> list[CellForm]:
         return [chunk.form for chunk in self._chunks]
+
+    def scaled(self, factors: ndarray) -> "MatrixFreeOperator":
+        """Return the operator with each cell's terms times its factor. It costs nothing where that is zero."""
+        other = copy(self)
+        vars(other).pop("diagonal", None)
+        other._chunks = [
+            replace(chunk, form=chunk.form.scaled(own), dofs=chunk.dofs[own != 0])
+            for chunk in self._chunks
+            if (own := factors[chunk.form.cells]).any()
+        ]
+        return other
 
     def apply(self, values: ndarray) -> ndarray:
         def terms(chunk: _Chunk) -> tuple[ndarray, ndarray]:

@@ -64,7 +64,7 @@ def _chains(mesh: Mesh) -> tuple[ndarray, ndarray]:
 
 def has_planes(mesh: Mesh) -> bool:
     """Return whether it is to be refined by planes. One that has been split into tets is not."""
-    return mesh.keeps_planes and mesh.kind is HEX
+    return mesh.keeps_planes and mesh.kind == HEX
 
 
 def distinct(values: ndarray, slack: float) -> ndarray:
@@ -101,6 +101,19 @@ def thinned_towards(mesh: Mesh, sides: ndarray, sizes: ndarray) -> RefinementMap
         added.append(
             np.concatenate([_graded(*gap, *ends) for gap, ends in zip(pairwise(places), at_ends, strict=True)])
         )
+    return cut_by_planes(mesh, planes, added)
+
+
+def halved(mesh: Mesh, cells: ndarray) -> RefinementMap:
+    """Halve the slabs of some cells, along each axis on which a cell is about its longest."""
+    planes = Planes.of(mesh)
+    slabs = planes.slabs[cells].T
+    lengths = np.array([np.diff(places)[own] for places, own in zip(planes.places, slabs, strict=True)])
+    is_long = lengths > lengths.max(axis=0) / 2
+    added = [
+        np.unique((places[own] + places[own + 1])[chosen] / 2)
+        for places, own, chosen in zip(planes.places, slabs, is_long, strict=True)
+    ]
     return cut_by_planes(mesh, planes, added)
 
 

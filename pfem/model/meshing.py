@@ -22,7 +22,6 @@ from pfem.mesh.grids import block_mesh, box_mesh, cells_per_box, extent_of, is_w
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.objects import mesh_of_object
 from pfem.mesh.refine import refine_uniformly
-from pfem.model.bind import case_data
 from pfem.model.blocks import check_uncovered, laid_shapes
 from pfem.model.dimensions import drawn_dimensions
 from pfem.model.limits import check_size
@@ -117,19 +116,14 @@ def _suits_layers(case: Case) -> bool:
 
 def suits_planes(case: Case) -> bool:
     """Return whether boxes are best kept as hexes, which needs an error that lies at their planes and edges."""
-    spec, scope = case.mesh, Scope(case.parameters, 0)
+    spec, tables = case.mesh, case.field_tables
     if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine:
         return False
-    if not (case.has_tolerance or _has_thin_block(spec)):
-        return False
-    places = [*case.selections, *(interface.where for interface in case.interfaces.values())]
-    data = [datum for datum in case_data(case) if datum not in places]
-    is_even = not any(scope.varies(datum) for datum in data)
-    is_imposed = any(table.imposed_flux for table in (case.equation, *case.regions.values()))
-    is_open = any(one.open for one in case.boundaries.values())
-    is_plain = not (case.is_nonlinear or is_imposed or is_open or case.uncertain or case.measurements or case.sources)
-    of_gradients = any(quantity.of for quantity in case.quantities.values())
-    return is_even and is_plain and case.solver.is_plain and not of_gradients
+    is_imposed = any(one.imposed_flux for own in tables for one in (own.equation, *own.regions.values()))
+    has_poles = any(own.sources or any(one.open for one in own.boundaries.values()) for own in tables)
+    is_carried = case.has_advection or bool(case.equation.water_table)
+    is_suited = case.solver.is_plain and not (is_imposed or has_poles or is_carried)
+    return is_suited and (case.has_tolerance or _has_thin_block(spec))
 
 
 def _size_under_water_table(case: Case) -> float | None:

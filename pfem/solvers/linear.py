@@ -74,7 +74,7 @@ class LinearSolver:
 
         `matrix` takes the place of the system's, and `factorise` is a quicker way to its factor.
         """
-        self.A = system.A if matrix is None else matrix
+        self.A = self._symmetric = system.A if matrix is None else matrix
         self._system, self._cycle, self._factorise = system, cycle, factorise
         self._space = system.space
         self._is_direct = bool(loads) and is_factor_quicker(self.A.shape[0], system.space.mesh.dim, loads)
@@ -97,11 +97,14 @@ class LinearSolver:
         return self._cycle
 
     def _multigrid(self) -> pls.Multigrid:
-        system = self._system
-        if not has_planes(self._space.mesh):
-            return pls.multigrid(self.A, system.linear_embedding)
-        added = 0.0 if self.A is system.A else system.dofs.expand(self.A.sum(axis=1) - system.A.sum(axis=1))
-        return pls.Multigrid.given(self.A, LowOrderCycle(system, added=added))
+        if has_planes(self._space.mesh):
+            return pls.Multigrid.given(self.A, self._low_order_cycle())
+        return pls.multigrid(self.A, self._system.linear_embedding)
+
+    def _low_order_cycle(self) -> LowOrderCycle:
+        system, own = self._system, self._symmetric
+        added = 0.0 if own is system.A else system.dofs.expand(own.sum(axis=1) - system.A.sum(axis=1))
+        return LowOrderCycle(system, added=added)
 
     @property
     def transposed(self) -> "LinearSolver":
@@ -160,8 +163,9 @@ class UnsymmetricSolver(LinearSolver):
     ) -> None:
         """`matrix` is the symmetric part, for the unknowns. An earlier solver lends its multigrid, if that is near."""
         rest, dofs = system.jacobian_rest, system.dofs
-        matrix = matrix if rest is None else sp.csr_array(matrix + dofs.reduce(rest.strong_matrix()))
-        super().__init__(system, max(loads, _LOADS_WITHOUT_SYMMETRY[system.space.mesh.dim]) * bool(loads), None, matrix)  # type: ignore[arg-type]
+        whole = matrix if rest is None else sp.csr_array(matrix + dofs.reduce(rest.strong_matrix()))
+        super().__init__(system, max(loads, _LOADS_WITHOUT_SYMMETRY[system.space.mesh.dim]) * bool(loads), None, whole)  # type: ignore[arg-type]
+        self._symmetric = matrix
         if (
             loads and system.stabilisation and system.space.degree > 1
         ):  # multigrid then misses what varies across the flow
@@ -190,7 +194,11 @@ class UnsymmetricSolver(LinearSolver):
     def _multigrid(self) -> pls.Multigrid:
         if "cycle" not in self._shared:
             system, A = self._system, sp.csr_array(self.A.T) if self._is_transposed else self.A
-            self._shared["cycle"] = FieldCycle(A, self._fields, system.linear_embedding)
+            if has_planes(self._space.mesh):  # it has no advection, so only the coupling of fields is left out
+                symmetric = self._low_order_cycle()
+                self._shared["cycle"] = lambda load, is_transposed: symmetric(load)
+            else:
+                self._shared["cycle"] = FieldCycle(A, self._fields, system.linear_embedding)
             self._shared["diagonal"] = A.diagonal()
         return pls.Multigrid.given(self.A, partial(self._shared["cycle"], is_transposed=self._is_transposed))
 

@@ -50,6 +50,16 @@ def with_first_degree(model: Model) -> Model:
     return raised if raised.space.size <= min(tuning.STEPPED_FREE_NODES, case.accuracy.max_unknowns) else model
 
 
+def degree_of_grid(model: Model, reduction: float) -> int:
+    """Return the degree for a grid of hexes, whose error must shrink to this share of itself."""
+    if model.case.mesh.degree or not gains_from_degree(model):
+        return model.degree
+    # Cells of the highest degree are slow to assemble unless their coefficients are constant.
+    problem = model.problem.about(model.space, np.zeros(model.space.size))
+    aims = tuning.PLANE_DEGREE_AIMS[: -1 if problem.varies("diffusion", "mass") else None]
+    return max(model.degree, 2 + sum(reduction < aim for aim in aims))
+
+
 def degree_to_reach(model: Model, reduction: float, values: ndarray) -> int:
     """Return the degree, no lower than the model's, for an error that must shrink to this share of itself.
 

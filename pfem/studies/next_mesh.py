@@ -21,7 +21,7 @@ from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
 from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
-from pfem.studies.degree import degree_to_reach, gains_from_degree
+from pfem.studies.degree import degree_of_grid, degree_to_reach, gains_from_degree
 from pfem.studies.goals import Goal
 from pfem.studies.run import Run
 
@@ -106,9 +106,7 @@ def next_level(
 def _with_more_planes(run: Run, indicators: list[ndarray], aims: ndarray) -> tuple[Model, LevelPlan] | str:
     """Return the next level of a grid of hexes, for which a higher degree is cheap."""
     model, mesh = run.model, run.model.mesh
-    degree = model.case.mesh.degree or max(
-        model.degree, 2 + sum(float(aims.min()) < aim for aim in tuning.PLANE_DEGREE_AIMS)
-    )
+    degree = degree_of_grid(model, float(aims.min()))
     if _too_large(replace(model, space=Space(mesh, degree))):
         degree = model.degree
     errors = np.array(indicators) * (

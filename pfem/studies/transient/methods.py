@@ -170,7 +170,8 @@ class ByModes(Method):
         if is_large:
             operators = MatrixFree(reference)
         else:
-            operators = Assembled(reference.system.problem, grading.space, reference.softening, self._home)
+            softening = reference.system.operator.matrix(grading.space, 1 - reference.stiffness_factors)
+            operators = Assembled(reference.system.problem, grading.space, softening, self._home)
         fine = ReducedModel(coarse.timeline, coarse.channels, operators, probes)
         basis = fine.basis
         if not is_large:

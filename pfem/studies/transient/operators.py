@@ -148,7 +148,7 @@ class MatrixFree(Operators):
         self._references = {0.0: reference}
 
     def stiffness(self, values: ndarray) -> ndarray:
-        return self.system.apply(values) - self._softening @ values
+        return self.system.apply(values) - self._softening.apply(values)
 
     def _shifted(self, shift: float) -> Reference:
         if shift not in self._references:
