@@ -182,6 +182,7 @@ FIRST_BASIS_RTOL = 1e-2  # the same at any degree under a tolerance, until that 
 BASIS_TIGHTENING = 0.03  # the factor on that accuracy each time that a tolerance asks for more
 STEP_MOST_HALVINGS = 5  # how often a tolerance may halve the steps
 SOLVER_DRAWS = 8  # the runs drawn from the solver's beliefs, which give their spread to a quarter
+RAMP_SHARE = 0.5  # of the rise of u between nodes: the reach to each side over which a jump in a conductivity is spread
 FRONT_TIME_ERROR_WEIGHT = 1.5  # a further std over the time error, of which halved steps find about half at fronts
 
 # Peaks that come soon after a jump.

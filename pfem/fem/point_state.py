@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.expressions.derivatives import derivative
+from pfem.base.expressions.switches import Switches, U
 from pfem.base.expressions.syntax import GRADIENT_NAMES, SOLUTION
 from pfem.base.expressions.variables import FieldVariable, variables_in
 from pfem.fem.coefficients import Coefficient
@@ -53,6 +55,13 @@ class SolutionState:
     def least_gradients(self) -> ndarray:
         ranges = self.space.by_field(self.values, np.ptp)
         return np.where(ranges > 0, _LEAST_GRADIENT * ranges / self.space.mesh.extent, GRADIENT_AT_REST)
+
+
+class Ramp(NamedTuple):
+    """At each point, a coefficient takes a share of its value at the mirror image of u in a level."""
+
+    levels: ndarray
+    shares: ndarray
 
 
 class PointState:
@@ -107,6 +116,23 @@ class PointState:
         return (
             self.solution.least_gradients[points.mesh.cell_fields[points.cells]] if self.solution else GRADIENT_AT_REST
         )
+
+    def ramp(self, search: Switches) -> Ramp | None:
+        """Spread each jump in u over a share of the cell that it crosses, or return None if none is near.
+
+        A Gauss point that switched all at once could leave an implicit step with no solution. The ramp keeps the
+        integral over u, and so the flow through the front, and finer cells close in on the jump.
+        """
+        assert self.solution is not None
+        space, values = self.solution.space, self.solution.values
+        levels = next((one.levels for one in search.within(values.min(), values.max()) if one.part is U), None)
+        if levels is None:
+            return None
+        nearest = np.searchsorted((levels[1:] + levels[:-1]) / 2, self.u) if len(levels) > 1 else 0
+        widths = tuning.RAMP_SHARE / space.degree * np.ptp(values.take(space.cell_dofs[self.data.cells].T), axis=0)
+        widths = widths.clip(1e-300, np.diff(levels).min(initial=np.inf) / 2)
+        shares = (widths - np.abs(self.u - levels[nearest])).clip(min=0) / (2 * widths)
+        return Ramp(np.where(shares > 0, levels[nearest], self.u), shares) if shares.any() else None
 
     def with_u(self, u: ndarray) -> "PointState":
         return PointState(self.data, self.solution, self.time, lambda: u, lambda: self.gradient)
@@ -167,7 +193,12 @@ class PointValues:
         found = state.data.of(coefficient)
         if isinstance(found, ndarray):
             return found
-        return found.at(state.time, {name: state.variable(one, self._is_dual) for name, one in found.variables.items()})
+        variables = {name: state.variable(one, self._is_dual) for name, one in found.variables.items()}
+        values, search = found.at(state.time, variables), state.data.problem.ramped.get(id(coefficient))
+        if search and state.solution and SOLUTION in variables and (ramp := state.ramp(search)):
+            beyond = found.at(state.time, variables | {SOLUTION: 2 * ramp.levels - variables[SOLUTION]})
+            return values + ramp.shares * (beyond - values)
+        return values
 
     def vector(self, components: tuple[Coefficient, ...]) -> list[Any]:
         mesh, values = self._state.points.mesh, list(map(self, components))

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.prepared import Prepared
+from pfem.base.expressions.switches import Switches
 from pfem.base.expressions.syntax import SOLUTION, TIME, expressions_in
 from pfem.base.expressions.variables import FieldVariable, as_typed
 from pfem.errors import InputError
@@ -55,6 +56,9 @@ class Data(Protocol):
 
     @property
     def homogenised(self) -> Homogenised | None: ...
+
+    @property
+    def ramped(self) -> Mapping[int, Switches]: ...
 
     def irradiation(self, state: Any, is_gas: bool) -> ndarray: ...
 

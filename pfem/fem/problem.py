@@ -91,13 +91,20 @@ class Problem(GoverningEquations):
             found[term] = Switches(self.scope, data, self.variables, breaks)
         return {term: switches for term, switches in found.items() if switches}
 
+    @cached_property
+    def ramped(self) -> dict[int, Switches]:
+        """The jumps in u that no rule is split at, by the `id` of each conductivity. Ramps take their place."""
+        data = [one for term in self.flux_terms for one in term.coefficients] if self.has_moving_fronts else []
+        found = {id(one): Switches(self.scope, one.expressions, one.variables(self.scope), "lone") for one in data}
+        return {key: switches for key, switches in found.items() if switches}
+
     def about(self, space: Space, values: ndarray) -> "Problem":
         """Return the linear problem whose residual at these values is the true one. A linear one stays as it is."""
         if not self.is_nonlinear:
             return self
         problem = replace(self, state=SolutionState(space, values))
         # An iteration would find these again and again.
-        vars(problem).update(walls=self.walls, skins=self.skins, switches=self.switches)
+        vars(problem).update(walls=self.walls, skins=self.skins, switches=self.switches, ramped=self.ramped)
         return problem
 
     def at_time(self, time: float, rate: float = 0.0) -> "Problem":

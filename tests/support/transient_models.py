@@ -161,6 +161,11 @@ def freezing_front(dice):
     case["time"] = {"end": reach**2 * capacity / k, "initial": slope * fall * half * erfcx(behind), "outputs": 1}
     z, at_wall = front * dice.between(0.2, 0.7), slope * math.exp(front**2)
     case["quantities"] = {"frozen": {"point": at(2 * z * reach)}, "heat": {"inflow": "xmin", "over_time": "integral"}}
+    if dice.pick(True, False):
+        # With its capacity, the conductivity of the wet ground scales away under Kirchhoff's transform.
+        wet = f"where(u > 0, {(share := dice.decades(-1, 0.5))}, 1)"
+        case["equation"] = {key: f"{value} * {wet}" for key, value in case["equation"].items()}
+        case["time"]["initial"] /= share
     return case, {"frozen": at_wall * half * math.erf(z) - 1, "heat": -at_wall * capacity * reach}
 
 

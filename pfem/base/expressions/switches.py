@@ -15,8 +15,8 @@ from pfem.base.expressions.signals import Signals
 from pfem.base.expressions.syntax import SOLUTION, TIME, Call, Expression, Step
 from pfem.base.expressions.values import Interval
 
-# Which breaks count: all; those that are sharp; jumps and narrow peaks; or narrow peaks alone.
-Breaks = Literal["all", "sharp", "abrupt", "narrow"]
+# Which breaks count: all; those that are sharp; jumps and narrow peaks; narrow peaks alone; or the other jumps.
+Breaks = Literal["all", "sharp", "abrupt", "narrow", "lone"]
 U = Expression(SOLUTION)
 _SCREENING_BOXES = 16  # over the range of u. A function that is gentle on each needs no search
 _ACCURACY = 1e-4  # of its range, to which polynomials must follow a function between two levels
@@ -158,4 +158,5 @@ def _count(signals: Signals, part: Expression, levels: ndarray, span: float, bre
     else:
         misses = np.maximum(sides - np.maximum(first, last), np.minimum(first, last) - sides).max(axis=0)
     is_near = np.abs(levels[:, None] - levels[misses > _SHARP * sizes]) <= window
-    return is_near.any(axis=1) | ((np.abs(after - before) > _JUMP * sizes) & (breaks != "narrow"))
+    is_near, is_jump = is_near.any(axis=1), np.abs(after - before) > _JUMP * sizes
+    return np.asarray(is_jump & ~is_near if breaks == "lone" else is_near | (is_jump & (breaks != "narrow")))

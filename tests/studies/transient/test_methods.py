@@ -182,6 +182,21 @@ def test_latent_heat_is_conserved_through_a_whole_change_of_phase(band):
     assert pfem.solve(case | {"accuracy": BARE}).quantities["u"].mean == pytest.approx(3, rel=1e-6)
 
 
+def test_a_block_freezes_though_its_conductivity_jumps_at_the_front():
+    """A Gauss point that conducts better once it is frozen would thaw again at once, and the step have no solution."""
+    case = {
+        "mesh": {"box": [[0, 0.05], [0, 0.04]], "cells": [5, 4], "degree": 2},
+        "equation": {"conductivity": "where(u < -1, 1.6, 0.5)", "capacity": "2e6 + where(-3 < u < -1, 1.2e8, 0)"},
+        "boundaries": {"cold": {"where": "x == 0.05 or y == 0.04", "h": 40, "ambient": -30}},
+        "time": {"end": 1e5, "initial": 10, "outputs": 1},
+        "quantities": {"heat": {"inflow": "cold", "over_time": "integral"}},
+        "accuracy": BARE,
+    }
+    solution = pfem.solve(case)
+    assert solution.quantities["heat"].mean == pytest.approx(-0.002 * (2e6 * 40 + 2.4e8), rel=1e-5)
+    assert solution.summary["solver"]["iterations"] < 5000
+
+
 def test_a_thin_plate_cools_by_radiation():
     equation = {"conductivity": 1e7, "absolute_zero": 0, "stefan_boltzmann": 1}
     walls = {"xmin": {"emissivity": 0.5, "ambient": 0}}
