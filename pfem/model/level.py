@@ -4,6 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
+from pfem.mesh.pieces import connect
 from pfem.model.loads import net_load
 from pfem.model.model import Model
 
@@ -23,7 +24,8 @@ def check_level(model: Model, is_anchored: ndarray) -> None:
                 "reaction, nothing can take that up. Correct the loads, or give a boundary a `value` or an `h`."
             )
         return
-    loose = np.flatnonzero(~np.isin(labels, labels[is_anchored]))
+    groups = _joined_by_radiation(model)[labels] if count > 1 else labels
+    loose = np.flatnonzero(~np.isin(groups, groups[is_anchored]))
     if loose.size:
         names = [
             name for name, cells in mesh.regions.items() if (labels[mesh.cells[cells, 0]] == labels[loose[0]]).any()
@@ -36,3 +38,12 @@ def check_level(model: Model, is_anchored: ndarray) -> None:
             + " If its loads balance, give `average` in [equation]."
             * (count == 1)
         )
+
+
+def _joined_by_radiation(model: Model) -> ndarray:
+    """Return a label for each piece of the mesh, which those that exchange radiation share."""
+    (count, labels), pairs = model.space.pieces, [np.empty((0, 2), dtype=int)]
+    for factors in (one.factors for one in model.problem.enclosures()):
+        of_sides = labels[model.mesh.side_vertices(factors.sides)[:, 0]]
+        pairs.append(np.unique(of_sides[np.column_stack(factors.exchange.nonzero())], axis=0))
+    return connect(np.concatenate(pairs), count).labels

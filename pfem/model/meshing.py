@@ -8,7 +8,6 @@ from math import prod
 
 import numpy as np
 
-from pfem.base.expressions import Scope
 from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
@@ -106,23 +105,21 @@ def _has_thin_block(spec: MeshSpec) -> bool:
 
 
 def _suits_layers(case: Case) -> bool:
-    """Return whether thin prisms are best meshed as layers, which a moving wall or an upright cut would not keep."""
-    spec, scope = case.mesh, Scope(case.parameters, 0)
-    places = filter(None, [*case.selections, *(one.where for one in case.interfaces.values())])
-    is_level = all(scope.depends_on(one).isdisjoint(("x", "y")) for one in places)
-    is_plain = is_level and not (spec.is_periodic or spec.join or (case.varied and drawn_dimensions(case)))
+    """Return whether thin prisms are best meshed as layers, which a moving wall would not keep."""
+    spec = case.mesh
+    is_plain = not (spec.is_periodic or spec.join or (case.varied and drawn_dimensions(case)))
     return is_plain and suits_planes(case) and _has_thin_block(spec)
 
 
 def suits_planes(case: Case) -> bool:
     """Return whether boxes are best kept as hexes, which needs an error that lies at their planes and edges."""
     spec, tables = case.mesh, case.field_tables
-    if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or spec.refine:
+    if spec.cell_type != "tet" or "cell_type" in case.written["mesh"]:
         return False
     is_imposed = any(one.imposed_flux for own in tables for one in (own.equation, *own.regions.values()))
-    has_poles = any(own.sources or any(one.open for one in own.boundaries.values()) for own in tables)
+    has_sources, is_open = any(own.sources for own in tables), any(one.open for one in case.boundaries.values())
     is_carried = case.has_advection or bool(case.equation.water_table)
-    is_suited = case.solver.is_plain and not (is_imposed or has_poles or is_carried)
+    is_suited = case.solver.is_plain and not (is_imposed or has_sources or is_open or is_carried)
     return is_suited and (case.has_tolerance or _has_thin_block(spec))
 
 

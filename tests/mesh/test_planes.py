@@ -1,5 +1,7 @@
 """Boxes that stay hexes under a tolerance, and are refined by planes."""
 
+import pickle
+
 import numpy as np
 import pytest
 from bars import assert_covers
@@ -8,10 +10,10 @@ from scipy.linalg import eigvals
 import pfem
 from pfem.fem.low_order import LowOrderCycle
 from pfem.fem.space import Space
-from pfem.fem.system import System
+from pfem.fem.system import MatrixFreeSystem, System
 from pfem.mesh.cells import HEX
 from pfem.mesh.grids import block_mesh
-from pfem.mesh.planes import Planes, cut_by_planes
+from pfem.mesh.planes import Planes, cut_by_planes, has_planes
 from pfem.model.prepare import prepare
 
 CUBE = [[0, 1]] * 3
@@ -81,6 +83,73 @@ def test_a_layer_in_time_against_the_half_space():
 def test_a_contact_resistance_under_a_foil():
     joint = {"joint": {"between": ["foil", "cube"], "resistance": 0.25}}
     assert_covers(pfem.solve(foil(interfaces=joint)).quantities["T"], 3 * (1.25 + 1e-4 / 1200), 1e-6)
+
+
+IN_FOIL = 3e-4 / 1200  # the mean rise across it
+RADIATING = {
+    "equation": {"absolute_zero": 0, "stefan_boltzmann": 1 / 8},
+    "boundaries.top": {"where": "z == 1.0001", "emissivity": 0.5, "ambient": 0},
+}
+CURRENT = {
+    "boundaries.top.where": "z == 1.0001",
+    "fields.V": {"equation": {"conductivity": 1}, "boundaries": {"base": {"value": 0}, "top": {"value": 2.0002}}},
+    "regions.cube.source": "V.loss",
+}
+
+
+@pytest.mark.parametrize(
+    ("changes", "right"),
+    [
+        ({"regions.cube.conductivity": "1 + u"}, 7**0.5 - 1),
+        ({"regions.cube.conductivity": "where(u > 1, 4, 1)"}, 1.5),
+        ({"regions.cube.conductivity": "1 / (1 + z)"}, 4.5),
+        ({"mesh.refine": 1}, 3),
+        (RADIATING, 2),
+        (CURRENT, 5),
+    ],
+    ids=["k(u)", "a front", "k(z)", "refine", "radiation", "a further field"],
+)
+def test_a_foil_keeps_its_hexes_under_other_physics(changes, right):
+    solution = pfem.solve(pfem.load_case(foil(), changes))
+    found = solution.quantities["T"]
+    assert solution.summary["mesh"]["cell_type"] == "hex" and not solution.summary["unmet"]
+    assert abs(found.mean - right) < 1.96 * found.std + 2 * IN_FOIL
+
+
+def test_a_foil_keeps_its_hexes_in_the_runs_over_uncertain_inputs():
+    case = foil(parameters={"k": {"distribution": "uniform", "low": 1, "high": 2}})
+    case["regions"]["cube"]["conductivity"] = "k"
+    assert has_planes(pickle.loads(pickle.dumps(prepare(pfem.load_case(case)).mesh)))
+    assert pfem.solve(case, jobs=1).quantities["T"].mean == pytest.approx(3 * np.log(2), rel=1e-4)
+
+
+def test_a_foil_radiates_across_a_gap():
+    case = foil(equation={"absolute_zero": 0, "stefan_boltzmann": 1})
+    case["mesh"]["blocks"][1]["box"][2] = [1.2, 1.2001]
+    case["boundaries"] |= {
+        "gap": {"where": "z == 1 or z == 1.2", "emissivity": 0.5},
+        "sides": {"where": "x == 0 or x == 1 or y == 0 or y == 1", "symmetry": True},
+    }
+    solution = pfem.solve(case)
+    assert solution.summary["mesh"]["cell_type"] == "hex"
+    assert solution.quantities["T"].mean == pytest.approx((3**4 + 3 * 3) ** 0.25, rel=1e-5)
+
+
+def test_the_reference_of_a_grid_finds_a_small_spot():
+    spot = "1e6 * exp(-((x - 0.37)^2 + (y - 0.56)^2 + (z - 0.61)^2) / 0.01^2)"
+    solution = pfem.solve(pfem.load_case(foil(), {"regions.cube.source": spot, "quantities.T.tolerance": None}))
+    assert solution.summary["mesh"]["cell_type"] == "hex"
+    assert_covers(solution.quantities["T"], 3 + 0.61 * np.pi**1.5, 10)
+
+
+def test_an_operator_with_scaled_cells_is_their_scaled_matrix():
+    model, rng = prepare(pfem.load_case(foil())), np.random.default_rng(0)
+    operator, values = MatrixFreeSystem(model.problem, model.space).operator, rng.random(model.space.size)
+    factors = rng.uniform(-1, 1, model.mesh.n_cells).clip(min=0)
+    matrix, scaled = operator.matrix(model.space, factors), operator.scaled(factors)
+    assert scaled.apply(values) == pytest.approx(matrix @ values) and scaled.diagonal == pytest.approx(
+        matrix.diagonal()
+    )
 
 
 def test_tets_may_still_be_asked_for():

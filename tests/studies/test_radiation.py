@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from bars import assert_covers
 from surface_models import SIGMA, ball, facing_share, shells_flow
@@ -145,3 +146,21 @@ def test_an_emissivity_can_be_designed():
 def test_refusals(case, changes, message):
     with pytest.raises(pfem.InputError, match=message):
         solved(case, changes)
+
+
+@pytest.mark.parametrize("power", [1e-3, 50, 1e4])
+def test_a_heater_and_a_shield_that_only_radiate(power):
+    """Each gap between long cylinders has the resistance 1/εA + (1 - ε)/εA', in the fourth power of u."""
+    radii, emissivity = [0.01, 0.02, 0.021, 0.04, 0.042], 0.4
+    spans = {"heater": [0, radii[0]], "shield": radii[1:3], "wall": radii[3:]}
+    case = {
+        "mesh": {"blocks": [{"region": name, "box": [span]} for name, span in spans.items()], "axisymmetric": True},
+        "equation": {"conductivity": 1e6, "absolute_zero": 0},
+        "regions": {"heater": {"power": power}},
+        "boundaries": {"outside": {"where": "x == 0.042", "value": 300}, "rest": {"emissivity": emissivity}},
+        "quantities": {"T": {"average": "heater"}},
+    }
+    inner, outer = 2 * np.pi * np.reshape(radii[:4], (2, 2)).T
+    resistance = np.sum(1 / inner + (1 - emissivity) / outer) / emissivity
+    rise = (300**4 + power * resistance / 5.670374419e-8) ** 0.25 - 300
+    assert pfem.solve(case).quantities["T"].mean - 300 == pytest.approx(rise, rel=2e-3)
