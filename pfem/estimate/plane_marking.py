@@ -15,7 +15,7 @@ from pfem.fem.space import Space
 from pfem.mesh.cells import HEX
 from pfem.mesh.geometry import CellPoints
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.planes import Planes, cut_by_planes
+from pfem.mesh.planes import Planes, cut_by_planes, grid_axes
 from pfem.mesh.refine import shortest_edge
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.topology import pair_keys
@@ -86,9 +86,10 @@ def _exponents_at_faces(mesh: Mesh, ends: ndarray, exponents: ndarray, axis: int
         np.minimum.at(found, ends[is_chosen].ravel(), np.repeat(exponents[is_chosen], 2))
         return found
 
-    is_level = np.abs(np.diff(mesh.points[ends], axis=1))[:, 0] < mesh.precision * mesh.extent
+    spans = np.diff(mesh.points[ends], axis=1)[:, 0, grid_axes(mesh.extruded_along)]
+    is_level = np.abs(spans) < mesh.precision * mesh.extent
     faces = np.array([mesh.cells[:, _FACES[axis, end]] for end in (0, 1)])
-    if not mesh.is_extruded or axis == 2:
+    if mesh.extruded_along is None or axis == 2:
         return np.asarray(at_vertices(is_level[:, axis])[faces].min(axis=2))
     is_along = np.isin(pair_keys(*np.sort(faces, axis=0)), pair_keys(*np.sort(ends).T))
     return np.asarray(

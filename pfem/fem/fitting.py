@@ -14,7 +14,7 @@ from pfem.base.parallel.cached import cached_property
 from pfem.fem.data import Datum, whole_box
 from pfem.mesh.cut import Cut, cut_cells, find_roots, rounding_of
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.planes import Planes, cut_by_planes, distinct, has_planes
+from pfem.mesh.planes import Planes, cut_by_planes, distinct, grid_axes, has_planes
 from pfem.mesh.refine import refine_cells, split_edges
 from pfem.mesh.refinement_map import RefinementMap
 from pfem.mesh.simplices import as_simplices
@@ -199,9 +199,10 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
 
     if has_planes(mesh):
         cuts = [one.plane for one in surfaces if one.is_crossed.any() and one.plane]
-        cuts = [one for one in cuts if one.axis == 2 or not mesh.is_extruded]
+        cuts = [one for one in cuts if mesh.extruded_along in (None, one.axis)]
         added = [
-            distinct(np.array([one.place for one in cuts if one.axis == axis]), rounding_of(mesh)) for axis in range(3)
+            distinct(np.array([one.place for one in cuts if one.axis == axis]), rounding_of(mesh))
+            for axis in grid_axes(mesh.extruded_along)
         ]
         advance(cut_by_planes(mesh, Planes.of(mesh), added))
     for _ in range(tuning.CUT_MOST_PASSES):

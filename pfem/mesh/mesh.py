@@ -119,7 +119,7 @@ class Mesh:
     fields: tuple[str, ...] = ("u",)  # each has its own copy of the cells: see `mesh.stack`
     shell: Shell | None = None  # see `mesh.open_space`
     keeps_planes: bool = False  # it is a grid of hexes along the axes, to be refined by more planes
-    is_extruded: bool = False  # those hexes are layers of any quads, and only their third axis is one of the mesh's
+    extruded_along: int | None = None  # the axis, if those hexes are layers of any quads. It is the third of each
     notes: tuple[str, ...] = ()  # what users should know of how the mesh was read
     # What is derived from the cells and the points. A copy shares these, unless it has other cells or points.
     topology: Topology = field(default=None, repr=False)  # type: ignore[assignment]

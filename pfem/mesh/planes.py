@@ -32,11 +32,11 @@ class Planes(NamedTuple):
 
     @classmethod
     def of(cls, mesh: Mesh) -> "Planes":
-        ends = mesh.points[mesh.cells[:, [0, _OPPOSITE]]]
+        ends = mesh.points[mesh.cells[:, [0, _OPPOSITE]]][..., grid_axes(mesh.extruded_along)]
         places = [distinct(ends[..., axis], mesh.precision * mesh.extent / 10) for axis in range(3)]
         middles = ends.mean(axis=1).T
         slabs = np.column_stack([np.searchsorted(*pair) - 1 for pair in zip(places, middles, strict=True)])
-        if mesh.is_extruded:
+        if mesh.extruded_along is not None:
             places[0], slabs[:, :2] = _chains(mesh)
             places[1] = places[0]
         return cls(places, slabs)
@@ -47,13 +47,17 @@ class Planes(NamedTuple):
         return [[0, 1], [2]] if self.places[0] is self.places[1] else [[0], [1], [2]]
 
 
+def grid_axes(extruded_along: int | None) -> list[int]:
+    """Return the axis of space that each axis of a grid's cells stands for. That of an extrusion comes last."""
+    return [0, 1, 2] if extruded_along is None else [(extruded_along + step) % 3 for step in (1, 2, 3)]
+
+
 def _chains(mesh: Mesh) -> tuple[ndarray, ndarray]:
     """Return the ends of the chains along their made-up axis, and the two chains (cells, 2) of each cell."""
     slack = mesh.precision * mesh.extent / 10
     # Vertices above one another count as one, so that all layers, and both faces of an interface, are cut alike.
-    columns = number_rows(
-        np.column_stack([np.searchsorted(distinct(one, slack), one, "right") for one in mesh.points.T[:2]])
-    )
+    plan = mesh.points.T[grid_axes(mesh.extruded_along)[:2]]
+    columns = number_rows(np.column_stack([np.searchsorted(distinct(one, slack), one, "right") for one in plan]))
     corners = columns[mesh.cells[:, _PLAN_EDGES]].astype(np.int64)
     keys, edges = np.unique(corners[..., 0] * len(columns) + corners[..., 1], return_inverse=True)
     edges = edges.reshape(-1, 2)

@@ -8,6 +8,8 @@ from math import prod
 
 import numpy as np
 
+from pfem.base.expressions.syntax import GRADIENT_NAMES, expressions_in
+from pfem.base.expressions.variables import variables_in
 from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
@@ -114,13 +116,16 @@ def _suits_layers(case: Case) -> bool:
 def suits_planes(case: Case) -> bool:
     """Return whether boxes are best kept as hexes, which needs an error that lies at their planes and edges."""
     spec, tables = case.mesh, case.field_tables
-    if spec.cell_type != "tet" or "cell_type" in case.written["mesh"]:
+    if spec.cell_type != "tet" or "cell_type" in case.written["mesh"] or not case.solver.is_plain:
         return False
-    is_imposed = any(one.imposed_flux for own in tables for one in (own.equation, *own.regions.values()))
+    materials = [one for own in tables for one in (own.equation, *own.regions.values())]
+    used = {name for one in expressions_in([one.conductivity for one in materials]) for name in one.names}
+    has_gradient_law = any(kind in GRADIENT_NAMES for _, kind in variables_in(used, case.parameters).values())
+    is_driven = case.has_advection or case.equation.water_table or any(one.imposed_flux for one in materials)
     has_sources, is_open = any(own.sources for own in tables), any(one.open for one in case.boundaries.values())
-    is_carried = case.has_advection or bool(case.equation.water_table)
-    is_suited = case.solver.is_plain and not (is_imposed or has_sources or is_open or is_carried)
-    return is_suited and (case.has_tolerance or _has_thin_block(spec))
+    return not (has_gradient_law or is_driven or has_sources or is_open) and (
+        case.has_tolerance or _has_thin_block(spec)
+    )
 
 
 def _size_under_water_table(case: Case) -> float | None:

@@ -14,7 +14,7 @@ from pfem.solvers.series import LinearSolvers
 @pytest.mark.parametrize(("height", "stays_additive"), [(1, True), (1e-3, False)])
 def test_the_full_cycle_takes_over_on_flat_cells(height, stays_additive):
     case = {
-        "mesh": {"box": [[0, 1], [0, 1], [0, height]], "cells": [10, 10, 2], "degree": 2},
+        "mesh": {"box": [[0, 1], [0, 1], [0, height]], "cells": [8, 8, 8], "degree": 2},
         "equation": {"conductivity": 1},
         "boundaries": {"xmin": {"value": 0}},
     }

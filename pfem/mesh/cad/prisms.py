@@ -1,4 +1,4 @@
-"""Blocks that are all prisms along z, as a plan that is meshed in 2D times layers. The mesher then meets no sliver.
+"""Blocks that are all prisms along one axis, as a plan that is meshed in 2D times layers. The mesher meets no sliver.
 
 Each triangle of the plan is cut into three quads, so that the cells are hexes and can be refined by planes.
 """
@@ -20,7 +20,7 @@ from pfem.mesh.cad.shapes import Brick, Cylinder, LaidShape, Outline, Polyline, 
 from pfem.mesh.cells import HEX
 from pfem.mesh.geometry import cell_centres, side_points
 from pfem.mesh.mesh import Mesh
-from pfem.mesh.planes import distinct, graded_stops
+from pfem.mesh.planes import distinct, graded_stops, grid_axes
 
 _DEGREE = 4  # of curved cells
 _PRECISION = 1e-9  # of the extent
@@ -62,14 +62,34 @@ def _outline_of(laid: LaidShape) -> Curves | None:
     return None
 
 
-def mesh_prisms(shapes: list[LaidShape], size: float | None, admit: Callable[[int], object]) -> Mesh | None:
-    """Return hexes for shapes that are laid over one another, or None if one is no prism along z, or opens a slit.
+def _turned(laid: LaidShape, axes: list[int]) -> LaidShape | None:
+    """Return the shape with its coordinates in this order, or None if it has no such form."""
+    shape = laid.shape
+    if isinstance(shape, Brick) and len(shape.sides) == 3:
+        return replace(laid, shape=Brick(tuple(shape.sides[axis] for axis in axes)))
+    if isinstance(shape, Cylinder):
+        start, end = (tuple(point[axis] for axis in axes) for point in (shape.start, shape.end))
+        return replace(laid, shape=Cylinder(start, end, shape.radius))
+    return laid if axes == sorted(axes) else None
 
-    `admit` sees the number of cells before they are made, and may refuse it.
+
+def mesh_prisms(shapes: list[LaidShape], size: float | None, admit: Callable[[int], object]) -> Mesh | None:
+    """Return hexes for shapes that are laid over one another, or None unless all are prisms along one axis.
+
+    None is also returned if one opens a slit. `admit` sees the number of cells before they are made, and may refuse it.
     """
-    prisms = [_Upright(laid, outline) for laid in shapes if (outline := _outline_of(laid))]
-    if len(prisms) < len(shapes):
-        return None
+    for along in 2, 1, 0:
+        turned = filter(None, (_turned(laid, grid_axes(along)) for laid in shapes))
+        prisms = [_Upright(laid, outline) for laid in turned if (outline := _outline_of(laid))]
+        if len(prisms) == len(shapes) and (mesh := _mesh_upright(prisms, size, admit)):
+            back, curved = np.argsort(grid_axes(along)), mesh.curved_nodes
+            curved = None if curved is None else curved.take(back, axis=2)
+            return replace(mesh, points=mesh.points.take(back, axis=1), curved_nodes=curved, extruded_along=along)
+    return None
+
+
+def _mesh_upright(prisms: list[_Upright], size: float | None, admit: Callable[[int], object]) -> Mesh | None:
+    shapes = [one.laid for one in prisms]
     solids = np.array([laid.shape.bounds for laid in shapes if laid.region])
     low, high = solids[..., 0].min(axis=0), solids[..., 1].max(axis=0)
     size, slack = size or float((high - low).max()) / CELLS_ACROSS[3], _PRECISION * float((high - low).max())
@@ -133,4 +153,4 @@ def _with_blocks(whole: Mesh, prisms: list[_Upright], slack: float) -> Mesh | No
     of_cells = np.array([one.laid.region for one in prisms], dtype=object)[owners]
     regions = {one.laid.region: np.flatnonzero(of_cells == one.laid.region) for one in prisms if one.laid.region}
     boundaries = {one.laid.boundary: np.flatnonzero(names == one.laid.boundary) for one in prisms if one.laid.boundary}
-    return replace(mesh, keeps_planes=True, is_extruded=True, order=2).with_groups(regions, boundaries)
+    return replace(mesh, keeps_planes=True, order=2).with_groups(regions, boundaries)

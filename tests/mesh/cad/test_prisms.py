@@ -1,4 +1,4 @@
-"""Thin blocks that are prisms along z, which are meshed as a plan times layers."""
+"""Thin blocks that are prisms along one axis, which are meshed as a plan times layers."""
 
 import math
 
@@ -53,6 +53,36 @@ def test_layers_have_the_shape_of_their_blocks_however_they_are_cut():
         coarse, mesh = mesh, cut_by_planes(mesh, planes, added).fine
         assert mesh.n_cells > coarse.n_cells
     assert_is_the_board(mesh)
+
+
+@pytest.mark.slow
+def test_a_bolt_through_a_skin_is_the_same_along_any_axis():
+    def solved(along):
+        def turned(values):
+            return np.roll(values, along + 1, axis=0).tolist()
+
+        name = "xyz"[along]
+        blocks = [
+            {"region": "wool", "box": turned([[0, 1], [0, 0.8], [0, 0.2]])},
+            {"region": "steel", "box": turned([[0, 1], [0, 0.8], [0, FOIL]])},
+            {
+                "region": "steel",
+                "cylinder": {"from": turned([0.4, 0.3, 0]), "to": turned([0.4, 0.3, 0.2]), "radius": 0.1},
+            },
+        ]
+        case = {
+            "mesh": {"blocks": blocks, "size": 1},
+            "regions": {"wool": {"conductivity": f"where({name} > 0.07, 1, 2)"}, "steel": {"conductivity": 50}},
+            "boundaries": {"hot": {"where": f"{name} == 0", "value": 1}, "rest": {"h": 5, "ambient": 0}},
+            "quantities": {"T": {"average": "wool", "tolerance": 2e-5}},
+        }
+        solution = pfem.solve(case)
+        assert solution.summary["mesh"]["cell_type"] == "hex" and len(solution.result.levels) > 1
+        return solution.quantities["T"]
+
+    *lying, upright = map(solved, range(3))
+    for found in lying:
+        assert (found.mean, found.std) == pytest.approx((upright.mean, upright.std), abs=upright.std / 10)
 
 
 def test_a_slit_is_left_to_the_mesher():
