@@ -161,18 +161,13 @@ def _with_missed(
     contributions = error.contributions.copy()
     doubts = [contributions[-1], tuning.CORE_DOUBT * at_corners.sum(), in_averages.sum(), np.linalg.norm(at_fronts)]
     # A higher degree does little for a kink inside cells, which moves the edge of the integral the same way all along.
-    is_kinked = at_fronts.any() and _has_kinks(solution)
+    is_kinked = at_fronts.any() and any(front.term.gives("flux") for front in solution.system.fronts)
     at_kinks = tuning.KINK_DOUBT * error.remaining() if is_kinked and error.remaining else 0 * at_corners
     contributions[-1] = np.linalg.norm([*doubts, at_kinks.sum()])
     sizes = solution.grading.refinement.sum_in_parents(np.abs(at_corners) + in_averages + at_kinks) + np.abs(at_fronts)
     return FunctionalError(
         error.difference + at_corners.sum(), contributions, error.indicators + sizes, error.remaining
     )
-
-
-def _has_kinks(solution: ReferenceSolution) -> bool:
-    """Return whether a front in a conductivity runs through the reference's cells."""
-    return any(front.term.gives("flux") for front in solution.system.fronts)
 
 
 def _local_error(solution: ReferenceSolution, at: Observed) -> tuple[int, float]:
@@ -317,11 +312,10 @@ class _DerivedErrors:
             value, slope * sensitivity.value_and_step(solution.system, solution.values)[1] / STEP, 1e-300
         )
         apart = min(abs(from_adjoint), abs(difference - from_adjoint)) / 2
-        if _has_kinks(solution):
-            # The derivative of u jumps where u has a kink, and a higher degree does little for a jump inside cells.
-            of_base = proportion * np.linalg.norm([base.difference, *base.contributions[-1:]])
-            apart = np.hypot(apart, tuning.KINK_DERIVATIVE_DOUBT * max(of_base, abs(difference)))
         contributions = np.append(
             proportion * (base.contributions[:-1] if base.contributions.size else 0 * base.indicators), apart
         )
-        return FunctionalError(difference, contributions, proportion * base.indicators)
+        # What the reference leaves at a front swings as that crosses a cell, which a derivative magnifies.
+        gain, of_quantity = proportion * tuning.FRONT_DERIVATIVE_GAIN, base.remaining
+        remaining = (lambda: gain * of_quantity()) if of_quantity and solution.system.fronts else None
+        return FunctionalError(difference, contributions, proportion * base.indicators, remaining)

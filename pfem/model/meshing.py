@@ -123,9 +123,8 @@ def suits_planes(case: Case) -> bool:
     has_gradient_law = any(kind in GRADIENT_NAMES for _, kind in variables_in(used, case.parameters).values())
     is_driven = case.has_advection or case.equation.water_table or any(one.imposed_flux for one in materials)
     has_sources, is_open = any(own.sources for own in tables), any(one.open for one in case.boundaries.values())
-    return not (has_gradient_law or is_driven or has_sources or is_open) and (
-        case.has_tolerance or _has_thin_block(spec)
-    )
+    needs_tets = has_gradient_law or is_driven or has_sources or is_open
+    return not needs_tets and (case.has_tolerance or _has_thin_block(spec))
 
 
 def _size_under_water_table(case: Case) -> float | None:

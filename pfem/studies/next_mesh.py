@@ -49,9 +49,11 @@ class LevelPlan:
 
     def pace(self, goals: list[Goal]) -> float:
         """Return the power of the predicted reduction that came true. The next prediction will be off alike."""
-        if self.forecast is None or self.forecast.reduction > tuning.FORECAST_MOST_SHARE:
+        if self.forecast is None:
             return 1.0
         before, predicted = self.forecast
+        if predicted > tuning.FORECAST_MOST_SHARE or not predicted * before.mesh > 0:
+            return 1.0
         now = next((goal.mesh for goal in goals if goal.name == before.name and goal.mesh), predicted * before.mesh)
         return float(np.clip(np.log(now / before.mesh) / np.log(predicted), *tuning.FORECAST_POWER_RANGE))
 

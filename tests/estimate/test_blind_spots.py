@@ -84,6 +84,8 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         ("hottest_wall_changes", 170206),  # the expansion is worse at the limit than beyond it
         pytest.param("hottest_wall_changes", 170356, marks=pytest.mark.slow),  # so is its correction
         pytest.param("thawed_core", 110012, marks=pytest.mark.slow),  # a derivative through a kink
+        ("thawed_core", 150272),  # the first reference finds a fiftieth of the error in a derivative
+        pytest.param("thermostat", 180268, marks=pytest.mark.slow),  # the same at a switched source
         ("daily_wave", 91078),  # its lag lies at the end of the period
         ("iron_ring", 30048),  # some chunks of cells have no iron
         pytest.param("layered_ground", 30057, marks=pytest.mark.slow),  # the top layer carries far beyond the box
