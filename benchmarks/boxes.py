@@ -10,7 +10,7 @@ import numpy as np
 
 import pfem
 
-FINEST = {"tolerance": "0.0005%", "max_unknowns": 130_000}
+FINEST = {"tolerance": "0.0005%", "max_unknowns": 60_000}
 TOLERANCES = "30%", "0.5%"
 
 
@@ -100,7 +100,7 @@ def trial(case, points, truth, tolerance):
     error = found.field.mean(points) - truth.field.mean(points)
     coverage = np.mean(np.abs(error) <= 1.96 * np.hypot(std, truth.field.std(points)))
     pairs = zip(found.quantities.values(), truth.quantities.values(), strict=True)
-    scores = [abs(one.mean - right.mean) / np.hypot(one.std, right.std) for one, right in pairs]
+    scores = [abs(one.mean - right.mean) / (np.hypot(one.std, right.std) or 1) for one, right in pairs]
     return [seconds, coverage, np.linalg.norm(std) / np.linalg.norm(error), *scores]
 
 

@@ -14,11 +14,12 @@ from pfem.base.parallel.cached import cached_property
 from pfem.errors import InputError
 from pfem.fem.coefficients import Coefficient
 from pfem.fem.constraints import FixedValue
+from pfem.fem.inflows import Inflow
 from pfem.fem.jumps import ValueJumps, find_jumps
 from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.moving import moved, strain_rate
 from pfem.fem.problem import Problem
-from pfem.fem.quantities import Functional, Inflow, OverGroup, QuantityOfInterest
+from pfem.fem.quantities import Functional, OverGroup, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 

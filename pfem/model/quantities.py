@@ -11,10 +11,11 @@ from pfem.case.entry import join_key
 from pfem.errors import InputError, suggest
 from pfem.fem.data import Role
 from pfem.fem.derived import MatrixEntry, Sensitivity, StepResponse
+from pfem.fem.inflows import Flow, Inflow
 from pfem.fem.moving import Tangled, strain_rate
 from pfem.fem.observables import ENERGY, spatial_parts
 from pfem.fem.problem import Problem
-from pfem.fem.quantities import Extreme, Flow, Inflow, Integral, OverGroup, PointValue, QuantityOfInterest
+from pfem.fem.quantities import Extreme, Integral, OverGroup, PointValue, QuantityOfInterest
 from pfem.fem.selections import Group
 from pfem.mesh.mesh import Mesh
 from pfem.model.groups import find, find_either, lookup

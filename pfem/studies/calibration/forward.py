@@ -11,7 +11,7 @@ from pfem.case import Case
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
 from pfem.fem.flows import flows_of
-from pfem.fem.quantities import Flow, Inflow
+from pfem.fem.inflows import Flow, Inflow
 from pfem.model.model import Model
 from pfem.studies.calibration.sensors import Sensors
 from pfem.studies.propagation.inputs import Draw, Inputs, with_values

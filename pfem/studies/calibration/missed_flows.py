@@ -16,7 +16,7 @@ from numpy import ndarray
 from scipy.linalg import cho_solve, solve_triangular
 
 from pfem import gp
-from pfem.fem.quantities import Flow, Inflow
+from pfem.fem.inflows import Flow, Inflow
 from pfem.fem.selections import Group
 from pfem.studies.calibration.evidence import size_prior
 from pfem.studies.calibration.forward import Forward

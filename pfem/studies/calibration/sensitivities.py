@@ -9,9 +9,10 @@ from numpy import ndarray
 
 from pfem.fem.assembly import assemble_matrix
 from pfem.fem.flows import has_flow
+from pfem.fem.inflows import Flow, inflow
 from pfem.fem.integrate import Quadrature, load_vector, over_sides, side_order
 from pfem.fem.problem import Problem
-from pfem.fem.quantities import Flow, Functional, inflow, integral_weights
+from pfem.fem.quantities import Functional, integral_weights
 from pfem.fem.selections import Group
 from pfem.fem.space import Space
 from pfem.fem.system import System

@@ -9,7 +9,8 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem.fem.boundary import BoundaryTerms
-from pfem.fem.quantities import QuantityOfInterest, SumOfInflows
+from pfem.fem.inflows import SumOfInflows
+from pfem.fem.quantities import QuantityOfInterest
 from pfem.fem.system import System
 from pfem.studies.transient.equations import TimedEquations
 from pfem.studies.transient.probes import is_affine, reader_of

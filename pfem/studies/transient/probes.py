@@ -12,9 +12,10 @@ from numpy import ndarray
 from pfem.base.expressions import Expression, Scope
 from pfem.base.expressions.syntax import FLUX_NAMES, SOLUTION, TIME
 from pfem.base.expressions.variables import variables_in
+from pfem.fem.inflows import SumOfInflows
 from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.observables import ENERGY
-from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInterest, SumOfInflows
+from pfem.fem.quantities import Extreme, Integral, PointValue, QuantityOfInterest
 from pfem.fem.space import Space
 from pfem.fem.system import Discretisation
 from pfem.mesh.geometry import positions

@@ -10,9 +10,10 @@ from pfem.errors import InputError
 from pfem.estimate.divergence import Divergences
 from pfem.estimate.layers import find_layers, grade_layers
 from pfem.fem.conforming import follow_jumps
+from pfem.fem.inflows import Inflow
 from pfem.fem.integrate import map_chunks, over_cells
 from pfem.fem.observables import ENERGY
-from pfem.fem.quantities import Extreme, Inflow, Integral, PointValue
+from pfem.fem.quantities import Extreme, Integral, PointValue
 from pfem.fem.system import System
 from pfem.mesh.planes import has_planes
 from pfem.model.limits import bytes_needed
