@@ -17,6 +17,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.polynomial import chebyshev, legendre
 
+from pfem.base.arrays import places_in_runs
 from pfem.base.expressions.switches import Switch, U
 from pfem.base.parallel import thread_map
 from pfem.fem.integrate import Quadrature
@@ -208,7 +209,7 @@ class _Cubes:
         counts = np.abs(np.diff(pieces)).clip(max=_MOST_CROSSINGS).ravel()
         found = np.repeat(np.arange(counts.size), counts)
         rows, intervals = np.divmod(found, _INTERVALS)
-        numbers = np.minimum(pieces[rows, intervals], pieces[rows, intervals + 1]) + _ranks(found)
+        numbers = np.minimum(pieces[rows, intervals], pieces[rows, intervals + 1]) + places_in_runs(np.bincount(found))
         levels = numbers + 1.0 if switch.levels is None else switch.levels[numbers]
         before, after = grid[rows, intervals], grid[rows, intervals + 1]
         low, slopes = intervals / _INTERVALS, (after - before) * _INTERVALS
@@ -230,7 +231,7 @@ class _Cubes:
         columns[group] = np.arange(len(group))
         columns = columns[self._members[points.owners]]
         chosen = np.flatnonzero(columns >= 0)
-        chunk, ranks = self._chunk.only(self._places[group]), _ranks(columns[chosen])
+        chunk, ranks = self._chunk.only(self._places[group]), places_in_runs(np.bincount(columns[chosen]))
         centres = self._pieces.corners[np.searchsorted(self._members, group)].mean(axis=1)
         table = np.repeat(np.vstack([centres.T, np.zeros(len(group))])[:, None], ranks.max(initial=0) + 1, axis=1)
         for row, values in zip(table, [*points.starts, points.weights], strict=True):
@@ -247,12 +248,6 @@ def _alike(counts: ndarray) -> Iterator[ndarray]:
     while len(left):
         group, left = np.split(left, [_POINTS_IN_A_RULE // counts[left[0]] + 1])
         yield np.sort(group)
-
-
-def _ranks(ascending: ndarray) -> ndarray:
-    """Number the entries of each run of equal ones from 0."""
-    counts = np.bincount(ascending)
-    return np.arange(len(ascending)) - np.repeat(counts.cumsum() - counts, counts)
 
 
 def _split(lines: int, rows: ndarray, places: ndarray, count: int) -> tuple[ndarray, ndarray, ndarray]:

@@ -97,8 +97,8 @@ def sampling_cells(problem: Problem, samples: int, cells: ndarray) -> list[Quadr
     """Return rules of about so many evenly spread points in all, for an integrand that no Gauss rule can follow."""
     mesh, count, found = problem.mesh, samples // max(len(cells), 1) + 1, []
     weights = np.full((count, 1), cell_rule(mesh.kind, 1).weights.sum() / count)
-    for number in range(min(_PATTERNS, len(cells))):
-        local = spread_points(mesh.kind, count * (number + 1))[-count:]
+    patterns = spread_points(mesh.kind, count * min(_PATTERNS, len(cells))).reshape(-1, count, mesh.kind.dim)
+    for number, local in enumerate(patterns):
         parts = chunks(mesh, count, cells[number::_PATTERNS])
         found += [Quadrature(problem, CellPoints(mesh, part, local), weights) for part in parts]
     return found

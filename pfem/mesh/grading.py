@@ -5,6 +5,7 @@ from itertools import permutations
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.arrays import places_in_runs
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.refine import EdgeCutter
 from pfem.mesh.refinement_map import RefinementMap
@@ -58,7 +59,7 @@ def _slice(cutter: EdgeCutter, depths: ndarray, ratio: float) -> None:
         chosen = np.flatnonzero(sizes == size)
         deepest = depths[cells[chosen, :size]].max(axis=1)
         each = np.repeat(chosen, deepest + 1)[:, None]
-        layers = np.arange(len(each)) - np.repeat(np.cumsum(deepest + 1) - deepest - 1, deepest + 1)
+        layers = places_in_runs(deepest + 1)
         for steps in sorted(set(permutations([0] * (size - 1) + [1] * (width - size - 1) + [2]))):
             a, b, rise = np.cumsum(np.vstack([[0, size, 0], np.eye(3, dtype=int)[list(steps)]]), axis=0).T
             levels, graded, other = layers[:, None] + rise, cells[each, a], cells[each, b]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.arrays import places_in_runs
 from pfem.mesh.cells import HEX
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.pieces import connect
@@ -134,7 +135,7 @@ def cut_by_planes(mesh: Mesh, planes: Planes, added: Sequence[ndarray]) -> Refin
     if not len(cut):
         return RefinementMap.unchanged(mesh)
     parents = np.repeat(cut, sizes[cut])
-    number, along = np.arange(len(parents)) - np.repeat(sizes[cut].cumsum() - sizes[cut], sizes[cut]), counts[parents]
+    number, along = places_in_runs(sizes[cut]), counts[parents]
     origins = np.column_stack([number // along[:, 1:].prod(axis=1), number // along[:, 2], number]) % along
     steps, corners = origins[:, None] + _CORNERS, np.empty((len(parents), 8, 3))
     for axis, (new, first) in enumerate(zip(places, firsts, strict=True)):

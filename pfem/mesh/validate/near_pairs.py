@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy import ndarray
 
+from pfem.base.arrays import places_in_runs
+
 _LEAF = 16  # patches; among so few, comparing all with all is quicker than halving again
 _BATCH = 200_000  # pairs at once, which bounds the memory
 _STEEP = 0.5  # the cosine of 60°; neighbours on a smooth wall differ by less
@@ -54,4 +56,4 @@ def _all_pairs(items: ndarray, sizes: ndarray) -> Iterator[tuple[ndarray, ndarra
     for batch in np.split(np.arange(len(items)), np.flatnonzero(np.diff(np.cumsum(later) // _BATCH)) + 1):
         counts = later[batch]
         first = np.repeat(batch, counts)
-        yield items[first], items[first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(counts) - counts, counts)]
+        yield items[first], items[first + 1 + places_in_runs(counts)]

@@ -205,21 +205,21 @@ class Composition:
         for _ in range(_MOST_ROUNDS):
             draws = self._draws(_FIRST_POINTS * _FOR_CONFIRMING)[0]
             chance = float(draws.weights @ np.nan_to_num(draws.values[name]))
+            size, is_near, chances = min(chance, 1 - chance), draws.near_limit(name), draws.weights.copy()
             # A polynomial that overshoots puts draws deep on the rare side that do not belong there.
-            is_rare = (draws.values[name] == (chance < 0.5)) & (min(chance, 1 - chance) < _RARE)
-            is_near, chances = draws.near_limit(name), draws.weights.copy()
+            is_deep = (draws.values[name] == (chance < 0.5)) & (size < _RARE) & ~is_near
             chances[solved] = 0
-            deep = self._chosen(chances * (is_rare & ~is_near), _DEEP_RUNS)
+            deep = self._chosen(chances * is_deep, _DEEP_RUNS)
             near = self._chosen(chances * is_near, _RUNS_A_ROUND - len(deep))
             if not len(rows := np.concatenate([near, deep])):
                 break
             errors = self._solve_at(draws, rows)
-            misses, size = {one: errors[:, names.index(one)] for one in used}, min(chance, 1 - chance)
+            misses = {one: errors[:, names.index(one)] for one in used}
             # Only a miss at the limit moves that limit, and misses may be far smaller on either side of it.
             moves = sum(draws.shift_by_each(name, one, miss[: len(near) or None]) for one, miss in misses.items())
             shift = _MEAN_TO_STD * np.mean(np.minimum(moves, size or np.inf))
             turned = draws.turned(name, rows, misses)[len(near) :].sum() / max(len(deep), 1)
-            shifts.append(max(shift, turned * (draws.weights @ (is_rare & ~is_near))))
+            shifts.append(max(shift, turned * (draws.weights @ is_deep)))
             solved.extend(rows)
             is_close = shifts[-1] <= _CONFIRMED * size
             if self._is_corrected or not is_close:

@@ -76,7 +76,7 @@ def moved_extreme_stds(run: TimeIntegration, grading: Grading, coarse: Answers, 
             finer = one.sign * fine.trajectory.state(mark)[nodes]
             gains = own.max() - own[finer.argmax()], finer.max() - finer[own.argmax()]
             sizes[index] = max(sizes[index], *gains)
-    return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
+    return _of_answers(fine, sizes)
 
 
 def cancelled_stds(run: TimeIntegration, grading: Grading, coarse: Answers, fine: Answers) -> Difference:
@@ -93,7 +93,7 @@ def cancelled_stds(run: TimeIntegration, grading: Grading, coarse: Answers, fine
             totals = of_u.cell_totals(MatrixFreeSystem(run.system.problem.on(space.mesh), space), difference)
             sizes[index] = np.linalg.norm(grading.refinement.sum_in_parents(totals))
     sizes = np.minimum(tuning.CELL_ERROR_WEIGHT * sizes, tuning.MOST_CANCELLED * np.abs(fine.values - coarse.values))
-    return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
+    return _of_answers(fine, sizes)
 
 
 def derivative_stds(timeline: Timeline, coarse: Answers, fine: Answers) -> Difference:
@@ -108,6 +108,10 @@ def derivative_stds(timeline: Timeline, coarse: Answers, fine: Answers) -> Diffe
             # A quantity that is near zero is measured by what its parameter adds to it.
             slope = abs(fine.values[index])
             sizes[index] = abs(finer - own) * slope / max(abs(finer), slope * runs.width / (2 * STEP), 1e-300)
+    return _of_answers(fine, sizes)
+
+
+def _of_answers(fine: Answers, sizes: ndarray) -> Difference:
     return Difference(sizes, 0 * sizes, *np.zeros((2, *fine.trajectory.readings.shape)))
 
 
