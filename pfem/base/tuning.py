@@ -82,6 +82,9 @@ CYCLE_ENERGY_FACTOR = 10  # how far one cycle of multigrid may understate the en
 SUPERPOSITION_MISFIT = 1e-4  # the share of a load that a sum of solved loads may leave out
 SUPERPOSITION_MOST_WEIGHT = 6  # the size of the terms over that of their sum, which magnifies their errors
 
+# Runs over uncertain inputs.
+RUN_RESIDUAL_SHARE = 1e-5  # of the residual that the nominal solution leaves at a draw, at which that run stops
+
 # When a steady reference is fine enough.
 SATURATION_LIMIT = 0.35  # the most that the reference's own error may be, over its distance from the mean
 QUANTITY_SATURATION = 0.25  # a quantity is settled if the reference's weighted residual is this share of its error

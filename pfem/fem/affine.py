@@ -33,7 +33,7 @@ class AffineMatrix:
 
     def __init__(self, problem: Problem, space: Space) -> None:
         self._materials, self._has_mass = problem.materials("diffusion", "mass"), problem.has("mass")
-        self._examples = np.unique(self._materials, return_index=True)[1]
+        self._examples = problem.examples_of("diffusion", "mass")
 
         def unit_entries(is_mass: bool, chunk: Quadrature) -> PartialMatrix:
             points, one = chunk.points, np.ones((1, len(chunk.points.cells)))
@@ -68,7 +68,7 @@ class AffineMatrix:
         )
 
     def at(self, problem: Problem) -> sp.csr_array:
-        integrand, pattern = at_centres(problem, self._examples), self._pattern
+        integrand, pattern = _at_centres(problem, self._examples), self._pattern
         factors = np.concatenate([integrand.diffusion[0], integrand.mass[0]][: 1 + self._has_mass])
         return sp.csr_array((factors @ self._weights, pattern.indices, pattern.indptr), shape=pattern.shape)
 
@@ -102,5 +102,10 @@ def _orders(problem: Problem, space: Space) -> list[int]:
     return [problem.matrix_order(space.degree, is_affine) for is_affine in (False, True)]
 
 
-def at_centres(problem: Problem, cells: ndarray) -> Integrand:
+def material_conductivities(problem: Problem) -> ndarray:
+    """Return the entries of the diffusion in one cell of each material, as a flat array."""
+    return _at_centres(problem, problem.examples_of("diffusion")).diffusion.ravel()
+
+
+def _at_centres(problem: Problem, cells: ndarray) -> Integrand:
     return problem.integrand(CellPoints(problem.mesh, cells, problem.mesh.kind.centre[None]))

@@ -240,6 +240,13 @@ class Problem(GoverningEquations):
         """Return a label from 0 up for each cell, which is equal where these densities have the same formulas."""
         return self.labels_of(self.coefficients_in(*densities))
 
+    def examples_of(self, *densities: Density) -> ndarray:
+        """Return one cell of each of those `materials`."""
+        labels = self.materials(*densities)
+        cells = np.empty(labels.max() + 1, dtype=int)
+        cells[labels] = np.arange(len(labels))
+        return cells
+
     def labels_of(self, coefficients: list[CoefficientOnMesh]) -> ndarray:
         labels = np.zeros(self.mesh.n_cells, dtype=np.int32)
         for coefficient in coefficients:

@@ -155,7 +155,7 @@ class WeightPart(FactorPart):
 
 
 class SumPart(Part):
-    """Independent parts on one mesh, whose covariances add with these weights."""
+    """Independent parts on one mesh, whose covariances add with these weights. Stored sweeps of 0.2.0 hold them."""
 
     def __init__(self, weighted: Sequence[tuple[float, Part]]) -> None:
         self.space, self.weighted = weighted[0][1].space, weighted

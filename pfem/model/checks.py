@@ -165,11 +165,8 @@ def _check_cell_terms(model: Model, densities: Collection[Density]) -> ndarray:
         return chunk.points.cells[values.any(axis=0)] if density == "mass" else anchors[0]
 
     for density in filter(problem.has, densities):
-        order, cells = problem.load_order if density == "load" else problem.matrix_order, None
-        if not problem.varies(density) and density != "mass":
-            labels = problem.materials(density)
-            cells = np.empty(labels.max() + 1, dtype=int)
-            cells[labels] = np.arange(len(labels))
+        order = problem.load_order if density == "load" else problem.matrix_order
+        cells = None if problem.varies(density) or density == "mass" else problem.examples_of(density)
         anchors += map_chunks(partial(evaluate, density), over_cells(problem, partial(order, model.degree), 8, cells))
     return np.concatenate(anchors)
 

@@ -77,7 +77,7 @@ class Sweep:
     def _reuse(self, point: Point, case: Case, fingerprint: str) -> bool:
         cells = self._folder.finished(point, case, fingerprint) if self._folder else None
         if cells is None:
-            self._workers.start_worker(preload="pfem.studies.sweeps")
+            self._workers.start_workers("pfem.studies.sweeps", count=1)
         else:
             self._cells[point], self.reused = cells, self.reused + 1
         return cells is not None

@@ -21,7 +21,7 @@ from pfem.studies.goals import Goal
 from pfem.studies.next_mesh import BEYOND_SHAPE, LevelPlan, next_level
 from pfem.studies.result import Level, Progress
 from pfem.studies.run import Run, confirm, measure, solve_and_measure, solve_model
-from pfem.studies.steady import SteadySolution
+from pfem.studies.steady import Reused, SteadySolution
 
 
 class Assessment(Protocol):
@@ -78,7 +78,7 @@ def refine_until_met(
         # A run in time has seen to its solves itself.
         if may_tighten and isinstance(mean, SteadySolution) and any(goal.needs_tighter_solver for goal in now.unmet):
             model = replace(model, solver=replace(model.solver, rtol=0, atol=0))
-            now = assess(Run(SteadySolution.of(model, progress, mean.system, mean.best, mean.cycle), {}))
+            now = assess(Run(SteadySolution.of(model, progress, mean.best, Reused(mean.system, mean.cycle)), {}))
             continue
         step: tuple[Model, LevelPlan] | str = "refinement no longer shrinks it"
         if now.unmet and len(levels) < tuning.MOST_LEVELS:

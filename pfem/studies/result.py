@@ -63,7 +63,6 @@ class Result:
     levels: tuple[Level, ...] = ()
     notes: tuple[str, ...] = ()
     unmet: tuple[str, ...] = ()  # what was asked for and not reached, one sentence each
-    is_mesh_error_interpolated: bool = False  # between other runs of a sweep
     propagation: PropagationRecord | None = None
     calibration: CalibrationRecord | None = None
     history: History | None = None

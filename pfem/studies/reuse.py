@@ -1,6 +1,5 @@
 """Runs on one space, each of which starts from what the earlier ones found."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,10 +8,11 @@ import scipy.sparse as sp
 from numpy import ndarray
 
 from pfem import pls
+from pfem.base import tuning
+from pfem.base.expressions import Scope
 from pfem.base.expressions.syntax import expressions_in
 from pfem.estimate.errors import MeshEstimate
 from pfem.fem.affine import AffineMatrix, KeptPattern
-from pfem.fem.constraints import Constraint
 from pfem.fem.problem import Problem
 from pfem.fem.quantities import Functional, QuantityOfInterest
 from pfem.fem.space import Space
@@ -23,7 +23,7 @@ from pfem.model.model import Model
 from pfem.solvers.linear import LinearSolver
 from pfem.studies.result import silent
 from pfem.studies.run import Run, confirm, measure, solve_model
-from pfem.studies.steady import SteadySolution
+from pfem.studies.steady import Reused, SteadySolution
 
 _SMALL = 5000  # nodes; below this a fresh start costs next to nothing, and gives the numbers of a single solve
 _NEAR = 2.0  # how far the matrix may drift from that of the preconditioner, beyond a common factor
@@ -36,18 +36,11 @@ def can_share(model: Model) -> bool:
     return model.solver.is_plain and model.space.size >= _SMALL
 
 
-def meaning_of(problem: Problem, holders: Iterable[Term | Constraint]) -> object:
-    """Return something that is equal for two problems on one mesh if these terms or constraints of theirs are."""
-    scope, holders = problem.scope, tuple(holders)
-    formulas = [coefficient.formulas for holder in holders for coefficient in holder.coefficients]
-    formulas.append((problem.average, *(source.rate for source in problem.sources)))
-    names = sorted({name for expression in expressions_in(formulas) for name in scope.depends_on(expression)})
-    return (
-        holders,
-        problem.sources,
-        problem.average,
-        tuple(scope.values.get(name, scope.parameters.get(name)) for name in names),
-    )
+def _inputs_of(term: Term, scope: Scope) -> list[object]:
+    """Return what the names in a term's formulas stand for."""
+    expressions = expressions_in(coefficient.formulas for coefficient in term.coefficients)
+    names = sorted({name for expression in expressions for name in scope.depends_on(expression)})
+    return [scope.values.get(name, scope.parameters.get(name)) for name in names]
 
 
 class _Anchor(NamedTuple):
@@ -64,12 +57,15 @@ class _Anchor(NamedTuple):
 class WarmStartCache:
     """The solutions so far make a reduced basis. It only starts the solver, whose belief reports what is left."""
 
-    def __init__(self, space: Space, nominal: Problem | None = None, is_in_loop: bool = False) -> None:
+    def __init__(
+        self, space: Space, nominal: Problem | None = None, centre: ndarray | None = None, is_in_loop: bool = False
+    ) -> None:
         """The multigrid of a `nominal` problem serves all that are near it, whichever runs have come before.
 
-        In a script's loop, a factor solves small models.
+        `centre` is its solution, if runs need only resolve how they differ from it. In a script's loop, a factor solves
+        small models.
         """
-        self.space, self._nominal, self._is_in_loop = space, nominal, is_in_loop
+        self.space, self._nominal, self._centre, self._is_in_loop = space, nominal, centre, is_in_loop
         self._mesh: Mesh | None = None  # whose groups the next three are for
         self._matrix: AffineMatrix | KeptPattern | None = None
         self._loads: dict[Term, tuple[object, ndarray]] = {}
@@ -102,17 +98,24 @@ class WarmStartCache:
             return self._solve_nonlinear(model)
         system = System(problem, self.space, self._cell_matrix(problem), self._cell_loads(problem))
         if not (can_share(model) and system.dofs.count):
-            self._near = None
-            return Run(SteadySolution.of(model, silent, system, None, None, self._functionals, self._is_in_loop), {})
+            self._near, reused = None, Reused(system, known=self._functionals, is_in_loop=self._is_in_loop)
+            return Run(SteadySolution.of(model, silent, None, reused), {})
         last, self._last, diagonal = self._last, None, system.A.diagonal()
         if last is None or not np.array_equal(last.system.dofs.free, system.dofs.free):
             self._basis = pls.ReducedBasis(len(diagonal), int(np.clip(_BASIS_NUMBERS // len(diagonal), *_BASIS_SIZES)))
+        atol = 0.0
+        if self._centre is not None:
+            centre = system.dofs.unknowns_of(self._centre)
+            atol = tuning.RUN_RESIDUAL_SHARE * float(np.linalg.norm(system.b - system.A @ centre))
+            if not len(self._basis):
+                self._basis.add(centre)
         start = system.dofs.expand(self._basis.start(system.A, system.b)) if len(self._basis) else None
         here = _Anchor(diagonal, system.dofs.free, None)
         if not (self._anchor and self._anchor.is_near(here)):
             nominal, self._near = self._nominal_anchor, None
             self._anchor = here._replace(cycle=nominal.cycle if nominal and nominal.is_near(here) else None)
-        self._last = mean = SteadySolution.of(model, silent, system, start, self._anchor.cycle, self._functionals)
+        mean = SteadySolution.of(model, silent, start, Reused(system, self._anchor.cycle, self._functionals, atol))
+        self._last = mean
         self._anchor = self._anchor._replace(cycle=mean.cycle)
         if mean.belief.iterations:
             self._basis.add(mean.belief.mean)
@@ -123,7 +126,7 @@ class WarmStartCache:
         last, self._last = self._last, None
         is_unique = last is not None and not ((rest := last.system.jacobian_rest) and rest.feeds_back)
         start = last.best if last and is_unique and can_share(model) else None
-        self._last = SteadySolution.of(model, silent, start=start, known=self._functionals)
+        self._last = SteadySolution.of(model, silent, start, Reused(known=self._functionals))
         return Run(self._last, {})
 
     def confirm(self, run: Run) -> Run:
@@ -136,7 +139,7 @@ class WarmStartCache:
     def _cell_loads(self, problem: Problem) -> dict[Term, ndarray]:
         known, self._loads = self._loads, {}
         for term in (term for term in problem.cell_terms if problem.has_load(term)):
-            meaning = meaning_of(problem, [term])
+            meaning = _inputs_of(term, problem.scope)
             is_same = term in known and known[term][0] == meaning
             self._loads[term] = known[term] if is_same else (meaning, term_load(problem, self.space, term))
         return {term: load for term, (_, load) in self._loads.items()}

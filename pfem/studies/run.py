@@ -204,7 +204,7 @@ def _with_errors_at_kinks(run: Run) -> Run:
 
 def result_of(run: Run, progress: Progress = silent) -> Result:
     run = confirm(run, progress)
-    mean, error = run.mean, run.mesh_error
+    mean = run.mean
     # Every summary needs the variances of the cells.
     with meanwhile(lambda: run.field.cell_variances) if run.model.space.size >= _WORTH_A_THREAD else nullcontext():
         flows = flows_of(mean.system, mean.values)
@@ -215,7 +215,6 @@ def result_of(run: Run, progress: Progress = silent) -> Result:
         mean.system.dofs.count,
         mean.record,
         flows,
-        is_mesh_error_interpolated="mesh" in run.measured and error is None,
         history=run.history,
     )
 

@@ -3,12 +3,13 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pfem.base.parallel import limited_threads
 from pfem.errors import NoSolution
 from pfem.fem.system import count_unknowns
 from pfem.model.inlets import check_inlets
+from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
 from pfem.model.prepare import blaming
 from pfem.pls import check_policy
@@ -20,6 +21,12 @@ from pfem.studies.result import Execution, Level, Progress, Result, silent
 from pfem.studies.reuse import WarmStartCache
 from pfem.studies.run import Run, confirm, result_of, solve_and_measure, with_details
 from pfem.studies.table_ranges import check_table_ranges
+
+if TYPE_CHECKING:
+    from pfem.base.parallel.pool import WorkerPool
+
+_QUICK_NODES = 5000  # a model this small may be done before the workers would have started
+_PATIENCE_SECONDS = 1.5  # of work, which is worth starting them for
 
 
 def check_study(model: Model) -> None:
@@ -62,12 +69,27 @@ def solve_prepared(
 def _solve_one_design(
     model: Model, progress: Progress, execution: Execution | None, cache: WarmStartCache | None = None
 ) -> Result:
-    check_study(model)
-    case, execution = model.case, execution or Execution()
-    if execution.scheduler is not None and case.uncertain:
-        from pfem.base.parallel.pool import WorkerPool
+    if not (model.case.uncertain or model.case.measurements or model.case.readings or model.case.placement):
+        return _solve_study(model, progress, cache)
+    from pfem.base.parallel.pool import WorkerPool
 
-        WorkerPool(execution).close()  # a scheduler that does not answer is refused before the first solve
+    # The workers start beside the first solve, and a scheduler that does not answer is refused before it.
+    with WorkerPool(execution if execution and model.case.uncertain else Execution(jobs=1)) as workers:
+        _size_pool(workers, model)
+        workers.start_workers("pfem.studies.propagation.runner")
+        return _solve_study(model, progress, cache, workers)
+
+
+def _size_pool(workers: "WorkerPool", model: Model) -> None:
+    patience = _PATIENCE_SECONDS * (model.space.size < _QUICK_NODES)
+    workers.expect(bytes_needed(model.case, model.mesh, model.degree), patience)
+
+
+def _solve_study(
+    model: Model, progress: Progress, cache: WarmStartCache | None, workers: "WorkerPool | None" = None
+) -> Result:
+    check_study(model)
+    case = model.case
     with blaming(case), limited_threads():
         notes = model_notes(model)
         if case.time:
@@ -86,30 +108,32 @@ def _solve_one_design(
         result = result_of(run)
         notes += check_table_ranges(model, result)
         result = replace(result, levels=levels, notes=tuple(notes), unmet=(*result.unmet, *unmet))
-        run, result = _over_inputs(run, result, execution, progress)
+        if workers is not None:
+            run, result = _over_inputs(run, result, workers, progress)
         return replace(
             result, quantities=with_details(result, run.mean), unmet=(*result.unmet, *unmet_expectations(result))
         )
 
 
-def _over_inputs(run: Run, result: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+def _over_inputs(run: Run, result: Result, workers: "WorkerPool", progress: Progress) -> tuple[Run, Result]:
     case = run.model.case
+    _size_pool(workers, run.model)
     if case.needs_inversion:
         from pfem.studies.inversion.study import invert
 
-        return invert(run, result, execution, progress)
+        return invert(run, result, workers, progress)
     if case.uncertain:
         from pfem.studies.propagation import propagate
 
-        run, result = propagate(run, result, execution, progress)
+        run, result = propagate(run, result, workers, progress)
     if case.measurements:
         from pfem.studies.calibration import condition
 
-        run, result = condition(run, result, execution, progress)
+        run, result = condition(run, result, workers, progress)
     if case.placement:
         from pfem.studies.inversion.study import placement_of
 
-        result = replace(result, placement=placement_of(run, execution, progress))
+        result = replace(result, placement=placement_of(run, workers, progress))
     return run, result
 
 

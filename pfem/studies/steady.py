@@ -42,6 +42,16 @@ class Functionals(NamedTuple):
     constants: ndarray
 
 
+class Reused(NamedTuple):
+    """What a run takes from the others of its series."""
+
+    system: System | None = None
+    cycle: pls.Multigrid | None = None
+    known: Known | None = None
+    atol: float = 0.0  # a residual that is small enough for the series
+    is_in_loop: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class SteadySolution(MeanSolution):
     model: Model
@@ -56,16 +66,10 @@ class SteadySolution(MeanSolution):
 
     @classmethod
     def of(
-        cls,
-        model: Model,
-        progress: Progress,
-        system: System | None = None,
-        start: ndarray | None = None,
-        cycle: pls.Multigrid | None = None,
-        known: Known | None = None,
-        is_in_loop: bool = False,
+        cls, model: Model, progress: Progress, start: ndarray | None = None, reused: Reused | None = None
     ) -> "SteadySolution":
-        """Solve the model. `system` to `known` are what earlier runs have left, and `start` is at all nodes."""
+        """Solve the model, from a `start` at all nodes if there is one."""
+        system, cycle, known, atol, is_in_loop = reused or Reused()
         case, spec, steps, leftover, near = model.case, model.solver, None, None, None
         if model.problem.is_affine:
             start = np.full(model.space.size, model.problem.typical_values[0]) if start is None else start
@@ -91,7 +95,8 @@ class SteadySolution(MeanSolution):
             assert system.problem.state is not None
             solver, state = solver_for(system, SEVERAL_LOADS * spec.is_plain, None, near), system.problem.state.values
             load = solver.A @ dofs.unknowns_of(state) + dofs.restrict(system.load - system.apply(state))
-        belief = solver.belief(load, None if start is None else dofs.unknowns_of(start), spec, progress)
+        stopping = replace(spec, atol=atol) if atol else spec
+        belief = solver.belief(load, None if start is None else dofs.unknowns_of(start), stopping, progress)
         if model.problem.is_affine:
             system = system.about(dofs.complete(belief.mean))
             model = replace(model, problem=system.problem)

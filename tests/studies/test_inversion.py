@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import pfem
+from pfem.base.parallel.pool import WorkerPool
 from pfem.case import load_case
 from pfem.model.prepare import prepare
 from pfem.studies.inversion.linear import Solves
 from pfem.studies.inversion.unknowns import Unknowns
-from pfem.studies.propagation.runner import workers_for
 from pfem.studies.result import Execution
 
 LENGTH, NOISE = 0.3, 2e-3
@@ -159,7 +159,7 @@ def test_the_slopes_from_adjoints_are_those_of_real_solves(place):
     model = prepare(load_case(case, PLACES[place]))
     unknowns = Unknowns(model)
     scores, change = unknowns.sample(2, np.random.default_rng(0))
-    with workers_for(model, Execution(1)) as workers:
+    with WorkerPool(Execution(1)) as workers:
         solves = Solves(model, unknowns, workers, lambda _: None)
         linear, (below, above) = (
             solves.linearised(scores),

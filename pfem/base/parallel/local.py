@@ -103,3 +103,4 @@ class LocalProcesses:
         while self._processes:
             self._processes.popitem()[1].end()
         self._waiters.shutdown()
+        self._waiters = ThreadPoolExecutor(self.count)

@@ -32,16 +32,13 @@ class PoolOptions(Protocol):
 class WorkerPool:
     """A pool that does chains of tasks in this process, in local processes or on a Dask cluster, by one code path."""
 
-    def __init__(self, options: PoolOptions, patience: float = 0) -> None:
-        """Unless `options` says how many jobs to use, there is one for each core.
-
-        Starting them takes a while too, so they then start only for more than `patience` seconds of work.
-        """
+    def __init__(self, options: PoolOptions) -> None:
+        """Unless `options` says how many jobs to use, there is one for each core."""
         jobs = options.jobs
         if jobs is not None and (isinstance(jobs, bool) or not isinstance(jobs, Integral) or jobs < 1):
             raise InputError(f"jobs must be a whole number, 1 or more, or None for all cores, not {jobs!r}.")
         self._is_automatic, self._cores = jobs is None, min(jobs or core_count(), core_count())
-        self._patience = patience if self._is_automatic else 0
+        self._patience = 0.0
         self._spent = 0.0  # in this process
         self._here, self._local = ThisProcess(), LocalProcesses(jobs or core_count())
         self._cluster = None if options.scheduler is None else DaskCluster(options.scheduler)
@@ -53,20 +50,30 @@ class WorkerPool:
         self.close()
 
     def close(self) -> None:
-        for backend in (self._local, self._here, self._cluster):
-            if backend is not None:
-                backend.close()
+        self.release()
+        if self._cluster is not None:
+            self._cluster.close()
 
-    def expect(self, bytes_each: float) -> None:
-        """Use no more jobs than fit in memory, unless their number was given."""
+    def release(self) -> None:
+        """Give back the memory of the workers on this machine. Further tasks start them anew."""
+        self._local.close()
+        self._here.close()
+
+    def expect(self, bytes_each: float, patience: float = 0) -> None:
+        """Use no more jobs than fit in memory, and start them only for more than `patience` seconds of work.
+
+        Neither holds if their number was given.
+        """
         if self._is_automatic:
+            self._patience = patience
             fitting = int(available_memory() / (_BYTES_AT_REST + _MEMORY_MARGIN * bytes_each))
             self._local.count = max(min(self._local.count, fitting), 1)
 
-    def start_worker(self, preload: str) -> None:
-        """Let one more process import `preload` while this one is busy, since there will be another task."""
-        if self._cluster is None and self._local.count > 1:
-            self._local.start_one(preload)
+    def start_workers(self, preload: str, count: int | None = None) -> None:
+        """Let so many more processes, or all, import `preload` while this one is busy, since there will be tasks."""
+        if self._cluster is None and self._local.count > 1 and not self._patience:
+            for _ in range(count or self._local.count):
+                self._local.start_one(preload)
 
     def run(self, chains: Sequence[Chain]) -> Iterator[Finished]:
         """Yield a chain's number, a place in it, and that task's outcome or a `LostTask`, as each is finished."""

@@ -12,6 +12,7 @@ from importlib import import_module
 from queue import SimpleQueue
 
 from pfem.base.parallel.tasks import LoadedPayload
+from pfem.base.process import tune_process
 
 
 def _listen(requests: SimpleQueue) -> None:
@@ -24,6 +25,7 @@ def _listen(requests: SimpleQueue) -> None:
 
 
 def serve() -> None:
+    tune_process()
     answers, requests = os.fdopen(os.dup(1), "wb"), SimpleQueue[tuple[bytes | None, bytes]]()
     os.dup2(2, 1)  # whatever a library prints must stay out of the answers
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()

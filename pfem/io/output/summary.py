@@ -139,8 +139,6 @@ def summarise(result: Result) -> dict[str, Any]:
             }
             for level in result.levels
         ]
-    if result.is_mesh_error_interpolated:
-        summary["mesh_error"] = "interpolated"
     summary |= {"propagation": result.propagation} if result.propagation else {}
     summary |= {"design": result.design} if result.design else {}
     if result.placement and case.placement:

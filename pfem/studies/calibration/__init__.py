@@ -19,8 +19,7 @@ from pfem.studies.calibration.posterior import PosteriorField, PosteriorProcess
 from pfem.studies.calibration.quantities import posterior_quantities
 from pfem.studies.calibration.sensors import Sensors
 from pfem.studies.propagation import propagate
-from pfem.studies.propagation.runner import workers_for
-from pfem.studies.result import Execution, Progress, Result
+from pfem.studies.result import Progress, Result
 from pfem.studies.run import Run, confirm, result_of, solve_model
 
 __all__ = ["check_measurements", "condition"]
@@ -43,15 +42,8 @@ def check_measurements(model: Model) -> None:
         )
 
 
-def condition(run: Run, result: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+def condition(run: Run, result: Result, workers: WorkerPool, progress: Progress) -> tuple[Run, Result]:
     """Condition the run at the parameters' prior means, and its result, on the readings."""
-    with workers_for(run.model, execution) as workers:
-        return _condition(run, result, execution, workers, progress)
-
-
-def _condition(
-    run: Run, result: Result, execution: Execution, workers: WorkerPool, progress: Progress
-) -> tuple[Run, Result]:
     case = run.model.case
     rng = np.random.default_rng(case.propagation.seed)
     forward = Forward(run, workers, progress)
@@ -61,7 +53,7 @@ def _condition(
         if inference.mode.run.model.space is not run.model.space:
             # Fields are compared on the mesh of the shape that fits, and no longer on that of the prior's mean.
             nominal = replace(result_of(inference.mode.run), levels=result.levels, notes=result.notes)
-            run, result = propagate(inference.mode.run, nominal, execution, progress)
+            run, result = propagate(inference.mode.run, nominal, workers, progress)
             inference = infer(run, forward := Forward(run, workers, progress), rng)
         if case.has_tolerance:
             # The readings may lead to parameters at which the mesh is worse than it was on average over the prior.
@@ -71,13 +63,13 @@ def _condition(
                 model = refined.last.run.model if run.model.problem.dimensions else run.model.on(mesh)
                 run = confirm(solve_model(model, progress), progress)
                 nominal = replace(result_of(run), levels=(*result.levels, *refined.levels[1:]), unmet=tuple(unmet))
-                run, prior = propagate(run, nominal, execution, progress)
+                run, prior = propagate(run, nominal, workers, progress)
                 result, forward = replace(prior, notes=result.notes), Forward(run, workers, progress)
                 inference = infer(run, forward, rng)
         # What the prior fell short of does not touch the answer.
         remarks = [f"Before the readings, and with no effect on the answer: {shortfall}" for shortfall in result.unmet]
         result = replace(result, unmet=tuple(unmet), notes=(*result.notes, *remarks[:1]))
-    workers.close()
+    workers.release()
     progress("conditioning the field on the readings")
     posterior = PosteriorProcess(inference)
     missed = posterior.errors.outlier_variance or posterior.errors.discrepancy

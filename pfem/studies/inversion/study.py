@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.special import ndtri
 
+from pfem.base.parallel.pool import WorkerPool
 from pfem.errors import InputError
 from pfem.fem.flows import cell_flux
 from pfem.field import Field, Quantity
@@ -24,10 +25,9 @@ from pfem.studies.inversion.placement import allowed_nodes, placed
 from pfem.studies.inversion.unknowns import Unknowns
 from pfem.studies.propagation.formulas import FormulaDraws, unseen_chance
 from pfem.studies.propagation.inputs import sobol_scores
-from pfem.studies.propagation.runner import workers_for
 from pfem.studies.propagation.statistics import LEVELS, widened
 from pfem.studies.records import CalibrationRecord, MeasurementsRecord, PlacementRecord, SensorRecord
-from pfem.studies.result import Execution, Progress, Result
+from pfem.studies.result import Progress, Result
 from pfem.studies.run import Run, result_of
 
 MAX_READINGS = 2000  # each costs an adjoint at every step
@@ -45,7 +45,7 @@ def check_inversion(model: Model) -> None:
         )
 
 
-def invert(run: Run, result: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+def invert(run: Run, result: Result, workers: WorkerPool, progress: Progress) -> tuple[Run, Result]:
     """Fit the inputs to the readings. `run` and `result` are those at the inputs' means."""
     model, unknowns = run.model, Unknowns(run.model)
     case, rng, levels, unmet = (
@@ -54,16 +54,15 @@ def invert(run: Run, result: Result, execution: Execution, progress: Progress) -
         result.levels,
         result.unmet,
     )
-    with workers_for(model, execution) as workers:
-        solves = Solves(model, unknowns, workers, progress)
-        before = solves.linearised(np.zeros(unknowns.size))
-        posterior, run = fitted(solves, before, rng)
-        if case.has_tolerance:
-            refined = refine_to_tolerance(run, progress)
-            levels, unmet = (*levels, *refined.levels[1:]), refined.shortfalls
-            if (finer := refined.last.run.model).space is not run.model.space:
-                solves = Solves(replace(finer, problem=replace(finer.problem, state=None)), unknowns, workers, progress)
-                posterior, run = fitted(solves, solves.linearised(posterior.linear.scores), rng)
+    solves = Solves(model, unknowns, workers, progress)
+    before = solves.linearised(np.zeros(unknowns.size))
+    posterior, run = fitted(solves, before, rng)
+    if case.has_tolerance:
+        refined = refine_to_tolerance(run, progress)
+        levels, unmet = (*levels, *refined.levels[1:]), refined.shortfalls
+        if (finer := refined.last.run.model).space is not run.model.space:
+            solves = Solves(replace(finer, problem=replace(finer.problem, state=None)), unknowns, workers, progress)
+            posterior, run = fitted(solves, solves.linearised(posterior.linear.scores), rng)
     progress("conditioning the field on the readings")
     quantities, draws = _quantities(posterior, run, before)
     record, notes = _record(posterior, draws)
@@ -81,15 +80,14 @@ def invert(run: Run, result: Result, execution: Execution, progress: Progress) -
     )
 
 
-def placement_of(run: Run, execution: Execution, progress: Progress) -> list[PlacementRecord]:
+def placement_of(run: Run, workers: WorkerPool, progress: Progress) -> list[PlacementRecord]:
     """Place the sensors of a case whose results come from another study."""
-    with workers_for(run.model, execution) as workers:
-        solves = Solves(run.model, Unknowns(run.model), workers, progress)
-        start, rng = (
-            solves.linearised(np.zeros(solves.unknowns.size)),
-            np.random.default_rng(run.model.case.propagation.seed),
-        )
-        return placed(fitted(solves, start, rng)[0])
+    solves = Solves(run.model, Unknowns(run.model), workers, progress)
+    start, rng = (
+        solves.linearised(np.zeros(solves.unknowns.size)),
+        np.random.default_rng(run.model.case.propagation.seed),
+    )
+    return placed(fitted(solves, start, rng)[0])
 
 
 def _with_states(posterior: GaussianFit, nominal: Result, rng: np.random.Generator) -> Result:

@@ -19,6 +19,8 @@ _FEW_INPUTS = 2  # in time, where a check costs most, so few start with half of 
 _CHECKS_OF_PRIOR = 4  # where sensors will be read
 _STEADY = 0.4  # the standard error of a mean square, beside its size; that of the bar is half as much
 _NEGLIGIBLE = 1e-3  # of the spread: a bar that no run has over this need not be steady, unless it has a tolerance
+_HARMLESS_NOISE = 3e-4  # of the spread, which is a third of the error that the statistics settle to
+_NOISE_FLOOR = 1e-7  # of a result, such as a flow that the balance fixes and that has no spread
 _MODES = 12  # of the numerical error, whose correlation is kept; the rest keeps only its variance
 
 
@@ -34,6 +36,14 @@ class NumericalError:
 
     def indicators_of(self, goal: Goal) -> ndarray:
         return self.indicators[goal.name] * (goal.mesh / (self.indicators[goal.name].sum() or 1))
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the solver leaves enough in the runs to disturb the statistics of the field or of a quantity."""
+        bars = [(self.field.rms_stds()["std_solver"], self.field_spread, np.abs(self.field.values).max())]
+        found = (one for one in map(self.quantity, self.case.quantities) if one.mean is not None)
+        bars += [(one.parts["solver"], one.parts["inputs"], one.mean) for one in found]
+        return any(noise > _HARMLESS_NOISE * spread + _NOISE_FLOOR * abs(size) for noise, spread, size in bars)
 
     def values(self, name: str) -> ndarray:
         return np.array([run[name].mean for run in self.runs], dtype=float)

@@ -12,25 +12,22 @@ from numpy import ndarray
 from pfem.base.expressions.distributions import REACH
 from pfem.base.parallel.dispatch import LostTask
 from pfem.base.parallel.pool import WorkerPool
-from pfem.base.parallel.tasks import Chain
+from pfem.base.parallel.tasks import Chain, Payload
 from pfem.errors import InputError, NoSolution
 from pfem.fem.flows import cell_flux, flows_of
 from pfem.fem.space import Space
 from pfem.field import FactorPart, Part, Quantity
 from pfem.mesh.locate import LocatedPoints
 from pfem.model.formulas import with_formulas
-from pfem.model.limits import bytes_needed
 from pfem.model.model import Model
 from pfem.studies.adapt import refine_to_tolerance
 from pfem.studies.propagation.fixed_points import FixedPoints
 from pfem.studies.propagation.inputs import Draw, Inputs, as_given
-from pfem.studies.result import Execution, Progress, silent
+from pfem.studies.result import Progress, silent
 from pfem.studies.reuse import WarmStartCache
 from pfem.studies.run import Run, confirm, solve_and_measure, solve_model
 
 _SITES_AT_ONCE = 50_000
-_QUICK_NODES = 5000  # a model this small may be done before the workers would have started
-_PATIENCE_SECONDS = 1.5  # of work, which is worth starting them for
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +66,12 @@ def space_for(part: str, space: Space) -> Space:
 class Runner:
     """The state of a worker. A task is a batch of draws, and whether to measure their numerical error."""
 
-    def __init__(self, model: Model, inputs: Inputs, sensors: LocatedPoints | None = None) -> None:
+    def __init__(
+        self, model: Model, inputs: Inputs, sensors: LocatedPoints | None = None, centre: ndarray | None = None
+    ) -> None:
         """A fit gives its `sensors`. It may try any draw, and gets the error of one that fails as its outcome."""
         self.model, self.inputs, self._sensors = model, inputs, sensors
-        self.space, self.cache = model.space, WarmStartCache(model.space, model.problem)
+        self.space, self.cache = model.space, WarmStartCache(model.space, model.problem, centre)
         self._sites: dict[str, LocatedPoints] = {}
 
     def forget(self) -> None:
@@ -183,28 +182,25 @@ def invalid_at(draw: Draw, error: InputError) -> InputError:
     )
 
 
-def workers_for(model: Model, execution: Execution) -> WorkerPool:
-    """Return a pool with no more workers than there is memory for runs of this model."""
-    workers = WorkerPool(execution, _PATIENCE_SECONDS * (model.space.size < _QUICK_NODES))
-    workers.expect(bytes_needed(model.case, model.mesh, model.degree))
-    return workers
-
-
+@dataclass(frozen=True, eq=False)
 class Ensemble:
     """A model that is run at many values of its inputs, in batches whose make-up does not depend on the workers."""
 
-    def __init__(
-        self,
-        model: Model,
-        inputs: Inputs,
-        workers: WorkerPool,
-        progress: Progress,
-        sensors: LocatedPoints | None = None,
-    ) -> None:
-        self.model, self.space, self.inputs, self.workers, self.progress = model, model.space, inputs, workers, progress
-        self._payload = partial(
-            pickle.dumps, partial(Runner, model.on(model.mesh), replace(inputs, strata=None), sensors)
-        )
+    model: Model
+    inputs: Inputs
+    workers: WorkerPool
+    progress: Progress
+    sensors: LocatedPoints | None = None
+    centre: ndarray | None = None  # the nominal solution, if runs need only resolve how they differ from it
+
+    @property
+    def space(self) -> Space:
+        return self.model.space
+
+    @cached_property
+    def _payload(self) -> Payload:
+        model, inputs = self.model.on(self.model.mesh), replace(self.inputs, strata=None)
+        return partial(pickle.dumps, partial(Runner, model, inputs, self.sensors, self.centre))
 
     def solved(self, draws: Sequence[Draw], activity: str) -> Iterator[tuple[int, RunOutputs]]:
         """Yield each draw's place and outcome, in no fixed order."""

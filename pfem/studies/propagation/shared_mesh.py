@@ -6,6 +6,7 @@ from functools import cached_property
 
 from numpy import ndarray
 
+from pfem.base.choices import RTOL
 from pfem.base.parallel.pool import WorkerPool
 from pfem.case import Case
 from pfem.field import Field, Quantity
@@ -17,6 +18,7 @@ from pfem.studies.propagation.runner import Ensemble
 from pfem.studies.propagation.strata import Strata
 from pfem.studies.propagation.truncation import Truncation, resolve_fields
 from pfem.studies.result import Level, Progress
+from pfem.studies.reuse import can_share
 from pfem.studies.run import Run
 from pfem.studies.steady import SteadySolution
 
@@ -80,8 +82,12 @@ def choose_mesh(run: Run, strata: Strata | None, workers: WorkerPool, progress: 
     def assess(nominal: Run) -> SharedMesh:
         nonlocal inputs, rounds, check_runs
         rounds += 1
-        ensemble, truncation = resolve_fields(Ensemble(nominal.model, inputs, workers, progress))
+        solver = nominal.model.solver
+        centre = nominal.mean.values if solver.runs_to_the_end and solver.rtol == RTOL else None
+        ensemble, truncation = resolve_fields(Ensemble(nominal.model, inputs, workers, progress, centre=centre))
         error, inputs = measure(ensemble, rounds), ensemble.inputs
+        if can_share(nominal.model) and error.is_noisy:
+            ensemble = replace(ensemble, centre=None)
         check_runs += truncation.runs + len(error.draws)
         return SharedMesh(nominal, ensemble, error, truncation, check_runs)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pfem.base.parallel.pool import WorkerPool
 from pfem.chaos import Expansion
 from pfem.field import Field, Quantity
 from pfem.model.model import Model
@@ -15,13 +16,12 @@ from pfem.studies.propagation.gather import confirmation_of, field_of, flows_of_
 from pfem.studies.propagation.inputs import Draw
 from pfem.studies.propagation.rare import RareEvents
 from pfem.studies.propagation.record import Record
-from pfem.studies.propagation.runner import workers_for
 from pfem.studies.propagation.sampling import sample
 from pfem.studies.propagation.shared_mesh import SharedMesh, choose_mesh, goals_over_inputs
 from pfem.studies.propagation.statistics import Estimator
 from pfem.studies.propagation.strata import Strata, notable, strata_of
 from pfem.studies.records import InputRecord, PropagationRecord
-from pfem.studies.result import Execution, Progress, Result
+from pfem.studies.result import Progress, Result
 from pfem.studies.run import Run, confirm, result_of
 
 _ACCEPTABLE = 0.05  # of the spread; a larger propagation error is remarked on
@@ -31,29 +31,29 @@ _RUNS_FOR_KINKS = 100  # after which that fit is left as it is, since a jump tha
 _NOISE = 3  # standard deviations of the solver's error, within which runs may differ for no other reason
 
 
-def propagate(run: Run, nominal: Result, execution: Execution, progress: Progress) -> tuple[Run, Result]:
+def propagate(run: Run, nominal: Result, workers: WorkerPool, progress: Progress) -> tuple[Run, Result]:
     """Return the run at the nominal inputs on the shared mesh, and the result over all inputs."""
     model, case = run.model, run.model.case
     progress("looking for the branches of conditions on the inputs")
     strata, sampled = _branches(model)
-    with workers_for(model, execution) as workers:
-        refined = choose_mesh(run, strata, workers, progress)
-        shared, levels = refined.last, (*nominal.levels, *refined.levels[1:])
-        if shared.run.model.space is not model.space:
-            run = confirm(shared.run, progress)
-            nominal = replace(result_of(run), notes=nominal.notes)
-        with Record(
-            shared.ensemble, {name: shared.error.quantity(name) for name in case.quantities}, nominal.flows
-        ) as record:
-            estimator = _estimator(shared, record, sampled)
-            confirmation = confirmation_of(shared, record, estimator)
-            quantities = quantities_of(shared, record, estimator, confirmation)
-            rare = RareEvents(record)
-            quantities = {name: rare.improved(name, quantity) for name, quantity in quantities.items()}
-            workers.close()
-            field, of_field = field_of(shared, record, estimator)
-            flows = flows_of_mean(record, estimator, nominal.flows)
-            history = nominal.history and history_of(record, estimator, nominal.history)
+    refined = choose_mesh(run, strata, workers, progress)
+    shared, levels = refined.last, (*nominal.levels, *refined.levels[1:])
+    if shared.run.model.space is not model.space:
+        run = confirm(shared.run, progress)
+        nominal = replace(result_of(run), notes=nominal.notes)
+    with Record(
+        shared.ensemble, {name: shared.error.quantity(name) for name in case.quantities}, nominal.flows
+    ) as record:
+        estimator = _estimator(shared, record, sampled)
+        confirmation = confirmation_of(shared, record, estimator)
+        quantities = quantities_of(shared, record, estimator, confirmation)
+        rare = RareEvents(record)
+        quantities = {name: rare.improved(name, quantity) for name, quantity in quantities.items()}
+        if not case.measurements:
+            workers.release()
+        field, of_field = field_of(shared, record, estimator)
+        flows = flows_of_mean(record, estimator, nominal.flows)
+        history = nominal.history and history_of(record, estimator, nominal.history)
     goals = goals_over_inputs(case, field, quantities, field.rms_stds()["std_inputs"])
     unmet = [goal.shortfall(refined.obstacle) for goal in goals if not goal.is_met]
     unseen = dict(zip(quantities, confirmation.unseen.tolist(), strict=True)) if confirmation else {}

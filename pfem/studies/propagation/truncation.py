@@ -49,5 +49,4 @@ def resolve_fields(ensemble: Ensemble) -> tuple[Ensemble, Truncation]:
         finer = {name: refined for name, field in fields.items() if (refined := field.refined())}
         if not finer or (excess[-space.size :].sum() <= 0 and (excess[: -space.size] <= 0).all()):
             return ensemble, Truncation(lost, np.sqrt(squares), runs)
-        inputs = replace(ensemble.inputs, fields={**fields, **finer})
-        ensemble = Ensemble(ensemble.model, inputs, ensemble.workers, ensemble.progress)
+        ensemble = replace(ensemble, inputs=replace(ensemble.inputs, fields={**fields, **finer}))

@@ -16,6 +16,7 @@ from pfem.base.parallel.tasks import Chain
 from pfem.case import Case, load_case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
+from pfem.fem.affine import material_conductivities
 from pfem.mesh.mesh import Mesh
 from pfem.model.checks import check_model
 from pfem.model.limits import bytes_needed
@@ -25,14 +26,12 @@ from pfem.studies.result import Progress
 from pfem.studies.reuse import can_share
 from pfem.studies.solve import check_study
 from pfem.studies.sweeps.grid import Point, Runs, points_of
-from pfem.studies.sweeps.interpolation import RunConductivities, ends_first
 from pfem.studies.sweeps.runner import Failure, Finish, SweepRunner
 from pfem.studies.sweeps.spill import Spilled, SpillFile
 from pfem.version import __version__
 
 _LONGEST_CHAIN = 50  # a longer one reuses little more, and keeps the other workers idle at the end
 _FEWEST_CHAINS = 4  # so that even a small sweep has work for several cores
-_WORTH_INTERPOLATING = 10  # runs that differ in conductivity alone
 
 # The files that a run reads: a mesh with all that decides how it is read, and measurements.
 Sources = tuple[Path | None, tuple[Any, ...], Path | None]
@@ -98,11 +97,10 @@ class SweepPlan:
         workspace: Workspace,
         is_finished: IsFinished,
         progress: Progress,
-    ) -> tuple[dict[Point, RunConductivities | None], list[Point]]:
-        """Return the valid runs that are still to do: those that gain from following each other, and the others."""
-        shared: dict[Point, RunConductivities | None] = {}
+    ) -> tuple[dict[Point, list[float]], list[Point]]:
+        """Return the valid runs still to do: the conductivities of those that can follow each other, and the others."""
+        shared: dict[Point, list[float]] = {}
         alone: list[Point] = []
-        last_checked: object = None
         for point, spilled in runs.items():
             progress(f"checking run {len(self.fingerprints) + 1:,} of {len(self.distinct):,}")
             case = spilled.load()
@@ -112,41 +110,25 @@ class SweepPlan:
             try:
                 model = workspace.prepare(case)
                 with blaming(case):
-                    setting = RunConductivities.of(model)
-                    # Other positive conductivities cannot make a model invalid.
-                    model_key = setting and (model.space, setting.rest, case.lines)
-                    if not model_key or model_key != last_checked:
-                        check_model(model)
-                last_checked = model_key
+                    check_model(model)
                 check_study(model)
             except InputError as error:
                 self.mistakes[point] = str(error)
                 continue
             self.bytes_each = max(self.bytes_each, bytes_needed(case, model.mesh, model.degree))
             if can_share(model) and not (case.has_tolerance or case.uncertain or case.measurements):
-                shared[point] = setting
+                shared[point] = material_conductivities(model.problem).tolist()
             else:
                 alone.append(point)
         return shared, alone
 
 
-def _chained(settings: dict[Point, RunConductivities | None]) -> list[list[Point]]:
-    """Put similar runs side by side, in chains whose make-up does not depend on how many workers there are."""
-    points = list(settings)
-    known = [setting for setting in settings.values() if setting]
-    ranks = {rest: rank for rank, rest in enumerate(dict.fromkeys(setting.rest for setting in known))}
-    # A new load costs little beside a new matrix, unless the mesh error of the load's other runs can be interpolated.
-    by_load = len(known) >= _WORTH_INTERPOLATING * len(ranks)
-
-    def place(point: Point) -> tuple[Any, ...]:
-        setting = settings[point]
-        return () if setting is None else (ranks[setting.rest] * by_load, *setting.logs)
-
-    points.sort(key=place)
+def _chained(conductivities: dict[Point, list[float]]) -> list[list[Point]]:
+    """Put runs with like matrices side by side, in chains whose make-up does not depend on the number of workers."""
+    points = sorted(conductivities, key=conductivities.__getitem__)
     length = min(-(-len(points) // _FEWEST_CHAINS) or 1, _LONGEST_CHAIN)
     count = -(-len(points) // length)
-    chains = [points[len(points) * number // count : len(points) * (number + 1) // count] for number in range(count)]
-    return [[chain[index] for index in ends_first([settings[point] for point in chain])] for chain in chains]
+    return [points[len(points) * number // count : len(points) * (number + 1) // count] for number in range(count)]
 
 
 def _contents(file: Path | None) -> bytes:

@@ -12,8 +12,8 @@ from pfem.errors import InputError
 from pfem.mesh.mesh import Mesh
 from pfem.model.prepare import Workspace
 from pfem.studies.result import Execution, Result
+from pfem.studies.reuse import WarmStartCache
 from pfem.studies.solve import solve_prepared
-from pfem.studies.sweeps.interpolation import InterpolatingCache
 
 # Turns a result into what is sent back. It must be a function that can be pickled.
 Finish = Callable[[Result], Any]
@@ -28,7 +28,7 @@ class SweepRunner:
     def __init__(self, mesh: Mesh | None, readings: bytes, finish: Finish) -> None:
         """`mesh` and `readings` are what the cases' mesh file and file of measurements hold."""
         self._workspace, self._readings, self._finish = Workspace(mesh), readings, finish
-        self._cache: InterpolatingCache | None = None
+        self._cache: WarmStartCache | None = None
 
     def forget(self) -> None:
         if self._cache:
@@ -54,5 +54,5 @@ class SweepRunner:
     def _run(self, case: Case) -> Any:
         model = self._workspace.prepare(case)
         if self._cache is None or self._cache.space is not model.space:
-            self._cache = InterpolatingCache(model.space)
+            self._cache = WarmStartCache(model.space)
         return self._finish(solve_prepared(model, execution=Execution(jobs=1), cache=self._cache))

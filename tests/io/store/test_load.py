@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 import pfem
 from pfem.errors import InputError
 from pfem.field import FactorPart, Field
+from pfem.field.parts import SumPart
 from pfem.io.store import ArchiveReader, ArchiveWriter, read_field, write_field
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0" / "plate"
@@ -109,13 +110,22 @@ def test_pictures_are_the_same(tmp_path):
 
 def test_a_run_of_a_sweep(tmp_path):
     case = pfem.load_case(PLATE, {"mesh.cells": 72, "equation.source": 1, "lines": None})
-    rows = pfem.sweep(case, {"parameters.k": np.linspace(2, 2.2, 12)}, jobs=1, out=tmp_path, progress=False)
-    runs = [(pfem.load(tmp_path / row["folder"]), tmp_path / row["folder"]) for row in rows]
-    run, folder = next(pair for pair in runs if pair[0].summary.get("mesh_error") == "interpolated")
+    rows = pfem.sweep(case, {"parameters.k": np.linspace(2, 2.2, 8)}, jobs=1, out=tmp_path, progress=False)
+    run = pfem.load(folder := tmp_path / rows[-1]["folder"])
     written = meshio.read(folder / "solution.vtu")
     np.testing.assert_allclose(run.field.std(written.points), written.point_data["std"], rtol=1e-4, atol=1e-10)
     with pytest.raises(InputError, match="is a sweep"):
         pfem.load(tmp_path)
+
+
+def test_a_mesh_error_that_an_earlier_release_interpolated_between_two_runs(tmp_path):
+    fields = [pfem.solve(pfem.load_case(PLATE, {"parameters.k": k})).field for k in (2, 3)]
+    between = SumPart([(weight, field.parts["mesh"]) for weight, field in zip((0.25, 0.75), fields, strict=True)])
+    with ArchiveWriter(tmp_path / "a.npz") as archive:
+        write_field(archive, "u", Field(fields[0].space, fields[0].values, {"mesh": between}))
+    found = read_field(ArchiveReader(tmp_path / "a.npz"), "u").variance(POINTS[:, :2])
+    variances = [field.variance(POINTS[:, :2]) for field in fields]
+    np.testing.assert_allclose(found, 0.25 * variances[0] + 0.75 * variances[1], rtol=1e-4, atol=1e-20)
 
 
 def test_fields_share_their_mesh_and_a_new_kind_of_part_keeps_its_variance(tmp_path):
