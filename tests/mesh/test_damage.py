@@ -11,7 +11,8 @@ from pfem.errors import InputError
 from pfem.mesh.describe import describe
 from pfem.mesh.read import read_mesh
 
-SAVED = """control_binary41.msh partitioned41.msh version40.msh two_groups22.msh hybrid_serendipity.msh gmsh_binary.vtk
+SAVED = """embedded42.msh
+    control_binary41.msh partitioned41.msh version40.msh two_groups22.msh hybrid_serendipity.msh gmsh_binary.vtk
     gmsh_export.inp elset_shift.inp tet10.bdf hex27.med hex27_sidesets.e rectangle.vol cylinder_tet10.vol.gz"""
 SYNTAX = """shell_edge_s3.inp gen_abbreviated.inp extra_fields.inp network_element.inp nodeset_two_faces_quad8.inp
     include_twice.inp two_cell_tag_grids.xdmf xdmf_sets.xdmf hyperslab.xdmf ogs_slab.xdmf tri_quad_3d_coords.e

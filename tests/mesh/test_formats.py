@@ -22,7 +22,7 @@ UNIT_BODIES = """control_hex27.msh saveall41.msh two_groups22.msh two_groups_fac
     tri6_41.msh tet10_41.msh quad8_41.msh mixed41.msh orphan41.msh tilted41.msh clockwise41.msh parametric41.msh
     partitioned41.msh version40.msh tet10.med hex27.med heat_elements.inp nested_elset.inp two_node_blocks.inp
     hex27_sidesets.e control_binary41.msh same_tag22.msh gmsh_export.inp elset_shift.inp
-    unnamed41.msh tet10.bdf gmsh_binary.vtk"""
+    unnamed41.msh tet10.bdf gmsh_binary.vtk embedded42.msh partitioned_binary42.msh by_rows.med"""
 
 
 def described(path):

@@ -1,4 +1,4 @@
-"""Gmsh's MSH 2.2, 4.0 and 4.1, as text or binary."""
+"""Gmsh's MSH 2.2 and 4.0 to 4.2, as text or binary."""
 
 import re
 from collections import defaultdict
@@ -50,7 +50,7 @@ _NODE_ORDERS = {
 }
 _MESH_SECTIONS = (
     "MeshFormat", "PhysicalNames", "Entities", "PartitionedEntities", "Nodes", "ParametricNodes", "Elements",
-    "GhostElements", "Parametrizations", "Comments",
+    "GhostElements", "Parametrizations", "Comments", "Edges", "Faces",
 )  # fmt: skip
 _SECTION = re.compile(rb"\$(\w+)[ \t\r]*\n")
 _NAME = re.compile(r'^\s*(\d+)\s+(-?\d+)\s+"(.*)"', re.MULTILINE)
@@ -100,9 +100,9 @@ class _GmshFile:
                 raise InputError(f"it has ${name} twice. Open it in Gmsh and export it as one mesh.")
             self.sections[name] = memoryview(data)[opening.end() : end]
             position = end + 4
-        header = re.match(rb"\s*(2|2\.[0-2]|4|4\.[01])\s+([01])\s+([48])\s*?\n", self.sections.get("MeshFormat", b""))
+        header = re.match(rb"\s*(2|2\.[0-2]|4|4\.[0-2])\s+([01])\s+([48])\s*?\n", self.sections.get("MeshFormat", b""))
         if not header:
-            raise InputError("it is not a Gmsh mesh of format 2.2, 4.0 or 4.1. Export it from Gmsh in one of these.")
+            raise InputError("it is not a Gmsh mesh of format 2.2, 4.0, 4.1 or 4.2. Export it from Gmsh in one of these.")
         self.version, self.binary, self.size = float(header[1]), header[2] == b"1", f"i{int(header[3])}"
         if self.binary and bytes(self.sections["MeshFormat"][header.end() :][:4]) != b"\1\0\0\0":
             raise InputError("its binary numbers are big-endian or damaged. Export it again, as ASCII.")
@@ -266,7 +266,9 @@ def _entity_tags(file: _GmshFile) -> dict[Key, _EntityTags]:
                 # The cut between two partitions carries the tags of the body that it cuts.
                 tags[dim, tag] = _EntityTags(parent, physical) if parent_dim == dim else _EntityTags(0, [])
                 if dim:
-                    numbers.take(numbers.one(file.size), "i4")
+                    numbers.take(numbers.one(file.size), "i4")  # the entities that bound it
+                if dim and file.version >= 4.2:
+                    numbers.take(2 * numbers.one(file.size), "i4")  # the dimension and tag of those embedded in it
         file.finish(numbers)
     return tags
 

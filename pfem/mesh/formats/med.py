@@ -25,6 +25,7 @@ _NODE_COUNTS = {
 _TYPES = {name: (shape, count) for shape, counts in _NODE_COUNTS.items() for name, count in counts.items()}
 # The others are VTK's cells in mirror image, which is as good.
 _NODE_ORDERS = {"hex": "0 1 2 3 4 5 6 7 01 12 23 30 45 56 67 74 04 15 26 37 0123 0145 1256 2367 0347 4567 01234567"}
+_BY_ROWS = 0  # MED_FULL_INTERLACE
 
 
 def read(path: Path) -> Contents:
@@ -35,21 +36,23 @@ def read(path: Path) -> Contents:
         mesh = file["ENS_MAA"][names[0]]
         step = mesh if "NOE" in mesh else mesh[min(mesh)]  # MED 3 added time steps
         families = mesh["FAS"] if "FAS" in mesh else file.get(f"FAS/{names[0]}", {})
-        coordinates = step["NOE/COO"]
-        contents = Contents(whole_array(coordinates).reshape(-1, int(coordinates.attrs["NBR"])).T)
+        contents = Contents(_rows(step["NOE/COO"], int(step["NOE/COO"].attrs["NBR"]), -1))
         tags = [np.empty(0, dtype=int)]
         for name, block in step.get("MAI", {}).items():
             if name not in _TYPES:
                 raise unread_cells(f"cells of MED type {name}")
             shape, count = _TYPES[name]
-            cells = contents.add_cells(
-                shape, whole_array(block["NOD"]).reshape(count, -1).T - 1, _NODE_ORDERS.get(shape)
-            )
+            cells = contents.add_cells(shape, _rows(block["NOD"], -1, count) - 1, _NODE_ORDERS.get(shape))
             tags.append(_family_numbers(block, len(cells)))
         contents.cell_sets = _groups(families.get("ELEME", {}), np.concatenate(tags))
         contents.node_sets = _groups(families.get("NOEUD", {}), _family_numbers(step["NOE"], len(contents.points)))
         contents.leave_out("fields", file.get("CHA", ()))
     return contents
+
+
+def _rows(dataset: Any, count: int, width: int) -> ndarray:
+    """Return a table, which is stored by columns unless it says otherwise, as it may from MED 6 on."""
+    return whole_array(dataset).reshape(count, width, order="C" if dataset.attrs.get("ILC") == _BY_ROWS else "F")
 
 
 def _family_numbers(block: Any, count: int) -> ndarray:
