@@ -1,7 +1,7 @@
 """The cell matrices of the weak form, by scikit-fem. Nothing here knows a term.
 
 The form is first pulled back to the reference cell, where it is ∫ metric ∇̂u·∇̂v + mass u v. scikit-fem integrates that
-on copies of the reference cell, so its mesh classes never see the real mesh, whose groups they would lose.
+on stand-in cells, so its mesh classes never see the real mesh, whose groups they would lose.
 """
 
 from dataclasses import dataclass
@@ -23,13 +23,6 @@ from pfem.mesh.geometry import CellPoints
 from pfem.mesh.quadrature import cell_rule
 from pfem.mesh.topology import number_keys
 
-_MESHES = {
-    "line": skfem.MeshLine1,
-    "triangle": skfem.MeshTri1,
-    "quad": skfem.MeshQuad1,
-    "tet": skfem.MeshTet1,
-    "hex": skfem.MeshHex1,
-}
 _LARGEST_TABLE = 4_000_000  # numbers; hexes of degree 4 and more pass it, and are integrated cell by cell
 _CANCELLED = 8 * np.finfo(float).eps  # an entry this small beside its terms is a zero, as between perpendicular edges
 
@@ -184,7 +177,7 @@ def side_entries(shapes: ndarray, masses: ndarray) -> ndarray:
 @cache
 def _unit_masses(shapes: bytes, count: int) -> ndarray:
     values = np.frombuffer(shapes).reshape(1, count, -1).transpose(2, 0, 1)
-    upper = _integrated("line", values, 0 * values[:, None], np.zeros((1, 1, 1, count)), np.ones((1, count)))
+    upper = _integrated(values, 0 * values[:, None], np.zeros((1, 1, 1, count)), np.ones((1, count)))
     return upper.T.take(_mirrored(len(values)), axis=1)
 
 
@@ -214,15 +207,13 @@ def _unit_matrices(kind: CellType, degree: int, order: int, is_uniform: bool) ->
     local, weights = cell_rule(kind, order)
     shares = np.kron(units, weights)  # each copy of the reference cell has one unit at one point
     points = np.tile(local, (len(units), 1))[None]
-    return _integrated(kind.name, *_tables(kind, degree, points), np.tensordot(metric, shares, 1), shares[-1:]).T.copy()
+    return _integrated(*_tables(kind, degree, points), np.tensordot(metric, shares, 1), shares[-1:]).T.copy()
 
 
 def _cell_matrices(kind: CellType, degree: int, form: CellForm) -> ndarray:
     local, weights = cell_rule(kind, form.order)
     mass = None if form.mass is None else form.mass * weights[:, None]
-    return _integrated(
-        kind.name, *_tables(kind, degree, local[:, None]), form.metric * (form.scale * weights[:, None]), mass
-    )
+    return _integrated(*_tables(kind, degree, local[:, None]), form.metric * (form.scale * weights[:, None]), mass)
 
 
 def _tables(kind: CellType, degree: int, local: ndarray) -> tuple[ndarray, ndarray]:
@@ -230,15 +221,22 @@ def _tables(kind: CellType, degree: int, local: ndarray) -> tuple[ndarray, ndarr
     return np.moveaxis(kind.shape(degree, local), -1, 0), np.moveaxis(kind.shape_gradients(degree, local), -1, 0)
 
 
-def _integrated(kind: str, shapes: ndarray, gradients: ndarray, metric: ndarray, mass: ndarray | None) -> ndarray:
-    """Return the upper halves (pairs, cells) of cell matrices, from the weighted form at the points of the tables."""
-    count, mesh_type = metric.shape[-1], _MESHES[kind]
-    refdom = mesh_type.elem.refdom
-    copies = mesh_type(refdom.p, np.repeat(refdom.t, count, axis=1), sort_t=False, validate=False)
-    tests = _Tabulated(refdom, shapes, gradients, count)
+def _integrated(shapes: ndarray, gradients: ndarray, metric: ndarray, mass: ndarray | None) -> ndarray:
+    """Return the upper halves (pairs, cells) of cell matrices, from the weighted form at the points of the tables.
+
+    scikit-fem loops over the pairs of functions. Where the cells share their tables, each trial function is given a
+    copy of the cell to itself, which shortens that loop.
+    """
+    (width, points, _), count = shapes.shape, metric.shape[-1]
     fluxes = np.einsum("ab...,kb...->ka...", metric, gradients)
-    trials = _Tabulated(refdom, shapes * (0 if mass is None else mass), fluxes, count)
-    rule = np.zeros((len(metric), shapes.shape[1])), np.ones(shapes.shape[1])
+    stored = np.broadcast_to(shapes * (0 if mass is None else mass), (width, points, count))
+    each = width if shapes.shape[-1] == 1 else 1
+    # A copy is a unit line, since the tables and the weights hold all that the real cell would give.
+    copies = skfem.MeshLine1(np.array([[0.0, 1.0]]), np.repeat([[0], [1]], each * count, axis=1), validate=False)
+    if each > 1:
+        stored, fluxes = (np.moveaxis(one, 0, -2).reshape(1, *one.shape[1:-1], -1) for one in (stored, fluxes))
+    trials, tests = _Tabulated(stored, fluxes, each * count), _Tabulated(shapes, gradients, each * count)
+    rule = np.zeros((1, points)), np.ones(points)
     bases = [skfem.CellBasis(copies, element, quadrature=rule, disable_doflocs=True) for element in (trials, tests)]
     bases[0].dx = np.asfortranarray(bases[0].dx)
 
@@ -247,14 +245,16 @@ def _integrated(kind: str, shapes: ndarray, gradients: ndarray, metric: ndarray,
         return diffusion if mass is None else diffusion + np.asarray(u) * np.asarray(v)
 
     entries = skfem.BilinearForm(integrand).elemental(*bases).data
-    return entries.reshape(len(shapes), len(shapes), count)[np.triu_indices(len(shapes))]
+    return entries.reshape(width, width, count)[_upper_half(width)]
 
 
 class _Tabulated(skfem.Element):
     """Functions given by their values (nodes, q, cells) and gradients (nodes, dim, q, cells) in each cell."""
 
-    def __init__(self, refdom: Any, values: ndarray, gradients: ndarray, count: int) -> None:
-        self.refdom, self.interior_dofs = refdom, len(values)
+    refdom = skfem.MeshLine1.elem.refdom
+
+    def __init__(self, values: ndarray, gradients: ndarray, count: int) -> None:
+        self.interior_dofs = len(values)
         # scikit-fem wants q last. The memory keeps cells innermost, which makes its loops long.
         self._tables = [
             np.broadcast_to(table, (*table.shape[:-1], count)).swapaxes(-1, -2) for table in (values, gradients)

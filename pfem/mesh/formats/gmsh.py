@@ -102,7 +102,9 @@ class _GmshFile:
             position = end + 4
         header = re.match(rb"\s*(2|2\.[0-2]|4|4\.[0-2])\s+([01])\s+([48])\s*?\n", self.sections.get("MeshFormat", b""))
         if not header:
-            raise InputError("it is not a Gmsh mesh of format 2.2, 4.0, 4.1 or 4.2. Export it from Gmsh in one of these.")
+            raise InputError(
+                "it is not a Gmsh mesh of format 2.2, 4.0, 4.1 or 4.2. Export it from Gmsh in one of these."
+            )
         self.version, self.binary, self.size = float(header[1]), header[2] == b"1", f"i{int(header[3])}"
         if self.binary and bytes(self.sections["MeshFormat"][header.end() :][:4]) != b"\1\0\0\0":
             raise InputError("its binary numbers are big-endian or damaged. Export it again, as ASCII.")
