@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import pfem
+from pfem.base import tuning
 from pfem.base.expressions import Distribution
 from pfem.io.output.terminal import result_lines
 from pfem.studies.propagation import random_field
@@ -227,3 +228,23 @@ def test_refusals_come_before_any_solve(k, settings, message, monkeypatch):
     monkeypatch.setattr(pfem.pls, "solve", None)
     with pytest.raises(pfem.InputError, match=message):
         solve(rod(k, **settings))
+
+
+def test_runs_that_stop_early_leave_less_than_the_bar_says(monkeypatch):
+    tables = {
+        "parameters": {"a": uniform(1, 3), "b": uniform(1, 3)},
+        "mesh": {"box": [[0, 2], [0, 1]], "cells": [50, 26], "degree": 2},
+        "regions": {"left": {"where": "x < 1", "conductivity": "a"}, "right": {"where": "x > 1", "conductivity": "b"}},
+        "equation": {"source": "1 + y"},
+        "boundaries": {"rest": {"value": 0}},
+        "quantities": {"spot": {"point": [0.7, 0.4]}},
+    }
+    found = []
+    for share in (0, tuning.RUN_RESIDUAL_SHARE, 0.3):
+        monkeypatch.setattr(tuning, "RUN_RESIDUAL_SHARE", share)
+        found.append(solve(pfem.load_case(tables)).quantities["spot"])
+    full, early, crude = found
+    assert full.parts["solver"] < early.parts["solver"] < 1e-3 * early.parts["inputs"]
+    assert abs(early.mean - full.mean) <= 2 * early.parts["solver"]
+    # Runs that would disturb the statistics are taken to their end instead.
+    assert [crude.mean, crude.parts["inputs"]] == pytest.approx([full.mean, full.parts["inputs"]], rel=1e-6)
