@@ -184,6 +184,11 @@ LARGE_BASIS_RTOL = {1: 1e-3, 2: 1e-4, 3: 1e-5, 4: 1e-5}  # the same for a large 
 FIRST_BASIS_RTOL = 1e-2  # the same at any degree under a tolerance, until that asks for more
 BASIS_TIGHTENING = 0.03  # the factor on that accuracy each time that a tolerance asks for more
 STEP_MOST_HALVINGS = 5  # how often a tolerance may halve the steps
+STAGE_TOLERANCE_SHARE = 0.003  # of a loose tolerance on u, for what the iteration of a stage may leave
+STAGE_MOST_SLACK = 100  # the most by which that may exceed what is left without a tolerance
+RELATIVE_TOLERANCE_SHARE = (
+    0.1  # of the range of u: the size that is assumed for a value whose tolerance is a percentage
+)
 SOLVER_DRAWS = 8  # the runs drawn from the solver's beliefs, which give their spread to a quarter
 RAMP_SHARE = 0.5  # of the rise of u between nodes: the reach to each side over which a jump in a conductivity is spread
 FRONT_TIME_ERROR_WEIGHT = 1.5  # a further std over the time error, of which halved steps find about half at fronts

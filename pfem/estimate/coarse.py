@@ -78,7 +78,9 @@ class CoarseSolution:
         else:
 
             def correct(x: ndarray) -> ndarray:
-                residual = load - system.A @ x - dofs.restrict(rest.apply(dofs.expand(x) - lift, is_transposed=True))
+                residual = (
+                    load - system.product @ x - dofs.restrict(rest.apply(dofs.expand(x) - lift, is_transposed=True))
+                )
                 return self._solve(residual, None, tuning.INNER_ADJOINT_RTOL if rest.has_weak_part else rtol)
 
             start, fields = np.zeros(len(load)), system.space.node_fields[dofs.free]
@@ -110,8 +112,8 @@ class CoarseSolution:
             return self.solver.transposed.solve(load, rtol)
         # The adjoint of a flow between two terminals, or of the work of the load, is a u + b and needs no solve. Nor
         # do those of the last two of several terminals.
-        guess = self._known.start(self.system.A, load)
-        if np.linalg.norm(load - self.system.A @ guess) <= rtol * np.linalg.norm(load):
+        guess = self._known.start(self.system.product, load)
+        if np.linalg.norm(load - self.system.product @ guess) <= rtol * np.linalg.norm(load):
             return guess
         found = self.solver.solve(load, rtol, guess if start is None else start)
         if rtol <= tuning.TIGHT_ADJOINT_RTOL:

@@ -94,7 +94,9 @@ def _solved(solution: CoarseSolution, load: ndarray, is_transposed: bool = False
     if solution.cycle is None or not load.any():
         return np.zeros(system.space.size)
     return system.dofs.expand(
-        solve_loosely(system.A.__matmul__, solution.cycle.cycle, 0 * load, load, tuning.SHAPE_RESPONSE_RTOL).checked()
+        solve_loosely(
+            system.product.__matmul__, solution.cycle.cycle, 0 * load, load, tuning.SHAPE_RESPONSE_RTOL
+        ).checked()
     )
 
 

@@ -159,6 +159,7 @@ class Reference:
         self.grading, self.space = grading, grading.space
         self.system = system or MatrixFreeSystem(problem.on(self.space.mesh), self.space)
         self.mean_solver: CoarseLevel | None = None  # which a caller may set, if the matrix is not symmetric
+        self.lender: Reference | None = None  # one that differs in its mass alone, which a caller may set
         self.corners, self._loads = corners, 0  # that it has been solved for
         # A plain problem in 2D mostly needs one or two loose solves, which cost half as much as a factor.
         is_plain = self.space.mesh.dim == 2 and not problem.is_nonlinear
@@ -373,7 +374,8 @@ class Reference:
 
     @cached_property
     def _low_order(self) -> LowOrderCycle:
-        return LowOrderCycle(self.system, self.stiffness_factors)
+        near = None if self.lender is None else self.lender._low_order
+        return LowOrderCycle(self.system, self.stiffness_factors, near=near)
 
     def _precondition(self, residual: ndarray, is_transposed: bool = False) -> ndarray:
         """Apply Jacobi, or multigrid where cells are stretched, plus multigrid for degree 1."""

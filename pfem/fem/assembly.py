@@ -4,7 +4,7 @@ The form is first pulled back to the reference cell, where it is ∫ metric ∇�
 on stand-in cells, so its mesh classes never see the real mesh, whose groups they would lose.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -64,6 +64,25 @@ class CellForm:
             else (self.metric * shares).sum(axis=2, keepdims=True)
         )
         return CellForm(self.cells, self.order, metric, np.ones((1, 1)), None)
+
+    def parted(self) -> list["CellForm"]:
+        """Return it as two forms, if it is constant inside some of its cells. Those are quicker to work with."""
+        is_even = np.ones(len(self.cells), dtype=bool)
+        for array in (one for one in (self.metric, self.scale, self.mass) if one is not None):
+            is_even &= (array == array[..., :1, :]).reshape(-1, array.shape[-1]).all(axis=0)
+        if self.is_uniform or not is_even.any():
+            return [self]
+
+        def part(kept: ndarray, points: slice) -> CellForm:
+            def of(array: ndarray) -> ndarray:
+                return np.broadcast_to(array, (*array.shape[:-1], len(kept)))[..., points, :][..., kept]
+
+            mass = None if self.mass is None else of(self.mass)
+            return CellForm(self.cells[kept], self.order, of(self.metric), of(self.scale), mass)
+
+        even = part(is_even, slice(1))
+        even = replace(even, metric=even.metric * even.scale, scale=np.ones((1, 1)))
+        return [even] if is_even.all() else [even, part(~is_even, slice(None))]
 
     def scaled(self, factors: ndarray) -> "CellForm":
         """Multiply each cell's form by its factor, and leave out those whose factor is zero."""

@@ -20,6 +20,14 @@ from pfem.fem.system import Discretisation
 from pfem.mesh.cells import HEX
 from pfem.mesh.geometry import CellPoints
 
+_MOST_DRIFT = 2.0  # the factor by which conduction may differ from that which the coarse spaces were made for
+_TRACE = 1e-11  # of the diagonal: so much of the mass is kept in them, since nothing else may hold the level
+
+
+class _Massless(NamedTuple):
+    diagonal: ndarray  # at the nodes
+    multigrid: pls.Multigrid
+
 
 class _Lobatto(NamedTuple):
     change: ndarray  # (nodes, nodes), from values at the Lobatto points to values at the nodes
@@ -49,10 +57,17 @@ def _lobatto(degree: int) -> _Lobatto:
 class LowOrderCycle:
     """An approximate inverse of a system's matrix for the unknowns.
 
-    `factors` scale the cells' terms, and `added` are the row sums, at the nodes, of a further mass matrix.
+    `factors` scale the cells' terms, and `added` are the row sums, at the nodes, of a further mass matrix. A `near`
+    one for the same unknowns lends its coarse spaces, whatever its mass, unless its conduction is far from this one's.
     """
 
-    def __init__(self, system: Discretisation, factors: ndarray | float = 1.0, added: ndarray | float = 0.0) -> None:
+    def __init__(
+        self,
+        system: Discretisation,
+        factors: ndarray | float = 1.0,
+        added: ndarray | float = 0.0,
+        near: "LowOrderCycle | None" = None,
+    ) -> None:
         space, self._dofs, self._rule = system.space, system.dofs, _lobatto(system.space.degree)
         self._nodes, self._size = space.cell_dofs.astype(np.intp), space.size
         self._shares = 1 / np.bincount(self._nodes.ravel())
@@ -67,14 +82,19 @@ class LowOrderCycle:
             of_face = self._gather(system.boundary.matrix @ np.bincount(near, minlength=space.size).clip(max=1))
             links.append((of_face[near].clip(min=0), near, far))
         conductances, first, second = map(np.concatenate, zip(*links, strict=True))
-        one_way = sp.csr_array((conductances, (first, second)), (space.size, space.size))
-        coupling = one_way + one_way.T
-        masses = np.outer(np.ravel(integrand.mass) * measures, self._rule.weights)
-        drains = np.bincount(self._nodes.ravel(), masses.ravel()) + self._gather(
-            system.boundary.matrix.sum(axis=1) + added
-        )
-        matrix = sp.csr_array(sp.diags_array(coupling.sum(axis=1) + drains.clip(min=0)) - coupling)
-        self._multigrid = pls.Multigrid.classical(self._dofs.reduce(matrix))
+        in_cells = np.outer(np.ravel(integrand.mass) * measures, self._rule.weights)
+        masses = np.bincount(self._nodes.ravel(), in_cells.ravel()) + self._gather(added * np.ones(space.size))
+        masses, walls = masses.clip(min=0), self._gather(system.boundary.matrix.sum(axis=1)).clip(min=0)
+        diagonal = walls + sum(np.bincount(ends, conductances, space.size) for ends in (first, second))
+        if near and np.abs(np.log(diagonal / near._massless.diagonal)).max() <= np.log(_MOST_DRIFT):
+            self._massless: _Massless = near._massless
+        else:
+            one_way = sp.csr_array((conductances, (first, second)), (space.size, space.size))
+            matrix = sp.diags_array(diagonal + np.minimum(masses, _TRACE * diagonal)) - (one_way + one_way.T)
+            self._massless = _Massless(diagonal, pls.Multigrid.classical(self._dofs.reduce(sp.csr_array(matrix))))
+        self._multigrid = self._massless.multigrid
+        if masses.any():
+            self._multigrid = self._multigrid.plus_diagonal(self._dofs.gather(masses)[self._dofs.free])
 
     def _along_sheets(self, system: Discretisation) -> Iterator[tuple[ndarray, ...]]:
         """Yield the conductances, and the nodes at their two ends, of the links in the sides that carry a sheet."""

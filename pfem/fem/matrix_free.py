@@ -3,6 +3,7 @@
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.mesh.cells import LINE, CellType
 from pfem.mesh.geometry import adjugate
+from pfem.mesh.planes import has_planes
 from pfem.mesh.quadrature import cell_rule
 
 _SKEW = 1e-14  # a cosine between the axes of a cell that comes from rounding
@@ -125,10 +127,15 @@ class MatrixFreeOperator:
     def __init__(self, problem: Problem, space: Space, cells: ndarray | None = None) -> None:
         """The operator acts over all cells, or over the given ones."""
         self.space, self._n_cells = space, problem.mesh.n_cells
-        self._chunks = map_chunks(self._prepare, matrix_chunks(problem, space, 2 * space.dofs_per_cell, cells))
+        chunks = matrix_chunks(problem, space, 2 * space.dofs_per_cell, cells)
+        self._chunks = list(chain.from_iterable(map_chunks(self._prepare, chunks)))
 
-    def _prepare(self, chunk: Quadrature) -> _Chunk:
-        form, space = cell_form(chunk, self.space.degree), self.space
+    def _prepare(self, chunk: Quadrature) -> list[_Chunk]:
+        form, mesh = cell_form(chunk, self.space.degree), self.space.mesh
+        return list(map(self._tabulated, form.parted() if has_planes(mesh) and mesh.affine[form.cells[0]] else [form]))
+
+    def _tabulated(self, form: CellForm) -> _Chunk:
+        space = self.space
         is_run = (np.diff(form.cells) == 1).all()  # as nearly all are, and a view of those takes no memory
         dofs = space.cell_dofs[slice(form.cells[0], form.cells[-1] + 1) if is_run else form.cells]
         is_modal = form.is_uniform and space.mesh.kind.is_simplex and space.degree > 2

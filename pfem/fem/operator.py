@@ -275,9 +275,9 @@ class Operator:
             block.integrand(time, values).capacity  # noqa: B018
             yield from block.data.faults
 
-    def linearised(self, values: ndarray, time: float | None = None) -> System:
+    def linearised(self, values: ndarray, time: float | None = None, rate: float = 0.0) -> System:
         """Return the linear system that has this residual at these values. It gives the Jacobian and its transpose."""
-        problem = self.problem if time is None else self.problem.at_time(time)
+        problem = self.problem if time is None else self.problem.at_time(time, rate)
         system = System(problem.about(self.space, values), self.space)
         if time is None:
             system.dofs = self.dofs

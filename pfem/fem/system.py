@@ -1,11 +1,11 @@
 """A problem on a space: the equations A u = b, assembled or matrix-free."""
 
-from abc import ABC, abstractmethod
 from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
+from scipy.sparse.linalg import LinearOperator
 
 from pfem.base.parallel import thread_map, thread_sum
 from pfem.base.parallel.cached import cached_property
@@ -20,9 +20,12 @@ from pfem.fem.matrix_free import MatrixFreeOperator
 from pfem.fem.problem import Problem
 from pfem.fem.space import Space
 from pfem.fem.terms import Term
+from pfem.mesh.planes import has_planes
+
+_ASSEMBLED_ON_GRID = 4000  # nodes, up to which a matrix costs less than it saves
 
 
-class Discretisation(ABC):
+class Discretisation:
     """A u = b over all nodes. The constraints are not imposed on the rows, whose residuals then give the flows.
 
     Each part is made when it is first asked for, so a load costs no matrix, and a matrix no load.
@@ -33,14 +36,21 @@ class Discretisation(ABC):
     def __init__(self, problem: Problem, space: Space) -> None:
         self.problem, self.space = problem, space
 
-    @abstractmethod
+    @cached_property
+    def operator(self) -> MatrixFreeOperator:
+        return MatrixFreeOperator(self.problem, self.space)
+
     def apply(self, values: ndarray) -> ndarray:
         """Return A u."""
+        result = self.operator.apply(values)
+        if self.boundary.matrix.nnz:
+            result += self.boundary.matrix @ values
+        return result
 
-    @property
-    @abstractmethod
+    @cached_property
     def diagonal(self) -> ndarray:
         """The diagonal of A."""
+        return self.operator.diagonal + self.boundary.matrix.diagonal()
 
     @cached_property
     def dofs(self) -> DofMap:
@@ -114,7 +124,15 @@ class Discretisation(ABC):
     def about(self, values: ndarray) -> Self:
         """Return the equations made linear about another state. Affine ones keep all but their load."""
         other = type(self)(self.problem.about(self.space, values), self.space)
-        kept = ("matrix", "A", "operator", "diagonal", "stabilisation", "jacobian_rest") * self.problem.is_affine
+        kept = (
+            "matrix",
+            "A",
+            "product",
+            "operator",
+            "diagonal",
+            "stabilisation",
+            "jacobian_rest",
+        ) * self.problem.is_affine
         vars(other).update(
             {name: vars(self)[name] for name in (*kept, "dofs", "linear_embedding") if name in vars(self)}
         )
@@ -134,8 +152,25 @@ class Discretisation(ABC):
         return self.apply(values) if rest is None else self.apply(values) + rest.apply(values, is_transposed)
 
 
+class ReducedOperator(LinearOperator):
+    """The matrix of the unknowns, which is applied cell by cell."""
+
+    def __init__(self, system: Discretisation) -> None:
+        super().__init__(float, (system.dofs.count,) * 2)
+        self._dofs, self._of_cells, self._of_walls = system.dofs, system.operator, system.boundary.matrix
+        self._diagonal = system.dofs.gather(system.diagonal)[system.dofs.free]
+
+    def diagonal(self) -> ndarray:
+        """Return it, but for what couples two nodes that are tied."""
+        return self._diagonal
+
+    def _matvec(self, unknowns: ndarray) -> ndarray:
+        values = self._dofs.expand(unknowns.ravel())
+        return self._dofs.fold(self._of_cells.apply(values) + self._of_walls @ values)[self._dofs.free]
+
+
 class System(Discretisation):
-    """The assembled equations. `A x = b` is the system for the unknowns, which is symmetric and positive definite."""
+    """The equations of the mean. `A x = b` is the system for the unknowns, which is symmetric and positive definite."""
 
     def __init__(
         self,
@@ -147,6 +182,9 @@ class System(Discretisation):
         """The last two are given where they are known already."""
         super().__init__(problem, space)
         self._cell_matrix = cell_matrix
+        # A box of degree 2 or more is quicker to apply by its modes than by its entries.
+        is_grid = has_planes(space.mesh) and space.degree > 1 and space.size > _ASSEMBLED_ON_GRID
+        self.is_assembled = cell_matrix is not None or not (is_grid and space.mesh.affine.all())
         if cell_loads is not None:
             self.cell_loads = cell_loads
 
@@ -157,41 +195,32 @@ class System(Discretisation):
         return of_cells + self.boundary.matrix if self.boundary.matrix.nnz else of_cells
 
     def apply(self, values: ndarray) -> ndarray:
-        return self.matrix @ values
+        return self.matrix @ values if self.is_assembled else super().apply(values)
 
     @cached_property
     def diagonal(self) -> ndarray:
-        return self.matrix.diagonal()
+        return self.matrix.diagonal() if self.is_assembled else self.operator.diagonal + self.boundary.matrix.diagonal()
 
     @cached_property
     def A(self) -> sp.csr_array:
         return self.dofs.reduce(self.matrix)
 
     @cached_property
+    def product(self) -> sp.csr_array | ReducedOperator:
+        """A, for those who need only its products and its diagonal."""
+        return self.A if self.is_assembled else ReducedOperator(self)
+
+    @cached_property
     def b(self) -> ndarray:
-        return self.dofs.restrict(self.load - self.matrix @ self.dofs.offsets)
+        return self.dofs.restrict(self.load - self.apply(self.dofs.offsets))
 
 
 class MatrixFreeSystem(Discretisation):
     """The equations of the reference, whose matrix would cost more than all the rest of a run."""
 
     @cached_property
-    def operator(self) -> MatrixFreeOperator:
-        return MatrixFreeOperator(self.problem, self.space)
-
-    @cached_property
     def dofs(self) -> DofMap:
         return with_facet_means(dof_map(self.problem, self.space), self.problem, self.space)
-
-    @cached_property
-    def diagonal(self) -> ndarray:
-        return self.operator.diagonal + self.boundary.matrix.diagonal()
-
-    def apply(self, values: ndarray) -> ndarray:
-        result = self.operator.apply(values)
-        if self.boundary.matrix.nnz:
-            result += self.boundary.matrix @ values
-        return result
 
 
 def term_load(problem: Problem, space: Space, term: Term, cells: ndarray | None = None) -> ndarray:

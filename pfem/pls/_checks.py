@@ -53,7 +53,10 @@ def as_operator(matrix: Matrix, name: str, size: int | None = None) -> Operator:
     if not isinstance(given, LinearOperator):
         return as_csr(given)
     # SciPy hands a matvec columns of shape (n, 1) too, which few are written for.
-    return LinearOperator(shape, matvec=lambda vector: given.matvec(vector.ravel()), dtype=float)
+    checked = LinearOperator(shape, matvec=lambda vector: given.matvec(vector.ravel()), dtype=float)
+    if hasattr(given, "diagonal"):
+        checked.diagonal = given.diagonal
+    return checked
 
 
 def as_csr(matrix: Matrix) -> sp.csr_array:
@@ -74,7 +77,7 @@ def checked_rows(A: Operator, name: str = "A") -> Rows:
     """Return the size of each row, once random probes have found the operator finite, and whether it is symmetric."""
     size = A.shape[0]
     u, v = np.random.default_rng(0).random((2, size)) - 0.5
-    if sp.issparse(A):
+    if has_diagonal := hasattr(A, "diagonal"):
         scale = A.diagonal()
         if (scale <= 0).any():
             raise not_positive_definite(name)
@@ -89,7 +92,7 @@ def checked_rows(A: Operator, name: str = "A") -> Rows:
         raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
     magnitude = np.linalg.norm(weight * Au) + np.linalg.norm(weight * Av)
     is_symmetric = bool(abs(v @ Au - u @ Av) <= _ASYMMETRY * magnitude)
-    if sp.issparse(A):
+    if has_diagonal:
         return Rows(scale, is_symmetric)
     if size and is_symmetric and u @ Au <= 0:
         raise not_positive_definite(name)

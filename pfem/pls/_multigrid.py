@@ -1,6 +1,7 @@
 """One V-cycle of algebraic multigrid, built from PyAMG's coarsening and smoothing kernels."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,10 @@ class _Level:
     @cached_property
     def apply(self) -> Callable[[np.ndarray], np.ndarray]:
         return multiplier(self.A)
+
+    @cached_property
+    def diagonal_places(self) -> np.ndarray:
+        return np.flatnonzero(self.A.indices == np.repeat(np.arange(self.A.shape[0]), np.diff(self.A.indptr)))
 
     @cached_property
     def _noise_scale(self) -> np.ndarray:
@@ -112,6 +117,17 @@ class Multigrid(LinearOperator):
         """Return a cycle that coarsens by Ruge-Stüben from the first level on, which suits an M-matrix."""
         A.indices, A.indptr = sp.safely_cast_index_arrays(A, np.int32)
         return Multigrid(_levels(A, first=False))
+
+    def plus_diagonal(self, added: np.ndarray) -> "Multigrid":
+        """Return a cycle for A + diag(added) on the same coarse spaces, where the added entries (n,) are lumped."""
+        levels = []
+        for level in self._levels:
+            A, P = copy(level.A), level.prolongation
+            A.data = A.data.copy()
+            A.data[level.diagonal_places] += added
+            levels.append(_Level(A, P, None if level.inverse_root is None else inverse_root(A.toarray())))
+            added = added if P is None else level.restriction @ (added * (P @ np.ones(P.shape[1])))
+        return Multigrid(levels)
 
     def _matvec(self, b: np.ndarray) -> np.ndarray:
         return self.cycle(np.ascontiguousarray(b, dtype=float).ravel())

@@ -30,7 +30,8 @@ class Solver:
 
     Args:
         A: (n, n), symmetric positive definite: an array, a sparse matrix or a LinearOperator. It may not be copied, so
-            it must not change while the solver is in use. With the default policy, prior and error model, it need not
+            it must not change while the solver is in use. An operator may have a method `diagonal`, by which its
+            rounding is then judged. With the default policy, prior and error model, it need not
             be symmetric, but its diagonal must be positive.
         policy: one of `POLICIES`, or a function from a `State` to an action (n,).
         prior: one of `PRIORS`, or a covariance matrix or operator (n, n).

@@ -54,7 +54,7 @@ class _SteadyEquations:
 
     def cycle_for(self, system: System) -> pls.Multigrid | None:
         """Return the last multigrid hierarchy, if it suits this matrix."""
-        is_near = self._cycle and np.ptp(np.log(system.A.diagonal() / self._diagonal)) <= np.log(MOST_DRIFT)
+        is_near = self._cycle and np.ptp(np.log(system.product.diagonal() / self._diagonal)) <= np.log(MOST_DRIFT)
         return self._cycle if is_near else None
 
     def correction(self, state: Balance, last: LastStep | None) -> ndarray:
@@ -88,7 +88,7 @@ class _SteadyEquations:
         if self.fields is not None:
             return
         if (cycle := self.solver.preconditioner) is not self._cycle and cycle and not cycle.is_factorisation:
-            self._cycle, self._diagonal = cycle, system.A.diagonal()
+            self._cycle, self._diagonal = cycle, system.product.diagonal()
 
 
 def find_equilibrium(

@@ -74,7 +74,7 @@ class LinearSolver:
 
         `matrix` takes the place of the system's, and `factorise` is a quicker way to its factor.
         """
-        self.A = self._symmetric = system.A if matrix is None else matrix
+        self.A = self._symmetric = system.product if matrix is None else matrix
         self._system, self._cycle, self._factorise = system, cycle, factorise
         self._space = system.space
         self._is_direct = bool(loads) and is_factor_quicker(self.A.shape[0], system.space.mesh.dim, loads)
@@ -84,7 +84,8 @@ class LinearSolver:
         """An exactly singular matrix raises RuntimeError."""
         if self._cycle is not None and self._cycle.is_factorisation and self._cycle.serves(self.A):
             return self._cycle
-        return pls.Multigrid.exact(self.A, self._factorise() if self._factorise else Factor(self.A).solve)
+        matrix = self.A if sp.issparse(self.A) else self._system.A
+        return pls.Multigrid.exact(self.A, self._factorise() if self._factorise else Factor(matrix).solve)
 
     @property
     def preconditioner(self) -> pls.Multigrid | None:
@@ -103,7 +104,8 @@ class LinearSolver:
 
     def _low_order_cycle(self) -> LowOrderCycle:
         system, own = self._system, self._symmetric
-        added = 0.0 if own is system.A else system.dofs.expand(own.sum(axis=1) - system.A.sum(axis=1))
+        ones = np.ones(own.shape[0])
+        added = 0.0 if own is system.product else system.dofs.expand(own @ ones - system.product @ ones)
         return LowOrderCycle(system, added=added)
 
     @property

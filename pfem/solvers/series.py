@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from pfem import pls
 from pfem.base.parallel.cached import cached_property
+from pfem.fem.low_order import LowOrderCycle
 from pfem.fem.system import System
 from pfem.mesh.planes import has_planes
 from pfem.pls.factor import Factoriser
@@ -38,6 +39,17 @@ class LinearSolvers:
         return (
             _SolverInSeries(self, matrix) if linearised is None else UnsymmetricSolver(linearised, self.loads, matrix)
         )
+
+
+class GridSolvers:
+    """The same for systems on a grid that are not assembled. They share the coarse spaces of their multigrid."""
+
+    def __init__(self) -> None:
+        self._last: LowOrderCycle | None = None
+
+    def of(self, system: System) -> LinearSolver:
+        system.is_assembled, self._last = False, LowOrderCycle(system, near=self._last)
+        return LinearSolver(system, 0, pls.Multigrid.given(system.product, self._last))
 
 
 class _SolverInSeries(LinearSolver):

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 from numpy import ndarray
+from scipy.sparse.linalg import LinearOperator
 
 from pfem.base.parallel.threads import thread_count, thread_map
 
@@ -58,13 +59,13 @@ def by_rows(work: Callable[[slice], sp.csr_array], rows: int, entries: int) -> s
     return sp.csr_array((data, indices, indptr), (rows, blocks[0].shape[1]))
 
 
-def multiplier(matrix: sp.csr_array) -> Callable[[ndarray], ndarray]:
+def multiplier(matrix: sp.csr_array | LinearOperator) -> Callable[[ndarray], ndarray]:
     """Return x ↦ matrix @ x, for a matrix that is applied many times.
 
     >>> multiplier(sp.csr_array([[2.0, 1.0]]))(np.ones(2)).tolist()
     [3.0]
     """
-    blocks = row_blocks(matrix)
+    blocks = row_blocks(matrix) if sp.issparse(matrix) else [matrix]
     if len(blocks) == 1:
         return matrix.__matmul__
     return lambda x: np.concatenate(thread_map(lambda block: block @ x, blocks))

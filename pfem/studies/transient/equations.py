@@ -42,7 +42,7 @@ class TimedEquations:
     def __init__(
         self, timeline: Timeline, problem: Problem, space: Space, enthalpies: Enthalpies, is_reference: bool = False
     ) -> None:
-        self._is_reference = is_reference
+        self._is_reference, self.has_enthalpy = is_reference, bool(enthalpies)
         self._timeline, self.problem, self.space = timeline, problem.at_time(0), space
         self.is_constant = has_constant_matrices(self.problem)
         self._moving_values = timeline.signals_of(expressions_of(problem.constraints))

@@ -19,7 +19,7 @@ from pfem.fem.space import Space
 from pfem.fem.system import Discretisation, MatrixFreeSystem, System
 from pfem.solvers.linear import LinearSolver
 from pfem.solvers.nonlinear import fixed_point
-from pfem.solvers.series import LinearSolvers
+from pfem.solvers.series import GridSolvers, LinearSolvers
 from pfem.studies.transient.instants import mass_problem
 from pfem.studies.transient.kept import cell_matrix
 
@@ -87,8 +87,8 @@ class Assembled(Operators):
         self.system: System = stiff
         self._mass: System = heavy
         if softening is not None and softening.nnz:
-            self.system.matrix = self.system.matrix - softening
-        self._solvers: dict[float, LinearSolver] = {}
+            self.system.matrix, self.system.is_assembled = self.system.matrix - softening, True
+        self._solvers, self._on_grid = dict[float, LinearSolver](), GridSolvers()
 
     def system_at(self, time: float) -> Discretisation:
         return (MatrixFreeSystem if self._is_reference else System)(self.system.problem.at_time(time), self.space)
@@ -105,13 +105,16 @@ class Assembled(Operators):
         return LinearSolvers(self.system, both.real), both.data.real, both.data.imag
 
     def solve(self, shift: float, load: ndarray) -> ndarray:
-        if shift not in self._solvers:
+        if shift not in self._solvers and not self.system.is_assembled:
+            self._solvers[shift] = self._on_grid.of(System(self.system.problem.at_time(0, shift), self.space))
+        elif shift not in self._solvers:
             solvers, stiffness, mass = self._pencil
             self._solvers[shift] = solvers.of(stiffness + shift * mass)
         return self.dofs.expand(self._solvers[shift].solve(self.dofs.restrict(load), self.rtol))
 
     def release(self) -> None:
         self._solvers.clear()
+        self._on_grid = GridSolvers()
         vars(self).pop("_pencil", None)
 
 
@@ -146,6 +149,7 @@ class MatrixFree(Operators):
         self._grading: Grading = reference.grading
         self._mass = _MassByCells(mass_problem(self.system.problem), self.space)
         self._references = {0.0: reference}
+        self._lender: Reference | None = None
 
     def stiffness(self, values: ndarray) -> ndarray:
         return self.system.apply(values) - self._softening.apply(values)
@@ -154,13 +158,15 @@ class MatrixFree(Operators):
         if shift not in self._references:
             shifted = self.system.problem.at_time(0, shift)
             self._references[shift] = Reference(shifted, self._grading, self._grading.corners)
+            self._lender = self._lender or self._references[shift]
+            self._references[shift].lender = None if self._lender is self._references[shift] else self._lender
         return self._references[shift]
 
     def prepare(self, shifts: Sequence[float]) -> None:
-        thread_map(lambda shift: self._shifted(shift).prepare_solver(has_cycle=False), shifts)
+        thread_map(lambda one: one.prepare_solver(has_cycle=False), [self._shifted(shift) for shift in shifts])
 
     def solve(self, shift: float, load: ndarray) -> ndarray:
         return self._shifted(shift).solve(load, np.zeros(len(load)), None, slack=2).values
 
     def release(self) -> None:
-        self._references.clear()
+        self._references, self._lender = {}, None

@@ -12,9 +12,10 @@ from pfem.base.parallel.threads import stop_if_unwanted
 from pfem.case.schema import SolverSpec
 from pfem.errors import InputError
 from pfem.fem.operator import Balance
-from pfem.solvers.linear import MANY_LOADS, LinearSolver
+from pfem.mesh.planes import has_planes
+from pfem.solvers.linear import MANY_LOADS, LinearSolver, is_factor_quicker
 from pfem.solvers.nonlinear import LastStep, iterate
-from pfem.solvers.series import LinearSolvers
+from pfem.solvers.series import GridSolvers, LinearSolvers
 from pfem.studies.transient.equations import TimedEquations
 from pfem.studies.transient.instants import storing_fields
 
@@ -33,6 +34,7 @@ EMBEDDED = np.array(
     [4586570599 / 29645900160, 0, 178811875 / 945068544, 814220225 / 1159782912, -3700637 / 11593932, 61727 / 225920]
 )
 _MOST_ITERATIONS = 60
+_LOOSE_LOADS = 3  # in 3D, the loose solves with a matrix that is soon renewed cost as much as so many tight ones
 _SLOW = 0.15  # a correction that is more than this share of the last calls for a new matrix
 # The relative residuals of an iterative linear solve.
 _SIZING_RTOL = 0.05  # one that only sizes an error needs a digit
@@ -87,10 +89,27 @@ class StageSolver:
 
     def __init__(self, equations: TimedEquations, policy: StagePolicy | None = None) -> None:
         self.equations, self.operator, self.solves, self._policy = equations, equations.operator, 0, policy
-        self._solvers = LinearSolvers(equations.system, self.operator.pattern, 0 if policy else MANY_LOADS)
         self.fields = equations.space.node_fields if equations.problem.is_unsymmetric else None
         self._solver: LinearSolver | None = None
         self._time, self._rate, self._matrix_rate, self._allowance, self._known = 0.0, 0.0, -1.0, 0.0, np.empty(0)
+
+    @cached_property
+    def _solvers(self) -> LinearSolvers | GridSolvers:
+        equations, space = self.equations, self.equations.space
+        is_plain = not equations.has_enthalpy and self.fields is None
+        loads = _LOOSE_LOADS if is_plain and space.mesh.dim == 3 and not equations.is_constant else MANY_LOADS
+        if has_planes(space.mesh) and is_plain and not (self._policy or is_factor_quicker(space.size, 3, loads)):
+            return GridSolvers()
+        return LinearSolvers(equations.system, self.operator.pattern, 0 if self._policy else loads)
+
+    def _renewed(self, values: ndarray, change: ndarray | None) -> LinearSolver:
+        """Return a solver for the Jacobian at these values, which the last step has changed by so much."""
+        if isinstance(self._solvers, GridSolvers):
+            system = self.operator.linearised(values, self._time, self._rate)
+            system.dofs = self.operator.dofs
+            return self._solvers.of(system)
+        entries = self.operator.entries(values, self._time, self._rate, change)
+        return self._solvers.of(entries, None if self.fields is None else self.operator.linearised(values, self._time))
 
     @cached_property
     def _stores(self) -> ndarray | float:
@@ -104,9 +123,7 @@ class StageSolver:
         is_constant = self.equations.is_constant
         is_stale = abs(self._rate - self._matrix_rate) > (1e-9 if is_constant else _SLOW / 2) * self._rate
         if is_stale or (last is not None and not is_constant and last.contraction > _SLOW):
-            entries = self.operator.entries(state.values, self._time, self._rate, last.change if last else None)
-            linearised = None if self.fields is None else self.operator.linearised(state.values, self._time)
-            self._solver, self._matrix_rate = self._solvers.of(entries, linearised), self._rate
+            self._solver, self._matrix_rate = self._renewed(state.values, last.change if last else None), self._rate
         tightest = _EXACT_RTOL if is_constant else _FROZEN_RTOL
         return self._solved(
             state.residual, _SIZING_RTOL if last and last.size * tightest < self._allowance else tightest

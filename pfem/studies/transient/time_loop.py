@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from pfem.base import tuning
 from pfem.base.expressions.signals import merged, nearest
 from pfem.errors import InputError, NoSolution
 from pfem.fem.operator import Balance
@@ -127,8 +128,11 @@ class TimeLoop:
         solver, timeline, length = self.solver, self.timeline, end - self.time
         seen = end - timeline.gap * timeline.is_break(end)
 
+        tolerated = tuning.STAGE_TOLERANCE_SHARE * timeline.tolerated(self.scales(self.stage.balance.values)[0])
+        looseness = self.looseness * min(max(tolerated / StepPlan.looseness, 1), tuning.STAGE_MOST_SLACK)
+
         def allowed(values: ndarray) -> Any:
-            return self.looseness * self.scale(values) + ABSOLUTE_FLOOR
+            return looseness * self.scale(values) + ABSOLUTE_FLOOR
 
         if is_first_order:
             return [solver.euler(self.stage.balance, length, seen, allowed)]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
+from pfem.base import tuning
 from pfem.base.expressions import Expression
 from pfem.base.expressions.signals import NEAR, Signals, merged, nearest, nodes_of
 from pfem.base.expressions.syntax import TIME
@@ -29,6 +30,8 @@ _SHORTLY_BEFORE = 0.8  # quantities are also recorded at this share of a stated 
 _LONG_BEFORE = 0.25  # the state is also kept at this share of that age
 _KEPT_JUMPS = 6  # the first jumps at which the state is kept
 _KEPT_EVENLY = 4  # states that are kept among the times of the fields
+_LIKE_U = None, "min", "max", "average", "amplitude"  # what `over_time` may be for a number in the unit of u
+_HUGE = 1e100
 _KEPT_OF_FRONT = 14  # further states, where a front or a source may move
 _BREAK_ROUNDING = 2.0**-43  # of the run
 _FOR_PEAKS = 1e-3  # of the shortest time; a run that finds a peak before the shortest is repeated
@@ -150,6 +153,24 @@ class Timeline:
     def followed(self) -> dict[int, str]:
         """`over_time`, by each quantity's place among the model's."""
         return {index: kind for index, name in enumerate(self.model.quantities) if (kind := self.over_time.get(name))}
+
+    def tolerated(self, scale: float) -> float:
+        """Return the error that the tolerances allow in u, over its range. It is 0 where that cannot be told."""
+        return min(self._tolerated[0] / (scale or np.inf), self._tolerated[1]) if self._tolerated else 0.0
+
+    @cached_property
+    def _tolerated(self) -> tuple[float, float] | None:
+        """The least of the tolerances that are numbers, and of those that are shares."""
+        case = self.model.case
+        asked = [spec for spec in case.quantities.values() if spec.tolerance]
+        of_u = [spec for spec in asked if (spec.point or spec.average or spec.min or spec.max) and spec.of is None]
+        is_told = all(one.tolerance.relative or (one in of_u and one.over_time in _LIKE_U) for one in asked)  # type: ignore[union-attr]
+        # Differences between runs, as over inputs and in derivatives, would magnify what is left.
+        if not (case.has_tolerance and is_told) or case.uncertain or case.fields or self.derivatives:
+            return None
+        tolerances = list(filter(None, [case.accuracy.tolerance, *(spec.tolerance for spec in asked)]))
+        numbers, shares = ([one.amount for one in tolerances if one.relative == kind] for kind in (False, True))
+        return min(numbers, default=_HUGE), tuning.RELATIVE_TOLERANCE_SHARE * min(shares, default=_HUGE)
 
     @property
     def _has_peak(self) -> bool:
