@@ -66,6 +66,46 @@ def test_thin_cells_do_not_hurt_the_preconditioner(degree):
     assert spectrum.min() > 0 and spectrum.max() < 25 * spectrum.min()
 
 
+def timed_system(rate, conductivity=1):
+    case = foil(time={"end": 1, "initial": 0})
+    case["mesh"] |= {"size": 0.5, "degree": 2}
+    case["regions"]["cube"] = {"conductivity": conductivity, "capacity": 1}
+    case["regions"]["foil"]["capacity"] = 3
+    model = prepare(pfem.load_case(case))
+    return System(model.problem.at_time(0, rate), model.space)
+
+
+@pytest.mark.parametrize(("rate", "conductivity"), [(1e-3, 1), (30, 1.5), (1e7, 1), (1, 1000)])
+def test_a_preconditioner_may_borrow_its_coarse_spaces(rate, conductivity):
+    system = timed_system(rate, conductivity)
+    cycle = LowOrderCycle(system, near=LowOrderCycle(timed_system(10)))
+    spectrum = eigvals(np.array([cycle(column) for column in system.A.toarray()])).real
+    assert spectrum.min() > 0 and spectrum.max() < 40 * spectrum.min()
+
+
+def test_a_large_grid_is_applied_as_its_matrix_would_be():
+    changes = {"mesh.size": 0.25, "mesh.degree": 4, "regions.cube.conductivity": "where(z < 0.5, 2, 1 + x * y)"}
+    changes |= {"boundaries.base.value": "1 + x", "boundaries.top": {"where": "z > 1", "h": 3, "ambient": 2}}
+    model = prepare(pfem.load_case(foil(), changes))
+    system = System(model.problem, model.space)
+    product, load, unknowns = system.product, system.b, np.random.default_rng(0).random(system.dofs.count)
+    assert "matrix" not in vars(system)
+    np.testing.assert_allclose(product @ unknowns, system.A @ unknowns, atol=1e-12 * system.A.max())
+    np.testing.assert_allclose(product.diagonal(), system.A.diagonal())
+    assembled = system.dofs.restrict(system.load - system.matrix @ system.dofs.offsets)
+    np.testing.assert_allclose(load, assembled, atol=1e-12)
+
+
+def test_nonlinear_steps_on_a_grid_against_the_half_space():
+    """With k = c = 1 + u, the potential u + u² / 2 follows the linear equation."""
+    case = foil(time={"end": 0.02, "initial": 0, "outputs": 1})
+    case["regions"]["cube"] = {"conductivity": "1 + u", "capacity": "1 + u"}
+    case["regions"]["foil"]["capacity"] = 1e-9
+    solution = pfem.solve(case)
+    assert solution.summary["mesh"]["cell_type"] == "hex"
+    assert_covers(solution.quantities["T"], np.sqrt(1 + 12 * np.sqrt(0.02 / np.pi)) - 1, 0.01)
+
+
 @pytest.mark.parametrize("tolerance", [0.2, 0.003])
 def test_the_bar_of_a_thermal_bridge(tolerance):
     solution = pfem.solve(BAR | {"quantities": {"Q": {"inflow": "inside", "tolerance": tolerance}}})
