@@ -29,7 +29,8 @@ def make(path, dim, vertices):
         gmsh.model.addPhysicalGroup(dim, [tag for _, tag in pieces], name=name)
     gmsh.model.addPhysicalGroup(dim - 1, [tag for _, tag in gmsh.model.getBoundary(whole, oriented=False)], name="wall")
     size = ((1.155 if dim == 2 else 0.72) / vertices) ** (1 / dim)
-    for option, value in {"MeshSizeMin": size, "MeshSizeMax": size, "Algorithm3D": 10, "Binary": 1}.items():
+    options = {"MeshSizeMin": size, "MeshSizeMax": size, "Algorithm3D": 10, "Binary": 1, "MshFileVersion": 4.1}
+    for option, value in options.items():
         gmsh.option.setNumber(f"Mesh.{option}", value)
     gmsh.model.mesh.generate(dim)
     gmsh.write(str(path))

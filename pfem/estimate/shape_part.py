@@ -56,10 +56,14 @@ class ShapePart(FactorPart):
         cells, local = sites.cells[near], sites.local[near]
         nodes, nodal = mesh.geometry(cells), self.values[self.space.cell_dofs[cells]]
         # A cell with two facets on one smooth wall has no inverse where they meet.
-        inside = mesh.kind.centre + 0.999 * (local - mesh.kind.centre)
-        slopes = mesh.kind.shape_gradients(mesh.geometry_degree, inside)
+        distinct, places = np.unique(local, axis=0, return_inverse=True)  # nodes have only a few
+        inside = mesh.kind.centre + 0.999 * (distinct - mesh.kind.centre)
+        slopes, own = (
+            mesh.kind.shape_gradients(degree, inside).take(places.ravel(), axis=1)
+            for degree in (mesh.geometry_degree, self.space.degree)
+        )
         scaled, determinant = adjugate(np.einsum("anb,nbi->ian", slopes, nodes - nodes[:, :1]))
-        along = np.vecdot(mesh.kind.shape_gradients(self.space.degree, inside), nodal - nodal[:, :1])
+        along = np.vecdot(own, nodal - nodal[:, :1])
         gradients = np.einsum("ain,an->ni", scaled, along / determinant)
         for column, motion in enumerate(self.motions):
             slips[near, column] = np.vecdot(motion.at(cells, local), gradients)

@@ -242,6 +242,11 @@ def fit_to_jumps(mesh: Mesh, data: Iterable[Datum], closer: float = 1) -> Fit:
     return Fit(refinement, rough)
 
 
+def crossing_levels(data: Iterable[Datum]) -> list[Datum]:
+    """Return the functions along whose zeros `fit_to_jumps` would cut the mesh of these data."""
+    return [one.level for one in _as_rounded([surface for datum in data for surface in _surfaces_of(datum)])]
+
+
 def is_near_curve(datum: Datum) -> ndarray:
     """Return, for each member, whether a curved jump passes through it."""
     curves = [one.level.members[one.is_crossed] for one in _surfaces_of(datum) if one.is_curved]

@@ -182,9 +182,9 @@ class System(Discretisation):
         """The last two are given where they are known already."""
         super().__init__(problem, space)
         self._cell_matrix = cell_matrix
-        # A box of degree 2 or more is quicker to apply by its modes than by its entries.
+        # A box of degree 2 is quicker to apply by its modes than by its entries. Hexes of degree 3 assemble slowly.
         is_grid = has_planes(space.mesh) and space.degree > 1 and space.size > _ASSEMBLED_ON_GRID
-        self.is_assembled = cell_matrix is not None or not (is_grid and space.mesh.affine.all())
+        self.is_assembled = cell_matrix is not None or not (is_grid and (space.degree > 2 or space.mesh.affine.all()))
         if cell_loads is not None:
             self.cell_loads = cell_loads
 

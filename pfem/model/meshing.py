@@ -1,12 +1,13 @@
 """The mesh that a case asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import prod
 
 import numpy as np
+from numpy import ndarray
 
 from pfem.base.expressions.syntax import GRADIENT_NAMES, expressions_in
 from pfem.base.expressions.variables import variables_in
@@ -14,6 +15,7 @@ from pfem.base.temporary import TemporaryFolderError
 from pfem.case import Case
 from pfem.case.mesh_schema import MeshSpec
 from pfem.errors import InputError
+from pfem.mesh.cad.curves import Curves
 from pfem.mesh.cad.job import CELLS_ACROSS, GeometryFile, geometry_format
 from pfem.mesh.cad.mesher import mesh_geometry, survey_drawing
 from pfem.mesh.cad.prisms import mesh_prisms
@@ -101,12 +103,17 @@ def _unrefined(case: Case) -> Mesh:
     return mesh
 
 
+def block_sizes(spec: MeshSpec) -> ndarray:
+    """Return the extents (blocks, dim) of the solid blocks."""
+    return np.ptp([one.shape.bounds for one in laid_shapes(spec) if one.region] or [np.zeros((1, 2))], axis=2)
+
+
 def _has_thin_block(spec: MeshSpec) -> bool:
-    sizes = np.ptp([one.shape.bounds for one in laid_shapes(spec) if one.region] or [np.zeros((1, 2))], axis=2)
+    sizes = block_sizes(spec)
     return bool(sizes.min() < _THIN * sizes.max())
 
 
-def _suits_layers(case: Case) -> bool:
+def suits_layers(case: Case) -> bool:
     """Return whether thin prisms are best meshed as layers, which a moving wall would not keep."""
     spec = case.mesh
     is_plain = not (spec.is_periodic or spec.join or (case.varied and drawn_dimensions(case)))
@@ -136,6 +143,12 @@ def _size_under_water_table(case: Case) -> float | None:
     return float(max(extents.min() / _CELLS_IN_DEPTH, extents.max() / _MOST_ALONG)) if len(extents) == 2 else None
 
 
+def layered_mesh(case: Case, imprints: Mapping[int, Sequence[Curves]]) -> Mesh | None:
+    """Return hexes along the first of these axes that suits the blocks. Each axis has further curves for its plan."""
+    admit = partial(check_size, case, HEX, degree_for(case, 1), key="mesh.size")
+    return mesh_prisms(laid_shapes(case.mesh), imprints, case.mesh.size, admit)
+
+
 def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
     spec = replace(case.mesh, size=case.mesh.size or _size_under_water_table(case))
     boxes = [(block.box, block.region, block.boundary) for block in spec.blocks if block.box is not None]
@@ -145,8 +158,7 @@ def _laid(case: Case, kind: CellType, degree: int) -> Mesh:
             kind = HEX if (by_planes := suits_planes(case)) else kind
             admit = partial(check_size, case, kind, degree, key="mesh.size")
             return block_mesh(boxes, size, kind, admit, by_planes)
-    admit = partial(check_size, case, HEX, degree, key="mesh.size")
-    if _suits_layers(case) and (layers := mesh_prisms(laid_shapes(spec), spec.size, admit)):
+    if suits_layers(case) and (layers := layered_mesh(case, dict.fromkeys((2, 1, 0), ()))):
         return layers
     with _naming("mesh.blocks"):
         return mesh_geometry(laid_shapes(spec), spec.size, spec.is_periodic, spec.join)

@@ -31,6 +31,7 @@ from pfem.model.bind import pose, with_case_groups
 from pfem.model.dimensions import drawn_dimensions
 from pfem.model.fields import with_field_cells
 from pfem.model.groups import blaming_field, lookup
+from pfem.model.imprints import imprinted
 from pfem.model.meshing import build_mesh, degree_for
 from pfem.model.quantities import quantities_of
 from pfem.model.surfaces import with_convex_mark, with_gas_walls, with_open_space
@@ -53,7 +54,7 @@ class Model:
     @classmethod
     def of(cls, case: Case, mesh: Mesh | None = None) -> "Model":
         """Bind a case to the mesh that `build_mesh` gave for the same `[mesh]` table."""
-        mesh = build_mesh(case) if mesh is None else mesh
+        mesh = imprinted(case, build_mesh(case) if mesh is None else mesh)
         if case.uncertain:
             try:
                 return cls._bound(case, mesh)._checked_for_moves()

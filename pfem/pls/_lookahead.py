@@ -22,6 +22,7 @@ _ROWS_AT_ONCE = 20_000
 _DROP_CONVERGED = 0.3
 _DROP_STOPPED_EARLY = 1e-4
 _DROP_ILL_CONDITIONED = 1e-9
+_DEEP_SOLVE = 1e-6  # after so great a fall, the further one that is needed goes with the square of the condition number
 # Without symmetry, the steps say nothing of the condition number, so the residual must fall further.
 _DROP_CONVERGED_UNSYMMETRIC = 0.03
 _DROP_STOPPED_UNSYMMETRIC = 1e-6
@@ -74,8 +75,10 @@ class LookaheadBelief(Belief):
                 # A factorisation leaves only rounding, which a residual in working precision would bury in its own.
                 residual = (_precise_residual if system.is_factorised else _residual)(system, b, self.mean)
                 found = _next_steps(system, residual, drop, self.iterations)
-            is_hard = found is None
-            found = found or _next_steps(system, _precise_residual(system, b, self.mean), _DROP_ILL_CONDITIONED, None)
+            is_hard, drop = found is None, _DROP_ILL_CONDITIONED
+            if system.is_preconditioned and self._shows_spectrum and condition > _WELL_CONDITIONED:
+                drop = max(drop, _DROP_CONVERGED * (_WELL_CONDITIONED / condition) ** 2)
+            found = found or _next_steps(system, _precise_residual(system, b, self.mean), drop, None)
             assert found is not None
             groups, self._steps = found
             correction = sum(groups, np.zeros(system.size))
@@ -85,6 +88,11 @@ class LookaheadBelief(Belief):
             self._factor = np.array([correction, *groups, *rounding]).T
             self._problem = None
         return self
+
+    @property
+    def _shows_spectrum(self) -> bool:
+        """Whether the solve went so far that no slow mode is likely to have escaped its condition number."""
+        return self.status == "converged" and self.residuals[-1] <= _DEEP_SOLVE * self.residuals[0]
 
     @property
     def factor(self) -> np.ndarray:

@@ -117,6 +117,16 @@ def test_lookahead_goes_on_under_a_poor_preconditioner(options, jacobi):
     assert_calibrated(pls.solve(sla.aslinearoperator(A), b, preconditioner=preconditioner, **options), A, b)
 
 
+@pytest.mark.parametrize("rtol", [1e-6, 1e-9])
+def test_a_deep_solve_under_a_fair_preconditioner_needs_no_second_one(rtol):
+    A, b = diffusion(15)
+    belief = pls.solve(A, b, preconditioner=sp.diags_array(1 / A.diagonal()), rtol=rtol)
+    assert_calibrated(belief, A, b)
+    truth = exact_solution(A, b)
+    assert np.linalg.norm(truth - belief.mean - belief.correction) < 0.05 * np.linalg.norm(truth - belief.mean)
+    assert 3 < belief.lookahead_steps < belief.iterations
+
+
 def test_a_converged_lookahead_is_cheap_and_consistent():
     A, b = diffusion(15)
     belief = pickle.loads(pickle.dumps(pls.solve(A, b, rtol=1e-6)))

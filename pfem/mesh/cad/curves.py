@@ -90,6 +90,11 @@ def bernstein(degree: int, shares: ndarray) -> ndarray:
     return [comb(degree, power) for power in powers] * t**powers * (1 - t) ** (degree - powers)
 
 
+def circle(centre: Sequence[float] | ndarray, radius: float) -> Curves:
+    rim = np.asarray(centre) + radius * np.array([[1, 0], [0, 1], [-1, 0], [0, -1], [1, 0]])
+    return Curve.through(rim[:3], is_arc=True), Curve.through(rim[2:], is_arc=True)
+
+
 def straight_through(points: Sequence[Sequence[float]]) -> Curves:
     """Return lines from each point to the next that differs from it.
 

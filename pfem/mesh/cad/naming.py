@@ -14,6 +14,7 @@ from pfem.mesh.cad.shapes import place
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.ordering import in_space_order
 from pfem.mesh.slits import slit_note
+from pfem.mesh.smooth.shape import GAP
 from pfem.mesh.topology import entity_keys
 
 _ROUNDING = 1e-12  # of the extent: what moving to the kernel and back may cost
@@ -51,7 +52,7 @@ def named_mesh(assembly: Assembly, filling: Filling) -> Mesh:
         mesh,
         boundaries={name: np.unique(sides[:, facets]) for name, facets in walls.items()},
         marks={SLIT_MARK: np.unique(sides[:, np.concatenate(list(slits.values()))])} if slits else {},
-        point_arrays={"shape_gap": gaps[np.argsort(numbers)]} if gaps.any() else {},
+        point_arrays={GAP: gaps[np.argsort(numbers)]} if gaps.any() else {},
         precision=max(_PRECISION, 10 * float(np.abs(gaps).max()) / mesh.extent),
         notes=tuple(notes),
     )

@@ -3,9 +3,9 @@
 Each triangle of the plan is cut into three quads, so that the cells are hexes and can be refined by planes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, permutations
 from math import ceil
 from typing import NamedTuple
 
@@ -13,17 +13,20 @@ import numpy as np
 from numpy import ndarray
 
 from pfem.errors import InputError
-from pfem.mesh.cad.curves import Curve, Curves, flattened, straight_through
+from pfem.mesh.cad.curves import Curves, circle, flattened, straight_through
 from pfem.mesh.cad.job import CELLS_ACROSS
 from pfem.mesh.cad.mesher import mesh_geometry
 from pfem.mesh.cad.shapes import Brick, Cylinder, LaidShape, Outline, Polyline, Prism
-from pfem.mesh.cells import HEX
+from pfem.mesh.cells import HEX, LINE
 from pfem.mesh.geometry import cell_centres, side_points
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.planes import distinct, graded_stops, grid_axes
+from pfem.mesh.quadrature import cell_rule
+from pfem.mesh.smooth.shape import GAP
 
 _DEGREE = 4  # of curved cells
 _PRECISION = 1e-9  # of the extent
+_ROUNDING = 1e-14  # of the extent: a side that misses its wall by less is straight
 _ON_A_CIRCLE = 1e-4  # of its radius, within which the middle of a curved side lies
 # The corners of the quad at a triangle's first vertex, by their shares of the three vertices.
 _QUAD = np.array([[1, 0, 0], [1 / 2, 1 / 2, 0], [1 / 3, 1 / 3, 1 / 3], [1 / 2, 0, 1 / 2]])
@@ -57,8 +60,7 @@ def _outline_of(laid: LaidShape) -> Curves | None:
         corners = list(dict.fromkeys([(west, south), (east, south), (east, north), (west, north)]))
         return straight_through(corners + corners[:1] * (len(corners) > 2))
     if isinstance(shape, Cylinder) and shape.start[:2] == shape.end[:2]:
-        rim = shape.start[:2] + shape.radius * np.array([[1, 0], [0, 1], [-1, 0], [0, -1], [1, 0]])
-        return Curve.through(rim[:3], is_arc=True), Curve.through(rim[2:], is_arc=True)
+        return circle(shape.start[:2], shape.radius)
     return None
 
 
@@ -73,33 +75,42 @@ def _turned(laid: LaidShape, axes: list[int]) -> LaidShape | None:
     return laid if axes == sorted(axes) else None
 
 
-def mesh_prisms(shapes: list[LaidShape], size: float | None, admit: Callable[[int], object]) -> Mesh | None:
+def mesh_prisms(
+    shapes: list[LaidShape],
+    imprints: Mapping[int, Sequence[Curves]],
+    size: float | None,
+    admit: Callable[[int], object],
+) -> Mesh | None:
     """Return hexes for shapes that are laid over one another, or None unless all are prisms along one axis.
 
-    None is also returned if one opens a slit. `admit` sees the number of cells before they are made, and may refuse it.
+    None is also returned if one opens a slit. `imprints` has the axes to try, each with further curves for its plan.
+    `admit` sees the number of cells before they are made, and may refuse it.
     """
-    for along in 2, 1, 0:
+    for along, curves in imprints.items():
         turned = filter(None, (_turned(laid, grid_axes(along)) for laid in shapes))
         prisms = [_Upright(laid, outline) for laid in turned if (outline := _outline_of(laid))]
-        if len(prisms) == len(shapes) and (mesh := _mesh_upright(prisms, size, admit)):
+        if len(prisms) == len(shapes) and (mesh := _mesh_upright(prisms, curves, size, admit)):
             back, curved = np.argsort(grid_axes(along)), mesh.curved_nodes
             curved = None if curved is None else curved.take(back, axis=2)
-            return replace(mesh, points=mesh.points.take(back, axis=1), curved_nodes=curved, extruded_along=along)
+            points, gaps = mesh.points.take(back, axis=1), mesh.point_arrays[GAP].take(back, axis=1)
+            arrays = {GAP: gaps} if gaps.any() else {}
+            return replace(mesh, points=points, curved_nodes=curved, point_arrays=arrays, extruded_along=along)
     return None
 
 
-def _mesh_upright(prisms: list[_Upright], size: float | None, admit: Callable[[int], object]) -> Mesh | None:
+def _mesh_upright(
+    prisms: list[_Upright], imprints: Sequence[Curves], size: float | None, admit: Callable[[int], object]
+) -> Mesh | None:
     shapes = [one.laid for one in prisms]
     solids = np.array([laid.shape.bounds for laid in shapes if laid.region])
     low, high = solids[..., 0].min(axis=0), solids[..., 1].max(axis=0)
     size, slack = size or float((high - low).max()) / CELLS_ACROSS[3], _PRECISION * float((high - low).max())
     areas = {one.outline: LaidShape(Outline(one.outline), one.laid.label, "plan") for one in prisms if one.laid.region}
-    lines = {
-        one.outline: LaidShape(Polyline(one.outline), one.laid.label, None, "line", is_mark=True) for one in prisms
-    }
+    outlines = dict.fromkeys([*(one.outline for one in prisms), *imprints])
+    lines = [LaidShape(Polyline(outline), "an outline", None, "line", is_mark=True) for outline in outlines]
     try:
         # Each side of a triangle gives two of a quad.
-        plan = mesh_geometry([*areas.values(), *lines.values()], 2 * size)
+        plan = mesh_geometry([*areas.values(), *lines], 2 * size)
     except InputError:  # outlines that nearly meet in the plan may lie far apart in space
         return None
     boxes = np.array([laid.shape.bounds for laid in shapes]).clip(low[:, None], high[:, None])
@@ -126,7 +137,40 @@ def _extruded(plan: Mesh, levels: ndarray) -> Mesh:
     cells = (np.hstack([quads, quads + each]) + each * np.arange(len(levels) - 1)[:, None, None]).reshape(-1, 8)
     nodes, points = nodes.reshape(len(cells), -1, 3), np.empty((each * len(levels), 3))
     points[cells] = nodes[:, :8]
-    return Mesh(HEX, points, cells.astype(np.int32), curved_nodes=nodes if degree > 1 else None, geometry_degree=degree)
+    gaps = np.zeros((len(levels), each, 3))
+    gaps[..., :2] = _gaps(plan, middles, each)
+    mesh = Mesh(HEX, points, cells.astype(np.int32), point_arrays={GAP: gaps.reshape(-1, 3)})
+    return replace(mesh, curved_nodes=nodes, geometry_degree=degree) if degree > 1 else mesh
+
+
+def _gaps(plan: Mesh, middles: ndarray, count: int) -> ndarray:
+    """Return vectors (count, 2) along the normals of curved walls, as long as what the sides of the quads miss there.
+
+    `middles` (3, triangles) numbers the vertex that halves each edge.
+    """
+    gaps, geometry = np.zeros((count, 2)), plan.geometry(slice(None))
+    gaps[: len(plan.points)] = plan.point_arrays.get(GAP, 0)
+    own, lengths = np.linalg.norm(gaps, axis=1), np.zeros(count)
+    samples, weights = cell_rule(LINE, 2 * _DEGREE + 2)
+    for first, middle in enumerate(middles):
+        ends = [first, (first + 1) % 3]
+        for end, other in permutations(ends):
+            half = np.array([plan.kind.vertices[end], (plan.kind.vertices[end] + plan.kind.vertices[other]) / 2])
+            nodes, true = (
+                plan.kind.shape(plan.geometry_degree, LINE.shape(1, local) @ half) @ (geometry - geometry[:, :1])
+                for local in (LINE.nodes(_DEGREE), samples)
+            )
+            normals = (nodes[:, 1] - nodes[:, 0]) @ [[0, 1], [-1, 0]]
+            # The cells on both sides of a wall agree on the way that it bulges.
+            normals *= np.sign(np.vecdot(weights @ true / weights.sum() - nodes[:, :2].mean(axis=1), normals))[:, None]
+            normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(min=1e-300)
+            heights = np.vecdot(true - LINE.shape(_DEGREE, samples) @ nodes, normals[:, None])
+            misses = np.sqrt(heights**2 @ weights / weights.sum())
+            is_curved = misses > _ROUNDING * plan.extent
+            for vertices in plan.cells[is_curved, end], middle[is_curved]:
+                np.add.at(gaps, vertices, (normals * misses[:, None])[is_curved])
+                np.maximum.at(lengths, vertices, misses[is_curved] + own[plan.cells[is_curved, end]])
+    return gaps * (np.maximum(lengths, own) / np.linalg.norm(gaps, axis=1).clip(min=1e-300))[:, None]
 
 
 def _with_blocks(whole: Mesh, prisms: list[_Upright], slack: float) -> Mesh | None:
@@ -139,6 +183,9 @@ def _with_blocks(whole: Mesh, prisms: list[_Upright], slack: float) -> Mesh | No
     used, cells = np.unique(whole.cells[is_kept], return_inverse=True)
     curved = None if whole.curved_nodes is None else whole.curved_nodes[is_kept]
     mesh = replace(whole, points=whole.points[used], cells=cells.reshape(-1, 8).astype(np.int32), curved_nodes=curved)
+    gaps = whole.point_arrays[GAP][used]
+    precision = max(mesh.precision, 10 * float(np.abs(gaps).max()) / mesh.extent)
+    mesh = replace(mesh, point_arrays={GAP: gaps}, precision=precision)
     sides, owners = np.arange(mesh.facets.ids.size), owners[is_kept]
     middles, names = np.empty((len(sides), 3)), np.full(len(sides), "", dtype=object)
     for places, _, points, _ in side_points(mesh, sides, 1):

@@ -5,12 +5,14 @@ import math
 import numpy as np
 import pytest
 from bars import assert_covers
+from scipy.special import j1
 
 import pfem
 from pfem.case import load_case
 from pfem.mesh.geometry import cell_measures, side_measures
 from pfem.mesh.planes import Planes, cut_by_planes
 from pfem.model.meshing import build_mesh
+from pfem.model.prepare import prepare
 
 FOIL = 0.005
 TRIANGLE = [[-0.9, -0.9], [-0.5, -0.9], [-0.9, -0.5]]
@@ -83,6 +85,70 @@ def test_a_bolt_through_a_skin_is_the_same_along_any_axis():
     *lying, upright = map(solved, range(3))
     for found in lying:
         assert (found.mean, found.std) == pytest.approx((upright.mean, upright.std), abs=upright.std / 10)
+
+
+def coated(**tables):
+    blocks = [
+        {"region": "plate", "box": [[0, 2], [0, 1], [0, 0.1]]},
+        {"region": "coat", "box": [[0, 2], [0, 1], [0.1, 0.1 + FOIL]]},
+    ]
+    regions = {"plate": {"conductivity": 10}, "coat": {"conductivity": 1}}
+    case = {"mesh": {"blocks": blocks}, "regions": regions, "boundaries": {"base": {"where": "z == 0", "value": 0}}}
+    return load_case(case | {"parameters": {"r": 0.1}}, tables)
+
+
+def under_a_spot(x, y, radius):
+    """The integral over the top of that plate of u times the influx, which is 1 on a disc, by a Fourier series."""
+    kx, ky = np.ix_(np.pi / 2 * np.arange(2000), np.pi * np.arange(1000))
+    k = np.hypot(kx, ky).clip(min=1e-9)
+    loads = 2 * np.pi * radius * j1(k * radius) / k * np.cos(kx * x) * np.cos(ky * y)
+    below, across = np.tanh(0.1 * k) / 10, np.tanh(FOIL * k)
+    return np.sum(loads**2 * (below + across) / (1 + below * across) / k * (2 - (kx == 0)) * (2 - (ky == 0)) / 2)
+
+
+DISC, TOP = "hypot(x - 0.7, y - 0.4) < 0.15", "z == 0.105"
+
+
+@pytest.mark.parametrize(
+    ("spot", "weight"),
+    [
+        ({"where": f"{TOP} and (x - 0.7)^2 + (y - 0.4)^2 < 0.0225", "influx": 1}, "u"),
+        ({"where": TOP, "influx": f"where({DISC}, 1, 0)"}, f"where({DISC}, u, 0)"),
+    ],
+)
+def test_a_round_spot_is_drawn_in_the_plan(spot, weight):
+    work = {"integral": "spot", "of": weight, "tolerance": "2%"}
+    solution = pfem.solve(coated(**{"boundaries.spot": spot, "quantities.work": work}))
+    assert solution.summary["mesh"]["cell_type"] == "hex"
+    assert_covers(solution.quantities["work"], under_a_spot(0.7, 0.4, 0.15), 0.02)
+
+
+@pytest.mark.parametrize(
+    ("where", "volume", "kind"),
+    [
+        ("x + 2 * y < 1 and z < 0.05", 0.25 * 0.05, "hex"),
+        ("hypot(x, y) < 0.8 and x > 0.4", 0.105 * 0.64 * (math.pi / 6 - 3**0.5 / 8), "hex"),
+        ("x + z < 1", 0.105 * (1 - 0.105 / 2), "tet"),
+    ],
+)
+def test_a_region_keeps_its_shape_whether_or_not_the_plan_can_hold_it(where, volume, kind):
+    mesh = prepare(coated(**{"regions.heater": {"where": where, "source": 1}})).mesh
+    assert mesh.kind.name == kind
+    assert cell_measures(mesh, False)[mesh.regions["heater"]].sum() == pytest.approx(volume, rel=1e-5)
+
+
+def test_a_prepared_model_draws_its_spot_anew():
+    spot = {"where": f"{TOP} and hypot(x - 0.7, y - 0.4) < r", "influx": 1}
+    model = pfem.prepare(coated(**{"boundaries.spot": spot, "quantities.Q.inflow": "base"}))
+    for radius in 0.1, 0.2:
+        assert model(r=radius).quantities["Q"].mean == pytest.approx(-math.pi * radius**2, rel=1e-5)
+
+
+@pytest.mark.parametrize("radius", [0.05, 0.35])
+def test_what_the_cells_miss_of_a_circle_is_in_the_bar(radius):
+    spot = {"where": f"{TOP} and hypot(x - 0.7, y - 0.4) < {radius}", "influx": 1}
+    flow = pfem.solve(coated(**{"boundaries.spot": spot, "quantities.Q.inflow": "base"})).quantities["Q"]
+    assert abs(flow.mean + math.pi * radius**2) < flow.std < 1e-5 * abs(flow.mean)
 
 
 def test_a_slit_is_left_to_the_mesher():
