@@ -318,4 +318,9 @@ class _DerivedErrors:
         # What the reference leaves at a front swings as that crosses a cell, which a derivative magnifies.
         gain, of_quantity = proportion * tuning.FRONT_DERIVATIVE_GAIN, base.remaining
         remaining = (lambda: gain * of_quantity()) if of_quantity and solution.system.fronts else None
-        return FunctionalError(difference, contributions, proportion * base.indicators, remaining)
+        indicators = proportion * base.indicators
+        # The cells may hold u exactly and still miss its derivative, so the rest is placed by the adjoint's error.
+        unexplained = max(abs(from_adjoint) - indicators.sum(), 0)
+        in_cells = np.abs(adjoint.correction * loads)[solution.space.cell_dofs].sum(axis=1)
+        shares = solution.grading.refinement.sum_in_parents(in_cells) / (in_cells.sum() or 1)
+        return FunctionalError(difference, contributions, indicators + unexplained * shares, remaining)

@@ -183,7 +183,9 @@ class _Cubes:
                 rows, places, slopes = self._crossings(lines, rest, switch, evaluate, count)
                 cuts.append((rows, places))
                 if not later and len(rows):
-                    beside = (places[:, None] + _BESIDE * _JUMP_PLACES).clip(0, 1).ravel()
+                    # Across a tiny cell, the part may change by little more than the rounding of its level.
+                    distances = np.maximum(_BESIDE, switch.rounding / np.abs(slopes))
+                    beside = (places[:, None] + distances[:, None] * _JUMP_PLACES).clip(0, 1).ravel()
                     factors = (_JUMP_WEIGHTS / slopes[:, None]).ravel()
                     points = self._extended(lines, axis, np.repeat(rows, len(_JUMP_PLACES)), beside, factors)
                     fronts.append((switch, points))

@@ -80,6 +80,8 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         pytest.param("bump_in_k_of_u", 140100, marks=pytest.mark.slow),  # the mean's adjoint is exact
         ("bump_in_k_of_u", 150360),  # a window in kelvin, whose edges are rounded by more than a share of the range
         ("quench", 150426),  # the highest sample lies just beside a narrow peak
+        ("dose_in_a_window", 200198),  # the peak lies midway between two samples that are about as high
+        ("small_changes", 200083),  # u is exact but at its front, and its response is not
         ("bump_in_space", 170403),  # a weight is thinner than the reference's cells, which all lie alike across it
         ("hottest_wall_changes", 170206),  # the expansion is worse at the limit than beyond it
         pytest.param("hottest_wall_changes", 170356, marks=pytest.mark.slow),  # so is its correction
@@ -268,6 +270,21 @@ def test_a_derivative_follows_a_front():
     found = pfem.solve(case | {"quantities": {"q": {"inflow": "xmax", "sensitivity": ["cold"]}}}).quantities
     assert_covers(found["q"], 3.1, 1e-4)
     assert_covers(found["dq/dcold"], -3, 1e-4)
+
+
+def test_a_front_in_a_tiny_cell_still_moves():
+    """With k = 1 below u = at and 1/2 above, the flow through a unit rod from 0 to 100 is (100 + at) / 2."""
+    at = 58.045530292456123
+    front = at / ((100 + at) / 2)
+    ends = [0, 0.3, front - 1e-7, front + 1e-7, 1]
+    case = {
+        "parameters": {"at": at},
+        "mesh": {"blocks": [{"region": f"part{n}", "box": [ends[n : n + 2]]} for n in range(4)], "size": 1},
+        "equation": {"conductivity": "where(u > at, 0.5, 1)"},
+        "boundaries": {"cold": {"where": "x == 0", "value": 0}, "hot": {"where": "x == 1", "value": 100}},
+        "quantities": {"flow": {"inflow": "hot", "sensitivity": ["at"]}},
+    }
+    assert pfem.solve(case).quantities["dflow/dat"].mean == pytest.approx(0.5, rel=1e-2)
 
 
 def test_samples_of_a_head_stay_between_the_walls(tmp_path):

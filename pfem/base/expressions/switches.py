@@ -38,6 +38,7 @@ class Switch(NamedTuple):
 
     part: Expression
     levels: ndarray | None  # None stands for all whole numbers
+    rounding: float = 0.0  # the most by which the levels may miss the true breaks
 
     def pieces(self, values: ndarray) -> ndarray:
         """Return the number of the interval between two levels that each value of the part lies in."""
@@ -100,7 +101,8 @@ class Switches:
         for name in (SOLUTION, f"{field}.{SOLUTION}") if np.isfinite(ends).all() else ():
             found = [_levels(part, *ends, self._breaks) for part in self._of_one.get(name, ())]
             if len(levels := np.unique(np.concatenate([np.empty(0), *found]))):
-                switches.append(Switch(U if name == SOLUTION else Expression.of_steps((name,), name), levels))
+                part = U if name == SOLUTION else Expression.of_steps((name,), name)
+                switches.append(Switch(part, levels, _rounding(levels, ends[1] - ends[0])))
         return switches + self._mixed * (field == SOLUTION)
 
 
@@ -146,10 +148,14 @@ def _levels(part: Expression, low: float, high: float, breaks: Breaks) -> ndarra
     return levels if breaks == "all" or not len(levels) else levels[_count(signals, part, levels, span, breaks)]
 
 
+def _rounding(levels: ndarray, span: float) -> float:
+    return _BESIDE * float(max(span, np.abs(levels).max() / 10))
+
+
 def _count(signals: Signals, part: Expression, levels: ndarray, span: float, breaks: Breaks) -> ndarray:
     """Tell for each level whether it belongs to a feature of the wanted kind."""
     window = span * (_WINDOW if breaks == "sharp" else _NARROW_WINDOW)
-    beside = _BESIDE * max(span, np.abs(levels).max() / 10)
+    beside = _rounding(levels, span)
     places = levels + np.array([-window, -beside, beside, window])[:, None]
     first, before, after, last = values = np.nan_to_num(signals.values([part], places)[0], posinf=0, neginf=0)
     sizes, sides = np.abs(values).max(axis=0), np.array([before, after])

@@ -9,6 +9,7 @@ _CANDIDATES = 12  # local peaks, one of which may be the highest
 _STENCIL = 5  # samples, through which a polynomial finds a peak between them
 _EVEN = 0.02  # of an interval: samples that are closer lie at a break, which no polynomial follows
 _APART = 1e-3  # of an interval: the least distance over which a slope is more than noise
+_SUSTAINED = 0.5  # of a slope, which a curve keeps further from its peak, but a jump does not
 
 
 class Peak(NamedTuple):
@@ -64,5 +65,15 @@ def _under_tangents(times: ndarray, values: ndarray, left: int) -> float:
     fall = (last - values[after]) / (times[after] - end) * width
     if rise <= 0 or fall <= 0:
         return -np.inf
-    # Beside a jump the slopes mean nothing, so the change across the interval bounds what they add.
-    return float(min(first + rise * (last + fall - first) / (rise + fall), max(first, last) + abs(last - first)))
+    crossing = float(first + rise * (last + fall - first) / (rise + fall))
+    if max(_slope(times, values, before - 1) / rise, -_slope(times, values, after) / fall) * width > _SUSTAINED:
+        return crossing
+    # Between two jumps the slopes mean nothing, so the change across the interval bounds what they add.
+    return float(min(crossing, max(first, last) + abs(last - first)))
+
+
+def _slope(times: ndarray, values: ndarray, left: int) -> float:
+    """Return that from one sample to the next, or zero if there are no two such times."""
+    if not 0 <= left < len(times) - 1 or times[left] == times[left + 1]:
+        return 0.0
+    return float((values[left + 1] - values[left]) / (times[left + 1] - times[left]))
