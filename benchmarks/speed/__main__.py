@@ -18,6 +18,7 @@ from typing import NamedTuple
 import inclusions
 import numpy as np
 from features import FEATURES
+from models import MODELS
 
 HERE = Path(__file__).parent
 CASES = HERE.parents[1] / "cases"
@@ -168,7 +169,18 @@ def features():
             row(name, *cells, f"{times[-1] / seconds(feature, feature.large // 10, has_python):.1f}")
 
 
-parts = {part.__name__: part for part in (box, file, growth, adaptive, features)}
+def models():
+    head("Model", "Cells", "Steady", "Unknowns", "In time", "Unknowns", "Ratio")
+    for name, model in MODELS.items():
+        (case := scratch / "model.toml").write_text(model.text)
+        steady, summary = pfem(case, runs=options.runs)
+        timed, in_time = pfem(case, f"time={{ end = {model.end}, initial = 20 }}", runs=options.runs)
+        cells = f"{steady.seconds:.1f} s", f"{summary['unknowns']:,}", f"{timed.seconds:.1f} s"
+        ratio = f"{timed.seconds / steady.seconds:.1f}"
+        row(name, summary["mesh"]["cell_type"], *cells, f"{in_time['unknowns']:,}", ratio)
+
+
+parts = {part.__name__: part for part in (box, file, growth, adaptive, features, models)}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
 parser.add_argument("--runs", type=int, default=3, help="take the median of this many")
