@@ -140,7 +140,8 @@ def motions_of(mesh: Mesh) -> Motions:
         if (np.linalg.norm(gaps[on_walls], axis=1) <= _NEGLIGIBLE * (heights + _AT_INFLECTIONS * heights.mean())).all():
             return Motions(onto, [])
     outward = Motion.of_vertices(mesh, gaps)
-    if outward.strain < _WAVE_GAP:
+    # The walls of prisms are exact curves too, but their cells are thin in a direction in which nothing moves.
+    if outward.strain < _WAVE_GAP or mesh.extruded_along is not None:
         return Motions(onto, [outward])
     # The moves of two walls may cancel in a quantity, and the gap's sign is not known.
     phases = (mesh.points - mesh.bounds[:, 0]) @ _WAVE[: mesh.dim] / mesh.extent

@@ -198,6 +198,7 @@ class ByModes(Method):
         """Return both runs on the same basis, so that what it lacks cancels."""
         mean = self._model
         after = ReducedModel(mean.timeline, mean.channels, Assembled(problem, space), probes)
+        after.operators.rtol = min(mean.operators.rtol, tuning.SHAPE_RESPONSE_RTOL)
         for vector in mean.basis.vectors:
             after.basis.add(vector)
         after.basis.grow(partial(after.basis.is_within, self._accuracy), self._progress)
