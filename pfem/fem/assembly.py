@@ -75,7 +75,7 @@ class CellForm:
 
         def part(kept: ndarray, points: slice) -> CellForm:
             def of(array: ndarray) -> ndarray:
-                return np.broadcast_to(array, (*array.shape[:-1], len(kept)))[..., points, :][..., kept]
+                return np.broadcast_to(array, (*array.shape[:-1], len(kept)))[..., points, :].compress(kept, axis=-1)
 
             mass = None if self.mass is None else of(self.mass)
             return CellForm(self.cells[kept], self.order, of(self.metric), of(self.scale), mass)
@@ -87,9 +87,9 @@ class CellForm:
     def scaled(self, factors: ndarray) -> "CellForm":
         """Multiply each cell's form by its factor, and leave out those whose factor is zero."""
         kept = np.flatnonzero(factors)
-        scale = self.scale if self.scale.shape[1] == 1 else self.scale[:, kept]
-        mass = None if self.mass is None else self.mass[:, kept] * factors[kept]
-        return CellForm(self.cells[kept], self.order, self.metric[..., kept] * factors[kept], scale, mass)
+        scale = self.scale if self.scale.shape[1] == 1 else self.scale.take(kept, axis=1)
+        mass = None if self.mass is None else self.mass.take(kept, axis=1) * factors[kept]
+        return CellForm(self.cells[kept], self.order, self.metric.take(kept, axis=-1) * factors[kept], scale, mass)
 
 
 def cell_form(chunk: Quadrature, degree: int) -> CellForm:
