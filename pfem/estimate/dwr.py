@@ -42,6 +42,7 @@ class FunctionalError:
     indicators: ndarray  # |d|_K |z_ref - z|_K and the errors in the cell's data, which cannot cancel
     remaining: Callable[[], ndarray] | None = None  # on the reference's cells, the most that its own error there adds
     site: LocatedPoints | None = None  # on the reference's mesh, if the quantity is the value of u at a point
+    unexplained: ndarray | float = 0.0  # what the indicators miss; it marks cells, but does not judge the reference
 
 
 class AdjointCorrection(NamedTuple):

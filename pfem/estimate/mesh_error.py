@@ -112,7 +112,8 @@ class MeshError(MeshEstimate):
 
     def indicators(self, name: str) -> ndarray:
         error = self.errors[name]
-        return error.indicators + (0 if error.site is None else self.field.local_indicators(error.site))
+        near_site = 0 if error.site is None else self.field.local_indicators(error.site)
+        return error.indicators + error.unexplained + near_site
 
 
 def _settled(error: MeshError) -> MeshError:

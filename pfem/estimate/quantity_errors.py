@@ -323,4 +323,4 @@ class _DerivedErrors:
         unexplained = max(abs(from_adjoint) - indicators.sum(), 0)
         in_cells = np.abs(adjoint.correction * loads)[solution.space.cell_dofs].sum(axis=1)
         shares = solution.grading.refinement.sum_in_parents(in_cells) / (in_cells.sum() or 1)
-        return FunctionalError(difference, contributions, indicators + unexplained * shares, remaining)
+        return FunctionalError(difference, contributions, indicators, remaining, unexplained=unexplained * shares)

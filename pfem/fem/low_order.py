@@ -78,9 +78,9 @@ class LowOrderCycle:
             links.append((np.outer(of_cells, unit).ravel(), *(self._nodes[:, ends].ravel() for ends in pairs)))
         links += self._along_sheets(system)
         for wall in (wall for wall in system.problem.walls if wall.has_jump):
-            near, far = np.unique(space.twin_nodes(system.problem.link(wall.name)).reshape(2, -1), axis=1)
-            of_face = self._gather(system.boundary.matrix @ np.bincount(near, minlength=space.size).clip(max=1))
-            links.append((of_face[near].clip(min=0), near, far))
+            own, twins = np.unique(space.twin_nodes(system.problem.link(wall.name)).reshape(2, -1), axis=1)
+            of_face = self._gather(system.boundary.matrix @ np.bincount(own, minlength=space.size).clip(max=1))
+            links.append((of_face[own].clip(min=0), own, twins))
         conductances, first, second = map(np.concatenate, zip(*links, strict=True))
         in_cells = np.outer(np.ravel(integrand.mass) * measures, self._rule.weights)
         masses = np.bincount(self._nodes.ravel(), in_cells.ravel()) + self._gather(added * np.ones(space.size))
@@ -120,6 +120,8 @@ class LowOrderCycle:
     def __call__(self, load: ndarray) -> ndarray:
         dofs, values = self._dofs, np.zeros(self._size)
         values[dofs.free] = load
+        if dofs.averaging is not None:
+            values[0] = -load.sum()  # The unknowns are then counted from the first node, and this keeps the symmetry.
         at_points = dofs.expand(self._multigrid.cycle(dofs.restrict(self._gather(values))))
         values[self._nodes] = at_points.take(self._nodes) @ self._rule.change.T
         return dofs.unknowns_of(values)

@@ -120,9 +120,18 @@ def test_a_layer_in_time_against_the_half_space():
     assert_covers(pfem.solve(case).quantities["T"], 6 * np.sqrt(1e-3 / np.pi), 0.01)
 
 
-def test_a_contact_resistance_under_a_foil():
+@pytest.mark.parametrize("size", [0.5, 0.125], ids=["by a factor", "with no matrix"])
+def test_a_contact_resistance_under_a_foil(size):
     joint = {"joint": {"between": ["foil", "cube"], "resistance": 0.25}}
-    assert_covers(pfem.solve(foil(interfaces=joint)).quantities["T"], 3 * (1.25 + 1e-4 / 1200), 1e-6)
+    case = pfem.load_case(foil(interfaces=joint), {"mesh.size": size})
+    assert_covers(pfem.solve(case).quantities["T"], 3 * (1.25 + 1e-4 / 1200), 1e-6)
+
+
+def test_a_large_grid_whose_level_only_an_average_fixes():
+    changes = {"boundaries.base": {"where": "z == 0", "influx": -3}, "equation.average": 1.5, "mesh.size": 0.11}
+    rise = 3 + 3e-4 / 1200
+    right = rise + 1.5 - (1.5 + 1e-4 * rise) / 1.0001
+    assert_covers(pfem.solve(pfem.load_case(foil(), changes)).quantities["T"], right, 1e-6)
 
 
 IN_FOIL = 3e-4 / 1200  # the mean rise across it
