@@ -49,10 +49,10 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         pytest.param("hot_insert", 90160, marks=pytest.mark.slow),  # both runs swing below the initial state
         ("formula_in_kelvin", 1),
         pytest.param("hottest_wall_changes", 306, marks=pytest.mark.slow),  # in a corner of uniform inputs
-        ("hottest_wall_changes", 5091),  # far in a normal tail
-        ("rare_exit_gradient", 70020),  # eight replicates agree by luck
+        pytest.param("hottest_wall_changes", 5091, marks=pytest.mark.slow),  # far in a normal tail
+        pytest.param("rare_exit_gradient", 70020, marks=pytest.mark.slow),  # eight replicates agree by luck
         ("rare_overheating", 1),
-        ("rare_overheating", 40093),  # the mesh error grows with the load
+        pytest.param("rare_overheating", 40093, marks=pytest.mark.slow),  # the mesh error grows with the load
         ("gradient_in_layers", 278),  # plain layers, with no infinite gradient
         ("gradient_in_layers", 60018),  # the steepest gradient lies in a rare layer
         ("gradient_in_ripples", 221),  # a wave that four even points miss
@@ -78,12 +78,16 @@ ROD = {"mesh": {"box": [[0, 1]], "cells": 3}, "boundaries": {"xmin": {"value": 0
         pytest.param("manufactured", 140308, marks=pytest.mark.slow),  # the error of a flow passes through zero
         pytest.param("hottest_wall_changes", 140116, marks=pytest.mark.slow),  # the miss starts far from the corner
         pytest.param("bump_in_k_of_u", 140100, marks=pytest.mark.slow),  # the mean's adjoint is exact
-        ("bump_in_k_of_u", 150360),  # a window in kelvin, whose edges are rounded by more than a share of the range
+        pytest.param(
+            "bump_in_k_of_u", 150360, marks=pytest.mark.slow
+        ),  # a window in kelvin, whose edges are rounded by more than a share of the range
         ("quench", 150426),  # the highest sample lies just beside a narrow peak
         ("dose_in_a_window", 200198),  # the peak lies midway between two samples that are about as high
         ("small_changes", 200083),  # u is exact but at its front, and its response is not
         ("bump_in_space", 170403),  # a weight is thinner than the reference's cells, which all lie alike across it
-        ("hottest_wall_changes", 170206),  # the expansion is worse at the limit than beyond it
+        pytest.param(
+            "hottest_wall_changes", 170206, marks=pytest.mark.slow
+        ),  # the expansion is worse at the limit than beyond it
         pytest.param("hottest_wall_changes", 170356, marks=pytest.mark.slow),  # so is its correction
         pytest.param("thawed_core", 110012, marks=pytest.mark.slow),  # a derivative through a kink
         ("thawed_core", 150272),  # the first reference finds a fiftieth of the error in a derivative
@@ -103,7 +107,7 @@ def test_every_number_lies_inside_its_bar(family, seed):
     ("family", "seed"),
     [
         ("plies", 107),  # they differ only off the diagonal
-        ("plies", 111),
+        pytest.param("plies", 111, marks=pytest.mark.slow),
         ("plies", 80175),  # a laminate is neither of the two means
         ("plies", 80465),  # the averages of its entries make no valid tensor
         ("plies", 6),  # an angle turns them

@@ -129,6 +129,7 @@ def test_no_flow_lines_are_drawn_under_advection():
 @pytest.mark.parametrize(
     "kind", ["steady", "time", "uncertain", "sensors", pytest.param("sensors in time", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_a_stored_solution_makes_a_report_of_every_field(kind, tmp_path):
     overrides = (IN_TIME if "time" in kind else {}) | (UNCERTAIN if kind not in ("steady", "time") else {})
     if "sensors" in kind:

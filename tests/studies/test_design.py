@@ -51,6 +51,7 @@ def test_the_thickness_of_a_wall(design, best):
     assert solution.summary["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_the_bar_of_a_flat_optimum_meets_its_tolerance():
     """Lagging loses most at a radius of k / h."""
     case = {

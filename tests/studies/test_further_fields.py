@@ -269,6 +269,7 @@ def test_the_gradient_of_one_field_imposes_a_flux_on_another():
     assert_all(solve(case), 1e-6, seebeck=-1.5)
 
 
+@pytest.mark.slow
 def test_a_step_drives_a_finite_flow_through_a_field_with_no_capacity():
     case = bar(time={"end": 1, "initial": 0}, **field(1, {}, capacity=1, source="V.loss"))
     case["fields"]["V"] = field(1, ends(0, "where(t > 0.4, 1, 0)"))

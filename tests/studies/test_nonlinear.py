@@ -117,6 +117,7 @@ def test_what_the_iteration_leaves_is_in_the_solvers_part():
     assert 0 < abs(loose.mean - tight.mean) <= 1.96 * loose.parts["solver"] < 0.05
 
 
+@pytest.mark.slow
 def test_runaway_gives_no_number(tmp_path):
     with pytest.raises(pfem.NoSolution, match="ran away"):
         pfem.solve(bratu(3.6))

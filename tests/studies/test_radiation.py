@@ -149,6 +149,7 @@ def test_refusals(case, changes, message):
 
 
 @pytest.mark.parametrize("power", [1e-3, 50, 1e4])
+@pytest.mark.slow
 def test_a_heater_and_a_shield_that_only_radiate(power):
     """Each gap between long cylinders has the resistance 1/εA + (1 - ε)/εA', in the fourth power of u."""
     radii, emissivity = [0.01, 0.02, 0.021, 0.04, 0.042], 0.4

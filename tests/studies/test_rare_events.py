@@ -35,6 +35,7 @@ def test_separate_ways_to_fail_are_all_found():
     assert len(P.failures) == 3
 
 
+@pytest.mark.slow
 def test_a_failure_on_all_sides():
     assert_covers(chance("left^2 + right^2 > 25"), math.exp(-12.5), 0.2)
 

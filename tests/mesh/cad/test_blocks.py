@@ -129,6 +129,7 @@ def test_a_line_is_a_slit_only_in_what_was_laid_before_it():
         ),
     ],
 )
+@pytest.mark.slow
 def test_thin_layers_and_cusps(blocks, right):
     mesh = meshed(*blocks)
     assert describe(mesh)["regions"]["foil"] == pytest.approx(right, rel=1e-7) and mesh.n_cells < 20_000

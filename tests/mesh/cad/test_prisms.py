@@ -151,6 +151,7 @@ def test_what_the_cells_miss_of_a_circle_is_in_the_bar(radius):
     assert abs(flow.mean + math.pi * radius**2) < flow.std < 1e-5 * abs(flow.mean)
 
 
+@pytest.mark.slow
 def test_a_slit_is_left_to_the_mesher():
     mesh = board({"boundary": "slit", "box": [[0.6, 0.9], [-0.9, -0.6], [0.1, 0.1]]})
     assert mesh.kind.name == "tet"

@@ -230,6 +230,7 @@ def test_refusals_come_before_any_solve(k, settings, message, monkeypatch):
         solve(rod(k, **settings))
 
 
+@pytest.mark.slow
 def test_runs_that_stop_early_leave_less_than_the_bar_says(monkeypatch):
     tables = {
         "parameters": {"a": uniform(1, 3), "b": uniform(1, 3)},

@@ -92,6 +92,7 @@ JOINED = {
 
 
 @pytest.mark.parametrize("time", [{"end": 1, "initial": "x"}, {"end": 1, "initial": "steady"}, {"period": 1}], ids=str)
+@pytest.mark.slow
 def test_both_methods_agree_on_every_kind_of_datum(time):
     case = JOINED | {"time": time | {"outputs": 2}}
     modes, steps = (pfem.solve(pfem.load_case(case, {"equation.conductivity": k})) for k in ("2", "2 + 0 * t"))
@@ -175,6 +176,7 @@ def test_a_capacity_that_is_a_product_of_u_and_the_place():
 
 
 @pytest.mark.parametrize("band", [1, 1e-3])
+@pytest.mark.slow
 def test_latent_heat_is_conserved_through_a_whole_change_of_phase(band):
     equation = {"capacity": f"1 + where(0 < u < {band}, 10 / {band}, 0)"}
     walls = {"xmin": {"influx": "where(t < 1, 14, 0)"}}
@@ -182,6 +184,7 @@ def test_latent_heat_is_conserved_through_a_whole_change_of_phase(band):
     assert pfem.solve(case | {"accuracy": BARE}).quantities["u"].mean == pytest.approx(3, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_block_freezes_though_its_conductivity_jumps_at_the_front():
     """A Gauss point that conducts better once it is frozen would thaw again at once, and the step have no solution."""
     case = {
@@ -206,6 +209,7 @@ def test_a_thin_plate_cools_by_radiation():
     assert abs(found.mean - (1 / 8 + 1.5 * 4) ** (-1 / 3)) < 1.96 * found.std + 1e-7 < 1.1e-5
 
 
+@pytest.mark.slow
 def test_a_front_moves_into_ground_that_does_not_conduct():
     """u = t - x behind the front solves du/dt = (u u')'."""
     walls = {"xmin": {"value": "t"}}
@@ -214,6 +218,7 @@ def test_a_front_moves_into_ground_that_does_not_conduct():
     assert_covers(pfem.solve(case).quantities["u"], 0.3, 0.01)
 
 
+@pytest.mark.slow
 def test_a_runaway_gives_no_number_but_its_time():
     case = rod({"end": 2, "initial": 1}, {"u": {"point": [0]}}, 1, 1, equation={"source": "u^2"})
     with pytest.raises(NoSolution, match=r"past t = (0\.999|1[,.]).*runs away"):
