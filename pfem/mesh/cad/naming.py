@@ -14,7 +14,7 @@ from pfem.mesh.cad.shapes import place
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.ordering import in_space_order
 from pfem.mesh.slits import slit_note
-from pfem.mesh.smooth.shape import GAP
+from pfem.mesh.smooth.shape import with_gaps
 from pfem.mesh.topology import entity_keys
 
 _ROUNDING = 1e-12  # of the extent: what moving to the kernel and back may cost
@@ -48,14 +48,14 @@ def named_mesh(assembly: Assembly, filling: Filling) -> Mesh:
     sides, notes = _sides_at(mesh, numbers[filling.facets]), list(assembly.notes)
     if slits:
         notes.append(slit_note(list(slits)))
-    return replace(
+    mesh = replace(
         mesh,
         boundaries={name: np.unique(sides[:, facets]) for name, facets in walls.items()},
         marks={SLIT_MARK: np.unique(sides[:, np.concatenate(list(slits.values()))])} if slits else {},
-        point_arrays={GAP: gaps[np.argsort(numbers)]} if gaps.any() else {},
-        precision=max(_PRECISION, 10 * float(np.abs(gaps).max()) / mesh.extent),
+        precision=_PRECISION,
         notes=tuple(notes),
     )
+    return with_gaps(mesh, gaps[np.argsort(numbers)])
 
 
 def _sides_at(mesh: Mesh, facets: ndarray) -> ndarray:

@@ -22,7 +22,7 @@ from pfem.mesh.geometry import cell_centres, side_points
 from pfem.mesh.mesh import Mesh
 from pfem.mesh.planes import distinct, graded_stops, grid_axes
 from pfem.mesh.quadrature import cell_rule
-from pfem.mesh.smooth.shape import GAP
+from pfem.mesh.smooth.shape import GAP, with_gaps
 
 _DEGREE = 4  # of curved cells
 _PRECISION = 1e-9  # of the extent
@@ -93,8 +93,7 @@ def mesh_prisms(
             back, curved = np.argsort(grid_axes(along)), mesh.curved_nodes
             curved = None if curved is None else curved.take(back, axis=2)
             points, gaps = mesh.points.take(back, axis=1), mesh.point_arrays[GAP].take(back, axis=1)
-            arrays = {GAP: gaps} if gaps.any() else {}
-            return replace(mesh, points=points, curved_nodes=curved, point_arrays=arrays, extruded_along=along)
+            return with_gaps(replace(mesh, points=points, curved_nodes=curved, extruded_along=along), gaps)
     return None
 
 
@@ -183,9 +182,7 @@ def _with_blocks(whole: Mesh, prisms: list[_Upright], slack: float) -> Mesh | No
     used, cells = np.unique(whole.cells[is_kept], return_inverse=True)
     curved = None if whole.curved_nodes is None else whole.curved_nodes[is_kept]
     mesh = replace(whole, points=whole.points[used], cells=cells.reshape(-1, 8).astype(np.int32), curved_nodes=curved)
-    gaps = whole.point_arrays[GAP][used]
-    precision = max(mesh.precision, 10 * float(np.abs(gaps).max()) / mesh.extent)
-    mesh = replace(mesh, point_arrays={GAP: gaps}, precision=precision)
+    mesh = replace(mesh, point_arrays={GAP: whole.point_arrays[GAP][used]})
     sides, owners = np.arange(mesh.facets.ids.size), owners[is_kept]
     middles, names = np.empty((len(sides), 3)), np.full(len(sides), "", dtype=object)
     for places, _, points, _ in side_points(mesh, sides, 1):

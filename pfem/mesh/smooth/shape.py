@@ -20,6 +20,7 @@ CURVED = "curved walls"  # the mark of the sides that move
 _HOME = "shape_cell"  # the cell array that gives each cell's place in `SmoothShape.cells`, or -1
 _NOISE = 1e-10  # of a side's largest offset
 _POINTS_AT_ONCE = 20_000
+_PRECISION_IN_GAPS = 10  # a gap is a root mean square, so single points miss their wall by more
 
 
 def with_shape(
@@ -37,6 +38,12 @@ def with_shape(
     shape = SmoothShape(part_of(mesh, cells), offsets, degree, description, mesh.n_cells, is_followed)
     marks, arrays = {**mesh.marks, CURVED: sides}, {**mesh.cell_arrays, _HOME: homes}
     return replace(mesh, shape=shape, marks=marks, cell_arrays=arrays)
+
+
+def with_gaps(mesh: Mesh, gaps: ndarray) -> Mesh:
+    """Give a newly made mesh what its cells miss of their walls, as (points, dim), and a precision that allows it."""
+    precision = max(mesh.precision, _PRECISION_IN_GAPS * float(np.abs(gaps).max()) / mesh.extent)
+    return replace(mesh, point_arrays={GAP: gaps} if gaps.any() else {}, precision=precision)
 
 
 def without_shape_in(mesh: Mesh, is_added: ndarray) -> Mesh:
